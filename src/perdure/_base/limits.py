@@ -1,0 +1,30 @@
+"""What perdure refuses, and how long it waits. docs/limits.md gives the same numbers to users."""
+
+MB = 1024 * 1024
+
+# A record. The longest novels are about 4 million characters.
+TEXT_CHARACTERS = 16 * MB
+METADATA_CHARACTERS = 1 * MB
+METADATA_DEPTH = 32
+NAME_CHARACTERS = 4096  # An id, title, tag or source. A file's id is its path, and this is PATH_MAX.
+TAGS = 1000
+DIMENSIONS = 16_000  # The most that pgvector and turbovec both hold.
+IMPORT_LINE_BYTES = 128 * MB  # The longest record, with every character escaped.
+
+# A file. Larger text files are logs and dumps; documents are large because of their pictures.
+TEXT_FILE_BYTES = 4 * MB
+DOCUMENT_FILE_BYTES = 200 * MB
+
+# A search.
+QUERY_CHARACTERS = 10_000
+HITS = 10_000
+FILTER_DEPTH = 32
+FILTER_CONDITIONS = 500
+FILTER_VALUES = 100_000
+
+# Ordinary turns last milliseconds, so a writer that waits this long is behind a frozen process.
+WRITE_WAIT_SECONDS = 30.0
+
+# What `undo` can bring back.
+UNDO_DAYS = 30
+UNDO_VERSIONS = 10

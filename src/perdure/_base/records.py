@@ -1,0 +1,103 @@
+"""What users store and get back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Kind = Literal["memory", "note", "code", "session", "event", "person"]
+Origin = Literal["person", "agent", "file"]
+Distance = Literal["cosine", "l2", "ip"]
+Vector: TypeAlias = "Sequence[float] | NDArray[Any]"
+
+DEFAULT_COLLECTION = "default"
+
+
+class Relation(NamedTuple):
+    """A link from one memory to another in the same collection."""
+
+    type: str
+    target: str
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """A memory, a note, a file, a conversation: anything that is stored under an id.
+
+    Only `text` or `vector` is needed. Storing a record fills in its id (from its content) and its times.
+    No text (None) differs from empty text. A vector is kept as 32-bit floats and comes back as a list.
+    """
+
+    id: str = ""
+    text: str | None = None
+    collection: str = DEFAULT_COLLECTION
+    kind: Kind = "note"
+    title: str | None = None
+    tags: list[str] = field(default_factory=list)
+    metadata: dict[str, Any] = field(default_factory=dict)
+    source: str | None = None
+    project: str | None = None
+    created: datetime | None = None
+    updated: datetime | None = None
+    vector: "Vector | None" = None
+    origin: Origin | None = None
+
+    # Memories alone have the rest.
+    type: str | None = None
+    importance: float | None = None
+    confidence: float | None = None
+    golden: bool = False
+    relations: list[Relation] = field(default_factory=list)
+    used: datetime | None = None
+
+
+class Passage(NamedTuple):
+    """The slice of a record's text that search ranks. Lines count from 1 and include the last."""
+
+    text: str
+    first_line: int
+    last_line: int
+    heading: str = ""
+    """Where it stands: the titles above a section, or the names of a definition and its parents."""
+
+
+@dataclass(frozen=True, slots=True)
+class Hit:
+    """A passage that answers a search, with the fields of its record. A higher `score` is better."""
+
+    id: str
+    collection: str
+    kind: Kind
+    title: str | None
+    text: str | None
+    score: float
+    source: str | None
+    lines: tuple[int, int] | None
+    tags: list[str]
+    metadata: dict[str, Any]
+    heading: str
+    project: str | None
+    updated: datetime
+    distance: float | None = None
+    """Set by `nearest`, as Chroma defines it: 1 - cosine, squared l2, or 1 - inner product."""
+
+
+@dataclass(frozen=True, slots=True)
+class Collection:
+    """A named set of records whose given vectors share a dimension and a distance."""
+
+    name: str
+    id: str = ""
+    distance: Distance = "cosine"
+    dimension: int | None = None
+    metadata: dict[str, Any] = field(default_factory=dict)
+    embed: bool = False
+    """Whether a record that came with a vector is also embedded by the store's model."""
+    chroma: bool = False
+    """Whether it belongs to Chroma's clients. If so it takes no memories, files or conversations."""
+    tenant: str = "default_tenant"
+    database: str = "default_database"
+    configuration: dict[str, Any] = field(default_factory=dict)
