@@ -1,0 +1,1 @@
+"""Files become records, and records become passages. Nothing here touches the store."""

@@ -1,0 +1,117 @@
+"""A file becomes records. Each format's reader, and the library behind it, loads on first use."""
+
+import os
+import stat
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from perdure._base import limits
+from perdure._base.records import Record
+from perdure._sources import headings, names, unwanted
+from perdure._sources.decoding import decode
+from perdure._sources.languages import is_code, language
+from perdure._sources.reading import Document, Unreadable
+
+__all__ = ["Reading", "Unreadable", "read"]
+
+_TITLE_CHARACTERS = 300
+_LAST_SECOND = 253_402_000_000  # Late in the year 9999. A file system can hold times that a datetime cannot.
+
+
+class Reading(NamedTuple):
+    """A file's records, and what could not be read in it. A warning does not repeat the path."""
+
+    records: list[Record]
+    warnings: list[str]
+
+
+def read(path: str) -> Reading:
+    """Read a file that `walk` found. The only error is Unreadable."""
+    try:
+        data, modified = _load(path)
+        return _reading(path, data, modified)
+    except Unreadable:
+        raise
+    except Exception as error:  # The outer edge: whatever one file does to a parser, the scan goes on.
+        temporary = isinstance(error, MemoryError | ImportError | OSError)
+        cause = error.strerror if isinstance(error, OSError) else None
+        raise Unreadable(f"cannot be read ({cause or ascii(error)[:200]})", temporary) from error
+
+
+def _load(path: str) -> tuple[bytes, datetime]:
+    # Since the walk, the file may have grown, or been replaced by a link or by a pipe that would block.
+    status = os.lstat(path)
+    if not stat.S_ISREG(status.st_mode):
+        raise Unreadable("not a regular file")
+    if reason := names.refusal(os.path.basename(path), status.st_size):
+        raise Unreadable(reason)
+    with open(
+        path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
+    ) as file:
+        data = file.read(status.st_size)
+    return data, datetime.fromtimestamp(min(max(status.st_mtime, 0), _LAST_SECOND), UTC)
+
+
+def _reading(path: str, data: bytes, modified: datetime) -> Reading:
+    """A format that gives many records a file branches off here."""
+    if not data:
+        raise Unreadable("empty")
+    document = _document(data, language(path))
+    name = language(path, document.text)
+    if not document.text.strip():
+        raise Unreadable("holds no text")
+    if len(document.text) > limits.TEXT_CHARACTERS:
+        raise Unreadable(f"holds more than {limits.TEXT_CHARACTERS:,} characters")
+    unwanted.refuse(document.text, name)
+    tags = [tag for tag in dict.fromkeys(document.tags) if tag.strip() and len(tag) <= limits.NAME_CHARACTERS]
+    if len(tags) > limits.TAGS:
+        document.warnings.append(f"only the first {limits.TAGS} of its {len(tags)} tags were kept")
+    record = Record(
+        id=path,
+        source=path,
+        origin="file",
+        kind="code" if is_code(name) else "note",
+        text=document.text,
+        title=_title(path, document, name),
+        tags=tags[: limits.TAGS],
+        metadata=document.metadata,
+        created=document.created or modified,
+        updated=modified,
+    )
+    return Reading([record], document.warnings)
+
+
+def _document(data: bytes, name: str) -> Document:
+    if name == "pdf":
+        from perdure._sources import pdf
+
+        return pdf.read(data)
+    if name == "docx":
+        from perdure._sources import docx
+
+        return docx.read(data)
+    text, warnings = decode(data)
+    if name == "markdown":
+        from perdure._sources import markdown
+
+        document = markdown.read(text)
+    elif name == "html":
+        from perdure._sources import html
+
+        document = html.read(text)
+    else:
+        document = Document(text)
+    document.warnings += warnings
+    return document
+
+
+def _title(path: str, document: Document, name: str) -> str:
+    """The title that the document states, else its first heading if that is of the top level, else its name."""
+    if stated := " ".join((document.title or "").replace("\0", " ").split()):
+        return stated[:_TITLE_CHARACTERS]
+    if is_code(name):
+        return os.path.basename(path)
+    first = next(headings.find(document.text.encode(), name), None)
+    if first and first.level == 1 and first.title:
+        return first.title
+    return os.path.splitext(os.path.basename(path))[0]

@@ -1,0 +1,89 @@
+"""How much of a text fits the model's window, and where to break what does not.
+
+Offsets count UTF-8 bytes, as tree-sitter's do. A text's weight estimates its WordPiece tokens as a sum over
+its bytes, so no tokenizer is loaded and the passages do not depend on the model.
+"""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import accumulate
+
+Section = tuple[int, str]
+"""Where a section starts, and its heading. It ends where the next one starts."""
+
+TOKEN = 20
+# The window holds 256 tokens. The rest is the margin for words that are rarer than the estimate assumes.
+WINDOW = 215 * TOKEN
+HEADING = 50 * TOKEN
+_LONGEST_BYTES = 2000
+
+_WEIGHTS_BY_RANGE = (
+    (0x00, 0xFF, 20),  # Each punctuation mark is a token, and so is a Chinese character.
+    (0x00, 0x20, 1),
+    (ord("a"), ord("z"), 5),
+    (ord("A"), ord("Z"), 12),
+    (ord("0"), ord("9"), 15),
+    (0x80, 0xBF, 0),  # The later bytes of a character.
+    (0xEA, 0xED, 52),  # A Korean syllable comes apart into two or three letters.
+)
+_WEIGHTS = bytearray(256)
+for _low, _high, _weight in _WEIGHTS_BY_RANGE:
+    _WEIGHTS[_low : _high + 1] = [_weight] * (_high + 1 - _low)
+
+# From the best place to break to the worst.
+_BREAKS = tuple(
+    tuple(mark.encode() for mark in marks)
+    for marks in (
+        ("\n\n", "\n\r\n"),
+        (".\n",),
+        ("\n",),
+        (". ", "? ", "! ", "。", "？", "！"),
+        (" ", "\t"),
+        (",", ";", "，", "、"),
+    )
+)
+
+
+def encode(text: str) -> bytes:
+    return text.encode("utf-8", "surrogatepass")
+
+
+def decode(data: bytes) -> str:
+    return data.decode("utf-8", "surrogatepass")
+
+
+def weight(data: bytes) -> int:
+    """The estimate, or just more than a window for a text too long to be worth weighing."""
+    return sum(data.translate(_WEIGHTS)) if len(data) <= _LONGEST_BYTES else WINDOW + 1
+
+
+def shorten(heading: str) -> str:
+    """The start of a heading that would crowd out its passage."""
+    data = encode(heading[:_LONGEST_BYTES])
+    return decode(data[: next(ends(data, 0, len(data), HEADING))]).strip()
+
+
+def ends(data: bytes, start: int, end: int, room: int) -> Iterator[int]:
+    """Where each piece of data[start:end] ends, when none may weigh more than `room`."""
+    while True:
+        ahead = data[start : min(end, start + _LONGEST_BYTES)]
+        totals = list(accumulate(ahead.translate(_WEIGHTS), initial=0))
+        reaches_end = start + len(ahead) == end
+        if reaches_end and totals[-1] <= room:
+            yield end
+            return
+        # Two middling pieces rank better than a full one and a scrap.
+        share = room * 3 // 4 if reaches_end and totals[-1] < room * 5 // 4 else room
+        start = _best_break(data, start, start + bisect_right(totals, share) - 1)
+        yield start
+
+
+def _best_break(data: bytes, start: int, limit: int) -> int:
+    earliest = start + (limit - start) // 3
+    for marks in _BREAKS:
+        places = [at + len(mark) for mark in marks if (at := data.rfind(mark, earliest, limit)) >= 0]
+        if places:
+            return max(places)
+    while 0x80 <= data[limit] <= 0xBF:
+        limit -= 1
+    return limit

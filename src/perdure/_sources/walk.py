@@ -1,0 +1,181 @@
+"""Which files lie under a root. Only ignore files are opened."""
+
+import os
+import stat
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from perdure._sources import ignore, names
+
+_DATABASE = "perdure.db"
+_STORE_PARTS = frozenset({"journal", "backups", "quarantine", "spool", "run", "config.toml"})
+# A folder that holds one of these is a store, a virtual environment or a cache, whatever its name.
+_MARKERS = frozenset({_DATABASE, "pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"})
+
+
+class Found(NamedTuple):
+    """A file to read. `stamp` changes whenever its content may have."""
+
+    path: str
+    stamp: str
+    modified: float
+    size: int
+
+
+class Skipped(NamedTuple):
+    """A file or folder that is not read. If `unavailable`, that may pass: keep what is known below it."""
+
+    path: str
+    reason: str
+    unavailable: bool = False
+
+
+class _Ignores(NamedTuple):
+    """The ignore files in force in a folder, nearest first. perdure's own overrule git's."""
+
+    own: tuple[ignore.Rules, ...] = ()
+    git: tuple[ignore.Rules, ...] = ()
+
+    def entering(self, folder: str, held: Collection[str]) -> "_Ignores":
+        own, git = self
+        if ".git" in held:  # An outer repository has no say in an inner one.
+            git = ignore.load(folder, os.path.join(_git_folder(folder), "info", "exclude"))
+        if ".gitignore" in held:
+            git = ignore.load(folder, os.path.join(folder, ".gitignore")) + git
+        if ".perdureignore" in held:
+            own = ignore.load(folder, os.path.join(folder, ".perdureignore")) + own
+        return _Ignores(own, git)
+
+    def hide(self, path: str, is_folder: bool) -> bool:
+        for rules in self.own + self.git:
+            verdict = rules.verdict(os.fsencode(path + "/" if is_folder else path))
+            if verdict is not None:
+                return verdict
+        return False
+
+
+def walk(root: str, exclude: Collection[str]) -> Iterator[Found | Skipped]:
+    """Every file under `root`, an absolute real path, except in the folders of `exclude`.
+
+    Naming a root overrules any ignore file that lists it.
+    """
+    databases = _databases(exclude)
+    try:
+        status = os.lstat(root)
+        if reason := _root_refusal(root):
+            yield Skipped(_printable(root), reason)
+            return
+        if not stat.S_ISDIR(status.st_mode):
+            yield _file(root, os.path.basename(root), status, databases)
+            return
+        folders = [(root, _inherited(root))]
+    except OSError as error:
+        yield _unavailable(root, error)
+        return
+
+    while folders:
+        folder, ignores = folders.pop()
+        try:
+            with os.scandir(folder) as listing:
+                entries = {entry.name: entry for entry in listing}
+            if folder != root and not _MARKERS.isdisjoint(entries):
+                continue
+            ignores = ignores.entering(folder, entries)
+        except OSError as error:
+            yield _unavailable(folder, error)
+            continue
+        below = []
+        for name, entry in sorted(entries.items()):
+            try:
+                is_folder = entry.is_dir(follow_symlinks=False)
+                is_clutter = name.lower() in names.CLUTTER_FOLDERS if is_folder else names.is_clutter(name)
+                if is_clutter or (is_folder and entry.path in exclude) or ignores.hide(entry.path, is_folder):
+                    continue
+                if not name.isascii() and _printable(name) != name:
+                    yield Skipped(_printable(entry.path), "its name is not UTF-8")
+                elif not is_folder:
+                    yield _file(entry.path, name, entry.stat(follow_symlinks=False), databases)
+                elif name.lower() in names.SECRET_FOLDERS:
+                    yield Skipped(entry.path, names.SECRET)
+                else:
+                    below.append((entry.path, ignores))
+            except OSError as error:
+                yield _unavailable(entry.path, error)
+        folders.extend(reversed(below))
+
+
+def _file(path: str, name: str, status: os.stat_result, databases: set[tuple[int, int]]) -> Found | Skipped:
+    if stat.S_ISLNK(status.st_mode):
+        return Skipped(path, "a symbolic link; index its target instead")
+    if not stat.S_ISREG(status.st_mode):
+        return Skipped(path, "a pipe, socket or device")
+    if status.st_nlink > 1 and (status.st_dev, status.st_ino) in databases:
+        return Skipped(path, "a hard link to a database")
+    if reason := names.refusal(name, status.st_size):
+        return Skipped(path, reason)
+    stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+    return Found(path, stamp, status.st_mtime, status.st_size)
+
+
+def _databases(folders: Collection[str]) -> set[tuple[int, int]]:
+    """The store's files by inode. Closing one, under any name, drops this process's POSIX locks on it."""
+    inodes = set()
+    for folder in folders:
+        for ending in ("", "-wal", "-shm"):
+            with suppress(OSError):
+                status = os.stat(os.path.join(folder, _DATABASE + ending))
+                inodes.add((status.st_dev, status.st_ino))
+    return inodes
+
+
+def _root_refusal(root: str) -> str | None:
+    if _printable(root) != root:
+        return "its name is not UTF-8"
+    path = Path(root)
+    stores = [path, *(part.parent for part in (path, *path.parents) if part.name in _STORE_PARTS)]
+    if any(os.path.lexists(store / _DATABASE) for store in stores):
+        return "a perdure store is not indexed"
+    return None if names.SECRET_FOLDERS.isdisjoint(path.parts) else names.SECRET
+
+
+def _inherited(root: str) -> _Ignores:
+    """What the folders above the root say, from the top of its repository down."""
+    way = [root]
+    while not os.path.lexists(os.path.join(way[-1], ".git")):
+        if way[-1] == "/":
+            return _Ignores()
+        way.append(os.path.dirname(way[-1]))
+    ignores = _Ignores()
+    held = {".git", ".gitignore", ".perdureignore"}
+    while len(way) > 1:
+        ignores = ignores.entering(way.pop(), held)
+        held.discard(".git")
+        if ignores.hide(way[-1], is_folder=True):  # Think of a home folder kept in git with `*` ignored.
+            ignores = _Ignores()
+    return ignores
+
+
+def _git_folder(top: str) -> str:
+    """Where the repository keeps info/exclude. In a submodule or a worktree, `.git` is a file that says."""
+    folder = os.path.join(top, ".git")
+    if os.path.isfile(folder):
+        folder = os.path.join(top, _first_line(folder).removeprefix("gitdir: "))
+        if os.path.isfile(common := os.path.join(folder, "commondir")):
+            folder = os.path.join(folder, _first_line(common))
+    return folder
+
+
+def _first_line(path: str) -> str:
+    with open(path, "rb") as file:
+        return os.fsdecode(file.readline(4096).partition(b"\0")[0].strip())
+
+
+def _unavailable(path: str, error: OSError) -> Skipped:
+    culprit = f": {error.filename}" if error.filename not in (None, path) else ""
+    return Skipped(_printable(path), _printable(f"cannot be read ({error.strerror}{culprit})"), True)
+
+
+def _printable(path: str) -> str:
+    return os.fsencode(path).decode("utf-8", "backslashreplace")
