@@ -242,7 +242,7 @@ def _fingerprint(files: ModelFiles, recipe: _Recipe) -> str:
 
 
 def _batches(windows: list[_Window]) -> Iterator[list[_Window]]:
-    """Windows of like length together, so that little is padding; the longest first, so cores end together."""
+    """Like lengths together, so that little is padding; the longest first, so that cores end together."""
     windows = sorted(windows, key=lambda window: -len(window.tokens))
     start = 0
     while start < len(windows):

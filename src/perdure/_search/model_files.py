@@ -226,7 +226,7 @@ def _download(name: str, revision: str, folder: Path, hub: "_Hub") -> ModelFiles
 
 
 class _Hub:
-    """One repository, through huggingface_hub's client, endpoint, token and offline switch.
+    """One repository, through huggingface_hub's endpoint, token, offline switch and HTTP library.
 
     Its `hf_hub_download` is not used: that retries a dead server for minutes, logs to stderr as it does,
     and does not verify what it fetched.
@@ -274,17 +274,16 @@ class _Hub:
     @contextlib.contextmanager
     def _get(self, path: str) -> Iterator["httpx2.Response"]:
         import httpx2
-        from huggingface_hub.utils._headers import get_token_to_send
-        from huggingface_hub.utils._http import default_client_factory
+        from huggingface_hub.utils import get_token_to_send  # type: ignore[attr-defined]
 
         # The pinned model is public, and an expired token would only get it refused.
         token = None if self._name in _PINNED else get_token_to_send(None)
         headers = {"User-Agent": "perdure"} | ({"Authorization": f"Bearer {token}"} if token else {})
         url = f"{self._endpoint}/{path}"
         try:
-            # A client of our own: the shared one's sockets and lock would pass to a forked child.
+            # Not huggingface_hub's shared client, whose sockets and lock would pass to a forked child.
             with (
-                default_client_factory() as client,
+                httpx2.Client(follow_redirects=True) as client,
                 client.stream("GET", url, headers=headers, timeout=self.timeout_seconds) as response,
             ):
                 if response.status_code in (401, 403, 404):
