@@ -123,6 +123,14 @@ def test_a_faulty_hub_gets_one_sentence_and_no_retries(hub, fault, cause):
     assert not is_local(NAME)
 
 
+def test_a_mirror_must_give_checksums_if_only_when_asked(hub):
+    hub.checksums_on = set()
+    assert "gives no checksum" in fetch()
+    hub.checksums_on = {"HEAD"}
+    assert fetch() == ""
+    assert weights().read_bytes() == FILES[WEIGHTS]
+
+
 def test_the_default_model_is_held_to_its_pinned_checksums_whatever_the_hub_says(hub):
     assert "does not match its checksum" in fetch(DEFAULT_MODEL, HF_TOKEN="made-up")
     assert "/resolve/751bff37182d3f1213fa05d7196b954e230abad9/" in hub.requests[0]

@@ -22,6 +22,7 @@ class Hub:
         self.commits = {}
         self.publish(files)
         self.fault = None
+        self.checksums_on = {"GET", "HEAD"}  # Some mirrors give them only for HEAD.
         self.requests = []
         self.authorizations = []
         self.closing = threading.Event()
@@ -76,8 +77,12 @@ class _Handler(BaseHTTPRequestHandler):
             return self._reply(302, Location=f"/storage{path}", **linked)
         return self._send_weights(hub, body)
 
+    do_HEAD = do_GET
+
     def _send_weights(self, hub, body):
         self._reply(200, length=len(body), ETag="f" * 64)
+        if self.command == "HEAD":
+            return
         if hub.fault == "slow":
             step = len(body) // 20 + 1
             for start in range(0, len(body), step):
@@ -93,9 +98,11 @@ class _Handler(BaseHTTPRequestHandler):
     def _reply(self, status, body=b"", length=None, **headers):
         self.send_response(status)
         for name, value in {"Content-Length": length or len(body), **headers}.items():
-            self.send_header(name, str(value))
+            if "etag" not in name.lower() or self.command in self.server.hub.checksums_on:
+                self.send_header(name, str(value))
         self.end_headers()
-        self.wfile.write(body)
+        if self.command == "GET":
+            self.wfile.write(body)
 
     def log_message(self, *_):
         pass

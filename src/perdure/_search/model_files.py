@@ -247,7 +247,8 @@ class _Hub:
 
     def describe(self, revision: str) -> _Manifest:
         """The commit that `revision` names, and the files to fetch from it."""
-        with self._get(f"api/models/{self._repository}/revision/{revision.replace('/', '%2F')}") as response:
+        path = f"api/models/{self._repository}/revision/{revision.replace('/', '%2F')}"
+        with self._request("GET", path) as response:
             body = response.read()
         try:
             listing = json.loads(body)
@@ -258,12 +259,15 @@ class _Hub:
 
     def fetch(self, file: str, commit: str, sha256: str, target: Path) -> None:
         """Write `file` to `target` and verify it: by `sha256`, or failing that by the hub's checksum."""
-        with self._get(f"{self._repository}/resolve/{commit}/{file}") as response, target.open("wb") as out:
+        path = f"{self._repository}/resolve/{commit}/{file}"
+        with self._request("GET", path) as response, target.open("wb") as out:
             out.writelines(response.iter_bytes())
-        # A large file's checksum is on the redirect to its storage host.
-        linked = [r.headers.get("X-Linked-Etag") for r in (*response.history, response)]
-        etag = next(filter(None, linked), response.headers.get("ETag", "")).removeprefix("W/").strip('"')
-        expected = sha256 or etag
+        expected = sha256 or _stated_checksum(response)
+        if not expected:
+            with self._request("HEAD", path) as response:  # Some mirrors state it here alone.
+                expected = _stated_checksum(response)
+        if not expected:
+            raise self._failure(f"the server gives no checksum for {file}", "Use another HF_ENDPOINT")
         # The hub names a small file as git does, and a large one by its SHA-256.
         is_git_name = len(expected) == 40
         digest = hashlib.sha1(b"blob %d\0" % target.stat().st_size) if is_git_name else hashlib.sha256()
@@ -272,7 +276,7 @@ class _Hub:
                 raise self._failure(f"{file} does not match its checksum")
 
     @contextlib.contextmanager
-    def _get(self, path: str) -> Iterator["httpx2.Response"]:
+    def _request(self, method: str, path: str) -> Iterator["httpx2.Response"]:
         import httpx2
         from huggingface_hub.utils import get_token_to_send  # type: ignore[attr-defined]
 
@@ -284,7 +288,7 @@ class _Hub:
             # Not huggingface_hub's shared client, whose sockets and lock would pass to a forked child.
             with (
                 httpx2.Client(follow_redirects=True) as client,
-                client.stream("GET", url, headers=headers, timeout=self.timeout_seconds) as response,
+                client.stream(method, url, headers=headers, timeout=self.timeout_seconds) as response,
             ):
                 if response.status_code in (401, 403, 404):
                     raise self._failure(
@@ -305,3 +309,10 @@ class _Hub:
             f"Cannot download the model {self._name} from {self._endpoint}: {cause}. "
             f"{step}, or set PERDURE_MODEL to a folder that holds the model."
         )
+
+
+def _stated_checksum(response: "httpx2.Response") -> str:
+    """A large file's is on the redirect to its storage host, whose own ETag means something else."""
+    linked = [step.headers.get("X-Linked-Etag") for step in (*response.history, response)]
+    etag: str = next(filter(None, linked), response.headers.get("ETag", ""))
+    return etag.removeprefix("W/").strip('"')
