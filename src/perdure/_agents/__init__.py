@@ -1,0 +1,1 @@
+"""What coding agents talk to: the MCP server, the hooks, and the setup that registers both."""

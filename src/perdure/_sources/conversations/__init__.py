@@ -1,0 +1,1 @@
+"""Readers of conversations with agents: live transcripts, downloaded exports and Markdown."""

@@ -1,0 +1,211 @@
+"""Live transcripts, read a stretch at a time from where the last reading stopped.
+
+The stretches of one file add up to the same text whenever they were read. A caller that saves each stretch's
+cursor together with its text therefore captures every turn once, however often it is interrupted.
+"""
+
+import os
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict
+from itertools import islice, pairwise
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+from perdure._base.errors import Notice
+from perdure._base.limits import MB
+from perdure._base.projects import project_of
+from perdure._base.records import Record
+from perdure._base.times import from_microseconds, to_microseconds
+from perdure._sources.conversations import claude_code, codex
+from perdure._sources.conversations import cursor as cursor_editor
+from perdure._sources.conversations.lines import Lines, lines_of, parse
+from perdure._sources.conversations.progress import RECENT_TURNS, Progress, key_of
+from perdure._sources.conversations.turns import TURN_CHARACTERS, Entry, Facts, Skip, Turn, render, title_of
+
+_STRETCH_CHARACTERS = MB // 2
+# A long file with little to keep still reports its progress.
+_STRETCH_BYTES = 64 * MB
+_OPENING_LINES = 100
+# About 50 MB of keys. Past this, a repeated line is known only while it is recent.
+_REMEMBERED_TURNS = 500_000
+
+
+class Stretch(NamedTuple):
+    session: Record
+    """The session as it stands, but with only the new turns as its text, which may be empty."""
+    cursor: dict[str, Any]
+    skipped: dict[str, int]
+    """How many of this stretch's lines were left out, by reason."""
+
+
+class _Client(Protocol):
+    NAME: str
+
+    def identify(self, entry: Entry, path: Path) -> Facts | None:
+        """The session, if this line shows the file to be this client's."""
+
+    def turn(self, entry: Entry, facts: Facts) -> Turn:
+        """What a line says, noting in `facts` what it tells about the session. Raises Skip."""
+
+
+_CLIENTS: tuple[_Client, ...] = (claude_code, codex, cursor_editor)
+
+
+def recognise(path: str | Path) -> bool:
+    return session_id(path) is not None
+
+
+def session_id(path: str | Path) -> str | None:
+    """What to keep a cursor under, since clients move and compress their files. None for any other file."""
+    found = _identify(Path(path))
+    return found[1].id if found else None
+
+
+def read(path: str | Path, cursor: dict[str, Any] | None = None, *, cwd: str = "") -> Iterator[Stretch]:
+    """Give what was written since `cursor`. `cwd` stands in where the transcript names no working folder."""
+    path = Path(os.path.abspath(path))
+    if not (found := _identify(path)):
+        with lines_of(path) as lines:
+            if any(True for _ in lines):
+                _warn_of_no_messages(path)
+        return
+    client, facts = found
+    progress = Progress()
+    if cursor and cursor["facts"]["id"] == facts.id:
+        facts, progress = Facts(**cursor["facts"]), Progress(**cursor["progress"])
+        progress.recent = list(progress.recent)
+    yield from _Reading(path, client, facts, progress, cwd).stretches()
+    if not progress.turns:
+        _warn_of_no_messages(path)
+
+
+def _warn_of_no_messages(path: Path) -> None:
+    message = f"No messages were found in {path}. If it has some, its format is new: upgrade perdure."
+    warnings.warn(message, Notice, stacklevel=3)
+
+
+def _identify(path: Path) -> tuple[_Client, Facts] | None:
+    with lines_of(path) as lines:
+        for line in islice(lines, _OPENING_LINES):
+            with suppress(Skip):
+                entry = parse(line)
+                for client in _CLIENTS:
+                    if facts := client.identify(entry, path.absolute()):
+                        return client, facts
+    return None
+
+
+class _Reading:
+    """One pass from a saved position to the end of the file."""
+
+    def __init__(self, path: Path, client: _Client, facts: Facts, progress: Progress, cwd: str) -> None:
+        self.path, self.client, self.facts, self.progress, self.cwd = path, client, facts, progress, cwd
+        self.skipped: Counter[str] = Counter()
+        self.texts: list[str] = []
+        self.characters = 0
+        self.seen: set[str] = set()
+
+        with lines_of(path, progress.offset) as lines:
+            rewritten = progress.offset and lines.seal != progress.seal
+        if rewritten:
+            progress.rewind()
+            if not progress.floor:
+                self._find_familiar_turns()
+        # The part read on earlier occasions, which `seen` does not cover yet.
+        self.earlier_bytes, self.earlier_time = progress.offset, progress.latest
+
+    def stretches(self) -> Iterator[Stretch]:
+        with lines_of(self.path, self.progress.offset) as lines:
+            try:
+                for line in lines:
+                    self.progress.replaying |= lines.offset <= self.progress.familiar_until
+                    try:
+                        self._take(self._turn(line))
+                    except Skip as reason:
+                        self.skipped[str(reason)] += 1
+                    unreported = lines.offset - self.progress.offset
+                    if self.characters >= _STRETCH_CHARACTERS or unreported >= _STRETCH_BYTES:
+                        yield self._stretch(lines)
+            except EOFError:  # A compressed file that was cut off still gives what it has.
+                yield self._stretch(lines)
+                raise
+            if lines.offset > self.progress.offset:
+                yield self._stretch(lines)
+
+    def _turn(self, line: bytes | None, facts: Facts | None = None) -> Turn:
+        turn = self.client.turn(parse(line), facts or self.facts)
+        if not turn.text:
+            raise Skip("no words")
+        return turn
+
+    def _take(self, turn: Turn) -> None:
+        key, progress = key_of(turn), self.progress
+        if progress.is_repeat(turn, key) or self._was_seen(turn, key):
+            progress.pass_over(key)
+            raise Skip("repeated")
+        if len(turn.text) > TURN_CHARACTERS:
+            self.skipped["end of a very long turn"] += 1
+        if not progress.opening and turn.speaker != "Assistant":
+            progress.opening = title_of(turn.text)
+        self.texts.append(render(turn, progress.speaker))
+        self.characters += len(self.texts[-1])
+        progress.add(turn, key)
+
+    def _was_seen(self, turn: Turn, key: str) -> bool:
+        """Whether a line stands earlier in the file. Only a step back in time makes it worth looking."""
+        if not turn.time:
+            return False
+        if self.earlier_bytes and to_microseconds(turn.time) <= self.earlier_time:
+            keys = (earlier for _, _, earlier in self._keys(self.earlier_bytes))
+            while len(self.seen) < _REMEMBERED_TURNS and (batch := list(islice(keys, 1000))):
+                self.seen.update(batch)
+            self.earlier_bytes = 0
+        seen = key in self.seen
+        if len(self.seen) < _REMEMBERED_TURNS:
+            self.seen.add(key)
+        return seen
+
+    def _find_familiar_turns(self) -> None:
+        """Place the recent turns in a rewritten file. If older ones exist, they are what stands before."""
+        progress = self.progress
+        familiar, found = set(pairwise(progress.recent)), False
+        for (start, _, key), (_, next_end, next_key) in pairwise(self._keys(float("inf"))):
+            if (key, next_key) in familiar:
+                if not found and progress.turns > RECENT_TURNS:
+                    progress.offset = start
+                progress.familiar_until, found = next_end, True
+
+    def _keys(self, end: float) -> Iterator[tuple[int, int, str]]:
+        """The start, end and key of each turn before `end`."""
+        start, facts = 0, Facts(self.facts.id, subagent=self.facts.subagent)
+        with lines_of(self.path) as lines:
+            for line in lines:
+                if start >= end:
+                    return
+                with suppress(Skip):
+                    yield start, lines.offset, key_of(self._turn(line, facts))
+                start = lines.offset
+
+    def _stretch(self, lines: Lines) -> Stretch:
+        facts, progress = self.facts, self.progress
+        progress.offset, progress.seal = lines.offset, lines.seal
+        modified = self.path.stat().st_mtime_ns // 1000
+        progress.earliest = progress.earliest or (modified if progress.turns else 0)
+        facts.cwd = facts.cwd or self.cwd
+        session = Record(
+            id=facts.id,
+            kind="session",
+            text="".join(self.texts),
+            title=facts.given_title or facts.made_title or progress.opening or None,
+            project=project_of(facts.cwd),
+            source=str(self.path),
+            created=from_microseconds(progress.earliest or modified),
+            updated=from_microseconds(progress.latest or modified),
+            metadata={"client": self.client.NAME} | ({"cwd": facts.cwd} if facts.cwd else {}),
+        )
+        stretch = Stretch(session, {"facts": asdict(facts), "progress": asdict(progress)}, dict(self.skipped))
+        self.texts, self.characters, self.skipped = [], 0, Counter()
+        return stretch

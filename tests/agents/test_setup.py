@@ -1,0 +1,195 @@
+import json
+import shlex
+import subprocess
+import sys
+import tomllib
+
+import pytest
+
+from perdure import Notice
+from perdure._agents.setup import setup
+from perdure._base.errors import InvalidInput, NotFound
+
+ALL = ["claude-code", "claude-desktop", "codex", "cursor", "vscode", "gemini"]
+STORE = "/data/it's my $store"
+ARGS = ["--store", STORE, "mcp"]
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*temporary folder:perdure.Notice")
+
+
+@pytest.fixture(autouse=True)
+def program(tmp_path, monkeypatch):
+    """An installed `perdure` that shows its arguments and fails, on a Linux machine with no agents."""
+    (path := tmp_path / "my tools/perdure").parent.mkdir()
+    path.write_text('#!/bin/sh\nprintf "%s\\n" "$@"\nexit 2\n')
+    path.chmod(0o755)
+    monkeypatch.setattr(sys, "argv", [str(path)])
+    monkeypatch.setattr(sys, "platform", "linux")
+    monkeypatch.setenv("PATH", str(path.parent))
+    monkeypatch.delenv("GEMINI_CLI_HOME", raising=False)
+    return path
+
+
+def run(*clients, store=STORE, **options):
+    return [change.action for change in setup(clients, store=store, **options)]
+
+
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+def files(home):
+    return {path: path.read_bytes() for path in home.rglob("*") if path.is_file()}
+
+
+def test_every_client_gets_the_server_and_three_get_the_hooks(home, program):
+    changes = setup(ALL, store=STORE)
+    assert [change.action for change in changes] == ["added"] * 9
+    assert [change.client for change in changes if change.message] == ALL
+    assert "/hooks" in changes[4].message
+    server = {"command": str(program), "args": ARGS}
+    for name, key, more in [
+        (".claude.json", "mcpServers", {"type": "stdio"}),
+        (".config/Claude/claude_desktop_config.json", "mcpServers", {}),
+        (".cursor/mcp.json", "mcpServers", {}),
+        (".config/Code/User/mcp.json", "servers", {"type": "stdio"}),
+        (".gemini/settings.json", "mcpServers", {}),
+    ]:
+        assert json.loads((home / name).read_text()) == {key: {"perdure": server | more}}
+    assert tomllib.loads((home / ".codex/config.toml").read_text()) == {"mcp_servers": {"perdure": server}}
+    for name in (".claude/settings.json", ".codex/hooks.json"):
+        hooks = json.loads((home / name).read_text())["hooks"]
+        assert list(hooks) == ["SessionStart", "UserPromptSubmit", "Stop", "PreCompact", "SessionEnd"]
+    cursor = json.loads((home / ".cursor/hooks.json").read_text())
+    assert (cursor["version"], len(cursor["hooks"])) == (1, 5)
+    assert cursor["hooks"]["stop"][0]["command"] == hooks["Stop"][0]["hooks"][0]["command"]
+
+    assert run(*ALL) == ["unchanged"] * 9
+    assert run(remove=True) == ["removed"] * 9
+    assert files(home) == {}
+
+
+def test_the_hook_survives_the_shell_and_never_fails(home):
+    run("cursor")
+    command = json.loads((home / ".cursor/hooks.json").read_text())["hooks"]["stop"][0]["command"]
+    result = subprocess.run(["/bin/sh", "-c", command], capture_output=True, text=True, check=True)
+    assert result.stdout.splitlines() == ["hook", "--store", STORE]
+
+
+THEIRS = {"hooks": {"Stop": [{"matcher": "", "hooks": [{"command": "perdure hook; say é"}]}]}, "a": 1.50}
+COMMENTED = '// mine\n{\n\t"servers": {\n\t\t"a": {"url": "http://x/*"}%s // last\n\t}, /* } */\n}'
+SETTINGS = [
+    ("claude-code", ".claude/settings.json", json.dumps(THEIRS, indent=4, ensure_ascii=False) + "\n"),
+    ("claude-code", ".claude/settings.json", json.dumps(THEIRS, separators=(",", ":"))),
+    ("claude-code", ".claude/settings.json", '{\n  "hooks": {\n    "Stop": []\n  }\n}\n'),
+    ("claude-code", ".claude.json", '{\n  "z": 1e3,\n  "mcpServers": {},\n  "a": "\\u00e9"\n}'),
+    ("claude-code", ".claude.json", "{}\n"),
+    ("cursor", ".cursor/hooks.json", '{\n  "version": 1,\n  "hooks": {}\n}\n'),
+    ("cursor", ".cursor/hooks.json", '{\n  "version": 1\n}\n'),
+    ("vscode", ".config/Code/User/mcp.json", COMMENTED % ""),
+    ("vscode", ".config/Code/User/mcp.json", COMMENTED % ","),
+    ("vscode", ".config/Code/User/mcp.json", '{\n  "servers": {\n    // none yet\n  }\n}\n'),
+    ("codex", ".codex/config.toml", '# mine\nmodel = "x"  # why\n\n[mcp_servers.a]\ncommand = "a"\n# end\n'),
+    ("codex", ".codex/config.toml", 'model = "x"\n[tui]\nbell = true'),
+    ("codex", ".codex/config.toml", 'mcp_servers = {a = {command = "a"}}\n'),
+]
+
+
+@pytest.mark.parametrize("windows", [False, True])
+@pytest.mark.parametrize(("client", "name", "text"), SETTINGS, ids=range(len(SETTINGS)))
+def test_setup_only_inserts_and_removal_restores_every_byte(home, client, name, text, windows):
+    path = write(home / name, "\ufeff" + text.replace("\n", "\r\n") if windows else text)
+    before = files(home)
+    assert set(run(client)) == {"added"}
+    after = path.read_bytes()
+    remaining = iter(after)
+    assert all(byte in remaining for byte in before[path])
+    assert after.count(b"\r\n") == (after.count(b"\n") if windows else 0)
+    assert set(run(client)) == {"unchanged"}
+    assert set(run(client, remove=True)) == {"removed"}
+    assert files(home) == before
+
+
+def test_additions_follow_the_files_indentation(home):
+    path = write(home / ".claude/settings.json", json.dumps(THEIRS, indent="\t"))
+    run("claude-code")
+    assert path.read_text() == json.dumps(json.loads(path.read_text()), indent="\t")
+
+
+def test_a_stale_entry_is_mended_and_keeps_what_the_user_added(home, program):
+    old, theirs = {"command": "'/old place/perdure' hook --store /old || true"}, {"command": "lint"}
+    groups = {"Stop": [{"hooks": [old, theirs]}, {"hooks": [old]}], "Notification": [{"hooks": [old]}]}
+    hooks = write(home / ".codex/hooks.json", json.dumps({"hooks": groups}))
+    ours = '[mcp_servers.perdure]\ncommand = "old" # mine\n\n[mcp_servers.perdure.env]\nA = "1"\n'
+    config = write(home / ".codex/config.toml", f"{ours}\n# about tui\n[tui]\n")
+    assert run("codex") == ["updated", "updated"]
+    server = tomllib.loads(config.read_text())["mcp_servers"]["perdure"]
+    assert server == {"command": str(program), "args": ARGS, "env": {"A": "1"}}
+    [group] = json.loads(hooks.read_text())["hooks"]["Stop"]
+    assert (shlex.split(group["hooks"][0]["command"])[0], group["hooks"][1]) == (str(program), theirs)
+    assert "/old" not in hooks.read_text()
+    run("codex", remove=True)
+    assert json.loads(hooks.read_text()) == {"hooks": {"Stop": [{"hooks": [theirs]}]}}
+    assert config.read_text().strip() == "# about tui\n[tui]"
+
+
+@pytest.mark.parametrize(
+    ("client", "name", "content"),
+    [
+        ("claude-code", ".claude.json", '{"a": 1,}'),
+        ("claude-code", ".claude.json", "[]"),
+        ("claude-code", ".claude.json", '{"mcpServers": []}'),
+        ("claude-code", ".claude.json", '{"mcpServers": {"perdure": {"url": "http://127.0.0.1/mcp"}}}'),
+        ("claude-code", ".claude/settings.json", '{"hooks": {"Stop": "say"}}'),
+        ("cursor", ".cursor/mcp.json", '{"a": /* cut'),
+        ("cursor", ".cursor/mcp.json", b'{"a": "\xe9"}'),
+        ("codex", ".codex/config.toml", "model = "),
+    ],
+)
+def test_a_file_that_cannot_be_read_is_refused_and_the_others_go_on(home, client, name, content):
+    path = write(home / name, content)
+    before = path.read_bytes()
+    changes = setup([client, "gemini"], store=STORE)
+    [refused] = [change for change in changes if change.action == "refused"]
+    assert str(path) in refused.message
+    assert (path.read_bytes(), changes[-1].action) == (before, "added")
+
+
+def test_a_link_and_a_files_mode_are_kept(home):
+    target = write(home / "dotfiles/claude.json", '{"a": 1}')
+    target.chmod(0o640)
+    (home / ".claude.json").symlink_to(target)
+    run("claude-code")
+    assert (home / ".claude.json").is_symlink()
+    assert (target.stat().st_mode & 0o777, list(json.loads(target.read_text()))) == (
+        0o640,
+        ["a", "mcpServers"],
+    )
+
+
+def test_a_dry_run_finds_the_installed_clients_and_writes_nothing(home, program, monkeypatch):
+    with pytest.raises(NotFound, match="name it"):
+        run()
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setenv("CODEX_HOME", str(home / "elsewhere"))
+    write(program.with_name("codex"), "").chmod(0o755)
+    write(desktop := home / "Library/Application Support/Claude/claude_desktop_config.json", "{}")
+    paths = [change.path for change in setup([], store=STORE, dry_run=True)]
+    assert paths == [str(desktop), f"{home}/elsewhere/config.toml", f"{home}/elsewhere/hooks.json"]
+    assert files(home) == {desktop: b"{}"}
+
+
+def test_an_unknown_client_changes_nothing(home):
+    with pytest.raises(InvalidInput, match="claude-code"):
+        run("cursor", "emacs")
+    assert files(home) == {}
+
+
+def test_a_throw_away_executable_is_warned_about_and_the_store_made_absolute(home, monkeypatch):
+    write(path := home / ".cache/uv/archive-v0/x/bin/perdure", "").chmod(0o755)
+    monkeypatch.setattr(sys, "argv", [str(path)])
+    with pytest.warns(Notice, match="temporary folder or a cache"):
+        run("gemini", store="~/notes")
+    assert f'"{home}/notes"' in (home / ".gemini/settings.json").read_text()
