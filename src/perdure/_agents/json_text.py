@@ -73,7 +73,11 @@ class JsonText:
             before = before[:comma] + before[comma + 1 :]
         if len(before) == parent.start + 1 and after.lstrip().startswith(("}", "]")):
             after = after.lstrip()
-        elif "\n" in text[len(before) : node.lead] and not after.startswith(("\r", "\n")):
+        elif (
+            "//" in before.rpartition("\n")[2]
+            and "\n" in text[len(before) : node.lead]
+            and not after.startswith(("\r", "\n"))
+        ):
             before += self._newline + self._margin(node.lead)  # Or a comment above would swallow the rest.
         self._load(before + after)
 

@@ -1,6 +1,6 @@
 """Masking of passwords and keys in captured text, before any of it is written.
 
-Every pattern is possessive or bounded, so time is linear. A pattern is compiled and run only when the text
+Every pattern is possessive or bounded, so time is linear. A pattern is compiled and run only on a line that
 holds one of its cue words, which keeps a hook's start short.
 """
 
@@ -37,6 +37,7 @@ _KEY_SHAPES = (
     r"eyJ[\w-]{8,}+\.[\w-]{2,}+\.[\w.-]*[\w-]",  # JSON Web Tokens
     r"(?<=hooks\.slack\.com/services/)[\w/]{20,}+",
 )
+_KEY_SHAPE = rf"(?<![\w-])(?:{'|'.join(_KEY_SHAPES)})"
 _KEY_BLOCK = r"(-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----)((?:[^-]++|-(?!----))*+)(?=(-----END)?)"
 _PLACEHOLDER = (
     r"\$(?:[{(].*|[A-Z_][A-Z0-9_]*|[a-z_]+|\d)|\{[\w.{ ]*\}*|<.*>|%\(?\w*\)?s|[*.…xX]+|\[masked\]?\W*"
@@ -48,13 +49,19 @@ _NOT_VALUES = (
 
 def mask(text: str) -> str:
     """Replace whatever looks like a secret with `[masked]`, and leave the words around it."""
-    lower = text.lower()
-    if "private key" in lower:
+    if "PRIVATE KEY" in text:
         text = re.sub(_KEY_BLOCK, _mask_key_block, text)
+    text = re.sub(_KEY_SHAPE, MASK, text)
+    has_cue = re.compile(_ANY_CUE).search
+    return "\n".join(_mask_line(line) if has_cue(line.lower()) else line for line in text.split("\n"))
+
+
+def _mask_line(line: str) -> str:
+    lower = line.lower()
     for rule in _RULES:
         if any(cue in lower for cue in rule.cues):
-            text = re.sub(rule.pattern, rule.replace, text)
-    return text
+            line = re.sub(rule.pattern, rule.replace, line)
+    return line
 
 
 def _mask_key_block(match: re.Match[str]) -> str:
@@ -98,7 +105,7 @@ def _is_assigned_secret(match: re.Match[str]) -> bool:
     if sign == "=":
         return after not in (",", ")")
     names_a_variable = "_" in value or match["word"].lower() in value.lower() or value.endswith(".")
-    return bool(match["password"]) and after in ("", "\r", "\n") and not names_a_variable
+    return bool(match["password"]) and after in ("", "\r") and not names_a_variable
 
 
 def _is_flag_value(match: re.Match[str]) -> bool:
@@ -128,7 +135,6 @@ class _Rule(NamedTuple):
 
 
 _RULES = (
-    _Rule(("",), rf"(?<![\w-])(?P<bare>{'|'.join(_KEY_SHAPES)})"),
     _Rule(("://",), r"""://[^\s/:"']{0,256}+:(?!\d{1,5}[/?])(?P<bare>[^\s/"'$][^\s/"']{0,255})@"""),
     _Rule(
         ("authorization",),
@@ -144,7 +150,7 @@ _RULES = (
         _is_assigned_secret,
     ),
     _Rule(
-        ("--",),
+        _CUES,
         rf"""(?i)(?<![\w-])--(?!no-)[\w-]{{0,40}}?{_NAME}(?:[ \t]++|["'], ?)(?!["']?-){_VALUE}""",
         _is_flag_value,
     ),
@@ -162,3 +168,4 @@ _RULES = (
         _is_literal,
     ),
 )
+_ANY_CUE = "|".join(dict.fromkeys(cue for rule in _RULES for cue in rule.cues))

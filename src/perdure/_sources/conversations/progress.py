@@ -34,13 +34,15 @@ class Progress:
     replaying: bool = False
     """After a rewrite, turns with no time count as captured for as long as they are familiar."""
     replayed: list[str] = field(default_factory=list)
+    finish: list[str] = field(default_factory=list)
+    """The last two turns before the rewrite. The replay is over once it has come through them."""
     familiar_until: int = 0
     """A changed turn before this offset does not end the replay."""
 
     def rewind(self) -> None:
         """Start again on a file that is no longer the one that was read."""
         self.offset = self.familiar_until = 0
-        self.replaying, self.replayed = True, []
+        self.replaying, self.replayed, self.finish = True, [], self.recent[-2:]
         if self.turns > RECENT_TURNS:
             self.floor = self.latest
 
@@ -51,10 +53,9 @@ class Progress:
         return key in self.recent and (self.replaying or bool(turn.id))
 
     def pass_over(self, key: str) -> None:
-        """A replay is over when it has come through the last two turns that were captured."""
         if self.replaying:
             self.replayed = [*self.replayed[-1:], key]
-            self.replaying = self.replayed != self.recent[-2:]
+            self.replaying = self.replayed != self.finish
 
     def add(self, turn: Turn, key: str) -> None:
         self.turns += 1

@@ -28,7 +28,8 @@ from perdure._sources.conversations.turns import TURN_CHARACTERS, Entry, Facts, 
 _STRETCH_CHARACTERS = MB // 2
 # A long file with little to keep still reports its progress.
 _STRETCH_BYTES = 64 * MB
-_OPENING_LINES = 100
+# A resumed session can open with hundreds of snapshots that do not name it.
+_OPENING_LINES = 1000
 # About 50 MB of keys. Past this, a repeated line is known only while it is recent.
 _REMEMBERED_TURNS = 500_000
 
