@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from collections import Counter
 
 from perdure._sources.reading import Unreadable
 
@@ -15,8 +16,18 @@ _DECLARED = re.compile(rb"""(?:coding[:=]|charset=)[ "']{0,3}([-\w]{2,20})""", r
 _CONTROLS = re.compile("[\x00-\x06\x0e-\x19\x1c-\x1f]")
 _SAMPLE = 64 * 1024
 # Rarer code pages fit any short text as well as these do, and would win by chance.
-_LEGACY = ["cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp874", "koi8_r",
-           "iso8859_2", "cp932", "euc_jp", "gb18030", "big5", "cp949"]  # fmt: skip
+_NOT_LATIN = ["cp1251", "cp1253", "cp1255", "cp1256", "cp874", "koi8_r", "cp866", "iso8859_5",
+              "cp932", "euc_jp", "gb18030", "big5", "cp949"]  # fmt: skip
+# The Latin code pages, likeliest first, with the accented letters of each language that is written in them.
+_WESTERN = "àâçéèêëîïôùûœüäöß áéíñóúü¿¡ àáâãçéêíóôõúºª àèéìòùçíïóú åäöæøéü áðéíóúýþæö"
+_CENTRAL = "ąćęłńóśźż áčďéěíňóřšťúůýž áäčďéíĺľňóôŕšťúýž áéíóöőúüű čćđšž ăâîşţ"
+_LATIN = {
+    "cp1252": _WESTERN,
+    "cp1250": _CENTRAL,
+    "iso8859_2": _CENTRAL,
+    "cp1254": "çğıİöşüâ",
+}
+_SIGNS = "‘’“”„«»–—…•·€£¥°§©®™±×½µ²\xa0"
 
 
 def decode(data: bytes) -> tuple[str, list[str]]:
@@ -85,14 +96,30 @@ def _declared(data: bytes) -> str | None:
 
 
 def _guess(data: bytes) -> str:
-    import charset_normalizer
-
     sample = b"\n".join(line for line in data.splitlines() if not line.isascii())
-    best = charset_normalizer.from_bytes(sample, cp_isolation=_LEGACY, preemptive_behaviour=False).best()
-    return "cp1252" if best is None or _looks_western(sample[:_SAMPLE]) else best.encoding
+    if not _looks_latin(sample[:_SAMPLE]):
+        import charset_normalizer
+
+        matches = charset_normalizer.from_bytes(sample, cp_isolation=_NOT_LATIN, preemptive_behaviour=False)
+        if best := matches.best():
+            return best.encoding
+    counts = Counter(sample[:_SAMPLE])
+
+    def fit(encoding: str) -> int:
+        """How many of the high bytes spell the letters of a single language, or punctuation."""
+        alphabets = (f"{letters}{letters.upper()}{_SIGNS}" for letters in _LATIN[encoding].split())
+        return max(sum(counts[byte] for byte in _high(each, encoding)) for each in alphabets)
+
+    # One stray letter is no reason to leave the likeliest.
+    best_fit = max(_LATIN, key=fit)
+    return best_fit if fit(best_fit) > fit("cp1252") * 1.05 + 1 else "cp1252"
 
 
-def _looks_western(sample: bytes) -> bool:
+def _high(characters: str, encoding: str) -> set[int]:
+    return {byte for byte in characters.encode(encoding, "ignore") if byte >= 0x80}
+
+
+def _looks_latin(sample: bytes) -> bool:
     """Accents scattered among ASCII letters. Other scripts fill whole words with high bytes."""
     high = len(re.findall(rb"[\x80-\xff]", sample))
     return sum(map(len, re.findall(rb"[\x80-\xff]{3,}", sample))) * 4 < high

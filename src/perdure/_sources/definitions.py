@@ -1,14 +1,11 @@
 """The sections of code: its definitions, as tree-sitter finds them."""
 
-import importlib
 from collections.abc import Iterator
-from functools import cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Node
 
-from perdure._base import limits
-from perdure._sources import spans
+from perdure._sources import spans, syntax
 
 # Node types, from all the grammars at once: where two share a name they agree on what it means.
 _TYPES = frozenset(
@@ -21,7 +18,7 @@ _ROUTINES = frozenset(
     """function_definition function_declaration generator_function_declaration function_signature
     method_definition method_declaration method_signature abstract_method_signature constructor_declaration
     destructor_declaration property_declaration delegate_declaration method singleton_method
-    function_item function_signature_item macro_definition preproc_function_def function_declarator
+    function_item function_signature_item macro_definition preproc_function_def
     type_alias_declaration type_definition type_spec type_alias type_item""".split()  # noqa: SIM905
 )
 # JavaScript names many functions by assigning them. The value is the field that holds the name.
@@ -33,56 +30,50 @@ _BINDINGS = {
     "assignment_expression": "left",
 }
 _FUNCTION_VALUES = frozenset({"arrow_function", "function_expression", "generator_function", "class"})
-_PREAMBLES = frozenset(
-    {"comment", "line_comment", "block_comment", "decorator", "attribute_item", "template_parameter_list"}
-)
+_C_DECLARATIONS = ("declaration", "field_declaration")  # Those that declare a function count.
+_PREAMBLES = ("comment", "decorator", "attribute_item", "template_parameter_list")  # How their types end.
 
 _TINY = 70 * spans.TOKEN
 _SCRAP = 8 * spans.TOKEN  # Closing braces, `end`, `#endif`.
 _DEPTH = 24
 _LINE_BYTES = 400
 _NAME_BYTES = 200
-# A syntax tree takes some fifty times the memory of its text, and people do not write files this long.
-_PARSED_BYTES = 1 * limits.MB
 
 
 class _Part(NamedTuple):
-    """A definition, or what lies between two, which goes by the name of the definition around it."""
+    """A definition, or a stretch before or between definitions, named for the one around it."""
 
     start: int
     end: int
     names: list[str]
-    is_between: bool = False
+    role: Literal["whole", "opening", "between"] = "whole"
 
 
 def sections(data: bytes, language: str) -> list[spans.Section]:
     """A section for each definition that fits a passage, and for each run of tiny ones."""
-    if len(data) > _PARSED_BYTES:
+    if not (root := syntax.parse(data, language)):
         return []
-    root = Parser(_grammar(language)).parse(data).root_node
     groups: list[_Part] = []
     is_open = False
     for part in _parts(data, root, 0, len(data), "", 0):
         weight = spans.weight(data[part.start : part.end].strip())
-        if groups and part.is_between and weight <= _SCRAP:
+        is_tiny = weight <= _TINY
+        if groups and part.role == "between" and weight <= _SCRAP:
             groups[-1] = groups[-1]._replace(end=part.end)
-        elif is_open and weight <= _TINY and _fits(data, joined := _join(groups[-1], part)):
+        elif (
+            is_open and is_tiny and part.role != "opening" and _fits(data, joined := _join(groups[-1], part))
+        ):
             groups[-1] = joined
         elif weight:
             groups.append(part)
-            is_open = weight <= _TINY
+            is_open = is_tiny
+        else:
+            is_open = False
     return [(group.start, spans.shorten(", ".join(group.names)).rstrip(",")) for group in groups]
 
 
-@cache
-def _grammar(language: str) -> Language:
-    if language in ("typescript", "tsx"):
-        return Language(getattr(importlib.import_module("tree_sitter_typescript"), f"language_{language}")())
-    return Language(importlib.import_module(f"tree_sitter_{language}").language())
-
-
 def _join(first: _Part, second: _Part) -> _Part:
-    names = first.names if second.is_between else list(dict.fromkeys(first.names + second.names))
+    names = first.names if second.role == "between" else list(dict.fromkeys(first.names + second.names))
     return _Part(first.start, second.end, names)
 
 
@@ -98,7 +89,7 @@ def _parts(data: bytes, parent: Node, start: int, end: int, owner: str, depth: i
     for node, name, opening, node_depth in _definitions(data, parent, depth):
         opening = min(max(opening, at), end)
         closing = min(max(_line_end(data, node.end_byte), opening), end)
-        yield _Part(at, opening, around, is_between=at > start)
+        yield _Part(at, opening, around, "between" if at > start else "opening")
         name = spans.shorten(f"{owner}.{name}" if owner else name)
         whole = _Part(opening, closing, [name])
         if node.type in _TYPES:
@@ -109,7 +100,7 @@ def _parts(data: bytes, parent: Node, start: int, end: int, owner: str, depth: i
         else:
             yield from _parts(data, node, opening, closing, name, node_depth)
         at = closing
-    yield _Part(at, end, around, is_between=at > start)
+    yield _Part(at, end, around, "between" if at > start else "opening")
 
 
 def _definitions(data: bytes, parent: Node, depth: int) -> Iterator[tuple[Node, str, int, int]]:
@@ -118,7 +109,7 @@ def _definitions(data: bytes, parent: Node, depth: int) -> Iterator[tuple[Node, 
     stack = [(parent, depth)]
     while stack:
         node, depth = stack.pop()
-        is_preamble = node.type in _PREAMBLES
+        is_preamble = node.type.endswith(_PREAMBLES)
         name = "" if is_preamble or node is parent else _name(data, node)
         if not (is_preamble or name):
             if depth < _DEPTH:
@@ -142,21 +133,34 @@ def _name(data: bytes, node: Node) -> str:
     if kind in _BINDINGS:
         value = field("value") or field("right")
         return _text(data, field(_BINDINGS[kind])) if value and value.type in _FUNCTION_VALUES else ""
-    if kind not in _ROUTINES and (
-        kind not in _TYPES or (kind not in ("class", "module") and not field("body"))
-    ):
+    if kind in _C_DECLARATIONS:
+        layers = _declarators(node)
+        return _c_name(data, layers) if any(layer.type == "function_declarator" for layer in layers) else ""
+    # `struct point p;` defines nothing. Only Ruby's classes and modules can do without a body.
+    if not (kind in _ROUTINES or kind in ("class", "module") or (kind in _TYPES and field("body"))):
         return ""
     if receiver := field("receiver"):  # Go: (c *Cache[K])
         owner = _text(data, receiver).strip("()").partition("[")[0].replace("*", " ").rpartition(" ")[2]
         return f"{owner}.{_text(data, field('name'))}"
     if kind == "impl_item":
         return _text(data, field("type")).partition("<")[0]
-    if not (named := field("declarator")):
-        return _text(data, field("name"))
-    # C wraps a name in its pointers and parameters.
-    while named.type.endswith("declarator") and named.named_child_count:
-        named = named.child_by_field_name("declarator") or named.named_children[-1]
-    return _text(data, named).replace("::", ".")
+    return _c_name(data, _declarators(node)) or _text(data, field("name"))
+
+
+def _declarators(node: Node) -> list[Node]:
+    """C wraps a name in its pointers and parameters. These are the layers, with the name last."""
+    layers = []
+    inner = node.child_by_field_name("declarator")
+    while inner:
+        layers.append(inner)
+        if not (inner.type.endswith("declarator") and inner.named_child_count):
+            break
+        inner = inner.child_by_field_name("declarator") or inner.named_children[-1]
+    return layers
+
+
+def _c_name(data: bytes, layers: list[Node]) -> str:
+    return _text(data, layers[-1]).replace("::", ".") if layers else ""
 
 
 def _text(data: bytes, node: Node | None) -> str:

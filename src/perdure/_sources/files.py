@@ -106,7 +106,7 @@ def _document(data: bytes, name: str) -> Document:
 
 
 def _title(path: str, document: Document, name: str) -> str:
-    """The title that the document states, else its first heading if that is of the top level, else its name."""
+    """The title that the document states, else an opening top-level heading, else the file's name."""
     if stated := " ".join((document.title or "").replace("\0", " ").split()):
         return stated[:_TITLE_CHARACTERS]
     if is_code(name):

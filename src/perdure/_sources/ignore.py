@@ -1,7 +1,7 @@
 """Ignore files, read as git reads them.
 
 A file's patterns become one RE2 set, so a path costs the same under five patterns or five hundred, and no
-pattern can backtrack. Like git, it matches bytes.
+pattern can backtrack. Like git, it matches bytes: a path, then NUL, then `d` for a folder or `f` for a file.
 """
 
 import codecs
@@ -46,9 +46,10 @@ class Rules:
                 self._ignoring.append(not line.startswith(b"!"))
         self._patterns.Compile()
 
-    def verdict(self, path: bytes) -> bool | None:
-        """Whether the last pattern that matches ignores the path. A folder's path ends with a slash."""
-        matches = self._patterns.Match(path[self._prefix_length :])
+    def verdict(self, path: str, is_folder: bool) -> bool | None:
+        """Whether the last pattern that matches ignores the path, or None if none matches."""
+        relative = os.fsencode(path)[self._prefix_length :]
+        matches = self._patterns.Match(relative + (b"\0d" if is_folder else b"\0f"))
         return self._ignoring[max(matches)] if matches else None
 
 
@@ -83,7 +84,7 @@ def _pattern(line: bytes) -> bytes | None:
         glob += b" "
     if glob.startswith(b"#"):
         return None
-    ending = b"/" if glob.endswith(b"/") else b"/?"
+    ending = rb"\x00d" if glob.endswith(b"/") else rb"\x00[df]"
     glob = glob.removeprefix(b"!").removesuffix(b"/")
     if not glob.strip(b"/"):
         return None

@@ -1,9 +1,9 @@
 """Markdown: front matter, #tags and [[links]]."""
 
+import json
 import re
 import tomllib
 from datetime import date, time
-from math import isfinite
 from typing import Any
 
 import yaml
@@ -22,17 +22,19 @@ _TAG = re.compile(r"(?<!\S)#(\w[\w/-]*+)")
 _COLOUR = re.compile(r"(?=.*\d)(?:[0-9a-f]{6}|[0-9a-f]{8})", re.I)
 _LINK = re.compile(r"\[\[([^\[\]|#\n]++)[^\[\]\n]*+\]\]")
 _LINKS = 1000
+_LITERAL = re.compile(r"|~|null|true|false|-?(?:0|[1-9]\d{0,17})(?:\.\d*[1-9]|\.0)?", re.I | re.ASCII)
+_DEEP_BRACKETS = re.compile(r"(?:[\[{]\s*+){50}")  # PyYAML is slow to find these too deep.
 
 
 class _Loader(yaml.SafeLoader):
     """Reads values as a writer means them: `no`, `12:30`, `007` and dates stay as they were written."""
 
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
-        if isinstance(node, yaml.ScalarNode) and not re.fullmatch(
-            r"|~|null|true|false|-?(?:0|[1-9]\d{0,17})(?:\.\d*[1-9]|\.0)?", node.value, re.I
-        ):
+        if not isinstance(node, yaml.ScalarNode):
+            return super().construct_object(node, deep)
+        if node.style or not _LITERAL.fullmatch(node.value):
             return node.value
-        return super().construct_object(node, deep)
+        return None if node.value in ("", "~") else json.loads(node.value.lower())
 
     def flatten_mapping(self, node: yaml.MappingNode) -> None:
         """Leave `<<` as a plain key. Merging copies what it merges, which aliases can make exponential."""
@@ -74,6 +76,8 @@ def _fields(written: bytes, is_yaml: bool) -> dict[str, Any]:
     if len(written) > _FRONT_MATTER_BYTES:
         raise ValueError(f"longer than {_FRONT_MATTER_BYTES // 1024} KB")
     text = written.decode()
+    if _DEEP_BRACKETS.search(text):
+        raise ValueError("too deeply nested")
     fields = yaml.load(text, _Loader) if is_yaml else tomllib.loads(text)
     if not isinstance(fields, dict | None):
         raise ValueError("not a list of `name: value` lines")
@@ -93,7 +97,7 @@ def _fields(written: bytes, is_yaml: bool) -> dict[str, Any]:
             return sorted(str(plain(each, depth)) for each in value)
         if isinstance(value, date | time):
             return value.isoformat()
-        if value is None or (isinstance(value, int | float) and abs(value) < 2**63 and isfinite(value)):
+        if value is None or (isinstance(value, int | float) and abs(value) < 2**63):  # So not NaN.
             return value
         # YAML's escapes can spell half of a surrogate pair, or NUL.
         return str(value).encode("utf-16", "surrogatepass").decode("utf-16", "replace").replace("\0", " ")

@@ -17,18 +17,20 @@ WINDOW = 215 * TOKEN
 HEADING = 50 * TOKEN
 _LONGEST_BYTES = 2000
 
-_WEIGHTS_BY_RANGE = (
-    (0x00, 0xFF, 20),  # Each punctuation mark is a token, and so is a Chinese character.
-    (0x00, 0x20, 1),
-    (ord("a"), ord("z"), 5),
-    (ord("A"), ord("Z"), 12),
-    (ord("0"), ord("9"), 15),
-    (0x80, 0xBF, 0),  # The later bytes of a character.
-    (0xEA, 0xED, 52),  # A Korean syllable comes apart into two or three letters.
+# Fitted to MiniLM's tokenizer on prose in eleven languages and on code. Later lines overrule earlier ones.
+_WEIGHTS_BY_BYTES = (
+    (range(0x100), 21),  # Each punctuation mark is a token, and so is a Chinese character.
+    (range(0x21), 1),
+    (range(ord("a"), ord("z") + 1), 5),
+    (range(ord("A"), ord("Z") + 1), 9),
+    (b"0123456789", 17),
+    (b"jkqxzJKQXZ", 17),  # Rare in English, so a sign of words that the vocabulary lacks.
+    (range(0xC3, 0xC6), 50),  # So are accents.
+    (range(0x80, 0xC0), 0),  # The later bytes of a character.
+    (range(0xEA, 0xEE), 52),  # A Korean syllable comes apart into two or three letters.
 )
-_WEIGHTS = bytearray(256)
-for _low, _high, _weight in _WEIGHTS_BY_RANGE:
-    _WEIGHTS[_low : _high + 1] = [_weight] * (_high + 1 - _low)
+_WEIGHT_BY_BYTE = {byte: weight for members, weight in _WEIGHTS_BY_BYTES for byte in members}
+_WEIGHTS = bytes(_WEIGHT_BY_BYTE.values())
 
 # From the best place to break to the worst.
 _BREAKS = tuple(

@@ -7,7 +7,8 @@ from perdure._sources.reading import Unreadable
 
 # The first line alone is common in documentation and in code that parses keys, so a body must follow.
 _PRIVATE_KEY = re.compile(
-    r"PRIVATE KEY(?: BLOCK)?-----(?:[\s\"'+,#>]|\\[rn]|[A-Z][\w-]{2,20}: [^\n\\]{1,80}+){1,200}+[A-Za-z0-9+/]{40}"
+    r"PRIVATE KEY(?: BLOCK)?-----"
+    r"(?:[\s\"'+,#>]|\\[rn]|[A-Z][\w-]{2,20}: [^\n\\]{1,80}+){1,200}+[A-Za-z0-9+/]{40}"
     r"|PuTTY-User-Key-File-\d: |AGE-SECRET-KEY-1[0-9A-Z]{50}"
 )
 _COMMENT = re.compile(r"\s*+(?:#|//|/\*|\*|--|;|%|<!--|\"\"\"|''')")

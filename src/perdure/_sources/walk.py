@@ -4,6 +4,7 @@ import os
 import stat
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,7 +51,7 @@ class _Ignores(NamedTuple):
 
     def hide(self, path: str, is_folder: bool) -> bool:
         for rules in self.own + self.git:
-            verdict = rules.verdict(os.fsencode(path + "/" if is_folder else path))
+            verdict = rules.verdict(path, is_folder)
             if verdict is not None:
                 return verdict
         return False
@@ -141,19 +142,19 @@ def _root_refusal(root: str) -> str | None:
 
 
 def _inherited(root: str) -> _Ignores:
-    """What the folders above the root say, from the top of its repository down."""
-    way = [root]
-    while not os.path.lexists(os.path.join(way[-1], ".git")):
-        if way[-1] == "/":
-            return _Ignores()
-        way.append(os.path.dirname(way[-1]))
+    """What the folders above the root say: every .perdureignore, and git's files within a repository."""
     ignores = _Ignores()
-    held = {".git", ".gitignore", ".perdureignore"}
-    while len(way) > 1:
-        ignores = ignores.entering(way.pop(), held)
-        held.discard(".git")
-        if ignores.hide(way[-1], is_folder=True):  # Think of a home folder kept in git with `*` ignored.
-            ignores = _Ignores()
+    held = {".perdureignore"}
+    for folder, below in pairwise([*map(str, reversed(Path(root).parents)), root]):
+        is_top = os.path.lexists(os.path.join(folder, ".git"))
+        if is_top:
+            held.add(".gitignore")
+        own, git = ignores.entering(folder, held | {".git"} if is_top else held)
+        # A file that hides the root itself has no say in it. Think of a home folder in git with `*` ignored.
+        ignores = _Ignores(
+            tuple(rules for rules in own if not rules.verdict(below, is_folder=True)),
+            tuple(rules for rules in git if not rules.verdict(below, is_folder=True)),
+        )
     return ignores
 
 
