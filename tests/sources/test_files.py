@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 import pytest
 
 from perdure._base import limits
+from perdure._base.validation import checked_record
 from perdure._sources.files import Unreadable, read
 from perdure._sources.passages import cut
 
@@ -18,9 +19,7 @@ def reading(tmp_path):
     def save_and_read(name, content):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
         [record], warnings = read(str(tmp_path / name))
-        json.dumps(
-            [record.text, record.title, record.tags, record.metadata], allow_nan=False, ensure_ascii=False
-        ).encode()
+        checked_record(record)
         return record, warnings
 
     return save_and_read

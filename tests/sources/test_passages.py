@@ -34,9 +34,11 @@ def assert_faithful(record):
     assert not text[at:].strip()
 
 
-FRAGMENTS = ["\n", "\n\n", "\r\n", "# A\n", "## B c\n", "```\n", "---\n", "===\n", "\f", "  ", "\u3000", "日志" * 90,
-             "x" * 700, SENTENCE * 6, "def f():\n  pass\n", "class A {\n", "}", "int f() {}", "// c\n", "@d\n",
-             "fn f() {}\n", "func f() {}\n", "function f() {", "end\n", "é", "😀", "\ud800"]  # fmt: skip
+FRAGMENTS = [
+    *("\n", "\n\n", "\r\n", "\f", "  ", "\u3000", "é", "😀", "\ud800", "日志" * 90, "x" * 700, SENTENCE * 6),
+    *("# A\n", "## B c\n", "```\n", "---\n", "===\n", "// c\n", "@d\n", "}", "end\n", "class A {\n"),
+    *("def f():\n  pass\n", "int f() {}", "fn f() {}\n", "func f() {}\n", "function f() {"),
+]
 
 
 @settings(max_examples=400, derandomize=True, deadline=None, database=None)
@@ -98,19 +100,43 @@ C_BODY = body("total = total + weigh({n});")
 PLAIN_BODY = body("total = total + weigh({n})")
 # Each sample has two methods or functions that are too big to share a passage, the second with a comment.
 CODE = {
-    "a.py": ("class Cache:\n    def load(self):\n%s\n    # Why\n    @traced\n    def save(self):\n%s", PLAIN_BODY),
+    "a.py": (
+        "class Cache:\n    def load(self):\n%s\n    # Why\n    @traced\n    def save(self):\n%s",
+        PLAIN_BODY,
+    ),
     "a.jsx": ("export class Cache {\n  load() {\n%s  }\n\n  // Why\n  save = () => {\n%s  }\n}\n", C_BODY),
     "a.ts": ("class Cache<T> {\n  load(): T {\n%s  }\n\n  // Why\n  @traced\n  save() {\n%s  }\n}\n", C_BODY),
-    "a.tsx": ("export const load = () => {\n%s return <a/>};\n\n// Why\nexport function save() {\n%s}\n", C_BODY),
-    "a.go": ("package a\nfunc (c *Cache) load() {\n%s}\n\n// Why\nfunc (c Cache[K]) save() {\n%s}\n", PLAIN_BODY),
-    "a.rs": ("impl<T> Cache<T> {\n  fn load() {\n%s  }\n\n  /// Why\n  #[inline]\n  fn save() {\n%s  }\n}", C_BODY),
-    "a.java": ("class Cache {\n  void load() {\n%s  }\n\n  /** Why */\n  @A\n  void save() {\n%s  }\n}", C_BODY),
+    "a.tsx": (
+        "export const load = () => {\n%s return <a/>};\n\n// Why\nexport function save() {\n%s}\n",
+        C_BODY,
+    ),
+    "a.go": (
+        "package a\nfunc (c *Cache) load() {\n%s}\n\n// Why\nfunc (c Cache[K]) save() {\n%s}\n",
+        PLAIN_BODY,
+    ),
+    "a.rs": (
+        "impl<T> Cache<T> {\n  fn load() {\n%s  }\n\n  /// Why\n  #[inline]\n  fn save() {\n%s  }\n}",
+        C_BODY,
+    ),
+    "a.java": (
+        "class Cache {\n  void load() {\n%s  }\n\n  /** Why */\n  @A\n  void save() {\n%s  }\n}",
+        C_BODY,
+    ),
     "a.c": ("#if A\nchar *load(void) {\n%s}\n\n/* Why */\nstatic int\nsave(int a) {\n%s}\n#endif\n", C_BODY),
-    "a.cpp": ("namespace n {\nA& Cache::load() {\n%s}\n\n// Why\ntemplate <class T>\nT Cache::save() {\n%s}}", C_BODY),
-    "a.cs": ("namespace N;\nclass Cache {\n  int load() {\n%s  }\n\n  /// Why\n  [A]\n  void save() {\n%s}}", C_BODY),
+    "a.cpp": (
+        "namespace n {\nA& Cache::load() {\n%s}\n\n// Why\ntemplate <class T>\nT Cache::save() {\n%s}}",
+        C_BODY,
+    ),
+    "a.cs": (
+        "namespace N;\nclass Cache {\n  int load() {\n%s  }\n\n  /// Why\n  [A]\n  void save() {\n%s}}",
+        C_BODY,
+    ),
     "a.rb": ("class Cache\n  def load\n%s  end\n\n  # Why\n  def self.save\n%s  end\nend\n", PLAIN_BODY),
-    "script": ("#!/usr/bin/env bash\n\nload() {\n%s}\n\n# Why\nfunction save {\n%s}\n", body("echo total + weigh {n} + 1")),
-}  # fmt: skip
+    "script": (
+        "#!/usr/bin/env bash\n\nload() {\n%s}\n\n# Why\nfunction save {\n%s}\n",
+        body("echo total + weigh {n} + 1"),
+    ),
+}
 
 
 @pytest.mark.parametrize("name", CODE)
@@ -163,9 +189,10 @@ def test_tiny_definitions_share_a_passage_that_names_them_all():
         ("a.js", "[" * 20_000 + "]" * 20_000),
         ("a.js", "function f() {\n" * 3000 + "}\n" * 3000),
         ("a.c", "int f(){} " * 5000),
+        ("a.java", "a<" * 5000),
         ("a.md", "# " + " " * 100_000 + "a\n" + "`" * 100_000),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_text_that_parsers_choke_on_is_still_cut(name, text):
     assert_faithful(file(name, text))

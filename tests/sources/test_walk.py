@@ -36,8 +36,11 @@ def kept_by_git(folder):
     return {name for name in listed if name and not name.endswith(".gitignore")}
 
 
-GLOBS = ["a", "b", "ab", "*", "**", "*.md", "a*", "?", "??", "[ab]", "[!a]", "[a-c]*", "[[:alpha:]]b", "é", "x y",
-         "\\#c", "#c", "\\!d", "a ", "a\\ ", "[", "[]a]", "[b-a]", "*b*", "\\a", "a\\", "[[:no:]]"]  # fmt: skip
+GLOBS = [
+    *("a", "b", "ab", "é", "x y", "*", "**", "*.md", "a*", "*b*", "?", "??"),
+    *("[ab]", "[!a]", "[a-c]*", "[[:alpha:]]b", "[]a]", "[b-a]", "[", "[[:no:]]"),
+    *("\\#c", "#c", "\\!d", "a ", "a\\ ", "\\a", "a\\"),
+]
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -24,10 +24,13 @@ _HEREDOC_BYTES_PER_LINE = 200
 _NESTED_HEREDOC = re.compile(rb"#\{[^{}\n]*?<<")
 _NESTED_HEREDOCS = 3
 
+# Each `<` may open a type's arguments. Thousands left open take gigabytes, in one step of the parser.
+_OPEN_ANGLES = 400
+
 
 def parse(data: bytes, language: str) -> Node | None:
     """The root of the syntax tree, or None where the text is better cut by lines."""
-    if len(data) > _PARSED_BYTES or _overflows_scanner(data, language):
+    if len(data) > _PARSED_BYTES or _overflows_scanner(data, language) or _is_too_ambiguous(data, language):
         return None
     parser = Parser(_grammar(language))
     deadline = time.thread_time() + _SECONDS + _SECONDS_PER_BYTE * len(data)
@@ -51,6 +54,13 @@ def _overflows_scanner(data: bytes, language: str) -> bool:
             or len(_NESTED_HEREDOC.findall(data)) > _NESTED_HEREDOCS
         )
     return False
+
+
+def _is_too_ambiguous(data: bytes, language: str) -> bool:
+    if language in ("python", "ruby", "bash", "go"):
+        return False
+    statements = (statement for statement in data.split(b";") if len(statement) > _OPEN_ANGLES)
+    return any(statement.count(b"<") - statement.count(b">") > _OPEN_ANGLES for statement in statements)
 
 
 @cache
