@@ -25,6 +25,10 @@ FILTER_VALUES = 100_000
 # Ordinary turns last milliseconds, so a writer that waits this long is behind a frozen process.
 WRITE_WAIT_SECONDS = 30.0
 
+# Long jobs commit after this many records or characters, so that other writers wait a fraction of a second.
+BATCH_RECORDS = 2000
+BATCH_CHARACTERS = 1 * MB
+
 # What `undo` can bring back.
 UNDO_DAYS = 30
 UNDO_VERSIONS = 10

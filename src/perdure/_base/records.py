@@ -8,10 +8,13 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    Vector: TypeAlias = Sequence[float] | NDArray[Any]
+else:
+    Vector = Sequence[float]  # numpy takes longer to import than a whole `remember`.
+
 Kind = Literal["memory", "note", "code", "session", "event", "person"]
 Origin = Literal["person", "agent", "file"]
 Distance = Literal["cosine", "l2", "ip"]
-Vector: TypeAlias = "Sequence[float] | NDArray[Any]"
 
 DEFAULT_COLLECTION = "default"
 
@@ -42,7 +45,7 @@ class Record:
     project: str | None = None
     created: datetime | None = None
     updated: datetime | None = None
-    vector: "Vector | None" = None
+    vector: Vector | None = None
     origin: Origin | None = None
 
     # Memories alone have the rest.
@@ -83,6 +86,15 @@ class Hit:
     updated: datetime
     distance: float | None = None
     """Set by `nearest`, as Chroma defines it: 1 - cosine, squared l2, or 1 - inner product."""
+
+
+class Hits(list[Hit]):
+    """A list of hits, best first, that also says what the search could not take into account."""
+
+    def __init__(self) -> None:
+        self.pending = 0
+        """How many passages are not embedded yet, plus the files of the search's paths not read yet."""
+        self.notices: list[str] = []
 
 
 @dataclass(frozen=True, slots=True)

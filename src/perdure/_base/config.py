@@ -1,0 +1,46 @@
+"""The few settings, from a store's optional config.toml."""
+
+import os
+from typing import NamedTuple
+
+from perdure._base.errors import InvalidInput
+
+
+class Config(NamedTuple):
+    model: str | None = None
+    """A model's name on the hub, or its folder. None is the default model."""
+
+
+def read_config(folder: str) -> Config:
+    path = os.path.join(folder, "config.toml")
+    settings = _read(path) if os.path.exists(path) else {}
+    if model := os.environ.get("PERDURE_MODEL"):
+        settings["model"] = _model(model, os.getcwd())
+    elif "model" in settings:
+        settings["model"] = _model(settings["model"], folder)
+    return Config(**settings)
+
+
+def _read(path: str) -> dict[str, str]:
+    import tomllib
+
+    try:
+        with open(path, "rb") as file:
+            raw = file.read()
+        encoding = "utf-16" if raw.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
+        settings = tomllib.loads(raw.decode(encoding))
+    except (OSError, ValueError) as error:
+        raise InvalidInput(f"{path} cannot be read: {error}. Correct it or remove it.") from None
+    for name, value in settings.items():
+        if name not in Config._fields:
+            raise InvalidInput(f"{path} sets {name!r}, but the settings are: {', '.join(Config._fields)}.")
+        if not isinstance(value, str) or not value:
+            raise InvalidInput(f'In {path}, {name} must be a string, like {name} = "...".')
+    return settings
+
+
+def _model(name: str, base: str) -> str:
+    """A name that is spelled as a path is a folder; any other is a name on the hub."""
+    if name.startswith(("/", "~", ".")):
+        return os.path.normpath(os.path.join(base, os.path.expanduser(name)))
+    return name

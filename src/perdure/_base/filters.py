@@ -1,0 +1,134 @@
+"""Which records an operation applies to, and Chroma's `where` language parsed into a tree."""
+
+import math
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from perdure._base import limits, patterns
+from perdure._base.errors import InvalidInput
+from perdure._base.validation import brief, checked_text
+
+Scalar: TypeAlias = str | int | float | bool
+Condition: TypeAlias = "Junction | Not | Field | Text"
+
+
+class Junction(NamedTuple):
+    operator: Literal["and", "or"]
+    parts: tuple[Condition, ...]
+
+
+class Not(NamedTuple):
+    """Also true of a record that lacks the key, or has no text."""
+
+    part: Condition
+
+
+class Field(NamedTuple):
+    """A test of one metadata key. `in` looks at a plain value and `contains` inside a list."""
+
+    key: str
+    operator: str  # in, contains, <, <=, > or >=
+    values: tuple[Scalar, ...]
+
+
+class Text(NamedTuple):
+    """A case-sensitive substring of the record's text, or a regular expression that matches in it."""
+
+    pattern: str
+    regex: bool
+
+
+class Selection(NamedTuple):
+    """Conditions that a record must all meet. The default selects everything."""
+
+    collection: str | None = None
+    kinds: tuple[str, ...] = ()
+    """Any of these."""
+    tags: tuple[str, ...] = ()
+    """All of these, in any letter case."""
+    since: datetime | None = None
+    until: datetime | None = None
+    paths: tuple[str, ...] = ()
+    """The source is, or lies below, any of these."""
+    where: "Condition | None" = None
+
+
+_RANGES = {"$gt": ">", "$gte": ">=", "$lt": "<", "$lte": "<="}
+_NEGATIONS = {"$ne": "$eq", "$nin": "$in", "$not_contains": "$contains", "$not_regex": "$regex"}
+_EXAMPLE = '{"year": {"$gte": 2020}}'
+
+
+def parse_where(where: object) -> Condition:
+    return _Parser().condition(where, depth=1)
+
+
+class _Parser:
+    def __init__(self) -> None:
+        self.conditions = 0
+        self.values = 0
+
+    def condition(self, where: object, depth: int) -> Condition:
+        self.conditions += 1
+        if depth > limits.FILTER_DEPTH or self.conditions > limits.FILTER_CONDITIONS:
+            raise InvalidInput(
+                f"A filter may have {limits.FILTER_CONDITIONS} conditions, nested {limits.FILTER_DEPTH} "
+                "deep. Use $in for a long list of values."
+            )
+        key, test = _only_item(where)
+        if key in ("$and", "$or"):
+            if not isinstance(test, list | tuple) or not test:
+                raise InvalidInput(f"{key} needs a list of filters, not {brief(test)}.")
+            parts = tuple(self.condition(part, depth + 1) for part in test)
+            return Junction("and" if key == "$and" else "or", parts)
+        if key.startswith("$"):
+            raise InvalidInput(f"A filter starts with a key, $and or $or, not {brief(key)}. Try {_EXAMPLE}.")
+        operator, operand = _only_item(test) if isinstance(test, Mapping) else ("$eq", test)
+        positive = _NEGATIONS.get(operator, operator)
+        condition = _text(positive, operand) if key == "#document" else self.field(key, positive, operand)
+        return condition if positive == operator else Not(condition)
+
+    def field(self, key: str, operator: str, operand: Any) -> Field:
+        if operator in _RANGES:
+            if isinstance(operand, bool) or not isinstance(operand, int | float):
+                raise InvalidInput(f"{operator} compares numbers, and {brief(operand)} is not one.")
+            return Field(key, _RANGES[operator], self.scalars([operand]))
+        if operator in ("$eq", "$contains"):
+            return Field(key, "in" if operator == "$eq" else "contains", self.scalars([operand]))
+        if operator == "$in":
+            if not isinstance(operand, list | tuple) or not operand:
+                raise InvalidInput(f"$in and $nin need a list with at least one value, not {brief(operand)}.")
+            return Field(key, "in", self.scalars(operand))
+        raise InvalidInput(
+            f"There is no filter operator {brief(operator)}. "
+            "Use $eq, $ne, $gt, $gte, $lt, $lte, $in, $nin, $contains or $not_contains."
+        )
+
+    def scalars(self, values: list[Any] | tuple[Any, ...]) -> tuple[Scalar, ...]:
+        self.values += len(values)
+        if self.values > limits.FILTER_VALUES:
+            raise InvalidInput(f"A filter may name {limits.FILTER_VALUES:,} values. Split it into several.")
+        for value in values:
+            if isinstance(value, str):
+                checked_text(value, "A filter's value", limits.METADATA_CHARACTERS)
+            elif not isinstance(value, int | float) or not abs(value) < math.ldexp(1, 1000):
+                raise InvalidInput(f"A filter compares with a string, number or boolean, not {brief(value)}.")
+        return tuple(values)
+
+
+def _text(operator: str, operand: Any) -> Text:
+    if operator not in ("$contains", "$regex"):
+        raise InvalidInput("#document takes $contains, $not_contains, $regex or $not_regex.")
+    if operator == "$regex":
+        patterns.compiled(operand)
+    return Text(checked_text(operand, "A filter's text", limits.TEXT_CHARACTERS), operator == "$regex")
+
+
+def _only_item(where: object) -> tuple[str, Any]:
+    if not isinstance(where, Mapping) or len(where) != 1:
+        raise InvalidInput(
+            f"A filter is an object with exactly one key, like {_EXAMPLE}, not {brief(where)}. "
+            "Join several with $and."
+        )
+    [(key, value)] = where.items()
+    return checked_text(key, "A filter's key", limits.NAME_CHARACTERS), value

@@ -1,0 +1,99 @@
+"""Calls that differ by operating system, or that are easy to get subtly wrong: locks, syncs and paths."""
+
+import fcntl
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO
+
+from perdure._base.errors import InvalidInput
+from perdure._base.validation import brief, checked_name
+
+_open_locks: set["FileLock"] = set()
+
+
+class FileLock:
+    """An exclusive lock on a file. The kernel releases it when its holder dies, so it is never stale."""
+
+    def __init__(self, path: str) -> None:
+        self.descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+        _open_locks.add(self)
+
+    def acquire(self, wait: float = 0, poll: float = 0.001) -> bool:
+        deadline = time.monotonic() + wait
+        while True:
+            try:
+                fcntl.flock(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if time.monotonic() >= deadline:
+                    return False
+                time.sleep(poll)
+            else:
+                return True
+
+    def close(self) -> None:
+        if self in _open_locks:
+            _open_locks.remove(self)
+            os.close(self.descriptor)
+
+    def __enter__(self) -> "FileLock":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _close_inherited_locks() -> None:
+    """A forked child's copy of a descriptor would keep the lock alive after its parent died."""
+    for lock in list(_open_locks):
+        lock.close()
+
+
+os.register_at_fork(after_in_child=_close_inherited_locks)
+
+
+def sync(descriptor: int) -> None:
+    """Flush to the disk itself. On macOS fsync stops at the drive's cache."""
+    if sys.platform == "darwin":
+        with suppress(OSError):  # Not every file system there offers it.
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(descriptor)
+
+
+def sync_folder(folder: str) -> None:
+    """Make the names in a folder durable, after a file was created, renamed or removed."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        sync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def replacing(path: str) -> Iterator[IO[bytes]]:
+    """Write a private file beside `path` and swap it in, so that `path` is always old or new, and whole."""
+    draft = f"{path}.{os.urandom(4).hex()}.tmp"
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            yield file
+            file.flush()
+            sync(file.fileno())
+        os.replace(draft, path)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(draft)
+    sync_folder(os.path.dirname(path) or ".")
+
+
+def real_path(path: str | os.PathLike[str]) -> str:
+    """The one name that a file goes by in a store: absolute, with ~ and symbolic links resolved."""
+    if not isinstance(path, str | os.PathLike):
+        raise InvalidInput(f"Expected a path, not {brief(path)}.")
+    return os.path.realpath(os.path.expanduser(checked_name(os.fspath(path), "A path")))
+
+
+def is_within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")

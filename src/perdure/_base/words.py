@@ -1,0 +1,118 @@
+"""How text becomes searchable words, for stored text and for queries alike.
+
+Text is prepared here and the database only splits it at spaces and punctuation and stems it, so any
+SQLite can read the index and every back end finds the same things.
+"""
+
+import functools
+import re
+import unicodedata
+
+# Thai, Lao, Myanmar, Khmer, kana, Han and Hangul. Each character is a word, and queries ask for pairs.
+_UNSPACED = (
+    "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"
+)
+_UNSPACED += "\U00020000-\U000323af]"
+# Accents, Hebrew and Arabic vowel points, soft hyphens, joiners and variation selectors.
+_IGNORED = "[\u00ad\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u065f\u200c\u200d\ufe00-\ufe0f]"
+_PLAIN_LETTERS = {"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe", "ð": "d", "þ": "th"}
+# The marks that Indic scripts write vowels with are part of a word, though \w leaves them out.
+_LETTER = r"[\w\u0900-\u0963\u0966-\u0dff\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]"
+
+_JOINT = re.compile(r"_|[a-z0-9][A-Z]|[A-Z][A-Z][a-z]")
+_IDENTIFIER = re.compile(r"[A-Za-z0-9_]+")
+_PART = re.compile(r"[A-Z][a-z]+[0-9]*|[a-z]+[0-9]*|[A-Z](?:[A-Z](?![a-z]))*[0-9]*|[0-9]+")
+
+_STOP_WORDS = frozenset(
+    """a about am an and any are as at be been being but by can could did do does for from had has have he
+    her him his how i if in into is it its me my of on or our s she should so some t than that the their them
+    then there these they this those to us was we were what when where which who whom why will with would you
+    your""".split()  # noqa: SIM905
+)
+
+
+def indexed(text: str) -> str:
+    """The text as the full-text index takes it, followed by the other spellings of its identifiers."""
+    plain = _unaccented(text)
+    spellings = []
+    if _JOINT.search(plain):
+        spellings = [other for name in _IDENTIFIER.findall(plain) if (other := _other_spellings(name))]
+    return " ".join([_folded(plain), *spellings])
+
+
+def terms(query: str) -> list[str]:
+    """The words and phrases to look for, any of which may match. A phrase is words joined by spaces."""
+    found: list[str] = []
+    pieces = _unaccented(query).replace("“", '"').replace("”", '"').split('"')
+    for number, piece in enumerate(pieces):
+        if number % 2 and number < len(pieces) - 1:
+            found.append(" ".join(split(_folded(piece))))
+        else:
+            for chunk in piece.split():
+                found += _chunk_terms(chunk)
+    distinct = [term for term in dict.fromkeys(found) if term]
+    return [term for term in distinct if term not in _STOP_WORDS] or distinct
+
+
+def split(folded: str) -> list[str]:
+    return re.findall(f"{_LETTER}+", folded.replace("_", " "))
+
+
+def spans(text: str) -> list[tuple[tuple[int, int], str]]:
+    """Each word of the text as it is written, with its place."""
+    word = rf"{_UNSPACED}|(?:(?!{_UNSPACED})(?:{_LETTER}|{_IGNORED}))+"
+    return [(match.span(), match[0]) for match in re.finditer(word, text)]
+
+
+def context(title: str | None, heading: str) -> str:
+    """What stands above a passage, for both kinds of search: its record's title, then its heading."""
+    if not title or heading.startswith(title):
+        return heading
+    return f"{title} > {heading}" if heading else title
+
+
+def for_model(title: str | None, heading: str, text: str) -> str:
+    above = context(title, heading)
+    return f"{above}\n{text}" if above else text
+
+
+def _chunk_terms(chunk: str) -> list[str]:
+    found = []
+    for number, run in enumerate([chunk] if chunk.isascii() else re.split(f"({_UNSPACED}+)", chunk)):
+        words = split(_folded(run))
+        if number % 2:
+            found += [" ".join(words[start : start + 2]) for start in range(max(1, len(words) - 1))]
+            continue
+        found += words
+        if len(words) > 1 and "'" not in run and "’" not in run:
+            found.append(" ".join(words))  # `src/io/cache.py` scores best where it stands whole.
+        for name in _IDENTIFIER.findall(run):
+            found += _other_spellings(name).split()
+    return found
+
+
+@functools.lru_cache(maxsize=50_000)
+def _other_spellings(name: str) -> str:
+    """Make load_user_prefs and loadUserPrefs find each other: give the parts and the joined whole."""
+    if len(name) > 100 or not _JOINT.search(name):
+        return ""
+    pieces = [piece for piece in name.split("_") if piece]
+    parts = [part for piece in pieces if _JOINT.search(piece) for part in _PART.findall(piece)]
+    if len(pieces) > 1:
+        parts.append("".join(pieces))
+    return " ".join(parts).lower()
+
+
+def _unaccented(text: str) -> str:
+    if text.isascii():
+        return text
+    return unicodedata.normalize("NFC", re.sub(_IGNORED, "", unicodedata.normalize("NFKD", text)))
+
+
+def _folded(text: str) -> str:
+    if text.isascii():
+        return text.lower()
+    text = text.casefold()
+    for letter, plain in _PLAIN_LETTERS.items():
+        text = text.replace(letter, plain)
+    return re.sub(f"{_UNSPACED}+", lambda run: f" {' '.join(run[0])} ", text)

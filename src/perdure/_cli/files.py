@@ -1,0 +1,86 @@
+"""`perdure index` and `perdure roots`."""
+
+import warnings
+from argparse import ArgumentParser, Namespace
+from collections import defaultdict
+
+import perdure
+from perdure._cli import options, output
+from perdure._store.reports import SkippedFile
+
+_NAMED_FOR_A_REASON = 3
+
+
+def index_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "paths", nargs="*", metavar="PATH", help="folders or files (default: every known root)"
+    )
+    options.add_collection(parser, "the collection to keep them in")
+    options.add_no_embed(parser)
+    parser.add_argument(
+        "--rebuild", action="store_true", help="also remake all passages, indexes and vectors"
+    )
+    parser.epilog = "It is safe to interrupt: the next run goes on from there."
+
+
+def index_command(arguments: Namespace) -> None:
+    with perdure.open(arguments.store) as store, output.progress_bar() as progress:
+        warnings.simplefilter("ignore", perdure.Notice)  # The report has them.
+        report = store.index(
+            *arguments.paths,
+            collection=arguments.collection,
+            embed=not arguments.no_embed,
+            rebuild=arguments.rebuild,
+            progress=progress,
+        )
+        has_roots = bool(arguments.paths or store.roots())
+    for warning in report.warnings:
+        output.note(warning)
+    if arguments.json:
+        output.json(report)
+        return
+    _note_skipped(report.skipped)
+    if has_roots:
+        counts = ", ".join(
+            f"{count:,} {name}" for name, count in zip(report._fields, report[:4], strict=False)
+        )
+        output.say(f"Files: {counts}, {len(report.skipped):,} skipped.")
+    else:
+        output.say("No folder is indexed yet. Add one with `perdure index FOLDER`.")
+    output.pending(report.pending)
+
+
+def _note_skipped(skipped: list[SkippedFile]) -> None:
+    by_reason = defaultdict(list)
+    for path, reason in skipped:
+        by_reason[reason].append(output.place(path))
+    for reason, paths in by_reason.items():
+        rest = len(paths) - _NAMED_FOR_A_REASON
+        more = f" and {rest:,} more (--json lists all)" if rest > 0 else ""
+        output.note(f"Skipped {', '.join(paths[:_NAMED_FOR_A_REASON])}{more}: {reason}")
+
+
+def roots_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--remove", metavar="PATH", help="stop indexing it, and drop its files from the store"
+    )
+
+
+def roots_command(arguments: Namespace) -> None:
+    with perdure.open(arguments.store) as store:
+        removed = 0 if arguments.remove is None else store.remove_root(arguments.remove)
+        roots = store.roots()
+    if arguments.json:
+        output.json({"roots": roots, "removed": removed})
+    elif arguments.remove is not None:
+        output.say(
+            f"Removed {output.counted(removed, 'file')} from the store. The files themselves are untouched."
+        )
+    elif not roots:
+        output.note("No folder is indexed yet. Add one with `perdure index FOLDER`.")
+    else:
+        for root in roots:
+            about = output.counted(root.files, "file")
+            about += "" if root.collection == "default" else f", in {root.collection}"
+            about += "" if root.available else ", unavailable"
+            print(output.styled(root.path, "place"), output.styled(about, "faint"), sep="  ")

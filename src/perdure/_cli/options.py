@@ -1,0 +1,45 @@
+"""Options that several commands share."""
+
+import json
+from argparse import ArgumentParser, Namespace
+
+from perdure._base.errors import InvalidInput
+from perdure._base.validation import KINDS
+from perdure._store.lookup import Filters
+
+
+def add_collection(parser: ArgumentParser, help: str = "only this collection (default: all)") -> None:
+    parser.add_argument("--collection", metavar="C", help=help)
+
+
+def add_no_embed(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--no-embed", action="store_true", help="leave the embedding for a later `perdure index`"
+    )
+
+
+def add_filters(parser: ArgumentParser) -> None:
+    add_collection(parser)
+    parser.add_argument(
+        "--kind", action="append", choices=KINDS, metavar="K", help=f"one of {', '.join(KINDS)}"
+    )
+    parser.add_argument(
+        "--tag", action="append", metavar="T", help="only with this tag; repeat to need several"
+    )
+    parser.add_argument("--since", metavar="D", help="from this date on, like 2026-03-14, yesterday or 7d")
+    parser.add_argument("--until", metavar="D", help="before this date")
+    parser.add_argument(
+        "--where", metavar="JSON", help="""a metadata filter, like '{"year": {"$gte": 2020}}'"""
+    )
+
+
+def filters(arguments: Namespace) -> Filters:
+    try:
+        where = None if arguments.where is None else json.loads(arguments.where)
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(
+            f"""--where is not valid JSON ({error}). Write it like '{{"year": 2024}}'."""
+        ) from None
+    return Filters(
+        kind=arguments.kind, tags=arguments.tag, since=arguments.since, until=arguments.until, where=where
+    )

@@ -1,0 +1,79 @@
+"""`perdure search`."""
+
+import shutil
+import sys
+from argparse import ArgumentParser, Namespace
+
+import perdure
+from perdure._cli import options, output
+from perdure._search.excerpt import Line, Marker, excerpt, marker
+
+_LINES_A_HIT = 3
+_PIPE_WIDTH = 240
+
+
+def search_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("query", metavar="QUERY", help='words or a question; "quotes" keep a phrase together')
+    parser.add_argument("paths", nargs="*", metavar="PATH", help="index these first, and search only them")
+    parser.add_argument("--limit", type=int, default=10, metavar="N", help="how many hits (default: 10)")
+    modes = ("hybrid", "keyword", "semantic", "regex")
+    parser.add_argument(
+        "--mode", choices=modes, default="hybrid", help="hybrid, the default, uses words and meaning"
+    )
+    options.add_filters(parser)
+    parser.epilog = """\
+examples:
+  perdure search "where do we retry failed uploads?" src
+  perdure search landlord --kind note --since 2026-03 --until 2026-04
+  perdure search --mode regex 'def \\w+_cache'"""
+
+
+def search_command(arguments: Namespace) -> None:
+    filters = options.filters(arguments)
+    filters["paths"] = arguments.paths
+    with perdure.open(arguments.store) as store:
+        hits = store.search(arguments.query, arguments.limit, arguments.mode, arguments.collection, **filters)
+        is_empty = not hits and not arguments.paths and not store.count()
+    if arguments.json:
+        output.json({"hits": hits, "pending": hits.pending, "notices": hits.notices})
+        return
+    mark = marker(arguments.query, regex=arguments.mode == "regex")
+    if hits:
+        print(
+            ("\n" if arguments.mode == "regex" else "\n\n").join(
+                _shown(hit, mark, arguments.mode) for hit in hits
+            )
+        )
+    elif is_empty:
+        output.note("The store is empty. Name a folder after the query, or run `perdure index FOLDER`.")
+    else:
+        output.note("Nothing was found.")
+    sys.stdout.flush()
+    if arguments.mode in ("hybrid", "semantic") and not hits.notices:
+        output.pending(hits.pending)
+
+
+def _shown(hit: perdure.Hit, mark: Marker, mode: str) -> str:
+    width = max(40, shutil.get_terminal_size().columns - 6) if sys.stdout.isatty() else _PIPE_WIDTH
+    lines = excerpt(hit, mark, lines=_LINES_A_HIT, width=width)
+    if len(lines) == 1 and mode != "regex":  # An unwrapped paragraph gets the room of several lines.
+        lines = excerpt(hit, mark, lines=1, width=width * 2)
+    is_file = hit.source == hit.id
+    where = output.styled(output.place(hit.id) if is_file else hit.id, "place")
+    if lines and (is_file or mode == "regex" or lines[0].number > 1):
+        where += ":" + output.styled(str(lines[0].number), "number")
+    if mode == "regex":
+        return f"{where}:" + "\n".join(map(_marked, lines))
+    about = [hit.heading] if is_file else [hit.kind, hit.title or "", *(f"#{tag}" for tag in hit.tags)]
+    if not is_file and hit.collection != "default":
+        about.append(f"in {hit.collection}")
+    label = output.styled("  ".join(filter(None, about))[:width], "faint")
+    return "\n".join([f"{where}  {label}".rstrip(), *(f"    {_marked(line)}" for line in lines)])
+
+
+def _marked(line: Line) -> str:
+    pieces, position = [], 0
+    for start, end in line.marks:
+        pieces += [output.visible(line.text[position:start]), output.styled(line.text[start:end], "match")]
+        position = end
+    return "".join([*pieces, output.visible(line.text[position:])])

@@ -1,0 +1,58 @@
+"""`perdure export` and `perdure import`."""
+
+import sys
+import warnings
+from argparse import ArgumentParser, Namespace
+
+import perdure
+from perdure._cli import options, output
+
+_NAMED_LINES = 20
+
+
+def export_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "file", nargs="?", default="-", metavar="FILE", help="where (default: standard output)"
+    )
+
+
+def export_command(arguments: Namespace) -> None:
+    to_stdout = arguments.file == "-"
+    if to_stdout and arguments.json:
+        raise perdure.InvalidInput(
+            "With --json, standard output holds the report. Name a file for the export."
+        )
+    with perdure.open(arguments.store) as store:
+        count = store.export(sys.stdout.buffer if to_stdout else arguments.file)
+    if arguments.json:
+        output.json({"records": count})
+    elif not to_stdout:
+        output.say(f"Exported {output.counted(count, 'record')} to {arguments.file}.")
+
+
+def import_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="JSON Lines, gzipped or not; - for standard input")
+    options.add_no_embed(parser)
+    parser.epilog = (
+        'A line needs only {"text": "..."} or {"vector": [...]}. A rejected line makes the exit code 1.'
+    )
+
+
+def import_command(arguments: Namespace) -> int:
+    source = sys.stdin.buffer if arguments.file == "-" else arguments.file
+    with perdure.open(arguments.store) as store, output.progress_bar() as progress:
+        warnings.simplefilter("ignore", perdure.Notice)  # The report has them.
+        report = store.import_(source, embed=not arguments.no_embed, progress=progress)
+    for warning in report.warnings:
+        output.note(warning)
+    if arguments.json:
+        output.json(report)
+    else:
+        for line, reason in report.rejected[:_NAMED_LINES]:
+            output.note(f"Line {line} was rejected. {reason}")
+        if len(report.rejected) > _NAMED_LINES:
+            output.note(f"So were {len(report.rejected) - _NAMED_LINES:,} more; --json lists all.")
+        counts = f"{report.imported:,} imported, {report.unchanged:,} unchanged"
+        output.say(f"Records: {counts}, {len(report.rejected):,} rejected.")
+        output.pending(report.pending)
+    return 1 if report.rejected else 0

@@ -1,0 +1,1 @@
+"""Finding passages: by word, by meaning and by pattern."""

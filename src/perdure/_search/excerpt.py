@@ -1,0 +1,64 @@
+"""The lines of a hit that are worth showing, and where the query matches in them."""
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from perdure._base import patterns, words
+from perdure._base.records import Hit
+
+Span = tuple[int, int]
+Marker = Callable[[str], list[Span]]
+
+_ENDING = re.compile(r"(?<=\w{3})(?:ations?|ments?|ings?|ies|ied|ed|es|ly|s|e|y)$")
+
+
+class Line(NamedTuple):
+    number: int
+    text: str
+    marks: list[Span]
+
+
+def marker(query: str, *, regex: bool) -> Marker:
+    """Return a function that finds the query's matches in a line."""
+    if regex:
+        compiled = patterns.compiled(query, by_line=True)
+        return lambda line: [match.span() for match in compiled.finditer(line) if match.group()]
+    stems = {_stem(word) for term in words.terms(query) for word in term.split()}
+    return lambda line: [
+        span
+        for span, word in words.spans(line)
+        if not stems.isdisjoint(map(_stem, words.split(words.indexed(word))))
+    ]
+
+
+def _stem(word: str) -> str:
+    """Close enough to the index's stemming to mark what it matched."""
+    stem = _ENDING.sub("", word)
+    return stem[:-1] if len(stem) > 3 and stem[-1] == stem[-2] and stem[-1].isalpha() else stem
+
+
+def excerpt(hit: Hit, mark: Marker, *, lines: int, width: int) -> list[Line]:
+    """The run of `lines` lines that matches best, each cut to `width` around its first match."""
+    first = hit.lines[0] if hit.lines else 1
+    numbered = enumerate((hit.text or "").split("\n"), first)
+    found = [Line(number, text, mark(text)) for number, line in numbered if (text := line.strip())]
+
+    def matched(start: int) -> tuple[int, bool]:
+        shown = found[start : start + lines]
+        distinct = {_stem(line.text[a:b].lower()) for line in shown for a, b in line.marks}
+        return len(distinct), bool(shown[0].marks)
+
+    start = max(range(len(found)), key=matched, default=0)
+    return [_clipped(line, width) for line in found[start : start + lines]]
+
+
+def _clipped(line: Line, width: int) -> Line:
+    if len(line.text) <= width:
+        return line
+    start = max(0, min(line.marks[0][0] - width // 4, len(line.text) - width)) if line.marks else 0
+    end = start + width
+    lead = "…" if start else ""
+    shift = len(lead) - start
+    marks = [(a + shift, min(b, end) + shift) for a, b in line.marks if start <= a < end]
+    return Line(line.number, lead + line.text[start:end] + ("…" if end < len(line.text) else ""), marks)

@@ -1,0 +1,51 @@
+"""Search by regular expression: a hit for each matching line, in the order of the records."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from perdure._base import patterns
+from perdure._base.filters import Junction, Selection, Text
+from perdure._base.records import Hit, Record
+from perdure._storage.protocol import Address, Reader
+
+# How much of a very long line is kept on each side of the match.
+_CONTEXT_BYTES = 400
+
+
+def grep(reader: Reader, pattern: str, selection: Selection, limit: int) -> list[Hit]:
+    regex = patterns.compiled(pattern, by_line=True)
+    matching = Text(regex.pattern, regex=True)
+    where = Junction("and", (selection.where, matching)) if selection.where else matching
+    records = reader.records(selection._replace(where=where), limit=limit)
+    return list(islice((hit for record in records for hit in _hits(reader, record, regex)), limit))
+
+
+def _hits(reader: Reader, record: Record, regex: Any) -> Iterator[Hit]:
+    assert record.text is not None and record.updated
+    text = record.text.encode()  # RE2 would otherwise encode it again for every search.
+    position, line = 0, 1
+    while position < len(text) and (match := regex.search(text, position)):
+        start = text.rfind(b"\n", 0, match.start()) + 1
+        end = text.find(b"\n", max(match.start(), match.end() - 1))
+        end = len(text) if end < 0 else end
+        first = line + text.count(b"\n", position, start)
+        last = first + text.count(b"\n", start, end)
+        shown_from = max(start, match.start() - _CONTEXT_BYTES)
+        shown = text[shown_from : min(end, match.end() + _CONTEXT_BYTES, shown_from + 10 * _CONTEXT_BYTES)]
+        yield Hit(
+            id=record.id,
+            collection=record.collection,
+            kind=record.kind,
+            title=record.title,
+            text=shown.decode(errors="ignore"),
+            score=1.0,
+            source=record.source,
+            lines=(first, last),
+            tags=record.tags,
+            metadata=record.metadata,
+            heading=reader.heading(Address(record.collection, record.id), first),
+            project=record.project,
+            updated=record.updated,
+        )
+        position, line = end + 1, last + 1

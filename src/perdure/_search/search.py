@@ -1,0 +1,105 @@
+"""One search, from the query to the hits."""
+
+from typing import Literal, get_args
+
+from perdure._base import limits, words
+from perdure._base.errors import InvalidInput, ModelUnavailable
+from perdure._base.filters import Selection
+from perdure._base.patterns import compiled
+from perdure._base.records import Hits, Vector
+from perdure._base.validation import brief, checked_count, checked_text
+from perdure._search import keyword, ranking
+from perdure._search.grep import grep
+from perdure._search.meaning import Meaning
+from perdure._storage.protocol import Reader, Scores, Storage
+
+Mode = Literal["hybrid", "keyword", "semantic", "regex"]
+
+# Each half of a search nominates this many passages, or more for a large limit.
+_CANDIDATES = 60
+# A backlog this small is worth finishing first. A larger one would slow every search and still remain.
+_SMALL_BACKLOG = 1000
+_SMALL_BACKLOG_SECONDS = 1.5
+
+
+def check_request(query: str, limit: int, mode: str) -> None:
+    checked_text(query, "The query", limits.QUERY_CHARACTERS)
+    checked_count(limit, "The limit", limits.HITS)
+    if mode not in get_args(Mode):
+        raise InvalidInput(f"There is no mode {brief(mode)}. Use one of {', '.join(get_args(Mode))}.")
+    if mode == "regex":
+        compiled(query)
+
+
+def search(
+    storage: Storage,
+    meaning: Meaning,
+    query: str,
+    selection: Selection,
+    *,
+    limit: int,
+    mode: Mode,
+    embed_seconds: float | None = None,
+) -> Hits:
+    """`embed_seconds` is how long to spend on the backlog first, instead of what suits its size."""
+    hits = Hits()
+    terms = words.terms(query)
+    count = max(_CANDIDATES, 3 * limit)
+    vector: Vector | None = None
+    unsaved: dict[int, Vector] = {}
+    if terms and mode in ("hybrid", "semantic"):
+        try:
+            vector, unsaved = _prepare(storage, meaning, query, terms, selection, embed_seconds)
+        except ModelUnavailable as error:
+            if mode == "semantic":
+                raise
+            hits.notices.append(f"Searched by keyword only. {error}")
+
+    with storage.read() as reader:
+        hits.pending = reader.pending()
+        if mode == "regex":
+            hits += grep(reader, query, selection, limit)
+            return hits
+        scores = {} if mode == "semantic" else keyword.scores(reader, terms, selection, count)
+        if vector is not None:
+            meaning.require_same(reader)
+            cosines = _cosines(reader, vector, unsaved, scores, selection, count)
+            scores = cosines if mode == "semantic" else ranking.fused(scores, cosines)
+        hits += ranking.spread(reader.hits(ranking.best(scores, 3 * limit + 10)))[:limit]
+    return hits
+
+
+def _prepare(
+    storage: Storage,
+    meaning: Meaning,
+    query: str,
+    terms: list[str],
+    selection: Selection,
+    seconds: float | None,
+) -> tuple[Vector | None, dict[int, Vector]]:
+    """Embed the query, and as much of the backlog as is worth waiting for."""
+    with storage.read() as reader:
+        pending = reader.pending()
+        if not pending and reader.model() is None:
+            return None, {}  # Nothing in the store has a meaning to compare, so do not fetch a model.
+        likely = list(keyword.scores(reader, terms, selection, _CANDIDATES)) if pending else []
+    vector = meaning.embedder_for_search().embed_query(query)
+    if seconds is None:
+        seconds = _SMALL_BACKLOG_SECONDS if pending <= _SMALL_BACKLOG else 0
+    return vector, meaning.catch_up(selection, likely, seconds) if pending else {}
+
+
+def _cosines(
+    reader: Reader,
+    vector: Vector,
+    unsaved: dict[int, Vector],
+    by_word: Scores,
+    selection: Selection,
+    count: int,
+) -> Scores:
+    """The cosines of the closest passages, and of those that the words nominated."""
+    import numpy as np
+
+    cosines = reader.semantic_scores(vector, selection, count)
+    cosines |= reader.cosines(vector, [passage for passage in by_word if passage not in cosines])
+    return cosines | {passage: float(np.dot(vector, other)) for passage, other in unsaved.items()}

@@ -1,0 +1,152 @@
+"""What a back end must do. It keeps and finds things; every rule about them lives above it.
+
+Records, collections, earlier versions and marks are the data. Passages, the full-text index and model
+vectors are derived from them and can be made again.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol
+
+from perdure._base.filters import Selection
+from perdure._base.records import Collection, Hit, Passage, Record, Vector
+
+Scores = dict[int, float]
+"""A score for each of some passages, by the passage's key."""
+
+
+class Address(NamedTuple):
+    collection: str
+    id: str
+
+
+class Entry(NamedTuple):
+    """A checked record, and its passages. Without them the record is stale until it is cut."""
+
+    record: Record
+    passages: Sequence[Passage] | None
+
+
+class Unembedded(NamedTuple):
+    passage: int
+    digest: int
+    text: str
+
+
+class Model(NamedTuple):
+    name: str
+    fingerprint: str
+
+
+class Reader(Protocol):
+    """One consistent view, which includes every write acknowledged before it was opened."""
+
+    def collection(self, name: str) -> Collection | None: ...
+
+    def collections(self) -> list[Collection]: ...
+
+    def get(self, collection: str, ids: Sequence[str]) -> dict[str, Record]: ...
+
+    def records(
+        self, selection: Selection, *, limit: int | None = None, offset: int = 0, newest_first: bool = False
+    ) -> Iterator[Record]:
+        """Yield records in the order of first insertion, or by date. Finish before the view closes."""
+
+    def addresses(self, selection: Selection) -> list[Address]: ...
+
+    def find(self, id: str, collection: str | None, *, prefix: bool, earlier: bool) -> list[Address]:
+        """A few of the records with this id or prefix; with `earlier`, of those that have a version."""
+
+    def count(self, selection: Selection) -> int: ...
+
+    def kinds(self) -> dict[str, int]: ...
+
+    def last_version(self, address: Address) -> Record | None: ...
+
+    def marks(self, topic: str, prefix: str = "") -> dict[str, Any]:
+        """Small facts that are kept beside the records, such as roots and what each file was when read."""
+
+    def mark(self, topic: str, name: str) -> Any: ...
+
+    def nearest(self, vector: Vector, selection: Selection, limit: int) -> list[Hit]:
+        """The closest given vectors in the selection's collection."""
+
+    def passage_count(self) -> int: ...
+
+    def frequency(self, term: str, most: int) -> int:
+        """In how many passages a term occurs, counting no further than `most`."""
+
+    def keyword_scores(self, terms: Sequence[str], selection: Selection, limit: int) -> Scores:
+        """BM25 for the best passages that hold any of the terms."""
+
+    def semantic_scores(self, vector: Vector, selection: Selection, limit: int) -> Scores:
+        """The cosine for the passages whose model vectors are closest."""
+
+    def cosines(self, vector: Vector, passages: Sequence[int]) -> Scores:
+        """The cosine for those of the passages that are embedded."""
+
+    def hits(self, scores: Scores) -> list[Hit]: ...
+
+    def heading(self, address: Address, line: int) -> str: ...
+
+    def model(self) -> Model | None:
+        """The model that made the store's model vectors."""
+
+    def pending(self) -> int:
+        """How many passages await a vector, plus how many records are stale."""
+
+    def backlog(
+        self, selection: Selection, limit: int, among: Sequence[int] | None = None
+    ) -> list[Unembedded]:
+        """Texts that await a vector, newest first."""
+
+    def stale(self, limit: int) -> list[Record]: ...
+
+
+class Writer(Reader, Protocol):
+    """One change: it is applied whole or not at all, and no other writer runs meanwhile."""
+
+    def save_collection(self, collection: Collection) -> None: ...
+
+    def drop_collection(self, name: str) -> None: ...
+
+    def put(self, entries: Sequence[Entry], *, keep_version: bool) -> None:
+        """Insert or replace whole records, each at most once. Their collections exist."""
+
+    def append(self, entry: Entry) -> None:
+        """Add the entry's text and passages to the end of a stored record, and take its other fields."""
+
+    def remove(self, addresses: Sequence[Address], *, keep_version: bool) -> int: ...
+
+    def drop_last_version(self, address: Address) -> None: ...
+
+    def set_marks(self, topic: str, values: Mapping[str, Any]) -> None:
+        """Set each name to a JSON value. None removes the mark."""
+
+    def derive(self, entries: Sequence[Entry]) -> None:
+        """Make everything derived from these stored records again."""
+
+    def save_embeddings(self, model: Model, vectors: Mapping[int, Vector]) -> None: ...
+
+    def reset_derived(self) -> None:
+        """Drop the model vectors and whatever is broken or orphaned, and mark every record stale."""
+
+
+class Storage(Protocol):
+    folder: str
+    """The local folder that holds the settings and the locks."""
+
+    def read(self) -> AbstractContextManager[Reader]:
+        """Never waits for a writer."""
+
+    def write(self, wait: float | None = None) -> AbstractContextManager[Writer]:
+        """The doorway. The change is durable when the block ends; past the wait, it raises Busy."""
+
+    def blocker(self) -> str | None:
+        """Who is keeping writers waiting, if anybody is."""
+
+    def size(self) -> int: ...
+
+    def compact(self) -> None: ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,191 @@
+"""Opening SQLite the one safe way, lending connections to threads, and putting its errors into words."""
+
+import errno
+import functools
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import apsw
+
+from perdure._base import limits, patterns
+from perdure._base.errors import Damaged, Error, StorageFailed
+from perdure._storage.sqlite.turn import busy
+
+CHECKSUM_BYTES = 8
+WAL_BYTES = 16 * limits.MB
+_FORK_WAIT_SECONDS = 5.0
+_PRAGMAS = f"""
+    PRAGMA synchronous = FULL;
+    PRAGMA fullfsync = ON;
+    PRAGMA checkpoint_fullfsync = ON;
+    PRAGMA wal_autocheckpoint = 0;
+    PRAGMA journal_size_limit = {WAL_BYTES};
+    PRAGMA cache_size = -32000;
+    PRAGMA trusted_schema = OFF;
+"""
+
+
+def _checksum_vfs() -> str:
+    """Register SQLite's page-checksum shim, without leaving it as the default for the whole process."""
+    if "cksmvfs" not in apsw.vfs_names():
+        default = apsw.vfs_names()[0]
+        loader = apsw.Connection(":memory:")
+        loader.enable_load_extension(True)
+        # apsw.sqlite_extra.load finds the same file, but importing it costs a third of a `remember`.
+        loader.load_extension(os.path.join(apsw.__path__[0], "sqlite_extra_binaries", "cksumvfs"))
+        loader.close()
+        apsw.set_default_vfs(default)
+    return "cksmvfs"
+
+
+VFS = _checksum_vfs()
+
+
+def connect(path: str, *, read_only: bool = False) -> apsw.Connection:
+    flags = apsw.SQLITE_OPEN_READONLY if read_only else apsw.SQLITE_OPEN_READWRITE
+    if read_only and not _has_wal(path):
+        from urllib.parse import quote
+
+        # A WAL database cannot be read without creating files beside it, unless it is declared fixed.
+        path, flags = f"file:{quote(path)}?immutable=1", flags | apsw.SQLITE_OPEN_URI
+    connection = apsw.Connection(path, flags=flags, vfs=VFS)
+    connection.set_busy_timeout(int(limits.WRITE_WAIT_SECONDS * 1000))
+    # Only the holder of the turn checkpoints.
+    connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+    connection.execute(_PRAGMAS).fetchall()
+    connection.create_scalar_function("regexp", _regexp, 2, deterministic=True)
+    return connection
+
+
+@contextmanager
+def waiting(connection: apsw.Connection, seconds: float) -> Iterator[None]:
+    """Wait for SQLite's own locks for this long instead of the usual time."""
+    connection.set_busy_timeout(int(seconds * 1000))
+    try:
+        yield
+    finally:
+        connection.set_busy_timeout(int(limits.WRITE_WAIT_SECONDS * 1000))
+
+
+def _has_wal(path: str) -> bool:
+    return os.path.exists(f"{path}-wal") and os.path.getsize(f"{path}-wal") > 0
+
+
+_compiled = functools.lru_cache(maxsize=16)(patterns.compiled)
+
+
+def _regexp(*arguments: object) -> bool:
+    pattern, text = arguments
+    return text is not None and _compiled(pattern).search(text) is not None
+
+
+class Pool:
+    """Lends each thread a connection of its own, so that reads never wait for each other or for a write."""
+
+    def __init__(self, connect: Callable[[], apsw.Connection]) -> None:
+        self._connect = connect
+        self._idle: list[apsw.Connection] = []
+        self._lent = 0
+        self._refusal: str | None = None
+        self._returned = threading.Condition()
+        _pools.add(self)
+
+    @contextmanager
+    def lend(self) -> Iterator[apsw.Connection]:
+        with self._returned:
+            if self._refusal:
+                raise StorageFailed(self._refusal)
+            connection = self._idle.pop() if self._idle else None
+            self._lent += 1
+        try:
+            connection = connection or self._connect()
+            yield connection
+        finally:
+            with self._returned:
+                if connection and (self._refusal or connection.in_transaction):
+                    connection.close()
+                elif connection:
+                    self._idle.append(connection)
+                self._lent -= 1
+                self._returned.notify_all()
+
+    def close(self) -> None:
+        with self._returned:
+            self._refusal = "The store is closed. Open it again with perdure.open."
+            self._close_idle()
+
+    def _close_idle(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+    # A child that inherits an open connection believes that it holds the parent's file locks, and its
+    # commits can then vanish. So every connection is closed before a fork, and both sides open new ones.
+
+    def before_fork(self) -> None:
+        self._returned.acquire()
+        self._returned.wait_for(lambda: self._lent == 0, _FORK_WAIT_SECONDS)
+        self._close_idle()
+
+    def after_fork(self, in_child: bool) -> None:
+        if in_child and self._lent:
+            _unsafe.append(self)
+        self._returned.release()
+
+
+_pools: weakref.WeakSet[Pool] = weakref.WeakSet()
+_forking = threading.local()
+_unsafe: list[Pool] = []
+
+
+def _before_fork() -> None:
+    _forking.pools = sorted(_pools, key=id)
+    for pool in _forking.pools:
+        pool.before_fork()
+
+
+def _after_fork(in_child: bool) -> None:
+    for pool in _forking.pools:
+        pool.after_fork(in_child)
+    _forking.pools = []
+
+
+os.register_at_fork(
+    before=_before_fork,
+    after_in_parent=functools.partial(_after_fork, False),
+    after_in_child=functools.partial(_after_fork, True),
+)
+
+
+@contextmanager
+def explained(folder: str) -> Iterator[None]:
+    """Turn the failures of SQLite and of the file system into errors that say what to do."""
+    if _unsafe:
+        raise StorageFailed(
+            "This process was forked while a store was in use, so it cannot use one safely. "
+            "Start it with multiprocessing's spawn method."
+        )
+    try:
+        yield
+    except (apsw.Error, OSError) as error:
+        raise _explanation(error, folder) from error
+
+
+def _explanation(error: apsw.Error | OSError, folder: str) -> Error:
+    if isinstance(error, apsw.BusyError):
+        return busy("another program", limits.WRITE_WAIT_SECONDS)
+    if getattr(error, "extendedresult", None) == apsw.SQLITE_IOERR_DATA:
+        return damaged(folder, "a page does not match its checksum")
+    if isinstance(error, apsw.CorruptError | apsw.NotADBError) or "no such table" in str(error):
+        return damaged(folder, str(error))
+    if isinstance(error, apsw.FullError) or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+        return StorageFailed(f"The disk that holds {folder} is full. Free some space and try again.")
+    if isinstance(error, apsw.ReadOnlyError | apsw.CantOpenError | PermissionError):
+        return StorageFailed(f"The store in {folder} cannot be used ({error}). Check its permissions.")
+    return StorageFailed(f"The store in {folder} failed ({error}). Check the path and the disk.")
+
+
+def damaged(folder: str, cause: str) -> Damaged:
+    return Damaged(f"The store in {folder} is damaged: {cause}. Keep its files as they are.")

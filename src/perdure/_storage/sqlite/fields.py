@@ -1,0 +1,114 @@
+"""Filters: the rows of `fields` that a record gives, and the SQL that asks for them."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import Any, assert_never
+
+from perdure._base.filters import Condition, Field, Junction, Not, Scalar, Selection, Text
+from perdure._base.records import Record
+from perdure._base.times import to_microseconds
+from perdure._storage.sqlite.rows import TEXT, dumps
+
+# A field's name starts with what it is, so that no metadata key can pass for something else.
+_VALUE, _MEMBER, _TAG = "=", "[", "#"
+_LONGEST_STRING = 100
+
+
+def field_rows(key: int, record: Record) -> Iterator[tuple[int, str, str | float]]:
+    for name, value in record.metadata.items():
+        if isinstance(value, Scalar):
+            yield key, _VALUE + name, _comparable(value)
+        elif isinstance(value, list):
+            yield from ((key, _MEMBER + name, _comparable(one)) for one in value if isinstance(one, Scalar))
+    for tag in record.tags:
+        yield key, _TAG, _comparable(_plain_tag(tag))
+
+
+def _comparable(value: Scalar) -> str | float:
+    """A value as SQLite should compare it: 1 equals 1.0 but not true, and numbers sort before the rest."""
+    if isinstance(value, str):
+        if len(value) <= _LONGEST_STRING and "\0" not in value:
+            return f'"{value}'
+        return hashlib.blake2b(value.encode(), digest_size=16).hexdigest()
+    if isinstance(value, bool):
+        return str(value)
+    return value if abs(value) < 2**63 else float(value)
+
+
+def _plain_tag(tag: str) -> str:
+    return tag.removeprefix("#").casefold()
+
+
+class Where:
+    """A selection as an SQL condition on `records r`, with its parameters.
+
+    With `probing`, it suits a query that has its rows already and tests each one. Otherwise it suits a
+    query that starts from the condition, and finds the rows through the index of values.
+    """
+
+    def __init__(self, selection: Selection, *, probing: bool = False) -> None:
+        self.parameters: list[Any] = []
+        self._probing = probing
+        self.sql = " AND ".join(self._parts(selection)) or "true"
+
+    def _parts(self, selection: Selection) -> Iterator[str]:
+        # A plus keeps SQLite from the index of a column that is likely to select most of the store.
+        broad = "+" if self._probing or selection.where or selection.tags or selection.paths else ""
+        if selection.collection is not None:
+            name = self._bind(selection.collection)
+            yield f"{broad}r.collection = (SELECT key FROM collections WHERE name = {name})"
+        if selection.kinds:
+            yield f"{broad}r.kind IN ({', '.join(map(self._bind, selection.kinds))})"
+        for tag in selection.tags:
+            yield self._field(_TAG, "in", (_plain_tag(tag),))
+        if selection.since:
+            yield f"r.dated >= {self._bind(to_microseconds(selection.since))}"
+        if selection.until:
+            yield f"r.dated < {self._bind(to_microseconds(selection.until))}"
+        if selection.paths:
+            yield self._paths(selection.paths)
+        if selection.where:
+            yield self._condition(selection.where)
+
+    def _paths(self, paths: tuple[str, ...]) -> str:
+        # "0" is the character after "/".
+        within = """{0}.source >= p.value AND {0}.source < p.value || '0'
+            AND ({0}.source = p.value OR {0}.source > p.value || '/')"""
+        each = f"json_each({self._bind(dumps([path.rstrip('/') for path in paths]))}) p"
+        if self._probing:
+            return f"EXISTS (SELECT 1 FROM {each} WHERE {within.format('r')})"
+        return f"r.key IN (SELECT s.key FROM {each} CROSS JOIN records s ON {within.format('s')})"
+
+    def _condition(self, condition: Condition) -> str:
+        match condition:
+            case Junction(operator, parts):
+                return f"({f' {operator} '.join(map(self._condition, parts))})"
+            case Not(part):
+                return f"NOT {self._condition(part)}"
+            case Field(key, "contains", values):
+                return self._field(_MEMBER + key, "in", values)
+            case Field(key, operator, values):
+                return self._field(_VALUE + key, operator, values)
+            case Text(pattern, regex):
+                if regex:
+                    return f"regexp({self._bind(pattern)}, {TEXT})"
+                return f"ifnull(instr({TEXT}, {self._bind(pattern)}) > 0, false)"
+        assert_never(condition)
+
+    def _field(self, name: str, operator: str, values: tuple[Scalar, ...]) -> str:
+        test = f"name = {self._bind(name)} AND value "
+        comparable = [_comparable(value) for value in values]
+        if operator != "in":
+            test += f"{operator} {self._bind(comparable[0])} AND value < ''"
+        elif len(comparable) == 1:
+            test += f"= {self._bind(comparable[0])}"
+        else:
+            test = test.removesuffix("value ") + ("+value" if self._probing else "value")
+            test += f" IN (SELECT value FROM json_each({self._bind(dumps(comparable))}))"
+        if self._probing:
+            return f"(SELECT true FROM fields WHERE record = r.key AND {test}) IS NOT NULL"
+        return f"r.key IN (SELECT record FROM fields WHERE {test})"
+
+    def _bind(self, value: object) -> str:
+        self.parameters.append(value)
+        return "?"

@@ -1,0 +1,272 @@
+"""Every query. The methods are those of `Reader` in the protocol, which says what they do."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import apsw
+
+from perdure._base import limits, words
+from perdure._base.filters import Selection
+from perdure._base.records import Collection, Distance, Hit, Record, Vector
+from perdure._base.shapes import record_from_json
+from perdure._base.times import now, to_microseconds
+from perdure._storage.protocol import Address, Model, Scores, Unembedded
+from perdure._storage.sqlite import rows
+from perdure._storage.sqlite.fields import Where
+from perdure._storage.sqlite.rows import HIT, RECORD, TEXT, WITH_COLLECTION, dumps
+
+if TYPE_CHECKING:
+    from perdure._storage.sqlite.nearest import VectorIndex
+
+# Sorts after every string with the same start, so that a prefix is a range of an index.
+_LAST = "\U0010ffff"
+# A word in a title or a heading counts this many times a word of the text.
+_CONTEXT_WEIGHT = 2.0
+
+
+def oldest_version_time() -> int:
+    return to_microseconds(now()) - limits.UNDO_DAYS * 86_400_000_000
+
+
+class SqliteReader:
+    def __init__(self, connection: apsw.Connection, indexes: "dict[str, VectorIndex]") -> None:
+        self._connection = connection
+        self._indexes = indexes
+
+    def _rows(self, sql: str, *parameters: Any) -> Iterator[Any]:
+        return self._connection.execute(sql, parameters)
+
+    def _value(self, sql: str, *parameters: Any) -> Any:
+        return self._connection.execute(sql, parameters).get
+
+    def _keys(self, select: str, *parameters: Any) -> list[int]:
+        """One column of integers, named key. As one JSON array it arrives three times as fast as in rows."""
+        keys: list[int] = json.loads(
+            self._value(f"SELECT json_group_array(key) FROM ({select})", *parameters)
+        )
+        return keys
+
+    def state(self, name: str) -> Any:
+        return self._value("SELECT value FROM state WHERE name = ?", name)
+
+    # Records
+
+    def collection(self, name: str) -> Collection | None:
+        row = self._value("SELECT name, id, settings FROM collections WHERE name = ?", name)
+        return rows.collection_from(row) if row else None
+
+    def collections(self) -> list[Collection]:
+        found = self._rows("SELECT name, id, settings FROM collections ORDER BY key")
+        return [rows.collection_from(row) for row in found]
+
+    def get(self, collection: str, ids: Sequence[str]) -> dict[str, Record]:
+        sql = f"""SELECT {RECORD} FROM collections c CROSS JOIN json_each(?) wanted
+            CROSS JOIN records r ON r.id = wanted.value AND r.collection = c.key WHERE c.name = ?"""
+        return {row[0]: rows.record_from(row) for row in self._rows(sql, dumps(ids), collection)}
+
+    def records(
+        self, selection: Selection, *, limit: int | None = None, offset: int = 0, newest_first: bool = False
+    ) -> Iterator[Record]:
+        where = Where(selection)
+        order = "r.dated DESC, r.key DESC" if newest_first else "r.key"
+        select = f"SELECT r.key FROM records r WHERE {where.sql} ORDER BY {order} LIMIT ? OFFSET ?"
+        # Keys first, so that no cursor stays open and SQLite never sorts whole texts.
+        for key in self._keys(select, *where.parameters, -1 if limit is None else limit, offset):
+            yield self._record(key)
+
+    def _record(self, key: int) -> Record:
+        return rows.record_from(
+            self._value(f"SELECT {RECORD} FROM records r {WITH_COLLECTION} WHERE r.key = ?", key)
+        )
+
+    def addresses(self, selection: Selection) -> list[Address]:
+        where = Where(selection)
+        sql = f"SELECT c.name, r.id FROM records r {WITH_COLLECTION} WHERE {where.sql} ORDER BY r.key"
+        return [Address(*row) for row in self._rows(sql, *where.parameters)]
+
+    def find(self, id: str, collection: str | None, *, prefix: bool, earlier: bool) -> list[Address]:
+        table = (
+            f"(SELECT * FROM versions WHERE replaced >= {oldest_version_time()})" if earlier else "records"
+        )
+        sql = f"""SELECT DISTINCT c.name, r.id FROM {table} r {WITH_COLLECTION}
+            WHERE r.id BETWEEN ? AND ? AND c.name = ifnull(?, c.name) LIMIT 6"""
+        return [Address(*row) for row in self._rows(sql, id, id + _LAST if prefix else id, collection)]
+
+    def count(self, selection: Selection) -> int:
+        where = Where(selection)
+        return int(self._value(f"SELECT count(*) FROM records r WHERE {where.sql}", *where.parameters))
+
+    def kinds(self) -> dict[str, int]:
+        return dict(self._rows("SELECT kind, count(*) FROM records GROUP BY kind"))
+
+    def last_version(self, address: Address) -> Record | None:
+        sql = f"""SELECT r.record, r.vector FROM versions r {WITH_COLLECTION}
+            WHERE c.name = ? AND r.id = ? AND r.replaced >= ? ORDER BY r.key DESC LIMIT 1"""
+        row = self._value(sql, *address, oldest_version_time())
+        if row is None:
+            return None
+        vector = row[1] and memoryview(row[1]).cast("f")
+        return record_from_json(json.loads(row[0]) | {"collection": address.collection, "vector": vector})
+
+    def marks(self, topic: str, prefix: str = "") -> dict[str, Any]:
+        sql = "SELECT name, value FROM marks WHERE topic = ? AND name BETWEEN ? AND ?"
+        return {name: json.loads(value) for name, value in self._rows(sql, topic, prefix, prefix + _LAST)}
+
+    def mark(self, topic: str, name: str) -> Any:
+        return json.loads(
+            self._value("SELECT value FROM marks WHERE topic = ? AND name = ?", topic, name) or "null"
+        )
+
+    # Search by word
+
+    def passage_count(self) -> int:
+        return int(self._value("SELECT count(*) FROM passages"))
+
+    def frequency(self, term: str, most: int) -> int:
+        sql = "SELECT count(*) FROM (SELECT 1 FROM words WHERE words MATCH ? LIMIT ?)"
+        return int(self._value(sql, _any_of([term]), most))
+
+    def keyword_scores(self, terms: Sequence[str], selection: Selection, limit: int) -> Scores:
+        where = Where(selection, probing=True)
+        join = "CROSS JOIN passages p ON p.key = words.rowid CROSS JOIN records r ON r.key = p.record"
+        sql = f"""SELECT words.rowid, -bm25(words, {_CONTEXT_WEIGHT}, 1.0) AS score
+            FROM words {join if selection != Selection() else ""} WHERE words MATCH ? AND {where.sql}
+            ORDER BY score DESC, words.rowid LIMIT ?"""
+        return dict(self._rows(sql, _any_of(terms), *where.parameters, limit))
+
+    def hits(self, scores: Scores) -> list[Hit]:
+        sql = f"""SELECT p.key, p.text, p.first_line, p.last_line, p.heading, {HIT}
+            FROM json_each(?) wanted CROSS JOIN passages p ON p.key = wanted.value
+            CROSS JOIN records r ON r.key = p.record {WITH_COLLECTION}"""
+        return [
+            rows.hit_from(row, text, scores[key], (first, last), heading)
+            for key, text, first, last, heading, *row in self._rows(sql, dumps(list(scores)))
+        ]
+
+    def heading(self, address: Address, line: int) -> str:
+        sql = f"""SELECT p.heading FROM records r {WITH_COLLECTION} CROSS JOIN passages p ON p.record = r.key
+            WHERE c.name = ? AND r.id = ? AND ? BETWEEN p.first_line AND p.last_line LIMIT 1"""
+        return self._value(sql, *address, line) or ""
+
+    # Search by vector. numpy loads only here.
+
+    def nearest(self, vector: Vector, selection: Selection, limit: int) -> list[Hit]:
+        from perdure._storage.sqlite.nearest import Stored, batches
+
+        key, *row = self._value(
+            "SELECT key, name, id, settings FROM collections WHERE name = ?", selection.collection
+        )
+        collection = rows.collection_from(row)
+
+        def passing(among: Sequence[int] | None) -> list[int]:
+            if among is None:
+                where = Where(selection)
+                return self._keys(f"SELECT r.key FROM records r WHERE {where.sql}", *where.parameters)
+            where = Where(selection._replace(collection=None), probing=True)
+            select = "SELECT r.key FROM json_each(?) wanted CROSS JOIN records r ON r.key = wanted.value"
+            return self._keys(f"{select} WHERE {where.sql}", dumps(among), *where.parameters)
+
+        since = "SELECT record, vector FROM vectors WHERE collection = ? AND change > ?"
+        fetch = "SELECT record, vector FROM json_each(?) CROSS JOIN vectors ON record = value"
+        stored = Stored(
+            version=self.state("change"),
+            since=lambda version: batches(self._rows(since, key, version)),
+            fetch=lambda keys: batches(self._rows(fetch, dumps(keys))),
+            keys=lambda: self._keys("SELECT record AS key FROM vectors WHERE collection = ?", key),
+            passing=None if selection == Selection(collection.name) else passing,
+        )
+        distances = self._index(f"collection {key}", collection.distance).nearest(stored, vector, limit)
+        sql = f"""SELECT r.key, {TEXT}, {HIT} FROM json_each(?) wanted
+            CROSS JOIN records r ON r.key = wanted.value {WITH_COLLECTION}"""
+        return [
+            rows.hit_from(row, text, 1 - distances[key], distance=distances[key])
+            for key, text, *row in self._rows(sql, dumps(list(distances)))
+        ]
+
+    def semantic_scores(self, vector: Vector, selection: Selection, limit: int) -> Scores:
+        from perdure._storage.sqlite.nearest import Stored, batches
+
+        model = self.model()
+        if model is None:
+            return {}
+        probe = Where(selection, probing=True)
+        # Equal passages share one vector, so a vector stands for all its passages that pass the filter.
+        uses = f"""FROM json_each(?) wanted CROSS JOIN embeddings e ON e.key = wanted.value
+            CROSS JOIN passages p ON p.digest = e.digest CROSS JOIN records r ON r.key = p.record
+            WHERE {probe.sql}"""
+
+        def passing(among: Sequence[int] | None) -> list[int]:
+            if among is not None:
+                return self._keys(f"SELECT DISTINCT e.key {uses}", dumps(among), *probe.parameters)
+            where = Where(selection)
+            select = f"""SELECT DISTINCT e.key FROM records r CROSS JOIN passages p ON p.record = r.key
+                CROSS JOIN embeddings e ON e.digest = p.digest WHERE {where.sql}"""
+            return self._keys(select, *where.parameters)
+
+        fetch = "SELECT e.key, vector FROM json_each(?) CROSS JOIN embeddings e ON e.key = value"
+        stored = Stored(
+            version=self._value("SELECT seq FROM sqlite_sequence WHERE name = 'embeddings'") or 0,
+            since=lambda key: batches(self._rows("SELECT key, vector FROM embeddings WHERE key > ?", key)),
+            fetch=lambda keys: batches(self._rows(fetch, dumps(keys))),
+            keys=lambda: self._keys("SELECT key FROM embeddings"),
+            passing=None if selection == Selection() else passing,
+        )
+        distances = self._index(f"model {model.fingerprint}", "ip").nearest(stored, vector, limit)
+        found = self._rows(
+            f"SELECT p.key, e.key {uses} LIMIT ?", dumps(list(distances)), *probe.parameters, limit
+        )
+        return {passage: 1 - distances[embedding] for passage, embedding in found}
+
+    def cosines(self, vector: Vector, passages: Sequence[int]) -> Scores:
+        from perdure._storage.sqlite.nearest import batches, distances
+
+        sql = """SELECT p.key, e.vector FROM json_each(?) wanted CROSS JOIN passages p ON p.key = wanted.value
+            CROSS JOIN embeddings e ON e.digest = p.digest"""
+        scores: Scores = {}
+        for keys, matrix in batches(self._rows(sql, dumps(passages))):
+            scores.update(zip(keys.tolist(), (1 - distances("ip", matrix, vector)).tolist(), strict=True))
+        return scores
+
+    def _index(self, name: str, distance: Distance) -> "VectorIndex":
+        from perdure._storage.sqlite.nearest import VectorIndex
+
+        return self._indexes.get(name) or self._indexes.setdefault(name, VectorIndex(distance))
+
+    # Work to do
+
+    def model(self) -> Model | None:
+        stored = self.state("model")
+        return Model(*json.loads(stored)) if stored else None
+
+    def pending(self) -> int:
+        return int(self._value("SELECT (SELECT count(*) FROM backlog) + (SELECT count(*) FROM stale)"))
+
+    def backlog(
+        self, selection: Selection, limit: int, among: Sequence[int] | None = None
+    ) -> list[Unembedded]:
+        where = Where(selection, probing=True)
+        only, keys = (
+            ("", [])
+            if among is None
+            else ("AND b.passage IN (SELECT value FROM json_each(?))", [dumps(among)])
+        )
+        sql = f"""SELECT p.key, p.digest, r.title, p.heading, p.text FROM backlog b
+            CROSS JOIN passages p ON p.key = b.passage CROSS JOIN records r ON r.key = p.record
+            WHERE {where.sql} {only} ORDER BY b.passage DESC LIMIT ?"""
+        found = self._rows(sql, *where.parameters, *keys, limit)
+        return [Unembedded(key, digest, words.for_model(*passage)) for key, digest, *passage in found]
+
+    def stale(self, limit: int) -> list[Record]:
+        found, characters = [], 0
+        for key in self._keys("SELECT record AS key FROM stale LIMIT ?", limit):
+            found.append(self._record(key))
+            characters += len(found[-1].text or "")
+            if characters > limits.BATCH_CHARACTERS:
+                break
+        return found
+
+
+def _any_of(terms: Sequence[str]) -> str:
+    """An FTS5 query in which every term is quoted, and so is never read as syntax."""
+    return " OR ".join('"{}"'.format(term.replace('"', '""')) for term in terms)

@@ -1,0 +1,107 @@
+"""Records, hits and collections as rows, and back."""
+
+import json
+from array import array
+from typing import Any
+
+from perdure._base.records import Collection, Hit, Record, Relation, Vector
+from perdure._base.shapes import MEMORY_FIELDS, to_json
+from perdure._base.times import from_microseconds, moment, to_microseconds
+
+dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+# In every query, r is a row of records and c is its collection.
+TEXT = "(SELECT group_concat(text, '' ORDER BY piece) FROM texts WHERE record = r.key)"
+RECORD = f"""r.id, {TEXT}, c.name, r.kind, r.title, r.tags, r.metadata, r.source, r.project, r.created,
+    r.updated, (SELECT vector FROM vectors WHERE record = r.key), r.origin, r.memory"""
+HIT = "r.id, c.name, r.kind, r.title, r.source, r.tags, r.metadata, r.project, r.updated"
+WITH_COLLECTION = "CROSS JOIN collections c ON c.key = r.collection"
+
+_NO_MEMORY: tuple[object, ...] = (None, None, None, False, [], None)
+_SETTINGS = ("distance", "dimension", "metadata", "embed", "chroma", "tenant", "database", "configuration")
+
+
+def record_row(record: Record) -> tuple[Any, ...]:
+    """The columns of `records` from `kind` on."""
+    assert record.created and record.updated
+    memory = (record.type, record.importance, record.confidence, record.golden, record.relations, record.used)
+    updated = to_microseconds(record.updated)
+    created = updated if record.created is record.updated else to_microseconds(record.created)
+    return (
+        record.kind,
+        created,
+        updated,
+        created if record.kind == "session" else updated,
+        record.origin,
+        record.project,
+        record.source,
+        record.title,
+        dumps(record.tags) if record.tags else "[]",
+        None if memory == _NO_MEMORY else dumps(dict(zip(MEMORY_FIELDS, to_json(memory), strict=True))),
+        dumps(record.metadata) if record.metadata else "{}",
+    )
+
+
+def record_from(row: Any) -> Record:
+    id, text, collection, kind, title, tags, metadata, source, project, created, updated = row[:11]
+    vector, origin, memory = row[11:]
+    traits = json.loads(memory) if memory else {}
+    if traits:
+        traits["relations"] = [Relation(**relation) for relation in traits["relations"]]
+        traits["used"] = traits["used"] and moment(traits["used"])
+    return Record(
+        id=id,
+        text=text,
+        collection=collection,
+        kind=kind,
+        title=title,
+        tags=json.loads(tags),
+        metadata=json.loads(metadata),
+        source=source,
+        project=project,
+        created=from_microseconds(created),
+        updated=from_microseconds(updated),
+        vector=vector and array("f", vector).tolist(),
+        origin=origin,
+        **traits,
+    )
+
+
+def hit_from(
+    row: Any,
+    text: str | None,
+    score: float,
+    lines: tuple[int, int] | None = None,
+    heading: str = "",
+    distance: float | None = None,
+) -> Hit:
+    id, collection, kind, title, source, tags, metadata, project, updated = row
+    return Hit(
+        id=id,
+        collection=collection,
+        kind=kind,
+        title=title,
+        text=text,
+        score=score,
+        source=source,
+        lines=lines,
+        tags=json.loads(tags),
+        metadata=json.loads(metadata),
+        heading=heading,
+        project=project,
+        updated=from_microseconds(updated),
+        distance=distance,
+    )
+
+
+def collection_row(collection: Collection) -> tuple[str, str, str]:
+    return collection.name, collection.id, dumps({name: getattr(collection, name) for name in _SETTINGS})
+
+
+def collection_from(row: Any) -> Collection:
+    name, id, settings = row
+    return Collection(name=name, id=id, **json.loads(settings))
+
+
+def packed(vector: Vector) -> bytes:
+    return (vector if hasattr(vector, "tobytes") else array("f", vector)).tobytes()

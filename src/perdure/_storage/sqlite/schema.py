@@ -1,0 +1,178 @@
+"""The format of the database, and the steps that bring an older one up to it."""
+
+import os
+from collections.abc import Callable
+from contextlib import closing, suppress
+
+import apsw
+
+from perdure._base.errors import StorageFailed
+from perdure._base.system import sync_folder
+from perdure._storage.sqlite.connections import CHECKSUM_BYTES, connect, damaged
+
+_APPLICATION_ID = 0x50524455  # "PRDU"
+# Five 384-dimension vectors fill a page of this size; at 4 kB a quarter of each page would be empty.
+_PAGE_BYTES = 8192
+
+# Keys are never reused, so an index in memory cannot mistake a new row for one that it knows.
+_DATA = """
+CREATE TABLE state (name TEXT PRIMARY KEY, value ANY) STRICT, WITHOUT ROWID;
+INSERT INTO state VALUES ('store', lower(hex(randomblob(16)))), ('change', 0);
+
+CREATE TABLE collections (
+    key INTEGER PRIMARY KEY AUTOINCREMENT,
+    name TEXT NOT NULL UNIQUE,
+    id TEXT NOT NULL UNIQUE,
+    settings TEXT NOT NULL
+) STRICT;
+
+-- Text and vectors stand apart, so that filters read narrow rows.
+CREATE TABLE records (
+    key INTEGER PRIMARY KEY AUTOINCREMENT,
+    collection INTEGER NOT NULL,
+    id TEXT NOT NULL,
+    change INTEGER NOT NULL,
+    kind TEXT NOT NULL,
+    created INTEGER NOT NULL,  -- Times are microseconds since 1970, UTC.
+    updated INTEGER NOT NULL,
+    dated INTEGER NOT NULL,    -- What `since` and `until` compare.
+    origin TEXT,
+    project TEXT,
+    source TEXT,
+    title TEXT,
+    tags TEXT NOT NULL,
+    memory TEXT,
+    metadata TEXT NOT NULL,
+    UNIQUE (id, collection)
+) STRICT;
+CREATE INDEX records_by_collection ON records (collection);
+CREATE INDEX records_by_kind ON records (kind);
+CREATE INDEX records_by_source ON records (source) WHERE source IS NOT NULL;
+
+-- A record's text is its pieces joined: none for no text, and one more for each append.
+CREATE TABLE texts (
+    record INTEGER NOT NULL,
+    piece INTEGER NOT NULL,
+    line_ends INTEGER NOT NULL,
+    text TEXT NOT NULL,
+    PRIMARY KEY (record, piece)
+) STRICT;
+
+CREATE TABLE vectors (
+    record INTEGER PRIMARY KEY,
+    collection INTEGER NOT NULL,
+    change INTEGER NOT NULL,
+    vector BLOB NOT NULL       -- Little-endian 32-bit floats.
+) STRICT;
+CREATE INDEX vectors_by_change ON vectors (collection, change);
+
+-- What was revised or forgotten, for `undo`.
+CREATE TABLE versions (
+    key INTEGER PRIMARY KEY AUTOINCREMENT,
+    collection INTEGER NOT NULL,
+    id TEXT NOT NULL,
+    change INTEGER NOT NULL,
+    replaced INTEGER NOT NULL,
+    record TEXT NOT NULL,
+    vector BLOB
+) STRICT;
+CREATE INDEX versions_by_id ON versions (id, collection);
+
+CREATE TABLE marks (
+    topic TEXT NOT NULL,
+    name TEXT NOT NULL,
+    value TEXT NOT NULL,
+    PRIMARY KEY (topic, name)
+) STRICT, WITHOUT ROWID;
+"""
+
+DERIVED = """
+-- A row for each metadata value, list member and tag, for filters.
+CREATE TABLE IF NOT EXISTS fields (
+    record INTEGER NOT NULL,
+    name TEXT NOT NULL,
+    value ANY NOT NULL,
+    PRIMARY KEY (record, name, value)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS fields_by_value ON fields (name, value);
+
+CREATE TABLE IF NOT EXISTS passages (
+    key INTEGER PRIMARY KEY AUTOINCREMENT,
+    record INTEGER NOT NULL,
+    digest INTEGER,            -- Of what the model reads; null if it is not to be embedded.
+    first_line INTEGER NOT NULL,
+    last_line INTEGER NOT NULL,
+    heading TEXT NOT NULL,
+    text TEXT NOT NULL
+) STRICT;
+CREATE INDEX IF NOT EXISTS passages_by_record ON passages (record);
+CREATE INDEX IF NOT EXISTS passages_by_digest ON passages (digest) WHERE digest IS NOT NULL;
+
+CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5 (
+    context, text, content='', contentless_delete=1,
+    tokenize="porter unicode61 remove_diacritics 0 categories 'L* N* M*'"
+);
+
+CREATE TABLE IF NOT EXISTS embeddings (
+    key INTEGER PRIMARY KEY AUTOINCREMENT,
+    digest INTEGER NOT NULL UNIQUE,
+    vector BLOB NOT NULL
+) STRICT;
+
+-- Work to do: passages to embed, and records to cut into passages again.
+CREATE TABLE IF NOT EXISTS backlog (passage INTEGER PRIMARY KEY) STRICT;
+CREATE TABLE IF NOT EXISTS stale (record INTEGER PRIMARY KEY) STRICT;
+"""
+
+
+def _first_format(connection: apsw.Connection) -> None:
+    connection.execute(_DATA + DERIVED)
+
+
+# Step n takes a database from format n to n + 1. Never change a released step; add one.
+MIGRATIONS: list[Callable[[apsw.Connection], None]] = [_first_format]
+
+
+def create(path: str) -> None:
+    """Build a database beside `path` and rename it, so that a file of that name is always complete."""
+    draft = f"{path}.new"
+    for leftover in (draft, f"{draft}-journal", f"{draft}-wal", f"{draft}-shm"):
+        with suppress(FileNotFoundError):
+            os.unlink(leftover)
+    os.close(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600))
+    with closing(connect(draft)) as connection:
+        connection.pragma("page_size", _PAGE_BYTES)
+        connection.reserve_bytes("main", CHECKSUM_BYTES)
+        connection.pragma("auto_vacuum", "INCREMENTAL")
+        connection.pragma("application_id", _APPLICATION_ID)
+        migrate(connection, os.path.dirname(path))
+        connection.pragma("journal_mode", "WAL")
+    os.rename(draft, path)
+    sync_folder(os.path.dirname(path))
+
+
+def is_current(connection: apsw.Connection, folder: str) -> bool:
+    """Whether the database needs no migration. One that is not perdure's, or is newer, is refused."""
+    if connection.pragma("application_id") != _APPLICATION_ID:
+        raise damaged(folder, "perdure.db is empty or is not a perdure database")
+    if connection.reserve_bytes("main") != CHECKSUM_BYTES:
+        raise damaged(folder, "its pages have lost their checksums")
+    return _format(connection, folder) == len(MIGRATIONS)
+
+
+def migrate(connection: apsw.Connection, folder: str) -> None:
+    """Apply the missing steps in one transaction. The caller holds the turn, so only one process does."""
+    with connection:
+        for step in MIGRATIONS[_format(connection, folder) :]:
+            step(connection)
+        connection.pragma("user_version", len(MIGRATIONS))
+
+
+def _format(connection: apsw.Connection, folder: str) -> int:
+    found: int = connection.pragma("user_version")
+    if found > len(MIGRATIONS):
+        raise StorageFailed(
+            f"The store in {folder} has format {found}, from a newer perdure; this one reads up to format "
+            f"{len(MIGRATIONS)}. Upgrade perdure."
+        )
+    return found

@@ -1,0 +1,263 @@
+"""Every change. The methods are those of `Writer` in the protocol, which says what they do."""
+
+import dataclasses
+import hashlib
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import apsw
+
+from perdure._base import limits, words
+from perdure._base.records import Collection, Record, Vector
+from perdure._base.shapes import record_to_json
+from perdure._base.times import now, to_microseconds
+from perdure._storage.protocol import Address, Entry, Model
+from perdure._storage.sqlite import rows, schema
+from perdure._storage.sqlite.fields import field_rows
+from perdure._storage.sqlite.reader import SqliteReader, oldest_version_time
+from perdure._storage.sqlite.rows import dumps
+
+if TYPE_CHECKING:
+    from perdure._storage.sqlite.nearest import VectorIndex
+
+_AMONG = "IN (SELECT value FROM json_each(?))"
+_PUT_RECORD = "REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+
+
+class SqliteWriter(SqliteReader):
+    def __init__(self, connection: apsw.Connection, indexes: "dict[str, VectorIndex]") -> None:
+        super().__init__(connection, indexes)
+        self._time = to_microseconds(now())
+        self._number: int | None = None
+        self._released: set[int] = set()  # The digests of deleted passages.
+
+    def _run(self, sql: str, *parameters: Any) -> None:
+        self._connection.execute(sql, parameters).fetchall()
+
+    def _run_each(self, sql: str, parameters: Iterable[Sequence[Any]]) -> None:
+        self._connection.executemany(sql, parameters)
+
+    def _change(self) -> int:
+        """This change's number. Only a change to the data takes one; derived rows do not."""
+        if self._number is None:
+            self._number = self._value(
+                "UPDATE state SET value = value + 1 WHERE name = 'change' RETURNING value"
+            )
+        return self._number
+
+    def _last_key(self, table: str) -> int:
+        return self._value("SELECT seq FROM sqlite_sequence WHERE name = ?", table) or 0
+
+    def _record_keys(self, addresses: Iterable[tuple[str, str]]) -> dict[tuple[str, str], int]:
+        sql = """SELECT c.name, r.id, r.key FROM json_each(?) wanted
+            CROSS JOIN collections c ON c.name = wanted.value ->> 0
+            CROSS JOIN records r ON r.id = wanted.value ->> 1 AND r.collection = c.key"""
+        return {(collection, id): key for collection, id, key in self._rows(sql, dumps(list(addresses)))}
+
+    def finish(self) -> None:
+        """Tidy up, just before the commit. Vectors go last, so that text which only moved keeps its own."""
+        if self._released:
+            unused = "NOT EXISTS (SELECT 1 FROM passages p WHERE p.digest = embeddings.digest)"
+            self._run(
+                f"DELETE FROM embeddings WHERE digest {_AMONG} AND {unused}", dumps(list(self._released))
+            )
+        if self._number is not None:
+            oldest = oldest_version_time()
+            if (self._value("SELECT replaced FROM versions ORDER BY key LIMIT 1") or oldest) < oldest:
+                first = "SELECT key FROM versions ORDER BY key LIMIT 500"
+                self._run(f"DELETE FROM versions WHERE key IN ({first}) AND replaced < ?", oldest)
+
+    # Data
+
+    def save_collection(self, collection: Collection) -> None:
+        self._change()
+        sql = """INSERT INTO collections (name, id, settings) VALUES (?, ?, ?)
+            ON CONFLICT (id) DO UPDATE SET name = excluded.name, settings = excluded.settings"""
+        self._run(sql, *rows.collection_row(collection))
+
+    def drop_collection(self, name: str) -> None:
+        self._change()
+        key = self._value("DELETE FROM collections WHERE name = ? RETURNING key", name)
+        self._delete(self._keys("SELECT key FROM records WHERE collection = ?", key))
+        self._run("DELETE FROM versions WHERE collection = ?", key)
+        self._indexes.pop(f"collection {key}", None)
+
+    def put(self, entries: Sequence[Entry], *, keep_version: bool) -> None:
+        if not entries:
+            return
+        change = self._change()
+        known = self._record_keys((record.collection, record.id) for record, _ in entries)
+        if keep_version:
+            self._keep_versions(known.values())
+        self._delete(list(known.values()))
+        collections = self._collections_of(entries)
+        last = self._last_key("records")
+        keyed, records, texts, vectors = [], [], [], []
+        for entry in entries:
+            record = entry.record
+            key = known.get((record.collection, record.id)) or (last := last + 1)
+            collection = collections[record.collection][0]
+            keyed.append((key, entry))
+            records.append((key, collection, record.id, change, *rows.record_row(record)))
+            if record.text is not None:
+                texts.append((key, record.text.count("\n"), record.text))
+            if record.vector is not None:
+                vectors.append((key, collection, change, record.vector))
+        self._run_each(_PUT_RECORD, records)
+        self._run_each("INSERT INTO texts VALUES (?, 0, ?, ?)", texts)
+        self._run_each(
+            "INSERT INTO vectors VALUES (?, ?, ?, ?)", ((*row[:3], rows.packed(row[3])) for row in vectors)
+        )
+        self._add_derived(keyed, collections)
+
+    def append(self, entry: Entry) -> None:
+        record, passages = entry
+        text = record.text or ""
+        [key] = self._record_keys([(record.collection, record.id)]).values()
+        collections = self._collections_of([entry])
+        self._run(
+            _PUT_RECORD,
+            key,
+            collections[record.collection][0],
+            record.id,
+            self._change(),
+            *rows.record_row(record),
+        )
+        last = "SELECT piece, line_ends FROM texts WHERE record = ? ORDER BY piece DESC LIMIT 1"
+        piece, lines = self._value(last, key) or (-1, 0)
+        self._run("INSERT INTO texts VALUES (?, ?, ?, ?)", key, piece + 1, lines + text.count("\n"), text)
+        self._run("DELETE FROM fields WHERE record = ?", key)
+        if passages is not None:
+            passages = [
+                p._replace(first_line=p.first_line + lines, last_line=p.last_line + lines) for p in passages
+            ]
+        self._add_derived([(key, Entry(record, passages))], collections)
+
+    def remove(self, addresses: Sequence[Address], *, keep_version: bool) -> int:
+        keys = list(self._record_keys(addresses).values())
+        if keys:
+            self._change()
+            if keep_version:
+                self._keep_versions(keys)
+            self._delete(keys)
+        return len(keys)
+
+    def drop_last_version(self, address: Address) -> None:
+        self._change()
+        last = f"SELECT max(r.key) FROM versions r {rows.WITH_COLLECTION} WHERE c.name = ? AND r.id = ?"
+        self._run(f"DELETE FROM versions WHERE key = ({last})", *address)
+
+    def set_marks(self, topic: str, values: Mapping[str, Any]) -> None:
+        for name, value in values.items():
+            self._change()
+            if value is None:
+                self._run("DELETE FROM marks WHERE topic = ? AND name = ?", topic, name)
+            else:
+                self._run("REPLACE INTO marks VALUES (?, ?, ?)", topic, name, dumps(value))
+
+    def _collections_of(self, entries: Sequence[Entry]) -> dict[str, tuple[int, bool]]:
+        """Each collection's key, and whether it embeds records that came with a vector."""
+        names = dumps(list({record.collection for record, _ in entries}))
+        sql = f"SELECT name, key, settings ->> 'embed' FROM collections WHERE name {_AMONG}"
+        return {name: (key, bool(embed)) for name, key, embed in self._rows(sql, names)}
+
+    def _keep_versions(self, keys: Iterable[int]) -> None:
+        for key in keys:
+            record = self._record(key)
+            collection = self._value("SELECT collection FROM records WHERE key = ?", key)
+            shape = dumps(record_to_json(dataclasses.replace(record, vector=None)))
+            vector = None if record.vector is None else rows.packed(record.vector)
+            row = (collection, record.id, self._change(), self._time, shape, vector)
+            self._run("INSERT INTO versions VALUES (NULL, ?, ?, ?, ?, ?, ?)", *row)
+            surplus = (
+                "SELECT key FROM versions WHERE collection = ? AND id = ? ORDER BY key DESC LIMIT -1 OFFSET ?"
+            )
+            self._run(
+                f"DELETE FROM versions WHERE key IN ({surplus})", collection, record.id, limits.UNDO_VERSIONS
+            )
+
+    def _delete(self, keys: Sequence[int]) -> None:
+        if keys:
+            self._delete_derived(keys)
+            for table, column in (("texts", "record"), ("vectors", "record"), ("records", "key")):
+                self._run(f"DELETE FROM {table} WHERE {column} {_AMONG}", dumps(keys))
+
+    # What is derived
+
+    def derive(self, entries: Sequence[Entry]) -> None:
+        keys = self._record_keys((record.collection, record.id) for record, _ in entries)
+        self._delete_derived(list(keys.values()))
+        keyed = [(keys[entry.record.collection, entry.record.id], entry) for entry in entries]
+        self._add_derived(keyed, self._collections_of(entries))
+
+    def save_embeddings(self, model: Model, vectors: Mapping[int, Vector]) -> None:
+        self._run("REPLACE INTO state VALUES ('model', ?)", dumps(model))
+        sql = """INSERT OR IGNORE INTO embeddings (digest, vector)
+            SELECT ?1, ?2 WHERE EXISTS (SELECT 1 FROM passages WHERE digest = ?1)"""
+        self._run_each(sql, [(digest, rows.packed(vector)) for digest, vector in vectors.items()])
+        done = f"SELECT key FROM passages WHERE digest {_AMONG}"
+        self._run(f"DELETE FROM backlog WHERE passage IN ({done})", dumps(list(vectors)))
+
+    def reset_derived(self) -> None:
+        try:
+            self._run("INSERT INTO words (words) VALUES ('integrity-check')")
+        except (apsw.CorruptError, apsw.SQLError):
+            self._run("DROP TABLE IF EXISTS words")
+        # The rest is replaced record by record, so that other processes can search meanwhile.
+        self._run(f"""{schema.DERIVED}
+            DELETE FROM state WHERE name = 'model';
+            DELETE FROM embeddings;
+            DELETE FROM backlog;
+            DELETE FROM fields WHERE record NOT IN (SELECT key FROM records);
+            DELETE FROM passages WHERE record NOT IN (SELECT key FROM records);
+            DELETE FROM words WHERE rowid IN (SELECT id FROM words_docsize EXCEPT SELECT key FROM passages);
+            DELETE FROM stale;
+            INSERT INTO stale SELECT key FROM records;""")
+
+    def _add_derived(self, keyed: list[tuple[int, Entry]], collections: dict[str, tuple[int, bool]]) -> None:
+        fields: list[Sequence[Any]] = []
+        passages, texts, stale = [], [], []
+        first = last = self._last_key("passages")
+        for key, (record, cut) in keyed:
+            fields += field_rows(key, record)
+            if cut is None:
+                stale.append((key,))
+                continue
+            embedded = record.vector is None or collections[record.collection][1]
+            labels = _labels(record)
+            for text, first_line, last_line, heading in cut:
+                last += 1
+                digest = _digest(words.for_model(record.title, heading, text)) if embedded else None
+                passages.append((last, key, digest, first_line, last_line, heading, text))
+                context = words.context(record.title, heading) + labels
+                texts.append((last, context and words.indexed(context), words.indexed(text)))
+        self._run_each("INSERT OR IGNORE INTO fields VALUES (?, ?, ?)", fields)
+        self._run_each("INSERT OR IGNORE INTO stale VALUES (?)", stale)
+        self._run_each("INSERT INTO passages VALUES (?, ?, ?, ?, ?, ?, ?)", passages)
+        sql = """INSERT INTO backlog SELECT key FROM passages p WHERE key > ? AND digest IS NOT NULL
+            AND NOT EXISTS (SELECT 1 FROM embeddings e WHERE e.digest = p.digest)"""
+        self._run(sql, first)
+        self._run_each("INSERT INTO words (rowid, context, text) VALUES (?, ?, ?)", texts)
+
+    def _delete_derived(self, keys: Sequence[int]) -> None:
+        among = dumps(keys)
+        gone = list(self._rows(f"DELETE FROM passages WHERE record {_AMONG} RETURNING key, digest", among))
+        self._released.update(digest for _, digest in gone if digest is not None)
+        passages = sorted((key,) for key, _ in gone)
+        self._run_each("DELETE FROM backlog WHERE passage = ?", passages)
+        self._run_each("DELETE FROM words WHERE rowid = ?", passages)
+        for table in ("fields", "stale"):
+            self._run(f"DELETE FROM {table} WHERE record {_AMONG}", among)
+
+
+def _labels(record: Record) -> str:
+    """The words besides its title that a record is found by: its tags and the name of its file."""
+    labels = "".join(f" {tag}" for tag in record.tags)
+    if record.source == record.id and (name := os.path.basename(record.id)) != record.title:
+        labels += f" {name}"
+    return labels
+
+
+def _digest(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), signed=True)

@@ -1,0 +1,83 @@
+"""Forgetting records, and bringing back what was forgotten or revised."""
+
+import os
+from collections.abc import Sequence
+
+from perdure._base.errors import NotFound
+from perdure._base.filters import Selection
+from perdure._base.system import is_within, real_path
+from perdure._storage.protocol import Address, Reader, Storage
+from perdure._store import lookup, roots, saving
+
+
+def forget(storage: Storage, names: Sequence[lookup.Path], collection: str | None, *, loose: bool) -> int:
+    """Forget records in one change. A `loose` name may be a prefix or a folder, and has to match."""
+    with storage.write() as writer:
+        addresses = dict.fromkeys(one for name in names for one in _meant(writer, name, collection, loose))
+        files: list[Address] = []
+        others: list[Address] = []
+        for address in addresses:
+            record = writer.get(address.collection, [address.id])[address.id]
+            (files if roots.mirrors_a_file(writer, record) else others).append(address)
+            roots.mark_forgotten(writer, record)
+        return writer.remove(files, keep_version=False) + writer.remove(others, keep_version=True)
+
+
+def _meant(reader: Reader, name: lookup.Path, collection: str | None, loose: bool) -> list[Address]:
+    if isinstance(name, os.PathLike):
+        return reader.addresses(Selection(collection, paths=(real_path(name),)))
+    if address := lookup.exact(reader, name, collection):
+        return [address]
+    if not loose:
+        return []
+    below = reader.addresses(Selection(collection, paths=(real_path(name),)))
+    return below or [lookup.resolve(reader, name, collection)]
+
+
+def undo(storage: Storage, name: lookup.Path, collection: str | None, *, loose: bool) -> int:
+    """Bring back a record's last version, or read forgotten files again."""
+    name = real_path(name) if isinstance(name, os.PathLike) else name
+    with storage.read() as reader:
+        address = lookup.exact(reader, name, collection, earlier=True)
+        files = {} if address else _forgotten_files(reader, real_path(name) if loose else name, collection)
+        if not address and not files:
+            if not loose:
+                return 0
+            address = lookup.resolve(reader, name, collection, earlier=True)
+    return _restore_version(storage, address) if address else _restore_files(storage, files)
+
+
+def _restore_version(storage: Storage, address: Address) -> int:
+    with storage.write() as writer:
+        version = writer.last_version(address)
+        if version is None:
+            return 0  # Another process was quicker.
+        writer.drop_last_version(address)
+        if writer.mark(roots.FORGOTTEN, address.id):
+            writer.set_marks(roots.FORGOTTEN, {address.id: None})
+        saving.save(writer, [saving.entry(version)], keep_version=False)
+        return 1
+
+
+def _forgotten_files(reader: Reader, under: str, collection: str | None) -> dict[str, str]:
+    return {
+        path: was_in
+        for path, was_in in reader.marks(roots.FORGOTTEN, under).items()
+        if os.path.isabs(path) and is_within(path, under) and collection in (None, was_in)
+    }
+
+
+def _restore_files(storage: Storage, files: dict[str, str]) -> int:
+    from perdure._store.indexing import Scan
+
+    with storage.write() as writer:
+        writer.set_marks(roots.FORGOTTEN, dict.fromkeys(files))
+    restored = 0
+    for collection in set(files.values()):
+        present = [path for path, was_in in files.items() if was_in == collection and os.path.exists(path)]
+        restored += Scan(storage, collection).run(present).added if present else 0
+    if not restored:
+        raise NotFound(
+            f"{min(files)} is gone or unreadable, and the store keeps no copy of a forgotten file."
+        )
+    return restored

@@ -1,0 +1,256 @@
+"""A scan: bringing the index into line with the files below some paths."""
+
+import dataclasses
+import math
+import os
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from perdure._base import limits
+from perdure._base.errors import InvalidInput, NotFound
+from perdure._base.records import DEFAULT_COLLECTION, Record
+from perdure._base.system import is_within
+from perdure._sources import files
+from perdure._sources.relevance import likeliest_first
+from perdure._sources.walk import Found, walk
+from perdure._storage.protocol import Address, Entry, Storage, Writer
+from perdure._store import roots, saving
+from perdure._store.reports import IndexReport, Progress, SkippedFile
+from perdure._store.roots import FileMark, RootMark
+
+# Some file systems keep times to two seconds. A file that new can change again under the same stamp.
+_COARSE_CLOCK_SECONDS = 2.0
+_UNSURE = "?"
+_COMMIT_EVERY_SECONDS = 1.0
+
+
+class _Read(NamedTuple):
+    path: str
+    mark: FileMark
+    entries: list[Entry]
+
+
+class Scan:
+    """One run. Each file's records and its mark are written together, so a run can stop anywhere."""
+
+    def __init__(
+        self,
+        storage: Storage,
+        collection: str | None = None,
+        *,
+        reread: bool = False,
+        progress: Progress | None = None,
+    ) -> None:
+        self._storage = storage
+        self._collection = collection
+        self._reread = reread
+        self._progress = progress
+        self._roots: dict[str, RootMark] = {}
+        self._known: dict[str, FileMark] = {}
+        self._counts: Counter[str] = Counter()
+        self._skipped: dict[str, str] = {}
+        self._warnings: list[str] = []
+        self._deadline = math.inf
+        self._wait: float | None = None
+        self._terms: Sequence[str] = ()
+
+    def for_search(self, terms: Sequence[str], seconds: float) -> "Scan":
+        """Stop after some seconds, and spend them on the files that hold the search's terms."""
+        self._terms, self._deadline, self._wait = terms, time.monotonic() + seconds, seconds
+        return self
+
+    def run(self, paths: Sequence[str], *, as_roots: bool = False) -> IndexReport:
+        """Scan the paths, or every root. The report's `pending` counts files that there was no time for."""
+        with self._storage.read() as reader:
+            self._roots = roots.root_marks(reader)
+            for path in paths or ["/"]:
+                self._known |= roots.file_marks(reader, path)
+            forgotten = reader.marks(roots.FORGOTTEN)
+            if self._collection is not None:
+                saving.require_unmarked(reader.collection(self._collection))
+        self._require_present(paths)
+        if as_roots:
+            self._add_roots(paths)
+        nested = [root for root in self._roots if not paths or roots.deepest(paths, root)]
+        tops = sorted({*paths, *nested})
+        found, unavailable = self._walk(tops)
+
+        changed = []
+        for file in found.values():
+            mark = self._known.get(file.path)
+            if file.path in forgotten:
+                self._skipped[file.path] = "forgotten; `perdure undo` with its path brings it back"
+            elif self._reread or not mark or mark[:2] != (self._collection_of(file.path), file.stamp):
+                changed.append(file)
+            else:
+                self._count(file.path, mark, "unchanged")
+        unread = self._read_and_save(changed)
+
+        # Removal comes last, so that a file which only moved keeps its vectors.
+        gone: dict[str, FileMark | None] = {
+            path: mark
+            for path, mark in self._known.items()
+            if path not in found and not roots.deepest(unavailable, path) and _was_missed(path, tops)
+        }
+        self._counts["removed"] += roots.drop_files(self._storage, gone, self._wait)
+        skipped = [SkippedFile(*item) for item in sorted(self._skipped.items())]
+        added, updated, removed, unchanged = (self._counts[name] for name in IndexReport._fields[:4])
+        return IndexReport(added, updated, removed, unchanged, skipped, self._warnings, unread)
+
+    def _require_present(self, paths: Sequence[str]) -> None:
+        for path in paths:
+            if is_within(path, self._storage.folder):
+                raise InvalidInput(
+                    f"{path} is part of the store itself. Keep the store in a folder of its own."
+                )
+            known = path in self._roots or any(is_within(file, path) for file in self._known)
+            if not os.path.lexists(path) and not known:
+                raise NotFound(f"{path} does not exist. Check the path.")
+
+    def _add_roots(self, paths: Sequence[str]) -> None:
+        wanted = {}
+        for path in paths:
+            old = self._roots.get(path)
+            if old or os.path.lexists(path):
+                wanted[path] = RootMark(
+                    self._collection_of(path), old.identity if old else roots.identity(path)
+                )
+        self._set_roots({path: mark for path, mark in wanted.items() if mark != self._roots.get(path)})
+
+    def _set_roots(self, marks: dict[str, RootMark] | dict[str, None]) -> None:
+        if marks:
+            with self._storage.write(self._wait) as writer:
+                writer.set_marks(roots.ROOTS, marks)
+                self._roots = roots.root_marks(writer)
+
+    def _collection_of(self, path: str) -> str:
+        if self._collection is not None:
+            return self._collection
+        if root := roots.deepest(self._roots, path):
+            return self._roots[root].collection
+        return self._known[path].collection if path in self._known else DEFAULT_COLLECTION
+
+    def _walk(self, tops: list[str]) -> tuple[dict[str, Found], list[str]]:
+        """The files to keep, and the paths that cannot be seen now, below which nothing is removed."""
+        found: dict[str, Found] = {}
+        unavailable = []
+        for top in tops:
+            if self._was_deleted(top):
+                self._set_roots({top: None} if top in self._roots else {})
+                continue
+            files_seen = 0
+            for item in walk(top, [self._storage.folder]):
+                if isinstance(item, Found):
+                    found[item.path] = item
+                    files_seen += 1
+                else:
+                    self._skipped[item.path] = item.reason
+                    unavailable += [item.path] if item.unavailable else []
+            mark = self._roots.get(top)
+            if (
+                mark
+                and top not in unavailable
+                and os.path.isdir(top)
+                and roots.identity(top) != mark.identity
+            ):
+                if files_seen or not any(is_within(path, top) for path in self._known):
+                    self._set_roots({top: mark._replace(identity=roots.identity(top))})
+                else:
+                    self._skipped[top] = "unavailable: it is empty, as if its disk were not mounted"
+                    unavailable.append(top)
+            if top in unavailable and any(is_within(path, top) for path in self._known):
+                self._warnings.append(
+                    f"{top} is unavailable, so its files stay in the index. "
+                    "If it is gone for good, run `perdure roots --remove` with its path."
+                )
+        return found, unavailable
+
+    def _was_deleted(self, path: str) -> bool:
+        """A missing path may be on an unplugged disk, unless the root around it is still there."""
+        outer = roots.deepest(self._roots.keys() - {path}, path)
+        return not os.path.lexists(path) and bool(
+            outer and roots.identity(outer) == self._roots[outer].identity
+        )
+
+    def _read_and_save(self, changed: list[Found]) -> int:
+        """Return how many files were left unread."""
+        if self._terms:
+            changed = likeliest_first(changed, self._terms, (self._deadline - time.monotonic()) / 3)
+        batch: list[_Read] = []
+        characters, started = 0, time.monotonic()
+        for done, file in enumerate(changed, 1):
+            for read in self._read(file):
+                batch.append(read)
+                characters += sum(saving.weight(record) for record, _ in read.entries)
+            now = time.monotonic()
+            last = done == len(changed) or now > self._deadline
+            if last or characters > limits.BATCH_CHARACTERS or now > started + _COMMIT_EVERY_SECONDS:
+                self._save(batch)
+                batch, characters, started = [], 0, time.monotonic()
+                if self._progress:
+                    self._progress("reading files", done, len(changed))
+            if last:
+                return len(changed) - done
+        return 0
+
+    def _read(self, file: Found) -> Iterator[_Read]:
+        collection = self._collection_of(file.path)
+        is_new = abs(time.time() - file.modified) < _COARSE_CLOCK_SECONDS and file.modified % 1 == 0
+        stamp = _UNSURE if is_new else file.stamp
+        try:
+            records, warnings = files.read(file.path)
+            entries = [saving.entry(dataclasses.replace(record, collection=collection)) for record in records]
+        except (files.Unreadable, InvalidInput) as problem:
+            self._skipped[file.path] = str(problem)
+            if not getattr(problem, "temporary", False):  # Else what was read before is kept.
+                yield _Read(file.path, FileMark(collection, stamp, str(problem)), [])
+        else:
+            self._warnings += [f"{file.path}: {warning}" for warning in warnings]
+            yield _Read(file.path, FileMark(collection, stamp, None), entries)
+
+    def _save(self, batch: list[_Read]) -> None:
+        if not batch:
+            return
+        with self._storage.write(self._wait) as writer:
+            entries: list[Entry] = []
+            for read in batch:
+                old = roots.file_mark(writer, read.path)
+                if old != self._known.get(read.path):  # Another scan has just been here.
+                    self._count(read.path, read.mark, "unchanged")
+                elif not writer.mark(roots.FORGOTTEN, read.path):
+                    entries += self._replace(writer, read, old)
+            saving.save(writer, entries, keep_version=False)
+
+    def _replace(self, writer: Writer, read: _Read, old: FileMark | None) -> list[Entry]:
+        """Mark the file as read, remove what it no longer holds, and return what has to be saved."""
+        writer.set_marks(roots.FILES, {read.path: read.mark})
+        entries = [entry for entry in read.entries if not writer.mark(roots.FORGOTTEN, entry.record.id)]
+        if old is None or old.problem:
+            self._count(read.path, read.mark, "added")
+            return entries
+        held = {Address(record.collection, record.id) for record, _ in entries}
+        lost = [address for address in roots.records_of(writer, read.path, old) if address not in held]
+        writer.remove(lost, keep_version=False)
+        differing = [entry for entry in entries if not _is_stored(writer, entry.record)]
+        self._counts["removed"] += bool(read.mark.problem)
+        self._count(read.path, read.mark, "updated" if differing or lost else "unchanged")
+        return differing
+
+    def _count(self, path: str, mark: FileMark, outcome: str) -> None:
+        if mark.problem:
+            self._skipped[path] = mark.problem
+        else:
+            self._counts[outcome] += 1
+
+
+def _was_missed(path: str, tops: list[str]) -> bool:
+    """Whether a known file that was not found is gone. One that a search read may lie outside the scan."""
+    return bool(roots.deepest(tops, path)) or not os.path.lexists(path)
+
+
+def _is_stored(writer: Writer, record: Record) -> bool:
+    """Whether only the file's times differ from the stored record: it was touched, not edited."""
+    old = writer.get(record.collection, [record.id]).get(record.id)
+    return old is not None and dataclasses.replace(record, created=old.created, updated=old.updated) == old

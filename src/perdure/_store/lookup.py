@@ -1,0 +1,97 @@
+"""Finding a record by its id, and turning a caller's filters into a selection."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any, TypedDict
+
+from perdure._base import limits
+from perdure._base.errors import InvalidInput, NotFound
+from perdure._base.filters import Selection, parse_where
+from perdure._base.system import real_path
+from perdure._base.times import When, moment
+from perdure._base.validation import KINDS, brief, checked_count, checked_name, checked_tags
+from perdure._storage.protocol import Address, Reader
+
+Path = str | os.PathLike[str]
+
+
+class Filters(TypedDict, total=False):
+    """What `search`, `nearest`, `records` and `count` may be narrowed by, besides the collection."""
+
+    kind: str | Iterable[str] | None
+    """One kind, or any of several."""
+    tags: Iterable[str] | None
+    """All of these, in any letter case."""
+    since: When | None
+    """Inclusive. A date without an offset is local time."""
+    until: When | None
+    """Exclusive."""
+    paths: Path | Iterable[Path] | None
+    """The record's source is, or lies below, one of these."""
+    where: Mapping[str, Any] | None
+    """A test of the metadata, in Chroma's filter language."""
+
+
+def selection(collection: str | None, filters: Filters) -> Selection:
+    if unknown := filters.keys() - Filters.__annotations__.keys():
+        raise InvalidInput(f"There is no filter {min(unknown)!r}. Use {', '.join(Filters.__annotations__)}.")
+    kinds = one_or_many(filters.get("kind"))
+    for kind in kinds:
+        if kind not in KINDS:
+            raise InvalidInput(f"There is no kind {brief(kind)}. Use one of {', '.join(KINDS)}.")
+    tags = checked_tags(filters.get("tags") or ())
+    checked_count(len(tags), "The number of tags in a filter", limits.FILTER_CONDITIONS // 5, least=0)
+    since, until, where = filters.get("since"), filters.get("until"), filters.get("where")
+    return Selection(
+        collection=None if collection is None else checked_name(collection, "The collection"),
+        kinds=tuple(dict.fromkeys(kinds)),
+        tags=tuple(tags),
+        since=None if since is None else moment(since),
+        until=None if until is None else moment(until),
+        paths=tuple(map(real_path, one_or_many(filters.get("paths")))),
+        where=None if where is None else parse_where(where),
+    )
+
+
+def one_or_many(value: Any) -> list[Any]:
+    if value is None:
+        return []
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
+def exact(reader: Reader, id: str, collection: str | None, *, earlier: bool = False) -> Address | None:
+    """The record with this very id; with `earlier`, the one that has a version to bring back."""
+    if collection is not None:
+        checked_name(collection, "The collection")
+    found = reader.find(checked_name(id, "The id"), collection, prefix=False, earlier=earlier)
+    if len(found) > 1:
+        names = ", ".join(brief(address.collection) for address in found)
+        raise InvalidInput(f"The id {brief(id)} is in several collections ({names}). Name the collection.")
+    return found[0] if found else None
+
+
+def resolve(reader: Reader, name: str, collection: str | None, *, earlier: bool = False) -> Address:
+    """The record that a person means: by its id, else by its file's path, else by the start of its id."""
+    for id in (name, real_path(name)):
+        if address := exact(reader, id, collection, earlier=earlier):
+            return address
+    found = reader.find(name, collection, prefix=True, earlier=earlier)
+    if len(found) > 1:
+        ids = ", ".join(brief(address.id) for address in found[:5]) + (", …" if len(found) > 5 else "")
+        raise InvalidInput(f"The id {brief(name)} is ambiguous: it could be {ids}. Give more of it.")
+    if found:
+        return found[0]
+    if earlier:
+        raise NotFound(
+            f"There is nothing to undo for {brief(name)}. What is revised or forgotten can be brought back "
+            f"for {limits.UNDO_DAYS} days."
+        )
+    within = "" if collection is None else f" in the collection {brief(collection)}"
+    raise NotFound(f"No record{within} has the id {brief(name)}. `perdure list` shows the ids.")
+
+
+def unknown_collection(reader: Reader, name: str | None) -> list[str]:
+    """A notice for an empty result that is probably a misspelt collection."""
+    if name is None or name == "default" or reader.collection(name):
+        return []
+    return [f"There is no collection {brief(name)}. `perdure status` lists the collections."]

@@ -1,0 +1,141 @@
+"""What the store knows of the file system: its roots, the files it has read, and what was forgotten."""
+
+import os
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from perdure._base.errors import NotFound
+from perdure._base.filters import Selection
+from perdure._base.records import Record
+from perdure._base.system import is_within
+from perdure._storage.protocol import Address, Reader, Storage, Writer
+from perdure._store.saving import batches
+
+# The topics of the marks.
+ROOTS = "root"
+FILES = "file"
+FORGOTTEN = "forgotten"
+
+
+class Root(NamedTuple):
+    """A folder or file that `index` keeps up to date."""
+
+    path: str
+    collection: str
+    files: int
+    available: bool
+
+
+class RootMark(NamedTuple):
+    collection: str
+    identity: str
+    """The folder's device and inode when it last had files, to tell an emptied folder from a mount point."""
+
+
+class FileMark(NamedTuple):
+    collection: str
+    stamp: str
+    problem: str | None
+    """Why it gave no records. It is not read again until it changes."""
+
+
+def root_marks(reader: Reader) -> dict[str, RootMark]:
+    return {path: RootMark(*value) for path, value in reader.marks(ROOTS).items()}
+
+
+def file_marks(reader: Reader, under: str) -> dict[str, FileMark]:
+    marks = reader.marks(FILES, under)
+    return {path: FileMark(*value) for path, value in marks.items() if is_within(path, under)}
+
+
+def file_mark(reader: Reader, path: str) -> FileMark | None:
+    value = reader.mark(FILES, path)
+    return FileMark(*value) if value else None
+
+
+def mirrors_a_file(reader: Reader, record: Record) -> bool:
+    mark = record.id == record.source and file_mark(reader, record.id)
+    return bool(mark and mark.collection == record.collection)
+
+
+def deepest(roots: Iterable[str], path: str) -> str | None:
+    return max((root for root in roots if is_within(path, root)), key=len, default=None)
+
+
+def identity(path: str) -> str:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return ""
+    return f"{status.st_dev}:{status.st_ino}"
+
+
+def list_roots(reader: Reader) -> list[Root]:
+    found = []
+    for path, mark in root_marks(reader).items():
+        files = sum(file.problem is None for file in file_marks(reader, path).values())
+        found.append(Root(path, mark.collection, files, _is_available(path, mark, files)))
+    return found
+
+
+def _is_available(path: str, mark: RootMark, files: int) -> bool:
+    try:
+        if not os.path.isdir(path):
+            return os.access(path, os.R_OK)
+        with os.scandir(path) as entries:
+            return any(entries) or not files or identity(path) == mark.identity
+    except OSError:
+        return False
+
+
+def remove_root(storage: Storage, path: str) -> int:
+    """Stop keeping a path up to date, and drop its files unless another root holds them too."""
+    with storage.write() as writer:
+        others = root_marks(writer)
+        was_root = others.pop(path, None)
+        files = [file for file in file_marks(writer, path) if not deepest(others, file)]
+        if not was_root and not files:
+            outer = deepest(others, path)
+            step = f"It is part of the root {outer}; list it in a .perdureignore there" if outer else None
+            raise NotFound(f"{path} is not a root. {step or '`perdure roots` lists them'}.")
+        writer.set_marks(ROOTS, {path: None})
+    return drop_files(storage, dict.fromkeys(files))
+
+
+def drop_files(storage: Storage, files: dict[str, FileMark | None], wait: float | None = None) -> int:
+    """Remove files from the index, unless another scan has read one since it was given this mark."""
+    dropped = 0
+    for batch in batches(files, lambda _: 5000):
+        with storage.write(wait) as writer:
+            for path in batch:
+                mark = file_mark(writer, path)
+                if mark and files[path] in (None, mark):
+                    writer.remove(records_of(writer, path, mark), keep_version=False)
+                    writer.set_marks(FILES, {path: None})
+                    dropped += mark.problem is None
+    return dropped
+
+
+def records_of(reader: Reader, path: str, mark: FileMark) -> list[Address]:
+    """The records that mirror a file. A conversation outlives its file, so it is not among them."""
+    records = reader.records(Selection(mark.collection, paths=(path,)))
+    return [
+        Address(record.collection, record.id)
+        for record in records
+        if record.source == path and record.origin == "file" and record.kind != "session"
+    ]
+
+
+def mark_forgotten(writer: Writer, record: Record) -> None:
+    """See that neither a scan nor a capture brings the record back."""
+    if record.origin == "file" or record.kind == "session":
+        writer.set_marks(FORGOTTEN, {record.id: record.collection})
+    if mirrors_a_file(writer, record):
+        writer.set_marks(FILES, {record.id: None})
+
+
+def drop_marks(writer: Writer, collection: str) -> None:
+    for topic in (ROOTS, FILES):
+        writer.set_marks(
+            topic, {path: None for path, mark in writer.marks(topic).items() if mark[0] == collection}
+        )

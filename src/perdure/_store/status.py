@@ -1,0 +1,33 @@
+"""What a store holds, and what ails it."""
+
+from perdure._base.filters import Selection
+from perdure._search.meaning import Meaning, mismatch
+from perdure._search.model_files import is_local
+from perdure._storage.protocol import Storage
+from perdure._store import roots
+from perdure._store.reports import Status
+
+
+def status(storage: Storage, meaning: Meaning) -> Status:
+    problems = []
+    if blocker := storage.blocker():
+        problems.append(f"Writers are blocked: the write lock is held by {blocker}. Resume it or end it.")
+    with storage.read() as reader:
+        kinds, pending, model = reader.kinds(), reader.pending(), reader.model()
+        collections = {one.name: reader.count(Selection(one.name)) for one in reader.collections()}
+        problems += [
+            f"{root.path} is unavailable. Its files stay in the index until `perdure roots --remove`."
+            for root in roots.list_roots(reader)
+            if not root.available
+        ]
+    if model and model.name != meaning.model_name:
+        problems.append(mismatch(model.name, meaning.model_name))
+    elif (model or pending) and not is_local(meaning.model_name):
+        problems.append(
+            f"The model {meaning.model_name} is not on this machine, so search by meaning is not ready. "
+            "`perdure index` fetches it."
+        )
+    records = sum(kinds.values())
+    return Status(
+        storage.folder, records, pending, kinds, collections, meaning.model_name, storage.size(), problems
+    )
