@@ -175,6 +175,10 @@ def test_an_edit_in_one_section_leaves_the_other_passages_alone(lengths, edited,
     assert others() == before != []
 
 
+def test_a_c_prototype_is_named_but_a_variable_is_not():
+    assert headings(file("a.h", "char *load(int a);\nint (*hook)(void);\nstruct point origin;\n")) == ["load"]
+
+
 def test_tiny_definitions_share_a_passage_that_names_them_all():
     text = "def a():\n    pass\n\nclass B:\n    def c(self):\n        pass\n"
     assert headings(file("a.py", text)) == ["a, B, B.c"]

@@ -135,7 +135,7 @@ def _name(data: bytes, node: Node) -> str:
         return _text(data, field(_BINDINGS[kind])) if value and value.type in _FUNCTION_VALUES else ""
     if kind in _C_DECLARATIONS:
         layers = _declarators(node)
-        return _c_name(data, layers) if any(layer.type == "function_declarator" for layer in layers) else ""
+        return _c_name(data, layers) if len(layers) > 1 and layers[-2].type == "function_declarator" else ""
     # `struct point p;` defines nothing. Only Ruby's classes and modules can do without a body.
     if not (kind in _ROUTINES or kind in ("class", "module") or (kind in _TYPES and field("body"))):
         return ""
