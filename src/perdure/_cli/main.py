@@ -27,6 +27,13 @@ _COMMANDS = {
     "export": ("transfer", "write every record as JSON Lines"),
     "import": ("transfer", "read records from JSON Lines"),
     "status": ("upkeep", "say what the store holds, and what ails it"),
+    "check": ("recovery", "look for damage, changing nothing"),
+    "repair": ("recovery", "mend a damaged store, keeping the original"),
+    "backup": ("recovery", "take a verified snapshot, while others write"),
+    "restore": ("recovery", "go back to a snapshot, keeping what it replaces"),
+    "mcp": ("serving", "serve an agent over MCP on standard input and output"),
+    "daemon": ("serving", "start, stop or ask about the background server"),
+    "serve": ("serving", "run the server in the foreground"),
     "compact": ("upkeep", "make the store's file as small as it can be"),
 }
 _FIRST_STEPS = """\
