@@ -149,4 +149,7 @@ class Storage(Protocol):
 
     def compact(self) -> None: ...
 
+    def maintain(self) -> None:
+        """Do whatever housekeeping is due. It is cheap when there is none, and `status` shows a failure."""
+
     def close(self) -> None: ...

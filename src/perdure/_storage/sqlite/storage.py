@@ -120,6 +120,12 @@ class SqliteStorage:
         with self._exclusive(None) as connection:
             housekeeping.compact(connection)
 
+    def maintain(self) -> None:
+        if not self._read_only:
+            with suppress(Busy), self._exclusive(0) as connection:
+                housekeeping.release_space(connection)
+                housekeeping.checkpoint(connection, wait=0)
+
     def close(self) -> None:
         with closing(self._pool):
             if self._wrote:
