@@ -3,6 +3,10 @@ from pathlib import Path
 
 import pytest
 
+import perdure
+from tests.support.cli import Cli
+from tests.support.hub import tiny_model, write_model
+
 MODELS = Path(__file__).parent.parent / ".cache" / "models"
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -19,6 +23,40 @@ def home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("HOME", str(folder))
     monkeypatch.setenv("PERDURE_MODEL_CACHE", str(MODELS))
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_model_folder(tmp_path_factory):
+    return write_model(tmp_path_factory.mktemp("tiny-model"), tiny_model())
+
+
+@pytest.fixture
+def location(request, home, tiny_model_folder, tmp_path_factory, monkeypatch):
+    """Where the test's store is, not yet created. It is the default store here and in every child process.
+
+    Its model is tiny and instant, and knows only hub.WORDS, unless the test is marked `real_model`.
+    """
+    if not request.node.get_closest_marker("real_model"):
+        monkeypatch.setenv("PERDURE_MODEL", tiny_model_folder)
+    folder = str(tmp_path_factory.mktemp("store") / "store")
+    monkeypatch.setenv("PERDURE_STORE", folder)
+    return folder
+
+
+@pytest.fixture
+def store(location):
+    with perdure.open(location) as opened:
+        yield opened
+
+
+@pytest.fixture
+def cli(location):
+    """The `perdure` command, on the same store as `store`."""
+    return Cli()
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "real_model: the store uses the default model, fetched once")
 
 
 @pytest.hookimpl(wrapper=True)
