@@ -1,0 +1,76 @@
+"""Asking the daemon. A connection opens with one line of JSON each way: a request, and its result or error.
+
+`folder` is always the store's real path.
+"""
+
+from __future__ import annotations
+
+import _socket  # `socket` adds enums and selectors, which cost a hook several milliseconds.
+import json
+import time
+
+import perdure
+from perdure._base import errors
+from perdure._daemon import places
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+# The daemon sends a space this often while it works, so that a slow answer differs from none.
+HEARTBEAT_SECONDS = 0.25
+
+
+class Unreachable(errors.Error):
+    """No daemon answered. The daemon is only an accelerator, so the caller goes on without it."""
+
+
+def call(folder: str, method: str, params: dict[str, Any], *, timeout: float, patient: bool = False) -> Any:
+    """Run a method in the daemon of this version, and raise what it raised. Nothing is started.
+
+    The timeout bounds the whole call. For a `patient` caller it bounds only the daemon's silence.
+    """
+    request = {"version": perdure.__version__, "method": method, "params": params}
+    connection, result = connect(folder, request, timeout=timeout, patient=patient)
+    connection.close()
+    return result
+
+
+def start(folder: str, *, wait: bool = False) -> None:
+    """See that a daemon of this version runs. Only a caller that waits hears of a failure, as Unreachable."""
+    from perdure._daemon import lifecycle
+
+    lifecycle.start(folder, wait=wait)
+
+
+def connect(
+    folder: str, request: dict[str, Any], *, timeout: float, patient: bool = False
+) -> tuple[_socket.socket, Any]:
+    """Send a request, and return its result with the connection, which is still open."""
+    deadline = time.monotonic() + timeout
+    connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+    try:
+        with open(places.token(folder), "rb") as file:
+            token = file.read().strip().decode()
+        connection.settimeout(timeout)
+        connection.connect(places.socket(folder))
+        connection.sendall(json.dumps(request | {"token": token}).encode() + b"\n")
+        reply = json.loads(_line(connection, None if patient else deadline))
+    except (OSError, ValueError) as error:
+        connection.close()
+        raise Unreachable(f"The daemon of {folder} does not answer ({error}).") from None
+    if "error" in reply:
+        connection.close()
+        raise getattr(errors, reply["error"], Unreachable)(reply["message"])
+    return connection, reply["result"]
+
+
+def _line(connection: _socket.socket, deadline: float | None) -> bytearray:
+    line = bytearray()
+    while not line.endswith(b"\n"):
+        if deadline is not None:
+            connection.settimeout(max(deadline - time.monotonic(), 0.001))
+        if not (piece := connection.recv(1 << 16)):
+            raise ConnectionError("it closed the connection")
+        line += piece
+    return line

@@ -1,0 +1,156 @@
+"""Starting and stopping the daemon. It is known by the lock it holds, so nothing about it is ever stale."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import sys
+import time
+
+import perdure
+from perdure._base.errors import Busy
+from perdure._daemon import places
+from perdure._daemon.client import Unreachable, call
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+# The descriptor on which a new daemon inherits the start lock.
+START_LOCK_DESCRIPTOR = 3
+# After a daemon has failed to start, nobody tries again for this long, except a person.
+_RETRY_SECONDS = 30.0
+_START_SECONDS = 30.0
+_ANSWER_SECONDS = 2.0
+# A daemon gives its work ten seconds to end. One that takes longer than this is stuck.
+_STOP_SECONDS = 12.0
+_POLL_SECONDS = 0.01
+
+
+def holder(folder: str) -> dict[str, Any] | None:
+    """The living daemon's `pid`, `version`, `url` and `foreground`, whether or not it answers."""
+    for _ in range(50):
+        try:
+            with open(places.lock(folder), "rb") as file:
+                if _take(file.fileno(), fcntl.LOCK_SH):
+                    return None
+                signature: dict[str, Any] = json.loads(file.read())
+                return signature
+        except OSError:
+            return None
+        except ValueError:  # It has the lock and is about to sign it.
+            time.sleep(0.001)
+    return None
+
+
+def start(folder: str, *, wait: bool = False, insist: bool = False) -> None:
+    """`insist` tries even if a daemon has just failed to start."""
+    try:
+        if not _will_do(holder(folder)):
+            _spawn_once(folder, insist)
+        if wait:
+            _await_start(folder)
+    except OSError as error:
+        if wait:
+            raise Unreachable(f"No daemon can start for {folder} ({error}). Check that folder.") from None
+
+
+def _will_do(daemon: dict[str, Any] | None) -> bool:
+    """A server that somebody runs in the foreground is theirs to restart, whatever its version."""
+    return daemon is not None and (daemon["version"] == perdure.__version__ or daemon["foreground"])
+
+
+def _spawn_once(folder: str, insist: bool) -> None:
+    places.make_run(folder)
+    lock = os.open(places.start_lock(folder), os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        if not _take(lock, fcntl.LOCK_EX) or _will_do(holder(folder)):
+            return
+        last = os.fstat(lock)
+        if last.st_size and abs(time.time() - last.st_mtime) < _RETRY_SECONDS and not insist:
+            return
+        os.pwrite(lock, b"starting\n", 0)
+        _spawn(folder, lock)
+    finally:
+        os.close(lock)
+
+
+def _spawn(folder: str, lock: int) -> None:
+    """A shell that exits at once stands between, so the daemon is not the caller's child to reap or kill."""
+    environment = dict(os.environ)
+    if environment.get("PERDURE_MODEL", "").startswith("."):
+        environment["PERDURE_MODEL"] = os.path.abspath(environment["PERDURE_MODEL"])
+    if cache := environment.get("PERDURE_MODEL_CACHE"):
+        environment["PERDURE_MODEL_CACHE"] = os.path.abspath(os.path.expanduser(cache))
+    environment.setdefault("MALLOC_ARENA_MAX", "2")  # Else glibc keeps a heap for each of many threads.
+    daemon = [sys.executable, "-P", "-m", "perdure._server", folder]
+    copy = fcntl.fcntl(lock, fcntl.F_DUPFD_CLOEXEC, START_LOCK_DESCRIPTOR + 1)
+    streams = [
+        (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+        (os.POSIX_SPAWN_OPEN, 1, places.log(folder), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600),
+        (os.POSIX_SPAWN_DUP2, 1, 2),
+        (os.POSIX_SPAWN_DUP2, copy, START_LOCK_DESCRIPTOR),
+    ]
+    try:
+        shell = ["sh", "-c", 'cd / && exec "$@" &', "sh", *daemon]
+        os.waitpid(os.posix_spawn("/bin/sh", shell, environment, file_actions=streams, setsid=True), 0)
+    finally:
+        os.close(copy)
+
+
+def is_starting(folder: str) -> bool:
+    try:
+        with open(places.start_lock(folder), "rb") as file:
+            return not _take(file.fileno(), fcntl.LOCK_SH)
+    except OSError:
+        return False
+
+
+def _await_start(folder: str) -> None:
+    deadline = time.monotonic() + _START_SECONDS
+    while is_starting(folder) and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+    if holder(folder) is None:
+        raise Unreachable(f"The daemon did not start. Its log is {places.log(folder)}.")
+    call(folder, "ping", {}, timeout=_ANSWER_SECONDS)
+
+
+def stop(folder: str) -> int | None:
+    """End the daemon, and return its process id if there was one. Even a kill loses nothing."""
+    import signal
+
+    deadline = time.monotonic() + _START_SECONDS
+    while is_starting(folder) and holder(folder) is None and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+    if (daemon := holder(folder)) is None:
+        return None
+    pid: int = daemon["pid"]
+    for signals in ((signal.SIGTERM, signal.SIGCONT), (signal.SIGKILL,)):
+        if _ends(folder, pid, signals):
+            return pid
+    raise Busy(f"The daemon, process {pid}, does not end even when killed. Check the disk of {folder}.")
+
+
+def _ends(folder: str, pid: int, signals: tuple[int, ...]) -> bool:
+    try:
+        for number in signals:
+            os.kill(pid, number)
+    except ProcessLookupError:
+        pass
+    except PermissionError:
+        raise Busy(f"The daemon, process {pid}, belongs to another user. Stop it as that user.") from None
+    deadline = time.monotonic() + _STOP_SECONDS
+    while (daemon := holder(folder)) and daemon["pid"] == pid:
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(_POLL_SECONDS)
+    return True
+
+
+def _take(descriptor: int, kind: int) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

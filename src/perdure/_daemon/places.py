@@ -1,0 +1,54 @@
+"""Where a store's daemon keeps its things. All follow from the store's path, never from the environment."""
+
+import os
+import stat
+
+# A socket's path may have 104 bytes on macOS, with its final zero.
+_SOCKET_PATH_BYTES = 103
+
+
+def run(folder: str) -> str:
+    return os.path.join(folder, "run")
+
+
+def lock(folder: str) -> str:
+    """Held by the daemon for as long as it lives. It says who that is."""
+    return os.path.join(folder, "run", "daemon.lock")
+
+
+def start_lock(folder: str) -> str:
+    """Held by a daemon until it answers. It is emptied then, so one that is not empty tells of a failure."""
+    return os.path.join(folder, "run", "start.lock")
+
+
+def token(folder: str) -> str:
+    return os.path.join(folder, "run", "token")
+
+
+def log(folder: str) -> str:
+    return os.path.join(folder, "run", "daemon.log")
+
+
+def socket(folder: str) -> str:
+    """The socket lies in the store unless that path is too long for one."""
+    path = os.path.join(folder, "run", "daemon.sock")
+    if len(os.fsencode(path)) <= _SOCKET_PATH_BYTES:
+        return path
+    identity = os.stat(run(folder))
+    return os.path.join(_private_folder(), f"{identity.st_dev:x}-{identity.st_ino:x}.sock")
+
+
+def _private_folder() -> str:
+    """Not under $TMPDIR, which differs between a terminal and the programs that an editor starts."""
+    path = f"/tmp/perdure-{os.getuid()}"
+    if not os.path.lexists(path):
+        os.makedirs(path, mode=0o700, exist_ok=True)
+    found = os.lstat(path)
+    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
+        raise PermissionError(f"{path} is not a folder that only this user can open")
+    return path
+
+
+def make_run(folder: str) -> None:
+    for path in (folder, run(folder)):  # One by one: makedirs gives its mode to the last folder alone.
+        os.makedirs(path, mode=0o700, exist_ok=True)
