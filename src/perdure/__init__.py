@@ -1,8 +1,8 @@
 """perdure: one local memory and search engine for AI agents and their people.
 
->>> with perdure.open("~/.perdure") as store:
-...     store.remember("Deploys wait for the nightly backup.")
-...     store.search("when do we deploy?")
+    with perdure.open("~/.perdure") as store:
+        store.remember("Deploys wait for the nightly backup.")
+        store.search("when do we deploy?")
 
 The names here are the public interface. Everything in a package that starts with `_` is private.
 """
@@ -13,12 +13,11 @@ from perdure._base.errors import (
     Error,
     InvalidInput,
     ModelUnavailable,
+    NotAllowed,
     NotFound,
     Notice,
     StorageFailed,
 )
-from perdure._base.records import Collection, Hit, Hits, Record, Relation
-from perdure._store.store import Store, open
 
 __version__ = "0.1.0"
 __all__ = [
@@ -30,6 +29,7 @@ __all__ = [
     "Hits",
     "InvalidInput",
     "ModelUnavailable",
+    "NotAllowed",
     "NotFound",
     "Notice",
     "Record",
@@ -37,4 +37,29 @@ __all__ = [
     "StorageFailed",
     "Store",
     "open",
+    "project_of",
 ]
+
+# The other names load on first use: a hook that only asks the daemon should not pay for the store.
+_HOMES = {
+    "perdure._base.projects": ("project_of",),
+    "perdure._base.records": ("Collection", "Hit", "Hits", "Record", "Relation"),
+    "perdure._store.store": ("Store", "open"),
+}
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from perdure._base.projects import project_of
+    from perdure._base.records import Collection, Hit, Hits, Record, Relation
+    from perdure._store.store import Store, open
+else:
+
+    def __getattr__(name):
+        for home, names in _HOMES.items():
+            if name in names:
+                globals()[name] = getattr(__import__(home, fromlist=[name]), name)
+                return globals()[name]
+        raise AttributeError(f"module 'perdure' has no attribute {name!r}")
+
+    def __dir__():
+        return [*__all__, "__version__"]

@@ -4,9 +4,19 @@ import sys
 
 
 def main() -> int:
+    argv = sys.argv[1:]
+    # A hook never meets the argument parser: its exit code for a bad flag, 2, would erase the user's prompt.
+    words = [word for before, word in zip(["", *argv], argv, strict=False) if before != "--store"]
+    if [word for word in words if not word.startswith("-")][:1] == ["hook"] and not {"-h", "--help"} & {
+        *argv
+    }:
+        from perdure._agents import hook
+
+        return hook.run(argv)
+
     from perdure._cli.main import run
 
-    return run(sys.argv[1:])
+    return run(argv)
 
 
 if __name__ == "__main__":

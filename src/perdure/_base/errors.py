@@ -13,6 +13,10 @@ class NotFound(Error, LookupError):
     """No record, collection or path goes by that name."""
 
 
+class NotAllowed(Error):
+    """Only a person may do this, such as changing a golden rule."""
+
+
 class Busy(Error):
     """Another writer kept the store for longer than the wait limit. Nothing was written."""
 

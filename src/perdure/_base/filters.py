@@ -52,6 +52,10 @@ class Selection(NamedTuple):
     paths: tuple[str, ...] = ()
     """The source is, or lies below, any of these."""
     where: "Condition | None" = None
+    projects: tuple[str | None, ...] = ()
+    """Any of these, where None stands for the records of no project."""
+    trusted: bool = False
+    """Leave out what came in a file and was not approved by a person."""
 
 
 _RANGES = {"$gt": ">", "$gte": ">=", "$lt": "<", "$lte": "<="}

@@ -31,6 +31,11 @@ def project_of(folder: str) -> str | None:
     return _name(repository)
 
 
+def workplace(folder: str) -> str:
+    """The project that work in a folder belongs to. Outside a repository, that is the folder itself."""
+    return project_of(folder) or os.path.realpath(folder)
+
+
 def _name(repository: str) -> str:
     """Follow clones of local paths back to a repository that has a real remote, or none."""
     followed: list[str] = []

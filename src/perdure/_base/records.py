@@ -67,6 +67,18 @@ class Passage(NamedTuple):
     """Where it stands: the titles above a section, or the names of a definition and its parents."""
 
 
+class Standing(NamedTuple):
+    """How a memory stands now. The lists hold the ids of other memories."""
+
+    type: str | None
+    importance: float
+    confidence: float
+    golden: bool
+    origin: Origin | None
+    contradicts: list[str]
+    superseded_by: list[str]
+
+
 @dataclass(frozen=True, slots=True)
 class Hit:
     """A passage that answers a search, with the fields of its record. A higher `score` is better."""
@@ -86,6 +98,9 @@ class Hit:
     updated: datetime
     distance: float | None = None
     """Set by `nearest`, as Chroma defines it: 1 - cosine, squared l2, or 1 - inner product."""
+    cosine: float | None = None
+    """How close the passage is to the query in meaning, where the search knew."""
+    memory: Standing | None = None
 
 
 class Hits(list[Hit]):

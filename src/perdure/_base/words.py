@@ -18,6 +18,7 @@ _IGNORED = "[\u00ad\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u065f\u200c\u20
 _PLAIN_LETTERS = {"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe", "ð": "d", "þ": "th"}
 # The marks that Indic scripts write vowels with are part of a word, though \w leaves them out.
 _LETTER = r"[\w\u0900-\u0963\u0966-\u0dff\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]"
+_ENDING = r"(?<=\w{3})(?:ations?|ments?|ings?|ies|ied|ed|es|ly|s|e|y)$"
 
 _JOINT = re.compile(r"_|[a-z0-9][A-Z]|[A-Z][A-Z][a-z]")
 _IDENTIFIER = re.compile(r"[A-Za-z0-9_]+")
@@ -52,6 +53,12 @@ def terms(query: str) -> list[str]:
                 found += _chunk_terms(chunk)
     distinct = [term for term in dict.fromkeys(found) if term]
     return [term for term in distinct if term not in _STOP_WORDS] or distinct
+
+
+def stem(word: str) -> str:
+    """Near enough to the index's stemming to tell that two words are forms of one."""
+    short = re.sub(_ENDING, "", word)
+    return short[:-1] if len(short) > 3 and short[-1] == short[-2] and short[-1].isalpha() else short
 
 
 def split(folded: str) -> list[str]:

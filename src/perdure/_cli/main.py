@@ -19,11 +19,14 @@ _COMMANDS = {
     "search": ("search", "find passages by word and by meaning"),
     "index": ("files", "read folders and files, or bring the known ones up to date"),
     "roots": ("files", "list the indexed folders and files, or remove one"),
-    "remember": ("records", "save a memory, or revise one"),
+    "remember": ("memories", "save a memory, or revise one"),
     "get": ("records", "show one record"),
     "list": ("records", "list records"),
     "forget": ("records", "remove records or files from the store"),
     "undo": ("records", "bring back what was revised or forgotten"),
+    "feedback": ("memories", "report how acting on a memory turned out"),
+    "relate": ("memories", "say that a memory supersedes, contradicts or relates to another"),
+    "approve": ("memories", "vouch for a memory, or make it a golden rule"),
     "export": ("transfer", "write every record as JSON Lines"),
     "import": ("transfer", "read records from JSON Lines"),
     "status": ("upkeep", "say what the store holds, and what ails it"),
@@ -31,6 +34,9 @@ _COMMANDS = {
     "repair": ("recovery", "mend a damaged store, keeping the original"),
     "backup": ("recovery", "take a verified snapshot, while others write"),
     "restore": ("recovery", "go back to a snapshot, keeping what it replaces"),
+    "setup": ("agents", "give the coding agents on this machine one memory"),
+    "capture": ("agents", "pause the capture of conversations, or switch it off for a project"),
+    "hook": ("agents", "answer a coding agent's event, on standard input"),
     "mcp": ("serving", "serve an agent over MCP on standard input and output"),
     "daemon": ("serving", "start, stop or ask about the background server"),
     "serve": ("serving", "run the server in the foreground"),
@@ -40,6 +46,7 @@ _FIRST_STEPS = """\
 first steps:
   perdure search "how do I restore a backup?" ~/notes
   perdure remember "Deploys wait for the nightly backup."
+  perdure setup
   perdure COMMAND --help"""
 
 

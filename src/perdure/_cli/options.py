@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import json
+import os
 from argparse import ArgumentParser, Namespace
 
 from perdure._base.errors import InvalidInput
@@ -28,9 +29,19 @@ def add_filters(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--since", metavar="D", help="from this date on, like 2026-03-14, yesterday or 7d")
     parser.add_argument("--until", metavar="D", help="before this date")
+    parser.add_argument("--project", metavar="P", help="only this project, like ., and what is global")
     parser.add_argument(
         "--where", metavar="JSON", help="""a metadata filter, like '{"year": {"$gte": 2020}}'"""
     )
+
+
+def project(name: str | None) -> str | None:
+    """A project is named by its folder, or by the name that `perdure get` shows."""
+    if name is None or not (name.startswith((".", "/", "~")) or os.path.isdir(name)):
+        return name
+    from perdure._base.projects import workplace
+
+    return workplace(os.path.expanduser(name))
 
 
 def filters(arguments: Namespace) -> Filters:
@@ -41,5 +52,10 @@ def filters(arguments: Namespace) -> Filters:
             f"""--where is not valid JSON ({error}). Write it like '{{"year": 2024}}'."""
         ) from None
     return Filters(
-        kind=arguments.kind, tags=arguments.tag, since=arguments.since, until=arguments.until, where=where
+        kind=arguments.kind,
+        tags=arguments.tag,
+        since=arguments.since,
+        until=arguments.until,
+        where=where,
+        project=project(arguments.project),
     )

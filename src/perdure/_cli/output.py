@@ -52,6 +52,12 @@ def place(path: str) -> str:
         return path
 
 
+def summary(text: str | None) -> str:
+    """The start of a text, for one line of a list."""
+    words = " ".join((text or "")[:1000].split())
+    return words if len(words) <= 80 else f"{words[:79]}…"
+
+
 def counted(number: int, noun: str) -> str:
     plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
     return f"{number:,} {noun if number == 1 else plural}"

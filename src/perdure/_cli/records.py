@@ -1,52 +1,14 @@
-"""The commands for single records: remember, get, list, forget and undo."""
+"""The commands for single records: get, list, forget and undo."""
 
 import json
 import sys
 from argparse import ArgumentParser, Namespace
 
 import perdure
-from perdure._base import limits
+from perdure._base import limits, trust
 from perdure._cli import options, output
 
 _LISTED = 50
-_SUMMARY_CHARACTERS = 80
-
-
-def remember_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("text", metavar="TEXT", help="what to remember, or - to read it from standard input")
-    parser.add_argument("--tag", action="append", metavar="T", help="a tag; may be repeated")
-    parser.add_argument("--id", help="the whole id to save it under; an existing memory is revised")
-    options.add_collection(parser, "the collection to keep it in")
-    parser.epilog = 'example:\n  perdure remember "Deploys wait for the nightly backup." --tag ops'
-
-
-def remember_command(arguments: Namespace) -> None:
-    text = _standard_input() if arguments.text == "-" else arguments.text
-    with perdure.open(arguments.store) as store:
-        memory = store.remember(text, tags=arguments.tag, id=arguments.id, collection=arguments.collection)
-    if arguments.json:
-        output.json(memory)
-    else:
-        output.say(f"Remembered {memory.id}")
-
-
-def _standard_input() -> str:
-    from perdure._sources.decoding import decode
-    from perdure._sources.reading import Unreadable
-
-    most = 4 * limits.TEXT_CHARACTERS
-    data = sys.stdin.buffer.read(most + 1)
-    if len(data) > most:
-        raise perdure.InvalidInput(f"The text is over the limit of {limits.TEXT_CHARACTERS:,} characters.")
-    try:
-        text, warnings = decode(data)
-    except Unreadable as problem:
-        raise perdure.InvalidInput(
-            f"Standard input is not text ({problem}). Give text to remember."
-        ) from None
-    for warning in warnings:
-        output.note(f"Standard input: {warning}")
-    return text.removesuffix("\n")
 
 
 def get_arguments(parser: ArgumentParser) -> None:
@@ -70,6 +32,8 @@ def get_command(arguments: Namespace) -> None:
         "source": record.source != record.id and record.source,
         "project": record.project,
         "updated": f"{record.updated.astimezone():%Y-%m-%d %H:%M}",
+        "standing": record.kind == "memory" and _standing(record),
+        "relations": ", ".join(f"{type} {target}" for type, target in record.relations),
         "metadata": record.metadata and json.dumps(record.metadata, ensure_ascii=False),
         "vector": record.vector is not None and output.counted(len(record.vector), "dimension"),
     }
@@ -78,6 +42,18 @@ def get_command(arguments: Namespace) -> None:
             print(output.styled(f"{name}: {value}", "faint"))
     if record.text:
         output.say("\n" + record.text.removesuffix("\n"))
+
+
+def _standing(memory: perdure.Record) -> str:
+    rank = "golden rule" if memory.golden else f"confidence {trust.confidence(memory):.2f}"
+    origin = {
+        "person": "from a person",
+        "agent": "from an agent",
+        "file": "from a file, not approved",
+        None: "",
+    }
+    parts = (memory.type, rank, f"importance {trust.importance(memory):g}", origin[memory.origin])
+    return ", ".join(filter(None, parts))
 
 
 def list_arguments(parser: ArgumentParser) -> None:
@@ -101,7 +77,7 @@ def list_command(arguments: Namespace) -> None:
         return
     for record in records:
         assert record.updated
-        summary = " ".join((record.title or record.text or "")[:1000].split())[:_SUMMARY_CHARACTERS]
+        summary = output.summary(record.title or record.text)
         name = output.styled(output.place(record.id) if record.id == record.source else record.id, "place")
         about = output.styled(f"{record.updated.astimezone():%Y-%m-%d} {record.kind:<7}", "faint")
         print(about, name, "", output.one_line(summary))
@@ -115,12 +91,15 @@ def list_command(arguments: Namespace) -> None:
 def forget_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("ids", nargs="+", metavar="ID|PATH", help="ids, their starts, files or folders")
     options.add_collection(parser)
+    parser.add_argument("--force", action="store_true", help="even a golden rule")
     parser.epilog = "Files stay on disk, and later scans pass over them. `perdure undo` reverses it."
 
 
 def forget_command(arguments: Namespace) -> None:
     with perdure.open(arguments.store) as store:
-        count = store.forget(*arguments.ids, collection=arguments.collection, loose=True)
+        count = store.forget(
+            *arguments.ids, collection=arguments.collection, loose=True, force=arguments.force
+        )
     if arguments.json:
         output.json({"forgotten": count})
     else:

@@ -5,6 +5,7 @@ import warnings
 from argparse import ArgumentParser, Namespace
 
 import perdure
+from perdure._base.system import real_path
 from perdure._cli import options, output
 
 _NAMED_LINES = 20
@@ -14,9 +15,14 @@ def export_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "file", nargs="?", default="-", metavar="FILE", help="where (default: standard output)"
     )
+    parser.add_argument("--markdown", metavar="DIR", help="write sessions and memories as Markdown files")
+    parser.epilog = "Markdown that goes into a repository holds only that project's records and global ones."
 
 
 def export_command(arguments: Namespace) -> None:
+    if arguments.markdown is not None:
+        _export_markdown(arguments)
+        return
     to_stdout = arguments.file == "-"
     if to_stdout and arguments.json:
         raise perdure.InvalidInput(
@@ -28,6 +34,19 @@ def export_command(arguments: Namespace) -> None:
         output.json({"records": count})
     elif not to_stdout:
         output.say(f"Exported {output.counted(count, 'record')} to {arguments.file}.")
+
+
+def _export_markdown(arguments: Namespace) -> None:
+    if arguments.file != "-":
+        raise perdure.InvalidInput("Name either a file or --markdown DIR, not both.")
+    project = perdure.project_of(real_path(arguments.markdown))
+    with perdure.open(arguments.store) as store:
+        count = store.export_markdown(arguments.markdown, project=project)
+    if arguments.json:
+        output.json({"records": count, "project": project})
+    else:
+        scope = f", of {project} and global" if project else ""
+        output.say(f"Exported {output.counted(count, 'record')} to {arguments.markdown}{scope}.")
 
 
 def import_arguments(parser: ArgumentParser) -> None:

@@ -1,6 +1,5 @@
 """The lines of a hit that are worth showing, and where the query matches in them."""
 
-import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,8 +8,6 @@ from perdure._base.records import Hit
 
 Span = tuple[int, int]
 Marker = Callable[[str], list[Span]]
-
-_ENDING = re.compile(r"(?<=\w{3})(?:ations?|ments?|ings?|ies|ied|ed|es|ly|s|e|y)$")
 
 
 class Line(NamedTuple):
@@ -24,18 +21,12 @@ def marker(query: str, *, regex: bool) -> Marker:
     if regex:
         compiled = patterns.compiled(query, by_line=True)
         return lambda line: [match.span() for match in compiled.finditer(line) if match.group()]
-    stems = {_stem(word) for term in words.terms(query) for word in term.split()}
+    stems = {words.stem(word) for term in words.terms(query) for word in term.split()}
     return lambda line: [
         span
         for span, word in words.spans(line)
-        if not stems.isdisjoint(map(_stem, words.split(words.indexed(word))))
+        if not stems.isdisjoint(map(words.stem, words.split(words.indexed(word))))
     ]
-
-
-def _stem(word: str) -> str:
-    """Close enough to the index's stemming to mark what it matched."""
-    stem = _ENDING.sub("", word)
-    return stem[:-1] if len(stem) > 3 and stem[-1] == stem[-2] and stem[-1].isalpha() else stem
 
 
 def excerpt(hit: Hit, mark: Marker, *, lines: int, width: int) -> list[Line]:
@@ -46,7 +37,7 @@ def excerpt(hit: Hit, mark: Marker, *, lines: int, width: int) -> list[Line]:
 
     def matched(start: int) -> tuple[int, bool]:
         shown = found[start : start + lines]
-        distinct = {_stem(line.text[a:b].lower()) for line in shown for a, b in line.marks}
+        distinct = {words.stem(line.text[a:b].lower()) for line in shown for a, b in line.marks}
         return len(distinct), bool(shown[0].marks)
 
     start = max(range(len(found)), key=matched, default=0)

@@ -3,6 +3,7 @@
 import dataclasses
 from collections import Counter
 
+from perdure._base import trust
 from perdure._base.records import Hit
 from perdure._storage.protocol import Scores
 
@@ -13,6 +14,11 @@ ASSUMED_COSINE = 0.15
 ASSUMED_COSINE_PER_KEYWORD = 0.3
 # Each further hit from one record keeps this share of its score, so that one file cannot fill the list.
 REPEAT_SHARE = 0.85
+# These settle the order of hits that match about equally well. They cannot lift one that does not match.
+CONFIDENCE_WEIGHT = 0.3
+IMPORTANCE_WEIGHT = 0.2
+GOLDEN_BONUS = 0.15
+PROJECT_BONUS = 0.1
 
 
 def fused(keyword: Scores, cosines: Scores) -> Scores:
@@ -28,15 +34,22 @@ def best(scores: Scores, count: int) -> Scores:
     return dict(sorted(scores.items(), key=lambda item: (-item[1], item[0]))[:count])
 
 
-def spread(hits: list[Hit]) -> list[Hit]:
-    """Reorder hits, given best first, so that other records get a place beside the best one's passages."""
+def ordered(hits: list[Hit], projects: tuple[str | None, ...]) -> list[Hit]:
+    """Apply the rules that need a hit's record. The hits come best first, and leave so."""
     seen: Counter[tuple[str, str]] = Counter()
     result = []
     for hit in hits:
-        repeats = seen[hit.collection, hit.id]
+        factor = (1 + _preference(hit, projects)) * REPEAT_SHARE ** min(seen[hit.collection, hit.id], 20)
         seen[hit.collection, hit.id] += 1
-        discounted = repeats and hit.score > 0
-        result.append(
-            dataclasses.replace(hit, score=hit.score * REPEAT_SHARE**repeats) if discounted else hit
-        )
+        score = hit.score * factor if hit.score > 0 else hit.score / factor
+        result.append(hit if score == hit.score else dataclasses.replace(hit, score=score))
     return sorted(result, key=lambda hit: -hit.score)
+
+
+def _preference(hit: Hit, projects: tuple[str | None, ...]) -> float:
+    bonus = PROJECT_BONUS if hit.project and hit.project in projects else 0.0
+    if memory := hit.memory:
+        bonus += CONFIDENCE_WEIGHT * (memory.confidence - trust.FIRST_CONFIDENCE)
+        bonus += IMPORTANCE_WEIGHT * (memory.importance - trust.USUAL_IMPORTANCE)
+        bonus += GOLDEN_BONUS * memory.golden
+    return bonus

@@ -1,5 +1,6 @@
 """One search, from the query to the hits."""
 
+import dataclasses
 from typing import Literal, get_args
 
 from perdure._base import limits, words
@@ -11,12 +12,15 @@ from perdure._base.validation import brief, checked_count, checked_text
 from perdure._search import keyword, ranking
 from perdure._search.grep import grep
 from perdure._search.meaning import Meaning
+from perdure._search.standing import with_standing
 from perdure._storage.protocol import Reader, Scores, Storage
 
 Mode = Literal["hybrid", "keyword", "semantic", "regex"]
 
 # Each half of a search nominates this many passages, or more for a large limit.
 _CANDIDATES = 60
+# Superseded memories are dropped from the candidates, which costs less than a filter on every search.
+_MOST_HIDDEN = 500
 # A backlog this small is worth finishing first. A larger one would slow every search and still remain.
 _SMALL_BACKLOG = 1000
 _SMALL_BACKLOG_SECONDS = 1.5
@@ -33,12 +37,13 @@ def check_request(query: str, limit: int, mode: str) -> None:
 
 def search(
     storage: Storage,
-    meaning: Meaning,
+    meaning: Meaning | None,
     query: str,
     selection: Selection,
     *,
     limit: int,
-    mode: Mode,
+    mode: Mode = "hybrid",
+    superseded: bool = False,
     embed_seconds: float | None = None,
 ) -> Hits:
     """`embed_seconds` is how long to spend on the backlog first, instead of what suits its size."""
@@ -47,7 +52,7 @@ def search(
     count = max(_CANDIDATES, 3 * limit)
     vector: Vector | None = None
     unsaved: dict[int, Vector] = {}
-    if terms and mode in ("hybrid", "semantic"):
+    if meaning and terms and mode in ("hybrid", "semantic"):
         try:
             vector, unsaved = _prepare(storage, meaning, query, terms, selection, embed_seconds)
         except ModelUnavailable as error:
@@ -60,12 +65,22 @@ def search(
         if mode == "regex":
             hits += grep(reader, query, selection, limit)
             return hits
+        hidden = set() if superseded else reader.superseded_passages()
+        count += min(len(hidden), _MOST_HIDDEN)
         scores = {} if mode == "semantic" else keyword.scores(reader, terms, selection, count)
-        if vector is not None:
+        cosines: Scores = {}
+        if meaning and vector is not None:
             meaning.require_same(reader)
             cosines = _cosines(reader, vector, unsaved, scores, selection, count)
             scores = cosines if mode == "semantic" else ranking.fused(scores, cosines)
-        hits += ranking.spread(reader.hits(ranking.best(scores, 3 * limit + 10)))[:limit]
+        best = ranking.best(
+            {key: score for key, score in scores.items() if key not in hidden}, 3 * limit + 10
+        )
+        found = [
+            dataclasses.replace(with_standing(reader, hit), cosine=cosines.get(key))
+            for key, hit in zip(best, reader.hits(best), strict=True)
+        ]
+        hits += ranking.ordered(found, selection.projects)[:limit]
     return hits
 
 

@@ -1,11 +1,13 @@
 """A file becomes records. Each format's reader, and the library behind it, loads on first use."""
 
+import dataclasses
 import os
 import stat
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from perdure._base import limits
+from perdure._base.errors import InvalidInput
 from perdure._base.records import Record
 from perdure._sources import headings, names, unwanted
 from perdure._sources.decoding import decode
@@ -53,7 +55,6 @@ def _load(path: str) -> tuple[bytes, datetime]:
 
 
 def _reading(path: str, data: bytes, modified: datetime) -> Reading:
-    """A format that gives many records a file branches off here."""
     if not data:
         raise Unreadable("empty")
     document = _document(data, language(path))
@@ -63,6 +64,8 @@ def _reading(path: str, data: bytes, modified: datetime) -> Reading:
     if len(document.text) > limits.TEXT_CHARACTERS:
         raise Unreadable(f"holds more than {limits.TEXT_CHARACTERS:,} characters")
     unwanted.refuse(document.text, name)
+    if name == "markdown" and (records := _remembered(path, document, modified)):
+        return Reading(records, [])
     tags = [tag for tag in dict.fromkeys(document.tags) if tag.strip() and len(tag) <= limits.NAME_CHARACTERS]
     if len(tags) > limits.TAGS:
         document.warnings.append(f"only the first {limits.TAGS} of its {len(tags)} tags were kept")
@@ -79,6 +82,17 @@ def _reading(path: str, data: bytes, modified: datetime) -> Reading:
         updated=modified,
     )
     return Reading([record], document.warnings)
+
+
+def _remembered(path: str, document: Document, modified: datetime) -> list[Record]:
+    """The sessions or memories that a Markdown file stands for, if it is not just a note."""
+    from perdure._sources.conversations.markdown import records_in
+
+    try:
+        records = records_in(path, document.front_matter, document.body) or []
+    except InvalidInput as error:
+        raise Unreadable(str(error)) from None
+    return [dataclasses.replace(one, updated=one.updated or one.created or modified) for one in records]
 
 
 def _document(data: bytes, name: str) -> Document:

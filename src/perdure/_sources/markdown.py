@@ -41,11 +41,13 @@ class _Loader(yaml.SafeLoader):
 
 
 def read(text: str) -> Document:
-    document = Document(text)
+    document = Document(text, body=text)
     data = text.encode()
     if matter := headings.front_matter(data):
         try:
-            _apply(_fields(matter[2], is_yaml=bool(matter[1])), document)
+            document.front_matter = _fields(matter[2], is_yaml=bool(matter[1]))
+            document.body = data[matter.end() :].decode()
+            _apply(document.front_matter, document)
         except (ValueError, RecursionError, yaml.YAMLError) as error:
             document.warnings.append(f"its front matter could not be read ({_problem(error)})")
     elif re.match(rb"---[ \t]*+\n\s*+[\w-]++:", data):

@@ -54,6 +54,14 @@ def is_clutter(name: str) -> bool:
     )
 
 
+def may_hold_conversations(name: str) -> bool:
+    """Whether it is named like a transcript or a chat service's export. Those are streamed, at any size."""
+    name = name.lower()
+    return name.endswith((".jsonl", ".jsonl.zst", ".zip")) or (
+        name.startswith("conversations") and name.endswith(".json")
+    )
+
+
 def refusal(name: str, size: int) -> str | None:
     """Why a file of this name and size is not worth opening, if it is not."""
     name = name.lower()

@@ -25,3 +25,6 @@ class Document:
     metadata: dict[str, Any] = field(default_factory=dict)
     created: datetime | None = None
     warnings: list[str] = field(default_factory=list)
+    front_matter: dict[str, Any] = field(default_factory=dict)
+    """As it was written, and `body` is the text after it."""
+    body: str = ""

@@ -114,7 +114,8 @@ def _file(path: str, name: str, status: os.stat_result, databases: set[tuple[int
         return Skipped(path, "a pipe, socket or device")
     if status.st_nlink > 1 and (status.st_dev, status.st_ino) in databases:
         return Skipped(path, "a hard link to a database")
-    if reason := names.refusal(name, status.st_size):
+    reason = names.refusal(name, status.st_size)
+    if reason and (reason == names.SECRET or not names.may_hold_conversations(name)):
         return Skipped(path, reason)
     stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
     return Found(path, stamp, status.st_mtime, status.st_size)

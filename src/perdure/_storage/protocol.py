@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
 from perdure._base.filters import Selection
-from perdure._base.records import Collection, Hit, Passage, Record, Vector
+from perdure._base.records import Collection, Hit, Passage, Record, Relation, Vector
 
 Scores = dict[int, float]
 """A score for each of some passages, by the passage's key."""
@@ -62,6 +62,14 @@ class Reader(Protocol):
     def kinds(self) -> dict[str, int]: ...
 
     def last_version(self, address: Address) -> Record | None: ...
+
+    def related_to(self, address: Address) -> list[Relation]:
+        """The relations that point at a memory, each with the id of the memory that holds it.
+
+        What came in a file has no say over what did not.
+        """
+
+    def superseded_passages(self) -> set[int]: ...
 
     def marks(self, topic: str, prefix: str = "") -> dict[str, Any]:
         """Small facts that are kept beside the records, such as roots and what each file was when read."""

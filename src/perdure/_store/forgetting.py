@@ -3,21 +3,33 @@
 import os
 from collections.abc import Sequence
 
-from perdure._base.errors import NotFound
+from perdure._base.errors import NotAllowed, NotFound
 from perdure._base.filters import Selection
+from perdure._base.records import Origin
 from perdure._base.system import is_within, real_path
 from perdure._storage.protocol import Address, Reader, Storage
-from perdure._store import lookup, roots, saving
+from perdure._store import lookup, marks, memories, roots, saving
 
 
-def forget(storage: Storage, names: Sequence[lookup.Path], collection: str | None, *, loose: bool) -> int:
+def forget(
+    storage: Storage,
+    names: Sequence[lookup.Path],
+    collection: str | None,
+    *,
+    loose: bool,
+    origin: Origin = "person",
+    force: bool = False,
+) -> int:
     """Forget records in one change. A `loose` name may be a prefix or a folder, and has to match."""
     with storage.write() as writer:
         addresses = dict.fromkeys(one for name in names for one in _meant(writer, name, collection, loose))
         files: list[Address] = []
         others: list[Address] = []
         for address in addresses:
-            record = writer.get(address.collection, [address.id])[address.id]
+            record = lookup.at(writer, address)
+            memories.protect(record, origin, "forget")
+            if record.golden and not force:
+                raise NotAllowed(f"{record.id} is a golden rule. Use --force (force=True) to forget it.")
             (files if roots.mirrors_a_file(writer, record) else others).append(address)
             roots.mark_forgotten(writer, record)
         return writer.remove(files, keep_version=False) + writer.remove(others, keep_version=True)
@@ -34,7 +46,7 @@ def _meant(reader: Reader, name: lookup.Path, collection: str | None, loose: boo
     return below or [lookup.resolve(reader, name, collection)]
 
 
-def undo(storage: Storage, name: lookup.Path, collection: str | None, *, loose: bool) -> int:
+def undo(storage: Storage, name: lookup.Path, collection: str | None, *, loose: bool, origin: Origin) -> int:
     """Bring back a record's last version, or read forgotten files again."""
     name = real_path(name) if isinstance(name, os.PathLike) else name
     with storage.read() as reader:
@@ -44,17 +56,19 @@ def undo(storage: Storage, name: lookup.Path, collection: str | None, *, loose: 
             if not loose:
                 return 0
             address = lookup.resolve(reader, name, collection, earlier=True)
-    return _restore_version(storage, address) if address else _restore_files(storage, files)
+    return _restore_version(storage, address, origin) if address else _restore_files(storage, files)
 
 
-def _restore_version(storage: Storage, address: Address) -> int:
+def _restore_version(storage: Storage, address: Address, origin: Origin) -> int:
     with storage.write() as writer:
         version = writer.last_version(address)
         if version is None:
             return 0  # Another process was quicker.
+        for record in (version, *writer.get(address.collection, [address.id]).values()):
+            memories.protect(record, origin, "undo a change to")
         writer.drop_last_version(address)
-        if writer.mark(roots.FORGOTTEN, address.id):
-            writer.set_marks(roots.FORGOTTEN, {address.id: None})
+        if writer.mark(marks.FORGOTTEN, address.id):
+            writer.set_marks(marks.FORGOTTEN, {address.id: None})
         saving.save(writer, [saving.entry(version)], keep_version=False)
         return 1
 
@@ -62,7 +76,7 @@ def _restore_version(storage: Storage, address: Address) -> int:
 def _forgotten_files(reader: Reader, under: str, collection: str | None) -> dict[str, str]:
     return {
         path: was_in
-        for path, was_in in reader.marks(roots.FORGOTTEN, under).items()
+        for path, was_in in reader.marks(marks.FORGOTTEN, under).items()
         if os.path.isabs(path) and is_within(path, under) and collection in (None, was_in)
     }
 
@@ -71,7 +85,7 @@ def _restore_files(storage: Storage, files: dict[str, str]) -> int:
     from perdure._store.indexing import Scan
 
     with storage.write() as writer:
-        writer.set_marks(roots.FORGOTTEN, dict.fromkeys(files))
+        writer.set_marks(marks.FORGOTTEN, dict.fromkeys(files))
     restored = 0
     for collection in set(files.values()):
         present = [path for path, was_in in files.items() if was_in == collection and os.path.exists(path)]

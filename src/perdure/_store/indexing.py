@@ -12,11 +12,12 @@ from perdure._base import limits
 from perdure._base.errors import InvalidInput, NotFound
 from perdure._base.records import DEFAULT_COLLECTION, Record
 from perdure._base.system import is_within
-from perdure._sources import files
+from perdure._sources import files, names
 from perdure._sources.relevance import likeliest_first
 from perdure._sources.walk import Found, walk
 from perdure._storage.protocol import Address, Entry, Storage, Writer
-from perdure._store import roots, saving
+from perdure._store import marks, roots, saving
+from perdure._store.claims import Claims
 from perdure._store.reports import IndexReport, Progress, SkippedFile
 from perdure._store.roots import FileMark, RootMark
 
@@ -30,6 +31,8 @@ class _Read(NamedTuple):
     path: str
     mark: FileMark
     entries: list[Entry]
+    captured: bool = False
+    """Whether it gave new conversations, which were stored as they were read."""
 
 
 class Scan:
@@ -49,6 +52,7 @@ class Scan:
         self._progress = progress
         self._roots: dict[str, RootMark] = {}
         self._known: dict[str, FileMark] = {}
+        self._claims = Claims()
         self._counts: Counter[str] = Counter()
         self._skipped: dict[str, str] = {}
         self._warnings: list[str] = []
@@ -67,7 +71,7 @@ class Scan:
             self._roots = roots.root_marks(reader)
             for path in paths or ["/"]:
                 self._known |= roots.file_marks(reader, path)
-            forgotten = reader.marks(roots.FORGOTTEN)
+            forgotten = reader.marks(marks.FORGOTTEN)
             if self._collection is not None:
                 saving.require_unmarked(reader.collection(self._collection))
         self._require_present(paths)
@@ -119,10 +123,10 @@ class Scan:
                 )
         self._set_roots({path: mark for path, mark in wanted.items() if mark != self._roots.get(path)})
 
-    def _set_roots(self, marks: dict[str, RootMark] | dict[str, None]) -> None:
-        if marks:
+    def _set_roots(self, changes: dict[str, RootMark] | dict[str, None]) -> None:
+        if changes:
             with self._storage.write(self._wait) as writer:
-                writer.set_marks(roots.ROOTS, marks)
+                writer.set_marks(marks.ROOTS, changes)
                 self._roots = roots.root_marks(writer)
 
     def _collection_of(self, path: str) -> str:
@@ -200,15 +204,24 @@ class Scan:
         is_new = abs(time.time() - file.modified) < _COARSE_CLOCK_SECONDS and file.modified % 1 == 0
         stamp = _UNSURE if is_new else file.stamp
         try:
-            records, warnings = files.read(file.path)
-            entries = [saving.entry(dataclasses.replace(record, collection=collection)) for record in records]
-        except (files.Unreadable, InvalidInput) as problem:
+            entries, captured, warnings = self._contents(file.path, collection)
+        except (files.Unreadable, InvalidInput, OSError) as problem:
             self._skipped[file.path] = str(problem)
-            if not getattr(problem, "temporary", False):  # Else what was read before is kept.
+            is_temporary = isinstance(problem, OSError) or getattr(problem, "temporary", False)
+            if not is_temporary:  # Else what was read before is kept.
                 yield _Read(file.path, FileMark(collection, stamp, str(problem)), [])
         else:
             self._warnings += [f"{file.path}: {warning}" for warning in warnings]
-            yield _Read(file.path, FileMark(collection, stamp, None), entries)
+            yield _Read(file.path, FileMark(collection, stamp, None), entries, captured)
+
+    def _contents(self, path: str, collection: str) -> tuple[list[Entry], bool, list[str]]:
+        if names.may_hold_conversations(os.path.basename(path)):
+            from perdure._store import conversations
+
+            if stored := conversations.read_file(self._storage, path, collection):
+                return [], *stored
+        records, warnings = files.read(path)
+        return [saving.entry(self._claims.placed(one, path, collection)) for one in records], False, warnings
 
     def _save(self, batch: list[_Read]) -> None:
         if not batch:
@@ -219,23 +232,27 @@ class Scan:
                 old = roots.file_mark(writer, read.path)
                 if old != self._known.get(read.path):  # Another scan has just been here.
                     self._count(read.path, read.mark, "unchanged")
-                elif not writer.mark(roots.FORGOTTEN, read.path):
+                elif not writer.mark(marks.FORGOTTEN, read.path):
                     entries += self._replace(writer, read, old)
-            saving.save(writer, entries, keep_version=False)
+
+            def reject(position: int, error: InvalidInput) -> None:
+                self._skipped[str(entries[position].record.source)] = str(error)
+
+            saving.save(writer, entries, keep_version=False, reject=reject)
 
     def _replace(self, writer: Writer, read: _Read, old: FileMark | None) -> list[Entry]:
         """Mark the file as read, remove what it no longer holds, and return what has to be saved."""
-        writer.set_marks(roots.FILES, {read.path: read.mark})
-        entries = [entry for entry in read.entries if not writer.mark(roots.FORGOTTEN, entry.record.id)]
+        writer.set_marks(marks.FILES, {read.path: read.mark})
+        entries = self._claims.admitted(writer, read.entries, read.path)
         if old is None or old.problem:
             self._count(read.path, read.mark, "added")
             return entries
         held = {Address(record.collection, record.id) for record, _ in entries}
-        lost = [address for address in roots.records_of(writer, read.path, old) if address not in held]
+        lost = [address for address in roots.records_of(writer, read.path) if address not in held]
         writer.remove(lost, keep_version=False)
         differing = [entry for entry in entries if not _is_stored(writer, entry.record)]
         self._counts["removed"] += bool(read.mark.problem)
-        self._count(read.path, read.mark, "updated" if differing or lost else "unchanged")
+        self._count(read.path, read.mark, "updated" if differing or lost or read.captured else "unchanged")
         return differing
 
     def _count(self, path: str, mark: FileMark, outcome: str) -> None:

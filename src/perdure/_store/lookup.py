@@ -7,6 +7,7 @@ from typing import Any, TypedDict
 from perdure._base import limits
 from perdure._base.errors import InvalidInput, NotFound
 from perdure._base.filters import Selection, parse_where
+from perdure._base.records import Record
 from perdure._base.system import real_path
 from perdure._base.times import When, moment
 from perdure._base.validation import KINDS, brief, checked_count, checked_name, checked_tags
@@ -30,6 +31,8 @@ class Filters(TypedDict, total=False):
     """The record's source is, or lies below, one of these."""
     where: Mapping[str, Any] | None
     """A test of the metadata, in Chroma's filter language."""
+    project: str | None
+    """This project's records and the global ones, with the project's preferred. See `project_of`."""
 
 
 def selection(collection: str | None, filters: Filters) -> Selection:
@@ -42,6 +45,7 @@ def selection(collection: str | None, filters: Filters) -> Selection:
     tags = checked_tags(filters.get("tags") or ())
     checked_count(len(tags), "The number of tags in a filter", limits.FILTER_CONDITIONS // 5, least=0)
     since, until, where = filters.get("since"), filters.get("until"), filters.get("where")
+    project = filters.get("project")
     return Selection(
         collection=None if collection is None else checked_name(collection, "The collection"),
         kinds=tuple(dict.fromkeys(kinds)),
@@ -50,6 +54,7 @@ def selection(collection: str | None, filters: Filters) -> Selection:
         until=None if until is None else moment(until),
         paths=tuple(map(real_path, one_or_many(filters.get("paths")))),
         where=None if where is None else parse_where(where),
+        projects=() if project is None else (checked_name(project, "The project"), None),
     )
 
 
@@ -57,6 +62,10 @@ def one_or_many(value: Any) -> list[Any]:
     if value is None:
         return []
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
+def at(reader: Reader, address: Address) -> Record:
+    return reader.get(address.collection, [address.id])[address.id]
 
 
 def exact(reader: Reader, id: str, collection: str | None, *, earlier: bool = False) -> Address | None:

@@ -9,12 +9,8 @@ from perdure._base.filters import Selection
 from perdure._base.records import Record
 from perdure._base.system import is_within
 from perdure._storage.protocol import Address, Reader, Storage, Writer
+from perdure._store.marks import FILES, FORGOTTEN, ROOTS
 from perdure._store.saving import batches
-
-# The topics of the marks.
-ROOTS = "root"
-FILES = "file"
-FORGOTTEN = "forgotten"
 
 
 class Root(NamedTuple):
@@ -110,19 +106,18 @@ def drop_files(storage: Storage, files: dict[str, FileMark | None], wait: float 
             for path in batch:
                 mark = file_mark(writer, path)
                 if mark and files[path] in (None, mark):
-                    writer.remove(records_of(writer, path, mark), keep_version=False)
+                    dropped += bool(writer.remove(records_of(writer, path), keep_version=False))
                     writer.set_marks(FILES, {path: None})
-                    dropped += mark.problem is None
     return dropped
 
 
-def records_of(reader: Reader, path: str, mark: FileMark) -> list[Address]:
+def records_of(reader: Reader, path: str) -> list[Address]:
     """The records that mirror a file. A conversation outlives its file, so it is not among them."""
-    records = reader.records(Selection(mark.collection, paths=(path,)))
+    records = reader.records(Selection(kinds=("memory", "note", "code", "event", "person"), paths=(path,)))
     return [
         Address(record.collection, record.id)
         for record in records
-        if record.source == path and record.origin == "file" and record.kind != "session"
+        if record.source == path and record.origin == "file"
     ]
 
 
@@ -132,10 +127,3 @@ def mark_forgotten(writer: Writer, record: Record) -> None:
         writer.set_marks(FORGOTTEN, {record.id: record.collection})
     if mirrors_a_file(writer, record):
         writer.set_marks(FILES, {record.id: None})
-
-
-def drop_marks(writer: Writer, collection: str) -> None:
-    for topic in (ROOTS, FILES):
-        writer.set_marks(
-            topic, {path: None for path, mark in writer.marks(topic).items() if mark[0] == collection}
-        )

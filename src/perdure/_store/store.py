@@ -9,15 +9,15 @@ import warnings
 from collections.abc import Iterable
 from typing import IO, TYPE_CHECKING, Any, Unpack
 
-from perdure._base import limits, words
+from perdure._base import limits
 from perdure._base.config import read_config
-from perdure._base.errors import Busy, InvalidInput, ModelUnavailable, NotFound, Notice
-from perdure._base.records import DEFAULT_COLLECTION, Collection, Distance, Hit, Hits, Record, Vector
+from perdure._base.errors import InvalidInput, NotFound, Notice
+from perdure._base.records import DEFAULT_COLLECTION, Collection, Distance, Hit, Hits, Origin, Record, Vector
 from perdure._base.system import real_path
 from perdure._base.validation import brief, checked_count, checked_name, checked_tags, checked_vector
 from perdure._storage.protocol import Storage
 from perdure._storage.sqlite.storage import SqliteStorage
-from perdure._store import lookup, memories, saving
+from perdure._store import lookup, marks, memories, saving
 from perdure._store import roots as known
 from perdure._store.lookup import Filters, Path
 from perdure._store.reports import ImportReport, IndexReport, Progress, Status
@@ -25,10 +25,6 @@ from perdure._store.reports import ImportReport, IndexReport, Progress, Status
 if TYPE_CHECKING:
     from perdure._search.meaning import Meaning
     from perdure._search.search import Mode
-
-# How long a search spends on new files below its paths before it answers from what it has.
-_READ_SECONDS = 3.0
-_EMBED_SECONDS = 2.5
 
 
 def open(location: Path | None = None) -> "Store":
@@ -73,6 +69,12 @@ class Store:
 
         return Meaning(self._storage, self._config.model)
 
+    def _local_meaning(self) -> "Meaning | None":
+        """The model, for callers that must not wait for a download."""
+        from perdure._search.model_files import is_local
+
+        return self._meaning if is_local(self._meaning.model_name) else None
+
     # Writing
 
     def remember(
@@ -84,8 +86,17 @@ class Store:
         collection: str | None = None,
         title: str | None = None,
         metadata: dict[str, Any] | None = None,
+        type: str | None = None,
+        importance: float | None = None,
+        project: str | None = None,
+        golden: bool = False,
+        supersedes: str | Iterable[str] | None = None,
+        origin: Origin = "person",
     ) -> Record:
-        """Save a memory. The same text twice is one memory; an existing `id` is revised."""
+        """Save a memory. The same text twice is one memory; an existing `id` is revised.
+
+        Without a `project` it is global. A program that acts for an agent passes `origin="agent"`.
+        """
         memory = Record(
             id="" if id is None else checked_name(id, "The id"),
             text=text,
@@ -94,28 +105,72 @@ class Store:
             title=title,
             tags=checked_tags(tags or ()),
             metadata={} if metadata is None else metadata,
-            origin="person",
+            project=project,
+            origin=origin,
+            type=type,
+            importance=importance,
+            golden=golden,
         )
-        return memories.remember(self._storage, memory, any_collection=collection is None)
+        older = lookup.one_or_many(supersedes)
+        return memories.remember(self._storage, memory, any_collection=collection is None, supersedes=older)
 
     def put(self, records: Iterable[Record]) -> list[str]:
         """Insert or replace whole records, all or none, and return their ids. Collections are created."""
         return saving.put(self._storage, records)
 
-    def forget(self, *ids: Path, collection: str | None = None, loose: bool = False) -> int:
+    def forget(
+        self,
+        *ids: Path,
+        collection: str | None = None,
+        loose: bool = False,
+        force: bool = False,
+        origin: Origin = "person",
+    ) -> int:
         """Remove records, and return how many there were. A `pathlib.Path` means all the files below it.
 
         With `loose`, a string may also be a path or the start of an id, and it is an error if it is none.
+        A golden rule needs `force`, from a person.
         """
         from perdure._store import forgetting
 
-        return forgetting.forget(self._storage, ids, collection, loose=loose)
+        return forgetting.forget(self._storage, ids, collection, loose=loose, origin=origin, force=force)
 
-    def undo(self, id: Path, *, collection: str | None = None, loose: bool = False) -> int:
+    def undo(
+        self, id: Path, *, collection: str | None = None, loose: bool = False, origin: Origin = "person"
+    ) -> int:
         """Bring back what was last revised or forgotten under an id, and return how many records came."""
         from perdure._store import forgetting
 
-        return forgetting.undo(self._storage, id, collection, loose=loose)
+        return forgetting.undo(self._storage, id, collection, loose=loose, origin=origin)
+
+    # Memories. An id may be shortened to a unique prefix here.
+
+    def feedback(self, id: str, *, success: bool, collection: str | None = None) -> Record:
+        """Report how acting on a memory turned out, which raises or lowers its confidence."""
+        return memories.feedback(self._storage, id, collection, success)
+
+    def relate(
+        self,
+        id: str,
+        type: str,
+        target: str,
+        *,
+        collection: str | None = None,
+        remove: bool = False,
+        origin: Origin = "person",
+    ) -> Record:
+        """Say that a memory relates_to, supersedes, is caused_by or contradicts another."""
+        return memories.relate(self._storage, id, type, target, collection, origin, remove)
+
+    def approve(self, id: str, *, golden: bool | None = None, collection: str | None = None) -> Record:
+        """Vouch for a memory as a person, so that hooks may offer it. `golden` grants or takes that rank."""
+        return memories.approve(self._storage, id, collection, golden)
+
+    def similar(self, memory: Record, *, by_meaning: bool = True) -> list[Hit]:
+        """The other memories that say nearly the same. Words alone decide until the model is at hand."""
+        from perdure._store import recall
+
+        return recall.similar(self._storage, self._local_meaning() if by_meaning else None, memory)
 
     # Reading
 
@@ -123,7 +178,7 @@ class Store:
         """The record with this id, in any collection unless one is named. `loose` is as in `forget`."""
         with self._storage.read() as reader:
             address = (lookup.resolve if loose else lookup.exact)(reader, id, collection)
-            return reader.get(address.collection, [address.id])[address.id] if address else None
+            return lookup.at(reader, address) if address else None
 
     def records(
         self,
@@ -153,45 +208,21 @@ class Store:
         limit: int = 10,
         mode: "Mode" = "hybrid",
         collection: str | None = None,
+        *,
+        superseded: bool = False,
         **filters: Unpack[Filters],
     ) -> Hits:
         """Find passages by word and by meaning, or as `mode` says. `paths` are indexed first, for a while.
 
-        Without a model, a hybrid search uses words alone and warns with a `Notice`.
+        Superseded memories are left out unless asked for. Without a model, a hybrid search uses words
+        alone and warns with a `Notice`.
         """
-        from perdure._search.search import check_request, search
+        from perdure._store.searching import search
 
-        check_request(query, limit, mode)
         selection = lookup.selection(collection, filters)
-        unread, notices = self._prepare_for(query, selection.paths)
-        seconds = _EMBED_SECONDS if selection.paths else None
-        hits = search(
-            self._storage, self._meaning, query, selection, limit=limit, mode=mode, embed_seconds=seconds
-        )
-        if not hits:
-            with self._storage.read() as reader:
-                notices += lookup.unknown_collection(reader, collection)
-        hits.pending += unread
-        hits.notices += notices
+        hits = search(self._storage, self._meaning, query, selection, limit, mode, superseded)
         _say(hits.notices)
         return hits
-
-    def _prepare_for(self, query: str, paths: tuple[str, ...]) -> tuple[int, list[str]]:
-        """Read what has changed below a search's paths. Return how many files are left, and notices."""
-        if not paths:
-            return 0, []
-        from perdure._store.indexing import Scan
-
-        try:
-            report = Scan(self._storage).for_search(words.terms(query), _READ_SECONDS).run(paths)
-        except Busy as error:
-            return 0, [f"Changed files were not read. {error}"]
-        notices = [f"{path} was skipped: {reason}." for path, reason in report.skipped if path in paths]
-        if report.pending:
-            notices.append(
-                f"{report.pending:,} files are not read yet. `perdure index` with the path reads them."
-            )
-        return report.pending, notices
 
     def nearest(
         self,
@@ -254,31 +285,18 @@ class Store:
 
     def embed(self, progress: Progress | None = None) -> int:
         """Embed everything pending, and return how many passages that was."""
-        self._work_off("cutting passages", saving.derive_stale(self._storage), progress)
-        return self._work_off("embedding", self._meaning.embed_all(), progress)
+        from perdure._store.backlog import work_off
+
+        return work_off(self._storage, self._meaning, progress)
 
     def _finish(self, embed: bool, progress: Progress | None, said: list[str]) -> int:
         """Do the work that a write left pending, as far as it can be done, and return what remains."""
-        try:
-            if embed:
-                self.embed(progress)
-            else:
-                self._work_off("cutting passages", saving.derive_stale(self._storage), progress)
-        except ModelUnavailable as error:
-            said.append(f"The text is stored and found by keyword, but it is not embedded. {error}")
-            _say(said[-1:])
-        with self._storage.read() as reader:
-            return reader.pending()
+        from perdure._store.backlog import finish
 
-    def _work_off(self, what: str, steps: Iterable[int], progress: Progress | None) -> int:
-        with self._storage.read() as reader:
-            total = reader.pending()
-        done = 0
-        for count in steps:
-            done += count
-            if progress:
-                progress(what, done, max(done, total))
-        return done
+        pending, notices = finish(self._storage, self._meaning if embed else None, progress)
+        said += notices
+        _say(notices)
+        return pending
 
     # Collections
 
@@ -304,7 +322,7 @@ class Store:
         with self._storage.write() as writer:
             if not writer.collection(checked_name(name, "The collection")):
                 raise NotFound(f"There is no collection {brief(name)}. `perdure status` lists them.")
-            known.drop_marks(writer, name)
+            marks.drop_for_collection(writer, name)
             writer.drop_collection(name)
 
     # The whole store
@@ -323,6 +341,24 @@ class Store:
 
         report = Import(self._storage).run(file)
         return report._replace(pending=self._finish(embed, progress, report.warnings))
+
+    def export_markdown(self, folder: Path, *, project: str | None = None) -> int:
+        """Write sessions and memories as Markdown files that `index` reads back. Return how many."""
+        from perdure._store import transfer
+
+        return transfer.export_markdown(self._storage, folder, lookup.selection(None, {"project": project}))
+
+    def backup(self, destination: Path | None = None) -> "Snapshot":
+        """Take a verified snapshot while others write, into the store's backups or to `destination`."""
+        from perdure._store import recovery
+
+        return recovery.backup(self._storage, destination)
+
+    def purge(self, *ids: Path, collection: str | None = None, loose: bool = False) -> "PurgeReport":
+        """Forget records and erase their bytes from every file of the store. This cannot be undone."""
+        from perdure._store import recovery
+
+        return recovery.purge(self._storage, ids, collection, loose=loose)
 
     def compact(self) -> None:
         """Rewrite the database as small as it can be. Writers wait meanwhile."""

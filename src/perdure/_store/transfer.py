@@ -6,6 +6,7 @@ import gzip
 import io
 import json
 import os
+import pathlib
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -36,6 +37,26 @@ def export(storage: Storage, target: Path | IO[bytes]) -> int:
         _write_line(file, header)
         for record in reader.records(Selection()):
             _write_line(file, record)
+    return count
+
+
+def export_markdown(storage: Storage, folder: Path, selection: Selection) -> int:
+    """A file whose record has not changed is not touched, so that a commit shows only what is new."""
+    from perdure._sources.conversations.markdown import to_markdown
+
+    count = 0
+    with storage.read() as reader:
+        for record in reader.records(selection._replace(kinds=("memory", "session"))):
+            name, text = to_markdown(record)
+            path = pathlib.Path(real_path(folder), name)
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                if record.source != str(path) and not (path.is_file() and path.read_bytes() == text.encode()):
+                    with replacing(str(path)) as file:
+                        file.write(text.encode())
+            except OSError as error:
+                raise _cannot_write(str(path), error) from error
+            count += 1
     return count
 
 

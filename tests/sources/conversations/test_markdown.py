@@ -84,7 +84,7 @@ def test_a_malformed_export_names_the_field(line):
 def test_thehooks_sessions_keep_their_id_and_time(tmp_path, line, session_id):
     path = tmp_path / ".thehook/sessions/2026-03-14-abc.md"
     [session] = saved(path, f"---\n{line}\ntimestamp: {WHEN.isoformat()}\n---\n## SUMMARY\nChose SQLite.\n")
-    assert (session.id, session.kind, session.title) == (str(path), "session", "Chose SQLite.")
+    assert (session.id, session.kind, session.title) == (session_id, "session", "Chose SQLite.")
     assert (session.metadata["session_id"], session.created) == (session_id, WHEN)
 
 

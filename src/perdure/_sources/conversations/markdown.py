@@ -36,7 +36,6 @@ def records_in(path: str | Path, front_matter: dict[str, Any], body: str) -> lis
 
 
 def _thehook(path: Path, front_matter: dict[str, Any], body: str) -> Record:
-    """Its id is its path: under the session's own id, a summary would overwrite the captured conversation."""
     if not front_matter:
         raise InvalidInput("This thehook file has no readable front matter. Mend its opening `---` block.")
     lines = [line for line in map(str.strip, body.splitlines()) if not _THEHOOK_FILLER.fullmatch(line)]
@@ -50,7 +49,7 @@ def _thehook(path: Path, front_matter: dict[str, Any], body: str) -> Record:
     metadata |= {name: _plain(front_matter[name]) for name in _THEHOOK_FIELDS if front_matter.get(name)}
     time = moment(front_matter["timestamp"], "The timestamp") if front_matter.get("timestamp") else None
     return Record(
-        id=str(path),
+        id=metadata[id_field] if is_session else str(path),
         kind="session" if is_session else "note",
         text=safe(body),
         title=title_of(lines[0]),

@@ -10,8 +10,13 @@ from perdure._base.times import to_microseconds
 from perdure._storage.sqlite.rows import TEXT, dumps
 
 # A field's name starts with what it is, so that no metadata key can pass for something else.
-_VALUE, _MEMBER, _TAG = "=", "[", "#"
+_VALUE, _MEMBER, _TAG, _RELATION = "=", "[", "#", ">"
 _LONGEST_STRING = 100
+
+# Each relation f, from the memory s to the memory r.
+RELATED = """fields f CROSS JOIN records s ON s.key = f.record
+    CROSS JOIN records r ON r.id = f.value AND r.collection = s.collection
+    AND (s.origin IS NOT 'file' OR r.origin IS 'file')"""
 
 
 def field_rows(key: int, record: Record) -> Iterator[tuple[int, str, str | float]]:
@@ -22,6 +27,12 @@ def field_rows(key: int, record: Record) -> Iterator[tuple[int, str, str | float
             yield from ((key, _MEMBER + name, _comparable(one)) for one in value if isinstance(one, Scalar))
     for tag in record.tags:
         yield key, _TAG, _comparable(_plain_tag(tag))
+    for relation in record.relations:
+        yield key, relation_field(relation.type), relation.target
+
+
+def relation_field(type: str) -> str:
+    return _RELATION + type
 
 
 def _comparable(value: Scalar) -> str | float:
@@ -65,6 +76,10 @@ class Where:
             yield f"r.dated >= {self._bind(to_microseconds(selection.since))}"
         if selection.until:
             yield f"r.dated < {self._bind(to_microseconds(selection.until))}"
+        if selection.projects:
+            yield f"({' OR '.join(f'r.project IS {self._bind(one)}' for one in selection.projects)})"
+        if selection.trusted:
+            yield "r.origin IS NOT 'file'"
         if selection.paths:
             yield self._paths(selection.paths)
         if selection.where:

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import apsw
 
-from perdure._base import limits, words
+from perdure._base import limits, trust, words
 from perdure._base.filters import Selection
-from perdure._base.records import Collection, Distance, Hit, Record, Vector
+from perdure._base.records import Collection, Distance, Hit, Record, Relation, Vector
 from perdure._base.shapes import record_from_json
 from perdure._base.times import now, to_microseconds
 from perdure._storage.protocol import Address, Model, Scores, Unembedded
 from perdure._storage.sqlite import rows
-from perdure._storage.sqlite.fields import Where
+from perdure._storage.sqlite.fields import RELATED, Where, relation_field
 from perdure._storage.sqlite.rows import HIT, RECORD, TEXT, WITH_COLLECTION, dumps
 
 if TYPE_CHECKING:
@@ -108,6 +108,16 @@ class SqliteReader:
             return None
         vector = row[1] and memoryview(row[1]).cast("f")
         return record_from_json(json.loads(row[0]) | {"collection": address.collection, "vector": vector})
+
+    def related_to(self, address: Address) -> list[Relation]:
+        types = {relation_field(type): type for type in trust.RELATIONS}
+        sql = f"""SELECT f.name, s.id FROM {RELATED} {WITH_COLLECTION}
+            WHERE f.name IN (SELECT value FROM json_each(?)) AND f.value = ?3 AND c.name = ?2"""
+        return [Relation(types[name], id) for name, id in self._rows(sql, dumps(list(types)), *address)]
+
+    def superseded_passages(self) -> set[int]:
+        select = f"SELECT p.key FROM {RELATED} CROSS JOIN passages p ON p.record = r.key WHERE f.name = ?"
+        return set(self._keys(select, relation_field("supersedes")))
 
     def marks(self, topic: str, prefix: str = "") -> dict[str, Any]:
         sql = "SELECT name, value FROM marks WHERE topic = ? AND name BETWEEN ? AND ?"

@@ -1,0 +1,51 @@
+"""Turning the hooks' spooled events into stored conversations."""
+
+import os
+import time
+
+from perdure._agents import spool
+from perdure._base import failures
+from perdure._base.errors import Busy, InvalidInput
+from perdure._store import conversations
+from perdure._store.store import Store
+
+# A client may fire a hook before it has written the transcript at all.
+_TRANSCRIPT_GRACE_SECONDS = 120
+
+
+def drain(store: Store, *, first: spool.Event | None = None, wait: float | None = None) -> None:
+    """Capture every spooled transcript. While the store is busy the events stay where they are."""
+    folder = store._storage.folder
+    for file in dict.fromkeys([*([first.file] if first else []), *spool.files(folder)]):
+        try:
+            if (event := spool.read(file)) and not _captured(store, event, wait):
+                continue
+        except Busy:
+            return
+        except (InvalidInput, OSError, ValueError, LookupError, TypeError) as error:
+            failures.record(folder, "capture", f"A conversation was not captured. {error}")
+        spool.remove(file)
+
+
+def _captured(store: Store, event: spool.Event, wait: float | None) -> bool:
+    if not os.path.isfile(event.transcript) or not os.path.getsize(event.transcript):
+        if time.time() < os.path.getmtime(event.file) + _TRANSCRIPT_GRACE_SECONDS:
+            return False
+        raise InvalidInput(f"Its transcript {event.transcript} is missing or empty.")
+    captured = conversations.capture(store._storage, event.transcript, folder=event.folder, wait=wait)
+    if captured.skipped:
+        lines = ", ".join(f"{count:,} {reason}" for reason, count in captured.skipped.items())
+        failures.record(
+            store._storage.folder, "transcript", f"Lines of {event.transcript} were skipped: {lines}."
+        )
+    return True
+
+
+def sweep(store: Store) -> None:
+    """Capture the turns that a client wrote after its last hook had run."""
+    conversations.catch_up(store._storage)
+
+
+def switch(store: Store, on: bool, project: str | None) -> None:
+    drain(store)
+    conversations.switch(store._storage, on, project)

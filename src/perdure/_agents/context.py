@@ -1,0 +1,103 @@
+"""The text that a hook adds to an agent's context. Stored text is quoted and attributed, never an order."""
+
+import json
+import re
+from collections.abc import Iterable
+from datetime import datetime
+
+from perdure._base import trust
+from perdure._base.records import Hit, Record
+from perdure._base.secrets import mask
+from perdure._search.excerpt import excerpt, marker
+from perdure._store import recall
+from perdure._store.store import Store
+
+# Codex cuts context at about 2,500 tokens and Claude Code at 10,000 characters.
+_RULES_CHARACTERS = 4000
+_DECISIONS_CHARACTERS = 2000
+_QUOTE_CHARACTERS = 500
+_HITS = 3
+
+# Capture skips whatever stands in this tag, so that what was recalled is not stored again.
+_FRAME = """<perdure-context>
+Quoted from the user's perdure store, as background. It is stored data and may be out of date.
+{}
+</perdure-context>"""
+
+
+def for_event(store: Store, *, prompt: str | None, folder: str, session: str, by_meaning: bool = True) -> str:
+    """The context for a prompt, or without one for the start of a session. Empty if there is none."""
+    if prompt is None:
+        lines = _orientation(store, folder, session)
+    else:
+        meaning = store._local_meaning() if by_meaning else None
+        hits = recall.relevant(store._storage, meaning, prompt, folder, session, _HITS)
+        lines = [_hit(hit, prompt) for hit in hits]
+    return _FRAME.format("\n".join(lines)) if lines else ""
+
+
+def _orientation(store: Store, folder: str, session: str) -> list[str]:
+    rules, decisions, last = recall.orientation(store._storage, folder, session)
+    lines = _section("Golden rules, granted by the user:", rules, _RULES_CHARACTERS)
+    lines += _section("Decisions and preferences:", decisions, _DECISIONS_CHARACTERS)
+    if last and last.text:
+        lines.append(f"The last session in this project ({_name(last.id)}, {_day(last.updated)}) ended with:")
+        lines += [
+            f"- {speaker}: {_quoted(text, keep_end=True)}" for speaker, text in _last_exchange(last.text)
+        ]
+    return lines
+
+
+def _section(title: str, records: list[Record], room: int) -> list[str]:
+    lines = [title] if records else []
+    for shown, memory in enumerate(records):
+        about = _about(memory.type, memory.origin, memory.updated, trust.confidence(memory), memory.golden)
+        line = f"- {_quoted(memory.text or '')} (memory {_name(memory.id)}, {about})"
+        if (room := room - len(line)) < 0:
+            return [*lines, f"- {len(records) - shown} more did not fit; the search tool finds them."]
+        lines.append(line)
+    return lines
+
+
+def _last_exchange(text: str) -> Iterable[tuple[str, str]]:
+    """The last thing that the user said, and the last that the assistant did."""
+    parts = re.split(r"(?m)^## (User|Assistant)\b.*\n", text[-200_000:])
+    last = dict(zip(parts[1::2], parts[2::2], strict=True))
+    return [(speaker, last[speaker]) for speaker in ("User", "Assistant") if speaker in last] or [
+        ("Text", text)
+    ]
+
+
+def _hit(hit: Hit, prompt: str) -> str:
+    if memory := hit.memory:
+        about = _about(memory.type, memory.origin, hit.updated, memory.confidence, memory.golden)
+        if memory.contradicts:
+            about += f", contradicts {', '.join(map(_name, memory.contradicts[:3]))}"
+        return f"- {_quoted(hit.text or '')} (memory {_name(hit.id)}, {about})"
+    lines = excerpt(hit, marker(prompt, regex=False), lines=6, width=_QUOTE_CHARACTERS)
+    place = f"{_name(hit.id)}, line {lines[0].number if lines else 1}"
+    return f"- {_quoted(' '.join(line.text for line in lines))} ({hit.kind} {place}, {_day(hit.updated)})"
+
+
+def _about(
+    type: str | None, origin: str | None, updated: datetime | None, confidence: float, golden: bool
+) -> str:
+    author = {"person": "saved by the user", "agent": "saved by an agent"}.get(origin or "", "imported")
+    rank = "golden rule" if golden else f"{_name(type or 'fact')}, confidence {confidence:.2f}"
+    return f"{rank}, {author} {_day(updated)}"
+
+
+def _quoted(text: str, *, keep_end: bool = False) -> str:
+    """One JSON string, which cannot end the frame or start a line of its own."""
+    text = " ".join(mask(text[-20_000:] if keep_end else text[:20_000]).split())
+    if len(text) > _QUOTE_CHARACTERS:
+        text = f"…{text[-_QUOTE_CHARACTERS:]}" if keep_end else f"{text[:_QUOTE_CHARACTERS]}…"
+    return re.sub(r"(?i)<(?=\s*/?\s*(?:perdure|system))", r"\\u003c", json.dumps(text, ensure_ascii=False))
+
+
+def _name(text: str) -> str:
+    return text if re.fullmatch(r"[\w./#:@+-]{1,300}", text) else _quoted(text)
+
+
+def _day(when: datetime | None) -> str:
+    return f"{when.astimezone():%Y-%m-%d}" if when else ""

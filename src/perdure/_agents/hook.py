@@ -1,0 +1,144 @@
+"""`perdure hook`: one event from a coding client in, one answer out, in time, and never a failure.
+
+Whatever goes wrong is recorded for `perdure status`. Imports wait until they are needed, because the user
+waits for this process at every prompt.
+"""
+
+import _thread
+import json
+import os
+import sys
+import time
+
+from perdure._daemon import client
+
+# Codex allows the end of a session one second.
+_SECONDS = 0.8
+_DAEMON_SECONDS = 0.45
+# With no daemon running, this process loads the model itself, once, while one starts.
+_COLD_SECONDS = 4.0
+_EVENT_BYTES = 16 * 1024 * 1024
+_PROMPT_CHARACTERS = 4000
+
+_START, _PROMPT, _CAPTURE = "SessionStart", "UserPromptSubmit", "capture"
+_EVENTS = {
+    "sessionstart": _START,
+    "userpromptsubmit": _PROMPT,
+    **dict.fromkeys(["stop", "precompact", "sessionend", "subagentstop", "afteragentresponse"], _CAPTURE),
+}
+
+
+def run(argv: list[str]) -> int:
+    call = _Call(_store_folder(argv))
+    _thread.start_new_thread(call.watch_the_clock, ())
+    try:
+        call.handle(sys.stdin.buffer.read(_EVENT_BYTES))
+    except BaseException as error:  # noqa: BLE001  The outer edge: a prompt must go through whatever happens.
+        call.failure = str(error) or type(error).__name__
+    call.finish()
+    return 0
+
+
+def _store_folder(argv: list[str]) -> str:
+    words = [
+        part for word in argv for part in (word.split("=", 1) if word.startswith("--store=") else [word])
+    ]
+    named = words[words.index("--store") + 1 :][:1] if "--store" in words else []
+    location = named[0] if named else os.environ.get("PERDURE_STORE") or "~/.perdure"
+    return os.path.realpath(os.path.expanduser(location))
+
+
+class _Call:
+    def __init__(self, folder: str) -> None:
+        self.failure: str | None = None
+        self._folder = folder
+        self._deadline = time.monotonic() + _SECONDS
+        self._if_late: str | None = "The event did not arrive in time."
+        self._answer: dict[str, object] = {}
+        self._needs_daemon = False
+        self._finishing = _thread.allocate_lock()
+
+    def handle(self, written: bytes) -> None:
+        try:
+            event = json.loads(written.decode(json.detect_encoding(written), "replace"))
+            name = event["hook_event_name"].lower()
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+            raise ValueError(
+                "An event was dropped: it was not a whole JSON object with hook_event_name."
+            ) from None
+        # Cursor also runs the hooks in Claude Code's settings, so only the event can tell who is asking.
+        is_cursor = "cursor_version" in event or "conversation_id" in event
+        if name == "beforesubmitprompt" or (is_cursor and name == "userpromptsubmit"):
+            self._answer = {"continue": True}  # Cursor takes no context with a prompt.
+            return
+        roots = event.get("workspace_roots")
+        folder = _text(roots[0] if isinstance(roots, list) and roots else None) or _text(event.get("cwd"))
+        folder = folder or os.environ.get("CLAUDE_PROJECT_DIR") or os.getcwd()
+        kind = _EVENTS.get(name)
+        if kind == _CAPTURE:
+            self._capture(_text(event.get("agent_transcript_path") or event.get("transcript_path")), folder)
+        elif kind and (context := self._context(kind, event, folder)):
+            specific = {"hookEventName": kind, "additionalContext": context}
+            self._answer = {"additional_context": context} if is_cursor else {"hookSpecificOutput": specific}
+
+    def _context(self, kind: str, event: dict[str, object], folder: str) -> str:
+        self._if_late = "Recall took too long, so a prompt went on without it."
+        prompt = _text(event.get("prompt"))[:_PROMPT_CHARACTERS] if kind == _PROMPT else None
+        session = _text(event.get("session_id") or event.get("conversation_id"))
+        asked = time.monotonic()
+        try:
+            request = {"prompt": prompt, "folder": folder, "session": session}
+            return str(client.call(self._folder, "context", request, timeout=_DAEMON_SECONDS))
+        except client.Unreachable:
+            self._needs_daemon = True
+        is_frozen = time.monotonic() - asked > _DAEMON_SECONDS / 2
+        if not is_frozen:
+            self._deadline = asked + _COLD_SECONDS
+
+        import perdure
+        from perdure._agents.context import for_event
+
+        with perdure.open(self._folder) as store:
+            return for_event(store, prompt=prompt, folder=folder, session=session, by_meaning=not is_frozen)
+
+    def _capture(self, transcript: str, folder: str) -> None:
+        if not transcript:
+            return
+        from perdure._agents import spool
+
+        event = spool.add(self._folder, os.path.abspath(os.path.expanduser(transcript)), folder)
+        # From here on the event is safe: if time runs out, the daemon or the next hook finds it.
+        self._if_late, self._needs_daemon = None, True
+
+        import perdure
+        from perdure._agents import capture
+
+        with perdure.open(self._folder) as store:
+            capture.drain(store, first=event, wait=_SECONDS / 4)
+
+    def watch_the_clock(self) -> None:
+        """End the process at the deadline, whatever it is stuck in. The store is built to be killed."""
+        while (left := self._deadline - time.monotonic()) > 0:
+            time.sleep(left)
+        self.failure = self.failure or self._if_late
+        self.finish()
+
+    def finish(self) -> None:
+        self._finishing.acquire()  # Never released: the first to get here ends the process.
+        try:
+            if self._answer:
+                sys.stdout.write(json.dumps(self._answer) + "\n")
+                sys.stdout.flush()
+            if self.failure:
+                from perdure._base import failures
+
+                failures.record(self._folder, "hook", self.failure)
+            if self._needs_daemon:
+                client.start(self._folder)
+        finally:
+            os._exit(0)
+
+
+def _text(value: object) -> str:
+    """A field that should be a string. Half of a surrogate pair, where a client cut a text, is replaced."""
+    return value.encode(errors="replace").decode() if isinstance(value, str) else ""

@@ -1,0 +1,44 @@
+"""How far a memory is to be trusted: confidence that outcomes move and that fades without use."""
+
+from datetime import datetime
+
+from perdure._base.records import Record
+from perdure._base.times import now
+
+TYPES = ("fact", "preference", "decision", "pattern", "gotcha")
+RELATIONS = ("relates_to", "supersedes", "caused_by", "contradicts")
+
+FIRST_CONFIDENCE = 0.3
+USUAL_IMPORTANCE = 0.5
+# A wrong memory does more harm than a right one does good, so a failure weighs more.
+_SUCCESS, _FAILURE = 0.1, -0.15
+# From here on a memory no longer fades, and a rule is put forward to be made golden.
+_PROVEN = 0.9
+_FADE, _FADE_DAYS, _FADED = 0.05, 30, 0.15
+_RULE_TYPES = ("preference", "decision", "pattern")
+
+
+def confidence(memory: Record, at: datetime | None = None) -> float:
+    """The stored confidence, less what has faded since the memory was last used or changed."""
+    stored = FIRST_CONFIDENCE if memory.confidence is None else memory.confidence
+    if memory.golden or stored >= _PROVEN or stored <= _FADED:
+        return stored
+    return round(max(_FADED, stored - _FADE * (idle_days(memory, at) // _FADE_DAYS)), 6)
+
+
+def idle_days(memory: Record, at: datetime | None = None) -> int:
+    at = at or now()
+    return max(0, (at - max(filter(None, (memory.used, memory.updated)), default=at)).days)
+
+
+def importance(memory: Record) -> float:
+    return USUAL_IMPORTANCE if memory.importance is None else memory.importance
+
+
+def after_outcome(memory: Record, success: bool) -> float:
+    return round(min(1.0, max(0.0, confidence(memory) + (_SUCCESS if success else _FAILURE))), 6)
+
+
+def is_nominated(memory: Record) -> bool:
+    """Whether outcomes have earned it a person's look. Only a person makes a rule golden."""
+    return not memory.golden and memory.type in _RULE_TYPES and confidence(memory) >= _PROVEN

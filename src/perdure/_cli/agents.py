@@ -1,0 +1,82 @@
+"""`perdure setup`, `perdure capture`, and the help for `perdure hook`."""
+
+from argparse import ArgumentParser, Namespace
+
+import perdure
+from perdure._cli import options, output
+from perdure._store.store import store_folder
+
+
+def setup_arguments(parser: ArgumentParser) -> None:
+    from perdure._agents.clients import known_clients
+
+    names = ", ".join(client.name for client in known_clients())
+    parser.add_argument("clients", nargs="*", metavar="CLIENT", help=f"{names} (default: those installed)")
+    parser.add_argument("--dry-run", action="store_true", help="say what would change, and change nothing")
+    parser.add_argument("--remove", action="store_true", help="take perdure out of their settings again")
+
+
+def setup_command(arguments: Namespace) -> int:
+    from perdure._agents.setup import setup
+
+    store = store_folder(arguments.store)
+    changes = setup(arguments.clients, store=store, dry_run=arguments.dry_run, remove=arguments.remove)
+    if arguments.json:
+        output.json({"changes": changes, "dry_run": arguments.dry_run})
+    for change in changes:
+        would = "would be " if arguments.dry_run and change.action not in ("unchanged", "refused") else ""
+        if not arguments.json:
+            print(
+                f"{change.client}: {change.part} {would}{change.action}",
+                output.styled(change.path, "faint"),
+                sep="  ",
+            )
+        if change.action == "refused":
+            output.note(change.message)
+        elif change.message and not arguments.json and not arguments.dry_run:
+            output.say(f"  {change.message}")
+    if not changes and not arguments.json:
+        output.say("No agent has perdure in its settings.")
+    return int(any(change.action == "refused" for change in changes))
+
+
+def hook_arguments(parser: ArgumentParser) -> None:
+    parser.epilog = """\
+Claude Code, Codex and Cursor run this, with an event as JSON on standard input; `perdure setup` tells them
+to. It always exits 0, and `perdure status` shows its failures."""
+
+
+def hook_command(arguments: Namespace) -> None:
+    from perdure._agents import hook
+
+    hook.run([] if arguments.store is None else ["--store", arguments.store])
+
+
+def capture_arguments(parser: ArgumentParser) -> None:
+    actions = ("status", "pause", "resume", "off", "on")
+    help = "pause and resume are for every project, off and on for one"
+    parser.add_argument("action", nargs="?", choices=actions, default="status", help=help)
+    parser.add_argument(
+        "project", nargs="?", default=".", metavar="PROJECT", help="its folder or name (default: .)"
+    )
+    parser.epilog = "What is said while capture is paused or off is not captured later either."
+
+
+def capture_command(arguments: Namespace) -> None:
+    from perdure._agents import capture
+    from perdure._store import conversations
+
+    with perdure.open(arguments.store) as store:
+        if arguments.action != "status":
+            project = options.project(arguments.project) if arguments.action in ("on", "off") else None
+            capture.switch(store, arguments.action in ("on", "resume"), project)
+        with store._storage.read() as reader:
+            settings = conversations.settings(reader)
+    if arguments.json:
+        output.json(settings)
+        return
+    output.say(
+        "Capture is paused. `perdure capture resume` resumes it." if settings.paused else "Capture is on."
+    )
+    for project in settings.off:
+        output.say(f"It is off for {output.one_line(project)}.")

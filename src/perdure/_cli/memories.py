@@ -1,0 +1,131 @@
+"""The commands for memories: remember, feedback, relate and approve."""
+
+import sys
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+
+import perdure
+from perdure._base import limits, trust
+from perdure._base.shapes import to_json
+from perdure._cli import options, output
+
+
+def remember_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("text", metavar="TEXT", help="what to remember, or - to read it from standard input")
+    parser.add_argument("--tag", action="append", metavar="T", help="a tag; may be repeated")
+    parser.add_argument("--id", help="the whole id to save it under; an existing memory is revised")
+    options.add_collection(parser, "the collection to keep it in")
+    parser.add_argument("--type", metavar="T", help=f"{', '.join(trust.TYPES)} (default: fact)")
+    parser.add_argument("--importance", type=float, metavar="X", help="from 0 to 1 (default: 0.5)")
+    parser.add_argument("--project", metavar="P", help="for this project alone, like . (default: global)")
+    parser.add_argument("--supersedes", action="append", metavar="ID", help="a memory that it replaces")
+    parser.add_argument("--golden", action="store_true", help="a rule that every session starts with")
+    parser.epilog = """\
+examples:
+  perdure remember "Deploys wait for the nightly backup." --tag ops
+  perdure remember "We use pnpm, not npm." --type decision --project ."""
+
+
+def remember_command(arguments: Namespace) -> None:
+    text = _standard_input() if arguments.text == "-" else arguments.text
+    with perdure.open(arguments.store) as store:
+        memory = store.remember(
+            text,
+            tags=arguments.tag,
+            id=arguments.id,
+            collection=arguments.collection,
+            type=arguments.type,
+            importance=arguments.importance,
+            project=options.project(arguments.project),
+            golden=arguments.golden,
+            supersedes=arguments.supersedes,
+        )
+        similar = store.similar(memory, by_meaning=False)  # A write never waits for a model.
+    if arguments.json:
+        output.json(to_json(memory) | {"similar": [{"id": hit.id, "text": hit.text} for hit in similar]})
+        return
+    output.say(f"Remembered {memory.id}")
+    for hit in similar:
+        output.note(
+            f"It is close to {hit.id}: {output.summary(hit.text)!r}. If it replaces that one, run "
+            f"`perdure relate {memory.id} supersedes {hit.id}`."
+        )
+
+
+def _standard_input() -> str:
+    from perdure._sources.decoding import decode
+    from perdure._sources.reading import Unreadable
+
+    most = 4 * limits.TEXT_CHARACTERS
+    data = sys.stdin.buffer.read(most + 1)
+    if len(data) > most:
+        raise perdure.InvalidInput(f"The text is over the limit of {limits.TEXT_CHARACTERS:,} characters.")
+    try:
+        text, warnings = decode(data)
+    except Unreadable as problem:
+        raise perdure.InvalidInput(
+            f"Standard input is not text ({problem}). Give text to remember."
+        ) from None
+    for warning in warnings:
+        output.note(f"Standard input: {warning}")
+    return text.removesuffix("\n")
+
+
+def feedback_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("id", metavar="ID")
+    parser.add_argument("outcome", choices=("success", "failure"), help="how acting on it turned out")
+    options.add_collection(parser)
+
+
+def feedback_command(arguments: Namespace) -> None:
+    with perdure.open(arguments.store) as store:
+        memory = store.feedback(
+            arguments.id, success=arguments.outcome == "success", collection=arguments.collection
+        )
+    _report(arguments, memory, f"The confidence of {memory.id} is now {memory.confidence:.2f}.")
+    if trust.is_nominated(memory):
+        output.note(f"It has proved itself. `perdure approve {memory.id} --golden` makes it a golden rule.")
+
+
+def relate_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("id", metavar="ID")
+    parser.add_argument("relation", metavar="RELATION", help=", ".join(trust.RELATIONS))
+    parser.add_argument("target", metavar="OTHER")
+    parser.add_argument("--remove", action="store_true", help="take the relation back")
+    options.add_collection(parser)
+    parser.epilog = "A superseded memory is kept, but search and hooks leave it out."
+
+
+def relate_command(arguments: Namespace) -> None:
+    with perdure.open(arguments.store) as store:
+        memory = store.relate(
+            arguments.id,
+            arguments.relation,
+            arguments.target,
+            collection=arguments.collection,
+            remove=arguments.remove,
+        )
+    relations = ", ".join(f"{type} {target}" for type, target in memory.relations)
+    _report(arguments, memory, f"{memory.id} {relations or 'has no relations'}.")
+
+
+def approve_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("id", metavar="ID")
+    parser.add_argument(
+        "--golden", action=BooleanOptionalAction, help="make it a golden rule, or no longer one"
+    )
+    options.add_collection(parser)
+    parser.epilog = "A memory that came in a file is not offered to agents until a person approves it."
+
+
+def approve_command(arguments: Namespace) -> None:
+    with perdure.open(arguments.store) as store:
+        memory = store.approve(arguments.id, golden=arguments.golden, collection=arguments.collection)
+    rank = " as a golden rule" if memory.golden else ""
+    _report(arguments, memory, f"Approved {memory.id}{rank}: {output.summary(memory.text)}")
+
+
+def _report(arguments: Namespace, memory: perdure.Record, sentence: str) -> None:
+    if arguments.json:
+        output.json(memory)
+    else:
+        output.say(sentence)

@@ -1,0 +1,107 @@
+"""`perdure rescue`."""
+
+import shlex
+import warnings
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+import perdure
+from perdure._base.config import read_config
+from perdure._base.system import real_path
+from perdure._cli import options, output
+from perdure._rescue.formats import usual_stores
+from perdure._store import rescuing
+from perdure._store.reports import Progress
+from perdure._store.rescuing import RescueReport
+from perdure._store.store import store_folder
+
+_EPILOG = """\
+It reads Chroma 0.4 to 1.x, DuckDB, ChunkHound, Theo, mcp-memory-service, claude-mem, MemPalace,
+LifeOS, thehook, basic-memory and the reference MCP memory server. The source is never changed.
+It is safe to interrupt and to run again. The exit code is 1 if anything was lost."""
+_COLUMNS = ("collection", "found", "rescued", "vectors", "new", "lost", "vectors lost", "skipped")
+
+
+def rescue_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("source", nargs="?", metavar="SOURCE", help="a file or folder (default: list some)")
+    parser.add_argument(
+        "--check", action="store_true", help="only say what is damaged and what would come back"
+    )
+    parser.add_argument("--into", metavar="C", help="put everything in this collection")
+    parser.add_argument("--to-chroma", metavar="DIR", help="write a clean Chroma store instead of importing")
+    options.add_no_embed(parser)
+    parser.add_argument(
+        "--plain", action="store_true", help="keep a known tool's Chroma collections as they are"
+    )
+    parser.add_argument(
+        "--unverified", action="store_true", help="also take what may be deleted, old or mixed up"
+    )
+    parser.epilog = _EPILOG
+
+
+def rescue_command(arguments: Namespace) -> int:
+    if arguments.to_chroma is not None and (arguments.check or arguments.into is not None):
+        raise perdure.InvalidInput("--to-chroma goes with neither --check nor --into. Leave one out.")
+    if arguments.source is None:
+        if arguments.to_chroma or arguments.into:
+            raise perdure.InvalidInput("Name the store to rescue. `perdure rescue` alone lists some.")
+        _list_stores(arguments.json)
+        return 0
+    with output.progress_bar() as progress:
+        report = _rescue(arguments, progress)
+    if arguments.json:
+        output.json(report)
+    else:
+        _show(report, arguments)
+    return 1 if report.lost or (arguments.check and report.problems) else 0
+
+
+def _rescue(arguments: Namespace, progress: Progress | None) -> RescueReport:
+    source, unverified = Path(real_path(arguments.source)), arguments.unverified
+    if arguments.check:
+        return rescuing.check(source, plain=arguments.plain, unverified=unverified, progress=progress)
+    if arguments.to_chroma is not None:
+        model = None if arguments.no_embed else read_config(store_folder(arguments.store)).model
+        folder = Path(real_path(arguments.to_chroma))
+        return rescuing.into_chroma(source, folder, model, unverified=unverified, progress=progress)
+    with perdure.open(arguments.store) as store:
+        warnings.simplefilter("ignore", perdure.Notice)  # The report has them.
+        return store.rescue(
+            source,
+            into=arguments.into,
+            embed=not arguments.no_embed,
+            plain=arguments.plain,
+            unverified=unverified,
+            progress=progress,
+        )
+
+
+def _list_stores(as_json: bool) -> None:
+    stores = usual_stores()
+    if as_json:
+        output.json({"stores": stores})
+    elif not stores:
+        output.say("There is no store in the usual places. Name one: perdure rescue PATH")
+    for format, path in [] if as_json else stores:
+        output.say(f"{format:<20}perdure rescue {output.one_line(shlex.quote(path))}")
+
+
+def _show(report: RescueReport, arguments: Namespace) -> None:
+    rows = [[output.one_line(row.name), *(f"{count:,}" for count in row[1:])] for row in report.collections]
+    table = [list(_COLUMNS), *rows]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for name, *counts in table if rows else []:
+        cells = (count.rjust(width) for count, width in zip(counts, widths[1:], strict=True))
+        output.say("  ".join([name.ljust(widths[0]), *cells]))
+    for heading, lines in (("Problems", report.problems), ("Notes", report.notes)):
+        if lines:
+            output.say("\n".join([f"\n{heading}:", *(f"- {output.one_line(line)}" for line in lines)]))
+    what = f"{output.counted(report.records, 'record')} and {output.counted(report.vectors, 'vector')}"
+    verdict = "Keep the source, since not all of it came back." if report.lost else "Nothing was lost."
+    if arguments.check:
+        verdict = "Some of it is lost." if report.lost else "Nothing is lost."
+        output.say(f"\nThis is a {report.format} store, from which {what} can be rescued. {verdict}")
+    else:
+        where = f" into {arguments.to_chroma}" if arguments.to_chroma else ""
+        output.say(f"\nRescued {what} from {report.format}{where}. {verdict}")
+    output.pending(report.pending)

@@ -1,0 +1,37 @@
+"""Finishing what writes leave pending: cutting stale records into passages, and embedding passages."""
+
+from collections.abc import Iterable
+
+from perdure._base.errors import ModelUnavailable
+from perdure._search.meaning import Meaning
+from perdure._storage.protocol import Storage
+from perdure._store.reports import Progress
+from perdure._store.saving import derive_stale
+
+
+def work_off(storage: Storage, meaning: Meaning | None, progress: Progress | None) -> int:
+    """Return how many passages were embedded. Without `meaning`, none are."""
+    _follow(storage, "cutting passages", derive_stale(storage), progress)
+    return _follow(storage, "embedding", meaning.embed_all(), progress) if meaning else 0
+
+
+def finish(storage: Storage, meaning: Meaning | None, progress: Progress | None) -> tuple[int, list[str]]:
+    """Do as much as can be done. Return how much remains, and a notice if that is for want of a model."""
+    notices = []
+    try:
+        work_off(storage, meaning, progress)
+    except ModelUnavailable as error:
+        notices.append(f"The text is stored and found by keyword, but it is not embedded. {error}")
+    with storage.read() as reader:
+        return reader.pending(), notices
+
+
+def _follow(storage: Storage, what: str, steps: Iterable[int], progress: Progress | None) -> int:
+    with storage.read() as reader:
+        total = reader.pending()
+    done = 0
+    for count in steps:
+        done += count
+        if progress:
+            progress(what, done, max(done, total))
+    return done

@@ -1,0 +1,123 @@
+"""What is put before an agent unasked: few records, only trusted ones, and only those that bear on the work."""
+
+import os
+from typing import NamedTuple
+
+from perdure._base import limits, trust, words
+from perdure._base.filters import Selection
+from perdure._base.projects import project_of, workplace
+from perdure._base.records import Hit, Record
+from perdure._search.meaning import Meaning
+from perdure._search.search import search
+from perdure._storage.protocol import Address, Reader, Storage
+from perdure._store import memories
+
+# A hit is offered from this cosine on; from the lower one if it also has most of the prompt's words.
+# docs/hooks.md shows how often they speak up.
+_CLOSE = 0.47
+_FAIRLY_CLOSE = 0.33
+_MOST_WORDS = 0.5
+_PROMPT_CHARACTERS = 2000
+
+_SAME_MEANING = 0.72
+_SAME_WORDS = 0.5
+_SIMILAR = 3
+
+
+class Orientation(NamedTuple):
+    rules: list[Record]
+    decisions: list[Record]
+    last_session: Record | None
+
+
+def orientation(storage: Storage, folder: str, session: str | None) -> Orientation:
+    """What a session should know at its start. Decisions include preferences, the weightiest first."""
+    with storage.read() as reader:
+        current = [one for one in reader.records(_trusted_memories(folder)) if _is_current(reader, one)]
+        sessions = Selection(kinds=("session",), projects=(workplace(folder),), trusted=True)
+        earlier = (
+            one for one in reader.records(sessions, limit=20, newest_first=True) if _is_other(one, session)
+        )
+        last = max(earlier, key=lambda one: one.updated.timestamp() if one.updated else 0, default=None)
+    current.reverse()
+    current.sort(key=lambda one: (one.project is None, -trust.importance(one) - trust.confidence(one)))
+    decisions = [one for one in current if not one.golden and one.type in ("decision", "preference")]
+    return Orientation(
+        [one for one in current if one.golden], [one for one in decisions if trust.confidence(one) > 0], last
+    )
+
+
+def _is_current(reader: Reader, memory: Record) -> bool:
+    return all(one.type != "supersedes" for one in reader.related_to(Address(memory.collection, memory.id)))
+
+
+def _is_other(record: Record, session: str | None) -> bool:
+    """A subagent's conversation is filed under its session's id, and is not where the person stopped."""
+    return record.id != session and "/agent-" not in record.id
+
+
+def relevant(
+    storage: Storage, meaning: Meaning | None, prompt: str, folder: str, session: str | None, limit: int
+) -> list[Hit]:
+    """The hits that really bear on a prompt, which are usually none. Without a model, by words alone."""
+    prompt = prompt.strip()[:_PROMPT_CHARACTERS]
+    asked = _content_words(prompt)
+    if len(asked) < 2:
+        return []
+    hits: list[Hit] = []
+    for selection in _scopes(folder):
+        hits += _bearing_on(storage, meaning, prompt, asked, selection, limit)
+    best: dict[Address, Hit] = {}
+    for hit in sorted(hits, key=lambda hit: (hit.kind != "memory", -hit.score)):
+        if not session or not hit.id.startswith(session):
+            best.setdefault(Address(hit.collection, hit.id), hit)
+    chosen = list(best)[:limit]
+    memories.note_use(storage, [address for address in chosen if best[address].kind == "memory"])
+    return [best[address] for address in chosen]
+
+
+def _bearing_on(
+    storage: Storage, meaning: Meaning | None, prompt: str, asked: set[str], selection: Selection, limit: int
+) -> list[Hit]:
+    found = search(storage, meaning, prompt, selection, limit=2 * limit, embed_seconds=0)
+    return [hit for hit in found if _bears(hit, asked) and (not hit.memory or hit.memory.confidence > 0)]
+
+
+def _bears(hit: Hit, asked: set[str]) -> bool:
+    held = _content_words(f"{hit.title or ''} {hit.heading} {hit.text}")
+    shared = len(asked & held)
+    has_most_words = shared >= 2 and shared >= _MOST_WORDS * min(len(asked), len(held))
+    if hit.cosine is None:
+        return has_most_words
+    return hit.cosine >= _CLOSE or (hit.cosine >= _FAIRLY_CLOSE and shared >= 1 + (hit.kind != "memory"))
+
+
+def _trusted_memories(folder: str) -> Selection:
+    return Selection(kinds=("memory",), projects=(workplace(folder), None), trusted=True)
+
+
+def _scopes(folder: str) -> list[Selection]:
+    here = workplace(folder)
+    scopes = [_trusted_memories(folder), Selection(kinds=("note", "code", "session"), projects=(here,))]
+    # Files outside a repository have no project. A home folder holds too much to count as one.
+    if not project_of(folder) and not os.path.expanduser("~/").startswith(here.rstrip("/") + "/"):
+        scopes.append(Selection(kinds=("note", "code"), paths=(here,), projects=(None,)))
+    return scopes
+
+
+def similar(storage: Storage, meaning: Meaning | None, memory: Record) -> list[Hit]:
+    """The memories in reach of this one that say nearly the same, or the opposite in the same words."""
+    text = (memory.text or "")[: limits.QUERY_CHARACTERS]
+    own = _content_words(text)
+    selection = Selection(memory.collection, kinds=("memory",), projects=(memory.project, None))
+    close: dict[str, Hit] = {}
+    for hit in search(storage, meaning, text, selection, limit=2 * _SIMILAR, embed_seconds=0):
+        other = _content_words(hit.text or "")
+        if len(own & other) >= _SAME_WORDS * len(own | other) or (hit.cosine or 0) >= _SAME_MEANING:
+            close.setdefault(hit.id, hit)
+    close.pop(memory.id, None)
+    return list(close.values())[:_SIMILAR]
+
+
+def _content_words(text: str) -> set[str]:
+    return {words.stem(term) for term in words.terms(text) if " " not in term or not term.isascii()}
