@@ -38,12 +38,17 @@ def moment(when: object, name: str = "The date") -> datetime:
     )
 
 
-def _written(text: str) -> datetime | date:
+def _written(text: str) -> datetime | date | float:
     word = text.lower()
     if word in ("today", "yesterday", "tomorrow"):
         return date.today() + timedelta(days={"today": 0, "yesterday": -1, "tomorrow": 1}[word])
     if ago := re.fullmatch(r"(\d+) ?(h|d|w)(?:ours?|ays?|eeks?)?(?: ago)?", word):
         return now() - timedelta(**{_UNITS[ago[2]]: int(ago[1])})
+    if re.fullmatch(r"\d{9,13}(\.\d+)?", text):
+        return float(text)
+    if re.fullmatch(r"(\w{3}, )?\d\d? \w{3} \d{4} [\d:]+ (GMT|UTC|[+-]\d{4})", text):  # As in mail and HTTP.
+        text = re.sub("GMT|UTC", "Z", text.rpartition(", ")[2])
+        return datetime.strptime(text, "%d %b %Y %H:%M:%S %z")
     if re.fullmatch(r"\d{4}(-\d\d)?", text):
         return date.fromisoformat(f"{text}-01-01"[:10])
     if parts := re.fullmatch(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)([T ].*)?", text.upper()):

@@ -119,12 +119,14 @@ def checked_vector(vector: Any) -> "array[float]":
     """Pack a list or a numpy array as 32-bit floats, without importing numpy."""
     from_numpy = hasattr(vector, "astype")
     try:
-        if isinstance(vector, str | bytes | bytearray | Mapping):
+        if isinstance(vector, str | bytes | bytearray | Mapping | set):
             raise TypeError
         if from_numpy and (vector.ndim != 1 or vector.dtype.kind not in "fiu"):
             raise TypeError
         checked_count(len(vector), "A vector's dimension", limits.DIMENSIONS)
-        packed = array("f", vector.astype("f4", copy=False).tobytes() if from_numpy else vector)
+        if from_numpy:  # numpy warns when it narrows a number that is too large, so `array` does that.
+            vector = vector.tobytes() if vector.dtype == "f4" else vector.tolist()
+        packed = array("f", vector)
     except (TypeError, OverflowError):
         raise InvalidInput(f"A vector must be one flat list of numbers, not {brief(vector)}.") from None
     # Only a float whose top byte is 7F or FF can be NaN or infinite, and looking is far cheaper than adding.

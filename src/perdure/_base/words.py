@@ -13,8 +13,10 @@ _UNSPACED = (
     "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"
 )
 _UNSPACED += "\U00020000-\U000323af]"
-# Accents, Hebrew and Arabic vowel points, soft hyphens, joiners and variation selectors.
-_IGNORED = "[\u00ad\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u065f\u200c\u200d\ufe00-\ufe0f]"
+# Accents, Hebrew and Arabic vowel points, Arabic's filler, soft hyphens, joiners and variation selectors.
+_IGNORED = "[\u00ad\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u0640\u064b-\u065f\u200c\u200d\ufe00-\ufe0f]"
+# Signs that normalising would turn into letters or digits of the word before them.
+_RAISED = "[™℠¹²³⁰⁴-⁹]+"
 _PLAIN_LETTERS = {"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe", "ð": "d", "þ": "th"}
 # The marks that Indic scripts write vowels with are part of a word, though \w leaves them out.
 _LETTER = r"[\w\u0900-\u0963\u0966-\u0dff\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]"
@@ -113,6 +115,7 @@ def _other_spellings(name: str) -> str:
 def _unaccented(text: str) -> str:
     if text.isascii():
         return text
+    text = re.sub(_RAISED, r" \g<0> ", text)
     return unicodedata.normalize("NFC", re.sub(_IGNORED, "", unicodedata.normalize("NFKD", text)))
 
 

@@ -51,6 +51,8 @@ def filters(arguments: Namespace) -> Filters:
         raise InvalidInput(
             f"""--where is not valid JSON ({error}). Write it like '{{"year": 2024}}'."""
         ) from None
+    if where is None and arguments.where is not None:
+        raise InvalidInput("--where is null, which would select everything. Give a filter or leave it out.")
     return Filters(
         kind=arguments.kind,
         tags=arguments.tag,

@@ -17,7 +17,8 @@ def grep(reader: Reader, pattern: str, selection: Selection, limit: int) -> list
     regex = patterns.compiled(pattern, by_line=True)
     matching = Text(regex.pattern, regex=True)
     where = Junction("and", (selection.where, matching)) if selection.where else matching
-    records = reader.records(selection._replace(where=where), limit=limit)
+    # A pattern such as ^$ can match after a text's last line, so such a record may give no hit.
+    records = reader.records(selection._replace(where=where), limit=None if regex.search("") else limit)
     return list(islice((hit for record in records for hit in _hits(reader, record, regex)), limit))
 
 
@@ -27,6 +28,8 @@ def _hits(reader: Reader, record: Record, regex: Any) -> Iterator[Hit]:
     position, line = 0, 1
     while position < len(text) and (match := regex.search(text, position)):
         start = text.rfind(b"\n", 0, match.start()) + 1
+        if start == len(text):
+            return
         end = text.find(b"\n", max(match.start(), match.end() - 1))
         end = len(text) if end < 0 else end
         first = line + text.count(b"\n", position, start)

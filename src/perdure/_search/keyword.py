@@ -35,4 +35,4 @@ def scores(reader: Reader, terms: Sequence[str], selection: Selection, limit: in
 
 def _rarity(count: int, passages: int) -> float:
     """BM25's weight for a term that is in `count` passages."""
-    return max(math.log((passages - count + 0.5) / (count + 0.5)), 1e-6)
+    return max(math.log((max(passages - count, 0) + 0.5) / (count + 0.5)), 1e-6)

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
@@ -60,11 +61,13 @@ def save(
     for name, positions in grouped.items():
         stored = writer.collection(name)
         collection = stored or _collection_for(name, [entries[position].record for position in positions])
-        accepted = {}  # Of several entries with one id, the last counts.
+        accepted = {}  # Of several entries with one id, the last counts, in the place of the first.
+        places: dict[str, int] = {}
         for position in positions:
             try:
                 collection = _admit(collection, entries[position].record)
                 accepted[entries[position].record.id] = position
+                places.setdefault(entries[position].record.id, position)
             except InvalidInput as error:
                 if reject is None:
                     raise
@@ -79,7 +82,7 @@ def save(
                 first = record.created or (old and old.created) or record.updated or moment
                 object.__setattr__(record, "updated", record.updated or (moment if old else first))
                 object.__setattr__(record, "created", first)
-                changed[position] = entries[position]
+                changed[places[id]] = entries[position]
     ordered = [changed[position] for position in sorted(changed)]
     writer.put(ordered, keep_version=keep_version)
     return [record for record, _ in ordered]
@@ -92,14 +95,16 @@ def _same(record: Record, old: Record) -> bool:
     timed = dataclasses.replace(
         record, created=record.created or old.created, updated=record.updated or old.updated
     )
-    if (timed.vector is None) != (old.vector is None) or (
-        timed.vector is not None and list(timed.vector) != old.vector
-    ):
+    if _bits(record) != _bits(old):
         return False
     new_json, old_json = (
         record_to_json(dataclasses.replace(one, text=None, vector=None)) for one in (timed, old)
     )
     return json.dumps(new_json) == json.dumps(old_json)
+
+
+def _bits(record: Record) -> bytes | None:
+    return None if record.vector is None else array("f", record.vector).tobytes()
 
 
 def _collection_for(name: str, records: list[Record]) -> Collection:
