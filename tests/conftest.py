@@ -1,4 +1,7 @@
 import os
+import subprocess
+import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -53,6 +56,30 @@ def store(location):
 def cli(location):
     """The `perdure` command, on the same store as `store`."""
     return Cli()
+
+
+@pytest.fixture
+def spawn():
+    """Start a Python program from its text, with pipes for stdin and stdout. None outlives the test."""
+    children = []
+
+    def start(program, *arguments):
+        command = [sys.executable, "-u", "-c", textwrap.dedent(program), *map(str, arguments)]
+        children.append(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True))
+        return children[-1]
+
+    yield start
+    for child in children:
+        with child:
+            child.kill()
+
+
+@pytest.fixture
+def notes(tmp_path):
+    """An empty folder to index."""
+    folder = tmp_path.resolve() / "notes"
+    folder.mkdir()
+    return folder
 
 
 def pytest_configure(config):
