@@ -6,7 +6,9 @@ from argparse import ArgumentParser, Namespace
 
 import perdure
 from perdure._cli import options, output
+from perdure._daemon.searching import search_in_daemon
 from perdure._search.excerpt import Line, Marker, excerpt, marker
+from perdure._store.store import store_folder
 
 _LINES_A_HIT = 3
 _PIPE_WIDTH = 240
@@ -31,9 +33,11 @@ examples:
 def search_command(arguments: Namespace) -> None:
     filters = options.filters(arguments)
     filters["paths"] = arguments.paths
-    with perdure.open(arguments.store) as store:
-        hits = store.search(arguments.query, arguments.limit, arguments.mode, arguments.collection, **filters)
-        is_empty = not hits and not arguments.paths and not store.count()
+    request = (arguments.query, arguments.limit, arguments.mode, arguments.collection)
+    hits = search_in_daemon(store_folder(arguments.store), *request, **filters)
+    if hits is None:
+        with perdure.open(arguments.store) as store:
+            hits = store.search(*request, **filters)
     if arguments.json:
         output.json({"hits": hits, "pending": hits.pending, "notices": hits.notices})
         return
@@ -44,13 +48,18 @@ def search_command(arguments: Namespace) -> None:
                 _shown(hit, mark, arguments.mode) for hit in hits
             )
         )
-    elif is_empty:
+    elif not arguments.paths and _is_empty(arguments.store):
         output.note("The store is empty. Name a folder after the query, or run `perdure index FOLDER`.")
     else:
         output.note("Nothing was found.")
     sys.stdout.flush()
     if arguments.mode in ("hybrid", "semantic") and not hits.notices:
         output.pending(hits.pending)
+
+
+def _is_empty(location: str | None) -> bool:
+    with perdure.open(location) as store:
+        return not store.count()
 
 
 def _shown(hit: perdure.Hit, mark: Marker, mode: str) -> str:
@@ -65,6 +74,11 @@ def _shown(hit: perdure.Hit, mark: Marker, mode: str) -> str:
     if mode == "regex":
         return f"{where}:" + "\n".join(map(_marked, lines))
     about = [hit.heading] if is_file else [hit.kind, hit.title or "", *(f"#{tag}" for tag in hit.tags)]
+    if hit.memory:
+        about += ["golden"] * hit.memory.golden + [f"contradicts {id}" for id in hit.memory.contradicts]
+    if hit.memory:
+        about += ["golden"] if hit.memory.golden else []
+        about += [f"contradicts {id}" for id in hit.memory.contradicts]
     if not is_file and hit.collection != "default":
         about.append(f"in {hit.collection}")
     label = output.styled("  ".join(filter(None, about))[:width], "faint")

@@ -25,13 +25,10 @@ class Unreachable(errors.Error):
     """No daemon answered. The daemon is only an accelerator, so the caller goes on without it."""
 
 
-def call(folder: str, method: str, params: dict[str, Any], *, timeout: float, patient: bool = False) -> Any:
-    """Run a method in the daemon of this version, and raise what it raised. Nothing is started.
-
-    The timeout bounds the whole call. For a `patient` caller it bounds only the daemon's silence.
-    """
+def call(folder: str, method: str, params: dict[str, Any], *, timeout: float) -> Any:
+    """Run a method in the daemon of this version, and raise what it raised. Nothing is started."""
     request = {"version": perdure.__version__, "method": method, "params": params}
-    connection, result = connect(folder, request, timeout=timeout, patient=patient)
+    connection, result = connect(folder, request, timeout=timeout)
     connection.close()
     return result
 
@@ -46,7 +43,10 @@ def start(folder: str, *, wait: bool = False) -> None:
 def connect(
     folder: str, request: dict[str, Any], *, timeout: float, patient: bool = False
 ) -> tuple[_socket.socket, Any]:
-    """Send a request, and return its result with the connection, which is still open."""
+    """Send a request, and return its result with the connection, which is still open.
+
+    The timeout bounds the whole call. For a `patient` caller it bounds only the daemon's silence.
+    """
     deadline = time.monotonic() + timeout
     connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
     try:

@@ -11,7 +11,7 @@ import time
 import perdure
 from perdure._base.errors import Busy
 from perdure._daemon import places
-from perdure._daemon.client import Unreachable, call
+from perdure._daemon.client import Unreachable, connect
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,8 +23,8 @@ START_LOCK_DESCRIPTOR = 3
 _RETRY_SECONDS = 30.0
 _START_SECONDS = 30.0
 _ANSWER_SECONDS = 2.0
-# A daemon gives its work ten seconds to end. One that takes longer than this is stuck.
-_STOP_SECONDS = 12.0
+# A daemon gives its work eight seconds to end. One that takes longer than this is stuck.
+_STOP_SECONDS = 10.0
 _POLL_SECONDS = 0.01
 
 
@@ -47,25 +47,26 @@ def holder(folder: str) -> dict[str, Any] | None:
 def start(folder: str, *, wait: bool = False, insist: bool = False) -> None:
     """`insist` tries even if a daemon has just failed to start."""
     try:
-        if not _will_do(holder(folder)):
-            _spawn_once(folder, insist)
+        _spawn_once(folder, insist)
         if wait:
-            _await_start(folder)
+            _await_answer(folder)
     except OSError as error:
         if wait:
             raise Unreachable(f"No daemon can start for {folder} ({error}). Check that folder.") from None
 
 
-def _will_do(daemon: dict[str, Any] | None) -> bool:
+def will_do(daemon: dict[str, Any] | None) -> bool:
     """A server that somebody runs in the foreground is theirs to restart, whatever its version."""
     return daemon is not None and (daemon["version"] == perdure.__version__ or daemon["foreground"])
 
 
 def _spawn_once(folder: str, insist: bool) -> None:
+    if will_do(holder(folder)):
+        return
     places.make_run(folder)
     lock = os.open(places.start_lock(folder), os.O_RDWR | os.O_CREAT, 0o600)
     try:
-        if not _take(lock, fcntl.LOCK_EX) or _will_do(holder(folder)):
+        if not _take(lock, fcntl.LOCK_EX) or will_do(holder(folder)):
             return
         last = os.fstat(lock)
         if last.st_size and abs(time.time() - last.st_mtime) < _RETRY_SECONDS and not insist:
@@ -99,7 +100,7 @@ def _spawn(folder: str, lock: int) -> None:
         os.close(copy)
 
 
-def is_starting(folder: str) -> bool:
+def _is_starting(folder: str) -> bool:
     try:
         with open(places.start_lock(folder), "rb") as file:
             return not _take(file.fileno(), fcntl.LOCK_SH)
@@ -107,25 +108,47 @@ def is_starting(folder: str) -> bool:
         return False
 
 
-def _await_start(folder: str) -> None:
+def _await_answer(folder: str) -> None:
     deadline = time.monotonic() + _START_SECONDS
-    while is_starting(folder) and time.monotonic() < deadline:
+    while time.monotonic() < deadline:
+        if not _is_starting(folder):
+            daemon = holder(folder)
+            if daemon is None:  # The one that was there has ended since, or the new one has failed.
+                _spawn_once(folder, insist=False)
+                if not _is_starting(folder) and holder(folder) is None:
+                    break
+            elif answers(folder, _ANSWER_SECONDS):
+                return
+            elif os.path.exists(places.socket(folder)) and holder(folder) == daemon:
+                raise Unreachable(
+                    f"The daemon, process {daemon['pid']}, does not answer. Run `perdure daemon restart`."
+                )
         time.sleep(_POLL_SECONDS)
-    if holder(folder) is None:
-        raise Unreachable(f"The daemon did not start. Its log is {places.log(folder)}.")
-    call(folder, "ping", {}, timeout=_ANSWER_SECONDS)
+    raise Unreachable(f"The daemon did not start. {places.log(folder)} says why.")
+
+
+def answers(folder: str, timeout: float) -> bool:
+    """Whether a daemon of any version does."""
+    try:
+        connect(folder, {"method": "ping", "params": {}}, timeout=timeout)[0].close()
+    except Unreachable:
+        return False
+    return True
 
 
 def stop(folder: str) -> int | None:
-    """End the daemon, and return its process id if there was one. Even a kill loses nothing."""
+    """End the daemon, even one that is still starting, and return its process id if there was one."""
+    deadline = time.monotonic() + _START_SECONDS
+    while _is_starting(folder) and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+    daemon = holder(folder)
+    return end(folder, daemon["pid"]) if daemon else None
+
+
+def end(folder: str, pid: int) -> int:
+    """Ask the lock's holder to end, waking it if it is frozen, then kill it. Even that loses nothing."""
     import signal
 
-    deadline = time.monotonic() + _START_SECONDS
-    while is_starting(folder) and holder(folder) is None and time.monotonic() < deadline:
-        time.sleep(_POLL_SECONDS)
-    if (daemon := holder(folder)) is None:
-        return None
-    pid: int = daemon["pid"]
     for signals in ((signal.SIGTERM, signal.SIGCONT), (signal.SIGKILL,)):
         if _ends(folder, pid, signals):
             return pid

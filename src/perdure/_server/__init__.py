@@ -1,0 +1,1 @@
+"""The server process: the daemon's socket, HTTP, the MCP tools and the work done in the background."""

@@ -1,0 +1,165 @@
+"""A server from start to end. The one that holds the daemon's lock also has the socket and keeps house."""
+
+import asyncio
+import json
+import os
+import signal
+import socket
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+
+import perdure
+from perdure._base import failures
+from perdure._base.config import read_config
+from perdure._base.errors import Error, StorageFailed
+from perdure._base.system import FileLock
+from perdure._daemon import lifecycle, places
+from perdure._server import door, http
+from perdure._server.activity import Activity
+from perdure._server.chores import explained
+from perdure._server.housekeeping import Housekeeper
+from perdure._server.local import Listener
+from perdure._server.log import log, write_to
+from perdure._server.service import Service
+
+IDLE_SECONDS = 30 * 60.0
+_TICK_SECONDS = 1.0
+# To stop, it waits this long for requests, and then this long for each of two kinds of background work.
+_REQUEST_SECONDS, _BACKGROUND_SECONDS = 5, 1.5
+_CALL_THREADS = 16
+# A search gives up the interpreter's lock for each row it reads. While a scan is parsing files, getting it
+# back takes this long each time, and Python's default is 5 ms.
+_SWITCH_SECONDS = 0.0002
+_STARTING = "starting the daemon"
+
+
+def run_in_background(folder: str, on_ready: Callable[[], None]) -> int:
+    write_to(places.log(folder))
+    try:
+        _Process(folder, http.listen("127.0.0.1", 0), (), foreground=False).run(on_ready)
+    except Exception as error:  # noqa: BLE001
+        message = explained(error, "The daemon")
+        log.error("The daemon cannot run: %s", message)
+        failures.record(folder, _STARTING, message)
+        return 1
+    return 0
+
+
+def run_in_foreground(
+    folder: str, host: str, port: int, hosts: Sequence[str], on_ready: Callable[[str], None]
+) -> None:
+    write_to(None)
+    with http.listen(host, port) as listening:
+        url = http.url_of(listening)
+        _Process(folder, listening, [host, *hosts], foreground=True).run(lambda: on_ready(url))
+
+
+class _Process:
+    def __init__(self, folder: str, port: socket.socket, hosts: Sequence[str], *, foreground: bool) -> None:
+        self._folder = folder
+        self._port = port
+        self._hosts = hosts
+        self._foreground = foreground
+        self._clients, self._work = Activity(), Activity()
+        self._listener: Listener | None = None
+        self._housekeeper: Housekeeper | None = None
+
+    def run(self, on_ready: Callable[[], None]) -> None:
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        self._service = Service(self._folder)
+        try:
+            places.make_run(self._folder)
+            self._token = door.load_token(self._folder)
+            self._lock = FileLock(places.lock(self._folder))
+        except OSError as error:
+            self._service.close(_BACKGROUND_SECONDS)
+            raise StorageFailed(f"A server must write to {places.run(self._folder)} ({error}).") from None
+        # The lock goes last, so whoever waits for it finds the store closed. A request that is stuck may
+        # hold a thread, and asyncio.run would wait for that.
+        with self._lock, closing(asyncio.new_event_loop()) as loop:
+            loop.set_default_executor(ThreadPoolExecutor(_CALL_THREADS))
+            try:
+                loop.run_until_complete(self._serve(on_ready))
+            finally:
+                self._service.stop()
+                if self._housekeeper:
+                    self._housekeeper.join(_BACKGROUND_SECONDS)
+                self._service.close(_BACKGROUND_SECONDS)
+
+    async def _serve(self, on_ready: Callable[[], None]) -> None:
+        self._stop = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+                asyncio.get_running_loop().add_signal_handler(number, self._end, number.name)
+        if not await self._become_daemon() and not self._foreground:
+            on_ready()  # Another has become the daemon meanwhile.
+            return
+        app = http.application(self._service, self._token, self._hosts, self._clients)
+        web = asyncio.create_task(http.WebServer(app, self._stop, _REQUEST_SECONDS).serve([self._port]))
+        log.info("perdure %s serves %s at %s", perdure.__version__, self._folder, http.url_of(self._port))
+        on_ready()
+        while not self._stop.is_set() and not web.done():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._stop.wait(), _TICK_SECONDS)
+            if not self._stop.is_set():
+                await self._tick()
+        self._service.stop()
+        if self._listener:
+            self._listener.stop_accepting()
+            await self._work.settle(_REQUEST_SECONDS)
+            self._listener.hang_up()
+            await self._clients.settle(0.2)
+        await web
+
+    def _end(self, reason: str) -> None:
+        log.info("Stopping: %s", reason)
+        self._stop.set()
+
+    async def _tick(self) -> None:
+        if not self._is_store_in_place():
+            self._end("the store's folder was removed")
+        elif self._listener is None:
+            await self._become_daemon()
+        elif not self._listener.is_in_place():
+            self._listener.stop_accepting()
+            await self._listener.open()
+        elif not self._foreground and (reason := self._reason_to_leave()):
+            self._end(reason)
+
+    def _is_store_in_place(self) -> bool:
+        try:
+            return os.path.samestat(os.stat(places.lock(self._folder)), os.fstat(self._lock.descriptor))
+        except OSError:
+            return False
+
+    def _reason_to_leave(self) -> str | None:
+        with suppress(Error):  # A file that is half edited is no reason.
+            if read_config(self._folder) != self._service.store._config:
+                return "the settings have changed"
+        is_working = self._service.meaning.is_working or self._service.scans.under_way()
+        return "idle" if self._clients.idle_seconds() > IDLE_SECONDS and not is_working else None
+
+    async def _become_daemon(self) -> bool:
+        """A background daemon gives way to one of another version, and to a server in the foreground."""
+        other = lifecycle.holder(self._folder)
+        if other and not other["foreground"] and (self._foreground or not lifecycle.will_do(other)):
+            await asyncio.to_thread(lifecycle.end, self._folder, other["pid"])
+        elif other:
+            return False
+        if not self._lock.acquire(wait=0.2):  # Whoever only looks at the lock holds it for an instant.
+            return False
+        signature = {
+            "pid": os.getpid(),
+            "version": perdure.__version__,
+            "url": http.url_of(self._port),
+            "foreground": self._foreground,
+        }
+        os.ftruncate(self._lock.descriptor, 0)
+        os.pwrite(self._lock.descriptor, json.dumps(signature).encode(), 0)
+        self._listener = Listener(self._service, self._token, self._clients, self._work)
+        await self._listener.open()
+        self._housekeeper = Housekeeper(self._service)
+        failures.clear(self._folder, _STARTING)
+        return True

@@ -1,0 +1,114 @@
+"""What tools say to an agent: compact, bounded, and with stored text set off from perdure's own words."""
+
+import re
+
+from perdure._base import trust
+from perdure._base.errors import InvalidInput
+from perdure._base.records import Hit, Hits, Record
+from perdure._base.shapes import UNPRINTABLE, json_text
+from perdure._search.excerpt import excerpt, marker
+from perdure._server.tool import Caller
+from perdure._store.reports import IndexReport
+
+# About 2,500 and 8,000 tokens. Claude Code warns at 10,000.
+SEARCH_CHARACTERS = 8_000
+GET_CHARACTERS = 24_000
+
+_HIT_LINES, _LINE_CHARACTERS = 6, 200
+_HIT_CHARACTERS = _HIT_LINES * _LINE_CHARACTERS
+_HEADING_CHARACTERS = 400
+_NAMED = 5
+
+
+def one_line(text: str, most: int = _HEADING_CHARACTERS) -> str:
+    line = " ".join(re.sub(UNPRINTABLE, " ", text[: 2 * most]).split())
+    return line if len(line) <= most else f"{line[: most - 1]}…"
+
+
+def found(caller: Caller, hits: Hits, query: str, mode: str) -> str:
+    blocks: list[str] = []
+    room = SEARCH_CHARACTERS
+    for hit in hits:
+        block = _hit(caller, hit, query, mode)
+        if (room := room - len(block) - 2) < 0 and blocks:
+            break
+        blocks.append(block)
+    notes = [one_line(notice) for notice in hits.notices[:_NAMED]]
+    if len(blocks) < len(hits):
+        notes.append(f"{len(hits) - len(blocks)} more hits did not fit. Narrow the search.")
+    if hits.pending and mode in ("hybrid", "semantic") and not hits.notices:
+        notes.append(f"{hits.pending:,} passages are found by word only, until they are embedded.")
+    return "\n\n".join([*(blocks or ["Nothing was found."]), *notes])
+
+
+def _hit(caller: Caller, hit: Hit, query: str, mode: str) -> str:
+    mark = marker(query, regex=mode == "regex")
+    lines = excerpt(hit, mark, lines=_HIT_LINES, width=_LINE_CHARACTERS)
+    if 0 < len(lines) < _HIT_LINES:  # A few long paragraphs share the room of many short lines.
+        lines = excerpt(hit, mark, lines=len(lines), width=_HIT_CHARACTERS // len(lines))
+    about = [hit.kind, hit.heading or hit.title or ""]
+    if memory := hit.memory:
+        about[0] = _standing(memory.type, memory.golden, memory.confidence, memory.origin)
+        about += [f"CONTRADICTS {id}" for id in memory.contradicts[:_NAMED]]
+    elif hit.lines:
+        about.insert(1, f"lines {hit.lines[0]}-{hit.lines[1]}")
+    if hit.kind != "code":
+        about.append(f"{hit.updated.astimezone():%Y-%m-%d}")
+    quoted = [f"> {line.text}" if hit.memory else f"{line.number}> {line.text}" for line in lines]
+    return "\n".join([_heading(caller, hit, about), *(re.sub(UNPRINTABLE, " ", line) for line in quoted)])
+
+
+def _standing(type: str | None, golden: bool, confidence: float, origin: str | None) -> str:
+    rank = "golden rule" if golden else f"{type or 'memory'}, confidence {confidence:.2f}"
+    return f"{rank}, from {origin}" if origin else rank
+
+
+def _heading(caller: Caller, item: Hit | Record, about: list[str]) -> str:
+    if item.collection != "default":
+        about.append(f"collection {item.collection}")
+    if item.project != caller.project() and (item.project or item.kind == "memory"):
+        about.append(f"project {item.project}" if item.project else "global")
+    about.append(" ".join(f"#{tag}" for tag in item.tags[: 2 * _NAMED]))
+    id = re.sub(f"{UNPRINTABLE}|\n", " ", caller.short(item.id))
+    return f"[{id}] {one_line(' | '.join(one_line(part, 120) for part in about if part))}"
+
+
+def summary(caller: Caller, record: Record) -> str:
+    about = [record.kind, record.title or ""]
+    if record.kind == "memory":
+        about[0] = _standing(record.type, record.golden, trust.confidence(record), record.origin)
+        about += [f"{relation.type} {relation.target}" for relation in record.relations]
+    if record.updated:
+        about.append(f"{record.updated.astimezone():%Y-%m-%d}")
+    return _heading(caller, record, about)
+
+
+def whole(caller: Caller, record: Record, first: int, last: int | None, room: int) -> str:
+    """As many of the lines as fit, each with its number."""
+    lines = (record.text or "").removesuffix("\n").split("\n")
+    if first > len(lines):
+        raise InvalidInput(f"{record.id} has {len(lines):,} lines. Ask for some of those.")
+    shown = [summary(caller, record)]
+    if record.metadata and first == 1:
+        shown.append(f"metadata: {one_line(json_text(record.metadata), min(room // 4, 2000))}")
+    room -= sum(map(len, shown))
+    for number, line in enumerate(lines[first - 1 : last], first):
+        quoted = f"{number}> {re.sub(UNPRINTABLE, ' ', line.removesuffix(chr(13)))}"
+        if len(quoted) > room and number > first:
+            shown.append(f'It has {len(lines):,} lines. For more, get lines "{number}-{last or ""}".')
+            break
+        if len(quoted) > room:
+            quoted = f"{quoted[:room]}…\nThat line has {len(line):,} characters. Search finds parts of it."
+        shown.append(quoted)
+        room -= len(quoted) + 1
+    return "\n".join(shown)
+
+
+def indexed(caller: Caller, report: IndexReport) -> str:
+    counts = ", ".join(f"{count:,} {name}" for name, count in zip(report._fields, report[:4], strict=False))
+    lines = [f"Files: {counts}, {len(report.skipped):,} skipped."]
+    lines += [f"Skipped {caller.short(path)}: {reason}" for path, reason in report.skipped[:_NAMED]]
+    lines += report.warnings[:_NAMED]
+    if report.pending:
+        lines.append(f"All is found by word. {report.pending:,} passages await embedding in the background.")
+    return "\n".join(map(one_line, lines))

@@ -1,0 +1,139 @@
+"""What an MCP tool is: a model of its arguments that can run. Its docstring is what the agent reads."""
+
+import json
+import os
+from contextlib import suppress
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
+
+from mcp import types
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+
+from perdure._base.errors import InvalidInput
+from perdure._base.projects import workplace
+from perdure._base.records import Record
+from perdure._base.system import real_path
+from perdure._base.validation import brief
+from perdure._server.service import Service
+from perdure._store.store import Store
+
+
+class Caller(NamedTuple):
+    service: Service
+    place: str | None
+    """The agent's working folder. Over HTTP there is none."""
+
+    @property
+    def store(self) -> Store:
+        return self.service.store
+
+    @property
+    def folder(self) -> str | None:
+        """A desktop app starts its servers in / or in the home folder, and works on neither."""
+        return None if self.place in ("/", os.path.realpath(os.path.expanduser("~"))) else self.place
+
+    def project(self, name: str | None = None) -> str | None:
+        """The project of the working folder, of another folder, or the one of that name."""
+        if name is None:
+            return self.folder and workplace(self.folder)
+        return workplace(self.path(name)) if name.startswith((".", "/", "~")) else name
+
+    def path(self, path: str) -> str:
+        if not path or (self.folder is None and not os.path.isabs(os.path.expanduser(path))):
+            raise InvalidInput(
+                f"{brief(path)} is not a path that the server can place. Give an absolute one."
+            )
+        return real_path(os.path.join(self.folder or "/", os.path.expanduser(path)))
+
+    def ids(self, name: str) -> list[str]:
+        """What a name may stand for: hits show the files below the working folder by relative paths."""
+        return [name, self.path(name)] if self.folder and name else [name]
+
+    def short(self, id: str) -> str:
+        return id.removeprefix(f"{self.folder}/") if self.folder else id
+
+    def record(self, name: str, collection: str | None) -> Record:
+        for id in self.ids(name):
+            if record := self.store.get(id, collection):
+                return record
+        record = self.store.get(name, collection, loose=True)
+        assert record  # A loose lookup raises instead.
+        return record
+
+
+def _as_list(value: object, *, commas: bool = False) -> object:
+    """Models often send a list as its JSON, or one item bare."""
+    if not isinstance(value, str):
+        return value if isinstance(value, list) else [value]
+    if value.lstrip().startswith("["):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+    if not commas:
+        return [value]
+    return [item for part in value.strip(" []").split(",") if (item := part.strip(" \t\n'\""))]
+
+
+Names = Annotated[list[str], BeforeValidator(lambda value: _as_list(value))]
+Words = Annotated[list[str], BeforeValidator(lambda value: _as_list(value, commas=True))]
+
+
+class Tool(BaseModel):
+    # A misspelt filter that was dropped would widen a search.
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+    read_only: ClassVar[bool] = False
+    destructive: ClassVar[bool] = False
+    idempotent: ClassVar[bool] = True
+    always_loaded: ClassVar[bool] = False
+    """Claude Code hides the other tools until the model searches for them."""
+
+    def run(self, caller: Caller) -> str:
+        raise NotImplementedError
+
+    @classmethod
+    def called_with(cls, arguments: dict[str, Any]) -> Self:
+        """Some models fill in every optional argument, with null or with nothing."""
+        optional = {name for name, field in cls.model_fields.items() if not field.is_required()}
+        given = {
+            name: one for name, one in arguments.items() if name not in optional or one not in (None, "")
+        }
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            problems = " ".join(cls._problem(dict(one)) for one in error.errors()[:5])
+            raise InvalidInput(problems) from None
+
+    @classmethod
+    def _problem(cls, error: dict[str, Any]) -> str:
+        name = error["loc"][0]
+        if error["type"] == "extra_forbidden":
+            return f"There is no argument {brief(name)}. Use {', '.join(cls.model_fields) or 'none'}."
+        if error["type"] == "missing":
+            return f"The argument {name} is required."
+        return f"The argument {name} cannot be {brief(error['input'])}. {error['msg']}."
+
+    @classmethod
+    def listing(cls) -> types.Tool:
+        full = cls.model_json_schema()
+        schema = {
+            "type": "object",
+            "properties": {name: _flat(one) for name, one in full["properties"].items()},
+        }
+        hints = types.ToolAnnotations(
+            read_only_hint=cls.read_only,
+            destructive_hint=cls.destructive,
+            idempotent_hint=cls.idempotent,
+            open_world_hint=False,
+        )
+        return types.Tool(
+            name=cls.__name__.lower(),
+            description=" ".join(full["description"].split()),
+            input_schema=schema | ({"required": full["required"]} if "required" in full else {}),
+            annotations=hints,
+            _meta={"anthropic/alwaysLoad": True} if cls.always_loaded else None,
+        )
+
+
+def _flat(schema: dict[str, Any]) -> dict[str, Any]:
+    """Every client can read a plain type, and every character is paid for in each conversation."""
+    merged = schema.get("anyOf", [{}])[0] | schema
+    return {key: merged[key] for key in ("type", "items", "enum", "description") if key in merged}

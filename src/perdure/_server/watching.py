@@ -1,0 +1,128 @@
+"""Noticing changes below the roots. An event is only a hint that a scan is due; the scan finds the truth."""
+
+import math
+import os
+import threading
+import time
+from collections.abc import Collection
+
+import watchfiles
+
+from perdure._base import failures
+from perdure._base.system import is_within
+from perdure._server.chores import chore
+from perdure._server.scans import Request, Scans
+from perdure._sources import names
+from perdure._storage.protocol import Storage
+from perdure._store import roots
+
+# Changes are reported once they have paused this long, which an editor's save by renaming never does.
+_QUIET_MILLISECONDS = 250
+_LONGEST_DELAY_MILLISECONDS = 1000
+# A scan is followed by a rest as long as it took, so that a root which never stops changing costs less.
+_LONGEST_REST_SECONDS = 2.0
+_MANY_FILES = 200
+
+
+class Watcher:
+    def __init__(self, storage: Storage, scans: Scans) -> None:
+        self._storage = storage
+        self._scans = scans
+        self._watched: dict[str, str] = {}
+        self._superseded = threading.Event()
+        self._threads: list[threading.Thread] = []
+
+    def follow_roots(self) -> None:
+        """Watch the roots as they are now: any process may add or remove one, and disks come and go."""
+        with self._storage.read() as reader:
+            paths = [path for path in roots.root_marks(reader) if os.path.exists(path)]
+        folders = [path for path in paths if os.path.isdir(path)]
+        # A file that is saved by renaming is a new file, so it is its folder that is watched.
+        places = {path: path if path in folders else os.path.dirname(path) for path in paths}
+        wanted = {path: roots.identity(place) for path, place in places.items()}
+        if wanted == self._watched:
+            return
+        self._superseded.set()
+        self._watched, self._superseded = wanted, threading.Event()
+        self._threads = [thread for thread in self._threads if thread.is_alive()]
+        for recursive in (True, False):
+            if group := {path: place for path, place in places.items() if (path in folders) == recursive}:
+                arguments = (group, recursive, self._superseded)
+                self._threads.append(threading.Thread(target=self._watch, args=arguments, daemon=True))
+                self._threads[-1].start()
+
+    def close(self) -> None:
+        self._superseded.set()
+        for thread in self._threads:
+            thread.join(1.0)
+
+    def _watch(self, places: dict[str, str], recursive: bool, superseded: threading.Event) -> None:
+        what = "watching folders" if recursive else "watching files"
+        events = watchfiles.watch(
+            *set(places.values()),
+            watch_filter=None,
+            debounce=_LONGEST_DELAY_MILLISECONDS,
+            step=_QUIET_MILLISECONDS,
+            rust_timeout=_QUIET_MILLISECONDS,
+            yield_on_timeout=True,
+            stop_event=superseded,
+            recursive=recursive,
+            ignore_permission_denied=True,
+        )
+        due = set(places)  # They may have changed while nobody watched.
+        pace = _Pace(self._scans)
+        with chore(self._storage.folder, what):
+            for number, changes in enumerate(events):
+                if number == 0:
+                    failures.clear(self._storage.folder, what)
+                if changes:
+                    due |= self._sort({path for _, path in changes}, places)
+                if due and pace.scan(due):
+                    due = set()
+
+    def _sort(self, paths: set[str], watched: Collection[str]) -> set[str]:
+        """Queue the known files that were edited, and return the roots in which more has happened."""
+        edited: set[str] = set()
+        due: set[str] = set()
+        with self._storage.read() as reader:
+            for path in paths:
+                root = roots.deepest(watched, path)
+                if root is None or root in due or not self._may_matter(path, root):
+                    continue
+                if os.path.isfile(path) and roots.file_mark(reader, path) and len(edited) < _MANY_FILES:
+                    edited.add(path)
+                elif os.path.lexists(path) or _is_ignore_file(path) or roots.file_marks(reader, path):
+                    due.add(root)
+        self._scans.add_files(edited)
+        return due
+
+    def _may_matter(self, path: str, root: str) -> bool:
+        below = path.removeprefix(root).lower().split("/")
+        if is_within(path, self._storage.folder) or not names.CLUTTER_FOLDERS.isdisjoint(below):
+            return False
+        is_text = path.encode(errors="replace").decode() == path
+        return is_text and (_is_ignore_file(path) or not names.is_clutter(os.path.basename(path) or "/"))
+
+
+class _Pace:
+    """Scans of whole roots, one at a time, with a rest after each that grows with what it cost."""
+
+    def __init__(self, scans: Scans) -> None:
+        self._scans = scans
+        self._free_at = 0.0
+
+    def scan(self, paths: Collection[str]) -> bool:
+        if time.monotonic() < self._free_at:
+            return False
+        self._free_at, started = math.inf, time.monotonic()
+
+        def rest(_: object) -> None:
+            now = time.monotonic()
+            self._free_at = now + min(now - started, _LONGEST_REST_SECONDS)
+
+        self._scans.add(Request(tuple(sorted(paths)))).add_done_callback(rest)
+        return True
+
+
+def _is_ignore_file(path: str) -> bool:
+    return os.path.basename(path) in (".gitignore", ".perdureignore")
