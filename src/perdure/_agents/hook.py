@@ -76,7 +76,12 @@ class _Call:
         folder = folder or os.environ.get("CLAUDE_PROJECT_DIR") or os.getcwd()
         kind = _EVENTS.get(name)
         if kind == _CAPTURE:
-            self._capture(_text(event.get("agent_transcript_path") or event.get("transcript_path")), folder)
+            transcript = os.path.expanduser(
+                _text(event.get("agent_transcript_path") or event.get("transcript_path"))
+            )
+            # A session that ends before anything was said has no transcript, and that is no failure.
+            if transcript and (name != "sessionend" or os.path.exists(transcript)):
+                self._capture(os.path.abspath(transcript), folder)
         elif kind and (context := self._context(kind, event, folder)):
             specific = {"hookEventName": kind, "additionalContext": context}
             self._answer = {"additional_context": context} if is_cursor else {"hookSpecificOutput": specific}
@@ -102,11 +107,9 @@ class _Call:
             return for_event(store, prompt=prompt, folder=folder, session=session, by_meaning=not is_frozen)
 
     def _capture(self, transcript: str, folder: str) -> None:
-        if not transcript:
-            return
         from perdure._agents import spool
 
-        event = spool.add(self._folder, os.path.abspath(os.path.expanduser(transcript)), folder)
+        event = spool.add(self._folder, transcript, folder)
         # From here on the event is safe: if time runs out, the daemon or the next hook finds it.
         self._if_late, self._needs_daemon = None, True
 

@@ -17,6 +17,9 @@ from perdure._cli import output
 # Only the module of the command that runs is imported.
 _COMMANDS = {
     "search": ("search", "find passages by word and by meaning"),
+    "ask": ("knowledge", "answer a question, with sources"),
+    "agenda": ("knowledge", "list the events of your calendars"),
+    "brief": ("knowledge", "say who somebody is, and what you have to do with them"),
     "index": ("files", "read folders and files, or bring the known ones up to date"),
     "roots": ("files", "list the indexed folders and files, or remove one"),
     "remember": ("memories", "save a memory, or revise one"),

@@ -157,7 +157,7 @@ def switch(storage: Storage, on: bool, project: str | None) -> None:
 
 
 def read_file(storage: Storage, path: str, collection: str) -> tuple[bool, list[str]] | None:
-    """Store a file's conversations. Return whether any changed, and warnings; None for another kind of file."""
+    """Store a file's conversations. Return whether any changed, and warnings; None for any other file."""
     from perdure._sources.conversations import exports
 
     if path.lower().endswith((".jsonl", ".jsonl.zst")):

@@ -1,4 +1,4 @@
-"""What is put before an agent unasked: few records, only trusted ones, and only those that bear on the work."""
+"""What is put before an agent unasked: a few trusted records that bear on its work."""
 
 import os
 from typing import NamedTuple
@@ -12,10 +12,12 @@ from perdure._search.search import search
 from perdure._storage.protocol import Address, Reader, Storage
 from perdure._store import memories
 
-# A hit is offered from this cosine on; from the lower one if it also has most of the prompt's words.
-# docs/hooks.md shows how often they speak up.
-_CLOSE = 0.47
-_FAIRLY_CLOSE = 0.33
+# A memory is offered from this cosine on, or from the lower one if it shares a word with the prompt.
+# docs/hooks.md shows how often that is.
+_CLOSE = 0.43
+_FAIRLY_CLOSE = 0.31
+# Passages of files and sessions are many, and some are always near by chance. They need more of both.
+_FURTHER_FOR_PASSAGES = 0.06
 _MOST_WORDS = 0.5
 _PROMPT_CHARACTERS = 2000
 
@@ -89,7 +91,8 @@ def _bears(hit: Hit, asked: set[str]) -> bool:
     has_most_words = shared >= 2 and shared >= _MOST_WORDS * min(len(asked), len(held))
     if hit.cosine is None:
         return has_most_words
-    return hit.cosine >= _CLOSE or (hit.cosine >= _FAIRLY_CLOSE and shared >= 1 + (hit.kind != "memory"))
+    cosine, needed = (hit.cosine, 1) if hit.kind == "memory" else (hit.cosine - _FURTHER_FOR_PASSAGES, 2)
+    return cosine >= _CLOSE or (cosine >= _FAIRLY_CLOSE and shared >= needed)
 
 
 def _trusted_memories(folder: str) -> Selection:

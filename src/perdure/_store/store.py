@@ -14,6 +14,7 @@ from perdure._base.config import read_config
 from perdure._base.errors import InvalidInput, NotFound, Notice
 from perdure._base.records import DEFAULT_COLLECTION, Collection, Distance, Hit, Hits, Origin, Record, Vector
 from perdure._base.system import real_path
+from perdure._base.times import When
 from perdure._base.validation import brief, checked_count, checked_name, checked_tags, checked_vector
 from perdure._storage.protocol import Storage
 from perdure._storage.sqlite.storage import SqliteStorage
@@ -25,6 +26,9 @@ from perdure._store.reports import ImportReport, IndexReport, Progress, Status
 if TYPE_CHECKING:
     from perdure._search.meaning import Meaning
     from perdure._search.search import Mode
+    from perdure._store.agenda import Agenda
+    from perdure._store.asking import Answer
+    from perdure._store.people import Briefing, Person
 
 
 def open(location: Path | None = None) -> "Store":
@@ -248,6 +252,36 @@ class Store:
         from perdure._store.status import status
 
         return status(self._storage, self._meaning)
+
+    # A person's own knowledge
+
+    def ask(self, question: str, *, conversation: str | None = None, **filters: Unpack[Filters]) -> "Answer":
+        """Answer with numbered sources: written by the configured LLM, else quoted from them.
+
+        A `conversation` id keeps the exchange, and lets the question follow on from the earlier ones.
+        """
+        from perdure._store import asking
+
+        selection = lookup.selection(None, filters)
+        return asking.ask(self._storage, self._meaning, self._config, question, selection, conversation)
+
+    def agenda(self, since: When | None = None, until: When | None = None) -> "Agenda":
+        """The occurrences of events in a span of time, which is the coming week unless given."""
+        from perdure._store import agenda
+
+        return agenda.agenda(self._storage, since, until)
+
+    def people(self, query: str = "", limit: int = 50) -> "list[Person]":
+        """The people whose name, alias or email matches, joined across cards and meetings."""
+        from perdure._store import people
+
+        return people.find(self._storage, query, limit)
+
+    def brief(self, name: str) -> "Briefing":
+        """Who somebody is, with meetings, recent notes and open tasks, each with its source."""
+        from perdure._store import people
+
+        return people.brief(self._storage, name)
 
     # Files
 
