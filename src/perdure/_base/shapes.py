@@ -42,6 +42,8 @@ def record_from_json(shape: object) -> Record:
         known["metadata"] = unknown | metadata
     if type(known.get("id")) is int:
         known["id"] = str(known["id"])
+    if isinstance(known.get("kind"), str):
+        known["kind"] = known["kind"].strip().lower()
     if "relations" in known:
         try:
             known["relations"] = [Relation(one["type"], one["target"]) for one in known["relations"]]

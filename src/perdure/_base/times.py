@@ -54,6 +54,10 @@ def _written(text: str) -> datetime | date | float:
     if parts := re.fullmatch(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)([T ].*)?", text.upper()):
         clock = (parts[4] or "").replace(" UTC", "Z")
         return datetime.fromisoformat(f"{parts[1]}-{parts[2]:0>2}-{parts[3]:0>2}{clock}")
+    if parts := re.fullmatch(r"(\d\d?)[-/.](\d\d?)[-/.](\d{4}(?:[T ].*)?)", text):
+        month, day = sorted([int(parts[1]), int(parts[2])])
+        if day > 12 or day == month:
+            return _written(f"{parts[3][:4]}-{month}-{day}{parts[3][4:]}")
     for layout in _NAMED_MONTHS:
         try:
             return datetime.strptime(text.replace(",", ""), layout)

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Literal, get_args
 
 from perdure._base import limits, words
-from perdure._base.errors import InvalidInput, ModelUnavailable
+from perdure._base.errors import Damaged, InvalidInput, ModelUnavailable
 from perdure._base.filters import Selection
 from perdure._base.patterns import compiled
 from perdure._base.records import Hits, Vector
@@ -76,9 +76,12 @@ def search(
         best = ranking.best(
             {key: score for key, score in scores.items() if key not in hidden}, 3 * limit + 10
         )
+        passages = reader.hits(best)
+        if len(passages) < len(best):
+            raise Damaged("The search index names passages that are gone. Run `perdure index --rebuild`.")
         found = [
             dataclasses.replace(with_standing(reader, hit), cosine=cosines.get(key))
-            for key, hit in zip(best, reader.hits(best), strict=True)
+            for key, hit in zip(best, passages, strict=True)
         ]
         hits += ranking.ordered(found, selection.projects)[:limit]
     return hits

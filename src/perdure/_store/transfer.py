@@ -122,6 +122,11 @@ class Import:
     def _entries(self, text: IO[str]) -> Iterator[_Line]:
         any_good = False
         for number, line in self._lines(text):
+            if not any_good and not self._rejected and line.lstrip().startswith("["):
+                raise InvalidInput(
+                    "The file is a JSON array, and import takes one object a line. "
+                    "Convert it with `jq -c '.[]'`."
+                )
             try:
                 shape = self._parsed(number, line)
                 if (

@@ -16,6 +16,8 @@ _QUANTISE_FROM_NUMBERS = 2_000_000
 _QUANTISE_FROM_DIMENSION = 64
 # How many standard errors of the rough scores must lie between the last hit and the shortlist's end.
 _MARGIN = 2.5
+# Four bits misplace a vector by about this share of its length.
+_QUANTISATION_ERROR = 0.1
 
 
 class Scan:
@@ -30,7 +32,9 @@ class Scan:
         self._present = np.zeros(0, dtype=bool)
         rows = self._directed(sample)
         self._centre = rows.mean(axis=0)
-        self._scale = float(np.sqrt(np.square(rows - self._centre).sum(axis=1).mean())) or 1.0
+        spread = np.sqrt(np.square(rows - self._centre).sum(axis=1).mean())
+        # After a sample of nearly equal vectors, any other would be out of all scale.
+        self._scale = float(max(spread, np.linalg.norm(self._centre) / 1000)) or 1.0
         dimension = sample.shape[1] + (distance == "l2")
         self._width = -(-dimension // 8) * 8
         large = expected * dimension >= _QUANTISE_FROM_NUMBERS and dimension >= _QUANTISE_FROM_DIMENSION
@@ -83,11 +87,15 @@ class Scan:
         """Whether a vector that scored below `floor` is unlikely to belong among the best.
 
         The shortlist shows how far rough scores stray from exact ones. In a tight cluster they stray by
-        more than the vectors differ, and then the shortlist has to grow.
+        more than the vectors differ, and then the shortlist has to grow. They may also all stray alike,
+        which says nothing of the next cluster, so the error is never taken to be below the usual one.
         """
-        exact = self._recast(shortlist) @ self._recast_query(query)[0]
-        errors = rough - exact
-        return bool(np.sort(exact)[-limit] + errors.mean() - floor >= _MARGIN * errors.std() - 1e-6)
+        recast = self._recast(shortlist)
+        exact = recast @ self._recast_query(query)[0]
+        error = np.sqrt(np.square(rough - exact).mean())
+        if not isinstance(self._index, _Floats):
+            error = max(error, _QUANTISATION_ERROR * np.linalg.norm(recast) / np.sqrt(recast.size))
+        return bool(np.sort(exact)[-limit] - floor >= _MARGIN * error - 1e-6)
 
     def _directed(self, matrix: Matrix) -> NDArray[np.float64]:
         rows = matrix.astype(np.float64)
