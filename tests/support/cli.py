@@ -7,6 +7,7 @@ import pty
 import signal
 import subprocess
 import sys
+import termios
 import warnings
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from typing import NamedTuple
@@ -57,6 +58,7 @@ class Cli:
     def terminal(self, *words, **variables):
         """Everything that a terminal receives from the command."""
         screen, device = pty.openpty()
+        termios.tcsetwinsize(device, (24, 100))
         environment = os.environ | {"TERM": "xterm", "NO_COLOR": ""} | variables
         shown = b""
         with subprocess.Popen([*COMMAND, *map(str, words)], stdout=device, stderr=device, env=environment):
