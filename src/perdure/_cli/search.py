@@ -75,8 +75,6 @@ def _shown(hit: perdure.Hit, mark: Marker, mode: str) -> str:
         return f"{where}:" + "\n".join(map(_marked, lines))
     about = [hit.heading] if is_file else [hit.kind, hit.title or "", *(f"#{tag}" for tag in hit.tags)]
     if hit.memory:
-        about += ["golden"] * hit.memory.golden + [f"contradicts {id}" for id in hit.memory.contradicts]
-    if hit.memory:
         about += ["golden"] if hit.memory.golden else []
         about += [f"contradicts {id}" for id in hit.memory.contradicts]
     if not is_file and hit.collection != "default":

@@ -36,7 +36,8 @@ _PARTING_SECONDS = 5.0
 _REPLAY_ID = "perdure-relay-handshake"
 _UNTOUCHED = "perdure/untouched"
 _ID = rb'"id"\s*:\s*(-?\d{1,18}|"[\w .:-]{0,100}")'
-_INVALID_REQUEST, _INTERNAL_ERROR = -32600, -32603
+_PARSE_ERROR, _INVALID_REQUEST, _INTERNAL_ERROR = -32700, -32600, -32603
+_TOO_LONG = f"A message may have {MESSAGE_BYTES >> 20} MB at most. Put long text in a file and index that."
 _INTERRUPTED = "perdure's daemon stopped during this request, which may or may not have taken effect."
 
 
@@ -120,7 +121,7 @@ class Relay:
         for end in ends:
             line, self._from_client = bytes(self._from_client + end), bytearray()
             if self._oversized is not None or len(line) > MESSAGE_BYTES:
-                self._refuse(self._oversized or line, line)
+                self._refuse(self._oversized or line, line, _INVALID_REQUEST, _TOO_LONG)
                 self._oversized = None
             elif line.strip():
                 self._forward(line + b"\n")
@@ -129,19 +130,20 @@ class Relay:
             self._oversized = self._oversized or bytes(self._from_client[:200])
             del self._from_client[:-200]
 
-    def _refuse(self, head: bytes, tail: bytes) -> None:
-        """Only the two ends of the message were kept, and that is where clients put the id."""
+    def _refuse(self, head: bytes, tail: bytes, code: int, text: str) -> None:
+        """Answer what cannot be read whole. Clients put the id at one of its two ends."""
         found = re.search(_ID, head[:200].partition(b'"params"')[0])
         found = found or re.search(_ID + rb"\s*}\s*$", tail[-200:])
-        text = f"A message may have {MESSAGE_BYTES >> 20} MB at most. Put long text in a file and index that."
         id = None if not found else found[1][1:-1].decode() if found[1][:1] == b'"' else int(found[1])
-        self._reply({"id": id, "error": {"code": _INVALID_REQUEST, "message": text}})
+        self._reply({"id": id, "error": {"code": code, "message": text}})
 
     def _forward(self, line: bytes) -> None:
-        message = _parsed(line)
+        if not (message := _parsed(line)):  # The SDK would pass over it in silence.
+            self._refuse(line, line, _PARSE_ERROR, "A message must be one whole JSON object on one line.")
+            return
         method, id = message.get("method"), message.get("id")
         is_request = method and isinstance(id, str | int)
-        if self._server is None and (is_request or not message):
+        if self._server is None and is_request:
             self._connect()
         if is_request:
             if not self._requests:
@@ -237,7 +239,6 @@ def untouched(line: bytes) -> str:
 
 
 def _parsed(line: bytes | bytearray) -> dict[str, Any]:
-    """What is no message goes to the server all the same, which says what is wrong with it."""
     try:
         message = json.loads(line)
     except (ValueError, RecursionError):

@@ -1,0 +1,118 @@
+import os
+import shutil
+import subprocess
+import sys
+import time
+
+import pytest
+
+from perdure._agents import spool
+from perdure._server.chores import chore
+from perdure._server.housekeeping import Housekeeper
+from perdure._server.service import Service
+from tests.support.agents import Session
+from tests.support.daemon import eventually
+
+
+@pytest.fixture
+def service(location):
+    """A service that keeps house in this process. Its periodic scan is minutes away."""
+    service = Service(location)
+    housekeeper = Housekeeper(service)
+    yield service
+    service.stop()
+    housekeeper.join(10)
+    service.close(10)
+
+
+def files(store):
+    return {os.path.basename(record.id): record.text for record in store.records()}
+
+
+def watched(store, root, probe):
+    """Index a root, and return once a change below it has been noticed."""
+    store.index(root, embed=False)
+    probe.write_text("noticed")
+    eventually(lambda: files(store).get(probe.name) == "noticed")
+
+
+def test_saved_new_moved_and_deleted_files_are_followed(service, store, notes):
+    note = notes / "note.md"
+    note.write_text("first")
+    (notes / ".gitignore").write_text("private/\n")
+    watched(store, notes, note)
+
+    note.rename(notes / "note.md~")
+    (notes / ".note.md.swp").write_text("swap")
+    note.write_text("noticed")
+    (notes / "note.md~").unlink()
+    (notes / "note.md.4711").write_text("honey")
+    (notes / "note.md.4711").rename(note)
+    eventually(lambda: files(store) == {"note.md": "honey"})
+    eventually(lambda: store.status().pending == 0)
+
+    for folder in ("private", "node_modules", "deep/down"):
+        (notes / folder).mkdir(parents=True)
+        (notes / folder / f"{folder[:4]}.md").write_text(folder)
+    note.unlink()
+    eventually(lambda: files(store) == {"deep.md": "deep/down"})
+
+    shutil.move(notes / "deep", notes.parent)
+    (notes / ".gitignore").unlink()
+    eventually(lambda: files(store) == {"priv.md": "private"})
+
+
+def test_a_root_that_is_one_file_is_followed_without_its_neighbours(service, store, notes):
+    note = notes / "note.md"
+    note.write_text("first")
+    watched(store, note, note)
+    for text in ("second", "third"):
+        (notes / "neighbour.md").write_text("not asked for")
+        (notes / "draft").write_text(text)
+        (notes / "draft").rename(note)
+        eventually(lambda text=text: files(store) == {"note.md": text})
+
+
+def test_a_root_that_goes_away_keeps_its_files_and_one_that_is_removed_stays_removed(service, store, notes):
+    watched(store, notes, notes / "note.md")
+    notes.rename(notes.parent / "unplugged")
+    time.sleep(1.5)
+    assert files(store) == {"note.md": "noticed"}
+    (notes.parent / "unplugged" / "note.md").write_text("edited elsewhere")
+    (notes.parent / "unplugged").rename(notes)
+    eventually(lambda: files(store) == {"note.md": "edited elsewhere"})
+
+    eventually(lambda: not service.scans.under_way())
+    store.remove_root(notes)
+    (notes / "other.md").write_text("too late")
+    time.sleep(1)
+    assert files(store) == {} and store.roots() == []
+
+
+def test_a_spooled_conversation_is_captured_when_a_hook_asks(daemon, store, tmp_path):
+    daemon.start()
+    session = Session(tmp_path / "transcripts", tmp_path).exchange("Where is the key?", "Under the fern.")
+    spool.add(daemon.folder, str(session.path), str(tmp_path))
+    daemon.call("drain")
+    eventually(lambda: store.count(kind="session") == 1 and store.status().pending == 0)
+    assert "Under the fern" in daemon.call("context", prompt=None, folder=str(tmp_path), session="next")
+
+
+def test_a_chore_that_fails_shows_in_status_until_it_works(store, location):
+    with chore(location, "dusting"):
+        raise ZeroDivisionError("no duster")
+    assert "no duster" in str(store.status().problems)
+    with chore(location, "dusting"):
+        pass
+    assert store.status().problems == []
+
+
+def test_the_log_rotates_and_takes_stray_output_along(tmp_path):
+    code = (
+        "import os, sys\nfrom perdure._server.log import log, write_to\nwrite_to(sys.argv[1])\n"
+        "for _ in range(6000): log.info('x' * 1000)\nos.write(2, b'stray')"
+    )
+    subprocess.run([sys.executable, "-c", code, tmp_path / "log"], check=True)
+    assert sorted(os.listdir(tmp_path)) == ["log", "log.1", "log.2"]
+    assert max(path.stat().st_size for path in tmp_path.iterdir()) <= 2**20
+    assert (tmp_path / "log").read_text().endswith("stray")

@@ -1,0 +1,92 @@
+import asyncio
+import json
+import signal
+import socket
+import subprocess
+
+import httpx2
+import pytest
+from mcp import Client
+from mcp.client.streamable_http import streamable_http_client
+
+from tests.support.cli import COMMAND
+from tests.support.daemon import eventually
+
+
+@pytest.fixture
+def serve(daemon):
+    servers = []
+
+    def start(*words):
+        command = [*COMMAND, "serve", "--port", "0", "--json", *words]
+        servers.append(subprocess.Popen(command, stdout=subprocess.PIPE))
+        return servers[-1], json.loads(servers[-1].stdout.readline())["url"]
+
+    yield start
+    for server in servers:
+        with server:
+            server.kill()
+
+
+def test_the_door_wants_the_token_and_refuses_foreign_hosts_and_pages(serve, daemon):
+    _, url = serve("--allow-host", "Memory.Example")
+    port = url.rpartition(":")[2]
+    bearer = {"Authorization": f"Bearer {daemon.token}"}
+    cases = [
+        ("/health", {}, 200),
+        ("/health", {"Host": f"localhost:{port}", "Origin": f"http://localhost:{port}"}, 200),
+        ("/health", {"Host": "memory.example"}, 200),
+        ("/health", {"Host": "elsewhere.example"}, 421),
+        ("/health", {"Host": "localhost.elsewhere.example"}, 421),
+        ("/health", {"Host": "elsewhere.example@localhost"}, 421),
+        ("/health", {"Host": "[::1"}, 421),
+        ("/health", {"Origin": "https://elsewhere.example"}, 403),
+        ("/mcp", {}, 401),
+        ("/mcp", {"Authorization": "Bearer "[:6]}, 401),
+        ("/mcp", {"Authorization": f"Bearer {daemon.token[:-1]}"}, 401),
+        ("/mcp", {"X-Chroma-Token": "é".encode()}, 401),
+        ("/mcp", bearer | {"Host": "elsewhere.example"}, 421),
+        ("/mcp", bearer | {"Origin": "http://127.0.0.1:1"}, 403),
+        ("/mcp", bearer | {"Origin": "null"}, 403),
+        ("/unknown", {}, 401),
+        ("/unknown", bearer, 404),
+        ("/unknown", {"X-Chroma-Token": daemon.token}, 404),
+    ]
+    with httpx2.Client(base_url=url, trust_env=False) as http:
+        assert [(path, sent, http.get(path, headers=sent).status_code) for path, sent, _ in cases] == cases
+        assert http.get("/health").json()["status"] == "healthy"
+        assert "run/token" in http.post("/mcp").json()["message"]
+
+    async def converse(mode):
+        async with (
+            httpx2.AsyncClient(headers=bearer, trust_env=False) as http,
+            Client(streamable_http_client(f"{url}/mcp", http_client=http), mode=mode) as client,
+        ):
+            await client.call_tool("remember", {"text": f"The {mode} key is under the fern."})
+            found = await client.call_tool("search", {"query": mode, "mode": "keyword"})
+            return client.protocol_version, f"The {mode} key" in found.content[0].text
+
+    assert asyncio.run(converse("legacy")) == ("2025-11-25", True)
+    assert asyncio.run(converse("auto")) == ("2026-07-28", True)
+
+
+def test_a_server_takes_over_from_the_daemon_and_a_second_from_the_first(serve, daemon, agent):
+    window = agent().greet()
+    first, _ = serve()
+    second, url = serve()
+    assert daemon.pid == first.pid and daemon.processes() == []
+    assert "Saved" in window.use("remember", text="The key is under the fern.")
+
+    first.send_signal(signal.SIGINT)
+    assert first.wait(30) == 0
+    eventually(lambda: daemon.pid == second.pid and daemon.answers())
+    assert "under the fern" in window.use("search", query="fern")
+    assert httpx2.get(f"{url}/health", trust_env=False).status_code == 200
+    second.terminate()
+    assert second.wait(30) == 0
+
+
+def test_a_port_that_cannot_be_had_is_explained(cli):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        result = cli.process("serve", "--port", taken.getsockname()[1])
+    assert result.code == 1 and "is taken" in result.err
