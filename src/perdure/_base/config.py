@@ -1,7 +1,7 @@
 """The few settings, from a store's optional config.toml."""
 
 import os
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from perdure._base.errors import InvalidInput
 
@@ -9,6 +9,11 @@ from perdure._base.errors import InvalidInput
 class Config(NamedTuple):
     model: str | None = None
     """A model's name on the hub, or its folder. None is the default model."""
+    llm_url: str | None = None
+    """An OpenAI-compatible server that writes answers, like http://localhost:11434/v1."""
+    llm_model: str | None = None
+    distil: bool = False
+    """Whether that server also sums up captured sessions."""
 
 
 def read_config(folder: str) -> Config:
@@ -21,7 +26,7 @@ def read_config(folder: str) -> Config:
     return Config(**settings)
 
 
-def _read(path: str) -> dict[str, str]:
+def _read(path: str) -> dict[str, Any]:
     import tomllib
 
     try:
@@ -34,7 +39,10 @@ def _read(path: str) -> dict[str, str]:
     for name, value in settings.items():
         if name not in Config._fields:
             raise InvalidInput(f"{path} sets {name!r}, but the settings are: {', '.join(Config._fields)}.")
-        if not isinstance(value, str) or not value:
+        if isinstance(Config._field_defaults[name], bool):
+            if not isinstance(value, bool):
+                raise InvalidInput(f"In {path}, {name} must be true or false.")
+        elif not isinstance(value, str) or not value:
             raise InvalidInput(f'In {path}, {name} must be a string, like {name} = "...".')
     return settings
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ class Relation(NamedTuple):
     target: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Record:
     """A memory, a note, a file, a conversation: anything that is stored under an id.
 
@@ -57,6 +57,15 @@ class Record:
     used: datetime | None = None
 
 
+def date_of(record: Record) -> datetime:
+    """What `since` and `until` compare: an event's start, a conversation's date, else the last change."""
+    assert record.created and record.updated
+    start = record.metadata.get("start_seconds") if record.kind == "event" else None
+    if isinstance(start, int | float) and -6e10 < start < 2.5e11:
+        return datetime.fromtimestamp(start, UTC)
+    return record.created if record.kind in ("session", "event") else record.updated
+
+
 class Passage(NamedTuple):
     """The slice of a record's text that search ranks. Lines count from 1 and include the last."""
 
@@ -79,7 +88,7 @@ class Standing(NamedTuple):
     superseded_by: list[str]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Hit:
     """A passage that answers a search, with the fields of its record. A higher `score` is better."""
 

@@ -41,6 +41,9 @@ class Model(NamedTuple):
 class Reader(Protocol):
     """One consistent view, which includes every write acknowledged before it was opened."""
 
+    def change(self) -> int:
+        """The number of the last change to the data. What was worked out at one number holds until the next."""
+
     def collection(self, name: str) -> Collection | None: ...
 
     def collections(self) -> list[Collection]: ...

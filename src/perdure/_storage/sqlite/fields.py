@@ -73,7 +73,9 @@ class Where:
         for tag in selection.tags:
             yield self._field(_TAG, "in", (_plain_tag(tag),))
         if selection.since:
-            yield f"r.dated >= {self._bind(to_microseconds(selection.since))}"
+            since = to_microseconds(selection.since)
+            recurs = "r.kind = 'event' AND r.metadata ->> 'last_seconds'"
+            yield f"(r.dated >= {self._bind(since)} OR {recurs} >= {self._bind(since / 1e6)})"
         if selection.until:
             yield f"r.dated < {self._bind(to_microseconds(selection.until))}"
         if selection.projects:

@@ -50,6 +50,9 @@ class SqliteReader:
     def state(self, name: str) -> Any:
         return self._value("SELECT value FROM state WHERE name = ?", name)
 
+    def change(self) -> int:
+        return int(self.state("change"))
+
     # Records
 
     def collection(self, name: str) -> Collection | None:

@@ -4,7 +4,7 @@ import json
 from array import array
 from typing import Any
 
-from perdure._base.records import Collection, Hit, Record, Relation, Vector
+from perdure._base.records import Collection, Hit, Record, Relation, Vector, date_of
 from perdure._base.shapes import MEMORY_FIELDS, to_json
 from perdure._base.times import from_microseconds, moment, to_microseconds
 
@@ -31,7 +31,7 @@ def record_row(record: Record) -> tuple[Any, ...]:
         record.kind,
         created,
         updated,
-        created if record.kind == "session" else updated,
+        updated if record.kind not in ("session", "event") else to_microseconds(date_of(record)),
         record.origin,
         record.project,
         record.source,
