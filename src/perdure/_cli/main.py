@@ -32,6 +32,7 @@ _COMMANDS = {
     "approve": ("memories", "vouch for a memory, or make it a golden rule"),
     "export": ("transfer", "write every record as JSON Lines"),
     "import": ("transfer", "read records from JSON Lines"),
+    "rescue": ("rescue", "get data out of Chroma, DuckDB or another tool, even if damaged"),
     "status": ("upkeep", "say what the store holds, and what ails it"),
     "check": ("recovery", "look for damage, changing nothing"),
     "repair": ("recovery", "mend a damaged store, keeping the original"),

@@ -3,17 +3,13 @@
 import shlex
 import warnings
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
 import perdure
-from perdure._base.config import read_config
-from perdure._base.system import real_path
 from perdure._cli import options, output
 from perdure._rescue.formats import usual_stores
 from perdure._store import rescuing
 from perdure._store.reports import Progress
 from perdure._store.rescuing import RescueReport
-from perdure._store.store import store_folder
 
 _EPILOG = """\
 It reads Chroma 0.4 to 1.x, DuckDB, ChunkHound, Theo, mcp-memory-service, claude-mem, MemPalace,
@@ -56,14 +52,27 @@ def rescue_command(arguments: Namespace) -> int:
     return 1 if report.lost or (arguments.check and report.problems) else 0
 
 
+def export_to_chroma(arguments: Namespace) -> int:
+    if arguments.file != "-" or arguments.markdown is not None:
+        raise perdure.InvalidInput("Name one place to export to: a file, --markdown or --to-chroma.")
+    with perdure.open(arguments.store) as store, output.progress_bar() as progress:
+        report = store.export_to_chroma(arguments.to_chroma, progress=progress)
+    if arguments.json:
+        output.json(report)
+    else:
+        for line in report.problems + report.notes:
+            output.note(line)
+        output.say(f"Exported {output.counted(report.records, 'record')} to {arguments.to_chroma}.")
+    return 1 if report.lost else 0
+
+
 def _rescue(arguments: Namespace, progress: Progress | None) -> RescueReport:
-    source, unverified = Path(real_path(arguments.source)), arguments.unverified
+    source, unverified = arguments.source, arguments.unverified
     if arguments.check:
         return rescuing.check(source, plain=arguments.plain, unverified=unverified, progress=progress)
     if arguments.to_chroma is not None:
-        model = None if arguments.no_embed else read_config(store_folder(arguments.store)).model
-        folder = Path(real_path(arguments.to_chroma))
-        return rescuing.into_chroma(source, folder, model, unverified=unverified, progress=progress)
+        folder, embed = arguments.to_chroma, not arguments.no_embed
+        return rescuing.into_chroma(source, folder, embed=embed, unverified=unverified, progress=progress)
     with perdure.open(arguments.store) as store:
         warnings.simplefilter("ignore", perdure.Notice)  # The report has them.
         return store.rescue(

@@ -16,13 +16,18 @@ def export_arguments(parser: ArgumentParser) -> None:
         "file", nargs="?", default="-", metavar="FILE", help="where (default: standard output)"
     )
     parser.add_argument("--markdown", metavar="DIR", help="write sessions and memories as Markdown files")
+    parser.add_argument("--to-chroma", metavar="DIR", help="write a new Chroma store")
     parser.epilog = "Markdown that goes into a repository holds only that project's records and global ones."
 
 
-def export_command(arguments: Namespace) -> None:
+def export_command(arguments: Namespace) -> int:
+    if arguments.to_chroma is not None:
+        from perdure._cli.rescue import export_to_chroma
+
+        return export_to_chroma(arguments)
     if arguments.markdown is not None:
         _export_markdown(arguments)
-        return
+        return 0
     to_stdout = arguments.file == "-"
     if to_stdout and arguments.json:
         raise perdure.InvalidInput(
@@ -34,6 +39,7 @@ def export_command(arguments: Namespace) -> None:
         output.json({"records": count})
     elif not to_stdout:
         output.say(f"Exported {output.counted(count, 'record')} to {arguments.file}.")
+    return 0
 
 
 def _export_markdown(arguments: Namespace) -> None:

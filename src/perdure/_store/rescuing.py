@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import cache
 from itertools import count, groupby
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -11,14 +12,15 @@ from typing import NamedTuple, Protocol
 from perdure._base.errors import InvalidInput
 from perdure._base.filters import Selection
 from perdure._base.records import DEFAULT_COLLECTION, Collection, Record
-from perdure._base.system import is_within
+from perdure._base.system import is_within, real_path
 from perdure._base.validation import checked_metadata, checked_name, checked_record, checked_vector
 from perdure._rescue import copies, formats
-from perdure._rescue.chroma.writer import ChromaWriter, Embed
+from perdure._rescue.chroma.writer import ChromaWriter
 from perdure._rescue.job import Items, Job
 from perdure._sources.passages import cut
 from perdure._storage.protocol import Address, Entry, Reader, Storage
 from perdure._store import saving
+from perdure._store.lookup import Path as AnyPath
 from perdure._store.reports import Progress
 
 
@@ -59,7 +61,7 @@ class _Target(Protocol):
 
 def into_store(
     storage: Storage,
-    source: Path,
+    source: AnyPath,
     *,
     into: str | None,
     plain: bool,
@@ -72,7 +74,7 @@ def into_store(
     with copies.scratch() as scratch:
         job = Job(scratch, plain=plain, unverified=unverified)
         target = _Store(storage, into, job)
-        run = _Run(job, target, progress).over(formats.read(source, job))
+        run = _Run(job, target, progress).over(formats.read(Path(real_path(source)), job))
     for name, number in target.kept.items():
         job.notes.append(
             f"{name}: records left as they are, being newer or forgotten in the store: {number:,}."
@@ -80,37 +82,44 @@ def into_store(
     return run.report()
 
 
-def check(source: Path, *, plain: bool, unverified: bool, progress: Progress | None) -> RescueReport:
+def check(source: AnyPath, *, plain: bool, unverified: bool, progress: Progress | None) -> RescueReport:
     with copies.scratch() as scratch:
         job = Job(scratch, plain=plain, unverified=unverified, thorough=True)
-        return _Run(job, _Nowhere(), progress).over(formats.read(source, job)).report()
+        return _Run(job, _Nowhere(), progress).over(formats.read(Path(real_path(source)), job)).report()
 
 
 def into_chroma(
-    source: Path, folder: Path, embed: Embed | None, *, unverified: bool, progress: Progress | None
+    source: AnyPath, folder: AnyPath, *, embed: bool, unverified: bool, progress: Progress | None
 ) -> RescueReport:
-    if is_within(str(folder), str(source)):
+    if is_within(real_path(folder), real_path(source)):
         raise InvalidInput(f"{folder} lies in the source, which must stay as it is. Name another folder.")
     with copies.scratch() as scratch:
         job = Job(scratch, plain=True, unverified=unverified)
-        return _to_chroma(formats.read(source, job), folder, embed, job, progress)
+        return _to_chroma(formats.read(Path(real_path(source)), job), folder, embed, job, progress)
 
 
-def export_to_chroma(storage: Storage, folder: Path, embed: Embed, progress: Progress | None) -> RescueReport:
+def export_to_chroma(storage: Storage, folder: AnyPath, progress: Progress | None) -> RescueReport:
     def items(reader: Reader) -> Items:
         for collection in reader.collections():
             yield collection
             yield from reader.records(Selection(collection=collection.name))
 
     with storage.read() as reader:
-        job = Job(folder, formats=["perdure"], expected=reader.count(Selection()))
-        return _to_chroma(items(reader), folder, embed, job, progress)
+        job = Job(Path(storage.folder), formats=["perdure"], expected=reader.count(Selection()))
+        return _to_chroma(items(reader), folder, True, job, progress)
 
 
 def _to_chroma(
-    items: Items, folder: Path, embed: Embed | None, job: Job, progress: Progress | None
+    items: Items, folder: AnyPath, embed: bool, job: Job, progress: Progress | None
 ) -> RescueReport:
-    with ChromaWriter(folder, embed, job) as writer:
+    from perdure._search.embedder import Embedder
+    from perdure._search.model_files import DEFAULT_MODEL
+
+    # The default model whatever the store's is, because it is also the one that Chroma asks by default.
+    embedder = cache(lambda: Embedder(DEFAULT_MODEL))
+    with ChromaWriter(
+        Path(real_path(folder)), (lambda texts: embedder().embed(texts)) if embed else None, job
+    ) as writer:
         run = _Run(job, writer, progress).over(items)
     run.records = run.added = run.vectors = writer.records
     return run.report()
@@ -206,7 +215,7 @@ class _Run:
 
 
 def _storable(metadata: dict[str, object]) -> dict[str, object]:
-    kept = {}
+    kept: dict[str, object] = {}
     for key, value in metadata.items():
         with suppress(InvalidInput):
             kept |= checked_metadata({key: value})
@@ -225,7 +234,6 @@ class _Store:
     def __init__(self, storage: Storage, into: str | None, job: Job) -> None:
         self._storage, self._into, self._job = storage, into, job
         self._fresh: set[str] = set()
-        self._merged: dict[str, str] = {}
         self.kept: Counter[str] = Counter()
 
     def open(self, collection: Collection) -> str:
@@ -238,8 +246,8 @@ class _Store:
                 self._fresh.add(name)
             elif not _suits(stored, collection):
                 raise InvalidInput(
-                    f"The collection {name!r} has another distance or dimension than {collection.name!r}, or is "
-                    "for Chroma's clients alone. Leave out --into, or name another collection."
+                    f"The collection {name!r} has another distance or dimension than {collection.name!r}, "
+                    "or is for Chroma's clients alone. Leave out --into, or name another collection."
                 )
             elif collection.embed and not stored.embed:
                 writer.save_collection(replace(stored, embed=True))
@@ -268,7 +276,7 @@ class _Store:
             return len(written) + len(saving.save(writer, bare))
 
     def _free_name(self, reader: Reader, collection: Collection) -> str:
-        """Its own name, unless a different collection has that. The same source always gets the same answer."""
+        """Its own name, unless a different collection has that. A second run gets the same answer."""
         name, tag = collection.name, collection.id[:8] or "rescued"
         for attempt in count(1):
             stored = reader.collection(name)
@@ -281,7 +289,7 @@ class _Store:
         return name
 
     def _news(self, reader: Reader, records: list[Record]) -> Iterator[Record]:
-        """Leave out what was revised or forgotten here since an earlier run, and never make a record poorer."""
+        """Leave out what was revised or forgotten since an earlier run, and never make a record poorer."""
         name = records[0].collection
         if name in self._fresh:
             yield from records

@@ -26,6 +26,7 @@ from perdure._store.reports import ImportReport, IndexReport, Progress, Status
 if TYPE_CHECKING:
     from perdure._search.meaning import Meaning
     from perdure._search.search import Mode
+    from perdure._store.rescuing import RescueReport
     from perdure._store.agenda import Agenda
     from perdure._store.asking import Answer
     from perdure._store.people import Briefing, Person
@@ -393,6 +394,30 @@ class Store:
         from perdure._store import recovery
 
         return recovery.purge(self._storage, ids, collection, loose=loose)
+
+    def rescue(
+        self,
+        source: Path,
+        *,
+        into: str | None = None,
+        embed: bool = True,
+        plain: bool = False,
+        unverified: bool = False,
+        progress: Progress | None = None,
+    ) -> "RescueReport":
+        """Bring in what can be read of another program's store. Running it again adds nothing twice."""
+        from perdure._store import rescuing
+
+        report = rescuing.into_store(
+            self._storage, source, into=into, plain=plain, unverified=unverified, progress=progress
+        )
+        return report._replace(pending=self._finish(embed, progress, report.notes))
+
+    def export_to_chroma(self, folder: Path, *, progress: Progress | None = None) -> "RescueReport":
+        """Write every record into a new Chroma store."""
+        from perdure._store import rescuing
+
+        return rescuing.export_to_chroma(self._storage, folder, progress)
 
     def compact(self) -> None:
         """Rewrite the database as small as it can be. Writers wait meanwhile."""

@@ -20,6 +20,8 @@ class Overlay:
     offsets: dict[int, int | None] = field(default_factory=dict)
     """Where each page stands in the log. None if its committed version is damaged."""
     page_count: int | None = None
+    behind: bool = False
+    """Whether a committed change may be missing, with nothing to say from which page."""
     problems: list[str] = field(default_factory=list)
 
 
@@ -63,6 +65,7 @@ def read_wal(log: BinaryIO, page_size: int) -> Overlay:
                 overlay.page_count = page_count
                 pending, passed, bad, commits = {}, passed + bad, 0, 0
         previous, offset = stated, offset + frame_size
+    overlay.behind = bool(passed or commits)
     if passed:
         overlay.problems.append(
             f"{passed} frames of the write-ahead log are damaged; later commits were read."

@@ -4,6 +4,7 @@ import io
 import struct
 from collections import Counter
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import BinaryIO
 
@@ -29,7 +30,8 @@ class Pages:
         sample = self._file.read(_SAMPLE_BYTES)
         self.size = page_size or _page_size(sample) or logs.stated_page_size(self._log) or 4096
         self._overlay = (logs.read_wal if wal.exists() else logs.read_journal)(self._log, self.size)
-        self.problems = self._overlay.problems
+        self.problems = list(self._overlay.problems)
+        self.behind = self._overlay.behind
 
         in_file = self._file.seek(0, io.SEEK_END) // self.size
         last = self._overlay.page_count
@@ -39,7 +41,9 @@ class Pages:
 
         header = self.get(1) or b""
         self._header = header if header.startswith(MAGIC) and header[21:24] == b"\x40\x20\x20" else None
-        if self._header is None:
+        if not self.numbers:
+            self.problems.append("The database is missing or empty.")
+        elif self._header is None:
             self.problems.append("The database's header is damaged.")
         elif missing := max(0, self._stated(28) - len(self.numbers)):
             self.problems.append(f"The database is cut short by {missing:,} of {self._stated(28):,} pages.")
@@ -95,6 +99,12 @@ class Pages:
 
     def _stated(self, offset: int) -> int:
         return int.from_bytes(self._header[offset : offset + 4]) if self._header else 0
+
+
+def file_problems(path: Path) -> list[str]:
+    """What is wrong with the file's header, its length or its log. Quick, since it reads no table."""
+    with closing(Pages(path, None, None, None)) as pages:
+        return pages.problems
 
 
 def _open(path: Path) -> BinaryIO:

@@ -71,9 +71,11 @@ class Salvage:
             self._reach[tree.name] = self._walk(tree, roots.get(tree.name, 0))
         self.certain = self._adopt(self.trees.values())
         """False if part of the free list is lost too, so that a stray page may be one of deleted rows."""
+        self.behind = self._pages.behind
+        """Whether part of the WAL is lost, so that a row may be as it was before its last change."""
         self.problems = self._pages.problems
         """What is wrong with the file as a whole. `gaps` says what is missing from each table."""
-        if self._gaps[CATALOGUE.name]:
+        if self._gaps[CATALOGUE.name] and self._pages.numbers:
             self.problems.append("The database's list of tables is damaged.")
 
     def rows(self, name: str, *, doubtful: bool = False) -> Iterator[Row]:

@@ -1,0 +1,1 @@
+"""Other programs' stores become collections and records, however damaged. Nothing here touches our store."""

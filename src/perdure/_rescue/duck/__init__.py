@@ -1,0 +1,1 @@
+"""DuckDB files. DuckDB itself reads them, in a child process, so that its crash is only a finding."""

@@ -1,0 +1,111 @@
+"""The child process: `child FILE` tries to open it, and `child FILE COPY` copies its tables to SQLite.
+
+A value that cannot be read is null in the copy. The table `_copied` counts those for each table that was
+begun, so a run after a crash goes on with the next one.
+"""
+
+import sys
+from array import array
+from collections.abc import Iterator
+from typing import Any
+
+import apsw
+import duckdb
+
+_SETTINGS: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "enable_external_access": False,
+    "threads": 1,
+}
+_PLAIN = {"VARCHAR", "TINYINT", "SMALLINT", "INTEGER", "BIGINT", "FLOAT", "DOUBLE", "BOOLEAN"}
+_WINDOW = 2048
+_SHORTEST_RUN = 32  # Between two unreadable rows this close, no whole block can lie.
+
+
+class _Source:
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._db = duckdb.connect(path, read_only=True, config=_SETTINGS)
+
+    def rows(self, sql: str, *values: object) -> list[Any]:
+        try:
+            return self._db.execute(sql, values).fetchall()
+        except (duckdb.FatalException, duckdb.InternalException):  # These spoil the connection.
+            self._db.close()
+            self._db = duckdb.connect(self._path, read_only=True, config=_SETTINGS)
+            raise
+
+    def between(self, table: str, columns: str, first: int, last: int) -> list[Any] | None:
+        try:
+            return self.rows(f"SELECT {columns} FROM {table} WHERE rowid BETWEEN {first} AND {last}")
+        except (duckdb.Error, UnicodeDecodeError):
+            return None
+
+    def readable(self, table: str, column: str, first: int, last: int) -> Iterator[tuple[int, Any]]:
+        """One column's values, halving the range to get round the bad blocks."""
+        if (rows := self.between(table, f"rowid, {column}", first, last)) is not None:
+            yield from rows
+        elif first < last and (
+            last - first > _SHORTEST_RUN
+            or any(self.between(table, column, end, end) is not None for end in (first, last))
+        ):
+            middle = (first + last) // 2
+            yield from self.readable(table, column, first, middle)
+            yield from self.readable(table, column, middle + 1, last)
+
+
+def copy(source: _Source, target: apsw.Connection) -> None:
+    target.execute("PRAGMA synchronous = OFF; CREATE TABLE IF NOT EXISTS _copied(name, holes, done)")
+    listed = "SELECT table_name FROM duckdb_tables() WHERE schema_name = 'main' AND NOT temporary"
+    for (name,) in source.rows(listed):
+        if not target.execute("SELECT 1 FROM _copied WHERE name = ?", (name,)).fetchall():
+            target.execute("INSERT INTO _copied VALUES (?, 0, 0)", (name,))
+            _copy_table(source, target, name)
+            target.execute("UPDATE _copied SET done = 1 WHERE name = ?", (name,))
+
+
+def _copy_table(source: _Source, target: apsw.Connection, name: str) -> None:
+    table = _quoted(name)
+    described = [(_quoted(column), kind) for column, kind, *_ in source.rows(f"DESCRIBE {table}")]
+    names = ", ".join(column for column, _ in described)
+    columns = [
+        column if kind in _PLAIN or _is_vector(kind) else f"{column}::VARCHAR" for column, kind in described
+    ]
+    target.execute(f"CREATE TABLE {table}({names})")
+    insert = f"INSERT INTO {table}(rowid, {names}) VALUES (?{', ?' * len(columns)})"
+    [(end,)] = source.rows(f"SELECT coalesce(max(rowid), -1) + 1 FROM {table}")
+    for first in range(0, end, _WINDOW):
+        last, holes = first + _WINDOW - 1, 0
+        rows = source.between(table, ", ".join(["rowid", *columns]), first, last)
+        if rows is None:
+            rowids = [rowid for (rowid,) in source.between(table, "rowid", first, last) or []]
+            found = [dict(source.readable(table, column, first, last)) for column in columns]
+            rows = [(rowid, *(values.get(rowid) for values in found)) for rowid in rowids]
+            holes = sum(len(rowids) - len(values) for values in found) or 1
+        with target:
+            target.executemany(insert, ([_packed(value) for value in row] for row in rows))
+            target.execute("UPDATE _copied SET holes = holes + ? WHERE name = ?", (holes, name))
+
+
+def _is_vector(kind: str) -> bool:
+    return kind.startswith(("FLOAT[", "DOUBLE[")) and kind.count("[") == 1
+
+
+def _packed(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return None if None in value else array("f", value).tobytes()
+    return value
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+if __name__ == "__main__":
+    try:
+        opened = _Source(sys.argv[1])
+        if len(sys.argv) > 2:
+            copy(opened, apsw.Connection(sys.argv[2]))
+    except duckdb.Error as error:
+        sys.exit(str(error).splitlines()[0])

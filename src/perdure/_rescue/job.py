@@ -1,0 +1,58 @@
+"""What a rescue was asked to do, and what it has met so far."""
+
+from collections import Counter
+from collections.abc import Generator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from perdure._base.records import Collection, Record
+from perdure._base.validation import brief
+
+Items = Generator[Collection | Record, None, None]
+"""What every reader yields: each collection, ahead of its records."""
+
+
+@dataclass
+class Job:
+    scratch: Path
+    plain: bool = False
+    """Keep Chroma's collections as they are, even those of a tool that is known."""
+    unverified: bool = False
+    """Also take what survives but may have been deleted, replaced or mixed up."""
+    thorough: bool = False
+    """Also look for damage in the parts that hold no data of their own."""
+
+    source: Path = Path()
+    """The original of the copy that is being read."""
+    formats: list[str] = field(default_factory=list)
+    expected: int = 0
+    """How many records the readers have seen coming."""
+    notes: list[str] = field(default_factory=list)
+    damage: list[str] = field(default_factory=list)
+    """What is broken in the source, whether or not it cost anything."""
+    lost_records: Counter[str] = field(default_factory=Counter)
+    lost_vectors: Counter[str] = field(default_factory=Counter)
+    skipped: Counter[str] = field(default_factory=Counter)
+    """Rows that are left out on purpose: deleted ones and bookkeeping."""
+    _losses: dict[str, tuple[int, object]] = field(default_factory=dict)
+
+    def lose(self, what: str, example: object = None, count: int = 0) -> None:
+        """Note a loss. Those with one description are counted together, and an example counts as one."""
+        count = count or int(example is not None)
+        before, first = self._losses.get(what, (0, example))
+        self._losses[what] = before + count, first
+
+    def lose_record(self, collection: str, why: str, example: object = None, count: int = 1) -> None:
+        self.lost_records[collection] += count
+        self.lose(f"{collection}: records lost because {why}", example, count)
+
+    def lose_vector(self, collection: str, why: str, example: object) -> None:
+        self.lost_vectors[collection] += 1
+        self.lose(f"{collection}: vectors lost because {why}", example)
+
+    @property
+    def losses(self) -> list[str]:
+        return [
+            what + (f": {count:,}" if count else "") + (f" (such as {brief(first)})." if first else ".")
+            for what, (count, first) in self._losses.items()
+        ]

@@ -1,0 +1,103 @@
+"""claude-mem: observations become memories, and each session's prompts and summaries become a session."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from perdure._base.records import Collection, Record
+from perdure._rescue.database import Database
+from perdure._rescue.job import Items, Job
+from perdure._rescue.tools import fields
+from perdure._rescue.tools.fields import Fields
+
+NAME = "claude-mem"
+_SUMMARY = ("request", "investigated", "learned", "completed", "next_steps", "notes")
+_EXPORTED = {"sdk_sessions": "sessions", "session_summaries": "summaries", "user_prompts": "prompts"}
+_MAPPED = "id project type title subtitle narrative text facts concepts created_at created_at_epoch"
+
+
+def owns_database(db: Database) -> bool:
+    return {"observations", "sdk_sessions"} <= db.statements.keys()
+
+
+def read_database(db: Database, job: Job) -> Items:
+    yield from _read(fields.living(db, "observations", "title narrative text facts", NAME, job), db.rows, job)
+    db.report_unaccounted(*_EXPORTED)
+    fields.note_left(db, job, "pending_messages")
+
+
+def owns_json(data: Any) -> bool:
+    return isinstance(data, dict) and {"observations", "sessions"} <= data.keys()
+
+
+def read_json(data: Fields, job: Job) -> Items:
+    return _read(
+        fields.objects(data["observations"]), lambda name: fields.objects(data.get(_EXPORTED[name])), job
+    )
+
+
+def _read(observations: Iterable[Fields], rows: Callable[[str], Iterable[Fields]], job: Job) -> Items:
+    yield Collection(NAME, embed=True)
+    yield from map(_memory, observations)
+    # A session has two ids, its client's and the observer's, and older files name both differently.
+    sessions = {_client_id(row): row for row in rows("sdk_sessions")}
+    by_observer = {_observer_id(row): id for id, row in sessions.items()}
+    turns: dict[str, list[tuple[Fields, str, object]]] = defaultdict(list)
+    for row in rows("user_prompts"):
+        turns[_client_id(row)].append((row, "User", row.get("prompt_text")))
+    for row in rows("session_summaries"):
+        parts = (f"{name.replace('_', ' ').capitalize()}: {row[name]}" for name in _SUMMARY if row.get(name))
+        turns[by_observer.get(_observer_id(row), _observer_id(row))].append(
+            (row, "Assistant", "\n\n".join(parts))
+        )
+    for id, said in turns.items():
+        said.sort(key=lambda turn: _time(turn[0]))
+        session = sessions.get(id, said[0][0])
+        title = fields.text(session.get("custom_title") or said[0][0].get("request") or said[0][2]) or id
+        yield Record(
+            id=f"session-{id}",
+            text=fields.conversation(turn[1:] for turn in said),
+            collection=NAME,
+            kind="session",
+            title=" ".join(title.split())[:100],
+            metadata={"session_id": id},
+            project=fields.project(session.get("project")),
+            created=fields.when(session.get("started_at_epoch"), _time(said[0][0])),
+            updated=fields.when(_time(said[-1][0])),
+            origin="agent",
+        )
+
+
+def _memory(row: Fields) -> Record:
+    facts = "\n".join(f"- {fact}" for fact in fields.strings(row.get("facts")))
+    parts = [row.get("title"), row.get("subtitle"), row.get("narrative") or row.get("text"), facts]
+    created = fields.when(row.get("created_at_epoch"), row.get("created_at"))
+    files = {name: fields.strings(row.get(name)) for name in ("files_read", "files_modified")}
+    return Record(
+        # Row numbers alone would clash when two machines' files are rescued into one store.
+        id=f"observation-{row.get('id')}-{_time(row):.0f}",
+        text="\n\n".join(filter(None, map(fields.text, parts))),
+        collection=NAME,
+        kind="memory",
+        title=fields.text(row.get("title")),
+        tags=fields.strings(row.get("concepts")),
+        metadata=fields.rest(row, _MAPPED) | files,
+        project=fields.project(row.get("merged_into_project") or row.get("project")),
+        created=created,
+        updated=created,
+        origin="agent",
+        type=fields.text(row.get("type")),
+    )
+
+
+def _client_id(row: Fields) -> str:
+    return str(row.get("content_session_id") or row.get("claude_session_id"))
+
+
+def _observer_id(row: Fields) -> str:
+    return str(row.get("memory_session_id") or row.get("sdk_session_id"))
+
+
+def _time(row: Fields) -> float:
+    epoch = row.get("created_at_epoch")
+    return epoch if isinstance(epoch, int | float) else 0

@@ -1,0 +1,156 @@
+"""Lenient readers for other tools' fields, any of which may be missing or of another type."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from perdure._base import limits
+from perdure._base.errors import InvalidInput
+from perdure._base.records import Relation
+from perdure._base.times import moment
+from perdure._rescue.database import Database
+from perdure._rescue.job import Job
+
+Fields = dict[str, Any]
+
+_FRONT_MATTER = re.compile(r"---[ \t]*\n(.{0,65536}?)^---[ \t]*$\n?", re.S | re.M)
+
+
+def text(value: object) -> str | None:
+    """A string with something in it, or a number as one."""
+    return str(value) if isinstance(value, str | int | float) and str(value).strip() else None
+
+
+def when(*values: object) -> datetime | None:
+    """The first of the values that is a time."""
+    for value in values:
+        with suppress(InvalidInput):
+            if value:
+                return moment(
+                    float(value)
+                    if isinstance(value, str) and re.fullmatch(r"\d{9,}(\.\d+)?", value)
+                    else value
+                )
+    return None
+
+
+def share(value: object) -> float | None:
+    return round(min(1.0, max(0.0, value)), 6) if isinstance(value, int | float) else None
+
+
+def parsed(value: object) -> Any:
+    with suppress(ValueError, RecursionError):
+        return json.loads(value) if isinstance(value, str) else value
+    return None
+
+
+def mapping(value: object) -> Fields:
+    return dict(found) if isinstance(found := parsed(value), dict) else {}
+
+
+def strings(value: object) -> list[str]:
+    """A list, a JSON list or a string with commas."""
+    found = parsed(value)
+    if not isinstance(found, list):
+        found = value.split(",") if isinstance(value, str) else []
+    return list(dict.fromkeys(word.strip() for word in map(text, found) if word))
+
+
+def objects(value: object) -> list[Fields]:
+    return [one for one in value if isinstance(one, dict)] if isinstance(value, list) else []
+
+
+def rest(row: Mapping[str, Any], used: str) -> Fields:
+    """What is left of a row without the fields that `used` names, to be kept as metadata."""
+    names = {"rowid", *used.split()}
+    return {
+        name: value
+        for name, value in row.items()
+        if name not in names and value is not None and not isinstance(value, bytes)
+    }
+
+
+def project(name: object) -> str | None:
+    found = text(name)
+    return None if found in (None, "global", "default") else str(found).removeprefix("project:")
+
+
+def relations(links: Iterable[tuple[object, object, object]]) -> dict[str, list[Relation]]:
+    """Each source's relations, from triples of source, type and target."""
+    found: dict[str, list[Relation]] = {}
+    for source, kind, target in links:
+        if text(source) and text(target):
+            found.setdefault(str(source), []).append(Relation(text(kind) or "relates_to", str(target)))
+    return found
+
+
+def conversation(turns: Iterable[tuple[object, object]]) -> str:
+    """Speakers and their words, as the Markdown in which sessions are kept."""
+    said = (
+        (speaker, re.sub(r"(?m)^(#{1,6}\s)", r"\\\1", str(words))) for speaker, words in turns if text(words)
+    )
+    return "\n".join(f"## {str(speaker).title()}\n\n{words.strip()}\n" for speaker, words in said)
+
+
+def living(db: Database, table: str, content: str, collection: str, job: Job) -> Iterator[Fields]:
+    """The rows of a tool's main table. One that has lost its content is reported instead."""
+    if db.load(table):
+        job.expected += next(db.query(f"SELECT count(*) FROM {table}"))[0]
+    for row in db.rows(table, "ORDER BY rowid"):
+        if any(row.get(column) is not None for column in content.split()):
+            yield row
+        elif db.gaps.get(table) is None:
+            job.skipped[collection] += 1
+        else:
+            job.lose_record(collection, "their rows are damaged", row.get("id"))
+    db.report_unaccounted(table)
+
+
+def note_left(db: Database, job: Job, *tables: str) -> None:
+    for table in filter(db.load, tables):
+        if count := next(db.query(f"SELECT count(*) FROM {table}"))[0]:
+            job.notes.append(f"Rows of {table} in {db.path.name}, for which perdure has no place: {count:,}.")
+
+
+def read_text(path: Path) -> str:
+    """A text file, however it was saved."""
+    if path.stat().st_size > limits.DOCUMENT_FILE_BYTES * 5:
+        raise InvalidInput(f"{path.name} is over the limit of 1,000 MB for a text file. Split it.")
+    data = path.read_bytes()
+    if data[:2] in (b"\xff\xfe", b"\xfe\xff"):
+        decoded = data.decode("utf-16", "replace")
+    elif b"\0" in data[:2] and data[:4].count(0) == 2:
+        decoded = data.decode("utf-16-be" if data[0] == 0 else "utf-16-le", "replace")
+    else:
+        decoded = "".join(map(_decoded, data.splitlines(keepends=True)))
+    return decoded.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+
+
+def _decoded(line: bytes) -> str:
+    try:
+        return line.decode()
+    except UnicodeDecodeError:
+        return line.decode("cp1252", "replace")
+
+
+def markdown(path: Path, job: Job) -> tuple[Fields, str]:
+    """A note's front matter and body. Every value stays a string: an id of digits is not a number."""
+    try:
+        content = read_text(path)
+    except OSError as error:
+        job.lose(f"Files that cannot be read ({error.strerror})", str(path))
+        return {}, ""
+    if matter := _FRONT_MATTER.match(content.lstrip()):
+        with suppress(yaml.YAMLError, RecursionError):
+            # An alias can make a few lines stand for billions of values.
+            is_plain = yaml.AliasEvent not in map(type, yaml.parse(matter[1], yaml.BaseLoader))
+            if is_plain and isinstance(found := yaml.load(matter[1], yaml.BaseLoader) or {}, dict):
+                return found, content.lstrip()[matter.end() :].strip()
+        job.notes.append(f"The front matter of {path} cannot be read, so it is kept as part of the text.")
+    return {}, content.strip()

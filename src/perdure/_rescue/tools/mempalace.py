@@ -1,0 +1,122 @@
+"""MemPalace: drawers of verbatim text, in Chroma or SQLite, and a graph of entities and dated facts."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from perdure._base.records import Collection, Record, Relation
+from perdure._rescue.database import Database
+from perdure._rescue.job import Items, Job
+from perdure._rescue.tools import fields
+
+NAME = "mempalace"
+_DRAWERS, _CLOSETS = "mempalace_drawers", "mempalace_closets"
+_GRAPH = "mempalace_graph"
+
+
+def owns_collection(collection: Collection, first: Record) -> bool:
+    return collection.name in (_DRAWERS, _CLOSETS)
+
+
+def read_collection(records: Iterator[Record], job: Job) -> Iterator[Record]:
+    pieces: dict[str, list[Record]] = defaultdict(list)
+    for record in records:
+        if record.collection == _CLOSETS or record.metadata.get("room") == "_registry":
+            job.skipped[record.collection] += 1  # An index of the drawers, and a list of files already read.
+        elif parent := fields.text(record.metadata.get("parent_drawer_id")):
+            pieces[parent].append(record)
+        else:
+            yield _drawer(record)
+    for id, parts in pieces.items():
+        parts.sort(key=lambda part: str(part.metadata.get("chunk_index")).zfill(9))
+        metadata = fields.rest(parts[0].metadata, "chunk_index parent_drawer_id")
+        text = "".join(part.text or "" for part in parts)
+        yield _drawer(replace(parts[0], id=id, text=text, metadata=metadata, vector=None))
+
+
+def owns_database(db: Database) -> bool:
+    return {"entities", "triples"} <= db.statements.keys() or "metadata_json" in db.statements.get(
+        "documents", ""
+    )
+
+
+def read_database(db: Database, job: Job) -> Items:
+    if "triples" in db.statements:
+        yield from _graph(db, job)
+        return
+    names = {row["id"]: str(row["name"]) for row in db.rows("collections")}
+    for name in {*names.values(), _DRAWERS}:
+        yield Collection(name, embed=True)
+    rows = fields.living(db, "documents", "document", _DRAWERS, job)
+    yield from read_collection((_stored(row, names.get(row["collection_id"], _DRAWERS)) for row in rows), job)
+
+
+def _stored(row: fields.Fields, collection: str) -> Record:
+    data = row.get("embedding")
+    return Record(
+        id=fields.text(row["id"]) or "",
+        text=row["document"],
+        collection=collection,
+        metadata=fields.mapping(row["metadata_json"]),
+        created=fields.when(row.get("created_at")),
+        vector=np.frombuffer(data, "<f4", len(data) // 4) if isinstance(data, bytes) and data else None,
+    )
+
+
+def _drawer(record: Record) -> Record:
+    row = record.metadata
+    filed = fields.when(row.get("filed_at"), record.created)
+    is_mined = "source_mtime" in row or "normalize_version" in row or "ingest_mode" in row
+    return replace(
+        record,
+        kind="session" if row.get("ingest_mode") == "convos" else "note" if is_mined else "memory",
+        origin="agent",
+        tags=fields.strings([row.get("room"), row.get("hall")]),
+        metadata=fields.rest(row, "wing room hall source_file filed_at"),
+        source=fields.text(row.get("source_file")),
+        project=fields.project(row.get("wing")),
+        created=filed,
+        updated=filed,
+    )
+
+
+def _graph(db: Database, job: Job) -> Items:
+    yield Collection(_GRAPH, embed=True)
+    names = {}
+    for row in fields.living(db, "entities", "name", _GRAPH, job):
+        names[row["id"]] = name = str(row["name"])
+        yield Record(
+            id=fields.text(row["id"]) or "",
+            text=name,
+            collection=_GRAPH,
+            kind="person" if row.get("type") == "person" else "note",
+            title=name,
+            metadata=fields.mapping(row.get("properties"))
+            | fields.rest(row, "id name properties created_at"),
+            created=fields.when(f"{row.get('created_at')}Z"),
+        )
+    for row in fields.living(db, "triples", "predicate", _GRAPH, job):
+        ends = [str(row[end]) for end in ("subject", "object")]
+        fact = f" {row['predicate']} ".replace("_", " ").join(names.get(end, end) for end in ends)
+        span = [
+            f"{word} {row[key]}"
+            for word, key in (("from", "valid_from"), ("until", "valid_to"))
+            if row.get(key)
+        ]
+        confidence = fields.share(row.get("confidence"))
+        yield Record(
+            id=fields.text(row["id"]) or "",
+            text=f"{fact} ({' '.join(span)})" if span else fact,
+            collection=_GRAPH,
+            kind="memory",
+            tags=["ended"] if row.get("valid_to") else [],
+            metadata=fields.rest(row, "id confidence source_file extracted_at"),
+            source=fields.text(row.get("source_file")),
+            created=fields.when(f"{row.get('extracted_at')}Z"),
+            origin="agent",
+            type="fact",
+            confidence=None if confidence == 1 else confidence,  # 1 is only the default.
+            relations=[Relation("relates_to", end) for end in ends],
+        )
