@@ -3,10 +3,13 @@ import shutil
 import subprocess
 import sys
 import time
+from unittest import mock
 
 import pytest
 
 from perdure._agents import spool
+from perdure._base import failures
+from perdure._server import housekeeping, watching
 from perdure._server.chores import chore
 from perdure._server.housekeeping import Housekeeper
 from perdure._server.service import Service
@@ -15,8 +18,11 @@ from tests.support.daemon import eventually
 
 
 @pytest.fixture
-def service(location):
-    """A service that keeps house in this process. Its periodic scan is minutes away."""
+def service(location, monkeypatch):
+    """A service that keeps house in this process, briskly. Its periodic scan is minutes away."""
+    monkeypatch.setattr(housekeeping, "_LOOK_SECONDS", 0.05)
+    monkeypatch.setattr(watching, "_QUIET_MILLISECONDS", 100)
+    monkeypatch.setattr(watching, "_RETRY_SECONDS", 0.5)
     service = Service(location)
     housekeeper = Housekeeper(service)
     yield service
@@ -34,6 +40,7 @@ def watched(store, root, probe):
     store.index(root, embed=False)
     probe.write_text("noticed")
     eventually(lambda: files(store).get(probe.name) == "noticed")
+    time.sleep(0.3)  # Past the scan that begins a watch, so that only events can tell of later changes.
 
 
 def test_saved_new_moved_and_deleted_files_are_followed(service, store, notes):
@@ -76,7 +83,7 @@ def test_a_root_that_is_one_file_is_followed_without_its_neighbours(service, sto
 def test_a_root_that_goes_away_keeps_its_files_and_one_that_is_removed_stays_removed(service, store, notes):
     watched(store, notes, notes / "note.md")
     notes.rename(notes.parent / "unplugged")
-    time.sleep(1.5)
+    time.sleep(0.5)
     assert files(store) == {"note.md": "noticed"}
     (notes.parent / "unplugged" / "note.md").write_text("edited elsewhere")
     (notes.parent / "unplugged").rename(notes)
@@ -85,8 +92,17 @@ def test_a_root_that_goes_away_keeps_its_files_and_one_that_is_removed_stays_rem
     eventually(lambda: not service.scans.under_way())
     store.remove_root(notes)
     (notes / "other.md").write_text("too late")
-    time.sleep(1)
+    time.sleep(0.5)
     assert files(store) == {} and store.roots() == []
+
+
+def test_a_watch_that_fails_is_reported_and_tried_again(service, store, notes, location, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("watchfiles.watch", mock.Mock(side_effect=OSError("OS file watch limit reached")))
+        store.index(notes)
+        eventually(lambda: "watch limit reached" in str(failures.recent(location)))
+    (notes / "note.md").write_text("honey")
+    eventually(lambda: files(store) == {"note.md": "honey"} and not failures.recent(location))
 
 
 def test_a_spooled_conversation_is_captured_when_a_hook_asks(daemon, store, tmp_path):

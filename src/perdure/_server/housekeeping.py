@@ -11,7 +11,7 @@ from perdure._server.service import Service
 from perdure._server.watching import Watcher
 
 # Other processes write without telling the daemon, so it looks this often for new roots and a backlog.
-_LOOK_SECONDS = 1.0
+_LOOK_SECONDS = 2.0
 _UPKEEP_SECONDS = 60.0
 # Events can be missed, and some file systems send none.
 _SCAN_SECONDS = 600.0

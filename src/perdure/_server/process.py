@@ -25,7 +25,7 @@ from perdure._server.log import log, write_to
 from perdure._server.service import Service
 
 IDLE_SECONDS = 30 * 60.0
-_TICK_SECONDS = 1.0
+_TICK_SECONDS = 2.0
 # To stop, it waits this long for requests, and then this long for each of two kinds of background work.
 _REQUEST_SECONDS, _BACKGROUND_SECONDS = 5, 1.5
 _CALL_THREADS = 16

@@ -1,12 +1,13 @@
 """What tools say to an agent: compact, bounded, and with stored text set off from perdure's own words."""
 
+import functools
 import re
 
 from perdure._base import trust
 from perdure._base.errors import InvalidInput
 from perdure._base.records import Hit, Hits, Record
 from perdure._base.shapes import UNPRINTABLE, json_text
-from perdure._search.excerpt import excerpt, marker
+from perdure._search.excerpt import Marker, excerpt, marker
 from perdure._server.tool import Caller
 from perdure._store.reports import IndexReport
 
@@ -28,8 +29,9 @@ def one_line(text: str, most: int = _HEADING_CHARACTERS) -> str:
 def found(caller: Caller, hits: Hits, query: str, mode: str) -> str:
     blocks: list[str] = []
     room = SEARCH_CHARACTERS
+    mark = functools.cache(marker(query, regex=mode == "regex"))
     for hit in hits:
-        block = _hit(caller, hit, query, mode)
+        block = _hit(caller, hit, mark)
         if (room := room - len(block) - 2) < 0 and blocks:
             break
         blocks.append(block)
@@ -41,8 +43,7 @@ def found(caller: Caller, hits: Hits, query: str, mode: str) -> str:
     return "\n\n".join([*(blocks or ["Nothing was found."]), *notes])
 
 
-def _hit(caller: Caller, hit: Hit, query: str, mode: str) -> str:
-    mark = marker(query, regex=mode == "regex")
+def _hit(caller: Caller, hit: Hit, mark: Marker) -> str:
     lines = excerpt(hit, mark, lines=_HIT_LINES, width=_LINE_CHARACTERS)
     if 0 < len(lines) < _HIT_LINES:  # A few long paragraphs share the room of many short lines.
         lines = excerpt(hit, mark, lines=len(lines), width=_HIT_CHARACTERS // len(lines))

@@ -3,7 +3,7 @@
 import json
 import os
 from contextlib import suppress
-from typing import Annotated, Any, ClassVar, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from mcp import types
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
@@ -17,24 +17,20 @@ from perdure._server.service import Service
 from perdure._store.store import Store
 
 
-class Caller(NamedTuple):
-    service: Service
-    place: str | None
-    """The agent's working folder. Over HTTP there is none."""
+class Caller:
+    """One call's view of the store, from the agent's working folder. Over HTTP there is none."""
 
-    @property
-    def store(self) -> Store:
-        return self.service.store
-
-    @property
-    def folder(self) -> str | None:
-        """A desktop app starts its servers in / or in the home folder, and works on neither."""
-        return None if self.place in ("/", os.path.realpath(os.path.expanduser("~"))) else self.place
+    def __init__(self, service: Service, place: str | None) -> None:
+        self.service = service
+        self.store: Store = service.store
+        # A desktop app starts its servers in / or in the home folder, and works on neither.
+        self.folder = None if place in ("/", os.path.realpath(os.path.expanduser("~"))) else place
+        self._project = self.folder and workplace(self.folder)
 
     def project(self, name: str | None = None) -> str | None:
         """The project of the working folder, of another folder, or the one of that name."""
         if name is None:
-            return self.folder and workplace(self.folder)
+            return self._project
         return workplace(self.path(name)) if name.startswith((".", "/", "~")) else name
 
     def path(self, path: str) -> str:

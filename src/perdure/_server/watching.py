@@ -9,6 +9,7 @@ from collections.abc import Collection
 import watchfiles
 
 from perdure._base import failures
+from perdure._base.errors import Error
 from perdure._base.system import is_within
 from perdure._server.chores import chore
 from perdure._server.scans import Request, Scans
@@ -17,11 +18,13 @@ from perdure._storage.protocol import Storage
 from perdure._store import roots
 
 # Changes are reported once they have paused this long, which an editor's save by renaming never does.
-_QUIET_MILLISECONDS = 250
+_QUIET_MILLISECONDS = 400
 _LONGEST_DELAY_MILLISECONDS = 1000
 # A scan is followed by a rest as long as it took, so that a root which never stops changing costs less.
 _LONGEST_REST_SECONDS = 2.0
 _MANY_FILES = 200
+_RETRY_SECONDS = 30.0
+_CHORES = {True: "watching folders", False: "watching files"}  # By whether the watch is recursive.
 
 
 class Watcher:
@@ -31,6 +34,7 @@ class Watcher:
         self._watched: dict[str, str] = {}
         self._superseded = threading.Event()
         self._threads: list[threading.Thread] = []
+        self._retry_at = math.inf
 
     def follow_roots(self) -> None:
         """Watch the roots as they are now: any process may add or remove one, and disks come and go."""
@@ -40,12 +44,14 @@ class Watcher:
         # A file that is saved by renaming is a new file, so it is its folder that is watched.
         places = {path: path if path in folders else os.path.dirname(path) for path in paths}
         wanted = {path: roots.identity(place) for path, place in places.items()}
-        if wanted == self._watched:
+        if wanted == self._watched and time.monotonic() < self._retry_at:
             return
         self._superseded.set()
+        self._retry_at = math.inf
         self._watched, self._superseded = wanted, threading.Event()
         self._threads = [thread for thread in self._threads if thread.is_alive()]
-        for recursive in (True, False):
+        for recursive, what in _CHORES.items():
+            failures.clear(self._storage.folder, what)
             if group := {path: place for path, place in places.items() if (path in folders) == recursive}:
                 arguments = (group, recursive, self._superseded)
                 self._threads.append(threading.Thread(target=self._watch, args=arguments, daemon=True))
@@ -57,7 +63,18 @@ class Watcher:
             thread.join(1.0)
 
     def _watch(self, places: dict[str, str], recursive: bool, superseded: threading.Event) -> None:
-        what = "watching folders" if recursive else "watching files"
+        with chore(self._storage.folder, _CHORES[recursive]):
+            try:
+                self._follow(places, recursive, superseded)
+            except (OSError, RuntimeError) as error:
+                raise Error(
+                    f"Changes are noticed late, by scans ({error}). "
+                    "If the system's watches ran out, raise fs.inotify.max_user_watches."
+                ) from error
+        if not superseded.is_set():
+            self._retry_at = time.monotonic() + _RETRY_SECONDS
+
+    def _follow(self, places: dict[str, str], recursive: bool, superseded: threading.Event) -> None:
         events = watchfiles.watch(
             *set(places.values()),
             watch_filter=None,
@@ -71,14 +88,11 @@ class Watcher:
         )
         due = set(places)  # They may have changed while nobody watched.
         pace = _Pace(self._scans)
-        with chore(self._storage.folder, what):
-            for number, changes in enumerate(events):
-                if number == 0:
-                    failures.clear(self._storage.folder, what)
-                if changes:
-                    due |= self._sort({path for _, path in changes}, places)
-                if due and pace.scan(due):
-                    due = set()
+        for changes in events:
+            if changes:
+                due |= self._sort({path for _, path in changes}, places)
+            if due and pace.scan(due):
+                due = set()
 
     def _sort(self, paths: set[str], watched: Collection[str]) -> set[str]:
         """Queue the known files that were edited, and return the roots in which more has happened."""
