@@ -17,6 +17,7 @@ from perdure._sources.reading import Document, Unreadable
 __all__ = ["Reading", "Unreadable", "read"]
 
 _TITLE_CHARACTERS = 300
+_MOST_WARNINGS = 100
 _LAST_SECOND = 253_402_000_000  # Late in the year 9999. A file system can hold times that a datetime cannot.
 
 
@@ -57,6 +58,10 @@ def _load(path: str) -> tuple[bytes, datetime]:
 def _reading(path: str, data: bytes, modified: datetime) -> Reading:
     if not data:
         raise Unreadable("empty")
+    if listed := _listed(path, data):
+        return _dated(*listed, path, modified)
+    if names.extension(path) == "csv" and len(data) > limits.TEXT_FILE_BYTES:
+        raise Unreadable(f"larger than {limits.TEXT_FILE_BYTES // limits.MB} MB")
     document = _document(data, language(path))
     name = language(path, document.text)
     if not document.text.strip():
@@ -82,6 +87,35 @@ def _reading(path: str, data: bytes, modified: datetime) -> Reading:
         updated=modified,
     )
     return Reading([record], document.warnings)
+
+
+def _listed(path: str, data: bytes) -> tuple[list[Record], list[str]] | None:
+    """The events of a calendar or the cards of an address book, with warnings. None for any other file."""
+    ending = names.extension(path)
+    if ending in ("ics", "ical"):
+        from perdure._sources.calendars import ics
+
+        return ics.read(path, data)
+    if ending in ("vcf", "vcard"):
+        from perdure._sources.contacts import vcards
+
+        return vcards.read(path, data)
+    if ending in ("csv", "tsv"):
+        from perdure._sources.contacts import tables
+
+        return tables.read(path, data)
+    return None
+
+
+def _dated(records: list[Record], warnings: list[str], path: str, modified: datetime) -> Reading:
+    warnings = list(dict.fromkeys(warnings))
+    if len(warnings) > _MOST_WARNINGS:
+        warnings[_MOST_WARNINGS:] = [f"and {len(warnings) - _MOST_WARNINGS:,} more warnings"]
+    placed = [
+        dataclasses.replace(one, source=path, origin="file", updated=one.updated or modified)
+        for one in records
+    ]
+    return Reading(placed, warnings)
 
 
 def _remembered(path: str, document: Document, modified: datetime) -> list[Record]:

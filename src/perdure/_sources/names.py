@@ -35,7 +35,9 @@ _BINARY_EXTENSIONS = _each("""png jpg jpeg gif bmp ico icns webp tif tiff heic a
     db db-wal db-shm db-journal sqlite sqlite3 sqlite-wal sqlite-shm sqlite3-wal sqlite3-shm duckdb
     parquet arrow feather npy npz pkl pickle h5 hdf5 onnx pt pth safetensors gguf""")
 _UNREAD_DOCUMENTS = _each("doc xls xlsx ppt pptx odt ods odp rtf epub pages numbers")
-_DOCUMENTS = _each("pdf docx")
+# Calendars and address books run to decades, and hold pictures too.
+_DOCUMENTS = _each("pdf docx ics ical vcf vcard")
+_CONTACT_WORDS = ("contact", "google", "outlook", "address")
 
 
 def extension(path: str) -> str:
@@ -81,5 +83,6 @@ def refusal(name: str, size: int) -> str | None:
         return "a lock file"
     if name.endswith(_GENERATED_ENDS):
         return "minified or generated"
-    most = limits.DOCUMENT_FILE_BYTES if ending in _DOCUMENTS else limits.TEXT_FILE_BYTES
+    is_large = ending in _DOCUMENTS or (ending == "csv" and any(word in name for word in _CONTACT_WORDS))
+    most = limits.DOCUMENT_FILE_BYTES if is_large else limits.TEXT_FILE_BYTES
     return f"larger than {most // limits.MB} MB" if size > most else None

@@ -1,0 +1,185 @@
+"""`perdure ask`, `agenda` and `brief`."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable
+from datetime import timedelta
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+import perdure
+from perdure._cli import options, output
+from perdure._store import agenda, lookup
+
+if TYPE_CHECKING:
+    from perdure._store.asking import Step
+    from perdure._store.people import Mention
+
+
+def ask_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("question", nargs="+", metavar="QUESTION")
+    parser.add_argument(
+        "--conversation",
+        metavar="NAME",
+        help="keep the exchange under this name, and follow on from its last",
+    )
+    options.add_filters(parser)
+    parser.epilog = """\
+examples:
+  perdure ask "what did I agree with my landlord in March?" --conversation flat
+  perdure ask "when is he coming?" --conversation flat
+
+With llm_url in the store's config.toml, that server writes the answer. Without it, sources are quoted."""
+
+
+def ask_command(arguments: Namespace) -> None:
+    from perdure._store import asking
+
+    selection = lookup.selection(arguments.collection, options.filters(arguments))
+    request = (" ".join(arguments.question), selection, arguments.conversation)
+    with perdure.open(arguments.store) as store:
+        if arguments.json:
+            answer = asking.ask(store._storage, store._meaning, store._config, *request)
+            _warn(answer.notices)
+            output.json(answer)
+        else:
+            _show_answer(asking.stream(store._storage, store._meaning, store._config, *request))
+            if not store.count():
+                output.note("The store is empty. Run `perdure index FOLDER` first.")
+
+
+def _show_answer(steps: "Iterable[Step]") -> None:
+    from perdure._store.asking import Answer, Failed, Text
+
+    has_begun, said = False, ""
+    for step in steps:
+        if isinstance(step, Text):
+            has_begun = True
+            print(output.visible(step.text), end="", flush=True)
+        elif isinstance(step, Failed):
+            print(" […]\n\n" if has_begun else "", end="", flush=True)
+            output.note(said := step.message)
+        elif isinstance(step, Answer):
+            print("\n" if step.sources else "")
+            for number, hit in enumerate(step.sources, 1):
+                place = _place(hit.id, hit.kind, hit.source, hit.lines[0] if hit.lines else 1)
+                print(f"[{number}] {place}  {output.styled(hit.title or '', 'faint')}".rstrip())
+            _warn(notice for notice in step.notices if notice != said)
+
+
+def agenda_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("words", nargs="*", metavar="WORD", help="only events that have all of these")
+    parser.add_argument("--since", metavar="D", help="from this date on (default: today)")
+    parser.add_argument("--until", metavar="D", help="before this date (default: a week later)")
+    parser.add_argument(
+        "--with", dest="attendee", default="", metavar="WHO", help="part of a name or an email"
+    )
+    parser.add_argument("--calendar", default="", metavar="NAME", help="only this calendar")
+
+
+def agenda_command(arguments: Namespace) -> None:
+    with perdure.open(arguments.store) as store:
+        events = agenda.agenda(
+            store._storage,
+            arguments.since,
+            arguments.until,
+            query=" ".join(arguments.words),
+            attendee=arguments.attendee,
+            account=arguments.calendar,
+        )
+        if arguments.json:
+            output.json(
+                {"events": events, "since": events.since, "until": events.until, "notices": events.notices}
+            )
+        elif events:
+            for number, (day, same) in enumerate(groupby(events, key=lambda event: event.start.date())):
+                print(
+                    "\n" if number else "", output.styled(f"{day:%A} {day.day} {day:%B %Y}", "place"), sep=""
+                )
+                for event in same:
+                    print(f"  {output.styled(f'{_hours(event):<11}', 'number')}  {_what(event)}")
+        elif store.count(kind="event"):
+            output.note(f"No event starts from {events.since:%Y-%m-%d} until {events.until:%Y-%m-%d}.")
+        else:
+            output.note("The store has no events. Export a calendar as an .ics file, and `perdure index` it.")
+    _warn(events.notices)
+
+
+def _hours(event: agenda.Event) -> str:
+    if event.all_day:
+        return "all day"
+    return f"{event.start:%H:%M}" + (f"-{event.end:%H:%M}" if event.end > event.start else "")
+
+
+def _what(event: agenda.Event) -> str:
+    last = max(event.start, event.end - timedelta(seconds=1))
+    names = [one.rpartition(" <")[0] or one for one in event.attendees]
+    details = [
+        last.date() > event.start.date() and f"until {last.day} {last:%B}",
+        event.location,
+        names and f"with {', '.join(names[:4])}" + (f" and {len(names) - 4} more" if len(names) > 4 else ""),
+    ]
+    faint = output.styled(" · ".join(str(one) for one in details if one), "faint")
+    return f"{output.one_line(event.title)}  {faint}".rstrip()
+
+
+def brief_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("name", nargs="+", metavar="NAME", help="a name, a nickname or an email")
+
+
+def brief_command(arguments: Namespace) -> None:
+    with perdure.open(arguments.store) as store:
+        briefing = store.brief(" ".join(arguments.name))
+    if arguments.json:
+        output.json(briefing)
+        return
+    person = briefing.person
+    print(output.styled(person.name, "match"))
+    facts = {
+        "Works as" if person.position else "Works at": [
+            " at ".join(filter(None, [person.position, person.company]))
+        ],
+        "Also": person.aliases,
+        "Email": person.emails,
+        "Phone": person.phones,
+        "Birthday": [person.birthday or ""],
+        "From": [output.place(source) for source in person.sources] or ["no card or invitation"],
+    }
+    for label, values in facts.items():
+        if any(values):
+            print(f"  {label:<9} {output.one_line(', '.join(values))}")
+    sections = {
+        "Next meetings": map(_meeting, briefing.next_meetings),
+        "Last meetings": map(_meeting, briefing.last_meetings),
+        "Open tasks": map(_mention, briefing.tasks),
+        "Recent notes": map(_mention, briefing.notes),
+    }
+    for title, lines in sections.items():
+        if text := "\n  ".join(lines):
+            print(f"\n{title}\n  {text}")
+
+
+def _meeting(event: agenda.Event) -> str:
+    when = output.styled(f"{event.start:%Y-%m-%d} {_hours(event):<11}", "number")
+    return f"{when}  {output.one_line(event.title)}  {_place(event.id, 'event', event.source, 1)}"
+
+
+def _mention(mention: "Mention") -> str:
+    when = output.styled(f"{mention.date.astimezone():%Y-%m-%d}", "number")
+    place = _place(mention.id, mention.kind, mention.source, mention.line)
+    return f"{when}  {output.one_line(mention.text)}  {place}"
+
+
+def _place(id: str, kind: str, source: str | None, line: int) -> str:
+    """A file and its line; an event's or a card's file; or else the id that `perdure get` takes."""
+    if id == source:
+        return output.styled(f"{output.place(id)}:{line}", "place")
+    return output.styled(
+        output.place(source) if source and id.startswith(source) else f"{kind} {id}", "place"
+    )
+
+
+def _warn(notices: Iterable[str]) -> None:
+    sys.stdout.flush()
+    for notice in notices:
+        output.note(notice)

@@ -1,0 +1,188 @@
+"""The occurrences of a stored event. They come from its record alone, and only for the window asked for."""
+
+import heapq
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, date, datetime, time, timedelta
+from itertools import groupby, islice
+from typing import Any, NamedTuple
+
+from perdure._base.records import Record
+from perdure._sources.calendars import zones
+
+# A margin inside what `datetime` holds, for offsets and durations.
+EARLIEST, LATEST = datetime(10, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
+ENDLESS = int(LATEST.timestamp())
+_DAY = timedelta(1)
+_LOOK_BACK = [timedelta(minutes=1), timedelta(hours=3), timedelta(60), timedelta(800)]
+
+
+class Event(NamedTuple):
+    """One occurrence, in local time. A whole day runs from midnight to midnight. `id` is its record's."""
+
+    id: str
+    title: str
+    start: datetime
+    end: datetime
+    all_day: bool
+    location: str | None
+    attendees: list[str]
+    """Each as `Name <email>`, or whichever of the two is known."""
+    description: str | None
+    account: str
+    """The calendar's name, or else its file's."""
+    recurring: bool
+    source: str | None
+    collection: str
+
+
+def instant(value: date) -> datetime:
+    """Local time. A date is its midnight, and a time without a zone floats to here."""
+    return (value if isinstance(value, datetime) else datetime.combine(value, time())).astimezone()
+
+
+def wall_clock(value: date, zone: str | None) -> datetime:
+    """What a clock in the zone shows at that time."""
+    if not isinstance(value, datetime):
+        return datetime.combine(value, time())
+    return value.astimezone(zones.load(zone)).replace(tzinfo=None) if value.tzinfo else value
+
+
+class Series:
+    """An event with its repetitions. `copies` are records of one UID, from any files, the newest last."""
+
+    def __init__(self, copies: Sequence[Record]) -> None:
+        whole = [one for one in copies if not one.metadata.get("series", {}).get("only_changes")]
+        self.record = (whole or copies)[-1]
+        self._series: dict[str, Any] = self.record.metadata.get("series", {})
+        self._zone: str | None = self._series.get("zone")
+        self._changes: dict[str, dict[str, Any]] = {}
+        # An invitation to one occurrence may be newer than the calendar that holds the rest.
+        for copy in copies[copies.index(self.record) if whole else 0 :]:
+            for change in copy.metadata.get("series", {}).get("changes", ()):
+                was = change["was"]
+                if "T" in was and copy is not self.record:
+                    its_zone = zones.load(copy.metadata["series"]["zone"])
+                    was = wall_clock(
+                        datetime.fromisoformat(was).replace(tzinfo=its_zone), self._zone
+                    ).isoformat()
+                self._changes[was] = _details(copy) | change
+
+    @property
+    def is_cancelled(self) -> bool:
+        return bool(self.record.metadata.get("cancelled")) and not self._series.get("only_changes")
+
+    @property
+    def has_other_guests(self) -> bool:
+        usual = self.record.metadata.get("attendees", [])
+        return any(change.get("attendees", []) != usual for change in self._changes.values())
+
+    def attendees(self) -> list[str]:
+        """Everybody who takes part in any occurrence."""
+        each = (self.record.metadata, *self._changes.values())
+        return list(dict.fromkeys(one for details in each for one in details.get("attendees", ())))
+
+    def between(self, since: datetime, until: datetime) -> Iterator[Event]:
+        """The occurrences that start in the span, in order."""
+        if self.is_cancelled:
+            return iter(())
+        since, until = max(since, EARLIEST), min(until, LATEST)
+        if not self._series and not self._changes:
+            event = self._event(_details(self.record))
+            return iter([event] if since <= event.start < until else [])
+        removed = set(self._series.get("removed", ()))
+        changed = [
+            self._event(change)
+            for was, change in self._changes.items()
+            if not change.get("cancelled")
+            and was not in removed
+            and since <= instant(datetime.fromisoformat(change["start"])) < until
+        ]
+        stretches = [
+            sorted(changed, key=start_of),
+            *self._stretches(since, until, removed | self._changes.keys()),
+        ]
+        return heapq.merge(*stretches, key=start_of)
+
+    def before(self, moment: datetime, count: int) -> list[Event]:
+        """The last occurrences that started before a moment, latest first."""
+        metadata = self.record.metadata
+        edge = min(moment, datetime.fromtimestamp(min(metadata["end_seconds"], ENDLESS), UTC))
+        found: Sequence[Event] = ()
+        for span in [*(_LOOK_BACK if "rules" in self._series else ()), None]:
+            since = edge - span if span else EARLIEST
+            found = deque(islice(self.between(since, moment), 100_000), count)
+            if len(found) == count or since.timestamp() < metadata["start_seconds"]:
+                break
+        return list(reversed(found))
+
+    def _stretches(self, since: datetime, until: datetime, skipped: set[str]) -> Iterator[Iterable[Event]]:
+        """The unchanged occurrences. A change to "this and all following" begins a new stretch of them."""
+        if self._series.get("only_changes"):
+            return
+        usual = _details(self.record)
+        onward = sorted((was, change) for was, change in self._changes.items() if change.get("onward"))
+        edges = [datetime.min, *(datetime.fromisoformat(was) for was, _ in onward), datetime.max]
+        # Where the clocks change, an hour of wall time is missing or comes twice.
+        low = min(wall_clock(since, self._zone), wall_clock(since - _DAY, self._zone) + _DAY)
+        high = max(wall_clock(until, self._zone), wall_clock(until - _DAY, self._zone) + _DAY)
+        for number, details in enumerate([usual, *(change for _, change in onward)]):
+            if not details.get("cancelled"):
+                shift = self._clock(details["start"]) - edges[number] if number else timedelta()
+                starts = self._starts(max(low - shift, edges[number]), min(high - shift, edges[number + 1]))
+                events = self._repeated(details, starts, shift, skipped)
+                yield (event for event in events if since <= event.start < until)
+
+    def _starts(self, low: datetime, high: datetime) -> Iterator[datetime]:
+        first = self._clock(self.record.metadata["start"])
+        listed = sorted([first, *map(datetime.fromisoformat, self._series.get("added", ()))])
+        sources: list[Iterator[datetime]] = [(one for one in listed if low <= one <= high)]
+        for rule in self._series.get("rules", ()):
+            from perdure._sources.calendars import rules
+
+            last = min(high, datetime.fromisoformat(rule["until"])) if rule["until"] else high
+            sources.append(rules.starts(rule["rule"], first, low, last))
+        return (start for start, _ in groupby(heapq.merge(*sources)))
+
+    def _repeated(
+        self, details: dict[str, Any], starts: Iterator[datetime], shift: timedelta, skipped: set[str]
+    ) -> Iterator[Event]:
+        usual, zone = self._event(details), zones.load(self._zone)
+        length = usual.end - usual.start
+        days = usual.end.date() - usual.start.date()
+        for start in starts:
+            name = start.isoformat()
+            if name not in skipped and name[:10] not in skipped:
+                begin = instant((start + shift).replace(tzinfo=zone))
+                end = start + shift + days if usual.all_day else begin + length
+                if own_end := self._series.get("added", {}).get(name):
+                    end = datetime.fromisoformat(own_end).replace(tzinfo=zone)
+                yield usual._replace(start=begin, end=instant(end))
+
+    def _clock(self, written: str) -> datetime:
+        return wall_clock(datetime.fromisoformat(written), self._zone)
+
+    def _event(self, details: dict[str, Any]) -> Event:
+        return Event(
+            id=self.record.id,
+            title=details["title"],
+            start=instant(datetime.fromisoformat(details["start"])),
+            end=instant(datetime.fromisoformat(details["end"])),
+            all_day="T" not in details["start"],
+            location=details.get("location") or None,
+            attendees=details.get("attendees", []),
+            description=details["description"] or None,
+            account=details.get("account", ""),
+            recurring=bool(self._series),
+            source=self.record.source,
+            collection=self.record.collection,
+        )
+
+
+def start_of(event: Event) -> datetime:
+    return event.start
+
+
+def _details(record: Record) -> dict[str, Any]:
+    description = (record.text or "").partition("\n\n")[2]
+    return record.metadata | {"title": record.title or "", "description": description, "cancelled": False}

@@ -1,0 +1,1 @@
+"""Address books become one record for each card."""

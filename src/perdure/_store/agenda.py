@@ -1,0 +1,145 @@
+"""What the calendars hold in a span of time."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from datetime import UTC, date, datetime, timedelta
+from itertools import islice
+
+from perdure._base import limits, words
+from perdure._base.errors import InvalidInput
+from perdure._base.filters import Field, Junction, Selection
+from perdure._base.records import Record
+from perdure._base.times import When, moment
+from perdure._base.validation import brief, checked_count, checked_text
+from perdure._sources.calendars.series import EARLIEST, LATEST, Event, Series, instant, start_of
+from perdure._sources.contacts import naming
+from perdure._storage.protocol import Reader, Storage
+
+__all__ = ["Agenda", "Event", "agenda", "current", "listed", "matcher"]
+
+MOST_EVENTS = 100_000
+MOST_OF_A_SERIES = 10_000
+EVENTS = Selection(kinds=("event",))
+# Whole days and floating times were indexed in the time zone of that moment, which may be another by now.
+_ZONES = timedelta(hours=26)
+# Feeds that number their events 1, 2, 3 do not mean each other's.
+_UNIQUE_UID_CHARACTERS = 16
+
+
+class Agenda(list[Event]):
+    """Occurrences in the order of their starts, with the span that was searched and what was left out."""
+
+    def __init__(self, since: datetime, until: datetime) -> None:
+        self.since, self.until = since, until
+        self.notices: list[str] = []
+
+
+def agenda(
+    storage: Storage,
+    since: When | None = None,
+    until: When | None = None,
+    *,
+    query: str = "",
+    attendee: str = "",
+    account: str = "",
+    limit: int = MOST_EVENTS,
+) -> Agenda:
+    """The occurrences that start in the span: by default from today on, and for a week.
+
+    Each word of `query` must be in the occurrence. `attendee` is part of a name or an email.
+    """
+    checked_count(limit, "The limit", MOST_EVENTS)
+    for text in (query, attendee, account):
+        checked_text(text, "The query", limits.QUERY_CHARACTERS)
+    first, last = _span(since, until)
+    with storage.read() as reader:
+        return listed(
+            reader, EVENTS._replace(since=first, until=last), matcher(query, attendee, account), limit
+        )
+
+
+def _span(since: When | None, until: When | None) -> tuple[datetime, datetime]:
+    first, last = (None if one is None else min(max(moment(one), EARLIEST), LATEST) for one in (since, until))
+    today = instant(date.today())
+    if first is None:
+        first = today if last is None or last > today else _days_on(last, -7)
+    if last and last < first:
+        raise InvalidInput("The agenda would end before it starts. Swap since and until.")
+    return first.astimezone(), last.astimezone() if last else _days_on(first, 7)
+
+
+def _days_on(start: datetime, days: int) -> datetime:
+    return instant(start.astimezone().replace(tzinfo=None) + timedelta(days))
+
+
+def listed(reader: Reader, selection: Selection, test: Callable[[Event], bool] | None, limit: int) -> Agenda:
+    """The occurrences of the selected records, between the selection's two dates."""
+    assert selection.since and selection.until
+    result = Agenda(selection.since, selection.until)
+    unfinished = Field("end_seconds", ">=", ((result.since - _ZONES).timestamp(),))
+    where = Junction("and", (unfinished, selection.where)) if selection.where else unfinished
+    records = reader.records(selection._replace(since=None, until=result.until + _ZONES, where=where))
+    each = [_occurrences(series, result) for series in current(reader, records)]
+    result += islice(filter(test, heapq.merge(*each, key=start_of)), limit)
+    if len(result) == MOST_EVENTS:
+        result.notices.append(f"Only the first {MOST_EVENTS:,} events are listed. Ask for a shorter span.")
+    return result
+
+
+def _occurrences(series: Series, span: Agenda) -> Iterator[Event]:
+    name = brief(series.record.title)
+    try:
+        events = series.between(span.since, span.until)
+        yield from islice(events, MOST_OF_A_SERIES)
+        if next(events, None):
+            span.notices.append(
+                f"Only the first {MOST_OF_A_SERIES:,} occurrences of {name} are listed. Shorten the span."
+            )
+    except (LookupError, ValueError, TypeError, OverflowError) as error:  # An import may have altered it.
+        span.notices.append(
+            f"The event {name} is left out ({error!r}). `perdure index --rebuild` reads it again."
+        )
+
+
+def current(reader: Reader, records: Iterable[Record]) -> list[Series]:
+    """One series for each event. Where several files hold it, the newest copy counts, wherever that falls."""
+    found = {(one.collection, one.id): one for one in records if "uid" in one.metadata}
+    wanted = set(map(_identity, found.values()))
+    if uids := tuple({one.metadata["uid"] for one in found.values()}):
+        for address in reader.addresses(EVENTS._replace(where=Field("uid", "in", uids))):
+            if address not in found:
+                found[address] = reader.get(address.collection, [address.id])[address.id]
+    copies: defaultdict[tuple[str, str | None], list[Record]] = defaultdict(list)
+    for record in found.values():
+        copies[_identity(record)].append(record)
+    return [Series(sorted(same, key=_version)) for identity, same in copies.items() if identity in wanted]
+
+
+def _identity(record: Record) -> tuple[str, str | None]:
+    uid = str(record.metadata["uid"])
+    return uid, None if len(uid) >= _UNIQUE_UID_CHARACTERS else record.title
+
+
+def _version(record: Record) -> tuple[int, datetime]:
+    return record.metadata.get("sequence", 0), record.updated or datetime.min.replace(tzinfo=UTC)
+
+
+def matcher(query: str, attendee: str = "", account: str = "") -> Callable[[Event], bool] | None:
+    asked = {words.stem(word) for term in words.terms(query) for word in term.split()}
+    name, address = naming.key(attendee), attendee.strip().casefold()
+
+    def passes(event: Event) -> bool:
+        if account and account.casefold() != event.account.casefold():
+            return False
+        if address and not any(
+            address in one.casefold() or (name and name in naming.key(naming.attendee(one).name))
+            for one in event.attendees
+        ):
+            return False
+        text = " ".join(filter(None, [event.title, event.location, *event.attendees, event.description]))
+        return not query.strip() or (
+            bool(asked) and asked <= set(map(words.stem, words.split(words.indexed(text))))
+        )
+
+    return passes if query or attendee or account else None
