@@ -36,14 +36,18 @@ __all__ = [
     "Relation",
     "StorageFailed",
     "Store",
+    "check",
     "open",
     "project_of",
+    "repair",
+    "restore",
 ]
 
 # The other names load on first use: a hook that only asks the daemon should not pay for the store.
 _HOMES = {
     "perdure._base.projects": ("project_of",),
     "perdure._base.records": ("Collection", "Hit", "Hits", "Record", "Relation"),
+    "perdure._store.recovery": ("check", "repair", "restore"),
     "perdure._store.store": ("Store", "open"),
 }
 
@@ -51,6 +55,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from perdure._base.projects import project_of
     from perdure._base.records import Collection, Hit, Hits, Record, Relation
+    from perdure._store.recovery import check, repair, restore
     from perdure._store.store import Store, open
 else:
 

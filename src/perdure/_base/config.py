@@ -9,6 +9,8 @@ from perdure._base.errors import InvalidInput
 class Config(NamedTuple):
     model: str | None = None
     """A model's name on the hub, or its folder. None is the default model."""
+    second_copy: str | None = None
+    """A folder, best on another disk, in which the journal and the snapshots are kept as well."""
     llm_url: str | None = None
     """An OpenAI-compatible server that writes answers, like http://localhost:11434/v1."""
     llm_model: str | None = None
@@ -23,7 +25,16 @@ def read_config(folder: str) -> Config:
         settings["model"] = _model(model, os.getcwd())
     elif "model" in settings:
         settings["model"] = _model(settings["model"], folder)
+    if "second_copy" in settings:
+        settings["second_copy"] = _outside(settings["second_copy"], folder)
     return Config(**settings)
+
+
+def _outside(place: str, folder: str) -> str:
+    path = os.path.normpath(os.path.join(folder, os.path.expanduser(place)))
+    if "\0" in path or f"{os.path.realpath(path)}/".startswith(f"{folder}/"):
+        raise InvalidInput(f"In {folder}/config.toml, second_copy must name a folder outside the store.")
+    return path
 
 
 def _read(path: str) -> dict[str, Any]:

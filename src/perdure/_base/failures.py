@@ -21,6 +21,11 @@ class Failure(NamedTuple):
     times: int
     """How often it failed since it was last cleared."""
 
+    def describe(self) -> str:
+        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(self.time))
+        again = f", {self.times:,} times in all" if self.times > 1 else ""
+        return f"Background work failed ({self.what}, {when}{again}): {self.message}"
+
 
 def record(folder: str, what: str, message: str) -> None:
     """Note that `what`, a short name such as "snapshot", failed. It replaces that name's last failure."""
@@ -31,7 +36,7 @@ def record(folder: str, what: str, message: str) -> None:
     try:
         for level in (folder, os.path.join(folder, "run"), os.path.dirname(path)):
             os.makedirs(level, 0o700, exist_ok=True)
-        with open(draft, "w", encoding="ascii") as file:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600), "w", encoding="ascii") as file:
             json.dump(failure, file)
         os.replace(draft, path)
     except OSError:

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,20 +13,22 @@ from perdure._base.errors import InvalidInput
 from perdure._base.validation import brief, checked_name
 
 _open_locks: set["FileLock"] = set()
+_listing = threading.RLock()  # Held across a fork, so that the child finds every open lock in the set.
 
 
 class FileLock:
-    """An exclusive lock on a file. The kernel releases it when its holder dies, so it is never stale."""
+    """A lock on a file. The kernel releases it when its holder dies, so it is never stale."""
 
     def __init__(self, path: str) -> None:
-        self.descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-        _open_locks.add(self)
+        with _listing:
+            self.descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+            _open_locks.add(self)
 
-    def acquire(self, wait: float = 0, poll: float = 0.001) -> bool:
+    def acquire(self, wait: float = 0, poll: float = 0.001, *, shared: bool = False) -> bool:
         deadline = time.monotonic() + wait
         while True:
             try:
-                fcntl.flock(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(self.descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
             except BlockingIOError:
                 if time.monotonic() >= deadline:
                     return False
@@ -34,9 +37,10 @@ class FileLock:
                 return True
 
     def close(self) -> None:
-        if self in _open_locks:
-            _open_locks.remove(self)
-            os.close(self.descriptor)
+        with _listing:
+            if self in _open_locks:
+                _open_locks.remove(self)
+                os.close(self.descriptor)
 
     def __enter__(self) -> "FileLock":
         return self
@@ -49,9 +53,12 @@ def _close_inherited_locks() -> None:
     """A forked child's copy of a descriptor would keep the lock alive after its parent died."""
     for lock in list(_open_locks):
         lock.close()
+    _listing.release()
 
 
-os.register_at_fork(after_in_child=_close_inherited_locks)
+os.register_at_fork(
+    before=_listing.acquire, after_in_parent=_listing.release, after_in_child=_close_inherited_locks
+)
 
 
 def sync(descriptor: int) -> None:
@@ -70,6 +77,21 @@ def sync_folder(folder: str) -> None:
         sync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def sync_file(path: str) -> None:
+    """Make a file and its name durable. Not for a database that is open: this would drop its locks."""
+    with open(path, "rb") as file:
+        sync(file.fileno())
+    sync_folder(os.path.dirname(path))
+
+
+def is_running(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except (OSError, OverflowError):
+        return False
+    return True
 
 
 @contextmanager

@@ -3,9 +3,11 @@
 import json
 import sys
 from argparse import ArgumentParser, Namespace
+from contextlib import suppress
 
 import perdure
 from perdure._base import limits, trust
+from perdure._base.times import local
 from perdure._cli import options, output
 
 _LISTED = 50
@@ -31,7 +33,7 @@ def get_command(arguments: Namespace) -> None:
         "tags": ", ".join(record.tags),
         "source": record.source != record.id and record.source,
         "project": record.project,
-        "updated": f"{record.updated.astimezone():%Y-%m-%d %H:%M}",
+        "updated": f"{local(record.updated):%Y-%m-%d %H:%M}",
         "standing": record.kind == "memory" and _standing(record),
         "relations": ", ".join(f"{type} {target}" for type, target in record.relations),
         "metadata": record.metadata and json.dumps(record.metadata, ensure_ascii=False),
@@ -79,7 +81,7 @@ def list_command(arguments: Namespace) -> None:
         assert record.updated
         summary = output.summary(record.title or record.text)
         name = output.styled(output.place(record.id) if record.id == record.source else record.id, "place")
-        about = output.styled(f"{record.updated.astimezone():%Y-%m-%d} {record.kind:<7}", "faint")
+        about = output.styled(f"{local(record.updated):%Y-%m-%d} {record.kind:<7}", "faint")
         print(about, name, "", output.one_line(summary))
     sys.stdout.flush()
     if not total:
@@ -92,10 +94,18 @@ def forget_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("ids", nargs="+", metavar="ID|PATH", help="ids, their starts, files or folders")
     options.add_collection(parser)
     parser.add_argument("--force", action="store_true", help="even a golden rule")
+    parser.add_argument(
+        "--purge",
+        action="store_true",
+        help="also erase its bytes from the store's files and snapshots, for good",
+    )
     parser.epilog = "Files stay on disk, and later scans pass over them. `perdure undo` reverses it."
 
 
 def forget_command(arguments: Namespace) -> None:
+    if arguments.purge:
+        _purge(arguments)
+        return
     with perdure.open(arguments.store) as store:
         count = store.forget(
             *arguments.ids, collection=arguments.collection, loose=True, force=arguments.force
@@ -106,6 +116,22 @@ def forget_command(arguments: Namespace) -> None:
         output.say(
             f"Forgot {output.counted(count, 'record')}. `perdure undo` with the same name reverses it."
         )
+
+
+def _purge(arguments: Namespace) -> None:
+    with perdure.open(arguments.store) as store:
+        for id in arguments.ids if arguments.force else ():
+            with suppress(perdure.NotFound):  # What was forgotten before can still be purged.
+                store.forget(id, collection=arguments.collection, loose=True, force=True)
+        report = store.purge(*arguments.ids, collection=arguments.collection, loose=True)
+    if arguments.json:
+        output.json(report)
+        return
+    output.say(
+        f"Erased {output.counted(report.forgotten, 'record')} from the store, its journal and its snapshots."
+    )
+    for copy in report.remaining:
+        output.note(f"A copy may remain in {copy}")
 
 
 def undo_arguments(parser: ArgumentParser) -> None:

@@ -1,6 +1,7 @@
 """`perdure status` and `perdure compact`."""
 
 from argparse import ArgumentParser, Namespace
+from datetime import datetime
 
 import perdure
 from perdure._cli import output
@@ -26,10 +27,19 @@ def status_command(arguments: Namespace) -> None:
         ),
         ("pending", output.counted(status.pending, "passage")),
         ("model", status.model),
+        ("wal", f"{output.size(status.wal_bytes)}, last checkpoint {_when(status.last_checkpoint)}"),
+        ("journal", output.size(status.journal_bytes)),
+        ("backups", f"{output.size(status.backup_bytes)}, last snapshot {_when(status.last_snapshot)}"),
+        *([("second copy", status.second_copy)] if status.second_copy else []),
+        *([("quarantine", output.size(status.quarantine_bytes))] if status.quarantine_bytes else []),
         *(("problem", problem) for problem in status.problems),
     ]
     for name, value in rows:
         print(output.styled(f"{name:<12}", "faint"), output.one_line(value))
+
+
+def _when(moment: datetime | None) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M}" if moment else "not yet"
 
 
 def compact_arguments(parser: ArgumentParser) -> None:

@@ -6,6 +6,7 @@ vectors are derived from them and can be made again.
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from datetime import datetime
 from typing import Any, NamedTuple, Protocol
 
 from perdure._base.filters import Selection
@@ -13,6 +14,9 @@ from perdure._base.records import Collection, Hit, Passage, Record, Relation, Ve
 
 Scores = dict[int, float]
 """A score for each of some passages, by the passage's key."""
+
+Marks = Mapping[str, Mapping[str, Any]]
+"""Values by topic and name."""
 
 
 class Address(NamedTuple):
@@ -38,11 +42,29 @@ class Model(NamedTuple):
     fingerprint: str
 
 
+class Snapshot(NamedTuple):
+    path: str
+    records: int
+
+
+class Copies(NamedTuple):
+    """What stands between a store and loss."""
+
+    wal_bytes: int
+    journal_bytes: int
+    backup_bytes: int
+    quarantine_bytes: int
+    last_checkpoint: datetime | None
+    last_snapshot: datetime | None
+    second_copy: str | None
+    warnings: list[str]
+
+
 class Reader(Protocol):
     """One consistent view, which includes every write acknowledged before it was opened."""
 
     def change(self) -> int:
-        """The number of the last change to the data. What was worked out at one number holds until the next."""
+        """The number of the last change to the data. What is worked out at one holds until the next."""
 
     def collection(self, name: str) -> Collection | None: ...
 
@@ -139,7 +161,7 @@ class Writer(Reader, Protocol):
 
     def save_embeddings(self, model: Model, vectors: Mapping[int, Vector]) -> None: ...
 
-    def reset_derived(self) -> None:
+    def reset_derived(self, *, keep_vectors: bool = False) -> None:
         """Drop the model vectors and whatever is broken or orphaned, and mark every record stale."""
 
 
@@ -157,6 +179,20 @@ class Storage(Protocol):
         """Who is keeping writers waiting, if anybody is."""
 
     def size(self) -> int: ...
+
+    def copies(self) -> Copies: ...
+
+    def backup(self, destination: str | None) -> Snapshot:
+        """Take a verified snapshot while others write, to a new file or among the store's own."""
+
+    def purge(self, addresses: Sequence[Address], marks: Marks) -> list[str]:
+        """Remove records, set the marks, and erase the records' bytes. Return the copies that keep them.
+
+        The records need not be stored any more. An empty collection name stands for every collection.
+        """
+
+    def has_traces(self, id: str) -> bool:
+        """Whether a record that is gone may linger in the store's own copies."""
 
     def compact(self) -> None: ...
 

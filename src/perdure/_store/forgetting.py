@@ -51,7 +51,7 @@ def undo(storage: Storage, name: lookup.Path, collection: str | None, *, loose: 
     name = real_path(name) if isinstance(name, os.PathLike) else name
     with storage.read() as reader:
         address = lookup.exact(reader, name, collection, earlier=True)
-        files = {} if address else _forgotten_files(reader, real_path(name) if loose else name, collection)
+        files = {} if address else forgotten_files(reader, real_path(name) if loose else name, collection)
         if not address and not files:
             if not loose:
                 return 0
@@ -73,7 +73,7 @@ def _restore_version(storage: Storage, address: Address, origin: Origin) -> int:
         return 1
 
 
-def _forgotten_files(reader: Reader, under: str, collection: str | None) -> dict[str, str]:
+def forgotten_files(reader: Reader, under: str, collection: str | None) -> dict[str, str]:
     return {
         path: was_in
         for path, was_in in reader.marks(marks.FORGOTTEN, under).items()
@@ -84,12 +84,14 @@ def _forgotten_files(reader: Reader, under: str, collection: str | None) -> dict
 def _restore_files(storage: Storage, files: dict[str, str]) -> int:
     from perdure._store.indexing import Scan
 
+    present = {path: was_in for path, was_in in files.items() if os.path.exists(path)}
     with storage.write() as writer:
-        writer.set_marks(marks.FORGOTTEN, dict.fromkeys(files))
+        writer.set_marks(marks.FORGOTTEN, dict.fromkeys(present))
     restored = 0
-    for collection in set(files.values()):
-        present = [path for path, was_in in files.items() if was_in == collection and os.path.exists(path)]
-        restored += Scan(storage, collection).run(present).added if present else 0
+    for collection in set(present.values()):
+        restored += (
+            Scan(storage, collection).run([path for path in present if present[path] == collection]).added
+        )
     if not restored:
         raise NotFound(
             f"{min(files)} is gone or unreadable, and the store keeps no copy of a forgotten file."

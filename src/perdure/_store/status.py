@@ -1,5 +1,6 @@
 """What a store holds, and what ails it."""
 
+from perdure._base import failures
 from perdure._base.filters import Selection
 from perdure._search.meaning import Meaning, mismatch
 from perdure._search.model_files import is_local
@@ -28,6 +29,7 @@ def status(storage: Storage, meaning: Meaning) -> Status:
             "`perdure index` fetches it."
         )
     records = sum(kinds.values())
-    return Status(
-        storage.folder, records, pending, kinds, collections, meaning.model_name, storage.size(), problems
-    )
+    *copies, warnings = storage.copies()
+    problems += warnings + [failure.describe() for failure in failures.recent(storage.folder)]
+    held = storage.folder, records, pending, kinds, collections, meaning.model_name, storage.size()
+    return Status._make((*held, *copies, problems))

@@ -2,6 +2,7 @@
 
 import errno
 import functools
+import json
 import os
 import threading
 import weakref
@@ -12,11 +13,16 @@ import apsw
 
 from perdure._base import limits, patterns
 from perdure._base.errors import Damaged, Error, StorageFailed
+from perdure._storage.sqlite.files import Files, size_of
 from perdure._storage.sqlite.turn import busy
 
 CHECKSUM_BYTES = 8
+# Five 384-dimension vectors fill a page of this size; at 4 kB a quarter of each page would be empty.
+PAGE_BYTES = 8192
 WAL_BYTES = 16 * limits.MB
 _FORK_WAIT_SECONDS = 5.0
+# Damage that SQLite reports as a plain error.
+_SIGNS = ("no such table", "unsupported file format", "invalid fts5 file format", "vtable constructor failed")
 _PRAGMAS = f"""
     PRAGMA synchronous = FULL;
     PRAGMA fullfsync = ON;
@@ -44,18 +50,38 @@ def _checksum_vfs() -> str:
 VFS = _checksum_vfs()
 
 
-def connect(path: str, *, read_only: bool = False) -> apsw.Connection:
-    flags = apsw.SQLITE_OPEN_READONLY if read_only else apsw.SQLITE_OPEN_READWRITE
-    if read_only and not _has_wal(path):
-        from urllib.parse import quote
+def require_database(files: Files) -> None:
+    """SQLite would take an empty file for a new database, and delete the WAL beside it."""
+    if not os.path.isfile(files.database):
+        raise damaged(files.folder, "perdure.db is missing")
+    if (size := size_of(files.database)) < PAGE_BYTES:
+        raise damaged(files.folder, "perdure.db is cut short" if size else "perdure.db is empty")
 
+
+def connect(path: str, *, read_only: bool = False, wait: float | None = None) -> apsw.Connection:
+    if read_only and not size_of(f"{path}-wal"):
         # A WAL database cannot be read without creating files beside it, unless it is declared fixed.
-        path, flags = f"file:{quote(path)}?immutable=1", flags | apsw.SQLITE_OPEN_URI
+        return connect_fixed(path)
+    return _connect(path, apsw.SQLITE_OPEN_READONLY if read_only else apsw.SQLITE_OPEN_READWRITE, wait)
+
+
+def connect_fixed(path: str) -> apsw.Connection:
+    """Read the main file alone, taking no locks."""
+    escaped = path.replace("%", "%25").replace("?", "%3f").replace("#", "%23")
+    return _connect(f"file:{escaped}?immutable=1", apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI, None)
+
+
+def _connect(path: str, flags: int, wait: float | None) -> apsw.Connection:
     connection = apsw.Connection(path, flags=flags, vfs=VFS)
-    connection.set_busy_timeout(int(limits.WRITE_WAIT_SECONDS * 1000))
+    connection.set_busy_timeout(int((limits.WRITE_WAIT_SECONDS if wait is None else wait) * 1000))
     # Only the holder of the turn checkpoints.
     connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
-    connection.execute(_PRAGMAS).fetchall()
+    try:
+        connection.execute(_PRAGMAS).fetchall()
+    except BaseException:
+        connection.close()
+        raise
+    connection.create_scalar_function("wiped", _wiped, 0)
     connection.create_scalar_function("regexp", _regexp, 2, deterministic=True)
     return connection
 
@@ -70,8 +96,8 @@ def waiting(connection: apsw.Connection, seconds: float) -> Iterator[None]:
         connection.set_busy_timeout(int(limits.WRITE_WAIT_SECONDS * 1000))
 
 
-def _has_wal(path: str) -> bool:
-    return os.path.exists(f"{path}-wal") and os.path.getsize(f"{path}-wal") > 0
+def _wiped(*_: object) -> None:
+    raise apsw.CorruptError("a page was wiped")
 
 
 _compiled = functools.lru_cache(maxsize=16)(patterns.compiled)
@@ -85,8 +111,10 @@ def _regexp(*arguments: object) -> bool:
 class Pool:
     """Lends each thread a connection of its own, so that reads never wait for each other or for a write."""
 
-    def __init__(self, connect: Callable[[], apsw.Connection]) -> None:
+    def __init__(self, connect: Callable[[], apsw.Connection], identify: Callable[[], object]) -> None:
         self._connect = connect
+        self._identify = identify
+        self._identity: object = None
         self._idle: list[apsw.Connection] = []
         self._lent = 0
         self._refusal: str | None = None
@@ -98,6 +126,9 @@ class Pool:
         with self._returned:
             if self._refusal:
                 raise StorageFailed(self._refusal)
+            if (identity := self._identify()) != self._identity:
+                self._close_idle()
+                self._identity = identity
             connection = self._idle.pop() if self._idle else None
             self._lent += 1
         try:
@@ -105,12 +136,16 @@ class Pool:
             yield connection
         finally:
             with self._returned:
-                if connection and (self._refusal or connection.in_transaction):
+                if connection and (self._refusal or connection.in_transaction or identity != self._identity):
                     connection.close()
                 elif connection:
                     self._idle.append(connection)
                 self._lent -= 1
                 self._returned.notify_all()
+
+    @property
+    def closed(self) -> bool:
+        return self._refusal is not None
 
     def close(self) -> None:
         with self._returned:
@@ -160,7 +195,7 @@ os.register_at_fork(
 
 
 @contextmanager
-def explained(folder: str) -> Iterator[None]:
+def explained(folder: str, writing_to: str | None = None) -> Iterator[None]:
     """Turn the failures of SQLite and of the file system into errors that say what to do."""
     if _unsafe:
         raise StorageFailed(
@@ -170,7 +205,16 @@ def explained(folder: str) -> Iterator[None]:
     try:
         yield
     except (apsw.Error, OSError) as error:
-        raise _explanation(error, folder) from error
+        explanation = _explanation(error, folder)
+        if writing_to and not isinstance(explanation, Damaged | Busy):
+            raise StorageFailed(
+                f"{writing_to} cannot be written ({error}). Check its permissions and its free space."
+            ) from error
+        raise explanation from error
+    except json.JSONDecodeError as error:
+        if not error.doc.endswith("\0"):
+            raise
+        raise damaged(folder, "a page was wiped") from error
 
 
 def _explanation(error: apsw.Error | OSError, folder: str) -> Error:
@@ -178,7 +222,9 @@ def _explanation(error: apsw.Error | OSError, folder: str) -> Error:
         return busy("another program", limits.WRITE_WAIT_SECONDS)
     if getattr(error, "extendedresult", None) == apsw.SQLITE_IOERR_DATA:
         return damaged(folder, "a page does not match its checksum")
-    if isinstance(error, apsw.CorruptError | apsw.NotADBError) or "no such table" in str(error):
+    if getattr(error, "extendedresult", None) == apsw.SQLITE_IOERR_SHORT_READ:
+        return damaged(folder, "one of its files is cut short")
+    if isinstance(error, apsw.CorruptError | apsw.NotADBError) or any(sign in str(error) for sign in _SIGNS):
         return damaged(folder, str(error))
     if isinstance(error, apsw.FullError) or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
         return StorageFailed(f"The disk that holds {folder} is full. Free some space and try again.")
@@ -188,4 +234,6 @@ def _explanation(error: apsw.Error | OSError, folder: str) -> Error:
 
 
 def damaged(folder: str, cause: str) -> Damaged:
-    return Damaged(f"The store in {folder} is damaged: {cause}. Keep its files as they are.")
+    error = Damaged(f"The store in {folder} is damaged: {cause}. Run `perdure repair`.")
+    vars(error)["cause"] = cause  # For `check`, which words it for a snapshot too.
+    return error

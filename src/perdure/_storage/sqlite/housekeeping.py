@@ -1,38 +1,90 @@
-"""Keeping the WAL short and giving space back. The caller holds the turn."""
+"""Keeping the WAL short, giving space back, and knowing when a snapshot is due."""
 
 import os
 from contextlib import suppress
 
 import apsw
 
-from perdure._base import limits
-from perdure._storage.sqlite.connections import WAL_BYTES, waiting
+from perdure._base import failures, limits
+from perdure._storage.sqlite.checksums import note_checkpoint, verify_wal
+from perdure._storage.sqlite.connections import waiting
+from perdure._storage.sqlite.files import FIRST_TIMELINE, Files, size_of, timestamp
+from perdure._storage.sqlite.journal import Head
 
 # Readers hold a view for milliseconds. One that holds it longer only postpones the checkpoint.
-_READER_WAIT_SECONDS = 0.1
+READER_WAIT_SECONDS = 0.1
 _PAGES_RELEASED_A_TURN = 2000
 
+SMALLEST_JOURNAL_BYTES = 1 * limits.MB
+# Up to this size a snapshot takes about as long as starting the command does.
+_QUICK_SNAPSHOT_BYTES = 4 * limits.MB
+_DAY_SECONDS = 86_400
+_OVERDUE = 1.5
 
-def bound_wal(connection: apsw.Connection) -> None:
-    """Checkpoint once the WAL has passed its size. Starting it over cuts the file back to that size."""
-    if os.path.getsize(connection.filename_wal) > WAL_BYTES:
-        checkpoint(connection, _READER_WAIT_SECONDS, apsw.SQLITE_CHECKPOINT_RESTART)
 
-
-def checkpoint(connection: apsw.Connection, wait: float, mode: int = apsw.SQLITE_CHECKPOINT_TRUNCATE) -> None:
-    """The writes are durable in the WAL already, so a checkpoint that fails is left for the next turn."""
-    with waiting(connection, wait), suppress(apsw.BusyError, apsw.FullError, apsw.IOError):
+def checkpoint(
+    connection: apsw.Connection, files: Files, wait: float, mode: int = apsw.SQLITE_CHECKPOINT_TRUNCATE
+) -> bool:
+    """Return whether it was done. The writes are durable in the WAL, so it can be left for a later turn."""
+    verify_wal(connection, files)
+    with waiting(connection, wait), suppress(apsw.BusyError):
         connection.wal_checkpoint(mode=mode)
+        note_checkpoint(connection, files)
+        failures.clear(files.folder, "checkpoint")
+        return True
+    return False
 
 
-def release_space(connection: apsw.Connection) -> None:
+def release_space(connection: apsw.Connection) -> bool:
     """Shrink the file a little when over a quarter of it is free. Less than that is soon used again."""
     free = connection.pragma("freelist_count")
-    if free > 64 and free * 4 > connection.pragma("page_count"):
-        connection.execute(f"PRAGMA incremental_vacuum({_PAGES_RELEASED_A_TURN})").fetchall()
+    if free <= 64 or free * 4 <= connection.pragma("page_count"):
+        return False
+    connection.execute(f"PRAGMA incremental_vacuum({_PAGES_RELEASED_A_TURN})").fetchall()
+    return True
 
 
 def compact(connection: apsw.Connection) -> None:
+    """Rewrite every page, so that nothing deleted is left in any of them."""
     connection.execute("INSERT INTO words (words) VALUES ('optimize')")
     connection.execute("VACUUM")
-    checkpoint(connection, limits.WRITE_WAIT_SECONDS / 10)
+
+
+def data_bytes(files: Files) -> int:
+    return max(size_of(files.database), SMALLEST_JOURNAL_BYTES)
+
+
+def is_overgrown(files: Files) -> bool:
+    """Whether the automatic copies date from a time when the store was far larger."""
+    paths = [one.path for one in files.segments()] + [one.path for one in files.snapshots() if not one.manual]
+    return sum(map(size_of, paths)) > 3 * data_bytes(files)
+
+
+def snapshot_is_due(files: Files, head: Head, written: int | None = None) -> bool:
+    """It is when the journal since the last one outweighs the database or has a gap, and else daily.
+
+    A process that has only `written` a little leaves a large one to others, until it is overdue.
+    """
+    last = max((one for one in files.snapshots() if one.timeline == head.at.timeline), default=None)
+    covered = last.change if last else 0
+    since = [one for one in files.segments() if one.timeline == head.at.timeline]
+    since = [one for one in since if one.first > covered] or since[-1:]
+    size = data_bytes(files)
+    changed = head.at.change > covered
+    load = sum(size_of(one.path) for one in since) / size if changed else 0
+    if written is not None and size > max(_QUICK_SNAPSHOT_BYTES, 20 * written):
+        return load > _OVERDUE
+    unfounded = not last and head.at.timeline > FIRST_TIMELINE
+    gap = changed and (
+        not since or since[0].first > covered + 1 or _journal_failed(files, last and last.path)
+    )
+    if unfounded or gap or load > 1:
+        return True
+    if last:
+        return last.taken < timestamp(_DAY_SECONDS) and (changed or is_overgrown(files))
+    return changed and written is None
+
+
+def _journal_failed(files: Files, snapshot: str | None) -> bool:
+    taken = os.path.getmtime(snapshot) if snapshot else 0
+    return any(one.what == "journal" and one.time > taken for one in failures.recent(files.folder))

@@ -14,7 +14,7 @@ from perdure._base.times import now, to_microseconds
 from perdure._storage.protocol import Address, Model, Scores, Unembedded
 from perdure._storage.sqlite import rows
 from perdure._storage.sqlite.fields import RELATED, Where, relation_field
-from perdure._storage.sqlite.rows import HIT, RECORD, TEXT, WITH_COLLECTION, dumps
+from perdure._storage.sqlite.rows import HIT, RECORD, TEXT, VECTOR, WITH_COLLECTION, dumps
 
 if TYPE_CHECKING:
     from perdure._storage.sqlite.nearest import VectorIndex
@@ -104,7 +104,7 @@ class SqliteReader:
         return dict(self._rows("SELECT kind, count(*) FROM records GROUP BY kind"))
 
     def last_version(self, address: Address) -> Record | None:
-        sql = f"""SELECT r.record, r.vector FROM versions r {WITH_COLLECTION}
+        sql = f"""SELECT r.record, {VECTOR} FROM versions r {WITH_COLLECTION}
             WHERE c.name = ? AND r.id = ? AND r.replaced >= ? ORDER BY r.key DESC LIMIT 1"""
         row = self._value(sql, *address, oldest_version_time())
         if row is None:
@@ -178,10 +178,12 @@ class SqliteReader:
                 return self._keys(f"SELECT r.key FROM records r WHERE {where.sql}", *where.parameters)
             where = Where(selection._replace(collection=None), probing=True)
             select = "SELECT r.key FROM json_each(?) wanted CROSS JOIN records r ON r.key = wanted.value"
+            if selection == Selection(collection.name, where=selection.where):  # It needs only the keys.
+                select = "SELECT r.key FROM (SELECT value AS key FROM json_each(?)) r"
             return self._keys(f"{select} WHERE {where.sql}", dumps(among), *where.parameters)
 
-        since = "SELECT record, vector FROM vectors WHERE collection = ? AND change > ?"
-        fetch = "SELECT record, vector FROM json_each(?) CROSS JOIN vectors ON record = value"
+        since = f"SELECT record, {VECTOR} FROM vectors WHERE collection = ? AND change > ?"
+        fetch = f"SELECT record, {VECTOR} FROM json_each(?) CROSS JOIN vectors ON record = value"
         stored = Stored(
             version=self.state("change"),
             since=lambda version: batches(self._rows(since, key, version)),

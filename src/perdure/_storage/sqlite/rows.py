@@ -11,9 +11,10 @@ from perdure._base.times import from_microseconds, moment, to_microseconds
 dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 # In every query, r is a row of records and c is its collection.
-TEXT = "(SELECT group_concat(text, '' ORDER BY piece) FROM texts WHERE record = r.key)"
+TEXT = "(SELECT group_concat(iif(seal, text, wiped()), '' ORDER BY piece) FROM texts WHERE record = r.key)"
+VECTOR = "iif(seal, vector, wiped())"
 RECORD = f"""r.id, {TEXT}, c.name, r.kind, r.title, r.tags, r.metadata, r.source, r.project, r.created,
-    r.updated, (SELECT vector FROM vectors WHERE record = r.key), r.origin, r.memory"""
+    r.updated, (SELECT {VECTOR} FROM vectors WHERE record = r.key), r.origin, r.memory"""
 HIT = "r.id, c.name, r.kind, r.title, r.source, r.tags, r.metadata, r.project, r.updated"
 WITH_COLLECTION = "CROSS JOIN collections c ON c.key = r.collection"
 

@@ -2,17 +2,17 @@
 
 import os
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing
 
 import apsw
 
 from perdure._base.errors import StorageFailed
 from perdure._base.system import sync_folder
-from perdure._storage.sqlite.connections import CHECKSUM_BYTES, connect, damaged
+from perdure._storage.sqlite.connections import CHECKSUM_BYTES, PAGE_BYTES, connect, damaged
+from perdure._storage.sqlite.files import FIRST_TIMELINE, remove
+from perdure._storage.sqlite.journal import Position
 
 _APPLICATION_ID = 0x50524455  # "PRDU"
-# Five 384-dimension vectors fill a page of this size; at 4 kB a quarter of each page would be empty.
-_PAGE_BYTES = 8192
 
 # Keys are never reused, so an index in memory cannot mistake a new row for one that it knows.
 _DATA = """
@@ -129,19 +129,23 @@ def _first_format(connection: apsw.Connection) -> None:
     connection.execute(_DATA + DERIVED)
 
 
+def _seal_long_values(connection: apsw.Connection) -> None:
+    """A page of zeros passes its checksum. Where one ends a long value, it wipes this last column too."""
+    for table in ("texts", "vectors", "versions"):
+        connection.execute(f"ALTER TABLE {table} ADD COLUMN seal INTEGER NOT NULL DEFAULT 127")
+
+
 # Step n takes a database from format n to n + 1. Never change a released step; add one.
-MIGRATIONS: list[Callable[[apsw.Connection], None]] = [_first_format]
+MIGRATIONS: list[Callable[[apsw.Connection], None]] = [_first_format, _seal_long_values]
 
 
 def create(path: str) -> None:
     """Build a database beside `path` and rename it, so that a file of that name is always complete."""
     draft = f"{path}.new"
-    for leftover in (draft, f"{draft}-journal", f"{draft}-wal", f"{draft}-shm"):
-        with suppress(FileNotFoundError):
-            os.unlink(leftover)
+    remove(draft, f"{draft}-journal", f"{draft}-wal", f"{draft}-shm")
     os.close(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600))
     with closing(connect(draft)) as connection:
-        connection.pragma("page_size", _PAGE_BYTES)
+        connection.pragma("page_size", PAGE_BYTES)
         connection.reserve_bytes("main", CHECKSUM_BYTES)
         connection.pragma("auto_vacuum", "INCREMENTAL")
         connection.pragma("application_id", _APPLICATION_ID)
@@ -155,9 +159,24 @@ def is_current(connection: apsw.Connection, folder: str) -> bool:
     """Whether the database needs no migration. One that is not perdure's, or is newer, is refused."""
     if connection.pragma("application_id") != _APPLICATION_ID:
         raise damaged(folder, "perdure.db is empty or is not a perdure database")
-    if connection.reserve_bytes("main") != CHECKSUM_BYTES:
+    if (
+        connection.reserve_bytes("main") != CHECKSUM_BYTES
+        or connection.pragma("checksum_verification") != "1"
+    ):
         raise damaged(folder, "its pages have lost their checksums")
     return _format(connection, folder) == len(MIGRATIONS)
+
+
+def position(connection: apsw.Connection) -> Position:
+    sql = "SELECT name, value FROM state WHERE name IN ('store', 'timeline', 'change')"
+    state = dict(connection.execute(sql))
+    if "store" not in state or "change" not in state:
+        raise apsw.CorruptError("perdure.db does not say which change it has reached")
+    return Position(state["store"], state.get("timeline", FIRST_TIMELINE), state["change"])
+
+
+def set_position(connection: apsw.Connection, at: Position) -> None:
+    connection.executemany("REPLACE INTO state VALUES (?, ?)", at._asdict().items())
 
 
 def migrate(connection: apsw.Connection, folder: str) -> None:

@@ -4,14 +4,15 @@ A writer takes a thread mutex, then the queue lock, then the turn lock, and lets
 has just written must pass the queue again, where the next writer already stands.
 """
 
+import functools
 import os
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from perdure._base.errors import Busy
-from perdure._base.system import FileLock
+from perdure._storage.sqlite.files import lock_file
 
 # The queue only makes waiting fair. Past this, a writer goes around a process that froze while in it.
 _QUEUE_WAIT_SECONDS = 1.0
@@ -21,7 +22,7 @@ _BLOCKED_AFTER_SECONDS = 0.5
 
 class Turn:
     def __init__(self, run: str) -> None:
-        self._run = run
+        self._lock = functools.partial(lock_file, run)
         self._mutexes: dict[int, threading.Lock] = {}  # By process, so that a forked child has its own.
 
     @contextmanager
@@ -59,15 +60,6 @@ class Turn:
                 return str(int(pid)), time.time() - float(since)
             except ValueError:  # Its holder has not signed it.
                 return "unknown", _BLOCKED_AFTER_SECONDS
-
-    def _lock(self, name: str) -> FileLock:
-        path = os.path.join(self._run, f"{name}.lock")
-        try:
-            return FileLock(path)
-        except FileNotFoundError:
-            with suppress(FileExistsError):
-                os.mkdir(self._run, 0o700)
-            return FileLock(path)
 
 
 def busy(holder: str, wait: float) -> Busy:

@@ -13,8 +13,9 @@ from perdure._base.records import Collection, Record, Vector
 from perdure._base.shapes import record_to_json
 from perdure._base.times import now, to_microseconds
 from perdure._storage.protocol import Address, Entry, Model
-from perdure._storage.sqlite import rows, schema
+from perdure._storage.sqlite import rows, schema, steps
 from perdure._storage.sqlite.fields import field_rows
+from perdure._storage.sqlite.journal import Change, Position
 from perdure._storage.sqlite.reader import SqliteReader, oldest_version_time
 from perdure._storage.sqlite.rows import dumps
 
@@ -30,7 +31,23 @@ class SqliteWriter(SqliteReader):
         super().__init__(connection, indexes)
         self._time = to_microseconds(now())
         self._number: int | None = None
+        self._steps = steps.Steps()
         self._released: set[int] = set()  # The digests of deleted passages.
+
+    @classmethod
+    def replay(cls, connection: apsw.Connection, change: Change) -> None:
+        """Make a journaled change again, under its own number and time."""
+        writer = cls(connection, {})
+        writer._time, writer._number = change.time, change.at.change
+        writer._run("UPDATE state SET value = ? WHERE name = 'change'", change.at.change)
+        steps.replay(writer, change.steps, change.vectors)
+        writer.finish()
+
+    def change(self, after: Position) -> Change | None:
+        """What to journal, if the data was changed."""
+        if self._number is None:
+            return None
+        return Change(after._replace(change=self._number), self._time, *self._steps.parts())
 
     def _run(self, sql: str, *parameters: Any) -> None:
         self._connection.execute(sql, parameters).fetchall()
@@ -68,13 +85,14 @@ class SqliteWriter(SqliteReader):
                 first = "SELECT key FROM versions ORDER BY key LIMIT 500"
                 self._run(f"DELETE FROM versions WHERE key IN ({first}) AND replaced < ?", oldest)
 
-    # Data
+    # Data. Each of these adds itself to the steps, which `steps.replay` has to know.
 
     def save_collection(self, collection: Collection) -> None:
         self._change()
         sql = """INSERT INTO collections (name, id, settings) VALUES (?, ?, ?)
             ON CONFLICT (id) DO UPDATE SET name = excluded.name, settings = excluded.settings"""
         self._run(sql, *rows.collection_row(collection))
+        self._steps.add("save_collection", dataclasses.asdict(collection))
 
     def drop_collection(self, name: str) -> None:
         self._change()
@@ -82,11 +100,13 @@ class SqliteWriter(SqliteReader):
         self._delete(self._keys("SELECT key FROM records WHERE collection = ?", key))
         self._run("DELETE FROM versions WHERE collection = ?", key)
         self._indexes.pop(f"collection {key}", None)
+        self._steps.add("drop_collection", name)
 
     def put(self, entries: Sequence[Entry], *, keep_version: bool) -> None:
         if not entries:
             return
         change = self._change()
+        self._steps.add_entries("put", entries, keep_version)
         known = self._record_keys((record.collection, record.id) for record, _ in entries)
         if keep_version:
             self._keep_versions(known.values())
@@ -105,9 +125,10 @@ class SqliteWriter(SqliteReader):
             if record.vector is not None:
                 vectors.append((key, collection, change, record.vector))
         self._run_each(_PUT_RECORD, records)
-        self._run_each("INSERT INTO texts VALUES (?, 0, ?, ?)", texts)
+        self._run_each("INSERT INTO texts (record, piece, line_ends, text) VALUES (?, 0, ?, ?)", texts)
         self._run_each(
-            "INSERT INTO vectors VALUES (?, ?, ?, ?)", ((*row[:3], rows.packed(row[3])) for row in vectors)
+            "INSERT INTO vectors (record, collection, change, vector) VALUES (?, ?, ?, ?)",
+            ((*row[:3], rows.packed(row[3])) for row in vectors),
         )
         self._add_derived(keyed, collections)
 
@@ -115,6 +136,7 @@ class SqliteWriter(SqliteReader):
         record, passages = entry
         text = record.text or ""
         [key] = self._record_keys([(record.collection, record.id)]).values()
+        self._steps.add_entries("append", [entry])
         collections = self._collections_of([entry])
         self._run(
             _PUT_RECORD,
@@ -126,7 +148,13 @@ class SqliteWriter(SqliteReader):
         )
         last = "SELECT piece, line_ends FROM texts WHERE record = ? ORDER BY piece DESC LIMIT 1"
         piece, lines = self._value(last, key) or (-1, 0)
-        self._run("INSERT INTO texts VALUES (?, ?, ?, ?)", key, piece + 1, lines + text.count("\n"), text)
+        self._run(
+            "INSERT INTO texts (record, piece, line_ends, text) VALUES (?, ?, ?, ?)",
+            key,
+            piece + 1,
+            lines + text.count("\n"),
+            text,
+        )
         self._run("DELETE FROM fields WHERE record = ?", key)
         if passages is not None:
             passages = [
@@ -141,12 +169,14 @@ class SqliteWriter(SqliteReader):
             if keep_version:
                 self._keep_versions(keys)
             self._delete(keys)
+            self._steps.add("remove", addresses, keep_version)
         return len(keys)
 
     def drop_last_version(self, address: Address) -> None:
         self._change()
         last = f"SELECT max(r.key) FROM versions r {rows.WITH_COLLECTION} WHERE c.name = ? AND r.id = ?"
         self._run(f"DELETE FROM versions WHERE key = ({last})", *address)
+        self._steps.add("drop_last_version", address)
 
     def set_marks(self, topic: str, values: Mapping[str, Any]) -> None:
         for name, value in values.items():
@@ -155,6 +185,8 @@ class SqliteWriter(SqliteReader):
                 self._run("DELETE FROM marks WHERE topic = ? AND name = ?", topic, name)
             else:
                 self._run("REPLACE INTO marks VALUES (?, ?, ?)", topic, name, dumps(value))
+        if values:
+            self._steps.add("set_marks", topic, dict(values))
 
     def _collections_of(self, entries: Sequence[Entry]) -> dict[str, tuple[int, bool]]:
         """Each collection's key, and whether it embeds records that came with a vector."""
@@ -169,7 +201,8 @@ class SqliteWriter(SqliteReader):
             shape = dumps(record_to_json(dataclasses.replace(record, vector=None)))
             vector = None if record.vector is None else rows.packed(record.vector)
             row = (collection, record.id, self._change(), self._time, shape, vector)
-            self._run("INSERT INTO versions VALUES (NULL, ?, ?, ?, ?, ?, ?)", *row)
+            columns = "collection, id, change, replaced, record, vector"
+            self._run(f"INSERT INTO versions ({columns}) VALUES (?, ?, ?, ?, ?, ?)", *row)
             surplus = (
                 "SELECT key FROM versions WHERE collection = ? AND id = ? ORDER BY key DESC LIMIT -1 OFFSET ?"
             )
@@ -199,21 +232,21 @@ class SqliteWriter(SqliteReader):
         done = f"SELECT key FROM passages WHERE digest {_AMONG}"
         self._run(f"DELETE FROM backlog WHERE passage IN ({done})", dumps(list(vectors)))
 
-    def reset_derived(self) -> None:
+    def reset_derived(self, *, keep_vectors: bool = False) -> None:
         try:
             self._run("INSERT INTO words (words) VALUES ('integrity-check')")
         except (apsw.CorruptError, apsw.SQLError):
             self._run("DROP TABLE IF EXISTS words")
         # The rest is replaced record by record, so that other processes can search meanwhile.
         self._run(f"""{schema.DERIVED}
-            DELETE FROM state WHERE name = 'model';
-            DELETE FROM embeddings;
             DELETE FROM backlog;
             DELETE FROM fields WHERE record NOT IN (SELECT key FROM records);
             DELETE FROM passages WHERE record NOT IN (SELECT key FROM records);
             DELETE FROM words WHERE rowid IN (SELECT id FROM words_docsize EXCEPT SELECT key FROM passages);
             DELETE FROM stale;
             INSERT INTO stale SELECT key FROM records;""")
+        if not keep_vectors:
+            self._run("DELETE FROM state WHERE name = 'model'; DELETE FROM embeddings")
 
     def _add_derived(self, keyed: list[tuple[int, Entry]], collections: dict[str, tuple[int, bool]]) -> None:
         fields: list[Sequence[Any]] = []

@@ -1,0 +1,142 @@
+"""The names of the files in a store's folder. docs/format.md describes what they hold."""
+
+import os
+import re
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+from perdure._base.system import FileLock, sync_folder
+
+FIRST_TIMELINE = 1
+_TIME = "%Y%m%dT%H%M%SZ"
+_SEGMENT = r"t(\d+)-c(\d+)\.journal"
+_SNAPSHOT = r"(\d{8}T\d{6}Z)-t(\d+)-c(\d+)-(auto|manual)\.db"
+
+
+class Segment(NamedTuple):
+    """One file of the journal."""
+
+    timeline: int
+    first: int
+    path: str
+
+
+class SnapshotFile(NamedTuple):
+    timeline: int
+    change: int
+    taken: str
+    manual: bool
+    path: str
+
+
+class Files:
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self.database = os.path.join(folder, "perdure.db")
+        self.wal = f"{self.database}-wal"
+        self.journal = os.path.join(folder, "journal")
+        self.head = os.path.join(self.journal, "head")
+        self.backups = os.path.join(folder, "backups")
+        self.partial = os.path.join(self.backups, "partial")
+        self.quarantine = os.path.join(folder, "quarantine")
+        self.staging = os.path.join(folder, "staging")
+        self.run = os.path.join(folder, "run")
+        self.swapping = os.path.join(folder, "swapping.json")
+        self.purging = os.path.join(folder, "purging")
+        self.purged = os.path.join(folder, "purged.json")
+        self.exported = os.path.join(folder, "backed-up-to.json")
+
+    def segment(self, timeline: int, first: int) -> str:
+        return os.path.join(self.journal, f"t{timeline}-c{first:012}.journal")
+
+    def segments(self) -> list[Segment]:
+        """Oldest first."""
+        return sorted(
+            Segment(int(found[1]), int(found[2]), path) for found, path in _named(self.journal, _SEGMENT)
+        )
+
+    def new_snapshot(self, timeline: int, change: int, *, manual: bool) -> str:
+        name = f"{timestamp()}-t{timeline}-c{change}-{'manual' if manual else 'auto'}.db"
+        return os.path.join(self.backups, name)
+
+    def snapshots(self) -> list[SnapshotFile]:
+        """Oldest first."""
+        return sorted(
+            SnapshotFile(int(found[2]), int(found[3]), found[1], found[4] == "manual", path)
+            for found, path in _named(self.backups, _SNAPSHOT)
+        )
+
+    def has_history(self) -> bool:
+        """Whether there has been a store here, whatever became of its database."""
+        return bool(
+            os.path.exists(self.wal) or os.path.exists(self.head) or self.segments() or self.snapshots()
+        )
+
+
+def lock_file(run: str, name: str) -> FileLock:
+    path = os.path.join(run, f"{name}.lock")
+    try:
+        return FileLock(path)
+    except FileNotFoundError:
+        with suppress(FileExistsError):
+            os.mkdir(run, 0o700)
+        return FileLock(path)
+
+
+def _named(folder: str, pattern: str) -> list[tuple[re.Match[str], str]]:
+    found = (re.fullmatch(pattern, name) for name in names_in(folder))
+    return [(one, os.path.join(folder, one[0])) for one in found if one]
+
+
+def names_in(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except FileNotFoundError:
+        return []
+
+
+def timestamp(seconds_ago: float = 0) -> str:
+    """A time in UTC, spelled so that names sort by it."""
+    return time.strftime(_TIME, time.gmtime(time.time() - seconds_ago))
+
+
+def size_of(path: str) -> int:
+    try:
+        return os.stat(path).st_size
+    except FileNotFoundError:
+        return 0
+
+
+def remove(*paths: str) -> None:
+    for path in paths:
+        with suppress(FileNotFoundError):
+            os.unlink(path)
+
+
+def make_folder(folder: str) -> None:
+    """Create a private folder, durably. It is synced even if it exists: its maker may have been killed."""
+    with suppress(FileExistsError):
+        os.mkdir(folder, 0o700)
+    sync_folder(os.path.dirname(folder))
+
+
+def read_note(path: str) -> bytes:
+    """The content of a small file that `write_note` keeps, or nothing."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except FileNotFoundError:
+        return b""
+    try:
+        return os.read(descriptor, 512)
+    finally:
+        os.close(descriptor)
+
+
+def write_note(path: str, content: bytes) -> None:
+    """Overwrite a small file in place, unsynced. Its length never changes, so a full disk cannot stop it."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
+    try:
+        os.pwrite(descriptor, content.ljust(127) + b"\n", 0)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,179 @@
+"""The journal: a second copy of every change, in checksummed entries, and the head that marks its end.
+
+An entry is synced before its change is committed, and the head moves only afterwards. So the database
+is never behind the head, and at most one entry lies past the database, unless something is damaged.
+"""
+
+import os
+import struct
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import BinaryIO, NamedTuple
+
+from perdure._base.system import sync, sync_file, sync_folder
+from perdure._storage.sqlite.files import Files, make_folder, read_note, size_of, write_note
+
+_MAGIC = b"\xf5PRJ"
+_START = struct.Struct("<4sI")  # The magic, and the CRC-32 of the rest of the entry.
+_FIELDS = struct.Struct("<16sIQqQQ")  # Store, timeline, change, time, and the lengths of the two parts.
+_HEADER_BYTES = _START.size + _FIELDS.size
+_CHUNK_BYTES = 1 << 20
+
+
+class Position(NamedTuple):
+    """A point in a store's history. A repair or a restore starts a new timeline."""
+
+    store: str
+    timeline: int
+    change: int
+
+
+class Head(NamedTuple):
+    """The last committed change, and where the next entry goes: a segment, by its first change."""
+
+    at: Position
+    segment: int
+    offset: int
+
+
+class Change(NamedTuple):
+    at: Position
+    time: int
+    steps: bytes
+    vectors: bytes
+
+
+class Place(NamedTuple):
+    """Where a sound entry stands."""
+
+    at: Position
+    path: str
+    start: int
+    end: int
+
+
+class Journal:
+    def __init__(self, files: Files) -> None:
+        self._files = files
+
+    def head(self) -> Head | None:
+        """None if it is missing or damaged."""
+        for _ in range(3):  # A read can overlap the write.
+            checksum, _space, text = read_note(self._files.head).rstrip().partition(b" ")
+            if checksum == b"%08x" % zlib.crc32(text) and text:
+                store, timeline, change, segment, offset = text.decode().split()
+                return Head(Position(store, int(timeline), int(change)), int(segment), int(offset))
+        return None
+
+    def mark(self, head: Head) -> None:
+        """Move the head. It needs no sync: the entries past a head that lags are found by reading on."""
+        text = " ".join(map(str, (*head.at, head.segment, head.offset))).encode()
+        write_note(self._files.head, b"%08x %s" % (zlib.crc32(text), text))
+
+    def start_segment(self, at: Position) -> Head:
+        """Send the entries after `at` to a new file. This move is synced, since reading on cannot find it."""
+        head = Head(at, at.change + 1, 0)
+        make_folder(self._files.journal)
+        self.mark(head)
+        sync_file(self._files.head)
+        return head
+
+    def path(self, head: Head) -> str:
+        return self._files.segment(head.at.timeline, head.segment)
+
+    def ends_at(self, head: Head) -> bool:
+        return size_of(self.path(head)) == head.offset
+
+    def append(self, head: Head, change: Change) -> Head:
+        """Write an entry durably at the head, and return the head that would follow it."""
+        store, timeline, number = change.at
+        parts = (change.steps, change.vectors)
+        fields = _FIELDS.pack(bytes.fromhex(store), timeline, number, change.time, *map(len, parts))
+        checksum = zlib.crc32(change.vectors, zlib.crc32(change.steps, zlib.crc32(fields)))
+        entry = b"".join((_START.pack(_MAGIC, checksum), fields, *parts))
+        self.write(head, entry)
+        return Head(change.at, head.segment, head.offset + len(entry))
+
+    def write(self, head: Head, data: bytes) -> None:
+        with self._syncing(head) as descriptor:
+            written = 0
+            while written < len(data):
+                written += os.pwrite(descriptor, memoryview(data)[written:], head.offset + written)
+
+    def cut(self, head: Head) -> None:
+        """Durably drop whatever lies past the head, and keep whatever lies before it."""
+        with self._syncing(head) as descriptor:
+            os.ftruncate(descriptor, head.offset)
+
+    @contextmanager
+    def _syncing(self, head: Head) -> Iterator[int]:
+        descriptor = os.open(self.path(head), os.O_WRONLY | os.O_CREAT, 0o600)
+        try:
+            yield descriptor
+            sync(descriptor)
+        finally:
+            os.close(descriptor)
+        if head.offset == 0:
+            sync_folder(self._files.journal)
+
+
+def places(path: str, offset: int = 0) -> Iterator[Place]:
+    """The sound entries of a segment from an offset on. Damage costs only the entries that it touches."""
+    try:
+        file = open(path, "rb")  # noqa: SIM115
+    except FileNotFoundError:
+        return
+    with file:
+        size = os.fstat(file.fileno()).st_size
+        while offset < size:
+            if place := _place(file, offset, size):
+                yield place
+            offset = place.end if place else _next_magic(file, offset + 1, size)
+
+
+def read(place: Place) -> Change:
+    with open(place.path, "rb") as file:
+        file.seek(place.start + _START.size)
+        *_, time, steps, vectors = _FIELDS.unpack(file.read(_FIELDS.size))
+        return Change(place.at, time, file.read(steps), file.read(vectors))
+
+
+def is_sound(path: str) -> bool:
+    return fill(places(path), size_of(path))
+
+
+def fill(found: Iterable[Place], end: int) -> bool:
+    """Whether the entries fill their segment up to an offset, with nothing between them."""
+    reached = 0
+    for place in found:
+        if reached >= end or place.start != reached:
+            break
+        reached = place.end
+    return reached == end
+
+
+def _place(file: BinaryIO, offset: int, size: int) -> Place | None:
+    file.seek(offset)
+    header = file.read(_HEADER_BYTES)
+    if len(header) < _HEADER_BYTES:
+        return None
+    magic, stated = _START.unpack_from(header)
+    store, timeline, change, _, *lengths = _FIELDS.unpack_from(header, _START.size)
+    end = offset + _HEADER_BYTES + sum(lengths)
+    if magic != _MAGIC or end > size:
+        return None
+    checksum = zlib.crc32(header[_START.size :])
+    for left in range(sum(lengths), 0, -_CHUNK_BYTES):
+        checksum = zlib.crc32(file.read(min(left, _CHUNK_BYTES)), checksum)
+    return (
+        Place(Position(store.hex(), timeline, change), file.name, offset, end) if checksum == stated else None
+    )
+
+
+def _next_magic(file: BinaryIO, offset: int, size: int) -> int:
+    for start in range(offset, size, _CHUNK_BYTES):
+        file.seek(start)
+        if (found := file.read(_CHUNK_BYTES + len(_MAGIC)).find(_MAGIC)) >= 0:
+            return start + found
+    return size

@@ -1,0 +1,184 @@
+"""Looking for damage. Nothing here takes the turn or changes a file."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from typing import Literal, NamedTuple
+
+import apsw
+
+from perdure._base.errors import Damaged, NotFound
+from perdure._base.records import Record
+from perdure._storage.sqlite import checksums, journal, rows, schema, swap
+from perdure._storage.sqlite.connections import connect, explained, require_database
+from perdure._storage.sqlite.fields import field_rows
+from perdure._storage.sqlite.files import FIRST_TIMELINE, Files, size_of
+from perdure._storage.sqlite.journal import Head, Journal, Position
+from perdure._storage.sqlite.lockstep import Lockstep
+from perdure._storage.sqlite.recovery import purge, soundness
+from perdure._storage.sqlite.recovery.draft import Cut
+from perdure._storage.sqlite.storage import mirror_of
+
+_WAIT_SECONDS = 2.0
+_FRESH = "record NOT IN stale"
+_DISAGREEMENTS = {
+    "passages without a record": "SELECT 1 FROM passages WHERE record NOT IN (SELECT key FROM records)",
+    "passages missing from the full-text index": f"""SELECT key FROM passages WHERE {_FRESH}
+        AND key NOT IN (SELECT id FROM words_docsize)""",
+    "full-text rows without a passage": "SELECT id FROM words_docsize EXCEPT SELECT key FROM passages",
+    "passages that neither have nor await a vector": f"""SELECT 1 FROM passages WHERE digest IS NOT NULL
+        AND {_FRESH} AND key NOT IN backlog AND digest NOT IN (SELECT digest FROM embeddings)""",
+    "vectors without a passage": """SELECT digest FROM embeddings WHERE NOT EXISTS (SELECT 1 FROM stale)
+        EXCEPT SELECT digest FROM passages WHERE digest IS NOT NULL""",
+    "pending passages that do not exist": "SELECT passage FROM backlog EXCEPT SELECT key FROM passages",
+    "filter rows without a record": "SELECT record FROM fields EXCEPT SELECT key FROM records",
+    "pending records that do not exist": "SELECT record FROM stale EXCEPT SELECT key FROM records",
+}
+
+
+class Finding(NamedTuple):
+    part: Literal["database", "index", "copy", "unfinished"]
+    text: str
+    path: str | None = None
+    """The copy that is damaged."""
+
+
+def require_store(files: Files) -> None:
+    mirror = mirror_of(files)
+    known = files.database, files.swapping
+    if not os.path.isdir(files.folder) or not (
+        any(map(os.path.lexists, known)) or files.has_history() or (mirror and mirror.files.has_history())
+    ):
+        raise NotFound(f"There is no store in {files.folder}. Name its folder with --store.")
+
+
+def examine(folder: str, cut: Cut, *, deep: bool) -> list[Finding]:
+    files = Files(folder)
+    with explained(folder):
+        require_store(files)
+        for _ in range(3):
+            before = files.segments(), files.snapshots()
+            findings = _examine(files, cut, deep)
+            if not findings or before == (files.segments(), files.snapshots()):
+                break  # Else another process pruned or swapped files under it.
+    return findings
+
+
+def _examine(files: Files, cut: Cut, deep: bool) -> list[Finding]:
+    findings: list[Finding] = []
+    mirror = mirror_of(files)
+    far = mirror.head() if mirror else None
+    head = Journal(files).head()
+    at = head and head.at
+    writable = os.access(files.folder, os.W_OK) and os.access(files.database, os.W_OK)
+    with ExitStack() as stack:
+        try:
+            with explained(files.folder), ExitStack() as opening:
+                if os.access(files.folder, os.W_OK):
+                    opening.enter_context(swap.excluded(files, _WAIT_SECONDS))
+                if os.path.exists(files.swapping):
+                    return [Finding("unfinished", "A repair or a restore was interrupted.")]
+                require_database(files)
+                connection = connect(files.database, read_only=not writable, wait=_WAIT_SECONDS)
+                stack.enter_context(closing(connection))
+                opening.close()
+                at = _verified(files, connection, head, far, writable, deep)
+            with connection:
+                findings += [Finding("index", text) for text in disagreements(connection, cut, deep)]
+        except Damaged as error:
+            findings.append(Finding("database", f"The database is damaged: {soundness.cause_of(error)}."))
+    findings += _copies(files, head, at, deep)
+    if mirror and far:
+        findings += _copies(mirror.files, far, None, deep)
+    if os.path.exists(files.purging):
+        findings.append(Finding("unfinished", "A purge is not finished."))
+    return findings
+
+
+def _verified(
+    files: Files, connection: apsw.Connection, head: Head | None, far: Head | None, writable: bool, deep: bool
+) -> Position:
+    lockstep = Lockstep(files)
+    # Writers carry on, so the database is read after each part of the journal that it is compared with.
+    at = schema.position(connection)
+    lockstep.require_level(head, at)
+    if far and far.at.store == at.store and far.at > at:
+        lockstep.require_level(far, at)
+    lockstep.unmarked(head, at, lambda: schema.position(connection))
+    if writable:
+        checksums.verify_all(connection, files)
+    with connection:
+        at = schema.position(connection)
+        soundness.verify(connection, deep=deep)
+    return at
+
+
+def disagreements(connection: apsw.Connection, cut: Cut, deep: bool) -> list[str]:
+    """Where the passages, the full-text index and the model's vectors do not match the records."""
+    try:
+        counts = {
+            what: connection.execute(f"SELECT count(*) FROM ({sql})").get
+            for what, sql in _DISAGREEMENTS.items()
+        }
+        counts |= _unlike_their_records(connection, cut)
+        connection.execute("SELECT 1 FROM words WHERE words MATCH 'a' LIMIT 1").fetchall()
+        if deep and (verdict := connection.execute("PRAGMA quick_check(words)").get) != "ok":
+            return [f"The full-text index is broken: {verdict}."]
+    except (apsw.SQLError, apsw.CorruptError) as error:
+        return [f"An index is broken: {error}."]
+    return [f"The index has {what} ({count:,})." for what, count in counts.items() if count]
+
+
+def _unlike_their_records(connection: apsw.Connection, cut: Cut) -> dict[str, int]:
+    """SQL finds the suspects. A blank text has no passages and a long line may repeat, so each is tried."""
+
+    def suspects(keys: str) -> Iterator[Record]:
+        sql = f"SELECT {rows.RECORD} FROM records r {rows.WITH_COLLECTION} WHERE r.key IN ({keys})"
+        return map(rows.record_from, connection.execute(f"{sql} AND r.key NOT IN stale"))
+
+    bare = suspects("SELECT record FROM texts EXCEPT SELECT record FROM passages")
+    several = "SELECT record FROM passages GROUP BY record HAVING count(*) > 1"
+    doubled = suspects(f"""SELECT record FROM passages WHERE record IN ({several})
+        GROUP BY record, first_line, last_line, heading, text HAVING count(*) > 1""")
+    unfiltered = suspects("""SELECT key FROM records WHERE metadata != '{}' OR tags != '[]'
+        EXCEPT SELECT record FROM fields""")
+    return {
+        "records without passages": sum(bool(cut(record)) for record in bare),
+        "records with duplicate passages": sum(
+            max(Counter(cut(one)).values(), default=0) < 2 for one in doubled
+        ),
+        "records that filters miss": sum(any(field_rows(0, record)) for record in unfiltered),
+    }
+
+
+def _copies(files: Files, head: Head | None, at: Position | None, deep: bool) -> Iterator[Finding]:
+    """Whether the snapshots and the journal are sound, and between them hold every change up to `at`."""
+    if head is None and (os.path.exists(files.head) or (at and at.change)):
+        yield Finding("copy", f"The journal's head, {files.head}, is missing or damaged.")
+    base = None
+    for snapshot in reversed(files.snapshots()):
+        if deep or base is None:
+            if cause := soundness.flaw(snapshot.path, deep=deep):
+                yield Finding("copy", f"The snapshot {snapshot.path} is damaged: {cause}.", snapshot.path)
+            elif base is None:
+                base = snapshot
+    present: set[int] = set()
+    for segment in files.segments():
+        found = list(journal.places(segment.path))
+        present.update(place.at.change for place in found if at and place.at[:2] == at[:2])
+        # Past the head a writer may be at work, or may have died there.
+        if head and segment[:2] <= (head.at.timeline, head.segment):
+            end = head.offset if segment.path == Journal(files).path(head) else size_of(segment.path)
+            if not journal.fill(found, end):
+                yield Finding("copy", f"The journal file {segment.path} is damaged.", segment.path)
+    if at:
+        covered = base.change if base and base.timeline == at.timeline else None
+        if covered is None and at.timeline > FIRST_TIMELINE:
+            yield Finding("copy", "The store has no sound snapshot, so the database is its only copy.")
+        elif missing := sum(number not in present for number in range((covered or 0) + 1, at.change + 1)):
+            yield Finding("copy", f"The journal lacks {missing:,} of the changes since the last snapshot.")
+    try:
+        purge.listed(files.purged)
+    except Damaged:
+        yield Finding("copy", f"The list of purged records, {files.purged}, is damaged.", files.purged)

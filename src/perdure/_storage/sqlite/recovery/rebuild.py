@@ -1,0 +1,145 @@
+"""Replacing the database: with the newest state that any copy yields, or with a snapshot."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import NamedTuple
+
+from perdure._base import limits
+from perdure._base.errors import Damaged
+from perdure._base.system import replacing
+from perdure._storage.sqlite import checksums, journal, schema
+from perdure._storage.sqlite.connections import connect, explained, require_database
+from perdure._storage.sqlite.files import FIRST_TIMELINE, Files, size_of
+from perdure._storage.sqlite.journal import Journal, Place, Position
+from perdure._storage.sqlite.recovery import draft, purge, soundness
+from perdure._storage.sqlite.recovery.draft import Cut, Draft
+from perdure._storage.sqlite.recovery.wreck import Wreck
+from perdure._storage.sqlite.storage import mirror_of
+from perdure._storage.sqlite.turn import Turn
+
+
+class Rebuilt(NamedTuple):
+    records: int
+    steps: list[str]
+    losses: list[str]
+    kept: str
+    """Where the replaced files are."""
+
+
+class _Remains:
+    """What the store's folder and its second copy hold, and how far they say that the store had come."""
+
+    def __init__(self, files: Files) -> None:
+        mirror = mirror_of(files)
+        homes = [files, mirror.files] if mirror and os.access(mirror.files.folder, os.R_OK) else [files]
+        places = [place for home in homes for one in home.segments() for place in journal.places(one.path)]
+        self.snapshots = sorted((one for home in homes for one in home.snapshots()), reverse=True)
+        self.purges: list[purge.Purge] = []
+        for path in [files.purging, *(home.purged for home in homes)]:
+            with suppress(Damaged):  # `check` reports it.
+                self.purges += purge.listed(path)
+
+        witnesses = [head.at for home in homes if (head := Journal(home).head())]
+        witnesses += [place.at for place in places]
+        with suppress(Damaged), explained(files.folder):
+            require_database(files)
+            with closing(connect(files.database)) as connection:
+                witnesses.append(schema.position(connection))
+        for snapshot in self.snapshots:
+            with suppress(Damaged), soundness.opened(snapshot.path) as connection:
+                witnesses.append(schema.position(connection))
+        self.named = bool(witnesses)
+        store = witnesses[0].store if witnesses else os.urandom(16).hex()
+        named = [(one.timeline, one.change) for one in self.snapshots] if not witnesses else []
+        known = [at[1:] for at in witnesses if at.store == store] + named
+        self.at = Position(store, *max(known, default=(FIRST_TIMELINE, 0)))
+        self.places: dict[int, Place] = {one.at.change: one for one in places if one.at[:2] == self.at[:2]}
+
+    def covers(self, after: int, last: int) -> bool:
+        return all(number in self.places for number in range(after + 1, last + 1))
+
+    def following(self, change: int) -> Position:
+        """The start of the next timeline. Change numbers only ever rise, so that purges keep their place."""
+        timeline = max([self.at.timeline, *(one.timeline for one in self.snapshots)]) + 1
+        change = max(change, self.at.change, *(one.change for one in self.purges))
+        return Position(self.at.store, timeline, change)
+
+
+@contextmanager
+def _replacing(files: Files) -> Iterator[tuple[_Remains, Files, ExitStack]]:
+    """The caller holds upkeep."""
+    with Turn(files.run).held(limits.WRITE_WAIT_SECONDS), draft.staging(files) as stage, ExitStack() as stack:
+        yield _Remains(files), stage, stack
+
+
+def rebuild(files: Files, cut: Cut) -> Rebuilt:
+    with _replacing(files) as (remains, stage, stack):
+        base, damaged = _newest_snapshot(remains)
+        built = stack.enter_context(closing(Draft(stage, base)))
+        since = built.at.change
+        steps = [f"Started from the snapshot {base}."] if base else []
+        if not base and remains.at.timeline > FIRST_TIMELINE and not remains.at.change:
+            built.losses.append("The snapshot that the store was restored from could not be read.")
+        verified = stack.enter_context(checksums.verifier())
+        wrecks: dict[str, Wreck] = {}
+
+        def wreck_of(path: str) -> Wreck:
+            if path not in wrecks:
+                wrecks[path] = stack.enter_context(closing(Wreck(path, built, verified)))
+            return wrecks[path]
+
+        # Where nothing says how far the store had come, only the wreck can.
+        if not remains.covers(since, remains.at.change) or not Journal(files).head():
+            salvageable = [wreck_of(path) for path in (*damaged, files.database) if os.path.isfile(path)]
+            for wreck in sorted(salvageable, key=lambda wreck: wreck.change):
+                ours = not remains.named or wreck.belongs_to(remains.at)
+                newer = wreck.change > built.at.change or (wreck.change == built.at.change and built.losses)
+                if ours and newer and (built.losses or not remains.covers(built.at.change, wreck.change)):
+                    built.replay(remains.places, wreck.change)
+                    spare, built = built, stack.enter_context(closing(Draft(stage)))
+                    wreck.pour(built, spare)
+                    steps.append(f"Salvaged {wreck.path} page by page, as of change {wreck.change:,}.")
+        if replayed := built.replay(remains.places, remains.at.change):
+            steps.append(f"Replayed {replayed:,} of the store's changes from the journal.")
+        if not remains.named and not built.at.change:
+            built.losses.append("Nothing could be read from the database, the journal or a snapshot.")
+        purge.honour(built, remains.purges, since)
+        built.derive(cut)
+        unembedded = built.connection.execute("SELECT 1 FROM backlog LIMIT 1").get
+        if unembedded and size_of(files.database) and (kept := wreck_of(files.database).give_vectors(built)):
+            steps.append(f"Kept {kept:,} of the model's vectors from the damaged file.")
+        folder, records = built.install(files, remains.following(built.at.change), "repair")
+        if built.losses:
+            with replacing(os.path.join(folder, "lost.txt")) as report:
+                report.write("".join(f"{loss}\n" for loss in built.losses).encode())
+        return Rebuilt(records, steps, built.losses, folder)
+
+
+def _newest_snapshot(remains: _Remains) -> tuple[str | None, list[str]]:
+    """The newest sound snapshot of the timeline, and the damaged ones that are newer."""
+    damaged = []
+    for snapshot in remains.snapshots:
+        if snapshot.timeline == remains.at.timeline:
+            try:
+                if soundness.verified_position(snapshot.path)[:2] == remains.at[:2]:
+                    return snapshot.path, damaged
+            except Damaged:
+                damaged.append(snapshot.path)
+    return None, damaged
+
+
+def restore(files: Files, snapshot: str, cut: Cut) -> Rebuilt:
+    with _replacing(files) as (remains, stage, stack):
+        built = stack.enter_context(closing(Draft(stage, snapshot)))
+        purge.honour(built, remains.purges, built.at.change)
+        built.derive(cut)
+        kept, records = built.install(files, remains.following(built.at.change), "restore")
+        return Rebuilt(records, [], [], kept)
+
+
+def require_sound(snapshot: str) -> None:
+    if cause := soundness.flaw(snapshot, deep=True):
+        raise Damaged(
+            f"{snapshot} is not a sound snapshot ({cause}), so nothing was changed. Name another one."
+        )

@@ -1,0 +1,108 @@
+"""Mending a store by the least drastic step that works, and restoring one."""
+
+import os
+from contextlib import closing
+from typing import NamedTuple
+
+from perdure._base import failures
+from perdure._base.errors import Damaged, NotFound
+from perdure._storage.sqlite import swap
+from perdure._storage.sqlite.connections import explained
+from perdure._storage.sqlite.files import Files
+from perdure._storage.sqlite.recovery import check, draft, rebuild, snapshots
+from perdure._storage.sqlite.recovery.check import Finding
+from perdure._storage.sqlite.recovery.draft import Cut
+from perdure._storage.sqlite.recovery.rebuild import Rebuilt
+from perdure._storage.sqlite.storage import SqliteStorage, read_only
+
+
+class Repaired(NamedTuple):
+    found: list[str]
+    steps: list[str]
+    losses: list[str]
+
+
+def repair(folder: str, cut: Cut) -> Repaired:
+    files = Files(folder)
+    with explained(folder):
+        check.require_store(files)
+        _require_writable(files)
+        with snapshots.upkeep(files):
+            steps = ["Finished an interrupted repair or restore."] if os.path.exists(files.swapping) else []
+            draft.clear_staging(files)
+            findings = check.examine(folder, cut, deep=True)
+            parts = {finding.part for finding in findings}
+            losses = []
+            if "index" in parts and _reindex(folder, cut):
+                steps.append("Rebuilt the indexes from the records.")
+            elif parts & {"database", "index"}:
+                rebuilt = rebuild.rebuild(files, cut)
+                steps += [*rebuilt.steps, f"Moved the damaged database and its journal to {rebuilt.kept}."]
+                losses = rebuilt.losses
+            with closing(SqliteStorage(folder)) as storage:
+                if "copy" in parts or any(one.what == "journal" for one in failures.recent(folder)):
+                    steps += _renew_copies(storage, findings)
+        for what in ("journal", "checkpoint", "snapshot"):
+            failures.clear(folder, what)
+        purging = os.path.exists(files.purging)
+        _catch_up(folder)
+        steps += ["Finished the purge."] if purging and not os.path.exists(files.purging) else []
+    return Repaired([finding.text for finding in findings], steps, losses)
+
+
+def _reindex(folder: str, cut: Cut) -> bool:
+    """Remake what is derived, in place and in batches. Return whether that was enough."""
+    try:
+        with closing(SqliteStorage(folder)) as storage:
+            with storage.write() as writer:
+                writer.reset_derived(keep_vectors=True)
+            more = True
+            while more:
+                with storage.write() as writer:
+                    more = draft.derive_some(writer, cut)
+            with storage.exclusive() as (connection, _):
+                draft.drop_unused_vectors(connection)
+            with storage.view() as (connection, _):
+                return not check.disagreements(connection, cut, deep=True)
+    except Damaged:
+        return False
+
+
+def _renew_copies(storage: SqliteStorage, findings: list[Finding]) -> list[str]:
+    """A new snapshot comes first, so that the store never has fewer copies than it had."""
+    steps = [f"Took the snapshot {snapshots.take(storage)[0].path}."]
+    for home in (storage.files, *([storage.mirror.files] if storage.mirror else ())):
+        paths = [one.path for one in findings if one.path and one.path.startswith(f"{home.folder}/")]
+        if present := [path for path in paths if os.path.exists(path)]:
+            steps.append(f"Moved the damaged copies to {swap.quarantine(home, present)}.")
+    return steps
+
+
+def restore(folder: str, snapshot: str, cut: Cut) -> tuple[str, Rebuilt]:
+    """The snapshot may be named as it is in backups/, or be a folder in quarantine/."""
+    files = Files(folder)
+    candidates = [snapshot, os.path.join(snapshot, "perdure.db"), os.path.join(files.backups, snapshot)]
+    with explained(folder):
+        path = next((os.path.realpath(path) for path in candidates if os.path.isfile(path)), None)
+        if path is None:
+            raise NotFound(f"There is no snapshot {snapshot}. The store's own are in {files.backups}.")
+        rebuild.require_sound(path)
+        if not os.path.exists(files.database) and not files.has_history():
+            os.makedirs(folder, 0o700, exist_ok=True)
+            os.chmod(folder, 0o700)
+        _require_writable(files)
+        with snapshots.upkeep(files):
+            rebuilt = rebuild.restore(files, path, cut)
+        failures.clear(folder, "journal")
+        _catch_up(folder)
+    return path, rebuilt
+
+
+def _require_writable(files: Files) -> None:
+    if not os.access(files.folder, os.W_OK):
+        raise read_only(files.folder)
+
+
+def _catch_up(folder: str) -> None:
+    with closing(SqliteStorage(folder)) as storage:
+        storage.maintain()

@@ -1,0 +1,201 @@
+"""Taking snapshots, and pruning them together with the journal that they make needless."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
+from typing import TYPE_CHECKING
+
+import apsw
+
+from perdure._base import failures, limits
+from perdure._base.errors import Busy, InvalidInput, StorageFailed
+from perdure._base.system import is_within, replacing, sync_file, sync_folder
+from perdure._storage.protocol import Snapshot
+from perdure._storage.sqlite import checksums, journal, schema, swap
+from perdure._storage.sqlite.connections import explained
+from perdure._storage.sqlite.files import Files, lock_file, make_folder, remove, size_of, timestamp
+from perdure._storage.sqlite.journal import Head, Position
+from perdure._storage.sqlite.recovery import soundness
+
+if TYPE_CHECKING:
+    from perdure._storage.sqlite.storage import SqliteStorage
+
+# With two, the older one and its journal stand in for a newer one that is damaged.
+KEPT = 2
+KEPT_MANUAL = 5
+
+
+@contextmanager
+def upkeep(files: Files, wait: float | None = None) -> Iterator[None]:
+    """The lock on the snapshots. Writers do not need it."""
+    with lock_file(files.run, "upkeep") as lock:
+        if not lock.acquire(limits.WRITE_WAIT_SECONDS if wait is None else wait, poll=0.01):
+            raise Busy(
+                f"Another process is backing up, repairing or purging the store in {files.folder}, so "
+                "nothing was changed. Try again when it has finished."
+            )
+        yield
+
+
+def copy(connection: apsw.Connection, path: str) -> None:
+    """Write the database as of one moment to a new file, without its free pages."""
+    remove(path, f"{path}-journal")
+    os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
+    connection.execute("VACUUM INTO ?", (path,))
+
+
+@contextmanager
+def drafted(connection: apsw.Connection, draft: str) -> Iterator[tuple[Position, int]]:
+    """A verified copy, its position and its count of records. It is removed unless it is published."""
+    try:
+        copy(connection, draft)
+        with soundness.opened(draft) as snapshot:
+            soundness.verify(snapshot, deep=False)
+            facts = schema.position(snapshot), snapshot.execute("SELECT count(*) FROM records").get
+        yield facts
+    finally:
+        remove(draft, f"{draft}-journal")
+
+
+def publish(draft: str, path: str) -> None:
+    sync_file(draft)
+    os.replace(draft, path)
+    sync_folder(os.path.dirname(path))
+
+
+def save(connection: apsw.Connection, files: Files, *, manual: bool = False) -> Snapshot:
+    make_folder(files.backups)
+    with drafted(connection, files.partial) as (at, records):
+        path = files.new_snapshot(at.timeline, at.change, manual=manual)
+        publish(files.partial, path)
+    return Snapshot(path, records)
+
+
+def take(storage: "SqliteStorage", *, manual: bool = False) -> tuple[Snapshot, Head]:
+    """Add one to the store's own, and return the head before which it covers all. The caller holds upkeep."""
+    with storage.exclusive() as (_, head):
+        if head.offset:
+            head = storage.journal.start_segment(head.at)
+    with storage.lend() as connection:
+        snapshot = save(connection, storage.files, manual=manual)
+    prune(storage.files, head)
+    failures.clear(storage.folder, "snapshot")
+    return snapshot, head
+
+
+def prune(files: Files, head: Head) -> None:
+    snapshots = files.snapshots()
+    bases = [one for one in snapshots if one.timeline == head.at.timeline][-KEPT:]
+    if len(bases) < KEPT:
+        return
+    kept = bases + [one for one in sorted(snapshots, key=lambda one: one.taken) if one.manual][-KEPT_MANUAL:]
+    old = [one.path for one in snapshots if one not in kept]
+    segments = [one for one in files.segments() if one.timeline == head.at.timeline]
+    starts = [one.first for one in segments] + [head.segment]
+    # A segment ends where the next one starts.
+    covered = [
+        one.path for one in segments if any(one.first < start <= bases[0].change + 1 for start in starts)
+    ]
+    evidence = [path for path in old if soundness.flaw(path)]
+    evidence += [path for path in covered if not journal.is_sound(path)]
+    if evidence:
+        swap.quarantine(files, evidence)
+    remove(*old, *covered)
+
+
+def update_mirror(storage: "SqliteStorage") -> None:
+    """Make the second copy the same as the store's own. The caller holds upkeep."""
+    if not storage.mirror:
+        failures.clear(storage.folder, "second copy")
+        return
+    near, far = storage.files, storage.mirror.files
+    with storage.mirror.reporting():
+        level = False
+        while not level:
+            with storage.exclusive() as (_, head):
+                level = storage.mirror.follow(head)
+        make_folder(far.backups)
+        snapshots = near.snapshots()
+        for path in [one.path for one in snapshots] + [near.purged]:
+            _copy_if_newer(path, os.path.join(far.folder, os.path.relpath(path, near.folder)), far.partial)
+        if snapshots and snapshots[-1].timeline == head.at.timeline:
+            wanted = {os.path.basename(one.path) for one in (*snapshots, *near.segments())}
+            covered = [one for one in far.segments() if one[:2] <= snapshots[-1][:2]]
+            remove(
+                *(
+                    one.path
+                    for one in (*far.snapshots(), *covered)
+                    if os.path.basename(one.path) not in wanted
+                )
+            )
+        failures.clear(storage.folder, "second copy")
+
+
+def _copy_if_newer(source: str, target: str, draft: str) -> None:
+    if not size_of(source) or (size_of(target) and os.path.getmtime(target) >= os.path.getmtime(source)):
+        return
+    try:
+        with open(source, "rb") as old, open(draft, "wb", opener=_private) as new:
+            while chunk := old.read(limits.MB):
+                new.write(chunk)
+        if source.endswith(".db") and (cause := soundness.flaw(draft)):
+            raise StorageFailed(f"the copy of {source} is damaged: {cause}; run `perdure repair`")
+        publish(draft, target)
+    finally:
+        remove(draft)
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def backup(storage: "SqliteStorage", destination: str | None) -> Snapshot:
+    files = storage.files
+    if destination in (None, files.backups):
+        storage.require_writable()
+        with upkeep(files):
+            snapshot, _ = take(storage, manual=True)
+            update_mirror(storage)
+        return snapshot
+    path = _target(files, destination or "")
+    with nullcontext() if storage.read_only else upkeep(files), storage.lend() as connection:
+        if not storage.read_only and path not in (known := exported(files)):
+            with replacing(files.exported) as file:
+                file.write(json.dumps([*filter(may_exist, known), path]).encode())
+        with explained(files.folder, os.path.dirname(path)), drafted(connection, f"{path}.partial") as facts:
+            publish(f"{path}.partial", path)
+    return Snapshot(path, facts[1])
+
+
+def _target(files: Files, destination: str) -> str:
+    if is_within(destination, files.folder):
+        raise InvalidInput(f"{destination} is inside the store. Name a place outside it, or none.")
+    if os.path.isdir(destination):
+        return os.path.join(destination, f"perdure-{timestamp()}.db")
+    if not os.path.isdir(os.path.dirname(destination)):
+        raise InvalidInput(f"The folder {os.path.dirname(destination)} does not exist. Create it first.")
+    if os.path.lexists(destination) and not _is_snapshot(destination):
+        raise InvalidInput(f"{destination} exists and is not a snapshot. Name a new file, or a folder.")
+    return destination
+
+
+def _is_snapshot(path: str) -> bool:
+    """A store's live database is in WAL mode, and a snapshot never is."""
+    if not os.path.isfile(path):
+        return False
+    with closing(checksums.pages(path)) as pages:
+        header = next(pages, b"")
+    return header[68:72] == b"PRDU" and header[18:20] == b"\1\1"
+
+
+def exported(files: Files) -> list[str]:
+    """The backups that were written outside the store, for a purge to name."""
+    with suppress(FileNotFoundError, ValueError), open(files.exported, "rb") as file:
+        return list(json.load(file))
+    return []
+
+
+def may_exist(path: str) -> bool:
+    """Where the folder is missing too, it may be on a disk that is unplugged."""
+    return os.path.exists(path) or not os.path.isdir(os.path.dirname(path))

@@ -1,0 +1,86 @@
+"""The chores that keep a store small and covered, and the facts about them that `status` shows."""
+
+import os
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from perdure._storage.protocol import Copies
+from perdure._storage.sqlite import housekeeping, places
+from perdure._storage.sqlite.files import size_of
+from perdure._storage.sqlite.recovery import snapshots
+
+if TYPE_CHECKING:
+    from perdure._storage.sqlite.storage import SqliteStorage
+
+# A chore that finds the turn taken waits this long for it, and then leaves it for its next round.
+_WAIT_SECONDS = 0.5
+_COMPACT_WAIT_SECONDS = 3.0
+
+
+def _checkpoint(storage: "SqliteStorage") -> None:
+    more = True
+    while more:
+        with storage.exclusive(_WAIT_SECONDS) as (connection, _):
+            more = housekeeping.release_space(connection)
+            if size_of(storage.files.wal):
+                housekeeping.checkpoint(connection, storage.files, housekeeping.READER_WAIT_SECONDS)
+
+
+def _snapshot(storage: "SqliteStorage") -> None:
+    with snapshots.upkeep(storage.files, wait=0):
+        head = storage.journal.head()
+        if head and housekeeping.snapshot_is_due(storage.files, head):
+            snapshots.take(storage)
+            snapshots.update_mirror(storage)
+
+
+def _mirror(storage: "SqliteStorage") -> None:
+    with snapshots.upkeep(storage.files, wait=0):
+        snapshots.update_mirror(storage)
+
+
+def _purge(storage: "SqliteStorage") -> None:
+    if os.path.exists(storage.files.purging):
+        from perdure._storage.sqlite.recovery import purge
+
+        purge.resume(storage)
+
+
+CHORES: dict[str, Callable[["SqliteStorage"], None]] = {
+    "purge": _purge,
+    "checkpoint": _checkpoint,
+    "snapshot": _snapshot,
+    "second copy": _mirror,
+}
+
+
+def compact(storage: "SqliteStorage") -> None:
+    with storage.exclusive() as (connection, _):
+        housekeeping.compact(connection)
+        housekeeping.checkpoint(connection, storage.files, _COMPACT_WAIT_SECONDS)
+    with snapshots.upkeep(storage.files):
+        for _round in range(snapshots.KEPT):
+            if housekeeping.is_overgrown(storage.files):
+                snapshots.take(storage)
+        snapshots.update_mirror(storage)
+
+
+def copies(storage: "SqliteStorage") -> Copies:
+    files = storage.files
+    kept = files.snapshots()
+    quarantined = [os.path.join(top, name) for top, _, names in os.walk(files.quarantine) for name in names]
+    warnings = [risk] if (risk := places.warning(files.folder)) else []
+    if os.path.exists(files.purging):
+        warnings.append("A purge is not finished, so what it erases is still on disk. Run `perdure repair`.")
+    return Copies(
+        wal_bytes=size_of(files.wal),
+        journal_bytes=sum(size_of(one.path) for one in files.segments()),
+        backup_bytes=sum(size_of(one.path) for one in kept),
+        quarantine_bytes=sum(map(size_of, quarantined)),
+        # Nothing but a checkpoint writes to the main file.
+        last_checkpoint=datetime.fromtimestamp(int(os.path.getmtime(files.database)), UTC),
+        last_snapshot=max((datetime.fromisoformat(one.taken) for one in kept), default=None),
+        second_copy=storage.mirror.files.folder if storage.mirror else None,
+        warnings=warnings,
+    )

@@ -1,0 +1,116 @@
+"""Checking, repairing, backing up, restoring and purging.
+
+A damaged store cannot be opened, so `check`, `repair` and `restore` take its location instead.
+"""
+
+import os
+from collections.abc import Sequence
+from contextlib import closing
+
+from perdure._base import failures
+from perdure._base.errors import InvalidInput, NotAllowed, NotFound
+from perdure._base.filters import Selection
+from perdure._base.system import real_path
+from perdure._sources.passages import cut
+from perdure._storage.protocol import Address, Reader, Snapshot, Storage
+from perdure._storage.sqlite import places
+from perdure._storage.sqlite.storage import SqliteStorage
+from perdure._store import forgetting, lookup, marks, roots
+from perdure._store.lookup import Path
+from perdure._store.reports import CheckReport, PurgeReport, RepairReport, RestoreReport
+from perdure._store.store import store_folder
+
+
+def check(location: Path | None = None, deep: bool = False) -> CheckReport:
+    """Look for damage, changing nothing. `deep` also walks every tree and reads every snapshot."""
+    from perdure._storage.sqlite.recovery.check import examine
+
+    folder = store_folder(location)
+    problems = [f"{finding.text} Run `perdure repair`." for finding in examine(folder, cut, deep=deep)]
+    warnings = [risk] if (risk := places.warning(folder)) else []
+    warnings += [failure.describe() for failure in failures.recent(folder)]
+    return CheckReport(not problems, problems, warnings)
+
+
+def repair(location: Path | None = None) -> RepairReport:
+    """Mend whatever is damaged, and keep the damaged files. Processes that have the store open carry on."""
+    from perdure._storage.sqlite.recovery import check, repair
+
+    folder = store_folder(location)
+    found, steps, losses = repair.repair(folder, cut)
+    left = [finding.text for finding in check.examine(folder, cut, deep=False)] if found else []
+    with closing(SqliteStorage(folder)) as storage, storage.read() as reader:
+        records, pending = reader.count(Selection()), reader.pending()
+    return RepairReport(not losses and not left, losses + left, records, pending, found, steps)
+
+
+def restore(location: Path | None, snapshot: Path) -> RestoreReport:
+    """Go back to a snapshot, for every process that has the store open. What it replaces is kept."""
+    from perdure._storage.sqlite.recovery import repair
+
+    real_path(snapshot)
+    path, rebuilt = repair.restore(store_folder(location), os.path.expanduser(snapshot), cut)
+    return RestoreReport(path, rebuilt.records, rebuilt.kept if os.path.exists(rebuilt.kept) else None)
+
+
+def backup(storage: Storage, destination: Path | None) -> Snapshot:
+    if destination is None:
+        return storage.backup(None)
+    path = real_path(destination)
+    if os.fspath(destination).endswith(os.sep) and not os.path.isdir(path):
+        raise InvalidInput(f"The folder {path} does not exist. Create it first.")
+    return storage.backup(path)
+
+
+def purge(storage: Storage, names: Sequence[Path], collection: str | None, *, loose: bool) -> PurgeReport:
+    """Erase records, whether they are stored or were forgotten before. Names are as in `forget`."""
+    with storage.read() as reader:
+        addresses = list(
+            dict.fromkeys(one for name in names for one in _meant(storage, reader, name, collection, loose))
+        )
+        forgotten, files, sources = {}, {}, set()
+        for address in addresses:
+            stored = reader.get(address.collection, [address.id]).get(address.id)
+            if stored and stored.golden:
+                raise NotAllowed(f"{stored.id} is a golden rule. Forget it with --force (force=True) first.")
+            if record := stored or reader.last_version(address):
+                if record.origin == "file" or record.kind == "session":
+                    forgotten[record.id] = record.collection
+                    sources.add(record.source)
+                if roots.mirrors_a_file(reader, record):
+                    files[record.id] = None
+            elif was_in := reader.mark(marks.FORGOTTEN, address.id):
+                forgotten[address.id] = was_in
+                sources.add(address.id)
+    if not addresses:
+        return PurgeReport(0, [])
+    remaining = storage.purge(addresses, {marks.FORGOTTEN: forgotten, marks.FILES: files})
+    remaining += sorted(source for source in sources if source and os.path.isfile(source))
+    return PurgeReport(len(addresses), remaining)
+
+
+def _meant(
+    storage: Storage, reader: Reader, name: Path, collection: str | None, loose: bool
+) -> list[Address]:
+    """The stored records of that name, or else those that linger as versions or in the store's copies."""
+    is_path = isinstance(name, os.PathLike)
+    id = real_path(name) if is_path else os.fspath(name)
+    gone = forgetting.forgotten_files(reader, real_path(name), collection) if loose or is_path else {}
+    lingering = [Address(was_in, path) for path, was_in in gone.items()]
+    if not is_path and (
+        address := lookup.exact(reader, id, collection) or lookup.exact(reader, id, collection, earlier=True)
+    ):
+        return [address]
+    if loose or is_path:
+        lingering += reader.addresses(Selection(collection, paths=(real_path(name),)))
+    for spelling in (id, real_path(name)) if loose else (id,):
+        if not lingering and storage.has_traces(spelling):
+            lingering.append(Address(collection or "", spelling))
+    if lingering or not loose:
+        return lingering
+    try:
+        return [lookup.resolve(reader, id, collection)]
+    except NotFound:
+        if not reader.find(id, collection, prefix=True, earlier=True):
+            raise
+        return [lookup.resolve(reader, id, collection, earlier=True)]
