@@ -12,7 +12,7 @@ from contextlib import contextmanager
 import apsw
 
 from perdure._base import limits, patterns
-from perdure._base.errors import Damaged, Error, StorageFailed
+from perdure._base.errors import Busy, Damaged, Error, StorageFailed
 from perdure._storage.sqlite.files import Files, size_of
 from perdure._storage.sqlite.turn import busy
 
