@@ -1,8 +1,8 @@
 """The format of the database, and the steps that bring an older one up to it."""
 
 import os
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 
 import apsw
 
@@ -139,16 +139,27 @@ def _seal_long_values(connection: apsw.Connection) -> None:
 MIGRATIONS: list[Callable[[apsw.Connection], None]] = [_first_format, _seal_long_values]
 
 
-def create(path: str) -> None:
-    """Build a database beside `path` and rename it, so that a file of that name is always complete."""
-    draft = f"{path}.new"
-    remove(draft, f"{draft}-journal", f"{draft}-wal", f"{draft}-shm")
-    os.close(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600))
-    with closing(connect(draft)) as connection:
+@contextmanager
+def blank(path: str) -> Iterator[apsw.Connection]:
+    """A new, private database with its header written. Only from then on do its pages get checksums."""
+    discard(path)
+    os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
+    with closing(connect(path)) as connection:
         connection.pragma("page_size", PAGE_BYTES)
         connection.reserve_bytes("main", CHECKSUM_BYTES)
         connection.pragma("auto_vacuum", "INCREMENTAL")
         connection.pragma("application_id", _APPLICATION_ID)
+        yield connection
+
+
+def discard(draft: str) -> None:
+    remove(draft, f"{draft}-journal", f"{draft}-wal", f"{draft}-shm")
+
+
+def create(path: str) -> None:
+    """Build a database beside `path` and rename it, so that a file of that name is always complete."""
+    draft = f"{path}.new"
+    with blank(draft) as connection:
         migrate(connection, os.path.dirname(path))
         connection.pragma("journal_mode", "WAL")
     os.rename(draft, path)

@@ -39,10 +39,18 @@ def upkeep(files: Files, wait: float | None = None) -> Iterator[None]:
 
 
 def copy(connection: apsw.Connection, path: str) -> None:
-    """Write the database as of one moment to a new file, without its free pages."""
-    remove(path, f"{path}-journal")
-    os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
-    connection.execute("VACUUM INTO ?", (path,))
+    """Write the database as of one moment to a new file that needs no WAL. It is not synced.
+
+    VACUUM INTO would not do: it writes the header last, so a large copy has no checksums.
+    """
+    with schema.blank(path) as target:
+        target.execute(
+            "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF"
+        ).fetchall()
+        with target.backup("main", connection, "main") as transfer:
+            transfer.step()
+        target.pragma("application_id")  # Reading the copied header puts it into WAL mode.
+        target.pragma("journal_mode", "DELETE")
 
 
 @contextmanager
@@ -55,7 +63,7 @@ def drafted(connection: apsw.Connection, draft: str) -> Iterator[tuple[Position,
             facts = schema.position(snapshot), snapshot.execute("SELECT count(*) FROM records").get
         yield facts
     finally:
-        remove(draft, f"{draft}-journal")
+        schema.discard(draft)
 
 
 def publish(draft: str, path: str) -> None:
