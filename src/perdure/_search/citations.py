@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterable, Iterator
 
-_PIECE = re.compile(r"(`+)|( ?)\[(?:\^|sources? ?)?(\d{1,6}(?: ?[,;–-] ?\d{1,6}){0,20})\]", re.I)
-# The end of a text that more of it could turn into a citation, or into a longer run of backticks.
-_UNFINISHED = re.compile(r" ?(?:\[[\d ,;–^a-zS-]{0,80})?\Z|`+\Z")
+_CITATION = r"\[(?:\^|sources? ?)?\d{1,6}(?: ?[,;–-] ?\d{1,6}){0,20}\]"
+_PIECE = re.compile(rf"(`+)|( ?)((?:{_CITATION})+)", re.I)
+# The end of a text that more of it could turn into citations, or into a longer run of backticks.
+_UNFINISHED = re.compile(rf" ?(?:{_CITATION}){{0,20}}(?:\[[\d ,;–^a-z-]{{0,80}})?\Z|`+\Z", re.I)
 
 
 def checked(pieces: Iterable[str], sources: int) -> Iterator[str]:
@@ -19,8 +20,7 @@ def checked(pieces: Iterable[str], sources: int) -> Iterator[str]:
         if match[1] or fence:  # In code, `rows[0]` cites nothing.
             return match[0]
         kept = "".join(f"[{number}]" for number in _numbers(match[3], sources))
-        is_followed = match.string.startswith("[", match.end())
-        return match[2] + kept if kept or is_followed else ""
+        return kept and match[2] + kept
 
     for piece in pieces:
         held += piece
@@ -34,7 +34,7 @@ def checked(pieces: Iterable[str], sources: int) -> Iterator[str]:
 
 
 def _numbers(written: str, sources: int) -> list[int]:
-    ranges = [[int(end) for end in re.findall(r"\d+", part)] for part in re.split("[,;]", written)]
+    ranges = [[int(end) for end in re.findall(r"\d+", part)] for part in re.split(r"[,;]|\]\[", written)]
     return [number for number in range(1, sources + 1) if any(one[0] <= number <= one[-1] for one in ranges)]
 
 

@@ -63,6 +63,8 @@ def dates_in(question: str, now: datetime) -> Dated | None:
     (since, until), end = first.days, first.end
     if first.lead in ("from", "between") and (last := _range_end(text, first, today)):
         until, end = last.days[1], last.end
+        if re.search(r"\d{4}", text[first.end : end]):  # The year of "from March to May 2024" is for both.
+            since = _find(text, last.days[0], False)[0].days[0]
     elif first.lead in ("since", "after"):
         since, until = since if first.lead == "since" else until, None
     elif first.lead in ("before", "until"):
@@ -78,7 +80,7 @@ def _range_end(text: str, first: _Named, today: date) -> _Named | None:
     rest = f"in {text[joint.end() :]}"
     is_relative = re.match(r"in (?:to|yesterday|last|this|next)", rest, re.I)
     after = _find(rest, today if is_relative else first.days[0], True)
-    if after and after[0].start == 0 and after[0].days[1] > first.days[0]:
+    if after and after[0].start == 0:
         return after[0]._replace(end=joint.end() + after[0].end - len("in "))
     return None
 
@@ -180,15 +182,15 @@ _FORMS: list[tuple[str, Callable[[dict[str, str], date, bool], Days | None]]] = 
     ("{count} {unit}s? ago", _ago),
     ("(?:{step} )?{weekday}(?!,? (?:the )?\\d)", _weekday),
     ("{year}-(?P<month>\\d\\d)(?:-(?P<day>\\d\\d))?", _calendar),
-    ("(?:{weekday},? )?{day} (?:of )?{month}" + _OF_YEAR, _calendar),
+    ("(?:{weekday},? (?:the )?)?{day} (?:of )?{month}" + _OF_YEAR, _calendar),
     ("(?:{weekday},? )?{month} {day}" + _OF_YEAR, _calendar),
-    ("(?:{step} )?{month}" + _OF_YEAR, _calendar),
+    ("(?:{step} )?{month}(?! (?-i:[A-Z][a-z]))" + _OF_YEAR, _calendar),  # Not April Jones.
     ("q(?P<quarter>[1-4])" + _OF_YEAR, _calendar),
     ("(?<!of )(?<!for ){year}", _calendar),
 ]
 
 
-def date_of(hit: Hit) -> datetime:
+def written_at(hit: Hit) -> datetime:
     """When a note was written: by its front matter, else by a date in its name, else when it last changed.
 
     Copying a folder or mending a typo moves a file's time, and says nothing about when things happened.

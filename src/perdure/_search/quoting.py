@@ -89,9 +89,11 @@ def whole(hit: Hit) -> Quote:
 
 def _sentences(hit: Hit) -> list[str]:
     text = hit.text or ""
-    if hit.kind in ("event", "person"):  # Their opening lines are facts that only make sense together.
+    if hit.kind in ("event", "person"):  # Their opening lines are facts that make no sense without the first.
         facts, _, text = text.partition("\n\n")
-        return [_clipped("; ".join(facts.splitlines())), *_prose(text)]
+        name, *lines = facts.split("\n")
+        each = lines if hit.kind == "person" and lines else ["; ".join(lines)]
+        return [*(_clipped(f"{name}; {line}".strip("; ") + ".") for line in each), *_prose(text)]
     if hit.kind == "code":
         return [_clipped(f"`{' '.join(text.replace('`', chr(39)).split())[: _QUOTE_CHARACTERS - 2]}`")]
     return _prose(_DECORATION.sub("", text))

@@ -12,7 +12,7 @@ from perdure._base.records import Hit
 from perdure._base.times import now
 from perdure._base.validation import checked_text
 from perdure._search import citations, quoting
-from perdure._search.dates import date_of
+from perdure._search.dates import written_at
 from perdure._search.meaning import Meaning
 from perdure._storage.protocol import Storage
 from perdure._store import chats, evidence
@@ -147,7 +147,7 @@ def _quoted(found: evidence.Evidence, meaning: Meaning, query: str) -> tuple[str
 def _prompt(question: str, sources: list[Hit], earlier: list[chats.Message]) -> list[tuple[str, str]]:
     listing = []
     for number, hit in enumerate(sources, 1):
-        written = "" if hit.kind in ("event", "person") else f", {date_of(hit).astimezone():%d %B %Y}"
+        written = "" if hit.kind in ("event", "person") else f", {written_at(hit).astimezone():%d %B %Y}"
         text = hit.text or ""
         text = text if hit.kind == "code" else citations.defused(text)
         listing.append(f"[{number}] {hit.title or ''} ({hit.kind}{written})\n{text}")

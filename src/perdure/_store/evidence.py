@@ -117,7 +117,7 @@ def _during(subject: Subject, selection: Selection) -> Selection:
 
 def _is_timely(hit: Hit, subject: Subject) -> bool:
     """Whether it was written then, or speaks of then."""
-    written = dates.date_of(hit)
+    written = dates.written_at(hit)
     if subject.holds(written):
         return True
     spoken = (dates.dates_in(line, written) for line in re.split(r"\n|(?<=\w{4}\.) ", hit.text or ""))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from perdure._base import words
 from perdure._base.filters import Field, Not, Selection
 from perdure._base.records import Hit, Record
-from perdure._search.dates import date_of
+from perdure._search.dates import written_at
 from perdure._sources.contacts import naming
 from perdure._storage.protocol import Reader
 from perdure._store import agenda, chats, identities
@@ -71,7 +71,7 @@ class Names:
             for hit in self._hits(reader, _WRITINGS)
             if not chats.is_chat(hit.id) and self.are_in(f"{_above(hit)}\n{hit.text}")
         ]
-        return sorted(named, key=lambda hit: (-date_of(hit).timestamp(), hit.id, hit.lines))
+        return sorted(named, key=lambda hit: (-written_at(hit).timestamp(), hit.id, hit.lines))
 
     def events(self, reader: Reader) -> list[Record]:
         """Events such as "Lunch with Ana Silva", to which nobody was invited."""
@@ -126,4 +126,4 @@ def _lines(hit: Hit) -> Iterator[tuple[int, str]]:
 def _mention(hit: Hit, line: int, text: str) -> Mention:
     text = text.strip()
     text = text if len(text) <= _LINE_CHARACTERS else f"{text[: _LINE_CHARACTERS - 1]}…"
-    return Mention(hit.id, hit.title, text, date_of(hit), hit.kind, hit.source, line, hit.collection)
+    return Mention(hit.id, hit.title, text, written_at(hit), hit.kind, hit.source, line, hit.collection)

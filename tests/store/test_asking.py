@@ -1,0 +1,214 @@
+import json
+import shutil
+import threading
+from datetime import date, timedelta
+from pathlib import Path
+
+import pytest
+
+import perdure
+from perdure._base import failures
+from perdure._base.config import Config
+from perdure._base.filters import Selection
+from perdure._base.times import now
+from perdure._search import citations, llm
+from perdure._store import asking, chats, conversations, distilling
+from tests.support.life import calendar, card, day, event, guest, index
+from tests.support.llm import DONE, chunk, llama_server, says, scripted
+
+MODELS = Path(__file__).parents[2] / ".cache" / "models"
+FILES = {
+    "2025-03-12.md": "# Flat\n\nThe kettle broke again. I agreed with the landlord, Mr. Okafor,\n"
+    "that the rent stays at 900 euros[7]. Then I went for a run.\n",
+    "june.md": "---\ndate: 2025-06-02\n---\nAgreed with the landlord that he repaints the hall.\n",
+    "car.md": "The car needs new tyres before winter.\n",
+    "people.vcf": card("Chidi Okafor", "TEL:555 0101", "ORG:Okafor Lettings"),
+    "home.ics": calendar(
+        event("Dentist", f"{day(-20)}T090000", "RRULE:FREQ=WEEKLY"),
+        event("Boiler check", f"{day(-1)}T140000", guest("Chidi Okafor", "c@x.org")),
+    ),
+}
+RENT = "what did I agree with my landlord in March 2025?"
+
+
+@pytest.fixture
+def life(store, notes):
+    index(store, notes, FILES)
+    return store
+
+
+@pytest.fixture
+def server():
+    with scripted() as running:
+        yield running
+
+
+def steps(store, url, question=RENT, conversation=None):
+    config = Config(llm_url=url, llm_model="small")
+    return asking.stream(store._storage, None, config, question, Selection(), conversation)
+
+
+@pytest.mark.real_model
+def test_without_an_llm_the_answering_sentences_are_quoted(life, cli, notes):
+    answer = cli.json("ask", RENT)
+    assert answer["answer"] == (
+        "Quoting the sources:\n\n"
+        "“I agreed with the landlord, Mr. Okafor, that the rent stays at 900 euros(7).” [1]"
+    )
+    assert [hit["id"] for hit in answer["sources"]] == [str(notes / "2025-03-12.md")]
+    assert answer["generated"] is False
+    assert "tyres" in life.ask("what does my vehicle need?").answer
+    assert "555 0101" in life.ask("what is Chidi's phone number?").answer.split("\n")[2]
+    assert life.ask("who won the world cup?")[:3] == (asking.NOTHING_FOUND, [], False)
+    elsewhere = life.ask("what did I agree with my landlord in 2019?")
+    assert elsewhere.sources and "other times" in elsewhere.notices[0]
+
+
+@pytest.mark.real_model
+def test_questions_of_time_are_answered_from_the_occurrences(life):
+    tomorrow = date.today() + timedelta(1)
+    for question in ("what's on my calendar tomorrow?", "when is my next dentist appointment?"):
+        answer = life.ask(question)
+        assert f"Dentist; When: {tomorrow:%A} {tomorrow.day} " in answer.answer and len(answer.sources) == 1
+    assert [hit.title for hit in life.ask("who did I meet yesterday?").sources] == ["Boiler check"]
+    assert "tyres" in life.ask("what did I write today?").answer
+    assert "landlord" not in life.ask("what did I write today?").answer
+
+
+@pytest.mark.real_model
+def test_a_conversation_is_kept_takes_follow_ups_and_is_no_source(life):
+    chat = chats.create(life._storage)
+    life.ask(RENT, conversation=chat.id)
+    follow_up = life.ask("and in June 2025?", conversation=chat.id)
+    assert [hit.title for hit in follow_up.sources] == ["june"] and follow_up.title == RENT
+    assert {hit.kind for hit in life.ask("what did I agree with my landlord?").sources} == {"note"}
+    [kept] = chats.recent(life._storage)
+    assert [one.content for one in kept.messages[2:]] == ["and in June 2025?", follow_up.answer]
+    assert kept.messages[3].sources[0]["title"] == "june"
+    chats.delete(life._storage, chat.id)
+    with pytest.raises(perdure.NotFound):
+        chats.get(life._storage, chat.id)
+    assert life.undo(f"ask:{chat.id}") and chats.get(life._storage, chat.id) == kept
+
+
+@pytest.mark.parametrize(
+    ("written", "kept"),
+    [
+        ("Yes [1]. No [9]. Both [2, 7][0].", "Yes [1]. No. Both [2]."),
+        ("All [1-5] and [Source 2] and [^1] or [8][2] [8][9].", "All [1][2] and [2] and [1] or [2]."),
+        ("`rows[0]` and\n```\na[9]\n```\n[9][a link](x) [", "`rows[0]` and\n```\na[9]\n```\n[a link](x) ["),
+    ],
+)
+def test_a_citation_of_no_source_is_dropped_however_the_stream_is_cut(written, kept):
+    for size in range(1, len(written)):
+        pieces = [written[start : start + size] for start in range(0, len(written), size)]
+        assert "".join(citations.checked(pieces, 2)) == kept
+
+
+def test_a_written_answer_streams_and_follows_on(life, server, monkeypatch):
+    monkeypatch.setenv("PERDURE_LLM_KEY", "key-1")
+    seen = threading.Event()
+    server.replies += [
+        (200, {}, [chunk("900\u2028euros"), seen, chunk(" [1] ["), chunk("4]."), DONE]),
+        says("Ok"),
+    ]
+    stream = steps(life, server.url, conversation="flat")
+    assert len(next(stream).hits) == 1 and next(stream) == asking.Text("900\u2028euros")
+    seen.set()
+    answer = list(stream)[-1]
+    assert (answer.answer, answer.generated, answer.notices) == ("900\u2028euros [1].", True, [])
+    list(steps(life, server.url, "who is he?", "flat"))
+    request = server.requests[1]
+    assert (request["path"], request["key"], request["model"]) == (
+        "/v1/chat/completions",
+        "Bearer key-1",
+        "small",
+    )
+    assert [one["role"] for one in request["messages"]] == ["system", "user", "assistant", "user"]
+    assert "Okafor" in request["messages"][-1]["content"]
+
+
+@pytest.mark.parametrize(
+    ("replies", "said"),
+    [
+        ([(429, {"Retry-After": "0"}, ['{"error": {"message": "Slow down"}}'])] * 3, "429 (Slow down)"),
+        ([(429, {"Retry-After": "3600"}, [])], "Try again later"),
+        ([(401, {}, [])], "Set PERDURE_LLM_KEY"),
+        ([(200, {}, [chunk("The rent is")])], "broke off"),
+        ([(200, {"Content-Length": "999"}, [chunk("The rent is")])], "broke off"),
+        ([(200, {}, [chunk("The rent is"), threading.Event()])], "in time"),
+        ([(200, {}, ['data: {"error": "out of memory"}\n\n'])], "out of memory"),
+        ([(200, {}, ["data: <html>\n\n"])], "OpenAI-compatible"),
+        ([says()], "empty answer"),
+    ],
+)
+def test_when_the_server_fails_that_is_said_and_the_sources_are_quoted(
+    life, server, monkeypatch, replies, said
+):
+    if said == "in time":
+        monkeypatch.setattr(llm, "SILENCE_SECONDS", 0.2)
+    server.replies += replies
+    *_, failed, _, _, answer = steps(life, server.url)
+    assert said in failed.message and answer.notices == [failed.message] and not server.replies
+    assert answer.answer.startswith(asking.QUOTING) and "900 euros" in answer.answer and not answer.generated
+
+
+def test_a_brief_429_is_waited_out_and_no_sources_mean_no_request(life, server):
+    server.replies += [(429, {"Retry-After": "0"}, []), says("Fine [1]")]
+    assert list(steps(life, server.url))[-1].answer == "Fine [1]"
+    assert list(steps(life, server.url, "who won the world cup?"))[-1].answer == asking.NOTHING_FOUND
+    assert len(server.requests) == 2
+
+
+def test_the_command_says_when_its_server_is_gone(life, cli, location):
+    with scripted() as server:
+        Path(location, "config.toml").write_text(f'llm_url = "{server.url}"')
+        server.replies.append(says("900 \x1b[2J", "euros [1]."))
+        assert cli("ask", RENT).out.startswith("900 \\x1b[2Jeuros [1].\n\n[1] ")
+    result = cli("ask", RENT)
+    assert result.code == 0 and result.err.count("cannot be reached") == 1 and asking.QUOTING in result.out
+
+
+def capture(store, folder, id, minutes_ago):
+    said = {"role": "user", "content": "We chose PostgreSQL for the billing service. " * 12}
+    time = (now() - timedelta(minutes=minutes_ago)).isoformat()
+    line = {
+        "type": "user",
+        "sessionId": id,
+        "uuid": id,
+        "timestamp": time,
+        "cwd": str(folder),
+        "message": said,
+    }
+    (folder / f"{id}.jsonl").write_text(json.dumps(line) + "\n")
+    conversations.capture(store._storage, str(folder / f"{id}.jsonl"))
+
+
+def test_only_when_switched_on_a_quiet_session_is_distilled_once(store, notes, server):
+    for id, minutes in {"quiet": 60, "busy": 1, "ancient": 100_000}.items():
+        capture(store, notes, id, minutes)
+    config = Config(llm_url=server.url, distil=True)
+    assert distilling.distil_due(store._storage, config._replace(distil=False)) == 0
+    server.replies += [(500, {}, []), says("**Summary:** Billing.\n\n### Decisions\n- PostgreSQL")]
+    assert [distilling.distil_due(store._storage, config) for _ in range(2)] == [0, 0]
+    [failure] = failures.recent(store._storage.folder)
+    failures.clear(store._storage.folder, failure.what)
+    assert [distilling.distil_due(store._storage, config) for _ in range(2)] == [1, 0]
+    [note] = store.records(tags=["distilled"])
+    assert note.text.split("\n\n") == [
+        *("## SUMMARY", "Billing.", "## CONVENTIONS", "None this session."),
+        *("## DECISIONS", "- PostgreSQL", "## GOTCHAS", "None this session."),
+    ]
+    with store._storage.read() as reader:
+        assert distilling.notes_of(reader, ["quiet"]) == [("default", note.id)]
+
+
+def test_a_real_server_answers_from_the_sources_and_distils(life, tmp_path):
+    if not (program := shutil.which("llama-server")):
+        pytest.skip("llama.cpp's llama-server is not on the PATH")
+    capture(life, tmp_path, "quiet", 60)
+    with llama_server(program, MODELS) as url:
+        *pieces, answer = steps(life, url, "How many euros is the rent?")
+        assert distilling.distil_due(life._storage, Config(llm_url=url, distil=True)) == 1
+    assert answer.generated and "900" in answer.answer and len(pieces) > 3
+    assert "PostgreSQL" in life.get("distilled:quiet").text

@@ -1,0 +1,142 @@
+import random
+from pathlib import Path
+
+import pytest
+
+import perdure
+from tests.support.life import block, calendar, card, day, event, guest, index
+
+EXPORTS = Path(__file__).parents[3] / "shared" / "data" / "life"
+GOOGLE = (
+    "First Name,Last Name,Nickname,Organization Name,Birthday,E-mail 1 - Value,Phone 1 - Value\n"
+    "Zoë,Müller,Zo,Acme,--03-04,ZOE@x.org ::: zm@acme.org,555 1234\n"
+)
+OUTLOOK = (
+    "First Name,Last Name,Nickname,Company,Birthday,E-mail Address,E-mail 2 Address,Mobile Phone\r\n"
+    "Zoë,Müller,Zo,Acme,1980-03-04,zoe@x.org,zm@acme.org,555 1234\r\n"
+)
+DETAILS = ("NICKNAME:Zo", "ORG:Acme;Sales", "EMAIL:zoe@x.org", "item1.EMAIL;TYPE=work:zm@acme.org")
+VERSION_4 = card("Zoë Müller", "N:Müller;Zoë;;;", *DETAILS, "BDAY:--0304", "TEL;VALUE=uri:tel:555 1234")
+QUOTED = "N;CHARSET=ISO-8859-1;QUOTED-PRINTABLE:M=FCl=\r\nler;Zo=EB"
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("google.csv", GOOGLE),
+        ("saved.csv", "My contacts\n\n" + GOOGLE.replace(",", ";") + ";;;\n"),
+        ("outlook.CSV", OUTLOOK.encode("cp1252")),
+        ("new.vcf", VERSION_4),
+        ("wide.vcf", VERSION_4.encode("utf-16")),
+        ("folded.vcf", VERSION_4.encode().replace(b"\xc3", b"\xc3\r\n ")),
+        ("old.vcf", block("vCard", "VERSION:2.1", QUOTED, *DETAILS, "BDAY:19800304", "TEL;CELL:555 1234")),
+    ],
+    ids=lambda value: value if len(value) < 12 else "",
+)
+def test_every_kind_of_export_gives_the_same_person(store, notes, name, content):
+    index(store, notes, {name: content})
+    [person] = store.people()
+    emails, aliases = ["zoe@x.org", "zm@acme.org"], ["Zo Müller", "Zo"]
+    assert person[:7] == ("Zoë Müller", emails, aliases, ["555 1234"], "Acme", None, "03-04")
+
+
+def test_real_exports_of_one_card_are_one_person(store):
+    if not EXPORTS.exists():
+        pytest.skip("the shared exports are not here")
+    assert not store.index(*EXPORTS.glob("*.vcf"), embed=False).warnings
+    person = store.brief("Johny").person
+    assert (person.company, len(person.cards)) == ("IBM", 5)
+
+
+def test_another_table_stays_text_and_a_broken_card_is_skipped_alone(store, notes):
+    cards = (
+        card("Ana Silva").replace("END:VCARD", "")
+        + card("")
+        + card("Bo Berg")
+        + card("Bo Berg", "EMAIL:b@x.org")
+    )
+    report = index(store, notes, {"a.vcf": cards, "orders.csv": "First Name,Email,Total\nCy,cy@x.org,3\n"})
+    assert [warning.partition(": ")[2] for warning in report.warnings] == [
+        "the card at line 1 was skipped: it has no END:VCARD",
+        "the card at line 5 was skipped: it has no name, email or phone",
+    ]
+    assert store.status().kinds == {"person": 2, "note": 1}
+
+
+@pytest.fixture
+def life(store, notes):
+    ana = guest("Silva, Ana", "ana@work.org")
+    files = {
+        "people.vcf": card("Dr. Ana Silva", "N:Silva;Ana", "NICKNAME:Nita", "EMAIL:ana@home.org", "ORG:Acme")
+        + card("Ana Costa", "EMAIL:costa@x.org")
+        + card("Will Banks", "NICKNAME:Ana"),
+        "work.ics": calendar(
+            event("Weekly", f"{day(-15)}T090000", "RRULE:FREQ=WEEKLY", ana),
+            event("Weekly", f"{day(-8)}T090000", f"RECURRENCE-ID:{day(-8)}T090000"),
+            event("Kickoff", f"{day(-30)}T090000", "ORGANIZER:mailto:ANA@home.org"),
+            event("Lunch with Ana Silva", f"{day(2)}T120000"),
+            event("Cancelled", f"{day(3)}T120000", ana, "STATUS:CANCELLED"),
+            event("Declined", f"{day(3)}T120000", ana.replace(";", ";PARTSTAT=DECLINED;")),
+            event("Other", f"{day(-2)}T090000", guest("Ana", "third@x.org")),
+            block("VTODO", "SUMMARY:Pay Nita"),
+        ),
+        "2026-01-05.md": "[[Ana Silva]]\n\n- [ ] Send Ana the plan\n- [x] Tell Ana\n- [ ] Ask Ana Costa\n",
+        "mail.md": "---\ndate: 2026-02-01\n---\nHello.\nWrite to ana@work.org.\n",
+        "vague.md": "Ana called. Nita Jones too. We will bank it.\n- [ ] Call Ana\n",
+    }
+    index(store, notes, files)
+    return store
+
+
+@pytest.mark.parametrize("name", ["ana silva", "Silva", "Nita", "ANA@work.org"])
+def test_a_briefing_joins_the_card_the_invitations_and_the_notes(life, notes, name):
+    person, last, coming, mentions, tasks = life.brief(name)
+    assert (person.name, person.emails) == ("Dr. Ana Silva", ["ana@home.org", "ana@work.org"])
+    assert [f"{one.start:%Y%m%d}" for one in last] == [day(-1), day(-15), day(-30)]
+    assert [one.title for one in coming] == ["Lunch with Ana Silva"] + ["Weekly"] * 4
+    assert (person.meeting_count, person.mention_count, person.last_seen) == (3, 3, last[0].start)
+    places = [(one.source, one.line) for one in mentions[1:]]
+    assert places == [(str(notes / "mail.md"), 5), (str(notes / "2026-01-05.md"), 1)]
+    assert [one.text for one in tasks] == ["Pay Nita", "Send Ana the plan"]
+
+
+def test_a_first_name_joins_nobody_and_a_doubt_is_put_to_the_user(life, cli):
+    assert [one.name for one in life.people("ana")] == ["Ana", "Will Banks", "Dr. Ana Silva", "Ana Costa"]
+    assert not life.brief("Will Banks").notes
+    result = cli("brief", "Ana")
+    assert result.code == 2 and "Ana Costa <costa@x.org>, Dr. Ana Silva <ana@home.org>" in result.err
+    assert cli("brief", "Nobody", "Atall").code == 1
+    assert "Send Ana the plan" in cli("brief", "Ana", "Silva").out
+    assert cli.json("brief", "Nita Jones")["notes"][0]["title"] == "vague"
+
+
+def test_namesakes_stay_apart_unless_something_else_is_shared(store, notes):
+    first, second = card("Jo Li", "EMAIL:a@x.org", "TEL:+44 20 7946 0000"), card("Jo Li", "EMAIL:b@x.org")
+    index(store, notes, {"a.vcf": first + second + card("Jo Li", "EMAIL:c@x.org", "TEL:020 7946 0000")})
+    assert sorted(one.emails for one in store.people()) == [["a@x.org", "c@x.org"], ["b@x.org"]]
+    store.forget(store.brief("b@x.org").person.cards[0])
+    assert len(store.people()) == 1
+
+
+def test_looking_one_person_up_joins_as_reading_everybody_does(store, notes):
+    chance = random.Random(3)
+
+    def anybody():
+        return f"{chance.choice(['Al', 'Bo', 'Cy'])} {chance.choice(['', *'ABCDEFGHIJKL'])}x".removesuffix(
+            " x"
+        )
+
+    emails = [f"p{chance.randrange(120)}@x.org" for _ in range(90)]
+    cards = "".join(card(anybody(), f"EMAIL:{email}", f"NICKNAME:{anybody()}") for email in emails[:30])
+    events = [event(f"e{n}", "20200101T100000Z", guest(anybody(), one)) for n, one in enumerate(emails[30:])]
+    index(store, notes, {"a.vcf": cards, "a.ics": calendar(*events)})
+    everybody = store.people(limit=1000)
+    assert 10 < len(everybody) < 60
+    for person in everybody:
+        alone = store.brief(person.emails[0]).person
+        assert (set(alone.emails), alone.meeting_count) == (set(person.emails), person.meeting_count)
+
+
+def test_a_person_stored_by_hand_is_found(store):
+    store.put([perdure.Record("p", "Ida Roe", kind="person", title="Ida Roe", metadata={"emails": 7})])
+    assert store.brief("Ida Roe").person.cards == ["p"]
