@@ -73,7 +73,10 @@ def test_it_takes_nothing_from_its_starter_and_leaves_with_its_store(daemon, tmp
     if sys.platform == "linux":
         assert os.readlink(f"/proc/{daemon.pid}/cwd") == "/"
 
+    daemon.signal(signal.SIGSTOP)  # Else it may add a file while the folder is being emptied.
+    pid = daemon.pid
     shutil.rmtree(daemon.folder)
+    os.kill(pid, signal.SIGCONT)
     eventually(lambda: not daemon.processes())
     assert not os.path.exists(daemon.folder)
 

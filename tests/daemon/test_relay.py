@@ -5,7 +5,6 @@ import signal
 import subprocess
 import time
 
-import pytest
 from mcp import Client, StdioServerParameters
 
 from perdure._daemon import relay

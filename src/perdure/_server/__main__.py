@@ -12,6 +12,8 @@ def main() -> int:
     os.set_inheritable(START_LOCK_DESCRIPTOR, False)
     from perdure._server.process import run_in_background
 
+    if not os.fstat(START_LOCK_DESCRIPTOR).st_nlink:
+        return 0  # The store was deleted meanwhile, and opening it would make a new one.
     return run_in_background(sys.argv[1], _report_ready)
 
 

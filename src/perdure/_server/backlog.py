@@ -91,7 +91,7 @@ class BackgroundMeaning(Meaning):
         if is_local(self.model_name):
             vector = self._loaded().embed_query("warm")
             with self._storage.read() as reader:
-                if reader.model():
+                for _ in range(2 if reader.model() else 0):  # The index is built for the second query.
                     reader.semantic_scores(vector, Selection(), 1)
 
     def _loaded(self) -> "Embedder":

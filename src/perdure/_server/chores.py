@@ -1,5 +1,6 @@
 """The outer edge of work that nobody waits for."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -24,7 +25,8 @@ def chore(folder: str, what: str) -> Iterator[None]:
     except Exception as error:  # noqa: BLE001
         message = explained(error, what)
         log.warning("%s failed: %s", what, message)
-        failures.record(folder, what, message)
+        if os.path.isdir(folder):  # Recording would bring back a folder that was deleted.
+            failures.record(folder, what, message)
     else:
         failures.clear(folder, what)
 
