@@ -5,7 +5,7 @@ import pytest
 
 import perdure
 from perdure import Record
-from perdure._storage.sqlite import scan
+from perdure._storage.sqlite import nearest, scan
 
 DISTANCES = ["cosine", "l2", "ip"]
 COUNT, WIDTH = 3000, 64
@@ -90,9 +90,8 @@ def test_in_finds_every_float_that_equality_does(store):
 
 @pytest.fixture
 def quantised(monkeypatch):
-    """Quantise at a size that loads quickly."""
-    pytest.importorskip("turbovec")
-    monkeypatch.setattr(scan, "_QUANTISE_FROM_NUMBERS", 1000 * WIDTH)
+    """Use the bits at a size that loads quickly."""
+    monkeypatch.setattr(scan, "_FEW", 500)
 
 
 def sample(shape, count, width=WIDTH):
@@ -152,9 +151,8 @@ def test_vectors_unlike_the_first_ones_are_found(store, quantised, distance, spr
 
 
 def test_a_large_index_follows_another_process_through_edits_and_mass_deletion(store, spawn, monkeypatch):
-    turbovec = pytest.importorskip("turbovec")
-    built, build = [], turbovec.IdMapIndex
-    monkeypatch.setattr(turbovec, "IdMapIndex", lambda *size: built.append(size) or build(*size))
+    built, build = [], nearest.Scan
+    monkeypatch.setattr(nearest, "Scan", lambda *fit: built.append(fit) or build(*fit))
     queries, vectors = np.split(sample("clustered", 5520, width=384), [20])
     load(store, vectors)
     assert recall(store, "cosine", vectors, queries) >= 0.99

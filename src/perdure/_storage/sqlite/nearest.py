@@ -4,8 +4,11 @@ Nothing here is on disk, so nothing can be corrupted. The index learns of new ve
 and of deleted ones when it fails to read them back.
 """
 
+import math
 import threading
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,11 +19,10 @@ from perdure._storage.sqlite.scan import Keys, Matrix, Scan
 
 Batch = tuple[Keys, Matrix]
 
-# Reading this many vectors costs about as much as one scan.
-_FEW = 200
 # A filter is first tried on this many times the shortlist; only a narrow one needs all its keys listed.
-_PROBE_FACTOR = 10
+_PROBE_FACTOR = 13
 _LONGEST_SHORTLIST = 20_000
+_SAMPLE = 2400
 
 
 class Stored(NamedTuple):
@@ -56,56 +58,75 @@ class VectorIndex:
             return self._search(scan, stored, query, limit) if scan else {}
 
     def _refreshed(self, stored: Stored) -> Scan | None:
-        if self._scan and stored.version > self._version:
-            for keys, matrix in stored.since(self._version):
-                self._scan.add(keys, matrix)
-            self._version = stored.version
-        if self._scan is None or (self._scan.outgrown and stored.version == self._version):
-            self._scan = None
-            every = stored.keys()
-            if every:
-                sample = np.random.default_rng(0).choice(every, min(len(every), 1000), replace=False)
-                scan = Scan(self._distance, _joined(stored.fetch(sample.tolist()))[1], len(every))
-                for keys, matrix in stored.since(0):
-                    scan.add(keys, matrix)
-                self._scan, self._version = scan, stored.version
-        return self._scan
+        if stored.version <= self._version:
+            return self._scan
+        scan, self._scan = self._scan, None
+        known, self._version = self._version, 0
+        if not (scan and all(scan.add(*batch) for batch in stored.since(known))):
+            scan = None  # Let go of the old one first.
+            if every := stored.keys():
+                sample = np.random.default_rng(0).choice(every, min(len(every), _SAMPLE), replace=False)
+                scan = Scan(
+                    self._distance, np.concatenate([m for _, m in stored.fetch(sample.tolist())]), len(every)
+                )
+                for batch in stored.since(0):
+                    scan.add(*batch)
+        self._scan, self._version = scan, stored.version
+        return scan
 
     def _search(self, scan: Scan, stored: Stored, query: Matrix, limit: int) -> dict[int, float]:
-        size = 2 * limit + 20
+        size = limit + 4
         allowed: Keys | None = None
+        found: dict[int, float] = {}
         while True:
-            if stored.passing and allowed is None:
-                rough, keys = scan.best(query, size * _PROBE_FACTOR)
-                passes = np.isin(keys, stored.passing(keys.tolist()))
-                if passes.sum() < size * 0.6:
-                    allowed = np.array(stored.passing(None), dtype=np.int64)
-                    continue
-                complete = len(keys) == scan.size and passes.sum() <= size
-                floor = rough[passes][size - 1] if passes.sum() >= size else rough[-1]
-                rough, keys = rough[passes][:size], keys[passes][:size]
-            elif allowed is not None and len(allowed) <= max(size, _FEW):
-                return self._closest(stored.fetch(allowed.tolist()), query, limit)
+            is_probing = stored.passing and allowed is None
+            asked = _PROBE_FACTOR * size if is_probing else size
+            floors, keys = scan.closest(query, asked, allowed)
+            beyond = floors[-1] if len(keys) == asked else math.inf  # No other vector is nearer than this.
+            if stored.passing and is_probing:
+                passes = np.isin(keys, stored.passing(keys.tolist()), assume_unique=True)
+                floors, keys = floors[passes], keys[passes]
+            best = self._rescore(stored, query, floors.tolist(), keys.tolist(), limit, found)
+            last = best[limit - 1][0] if len(best) >= limit else math.inf
+            # Among a crowd of equal vectors any will do, and reading them all would take long.
+            is_crowd = len(best) > 10 * limit and best[10 * limit][0] == last
+            if last <= beyond or is_crowd or size >= _LONGEST_SHORTLIST + limit:
+                return {key: distance for distance, key in best[:limit]}
+            if (gone := len(found) - len(best)) and stored.version >= self._version:
+                missing = [key for key, distance in found.items() if distance == math.inf]
+                # Many at once point to a mass deletion, so then look at them all.
+                scan.remove(np.array(missing) if gone < 10 else np.setdiff1d(scan.keys(), stored.keys()))
+                found = {key: distance for distance, key in best}
+            elif stored.passing and is_probing:
+                allowed = np.array(stored.passing(None), dtype=np.int64)
             else:
-                rough, keys = scan.best(query, size, allowed)
-                if not len(keys):
-                    return {}
-                complete, floor = len(keys) < size, rough[-1]
+                size *= 4
 
-            found, matrix = _joined(stored.fetch(keys.tolist()))
-            if len(found) < len(keys) and stored.version >= self._version:
-                self._drop_deleted(scan, stored, np.setdiff1d(keys, found))
-                continue
-            if complete or size >= _LONGEST_SHORTLIST:
-                break
-            if len(found) == len(keys) and scan.is_settled(query, matrix, rough, floor, limit):
-                break
-            size *= 3
-        return self._closest(iter([(found, matrix)] if len(found) else []), query, limit)
+    def _rescore(
+        self,
+        stored: Stored,
+        query: Matrix,
+        floors: list[float],
+        keys: list[int],
+        limit: int,
+        found: dict[int, float],
+    ) -> list[tuple[float, int]]:
+        """Read vectors down the shortlist while one could still place, and return all so far in order.
 
-    def _drop_deleted(self, scan: Scan, stored: Stored, missing: Keys) -> None:
-        """Forget vectors that are gone. Many at once point to a mass deletion, so then look at them all."""
-        scan.remove(missing if len(missing) < 20 else np.setdiff1d(scan.keys(), stored.keys()))
+        `found` gains their distances, which is infinite for a vector that is gone.
+        """
+        done, end = 0, limit + 1
+        while True:
+            unread = [key for key in keys[done:end] if key not in found]
+            found.update(dict.fromkeys(unread, math.inf))
+            for read, matrix in stored.fetch(unread):
+                found.update(
+                    zip(read.tolist(), distances(self._distance, matrix, query).tolist(), strict=True)
+                )
+            best = sorted((distance, key) for key, distance in found.items() if distance < math.inf)
+            done, end = end, bisect_left(floors, best[limit - 1][0]) if len(best) >= limit else len(keys)
+            if end <= done:
+                return best
 
     def _closest(self, batches: Iterator[Batch], query: Matrix, limit: int) -> dict[int, float]:
         keys, best = np.empty(0, np.int64), np.empty(0)
@@ -126,19 +147,12 @@ def distances(distance: Distance, matrix: Matrix, vector: Vector) -> NDArray[np.
     products = np.einsum("ij,j->i", rows, query)
     if distance == "cosine":
         lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows) * np.dot(query, query))
-        products = np.clip(products / np.where(lengths > 0, lengths, 1), -1, 1)
+        products = np.minimum(products / (lengths + 1e-300), 1)
     return np.asarray(1 - products)
 
 
 def batches(rows: Iterator[Any]) -> Iterator[Batch]:
     """Rows of a key and a packed vector, as arrays of a size that stays in the processor's cache."""
-    while chunk := [row for _, row in zip(range(1024), rows, strict=False)]:
+    while chunk := list(islice(rows, 1024)):
         keys, vectors = zip(*chunk, strict=True)
         yield np.array(keys, dtype=np.int64), np.frombuffer(b"".join(vectors), "<f4").reshape(len(keys), -1)
-
-
-def _joined(batches: Iterator[Batch]) -> Batch:
-    parts = list(batches)
-    if not parts:
-        return np.empty(0, np.int64), np.empty((0, 0), np.float32)
-    return np.concatenate([keys for keys, _ in parts]), np.concatenate([matrix for _, matrix in parts])

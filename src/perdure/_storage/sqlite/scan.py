@@ -1,7 +1,10 @@
-"""The rough scan: every distance recast as an inner product, over vectors quantised to four bits."""
+"""The scan in memory. One bit a direction rules out nearly all vectors, and one byte a number ranks the rest.
 
-import importlib.util
-from typing import Any
+Vectors are centred on a sample's mean, because embeddings crowd around one direction and the bits should go
+on what tells them apart. Under each distance a vector x then ranks by `q . x + weight * bias(x)`.
+"""
+
+import math
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,149 +13,185 @@ from perdure._base.records import Distance
 
 Keys = NDArray[np.int64]
 Matrix = NDArray[np.float32]
+Floats = NDArray[np.float64]
 
-# Below this many numbers plain floats are as quick, and four bits cannot tell short vectors apart.
-_QUANTISE_FROM_NUMBERS = 2_000_000
-_QUANTISE_FROM_DIMENSION = 64
-# How many standard errors of the rough scores must lie between the last hit and the shortlist's end.
-_MARGIN = 2.5
-# Four bits misplace a vector by about this share of its length.
-_QUANTISATION_ERROR = 0.1
+# Up to this many vectors, the bytes of all are scanned and the bits are not needed.
+_FEW = 2000
+# The bits keep the principal directions that hold this share of the variance.
+_KEPT_VARIANCE = 0.9
+_FEWEST_BITS, _MOST_BITS = 256, 1024
+# The bits say too little about a query that has less than this share in those directions.
+_FAMILIAR = 0.7
+# A vector is ruled out only if its bits or its bytes are this many standard errors short of a place.
+_BITS_MARGIN = 1.9
+_BYTES_MARGIN = 4.0
+_BLOCK = 256  # Rows whose floats fit the processor's cache.
 
 
 class Scan:
-    """Vectors are centred and scaled by a sample first: embeddings crowd around one direction, and the
-    bits should go on what tells them apart. That changes no query's order.
-    """
-
     def __init__(self, distance: Distance, sample: Matrix, expected: int) -> None:
         self._distance = distance
-        self._expected = expected
-        self._added = 0
-        self._present = np.zeros(0, dtype=bool)
         rows = self._directed(sample)
         self._centre = rows.mean(axis=0)
-        spread = np.sqrt(np.square(rows - self._centre).sum(axis=1).mean())
-        # After a sample of nearly equal vectors, any other would be out of all scale.
-        self._scale = float(max(spread, np.linalg.norm(self._centre) / 1000)) or 1.0
-        dimension = sample.shape[1] + (distance == "l2")
-        self._width = -(-dimension // 8) * 8
-        large = expected * dimension >= _QUANTISE_FROM_NUMBERS and dimension >= _QUANTISE_FROM_DIMENSION
-        self._index: Any = _Floats(self._width)
-        if large and importlib.util.find_spec("turbovec"):  # It has no build for Intel Macs.
-            import turbovec
-
-            self._index = turbovec.IdMapIndex(self._width, 4)
-
-    @property
-    def size(self) -> int:
-        return len(self._index)
-
-    @property
-    def outgrown(self) -> bool:
-        """Whether so much has arrived since the sample that it may no longer be typical."""
-        return self._added > 2 * self._expected
+        room = expected + expected // 2 + 500
+        self._directions = (
+            _directions(rows - self._centre) if room > _FEW else np.zeros((rows.shape[1], 0), "f4")
+        )
+        bits = self._directions.shape[1]
+        self._reach = _reach(bits)
+        self._used = 0
+        self._slots = np.zeros(0, dtype=np.int64)  # By key, and -1 where there is none.
+        self._keys = np.empty(room, dtype=np.int64)  # By slot, like the rest, and -1 once removed.
+        self._bits = np.empty((bits // 64, room), dtype=np.uint64)
+        self._bytes = np.empty((room, rows.shape[1]), dtype=np.int8)
+        self._step, self._length, self._bias = np.empty((3, room))
+        self._longest, self._least_bias, self._most_bias = 0.0, math.inf, -math.inf
 
     def keys(self) -> Keys:
-        return np.flatnonzero(self._present)
+        return np.flatnonzero(self._slots >= 0)
 
-    def add(self, keys: Keys, matrix: Matrix) -> None:
-        if keys.max() >= len(self._present):
-            self._present = np.pad(self._present, (0, 2 * int(keys.max()) + 1 - len(self._present)))
-        self.remove(keys[self._present[keys]])
-        self._index.add_with_ids(self._recast(matrix), keys.astype(np.uint64))
-        self._present[keys] = True
-        self._added += len(keys)
-
-    def remove(self, keys: Keys) -> None:
-        if isinstance(self._index, _Floats):
-            self._index.remove_all(keys)
-        else:
-            for key in keys.tolist():
-                self._index.remove(key)
-        self._present[keys] = False
-
-    def best(self, query: Matrix, count: int, allowed: Keys | None = None) -> tuple[Matrix, Keys]:
-        """Rough scores and keys, best first."""
-        allowlist = None
-        if allowed is not None:
-            allowed = allowed[allowed < len(self._present)]
-            allowlist = allowed[self._present[allowed]].astype(np.uint64)
-        if not (self.size if allowlist is None else len(allowlist)):
-            return np.empty(0, np.float32), np.empty(0, np.int64)
-        scores, keys = self._index.search(self._recast_query(query), count, allowlist=allowlist)
-        return scores[0], keys[0].astype(np.int64)
-
-    def is_settled(self, query: Matrix, shortlist: Matrix, rough: Matrix, floor: float, limit: int) -> bool:
-        """Whether a vector that scored below `floor` is unlikely to belong among the best.
-
-        The shortlist shows how far rough scores stray from exact ones. In a tight cluster they stray by
-        more than the vectors differ, and then the shortlist has to grow. They may also all stray alike,
-        which says nothing of the next cluster, so the error is never taken to be below the usual one.
-        """
-        recast = self._recast(shortlist)
-        exact = recast @ self._recast_query(query)[0]
-        error = np.sqrt(np.square(rough - exact).mean())
-        if not isinstance(self._index, _Floats):
-            error = max(error, _QUANTISATION_ERROR * np.linalg.norm(recast) / np.sqrt(recast.size))
-        return bool(np.sort(exact)[-limit] - floor >= _MARGIN * error - 1e-6)
-
-    def _directed(self, matrix: Matrix) -> NDArray[np.float64]:
-        rows = matrix.astype(np.float64)
-        if self._distance == "cosine":
-            lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows))
-            rows /= np.where(lengths > 0, lengths, 1)[:, None]
-        return rows
-
-    def _recast(self, matrix: Matrix) -> Matrix:
+    def add(self, keys: Keys, matrix: Matrix) -> bool:
+        """Return False if there is no room. By then the sample may no longer be typical, so start anew."""
+        slots = slice(self._used, self._used + len(keys))
+        if slots.stop > len(self._keys):
+            return False
+        if (lacking := int(keys.max()) + 1 - len(self._slots)) > 0:
+            self._slots = np.pad(self._slots, (0, lacking + len(self._slots)), constant_values=-1)
+        self.remove(keys)
         rows = self._directed(matrix)
         rows -= self._centre
-        rows /= self._scale
-        recast = np.zeros((len(rows), self._width), dtype=np.float32)
-        recast[:, : rows.shape[1]] = np.clip(rows, -1e6, 1e6, out=rows)
-        if self._distance == "l2":  # The nearest x has the largest q.x - x.x / 2.
-            recast[:, -1] = np.einsum("ij,ij->i", rows, rows) - 1
-        return recast
+        squares = np.einsum("ij,ij->i", rows, rows)
+        step = np.maximum(rows.max(axis=1), -rows.min(axis=1)) / 127
+        bias = -squares / 2 if self._distance == "l2" else np.einsum("ij,j->i", rows, self._centre)
+        rows /= np.where(step > 0, step, 1)[:, None]
+        rounded = np.rint(rows.astype(np.float32))
+        self._bytes[slots] = rounded
+        if len(self._bits):
+            self._bits[:, slots] = np.packbits(rounded @ self._directions > 0, axis=1).view(np.uint64).T
+        self._keys[slots], self._slots[keys] = keys, np.arange(slots.start, slots.stop)
+        self._step[slots], self._length[slots], self._bias[slots] = step, np.sqrt(squares), bias
+        self._longest = max(self._longest, math.sqrt(squares.max()))
+        self._least_bias, self._most_bias = (
+            min(self._least_bias, bias.min()),
+            max(self._most_bias, bias.max()),
+        )
+        self._used = slots.stop
+        return True
 
-    def _recast_query(self, query: Matrix) -> Matrix:
-        recast = np.zeros((1, self._width))
-        recast[0, : len(query)] = query
+    def remove(self, keys: Keys) -> None:
+        self._keys[self._slots_of(keys)] = -1
+        self._slots[keys] = -1
+
+    def closest(self, query: Matrix, count: int, allowed: Keys | None = None) -> tuple[Floats, Keys]:
+        """The likely nearest vectors, in order: the least distance that each can have, and its key."""
+        vector = self._directed(query[None])[0]
         if self._distance == "l2":
-            recast[0, : len(query)] = (query - self._centre) / self._scale
-            recast[0, -1] = -0.5
-        return (recast / (np.linalg.norm(recast) or 1)).astype(np.float32)
+            vector -= self._centre
+            weight, offset, slope = 1.0, float(vector @ vector), 2.0
+        else:
+            along = float(vector @ self._centre)
+            weight, offset, slope = along / (float(self._centre @ self._centre) or 1), 1 - along, 1.0
+            vector -= weight * self._centre
+        length = math.sqrt(vector @ vector)
+        unit = (vector / (length or 1)).astype(np.float32)
 
-
-class _Floats:
-    """The part of turbovec's interface that is used here, over unquantised floats."""
-
-    def __init__(self, width: int) -> None:
-        self._parts = [(np.empty(0, np.uint64), np.empty((0, width), np.float32))]
-
-    def __len__(self) -> int:
-        return sum(len(keys) for keys, _ in self._parts)
-
-    def add_with_ids(self, matrix: Matrix, keys: NDArray[np.uint64]) -> None:
-        self._parts.append((keys, matrix))
-
-    def remove_all(self, gone: Keys) -> None:
-        if len(gone):
-            keys, matrix = self._whole()
-            kept = ~np.isin(keys, gone)
-            self._parts = [(keys[kept], matrix[kept])]
-
-    def search(self, query: Matrix, count: int, allowlist: NDArray[np.uint64] | None) -> tuple[Any, Any]:
-        keys, matrix = self._whole()
-        scores = matrix @ query[0]
-        if allowlist is not None:
-            allowed = np.isin(keys, allowlist)
-            keys, scores = keys[allowed], scores[allowed]
-        best = np.argpartition(-scores, count)[:count] if count < len(scores) else np.arange(len(scores))
+        among = None if allowed is None else self._slots_of(allowed)
+        projected = unit @ self._directions
+        is_few = (self._used if among is None else len(among)) <= max(_FEW, 20 * count)
+        if is_few or projected @ projected < _FAMILIAR:
+            slots = self._living(np.arange(self._used)) if among is None else among
+            scores = self._scores(slots, unit, length, weight)
+        else:
+            slots, scores = self._by_bits(
+                self._differences(projected, among), among, count, unit, length, weight
+            )
+        best = np.argpartition(scores, -count)[-count:] if count < len(scores) else np.arange(len(scores))
         best = best[np.argsort(-scores[best])]
-        return scores[None, best], keys[None, best]
+        return offset - slope * scores[best], self._keys[slots[best]]
 
-    def _whole(self) -> tuple[NDArray[np.uint64], Matrix]:
-        if len(self._parts) > 1:
-            keys, matrices = zip(*self._parts, strict=True)
-            self._parts = [(np.concatenate(keys), np.concatenate(matrices))]
-        return self._parts[0]
+    def _differences(self, projected: Matrix, among: Keys | None) -> NDArray[np.uint16]:
+        """In how many bits each vector differs from the query, which tells the angle between them."""
+        size = self._used if among is None else len(among)
+        words, counts = np.empty(size, np.uint64), np.empty(size, np.uint8)
+        # A byte wraps only at all 256 bits, and that merely makes one more candidate.
+        total = np.zeros(size, np.uint8 if len(self._bits) <= 4 else np.uint16)
+        for stored, word in zip(self._bits, np.packbits(projected > 0).view(np.uint64), strict=True):
+            np.bitwise_xor(stored[:size] if among is None else stored[among], word, out=words)
+            total += np.bitwise_count(words, out=counts)
+        return total
+
+    def _by_bits(
+        self,
+        differences: NDArray[np.uint16],
+        among: Keys | None,
+        count: int,
+        unit: Matrix,
+        length: float,
+        weight: float,
+    ) -> tuple[Keys, Floats]:
+        """Score the vectors with the most bits alike, then any other whose bits leave it a chance."""
+        stride, first = 16, 100 + 4 * count
+        radius = np.partition(differences[::stride], first // stride)[first // stride]
+        places = np.flatnonzero(differences <= radius)
+        slots = self._living(places if among is None else among[places])
+        scores = self._scores(slots, unit, length, weight)
+        needed = np.partition(scores, -count)[-count] if len(scores) >= count else -math.inf
+
+        most_bias = max(weight * self._least_bias, weight * self._most_bias)
+        widest = int(
+            np.count_nonzero(np.maximum(self._reach, 0) * (length * self._longest) + most_bias >= needed)
+        )
+        places = np.flatnonzero(differences <= min(widest, len(self._reach) - 2))
+        others, apart = places if among is None else among[places], differences[places]
+        hoped = self._reach[apart] * self._length[others] * length + weight * self._bias[others]
+        others = self._living(others[(hoped >= needed) & (apart > radius)])
+        return np.concatenate([slots, others]), np.concatenate(
+            [scores, self._scores(others, unit, length, weight)]
+        )
+
+    def _scores(self, slots: Keys, unit: Matrix, length: float, weight: float) -> Floats:
+        """The most that each vector can score, going by its bytes. Rounding errs by a step over root 12."""
+        products = np.empty(len(slots), np.float32)
+        for start in range(0, len(slots), _BLOCK):
+            block = self._bytes.take(slots[start : start + _BLOCK], axis=0).astype(np.float32)
+            np.matmul(block, unit, out=products[start : start + _BLOCK])
+        products += _BYTES_MARGIN / math.sqrt(12)
+        return products * self._step[slots] * length + weight * self._bias[slots]
+
+    def _slots_of(self, keys: Keys) -> Keys:
+        slots = self._slots[keys[keys < len(self._slots)]]
+        return slots[slots >= 0]
+
+    def _living(self, slots: Keys) -> Keys:
+        return slots[self._keys[slots] >= 0]
+
+    def _directed(self, matrix: Matrix) -> Floats:
+        rows = matrix.astype(np.float64)
+        return _unit(rows) if self._distance == "cosine" else rows
+
+
+def _unit(rows: Floats) -> Floats:
+    rows /= np.sqrt(np.einsum("ij,ij->i", rows, rows) + 1e-300)[:, None]
+    return rows
+
+
+def _directions(sample: Floats) -> Matrix:
+    """The directions whose signs become a vector's bits, as columns that keep a familiar vector's length."""
+    chance, dimension = np.random.default_rng(0), sample.shape[1]
+    if dimension > _MOST_BITS:  # Finding principal directions takes the cube of the dimension.
+        return (chance.normal(size=(dimension, _MOST_BITS)) / math.sqrt(_MOST_BITS)).astype(np.float32)
+    rows = _unit(sample).astype(np.float32)
+    fitted, unseen = rows[len(rows) // 4 :], rows[: len(rows) // 4]
+    principal = np.linalg.eigh(fitted.T @ fitted)[1][:, ::-1]
+    kept = np.square(unseen @ principal).sum(axis=0).cumsum() / max(len(unseen), 1)
+    bits = max(_FEWEST_BITS, -(-min(int(np.searchsorted(kept, _KEPT_VARIANCE)) + 1, dimension) // 64) * 64)
+    # A random rotation gives every bit an equal share of the variance.
+    rotation = np.linalg.qr(chance.normal(size=(bits, bits)))[0][: min(bits, dimension)]
+    return np.asarray(principal[:, :bits] @ rotation, dtype=np.float32)
+
+
+def _reach(bits: int) -> Floats:
+    """For each count of differing bits, the largest cosine that is likely to give it."""
+    share = np.append(np.arange(bits + 1) / max(bits, 1), 1)
+    least = share - _BITS_MARGIN * np.sqrt((share * (1 - share) + 1 / max(bits, 1)) / max(bits, 1))
+    return np.cos(np.pi * np.maximum(least, 0))
