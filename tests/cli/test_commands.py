@@ -4,10 +4,12 @@ import json
 import os
 import re
 import subprocess
+import sys
 from datetime import datetime
 
 import pytest
 
+import perdure
 from perdure import Record
 from tests.support.cli import COMMAND
 
@@ -194,3 +196,19 @@ def test_remember_loads_no_library_but_the_database(location, spawn):
         print(*sorted({name.split(".")[0] for name in sys.modules.keys() - before} - sys.stdlib_module_names))
     """
     assert spawn(program).communicate()[0].splitlines()[-1] == "apsw perdure"
+
+
+@pytest.mark.parametrize(
+    ("zone", "when"), [("EAST-2", "9999-12-31T23:59:59Z"), ("WEST+5", "0001-01-01T00:00:00Z")]
+)
+def test_a_date_at_the_end_of_the_calendar_is_shown(cli, store, zone, when):
+    store.put([perdure.Record("a", "x", updated=when)])
+    for words in (["list"], ["get", "a"], ["search", "x"]):
+        assert cli.process(*words, env=os.environ | {"TZ": zone})[::2] == (0, "")
+
+
+@pytest.mark.parametrize("tail", ["remember x >&-", "remember - <&-", "list >/dev/full"])
+def test_a_closed_or_full_stream_gives_no_traceback(store, tail):
+    store.remember("amber")
+    done = subprocess.run(f"{sys.executable} -m perdure {tail}", shell=True, capture_output=True, text=True)
+    assert "Traceback" not in done.stderr

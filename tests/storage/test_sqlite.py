@@ -288,3 +288,13 @@ def test_the_database_levels_off_under_rewrites_and_shrinks_after_deletions(stor
         (pages, vectors), (fresh_pages, fresh_vectors) = used(location), used(tmp_path / "fresh")
     assert pages <= 1.2 * fresh_pages
     assert vectors == fresh_vectors
+
+
+def test_rebuild_mends_dropped_tables_when_a_file_has_changed_too(store, location, notes):
+    (notes / "a.md").write_text("bee")
+    store.index(notes)
+    with closing(connect(f"{location}/perdure.db")) as connection:
+        connection.execute("DROP TABLE words")
+    (notes / "a.md").write_text("honey")
+    assert store.index(rebuild=True).updated == 1
+    assert store.search("honey", mode="keyword")

@@ -272,3 +272,14 @@ def test_huge_generated_files_are_indexed_or_skipped_in_bounded_memory(store, no
     assert len(find(store, "amber")) == 10
     for name in ("package-lock.json", "dump.json"):
         assert name in said or store.get(str(notes / name))
+
+
+def test_a_failed_undo_of_a_file_changes_nothing(store, notes):
+    (notes / "a.md").write_text("bee")
+    store.index(notes)
+    store.forget(notes / "a.md")
+    away = (notes / "a.md").rename(notes.parent / "a.md")
+    with pytest.raises(perdure.NotFound):
+        store.undo(notes / "a.md")
+    away.rename(notes / "a.md")
+    assert store.index().added == 0

@@ -8,6 +8,7 @@ from datetime import datetime
 from perdure._base import trust
 from perdure._base.records import Hit, Record
 from perdure._base.secrets import mask
+from perdure._base.times import local
 from perdure._search.excerpt import excerpt, marker
 from perdure._store import recall
 from perdure._store.store import Store
@@ -100,4 +101,4 @@ def _name(text: str) -> str:
 
 
 def _day(when: datetime | None) -> str:
-    return f"{when.astimezone():%Y-%m-%d}" if when else ""
+    return f"{local(when):%Y-%m-%d}" if when else ""

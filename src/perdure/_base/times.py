@@ -15,6 +15,11 @@ _FIRST_MILLISECONDS = 1e11
 _NAMED_MONTHS = ("%d %B %Y", "%d %b %Y", "%B %d %Y", "%b %d %Y", "%B %Y", "%b %Y")
 
 
+def local(when: datetime) -> datetime:
+    """In local time, which the first and last day of the calendar cannot be put into."""
+    return when.astimezone() if 1 < when.year < 9999 else when
+
+
 def now() -> datetime:
     return datetime.now(UTC)
 

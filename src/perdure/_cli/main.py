@@ -38,6 +38,7 @@ _COMMANDS = {
     "repair": ("recovery", "mend a damaged store, keeping the original"),
     "backup": ("recovery", "take a verified snapshot, while others write"),
     "restore": ("recovery", "go back to a snapshot, keeping what it replaces"),
+    "ui": ("page", "open the web page, signed in"),
     "setup": ("agents", "give the coding agents on this machine one memory"),
     "capture": ("agents", "pause the capture of conversations, or switch it off for a project"),
     "hook": ("agents", "answer a coding agent's event, on standard input"),
@@ -70,6 +71,9 @@ class _Parser(argparse.ArgumentParser):
 
 
 def run(argv: Sequence[str]) -> int:
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # The caller closed it.
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -92,6 +96,9 @@ def run(argv: Sequence[str]) -> int:
         )
     except BrokenPipeError:
         return _reader_left()
+    except OSError as error:  # The store explains its own, so this one is from the output or a named file.
+        _reader_left()
+        return _failed(f"{error.filename or 'The output'} cannot be used: {error.strerror}.", 1, False)
 
 
 def _dispatch(argv: Sequence[str]) -> int:

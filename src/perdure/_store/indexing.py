@@ -43,12 +43,12 @@ class Scan:
         storage: Storage,
         collection: str | None = None,
         *,
-        reread: bool = False,
+        rebuild: bool = False,
         progress: Progress | None = None,
     ) -> None:
         self._storage = storage
         self._collection = collection
-        self._reread = reread
+        self._rebuild = rebuild
         self._progress = progress
         self._roots: dict[str, RootMark] = {}
         self._known: dict[str, FileMark] = {}
@@ -75,6 +75,9 @@ class Scan:
             if self._collection is not None:
                 saving.require_unmarked(reader.collection(self._collection))
         self._require_present(paths)
+        if self._rebuild:
+            with self._storage.write() as writer:
+                writer.reset_derived()
         if as_roots:
             self._add_roots(paths)
         nested = [root for root in self._roots if not paths or roots.deepest(paths, root)]
@@ -86,7 +89,7 @@ class Scan:
             mark = self._known.get(file.path)
             if file.path in forgotten:
                 self._skipped[file.path] = "forgotten; `perdure undo` with its path brings it back"
-            elif self._reread or not mark or mark[:2] != (self._collection_of(file.path), file.stamp):
+            elif self._rebuild or not mark or mark[:2] != (self._collection_of(file.path), file.stamp):
                 changed.append(file)
             else:
                 self._count(file.path, mark, "unchanged")

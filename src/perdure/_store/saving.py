@@ -78,10 +78,8 @@ def save(
         for id, position in accepted.items():
             record, old = entries[position].record, existing.get(id)
             if old is None or not _same(record, old):
-                # The record is `entry`'s own copy, and making another costs a tenth of a bulk load.
-                first = record.created or (old and old.created) or record.updated or moment
-                object.__setattr__(record, "updated", record.updated or (moment if old else first))
-                object.__setattr__(record, "created", first)
+                record.created = record.created or (old and old.created) or record.updated or moment
+                record.updated = record.updated or (moment if old else record.created)
                 changed[places[id]] = entries[position]
     ordered = [changed[position] for position in sorted(changed)]
     writer.put(ordered, keep_version=keep_version)

@@ -26,10 +26,10 @@ from perdure._store.reports import ImportReport, IndexReport, Progress, Status
 if TYPE_CHECKING:
     from perdure._search.meaning import Meaning
     from perdure._search.search import Mode
-    from perdure._store.rescuing import RescueReport
     from perdure._store.agenda import Agenda
     from perdure._store.asking import Answer
     from perdure._store.people import Briefing, Person
+    from perdure._store.rescuing import RescueReport
 
 
 def open(location: Path | None = None) -> "Store":
@@ -303,11 +303,8 @@ class Store:
         if collection is not None and not paths:
             raise InvalidInput("A collection applies to paths. Name the folders or files to put in it.")
         name = None if collection is None else checked_name(collection, "The collection")
-        scan = Scan(self._storage, name, reread=rebuild, progress=progress)
+        scan = Scan(self._storage, name, rebuild=rebuild, progress=progress)
         report = scan.run([real_path(path) for path in paths], as_roots=True)
-        if rebuild:
-            with self._storage.write() as writer:
-                writer.reset_derived()
         return report._replace(pending=self._finish(embed, progress, report.warnings))
 
     def roots(self) -> list[known.Root]:
