@@ -1,0 +1,56 @@
+"""`perdure ui`."""
+
+import os
+import subprocess
+import sys
+from argparse import ArgumentParser, Namespace
+
+import perdure
+from perdure._cli import output
+from perdure._daemon import lifecycle
+from perdure._daemon.client import Unreachable
+from perdure._server import sign_in
+from perdure._store.store import store_folder
+
+# A browser that was not running yet may keep its launcher until it is closed.
+_LAUNCH_SECONDS = 3.0
+_OPEN = "import sys, webbrowser; sys.exit(not webbrowser.open(sys.argv[1]))"
+
+
+def ui_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--no-browser", action="store_true", help="print the link instead of opening it")
+    parser.epilog = f"The link signs in one browser, once, within {sign_in.CODE_SECONDS // 60} minutes."
+
+
+def ui_command(arguments: Namespace) -> None:
+    folder = store_folder(arguments.store)
+    perdure.open(folder).close()  # What is wrong with the store is better said here than in the log.
+    lifecycle.start(folder, wait=True, insist=True)
+    if (daemon := lifecycle.holder(folder)) is None:
+        raise Unreachable("The daemon was stopped meanwhile. Run `perdure ui` again.")
+    link = f"{daemon['url']}/#code={sign_in.new_code(folder)}"
+    if arguments.json:
+        output.json({"url": link, "expires_in": sign_in.CODE_SECONDS})
+    elif not arguments.no_browser and _opened(link):
+        output.say(f"Opened {daemon['url']} in your browser.")
+    else:
+        output.say(link)
+        output.note(f"Open this link within {sign_in.CODE_SECONDS // 60} minutes. It works once.")
+
+
+def _opened(link: str) -> bool:
+    """Without a display Python would start a text browser, which runs no scripts."""
+    if sys.platform != "darwin" and not any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY"))):
+        return False
+    launcher = subprocess.Popen(
+        [sys.executable, "-I", "-c", _OPEN, link],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        env=os.environ | {"TERM": ""},
+        start_new_session=True,
+    )
+    try:
+        return launcher.wait(_LAUNCH_SECONDS) == 0
+    except subprocess.TimeoutExpired:
+        return True

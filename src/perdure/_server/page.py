@@ -1,0 +1,67 @@
+"""The web page's files, and its sign-in.
+
+The door needs two things from here: `is_open(path)` for what needs no token, and `is_key(bearer)`, because a
+page that is signed in sends a key of its own as `Authorization: Bearer KEY`, and never the token.
+"""
+
+from pathlib import Path
+from typing import Annotated
+
+from fastapi import APIRouter, Body, Header, HTTPException, Request, Response
+
+from perdure._server import sign_in
+from perdure._server.sign_in import is_key
+
+__all__ = ["is_key", "is_open", "router"]
+
+router = APIRouter(include_in_schema=False)
+
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_STATIC = Path(__file__).parent / "static"
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'; trusted-types 'none'"
+)
+_HEADERS = {
+    "Content-Security-Policy": _POLICY,
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
+}
+# Only these are served, so no path that a request names is ever looked up on the disk.
+_FILES = {"/": _STATIC / "index.html"} | {
+    f"/static/{file.relative_to(_STATIC)}": file for file in _STATIC.rglob("*") if file.suffix in _TYPES
+}
+
+
+def is_open(path: str) -> bool:
+    """Whether the door lets a request for this path through without the token."""
+    return path in _FILES or path == "/page/sign-in"
+
+
+@router.api_route("/", methods=["GET", "HEAD"])
+@router.api_route("/static/{name:path}", methods=["GET", "HEAD"])
+def static_file(request: Request) -> Response:
+    if (file := _FILES.get(request.scope["path"])) is None:
+        raise HTTPException(404, "The page has no such file.")
+    return Response(file.read_bytes(), media_type=_TYPES[file.suffix], headers=_HEADERS)
+
+
+@router.post("/page/sign-in")
+def enter(request: Request, code: Annotated[str, Body(embed=True, max_length=100)]) -> dict[str, str]:
+    if (key := sign_in.redeem(request.app.state.service.folder, code)) is None:
+        raise HTTPException(401, "This link was used already, or is too old. Run `perdure ui` for a new one.")
+    return {"key": key}
+
+
+@router.post("/page/sign-out", status_code=204)
+def leave(authorization: Annotated[str, Header()] = "") -> None:
+    sign_in.revoke(authorization.partition(" ")[2].strip())
+
+
+@router.get("/page/pulse", status_code=204)
+def pulse() -> None:
+    """An open page asks now and then, which keeps the daemon from idling out and shows when it has gone."""
