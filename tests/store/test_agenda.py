@@ -9,7 +9,7 @@ import recurring_ical_events
 import perdure
 from perdure._sources.calendars.series import instant
 from perdure._store import agenda
-from tests.support.life import block, calendar, day, event, guest, index, local_zone
+from tests.support.life import block, calendar, card, day, event, guest, index, local_zone
 
 EXPORTS = Path(__file__).parents[3] / "shared" / "data" / "life"
 BERLIN = "TZID=Europe/Berlin:"
@@ -133,6 +133,7 @@ def test_a_broken_event_is_skipped_with_its_reason_and_the_rest_is_read(store, n
     warnings = "\n".join(index(store, notes, {"a.ics": text}).warnings)
     assert listed(store) == ["01-01 10:00 Fine"]
     assert "'Bad date' at line 3 was skipped: '20261345T100000Z' is not a date" in warnings
+    assert "it is not NAME:value" in warnings
     assert all(reason in warnings for reason in ("INTERVAL=0' is not valid", "no END:VEVENT", "no start"))
 
 
@@ -184,12 +185,17 @@ def test_events_are_found_by_words_attendee_and_date(store, notes):
         event("Budget reviews", "20260101T100000Z", "RRULE:FREQ=MONTHLY", guest("Núñez, Ana", "a@x.org")),
         event("Dentist", "20250101T100000Z", "DESCRIPTION:<b>Bring</b> the x-ray\\, please", picture),
     )
-    index(store, notes, {"a.ics": text})
+    index(store, notes, {"a.ics": text, "a.vcf": card("Anita Vega", "EMAIL:a@x.org")})
 
     def found(**filters):
         return {one.title for one in agenda.agenda(store._storage, "2025", "2027", **filters)}
 
-    assert found(query="review budget") == found(attendee="ana nunez") == {"Budget reviews"}
+    assert (
+        found(query="review budget")
+        == found(attendee="ana nunez")
+        == found(attendee="vega")
+        == {"Budget reviews"}
+    )
     assert found(query="budget dentist") == found(attendee="bo@") == found(account="b") == set()
     assert store.agenda("2025")[0].description == "Bring the x-ray, please"
     assert [hit.title for hit in store.search("nunez dentist", mode="keyword", since="2030")] == [

@@ -13,7 +13,7 @@ from perdure._base.filters import Selection
 from perdure._base.times import now
 from perdure._search import citations, llm
 from perdure._store import asking, chats, conversations, distilling
-from tests.support.life import calendar, card, day, event, guest, index
+from tests.support.life import calendar, card, day, event, index
 from tests.support.llm import DONE, chunk, llama_server, says, scripted
 
 MODELS = Path(__file__).parents[2] / ".cache" / "models"
@@ -22,10 +22,10 @@ FILES = {
     "that the rent stays at 900 euros[7]. Then I went for a run.\n",
     "june.md": "---\ndate: 2025-06-02\n---\nAgreed with the landlord that he repaints the hall.\n",
     "car.md": "The car needs new tyres before winter.\n",
-    "people.vcf": card("Chidi Okafor", "TEL:555 0101", "ORG:Okafor Lettings"),
+    "people.vcf": card("Chidi Okafor", "TEL:555 0101", "EMAIL:c@x.org"),
     "home.ics": calendar(
         event("Dentist", f"{day(-20)}T090000", "RRULE:FREQ=WEEKLY"),
-        event("Boiler check", f"{day(-1)}T140000", guest("Chidi Okafor", "c@x.org")),
+        event("Boiler check", f"{day(-1)}T140000", "ATTENDEE:mailto:c@x.org"),
     ),
 }
 RENT = "what did I agree with my landlord in March 2025?"
@@ -71,6 +71,8 @@ def test_questions_of_time_are_answered_from_the_occurrences(life):
         answer = life.ask(question)
         assert f"Dentist; When: {tomorrow:%A} {tomorrow.day} " in answer.answer and len(answer.sources) == 1
     assert [hit.title for hit in life.ask("who did I meet yesterday?").sources] == ["Boiler check"]
+    assert life.ask("when did I last meet Chidi?").sources[0].title == "Boiler check"
+    assert "kettle" in life.ask("what happened in March 2025?").answer
     assert "tyres" in life.ask("what did I write today?").answer
     assert "landlord" not in life.ask("what did I write today?").answer
 

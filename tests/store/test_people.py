@@ -26,6 +26,7 @@ QUOTED = "N;CHARSET=ISO-8859-1;QUOTED-PRINTABLE:M=FCl=\r\nler;Zo=EB"
         ("google.csv", GOOGLE),
         ("saved.csv", "My contacts\n\n" + GOOGLE.replace(",", ";") + ";;;\n"),
         ("outlook.CSV", OUTLOOK.encode("cp1252")),
+        ("month.csv", OUTLOOK.replace("1980-03-04", "4 Mar 1980")),
         ("new.vcf", VERSION_4),
         ("wide.vcf", VERSION_4.encode("utf-16")),
         ("folded.vcf", VERSION_4.encode().replace(b"\xc3", b"\xc3\r\n ")),

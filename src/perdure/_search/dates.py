@@ -27,6 +27,7 @@ _PIECES = {
     "weekday": f"(?P<weekday>{'|'.join(_WEEKDAYS)})",
 }
 _LEAD = r"(?<![\w/.-])(?:(?P<lead>in|on|during|from|for|of|since|after|before|until|between) )?(?:the )?"
+_DAY_IN_NAME = re.compile(r"(?<!\d)\d{4}-\d\d-\d\d(?!\d)")
 _JOINT = re.compile(r" (?:and|to|through|until|-|–) ", re.I)
 _FUTURE = re.compile(
     r"\b(?:will|upcoming|going to|planned|scheduled|(?:do|am|are) (?:i|we)|is|are)\b|'s\b", re.I
@@ -196,8 +197,17 @@ def written_at(hit: Hit) -> datetime:
     Copying a folder or mending a typo moves a file's time, and says nothing about when things happened.
     """
     stated = [value for name, value in hit.metadata.items() if name.lower() in ("date", "created")]
-    in_name = re.findall(r"(?<!\d)\d{4}-\d\d-\d\d(?!\d)", hit.id.rpartition("/")[2])
-    for written in (*stated, *in_name) if hit.kind == "note" else ():
+    if hit.kind != "note":
+        return hit.updated
+    for written in stated:
         with suppress(InvalidInput):
             return moment(str(written))
-    return hit.updated
+    return in_name(hit.id) or hit.updated
+
+
+def in_name(path: str) -> datetime | None:
+    """The day of a file such as 2026-03-14.md."""
+    with suppress(ValueError, OverflowError):
+        if day := _DAY_IN_NAME.search(path.rpartition("/")[2]):
+            return _midnight(date.fromisoformat(day[0]))
+    return None

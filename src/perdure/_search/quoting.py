@@ -92,8 +92,9 @@ def _sentences(hit: Hit) -> list[str]:
     if hit.kind in ("event", "person"):  # Their opening lines are facts that make no sense without the first.
         facts, _, text = text.partition("\n\n")
         name, *lines = facts.split("\n")
-        each = lines if hit.kind == "person" and lines else ["; ".join(lines)]
-        return [*(_clipped(f"{name}; {line}".strip("; ") + ".") for line in each), *_prose(text)]
+        each = [*_prose(text), *lines] if hit.kind == "person" else ["; ".join(lines)]
+        told = [_clipped(f"{name}; {line}".strip("; .") + ".") for line in each or [""]]
+        return told if hit.kind == "person" else told + _prose(text)
     if hit.kind == "code":
         return [_clipped(f"`{' '.join(text.replace('`', chr(39)).split())[: _QUOTE_CHARACTERS - 2]}`")]
     return _prose(_DECORATION.sub("", text))

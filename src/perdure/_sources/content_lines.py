@@ -63,8 +63,11 @@ def read(data: bytes, items: tuple[str, ...]) -> tuple[list[Block], list[str]]:
     text, warnings = decode(data if b"\0" in data[:100] else _BREAK_IN_A_CHARACTER.sub(b"", data))
     blocks: list[Block] = []
     stack: list[Block] = []
+    name = ""
     for number, written in _unfolded(text):
         if not (match := _LINE.match(written.lstrip("\ufeff"))):
+            if stack and written.strip() and name not in _UNWANTED:  # Some do not indent a picture's lines.
+                warnings.append(f"line {number} was skipped: it is not NAME:value")
             continue
         name, word = match[1].upper(), match[3][:40].strip().upper()
         if name == "BEGIN":

@@ -15,8 +15,9 @@ from perdure._base.validation import brief, checked_count, checked_text
 from perdure._sources.calendars.series import EARLIEST, LATEST, Event, Series, instant, start_of
 from perdure._sources.contacts import naming
 from perdure._storage.protocol import Reader, Storage
+from perdure._store import lookup
 
-__all__ = ["Agenda", "Event", "agenda", "current", "listed", "matcher"]
+__all__ = ["Agenda", "Event", "agenda", "current", "emails_of", "listed", "matcher"]
 
 MOST_EVENTS = 100_000
 MOST_OF_A_SERIES = 10_000
@@ -25,6 +26,8 @@ EVENTS = Selection(kinds=("event",))
 _ZONES = timedelta(hours=26)
 # Feeds that number their events 1, 2, 3 do not mean each other's.
 _UNIQUE_UID_CHARACTERS = 16
+_MOST_CARDS = 200
+_NEEDED = {"uid", "start", "end", "start_seconds", "end_seconds"}
 
 
 class Agenda(list[Event]):
@@ -54,9 +57,8 @@ def agenda(
         checked_text(text, "The query", limits.QUERY_CHARACTERS)
     first, last = _span(since, until)
     with storage.read() as reader:
-        return listed(
-            reader, EVENTS._replace(since=first, until=last), matcher(query, attendee, account), limit
-        )
+        test = matcher(reader, query, attendee, account)
+        return listed(reader, EVENTS._replace(since=first, until=last), test, limit)
 
 
 def _span(since: When | None, until: When | None) -> tuple[datetime, datetime]:
@@ -104,12 +106,12 @@ def _occurrences(series: Series, span: Agenda) -> Iterator[Event]:
 
 def current(reader: Reader, records: Iterable[Record]) -> list[Series]:
     """One series for each event. Where several files hold it, the newest copy counts, wherever that falls."""
-    found = {(one.collection, one.id): one for one in records if "uid" in one.metadata}
+    found = {(one.collection, one.id): one for one in records if one.metadata.keys() >= _NEEDED}
     wanted = set(map(_identity, found.values()))
     if uids := tuple({one.metadata["uid"] for one in found.values()}):
         for address in reader.addresses(EVENTS._replace(where=Field("uid", "in", uids))):
-            if address not in found:
-                found[address] = reader.get(address.collection, [address.id])[address.id]
+            if address not in found and (other := lookup.at(reader, address)).metadata.keys() >= _NEEDED:
+                found[address] = other
     copies: defaultdict[tuple[str, str | None], list[Record]] = defaultdict(list)
     for record in found.values():
         copies[_identity(record)].append(record)
@@ -125,21 +127,36 @@ def _version(record: Record) -> tuple[int, datetime]:
     return record.metadata.get("sequence", 0), record.updated or datetime.min.replace(tzinfo=UTC)
 
 
-def matcher(query: str, attendee: str = "", account: str = "") -> Callable[[Event], bool] | None:
+def emails_of(reader: Reader, name: str) -> list[str]:
+    """Of the cards with these words in their name. Many invitations give nothing but an email."""
+    if not (asked := set(naming.key(name).split())):
+        return []
+    cards = reader.hits(reader.keyword_scores(sorted(asked), Selection(kinds=("person",)), _MOST_CARDS))
+    lists = (
+        card.metadata.get("emails") for card in cards if asked <= set(naming.key(card.title or "").split())
+    )
+    return [str(email) for emails in lists if isinstance(emails, list) for email in emails]
+
+
+def matcher(
+    reader: Reader, query: str, attendee: str = "", account: str = ""
+) -> Callable[[Event], bool] | None:
     asked = {words.stem(word) for term in words.terms(query) for word in term.split()}
     name, address = naming.key(attendee), attendee.strip().casefold()
+    of_query, of_attendee = set(emails_of(reader, query)), set(emails_of(reader, attendee))
+
+    def is_attendee(one: naming.Attendee) -> bool:
+        return address in one.email or one.email in of_attendee or bool(name and name in naming.key(one.name))
 
     def passes(event: Event) -> bool:
-        if account and account.casefold() != event.account.casefold():
-            return False
-        if address and not any(
-            address in one.casefold() or (name and name in naming.key(naming.attendee(one).name))
-            for one in event.attendees
+        guests = list(map(naming.attendee, event.attendees))
+        if account.casefold() not in ("", event.account.casefold()) or (
+            address and not any(map(is_attendee, guests))
         ):
             return False
+        if not query.strip() or any(one.email in of_query for one in guests):
+            return True
         text = " ".join(filter(None, [event.title, event.location, *event.attendees, event.description]))
-        return not query.strip() or (
-            bool(asked) and asked <= set(map(words.stem, words.split(words.indexed(text))))
-        )
+        return bool(asked) and asked <= set(map(words.stem, words.split(words.indexed(text))))
 
     return passes if query or attendee or account else None

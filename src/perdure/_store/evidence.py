@@ -4,7 +4,7 @@ import re
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from perdure._base.filters import Junction, Not, Selection
+from perdure._base.filters import Condition, Field, Junction, Not, Selection
 from perdure._base.records import Hit, Record
 from perdure._base.times import now
 from perdure._search import dates
@@ -12,9 +12,11 @@ from perdure._search.meaning import Meaning
 from perdure._search.quoting import Question, telling_words
 from perdure._sources.calendars.series import Event
 from perdure._storage.protocol import Reader, Storage
-from perdure._store import agenda, chats, searching
+from perdure._store import agenda, chats, lookup, searching
 
 _CANDIDATES = 30
+# The store cannot filter by a date in a note's name or text, so those notes are picked from many.
+_DATED_CANDIDATES = 300
 _SOURCES = 6
 _EVENTS = 20
 _OPEN_END = timedelta(366)
@@ -69,14 +71,12 @@ def gather(storage: Storage, meaning: Meaning, subject: Subject, selection: Sele
         if reader.find(
             chats.PREFIX, None, prefix=True, earlier=False
         ):  # An answer is no source for the next one.
-            where = (
-                Junction("and", (selection.where, Not(chats.CHATS))) if selection.where else Not(chats.CHATS)
-            )
-            selection = selection._replace(where=where)
+            selection = _narrowed(selection, Not(chats.CHATS))
     notices: list[str] = []
 
     def bearing(query: str, within: Selection) -> list[Hit]:
-        hits = searching.search(storage, meaning, query, within, _CANDIDATES, "hybrid", False)
+        limit = _DATED_CANDIDATES if subject.since or subject.until else _CANDIDATES
+        hits = searching.search(storage, meaning, query, within, limit, "hybrid", False)
         notices.extend(hits.notices)
         return [hit for hit in hits if question.is_answered_by(hit)]
 
@@ -104,6 +104,12 @@ def gather(storage: Storage, meaning: Meaning, subject: Subject, selection: Sele
     return Evidence(events[:_EVENTS], passages, question, list(dict.fromkeys(notices)))
 
 
+def _narrowed(selection: Selection, condition: Condition) -> Selection:
+    return selection._replace(
+        where=Junction("and", (selection.where, condition)) if selection.where else condition
+    )
+
+
 def _topic(subject: Subject) -> str:
     return " ".join(word for word in telling_words(subject.words) if word not in _CALENDAR_WORDS)
 
@@ -128,11 +134,14 @@ def _is_timely(hit: Hit, subject: Subject) -> bool:
 def _written_during(storage: Storage, subject: Subject, selection: Selection) -> list[Hit]:
     """For "what happened yesterday?", which has no words to search by."""
     kinds = tuple(kind for kind in ("note", "memory", "session") if kind in (selection.kinds or (kind,)))
-    within = _during(subject, selection)._replace(kinds=kinds)
+    selection = selection._replace(kinds=kinds)
     if not kinds or not _CALENDAR_WORDS.isdisjoint(telling_words(subject.words)):
         return []
     with storage.read() as reader:
-        records = list(reader.records(within, limit=_CANDIDATES, newest_first=True))
+        records = list(reader.records(_during(subject, selection), limit=_CANDIDATES, newest_first=True))
+        named = [(dates.in_name(one.id), one) for one in reader.addresses(selection)]
+        daily = sorted((day, one) for day, one in named if day and subject.holds(day))
+        records += [lookup.at(reader, one) for _, one in daily[-_CANDIDATES:]]
     openings = [(record, (record.text or "")[:1000].rstrip()) for record in records]
     return [_hit(record, record.title, text, (1, text.count("\n") + 1)) for record, text in openings if text]
 
@@ -150,7 +159,14 @@ def _occurrences(reader: Reader, subject: Subject, selection: Selection) -> list
     since = subject.since or min(subject.until or moment, moment) - _OPEN_END
     until = subject.until or max(since, moment) + _OPEN_END
     within = _during(Subject("", since, until), selection)._replace(kinds=("event",))
-    events: list[Event] = agenda.listed(reader, within, agenda.matcher(topic), agenda.MOST_EVENTS)
+    if topic:
+        terms = [*topic.split(), *agenda.emails_of(reader, topic)]
+        scores = reader.keyword_scores(terms, within, _DATED_CANDIDATES)
+        uids = tuple({str(hit.metadata.get("uid")) for hit in reader.hits(scores)})
+        if not uids:
+            return []
+        within = _narrowed(within, Field("uid", "in", uids))
+    events: list[Event] = agenda.listed(reader, within, agenda.matcher(reader, topic), agenda.MOST_EVENTS)
     if not is_dated:
         past = [event for event in events if event.start < moment]
         last, coming = past[-1:], events[len(past) :][:1]

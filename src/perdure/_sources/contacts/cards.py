@@ -11,6 +11,7 @@ from perdure._base.validation import content_id
 from perdure._sources.contacts import naming
 from perdure._sources.content_lines import phrase
 
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MOST_VALUES = 100
 _NOTE_CHARACTERS = 100_000
 
@@ -43,9 +44,11 @@ def records(path: str, cards: Iterable[tuple[int, Card]], warnings: list[str]) -
         spelled = phrase(f"{card.given} {card.middle} {card.family}")
         name = phrase(card.name) or spelled
         title = next(iter(_distinct([name, *card.nicknames, card.company, *emails, *card.phones])), "")
-        if not title:
+        if not title.strip("`"):
             warnings.append(f"the card at line {line} was skipped: it has no name, email or phone")
             continue
+        if card.birthday and not month_and_day(card.birthday):
+            warnings.append(f"the birthday at line {line} is kept as text only: write it like 1980-03-24")
         identity = content_id(card.uid or title)
         seen[identity] += 1
         number = f"-{seen[identity]}" if seen[identity] > 1 else ""
@@ -102,6 +105,10 @@ def month_and_day(birthday: str) -> str:
         month, day = sorted((int(parts[1]), int(parts[2])))
         if month != day <= 12:
             return ""
+    elif (name := re.search("|".join(_MONTHS), birthday.lower())) and (
+        parts := re.search(r"(?<!\d)\d\d?(?!\d)", birthday)
+    ):
+        month, day = _MONTHS.index(name[0]) + 1, int(parts[0])
     else:
         return ""
     try:
