@@ -68,7 +68,8 @@ def purge(storage: Storage, names: Sequence[Path], collection: str | None, *, lo
         addresses = list(
             dict.fromkeys(one for name in names for one in _meant(storage, reader, name, collection, loose))
         )
-        forgotten, files, sources = {}, {}, set()
+        forgotten, sources = {}, set()
+        files: dict[str, None] = {}
         for address in addresses:
             stored = reader.get(address.collection, [address.id]).get(address.id)
             if stored and stored.golden:

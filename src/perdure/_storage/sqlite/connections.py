@@ -29,7 +29,8 @@ _PRAGMAS = f"""
     PRAGMA checkpoint_fullfsync = ON;
     PRAGMA wal_autocheckpoint = 0;
     PRAGMA journal_size_limit = {WAL_BYTES};
-    PRAGMA cache_size = -32000;
+    PRAGMA cache_size = -8000;
+    PRAGMA cache_spill = 8000;
     PRAGMA trusted_schema = OFF;
 """
 
@@ -218,6 +219,9 @@ def explained(folder: str, writing_to: str | None = None) -> Iterator[None]:
 
 
 def _explanation(error: apsw.Error | OSError, folder: str) -> Error:
+    # SQLite rolls back by itself after some errors, and the rollback that follows then fails in turn.
+    if "no transaction is active" in str(error) and isinstance(error.__context__, apsw.Error):
+        error = error.__context__
     if isinstance(error, apsw.BusyError):
         return busy("another program", limits.WRITE_WAIT_SECONDS)
     if getattr(error, "extendedresult", None) == apsw.SQLITE_IOERR_DATA:

@@ -1,5 +1,6 @@
 """The names of the files in a store's folder. docs/format.md describes what they hold."""
 
+import itertools
 import os
 import re
 import time
@@ -57,8 +58,10 @@ class Files:
         )
 
     def new_snapshot(self, timeline: int, change: int, *, manual: bool) -> str:
-        name = f"{timestamp()}-t{timeline}-c{change}-{'manual' if manual else 'auto'}.db"
-        return os.path.join(self.backups, name)
+        """A name that is free: a second snapshot in one second takes the next."""
+        rest = f"t{timeline}-c{change}-{'manual' if manual else 'auto'}.db"
+        paths = (os.path.join(self.backups, f"{timestamp(-later)}-{rest}") for later in itertools.count())
+        return next(path for path in paths if not os.path.exists(path))
 
     def snapshots(self) -> list[SnapshotFile]:
         """Oldest first."""

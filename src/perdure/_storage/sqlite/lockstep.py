@@ -16,7 +16,7 @@ from perdure._storage.sqlite.writer import SqliteWriter
 
 
 class Lockstep:
-    """All but `require_level` and `unmarked` are for the holder of the turn."""
+    """`commit` and `settle` are for the holder of the turn."""
 
     def __init__(self, files: Files) -> None:
         self._files = files
@@ -60,6 +60,11 @@ class Lockstep:
             raise damaged(self._files.folder, f"perdure.db and the journal belong to {other}")
         if head and at.change < head.at.change:
             raise self._behind(at, head.at)
+
+    def require_not_behind(self, far: Head | None, at: Position) -> None:
+        """The second copy may lag. It is ahead only if the store's folder was put back from an old copy."""
+        if far and far.at.store == at.store and far.at > at:
+            self.require_level(far, at)
 
     def unmarked(
         self, head: Head | None, at: Position, again: Callable[[], Position] | None = None

@@ -9,7 +9,8 @@ from perdure._base.system import is_within
 _NETWORK = (
     r"nfs\d?|cifs|smb\w*|afpfs|webdav|davfs|9p|afs|ceph|lustre|fuse\.(sshfs|rclone|s3fs|gcsfuse|glusterfs)"
 )
-_SYNCED = r"(Dropbox|OneDrive|Google ?Drive|iCloud ?Drive|Nextcloud|ownCloud)( [-(].*)?|Mobile Documents|CloudStorage"
+_CLIENTS = "Dropbox|OneDrive|Google ?Drive|iCloud ?Drive|Nextcloud|ownCloud"
+_SYNCED = rf"({_CLIENTS})( [-(].*)?|Mobile Documents|CloudStorage"
 _SYNC_MARKERS = (".stfolder", ".dropbox.cache")
 
 

@@ -47,7 +47,8 @@ class Steps:
 
 def _slices(text: str, passages: Sequence[Passage]) -> list[tuple[object, ...]]:
     """Passages as offsets into the text, so that what is replayed can be found at once."""
-    slices, start, end = [], 0, 0
+    slices: list[tuple[object, ...]] = []
+    start = end = 0
     for passage in passages:
         found = text.find(passage.text, start, end + len(passage.text) + _REACH_CHARACTERS)
         if found >= 0:

@@ -85,7 +85,9 @@ class SqliteStorage:
                 self._lockstep.unmarked(self.journal.head(), schema.position(connection))
                 schema.migrate(connection, self.folder)
         head = self.journal.head()
+        far = self.mirror.head() if self.mirror else None
         with self.view() as (_, at):
+            self._lockstep.require_not_behind(far, at)
             level = head and head.at == at and self.journal.ends_at(head)
             if not level and self.read_only:
                 self._lockstep.unmarked(head, at)
@@ -195,7 +197,7 @@ class SqliteStorage:
             yield writer
             writer.finish()
             housekeeping.release_space(connection)
-            if change := writer.change(head.at):
+            if change := writer.journal_entry(head.at):
                 following = self._lockstep.commit(connection, head, change)
             else:
                 connection.execute("COMMIT")
@@ -219,8 +221,8 @@ class SqliteStorage:
         with self._held(wait) as connection:
             schema.is_current(connection, self.folder)  # A newer perdure may have migrated it.
             head = self._lockstep.settle(connection)
-            if self.mirror and (far := self.mirror.head()) and far.at.store == head.at.store and far > head:
-                self._lockstep.require_level(far, head.at)
+            if self.mirror:
+                self._lockstep.require_not_behind(self.mirror.head(), head.at)
             yield connection, head
 
     @contextmanager

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import apsw
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from perdure._storage.sqlite.nearest import VectorIndex
 
 _AMONG = "IN (SELECT value FROM json_each(?))"
-_PUT_RECORD = "REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+_ROWS_A_STATEMENT = 50
 
 
 class SqliteWriter(SqliteReader):
@@ -43,7 +44,7 @@ class SqliteWriter(SqliteReader):
         steps.replay(writer, change.steps, change.vectors)
         writer.finish()
 
-    def change(self, after: Position) -> Change | None:
+    def journal_entry(self, after: Position) -> Change | None:
         """What to journal, if the data was changed."""
         if self._number is None:
             return None
@@ -54,6 +55,17 @@ class SqliteWriter(SqliteReader):
 
     def _run_each(self, sql: str, parameters: Iterable[Sequence[Any]]) -> None:
         self._connection.executemany(sql, parameters)
+
+    def _insert(self, command: str, rows: Sequence[Sequence[Any]]) -> None:
+        """Insert many rows with each statement, which takes half the time of one statement a row."""
+        whole = len(rows) - len(rows) % _ROWS_A_STATEMENT
+        values = f"({', '.join('?' * len(rows[0]))})" if rows else ""
+        if whole:
+            starts = range(0, whole, _ROWS_A_STATEMENT)
+            flat = (tuple(chain.from_iterable(rows[start : start + _ROWS_A_STATEMENT])) for start in starts)
+            self._run_each(f"{command} VALUES {', '.join([values] * _ROWS_A_STATEMENT)}", flat)
+        if whole < len(rows):
+            self._run_each(f"{command} VALUES {values}", rows[whole:])
 
     def _change(self) -> int:
         """This change's number. Only a change to the data takes one; derived rows do not."""
@@ -121,10 +133,10 @@ class SqliteWriter(SqliteReader):
             keyed.append((key, entry))
             records.append((key, collection, record.id, change, *rows.record_row(record)))
             if record.text is not None:
-                texts.append((key, record.text.count("\n"), record.text))
+                texts.append((key, 0, record.text.count("\n"), record.text))
             if record.vector is not None:
                 vectors.append((key, collection, change, record.vector))
-        self._run_each(_PUT_RECORD, records)
+        self._insert("INSERT OR FAIL INTO records", records)
         self._run_each("INSERT INTO texts (record, piece, line_ends, text) VALUES (?, 0, ?, ?)", texts)
         self._run_each(
             "INSERT INTO vectors (record, collection, change, vector) VALUES (?, ?, ?, ?)",
@@ -265,9 +277,9 @@ class SqliteWriter(SqliteReader):
                 passages.append((last, key, digest, first_line, last_line, heading, text))
                 context = words.context(record.title, heading) + labels
                 texts.append((last, context and words.indexed(context), words.indexed(text)))
-        self._run_each("INSERT OR IGNORE INTO fields VALUES (?, ?, ?)", fields)
+        self._insert("INSERT OR IGNORE INTO fields", fields)
         self._run_each("INSERT OR IGNORE INTO stale VALUES (?)", stale)
-        self._run_each("INSERT INTO passages VALUES (?, ?, ?, ?, ?, ?, ?)", passages)
+        self._insert("INSERT OR FAIL INTO passages", passages)
         sql = """INSERT INTO backlog SELECT key FROM passages p WHERE key > ? AND digest IS NOT NULL
             AND NOT EXISTS (SELECT 1 FROM embeddings e WHERE e.digest = p.digest)"""
         self._run(sql, first)

@@ -84,8 +84,8 @@ def _examine(files: Files, cut: Cut, deep: bool) -> list[Finding]:
                 stack.enter_context(closing(connection))
                 opening.close()
                 at = _verified(files, connection, head, far, writable, deep)
-            with connection:
-                findings += [Finding("index", text) for text in disagreements(connection, cut, deep)]
+                with connection:
+                    findings += [Finding("index", text) for text in disagreements(connection, cut, deep)]
         except Damaged as error:
             findings.append(Finding("database", f"The database is damaged: {soundness.cause_of(error)}."))
     findings += _copies(files, head, at, deep)
@@ -103,8 +103,7 @@ def _verified(
     # Writers carry on, so the database is read after each part of the journal that it is compared with.
     at = schema.position(connection)
     lockstep.require_level(head, at)
-    if far and far.at.store == at.store and far.at > at:
-        lockstep.require_level(far, at)
+    lockstep.require_not_behind(far, at)
     lockstep.unmarked(head, at, lambda: schema.position(connection))
     if writable:
         checksums.verify_all(connection, files)

@@ -102,7 +102,7 @@ class Draft:
                 more = derive_some(writer, cut)
 
     def install(self, files: Files, at: Position, why: str) -> tuple[str, int]:
-        """Swap it in as the start of a timeline. Return where the old files went, and the count of records."""
+        """Swap it in to start a timeline. Return where the old files went, and the count of records."""
         schema.set_position(self.connection, at)
         records = snapshots.save(self.connection, self._stage).records
         Journal(self._stage).start_segment(at)
@@ -122,9 +122,8 @@ def derive_some(writer: SqliteWriter, cut: Cut) -> bool:
 
 
 def drop_unused_vectors(connection: apsw.Connection) -> None:
-    connection.execute(
-        "DELETE FROM embeddings WHERE NOT EXISTS (SELECT 1 FROM passages p WHERE p.digest = embeddings.digest)"
-    )
+    used = "SELECT 1 FROM passages p WHERE p.digest = embeddings.digest"
+    connection.execute(f"DELETE FROM embeddings WHERE NOT EXISTS ({used})")
 
 
 class _Forgiving(SqliteWriter):

@@ -118,7 +118,7 @@ def rebuild(files: Files, cut: Cut) -> Rebuilt:
 
 def _newest_snapshot(remains: _Remains) -> tuple[str | None, list[str]]:
     """The newest sound snapshot of the timeline, and the damaged ones that are newer."""
-    damaged = []
+    damaged: list[str] = []
     for snapshot in remains.snapshots:
         if snapshot.timeline == remains.at.timeline:
             try:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from perdure._base import failures
 from perdure._base.errors import Damaged, NotFound
-from perdure._storage.sqlite import swap
+from perdure._storage.sqlite import journal, swap
 from perdure._storage.sqlite.connections import explained
 from perdure._storage.sqlite.files import Files
 from perdure._storage.sqlite.recovery import check, draft, rebuild, snapshots
@@ -70,10 +70,13 @@ def _reindex(folder: str, cut: Cut) -> bool:
 
 def _renew_copies(storage: SqliteStorage, findings: list[Finding]) -> list[str]:
     """A new snapshot comes first, so that the store never has fewer copies than it had."""
-    steps = [f"Took the snapshot {snapshots.take(storage)[0].path}."]
+    snapshot, head = snapshots.take(storage)
+    steps = [f"Took the snapshot {snapshot.path}."]
     for home in (storage.files, *([storage.mirror.files] if storage.mirror else ())):
         paths = [one.path for one in findings if one.path and one.path.startswith(f"{home.folder}/")]
-        if present := [path for path in paths if os.path.exists(path)]:
+        closed = [one.path for one in home.segments() if one[:2] < (head.at.timeline, head.segment)]
+        paths += [path for path in closed if not journal.is_sound(path)]
+        if present := sorted({path for path in paths if os.path.exists(path)}):
             steps.append(f"Moved the damaged copies to {swap.quarantine(home, present)}.")
     return steps
 

@@ -128,15 +128,11 @@ def update_mirror(storage: "SqliteStorage") -> None:
         for path in [one.path for one in snapshots] + [near.purged]:
             _copy_if_newer(path, os.path.join(far.folder, os.path.relpath(path, near.folder)), far.partial)
         if snapshots and snapshots[-1].timeline == head.at.timeline:
-            wanted = {os.path.basename(one.path) for one in (*snapshots, *near.segments())}
-            covered = [one for one in far.segments() if one[:2] <= snapshots[-1][:2]]
-            remove(
-                *(
-                    one.path
-                    for one in (*far.snapshots(), *covered)
-                    if os.path.basename(one.path) not in wanted
-                )
-            )
+            own = [one.path for one in snapshots] + [one.path for one in near.segments()]
+            theirs = [one.path for one in far.snapshots()]
+            theirs += [one.path for one in far.segments() if one[:2] <= snapshots[-1][:2]]
+            wanted = set(map(os.path.basename, own))
+            remove(*(path for path in theirs if os.path.basename(path) not in wanted))
         failures.clear(storage.folder, "second copy")
 
 

@@ -62,7 +62,7 @@ def opened(path: str) -> Iterator[apsw.Connection]:
 
 
 def verified_position(path: str, *, deep: bool = False) -> Position:
-    with opened(path) as connection, connection:
+    with opened(path) as connection:
         verify(connection, deep=deep)
         return schema.position(connection)
 

@@ -25,14 +25,14 @@ _STUB = """INSERT OR IGNORE INTO records (key, collection, id, change, kind, cre
 class Wreck:
     def __init__(self, path: str, like: Draft, verified: Callable[[bytes], bool]) -> None:
         self.path = path
+        known = [sql for (sql,) in like.connection.execute("SELECT sql FROM sqlite_schema WHERE sql NOTNULL")]
+
+        def accept(page: bytes) -> bool:
+            """The first page lists the tables. It is of use while that list is whole."""
+            return (page != EMPTY_PAGE and verified(page)) or all(sql.encode() in page for sql in known)
+
         self._salvage = Salvage(
-            Path(path),
-            known=[
-                sql for (sql,) in like.connection.execute("SELECT sql FROM sqlite_schema WHERE sql NOTNULL")
-            ],
-            page_size=PAGE_BYTES,
-            reserved=CHECKSUM_BYTES,
-            accept=lambda page: page != EMPTY_PAGE and verified(page),
+            Path(path), known=known, page_size=PAGE_BYTES, reserved=CHECKSUM_BYTES, accept=accept
         )
         self._state = {row["name"]: row["value"] for row in self._rows("state")}
         self.change: int = self._state.get("change") or max(

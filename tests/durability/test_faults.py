@@ -1,0 +1,45 @@
+"""The quick run of the fault harness, and proof that it notices a store which cuts corners."""
+
+import pytest
+
+from perdure._storage.sqlite import connections, files, journal, lockstep, swap
+from tests.support.faults import runs, workload
+
+EVERY_STEP = {"remember", *workload.UPKEEP}
+
+
+def test_a_power_cut_loses_no_acknowledged_write(tmp_path):
+    assert runs.power(1, tmp_path, share=0.08).keys() >= EVERY_STEP
+
+
+def test_a_failing_or_full_disk_gives_an_error_and_the_retry_works(tmp_path):
+    assert runs.errors(1, tmp_path, share=0.05).keys() >= EVERY_STEP
+
+
+def test_a_kill_loses_no_acknowledged_write(tmp_path):
+    assert (+runs.kills(1, tmp_path)).keys() >= EVERY_STEP
+
+
+@pytest.mark.parametrize("level", ["OFF", "NORMAL"])
+def test_the_harness_catches_a_database_that_does_not_sync(tmp_path, monkeypatch, level):
+    pragmas = connections._PRAGMAS.replace("synchronous = FULL", f"synchronous = {level}")
+    monkeypatch.setattr(connections, "_PRAGMAS", pragmas)
+    with pytest.raises(AssertionError, match=r"Replay: python -m benchmarks\.faults power --seed 1"):
+        runs.power(1, tmp_path, share=0.1)
+
+
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [(journal, "sync"), (journal, "sync_folder"), (files, "sync_folder"), (swap, "sync_folder")],
+)
+def test_the_harness_catches_a_missing_sync(tmp_path, monkeypatch, module, name):
+    monkeypatch.setattr(module, name, lambda _: None)
+    with pytest.raises(AssertionError, match="Replay"):
+        runs.power(1, tmp_path, share=0.1)
+
+
+def test_the_harness_catches_a_failed_commit_that_comes_back(tmp_path, monkeypatch):
+    monkeypatch.setattr(lockstep, "_void_failed_commit", lambda *_: None)
+    monkeypatch.setattr(workload, "plan", lambda seed, plan=workload.plan: plan(seed)[:1])
+    with pytest.raises(AssertionError, match="Replay"):
+        runs.errors(1, tmp_path)

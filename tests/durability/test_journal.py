@@ -1,0 +1,281 @@
+"""The journal holds every change, stays in step with the database, and stays bounded."""
+
+import os
+import shutil
+import threading
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+import perdure
+from perdure._base import failures, limits
+from perdure._storage.protocol import Writer
+from perdure._storage.sqlite import housekeeping, places
+from perdure._storage.sqlite.connections import WAL_BYTES, connect
+from tests.support.faults.harm import answers, crash, exported, live
+
+DYING = """
+    import os, perdure
+    from perdure._storage.sqlite.journal import Journal
+
+    def append_and_die(*arguments, append=Journal.append):
+        append(*arguments)
+        os._exit(0)
+
+    Journal.append = append_and_die
+    perdure.open().remember("The walrus was never acknowledged.")
+"""
+
+
+def tables(folder):
+    names = ("collections", "records", "texts", "vectors", "versions", "marks", "fields", "passages")
+    with closing(connect(f"{folder}/perdure.db")) as connection:
+        return {name: connection.execute(f"SELECT * FROM {name}").fetchall() for name in names}
+
+
+def size(folder, *parts):
+    return sum(path.stat().st_size for part in parts for path in Path(folder, part).rglob("*"))
+
+
+def test_the_journal_alone_makes_every_row_again(store, location, notes):
+    (notes / "a.md").write_text("# One\n\nbee\r\n\n## Two\n\nhoney \u2028 日本語 #tag\n")
+    (notes / "b.py").write_text("def f():\n    return 1\n")
+    store.index(notes, embed=False)
+    live(store, "first")
+    store.put(
+        [perdure.Record("odd", "a\0b\n\r", metadata={"one": 1, "float": 1.0, "yes": True, "deep": [{}]})]
+    )
+    store.put(
+        [
+            perdure.Record("empty", ""),
+            perdure.Record("linked", "x", kind="memory", relations=[perdure.Relation("supersedes", "odd")]),
+        ]
+    )
+    store.undo("first-memory")
+    store.forget(notes / "b.py")
+    store.drop_collection("wide")
+    before = tables(location)
+    os.unlink(f"{location}/perdure.db")
+    assert perdure.repair(location).steps[0].startswith("Replayed")
+    assert tables(location) == before
+
+
+def test_a_new_way_to_write_has_to_be_journaled_or_declared_derived():
+    journaled = {
+        "save_collection",
+        "drop_collection",
+        "put",
+        "append",
+        "remove",
+        "drop_last_version",
+        "set_marks",
+    }
+    derived = {"derive", "save_embeddings", "reset_derived"}
+    assert {name for name in vars(Writer) if not name.startswith("_")} == journaled | derived
+
+
+def test_an_entry_whose_writer_died_before_the_commit_is_rolled_forward_and_found(store, location, spawn):
+    store.remember("first")
+    spawn(DYING).wait()
+    assert store.count() == 1
+    store.remember("third")
+    assert store.count() == 3
+    assert store.search("walrus", mode="keyword")
+    assert perdure.check(location).ok
+
+
+def test_a_lagging_head_does_not_hide_writes_that_the_database_has_lost(location):
+    store = perdure.open(location)
+    head = Path(location, "journal/head").read_bytes()
+    live(store, "first")
+    crash(store)
+    Path(location, "journal/head").write_bytes(head)
+    os.unlink(f"{location}/perdure.db-wal")
+    with pytest.raises(perdure.Damaged, match="journal goes on to 5"):
+        perdure.open(location)
+
+
+def test_without_its_journal_a_store_works_says_so_and_is_covered_again(location):
+    with perdure.open(location) as store:
+        live(store, "first")
+    shutil.rmtree(f"{location}/journal")
+    assert not perdure.check(location).ok
+    with perdure.open(location) as store:
+        store.remember("second")
+        assert "no second copy" in " ".join(store.status().problems)
+    truth = answers(location)
+    os.unlink(f"{location}/perdure.db")
+    assert perdure.repair(location).ok
+    assert answers(location) == truth
+
+
+def test_the_copies_stay_within_five_times_the_database_with_no_daemon(store, location):
+    live(store, "first")
+    for edition in range(60):
+        store.put([perdure.Record(str(n), collection="c", vector=[edition] * 2000) for n in range(20)])
+        assert size(location, "journal", "backups") <= 5 * max(store._storage.size(), limits.MB)
+    assert len(os.listdir(f"{location}/backups")) <= 2
+    assert store.status().last_snapshot
+    truth = exported(store)
+    store.close()
+    os.unlink(max(Path(location, "backups").iterdir(), key=os.path.getmtime))
+    os.unlink(f"{location}/perdure.db")
+    assert perdure.repair(location).ok
+    assert answers(location)[0] == truth
+
+
+def test_a_short_command_leaves_a_large_snapshot_to_others(location, monkeypatch):
+    with perdure.open(location) as store:
+        store.put([perdure.Record(str(n), collection="c", vector=[1] * 8000) for n in range(200)])
+        store.backup()
+    monkeypatch.setattr(housekeeping, "_DAY_SECONDS", -10)
+    with perdure.open(location) as store:
+        store.remember("small")
+    assert len(os.listdir(f"{location}/backups")) == 1
+    with perdure.open(location) as store:
+        store._storage.maintain()
+    assert len(os.listdir(f"{location}/backups")) == 2
+
+
+def test_a_failed_snapshot_fails_no_write_and_shows_in_status_until_one_succeeds(store, location):
+    Path(location, "backups").mkdir()
+    Path(location, "backups/partial").mkdir()
+    store.remember("kept")
+    store._storage.maintain()
+    assert "(snapshot," in " ".join(store.status().problems)
+    Path(location, "backups/partial").rmdir()
+    store._storage.maintain()
+    assert store.status().problems == []
+
+
+def test_the_wal_stays_bounded_under_constant_readers_and_is_emptied_by_the_last_to_leave(location):
+    stop = threading.Event()
+
+    def read():
+        while not stop.is_set():
+            store.count()
+
+    with perdure.open(location) as store:
+        readers = [threading.Thread(target=read) for _ in range(2)]
+        for reader in readers:
+            reader.start()
+        try:
+            for edition in range(100):
+                store.put([perdure.Record(f"{edition}-{n}", vector=[1] * 16000) for n in range(10)])
+                assert os.path.getsize(f"{location}/perdure.db-wal") < 2 * WAL_BYTES
+        finally:
+            stop.set()
+            for reader in readers:
+                reader.join()
+    assert os.path.getsize(f"{location}/perdure.db-wal") == 0
+
+
+def test_space_comes_back_after_deletes(store, location):
+    store.put([perdure.Record(str(n), collection="c", vector=[1] * 8000) for n in range(200)])
+    store._storage.maintain()
+    full = store.status().bytes
+    store.drop_collection("c")
+    store._storage.maintain()
+    assert store.status().bytes < full / 10
+    store.compact()
+    assert size(location, "journal", "backups") < full / 5
+
+
+@pytest.fixture
+def far(location, tmp_path):
+    """The folder that the store's second copy is set to."""
+    os.mkdir(location)
+    (tmp_path / "far").mkdir()
+    Path(location, "config.toml").write_text(f'second_copy = "{tmp_path / "far"}"')
+    return tmp_path / "far"
+
+
+def test_the_second_copy_brings_back_a_store_whose_whole_folder_is_lost(far, location):
+    store = perdure.open(location)
+    for era in ("first", "second", "third"):
+        store.backup()
+        live(store, era)
+    truth = exported(store)
+    crash(store)
+    settings = Path(location, "config.toml").read_text()
+    shutil.rmtree(location)
+
+    elsewhere = shutil.copytree(next(far.iterdir()), far.with_name("elsewhere"))
+    assert perdure.repair(elsewhere).ok
+    assert answers(elsewhere)[0] == truth
+
+    os.mkdir(location)
+    Path(location, "config.toml").write_text(settings)
+    with pytest.raises(perdure.Damaged):
+        perdure.open(location)
+    assert perdure.repair(location).ok
+    assert answers(location)[0] == truth
+
+
+def test_writes_go_on_while_the_second_disk_is_away_and_it_catches_up(far, location):
+    with perdure.open(location) as store:
+        live(store, "first")
+        far.rename(far.with_name("away"))
+        live(store, "second")
+        store.backup()
+        store.purge("first-2")
+        assert "second copy" in " ".join(store.status().problems)
+        assert not far.exists()
+        far.with_name("away").rename(far)
+        store.remember("third")
+        truth = exported(store)
+    assert failures.recent(location) == []
+    assert not any(b'"first-2"' in path.read_bytes() for path in far.rglob("*.journal"))
+    for name in ("journal", "backups"):
+        shutil.rmtree(f"{location}/{name}")
+    os.unlink(f"{location}/perdure.db")
+    assert perdure.repair(location).ok
+    assert answers(location)[0] == truth
+
+
+def test_a_copied_store_works_and_leaves_the_originals_second_copy_alone(far, location, tmp_path):
+    with perdure.open(location) as store:
+        live(store, "first")
+    [original] = far.iterdir()
+    before = {path: path.read_bytes() for path in original.rglob("*") if path.is_file()}
+    with perdure.open(shutil.copytree(location, tmp_path / "copy")) as copy:
+        live(copy, "second")
+        copy.backup()
+        assert str(original) in copy.purge("first-2").remaining
+    assert {path: path.read_bytes() for path in original.rglob("*") if path.is_file()} == before
+    assert len(list(far.iterdir())) == 2
+
+
+def test_a_folder_put_back_from_an_old_copy_is_behind_its_second_copy(far, location, tmp_path):
+    with perdure.open(location) as store:
+        live(store, "first")
+    shutil.copytree(location, tmp_path / "old")
+    with perdure.open(location) as store:
+        live(store, "second")
+        truth = exported(store)
+    shutil.rmtree(location)
+    shutil.copytree(tmp_path / "old", location)
+    with pytest.raises(perdure.Damaged):
+        perdure.open(location)
+    assert perdure.repair(location).ok
+    assert answers(location)[0] == truth
+
+
+def test_a_second_copy_inside_the_store_is_refused(far, location):
+    Path(location, "config.toml").write_text('second_copy = "inner"')
+    with pytest.raises(perdure.InvalidInput, match="outside the store"):
+        perdure.open(location)
+
+
+@pytest.mark.parametrize("place", ["Dropbox", "OneDrive - Acme", "Library/Mobile Documents"])
+def test_a_store_in_a_synced_folder_gets_a_warning(tmp_path, place):
+    with pytest.warns(perdure.Notice, match="synced folder"):
+        perdure.open(tmp_path / place / "store").close()
+    assert "synced folder" in perdure.check(tmp_path / place / "store").warnings[0]
+
+
+def test_a_store_on_a_network_file_system_gets_a_warning(store, location, monkeypatch):
+    assert store.status().problems == []
+    monkeypatch.setattr(places, "_mounts", lambda: [("/", "ext4"), (os.path.dirname(location), "nfs4")])
+    assert "network file system (nfs4)" in store.status().problems[0]
