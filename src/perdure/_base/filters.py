@@ -54,6 +54,8 @@ class Selection(NamedTuple):
     where: "Condition | None" = None
     projects: tuple[str | None, ...] = ()
     """Any of these, where None stands for the records of no project."""
+    ids: tuple[str, ...] | None = None
+    """Any of these, if given."""
     trusted: bool = False
     """Leave out what came in a file and was not approved by a person."""
 

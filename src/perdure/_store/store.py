@@ -16,12 +16,12 @@ from perdure._base.records import DEFAULT_COLLECTION, Collection, Distance, Hit,
 from perdure._base.system import real_path
 from perdure._base.times import When
 from perdure._base.validation import brief, checked_count, checked_name, checked_tags, checked_vector
-from perdure._storage.protocol import Storage
+from perdure._storage.protocol import Snapshot, Storage
 from perdure._storage.sqlite.storage import SqliteStorage
 from perdure._store import lookup, marks, memories, saving
 from perdure._store import roots as known
 from perdure._store.lookup import Filters, Path
-from perdure._store.reports import ImportReport, IndexReport, Progress, Status
+from perdure._store.reports import ImportReport, IndexReport, Progress, PurgeReport, Status
 
 if TYPE_CHECKING:
     from perdure._search.meaning import Meaning
@@ -380,13 +380,13 @@ class Store:
 
         return transfer.export_markdown(self._storage, folder, lookup.selection(None, {"project": project}))
 
-    def backup(self, destination: Path | None = None) -> "Snapshot":
+    def backup(self, destination: Path | None = None) -> Snapshot:
         """Take a verified snapshot while others write, into the store's backups or to `destination`."""
         from perdure._store import recovery
 
         return recovery.backup(self._storage, destination)
 
-    def purge(self, *ids: Path, collection: str | None = None, loose: bool = False) -> "PurgeReport":
+    def purge(self, *ids: Path, collection: str | None = None, loose: bool = False) -> PurgeReport:
         """Forget records and erase their bytes from every file of the store. This cannot be undone."""
         from perdure._store import recovery
 

@@ -12,6 +12,7 @@ from perdure._storage.sqlite.rows import TEXT, dumps
 # A field's name starts with what it is, so that no metadata key can pass for something else.
 _VALUE, _MEMBER, _TAG, _RELATION = "=", "[", "#", ">"
 _LONGEST_STRING = 100
+_SCALARS = (str, int, float)
 
 # Each relation f, from the memory s to the memory r.
 RELATED = """fields f CROSS JOIN records s ON s.key = f.record
@@ -21,7 +22,7 @@ RELATED = """fields f CROSS JOIN records s ON s.key = f.record
 
 def field_rows(key: int, record: Record) -> Iterator[tuple[int, str, str | float]]:
     for name, value in record.metadata.items():
-        if isinstance(value, Scalar):
+        if isinstance(value, _SCALARS):
             yield key, _VALUE + name, _comparable(value)
         elif isinstance(value, list):
             yield from ((key, _MEMBER + name, _comparable(one)) for one in value if isinstance(one, Scalar))
@@ -64,7 +65,11 @@ class Where:
 
     def _parts(self, selection: Selection) -> Iterator[str]:
         # A plus keeps SQLite from the index of a column that is likely to select most of the store.
-        broad = "+" if self._probing or selection.where or selection.tags or selection.paths else ""
+        broad = (
+            "+"
+            if self._probing or selection.where or selection.tags or selection.paths or selection.ids
+            else ""
+        )
         if selection.collection is not None:
             name = self._bind(selection.collection)
             yield f"{broad}r.collection = (SELECT key FROM collections WHERE name = {name})"
@@ -78,6 +83,9 @@ class Where:
             yield f"(r.dated >= {self._bind(since)} OR {recurs} >= {self._bind(since / 1e6)})"
         if selection.until:
             yield f"r.dated < {self._bind(to_microseconds(selection.until))}"
+        if selection.ids is not None:
+            probing = "+" if self._probing else ""
+            yield f"{probing}r.id IN (SELECT value FROM json_each({self._bind(dumps(selection.ids))}))"
         if selection.projects:
             yield f"({' OR '.join(f'r.project IS {self._bind(one)}' for one in selection.projects)})"
         if selection.trusted:

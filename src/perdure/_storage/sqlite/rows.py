@@ -8,7 +8,7 @@ from perdure._base.records import Collection, Hit, Record, Relation, Vector, dat
 from perdure._base.shapes import MEMORY_FIELDS, to_json
 from perdure._base.times import from_microseconds, moment, to_microseconds
 
-dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 
 # In every query, r is a row of records and c is its collection.
 TEXT = "(SELECT group_concat(iif(seal, text, wiped()), '' ORDER BY piece) FROM texts WHERE record = r.key)"

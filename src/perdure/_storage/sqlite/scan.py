@@ -23,7 +23,7 @@ _FEWEST_BITS, _MOST_BITS = 256, 1024
 # The bits say too little about a query that has less than this share in those directions.
 _FAMILIAR = 0.7
 # A vector is ruled out only if its bits or its bytes are this many standard errors short of a place.
-_BITS_MARGIN = 1.9
+_BITS_MARGIN = 1.7
 _BYTES_MARGIN = 4.0
 _BLOCK = 256  # Rows whose floats fit the processor's cache.
 

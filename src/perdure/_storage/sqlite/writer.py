@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from perdure._storage.sqlite.nearest import VectorIndex
 
 _AMONG = "IN (SELECT value FROM json_each(?))"
+_RECORDS = """records (key, collection, id, change, kind, created, updated, dated, origin, project, source,
+    title, tags, memory, metadata)"""
 _ROWS_A_STATEMENT = 50
 
 
@@ -135,13 +137,10 @@ class SqliteWriter(SqliteReader):
             if record.text is not None:
                 texts.append((key, 0, record.text.count("\n"), record.text))
             if record.vector is not None:
-                vectors.append((key, collection, change, record.vector))
-        self._insert("INSERT OR FAIL INTO records", records)
-        self._run_each("INSERT INTO texts (record, piece, line_ends, text) VALUES (?, 0, ?, ?)", texts)
-        self._run_each(
-            "INSERT INTO vectors (record, collection, change, vector) VALUES (?, ?, ?, ?)",
-            ((*row[:3], rows.packed(row[3])) for row in vectors),
-        )
+                vectors.append((key, collection, change, rows.packed(record.vector)))
+        self._insert(f"INSERT OR FAIL INTO {_RECORDS}", records)
+        self._insert("INSERT OR FAIL INTO texts (record, piece, line_ends, text)", texts)
+        self._insert("INSERT OR FAIL INTO vectors (record, collection, change, vector)", vectors)
         self._add_derived(keyed, collections)
 
     def append(self, entry: Entry) -> None:
@@ -150,14 +149,8 @@ class SqliteWriter(SqliteReader):
         [key] = self._record_keys([(record.collection, record.id)]).values()
         self._steps.add_entries("append", [entry])
         collections = self._collections_of([entry])
-        self._run(
-            _PUT_RECORD,
-            key,
-            collections[record.collection][0],
-            record.id,
-            self._change(),
-            *rows.record_row(record),
-        )
+        row = (key, collections[record.collection][0], record.id, self._change(), *rows.record_row(record))
+        self._insert(f"REPLACE INTO {_RECORDS}", [row])
         last = "SELECT piece, line_ends FROM texts WHERE record = ? ORDER BY piece DESC LIMIT 1"
         piece, lines = self._value(last, key) or (-1, 0)
         self._run(
