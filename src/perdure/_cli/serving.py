@@ -14,6 +14,10 @@ from perdure._store.store import store_folder
 if TYPE_CHECKING:
     from socket import socket
 
+    from perdure._daemon.options import Options
+
+_PORT = 8001
+
 
 def mcp_arguments(parser: ArgumentParser) -> None:
     parser.epilog = "An agent runs this, not a person. `perdure setup` adds it to your agents' settings."
@@ -80,19 +84,31 @@ def _state(folder: str) -> dict[str, Any]:
     }
 
 
+def _add_server_options(parser: ArgumentParser, title: str) -> None:
+    add = parser.add_argument_group(title).add_argument
+    add("--host", default="127.0.0.1", metavar="H", help="the address (default: 127.0.0.1)")
+    add("--port", type=int, default=_PORT, help=f"default: {_PORT}")
+    add("--allow-host", action="append", default=[], metavar="NAME", help="a name that clients reach it by")
+    add("--no-auth", action="store_true", help="let Chroma's clients in without the token (loopback only)")
+    add("--allow-reset", action="store_true", help="let Chroma's `reset` delete all of its collections")
+
+
+def _options(arguments: Namespace) -> "Options":
+    from perdure._daemon.options import Options
+
+    given = Options(*(getattr(arguments, name) for name in Options._fields))
+    return given._replace(allow_host=tuple(given.allow_host)).checked()
+
+
 def serve_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--host", default="127.0.0.1", metavar="H", help="the address (default: 127.0.0.1)")
-    parser.add_argument("--port", type=int, default=8001, help="default: 8001; 0 takes any that is free")
-    parser.add_argument(
-        "--allow-host", action="append", default=[], metavar="NAME", help="a name that clients reach it by"
-    )
+    _add_server_options(parser, "the server")
+    parser.add_argument("--log", action="store_true", help="log to the store's run/daemon.log, not to stderr")
     parser.epilog = "It takes the place of the daemon, and runs until it is interrupted."
 
 
 def serve_command(arguments: Namespace) -> None:
+    folder, options = store_folder(arguments.store), _options(arguments)
     from perdure._server.process import run_in_foreground
-
-    folder = store_folder(arguments.store)
 
     def announce(url: str) -> None:
         if arguments.json:
@@ -101,4 +117,6 @@ def serve_command(arguments: Namespace) -> None:
             output.say(f"Serving at {url}. The token is in {places.token(folder)}.")
         sys.stdout.flush()
 
-    run_in_foreground(folder, arguments.host, arguments.port, arguments.allow_host, announce)
+    if arguments.log:
+        places.make_run(folder)
+    run_in_foreground(folder, options, places.log(folder) if arguments.log else None, announce)

@@ -1,20 +1,36 @@
 """Who may come in: the token, and the checks that keep a web page in the user's browser out."""
 
+import functools
 import hmac
 import secrets
-from collections.abc import Collection
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse, Response
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from perdure._base import limits
 from perdure._base.system import FileLock, replacing
 from perdure._daemon import places
+from perdure._daemon.options import Options
 from perdure._server.activity import Activity
 
+CHROMA_PATHS = ("/api/v2/", "/api/v1/")
+BODY_BYTES = 64 * limits.MB  # Chroma's largest batch fits, at 1,536 dimensions.
+
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
+_POLLED_PATHS = {"/health", *(prefix + name for prefix in CHROMA_PATHS for name in ("heartbeat", "version"))}
+_TOO_LARGE = f"A request may have {BODY_BYTES // limits.MB} MB. Send less at a time."
+_TOKEN_ADVICE = (
+    "Send the token as `Authorization: Bearer TOKEN` or `X-Chroma-Token: TOKEN`. "
+    "It is in the file run/token in the store's folder."
+)
+_CHROMA_ADVICE = (
+    ' In Python that is `chromadb.HttpClient(..., headers={"X-Chroma-Token": TOKEN})`. '
+    "For a client that cannot send one, start the server with --no-auth."
+)
 
 
 def load_token(folder: str) -> str:
@@ -36,21 +52,14 @@ def is_token(offered: object, token: str) -> bool:
 
 
 class Door:
-    """Every request passes it. A path that is not listed as open needs the token, whatever its route."""
+    """Every request passes it. A path that is not known to be open needs the token, whatever its route."""
 
-    def __init__(
-        self,
-        app: ASGIApp,
-        *,
-        token: str,
-        hosts: Collection[str],
-        open_paths: Collection[str],
-        clients: Activity,
-    ) -> None:
+    def __init__(self, app: ASGIApp, *, token: str, options: Options, clients: Activity) -> None:
         self._app = app
         self._token = token
-        self._hosts = {*_LOOPBACK_NAMES, *(_host_name(host) or host.lower() for host in hosts)}
-        self._open_paths = open_paths
+        named = (options.host, *options.allow_host)
+        self._hosts = {*_LOOPBACK_NAMES, *(_host_name(host) or host.lower() for host in named)}
+        self._no_auth = options.no_auth
         self._clients = clients
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -58,11 +67,10 @@ class Door:
             await self._app(scope, receive, send)
         elif refusal := self._refusal(scope):
             await refusal(scope, receive, send)
-        elif scope["path"] in self._open_paths:  # A monitor's polls do not keep an idle daemon alive.
-            await self._app(scope, receive, send)
         else:
-            with self._clients.during():
-                await self._app(scope, receive, send)
+            # A monitor's polls do not keep an idle daemon alive.
+            with nullcontext() if scope["path"] in _POLLED_PATHS else self._clients.during():
+                await self._app(scope, _bounded(receive), send)
 
     def _refusal(self, scope: Scope) -> Response | None:
         headers = Headers(scope=scope)
@@ -72,17 +80,44 @@ class Door:
             return _refused(421, "This server does not go by that name. Start it with --allow-host NAME.")
         if any(one.lower() not in (f"http://{host}", f"https://{host}") for one in headers.getlist("origin")):
             return _refused(403, "This server answers no web page but its own.")
+        if not self._admits(scope["path"], headers):
+            advice = _CHROMA_ADVICE if scope["path"].startswith(CHROMA_PATHS) else ""
+            return _refused(401, _TOKEN_ADVICE + advice)
+        if int(headers.get("content-length", 0)) > BODY_BYTES:
+            return JSONResponse({"error": "ChromaError", "message": _TOO_LARGE, "detail": _TOO_LARGE}, 413)
+        return None
+
+    def _admits(self, path: str, headers: Headers) -> bool:
+        is_chroma = path.startswith(CHROMA_PATHS)
+        if path in _POLLED_PATHS or (self._no_auth and (is_chroma or path == "/health/full")):
+            return True
         scheme, _, bearer = headers.get("authorization", "").partition(" ")
-        offered = (bearer.strip() if scheme.lower() == "bearer" else None, headers.get("x-chroma-token"))
-        if scope["path"] in self._open_paths or any(is_token(one, self._token) for one in offered):
-            return None
-        return _refused(
-            401,
-            "Send the token as `Authorization: Bearer TOKEN` or `X-Chroma-Token: TOKEN`. "
-            "It is in the file run/token in the store's folder.",
-        )
+        bearer = bearer.strip() if scheme.lower() == "bearer" else ""
+        if is_token(bearer, self._token) or is_token(headers.get("x-chroma-token"), self._token):
+            return True
+        if is_chroma or path == "/mcp":
+            return False
+        from perdure._server import page
+
+        return page.is_open(path) or page.is_key(bearer)
 
 
+def _bounded(receive: Receive) -> Receive:
+    """For a body that comes in chunks, and so does not state its length."""
+    size = 0
+
+    async def counting() -> Message:
+        nonlocal size
+        message = await receive()
+        size += len(message.get("body", b""))
+        if size > BODY_BYTES:
+            raise HTTPException(413, _TOO_LARGE)
+        return message
+
+    return counting
+
+
+@functools.lru_cache(maxsize=64)
 def _host_name(host: str) -> str | None:
     try:
         parts = urlsplit(f"//{host}")
@@ -93,6 +128,8 @@ def _host_name(host: str) -> str | None:
 
 
 def _refused(status: int, message: str) -> Response:
-    """In the shape of Chroma's errors, so that its clients show the message."""
+    """In the shape of Chroma's errors and of LifeOS's, so that the clients of both show the message."""
     challenge = {"WWW-Authenticate": "Bearer"} if status == 401 else None
-    return JSONResponse({"error": "AuthorizationError", "message": message}, status, challenge)
+    return JSONResponse(
+        {"error": "AuthorizationError", "message": message, "detail": message}, status, challenge
+    )

@@ -1,33 +1,28 @@
-"""The HTTP side: the routes behind the door, and the port that they are served on."""
+"""The HTTP side: the routes behind the door, and the server that serves them."""
 
 import asyncio
-import errno
-import socket
-from collections.abc import AsyncIterator, Collection, Iterator
+import functools
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
 import uvicorn
 from mcp.server.streamable_http_manager import StreamableHTTPASGIApp, StreamableHTTPSessionManager
 from starlette.applications import Starlette
-from starlette.requests import Request
-from starlette.responses import JSONResponse
 from starlette.routing import Route
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-import perdure
-from perdure._base.errors import Busy, Error, InvalidInput
+from perdure._daemon.options import Options
 from perdure._daemon.relay import MESSAGE_BYTES
-from perdure._server import mcp_server
+from perdure._server import mcp_server, pulse
 from perdure._server.activity import Activity
-from perdure._server.door import Door
-from perdure._server.log import log
+from perdure._server.door import CHROMA_PATHS, Door
 from perdure._server.service import Service
 
-_OPEN_PATHS = frozenset({"/health"})
+# Longer than the 40 s for which Chroma's client keeps a connection, so that it never reuses a closing one.
+_KEEP_ALIVE_SECONDS = 75
 
 
-def application(service: Service, token: str, hosts: Collection[str], clients: Activity) -> ASGIApp:
-    """A route finds the service in `request.app.state.service`."""
+def application(service: Service, token: str, options: Options, clients: Activity) -> ASGIApp:
     # Without sessions a client does not notice a restart. The door checks Host and Origin for the SDK.
     sessions = StreamableHTTPSessionManager(
         mcp_server.build(lambda: service, None, clients),
@@ -41,38 +36,30 @@ def application(service: Service, token: str, hosts: Collection[str], clients: A
         async with sessions.run():
             yield
 
-    routes = [Route("/health", _health), Route("/mcp", StreamableHTTPASGIApp(sessions))]
-    app = Starlette(routes=routes, lifespan=lifespan)
-    app.state.service = service
-    return Door(app, token=token, hosts=hosts, open_paths=_OPEN_PATHS, clients=clients)
+    # Most daemons only ever serve their socket, so each API is loaded by its first request.
+    @functools.cache
+    def own_api() -> ASGIApp:
+        from perdure._server.api.app import build
 
+        return build(service)
 
-def _health(request: Request) -> JSONResponse:
-    """Anybody may ask, so the answer names no path."""
-    about = {"service": "perdure", "version": perdure.__version__}
-    try:
-        request.app.state.service.store.collections()
-    except Error as error:
-        log.warning("The health check failed: %s", error)
-        return JSONResponse({"status": "unhealthy", **about}, 503)
-    return JSONResponse({"status": "healthy", **about})
+    @functools.cache
+    def chroma_api() -> ASGIApp:
+        from perdure._server.chroma.app import build
 
+        return build(service.store._storage, options.allow_reset)
 
-def listen(host: str, port: int) -> socket.socket:
-    if not 0 <= port <= 65535:
-        raise InvalidInput(f"There is no port {port}. Choose one up to 65535, or 0 for any that is free.")
-    try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except (OSError, TypeError) as error:
-        if getattr(error, "errno", None) == errno.EADDRINUSE:
-            raise Busy(f"Port {port} is taken. Stop what uses it, or choose another with --port.") from None
-        raise InvalidInput(f"Cannot listen on {host}:{port} ({error}). Check --host and --port.") from None
+    health = Route("/health", lambda _: pulse.health(service))
+    core = Starlette(routes=[health, Route("/mcp", StreamableHTTPASGIApp(sessions))], lifespan=lifespan)
 
+    async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan" or scope["path"] in ("/health", "/mcp"):
+            await core(scope, receive, send)
+        else:
+            api: Callable[[], ASGIApp] = chroma_api if scope["path"].startswith(CHROMA_PATHS) else own_api
+            await api()(scope, receive, send)
 
-def url_of(port: socket.socket) -> str:
-    host, number = port.getsockname()[:2]
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{number}" if ":" in host else f"http://{host}:{number}"
+    return Door(dispatch, token=token, options=options, clients=clients)
 
 
 class WebServer(uvicorn.Server):
@@ -88,6 +75,7 @@ class WebServer(uvicorn.Server):
             proxy_headers=False,
             date_header=False,
             server_header=False,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=patience_seconds,
         )
         super().__init__(config)

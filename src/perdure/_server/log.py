@@ -2,8 +2,10 @@
 
 import logging
 import os
+import traceback
 import warnings
 from logging.handlers import RotatingFileHandler
+from typing import Any
 
 from perdure._base import limits
 from perdure._base.errors import Notice
@@ -24,11 +26,18 @@ class _Rotating(RotatingFileHandler):
                 os.dup2(self.stream.fileno(), descriptor)
 
 
+class _Discreet(logging.Formatter):
+    def formatException(self, ei: Any) -> str:
+        """Without the exception's message, which may quote what was being stored."""
+        return f"Traceback:\n{''.join(traceback.format_tb(ei[2]))}{ei[0].__name__}"
+
+
 def write_to(path: str | None) -> None:
     """Log to a file that rotates, or to stderr."""
     handler: logging.Handler = logging.StreamHandler()
     if path:
         handler = _Rotating(path, "a", _FILE_BYTES, _OLD_FILES, "utf-8", errors="backslashreplace")
-    logging.basicConfig(handlers=[handler], format="%(asctime)s %(process)d %(levelname)s %(message)s")
+    handler.setFormatter(_Discreet("%(asctime)s %(process)d %(levelname)s %(message)s"))
+    logging.basicConfig(handlers=[handler])
     log.setLevel(logging.INFO)
     warnings.simplefilter("ignore", Notice)  # Each is also in the result that goes to the caller.

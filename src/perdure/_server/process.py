@@ -6,7 +6,7 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
@@ -15,7 +15,8 @@ from perdure._base import failures
 from perdure._base.config import read_config
 from perdure._base.errors import Error, StorageFailed
 from perdure._base.system import FileLock
-from perdure._daemon import lifecycle, places
+from perdure._daemon import lifecycle, places, ports
+from perdure._daemon.options import Options
 from perdure._server import door, http
 from perdure._server.activity import Activity
 from perdure._server.chores import explained
@@ -38,7 +39,7 @@ _STARTING = "starting the daemon"
 def run_in_background(folder: str, on_ready: Callable[[], None]) -> int:
     write_to(places.log(folder))
     try:
-        _Process(folder, http.listen("127.0.0.1", 0), (), foreground=False).run(on_ready)
+        _Process(folder, ports.listen("127.0.0.1", 0), Options(), foreground=False).run(on_ready)
     except Exception as error:  # noqa: BLE001
         message = explained(error, "The daemon")
         log.error("The daemon cannot run: %s", message)
@@ -48,19 +49,19 @@ def run_in_background(folder: str, on_ready: Callable[[], None]) -> int:
 
 
 def run_in_foreground(
-    folder: str, host: str, port: int, hosts: Sequence[str], on_ready: Callable[[str], None]
+    folder: str, options: Options, log_file: str | None, on_ready: Callable[[str], None]
 ) -> None:
-    write_to(None)
-    with http.listen(host, port) as listening:
-        url = http.url_of(listening)
-        _Process(folder, listening, [host, *hosts], foreground=True).run(lambda: on_ready(url))
+    write_to(log_file)
+    with ports.listen(options.host, options.port) as listening:
+        url = ports.url_of(listening)
+        _Process(folder, listening, options, foreground=True).run(lambda: on_ready(url))
 
 
 class _Process:
-    def __init__(self, folder: str, port: socket.socket, hosts: Sequence[str], *, foreground: bool) -> None:
+    def __init__(self, folder: str, port: socket.socket, options: Options, *, foreground: bool) -> None:
         self._folder = folder
         self._port = port
-        self._hosts = hosts
+        self._options = options
         self._foreground = foreground
         self._clients, self._work = Activity(), Activity()
         self._listener: Listener | None = None
@@ -96,9 +97,9 @@ class _Process:
         if not await self._become_daemon() and not self._foreground:
             on_ready()  # Another has become the daemon meanwhile.
             return
-        app = http.application(self._service, self._token, self._hosts, self._clients)
+        app = http.application(self._service, self._token, self._options, self._clients)
         web = asyncio.create_task(http.WebServer(app, self._stop, _REQUEST_SECONDS).serve([self._port]))
-        log.info("perdure %s serves %s at %s", perdure.__version__, self._folder, http.url_of(self._port))
+        log.info("perdure %s serves %s at %s", perdure.__version__, self._folder, ports.url_of(self._port))
         on_ready()
         while not self._stop.is_set() and not web.done():
             with suppress(TimeoutError):
@@ -153,7 +154,7 @@ class _Process:
         signature = {
             "pid": os.getpid(),
             "version": perdure.__version__,
-            "url": http.url_of(self._port),
+            "url": ports.url_of(self._port),
             "foreground": self._foreground,
         }
         os.ftruncate(self._lock.descriptor, 0)

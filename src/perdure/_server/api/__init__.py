@@ -1,0 +1,1 @@
+"""perdure's own HTTP API, in LifeOS's shapes where LifeOS has the route."""

@@ -1,0 +1,72 @@
+"""What the routes of perdure's own API share: their store, who is asking, and how errors are answered."""
+
+import json
+from typing import Annotated, Any, Literal
+
+from fastapi import Depends, FastAPI, Header, Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, ConfigDict, StringConstraints
+
+from perdure._base import errors
+from perdure._base.records import Origin
+from perdure._server.service import Service
+from perdure._store.store import Store
+
+_STATUSES = {
+    errors.InvalidInput: 400,
+    errors.NotAllowed: 403,
+    errors.NotFound: 404,
+    errors.Error: 503,  # The store is busy, full or damaged, or the model is missing.
+}
+_MOST_DETAILS = 20
+
+
+class Input(BaseModel):
+    """A request's body or query. An unknown field is refused, since a misspelt filter would widen a search."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+class Failure(BaseModel):
+    error: str
+    detail: str | list[dict[str, Any]]
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+async def _store(request: Request) -> Store:
+    return (await _service(request)).store
+
+
+async def _origin(x_perdure_origin: Annotated[Literal["person", "agent"], Header()] = "agent") -> Origin:
+    """Agents hold the token too, so a request is an agent's unless it says `X-Perdure-Origin: person`."""
+    return x_perdure_origin
+
+
+TheService = Annotated[Service, Depends(_service)]
+TheStore = Annotated[Store, Depends(_store)]
+Caller = Annotated[Origin, Depends(_origin)]
+NotBlank = Annotated[str, StringConstraints(pattern=r"\S")]
+
+
+def answer_errors(app: FastAPI) -> None:
+    """As LifeOS does: 400 with a list in `detail` for a malformed request, else a sentence in `detail`."""
+
+    @app.exception_handler(errors.Error)
+    async def refused(_: Request, error: errors.Error) -> Response:
+        status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
+        return _failure(status, type(error).__name__, str(error))
+
+    @app.exception_handler(RequestValidationError)
+    async def malformed(_: Request, error: RequestValidationError) -> Response:
+        faults = error.errors()[:_MOST_DETAILS]
+        detail = [{key: fault[key] for key in ("loc", "msg", "type")} for fault in faults]
+        return _failure(400, "Validation error", detail)
+
+
+def _failure(status: int, name: str, detail: object) -> Response:
+    """In ASCII, because a message may quote half of a surrogate pair."""
+    return Response(json.dumps({"error": name, "detail": detail}), status, media_type="application/json")
