@@ -10,6 +10,8 @@ import os
 import sys
 import time
 
+from perdure._base.errors import InvalidInput
+from perdure._base.location import store_folder
 from perdure._daemon import client
 
 # Codex allows the end of a session one second.
@@ -29,7 +31,11 @@ _EVENTS = {
 
 
 def run(argv: list[str]) -> int:
-    call = _Call(_store_folder(argv))
+    try:
+        call = _Call(_store_folder(argv))
+    except InvalidInput as error:  # There is no store to record this in.
+        print(f"perdure: {error}", file=sys.stderr)
+        return 0
     _thread.start_new_thread(call.watch_the_clock, ())
     try:
         call.handle(sys.stdin.buffer.read(_EVENT_BYTES))
@@ -44,8 +50,7 @@ def _store_folder(argv: list[str]) -> str:
         part for word in argv for part in (word.split("=", 1) if word.startswith("--store=") else [word])
     ]
     named = words[words.index("--store") + 1 :][:1] if "--store" in words else []
-    location = named[0] if named else os.environ.get("PERDURE_STORE") or "~/.perdure"
-    return os.path.realpath(os.path.expanduser(location))
+    return store_folder(named[0] if named else None)
 
 
 class _Call:

@@ -4,7 +4,6 @@ Modules are imported where they are needed, so that a short command pays only fo
 """
 
 import functools
-import os
 import warnings
 from collections.abc import Iterable
 from typing import IO, TYPE_CHECKING, Any, Unpack
@@ -12,6 +11,7 @@ from typing import IO, TYPE_CHECKING, Any, Unpack
 from perdure._base import limits
 from perdure._base.config import read_config
 from perdure._base.errors import InvalidInput, NotFound, Notice
+from perdure._base.location import store_folder
 from perdure._base.records import DEFAULT_COLLECTION, Collection, Distance, Hit, Hits, Origin, Record, Vector
 from perdure._base.system import real_path
 from perdure._base.times import When
@@ -35,14 +35,6 @@ if TYPE_CHECKING:
 def open(location: Path | None = None) -> "Store":
     """Open the store in a folder, creating it if need be. The default is $PERDURE_STORE, else ~/.perdure."""
     return Store(location)
-
-
-def store_folder(location: Path | None) -> str:
-    if location is None:
-        location = os.environ.get("PERDURE_STORE") or "~/.perdure"
-    if isinstance(location, str) and "://" in location:
-        raise InvalidInput("A store is a folder, and this is a URL. Name a folder.")
-    return real_path(location)
 
 
 class Store:
