@@ -3,8 +3,8 @@
 from argparse import ArgumentParser, Namespace
 
 import perdure
+from perdure._base.location import store_folder
 from perdure._cli import options, output
-from perdure._store.store import store_folder
 
 
 def setup_arguments(parser: ArgumentParser) -> None:

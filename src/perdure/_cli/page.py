@@ -6,11 +6,11 @@ import sys
 from argparse import ArgumentParser, Namespace
 
 import perdure
+from perdure._base.location import store_folder
 from perdure._cli import output
 from perdure._daemon import lifecycle
 from perdure._daemon.client import Unreachable
 from perdure._server import sign_in
-from perdure._store.store import store_folder
 
 # A browser that was not running yet may keep its launcher until it is closed.
 _LAUNCH_SECONDS = 3.0

@@ -5,10 +5,10 @@ import sys
 from argparse import ArgumentParser, Namespace
 
 import perdure
+from perdure._base.location import store_folder
 from perdure._cli import options, output
 from perdure._daemon.searching import search_in_daemon
 from perdure._search.excerpt import Line, Marker, excerpt, marker
-from perdure._store.store import store_folder
 
 _LINES_A_HIT = 3
 _PIPE_WIDTH = 240

@@ -7,9 +7,9 @@ from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any
 
 import perdure
+from perdure._base.location import store_folder
 from perdure._cli import output
 from perdure._daemon import lifecycle, places
-from perdure._store.store import store_folder
 
 if TYPE_CHECKING:
     from socket import socket
