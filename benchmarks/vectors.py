@@ -23,6 +23,8 @@ BATCH = 5000  # Chroma takes at most 5,461.
 LIMIT = 10
 WRITES = 200
 FILTERED_QUERIES = 100
+ROUNDS = 3
+WIDTHS = (100, 150, 200, 300, 500, 1000)  # Chroma's ef_search, from its default up.
 NOISE = 0.025  # Leaves a perturbed copy at a cosine of about 0.9 to its original.
 
 
@@ -156,9 +158,15 @@ def load(engine: Perdure | Chroma, size: int) -> dict[str, Any]:
     return {"bulk load": seconds + timed(engine.close)[0]}  # Work put off until closing counts.
 
 
+def plain(engine: Perdure | Chroma, size: int) -> dict[str, Any]:
+    queries = np.load(data.QUERY_VECTORS)
+    figures: dict[str, Any] = {name: timed(engine.nearest, -queries[0], None)[0] for name in OPENING}
+    return figures | {"nearest 10": [timed(engine.nearest, query, None) for query in queries]}
+
+
 def serve(engine: Perdure | Chroma, size: int) -> dict[str, Any]:
     queries = np.load(data.QUERY_VECTORS)
-    figures: dict[str, Any] = {"first query": timed(engine.nearest, -queries[0], None)[0]}
+    figures: dict[str, Any] = {}
     for name, search in SEARCHES.items():
         figures[name] = [timed(engine.nearest, queries[n], search.where(n)) for n in range(search.queries)]
     _, texts, metadata, _ = next(batches(WRITES))
@@ -170,41 +178,92 @@ def serve(engine: Perdure | Chroma, size: int) -> dict[str, Any]:
     return figures
 
 
-PHASES = {"load": load, "serve": serve}
+PHASES = {"load": load, "plain": plain, "serve": serve}
+OPENING = ("first query in a new process", "second query")
+
+Row = tuple[float, str]  # A figure, and how it is shown.
 
 
-def measure(engine: str, size: int, truth: dict[str, list[set[str]]]) -> dict[str, tuple[float, str]]:
-    """Each row's figure, and how it is shown."""
-    with harness.scratch() as folder:
-        worker = [sys.executable, "-m", "benchmarks.vectors", f"--size={size}", f"--only={engine}"]
-        harness.progress(f"{engine}: loading")
-        loading = harness.run(*worker, "--worker", "load", folder)
-        disk = harness.disk_bytes(folder)
-        harness.progress(f"{engine}: querying")
-        serving = harness.run(*worker, "--worker", "serve", folder)
-    figures = json.loads(loading.output) | json.loads(serving.output)
-    rows = {
-        "bulk load": (figures["bulk load"], duration(figures["bulk load"])),
-        "one durable write": (statistics.median(figures["writes"]), spread(figures["writes"])),
-        "first query in a new process": (figures["first query"], duration(figures["first query"])),
-    }
-    for name, expected in truth.items():
-        seconds, answers = zip(*figures[name], strict=True)
-        found = sum(len(right & set(answer)) for right, answer in zip(expected, answers, strict=True))
-        recall = found / sum(map(len, expected))
-        rows[name] = (statistics.median(seconds), f"{spread(seconds)}, recall {recall:.4f}")
-    sizes = {
-        "peak memory, loading": loading.peak_bytes,
-        "peak memory, querying": serving.peak_bytes,
-        "disk": disk,
-    }
-    return rows | {name: (size_bytes, megabytes(size_bytes)) for name, size_bytes in sizes.items()}
+class Trial:
+    """One engine's store. Every phase is a process of its own."""
+
+    def __init__(self, engine: str, size: int, folder: Path) -> None:
+        self.engine, self.size, self.folder = engine, size, folder
+        self.peaks: dict[str, int] = {}
+
+    def run(self, phase: str, width: int = WIDTHS[0]) -> dict[str, Any]:
+        harness.progress(f"{self.engine}: {phase}")
+        options = [f"--size={self.size}", f"--only={self.engine}", f"--width={width}"]
+        done = harness.run(
+            sys.executable, "-m", "benchmarks.vectors", *options, "--worker", phase, self.folder
+        )
+        self.peaks[phase] = done.peak_bytes
+        return json.loads(done.output)
+
+    def narrowest_width(self, expected: list[set[str]]) -> int:
+        """The least effort at which the engine reaches a recall of 0.99. perdure has no such setting."""
+        widths = WIDTHS if self.engine == "chromadb" else ()
+        enough = (
+            width for width in widths if recall(self.run("plain", width)["nearest 10"], expected) >= 0.99
+        )
+        return next(enough, WIDTHS[-1] if widths else WIDTHS[0])
+
+
+def recall(results: list[Any], expected: list[set[str]]) -> float:
+    pairs = list(zip(itertools.cycle(expected), results))
+    return sum(len(right & set(ids)) for right, (_, ids) in pairs) / sum(len(right) for right, _ in pairs)
+
+
+def searched(results: list[Any], expected: list[set[str]]) -> Row:
+    seconds = [seconds for seconds, _ in results]
+    return statistics.median(seconds), f"{spread(seconds)}, recall {recall(results, expected):.4f}"
+
+
+def measure(trials: list[Trial], truth: dict[str, list[set[str]]]) -> list[dict[str, Row]]:
+    loads = [trial.run("load")["bulk load"] for trial in trials]
+    disks = [harness.disk_bytes(trial.folder) for trial in trials]
+    widths = [trial.narrowest_width(truth["nearest 10"]) for trial in trials]
+    # The engines take turns, so that a noisy minute does not fall on one of them.
+    runs: dict[tuple[Trial, int], list[dict[str, Any]]] = {}
+    for _ in range(ROUNDS):
+        for trial, width in zip(trials, widths, strict=True):
+            for each in {WIDTHS[0], width}:
+                runs.setdefault((trial, each), []).append(trial.run("plain", each))
+
+    results = []
+    for trial, seconds, disk, width in zip(trials, loads, disks, widths, strict=True):
+        figures = trial.run("serve")
+        usual, tuned = (
+            [one for run in runs[trial, each] for one in run["nearest 10"]] for each in (WIDTHS[0], width)
+        )
+        figures["nearest 10"] = usual
+        median, shown = searched(tuned, truth["nearest 10"])
+        rows = {
+            "bulk load": (seconds, duration(seconds)),
+            "one durable write": (statistics.median(figures["writes"]), spread(figures["writes"])),
+            "nearest 10 at recall ≥ 0.99": (
+                median,
+                shown + (f", ef_search {width}" if width != WIDTHS[0] else ""),
+            ),
+        }
+        rows |= {name: searched(figures[name], expected) for name, expected in truth.items()}
+        for name in OPENING:
+            median = statistics.median(run[name] for run in runs[trial, WIDTHS[0]])
+            rows[name] = (median, duration(median))
+        sizes = {
+            "peak memory, loading": trial.peaks["load"],
+            "peak memory, querying": trial.peaks["serve"],
+            "disk": disk,
+        }
+        results.append(rows | {name: (count, megabytes(count)) for name, count in sizes.items()})
+    return results
 
 
 def compare(engines: list[str], size: int) -> None:
     data.ensure_vectors()
     truth = exact_answers(size)
-    results = [measure(engine, size, truth) for engine in engines]
+    with harness.scratch() as folder:
+        results = measure([Trial(engine, size, folder / engine) for engine in engines], truth)
     header = ["", *(f"{engine} {version(engine)}" for engine in engines)]
     rows = [[name, *(result[name][1] for result in results)] for name in results[0]]
     if len(results) == 2:
@@ -217,7 +276,7 @@ def compare(engines: list[str], size: int) -> None:
     caption = (
         f"{size:,} {kind} with text and three metadata fields, cosine, in batches of {BATCH:,}. Medians of "
         f"{WRITES} writes, {data.QUERIES} held-out queries and {FILTERED_QUERIES} for each filter; "
-        "recall@10 against an exact scan."
+        "recall@10 against an exact scan. Settings are the defaults unless shown."
     )
     harness.print_table(caption, header, rows)
 
@@ -226,11 +285,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=data.RECORDS, help="past the default, perdure runs alone")
     parser.add_argument("--only", choices=ENGINES)
-    parser.add_argument("--worker", nargs=2, metavar=("load|serve", "FOLDER"), help="one phase, to profile")
+    parser.add_argument(
+        "--worker", nargs=2, metavar=("load|plain|serve", "FOLDER"), help="one phase, to profile"
+    )
+    parser.add_argument("--width", type=int, default=WIDTHS[0], help="a worker's ef_search")
     options = parser.parse_args()
     if options.worker:
         phase, folder = options.worker
-        print(json.dumps(PHASES[phase](ENGINES[options.only or "perdure"](Path(folder)), options.size)))
+        engine = ENGINES[options.only or "perdure"](Path(folder))
+        if isinstance(engine, Chroma):
+            engine.collection.modify(configuration={"hnsw": {"ef_search": options.width}})
+        print(json.dumps(PHASES[phase](engine, options.size)))
     elif options.only or options.size > data.RECORDS:
         compare([options.only or "perdure"], options.size)
     else:
