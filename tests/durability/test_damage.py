@@ -7,10 +7,12 @@ import shutil
 from contextlib import closing, suppress
 from pathlib import Path
 
+import apsw
 import pytest
 
 import perdure
 from perdure._base import failures
+from perdure._storage.sqlite import housekeeping
 from perdure._storage.sqlite.connections import connect
 from tests.support.faults.harm import HARMS, PAGE, answers, crash, exported, live, overwrite
 
@@ -174,6 +176,22 @@ def test_another_file_in_the_databases_place_is_damage(location, tmp_path, impos
     with pytest.raises(perdure.Damaged, match="perdure repair"):
         perdure.open(location)
     assert not perdure.check(location).ok
+    assert perdure.repair(location).ok
+    assert answers(location)[0] == truth
+
+
+def test_the_start_of_a_wal_is_not_laid_over_a_file_that_has_moved_on(location):
+    store = perdure.open(location)
+    live(store, "first")
+    truth = exported(store)
+    size = os.path.getsize(f"{location}/perdure.db-wal")
+    with store._storage.exclusive() as (connection, _):
+        housekeeping.compact(connection)  # It moves every page, and is no change to the data.
+        housekeeping.checkpoint(connection, store._storage.files, 0, apsw.SQLITE_CHECKPOINT_RESTART)
+    crash(store)
+    os.truncate(f"{location}/perdure.db-wal", size)
+    with pytest.raises(perdure.Damaged, match="lost its end"):
+        perdure.open(location)
     assert perdure.repair(location).ok
     assert answers(location)[0] == truth
 

@@ -3,6 +3,7 @@
 import os
 import shutil
 import threading
+from array import array
 from contextlib import closing
 from pathlib import Path
 
@@ -112,11 +113,12 @@ def test_without_its_journal_a_store_works_says_so_and_is_covered_again(location
 
 def test_the_copies_stay_within_five_times_the_database_with_no_daemon(store, location):
     live(store, "first")
-    for edition in range(60):
-        store.put([perdure.Record(str(n), collection="c", vector=[edition] * 2000) for n in range(20)])
+    for edition in range(150):
+        store.put(
+            [perdure.Record(str(n), collection="c", vector=array("f", [edition]) * 16000) for n in range(5)]
+        )
         assert size(location, "journal", "backups") <= 5 * max(store._storage.size(), limits.MB)
-    assert len(os.listdir(f"{location}/backups")) <= 2
-    assert store.status().last_snapshot
+    assert len(os.listdir(f"{location}/backups")) == 2
     truth = exported(store)
     store.close()
     os.unlink(max(Path(location, "backups").iterdir(), key=os.path.getmtime))
@@ -136,6 +138,14 @@ def test_a_short_command_leaves_a_large_snapshot_to_others(location, monkeypatch
     with perdure.open(location) as store:
         store._storage.maintain()
     assert len(os.listdir(f"{location}/backups")) == 2
+
+
+def test_a_small_store_gets_a_snapshot_a_day_from_its_own_writes(location, monkeypatch):
+    for day, count in ((86_400, 0), (-10, 1), (86_400, 1), (-10, 2), (-10, 2)):
+        monkeypatch.setattr(housekeeping, "_DAY_SECONDS", day)
+        with perdure.open(location) as store:
+            store.remember(os.urandom(8).hex())
+        assert len(list(Path(location).glob("backups/*"))) == count
 
 
 def test_a_failed_snapshot_fails_no_write_and_shows_in_status_until_one_succeeds(store, location):
@@ -169,6 +179,24 @@ def test_the_wal_stays_bounded_under_constant_readers_and_is_emptied_by_the_last
             for reader in readers:
                 reader.join()
     assert os.path.getsize(f"{location}/perdure.db-wal") == 0
+
+
+def test_a_real_limit_on_file_size_refuses_a_write_and_harms_nothing(location, spawn):
+    program = """
+        import resource, perdure
+        with perdure.open() as store:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, resource.RLIM_INFINITY))
+            try:
+                for number in range(1000):
+                    store.remember(f"note {number} " * 100)
+            except perdure.StorageFailed as error:
+                print(number, "may yet" in str(error))
+    """
+    acknowledged, doubtful = spawn(program).communicate()[0].split()
+    with perdure.open(location) as store:
+        assert (store.count(), doubtful) == (int(acknowledged), "False")
+        store.remember("again")
+    assert perdure.check(location, deep=True).ok
 
 
 def test_space_comes_back_after_deletes(store, location):

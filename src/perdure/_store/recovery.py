@@ -10,6 +10,7 @@ from contextlib import closing
 from perdure._base import failures
 from perdure._base.errors import InvalidInput, NotAllowed, NotFound
 from perdure._base.filters import Selection
+from perdure._base.location import store_folder
 from perdure._base.system import real_path
 from perdure._sources.passages import cut
 from perdure._storage.protocol import Address, Reader, Snapshot, Storage
@@ -18,7 +19,6 @@ from perdure._storage.sqlite.storage import SqliteStorage
 from perdure._store import forgetting, lookup, marks, roots
 from perdure._store.lookup import Path
 from perdure._store.reports import CheckReport, PurgeReport, RepairReport, RestoreReport
-from perdure._store.store import store_folder
 
 
 def check(location: Path | None = None, deep: bool = False) -> CheckReport:

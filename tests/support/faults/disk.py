@@ -103,7 +103,10 @@ class Disk(Watcher):
         share = self._random.choice([0, 0.5, 0.95, 1])
         if old == new or share == 1:
             return new
-        size = self._random.choice([len(old), len(new), self._random.randint(*sorted((len(old), len(new))))])
+        # A file grows bit by bit, but is cut in one step.
+        size = self._random.choice(
+            [len(old), len(new), self._random.randint(len(old), max(len(old), len(new)))]
+        )
         mixed = bytearray(old[:size].ljust(size, b"\0"))
         for start in range(0, min(size, len(new)) if share else 0, SECTOR):
             sector = new[start : min(start + SECTOR, size)]

@@ -50,7 +50,8 @@ def _before_sqlite(kind, code, grows=False):
     try:
         _before(kind, grows)
     except OSError as error:
-        raise apsw.exception_for(apsw.SQLITE_FULL if error.errno == errno.ENOSPC else code) from None
+        full = error.errno == errno.ENOSPC and kind == "write"  # As SQLite's own VFS has it.
+        raise apsw.exception_for(apsw.SQLITE_FULL if full else code) from None
 
 
 class _File(apsw.VFSFile):

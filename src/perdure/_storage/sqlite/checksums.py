@@ -9,13 +9,14 @@ import os
 import struct
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, suppress
+from typing import NamedTuple
 
 import apsw
 
 from perdure._base.system import is_running
 from perdure._storage.sqlite import schema
 from perdure._storage.sqlite.connections import PAGE_BYTES, connect_fixed, damaged
-from perdure._storage.sqlite.files import Files, read_note, size_of, write_note
+from perdure._storage.sqlite.files import Files, read_note, write_note
 
 _WAL_HEADER_BYTES = 32
 _FRAME_BYTES = 24 + PAGE_BYTES
@@ -51,40 +52,82 @@ def pages_in_wal(path: str) -> set[int]:
 
 def verify_wal(connection: apsw.Connection, files: Files) -> None:
     """Raise unless every frame that is not yet checkpointed is sound. Others may be writing meanwhile."""
-    salt = read_note(files.wal)[16:24]
+    salt = _salt(files)
     count, copied = connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_NOOP)
     if copied >= count or _are_sound(files.wal, copied, count):
         return
-    count_now, _ = connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_NOOP)
-    if count_now >= count and read_note(files.wal)[16:24] == salt:  # Else it was started over.
+    if _frames(connection) >= count and _salt(files) == salt:  # Else it was started over.
         raise damaged(files.folder, "a frame of perdure.db-wal does not match its checksum")
 
 
-def note_checkpoint(connection: apsw.Connection, files: Files) -> None:
-    with suppress(OSError):
-        write_note(os.path.join(files.run, "checkpoint"), b"%d %d" % schema.position(connection)[1:])
+class Checkpoint(NamedTuple):
+    """What is noted of the latest checkpoint, before it starts and again when it is done."""
+
+    timeline: int
+    change: int
+    """The main file has reached this one."""
+    salt: int
+    frames: int
+    done: bool
+
+    @classmethod
+    def read(cls, files: Files, timeline: int) -> "Checkpoint":
+        with suppress(ValueError, TypeError):
+            noted = cls._make(map(int, read_note(os.path.join(files.run, "checkpoint")).split()))
+            if noted.timeline == timeline:
+                return noted
+        return cls(timeline, 0, 0, 0, True)
+
+    def write(self, files: Files) -> None:
+        with suppress(OSError):
+            write_note(os.path.join(files.run, "checkpoint"), b"%d %d %d %d %d" % self)
+
+
+@contextmanager
+def checkpointing(connection: apsw.Connection, files: Files) -> Iterator[None]:
+    verify_wal(connection, files)
+    _, timeline, change = schema.position(connection)
+    begun = Checkpoint.read(files, timeline)._replace(
+        salt=_salt(files), frames=_frames(connection), done=False
+    )
+    begun.write(files)
+    yield
+    begun._replace(change=change, done=True).write(files)
 
 
 def verify_all(connection: apsw.Connection, files: Files) -> None:
-    """Verify the WAL, and that it lies on its own file. On an older copy, every page would look sound."""
+    """Verify the WAL, and that it fits the main file. If it does not, every page still looks sound."""
     verify_wal(connection, files)
-    if not size_of(files.wal):
-        return
-    noted = read_note(os.path.join(files.run, "checkpoint")).split()
     at = schema.position(connection)
-    try:
-        with closing(connect_fixed(files.database)) as alone, closing(pages(files.database)) as content:
-            base, is_snapshot = schema.position(alone), next(content)[18:20] == b"\1\1"
-    except apsw.Error:
-        return  # A checkpoint is under way or was cut short, and the WAL has the pages.
-    is_old = (
-        len(noted) == 2
-        and noted[0] == b"%d" % at.timeline
-        and noted[1].isdigit()
-        and base.change < int(noted[1])
-    )
-    if is_snapshot or is_old or base[:2] != at[:2]:
-        raise damaged(files.folder, "perdure.db is not the file that perdure.db-wal belongs to")
+    noted = Checkpoint.read(files, at.timeline)
+    salt, frames = _salt(files), _frames(connection)
+    same_wal = frames and salt == noted.salt == _salt(files)
+    if same_wal and frames < noted.frames:
+        raise damaged(files.folder, "perdure.db-wal has lost its end")
+    if not same_wal and not noted.done and connection.execute("PRAGMA integrity_check(1)").get != "ok":
+        raise damaged(files.folder, "perdure.db-wal was lost in the middle of a checkpoint")
+    if frames:
+        # An error here means that a checkpoint is under way or was cut short, and the WAL has the pages.
+        with suppress(apsw.Error), closing(connect_fixed(files.database)) as alone:
+            base = schema.position(alone)
+            if base[:2] != at[:2] or base.change < noted.change or is_snapshot(files.database):
+                raise damaged(files.folder, "perdure.db is not the file that perdure.db-wal belongs to")
+
+
+def is_snapshot(path: str) -> bool:
+    """A store's live database is in WAL mode, and a snapshot never is."""
+    with closing(pages(path)) as content:
+        header = next(content, b"")
+    return header[68:72] == b"PRDU" and header[18:20] == b"\1\1"
+
+
+def _salt(files: Files) -> int:
+    """It changes whenever the WAL is started over."""
+    return int.from_bytes(read_note(files.wal)[16:24])
+
+
+def _frames(connection: apsw.Connection) -> int:
+    return max(0, connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_NOOP)[0])
 
 
 def _are_sound(path: str, first: int, count: int) -> bool:

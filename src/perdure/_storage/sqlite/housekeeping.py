@@ -1,12 +1,13 @@
 """Keeping the WAL short, giving space back, and knowing when a snapshot is due."""
 
 import os
-from contextlib import suppress
+import time
 
 import apsw
 
 from perdure._base import failures, limits
-from perdure._storage.sqlite.checksums import note_checkpoint, verify_wal
+from perdure._storage.sqlite import journal
+from perdure._storage.sqlite.checksums import checkpointing
 from perdure._storage.sqlite.connections import waiting
 from perdure._storage.sqlite.files import FIRST_TIMELINE, Files, size_of, timestamp
 from perdure._storage.sqlite.journal import Head
@@ -15,7 +16,7 @@ from perdure._storage.sqlite.journal import Head
 READER_WAIT_SECONDS = 0.1
 _PAGES_RELEASED_A_TURN = 2000
 
-SMALLEST_JOURNAL_BYTES = 1 * limits.MB
+_SMALLEST_DATA_BYTES = 1 * limits.MB
 # Up to this size a snapshot takes about as long as starting the command does.
 _QUICK_SNAPSHOT_BYTES = 4 * limits.MB
 _DAY_SECONDS = 86_400
@@ -26,13 +27,13 @@ def checkpoint(
     connection: apsw.Connection, files: Files, wait: float, mode: int = apsw.SQLITE_CHECKPOINT_TRUNCATE
 ) -> bool:
     """Return whether it was done. The writes are durable in the WAL, so it can be left for a later turn."""
-    verify_wal(connection, files)
-    with waiting(connection, wait), suppress(apsw.BusyError):
-        connection.wal_checkpoint(mode=mode)
-        note_checkpoint(connection, files)
-        failures.clear(files.folder, "checkpoint")
-        return True
-    return False
+    try:
+        with checkpointing(connection, files), waiting(connection, wait):
+            connection.wal_checkpoint(mode=mode)
+    except apsw.BusyError:
+        return False
+    failures.clear(files.folder, "checkpoint")
+    return True
 
 
 def release_space(connection: apsw.Connection) -> bool:
@@ -51,7 +52,7 @@ def compact(connection: apsw.Connection) -> None:
 
 
 def data_bytes(files: Files) -> int:
-    return max(size_of(files.database), SMALLEST_JOURNAL_BYTES)
+    return max(size_of(files.database) + size_of(files.wal), _SMALLEST_DATA_BYTES)
 
 
 def is_overgrown(files: Files) -> bool:
@@ -82,7 +83,12 @@ def snapshot_is_due(files: Files, head: Head, written: int | None = None) -> boo
         return True
     if last:
         return last.taken < timestamp(_DAY_SECONDS) and (changed or is_overgrown(files))
-    return changed and written is None
+    return changed and (written is None or _is_a_day_old(since[0].path))
+
+
+def _is_a_day_old(segment: str) -> bool:
+    first = next(journal.places(segment), None)
+    return first is None or journal.read(first).time / 1e6 < time.time() - _DAY_SECONDS
 
 
 def _journal_failed(files: Files, snapshot: str | None) -> bool:

@@ -1,7 +1,7 @@
 """Keeping the database and the journal in step: committing to both, and making up for a crash between."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import apsw
 
@@ -35,7 +35,8 @@ class Lockstep:
             if connection.in_transaction:
                 connection.execute("ROLLBACK")
             if isinstance(error, apsw.Error):
-                self._take_back(head, connection, hollow=isinstance(error, apsw.FullError))
+                hollow = getattr(error, "extendedresult", None) in (apsw.SQLITE_FULL, apsw.SQLITE_IOERR_WRITE)
+                self._take_back(head, connection, hollow)
             raise  # After an interrupt, the next turn finds the entry and goes on from it.
         with suppress(OSError):  # The change is durable, and the next turn moves the head.
             self._journal.mark(following)
@@ -124,7 +125,7 @@ class Lockstep:
 def _void_failed_commit(connection: apsw.Connection, hollow: bool) -> None:
     """If only its sync failed, a commit stands whole in the WAL, and the next recovery would revive it.
 
-    Any other commit overwrites its first frame. A `hollow` one ran out of room, and never stood whole.
+    Any other commit overwrites its first frame. A `hollow` one failed in a write, and never stood whole.
     """
-    if not hollow:
+    with suppress(apsw.Error) if hollow else nullcontext():
         connection.pragma("user_version", connection.pragma("user_version"))

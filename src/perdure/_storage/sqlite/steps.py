@@ -7,6 +7,7 @@ from array import array
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from perdure._base.errors import StorageFailed
 from perdure._base.records import Collection, Passage, Record, Relation
 from perdure._base.times import from_microseconds, to_microseconds
 from perdure._storage.protocol import Address, Entry, Writer
@@ -86,7 +87,9 @@ def replay(writer: Writer, steps: bytes, vectors: bytes) -> None:
             case ["set_marks", topic, values]:
                 writer.set_marks(topic, values)
             case unknown:
-                raise ValueError(f"The journal holds an unknown step, {unknown[0]!r}.")
+                raise StorageFailed(
+                    f"The journal has a step from a newer perdure ({unknown[0]}). Upgrade perdure."
+                )
 
 
 def _entry(fields: dict[str, Any], slices: list[Any] | None) -> Entry:

@@ -182,7 +182,7 @@ class SqliteStorage:
     def write(self, wait: float | None = None) -> Iterator[SqliteWriter]:
         with self.exclusive(wait) as (connection, head), self.changing(connection, head, wait) as writer:
             yield writer
-        if head.offset > housekeeping.SMALLEST_JOURNAL_BYTES and head.offset > size_of(self.files.database):
+        if head.offset > housekeeping.data_bytes(self.files):
             self._snapshot_if_due()
 
     @contextmanager
@@ -319,7 +319,8 @@ class SqliteStorage:
         except Busy:
             pass  # Whoever is busy will see to it.
         except Error as error:
-            failures.record(self.folder, what, str(error))
+            if os.path.isdir(self.folder):
+                failures.record(self.folder, what, str(error))
 
     def _rest(self, start: float) -> None:
         self._resting_until = start + (_REST + 1) * (time.monotonic() - start)

@@ -42,10 +42,12 @@ class _Remains:
 
         witnesses = [head.at for home in homes if (head := Journal(home).head())]
         witnesses += [place.at for place in places]
+        self.database_opens = False
         with suppress(Damaged), explained(files.folder):
             require_database(files)
             with closing(connect(files.database)) as connection:
                 witnesses.append(schema.position(connection))
+                self.database_opens = True
         for snapshot in self.snapshots:
             with suppress(Damaged), soundness.opened(snapshot.path) as connection:
                 witnesses.append(schema.position(connection))
@@ -89,8 +91,10 @@ def rebuild(files: Files, cut: Cut) -> Rebuilt:
                 wrecks[path] = stack.enter_context(closing(Wreck(path, built, verified)))
             return wrecks[path]
 
-        # Where nothing says how far the store had come, only the wreck can.
-        if not remains.covers(since, remains.at.change) or not Journal(files).head():
+        # A database that SQLite cannot read may yet be ahead of the journal.
+        if not (
+            remains.covers(since, remains.at.change) and remains.database_opens and Journal(files).head()
+        ):
             salvageable = [wreck_of(path) for path in (*damaged, files.database) if os.path.isfile(path)]
             for wreck in sorted(salvageable, key=lambda wreck: wreck.change):
                 ours = not remains.named or wreck.belongs_to(remains.at)

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING
 
 import apsw
@@ -80,9 +80,11 @@ def save(connection: apsw.Connection, files: Files, *, manual: bool = False) -> 
     return Snapshot(path, records)
 
 
-def take(storage: "SqliteStorage", *, manual: bool = False) -> tuple[Snapshot, Head]:
+def take(
+    storage: "SqliteStorage", wait: float | None = None, *, manual: bool = False
+) -> tuple[Snapshot, Head]:
     """Add one to the store's own, and return the head before which it covers all. The caller holds upkeep."""
-    with storage.exclusive() as (_, head):
+    with storage.exclusive(wait) as (_, head):
         if head.offset:
             head = storage.journal.start_segment(head.at)
     with storage.lend() as connection:
@@ -112,7 +114,7 @@ def prune(files: Files, head: Head) -> None:
     remove(*old, *covered)
 
 
-def update_mirror(storage: "SqliteStorage") -> None:
+def update_mirror(storage: "SqliteStorage", wait: float | None = None) -> None:
     """Make the second copy the same as the store's own. The caller holds upkeep."""
     if not storage.mirror:
         failures.clear(storage.folder, "second copy")
@@ -121,7 +123,7 @@ def update_mirror(storage: "SqliteStorage") -> None:
     with storage.mirror.reporting():
         level = False
         while not level:
-            with storage.exclusive() as (_, head):
+            with storage.exclusive(wait) as (_, head):
                 level = storage.mirror.follow(head)
         make_folder(far.backups)
         snapshots = near.snapshots()
@@ -179,18 +181,11 @@ def _target(files: Files, destination: str) -> str:
         return os.path.join(destination, f"perdure-{timestamp()}.db")
     if not os.path.isdir(os.path.dirname(destination)):
         raise InvalidInput(f"The folder {os.path.dirname(destination)} does not exist. Create it first.")
-    if os.path.lexists(destination) and not _is_snapshot(destination):
+    if os.path.lexists(destination) and not (
+        os.path.isfile(destination) and checksums.is_snapshot(destination)
+    ):
         raise InvalidInput(f"{destination} exists and is not a snapshot. Name a new file, or a folder.")
     return destination
-
-
-def _is_snapshot(path: str) -> bool:
-    """A store's live database is in WAL mode, and a snapshot never is."""
-    if not os.path.isfile(path):
-        return False
-    with closing(checksums.pages(path)) as pages:
-        header = next(pages, b"")
-    return header[68:72] == b"PRDU" and header[18:20] == b"\1\1"
 
 
 def exported(files: Files) -> list[str]:

@@ -31,13 +31,13 @@ def _snapshot(storage: "SqliteStorage") -> None:
     with snapshots.upkeep(storage.files, wait=0):
         head = storage.journal.head()
         if head and housekeeping.snapshot_is_due(storage.files, head):
-            snapshots.take(storage)
-            snapshots.update_mirror(storage)
+            snapshots.take(storage, _WAIT_SECONDS)
+            snapshots.update_mirror(storage, _WAIT_SECONDS)
 
 
 def _mirror(storage: "SqliteStorage") -> None:
     with snapshots.upkeep(storage.files, wait=0):
-        snapshots.update_mirror(storage)
+        snapshots.update_mirror(storage, _WAIT_SECONDS)
 
 
 def _purge(storage: "SqliteStorage") -> None:
