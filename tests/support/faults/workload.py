@@ -67,7 +67,7 @@ def plan(seed):
     upkeep = chance.sample(UPKEEP, len(UPKEEP))
     if upkeep.index("restore") < upkeep.index("backup"):
         upkeep.insert(upkeep.index("restore"), "backup")
-    writes = chance.sample(WRITES * 2, 8)
+    writes = chance.sample(WRITES * 3, len(upkeep) + 1)
     secret = f"hunter{seed}swordfish"
     add(
         "remember",

@@ -34,7 +34,8 @@ class _Remains:
         mirror = mirror_of(files)
         homes = [files, mirror.files] if mirror and os.access(mirror.files.folder, os.R_OK) else [files]
         places = [place for home in homes for one in home.segments() for place in journal.places(one.path)]
-        self.snapshots = sorted((one for home in homes for one in home.snapshots()), reverse=True)
+        snapshots = [one for home in homes for one in home.snapshots()]
+        self.snapshots = sorted(snapshots, key=lambda one: (-one.timeline, -one.change))
         self.purges: list[purge.Purge] = []
         for path in [files.purging, *(home.purged for home in homes)]:
             with suppress(Damaged):  # `check` reports it.
