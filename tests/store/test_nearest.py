@@ -150,6 +150,16 @@ def test_vectors_unlike_the_first_ones_are_found(store, quantised, distance, spr
     assert recall(store, distance, np.vstack([placeholders, real]), queries) >= 0.99
 
 
+def test_a_filter_that_comes_again_sees_what_has_changed_since(store):
+    queries, vectors = np.split(sample("clustered", 1001), [1])
+    load(store, vectors)
+    for _ in range(4):
+        assert len(store.nearest(queries[0], 10, "c", where={"n": 1})) == 1
+    assert store.nearest(queries[0], 10, "c", where={"n": True}) == []
+    store.put([Record("new", None, "c", metadata={"n": 1}, vector=queries[0])])
+    assert [hit.id for hit in store.nearest(queries[0], 10, "c", where={"n": 1})] == ["new", "1"]
+
+
 def test_a_large_index_follows_another_process_through_edits_and_mass_deletion(store, spawn, monkeypatch):
     built, build = [], nearest.Scan
     monkeypatch.setattr(nearest, "Scan", lambda *fit: built.append(fit) or build(*fit))

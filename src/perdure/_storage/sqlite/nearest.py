@@ -21,6 +21,7 @@ Batch = tuple[Keys, Matrix]
 
 # A filter is first tried on this many times the shortlist; only a narrow one needs all its keys listed.
 _PROBE_FACTOR = 13
+_KEPT_FILTERS = 32
 _LONGEST_SHORTLIST = 20_000
 _SAMPLE = 2400
 
@@ -35,6 +36,8 @@ class Stored(NamedTuple):
     keys: Callable[[], Sequence[int]]
     passing: Callable[[Sequence[int] | None], Sequence[int]] | None
     """Those of the keys, or of all keys, that pass the search's filter. None when there is no filter."""
+    filter: str
+    """A name for the filter that changes whenever the keys that pass it may have."""
 
 
 class VectorIndex:
@@ -44,6 +47,7 @@ class VectorIndex:
         self._scan: Scan | None = None
         self._version = 0
         self._asked = False
+        self._filters: dict[str, Keys | None] = {}  # Recent narrow ones, and their keys once listed.
 
     def nearest(self, stored: Stored, vector: Vector, limit: int) -> dict[int, float]:
         """The distances of the closest vectors by key, closest first."""
@@ -76,7 +80,7 @@ class VectorIndex:
 
     def _search(self, scan: Scan, stored: Stored, query: Matrix, limit: int) -> dict[int, float]:
         size = limit + 4
-        allowed: Keys | None = None
+        allowed = self._listed(stored) if stored.filter in self._filters else None
         found: dict[int, float] = {}
         while True:
             is_probing = stored.passing and allowed is None
@@ -86,6 +90,8 @@ class VectorIndex:
             if stored.passing and is_probing:
                 passes = np.isin(keys, stored.passing(keys.tolist()), assume_unique=True)
                 floors, keys = floors[passes], keys[passes]
+                if 4 * len(keys) < len(passes):
+                    self._note_filter(stored.filter, None)
             best = self._rescore(stored, query, floors.tolist(), keys.tolist(), limit, found)
             last = best[limit - 1][0] if len(best) >= limit else math.inf
             # Among a crowd of equal vectors any will do, and reading them all would take long.
@@ -98,9 +104,23 @@ class VectorIndex:
                 scan.remove(np.array(missing) if gone < 10 else np.setdiff1d(scan.keys(), stored.keys()))
                 found = {key: distance for distance, key in best}
             elif stored.passing and is_probing:
-                allowed = np.array(stored.passing(None), dtype=np.int64)
+                allowed = self._listed(stored)
             else:
                 size *= 4
+
+    def _listed(self, stored: Stored) -> Keys:
+        """All the keys that pass. A narrow filter that comes twice tends to come again, so they are kept."""
+        assert stored.passing
+        keys = self._filters.get(stored.filter)
+        keys = np.array(stored.passing(None), dtype=np.int64) if keys is None else keys
+        self._note_filter(stored.filter, keys)
+        return keys
+
+    def _note_filter(self, name: str, keys: Keys | None) -> None:
+        self._filters.pop(name, None)
+        self._filters[name] = keys
+        if len(self._filters) > _KEPT_FILTERS:
+            del self._filters[next(iter(self._filters))]
 
     def _rescore(
         self,
@@ -143,11 +163,10 @@ def distances(distance: Distance, matrix: Matrix, vector: Vector) -> NDArray[np.
     rows, query = matrix.astype(np.float64), np.asarray(vector, dtype=np.float64)
     if distance == "l2":
         rows -= query
-        return np.asarray(np.einsum("ij,ij->i", rows, rows))
-    products = np.einsum("ij,j->i", rows, query)
+        return np.asarray(np.vecdot(rows, rows))
+    products = np.vecdot(rows, query)
     if distance == "cosine":
-        lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows) * np.dot(query, query))
-        products = np.minimum(products / (lengths + 1e-300), 1)
+        products = np.minimum(products / (np.sqrt(np.vecdot(rows, rows) * (query @ query)) + 1e-300), 1)
     return np.asarray(1 - products)
 
 

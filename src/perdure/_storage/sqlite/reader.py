@@ -47,6 +47,9 @@ class SqliteReader:
         )
         return keys
 
+    def _last_key(self, table: str) -> int:
+        return self._value("SELECT seq FROM sqlite_sequence WHERE name = ?", table) or 0
+
     def state(self, name: str) -> Any:
         return self._value("SELECT value FROM state WHERE name = ?", name)
 
@@ -190,6 +193,7 @@ class SqliteReader:
             fetch=lambda keys: batches(self._rows(fetch, dumps(keys))),
             keys=lambda: self._keys("SELECT record AS key FROM vectors WHERE collection = ?", key),
             passing=None if selection == Selection(collection.name) else passing,
+            filter=f"{self.change()} {selection}",
         )
         distances = self._index(f"collection {key}", collection.distance).nearest(stored, vector, limit)
         sql = f"""SELECT r.key, {TEXT}, {HIT} FROM json_each(?) wanted
@@ -221,11 +225,12 @@ class SqliteReader:
 
         fetch = "SELECT e.key, vector FROM json_each(?) CROSS JOIN embeddings e ON e.key = value"
         stored = Stored(
-            version=self._value("SELECT seq FROM sqlite_sequence WHERE name = 'embeddings'") or 0,
+            version=self._last_key("embeddings"),
             since=lambda key: batches(self._rows("SELECT key, vector FROM embeddings WHERE key > ?", key)),
             fetch=lambda keys: batches(self._rows(fetch, dumps(keys))),
             keys=lambda: self._keys("SELECT key FROM embeddings"),
             passing=None if selection == Selection() else passing,
+            filter=f"{self.change()} {self._last_key('embeddings')} {self._last_key('passages')} {selection}",
         )
         distances = self._index(f"model {model.fingerprint}", "ip").nearest(stored, vector, limit)
         found = self._rows(

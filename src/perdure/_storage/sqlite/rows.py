@@ -9,9 +9,11 @@ from perdure._base.shapes import MEMORY_FIELDS, to_json
 from perdure._base.times import from_microseconds, moment, to_microseconds
 
 dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+_loads = json.JSONDecoder().raw_decode  # Half the time of json.loads, for text that `dumps` wrote.
 
 # In every query, r is a row of records and c is its collection.
-TEXT = "(SELECT group_concat(iif(seal, text, wiped()), '' ORDER BY piece) FROM texts WHERE record = r.key)"
+TEXT = """(SELECT group_concat(iif(seal, text, wiped()), '')
+    FROM (SELECT seal, text FROM texts WHERE record = r.key ORDER BY piece))"""
 VECTOR = "iif(seal, vector, wiped())"
 RECORD = f"""r.id, {TEXT}, c.name, r.kind, r.title, r.tags, r.metadata, r.source, r.project, r.created,
     r.updated, (SELECT {VECTOR} FROM vectors WHERE record = r.key), r.origin, r.memory"""
@@ -56,8 +58,8 @@ def record_from(row: Any) -> Record:
         collection=collection,
         kind=kind,
         title=title,
-        tags=json.loads(tags),
-        metadata=json.loads(metadata),
+        tags=[] if tags == "[]" else _loads(tags)[0],
+        metadata=_loads(metadata)[0],
         source=source,
         project=project,
         created=from_microseconds(created),
@@ -86,8 +88,8 @@ def hit_from(
         score=score,
         source=source,
         lines=lines,
-        tags=json.loads(tags),
-        metadata=json.loads(metadata),
+        tags=[] if tags == "[]" else _loads(tags)[0],
+        metadata=_loads(metadata)[0],
         heading=heading,
         project=project,
         updated=from_microseconds(updated),

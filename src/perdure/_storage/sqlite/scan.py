@@ -84,7 +84,9 @@ class Scan:
 
     def closest(self, query: Matrix, count: int, allowed: Keys | None = None) -> tuple[Floats, Keys]:
         """The likely nearest vectors, in order: the least distance that each can have, and its key."""
-        vector = self._directed(query[None])[0]
+        vector = query.astype(np.float64)
+        if self._distance == "cosine":
+            vector /= math.sqrt(vector @ vector) or 1
         if self._distance == "l2":
             vector -= self._centre
             weight, offset, slope = 1.0, float(vector @ vector), 2.0
@@ -130,8 +132,9 @@ class Scan:
         weight: float,
     ) -> tuple[Keys, Floats]:
         """Score the vectors with the most bits alike, then any other whose bits leave it a chance."""
-        stride, first = 16, 100 + 4 * count
-        radius = np.partition(differences[::stride], first // stride)[first // stride]
+        stride, first = 32, 100 + 4 * count
+        tally = np.bincount(differences[::stride]).cumsum()
+        radius = int(tally.searchsorted(first / stride))
         places = np.flatnonzero(differences <= radius)
         slots = self._living(places if among is None else among[places])
         scores = self._scores(slots, unit, length, weight)

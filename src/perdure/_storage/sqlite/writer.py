@@ -77,9 +77,6 @@ class SqliteWriter(SqliteReader):
             )
         return self._number
 
-    def _last_key(self, table: str) -> int:
-        return self._value("SELECT seq FROM sqlite_sequence WHERE name = ?", table) or 0
-
     def _record_keys(self, addresses: Iterable[tuple[str, str]]) -> dict[tuple[str, str], int]:
         sql = """SELECT c.name, r.id, r.key FROM json_each(?) wanted
             CROSS JOIN collections c ON c.name = wanted.value ->> 0
