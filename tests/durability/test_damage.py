@@ -157,6 +157,34 @@ def test_lost_changes_are_reported_by_number_and_the_rest_come_back(folder, cli)
         assert store.get("fourth-wide")
 
 
+@pytest.mark.parametrize(("file", "harm"), [("database", "deleted"), ("wal", "garbage"), ("wal", "header")])
+def test_a_loss_is_not_silent_when_the_whole_journal_is_gone_too(original, folder, file, harm):
+    shutil.rmtree(folder / "journal")
+    if file == "database":
+        FILES["wal"](folder).unlink()
+    HARMS[harm](FILES[file](folder), random.Random(1))
+    never_wrong(folder, original[1])
+    assert "could not be read" in " ".join(perdure.repair(folder).problems)
+
+
+def test_a_snapshot_that_is_put_in_a_folder_by_hand_becomes_a_store(folder, tmp_path):
+    (tmp_path / "new").mkdir()
+    shutil.copy(FILES["snapshot"](folder), tmp_path / "new/perdure.db")
+    with perdure.open(tmp_path / "new") as store:
+        store.remember("more")
+        assert store.status().wal_bytes
+    assert perdure.check(tmp_path / "new").ok
+
+
+def test_an_open_store_notices_a_file_copied_over_its_own(store, location, folder):
+    store.remember("mine")
+    store._storage.maintain()
+    assert store.count() == 1
+    overwrite(f"{location}/perdure.db", 0, (folder / "perdure.db").read_bytes())
+    with pytest.raises(perdure.Damaged):
+        store.count()
+
+
 @pytest.mark.parametrize("with_wal", [False, True])
 @pytest.mark.parametrize("impostor", ["an older copy", "a snapshot", "another store"])
 def test_another_file_in_the_databases_place_is_damage(location, tmp_path, impostor, with_wal):

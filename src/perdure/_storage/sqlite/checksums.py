@@ -106,12 +106,11 @@ def verify_all(connection: apsw.Connection, files: Files) -> None:
         raise damaged(files.folder, "perdure.db-wal has lost its end")
     if not same_wal and not noted.done and connection.execute("PRAGMA integrity_check(1)").get != "ok":
         raise damaged(files.folder, "perdure.db-wal was lost in the middle of a checkpoint")
-    if frames:
-        # An error here means that a checkpoint is under way or was cut short, and the WAL has the pages.
-        with suppress(apsw.Error), closing(connect_fixed(files.database)) as alone:
-            base = schema.position(alone)
-            if base[:2] != at[:2] or base.change < noted.change or is_snapshot(files.database):
-                raise damaged(files.folder, "perdure.db is not the file that perdure.db-wal belongs to")
+    # An error here means that a checkpoint is under way or was cut short, and the WAL has the pages.
+    with suppress(apsw.Error), closing(connect_fixed(files.database)) as alone:
+        base = schema.position(alone)
+        if base[:2] != at[:2] or base.change < noted.change or (frames and is_snapshot(files.database)):
+            raise damaged(files.folder, "another file, or an older copy, has taken the place of perdure.db")
 
 
 def is_snapshot(path: str) -> bool:

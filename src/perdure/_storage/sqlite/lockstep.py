@@ -9,7 +9,7 @@ from perdure._base import failures
 from perdure._base.errors import Damaged, StorageFailed
 from perdure._base.system import sync_file
 from perdure._storage.sqlite import journal, schema
-from perdure._storage.sqlite.connections import damaged
+from perdure._storage.sqlite.connections import PAGE_BYTES, damaged
 from perdure._storage.sqlite.files import Files, size_of
 from perdure._storage.sqlite.journal import Change, Head, Journal, Place, Position
 from perdure._storage.sqlite.writer import SqliteWriter
@@ -75,6 +75,8 @@ class Lockstep:
         Without the turn, writers may add entries meanwhile, so the position has to be read `again`.
         """
         if head is None:
+            if wal_is_broken(self._files):  # Without the head, nothing else would tell.
+                raise damaged(self._files.folder, "perdure.db-wal is broken and the journal's head is lost")
             timeline, first, _ = max(self._files.segments(), default=(0, 0, ""))
             if timeline < at.timeline:
                 timeline, first = at.timeline, 1
@@ -120,6 +122,16 @@ class Lockstep:
             self._files.folder,
             f"perdure.db stops at change {at.change:,}, but the journal goes on to {acknowledged.change:,}",
         )
+
+
+def wal_is_broken(files: Files) -> bool:
+    """Whether the WAL holds commits past a damaged frame, which SQLite passes over."""
+    if not size_of(files.wal):
+        return False
+    from perdure._storage.salvage.logs import read_wal
+
+    with open(files.wal, "rb") as wal:
+        return bool(read_wal(wal, PAGE_BYTES).problems)
 
 
 def _void_failed_commit(connection: apsw.Connection, hollow: bool) -> None:

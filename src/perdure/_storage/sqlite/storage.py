@@ -80,10 +80,13 @@ class SqliteStorage:
             self._create()
         with self._pool.lend() as connection:
             current = schema.is_current(connection, self.folder)
+            # A snapshot that was put in a folder by hand becomes a store.
+            current &= self.read_only or connection.pragma("journal_mode") == "wal"
         if not current:
             with self._held(None) as connection:
                 self._lockstep.unmarked(self.journal.head(), schema.position(connection))
                 schema.migrate(connection, self.folder)
+                connection.pragma("journal_mode", "WAL")
         head = self.journal.head()
         far = self.mirror.head() if self.mirror else None
         with self.view() as (_, at):

@@ -42,6 +42,9 @@ class _Remains:
                 self.purges += purge.listed(path)
 
         witnesses = [head.at for home in homes if (head := Journal(home).head())]
+        newest = max(files.segments(), default=None)
+        self.knows_the_end = bool(witnesses or (newest and journal.is_sound(newest.path)))
+        """Whether the journal can say which change was the last."""
         witnesses += [place.at for place in places]
         self.database_opens = False
         with suppress(Damaged), explained(files.folder):
@@ -107,8 +110,11 @@ def rebuild(files: Files, cut: Cut) -> Rebuilt:
                     steps.append(f"Salvaged {wreck.path} page by page, as of change {wreck.change:,}.")
         if replayed := built.replay(remains.places, remains.at.change):
             steps.append(f"Replayed {replayed:,} of the store's changes from the journal.")
-        if not remains.named and not built.at.change:
-            built.losses.append("Nothing could be read from the database, the journal or a snapshot.")
+        own = wrecks.get(files.database)
+        if not remains.knows_the_end and not (own and own.knows_its_end):
+            built.losses.append(
+                f"The journal's end is lost too, so any changes after {built.at.change:,} could not be read."
+            )
         purge.honour(built, remains.purges, since)
         built.derive(cut)
         unembedded = built.connection.execute("SELECT 1 FROM backlog LIMIT 1").get

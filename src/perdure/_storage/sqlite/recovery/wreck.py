@@ -39,6 +39,12 @@ class Wreck:
             (row["change"] for table in ("records", "versions") for row in self._rows(table)), default=0
         )
 
+    @property
+    def knows_its_end(self) -> bool:
+        """Whether `change` is the last that the file was given."""
+        wal = any("write-ahead log" in problem for problem in self._salvage.problems)
+        return "change" in self._state and not wal
+
     def close(self) -> None:
         self._salvage.close()
 
