@@ -6,7 +6,7 @@ first, from which anybody can finish them, and nobody opens the database while t
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from perdure._base import limits
@@ -50,13 +50,13 @@ def finish(files: Files) -> None:
 
 
 @contextmanager
-def resumable(marker: str, what: str) -> Iterator[None]:
+def resumable(files: Files, what: str, has_begun: Callable[[], bool]) -> Iterator[None]:
     """Once its marker is written a job will be finished, so its failure must not read as a refusal."""
     try:
-        with explained(os.path.dirname(marker)):
+        with explained(files.folder):
             yield
     except (Busy, StorageFailed) as error:
-        if isinstance(error, Damaged) or not os.path.exists(marker):
+        if isinstance(error, Damaged) or not has_begun():
             raise
         raise StorageFailed(
             f"The {what} has begun, and the next use of the store finishes it. {error}"
@@ -87,7 +87,8 @@ def swap(files: Files, why: str) -> str:
         snapshots = [f"backups/{name}" for name in names_in(Files(files.staging).backups)]
         out = [(name, f"{kept}/{name}") for name in _REPLACED if name in names_in(files.folder)]
         into = [(f"staging/{name}", name) for name in (*snapshots, "perdure.db", "journal")]
-        with resumable(files.swapping, why):
+        staged = Files(files.staging).database
+        with resumable(files, why, lambda: os.path.exists(files.swapping) or not os.path.exists(staged)):
             with replacing(files.swapping) as marker:
                 marker.write(json.dumps([out, into]).encode())
             _rename_all(files)

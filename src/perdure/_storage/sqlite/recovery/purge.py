@@ -59,11 +59,12 @@ def _add(path: str, purges: list[Purge]) -> None:
 
 def purge(storage: "SqliteStorage", addresses: Sequence[Address], marks: Marks) -> list[str]:
     storage.require_writable()
-    with snapshots.upkeep(storage.files), swap.resumable(storage.files.purging, "purge"):
+    files = storage.files
+    with snapshots.upkeep(files), swap.resumable(files, "purge", lambda: os.path.exists(files.purging)):
         with storage.exclusive() as (connection, head):
             ids = {one.name: one.id for one in SqliteReader(connection, {}).collections()}
             records = [(ids.get(collection, ""), collection, id) for collection, id in addresses]
-            _add(storage.files.purging, [new := Purge(head.at.change + 1, records, marks)])
+            _add(files.purging, [new := Purge(head.at.change + 1, records, marks)])
             with storage.changing(connection, head) as writer:
                 _erase(connection, writer, new, fully=True)
         return _finish(storage) + _copies_elsewhere(storage)

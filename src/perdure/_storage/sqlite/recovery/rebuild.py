@@ -122,7 +122,7 @@ def rebuild(files: Files, cut: Cut) -> Rebuilt:
             steps.append(f"Kept {kept:,} of the model's vectors from the damaged file.")
         folder, records = built.install(files, remains.following(built.at.change), "repair")
         if built.losses:
-            with replacing(os.path.join(folder, "lost.txt")) as report:
+            with suppress(OSError), replacing(os.path.join(folder, "lost.txt")) as report:
                 report.write("".join(f"{loss}\n" for loss in built.losses).encode())
         return Rebuilt(records, steps, built.losses, folder)
 

@@ -5,7 +5,7 @@ from contextlib import closing
 from typing import NamedTuple
 
 from perdure._base import failures
-from perdure._base.errors import Damaged, NotFound
+from perdure._base.errors import Damaged, NotFound, StorageFailed
 from perdure._storage.sqlite import journal, swap
 from perdure._storage.sqlite.connections import explained
 from perdure._storage.sqlite.files import Files
@@ -107,5 +107,9 @@ def _require_writable(files: Files) -> None:
 
 
 def _catch_up(folder: str) -> None:
-    with closing(SqliteStorage(folder)) as storage:
-        storage.maintain()
+    """The work itself is done, so a failure here is for `status` to show."""
+    try:
+        with closing(SqliteStorage(folder)) as storage:
+            storage.maintain()
+    except StorageFailed as error:
+        failures.record(folder, "checkpoint", str(error))
