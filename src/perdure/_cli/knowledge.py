@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import perdure
 from perdure._cli import options, output
+from perdure._sources.calendars.series import Event
 from perdure._store import agenda, lookup
 
 if TYPE_CHECKING:
@@ -105,13 +106,13 @@ def agenda_command(arguments: Namespace) -> None:
     _warn(events.notices)
 
 
-def _hours(event: agenda.Event) -> str:
+def _hours(event: Event) -> str:
     if event.all_day:
         return "all day"
     return f"{event.start:%H:%M}" + (f"-{event.end:%H:%M}" if event.end > event.start else "")
 
 
-def _what(event: agenda.Event) -> str:
+def _what(event: Event) -> str:
     last = max(event.start, event.end - timedelta(seconds=1))
     names = [one.rpartition(" <")[0] or one for one in event.attendees]
     details = [
@@ -159,7 +160,7 @@ def brief_command(arguments: Namespace) -> None:
             print(f"\n{title}\n  {text}")
 
 
-def _meeting(event: agenda.Event) -> str:
+def _meeting(event: Event) -> str:
     when = output.styled(f"{event.start:%Y-%m-%d} {_hours(event):<11}", "number")
     return f"{when}  {output.one_line(event.title)}  {_place(event.id, 'event', event.source, 1)}"
 

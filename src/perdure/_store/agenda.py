@@ -8,16 +8,22 @@ from itertools import islice
 
 from perdure._base import limits, words
 from perdure._base.errors import InvalidInput
-from perdure._base.filters import Field, Junction, Selection
+from perdure._base.filters import Condition, Field, Junction, Selection
 from perdure._base.records import Record
 from perdure._base.times import When, moment
 from perdure._base.validation import brief, checked_count, checked_text
-from perdure._sources.calendars.series import EARLIEST, LATEST, Event, Series, instant, start_of
+from perdure._sources.calendars.series import (
+    EARLIEST,
+    LATEST,
+    Event,
+    Series,
+    instant,
+    months_between,
+    start_of,
+)
 from perdure._sources.contacts import naming
 from perdure._storage.protocol import Reader, Storage
 from perdure._store import lookup
-
-__all__ = ["Agenda", "Event", "agenda", "current", "emails_of", "listed", "matcher"]
 
 MOST_EVENTS = 100_000
 MOST_OF_A_SERIES = 10_000
@@ -26,6 +32,7 @@ EVENTS = Selection(kinds=("event",))
 _ZONES = timedelta(hours=26)
 # Feeds that number their events 1, 2, 3 do not mean each other's.
 _UNIQUE_UID_CHARACTERS = 16
+_LONG_SPAN = timedelta(3650)
 _MOST_CARDS = 200
 _NEEDED = {"uid", "start", "end", "start_seconds", "end_seconds"}
 
@@ -79,14 +86,23 @@ def listed(reader: Reader, selection: Selection, test: Callable[[Event], bool] |
     """The occurrences of the selected records, between the selection's two dates."""
     assert selection.since and selection.until
     result = Agenda(selection.since, selection.until)
-    unfinished = Field("end_seconds", ">=", ((result.since - _ZONES).timestamp(),))
-    where = Junction("and", (unfinished, selection.where)) if selection.where else unfinished
-    records = reader.records(selection._replace(since=None, until=result.until + _ZONES, where=where))
+    since, until = result.since - _ZONES, result.until + _ZONES
+    if until - since < _LONG_SPAN:
+        months = months_between(since, until)
+        selection = narrowed(
+            selection, Field("months", "contains", (*months, *{one % 100 for one in months}))
+        )
+    records = reader.records(selection._replace(since=since, until=until))
     each = [_occurrences(series, result) for series in current(reader, records)]
     result += islice(filter(test, heapq.merge(*each, key=start_of)), limit)
     if len(result) == MOST_EVENTS:
         result.notices.append(f"Only the first {MOST_EVENTS:,} events are listed. Ask for a shorter span.")
     return result
+
+
+def narrowed(selection: Selection, condition: Condition) -> Selection:
+    where = Junction("and", (selection.where, condition)) if selection.where else condition
+    return selection._replace(where=where)
 
 
 def _occurrences(series: Series, span: Agenda) -> Iterator[Event]:

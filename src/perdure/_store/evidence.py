@@ -4,7 +4,7 @@ import re
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from perdure._base.filters import Condition, Field, Junction, Not, Selection
+from perdure._base.filters import Field, Not, Selection
 from perdure._base.records import Hit, Record
 from perdure._base.times import now
 from perdure._search import dates
@@ -71,7 +71,7 @@ def gather(storage: Storage, meaning: Meaning, subject: Subject, selection: Sele
         if reader.find(
             chats.PREFIX, None, prefix=True, earlier=False
         ):  # An answer is no source for the next one.
-            selection = _narrowed(selection, Not(chats.CHATS))
+            selection = agenda.narrowed(selection, Not(chats.CHATS))
     notices: list[str] = []
 
     def bearing(query: str, within: Selection) -> list[Hit]:
@@ -102,12 +102,6 @@ def gather(storage: Storage, meaning: Meaning, subject: Subject, selection: Sele
     if len(events) > _EVENTS:
         notices.append(f"Only the first {_EVENTS} events are given. `perdure agenda` lists them all.")
     return Evidence(events[:_EVENTS], passages, question, list(dict.fromkeys(notices)))
-
-
-def _narrowed(selection: Selection, condition: Condition) -> Selection:
-    return selection._replace(
-        where=Junction("and", (selection.where, condition)) if selection.where else condition
-    )
 
 
 def _topic(subject: Subject) -> str:
@@ -165,7 +159,7 @@ def _occurrences(reader: Reader, subject: Subject, selection: Selection) -> list
         uids = tuple({str(hit.metadata.get("uid")) for hit in reader.hits(scores)})
         if not uids:
             return []
-        within = _narrowed(within, Field("uid", "in", uids))
+        within = agenda.narrowed(within, Field("uid", "in", uids))
     events: list[Event] = agenda.listed(reader, within, agenda.matcher(reader, topic), agenda.MOST_EVENTS)
     if not is_dated:
         past = [event for event in events if event.start < moment]

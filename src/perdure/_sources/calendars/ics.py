@@ -11,7 +11,7 @@ from perdure._base.records import Record
 from perdure._base.validation import checked_metadata, content_id
 from perdure._sources import content_lines
 from perdure._sources.calendars import rules, zones
-from perdure._sources.calendars.series import ENDLESS, instant, wall_clock
+from perdure._sources.calendars.series import ENDLESS, instant, months_between, wall_clock
 from perdure._sources.contacts import naming
 from perdure._sources.content_lines import Block, Line, phrase
 from perdure._sources.reading import Unreadable
@@ -21,6 +21,7 @@ _MARKUP = re.compile(
     r"</?(?:html(?:-blob)?|body|a|b|i|u|p|br|div|span|ul|ol|li|font|strong|em)\b[^<>]*+>", re.I
 )
 _DESCRIPTION_CHARACTERS = 100_000
+_SHORT_SERIES_SECONDS = 3 * 365 * 86_400
 _DETAILS = ("title", "location", "attendees", "description")
 
 
@@ -144,7 +145,7 @@ class _Calendar:
                 end if isinstance(end, datetime) else datetime.combine(end, datetime.min.time(), start.tzinfo)
             )
             end = max(start, end, key=instant)
-        if not 1 < instant(start).year <= instant(end).year < 9999:
+        if not 100 < instant(start).year <= instant(end).year < 9999:
             raise OverflowError
         details: dict[str, Any] = {
             "title": block.phrase("SUMMARY"),
@@ -218,6 +219,7 @@ class _Calendar:
             "names": naming.lookup_keys(one.name for one in people),
         }
         metadata = {name: value for name, value in metadata.items() if value}
+        reach = _reach(details, series)
         if series.keys() - {"zone"}:
             metadata["series"] = series
         return Record(
@@ -228,7 +230,7 @@ class _Calendar:
             tags=list(
                 dict.fromkeys(phrase(tag) for one in lead.all("CATEGORIES") for tag in one.parts(",") if tag)
             )[:100],
-            metadata=checked_metadata(metadata | _reach(details, series)),
+            metadata=checked_metadata(metadata | reach | {"months": _months(details, series, reach)}),
             created=_stamp(lead.text("CREATED")),
             updated=_stamp(version[1]),
         )
@@ -302,6 +304,20 @@ def _attendees(block: Block) -> list[str]:
         if str(one) and not is_place and (one.name or one.email not in found):
             found[one.email or one.name] = one
     return [str(one) for key, one in found.items() if key not in declined]
+
+
+def _months(details: dict[str, Any], series: dict[str, Any], reach: dict[str, int]) -> list[int]:
+    """When it may start, for the index: the months like 202603, or for a long series those of any year."""
+    first, last = reach["start_seconds"], reach.get("last_seconds", reach["start_seconds"])
+    if last - first < _SHORT_SERIES_SECONDS:
+        return months_between(datetime.fromtimestamp(first, UTC), datetime.fromtimestamp(last, UTC))
+    changes = series.get("changes", [])
+    if any(one.get("onward") for one in changes) or any(
+        not rule["rule"].startswith("FREQ=YEARLY") or "BY" in rule["rule"] for rule in series.get("rules", ())
+    ):
+        return list(range(1, 13))
+    starts = [*(one["start"] for one in (details, *changes)), *series.get("added", ())]
+    return sorted({datetime.fromisoformat(start).month for start in starts})
 
 
 def _reach(details: dict[str, Any], series: dict[str, Any]) -> dict[str, int]:

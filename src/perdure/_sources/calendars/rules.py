@@ -63,7 +63,10 @@ def _from(rule: str, first: datetime, low: datetime) -> Iterator[datetime]:
     if frequency in _SECONDS:
         step = timedelta(seconds=_SECONDS[frequency] * interval)
         # BYSETPOS counts from the start of a period, so it needs the whole of the first one.
-        begin += max(0, (low - first) // step - bool(picks)) * step
+        begin += max(0, (low - first) // step - ("bysetpos" in picks)) * step
+        if picks.keys() <= {"wkst"}:
+            yield from (begin + number * step for number in range((datetime.max - begin) // step + 1))
+            return
     else:
         if not picks.keys() & _PICKS_DAYS:  # The rule takes these from its first start, which is left behind.
             picks = (

@@ -4,7 +4,7 @@ import heapq
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, date, datetime, time, timedelta
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from typing import Any, NamedTuple
 
 from perdure._base.records import Record
@@ -129,7 +129,10 @@ class Series:
         for number, details in enumerate([usual, *(change for _, change in onward)]):
             if not details.get("cancelled"):
                 shift = self._clock(details["start"]) - edges[number] if number else timedelta()
-                starts = self._starts(max(low - shift, edges[number]), min(high - shift, edges[number + 1]))
+                begin, end = edges[number : number + 2]
+                starts = self._starts(
+                    *(begin + min(max(one - begin - shift, timedelta()), end - begin) for one in (low, high))
+                )
                 events = self._repeated(details, starts, shift, skipped)
                 yield (event for event in events if since <= event.start < until)
 
@@ -147,10 +150,12 @@ class Series:
     def _repeated(
         self, details: dict[str, Any], starts: Iterator[datetime], shift: timedelta, skipped: set[str]
     ) -> Iterator[Event]:
+        if (first := next(starts, None)) is None:
+            return
         usual, zone = self._event(details), zones.load(self._zone)
         length = usual.end - usual.start
         days = usual.end.date() - usual.start.date()
-        for start in starts:
+        for start in chain([first], starts):
             name = start.isoformat()
             if name not in skipped and name[:10] not in skipped:
                 begin = instant((start + shift).replace(tzinfo=zone))
@@ -177,6 +182,12 @@ class Series:
             source=self.record.source,
             collection=self.record.collection,
         )
+
+
+def months_between(first: datetime, last: datetime) -> list[int]:
+    """Like 202603, in UTC."""
+    low, high = (one.year * 12 + one.month - 1 for one in (first.astimezone(UTC), last.astimezone(UTC)))
+    return [month // 12 * 100 + month % 12 + 1 for month in range(low, high + 1)]
 
 
 def start_of(event: Event) -> datetime:
