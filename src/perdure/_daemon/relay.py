@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 MESSAGE_BYTES = 4 * 1024 * 1024
 # Only these are asked again of the next daemon. Any other may have had its effect already.
-READ_ONLY_TOOLS = ("search", "get", "status")
+READ_ONLY_TOOLS = ("search", "get", "ask", "agenda", "brief", "status")
 
 _CONNECT_SECONDS = 1.0
 # After this long without a reply the daemon is pinged, and it is frozen if that takes as long again.

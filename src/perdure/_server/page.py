@@ -9,12 +9,14 @@ from typing import Annotated
 
 from fastapi import APIRouter, Body, Header, HTTPException, Request, Response
 
-from perdure._server import sign_in
+from perdure._server import page_data, sign_in
+from perdure._server.routing import TheService
 from perdure._server.sign_in import is_key
 
 __all__ = ["is_key", "is_open", "router"]
 
 router = APIRouter(include_in_schema=False)
+router.include_router(page_data.router)
 
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _STATIC = Path(__file__).parent / "static"
@@ -51,8 +53,8 @@ def static_file(request: Request) -> Response:
 
 
 @router.post("/page/sign-in")
-def enter(request: Request, code: Annotated[str, Body(embed=True, max_length=100)]) -> dict[str, str]:
-    if (key := sign_in.redeem(request.app.state.service.folder, code)) is None:
+def enter(service: TheService, code: Annotated[str, Body(embed=True, max_length=100)]) -> dict[str, str]:
+    if (key := sign_in.redeem(service.folder, code)) is None:
         raise HTTPException(401, "This link was used already, or is too old. Run `perdure ui` for a new one.")
     return {"key": key}
 
@@ -63,5 +65,5 @@ def leave(authorization: Annotated[str, Header()] = "") -> None:
 
 
 @router.get("/page/pulse", status_code=204)
-def pulse() -> None:
+async def pulse() -> None:
     """An open page asks now and then, which keeps the daemon from idling out and shows when it has gone."""

@@ -2,13 +2,19 @@
 
 import functools
 import re
+from collections.abc import Sequence
 
 from perdure._base import trust
 from perdure._base.errors import InvalidInput
 from perdure._base.records import Hit, Hits, Record
 from perdure._base.shapes import UNPRINTABLE, json_text
+from perdure._base.times import local
 from perdure._search.excerpt import Marker, excerpt, marker
+from perdure._server import wording
 from perdure._server.tool import Caller
+from perdure._store.agenda import Agenda
+from perdure._store.asking import Answer
+from perdure._store.people import Briefing
 from perdure._store.reports import IndexReport
 
 # About 2,500 and 8,000 tokens. Claude Code warns at 10,000.
@@ -54,7 +60,7 @@ def _hit(caller: Caller, hit: Hit, mark: Marker) -> str:
     elif hit.lines:
         about.insert(1, f"lines {hit.lines[0]}-{hit.lines[1]}")
     if hit.kind != "code":
-        about.append(f"{hit.updated.astimezone():%Y-%m-%d}")
+        about.append(f"{local(hit.updated):%Y-%m-%d}")
     quoted = [f"> {line.text}" if hit.memory else f"{line.number}> {line.text}" for line in lines]
     return "\n".join([_heading(caller, hit, about), *(re.sub(UNPRINTABLE, " ", line) for line in quoted)])
 
@@ -70,8 +76,12 @@ def _heading(caller: Caller, item: Hit | Record, about: list[str]) -> str:
     if item.project != caller.project() and (item.project or item.kind == "memory"):
         about.append(f"project {item.project}" if item.project else "global")
     about.append(" ".join(f"#{tag}" for tag in item.tags[: 2 * _NAMED]))
-    id = re.sub(f"{UNPRINTABLE}|\n", " ", caller.short(item.id))
-    return f"[{id}] {one_line(' | '.join(one_line(part, 120) for part in about if part))}"
+    said = one_line(" | ".join(one_line(part, 120) for part in about if part))
+    return f"{_bracketed(caller, item.id)} {said}"
+
+
+def _bracketed(caller: Caller, id: str) -> str:
+    return "[" + re.sub(f"{UNPRINTABLE}|\n", " ", caller.short(id)) + "]"
 
 
 def summary(caller: Caller, record: Record) -> str:
@@ -80,7 +90,7 @@ def summary(caller: Caller, record: Record) -> str:
         about[0] = _standing(record.type, record.golden, trust.confidence(record), record.origin)
         about += [f"{relation.type} {relation.target}" for relation in record.relations]
     if record.updated:
-        about.append(f"{record.updated.astimezone():%Y-%m-%d}")
+        about.append(f"{local(record.updated):%Y-%m-%d}")
     return _heading(caller, record, about)
 
 
@@ -103,6 +113,45 @@ def whole(caller: Caller, record: Record, first: int, last: int | None, room: in
         shown.append(quoted)
         room -= len(quoted) + 1
     return "\n".join(shown)
+
+
+def answered(caller: Caller, answer: Answer) -> str:
+    """An LLM's words are made from stored text, so they are set off as that is."""
+    said = [line for line in answer.answer.split("\n") if line.strip()]
+    quoted = [f"> {one_line(line, _HIT_CHARACTERS)}" for line in said] if answer.sources else said
+    lines = ["Written by the user's LLM from the sources:"] * answer.generated
+    lines += _fitted(quoted, SEARCH_CHARACTERS // 2, "lines of the answer did not fit.")
+    for number, hit in enumerate(answer.sources, 1):
+        span = f"lines {hit.lines[0]}-{hit.lines[1]}" if hit.lines and hit.kind != "memory" else ""
+        lines.append(f"Source {number}: {_heading(caller, hit, [hit.kind, span, hit.title or ''])}")
+    return "\n".join([*lines, *map(one_line, answer.notices[:_NAMED])])
+
+
+def listed(caller: Caller, events: Agenda) -> str:
+    span = f"from {events.since:%a %Y-%m-%d %H:%M} until {events.until:%a %Y-%m-%d %H:%M} ({events.since:%Z})"
+    lines = [f"Events that start {span}:" if events else f"No event starts {span}."]
+    if not events and not caller.store.count(kind="event"):
+        lines.append("No calendar is indexed. index reads .ics files.")
+    items = [_item(caller, wording.event(event)) for event in events]
+    lines += _fitted(items, SEARCH_CHARACTERS, "more events at least did not fit. Ask for a shorter span.")
+    return "\n".join([*lines, *map(one_line, events.notices[:_NAMED])])
+
+
+def briefed(caller: Caller, briefing: Briefing) -> str:
+    lines = list(wording.briefing(briefing, functools.partial(_item, caller)))
+    return "\n".join(_fitted(lines, SEARCH_CHARACTERS, "more lines did not fit. Search for the name."))
+
+
+def _item(caller: Caller, item: wording.Item) -> str:
+    id = f"{_bracketed(caller, item.id)} " if item.id else ""
+    return f"{id}{item.line or ''}> {one_line(item.text)}"
+
+
+def _fitted(lines: Sequence[str], room: int, rest: str) -> list[str]:
+    for count, line in enumerate(lines):
+        if (room := room - len(line) - 1) < 0:
+            return [*lines[:count], f"{len(lines) - count:,} {rest}"]
+    return list(lines)
 
 
 def indexed(caller: Caller, report: IndexReport) -> str:

@@ -1,0 +1,65 @@
+// Shortcuts. Each only hastens what Tab and Enter can do as well.
+
+import { h } from "./dom.js";
+import { dialog } from "./parts.js";
+
+const SHORTCUTS = [
+  ["/", "Search"],
+  ["1 – 6", "Go to a view"],
+  ["↓ ↑", "Move through a list"],
+  ["Enter", "Open"],
+  ["Esc", "Leave a field, or go back"],
+  ["n", "New memory, or new conversation"],
+  ["← →", "Earlier and later in the agenda"],
+  ["u", "Undo, while it is offered"],
+  ["?", "This list"],
+];
+
+export function showKeys() {
+  const rows = SHORTCUTS.map(([keys, text]) => [h("dt", h("kbd", keys)), h("dd", text)]);
+  dialog("Keyboard shortcuts", h("dl.facts", rows), "Close");
+}
+
+/** A view offers a shortcut by giving a control `data-key`, and a list by giving its links `data-stop`. */
+export function listenForKeys(tabs) {
+  addEventListener("keydown", (event) => {
+    if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
+    if (!document.querySelector("dialog[open]") && act(event.key, event.target, tabs)) event.preventDefault();
+  });
+}
+
+function act(key, target, tabs) {
+  const isSearching = target.matches("input[type=search]");
+  if (key === "ArrowDown" || key === "ArrowUp") {
+    const isInList = isSearching || target.matches("main, [data-stop]");
+    return isInList && move(target, key === "ArrowDown" ? 1 : -1);
+  }
+  if (key === "Enter" && isSearching) return press("main [data-stop]:not([aria-busy] *)");
+  if (key === "Escape" && target.matches("input, textarea")) return focus("main");
+  if (target.matches("textarea, select, input:not([type=radio])")) return false;
+  if (key === "/") return focus("#query") || press("nav a");
+  if (key === "?") return press(".tools [aria-label^=Keyboard]");
+  if (key === "u") return press("#toast .undo");
+  if (/^\d$/.test(key)) return Boolean(tabs[key - 1]) && press(`nav [href="${tabs[key - 1].hash}"]`);
+  return !target.matches("input, pre, .table") && press(`main [data-key="${CSS.escape(key)}"]`);
+}
+
+function move(from, step) {
+  const stops = [...document.querySelectorAll("main input[type=search], main [data-stop]")];
+  const next = stops[stops.indexOf(from) + step];
+  next?.focus();
+  return Boolean(next);
+}
+
+function press(selector) {
+  const control = document.querySelector(selector);
+  control?.click();
+  return Boolean(control);
+}
+
+function focus(selector) {
+  const control = document.querySelector(selector);
+  control?.focus({ preventScroll: selector === "main" });
+  control?.select?.();
+  return Boolean(control);
+}

@@ -1,0 +1,126 @@
+// The frame around the views: signing in, the address, and the state of the connection.
+
+import { connection, pulse, signIn, signOut } from "./api.js";
+import { fill, h, href } from "./dom.js";
+import { icon } from "./icons.js";
+import { listenForKeys, showKeys } from "./keyboard.js";
+import { button, command, empty, iconButton, notice } from "./parts.js";
+import { agenda } from "./views/agenda.js";
+import { ask } from "./views/ask.js";
+import { health } from "./views/health.js";
+import { memories } from "./views/memories.js";
+import { people } from "./views/people.js";
+import { reader } from "./views/reader.js";
+import { search } from "./views/search.js";
+
+// A view takes its parameters and a signal that ends with it. It returns its node and a function to load it.
+const VIEWS = {
+  search: { title: "Search", symbol: "search", build: search },
+  memories: { title: "Memories", symbol: "memory", build: memories },
+  ask: { title: "Ask", symbol: "ask", build: ask },
+  agenda: { title: "Agenda", symbol: "event", build: agenda },
+  people: { title: "People", symbol: "person", build: people },
+  health: { title: "Health", symbol: "health", build: health },
+  read: { title: "Reader", build: reader },
+};
+const PULSE_MILLISECONDS = 15_000;
+const THEME = "perdure.theme";
+const TROUBLE = {
+  gone: "The daemon has stopped. All that was saved is safe. Run `perdure ui` to open the page again.",
+  "signed-out": "This page is signed out. Run `perdure ui` to sign in again.",
+};
+
+const [side, main, banner] = ["side", "main", "banner"].map((id) => document.getElementById(id));
+const tabs = Object.entries(VIEWS)
+  .filter(([, view]) => view.symbol)
+  .map(([name, view]) => h("a", { href: href(name) }, icon(view.symbol), h("span", view.title)));
+let state = null;
+let leaving = new AbortController();
+
+async function route() {
+  if (location.hash.startsWith("#code=")) return start();
+  if (side.hidden) return;
+  const [, asked, parameters] = location.hash.match(/^#\/(\w+)\??(.*)/) ?? [];
+  const name = Object.hasOwn(VIEWS, asked) ? asked : "search";
+  const { signal } = leave();
+  const { node, load } = VIEWS[name].build(Object.fromEntries(new URLSearchParams(parameters)), signal);
+  document.title = `${VIEWS[name].title} · perdure`;
+  for (const tab of tabs) tab.ariaCurrent = tab.hash === href(name) ? "page" : null;
+  fill(main, node);
+  scrollTo(0, 0);
+  (main.querySelector("[data-first]") ?? main).focus({ preventScroll: true });
+  await load();
+  const followed = [...main.querySelectorAll("a")].find((link) => link.hash === history.state?.followed);
+  if (!signal.aborted) followed?.focus(); // Back returns to the link by which the view was left.
+}
+
+function leave() {
+  leaving.abort();
+  for (const open of document.querySelectorAll("dialog")) open.close();
+  return (leaving = new AbortController());
+}
+
+async function start() {
+  const [, code] = location.hash.match(/^#code=(.*)/) ?? [];
+  let reason = "Run this in a terminal. It opens the page with a link that works once.";
+  if (code !== undefined) {
+    history.replaceState(null, "", href("search"));
+    await signIn(code).catch((error) => (reason = error.message));
+  }
+  await pulse();
+  if (state === "signed-out") return showSignedOut(reason);
+  side.hidden = false;
+  await route();
+}
+
+function showSignedOut(reason) {
+  leave();
+  side.hidden = true;
+  document.title = "Signed out · perdure";
+  fill(banner);
+  fill(main, h(".gate", empty("lock", "You are signed out", reason, command("perdure ui"))));
+}
+
+/** Trouble is a banner, and the view stays, so that nothing half written is lost. */
+function onState({ detail }) {
+  if (detail === state) return;
+  state = detail;
+  fill(banner, !side.hidden && TROUBLE[state] && notice(TROUBLE[state], "bad"));
+}
+
+function switchTheme() {
+  const systems = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  const next = (localStorage.getItem(THEME) ?? systems) === "dark" ? "light" : "dark";
+  if (next === systems) localStorage.removeItem(THEME);
+  else localStorage.setItem(THEME, next);
+  applyTheme();
+}
+
+function applyTheme() {
+  document.documentElement.style.colorScheme = localStorage.getItem(THEME) ?? "";
+}
+
+fill(
+  side,
+  button("Skip to the content", () => main.focus(), ".skip"),
+  h(".brand", h("img", { src: "/static/icon.svg", alt: "" }), "perdure"),
+  h("nav", { "aria-label": "Views" }, tabs),
+  h(
+    ".tools",
+    iconButton("theme", "Switch between light and dark", switchTheme),
+    iconButton("keys", "Keyboard shortcuts", showKeys),
+    iconButton("leave", "Sign out", () => signOut().then(() => showSignedOut("To come back, run this."))),
+  ),
+);
+main.addEventListener("click", ({ target }) => {
+  const followed = target.closest("a[href^='#/']")?.hash;
+  if (followed) history.replaceState({ followed }, "");
+});
+connection.addEventListener("state", onState);
+addEventListener("hashchange", route);
+addEventListener("focus", () => side.hidden || pulse());
+addEventListener("storage", ({ key }) => (key === THEME ? applyTheme() : side.hidden && start()));
+setInterval(() => side.hidden || pulse(), PULSE_MILLISECONDS);
+applyTheme();
+listenForKeys(tabs);
+start();

@@ -1,0 +1,102 @@
+import { get } from "../api.js";
+import { h, href, keepInAddress, readerHref } from "../dom.js";
+import { clock, counted, date, day, dotted, place, titleOf } from "../format.js";
+import { icon } from "../icons.js";
+import { inline, link } from "../markdown/inline.js";
+import { command, empty, finder, heading, loader } from "../parts.js";
+
+const SHOWN = 50;
+
+export function people({ q = "", name }, signal) {
+  return name ? briefing(name, signal) : directory(q, signal);
+}
+
+function directory(q, signal) {
+  const list = h("");
+  const load = loader(list, async () => {
+    if (!signal.aborted) keepInAddress("people", { q });
+    const { people } = await get("/page/people", { q, limit: SHOWN }, signal);
+    const more = people.length === SHOWN && h("p.summary", `The ${SHOWN} last seen. Type a name to find the others.`);
+    if (people.length) return [h("ul.list.people", people.map(row)), more];
+    if (q.trim()) return empty("search", "Nobody by that name", "Try part of a name, a nickname or an email.");
+    const text = "Index an address book (.vcf, or a CSV from Google or Outlook), or a calendar with guests.";
+    return empty("person", "Nobody here yet", text, command("perdure index ~/contacts.vcf"));
+  });
+  const find = (value) => {
+    q = value;
+    load();
+  };
+  const box = finder("Find somebody", q, find, { "data-first": true });
+  return { node: h(".view", heading("People", "From your address books and calendars."), box, list), load };
+}
+
+function avatar(name) {
+  const words = name.match(/\p{L}[^\s@]*(?:@\S*)?/gu) ?? ["?"];
+  const initials = (words.length > 1 ? [words[0], words.at(-1)] : words).map(([first]) => first).join("");
+  return h("span.avatar", { "aria-hidden": "true" }, initials.toUpperCase());
+}
+
+function role({ position, company }) {
+  return [position, company].filter(Boolean).join(" at ");
+}
+
+function row(person) {
+  const who = h("span.who", h("span.name", person.name), h("span.meta", role(person) || person.emails[0]));
+  const seen = person.last_seen && h("span.meta", `met ${day(person.last_seen)}`);
+  const target = { href: href("people", { name: person.emails[0] ?? person.name }), "data-stop": true };
+  return h("li", h("a", target, avatar(person.name), who, seen));
+}
+
+function briefing(name, signal) {
+  const article = h("article");
+  const load = loader(article, async () => {
+    const { person, next_meetings, last_meetings, tasks, notes } = await get("/page/brief", { name }, signal);
+    const counts = [counted(person.meeting_count, "meeting"), counted(person.mention_count, "mention")];
+    const sections = [
+      section("Next meetings", next_meetings.map(meeting)),
+      section("Open tasks", tasks.map(mention)),
+      section("Recent notes", notes.map(mention)),
+      section("Last meetings", last_meetings.map(meeting)),
+    ];
+    return [
+      h("header.portrait", avatar(person.name), heading(person.name, dotted(role(person), ...counts))),
+      facts(person),
+      sections.some(Boolean) ? sections : h("p.quiet", "No meeting or note names them yet."),
+    ];
+  });
+  const back = h("a.button.bare.back", { href: href("people"), "data-key": "Escape" }, icon("left"), "People");
+  return { node: h(".view", back, article), load };
+}
+
+function facts(person) {
+  const known = {
+    Email: person.emails.map((email) => link(`mailto:${encodeURIComponent(email).replace("%40", "@")}`, email)),
+    Phone: person.phones,
+    "Also called": person.aliases,
+    Birthday: person.birthday ? [date(`2000-${person.birthday}T00:00`, { month: "long", year: undefined })] : [],
+    Web: person.urls.map((url) => link(url, url)),
+    From: person.sources.map((source) => place(source, 1)),
+  };
+  const rows = Object.entries(known)
+    .filter(([, values]) => values.length)
+    .map(([label, values]) => [h("dt", label), h("dd", values.map((value, index) => [index > 0 && ", ", value]))]);
+  return rows.length > 0 && h("dl.facts.card", rows);
+}
+
+function section(title, rows) {
+  return rows.length > 0 && h("section", h("h2.label", title), h("ul.list", rows));
+}
+
+function meeting(event) {
+  const when = dotted(date(event.start, { weekday: "short" }), !event.all_day && clock(event.start));
+  return line(event, event.title, dotted(event.location, event.account), when);
+}
+
+function mention(one) {
+  return line(one, inline(one.text.replace(/^[-*+] (\[.\] )?/, ""), null, true), titleOf(one), day(one.date));
+}
+
+function line(record, text, about, when) {
+  const what = h("span.who", h("span", text), h("span.meta", about));
+  return h("li", h("a", { href: readerHref(record), "data-stop": true }, what, h("span.meta", when)));
+}
