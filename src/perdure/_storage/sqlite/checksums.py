@@ -104,13 +104,25 @@ def verify_all(connection: apsw.Connection, files: Files) -> None:
     same_wal = frames and salt == noted.salt == _salt(files)
     if same_wal and frames < noted.frames:
         raise damaged(files.folder, "perdure.db-wal has lost its end")
-    if not same_wal and not noted.done and connection.execute("PRAGMA integrity_check(1)").get != "ok":
+    if not same_wal and not noted.done and broken_tree(connection):
         raise damaged(files.folder, "perdure.db-wal was lost in the middle of a checkpoint")
     # An error here means that a checkpoint is under way or was cut short, and the WAL has the pages.
     with suppress(apsw.Error), closing(connect_fixed(files.database)) as alone:
         base = schema.position(alone)
         if base[:2] != at[:2] or base.change < noted.change or (frames and is_snapshot(files.database)):
             raise damaged(files.folder, "another file, or an older copy, has taken the place of perdure.db")
+
+
+def broken_tree(connection: apsw.Connection) -> str | None:
+    """The first thing that SQLite finds wrong with a table or an index.
+
+    Findings on the full-text index do not count: it can be made again, and a connection that was open
+    while another merged it finds fault with its own stale picture.
+    """
+    for (finding,) in connection.execute("PRAGMA integrity_check(10)").fetchall():
+        if finding != "ok" and "fts5" not in str(finding).lower():
+            return " ".join(str(finding).split())[:200]
+    return None
 
 
 def is_snapshot(path: str) -> bool:

@@ -41,11 +41,8 @@ def verify(connection: apsw.Connection, *, deep: bool) -> None:
         raise damaged(
             folder, f"the checksum fails on {len(wrong):,} of its pages, from page {min(wrong):,} on"
         )
-    if deep or empty:
-        # The full-text index has findings of its own, and needs no more than to be made again.
-        for (finding,) in connection.execute("PRAGMA integrity_check(10)").fetchall():
-            if finding != "ok" and "fts5" not in str(finding).lower():
-                raise damaged(folder, " ".join(str(finding).split())[:200])
+    if (deep or empty) and (finding := checksums.broken_tree(connection)):
+        raise damaged(folder, finding)
     for cause, sql in _BROKEN_DATA.items() if current else ():
         if connection.execute(f"{sql} LIMIT 1").get:
             raise damaged(folder, cause)
