@@ -14,9 +14,11 @@ from perdure._daemon import lifecycle, places
 if TYPE_CHECKING:
     from socket import socket
 
+    from perdure._daemon.login import Service
     from perdure._daemon.options import Options
 
 _PORT = 8001
+_SHOWN = {"health": "health", "url": "url", "token": "token_file", "log": "log", "service": "service"}
 
 
 def mcp_arguments(parser: ArgumentParser) -> None:
@@ -43,44 +45,87 @@ def mcp_command(arguments: Namespace) -> None:
 
 
 def daemon_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("action", choices=("start", "stop", "restart", "status"))
+    parser.add_argument("action", choices=("start", "stop", "restart", "status", "install", "uninstall"))
+    _add_server_options(parser, "for install, which runs `serve` at every login")
     parser.epilog = "Agents start it when they need it, and it exits when idle. Nothing is lost if it dies."
 
 
 def daemon_command(arguments: Namespace) -> int:
-    folder = store_folder(arguments.store)
-    stopped = lifecycle.stop(folder) if arguments.action in ("stop", "restart") else None
-    if arguments.action in ("start", "restart"):
-        perdure.open(folder).close()  # What is wrong with the store is better said here than in the log.
-        lifecycle.start(folder, wait=True, insist=True)
-    state = _state(folder)
+    from perdure._daemon.login import service_of
+    from perdure._daemon.options import Options
+
+    service, options = service_of(store_folder(arguments.store)), _options(arguments)
+    if arguments.action != "install" and options != Options(port=_PORT):
+        raise perdure.InvalidInput("These flags are for `perdure daemon install` and `perdure serve`.")
+    done = _act(arguments.action, service, options)
+    state = _state(service)
     if arguments.json:
         output.json(state)
-    elif arguments.action == "stop" and stopped:
-        output.say(f"Stopped the daemon, process {stopped}.")
+    elif done:
+        output.say(done)
     elif not state["running"]:
-        output.say("The daemon is not running.")
+        hint = " It is installed: `perdure daemon start` starts it." if state["service"] else ""
+        output.say(f"The daemon is not running.{hint}")
     else:
         output.say(f"The daemon is running: process {state['pid']}, version {state['version']}.")
-        for name, key in (("url", "url"), ("token", "token_file"), ("log", "log")):
+        for name, key in _SHOWN.items():
             if state[key]:
-                print(output.styled(f"{name:<6}", "faint"), output.one_line(state[key]))
+                print(output.styled(f"{name:<8}", "faint"), output.one_line(state[key]))
     if state["running"] and not state["answers"]:
         output.note("It does not answer. `perdure daemon restart` replaces it.")
+        return 1
+    if state["health"] == "unhealthy":
+        output.note("It cannot read the store. `perdure check` says why.")
         return 1
     if state["running"] and state["version"] != perdure.__version__:
         output.note(f"This is version {perdure.__version__}. `perdure daemon restart` replaces it.")
     return 0
 
 
-def _state(folder: str) -> dict[str, Any]:
+def _act(action: str, service: "Service", options: "Options") -> str | None:
+    """Return what to say, unless that is the daemon's state. An installed service is the daemon."""
+    folder = service.folder
+    if action == "uninstall":
+        return (
+            f"Removed {service.path}." if service.uninstall() else "No service is installed for this store."
+        )
+    if action in ("stop", "restart"):
+        daemon = lifecycle.holder(folder)
+        if service.is_installed:
+            service.stop()
+        pid = lifecycle.stop(folder) or (daemon and daemon["pid"])
+        if action == "stop" and pid:
+            return f"Stopped the daemon, process {pid}."
+    if action in ("start", "restart", "install"):
+        perdure.open(folder).close()  # What is wrong with the store is better said here than in the log.
+        if action == "install":
+            from perdure._agents.launcher import launcher_for
+
+            launcher = launcher_for(folder)
+            service.install(launcher.program, options)
+            if launcher.is_throw_away():
+                output.note(f"{launcher.program[0]} lies in a temporary folder. The service ends with it.")
+        elif service.is_installed:
+            service.start()
+        else:
+            lifecycle.start(folder, wait=True, insist=True)
+    return None
+
+
+def _state(service: "Service") -> dict[str, Any]:
+    from perdure._daemon import ports
+
+    folder = service.folder
     daemon = lifecycle.holder(folder) or {}
+    answers = bool(daemon) and lifecycle.answers(folder, timeout=2.0)
     return {
         "running": bool(daemon),
-        "answers": bool(daemon) and lifecycle.answers(folder, timeout=2.0),
+        "answers": answers,
+        "health": ports.health(daemon["url"]) if answers else None,
         **{name: daemon.get(name) for name in ("pid", "url", "version", "foreground")},
         "token_file": places.token(folder),
-        "log": None if daemon.get("foreground") else places.log(folder),
+        "log": None if daemon.get("foreground") and not service.is_installed else places.log(folder),
+        "service": service.path if service.is_installed else None,
     }
 
 

@@ -77,14 +77,19 @@ def _spawn_once(folder: str, insist: bool) -> None:
         os.close(lock)
 
 
+def environment() -> dict[str, str]:
+    """This process's, made fit for a server that runs in another folder."""
+    variables = dict(os.environ)
+    if variables.get("PERDURE_MODEL", "").startswith("."):
+        variables["PERDURE_MODEL"] = os.path.abspath(variables["PERDURE_MODEL"])
+    if cache := variables.get("PERDURE_MODEL_CACHE"):
+        variables["PERDURE_MODEL_CACHE"] = os.path.abspath(os.path.expanduser(cache))
+    variables.setdefault("MALLOC_ARENA_MAX", "2")  # Else glibc keeps a heap for each of many threads.
+    return variables
+
+
 def _spawn(folder: str, lock: int) -> None:
     """A shell that exits at once stands between, so the daemon is not the caller's child to reap or kill."""
-    environment = dict(os.environ)
-    if environment.get("PERDURE_MODEL", "").startswith("."):
-        environment["PERDURE_MODEL"] = os.path.abspath(environment["PERDURE_MODEL"])
-    if cache := environment.get("PERDURE_MODEL_CACHE"):
-        environment["PERDURE_MODEL_CACHE"] = os.path.abspath(os.path.expanduser(cache))
-    environment.setdefault("MALLOC_ARENA_MAX", "2")  # Else glibc keeps a heap for each of many threads.
     daemon = [sys.executable, "-P", "-m", "perdure._server", folder]
     copy = fcntl.fcntl(lock, fcntl.F_DUPFD_CLOEXEC, START_LOCK_DESCRIPTOR + 1)
     streams = [
@@ -95,7 +100,7 @@ def _spawn(folder: str, lock: int) -> None:
     ]
     try:
         shell = ["sh", "-c", 'cd / && exec "$@" &', "sh", *daemon]
-        os.waitpid(os.posix_spawn("/bin/sh", shell, environment, file_actions=streams, setsid=True), 0)
+        os.waitpid(os.posix_spawn("/bin/sh", shell, environment(), file_actions=streams, setsid=True), 0)
     finally:
         os.close(copy)
 

@@ -1,7 +1,9 @@
-"""Taking a port, and naming it."""
+"""Taking a port, naming it, and asking how the server on it is."""
 
 import errno
 import socket
+from contextlib import closing
+from http.client import HTTPConnection, HTTPException
 
 from perdure._base.errors import Busy, InvalidInput
 
@@ -25,3 +27,12 @@ def url_of(port: socket.socket) -> str:
     host, number = port.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"http://[{host}]:{number}" if ":" in host else f"http://{host}:{number}"
+
+
+def health(url: str) -> str:
+    with closing(HTTPConnection(url.removeprefix("http://"), timeout=5)) as connection:
+        try:
+            connection.request("GET", "/health")
+            return "healthy" if connection.getresponse().status == 200 else "unhealthy"
+        except (OSError, HTTPException):
+            return "unreachable"

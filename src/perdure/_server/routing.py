@@ -22,7 +22,7 @@ _MOST_DETAILS = 20
 
 
 class Input(BaseModel):
-    """A request's body or query. An unknown field is refused, since a misspelt filter would widen a search."""
+    """A request's body or query. An unknown field is refused: a misspelt filter would widen a search."""
 
     model_config = ConfigDict(extra="forbid")
 

@@ -1,4 +1,4 @@
-"""Whole records from a caller who may be an agent, and so may not pass for a person or touch a golden rule."""
+"""Whole records from any caller. An agent may not pass for a person, nor touch a golden rule."""
 
 from collections.abc import Iterable
 from dataclasses import replace

@@ -27,8 +27,8 @@ class NewMemory(Input):
     id: str | None = Field(None, description="An existing memory is revised.")
     collection: str | None = None
     title: str | None = None
-    tags: list[str] = []
-    metadata: dict[str, Any] = {}
+    tags: list[str] = Field([])
+    metadata: dict[str, Any] = Field({})
     type: str | None = Field(None, examples=list(trust.TYPES))
     importance: float | None = Field(None, ge=0, le=1)
     project: str | None = None

@@ -1,6 +1,6 @@
-"""Records of any kind. An id may be any string, such as a file's path, so it is never part of a URL's path."""
+"""Records of any kind. An id may be any string, such as a file's path, so it is not in a URL's path."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from fastapi import APIRouter, Query
 from pydantic import Field, Json
@@ -31,7 +31,7 @@ class Narrowing(Input):
     where: dict[str, Any] | None = Field(None, description="In Chroma's filter language.")
 
     def narrowed(self) -> Filters:
-        return Filters(**self.model_dump(include=set(Filters.__annotations__)))  # type: ignore[typeddict-item]
+        return cast(Filters, self.model_dump(include=set(Filters.__annotations__)))
 
 
 class Listing(Narrowing):

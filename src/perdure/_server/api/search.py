@@ -24,7 +24,7 @@ class NoteFilters(Input):
     note_type: list[str] | None = None
     people: list[str] | None = None
     date_from: date | None = None
-    date_to: date | None = Field(None, description="Inclusive.", lt=date.max)
+    date_to: date | None = Field(default=None, description="Inclusive.", lt=date.max)
 
     def added_to(self, filters: Filters) -> Filters:
         tests = [filters["where"]] if filters.get("where") is not None else []
@@ -33,7 +33,8 @@ class NoteFilters(Input):
         if self.people:
             listed = [{"people": {"$contains": name}} for name in self.people]
             tests.append({"$or": [{"people": {"$in": self.people}}, *listed]})
-        return filters | {
+        return {
+            **filters,
             "where": {"$and": tests} if tests else None,
             "since": self.date_from.isoformat() if self.date_from else filters["since"],
             "until": (self.date_to + timedelta(1)).isoformat() if self.date_to else filters["until"],

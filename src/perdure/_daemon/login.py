@@ -1,0 +1,223 @@
+"""The server as a service that starts at login: a launchd agent on macOS, a systemd user unit elsewhere."""
+
+import hashlib
+import os
+import plistlib
+import re
+import subprocess
+import sys
+import time
+from abc import ABC, abstractmethod
+from contextlib import suppress
+
+from perdure._base.errors import Error, InvalidInput
+from perdure._base.system import replacing
+from perdure._daemon import lifecycle, places, ports
+from perdure._daemon.options import Options
+
+_KEPT_VARIABLES = ("PERDURE_MODEL", "PERDURE_MODEL_CACHE", "MALLOC_ARENA_MAX")
+_PATIENCE_SECONDS = 30
+_STOP_SECONDS = 20
+
+
+class Service(ABC):
+    """That of one store, whether or not it is installed."""
+
+    path: str
+
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        is_default = folder == os.path.realpath(os.path.expanduser("~/.perdure"))
+        self.name = (
+            "perdure" if is_default else f"perdure-{hashlib.sha256(os.fsencode(folder)).hexdigest()[:8]}"
+        )
+
+    @abstractmethod
+    def definition(self, command: list[str], environment: dict[str, str]) -> bytes: ...
+
+    @abstractmethod
+    def stop(self) -> None:
+        """Until the next login."""
+
+    @abstractmethod
+    def _start(self) -> None: ...
+
+    @abstractmethod
+    def _enable(self) -> None: ...
+
+    @abstractmethod
+    def _disable(self) -> None: ...
+
+    @property
+    def is_installed(self) -> bool:
+        return os.path.exists(self.path)
+
+    def _serving(self) -> str | None:
+        """The URL of the server that stays, as opposed to a daemon that was started on demand."""
+        daemon = lifecycle.holder(self.folder)
+        return daemon["url"] if daemon and daemon["foreground"] else None
+
+    def install(self, program: list[str], options: Options) -> None:
+        """Installing again changes the flags. A first attempt that fails leaves nothing behind."""
+        if not options.port:
+            raise InvalidInput("A service needs a port that stays the same. Choose one with --port.")
+        command = [*program, "serve", f"--store={self.folder}", *options.flags(), "--log"]
+        if not all(word.isprintable() for word in command):
+            raise InvalidInput("A service's paths and names must be printable text. Move the store.")
+        was_installed, url = self.is_installed, self._serving()
+        if url and not was_installed:
+            raise Error(
+                f"`perdure serve` is serving this store at {url}. Stop it first: `perdure daemon stop`."
+            )
+        if not (url and url.endswith(f":{options.port}")):
+            ports.listen(options.host, options.port).close()
+        if was_installed:
+            self.stop()
+        inherited = lifecycle.environment()
+        places.make_run(self.folder)
+        os.makedirs(os.path.dirname(self.path), exist_ok=True)
+        with replacing(self.path) as draft:
+            draft.write(
+                self.definition(command, {n: inherited[n] for n in _KEPT_VARIABLES if n in inherited})
+            )
+        try:
+            self._enable()
+            self.start()
+        except Error:
+            if not was_installed:
+                self.uninstall()
+            raise
+
+    def start(self) -> None:
+        if not self._serving():
+            self._start()
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while not (self._serving() and lifecycle.answers(self.folder, 1)):
+            if time.monotonic() > deadline:
+                raise Error(f"The service {self.name} did not start. Run `perdure serve` to see why.")
+            time.sleep(0.05)
+
+    def uninstall(self) -> bool:
+        """Return whether there was one. The file goes even where no service manager answers."""
+        if not self.is_installed:
+            return False
+        for step in (self.stop, self._disable):
+            with suppress(Error):
+                step()
+        os.unlink(self.path)
+        return True
+
+
+class Systemd(Service):
+    def __init__(self, folder: str) -> None:
+        super().__init__(folder)
+        settings = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+        self._unit = f"{self.name}.service"
+        self.path = os.path.join(settings, "systemd", "user", self._unit)
+
+    def definition(self, command: list[str], environment: dict[str, str]) -> bytes:
+        program, *words = map(_quoted, command)  # systemd expands variables in the arguments alone.
+        lines = [
+            "[Unit]",
+            "Description=perdure, the memory and search engine",
+            "StartLimitIntervalSec=0",
+            "[Service]",
+            "Type=exec",
+            f"ExecStart={program} {' '.join(words).replace('$', '$$')}",
+            *(f"Environment={_quoted(f'{name}={value}')}" for name, value in environment.items()),
+            "Restart=on-failure",
+            "RestartSec=3",
+            "RestartPreventExitStatus=2",  # Wrong flags do not get better by themselves.
+            f"TimeoutStopSec={_STOP_SECONDS}",
+            "UMask=0077",
+            "[Install]",
+            "WantedBy=default.target",
+        ]
+        return "".join(f"{line}\n" for line in lines).encode()
+
+    def stop(self) -> None:
+        _run("systemctl", "--user", "stop", self._unit)
+
+    def _start(self) -> None:
+        _run("systemctl", "--user", "start", self._unit)
+
+    def _enable(self) -> None:
+        _run("systemctl", "--user", "daemon-reload")
+        _run("systemctl", "--user", "enable", self._unit)
+
+    def _disable(self) -> None:
+        _run("systemctl", "--user", "disable", self._unit)
+
+
+def _quoted(word: str) -> str:
+    return '"{}"'.format(re.sub(r'["\\]', r"\\\g<0>", word).replace("%", "%%").replace("\n", r"\n"))
+
+
+class Launchd(Service):
+    def __init__(self, folder: str) -> None:
+        super().__init__(folder)
+        self._label = f"local.{self.name}"
+        self._domain = f"gui/{os.getuid()}"
+        self._target = f"{self._domain}/{self._label}"
+        self.path = os.path.expanduser(f"~/Library/LaunchAgents/{self._label}.plist")
+
+    def definition(self, command: list[str], environment: dict[str, str]) -> bytes:
+        job = {
+            "Label": self._label,
+            "ProgramArguments": command,
+            "EnvironmentVariables": environment,
+            "RunAtLoad": True,
+            "KeepAlive": {"SuccessfulExit": False},
+            "ProcessType": "Interactive",  # Any other kind has its processor and disk throttled.
+            "ExitTimeOut": _STOP_SECONDS,
+            "StandardOutPath": places.log(self.folder),
+            "StandardErrorPath": places.log(self.folder),
+            "Umask": 0o077,
+        }
+        return plistlib.dumps(job)
+
+    def _is_loaded(self) -> bool:
+        with suppress(Error):
+            _run("launchctl", "print", self._target)
+            return True
+        return False
+
+    def stop(self) -> None:
+        """`bootout` may return before the job is gone, and `bootstrap` fails until it is."""
+        with suppress(Error):  # It was not loaded.
+            _run("launchctl", "bootout", self._target)
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while self._is_loaded():
+            if time.monotonic() > deadline:
+                raise Error(f"launchd does not let go of the service. See `launchctl print {self._target}`.")
+            time.sleep(0.1)
+
+    def _start(self) -> None:
+        self.stop()
+        _run("launchctl", "bootstrap", self._domain, self.path)
+
+    def _enable(self) -> None:
+        _run("launchctl", "enable", self._target)
+
+    def _disable(self) -> None:
+        """launchd loads what it finds in the folder, so removing the file is enough."""
+
+
+def service_of(folder: str) -> Service:
+    return Launchd(folder) if sys.platform == "darwin" else Systemd(folder)
+
+
+def _run(*command: str) -> None:
+    try:
+        result = subprocess.run(
+            command, capture_output=True, text=True, errors="replace", timeout=_PATIENCE_SECONDS
+        )
+        if not result.returncode:
+            return
+        reason = result.stderr.strip() or f"exit status {result.returncode}"
+    except (OSError, subprocess.TimeoutExpired) as error:
+        reason = str(error)
+    raise Error(
+        f"`{' '.join(command)}` failed ({reason}). Containers and some remote sessions have no service "
+        "manager for users. There, run `perdure serve` under a supervisor of your own."
+    )

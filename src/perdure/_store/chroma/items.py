@@ -1,0 +1,118 @@
+"""Writing and reading the records of a collection. Each call is one change, or one view of the store."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
+
+from perdure._base import limits
+from perdure._base.errors import InvalidInput
+from perdure._base.filters import Selection
+from perdure._base.records import Collection, Hit, Record, Vector
+from perdure._base.validation import brief, checked_name
+from perdure._storage.protocol import Entry, Reader, Storage
+from perdure._store import saving
+from perdure._store.chroma import catalogue
+
+BATCH_ITEMS = 5461  # Chroma's own, so that batches which suit it suit perdure.
+RESULT_ITEMS = 1_000_000
+
+Mode = Literal["add", "update", "upsert"]
+
+
+class Item(NamedTuple):
+    """None leaves a part as it is. In the metadata it removes the key."""
+
+    id: str
+    vector: Vector | None
+    text: str | None
+    metadata: dict[str, Any] | None
+    uri: str | None
+
+
+def write(storage: Storage, id: str, items: Sequence[Item], mode: Mode) -> None:
+    """`add` passes over the ids that exist, and `update` over those that do not."""
+    ids = [checked_name(item.id, "An ID") for item in items]
+    # Most items are new, and their entries are made before the turn is taken.
+    drafts = [None if mode == "update" else _entry(Record(item.id), item) for item in items]
+    with storage.write() as writer:
+        collection = catalogue.by_id(writer, id)
+        _require_dimension(collection, (item.vector for item in items if item.vector is not None))
+        stored = writer.get(collection.name, ids)
+        entries: dict[str, Entry] = {}
+        for item, draft in zip(items, drafts, strict=True):
+            old = entries[item.id].record if item.id in entries else stored.get(item.id)
+            if old and mode != "add":
+                entries[item.id] = _entry(old, item)
+            elif draft and not old:
+                draft.record.collection = collection.name
+                entries[item.id] = draft
+        saving.save(writer, list(entries.values()))
+
+
+def _entry(old: Record, item: Item) -> Entry:
+    changes = item.metadata or {}
+    record = replace(
+        old,
+        text=old.text if item.text is None else item.text,
+        vector=old.vector if item.vector is None else item.vector,
+        source=old.source if item.uri is None else item.uri,
+        metadata={k: v for k, v in (old.metadata | changes).items() if v is not None or k not in changes},
+        updated=None,
+    )
+    try:
+        return saving.entry(record)
+    except InvalidInput as error:
+        raise InvalidInput(f"Nothing was stored, because of the record {brief(item.id)}. {error}") from None
+
+
+def _require_dimension(collection: Collection, vectors: Iterable[Vector]) -> None:
+    expected = collection.dimension
+    for vector in vectors:
+        if len(vector) != (expected := expected or len(vector)):
+            raise InvalidInput(
+                f"Collection expecting embedding with dimension of {expected}, got {len(vector)}"
+            )
+
+
+def delete(storage: Storage, id: str, selection: Selection, limit: int | None) -> int:
+    """Without a condition nothing is deleted. Past one batch, keeping versions would take too long."""
+    with storage.write() as writer:
+        name = catalogue.by_id(writer, id).name
+        if selection == Selection():
+            return 0
+        addresses = writer.addresses(selection._replace(collection=name))[:limit]
+        return writer.remove(addresses, keep_version=len(addresses) <= BATCH_ITEMS)
+
+
+def get(
+    reader: Reader, collection: Collection, selection: Selection, limit: int | None, offset: int, most: int
+) -> Iterator[Record]:
+    """In the order of insertion. It refuses at once if there would be more than `most`."""
+    selection = selection._replace(collection=collection.name)
+    if (limit is None or limit > most) and reader.count(selection) - offset > most:
+        raise InvalidInput(f"A reply like this may hold {most:,} records. Page with limit and offset.")
+    return reader.records(selection, limit=limit, offset=offset)
+
+
+def query(
+    reader: Reader,
+    collection: Collection,
+    vectors: Sequence[Vector],
+    selection: Selection,
+    limit: int,
+    most: int,
+) -> Iterator[list[Hit]]:
+    """The nearest records to each vector. It refuses at once if there could be more than `most` in all."""
+    selection = selection._replace(collection=collection.name)
+    if collection.dimension:
+        _require_dimension(collection, vectors)
+    if selection.ids:
+        known = {address.id for address in reader.addresses(Selection(collection.name, ids=selection.ids))}
+        if unknown := set(selection.ids) - known:
+            raise InvalidInput(f"Error finding id {brief(min(unknown))}. Name only ids that exist.")
+    if limit > limits.HITS or limit * len(vectors) > most:
+        limit = min(limit, reader.count(selection))
+        if limit * len(vectors) > most:
+            raise InvalidInput(f"A reply like this may hold {most:,} records. Ask for fewer at a time.")
+    for vector in vectors:
+        yield reader.nearest(vector, selection, limit) if limit and collection.dimension else []
