@@ -25,6 +25,8 @@ from perdure._sources.contacts import naming
 from perdure._storage.protocol import Reader, Storage
 from perdure._store import lookup
 
+__all__ = ["Agenda", "Event", "agenda", "current", "emails_of", "listed", "matcher", "narrowed"]
+
 MOST_EVENTS = 100_000
 MOST_OF_A_SERIES = 10_000
 EVENTS = Selection(kinds=("event",))
