@@ -1,5 +1,6 @@
 """`perdure rescue`."""
 
+import gc
 import shlex
 import warnings
 from argparse import ArgumentParser, Namespace
@@ -43,6 +44,7 @@ def rescue_command(arguments: Namespace) -> int:
             raise perdure.InvalidInput("Name the store to rescue. `perdure rescue` alone lists some.")
         _list_stores(arguments.json)
         return 0
+    gc.set_threshold(100_000)  # Going over a large store's ids again and again took a twelfth of the time.
     with output.progress_bar() as progress:
         report = _rescue(arguments, progress)
     if arguments.json:

@@ -173,9 +173,12 @@ def _read_sqlite(path: Path, job: Job) -> Items:
 
 
 def _read_text(text: str, job: Job) -> Items:
-    data = fields.parsed(text)
+    whole = fields.parsed(text)
+    data = fields.parsed_until_damage(text) if whole is None else whole
     if tool := next((tool for tool in _IN_JSON if tool.owns_json(data)), None):
         job.formats.append(tool.NAME)
+        if whole is None:
+            job.lose(f"{job.source.name} is cut short or damaged, and only what comes before that was read")
         yield from tool.read_json(data, job)
     elif mcp_memory.owns_text(text):
         job.formats.append(mcp_memory.NAME)

@@ -130,6 +130,8 @@ class _Run:
         self._job, self._target, self._progress = job, target, progress
         self._names: dict[str, str] = {}
         self._sources: dict[str, str] = {}
+        self._owners: dict[str, dict[str, str]] = {}
+        self._dimensions: dict[str, int] = {}
         self.records: Counter[str] = Counter()
         self.vectors: Counter[str] = Counter()
         self.added: Counter[str] = Counter()
@@ -181,7 +183,21 @@ class _Run:
                 self._sources.setdefault(name, item.name)
             elif record := self._checked(item):
                 name = self._names[item.collection]
-                yield record if name == record.collection else replace(record, collection=name)
+                yield self._placed(
+                    record if name == record.collection else replace(record, collection=name), item.collection
+                )
+
+    def _placed(self, record: Record, source: str) -> Record:
+        """Settle what clashes with the records before it in its collection."""
+        owners = self._owners.setdefault(record.collection, {})
+        if owners.setdefault(record.id, source) != source:
+            record = replace(record, id=f"{source}/{record.id}")
+        if record.vector is not None and len(record.vector) != self._dimensions.setdefault(
+            record.collection, len(record.vector)
+        ):
+            self._job.lose_vector(source, "they are not of the collection's dimension", record.id)
+            record = replace(record, vector=None, text=record.text or "")
+        return record
 
     def _checked(self, record: Record) -> Record | None:
         """The record as it can be stored. A part that cannot be is given up, rather than the whole."""
@@ -256,24 +272,10 @@ class _Store:
     def write(self, records: list[Record]) -> int:
         with self._storage.read() as reader:
             entries = [Entry(record, cut(record)) for record in self._news(reader, records)]
-        refused = []
-
-        def reject(position: int, error: InvalidInput) -> None:
-            refused.append(entries[position])
-
         if not entries:
             return 0
         with self._storage.write() as writer:
-            written = saving.save(writer, entries, reject=reject)
-            for record, _ in refused:
-                self._job.lose_vector(
-                    record.collection, "they are not of the collection's dimension", record.id
-                )
-            bare = [
-                Entry(replace(record, vector=None, text=record.text or ""), passages)
-                for record, passages in refused
-            ]
-            return len(written) + len(saving.save(writer, bare))
+            return len(saving.save(writer, entries))
 
     def _free_name(self, reader: Reader, collection: Collection) -> str:
         """Its own name, unless a different collection has that. A second run gets the same answer."""

@@ -1,6 +1,7 @@
 """The vectors in one collection's HNSW folder. The graph that links them is not needed."""
 
 import io
+import os
 import struct
 from collections import Counter
 from collections.abc import Iterator
@@ -63,7 +64,7 @@ class Index:
             layout = self._find_layout(dimension)
         if layout is None:
             return
-        self._dtype, self.dimension = layout.dtype, layout.dimension
+        self._dtype, self.dimension, self._vector_at = layout.dtype, layout.dimension, 4 + 4 * layout.links
         wanted = None if count is None else max(count, len(self.labels.by_id))
         self._read_elements(wanted, cosine)
         if self.cosine:
@@ -74,8 +75,10 @@ class Index:
     def vector(self, label: int) -> tuple[noise.Floats, bool]:
         """The label's vector, and whether its length is known too."""
         slot = self.slots[label]
-        self._file.seek(slot * self._dtype.itemsize + self._dtype["links"].itemsize)
-        vector = np.frombuffer(self._file.read(4 * self.dimension), "<f4")
+        data = os.pread(
+            self._file.fileno(), 4 * self.dimension, slot * self._dtype.itemsize + self._vector_at
+        )
+        vector = np.frombuffer(data, np.float32)
         if not self.cosine:
             return vector, True
         length = self._lengths[slot]

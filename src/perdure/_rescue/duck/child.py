@@ -36,23 +36,24 @@ class _Source:
             self._db = duckdb.connect(self._path, read_only=True, config=_SETTINGS)
             raise
 
-    def between(self, table: str, columns: str, first: int, last: int) -> list[Any] | None:
+    def attempt(self, sql: str, *values: object) -> list[Any] | None:
         try:
-            return self.rows(f"SELECT {columns} FROM {table} WHERE rowid BETWEEN {first} AND {last}")
+            return self.rows(sql, *values)
         except (duckdb.Error, UnicodeDecodeError):
             return None
 
-    def readable(self, table: str, column: str, first: int, last: int) -> Iterator[tuple[int, Any]]:
-        """One column's values, halving the range to get round the bad blocks."""
-        if (rows := self.between(table, f"rowid, {column}", first, last)) is not None:
+    def readable(self, table: str, column: str, key: str, keys: list[Any]) -> Iterator[tuple[int, Any]]:
+        """One column's values for these keys, halving the list to get round the bad blocks."""
+
+        def fetch(some: list[Any]) -> list[Any] | None:
+            marks = ", ".join("?" * len(some))
+            return self.attempt(f"SELECT rowid, {column} FROM {table} WHERE {key} IN ({marks})", *some)
+
+        if (rows := fetch(keys)) is not None:
             yield from rows
-        elif first < last and (
-            last - first > _SHORTEST_RUN
-            or any(self.between(table, column, end, end) is not None for end in (first, last))
-        ):
-            middle = (first + last) // 2
-            yield from self.readable(table, column, first, middle)
-            yield from self.readable(table, column, middle + 1, last)
+        elif len(keys) > _SHORTEST_RUN or (len(keys) > 1 and (fetch(keys[:1]) or fetch(keys[-1:]))):
+            yield from self.readable(table, column, key, keys[: len(keys) // 2])
+            yield from self.readable(table, column, key, keys[len(keys) // 2 :])
 
 
 def copy(source: _Source, target: apsw.Connection) -> None:
@@ -67,29 +68,34 @@ def copy(source: _Source, target: apsw.Connection) -> None:
 
 def _copy_table(source: _Source, target: apsw.Connection, name: str) -> None:
     table = _quoted(name)
-    described = [(_quoted(column), kind) for column, kind, *_ in source.rows(f"DESCRIBE {table}")]
-    names = ", ".join(column for column, _ in described)
-    columns = [
-        column if kind in _PLAIN or _is_vector(kind) else f"{column}::VARCHAR" for column, kind in described
-    ]
+    described = source.rows(f"DESCRIBE {table}")
+    names = ", ".join(_quoted(column) for column, *_ in described)
+    columns = [_quoted(column) + ("" if _is_plain(kind) else "::VARCHAR") for column, kind, *_ in described]
     target.execute(f"CREATE TABLE {table}({names})")
     insert = f"INSERT INTO {table}(rowid, {names}) VALUES (?{', ?' * len(columns)})"
     [(end,)] = source.rows(f"SELECT coalesce(max(rowid), -1) + 1 FROM {table}")
+    # A scan reads 2,048 rows or none, whereas the index on a primary key fetches one at a time.
+    key = next((_quoted(column) for column, _, _, role, *_ in described if role == "PRI"), "rowid")
     for first in range(0, end, _WINDOW):
-        last, holes = first + _WINDOW - 1, 0
-        rows = source.between(table, ", ".join(["rowid", *columns]), first, last)
+        window, holes = f"FROM {table} WHERE rowid BETWEEN {first} AND {first + _WINDOW - 1}", 0
+        rows = source.attempt(f"SELECT rowid, {', '.join(columns)} {window}")
         if rows is None:
-            rowids = [rowid for (rowid,) in source.between(table, "rowid", first, last) or []]
-            found = [dict(source.readable(table, column, first, last)) for column in columns]
+            keys = dict(source.attempt(f"SELECT rowid, {key} {window}") or [])
+            rowids = list(keys) or [rowid for (rowid,) in source.attempt(f"SELECT rowid {window}") or []]
+            found = []
+            for column in columns:
+                values = source.attempt(f"SELECT rowid, {column} {window}")
+                found.append(dict(values or source.readable(table, column, key, list(keys.values()))))
             rows = [(rowid, *(values.get(rowid) for values in found)) for rowid in rowids]
-            holes = sum(len(rowids) - len(values) for values in found) or 1
+            holes = sum(rowid not in values for values in found for rowid in rowids) or int(not rowids)
         with target:
             target.executemany(insert, ([_packed(value) for value in row] for row in rows))
             target.execute("UPDATE _copied SET holes = holes + ? WHERE name = ?", (holes, name))
 
 
-def _is_vector(kind: str) -> bool:
-    return kind.startswith(("FLOAT[", "DOUBLE[")) and kind.count("[") == 1
+def _is_plain(kind: str) -> bool:
+    """Whether it is a number, a text or a vector. All else is copied as DuckDB would print it."""
+    return kind in _PLAIN or (kind.startswith(("FLOAT[", "DOUBLE[")) and kind.count("[") == 1)
 
 
 def _packed(value: Any) -> Any:

@@ -19,6 +19,7 @@ from perdure._rescue.job import Job
 
 Fields = dict[str, Any]
 
+_INNER_OBJECTS = 8
 _FRONT_MATTER = re.compile(r"---[ \t]*\n(.{0,65536}?)^---[ \t]*$\n?", re.S | re.M)
 
 
@@ -47,6 +48,23 @@ def share(value: object) -> float | None:
 def parsed(value: object) -> Any:
     with suppress(ValueError, RecursionError):
         return json.loads(value) if isinstance(value, str) else value
+    return None
+
+
+def parsed_until_damage(document: str) -> Any:
+    """A list of rows, or an object that holds one, up to the last row that is whole."""
+    try:
+        return json.loads(document)
+    except json.JSONDecodeError as error:
+        end = error.pos
+    except (ValueError, RecursionError):
+        return None
+    # The row that was cut may hold objects of its own, whose ends will not do.
+    for _ in range(_INNER_OBJECTS):
+        if (end := document.rfind("}", 0, end)) < 0:
+            break
+        if found := parsed(document[: end + 1] + ("]" if document.lstrip().startswith("[") else "]}")):
+            return found
     return None
 
 

@@ -1,0 +1,181 @@
+import os
+import pickle
+import random
+import shutil
+from array import array
+from contextlib import closing
+
+import apsw
+import numpy as np
+import pytest
+
+from perdure._rescue.chroma import noise
+from perdure._rescue.chroma.labels import read_labels
+from tests.support import rescue
+from tests.support.rescue import DAMAGE, SQLITE, answers, read, score
+
+# Damage after which nothing says whether what is left was deleted later.
+BEYOND_PROOF = {f"{SQLITE} removed", f"{SQLITE} cut"}
+
+
+@pytest.fixture(scope="session")
+def survivors(sound):
+    return rescue.Survivors(*sound)
+
+
+def sql(folder, statement, *values):
+    with closing(apsw.Connection(str(folder / SQLITE))) as db:
+        return db.execute(statement, values).fetchall()
+
+
+def test_a_sound_store_comes_back_whole_and_in_order(chroma, states):
+    records, job = read(chroma)
+    assert [record.id for record in records] == list(states[0])
+    for record in records:
+        text, metadata, vector = states[0][record.id]
+        assert (record.text, repr(sorted(record.metadata.items()))) == (text, repr(sorted(metadata.items())))
+        assert np.abs(record.vector - vector).max() <= (1e-5 if record.collection == "by-cosine" else 0)
+    assert job.damage == job.losses == []
+
+
+@pytest.mark.parametrize("name", [name for name in DAMAGE if name != "none"])
+def test_what_survives_damage_comes_back_and_nothing_wrong_does(chroma, states, survivors, name):
+    DAMAGE[name](chroma, random.Random(name))
+    texts, vectors = survivors.of(chroma)
+    records, job = read(chroma)
+    result = score(answers(records), states, rescaled=name.startswith("length.bin"))
+    assert result.wrong == []
+    if name not in BEYOND_PROOF:
+        assert len(result.texts) >= 0.99 * len(texts) > 0
+        assert len(result.vectors) >= 0.98 * len(vectors) > 0
+    is_whole = len(result.texts) == len(result.vectors) == len(states[0])
+    assert is_whole or job.losses
+
+
+def test_a_kill_in_mid_write_loses_nothing_that_was_acknowledged(tmp_path):
+    states = rescue.write_and_kill(tmp_path, seed=1)
+    result = score(answers(read(tmp_path)[0]), states)
+    assert result.wrong == []
+    assert result.texts >= states[0].keys() & states[1].keys() <= result.vectors
+
+
+def test_vectors_that_two_writers_may_have_mixed_up_are_dropped_and_reported(tmp_path):
+    states = rescue.write_from_two_programs(tmp_path, seed=0)
+    records, job = read(tmp_path)
+    result = score(answers(records), states)
+    assert (result.wrong, result.texts) == ([], states[0].keys())
+    assert any("two programs" in loss for loss in job.losses)
+    assert len(score(answers(read(tmp_path, unverified=True)[0]), states).vectors) > len(result.vectors)
+
+
+def test_without_the_database_the_index_gives_its_vectors_on_request(chroma, states):
+    (chroma / SQLITE).unlink()
+    assert read(chroma)[0] == []
+    assert len(score(answers(read(chroma, unverified=True)[0]), states).vectors) > 2000
+
+
+def test_writes_that_only_the_queue_has_are_replayed_in_order(chroma, states):
+    [(topic,)] = sql(chroma, "SELECT topic FROM embeddings_queue WHERE id LIKE 'l2-%' LIMIT 1")
+    changed, deleted = [id for id in states[0] if id.startswith("l2")][:2]
+    vector = array("f", range(96)).tobytes()
+    for number, write in enumerate(
+        [
+            (0, "new", vector, '{"chroma:document": "first", "a": 1}'),
+            (0, "new", vector, '{"chroma:document": "ignored"}'),
+            (1, "new", None, '{"a": null, "b": 2.0}'),
+            (1, "absent", vector, '{"chroma:document": "ignored"}'),
+            (2, changed, vector, '{"chroma:document": "newer"}'),
+            (3, deleted, None, None),
+        ]
+    ):
+        insert = "INSERT INTO embeddings_queue(seq_id, topic, operation, id, vector, metadata)"
+        sql(chroma, f"{insert} VALUES (?, ?, ?, ?, ?, ?)", 10_000 + number, topic, *write)
+    records = {record.id: record for record in read(chroma)[0]}
+    assert records.keys() == states[0].keys() - {deleted} | {"new"}
+    assert (records["new"].text, records["new"].metadata) == ("first", {"b": 2.0})
+    assert (records[changed].text, records[changed].metadata) == ("newer", states[0][changed][1])
+    assert records[changed].vector.tobytes() == vector
+
+
+def test_duplicates_collapse_to_the_newest(chroma, states):
+    [(segment, id)] = sql(chroma, "SELECT segment_id, embedding_id FROM embeddings LIMIT 1")
+    sql(
+        chroma,
+        "INSERT INTO segments SELECT 'twin', type, scope, collection FROM segments WHERE id = ?",
+        segment,
+    )
+    sql(chroma, "INSERT INTO embeddings VALUES (90000, 'twin', ?, 90000, '2026-01-01')", id)
+    sql(
+        chroma,
+        "INSERT INTO embedding_metadata(id, key, string_value) VALUES (90000, 'chroma:document', 'new')",
+    )
+    assert [record.text for record in read(chroma)[0] if record.id == id] == ["new"]
+
+
+def test_one_changed_letter_is_outvoted_by_the_other_copies(chroma, states):
+    id, (text, _, _) = next(item for item in states[0].items() if len(item[1][0]) < 100)
+    pages = sql(chroma, "SELECT pageno FROM dbstat WHERE name = 'embedding_metadata'")
+    data = (chroma / SQLITE).read_bytes()
+    [at] = {data.find(text.encode(), (n - 1) * 4096, n * 4096) for (n,) in pages} - {-1}
+    rescue.overwrite(chroma / SQLITE, at, b"X")
+    records, job = read(chroma)
+    assert [record.text for record in records if record.id == id] == [text]
+    assert job.damage
+
+
+def test_a_newer_version_is_read_and_said_to_be_unknown(chroma, states):
+    sql(chroma, "INSERT INTO migrations VALUES ('metadb', 99, '', '', '')")
+    records, job = read(chroma)
+    assert len(records) == len(states[0])
+    assert "newer Chroma" in job.losses[0]
+
+
+def test_a_copy_of_the_database_under_another_name_gives_its_texts(chroma, states, tmp_path):
+    records, _ = read(shutil.copy(chroma / SQLITE, tmp_path / "backup.bak"))
+    assert score(answers(records), states).texts == states[0].keys()
+
+
+class PersistentData:
+    """As Chroma 0.4 pickles it."""
+
+    def __init__(self, count):
+        self.max_seq_id = count
+        self.id_to_label = {f"id {n}": n + 1 for n in range(count)}
+        self.label_to_id = {label: id for id, label in self.id_to_label.items()}
+        self.id_to_seq_id = {id: label + 7 for id, label in self.id_to_label.items()}
+
+
+@pytest.mark.parametrize("protocol", [4, 5])
+@pytest.mark.parametrize("count", [1, 1001, 9000])
+def test_the_labels_of_an_older_chroma_are_read(protocol, count):
+    data = PersistentData(count)
+    labels = read_labels(pickle.dumps(data, protocol))
+    assert (labels.by_id, labels.whole, labels.saved) == (data.id_to_label, True, count)
+
+
+def test_a_damaged_pickle_gives_only_true_pairs():
+    data = PersistentData(3000)
+    whole, chance = pickle.dumps(data, 5), random.Random(0)
+    for _ in range(40):
+        at = chance.randrange(len(whole))
+        labels = read_labels(whole[:at] + chance.randbytes(64) + whole[at + 64 :])
+        assert labels.by_id.items() <= data.id_to_label.items()
+        assert len(labels.by_id) > 2970
+
+
+def test_a_pickle_is_never_executed(chroma, tmp_path):
+    class Program:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    for path in chroma.glob("*/index_metadata.pickle"):
+        path.write_bytes(pickle.dumps(Program()))
+    assert read(chroma)[0]
+    assert not (tmp_path / "ran").exists()
+
+
+def test_odd_but_honest_vectors_are_not_taken_for_damage():
+    vectors = np.random.default_rng(0).normal(size=(100, 64)).astype("f4")
+    vectors[0], vectors[1], vectors[2] = 0, np.eye(64)[5], vectors[2] * 1000
+    vectors[3, 10:40], vectors[4, 7], vectors[5, 7] = 0, 1e30, np.nan
+    assert np.flatnonzero(noise.damaged([vectors])).tolist() == [3, 4, 5]
