@@ -45,7 +45,7 @@ def test_the_commands_for_files_print_their_json(cli, bees, notes):
     assert [(root["path"], root["files"]) for root in cli.json("roots")["roots"]] == [(str(notes), 1)]
     assert cli.json("get", "bees.md")["text"] == bees.read_text()
     assert cli.json("forget", "bees.md") == {"forgotten": 1}
-    assert cli.json("undo", "bees.md") == {"restored": 1}
+    assert cli.json("undo", "bees.md")["restored"] == 1
     assert cli.json("roots", "--remove", ".")["roots"] == cli.json("list")["records"] == []
 
 
@@ -55,7 +55,7 @@ def test_the_commands_for_records_print_their_json(cli, tmp_path):
     assert memory.keys() >= RECORD and (memory["text"], memory["tags"]) == ("café", ["a", "b"])
     assert "T" in memory["updated"] and datetime.fromisoformat(memory["updated"]).tzinfo
     assert cli.json("remember", "revised", "--id", memory["id"])["text"] == "revised"
-    assert cli.json("undo", memory["id"][:6]) == {"restored": 1}
+    assert cli.json("undo", memory["id"][:6])["restored"] == 1
     assert cli.json("get", memory["id"]) == memory
     assert cli.json("list", "--tag", "a", "--kind", "memory", "--since", "yesterday")["records"] == [memory]
     assert cli.json("list", "--until", "2020-01-01")["records"] == []

@@ -201,8 +201,7 @@ def test_only_when_switched_on_a_quiet_session_is_distilled_once(store, notes, s
         *("## SUMMARY", "Billing.", "## CONVENTIONS", "None this session."),
         *("## DECISIONS", "- PostgreSQL", "## GOTCHAS", "None this session."),
     ]
-    with store._storage.read() as reader:
-        assert distilling.notes_of(reader, ["quiet"]) == [("default", note.id)]
+    assert store.forget("quiet") == 2 and store.get(note.id) is None
 
 
 def test_a_real_server_answers_from_the_sources_and_distils(life, tmp_path):

@@ -1,5 +1,7 @@
 import json
+import os
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 
 import pytest
 
@@ -159,3 +161,54 @@ def test_a_file_cannot_overwrite_hide_or_escape(store, tmp_path):
     store.index(app)
     assert [hit.text for hit in store.search("review", mode="keyword")] == ["Review every change."]
     assert (store.get("new").project, store.get("new").golden) == ("example.com/acme/app", False)
+
+
+def exported(folder, id="m"):
+    folder.mkdir(exist_ok=True)
+    (folder / "m.md").write_text(f"---\nperdure: 1\nkind: memory\nid: {id}\n---\nUse tabs.")
+    return folder
+
+
+def test_a_record_follows_its_file_when_that_moves(store, notes):
+    store.index(exported(notes / "a").parent)
+    (notes / "a").rename(notes / "b")
+    store.index()
+    assert store.get("m").source == str(notes / "b" / "m.md")
+
+
+def test_a_record_that_two_files_hold_stays_while_either_does(store, notes, tmp_path):
+    store.index(exported(notes), exported(tmp_path / "other"))
+    first = store.get("m").source
+    os.unlink(first)
+    store.index(os.path.dirname(first))
+    assert store.get("m").source != first
+
+
+def test_markdown_for_a_repository_holds_no_chats_from_elsewhere(store, cli, session):
+    store.put([perdure.Record("chat", "About my health.", kind="session")])
+    assert cli.json("export", "--markdown", f"{session.cwd}/memory")["records"] == 0
+
+
+def test_a_pause_also_holds_for_a_scan_but_not_for_the_past(store, cli, session, notes):
+    cli.json("capture", "pause")
+    session.exchange("long ago", "ok")
+    live = Session(notes, session.cwd, "live", start=datetime.now(UTC)).exchange("private", "ok")
+    store.index(notes)
+    assert store.get(session.id) and not store.get(live.id)
+
+
+def test_an_older_export_does_not_cut_a_conversation(store, session, notes, tmp_path):
+    session.exchange("one", "ok")
+    store.index(notes)
+    store.export(tmp_path / "old.jsonl")
+    session.exchange("two", "ok")
+    store.index()
+    assert "kept" in store.import_(tmp_path / "old.jsonl").warnings[0]
+    assert "two" in store.get(session.id).text
+
+
+def test_undoing_a_folder_brings_back_its_conversations(store, session, notes):
+    session.exchange("one", "ok")
+    (notes / "a.md").write_text("bee")
+    store.index(notes)
+    assert (store.forget(notes), store.undo(notes)) == (2, 2)

@@ -283,3 +283,67 @@ def test_a_failed_undo_of_a_file_changes_nothing(store, notes):
         store.undo(notes / "a.md")
     away.rename(notes / "a.md")
     assert store.index().added == 0
+
+
+def test_a_file_that_only_a_search_read_is_kept_true_to_its_source(store, notes):
+    (notes / "a.md").write_text("bee")
+    store.search("bee", paths=notes)
+    (notes / "a.md").write_text("honey")
+    assert store.index().updated == 1
+    assert [hit.text for hit in store.search("bee honey", mode="keyword")] == ["honey"]
+
+
+def test_a_nested_root_keeps_its_own_collection(store, notes):
+    (notes / "inner").mkdir()
+    (notes / "inner" / "a.md").write_text("bee")
+    store.index(notes / "inner", collection="inner")
+    store.index(notes, collection="outer")
+    assert store.count("inner") == 1
+
+
+def test_imported_files_mirror_their_source_once_it_is_scanned(store, notes, tmp_path):
+    (notes / "a.md").write_text("old")
+    (notes / "b.md").write_text("gone")
+    store.index(notes)
+    store.export(tmp_path / "old.jsonl.gz")
+    (notes / "a.md").write_text("new")
+    (notes / "b.md").unlink()
+    store.index()
+    store.import_(tmp_path / "old.jsonl.gz")
+    store.index()
+    assert [record.text for record in store.records()] == ["new"]
+
+    with perdure.open(tmp_path / "elsewhere") as other:
+        other.import_(tmp_path / "old.jsonl.gz")
+        (notes / "a.md").unlink()
+        other.index()
+        assert other.count() == 2
+
+
+def cards(count):
+    return "".join(f"BEGIN:VCARD\nVERSION:3.0\nUID:{n}\nFN:Person {n}\nEND:VCARD\n" for n in range(count))
+
+
+def test_a_file_of_many_records_is_mirrored_across_commits(store, notes):
+    (notes / "all.vcf").write_text(cards(700))
+    assert store.index(notes, embed=False).added == 1
+    (notes / "all.vcf").write_text(cards(600))
+    assert (store.index(embed=False).updated, store.count()) == (1, 600)
+
+
+def test_a_forgotten_address_book_stays_forgotten_as_it_grows(store, notes):
+    (notes / "all.vcf").write_text(cards(2))
+    store.index(notes)
+    store.forget(notes / "all.vcf")
+    (notes / "all.vcf").write_text(cards(3))
+    store.index()
+    assert store.count() == 0
+    store.undo(notes / "all.vcf")
+    assert store.count() == 3
+
+
+def test_a_store_does_not_take_over_a_folder_of_other_files(notes):
+    (notes / "a.md").write_text("bee")
+    with pytest.raises(perdure.StorageFailed, match="not a store"):
+        perdure.open(notes)
+    assert [path.name for path in notes.iterdir()] == ["a.md"]

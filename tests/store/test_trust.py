@@ -139,3 +139,31 @@ def test_recall_prefers_this_project_includes_the_global_and_leaves_out_others(s
     own = cli.json("remember", "Use tabs.", "--project", here)
     assert ids(store.search("tabs", project=perdure.project_of(str(clone)))) == [own["id"], everywhere.id]
     assert len(store.search("tabs")) == 3
+
+
+def test_an_agents_new_text_does_not_inherit_the_old_ones_confidence(store):
+    aged(store, "m", 0, confidence=1.0)
+    assert store.remember("Something else.", id="m", origin="agent", type="Decision").confidence == 0.3
+    assert store.get("m").type == "decision"
+
+
+def test_a_golden_rule_is_neither_hidden_nor_dropped_by_the_way(store):
+    store.remember("one", id="a")
+    store.remember("two", id="b", supersedes="a", golden=True)
+    with pytest.raises(perdure.InvalidInput, match="superseded"):
+        store.approve("a", golden=True)
+    with pytest.raises(perdure.NotAllowed):
+        store.drop_collection("default")
+
+
+def test_a_shortened_id_revises_and_a_hidden_memory_says_so(store, cli):
+    old = cli.json("remember", "Use black.")["id"]
+    new = cli.json("remember", "Use ruff.", "--supersedes", old)["id"]
+    assert cli.json("remember", "Use ruff format.", "--id", new[:4])["id"] == new
+    assert f"{new} supersedes it" in cli("remember", "Use black.").err
+
+
+def test_an_import_does_not_take_a_golden_rule_away(store, cli):
+    store.remember("Never push to main.", id="g", golden=True)
+    assert cli.json("import", "-", stdin='{"id": "g", "text": "x"}', code=1)["rejected"][0]["line"] == 1
+    assert store.get("g").golden

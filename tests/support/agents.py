@@ -32,14 +32,15 @@ def hook(event, *arguments):
 class Session:
     """One Claude Code session."""
 
-    def __init__(self, transcripts, cwd, id="session-1"):
+    def __init__(self, transcripts, cwd, id="session-1", start=datetime(2026, 3, 14, 9, tzinfo=UTC)):
+        self.start = start
         self.id, self.cwd, self.lines = id, str(cwd), 0
         self.path = Path(transcripts).resolve() / f"{id}.jsonl"
         self.path.parent.mkdir(parents=True, exist_ok=True)
 
     def write(self, role, content):
         self.lines += 1
-        time = datetime(2026, 3, 14, 9, tzinfo=UTC) + timedelta(seconds=self.lines)
+        time = self.start + timedelta(seconds=self.lines)
         line = {"type": role, "uuid": f"{self.id}-{self.lines}", "sessionId": self.id, "cwd": self.cwd}
         line |= {"timestamp": time.isoformat(), "message": {"role": role, "content": content}}
         with self.path.open("a") as file:

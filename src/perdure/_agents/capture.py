@@ -9,8 +9,8 @@ from perdure._base.errors import Busy, InvalidInput
 from perdure._store import conversations
 from perdure._store.store import Store
 
-# A client may fire a hook before it has written the transcript at all.
-_TRANSCRIPT_GRACE_SECONDS = 120
+# A client may fire a hook before it has written the transcript, or while it cannot be read.
+_GRACE_SECONDS = 120
 
 
 def drain(store: Store, *, first: spool.Event | None = None, wait: float | None = None) -> None:
@@ -24,21 +24,27 @@ def drain(store: Store, *, first: spool.Event | None = None, wait: float | None 
             return
         except (InvalidInput, OSError, ValueError, LookupError, TypeError) as error:
             failures.record(folder, "capture", f"A conversation was not captured. {error}")
+            if isinstance(error, OSError) and _is_young(file):
+                continue
         spool.remove(file)
 
 
 def _captured(store: Store, event: spool.Event, wait: float | None) -> bool:
     if not os.path.isfile(event.transcript) or not os.path.getsize(event.transcript):
-        if time.time() < os.path.getmtime(event.file) + _TRANSCRIPT_GRACE_SECONDS:
+        if _is_young(event.file):
             return False
         raise InvalidInput(f"Its transcript {event.transcript} is missing or empty.")
-    captured = conversations.capture(store._storage, event.transcript, folder=event.folder, wait=wait)
+    captured = conversations.capture(store._storage, event.transcript, folder=event.folder, pace=lambda: wait)
     if captured.skipped:
         lines = ", ".join(f"{count:,} {reason}" for reason, count in captured.skipped.items())
         failures.record(
             store._storage.folder, "transcript", f"Lines of {event.transcript} were skipped: {lines}."
         )
     return True
+
+
+def _is_young(file: str) -> bool:
+    return os.path.exists(file) and time.time() < os.path.getmtime(file) + _GRACE_SECONDS
 
 
 def sweep(store: Store) -> None:

@@ -61,6 +61,7 @@ class _Call:
         self._if_late: str | None = "The event did not arrive in time."
         self._answer: dict[str, object] = {}
         self._needs_daemon = False
+        self._spooled = ""
         self._finishing = _thread.allocate_lock()
 
     def handle(self, written: bytes) -> None:
@@ -116,7 +117,7 @@ class _Call:
 
         event = spool.add(self._folder, transcript, folder)
         # From here on the event is safe: if time runs out, the daemon or the next hook finds it.
-        self._if_late, self._needs_daemon = None, True
+        self._if_late, self._needs_daemon, self._spooled = None, True, event.file
 
         import perdure
         from perdure._agents import capture
@@ -143,7 +144,9 @@ class _Call:
                 failures.record(self._folder, "hook", self.failure)
             if self._needs_daemon:
                 client.start(self._folder)
-        finally:
+            if os.path.exists(self._spooled):
+                client.call(self._folder, "drain", {}, timeout=0.05)
+        finally:  # A daemon that does not answer drains the spool by itself, a little later.
             os._exit(0)
 
 

@@ -10,6 +10,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 _MOST = 50
+# What still fails is recorded again. What does not has no later success to clear it, such as a lost event.
+_SHOWN_SECONDS = 24 * 3600
 _MESSAGE_CHARACTERS = 1000
 
 
@@ -54,13 +56,14 @@ def clear(folder: str, what: str) -> None:
 
 
 def recent(folder: str) -> list[Failure]:
-    """The failures that were not cleared, newest first."""
+    """The last day's failures that were not cleared, newest first."""
     place = os.path.dirname(_path(folder, ""))
     try:
         found = [_read(os.path.join(place, name)) for name in os.listdir(place) if name.endswith(".json")]
     except OSError:
         return []
-    return sorted(filter(None, found), key=lambda failure: -failure.time)
+    current = [failure for failure in found if failure and failure.time > time.time() - _SHOWN_SECONDS]
+    return sorted(current, key=lambda failure: -failure.time)
 
 
 def _path(folder: str, what: str) -> str:

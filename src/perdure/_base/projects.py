@@ -21,6 +21,11 @@ def project_of(folder: str) -> str | None:
 
     A repository with no remote goes by the path of its main worktree. Outside a repository there is no name.
     """
+    repository = _repository_around(folder)
+    return _name(repository) if repository else None
+
+
+def _repository_around(folder: str) -> str | None:
     if not folder or "\0" in folder:
         return None
     folder = os.path.realpath(folder)
@@ -28,12 +33,18 @@ def project_of(folder: str) -> str | None:
         if folder == os.path.dirname(folder):
             return None
         folder = os.path.dirname(folder)
-    return _name(repository)
+    return repository
 
 
 def workplace(folder: str) -> str:
     """The project that work in a folder belongs to. Outside a repository, that is the folder itself."""
     return project_of(folder) or os.path.realpath(folder)
+
+
+def names_of(folder: str) -> tuple[str, ...]:
+    """The folder's project, and the name that it had before its repository was given a remote."""
+    repository = _repository_around(folder)
+    return tuple(dict.fromkeys([workplace(folder), *([_main_worktree(repository)] if repository else [])]))
 
 
 def _name(repository: str) -> str:

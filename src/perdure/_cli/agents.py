@@ -76,7 +76,9 @@ def capture_command(arguments: Namespace) -> None:
         output.json(settings)
         return
     output.say(
-        "Capture is paused. `perdure capture resume` resumes it." if settings.paused else "Capture is on."
+        "Capture is paused. `perdure capture resume` resumes it."
+        if settings.paused
+        else f"Capture is on{', but for:' if settings.off else '.'}"
     )
     for project in settings.off:
-        output.say(f"It is off for {output.one_line(project)}.")
+        output.say(f"  {output.one_line(project)}")

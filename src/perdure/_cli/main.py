@@ -61,6 +61,8 @@ class _Parser(argparse.ArgumentParser):
         super().__init__(prog, description=description, formatter_class=formatter, allow_abbrev=False)
 
     def error(self, message: str) -> NoReturn:
+        if "required: QUERY" in message:
+            message = "give a query, after -- if it starts with a dash"
         raise perdure.InvalidInput(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
 
     def add_shared_options(self) -> None:

@@ -12,7 +12,7 @@ from perdure._cli import options, output
 def remember_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("text", metavar="TEXT", help="what to remember, or - to read it from standard input")
     parser.add_argument("--tag", action="append", metavar="T", help="a tag; may be repeated")
-    parser.add_argument("--id", help="the whole id to save it under; an existing memory is revised")
+    parser.add_argument("--id", help="the id to save it under; an existing memory is revised")
     options.add_collection(parser, "the collection to keep it in")
     parser.add_argument("--type", metavar="T", help=f"{', '.join(trust.TYPES)} (default: fact)")
     parser.add_argument("--importance", type=float, metavar="X", help="from 0 to 1 (default: 0.5)")
@@ -38,6 +38,7 @@ def remember_command(arguments: Namespace) -> None:
             project=options.project(arguments.project),
             golden=arguments.golden,
             supersedes=arguments.supersedes,
+            loose=True,
         )
         similar = store.similar(memory, by_meaning=False)  # A write never waits for a model.
     if arguments.json:

@@ -144,8 +144,15 @@ def undo_arguments(parser: ArgumentParser) -> None:
 
 def undo_command(arguments: Namespace) -> None:
     with perdure.open(arguments.store) as store:
+        replaced = None
+        with suppress(perdure.NotFound, perdure.InvalidInput):  # It may be forgotten, or a folder.
+            replaced = store.get(arguments.id, arguments.collection, loose=True)
         count = store.undo(arguments.id, collection=arguments.collection, loose=True)
+        if replaced and store.get(replaced.id, replaced.collection) == replaced:
+            replaced = None
     if arguments.json:
-        output.json({"restored": count})
-    else:
-        output.say(f"Restored {output.counted(count, 'record')}.")
+        output.json({"restored": count} | ({"replaced": replaced} if replaced else {}))
+        return
+    output.say(f"Restored {output.counted(count, 'record')}.")
+    if replaced and replaced.text:
+        output.say(f"It replaces this text, which the store does not keep:\n\n{replaced.text}")

@@ -26,6 +26,7 @@ class Housekeeper:
             threading.Thread(target=self._every, args=(_LOOK_SECONDS, self._look), daemon=True),
             threading.Thread(target=self._every, args=(_UPKEEP_SECONDS, self._maintain), daemon=True),
             threading.Thread(target=self._every, args=(_SCAN_SECONDS, self._scan), daemon=True),
+            threading.Thread(target=self._every, args=(_UPKEEP_SECONDS, self._distil), daemon=True),
             threading.Thread(target=self._capture, daemon=True),
         ]
         for thread in self._threads:
@@ -53,6 +54,14 @@ class Housekeeper:
     def _maintain(self) -> None:
         with chore(self._service.folder, "maintenance"):
             self._service.store._storage.maintain()
+
+    def _distil(self) -> None:
+        store = self._service.store
+        if store._config.distil:
+            from perdure._store.distilling import distil_due
+
+            with chore(self._service.folder, "summing up sessions"):
+                distil_due(store._storage, store._config)
 
     def _scan(self) -> None:
         self._service.scans.add(Request())

@@ -75,6 +75,8 @@ def refusal(name: str, size: int) -> str | None:
         or (not ending and name.startswith(_SSH_KEYS))
     ):
         return SECRET
+    if ending in ("gz", "bz2", "xz", "zst"):
+        return "compressed; unpack it to have it read"
     if ending in _BINARY_EXTENSIONS:
         return "not a text file"
     if ending in _UNREAD_DOCUMENTS:

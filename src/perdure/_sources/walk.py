@@ -117,8 +117,19 @@ def _file(path: str, name: str, status: os.stat_result, databases: set[tuple[int
     reason = names.refusal(name, status.st_size)
     if reason and (reason == names.SECRET or not names.may_hold_conversations(name)):
         return Skipped(path, reason)
-    stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
-    return Found(path, stamp, status.st_mtime, status.st_size)
+    return Found(path, _stamp(status), status.st_mtime, status.st_size)
+
+
+def stamp_of(path: str) -> str | None:
+    """A file's stamp as it is now, if it can be seen."""
+    try:
+        return _stamp(os.lstat(path))
+    except OSError:
+        return None
+
+
+def _stamp(status: os.stat_result) -> str:
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
 def _databases(folders: Collection[str]) -> set[tuple[int, int]]:

@@ -28,9 +28,9 @@ class Claims:
             project=project or (folder if record.kind == "memory" else None),
         )
 
-    def admitted(self, reader: Reader, entries: list[Entry], path: str) -> list[Entry]:
-        """Leave out what was forgotten, and what the store holds already from a better source."""
-        allowed = []
+    def admitted(self, reader: Reader, entries: list[Entry], path: str) -> tuple[list[Entry], bool]:
+        """Leave out what was forgotten or is stored already. Also say if another file was in the way."""
+        allowed, shadowed = [], False
         for record, passages in entries:
             if reader.mark(marks.FORGOTTEN, record.id):
                 continue
@@ -39,7 +39,9 @@ class Claims:
                 allowed.append(Entry(record, passages))
             elif record.metadata.get("client") == "thehook":  # A summary may stand beside its conversation.
                 allowed.append(Entry(dataclasses.replace(record, id=path), passages))
-        return allowed
+            else:
+                shadowed |= any(rival.origin == "file" for rival in rivals)
+        return allowed, shadowed
 
 
 def _rivals(reader: Reader, record: Record, path: str) -> list[Record]:
@@ -48,4 +50,9 @@ def _rivals(reader: Reader, record: Record, path: str) -> list[Record]:
     others = [lookup.at(reader, one) for one in reader.find(record.id, None, prefix=False, earlier=False)]
     if record.id == path:  # Approval holds for the text that was approved.
         return [other for other in others if other.origin != "file" and other.text == record.text]
-    return [other for other in others if other.origin != "file" or other.source != path]
+    # A record whose file is gone has probably moved to this one.
+    return [
+        one
+        for one in others
+        if one.origin != "file" or (one.source != path and os.path.exists(one.source or ""))
+    ]

@@ -4,15 +4,19 @@ import dataclasses
 import os
 import time
 from collections import Counter
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from perdure._base import limits
+from perdure._base import failures, limits
 from perdure._base.errors import InvalidInput
-from perdure._base.projects import workplace
+from perdure._base.projects import names_of, workplace
 from perdure._base.records import DEFAULT_COLLECTION, Record
 from perdure._sources.conversations import transcript
 from perdure._storage.protocol import Entry, Reader, Storage, Writer
 from perdure._store import marks, saving
+
+Pace = Callable[[], float | None]
+"""Called before each commit. It says how long to wait for the turn, or raises to end the work."""
 
 _PAUSED = "paused"
 # Lines that are left out for any other reason were never the user's or the agent's words.
@@ -55,7 +59,7 @@ class _Overtaken(Exception):
 
 
 def capture(
-    storage: Storage, path: str, *, folder: str = "", collection: str | None = None, wait: float | None = None
+    storage: Storage, path: str, *, folder: str = "", collection: str | None = None, pace: Pace = lambda: None
 ) -> Captured:
     """Add what is new in a transcript to its session. `folder` is given by a hook: the session is live."""
     id = transcript.session_id(path)
@@ -68,11 +72,13 @@ def capture(
     while True:
         with storage.read() as reader:
             bookmark = _bookmark(reader, id, collection)
+            imported = None if bookmark.cursor else reader.get(bookmark.collection, [id]).get(id)
+            cwd = folder or str(imported.metadata.get("cwd", "") if imported else "")
         try:
-            for stretch in transcript.read(path, bookmark.cursor, cwd=folder):
+            for stretch in transcript.read(path, bookmark.cursor, cwd=cwd):
                 session = _placed(stretch.session, bookmark)
                 entry = saving.entry(session)
-                with storage.write(wait) as writer:
+                with storage.write(pace()) as writer:
                     if _bookmark(writer, id, collection) != bookmark:
                         raise _Overtaken
                     if writer.mark(marks.FORGOTTEN, id) or writer.mark(marks.FORGOTTEN, session.id):
@@ -108,8 +114,11 @@ def _placed(session: Record, bookmark: _Bookmark) -> Record:
 
 def _is_wanted(reader: Reader, session: Record, *, live: bool) -> bool:
     """What is said while capture is paused or off is passed over for good, not put off."""
-    paused, off = settings(reader)
-    return not (live and paused) and session.project not in off
+    paused_at = reader.mark(marks.CAPTURE, _PAUSED)
+    if paused_at and (live or (session.updated and session.updated.timestamp() >= paused_at)):
+        return False
+    folder = session.metadata.get("cwd")
+    return set(settings(reader).off).isdisjoint(names_of(folder) if folder else ())
 
 
 def _add(writer: Writer, entry: Entry, id: str, bookmark: _Bookmark) -> _Bookmark:
@@ -135,8 +144,11 @@ def catch_up(storage: Storage) -> None:
         sessions = {id: _Live(*value) for id, value in reader.marks(marks.LIVE_SESSIONS).items()}
     over = []
     for id, live in sessions.items():
-        if os.path.isfile(live.path) and os.path.getsize(live.path) != live.size:
-            capture(storage, live.path, folder=live.folder)
+        try:
+            if os.path.isfile(live.path) and os.path.getsize(live.path) != live.size:
+                capture(storage, live.path, folder=live.folder)
+        except (InvalidInput, OSError) as error:  # The other sessions go on.
+            failures.record(storage.folder, "capture", f"A conversation was not captured. {error}")
         if time.time() > live.seen + _LIVE_SECONDS:
             over.append(id)
     if over:
@@ -153,17 +165,17 @@ def switch(storage: Storage, on: bool, project: str | None) -> None:
     catch_up(storage)
     topic, name = (marks.CAPTURE_OFF, project) if project else (marks.CAPTURE, _PAUSED)
     with storage.write() as writer:
-        writer.set_marks(topic, {name: None if on else True})
+        writer.set_marks(topic, {name: None if on else writer.mark(topic, name) or time.time()})
 
 
-def read_file(storage: Storage, path: str, collection: str) -> tuple[bool, list[str]] | None:
+def read_file(storage: Storage, path: str, collection: str, pace: Pace) -> tuple[bool, list[str]] | None:
     """Store a file's conversations. Return whether any changed, and warnings; None for any other file."""
     from perdure._sources.conversations import exports
 
     if path.lower().endswith((".jsonl", ".jsonl.zst")):
         if not transcript.recognise(path):
             return None
-        captured = capture(storage, path, collection=collection)
+        captured = capture(storage, path, collection=collection, pace=pace)
         left_out = ", ".join(f"{count:,} {reason}" for reason, count in captured.skipped.items())
         return bool(captured.characters), [f"some lines were skipped ({left_out})"] if left_out else []
     if not exports.recognise(path):
@@ -177,7 +189,7 @@ def read_file(storage: Storage, path: str, collection: str) -> tuple[bool, list[
             dataclasses.replace(one, collection=collection) for one in batch if isinstance(one, Record)
         ]
         entries = list(map(saving.entry, sessions))
-        with storage.write() as writer:
+        with storage.write(pace()) as writer:
             wanted = [entry for entry in entries if _is_news(writer, entry.record)]
             changed |= bool(saving.save(writer, wanted, keep_version=False))
     return changed, warnings

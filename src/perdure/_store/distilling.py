@@ -2,16 +2,15 @@
 
 import re
 import time
-from collections.abc import Sequence
 from datetime import timedelta
 
 from perdure._base import failures
 from perdure._base.config import Config
-from perdure._base.filters import Field, Selection
+from perdure._base.filters import Selection
 from perdure._base.records import Record
 from perdure._base.times import now
 from perdure._sources.conversations.turns import safe
-from perdure._storage.protocol import Address, Reader, Storage
+from perdure._storage.protocol import Reader, Storage
 from perdure._store import conversations, marks, saving
 
 _DISTILLED = "distilled"  # The topic of the marks that say how far each session had been captured then.
@@ -58,15 +57,6 @@ def distil_due(storage: Storage, config: Config) -> int:
                 writer.set_marks(_DISTILLED, {session.id: captured})
         failures.clear(storage.folder, _WHAT)
     return len(due)
-
-
-def notes_of(reader: Reader, ids: Sequence[str]) -> list[Address]:
-    """What was distilled from these sessions. Whoever forgets or purges a session should take these too."""
-    return (
-        reader.addresses(Selection(kinds=("note",), where=Field("distilled_from", "in", tuple(ids))))
-        if ids
-        else []
-    )
 
 
 def _failed_lately(storage: Storage) -> bool:

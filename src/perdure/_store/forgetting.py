@@ -4,10 +4,10 @@ import os
 from collections.abc import Sequence
 
 from perdure._base.errors import NotAllowed, NotFound
-from perdure._base.filters import Selection
+from perdure._base.filters import Field, Selection
 from perdure._base.records import Origin
 from perdure._base.system import is_within, real_path
-from perdure._storage.protocol import Address, Reader, Storage
+from perdure._storage.protocol import Address, Reader, Storage, Writer
 from perdure._store import lookup, marks, memories, roots, saving
 
 
@@ -23,16 +23,37 @@ def forget(
     """Forget records in one change. A `loose` name may be a prefix or a folder, and has to match."""
     with storage.write() as writer:
         addresses = dict.fromkeys(one for name in names for one in _meant(writer, name, collection, loose))
+        addresses |= dict.fromkeys(distilled_from(writer, list(addresses)))
         files: list[Address] = []
         others: list[Address] = []
+        sources: dict[str | None, str] = {}
         for address in addresses:
             record = lookup.at(writer, address)
+            sources[record.source] = record.collection
             memories.protect(record, origin, "forget")
             if record.golden and not force:
                 raise NotAllowed(f"{record.id} is a golden rule. Use --force (force=True) to forget it.")
             (files if roots.mirrors_a_file(writer, record) else others).append(address)
             roots.mark_forgotten(writer, record)
+        for name in names:
+            if loose or isinstance(name, os.PathLike):
+                _mark_files(writer, real_path(name), sources)
         return writer.remove(files, keep_version=False) + writer.remove(others, keep_version=True)
+
+
+def distilled_from(reader: Reader, addresses: Sequence[Address]) -> list[Address]:
+    """The notes that sum up these sessions, which must not outlive them."""
+    ids = tuple(address.id for address in addresses)
+    return (
+        reader.addresses(Selection(kinds=("note",), where=Field("distilled_from", "in", ids))) if ids else []
+    )
+
+
+def _mark_files(writer: Writer, under: str, sources: dict[str | None, str]) -> None:
+    """A file that was named is forgotten as a whole, with the events or cards that it gains later."""
+    for path in roots.file_marks(writer, under).keys() & sources.keys():
+        writer.set_marks(marks.FORGOTTEN, {path: sources[path]})
+        writer.set_marks(marks.FILES, {path: None})
 
 
 def _meant(reader: Reader, name: lookup.Path, collection: str | None, loose: bool) -> list[Address]:
@@ -52,11 +73,27 @@ def undo(storage: Storage, name: lookup.Path, collection: str | None, *, loose: 
     with storage.read() as reader:
         address = lookup.exact(reader, name, collection, earlier=True)
         files = {} if address else forgotten_files(reader, real_path(name) if loose else name, collection)
-        if not address and not files:
+        addresses = (
+            [address] if address else _forgotten_below(reader, real_path(name) if loose else name, collection)
+        )
+        if not addresses and not files:
             if not loose:
                 return 0
-            address = lookup.resolve(reader, name, collection, earlier=True)
-    return _restore_version(storage, address, origin) if address else _restore_files(storage, files)
+            addresses = [lookup.resolve(reader, name, collection, earlier=True)]
+    restored = sum(_restore_version(storage, address, origin) for address in addresses)
+    read_again = _restore_files(storage, files)
+    if files and not restored and not any(map(os.path.exists, files)):
+        raise NotFound(
+            f"{min(files)} is gone or unreadable, and the store keeps no copy of a forgotten file."
+        )
+    return restored + read_again
+
+
+def _forgotten_below(reader: Reader, under: str, collection: str | None) -> list[Address]:
+    """The forgotten records that came from files below a path, but are not those files: sessions, events."""
+    forgotten = [Address(was_in, id) for id, was_in in reader.marks(marks.FORGOTTEN).items()]
+    versions = {one: reader.last_version(one) for one in forgotten if collection in (None, one.collection)}
+    return [one for one, version in versions.items() if version and is_within(version.source or "", under)]
 
 
 def _restore_version(storage: Storage, address: Address, origin: Origin) -> int:
@@ -85,15 +122,11 @@ def _restore_files(storage: Storage, files: dict[str, str]) -> int:
     from perdure._store.indexing import Scan
 
     present = {path: was_in for path, was_in in files.items() if os.path.exists(path)}
+    if not present:
+        return 0
     with storage.write() as writer:
         writer.set_marks(marks.FORGOTTEN, dict.fromkeys(present))
-    restored = 0
     for collection in set(present.values()):
-        restored += (
-            Scan(storage, collection).run([path for path in present if present[path] == collection]).added
-        )
-    if not restored:
-        raise NotFound(
-            f"{min(files)} is gone or unreadable, and the store keeps no copy of a forgotten file."
-        )
-    return restored
+        Scan(storage, collection).run([path for path in present if present[path] == collection])
+    with storage.read() as reader:
+        return sum(path in reader.get(was_in, [path]) for path, was_in in present.items())

@@ -14,7 +14,7 @@ from perdure._base.records import DEFAULT_COLLECTION, Record
 from perdure._base.system import is_within
 from perdure._sources import files, names
 from perdure._sources.relevance import likeliest_first
-from perdure._sources.walk import Found, walk
+from perdure._sources.walk import Found, stamp_of, walk
 from perdure._storage.protocol import Address, Entry, Storage, Writer
 from perdure._store import marks, roots, saving
 from perdure._store.claims import Claims
@@ -25,6 +25,7 @@ from perdure._store.roots import FileMark, RootMark
 _COARSE_CLOCK_SECONDS = 2.0
 _UNSURE = "?"
 _COMMIT_EVERY_SECONDS = 1.0
+_RECORDS_A_COMMIT = 500
 
 
 class _Read(NamedTuple):
@@ -32,7 +33,9 @@ class _Read(NamedTuple):
     mark: FileMark
     entries: list[Entry]
     captured: bool = False
-    """Whether it gave new conversations, which were stored as they were read."""
+    """Whether it gave something new that is stored already, such as conversations."""
+    saved: frozenset[Address] = frozenset()
+    """The records that were too many for one commit, and were stored ahead of the mark."""
 
 
 class Scan:
@@ -56,6 +59,7 @@ class Scan:
         self._counts: Counter[str] = Counter()
         self._skipped: dict[str, str] = {}
         self._warnings: list[str] = []
+        self._released = 0  # Records that files no longer hold.
         self._deadline = math.inf
         self._wait: float | None = None
         self._terms: Sequence[str] = ()
@@ -84,6 +88,11 @@ class Scan:
         tops = sorted({*paths, *nested})
         found, unavailable = self._walk(tops)
 
+        if not paths:  # What a search read outside every root stays true to its file as well.
+            strays = [path for path in self._known if path not in found and not roots.deepest(tops, path)]
+            edited = [path for path in strays if stamp_of(path) not in (None, self._known[path].stamp)]
+            found |= self._walk(edited)[0]
+
         changed = []
         for file in found.values():
             mark = self._known.get(file.path)
@@ -99,12 +108,24 @@ class Scan:
         gone: dict[str, FileMark | None] = {
             path: mark
             for path, mark in self._known.items()
-            if path not in found and not roots.deepest(unavailable, path) and _was_missed(path, tops)
+            if path not in found and not roots.deepest(unavailable, path) and _was_missed(path, mark, tops)
         }
         self._counts["removed"] += roots.drop_files(self._storage, gone, self._wait)
+        if self._released or self._counts["removed"]:
+            self._read_shadowed()
         skipped = [SkippedFile(*item) for item in sorted(self._skipped.items())]
         added, updated, removed, unchanged = (self._counts[name] for name in IndexReport._fields[:4])
         return IndexReport(added, updated, removed, unchanged, skipped, self._warnings, unread)
+
+    def _read_shadowed(self) -> None:
+        """A record that one file gave up may be in another as well, such as a meeting in two calendars."""
+        with self._storage.read() as reader:
+            self._known = {
+                path: mark for path, mark in roots.file_marks(reader, "/").items() if mark.shadowed
+            }
+        counts, self._collection = self._counts.copy(), None
+        self._read_and_save([one for path in self._known for one in walk(path, ()) if isinstance(one, Found)])
+        self._counts = counts
 
     def _require_present(self, paths: Sequence[str]) -> None:
         for path in paths:
@@ -112,18 +133,21 @@ class Scan:
                 raise InvalidInput(
                     f"{path} is part of the store itself. Keep the store in a folder of its own."
                 )
-            known = path in self._roots or any(is_within(file, path) for file in self._known)
-            if not os.path.lexists(path) and not known:
+            if not (
+                os.path.lexists(path) or path in self._roots or path in self._known or self._has_files(path)
+            ):
                 raise NotFound(f"{path} does not exist. Check the path.")
+
+    def _has_files(self, folder: str) -> bool:
+        return any(is_within(path, folder) for path in self._known)
 
     def _add_roots(self, paths: Sequence[str]) -> None:
         wanted = {}
         for path in paths:
             old = self._roots.get(path)
             if old or os.path.lexists(path):
-                wanted[path] = RootMark(
-                    self._collection_of(path), old.identity if old else roots.identity(path)
-                )
+                collection = self._collection or self._collection_of(path)
+                wanted[path] = RootMark(collection, old.identity if old else roots.identity(path))
         self._set_roots({path: mark for path, mark in wanted.items() if mark != self._roots.get(path)})
 
     def _set_roots(self, changes: dict[str, RootMark] | dict[str, None]) -> None:
@@ -133,11 +157,11 @@ class Scan:
                 self._roots = roots.root_marks(writer)
 
     def _collection_of(self, path: str) -> str:
-        if self._collection is not None:
-            return self._collection
         if root := roots.deepest(self._roots, path):
             return self._roots[root].collection
-        return self._known[path].collection if path in self._known else DEFAULT_COLLECTION
+        return self._collection or (
+            self._known[path].collection if path in self._known else DEFAULT_COLLECTION
+        )
 
     def _walk(self, tops: list[str]) -> tuple[dict[str, Found], list[str]]:
         """The files to keep, and the paths that cannot be seen now, below which nothing is removed."""
@@ -162,12 +186,12 @@ class Scan:
                 and os.path.isdir(top)
                 and roots.identity(top) != mark.identity
             ):
-                if files_seen or not any(is_within(path, top) for path in self._known):
+                if files_seen or not self._has_files(top):
                     self._set_roots({top: mark._replace(identity=roots.identity(top))})
                 else:
                     self._skipped[top] = "unavailable: it is empty, as if its disk were not mounted"
                     unavailable.append(top)
-            if top in unavailable and any(is_within(path, top) for path in self._known):
+            if top in unavailable and self._has_files(top):
                 self._warnings.append(
                     f"{top} is unavailable, so its files stay in the index. "
                     "If it is gone for good, run `perdure roots --remove` with its path."
@@ -175,11 +199,11 @@ class Scan:
         return found, unavailable
 
     def _was_deleted(self, path: str) -> bool:
-        """A missing path may be on an unplugged disk, unless the root around it is still there."""
-        outer = roots.deepest(self._roots.keys() - {path}, path)
-        return not os.path.lexists(path) and bool(
-            outer and roots.identity(outer) == self._roots[outer].identity
-        )
+        """A missing path may be on an unplugged disk, unless it was on that of the root around it."""
+        if os.path.lexists(path) or not (outer := roots.deepest(self._roots.keys() - {path}, path)):
+            return False
+        around, own = self._roots[outer].identity, self._roots.get(path, self._roots[outer]).identity
+        return roots.identity(outer) == around and own.partition(":")[0] == around.partition(":")[0]
 
     def _read_and_save(self, changed: list[Found]) -> int:
         """Return how many files were left unread."""
@@ -215,16 +239,37 @@ class Scan:
                 yield _Read(file.path, FileMark(collection, stamp, str(problem)), [])
         else:
             self._warnings += [f"{file.path}: {warning}" for warning in warnings]
-            yield _Read(file.path, FileMark(collection, stamp, None), entries, captured)
+            read = _Read(file.path, FileMark(collection, stamp, None), entries, captured)
+            yield self._saved_ahead(read) if len(entries) > _RECORDS_A_COMMIT else read
+
+    def _saved_ahead(self, read: _Read) -> _Read:
+        saved: set[Address] = set()
+        changed = False
+        for start in range(0, len(read.entries), _RECORDS_A_COMMIT):
+            with self._storage.write(self._wait) as writer:
+                entries, _ = self._claims.admitted(
+                    writer, read.entries[start : start + _RECORDS_A_COMMIT], read.path
+                )
+                saved.update(Address(record.collection, record.id) for record, _ in entries)
+                differing = [entry for entry in entries if not _is_stored(writer, entry.record)]
+                self._store(writer, differing)
+                changed |= bool(differing)
+        return read._replace(entries=[], captured=changed, saved=frozenset(saved))
 
     def _contents(self, path: str, collection: str) -> tuple[list[Entry], bool, list[str]]:
         if names.may_hold_conversations(os.path.basename(path)):
             from perdure._store import conversations
 
-            if stored := conversations.read_file(self._storage, path, collection):
+            if stored := conversations.read_file(self._storage, path, collection, self._pace):
                 return [], *stored
         records, warnings = files.read(path)
         return [saving.entry(self._claims.placed(one, path, collection)) for one in records], False, warnings
+
+    def _pace(self) -> float | None:
+        """Asked before each commit within one long file: how long to wait for the turn, if there is time."""
+        if time.monotonic() > self._deadline:
+            raise files.Unreadable("not read to its end yet; `perdure index` finishes it", temporary=True)
+        return self._wait
 
     def _save(self, batch: list[_Read]) -> None:
         if not batch:
@@ -233,26 +278,37 @@ class Scan:
             entries: list[Entry] = []
             for read in batch:
                 old = roots.file_mark(writer, read.path)
-                if old != self._known.get(read.path):  # Another scan has just been here.
+                if self._was_overtaken(read, old):
                     self._count(read.path, read.mark, "unchanged")
                 elif not writer.mark(marks.FORGOTTEN, read.path):
                     entries += self._replace(writer, read, old)
+                if entries and entries[-1].record.id != entries[-1].record.source:
+                    self._store(writer, entries)  # The next file may claim the same id, and must see it.
+                    entries = []
+            self._store(writer, entries)
 
-            def reject(position: int, error: InvalidInput) -> None:
-                self._skipped[str(entries[position].record.source)] = str(error)
+    def _was_overtaken(self, read: _Read, stored: FileMark | None) -> bool:
+        """Whether another scan has stored this file meanwhile, with a reading at least as new."""
+        if stored is None or stored == self._known.get(read.path):
+            return False
+        return stored.stamp == read.mark.stamp or stamp_of(read.path) != read.mark.stamp
 
-            saving.save(writer, entries, keep_version=False, reject=reject)
+    def _store(self, writer: Writer, entries: list[Entry]) -> None:
+        def reject(position: int, error: InvalidInput) -> None:
+            self._skipped[str(entries[position].record.source)] = str(error)
+
+        saving.save(writer, entries, keep_version=False, reject=reject)
 
     def _replace(self, writer: Writer, read: _Read, old: FileMark | None) -> list[Entry]:
         """Mark the file as read, remove what it no longer holds, and return what has to be saved."""
-        writer.set_marks(marks.FILES, {read.path: read.mark})
-        entries = self._claims.admitted(writer, read.entries, read.path)
+        entries, shadowed = self._claims.admitted(writer, read.entries, read.path)
+        writer.set_marks(marks.FILES, {read.path: read.mark._replace(shadowed=shadowed)})
         if old is None or old.problem:
             self._count(read.path, read.mark, "added")
             return entries
-        held = {Address(record.collection, record.id) for record, _ in entries}
+        held = {Address(record.collection, record.id) for record, _ in entries} | read.saved
         lost = [address for address in roots.records_of(writer, read.path) if address not in held]
-        writer.remove(lost, keep_version=False)
+        self._released += writer.remove(lost, keep_version=False)
         differing = [entry for entry in entries if not _is_stored(writer, entry.record)]
         self._counts["removed"] += bool(read.mark.problem)
         self._count(read.path, read.mark, "updated" if differing or lost or read.captured else "unchanged")
@@ -265,9 +321,9 @@ class Scan:
             self._counts[outcome] += 1
 
 
-def _was_missed(path: str, tops: list[str]) -> bool:
+def _was_missed(path: str, mark: FileMark, tops: list[str]) -> bool:
     """Whether a known file that was not found is gone. One that a search read may lie outside the scan."""
-    return bool(roots.deepest(tops, path)) or not os.path.lexists(path)
+    return bool(roots.deepest(tops, path)) or (mark.stamp != roots.IMPORTED and not os.path.lexists(path))
 
 
 def _is_stored(writer: Writer, record: Record) -> bool:

@@ -1,6 +1,7 @@
 """Memories: saving and revising them, their outcomes and relations, and what only a person may do."""
 
 import dataclasses
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -17,15 +18,20 @@ from perdure._store import lookup, roots, saving
 _USE_NOTED_AFTER_DAYS = 7
 
 
-def remember(storage: Storage, memory: Record, *, any_collection: bool, supersedes: Sequence[str]) -> Record:
+def remember(
+    storage: Storage, memory: Record, *, any_collection: bool, loose: bool, supersedes: Sequence[str]
+) -> Record:
     """Save the memory. With `any_collection`, its id may name a memory in another collection."""
     if not isinstance(memory.text, str) or not memory.text.strip():
         raise InvalidInput("There is nothing to remember. Give some text.")
     if memory.golden:
         require_person(memory.origin, "make a rule golden")
     record, passages = saving.entry(memory)
+    record.type = record.type and record.type.strip().casefold()
     with storage.write() as writer:
         old = _named(writer, record, any_collection) if memory.id else None
+        if old is None and loose and memory.id:
+            old = _abbreviated(writer, record, any_collection)
         if not memory.id:
             record, old = _deduplicated(writer, record)
         record = _revised(writer, old, record) if old else _with_defaults(record)
@@ -57,6 +63,27 @@ def _named(reader: Reader, record: Record, any_collection: bool) -> Record | Non
     return memories[0] if memories else None
 
 
+def _abbreviated(reader: Reader, record: Record, any_collection: bool) -> Record | None:
+    """Only a generated id can be shortened here. Any other start of an id is a good name for a new memory."""
+    collection = None if any_collection else record.collection
+    if not re.fullmatch("[0-9a-f]{4,}", record.id):
+        return None
+    found = reader.find(record.id, collection, prefix=True, earlier=False)
+    if not any(re.fullmatch("[0-9a-f]{16}", address.id) for address in found):
+        return None
+    return _memory(reader, record.id, collection)
+
+
+def hidden_by(reader: Reader, memory: Record) -> list[str]:
+    """A notice for a memory that was saved again while another supersedes it."""
+    return [
+        f"{memory.id} stays hidden, because {successor} supersedes it. To go back to it, forget {successor} "
+        f"or run `perdure relate {successor} supersedes {memory.id} --remove`."
+        for type, successor in reader.related_to(Address(memory.collection, memory.id))
+        if type == "supersedes"
+    ]
+
+
 def _deduplicated(reader: Reader, record: Record) -> tuple[Record, Record | None]:
     """The same text again is the same memory. If that one was revised since, the text takes a new id."""
     while old := reader.get(record.collection, [record.id]).get(record.id):
@@ -72,6 +99,7 @@ def _revised(reader: Reader, old: Record, new: Record) -> Record:
         what = "a conversation" if old.kind == "session" else "an indexed file, so edit the file"
         raise InvalidInput(f"{brief(old.id)} cannot be revised: it is {what}. Use another id for a memory.")
     is_same_text = new.text == old.text
+    is_agents_text = not is_same_text and new.origin != "person"  # It has yet to earn its own confidence.
     if old.golden and new.origin != "person" and is_same_text:
         return old
     protect(old, new.origin, "revise")
@@ -84,6 +112,7 @@ def _revised(reader: Reader, old: Record, new: Record) -> Record:
         project=new.project or old.project,
         type=new.type or old.type,
         importance=old.importance if new.importance is None else new.importance,
+        confidence=min(trust.confidence(old), trust.FIRST_CONFIDENCE) if is_agents_text else old.confidence,
         golden=new.golden or old.golden,
         vector=old.vector if is_same_text else None,
         origin=old.origin if is_same_text and new.origin != "person" else new.origin,
@@ -147,6 +176,12 @@ def _superseded_through(reader: Reader, memory: Record) -> set[str]:
 def approve(storage: Storage, name: str, collection: str | None, golden: bool | None) -> Record:
     with storage.write() as writer:
         memory = _memory(writer, name, collection)
+        for type, successor in writer.related_to(Address(memory.collection, memory.id)):
+            if golden and type == "supersedes":
+                raise InvalidInput(
+                    f"{memory.id} is superseded, so it would stay hidden. "
+                    f"First run `perdure relate {successor} supersedes {memory.id} --remove`."
+                )
         return _amend(writer, memory, origin="person", golden=memory.golden if golden is None else golden)
 
 

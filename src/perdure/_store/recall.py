@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 from perdure._base import limits, trust, words
 from perdure._base.filters import Selection
-from perdure._base.projects import project_of, workplace
+from perdure._base.projects import names_of, project_of, workplace
 from perdure._base.records import Hit, Record
+from perdure._base.system import is_within
 from perdure._search.meaning import Meaning
 from perdure._search.search import search
 from perdure._storage.protocol import Address, Reader, Storage
-from perdure._store import memories
+from perdure._store import lookup, memories
 
 # A memory is offered from this cosine on, or from the lower one if it shares a word with the prompt.
 # docs/hooks.md shows how often that is.
@@ -20,6 +21,8 @@ _FAIRLY_CLOSE = 0.31
 _FURTHER_FOR_PASSAGES = 0.06
 _MOST_WORDS = 0.5
 _PROMPT_CHARACTERS = 2000
+
+_RECENT_SESSIONS = 5
 
 _SAME_MEANING = 0.72
 _SAME_WORDS = 0.5
@@ -36,10 +39,9 @@ def orientation(storage: Storage, folder: str, session: str | None) -> Orientati
     """What a session should know at its start. Decisions include preferences, the weightiest first."""
     with storage.read() as reader:
         current = [one for one in reader.records(_trusted_memories(folder)) if _is_current(reader, one)]
-        sessions = Selection(kinds=("session",), projects=(workplace(folder),), trusted=True)
-        earlier = (
-            one for one in reader.records(sessions, limit=20, newest_first=True) if _is_other(one, session)
-        )
+        sessions = reader.addresses(Selection(kinds=("session",), projects=names_of(folder), trusted=True))
+        latest = [address for address in sessions if _is_other(address.id, session)][-_RECENT_SESSIONS:]
+        earlier = [lookup.at(reader, address) for address in latest]
         last = max(earlier, key=lambda one: one.updated.timestamp() if one.updated else 0, default=None)
     current.reverse()
     current.sort(key=lambda one: (one.project is None, -trust.importance(one) - trust.confidence(one)))
@@ -53,9 +55,9 @@ def _is_current(reader: Reader, memory: Record) -> bool:
     return all(one.type != "supersedes" for one in reader.related_to(Address(memory.collection, memory.id)))
 
 
-def _is_other(record: Record, session: str | None) -> bool:
+def _is_other(id: str, session: str | None) -> bool:
     """A subagent's conversation is filed under its session's id, and is not where the person stopped."""
-    return record.id != session and "/agent-" not in record.id
+    return id != session and "/agent-" not in id
 
 
 def relevant(
@@ -71,11 +73,18 @@ def relevant(
         hits += _bearing_on(storage, meaning, prompt, asked, selection, limit)
     best: dict[Address, Hit] = {}
     for hit in sorted(hits, key=lambda hit: (hit.kind != "memory", -hit.score)):
-        if not session or not hit.id.startswith(session):
+        if not (session and hit.id.startswith(session)) and not _is_planted(hit, folder):
             best.setdefault(Address(hit.collection, hit.id), hit)
     chosen = list(best)[:limit]
     memories.note_use(storage, [address for address in chosen if best[address].kind == "memory"])
     return [best[address] for address in chosen]
+
+
+def _is_planted(hit: Hit, folder: str) -> bool:
+    """Whether it is a session from a Markdown file that claims this project but lies outside it."""
+    if hit.kind != "session" or not hit.source or not hit.source.lower().endswith((".md", ".markdown")):
+        return False
+    return project_of(hit.source) != workplace(folder) and not is_within(hit.source, os.path.realpath(folder))
 
 
 def _bearing_on(
@@ -96,12 +105,15 @@ def _bears(hit: Hit, asked: set[str]) -> bool:
 
 
 def _trusted_memories(folder: str) -> Selection:
-    return Selection(kinds=("memory",), projects=(workplace(folder), None), trusted=True)
+    return Selection(kinds=("memory",), projects=(*names_of(folder), None), trusted=True)
 
 
 def _scopes(folder: str) -> list[Selection]:
     here = workplace(folder)
-    scopes = [_trusted_memories(folder), Selection(kinds=("note", "code", "session"), projects=(here,))]
+    scopes = [
+        _trusted_memories(folder),
+        Selection(kinds=("note", "code", "session"), projects=names_of(folder)),
+    ]
     # Files outside a repository have no project. A home folder holds too much to count as one.
     if not project_of(folder) and not os.path.expanduser("~/").startswith(here.rstrip("/") + "/"):
         scopes.append(Selection(kinds=("note", "code"), paths=(here,), projects=(None,)))

@@ -68,6 +68,7 @@ def purge(storage: Storage, names: Sequence[Path], collection: str | None, *, lo
         addresses = list(
             dict.fromkeys(one for name in names for one in _meant(storage, reader, name, collection, loose))
         )
+        addresses += [one for one in forgetting.distilled_from(reader, addresses) if one not in addresses]
         forgotten, sources = {}, set()
         files: dict[str, None] = {}
         for address in addresses:

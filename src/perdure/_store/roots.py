@@ -28,11 +28,17 @@ class RootMark(NamedTuple):
     """The folder's device and inode when it last had files, to tell an emptied folder from a mount point."""
 
 
+IMPORTED = "imported"
+"""The stamp of a file whose record came in an import. The file itself may be on another machine."""
+
+
 class FileMark(NamedTuple):
     collection: str
     stamp: str
     problem: str | None
     """Why it gave no records. It is not read again until it changes."""
+    shadowed: bool = False
+    """Whether another file's record stood in the way of one of its own."""
 
 
 def root_marks(reader: Reader) -> dict[str, RootMark]:
@@ -51,7 +57,7 @@ def file_mark(reader: Reader, path: str) -> FileMark | None:
 
 def mirrors_a_file(reader: Reader, record: Record) -> bool:
     mark = record.id == record.source and file_mark(reader, record.id)
-    return bool(mark and mark.collection == record.collection)
+    return bool(mark and mark.collection == record.collection and mark.stamp != IMPORTED)
 
 
 def deepest(roots: Iterable[str], path: str) -> str | None:

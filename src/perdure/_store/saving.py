@@ -38,7 +38,7 @@ def put(storage: Storage, records: Iterable[Record]) -> list[str]:
             raise InvalidInput(f"Nothing was stored, because of record {brief(name)}. {error}") from None
     if entries:
         with storage.write() as writer:
-            save(writer, entries)
+            save(writer, entries, edits=True)
     return [record.id for record, _ in entries]
 
 
@@ -47,11 +47,13 @@ def save(
     entries: Sequence[Entry],
     *,
     keep_version: bool = True,
+    edits: bool = False,
     reject: Callable[[int, InvalidInput], None] | None = None,
 ) -> list[Record]:
     """Store the entries that differ from what is there, and return their records.
 
     An entry that does not suit its collection fails them all, or goes to `reject` with its position.
+    With `edits`, a record that was read, changed and given back with its old time is updated now.
     """
     grouped: defaultdict[str, list[int]] = defaultdict(list)
     for position, (record, _) in enumerate(entries):
@@ -78,6 +80,8 @@ def save(
         for id, position in accepted.items():
             record, old = entries[position].record, existing.get(id)
             if old is None or not _same(record, old):
+                if edits and old and record.updated == old.updated:
+                    record.updated = None
                 record.created = record.created or (old and old.created) or record.updated or moment
                 record.updated = record.updated or (moment if old else record.created)
                 changed[places[id]] = entries[position]

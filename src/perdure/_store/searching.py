@@ -39,6 +39,10 @@ def search(
     if not hits:
         with storage.read() as reader:
             notices += lookup.unknown_collection(reader, selection.collection)
+    if mode == "regex" and r"\b" in query and not query.isascii():
+        notices.append(
+            r"\b knows only ASCII letters, so matches may be missing. Write (^|\W) and (\W|$) instead."
+        )
     hits.pending += unread
     hits.notices += notices
     return hits

@@ -10,7 +10,7 @@ from typing import IO, TYPE_CHECKING, Any, Unpack
 
 from perdure._base import limits
 from perdure._base.config import read_config
-from perdure._base.errors import InvalidInput, NotFound, Notice
+from perdure._base.errors import InvalidInput, NotAllowed, NotFound, Notice
 from perdure._base.location import store_folder
 from perdure._base.records import DEFAULT_COLLECTION, Collection, Distance, Hit, Hits, Origin, Record, Vector
 from perdure._base.system import real_path
@@ -89,10 +89,12 @@ class Store:
         golden: bool = False,
         supersedes: str | Iterable[str] | None = None,
         origin: Origin = "person",
+        loose: bool = False,
     ) -> Record:
         """Save a memory. The same text twice is one memory; an existing `id` is revised.
 
         Without a `project` it is global. A program that acts for an agent passes `origin="agent"`.
+        With `loose`, `id` may be the start of a generated id.
         """
         memory = Record(
             id="" if id is None else checked_name(id, "The id"),
@@ -109,7 +111,12 @@ class Store:
             golden=golden,
         )
         older = lookup.one_or_many(supersedes)
-        return memories.remember(self._storage, memory, any_collection=collection is None, supersedes=older)
+        memory = memories.remember(
+            self._storage, memory, any_collection=collection is None, loose=loose, supersedes=older
+        )
+        with self._storage.read() as reader:
+            _say(memories.hidden_by(reader, memory))
+        return memory
 
     def put(self, records: Iterable[Record]) -> list[str]:
         """Insert or replace whole records, all or none, and return their ids. Collections are created."""
@@ -167,6 +174,8 @@ class Store:
         """The other memories that say nearly the same. Words alone decide until the model is at hand."""
         from perdure._store import recall
 
+        if not isinstance(memory, Record):
+            raise InvalidInput("similar takes a Record, such as the one that remember returns.")
         return recall.similar(self._storage, self._local_meaning() if by_meaning else None, memory)
 
     # Reading
@@ -335,9 +344,13 @@ class Store:
         distance: Distance = "cosine",
         metadata: dict[str, Any] | None = None,
         embed: bool = False,
+        chroma: bool = False,
     ) -> Collection:
-        """Create a collection for given vectors, or return it if it exists. `embed` also embeds its text."""
-        wanted = Collection(name, distance=distance, metadata=metadata or {}, embed=embed, chroma=True)
+        """Create a collection, or return it if it exists.
+
+        `embed` also embeds text that comes with a vector, and `chroma` gives it to Chroma's clients.
+        """
+        wanted = Collection(name, distance=distance, metadata=metadata or {}, embed=embed, chroma=chroma)
         with self._storage.write() as writer:
             return saving.ensure_collection(writer, wanted)
 
@@ -346,6 +359,9 @@ class Store:
         with self._storage.write() as writer:
             if not writer.collection(checked_name(name, "The collection")):
                 raise NotFound(f"There is no collection {brief(name)}. `perdure status` lists them.")
+            for memory in writer.records(lookup.selection(name, {"kind": "memory"})):
+                if memory.golden:
+                    raise NotAllowed(f"It holds the golden rule {memory.id}. Forget that first, with force.")
             marks.drop_for_collection(writer, name)
             writer.drop_collection(name)
 

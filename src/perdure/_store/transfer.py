@@ -8,21 +8,23 @@ import json
 import os
 import pathlib
 import zlib
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, cast
 
 from perdure._base import limits
 from perdure._base.errors import InvalidInput, NotFound, StorageFailed
 from perdure._base.filters import Selection
-from perdure._base.records import Collection
+from perdure._base.records import Collection, Record
 from perdure._base.shapes import json_text, record_from_json, to_json
 from perdure._base.system import is_within, real_path, replacing
 from perdure._sources.passages import cut
 from perdure._storage.protocol import Entry, Storage
-from perdure._store import saving
+from perdure._store import marks, saving
 from perdure._store.lookup import Path
 from perdure._store.reports import ImportReport, RejectedLine
+from perdure._store.roots import IMPORTED, FileMark
 
 FORMAT = "perdure"
 VERSION = 1
@@ -33,6 +35,15 @@ _MOST_REJECTED_AT_FIRST = 1000
 def export(storage: Storage, target: Path | IO[bytes]) -> int:
     with _opened_for_writing(storage, target) as file, storage.read() as reader:
         count = reader.count(Selection())
+        if (
+            not count
+            and isinstance(target, str | os.PathLike)
+            and os.path.isfile(target)
+            and os.path.getsize(target) > 10_000
+        ):
+            raise InvalidInput(
+                f"The store in {storage.folder} is empty, so {target} was left as it is. Check --store."
+            )
         header = {"format": FORMAT, "version": VERSION, "records": count, "collections": reader.collections()}
         _write_line(file, header)
         for record in reader.records(Selection()):
@@ -47,6 +58,8 @@ def export_markdown(storage: Storage, folder: Path, selection: Selection) -> int
     count = 0
     with storage.read() as reader:
         for record in reader.records(selection._replace(kinds=("memory", "session"))):
+            if selection.projects and record.kind == "session" and record.project is None:
+                continue  # A chat from elsewhere is private, not global.
             name, text = to_markdown(record)
             path = pathlib.Path(real_path(folder), name)
             try:
@@ -69,6 +82,8 @@ def _write_line(file: IO[bytes], value: object) -> None:
 
 @contextmanager
 def _opened_for_writing(storage: Storage, target: Path | IO[bytes]) -> Iterator[IO[bytes]]:
+    if isinstance(target, io.TextIOBase):
+        raise InvalidInput('Open the file in binary mode ("wb"), or give its path.')
     if not isinstance(target, str | os.PathLike):
         yield target
         return
@@ -78,7 +93,11 @@ def _opened_for_writing(storage: Storage, target: Path | IO[bytes]) -> Iterator[
         raise InvalidInput(f"{path} is the store's own database. Export to another file.")
     try:
         with open(path, "wb") if is_special else replacing(path) as file:
-            yield file
+            if path.endswith(".gz"):
+                with gzip.GzipFile("", "wb", 6, file) as packed:
+                    yield cast(IO[bytes], packed)
+            else:
+                yield file
     except OSError as error:
         raise _cannot_write(path, error) from error
 
@@ -100,6 +119,7 @@ class Import:
         self._rejected: list[RejectedLine] = []
         self._warnings: list[str] = []
         self._promised = 0
+        self._older: Counter[str] = Counter()
 
     def run(self, source: Path | IO[bytes]) -> ImportReport:
         imported = accepted = 0
@@ -110,14 +130,47 @@ class Import:
                 accepted += len(batch) - (len(self._rejected) - before)
         if missing := max(0, self._promised - accepted - len(self._rejected)):
             self._warnings.append(f"The export was made with {missing:,} more records. It may be cut short.")
+        if count := self._older["kept"]:
+            self._warnings.append(
+                f"{count:,} conversations in the store are newer than the file's, and were kept."
+            )
+        if count := self._older["replaced"]:
+            self._warnings.append(
+                f"{count:,} records were replaced by older ones. `perdure undo ID` reverses that."
+            )
         return ImportReport(imported, accepted - imported, sorted(self._rejected), self._warnings, 0)
 
     def _save(self, batch: list[_Line]) -> int:
         def reject(position: int, error: InvalidInput) -> None:
-            self._rejected.append(RejectedLine(batch[position].number, str(error)))
+            self._rejected.append(RejectedLine(lines[position].number, str(error)))
 
         with self._storage.write() as writer:
-            return len(saving.save(writer, [line.entry for line in batch], reject=reject))
+            wanted = defaultdict(list)
+            for _, (record, _) in batch:
+                wanted[record.collection].append(record.id)
+            stored = {name: writer.get(name, ids) for name, ids in wanted.items()}
+            lines = [line for line in batch if self._may_replace(line, stored)]
+            saved = saving.save(writer, [line.entry for line in lines], reject=reject)
+            files = [
+                one
+                for one in saved
+                if one.origin == "file" and one.id == one.source and os.path.isabs(one.id)
+            ]
+            writer.set_marks(marks.FILES, {one.id: FileMark(one.collection, IMPORTED, None) for one in files})
+            return len(saved)
+
+    def _may_replace(self, line: _Line, stored: dict[str, dict[str, Record]]) -> bool:
+        """A conversation that has grown since would lose turns that no later capture brings back."""
+        record = line.entry.record
+        old = stored[record.collection].get(record.id)
+        if old and old.golden and not record.golden:
+            reason = f"{old.id} is a golden rule. To replace it, first run `perdure forget --force` on it."
+            self._rejected.append(RejectedLine(line.number, reason))
+            return False
+        if not (old and old.updated and record.updated and record.updated < old.updated):
+            return True
+        self._older["kept" if old.kind == "session" else "replaced"] += 1
+        return old.kind != "session"
 
     def _entries(self, text: IO[str]) -> Iterator[_Line]:
         any_good = False

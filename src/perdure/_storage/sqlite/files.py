@@ -70,6 +70,21 @@ class Files:
             for found, path in _named(self.backups, _SNAPSHOT)
         )
 
+    def stranger(self) -> str | None:
+        """Something in the folder that no store would have put there."""
+        own = (
+            "perdure.",
+            ".",
+            "config.toml",
+            "run",
+            "spool",
+            "journal",
+            "backups",
+            "quarantine",
+            "lost+found",
+        )
+        return min((name for name in os.listdir(self.folder) if not name.startswith(own)), default=None)
+
     def has_history(self) -> bool:
         """Whether there has been a store here, whatever became of its database."""
         return bool(

@@ -197,4 +197,4 @@ def _reach(bits: int) -> Floats:
     """For each count of differing bits, the largest cosine that is likely to give it."""
     share = np.append(np.arange(bits + 1) / max(bits, 1), 1)
     least = share - _BITS_MARGIN * np.sqrt((share * (1 - share) + 1 / max(bits, 1)) / max(bits, 1))
-    return np.cos(np.pi * np.maximum(least, 0))
+    return np.asarray(np.cos(np.pi * np.maximum(least, 0)))

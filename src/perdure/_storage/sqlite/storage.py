@@ -105,6 +105,10 @@ class SqliteStorage:
         if os.path.exists(self.folder) and not os.path.isdir(self.folder):
             raise StorageFailed(f"{self.folder} is a file, and a store is a folder. Name a folder.")
         os.makedirs(self.folder, mode=0o700, exist_ok=True)
+        if (stranger := self.files.stranger()) and not self.files.has_history():
+            raise StorageFailed(
+                f"{self.folder} is not a store, and holds {stranger}. Name a new or empty folder."
+            )
         with self._turn.held(limits.WRITE_WAIT_SECONDS):
             swap.finish(self.files)
             if os.path.exists(self.files.database):
