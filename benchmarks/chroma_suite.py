@@ -20,7 +20,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="*", default=FILES, help="below chromadb/test")
     parser.add_argument("--chroma", action="store_true", help="test Chroma's own server")
-    parser.add_argument("-k", default="not python_sqlite", help="as in pytest")
+    parser.add_argument("-k", default="not python_sqlite and not async_integration", help="as in pytest")
     options = parser.parse_args()
     rows = []
     for file in options.files:

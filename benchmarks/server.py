@@ -1,7 +1,7 @@
 """`perdure serve` beside `chroma run`, both through Chroma's own Python client.
 
 Each server is loaded once, and they take turns at every batch, query and round, so noise hits both. Many
-clients are threads, each with a connection of its own, in one process that shares the machine with the servers.
+clients are threads, each with its own connection, in one process that shares the machine with the servers.
 """
 
 import argparse

@@ -30,6 +30,7 @@ def run(server, scratch, path, *words):
     environment = os.environ | {
         "CHROMA_INTEGRATION_TEST_ONLY": "1",
         "CHROMA_SERVER_HOST": "127.0.0.1",
+        "CHROMA_HYPOTHESIS_CI_REPRODUCE_ONLY": "1",  # Shrinking a failure over HTTP takes minutes.
         "CHROMA_SERVER_HTTP_PORT": str(server.port),
         "ANONYMIZED_TELEMETRY": "False",
         "ORT_DISABLE_TELEMETRY": "1",

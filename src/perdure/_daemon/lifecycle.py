@@ -84,7 +84,6 @@ def environment() -> dict[str, str]:
         variables["PERDURE_MODEL"] = os.path.abspath(variables["PERDURE_MODEL"])
     if cache := variables.get("PERDURE_MODEL_CACHE"):
         variables["PERDURE_MODEL_CACHE"] = os.path.abspath(os.path.expanduser(cache))
-    variables.setdefault("MALLOC_ARENA_MAX", "2")  # Else glibc keeps a heap for each of many threads.
     return variables
 
 

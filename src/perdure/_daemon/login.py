@@ -15,7 +15,7 @@ from perdure._base.system import replacing
 from perdure._daemon import lifecycle, places, ports
 from perdure._daemon.options import Options
 
-_KEPT_VARIABLES = ("PERDURE_MODEL", "PERDURE_MODEL_CACHE", "MALLOC_ARENA_MAX")
+_KEPT_VARIABLES = ("PERDURE_MODEL", "PERDURE_MODEL_CACHE")
 _PATIENCE_SECONDS = 30
 _STOP_SECONDS = 20
 

@@ -37,6 +37,7 @@ class BackgroundMeaning(Meaning):
         self._wanted = threading.Event()
         self._warmed = threading.Event()
         self._trouble: str | None = None
+        self._is_put_off = False
 
     @property
     def is_loaded(self) -> bool:
@@ -48,6 +49,10 @@ class BackgroundMeaning(Meaning):
     def is_ready(self) -> bool:
         """Wait for a model that is being read from the disk, but never for a download."""
         self._warmed.wait(_LOADING_SECONDS)
+        if self._is_put_off:
+            with chore(self._storage.folder, "embedding"):
+                self._loaded()
+            self._is_put_off = False
         return self.is_loaded
 
     def embedder_for_search(self) -> "Embedder":
@@ -88,7 +93,11 @@ class BackgroundMeaning(Meaning):
                 self.wake()
 
     def _warm(self) -> None:
-        if is_local(self.model_name):
+        if not is_local(self.model_name):
+            return
+        with self._storage.read() as reader:  # A store of given vectors alone may never need the model.
+            self._is_put_off = not reader.model() and not reader.pending()
+        if not self._is_put_off:
             vector = self._loaded().embed_query("warm")
             with self._storage.read() as reader:
                 for _ in range(2 if reader.model() else 0):  # The index is built for the second query.

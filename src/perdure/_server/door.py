@@ -17,11 +17,14 @@ from perdure._daemon import places
 from perdure._daemon.options import Options
 from perdure._server.activity import Activity
 
-CHROMA_PATHS = ("/api/v2/", "/api/v1/")
+CHROMA_PATHS = ("/api/v2", "/api/v1")
 BODY_BYTES = 64 * limits.MB  # Chroma's largest batch fits, at 1,536 dimensions.
 
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
-_POLLED_PATHS = {"/health", *(prefix + name for prefix in CHROMA_PATHS for name in ("heartbeat", "version"))}
+_POLLED_PATHS = {
+    "/health",
+    *(prefix + name for prefix in CHROMA_PATHS for name in ("", "/heartbeat", "/version")),
+}
 _TOO_LARGE = f"A request may have {BODY_BYTES // limits.MB} MB. Send less at a time."
 _TOKEN_ADVICE = (
     "Send the token as `Authorization: Bearer TOKEN` or `X-Chroma-Token: TOKEN`. "

@@ -1,6 +1,7 @@
 """A server from start to end. The one that holds the daemon's lock also has the socket and keeps house."""
 
 import asyncio
+import ctypes
 import json
 import os
 import signal
@@ -33,6 +34,7 @@ _CALL_THREADS = 16
 # A search gives up the interpreter's lock for each row it reads. While a scan is parsing files, getting it
 # back takes this long each time, and Python's default is 5 ms.
 _SWITCH_SECONDS = 0.0002
+_M_ARENA_MAX = -8
 _STARTING = "starting the daemon"
 
 
@@ -57,6 +59,12 @@ def run_in_foreground(
         _Process(folder, listening, options, foreground=True).run(lambda: on_ready(url))
 
 
+def _share_one_heap() -> None:
+    """Otherwise glibc keeps a heap for each thread, and each stays as large as its largest request."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_ARENA_MAX, 1)
+
+
 class _Process:
     def __init__(self, folder: str, port: socket.socket, options: Options, *, foreground: bool) -> None:
         self._folder = folder
@@ -69,6 +77,7 @@ class _Process:
 
     def run(self, on_ready: Callable[[], None]) -> None:
         sys.setswitchinterval(_SWITCH_SECONDS)
+        _share_one_heap()
         self._service = Service(self._folder)
         try:
             places.make_run(self._folder)

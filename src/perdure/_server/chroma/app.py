@@ -21,6 +21,7 @@ from perdure._server.chores import explained
 from perdure._server.chroma import admin, data
 from perdure._server.chroma.bodies import BatchTooLarge
 from perdure._server.chroma.call import Call
+from perdure._server.door import CHROMA_PATHS
 from perdure._storage.protocol import Storage
 from perdure._store.chroma.homes import Exists, Home
 from perdure._store.chroma.items import BATCH_ITEMS
@@ -83,8 +84,12 @@ _WRITES: dict[str, Handler] = {
 }
 _distributed = _refusing(501, "Not implemented: this is unsupported for local Chroma too.")
 _AT_ONCE: dict[str, Handler] = {
-    **{f"GET /api/{v}/heartbeat": lambda _: {"nanosecond heartbeat": time.time_ns()} for v in ("v1", "v2")},
-    **{f"GET /api/{v}/version": lambda _: "1.0.0" for v in ("v1", "v2")},  # As every Chroma 1.x says.
+    **{
+        f"GET {v}{name}": lambda _: {"nanosecond heartbeat": time.time_ns()}
+        for v in CHROMA_PATHS
+        for name in ("", "/heartbeat")
+    },
+    **{f"GET {v}/version": lambda _: "1.0.0" for v in CHROMA_PATHS},  # As every Chroma 1.x says.
     "GET /api/v2/pre-flight-checks": lambda _: {
         "max_batch_size": BATCH_ITEMS,
         "supports_base64_encoding": True,

@@ -87,7 +87,9 @@ class _Reply:
                     columns[part].append(text)
                     self._room -= len(text or "")
             if "metadatas" in columns:
-                columns["metadatas"].append(orjson.Fragment(metadata := to_json(one.metadata or None)))
+                # Chroma keeps a URI in the metadata, which is then empty rather than absent.
+                metadata = to_json(one.metadata if one.metadata or one.source is not None else None)
+                columns["metadatas"].append(orjson.Fragment(metadata))
                 self._room -= len(metadata)
             if self._room < 0:
                 raise InvalidInput(

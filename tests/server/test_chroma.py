@@ -1,0 +1,122 @@
+"""What Chroma's clients gain from perdure, and what they cannot reach."""
+
+import chromadb
+import pytest
+
+import perdure
+from tests.support.server import perdure_server
+
+COLLECTIONS = "/api/v2/tenants/default_tenant/databases/default_database/collections"
+
+
+def names(client):
+    return [one.name for one in client.list_collections()]
+
+
+def test_a_refused_client_is_told_how_to_send_the_token_and_reset_needs_its_flag(location):
+    with perdure_server(location) as server:
+        with pytest.raises(Exception, match=r'headers=\{"X-Chroma-Token'):
+            server.chroma()
+        client = server.chroma(headers={"X-Chroma-Token": server.token})
+        client.create_collection("kept", embedding_function=None)
+        with pytest.raises(Exception, match="--allow-reset"):
+            client.reset()
+        assert names(client) == ["kept"]
+        with server._replace(token="").http() as http:
+            for path in ("v1/heartbeat", "v1/version", "v2/heartbeat", "v2/version"):
+                assert http.get(f"/api/{path}").status_code == 200
+            assert http.get("/health/full").status_code == 401
+
+
+def test_no_auth_opens_chromas_routes_and_full_health_alone_and_only_on_loopback(location, cli):
+    with perdure_server(location, "--no-auth") as server, server._replace(token="").http() as http:
+        statuses = {COLLECTIONS: 200, "/health/full": 200, "/api/v1/collections": 410, "/api/memories": 401}
+        statuses |= {"/mcp": 401, "/openapi.json": 401, "/api/v2/%2e%2e/memories": 404}
+        assert {path: http.get(path).status_code for path in statuses} == statuses
+        assert http.get(COLLECTIONS, headers={"Origin": "https://elsewhere.example"}).status_code == 403
+    refused = cli.process("serve", "--no-auth", "--host", "0.0.0.0", "--port", 0)
+    assert refused.code == 2 and "loopback only" in refused.err
+
+
+def test_what_arrives_is_searchable_and_undoable_and_reset_spares_the_rest(location, store):
+    memory = store.remember("The key is under the fern.", collection="home")
+    with perdure_server(location, "--no-auth", "--allow-reset") as server:
+        client = server.chroma()
+        assert names(client) == []
+        with pytest.raises(chromadb.errors.NotFoundError):
+            client.delete_collection("home")
+        for name in ("home", "default"):  # The store uses both names for something else.
+            client.create_collection(name, embedding_function=None).add(
+                name, [1, 2], documents="A mossy stone."
+            )
+        assert names(client) == ["home", "default"]
+        assert {hit.id for hit in store.search("stone", mode="keyword")} == {"home", "default"}
+        collection = client.get_collection("home", embedding_function=None)
+        collection.delete(["home"])
+        assert (collection.count(), store.undo("home"), collection.count()) == (0, 1, 1)
+        collection.modify(name="garden")
+        assert store.get("home").collection == "garden"
+        assert client.reset() and names(client) == []
+    assert store.records() == [memory]
+
+
+def test_a_rescued_store_is_served_under_its_old_names(location, tmp_path):
+    settings = chromadb.Settings(anonymized_telemetry=False)
+    places = [("default_database", "default"), ("default_database", "notes"), ("other", "notes")]
+    old = chromadb.PersistentClient(tmp_path / "old", settings)
+    chromadb.AdminClient(old.get_settings()).create_database("other")
+    for database, name in places:
+        old.set_database(database)
+        made = old.create_collection(
+            name, configuration={"hnsw": {"space": "ip", "ef_search": 7}}, embedding_function=None
+        )
+        made.add(database, [1, 2], {"n": 1.0}, name, uris="file:///a")
+    configuration = made.configuration_json
+    old.close()
+    with perdure.open(location) as store:
+        store.rescue(tmp_path / "old", embed=False)
+    with perdure_server(location, "--no-auth") as server:
+        for database, name in places:
+            served = server.chroma(database=database).get_collection(name, embedding_function=None)
+            found = served.query([[1, 1]], include=["documents", "uris", "distances"])
+            parts = [found[part] for part in ("ids", "documents", "uris", "distances")]
+            assert parts == [[[database]], [[name]], [["file:///a"]], [[-2]]]
+            assert served.configuration_json == configuration
+
+
+def test_bad_requests_are_refused_whole_with_chromas_error_names(location):
+    deep = {"n": 1}
+    for _ in range(40):
+        deep = {"$and": [deep, {"n": 1}]}
+    two = {"ids": ["b", "c"], "embeddings": [[1, 2], [3, 4]]}
+    invalid = (400, "InvalidArgumentError")
+    cases = [
+        ("add", two | {"embeddings": [[1, 2], [3]]}, invalid),
+        ("add", two | {"embeddings": [[1, 2], [3, 1e99]]}, invalid),
+        ("add", two | {"embeddings": [[1, 2], "not base64"]}, invalid),
+        ("add", two | {"documents": ["one"]}, invalid),
+        ("add", two | {"ids": ["b", ""]}, invalid),
+        ("add", two | {"metadatas": [None, {"n": {"deep": 1}}]}, invalid),
+        ("add", {"ids": ["b"]}, invalid),
+        ("add", {"ids": ["b"] * 5462}, (400, "BatchSizeExceededError")),
+        ("add", {"ids": "b"}, (422, "ChromaError")),
+        ("get", {"limit": -1}, (422, "ChromaError")),
+        ("get", {"where": deep}, invalid),
+        ("get", {"where_document": {"$regex": "("}}, invalid),
+        ("query", {"query_embeddings": [[1, 2, 3]]}, invalid),
+        ("search", {}, (501, "ChromaError")),
+    ]
+    with perdure_server(location, "--no-auth") as server, server.http() as http:
+        collection = f"{COLLECTIONS}/{http.post(COLLECTIONS, json={'name': 'notes'}).json()['id']}"
+        assert http.post(f"{collection}/add", json={"ids": ["a"], "embeddings": [[1, 2]]}).status_code == 201
+        for route, body, wanted in cases:
+            reply = http.post(f"{collection}/{route}", json=body)
+            assert (reply.status_code, reply.json()["error"]) == wanted, (route, reply.text)
+        assert http.post(f"{collection}/get", content=b"[" * 100_000).status_code == 422
+        for body in (b" " * (65 << 20), (b" " * (1 << 20) for _ in range(65))):
+            assert "64 MB" in http.post(f"{collection}/add", content=body).json()["message"]
+        assert http.post(f"{collection}/delete", json={}).json() == {"deleted": 0}
+        assert http.post(f"{collection}/get", json={"limit": 2**62, "offset": 2**62}).json()["ids"] == []
+        assert http.post(
+            f"{collection}/query", json={"query_embeddings": [[0, 0]], "n_results": 2**62}
+        ).json()["ids"] == [["a"]]
