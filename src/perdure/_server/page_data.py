@@ -12,7 +12,7 @@ from perdure._base import trust
 from perdure._base.errors import NotFound
 from perdure._base.records import Hit, Kind, Record, date_of
 from perdure._base.shapes import record_to_json, to_json
-from perdure._search.excerpt import Marker, Span, excerpt, marker
+from perdure._search.excerpt import Line, Marker, Span, excerpt, marker
 from perdure._search.search import Mode, check_request
 from perdure._server.api import upkeep
 from perdure._server.routing import TheService, TheStore
@@ -25,6 +25,7 @@ Limit = Annotated[int, Query(ge=1, le=10_000)]
 
 _WRITINGS = ("note", "code", "session", "memory")
 _EXCERPT_LINES, _EXCERPT_CHARACTERS = 3, 300
+_EXCERPT_INDENT = 16
 _OPENING_CHARACTERS = 3000
 # Matches are looked for this far around the hit. The page then marks those words wherever they stand.
 _MARKED_LINES, _MARKED_CHARACTERS, _MARKED_WORDS = 60, 20_000, 100
@@ -35,7 +36,7 @@ _FRONT_MATTER = re.compile(r"\A(---|\+\+\+)\r?\n[\w-]+ ?[:=].*?\n\1\r?\n", re.DO
 _HEADING = re.compile(r"^#{1,6} .*", re.MULTILINE)
 _MARKUP = re.compile(
     r"^[ \t]{0,40}(?:```.*|[-|: ]{3,200}$|> |(?:[-*+]|\d{1,9}\.) (?:\[.\] )?)|\*\*|`|\[\[|\]\]|^\| | \|$"
-    r"|!?\[([^\[\]\n]{0,200})\]\([^\s)]{0,500}\)",
+    r"|!?\[([^\[\]\n]{0,200})\]\([^\s)]{0,500}\)|(?<![\w*])\*(\w[^*\n]{0,200})\*",
     re.MULTILINE,
 )
 
@@ -62,7 +63,8 @@ def search(
         notices, pending = found.notices, found.pending if mode in ("hybrid", "semantic") else 0
     else:  # Else an address book or next year's meetings would always come first.
         filters["kind"] = kind or (_WRITINGS if not tag and store.count(kind=_WRITINGS) else None)
-        hits = [_opening(one) for one in store.records(collection, limit=limit, newest_first=True, **filters)]
+        with store._storage.read() as reader:
+            hits = list(map(_opening, browsing.newest(reader, lookup.selection(collection, filters), limit)))
         notices, pending = [], 0
     mark = functools.cache(marker(q, regex=mode == "regex"))
     return {
@@ -88,6 +90,7 @@ def _hit(hit: Hit, mark: Marker, *, is_verbatim: bool) -> dict[str, Any]:
     title = hit.title or ""
     if hit.kind == "code" or is_verbatim:
         lines = excerpt(hit, mark, lines=_EXCERPT_LINES, width=_EXCERPT_CHARACTERS // 2)
+        lines = _indented(lines, hit)
     else:
         plain = dataclasses.replace(hit, text=_plain(hit.text or "", title))
         lines = excerpt(plain, mark, lines=_EXCERPT_LINES, width=_EXCERPT_CHARACTERS // 2)
@@ -105,10 +108,24 @@ def _hit(hit: Hit, mark: Marker, *, is_verbatim: bool) -> dict[str, Any]:
     }
 
 
+def _indented(lines: list[Line], hit: Hit) -> list[Line]:
+    """With the indentation that an excerpt strips, less what all the lines share."""
+    written = dict(enumerate((hit.text or "").split("\n"), hit.lines[0] if hit.lines else 1))
+    texts = [written[line.number].expandtabs(4) for line in lines]
+    depths = [len(text) - len(text.lstrip()) for text in texts]
+    shifts = [min(depth - min(depths), _EXCERPT_INDENT) for depth in depths]
+    return [
+        Line(line.number, " " * shift + line.text, [(a + shift, b + shift) for a, b in line.marks])
+        for line, shift in zip(lines, shifts, strict=True)
+    ]
+
+
 def _plain(text: str, title: str) -> str:
     """Prose without its Markdown, and without the title and headings that a hit shows anyway."""
     body = _HEADING.sub("", _FRONT_MATTER.sub("", text)).removeprefix(f"{title}\n")
-    return _MARKUP.sub(lambda match: match[1] or "", body if body.strip() else text).replace(" | ", " · ")
+    return _MARKUP.sub(lambda match: match[1] or match[2] or "", body if body.strip() else text).replace(
+        " | ", " · "
+    )
 
 
 def _pieces(text: str, marks: list[Span]) -> list[str]:

@@ -2,7 +2,9 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from datetime import date, timedelta
+from itertools import islice
 from typing import Literal, NamedTuple
 
 from perdure._base import trust, words
@@ -49,6 +51,17 @@ def completed(reader: Reader, query: str, selection: Selection) -> str:
     whole = re.compile(rf"(?<![^\W\d_]){start}[^\W\d_]{{1,40}}", re.IGNORECASE)
     counts = Counter(word.lower() for record in found for word in whole.findall(record.text or ""))
     return query[: half.start()] + counts.most_common(1)[0][0] if counts else query
+
+
+def newest(reader: Reader, selection: Selection, limit: int) -> Iterator[Record]:
+    """Like a search, it leaves superseded memories out."""
+
+    def is_current(record: Record) -> bool:
+        incoming = reader.related_to(Address(record.collection, record.id)) if record.kind == "memory" else []
+        return all(one.type != "supersedes" for one in incoming)
+
+    most = limit + len(reader.superseded_passages())
+    return islice(filter(is_current, reader.records(selection, limit=most, newest_first=True)), limit)
 
 
 def links(reader: Reader, memory: Record) -> list[Link]:

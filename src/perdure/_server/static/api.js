@@ -3,7 +3,7 @@
 import { query } from "./dom.js";
 
 const KEY = "perdure.key";
-const GONE = "perdure's daemon does not answer. Run `perdure ui` to open the page again.";
+const GONE = "The daemon could not be reached.";
 
 /** Fires `state` with "here", "gone" or "signed-out". */
 export const connection = new EventTarget();
@@ -24,7 +24,7 @@ async function request(method, path, body, signal) {
     throw new Error(GONE);
   }
   report(response.status === 401 ? "signed-out" : "here");
-  if (!response.ok) throw new Error(await complaint(response));
+  if (!response.ok) throw new Error(await complaint(response), { cause: response.status });
   return response;
 }
 
@@ -48,7 +48,7 @@ export async function* events(path, body, signal) {
   const response = await request("POST", path, body, signal);
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
-  for (let piece; !(piece = await reader.read()).done; ) {
+  for (let piece; !(piece = await reader.read()).done;) {
     const messages = (rest + piece.value).split("\n\n");
     rest = messages.pop();
     for (const message of messages) yield JSON.parse(message.slice("data:".length));

@@ -26,7 +26,7 @@ const VIEWS = {
 const PULSE_MILLISECONDS = 15_000;
 const THEME = "perdure.theme";
 const TROUBLE = {
-  gone: "The daemon has stopped. All that was saved is safe. Run `perdure ui` to open the page again.",
+  gone: "The daemon does not answer. All that was saved is safe. Run `perdure ui` to open the page again.",
   "signed-out": "This page is signed out. Run `perdure ui` to sign in again.",
 };
 
@@ -121,6 +121,8 @@ addEventListener("hashchange", route);
 addEventListener("focus", () => side.hidden || pulse());
 addEventListener("storage", ({ key }) => (key === THEME ? applyTheme() : side.hidden && start()));
 setInterval(() => side.hidden || pulse(), PULSE_MILLISECONDS);
+// Browsers do not freeze a tab that holds a lock. A frozen one has no pulse, and the daemon would idle out.
+navigator.locks?.request("perdure", { mode: "shared" }, () => new Promise(() => {}));
 applyTheme();
 listenForKeys(tabs);
 start();

@@ -26,8 +26,9 @@ export function notice(text, tone = "warning") {
   return h(`p.notice.${tone}`, icon(tone === "good" ? "check" : "warning"), h("span", sentence(text)));
 }
 
-export function failure(error, retry) {
-  const box = empty("warning", "That did not work", error.message, retry && button("Try again", retry));
+function failure(error, retry) {
+  if (error.cause === 404) return empty("search", "Not here", error.message);
+  const box = empty("warning", "That did not work", error.message, button("Try again", retry));
   box.classList.add("failed");
   box.setAttribute("role", "alert");
   return box;

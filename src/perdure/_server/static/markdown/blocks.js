@@ -1,7 +1,7 @@
 // Markdown's blocks as a tree of plain objects. Each knows its first and last line, so a hit can be found.
 
-const FENCE = /^ {0,3}(`{3,}(?!.*`)|~{3,})/;
-const HEADING = /^ {0,3}(#{1,6})(?:[ \t]+(.*))?$/;
+const FENCE = /^ {0,3}(`{3,}(?=[^`]*$)|~{3,})/;
+const HEADING = /^ {0,3}(#{1,6})(?:[ \t]+(.*))?$/s;
 const RULE = /^ {0,3}(?:-[ -]*-[ ]*-|\*[ *]*\*[ ]*\*|___+) *$/;
 const UNDERLINE = /^ {0,3}(=+|-+) *$/;
 const QUOTE = /^ {0,3}> ?/;
@@ -18,13 +18,15 @@ export function parse(text) {
   const lines = text.split("\n").map((line) => line.replace(/\r$/, "").replace(/^\t+/, spaced));
   const isMatter = /^(---|\+\+\+)$/.test(lines[0]) && /^[\w-]+ ?[:=]/.test(lines[1] ?? "");
   const end = isMatter ? lines.indexOf(lines[0], 1) + 1 : 0;
-  const matter = end ? [{ type: "matter", text: lines.slice(1, end - 1).join("\n"), first: 1, last: end }] : [];
+  const matter = end
+    ? [{ type: "matter", text: lines.slice(1, end - 1).join("\n"), first: 1, last: end }]
+    : [];
   return matter.concat(blocks(lines.slice(end), end + 1, 0));
 }
 
 function blocks(lines, firstLine, depth) {
   const found = [];
-  for (let at = 0; at < lines.length; ) {
+  for (let at = 0; at < lines.length;) {
     if (!lines[at].trim()) {
       at += 1;
       continue;
@@ -66,7 +68,9 @@ function fenced(lines, at) {
 
 function heading(lines, at) {
   const [, marks, text = ""] = lines[at].match(HEADING) ?? [];
-  return marks && { type: "heading", level: marks.length, text: text.trim().replace(/ #+$/, ""), end: at + 1 };
+  return (
+    marks && { type: "heading", level: marks.length, text: text.trim().replace(/ #+$/, ""), end: at + 1 }
+  );
 }
 
 function rule(lines, at) {
@@ -105,9 +109,15 @@ function startsTable(lines, at) {
 function table(lines, at) {
   if (!startsTable(lines, at)) return;
   const end = until(lines, at + 2, (line) => !line.includes("|"));
-  const cells = (line) => line.trim().replace(/^\||(?<!\\)\|$/g, "").split(/(?<!\\)\|/);
+  const cells = (line) =>
+    line
+      .trim()
+      .replace(/^\||(?<!\\)\|$/g, "")
+      .split(/(?<!\\)\|/);
   const [head, divider, ...rows] = lines.slice(at, end).map((line) => cells(line).map((cell) => cell.trim()));
-  const aligned = divider.map((cell) => (!cell.endsWith(":") ? "left" : cell[0] === ":" ? "center" : "right"));
+  const aligned = divider.map((cell) =>
+    !cell.endsWith(":") ? "left" : cell[0] === ":" ? "center" : "right",
+  );
   return { type: "table", head, aligned, rows, end };
 }
 
@@ -121,7 +131,8 @@ function paragraph(lines, at) {
   const end = until(
     lines,
     at + 1,
-    (line, index) => !line.trim() || UNDERLINE.test(line) || interrupts(lines, index) || startsTable(lines, index),
+    (line, index) =>
+      !line.trim() || UNDERLINE.test(line) || interrupts(lines, index) || startsTable(lines, index),
   );
   const text = lines.slice(at, end).join("\n");
   const [, underline] = lines[end]?.match(UNDERLINE) ?? [];

@@ -21,10 +21,13 @@ const SPANS = new RegExp(
   "gs",
 );
 const STRESS = { "**": "strong", "***": "strong.both", __: "strong", "~~": "del", "==": "span.highlight" };
-// A line this long was broken by an editor's margin. A shorter one was broken on purpose.
-const WRAPPED_CHARACTERS = 60;
 // A longer paragraph is data, not prose.
 const MOST_CHARACTERS = 50_000;
+
+/** A long line was broken by an editor's margin, and a short one on purpose. */
+export function isWrapped(line) {
+  return line.length >= 60 && !line.endsWith("  ");
+}
 
 /** `cite` turns a number in brackets into a node, where that number stands for a source. */
 export function inline(text, cite, inLink = false) {
@@ -47,7 +50,7 @@ function span({ 0: written, groups: found, index, input }, cite, inLink) {
   if (found.slanted) return h("em", inline(found.slanted, cite, inLink));
   if (found.newline) {
     const line = input.slice(input.lastIndexOf("\n", index - 1) + 1, index);
-    return line.length < WRAPPED_CHARACTERS || line.endsWith("  ") ? h("br") : " ";
+    return isWrapped(line) ? " " : h("br");
   }
   if (inLink) return written;
   if (!found.target) return link(found.bracketed ?? found.bare, found.bracketed ?? found.bare);

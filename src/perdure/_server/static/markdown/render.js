@@ -29,7 +29,8 @@ export function render(blocks, options) {
 const NODES = {
   paragraph: ({ text }, { cite }) => h("p", { dir: "auto" }, inline(text, cite)),
   // The page has its own h1.
-  heading: ({ level, text }, { cite }) => h(`h${Math.min(level + 1, 6)}`, { dir: "auto" }, inline(text, cite)),
+  heading: ({ level, text }, { cite }) =>
+    h(`h${Math.min(level + 1, 6)}`, { dir: "auto" }, inline(text, cite)),
   code: ({ text }) => h("pre", { tabindex: "0" }, h("code", text)),
   matter: ({ text }) => h("details.matter", h("summary", "Properties"), h("pre", text)),
   rule: () => h("hr"),

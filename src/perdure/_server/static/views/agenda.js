@@ -24,7 +24,10 @@ export function agenda(parameters, signal) {
     }
     const byDay = Map.groupBy(events, (event) => isoDay(midnight(event.start)));
     const none = q ? "No event in these days has those words." : "No event starts in these days.";
-    return [notices.map((text) => notice(text)), events.length ? [...byDay.values()].map(oneDay) : empty("event", "All clear", none)];
+    return [
+      notices.map((text) => notice(text)),
+      events.length ? [...byDay.values()].map(oneDay) : empty("event", "All clear", none),
+    ];
   });
 
   const goTo = (day) => {
@@ -72,7 +75,12 @@ function oneDay(events) {
 function entry(event) {
   const last = new Date(Math.max(new Date(event.start), new Date(event.end) - 1));
   const runsOn = midnight(last) > midnight(event.start);
-  const about = dotted(runsOn && `until ${date(last)}`, event.location, event.recurring && "repeats", event.account);
+  const about = dotted(
+    runsOn && `until ${date(last)}`,
+    event.location,
+    event.recurring && "repeats",
+    event.account,
+  );
   const hasEnd = !event.all_day && event.end !== event.start;
   const others = event.attendees.length - GUESTS;
   return h(
@@ -82,7 +90,11 @@ function entry(event) {
       "",
       h("a.name", { href: readerHref(event), "data-stop": true }, event.title),
       h("p.meta", about),
-      h(".row", event.attendees.slice(0, GUESTS).map(guest), others > 0 && h("span.meta", `and ${others} more`)),
+      h(
+        ".row",
+        event.attendees.slice(0, GUESTS).map(guest),
+        others > 0 && h("span.meta", `and ${others} more`),
+      ),
     ),
   );
 }

@@ -51,13 +51,21 @@ export function ask({ id }, signal) {
 
   const loadThread = loader(thread, async () =>
     (await get(path(), {}, signal)).messages.map(({ role, content, sources }) =>
-      role === "user" ? h("h2.question", { dir: "auto" }, content) : h(".answer", answer(content, sources ?? [])),
+      role === "user"
+        ? h("h2.question", { dir: "auto" }, content)
+        : h(".answer", answer(content, sources ?? [])),
     ),
   );
   const loadEarlier = loader(earlier, async () => {
     const { conversations } = await get(CHATS, {}, signal);
     if (conversations.length) {
-      return [h("h2.label", "Earlier"), h("ul.list", conversations.map((one) => chat(one, loadEarlier)))];
+      return [
+        h("h2.label", "Earlier"),
+        h(
+          "ul.list",
+          conversations.map((one) => chat(one, loadEarlier)),
+        ),
+      ];
     }
     const text = "Ask about your notes, meetings and people. Dates such as “last week” steer the search.";
     return empty("ask", "Every answer shows its sources", text);
@@ -78,9 +86,15 @@ async function stream(steps, reply) {
     if (step.failure) [text, notices] = ["", [step.failure]];
     else if (step.type === "content") text += step.content;
     if (step.type === "done") notices = step.notices;
-    if (text || notices.length) fill(reply, notices.map((one) => notice(one)), answer(text, sources));
+    if (text || notices.length)
+      fill(
+        reply,
+        notices.map((one) => notice(one)),
+        answer(text, sources),
+      );
     if (step.type !== "done") continue;
-    if (step.generated) reply.append(h("p.meta", "Written by your language model. Check it against the sources."));
+    if (step.generated)
+      reply.append(h("p.meta", "Written by your language model. Check it against the sources."));
     return;
   }
   throw new Error(CUT_SHORT);
@@ -90,7 +104,9 @@ function answer(text, sources) {
   const cite = (number) => {
     const source = sources[number - 1];
     const label = source && `Source ${number}: ${titleOf(source)}`;
-    return source && h("a.citation", { href: readerHref(source), "aria-label": label, title: label }, `${number}`);
+    return (
+      source && h("a.citation", { href: readerHref(source), "aria-label": label, title: label }, `${number}`)
+    );
   };
   const listed = (source, index) =>
     h(
@@ -103,7 +119,10 @@ function answer(text, sources) {
         h("span.meta", dotted(KINDS[source.kind][0], place(source.source, 1))),
       ),
     );
-  return [markdown(text, cite), sources.length > 0 && h("ol.sources", { "aria-label": "Sources" }, sources.map(listed))];
+  return [
+    markdown(text, cite),
+    sources.length > 0 && h("ol.sources", { "aria-label": "Sources" }, sources.map(listed)),
+  ];
 }
 
 function chat({ id, title, updated_at }, reload) {

@@ -16,7 +16,13 @@ export function health(_, signal) {
     clearTimeout(timer);
     if (state.pending || state.indexing) timer = setTimeout(refresh, REFRESH_MILLISECONDS);
     fill(details, sources(state), safety(state));
-    return [verdict(state), h("ul.figures", Object.keys(KINDS).map((kind) => figure(kind, state.kinds[kind])))];
+    return [
+      verdict(state),
+      h(
+        "ul.figures",
+        Object.keys(KINDS).map((kind) => figure(kind, state.kinds[kind])),
+      ),
+    ];
   });
   const loadChart = loader(chart, async () => activity((await get("/page/activity", {}, signal)).days));
 
@@ -39,7 +45,12 @@ export function health(_, signal) {
   const backUp = job("/page/backup", "Backing up…", ({ path, records }) =>
     notice(`Backed up and verified ${counted(records, "record")} in \`${path}\`.`, "good"),
   );
-  const top = heading("Health", "What the store holds, and how safe it is.", button("Check", check), button("Back up", backUp));
+  const top = heading(
+    "Health",
+    "What the store holds, and how safe it is.",
+    button("Check", check),
+    button("Back up", backUp),
+  );
   return {
     node: h(".view", top, outcome, overview, chart, details),
     async load() {
@@ -50,8 +61,12 @@ export function health(_, signal) {
 }
 
 function verdict({ problems, pending, indexing }) {
-  const work = [indexing, pending > 0 && `${counted(pending, "passage")} can be found by word, but not yet by meaning.`];
-  if (!problems.length && !work.some(Boolean)) return notice("No problems are known, and nothing is pending.", "good");
+  const work = [
+    indexing,
+    pending > 0 && `${counted(pending, "passage")} can be found by word, but not yet by meaning.`,
+  ];
+  if (!problems.length && !work.some(Boolean))
+    return notice("No problems are known, and nothing is pending.", "good");
   return [problems.map((text) => notice(text)), work.map((text) => text && h("p.notice.waiting", text))];
 }
 
@@ -67,15 +82,25 @@ function activity(days) {
   const when = (one) => date(`${one.day}T00:00`);
   const column = (one) => {
     const label = dotted(when(one), ...names.map((name) => one[name] && `${SERIES[name]}: ${one[name]}`));
-    const bars = names.filter((name) => one[name]).map((name) => {
-      const bar = h(`span.${name}`);
-      bar.style.height = `${(100 * one[name]) / most}%`;
-      return bar;
-    });
+    const bars = names
+      .filter((name) => one[name])
+      .map((name) => {
+        const bar = h(`span.${name}`);
+        bar.style.height = `${(100 * one[name]) / most}%`;
+        return bar;
+      });
     return h("", bars.length ? { role: "img", "aria-label": label, title: label } : {}, bars);
   };
-  const legend = h(".row.meta", names.map((name) => h("span.legend", h(`span.${name}`), SERIES[name])));
-  const axis = h(".axis.meta", h("span", when(days[0])), h("span", `busiest day: ${most.toLocaleString()}`), h("span", "today"));
+  const legend = h(
+    ".row.meta",
+    names.map((name) => h("span.legend", h(`span.${name}`), SERIES[name])),
+  );
+  const axis = h(
+    ".axis.meta",
+    h("span", when(days[0])),
+    h("span", `busiest day: ${most.toLocaleString()}`),
+    h("span", "today"),
+  );
   const quiet = h("p.quiet", "Nothing was written or changed.");
   const body = most ? [h(".chart", days.map(column)), axis, legend] : quiet;
   return h("section", h("h2.label", `The last ${days.length} days`), h(".card", body));
@@ -91,7 +116,11 @@ function sources({ roots }) {
         : h("span.badge.missing", "Unavailable"),
     );
   const none = h("p.quiet", sentence("No folder is followed yet. `perdure index FOLDER` adds one."));
-  return h("section", h("h2.label", "Sources"), h(".card", roots.length ? h("ul.roots", roots.map(row)) : none));
+  return h(
+    "section",
+    h("h2.label", "Sources"),
+    h(".card", roots.length ? h("ul.roots", roots.map(row)) : none),
+  );
 }
 
 function safety(state) {

@@ -20,7 +20,10 @@ export function memories({ q = "", shelf = "" }, signal) {
     if (!total) return state.q || state.shelf ? noneLikeThat(state) : noneYet();
     return [
       h("p.summary", { role: "status" }, counted(total, "memory", "memories")),
-      h("ul.cards", memories.map((memory) => h("li", memoryCard(memory, changed)))),
+      h(
+        "ul.cards",
+        memories.map((memory) => h("li", memoryCard(memory, changed))),
+      ),
       total > memories.length && button("Show more", more, ".more"),
     ];
   });
@@ -44,7 +47,9 @@ export function memories({ q = "", shelf = "" }, signal) {
     limit = PAGE;
     load();
   };
-  const add = button([icon("plus"), "New memory"], () => editMemory(null, changed), ".primary", { "data-key": "n" });
+  const add = button([icon("plus"), "New memory"], () => editMemory(null, changed), ".primary", {
+    "data-key": "n",
+  });
   node.append(
     heading("Memories", "What you and your agents have chosen to keep.", add),
     h(".filters", chips("Show", SHELVES, shelf, set("shelf")), finder("Find a memory", q, set("q"))),
@@ -59,7 +64,9 @@ function noneYet() {
 }
 
 function noneLikeThat({ q, shelf }) {
-  if (q || shelf !== "review") return empty("search", "No memory like that", "Try other words, or look under All.");
-  const text = "Memories wait here when they came in a file, contradict another, or have earned a golden rule.";
+  if (q || shelf !== "review")
+    return empty("search", "No memory like that", "Try other words, or look under All.");
+  const text =
+    "Memories wait here when they came in a file, contradict another, or have earned a golden rule.";
   return empty("check", "Nothing to review", text);
 }

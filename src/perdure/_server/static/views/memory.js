@@ -27,7 +27,11 @@ const ROUTES = {
 };
 
 async function change(verb, { id, collection }, more) {
-  const result = await send("POST", ROUTES[verb], { ...(verb === "forget" ? { ids: [id] } : { id }), collection, ...more });
+  const result = await send("POST", ROUTES[verb], {
+    ...(verb === "forget" ? { ids: [id] } : { id }),
+    collection,
+    ...more,
+  });
   if (result.restored === 0) throw new Error("There is nothing left to undo.");
   return result;
 }
@@ -37,7 +41,9 @@ async function save(memory, { text, type, tags }) {
   if (!memory?.tags.length || tags.length) return change("save", memory ?? {}, { content: text, type, tags });
   const address = { id: memory.id, collection: memory.collection };
   const stored = await get("/api/records/one", address);
-  await send("PUT", "/api/records", { records: [{ ...stored, text, type, tags, updated: null, origin: "person" }] });
+  await send("PUT", "/api/records", {
+    records: [{ ...stored, text, type, tags, updated: null, origin: "person" }],
+  });
   return address;
 }
 
@@ -69,16 +75,26 @@ export function memoryCard(memory, changed) {
     { tabindex: "-1", "data-stop": true, "data-id": memory.id, "aria-label": memory.text.slice(0, 80) },
     h(
       ".row.meta",
-      memory.golden ? h("span.badge.golden", icon("star"), "Golden rule") : h("span.badge", capital(memory.type ?? "fact")),
+      memory.golden
+        ? h("span.badge.golden", icon("star"), "Golden rule")
+        : h("span.badge", capital(memory.type ?? "fact")),
       h("span", about),
       memory.tags.map((tag) => h("span", `#${tag}`)),
       confidence(memory.confidence),
     ),
     memory.title && h("h2", memory.title),
     markdown(memory.text),
-    memory.links.length > 0 && h("ul.links", memory.links.map((link) => relation(memory, link, changed))),
+    memory.links.length > 0 &&
+      h(
+        "ul.links",
+        memory.links.map((link) => relation(memory, link, changed)),
+      ),
     memory.origin === "file" &&
-      h(".nudge", "Agents are not told of this until you approve it.", button("Approve", act("approve", {}, "Approved."))),
+      h(
+        ".nudge",
+        "Agents are not told of this until you approve it.",
+        button("Approve", act("approve", {}, "Approved.")),
+      ),
     memory.is_nominated && h(".nudge", "This has worked time and again. It could be a golden rule."),
     h(".row.actions", actions),
   );
@@ -96,23 +112,30 @@ function relation(memory, link, changed) {
   const [holder, target] = link.is_incoming ? [other, memory] : [memory, other];
   const set = (remove) =>
     change("relate", holder, { type: link.type, target: target.id, remove }).then(() => changed(memory.id));
-  const remove = () => set(true).then(() => toast("The relation is removed.", link.text && (() => set(false))));
+  const remove = () =>
+    set(true).then(() => toast("The relation is removed.", link.text && (() => set(false))));
   return h(
     link.type === "contradicts" ? "li.opposed" : "li",
     h("span", RELATIONS[link.type]?.[Number(link.is_incoming)] ?? link.type),
-    link.text === null ? h("span.quiet", "a forgotten memory") : h("a", { href: readerHref(other) }, link.text),
+    link.text === null
+      ? h("span.quiet", "a forgotten memory")
+      : h("a", { href: readerHref(other) }, link.text),
     iconButton("close", "Remove this relation", remove),
   );
 }
 
 export function editMemory(memory, changed) {
-  const onkeydown = (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && text.form.requestSubmit();
+  const onkeydown = (event) =>
+    event.key === "Enter" && (event.ctrlKey || event.metaKey) && text.form.requestSubmit();
   const placeholder = "One fact, decision or preference, worded to make sense by itself.";
   const text = h("textarea", { rows: "5", required: true, placeholder, onkeydown }, memory?.text);
   const types = [...new Set([...TYPES, memory?.type ?? "fact"])].map((type) => [type, capital(type)]);
   const type = select("Type", Object.fromEntries(types), memory?.type ?? "fact");
   const tags = h("input", { value: memory?.tags.join(", "), placeholder: "home, money" });
-  const fields = [h("label.field", "Text", text), h(".pair", h("label.field", "Type", type), h("label.field", "Tags", tags))];
+  const fields = [
+    h("label.field", "Text", text),
+    h(".pair", h("label.field", "Type", type), h("label.field", "Tags", tags)),
+  ];
   dialog(memory ? "Edit memory" : "New memory", fields, "Save", async () => {
     if (!text.value.trim()) throw new Error("There is nothing to remember. Write some text.");
     const named = tags.value.split(",").map((tag) => tag.trim().replace(/^#/, ""));
@@ -140,11 +163,16 @@ function relate(memory, changed) {
     q = value;
     load();
   });
-  dialog("Relate this memory", [h("p.quiet.clamped", memory.text), h(".pair", type, find), choices], "Relate", async () => {
-    const target = choices.querySelector(":checked")?.value;
-    if (!target) throw new Error("Choose the other memory.");
-    await change("relate", memory, { type: type.value, target });
-    changed(memory.id);
-  });
+  dialog(
+    "Relate this memory",
+    [h("p.quiet.clamped", memory.text), h(".pair", type, find), choices],
+    "Relate",
+    async () => {
+      const target = choices.querySelector(":checked")?.value;
+      if (!target) throw new Error("Choose the other memory.");
+      await change("relate", memory, { type: type.value, target });
+      changed(memory.id);
+    },
+  );
   load();
 }

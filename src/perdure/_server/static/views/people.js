@@ -16,9 +16,11 @@ function directory(q, signal) {
   const load = loader(list, async () => {
     if (!signal.aborted) keepInAddress("people", { q });
     const { people } = await get("/page/people", { q, limit: SHOWN }, signal);
-    const more = people.length === SHOWN && h("p.summary", `The ${SHOWN} last seen. Type a name to find the others.`);
+    const more =
+      people.length === SHOWN && h("p.summary", `The ${SHOWN} last seen. Type a name to find the others.`);
     if (people.length) return [h("ul.list.people", people.map(row)), more];
-    if (q.trim()) return empty("search", "Nobody by that name", "Try part of a name, a nickname or an email.");
+    if (q.trim())
+      return empty("search", "Nobody by that name", "Try part of a name, a nickname or an email.");
     const text = "Index an address book (.vcf, or a CSV from Google or Outlook), or a calendar with guests.";
     return empty("person", "Nobody here yet", text, command("perdure index ~/contacts.vcf"));
   });
@@ -64,22 +66,37 @@ function briefing(name, signal) {
       sections.some(Boolean) ? sections : h("p.quiet", "No meeting or note names them yet."),
     ];
   });
-  const back = h("a.button.bare.back", { href: href("people"), "data-key": "Escape" }, icon("left"), "People");
+  const back = h(
+    "a.button.bare.back",
+    { href: href("people"), "data-key": "Escape" },
+    icon("left"),
+    "People",
+  );
   return { node: h(".view", back, article), load };
 }
 
 function facts(person) {
   const known = {
-    Email: person.emails.map((email) => link(`mailto:${encodeURIComponent(email).replace("%40", "@")}`, email)),
+    Email: person.emails.map((email) =>
+      link(`mailto:${encodeURIComponent(email).replace("%40", "@")}`, email),
+    ),
     Phone: person.phones,
     "Also called": person.aliases,
-    Birthday: person.birthday ? [date(`2000-${person.birthday}T00:00`, { month: "long", year: undefined })] : [],
+    Birthday: person.birthday
+      ? [date(`2000-${person.birthday}T00:00`, { month: "long", year: undefined })]
+      : [],
     Web: person.urls.map((url) => link(url, url)),
     From: person.sources.map((source) => place(source, 1)),
   };
   const rows = Object.entries(known)
     .filter(([, values]) => values.length)
-    .map(([label, values]) => [h("dt", label), h("dd", values.map((value, index) => [index > 0 && ", ", value]))]);
+    .map(([label, values]) => [
+      h("dt", label),
+      h(
+        "dd",
+        values.map((value, index) => [index > 0 && ", ", value]),
+      ),
+    ]);
   return rows.length > 0 && h("dl.facts.card", rows);
 }
 

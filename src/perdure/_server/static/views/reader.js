@@ -1,12 +1,12 @@
 // One record, opened at the lines that a hit or a source points at.
 
-import { get } from "../api.js";
+import { get, send } from "../api.js";
 import { fill, h, href } from "../dom.js";
 import { KINDS, day, dotted, titleOf } from "../format.js";
 import { icon } from "../icons.js";
 import { parse } from "../markdown/blocks.js";
 import { render } from "../markdown/render.js";
-import { button, loader } from "../parts.js";
+import { button, loader, toast } from "../parts.js";
 import { memoryCard } from "./memory.js";
 
 // A long record is shown this many lines or blocks at a time, around the hit.
@@ -21,11 +21,15 @@ export function reader({ id, collection, lines: span, q, mode }, signal) {
     const { record, memory, words, date } = await get("/page/record", asked, signal);
     if (!signal.aborted) document.title = `${titleOf(record)} · perdure`;
     if (memory) return [h("h1", "Memory"), memoryCard(memory, show)];
-    return page(record, date, lines, (node) => mark(node, words, mode !== "regex"));
+    return page(record, date, lines, show, (node) => mark(node, words, mode !== "regex"));
   });
   const back = () => (history.length > 1 ? history.back() : location.assign(href("search")));
   return {
-    node: h(".view.reader", button([icon("left"), "Back"], back, ".bare.back", { "data-key": "Escape" }), article),
+    node: h(
+      ".view.reader",
+      button([icon("left"), "Back"], back, ".bare.back", { "data-key": "Escape" }),
+      article,
+    ),
     load: () => show().then(() => reveal(article)),
   };
 }
@@ -35,7 +39,7 @@ function reveal(article) {
   if (target?.getBoundingClientRect().top > innerHeight * 0.7) target.scrollIntoView({ block: "center" });
 }
 
-function page(record, date, lines, markWords) {
+function page(record, date, lines, show, markWords) {
   const text = record.text ?? "";
   const isProse = record.kind === "note" || record.kind === "session";
   const body = h(`.text.${record.kind}`);
@@ -43,7 +47,10 @@ function page(record, date, lines, markWords) {
   const draw = () => {
     if (!text) return fill(body, h("p.quiet", "This record has no text."));
     if (isSource) return fill(body, numbered(text, lines, markWords));
-    return fill(body, isProse ? prose(record, lines, markWords) : markWords(h(".plain", text)));
+    return fill(
+      body,
+      isProse ? prose(record, lines, markWords) : markWords(h(".plain", withoutTitle(record))),
+    );
   };
   const toggle = button(
     "Show source",
@@ -65,11 +72,27 @@ function page(record, date, lines, markWords) {
       ".row",
       tags,
       collection !== "default" && h("a.chip", { href: href("search", { collection }) }, collection),
-      record.kind === "person" && h("a.chip", { href: href("people", { name: contact(record) }) }, "Briefing"),
-      isProse && text && toggle,
+      record.kind === "person" &&
+        h("a.chip", { href: href("people", { name: contact(record) }) }, "Briefing"),
+      h(
+        ".row",
+        isProse && text && toggle,
+        button("Forget", () => forget(record, show), ".bare.danger"),
+      ),
     ),
   );
   return [header, draw()];
+}
+
+async function forget({ id, collection, origin }, show) {
+  await send("POST", "/api/records/forget", { ids: [id], collection });
+  const undo = () => send("POST", "/api/records/undo", { id, collection }).then(show);
+  toast(origin === "file" ? "Forgotten. The file itself is untouched." : "Forgotten.", undo);
+  await show();
+}
+
+function withoutTitle({ text, title }) {
+  return text.startsWith(`${title}\n`) ? text.slice(title.length + 1) : text;
 }
 
 function contact({ metadata, title }) {
@@ -82,7 +105,8 @@ function prose({ text, title, kind }, lines, markWords) {
   if (blocks[top]?.type === "heading" && blocks[top].text === title) blocks.splice(top, 1);
   const isWhole = lines && blocks.every((block) => block.first >= lines[0] && block.first <= lines[1]);
   const options = { lines: isWhole ? null : lines };
-  const draw = (some) => markWords(h(".prose", kind === "session" ? turns(some, options) : render(some, options)));
+  const draw = (some) =>
+    markWords(h(".prose", kind === "session" ? turns(some, options) : render(some, options)));
   return windowed(blocks, lines ? blocks.findIndex((block) => block.last >= lines[0]) : 0, draw);
 }
 
@@ -90,7 +114,8 @@ function prose({ text, title, kind }, lines, markWords) {
 function turns(blocks, options) {
   const found = [{ speaker: "", blocks: [] }];
   for (const block of blocks) {
-    if (block.level === 2 && /^(User|Assistant)$/.test(block.text)) found.push({ speaker: block.text, blocks: [] });
+    if (block.level === 2 && /^(User|Assistant)$/.test(block.text))
+      found.push({ speaker: block.text, blocks: [] });
     else found.at(-1).blocks.push(block);
   }
   return found
@@ -106,7 +131,12 @@ function turns(blocks, options) {
 
 function numbered(text, [first, last] = [], markWords) {
   const line = ([text, number]) =>
-    h(number >= first && number <= last ? "span.line.found" : "span.line", { "data-line": number }, text, "\n");
+    h(
+      number >= first && number <= last ? "span.line.found" : "span.line",
+      { "data-line": number },
+      text,
+      "\n",
+    );
   const all = text.replace(/\n$/, "").split(/\r?\n/);
   const draw = (some) => markWords(h("", some.map(line)));
   const lines = all.map((one, index) => [one, index + 1]);

@@ -2,13 +2,28 @@ import { get } from "../api.js";
 import { fill, h, keepInAddress, readerHref } from "../dom.js";
 import { KINDS, counted, day, dotted, place, titleOf } from "../format.js";
 import { icon } from "../icons.js";
+import { isWrapped } from "../markdown/inline.js";
 import { button, chips, command, empty, finder, loader, notice, select } from "../parts.js";
 
 const PAGE = 20;
 const MOST = 200;
-const ALL_KINDS = { "": "All", ...Object.fromEntries(Object.entries(KINDS).map(([kind, [, many]]) => [kind, many])) };
-const TIMES = { "": "Any time", "1d": "Past day", "7d": "Past week", "30d": "Past month", "365d": "Past year" };
-const MODES = { "": "Words and meaning", keyword: "Words only", semantic: "Meaning only", regex: "Regular expression" };
+const ALL_KINDS = {
+  "": "All",
+  ...Object.fromEntries(Object.entries(KINDS).map(([kind, [, many]]) => [kind, many])),
+};
+const TIMES = {
+  "": "Any time",
+  "1d": "Past day",
+  "7d": "Past week",
+  "30d": "Past month",
+  "365d": "Past year",
+};
+const MODES = {
+  "": "Words and meaning",
+  keyword: "Words only",
+  semantic: "Meaning only",
+  regex: "Regular expression",
+};
 
 export function search(parameters, signal) {
   const { q = "", kind = "", since = "", mode = "", tag = "", collection = "" } = parameters;
@@ -30,7 +45,10 @@ export function search(parameters, signal) {
     const hasMore = found.hits.length === limit && limit < MOST;
     return [
       found.notices.map((text) => notice(text)),
-      h("ol.hits", found.hits.map((one) => hit(one, { q: found.query, mode: asked.mode }))),
+      h(
+        "ol.hits",
+        found.hits.map((one) => hit(one, { q: found.query, mode: asked.mode })),
+      ),
       hasMore && button("Show more", more, ".more"),
     ];
   });
@@ -79,7 +97,8 @@ function describe(asked, { hits, query, pending }, limit) {
 
 function nothing({ q }, { is_empty }) {
   if (is_empty) {
-    const text = "Point perdure at a folder of notes or code, a calendar or an address book. It stays on this machine.";
+    const text =
+      "Point perdure at a folder of notes or code, a calendar or an address book. It stays on this machine.";
     return empty("note", "Nothing here yet", text, command("perdure index ~/notes"));
   }
   const text = q.trim() ? "Try other words, or fewer filters." : "Nothing passes these filters.";
@@ -91,10 +110,17 @@ function marked(pieces) {
   return pieces.map((piece, index) => (index % 2 ? h("mark", piece) : piece));
 }
 
+/** Prose flows on. Short lines, like those of a list or a card, need something between them. */
+function joint(before) {
+  return isWrapped(before) || /[.,:;!?…]$/.test(before) ? " " : h("span.quiet", " · ");
+}
+
 function hit(one, asked) {
   const isCode = one.kind === "code";
-  const lines = one.excerpt.map(({ number, pieces }) =>
-    isCode ? h("span.line", { "data-line": number }, marked(pieces)) : h("span", marked(pieces), " "),
+  const lines = one.excerpt.map(({ number, pieces }, index) =>
+    isCode
+      ? h("span.line", { "data-line": number }, marked(pieces))
+      : [index > 0 && joint(one.excerpt[index - 1].pieces.join("")), marked(pieces)],
   );
   const hasTitle = one.title.some(Boolean);
   const about = dotted(
@@ -107,8 +133,9 @@ function hit(one, asked) {
   const title = hasTitle ? marked(one.title) : titleOf({ ...one, title: null });
   const body = h(
     "",
-    (hasTitle || one.kind !== "memory") && h("h2", title, one.heading && h("span.quiet", ` › ${one.heading}`)),
-    h(isCode ? ".excerpt.lines" : hasTitle ? ".excerpt" : ".excerpt.alone", { dir: "auto" }, lines),
+    (hasTitle || one.kind !== "memory") &&
+      h("h2", title, one.heading && h("span.quiet", ` › ${one.heading}`)),
+    h(isCode ? ".excerpt.lines" : ".excerpt", { dir: "auto" }, lines),
     h(".meta", about),
   );
   const link = { href: readerHref(one, asked), "data-stop": true };
