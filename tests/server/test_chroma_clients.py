@@ -46,7 +46,9 @@ def test_langchains_store_works(server):
     from langchain_core.embeddings import DeterministicFakeEmbedding
 
     store = chroma.Chroma("notes", DeterministicFakeEmbedding(size=16), client=server.chroma())
-    store.add_texts(["fern", "stone", "moss"], [{"green": True}, {"green": False}, {}], ids=["a", "b", "c"])
+    store.add_texts(
+        ["fern", "stone", "moss"], [{"green": True}, {"green": False}, {"n": 1}], ids=["a", "b", "c"]
+    )
     [(found, distance)] = store.similarity_search_with_score("stone", k=1)
     assert (found.id, distance) == ("b", 0)
     assert [one.id for one in store.similarity_search("stone", filter={"green": True})] == ["a"]

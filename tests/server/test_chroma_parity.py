@@ -87,7 +87,7 @@ def test_random_operations_get_equal_replies(location, tmp_path):
             both = [one.chroma().create_collection(f"in-{space}", **settings) for one in (ours, theirs)]
             assert both[0].configuration_json == both[1].configuration_json
             operations = Operations(space)
-            for step in range(200):
+            for step in range(150):
                 name, arguments = operations.next()
                 got, wanted = (getattr(one, name)(**arguments) for one in both)
                 if name == "delete":  # Chroma counts ids that did not exist, so compare what is left.

@@ -15,7 +15,6 @@ COLLECTIONS = "/api/v2/tenants/default_tenant/databases/default_database/collect
 
 def test_no_request_fails_and_no_acknowledged_write_is_lost(location, store, cli, agent):
     port, done = free_port(), threading.Event()
-    path = f"{COLLECTIONS}/{store.create_collection('crowd', distance='l2').id}"
     acknowledged = {"http": [], "cli": [], "mcp": []}
 
     def over_http(server, client):
@@ -56,7 +55,8 @@ def test_no_request_fails_and_no_acknowledged_write_is_lost(location, store, cli
 
     with ThreadPoolExecutor(18) as pool:
         try:
-            with perdure_server(location, port=port) as server:
+            with perdure_server(location, port=port) as server, server.http() as http:
+                path = f"{COLLECTIONS}/{http.post(COLLECTIONS, json={'name': 'crowd'}).json()['id']}"
                 jobs = [pool.submit(over_http, server, client) for client in range(16)]
                 jobs += [pool.submit(by_command), pool.submit(as_agent, agent().greet())]
                 await_more_from_everybody()

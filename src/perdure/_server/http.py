@@ -36,18 +36,20 @@ def application(service: Service, token: str, options: Options, clients: Activit
         async with sessions.run():
             yield
 
-    # Most daemons only ever serve their socket, so each API is loaded by its first request.
-    @functools.cache
     def own_api() -> ASGIApp:
         from perdure._server.api.app import build
 
         return build(service)
 
-    @functools.cache
     def chroma_api() -> ASGIApp:
         from perdure._server.chroma.app import build
 
         return build(service.store._storage, options.allow_reset)
+
+    @functools.cache
+    def loading(api: Callable[[], ASGIApp]) -> asyncio.Future[ASGIApp]:
+        """Most daemons only ever serve their socket, so each API is loaded by its first request."""
+        return asyncio.ensure_future(asyncio.to_thread(api))
 
     health = Route("/health", lambda _: pulse.health(service))
     core = Starlette(routes=[health, Route("/mcp", StreamableHTTPASGIApp(sessions))], lifespan=lifespan)
@@ -56,8 +58,10 @@ def application(service: Service, token: str, options: Options, clients: Activit
         if scope["type"] == "lifespan" or scope["path"] in ("/health", "/mcp"):
             await core(scope, receive, send)
         else:
-            api: Callable[[], ASGIApp] = chroma_api if scope["path"].startswith(CHROMA_PATHS) else own_api
-            await api()(scope, receive, send)
+            api = await asyncio.shield(
+                loading(chroma_api if scope["path"].startswith(CHROMA_PATHS) else own_api)
+            )
+            await api(scope, receive, send)
 
     return Door(dispatch, token=token, options=options, clients=clients)
 

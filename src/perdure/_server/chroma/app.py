@@ -51,6 +51,14 @@ def _refusing(status: int, message: str) -> Handler:
     return refuse
 
 
+def _saying(answer: object) -> Handler:
+    return lambda _: answer
+
+
+def _heartbeat(_: Call) -> object:
+    return {"nanosecond heartbeat": time.time_ns()}
+
+
 def _health(call: Call) -> object:
     with call.storage.read():
         return {"is_executor_ready": True, "is_log_client_ready": True}
@@ -82,33 +90,25 @@ _WRITES: dict[str, Handler] = {
     "POST /api/v2/tenants": admin.create_tenant,
     f"PATCH {_T}": admin.update_tenant,
 }
-_distributed = _refusing(501, "Not implemented: this is unsupported for local Chroma too.")
-_AT_ONCE: dict[str, Handler] = {
-    **{
-        f"GET {v}{name}": lambda _: {"nanosecond heartbeat": time.time_ns()}
-        for v in CHROMA_PATHS
-        for name in ("", "/heartbeat")
-    },
-    **{f"GET {v}/version": lambda _: "1.0.0" for v in CHROMA_PATHS},  # As every Chroma 1.x says.
-    "GET /api/v2/pre-flight-checks": lambda _: {
-        "max_batch_size": BATCH_ITEMS,
-        "supports_base64_encoding": True,
-    },
-    "GET /api/v2/auth/identity": lambda _: {
-        "user_id": "",
-        "tenant": Home().tenant,
-        "databases": [Home().database],
-    },
-    **{
-        f"POST {_C}/{rest}": _distributed
-        for rest in ("search", "fork", "functions/attach", "attached_functions/{name}/detach")
-    },
-    **{f"GET {_C}/{rest}": _distributed for rest in ("fork_count", "indexing_status", "functions/{name}")},
-    "GET,POST,PUT,DELETE /api/v1/{rest:path}": _refusing(
-        410, "The v1 API is deprecated. Use a client of the v2 API."
-    ),
+_FIXED = {
+    "/api/v1/version": "1.0.0",  # As every Chroma 1.x says.
+    "/api/v2/version": "1.0.0",
+    "/api/v2/pre-flight-checks": {"max_batch_size": BATCH_ITEMS, "supports_base64_encoding": True},
+    "/api/v2/auth/identity": {"user_id": "", "tenant": Home().tenant, "databases": [Home().database]},
 }
+_DISTRIBUTED = (
+    *("search", "fork", "fork_count", "indexing_status"),
+    *("functions/{name}", "attached_functions/{name}/detach"),
+)
+_unsupported = _refusing(501, "Not implemented: this is unsupported for local Chroma too.")
+_gone = _refusing(410, "The v1 API is deprecated. Use a client of the v2 API.")
 _no_reset = _refusing(403, "Reset is disabled by config. Start the server with --allow-reset.")
+_AT_ONCE: dict[str, Handler] = {
+    **{f"GET {version}{name}": _heartbeat for version in CHROMA_PATHS for name in ("", "/heartbeat")},
+    **{f"GET {path}": _saying(answer) for path, answer in _FIXED.items()},
+    **{f"GET,POST {_C}/{rest}": _unsupported for rest in _DISTRIBUTED},
+    "GET,POST,PUT,DELETE /api/v1/{rest:path}": _gone,
+}
 
 
 def build(storage: Storage, allow_reset: bool) -> Starlette:
@@ -118,25 +118,18 @@ def build(storage: Storage, allow_reset: bool) -> Starlette:
 
         async def endpoint(request: Request) -> Response:
             call = Call(storage, request.path_params, request.query_params, await request.body())
-            return (
-                await asyncio.get_running_loop().run_in_executor(threads, work, call)
-                if threads
-                else work(call)
-            )
+            if threads is None:
+                return work(call)
+            return await asyncio.get_running_loop().run_in_executor(threads, work, call)
 
         return Route(path, endpoint, methods=methods.split(","))
 
     async def refused(_: Request, error: Exception) -> Response:
         return _failure(error)
 
-    groups = (
-        (_READS, ThreadPoolExecutor(_READING_THREADS)),
-        (
-            _WRITES | {"POST /api/v2/reset": admin.reset if allow_reset else _no_reset},
-            ThreadPoolExecutor(_WRITING_THREADS),
-        ),
-        (_AT_ONCE, None),
-    )
+    reading, writing = ThreadPoolExecutor(_READING_THREADS), ThreadPoolExecutor(_WRITING_THREADS)
+    writes = _WRITES | {"POST /api/v2/reset": admin.reset if allow_reset else _no_reset}
+    groups = ((_READS, reading), (writes, writing), (_AT_ONCE, None))
     routes = [route(*one, threads) for handlers, threads in groups for one in handlers.items()]
     return Starlette(routes=routes, exception_handlers={HTTPException: refused, ClientDisconnect: refused})
 

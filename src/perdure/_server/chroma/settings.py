@@ -20,8 +20,11 @@ _SHOWN = {
 }
 _HNSW = _SHOWN | {"num_threads": 1, "batch_size": 100}
 _IN_METADATA = {
-    f"hnsw:{name}": name for name in ("space", "resize_factor", "sync_threshold", "num_threads", "batch_size")
-} | {
+    "hnsw:space": "space",
+    "hnsw:resize_factor": "resize_factor",
+    "hnsw:sync_threshold": "sync_threshold",
+    "hnsw:num_threads": "num_threads",
+    "hnsw:batch_size": "batch_size",
     "hnsw:construction_ef": "ef_construction",
     "hnsw:search_ef": "ef_search",
     "hnsw:M": "max_neighbors",
