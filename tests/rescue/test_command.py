@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import perdure
+from perdure._base import limits
 from tests.support.rescue import DAMAGE, SQLITE, answers, fingerprint, score
 from tests.support.rescue_workload import SPACES
 
@@ -159,7 +160,9 @@ def test_export_to_chroma_embeds_what_it_can_and_sets_the_rest_aside(cli, store,
     assert json.loads((tmp_path / "out" / "without-vectors.jsonl").read_text())["id"] == "b"
 
 
-def test_a_program_that_is_still_writing_is_noticed(cli, store, spawn, chroma):
+def test_a_program_that_is_still_writing_is_noticed(cli, store, spawn, tmp_path, monkeypatch):
+    chroma = small_store(tmp_path / "source")
+    monkeypatch.setattr(limits, "BATCH_RECORDS", 1)
     program = """
         import apsw, sys, time
         db = apsw.Connection(sys.argv[1])

@@ -99,6 +99,11 @@ class Database:
     def _salvage(self) -> Salvage:
         salvage = Salvage(self.path, known=self._known, fits=self._fits)
         self._job.damage += [f"{self.path.name}: {problem}" for problem in salvage.problems]
+        if not salvage.certain and not self._job.unverified:
+            self._job.notes.append(
+                f"{self.path.name} has lost part of its list of free pages, so the pages cut off from their "
+                "tables may hold deleted rows and are left out. --unverified takes them."
+            )
         if salvage.behind:
             self._job.lose(f"The newest changes to {self.path.name} may be gone with part of its log")
         return salvage

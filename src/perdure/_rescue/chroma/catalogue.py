@@ -127,11 +127,11 @@ def _segments(db: Database, queue: Queue, collections: list[str]) -> list[Row]:
         row["collection"] = row.get("collection") and str(row["collection"])[-36:]
     if "segments" in db.gaps and db.load("embeddings"):
         newest = db.query("SELECT segment_id, embedding_id, seq_id, max(rowid) FROM embeddings GROUP BY 1")
-        for segment, id, number, _ in list(newest):
+        for segment, id, number, _ in (filed := list(newest)):
             row = rows.get(segment) or {"id": segment, "rowid": None, "collection": None}
             if row["collection"] or not segment or (segment not in rows and "segments" not in db.unaccounted):
                 continue
-            owner = _owner(queue, id, sequence(number), collections)
+            owner = _owner(queue, id, sequence(number), collections if len(filed) == 1 else [])
             rows[segment] = row | {"scope": "METADATA", "collection": owner or segment, "guessed": not owner}
             # Chroma makes a collection's vector segment just before its metadata segment.
             for other in rows.values():

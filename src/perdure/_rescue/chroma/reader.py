@@ -143,9 +143,16 @@ class Reader:
         named = "SELECT id FROM embeddings WHERE embedding_id IS NOT NULL AND segment_id IS NOT NULL"
         unnamed = f"(id IS NULL OR id NOT IN ({named}))"
         queries = [f"SELECT id, string_value FROM {_VALUES} WHERE key = '{DOCUMENT}' AND {unnamed}"]
-        # Before 1.x, which numbers its writes with integers, deleted texts stayed in the full-text table.
+        # Only 1.x, which numbers its writes with integers, cleans up after itself. 0.4 leaves deleted texts
+        # in the full-text table, and 0.5 leaves a deleted collection's in every table.
         numbers = {kind for (kind,) in self._db.query("SELECT DISTINCT typeof(seq_id) FROM embeddings")}
-        if self._has_full_text and (numbers - {"null"} == {"integer"} or self._job.unverified):
+        is_clean = numbers - {"null"} == {"integer"} or self._job.unverified
+        if not is_clean and "embeddings_queue_config" in self._db.statements:
+            self._job.lose(
+                "Any texts that lost their id are left out, as they may be deleted (see --unverified)"
+            )
+            return
+        if self._has_full_text and is_clean:
             queries.append(f"SELECT id, c0 FROM {FULL_TEXT} WHERE {unnamed}")
         for rowid, text in chain.from_iterable(map(self._db.query, queries)):
             is_alive = rowid is None or (isinstance(rowid, int) and within(gaps, rowid))
