@@ -17,7 +17,9 @@ KEY_SECONDS = 0.12  # About 100 words a minute.
 WATCH = """() => {
     const box = document.getElementById("query"), results = document.querySelector("[data-query]");
     window.waiting = [], window.times = [];
-    box.addEventListener("keydown", (key) => waiting.push([box.value + key.key, key.timeStamp]));
+    box.addEventListener("keydown", ({ key, timeStamp }) => {
+        if (key.length === 1) waiting.push([box.value + key, timeStamp]);
+    });
     new MutationObserver(() => {
         const shown = results.dataset.query;
         if (!results.querySelector(".hit")) return;
@@ -55,7 +57,7 @@ def main() -> None:
             page.wait_for_selector("[data-query='']:not([aria-busy])")
             page.keyboard.type(query, delay=KEY_SECONDS * 1000)
             page.wait_for_selector(f"[data-query='{query}']:not([aria-busy]) .hit")
-            page.wait_for_timeout(100)
+            page.evaluate("() => new Promise((done) => requestAnimationFrame(() => setTimeout(done, 50)))")
         times = page.evaluate("times")
     assert len(times) == sum(map(len, queries)), "Some keystrokes were never answered."
     quick = f"{sum(one <= 0.2 for one in times)} of {len(times)}"

@@ -56,7 +56,7 @@ def ask(body: Question, store: TheStore) -> dict[str, Any]:
     answer = store.ask(body.question)
     files: dict[str, dict[str, Any]] = {}
     for number, hit in enumerate(answer.sources if body.include_sources else (), 1):
-        file = _file(to_json(hit)) | {"relevance": hit.score, "citations": []}
+        file: dict[str, Any] = _file(to_json(hit)) | {"relevance": hit.score, "citations": []}
         files.setdefault(file["file_path"], file)["citations"].append(number)
     return {
         "answer": answer.answer,

@@ -1,6 +1,6 @@
 """Events and briefings in words, for agents and for LifeOS's clients."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
@@ -42,7 +42,7 @@ def _mention(one: Mention) -> Item:
 def briefing(found: Briefing, written: Callable[[Item], str]) -> Iterator[str]:
     """The lines of a briefing. Tasks come last, since they may be many and a reply may be cut."""
     person = found.person
-    facts = {
+    facts: dict[str, Sequence[str | None]] = {
         "Name": [person.name],
         "Also called": person.aliases,
         "Position": [person.position],
