@@ -139,6 +139,8 @@ def test_recall_prefers_this_project_includes_the_global_and_leaves_out_others(s
     own = cli.json("remember", "Use tabs.", "--project", here)
     assert ids(store.search("tabs", project=perdure.project_of(str(clone)))) == [own["id"], everywhere.id]
     assert len(store.search("tabs")) == 3
+    short = store.remember("Use spaces.", project="app")
+    assert ids(store.search("spaces", mode="keyword", project=own["project"])) == [short.id]
 
 
 def test_an_agents_new_text_does_not_inherit_the_old_ones_confidence(store):

@@ -42,9 +42,16 @@ def workplace(folder: str) -> str:
 
 
 def names_of(folder: str) -> tuple[str, ...]:
-    """The folder's project, and the name that it had before its repository was given a remote."""
+    """What the folder's project goes by, with the name that it had before its repository had a remote."""
     repository = _repository_around(folder)
-    return tuple(dict.fromkeys([workplace(folder), *([_main_worktree(repository)] if repository else [])]))
+    earlier = [_main_worktree(repository)] if repository else []
+    return tuple(dict.fromkeys([*spellings(workplace(folder)), *earlier]))
+
+
+def spellings(project: str) -> tuple[str, ...]:
+    """A project's name, and its last part, which is all that other tools and many people call it."""
+    short = project.rpartition("/")[2]
+    return (project, short) if short and short != project else (project,)
 
 
 def _name(repository: str) -> str:

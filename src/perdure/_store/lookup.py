@@ -7,6 +7,7 @@ from typing import Any, TypedDict
 from perdure._base import limits
 from perdure._base.errors import InvalidInput, NotFound
 from perdure._base.filters import Selection, parse_where
+from perdure._base.projects import spellings
 from perdure._base.records import Record
 from perdure._base.system import real_path
 from perdure._base.times import When, moment
@@ -31,7 +32,7 @@ class Filters(TypedDict, total=False):
     """The record's source is, or lies below, one of these."""
     where: Mapping[str, Any] | None
     """A test of the metadata, in Chroma's filter language."""
-    project: str | Iterable[str] | None
+    project: str | None
     """This project's records and the global ones, with the project's preferred. See `project_of`."""
 
 
@@ -54,9 +55,7 @@ def selection(collection: str | None, filters: Filters) -> Selection:
         until=None if until is None else moment(until),
         paths=tuple(map(real_path, one_or_many(filters.get("paths")))),
         where=None if where is None else parse_where(where),
-        projects=()
-        if project is None
-        else (*(checked_name(one, "The project") for one in one_or_many(project)), None),
+        projects=() if project is None else (*spellings(checked_name(project, "The project")), None),
     )
 
 
