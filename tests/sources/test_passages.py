@@ -71,6 +71,14 @@ def test_a_record_with_no_file_is_cut_as_markdown():
     assert headings(Record(id="7", text=text, source="paper.pdf")) == ["Question", "Answer"]
 
 
+def test_a_dialogue_is_cut_every_few_turns_and_a_list_of_fields_is_not():
+    talk = Record(text="".join(f"{name}: {SENTENCE}\n" for name in ["Ann", "[10:02] Bob Lee"] * 6))
+    fields = Record(text="".join(f"{name}: {SENTENCE}\n" for name in "abcdefghijkl"))
+    assert len(cut(talk)) > len(cut(fields))
+    assert all(passage.text.startswith(("Ann: ", "[10:02] Bob Lee: ")) for passage in cut(talk))
+    assert_faithful(talk)
+
+
 def test_restructuredtext_levels_follow_the_order_of_underlines():
     text = (
         "=====\nGuide\n=====\n\nHi.\n\nSetup\n=====\n\nA.\n\nLinux\n~~~~~\n\nB.\n\n-----\n\nUse\n===\n\nC.\n"

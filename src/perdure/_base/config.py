@@ -8,7 +8,7 @@ from perdure._base.errors import InvalidInput
 
 class Config(NamedTuple):
     model: str | None = None
-    """A model's name on the hub, or its folder. None is the default model."""
+    """A model's name on the hub, its folder, or NAME@URL on a server. None is the default model."""
     second_copy: str | None = None
     """A folder, best on another disk, in which the journal and the snapshots are kept as well."""
     llm_url: str | None = None
@@ -28,6 +28,13 @@ def read_config(folder: str) -> Config:
     if "second_copy" in settings:
         settings["second_copy"] = _outside(settings["second_copy"], folder)
     return Config(**settings)
+
+
+def model_in_file(folder: str) -> str | None:
+    """The model that config.toml names at this moment, whatever PERDURE_MODEL says."""
+    path = os.path.join(folder, "config.toml")
+    name = _read(path).get("model") if os.path.exists(path) else None
+    return _model(name, folder) if name else None
 
 
 def _outside(place: str, folder: str) -> str:

@@ -110,6 +110,8 @@ class Hit:
     cosine: float | None = None
     """How close the passage is to the query in meaning, where the search knew."""
     memory: Standing | None = None
+    reasons: dict[str, float] = field(default_factory=dict)
+    """What each rule of a search added to the score. They sum to it."""
 
 
 class Hits(list[Hit]):

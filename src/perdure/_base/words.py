@@ -67,6 +67,11 @@ def split(folded: str) -> list[str]:
     return re.findall(f"{_LETTER}+", folded.replace("_", " "))
 
 
+def parts(name: str) -> list[str]:
+    """The words of an identifier or a file's name, however they are joined."""
+    return [part.lower() for part in _PART.findall(name)]
+
+
 def spans(text: str) -> list[tuple[tuple[int, int], str]]:
     """Each word of the text as it is written, with its place."""
     word = rf"{_UNSPACED}|(?:(?!{_UNSPACED})(?:{_LETTER}|{_IGNORED}))+"

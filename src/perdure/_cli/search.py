@@ -22,6 +22,7 @@ def search_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--mode", choices=modes, default="hybrid", help="hybrid, the default, uses words and meaning"
     )
+    parser.add_argument("--explain", action="store_true", help="show what each rule added to each score")
     options.add_filters(parser)
     parser.epilog = """\
 examples:
@@ -43,11 +44,10 @@ def search_command(arguments: Namespace) -> None:
         return
     mark = marker(arguments.query, regex=arguments.mode == "regex")
     if hits:
-        print(
-            ("\n" if arguments.mode == "regex" else "\n\n").join(
-                _shown(hit, mark, arguments.mode) for hit in hits
-            )
-        )
+        shown = [
+            _shown(hit, mark, arguments.mode) + (_explained(hit) if arguments.explain else "") for hit in hits
+        ]
+        print(("\n" if arguments.mode == "regex" else "\n\n").join(shown))
     elif not arguments.paths and _is_empty(arguments.store):
         output.note("The store is empty. Name a folder after the query, or run `perdure index FOLDER`.")
     else:
@@ -81,6 +81,11 @@ def _shown(hit: perdure.Hit, mark: Marker, mode: str) -> str:
         about.append(f"in {hit.collection}")
     label = output.styled("  ".join(filter(None, about))[:width], "faint")
     return "\n".join([f"{where}  {label}".rstrip(), *(f"    {_marked(line)}" for line in lines)])
+
+
+def _explained(hit: perdure.Hit) -> str:
+    parts = ", ".join(f"{name} {amount:+.3f}" for name, amount in hit.reasons.items())
+    return "\n    " + output.styled(f"score {hit.score:.3f}: {parts}", "faint") if parts else ""
 
 
 def _marked(line: Line) -> str:

@@ -82,12 +82,12 @@ class Embedder:
                     sums[window.row] += vector
         finally:
             pool.shutdown(cancel_futures=True)  # Ctrl-C waits for the batches under way, not the rest.
-        return _unit(sums)
+        return unit(sums)
 
     def _run(self, batch: list[list[int]]) -> Vectors:
         runtime = self._runtime()
         try:
-            return _unit(runtime.run(batch))
+            return unit(runtime.run(batch))
         except Exception as error:  # onnxruntime's errors share no narrower base.
             raise self._failure("run", error) from error
 
@@ -255,7 +255,7 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _unit(vectors: Vectors) -> Vectors:
+def unit(vectors: Vectors) -> Vectors:
     lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
     unit: Vectors = vectors / np.maximum(lengths, np.float32(1e-12))
     return unit

@@ -72,10 +72,17 @@ def cache_folder() -> Path:
     return Path(os.path.expanduser(os.environ.get("PERDURE_MODEL_CACHE") or "~/.cache/perdure/models"))
 
 
+def served(name: str) -> tuple[str, str] | None:
+    """The model and the URL, if the name is that of a model on a server."""
+    match = re.fullmatch(r"(.+?)@(https?://.+)", name)
+    return (match[1], match[2]) if match else None
+
+
 def is_local(name: str) -> bool:
     """Whether the model's files are here and whole, so that loading it needs no download."""
     try:
-        locate(name, download=False)
+        if not served(name):
+            locate(name, download=False)
     except ModelUnavailable:
         return False
     return True
@@ -89,7 +96,7 @@ def locate(name: str, *, download: bool = True) -> ModelFiles:
     if not match or ".." in name:
         raise ModelUnavailable(
             f"{name[:200]!r} is not a model name. Give a hub id such as {DEFAULT_MODEL}, "
-            "optionally with @revision, or the absolute path of a folder."
+            "optionally with @revision, the absolute path of a folder, or NAME@URL for a model on a server."
         )
     repository, revision = match[1], match[2] or "main"
     version = _PINNED[name].commit if name in _PINNED else revision

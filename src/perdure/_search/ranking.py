@@ -1,19 +1,26 @@
-"""How the evidence of words and of meaning becomes one order."""
+"""How the evidence for each passage becomes one order. docs/search.md shows what each rule is worth."""
 
 import dataclasses
 from collections import Counter
 
 from perdure._base import trust
+from perdure._base.errors import Damaged
 from perdure._base.records import Hit
-from perdure._storage.protocol import Scores
+from perdure._storage.protocol import Reader
 
-# What a full keyword match is worth, in units of cosine.
-KEYWORD_WEIGHT = 0.4
-# A passage that is not embedded is taken to be about as close in meaning as its words suggest.
-ASSUMED_COSINE = 0.15
-ASSUMED_COSINE_PER_KEYWORD = 0.3
+# What the full measure of each kind of evidence adds to a score, in units of cosine.
+WEIGHTS = {
+    "meaning": 1.0,
+    "words": 0.25,
+    "record": 0.2,
+    "feedback": 0.3,
+    "date": 0.2,
+    "definition": 0.2,
+    "path": 0.15,
+    "scrap": -0.05,
+}
 # Each further hit from one record keeps this share of its score, so that one file cannot fill the list.
-REPEAT_SHARE = 0.85
+REPEAT_SHARE = 0.5
 # These settle the order of hits that match about equally well. They cannot lift one that does not match.
 CONFIDENCE_WEIGHT = 0.3
 IMPORTANCE_WEIGHT = 0.2
@@ -21,29 +28,51 @@ GOLDEN_BONUS = 0.15
 PROJECT_BONUS = 0.1
 
 
-def fused(keyword: Scores, cosines: Scores) -> Scores:
-    scores = {
-        passage: cosine + KEYWORD_WEIGHT * keyword.get(passage, 0) for passage, cosine in cosines.items()
-    }
-    for passage in keyword.keys() - cosines.keys():
-        scores[passage] = ASSUMED_COSINE + (ASSUMED_COSINE_PER_KEYWORD + KEYWORD_WEIGHT) * keyword[passage]
-    return scores
+def hits_at(reader: Reader, passages: list[int]) -> dict[int, Hit]:
+    """The passages as hits that have no credit yet."""
+    hits = reader.hits(dict.fromkeys(passages, 0.0))
+    if len(hits) < len(passages):
+        raise Damaged("The search index names passages that are gone. Run `perdure index --rebuild`.")
+    return dict(zip(passages, hits, strict=True))
 
 
-def best(scores: Scores, count: int) -> Scores:
-    return dict(sorted(scores.items(), key=lambda item: (-item[1], item[0]))[:count])
+def credit(hit: Hit, **evidence: float) -> None:
+    for name, amount in evidence.items():
+        if amount:
+            hit.reasons[name] = WEIGHTS[name] * amount
+            hit.score += hit.reasons[name]
+
+
+def leading(hits: list[Hit], count: int) -> list[Hit]:
+    """The hits that can still place once standing is counted, best first."""
+    ranked = sorted(hits, key=lambda hit: -hit.score)
+    seen: Counter[tuple[str, str]] = Counter()
+    spread = [_shift(hit.score, _repeat_share(hit, seen)) + hit.score for hit in ranked]
+    kept = sorted(range(len(ranked)), key=lambda place: -spread[place])[:count]
+    return [ranked[place] for place in sorted(kept)]
 
 
 def ordered(hits: list[Hit], projects: tuple[str | None, ...]) -> list[Hit]:
-    """Apply the rules that need a hit's record. The hits come best first, and leave so."""
+    """Apply the rules that scale a score. The hits come best first, and leave so."""
     seen: Counter[tuple[str, str]] = Counter()
     result = []
     for hit in hits:
-        factor = (1 + _preference(hit, projects)) * REPEAT_SHARE ** min(seen[hit.collection, hit.id], 20)
-        seen[hit.collection, hit.id] += 1
-        score = hit.score * factor if hit.score > 0 else hit.score / factor
-        result.append(hit if score == hit.score else dataclasses.replace(hit, score=score))
+        standing = _shift(hit.score, 1 + _preference(hit, projects))
+        repeat = _shift(hit.score + standing, _repeat_share(hit, seen))
+        if more := {name: shift for name, shift in (("standing", standing), ("repeat", repeat)) if shift}:
+            hit = dataclasses.replace(hit, score=hit.score + standing + repeat, reasons=hit.reasons | more)
+        result.append(hit)
     return sorted(result, key=lambda hit: -hit.score)
+
+
+def _repeat_share(hit: Hit, seen: Counter[tuple[str, str]]) -> float:
+    seen[hit.collection, hit.id] += 1
+    return REPEAT_SHARE ** min(seen[hit.collection, hit.id] - 1, 20)
+
+
+def _shift(score: float, factor: float) -> float:
+    """What a factor adds. One below 1 lowers a negative score too."""
+    return (score * factor if score > 0 else score / factor) - score
 
 
 def _preference(hit: Hit, projects: tuple[str | None, ...]) -> float:

@@ -1,24 +1,23 @@
 """One search, from the query to the hits."""
 
-import dataclasses
 from typing import Literal, get_args
 
 from perdure._base import limits, words
-from perdure._base.errors import Damaged, InvalidInput, ModelUnavailable
+from perdure._base.errors import InvalidInput, ModelUnavailable
 from perdure._base.filters import Selection
 from perdure._base.patterns import compiled
 from perdure._base.records import Hits, Vector
 from perdure._base.validation import brief, checked_count, checked_text
 from perdure._search import keyword, ranking
 from perdure._search.grep import grep
-from perdure._search.meaning import Meaning
+from perdure._search.meaning import Meaning, changing
 from perdure._search.standing import with_standing
-from perdure._storage.protocol import Reader, Scores, Storage
+from perdure._storage.protocol import Storage
 
 Mode = Literal["hybrid", "keyword", "semantic", "regex"]
 
 # Each half of a search nominates this many passages, or more for a large limit.
-_CANDIDATES = 60
+_CANDIDATES = 40
 # Superseded memories are dropped from the candidates, which costs less than a filter on every search.
 _MOST_HIDDEN = 500
 # A backlog this small is worth finishing first. A larger one would slow every search and still remain.
@@ -46,7 +45,10 @@ def search(
     superseded: bool = False,
     embed_seconds: float | None = None,
 ) -> Hits:
-    """`embed_seconds` is how long to spend on the backlog first, instead of what suits its size."""
+    """`embed_seconds` is how long to spend on a small backlog first, instead of the usual time.
+
+    Without `meaning` it is a plain search by word that loads no numpy, for callers in a hurry.
+    """
     hits = Hits()
     terms = words.terms(query)
     count = max(_CANDIDATES, 3 * limit)
@@ -67,22 +69,19 @@ def search(
             return hits
         hidden = set() if superseded else reader.superseded_passages()
         count += min(len(hidden), _MOST_HIDDEN)
-        scores = {} if mode == "semantic" else keyword.scores(reader, terms, selection, count)
-        cosines: Scores = {}
-        if meaning and vector is not None:
-            meaning.require_same(reader)
-            cosines = _cosines(reader, vector, unsaved, scores, selection, count)
-            scores = cosines if mode == "semantic" else ranking.fused(scores, cosines)
-        best = ranking.best(
-            {key: score for key, score in scores.items() if key not in hidden}, 3 * limit + 10
-        )
-        passages = reader.hits(best)
-        if len(passages) < len(best):
-            raise Damaged("The search index names passages that are gone. Run `perdure index --rebuild`.")
-        found = [
-            dataclasses.replace(with_standing(reader, hit), cosine=cosines.get(key))
-            for key, hit in zip(best, passages, strict=True)
-        ]
+        if meaning is None:
+            found = keyword.hits(reader, terms, selection, count, hidden)
+        else:
+            from perdure._search import candidates
+
+            if vector is not None:
+                meaning.require_same(reader)
+                hits.notices += changing(reader.model(), hits.pending)
+            nominate = candidates.by_meaning if mode == "semantic" else candidates.by_all
+            found = nominate(
+                reader, candidates.Query(query, terms, vector, unsaved), selection, count, hidden
+            )
+        found = [with_standing(reader, hit) for hit in ranking.leading(found, 2 * limit + 10)]
         hits += ranking.ordered(found, selection.projects)[:limit]
     return hits
 
@@ -96,28 +95,16 @@ def _prepare(
     seconds: float | None,
 ) -> tuple[Vector | None, dict[int, Vector]]:
     """Embed the query, and as much of the backlog as is worth waiting for."""
+    from perdure._search.bm25 import Matches
+
     with storage.read() as reader:
         pending = reader.pending()
         if not pending and reader.model() is None:
             return None, {}  # Nothing in the store has a meaning to compare, so do not fetch a model.
-        likely = list(keyword.scores(reader, terms, selection, _CANDIDATES)) if pending else []
+        likely = Matches(reader, terms, selection).best(_CANDIDATES) if pending else []
     vector = meaning.embedder_for_search().embed_query(query)
-    if seconds is None:
-        seconds = _SMALL_BACKLOG_SECONDS if pending <= _SMALL_BACKLOG else 0
+    if pending > _SMALL_BACKLOG:
+        seconds = 0
+    elif seconds is None:
+        seconds = _SMALL_BACKLOG_SECONDS
     return vector, meaning.catch_up(selection, likely, seconds) if pending else {}
-
-
-def _cosines(
-    reader: Reader,
-    vector: Vector,
-    unsaved: dict[int, Vector],
-    by_word: Scores,
-    selection: Selection,
-    count: int,
-) -> Scores:
-    """The cosines of the closest passages, and of those that the words nominated."""
-    import numpy as np
-
-    cosines = reader.semantic_scores(vector, selection, count)
-    cosines |= reader.cosines(vector, [passage for passage in by_word if passage not in cosines])
-    return cosines | {passage: float(np.dot(vector, other)) for passage, other in unsaved.items()}

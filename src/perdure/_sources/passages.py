@@ -3,7 +3,7 @@
 from itertools import pairwise
 
 from perdure._base.records import Passage, Record
-from perdure._sources import spans
+from perdure._sources import dialogue, spans
 from perdure._sources.languages import GRAMMARS, is_code, language
 
 # No ASCII text this short can overflow the window, since a token takes at least one character.
@@ -24,6 +24,8 @@ def cut(record: Record) -> list[Passage]:
     line = 1
     for (start, heading), (section_end, _) in pairwise(sections):
         room = spans.WINDOW - spans.weight(spans.encode(heading))
+        if not is_code(name) and dialogue.is_dialogue(data, start, section_end):
+            room = dialogue.WINDOW
         for end in spans.ends(data, start, section_end, room):
             piece = spans.decode(data[start:end])
             passages += _passage(piece, line, heading)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Protocol
 
 from perdure._base.filters import Selection
 from perdure._base.records import Collection, Hit, Passage, Record, Relation, Vector
+from perdure._storage.scope import Occurrences, Scope
 
 Scores = dict[int, float]
 """A score for each of some passages, by the passage's key."""
@@ -40,6 +41,8 @@ class Unembedded(NamedTuple):
 class Model(NamedTuple):
     name: str
     fingerprint: str
+    replaces: str | None = None
+    """The name of the model before it, until every passage is embedded again."""
 
 
 class Snapshot(NamedTuple):
@@ -112,13 +115,22 @@ class Reader(Protocol):
     def keyword_scores(self, terms: Sequence[str], selection: Selection, limit: int) -> Scores:
         """BM25 for the best passages that hold any of the terms."""
 
+    def scope(self, selection: Selection) -> Scope:
+        """Cheap when asked again, and loads numpy, as does `occurrences`."""
+
+    def occurrences(self, term: str) -> Occurrences: ...
+
+    def occurring(self, terms: Sequence[str]) -> list[str]:
+        """Those of the terms that some passage holds."""
+
     def semantic_scores(self, vector: Vector, selection: Selection, limit: int) -> Scores:
         """The cosine for the passages whose model vectors are closest."""
 
-    def cosines(self, vector: Vector, passages: Sequence[int]) -> Scores:
-        """The cosine for those of the passages that are embedded."""
+    def vectors(self, passages: Sequence[int]) -> dict[int, Vector]:
+        """The model vectors of those of the passages that are embedded."""
 
-    def hits(self, scores: Scores) -> list[Hit]: ...
+    def hits(self, scores: Scores) -> list[Hit]:
+        """The passages, in the order given."""
 
     def heading(self, address: Address, line: int) -> str: ...
 
@@ -159,7 +171,8 @@ class Writer(Reader, Protocol):
     def derive(self, entries: Sequence[Entry]) -> None:
         """Make everything derived from these stored records again."""
 
-    def save_embeddings(self, model: Model, vectors: Mapping[int, Vector]) -> None: ...
+    def save_embeddings(self, model: Model, vectors: Mapping[int, Vector]) -> None:
+        """Keep vectors by digest. Those of any other model are dropped, and their passages are pending."""
 
     def reset_derived(self, *, keep_vectors: bool = False) -> None:
         """Drop the model vectors and whatever is broken or orphaned, and mark every record stale."""

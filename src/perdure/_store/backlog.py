@@ -12,7 +12,10 @@ from perdure._store.saving import derive_stale
 def work_off(storage: Storage, meaning: Meaning | None, progress: Progress | None) -> int:
     """Return how many passages were embedded. Without `meaning`, none are."""
     _follow(storage, "cutting passages", derive_stale(storage), progress)
-    return _follow(storage, "embedding", meaning.embed_all(), progress) if meaning else 0
+    if meaning is None:
+        return 0
+    meaning.follow_settings()
+    return _follow(storage, "embedding", meaning.embed_all(), progress)
 
 
 def finish(storage: Storage, meaning: Meaning | None, progress: Progress | None) -> tuple[int, list[str]]:

@@ -2,7 +2,7 @@
 
 from perdure._base import failures
 from perdure._base.filters import Selection
-from perdure._search.meaning import Meaning, mismatch
+from perdure._search.meaning import Meaning, changing, mismatch
 from perdure._search.model_files import is_local
 from perdure._storage.protocol import Storage
 from perdure._store import roots
@@ -28,6 +28,7 @@ def status(storage: Storage, meaning: Meaning) -> Status:
             f"The model {meaning.model_name} is not on this machine, so search by meaning is not ready. "
             "`perdure index` fetches it."
         )
+    problems += changing(model, pending)
     records = sum(kinds.values())
     *copies, warnings = storage.copies()
     problems += warnings + [failure.describe() for failure in failures.recent(storage.folder)]

@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import closing
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import apsw
@@ -12,12 +14,14 @@ from perdure._base.records import Collection, Distance, Hit, Record, Relation, V
 from perdure._base.shapes import record_from_json
 from perdure._base.times import now, to_microseconds
 from perdure._storage.protocol import Address, Model, Scores, Unembedded
+from perdure._storage.scope import Occurrences, Scope
 from perdure._storage.sqlite import rows
 from perdure._storage.sqlite.fields import RELATED, Where, relation_field
 from perdure._storage.sqlite.rows import HIT, RECORD, TEXT, VECTOR, WITH_COLLECTION, dumps
 
 if TYPE_CHECKING:
     from perdure._storage.sqlite.nearest import VectorIndex
+    from perdure._storage.sqlite.outline import Outline
 
 # Sorts after every string with the same start, so that a prefix is a range of an index.
 _LAST = "\U0010ffff"
@@ -30,9 +34,10 @@ def oldest_version_time() -> int:
 
 
 class SqliteReader:
-    def __init__(self, connection: apsw.Connection, indexes: "dict[str, VectorIndex]") -> None:
+    def __init__(self, connection: apsw.Connection, indexes: dict[str, Any]) -> None:
         self._connection = connection
-        self._indexes = indexes
+        self._indexes = indexes  # What the process keeps in memory: vector indexes and the outline.
+        self._own_outline: Outline | None = None
 
     def _rows(self, sql: str, *parameters: Any) -> Iterator[Any]:
         return self._connection.execute(sql, parameters)
@@ -141,7 +146,7 @@ class SqliteReader:
 
     def frequency(self, term: str, most: int) -> int:
         sql = "SELECT count(*) FROM (SELECT 1 FROM words WHERE words MATCH ? LIMIT ?)"
-        return int(self._value(sql, _any_of([term]), most))
+        return int(self._value(sql, any_of([term]), most))
 
     def keyword_scores(self, terms: Sequence[str], selection: Selection, limit: int) -> Scores:
         where = Where(selection, probing=True)
@@ -149,7 +154,29 @@ class SqliteReader:
         sql = f"""SELECT words.rowid, -bm25(words, {_CONTEXT_WEIGHT}, 1.0) AS score
             FROM words {join if selection != Selection() else ""} WHERE words MATCH ? AND {where.sql}
             ORDER BY score DESC, words.rowid LIMIT ?"""
-        return dict(self._rows(sql, _any_of(terms), *where.parameters, limit))
+        return dict(self._rows(sql, any_of(terms), *where.parameters, limit))
+
+    def scope(self, selection: Selection) -> Scope:
+        return self._outline().scope(self._connection, selection)
+
+    def occurrences(self, term: str) -> Occurrences:
+        return self._outline().occurrences(self._connection, term)
+
+    def occurring(self, terms: Sequence[str]) -> list[str]:
+        sql = """SELECT key FROM json_each(?) wanted
+            WHERE EXISTS (SELECT 1 FROM words WHERE words MATCH wanted.value)"""
+        return [terms[number] for number in self._keys(sql, dumps([any_of([term]) for term in terms]))]
+
+    def _outline(self) -> "Outline":
+        from perdure._storage.sqlite.outline import Outline
+
+        if self._own_outline is None:
+            version, kept = (self.change(), self._last_key("passages")), self._indexes.get("outline")
+            is_current = kept and kept.version == version
+            self._own_outline = kept if is_current else Outline(self._connection, version, kept)
+            self._indexes["outline"] = self._own_outline
+        assert self._own_outline
+        return self._own_outline
 
     def hits(self, scores: Scores) -> list[Hit]:
         sql = f"""SELECT p.key, p.text, p.first_line, p.last_line, p.heading, {HIT}
@@ -204,54 +231,51 @@ class SqliteReader:
         ]
 
     def semantic_scores(self, vector: Vector, selection: Selection, limit: int) -> Scores:
+        import numpy as np
+
         from perdure._storage.sqlite.nearest import Stored, batches
 
         model = self.model()
         if model is None:
             return {}
-        probe = Where(selection, probing=True)
-        # Equal passages share one vector, so a vector stands for all its passages that pass the filter.
-        uses = f"""FROM json_each(?) wanted CROSS JOIN embeddings e ON e.key = wanted.value
-            CROSS JOIN passages p ON p.digest = e.digest CROSS JOIN records r ON r.key = p.record
-            WHERE {probe.sql}"""
+        version, slots = self._last_key("embeddings"), self.scope(selection).slots
 
         def passing(among: Sequence[int] | None) -> list[int]:
-            if among is not None:
-                return self._keys(f"SELECT DISTINCT e.key {uses}", dumps(among), *probe.parameters)
-            where = Where(selection)
-            select = f"""SELECT DISTINCT e.key FROM records r CROSS JOIN passages p ON p.record = r.key
-                CROSS JOIN embeddings e ON e.digest = p.digest WHERE {where.sql}"""
-            return self._keys(select, *where.parameters)
+            allowed = self._outline().allowed(self._connection, selection, version)
+            keys = np.flatnonzero(allowed) if among is None else np.array(among, np.int64)
+            passed: list[int] = keys[allowed.take(keys, mode="clip")].tolist()
+            return passed
 
         fetch = "SELECT e.key, vector FROM json_each(?) CROSS JOIN embeddings e ON e.key = value"
         stored = Stored(
-            version=self._last_key("embeddings"),
+            version=version,
             since=lambda key: batches(self._rows("SELECT key, vector FROM embeddings WHERE key > ?", key)),
             fetch=lambda keys: batches(self._rows(fetch, dumps(keys))),
             keys=lambda: self._keys("SELECT key FROM embeddings"),
-            passing=None if selection == Selection() else passing,
-            filter=f"{self.change()} {self._last_key('embeddings')} {self._last_key('passages')} {selection}",
+            passing=None if self.scope(selection).is_everything else passing,
+            filter=f"{self._outline().version} {version} {selection}",
         )
         distances = self._index(f"model {model.fingerprint}", "ip").nearest(stored, vector, limit)
-        found = self._rows(
-            f"SELECT p.key, e.key {uses} LIMIT ?", dumps(list(distances)), *probe.parameters, limit
-        )
-        return {passage: 1 - distances[embedding] for passage, embedding in found}
+        # Equal passages share one vector, so a vector stands for all its passages that pass the filter.
+        uses = """SELECT p.key, e.key FROM json_each(?) wanted CROSS JOIN embeddings e ON e.key = wanted.value
+            CROSS JOIN passages p ON p.digest = e.digest"""
+        with closing(self._connection.execute(uses, [dumps(list(distances))])) as found:
+            passed = ((passage, 1 - distances[key]) for passage, key in found if slots[passage] >= 0)
+            return dict(islice(passed, limit))
 
-    def cosines(self, vector: Vector, passages: Sequence[int]) -> Scores:
-        from perdure._storage.sqlite.nearest import batches, distances
+    def vectors(self, passages: Sequence[int]) -> dict[int, Vector]:
+        from perdure._storage.sqlite.nearest import batches
 
         sql = """SELECT p.key, e.vector FROM json_each(?) wanted CROSS JOIN passages p ON p.key = wanted.value
             CROSS JOIN embeddings e ON e.digest = p.digest"""
-        scores: Scores = {}
-        for keys, matrix in batches(self._rows(sql, dumps(passages))):
-            scores.update(zip(keys.tolist(), (1 - distances("ip", matrix, vector)).tolist(), strict=True))
-        return scores
+        found = batches(self._rows(sql, dumps(passages)))
+        return {key: row for keys, matrix in found for key, row in zip(keys.tolist(), matrix, strict=True)}
 
     def _index(self, name: str, distance: Distance) -> "VectorIndex":
         from perdure._storage.sqlite.nearest import VectorIndex
 
-        return self._indexes.get(name) or self._indexes.setdefault(name, VectorIndex(distance))
+        index: VectorIndex = self._indexes.get(name) or self._indexes.setdefault(name, VectorIndex(distance))
+        return index
 
     # Work to do
 
@@ -287,6 +311,6 @@ class SqliteReader:
         return found
 
 
-def _any_of(terms: Sequence[str]) -> str:
+def any_of(terms: Sequence[str]) -> str:
     """An FTS5 query in which every term is quoted, and so is never read as syntax."""
     return " OR ".join('"{}"'.format(term.replace('"', '""')) for term in terms)

@@ -86,7 +86,9 @@ CREATE TABLE marks (
 ) STRICT, WITHOUT ROWID;
 """
 
-DERIVED = """
+TOKENIZER = "porter unicode61 remove_diacritics 0 categories 'L* N* M*'"
+
+DERIVED = f"""
 -- A row for each metadata value, list member and tag, for filters.
 CREATE TABLE IF NOT EXISTS fields (
     record INTEGER NOT NULL,
@@ -110,7 +112,7 @@ CREATE INDEX IF NOT EXISTS passages_by_digest ON passages (digest) WHERE digest 
 
 CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5 (
     context, text, content='', contentless_delete=1,
-    tokenize="porter unicode61 remove_diacritics 0 categories 'L* N* M*'"
+    tokenize="{TOKENIZER}"
 );
 
 CREATE TABLE IF NOT EXISTS embeddings (

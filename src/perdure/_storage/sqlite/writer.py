@@ -227,12 +227,20 @@ class SqliteWriter(SqliteReader):
         self._add_derived(keyed, self._collections_of(entries))
 
     def save_embeddings(self, model: Model, vectors: Mapping[int, Vector]) -> None:
-        self._run("REPLACE INTO state VALUES ('model', ?)", dumps(model))
+        if (old := self.model()) and old.fingerprint != model.fingerprint:
+            every = "SELECT key FROM passages WHERE digest IS NOT NULL"
+            self._run(f"DELETE FROM embeddings; INSERT OR IGNORE INTO backlog {every}")
+            self._indexes.pop(f"model {old.fingerprint}", None)
+        elif old:
+            model = model._replace(replaces=old.replaces)
         sql = """INSERT OR IGNORE INTO embeddings (digest, vector)
             SELECT ?1, ?2 WHERE EXISTS (SELECT 1 FROM passages WHERE digest = ?1)"""
         self._run_each(sql, [(digest, rows.packed(vector)) for digest, vector in vectors.items()])
         done = f"SELECT key FROM passages WHERE digest {_AMONG}"
         self._run(f"DELETE FROM backlog WHERE passage IN ({done})", dumps(list(vectors)))
+        if not self._value("SELECT passage FROM backlog LIMIT 1"):
+            model = model._replace(replaces=None)
+        self._run("REPLACE INTO state VALUES ('model', ?)", dumps(model))
 
     def reset_derived(self, *, keep_vectors: bool = False) -> None:
         try:

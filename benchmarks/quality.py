@@ -1,0 +1,195 @@
+"""How much `Store.search` finds, beside Chroma, LanceDB, BM25 and semble, or without each of its rules.
+
+`python -m benchmarks.quality DATA`, where DATA holds the public sets as docs/search.md describes them.
+"""
+
+import argparse
+import contextlib
+import functools
+import io
+import json
+import shutil
+import statistics
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+
+import perdure
+from benchmarks import harness, quality_sets, search_peers
+from benchmarks.quality_sets import Corpus, Question
+from benchmarks.search_peers import HOME
+from perdure._base import words
+from perdure._base.filters import Selection
+from perdure._search import ranking, spelling
+from perdure._search.embedder import Embedder
+from perdure._search.model_files import DEFAULT_MODEL
+
+SYSTEMS = ("perdure", "Chroma", "LanceDB hybrid", "BM25", "semble")
+LIMIT = 10
+_GAINS = 1 / np.log2(np.arange(2, 12))
+
+Scores = dict[str, list[float]]
+
+
+def scored(answers: Iterable[tuple[Question, list[str]]]) -> Scores:
+    """Several hits from one record count once, at the first."""
+    scores: Scores = defaultdict(list)
+    for question, ids in answers:
+        right = np.array([id in question.relevant for id in dict.fromkeys(ids)][:10])
+        if question.set == "locomo":
+            for count in (5, 10):
+                scores[f"locomo @{count}"].append(right[:count].sum() / len(question.relevant))
+        else:
+            scores[question.set].append(right @ _GAINS[: len(right)] / _GAINS[: len(question.relevant)].sum())
+    return scores
+
+
+def build(corpus: Corpus, *, reuse: bool) -> float:
+    """Make the corpus's store as a user would, and return the processor time that took."""
+    folder = HOME / "stores" / corpus.name
+    timing = folder.parent / f"{corpus.name}.seconds"
+    if not (reuse and timing.exists()):
+        harness.progress(f"Indexing {corpus.name}")
+        timing.unlink(missing_ok=True)
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        start = time.process_time()
+        with perdure.open(folder) as store:
+            if corpus.folder:
+                store.index(corpus.folder)
+            else:
+                store.import_(io.BytesIO("\n".join(map(json.dumps, corpus.records)).encode()))
+        timing.write_text(str(time.process_time() - start))
+    return float(timing.read_text())
+
+
+def _parts(corpora: list[Corpus], scratch: Path) -> Iterator[tuple[list[Question], dict[str, Any]]]:
+    """Each collection as the peers get it: perdure's own passages, with their titles and their vectors."""
+    embedder = Embedder(DEFAULT_MODEL)
+    for corpus in corpora:
+        location = HOME / "stores" / corpus.name
+        for collection in dict.fromkeys(question.collection for question in corpus.questions):
+            with perdure.open(location) as store, store._storage.read() as reader:
+                keys = reader.scope(Selection(collection)).passages.tolist()
+                hits, vectors = ranking.hits_at(reader, keys).values(), reader.vectors(keys)
+            questions = [question for question in corpus.questions if question.collection == collection]
+            texts = [question.text for question in questions]
+            stem = scratch / f"{corpus.name}-{collection}"
+            passages = {
+                "ids": [hit.id.removeprefix(f"{corpus.folder}/") for hit in hits],
+                "texts": [words.for_model(hit.title, hit.heading, hit.text or "") for hit in hits],
+            }
+            Path(f"{stem}.json").write_text(json.dumps(passages))
+            np.savez(f"{stem}.npz", passages=[vectors[key] for key in keys], questions=embedder.embed(texts))
+            part = {
+                "store": str(location),
+                "folder": corpus.folder,
+                "collection": collection,
+                "questions": texts,
+            }
+            files = {"passages": f"{stem}.json", "vectors": f"{stem}.npz"}
+            yield questions, part | files | {"is_code": "code" in corpus.questions[0].set}
+
+
+def compare(corpora: list[Corpus], systems: list[str], indexing: float, limit: int) -> None:
+    answers: dict[str, list[tuple[Question, list[str]]]] = {}
+    costs = []
+    with harness.scratch() as scratch:
+        questions, parts = zip(*_parts(corpora, scratch), strict=True)
+        model, semble = search_peers.semble_model() if "semble" in systems else ("", "")
+        (job := scratch / "job").write_text(
+            json.dumps({"parts": parts, "semble_model": model, "limit": limit})
+        )
+        for system in systems:
+            harness.progress(f"Asking {system}")
+            python = sys.executable if system == "perdure" else search_peers.python()
+            try:
+                run = harness.run(python, "-m", "benchmarks.quality_worker", system, job)
+            except SystemExit as error:
+                print(f"{system} cannot run here: {str(error).strip().splitlines()[-1]}\n")
+                continue
+            results = json.loads(run.output)
+            name = semble if system == "semble" else system
+            answers[name] = [
+                pair for one in results for pair in zip(questions[one["part"]], one["found"], strict=True)
+            ]
+            seconds = indexing if system == "perdure" else sum(one["indexing"] for one in results)
+            query = harness.spread([each for one in results for each in one["seconds"]])
+            costs.append([name, query, harness.duration(seconds), harness.megabytes(run.peak_bytes)])
+    for caption, halves in (("All questions", (True, False)), ("The halves kept aside", (True,))):
+        rows = {
+            name: scored(one for one in pairs if one[0].kept_aside in halves)
+            for name, pairs in answers.items()
+        }
+        _print(f"{caption}, with 95% intervals.", rows, intervals=True)
+    caption = "Processor time. Only perdure's and semble's include embedding, and semble has only the code."
+    harness.print_table(caption, ["system", "a query", "indexing", "peak memory, searching"], costs)
+
+
+def ablate(corpora: list[Corpus], limit: int) -> None:
+    without = {name: mock.patch.dict(ranking.WEIGHTS, {name: 0}) for name in ranking.WEIGHTS}
+    without["spelling"] = mock.patch.object(spelling, "corrected", lambda _, terms: terms)
+    without["repeat"] = mock.patch.object(ranking, "REPEAT_SHARE", 1)
+    variants = {"all rules": contextlib.nullcontext()} | {
+        f"without {name}": one for name, one in without.items()
+    }
+    answers = defaultdict(list)
+    for corpus in corpora:
+        with perdure.open(HOME / "stores" / corpus.name) as store:
+            embedder = store._meaning.embedder()
+            embedder.embed_query = functools.cache(embedder.embed_query)
+            for name, change in variants.items():
+                with change:
+                    for question in (one for one in corpus.questions if one.kept_aside):
+                        hits = store.search(question.text, limit, collection=question.collection)
+                        answers[name].append(
+                            (question, [hit.id.removeprefix(f"{corpus.folder}/") for hit in hits])
+                        )
+    _print(
+        "The halves kept aside.", {name: scored(pairs) for name, pairs in answers.items()}, intervals=False
+    )
+
+
+def _print(caption: str, rows: dict[str, Scores], *, intervals: bool) -> None:
+    counts = {name: len(values) for scores in rows.values() for name, values in scores.items()}
+
+    def cell(values: list[float] | None) -> str:
+        if not values:
+            return ""
+        margin = 1.96 * statistics.stdev(values) / len(values) ** 0.5
+        return f"{statistics.fmean(values):.3f}" + (f" ±{margin:.3f}" if intervals else "")
+
+    cells = [
+        [f"{name} ({count})", *(cell(one.get(name)) for one in rows.values())]
+        for name, count in counts.items()
+    ]
+    harness.print_table(caption, ["set (questions)", *rows], cells)
+    print(flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", nargs="?", type=Path, help="without it, only the model-labelled sets run")
+    parser.add_argument("--reuse", action="store_true", help="keep the stores of the last run")
+    parser.add_argument(
+        "--ablate", action="store_true", help="leave out each rule in turn, instead of comparing"
+    )
+    parser.add_argument("--limit", type=int, default=LIMIT, help="how many hits perdure is asked for")
+    parser.add_argument("--systems", nargs="*", choices=SYSTEMS, default=list(SYSTEMS))
+    arguments = parser.parse_args()
+    corpora = [*(quality_sets.public(arguments.data) if arguments.data else ()), *quality_sets.labelled()]
+    indexing = sum(build(corpus, reuse=arguments.reuse) for corpus in corpora)
+    if arguments.ablate:
+        ablate(corpora, arguments.limit)
+    elif arguments.systems:
+        compare(corpora, arguments.systems, indexing, arguments.limit)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,118 @@
+"""The retrieval sets: three public ones from a folder, and model-labelled ones for what those lack."""
+
+import gzip
+import json
+import random
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from benchmarks.search_peers import HOME
+
+_HERE = Path(__file__).parent
+
+
+class Question(NamedTuple):
+    set: str
+    text: str
+    relevant: list[str]
+    kept_aside: bool
+    """Whether it is in the half on which nothing was tuned."""
+    collection: str | None = None
+
+
+class Corpus(NamedTuple):
+    """Records to import, or a folder to index. A file's id is its path in the folder."""
+
+    name: str
+    questions: list[Question]
+    records: list[dict[str, Any]] = []  # noqa: RUF012
+    folder: str | None = None
+
+
+def public(data: Path) -> Iterator[Corpus]:
+    """LoCoMo is halved by conversation, so that the half kept aside is new text. The others by question."""
+    asked = _lines(data / "locomo" / "queries.jsonl.gz")
+    aside = sorted({one["collection"] for one in asked})[::2]
+    questions = [
+        Question("locomo", one["text"], one["relevant"], one["collection"] in aside, one["collection"])
+        for one in asked
+    ]
+    yield Corpus("locomo", questions, _lines(data / "locomo" / "corpus.jsonl.gz"))
+
+    asked = _lines(data / "cranfield" / "queries.jsonl.gz")
+    questions = _halved("cranfield", [(one["text"], one["relevant"]) for one in asked])
+    yield Corpus("cranfield", questions, _lines(data / "cranfield" / "corpus.jsonl.gz"))
+
+    asked = _lines(data / "code" / "queries.jsonl.gz")
+    for package in dict.fromkeys(one["package"] for one in asked):
+        pairs = [(one["text"], one["relevant"]) for one in asked if one["package"] == package]
+        yield Corpus(package, _halved("code", pairs), folder=tree("pypi", package, "", "*.py"))
+
+
+def labelled() -> Iterator[Corpus]:
+    labels = json.loads((_HERE / "quality.json").read_text(encoding="utf-8"))
+    for one in labels["trees"]:
+        questions = _halved(one["set"], one["queries"])
+        folder = tree(one["registry"], one["package"], one["folder"], one["files"])
+        yield Corpus(one["package"], questions + _with_typos(questions), folder=folder)
+    memories = short_memories("memories", json.loads((_HERE / "recall.json").read_text())["related"])
+    yield memories._replace(questions=memories.questions + _with_typos(memories.questions))
+    yield short_memories("german", labels["german"])
+
+
+def short_memories(name: str, pairs: list[list[str]]) -> Corpus:
+    records = [{"id": str(n), "text": text, "kind": "memory"} for n, (text, _) in enumerate(pairs)]
+    return Corpus(name, _halved(name, [(asked, [str(n)]) for n, (_, asked) in enumerate(pairs)]), records)
+
+
+def _halved(name: str, pairs: list[Any]) -> list[Question]:
+    return [Question(name, text, relevant, n % 2 == 1) for n, (text, relevant) in enumerate(pairs)]
+
+
+def _with_typos(questions: list[Question]) -> list[Question]:
+    """The same questions, with a letter of the longest word dropped, doubled, swapped or replaced."""
+    mistyped = []
+    for question in questions:
+        word = max(re.findall(r"[A-Za-z]+", question.text), key=len)
+        if len(word) >= 6:
+            chance = random.Random(question.text)
+            at = chance.randrange(1, len(word) - 2)
+            a, b = word[at : at + 2]
+            wrong = word[:at] + chance.choice([b, a + a + b, b + a, chance.choice("aeinrst") + b])
+            text = question.text.replace(word, wrong + word[at + 2 :])
+            mistyped.append(question._replace(set="typos", text=text))
+    return mistyped
+
+
+def _lines(path: Path) -> list[dict[str, Any]]:
+    with gzip.open(path) as lines:
+        return [json.loads(line) for line in lines]
+
+
+def tree(registry: str, package: str, within: str, pattern: str) -> str:
+    """A folder that holds a published package's files of one type. It is fetched once."""
+    kept, fetched = HOME / "trees" / package, HOME / "packages" / package
+    if not kept.exists():
+        if not fetched.exists():
+            _fetch(registry, package, fetched)
+        for path in (fetched / within).rglob(pattern):
+            copy = kept / path.relative_to(fetched / within)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(path, copy)
+    return str(kept)
+
+
+def _fetch(registry: str, package: str, folder: Path) -> None:
+    if registry == "pypi":
+        install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target"]
+        subprocess.run([*install, folder, package], check=True)
+    else:
+        HOME.mkdir(parents=True, exist_ok=True)
+        packed = subprocess.check_output(["npm", "pack", "--silent", package], cwd=HOME, text=True).strip()
+        shutil.unpack_archive(HOME / packed, folder)
+        (HOME / packed).unlink()

@@ -1,0 +1,158 @@
+"""How soon `Store.search` answers: warm, beside LanceDB's hybrid search, and from nothing, beside semble.
+
+`python -m benchmarks.search warm` and `python -m benchmarks.search first`. The two sides take turns.
+"""
+
+import argparse
+import json
+import os
+import pydoc_data.topics
+import random
+import re
+import statistics
+import subprocess
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+
+import perdure
+from benchmarks import data, harness, quality_sets, search_peers
+from benchmarks.search_peers import HOME
+from perdure._base.filters import Selection
+from perdure._storage.protocol import Model
+
+WARM_UP = 20
+FILTERS = {"none": None, "a project of 90%": "large", "a project of 10%": "small"}
+LANCE = ("exact", "IVF_SQ")
+
+REPOSITORY = "django==5.1.4"
+FIRST_QUESTIONS = {
+    "how are passwords hashed": "django/contrib/auth/hashers.py",
+    "detect model changes to generate migrations": "django/db/migrations/autodetector.py",
+    "splitting a list of objects into pages": "django/core/paginator.py",
+}
+
+
+def prepare(passages: int, sentences: int) -> Path:
+    """A store and LanceDB's tables, made once. Sentences that are joined get the mean of their vectors."""
+    folder = HOME / f"speed-{passages}-{sentences}"
+    if (folder / "ready").exists():
+        return folder
+    data.ensure_vectors()
+    lines, theirs = data.TEXTS.read_text(encoding="utf-8").splitlines(), np.load(data.VECTORS)
+    picks = np.random.default_rng(0).integers(len(lines), size=(passages, sentences))
+    picks[:, 0] = np.arange(passages) % len(lines)
+    texts = [". ".join(lines[n] for n in row) for row in picks.tolist()]
+    vectors = sum(theirs[column] for column in picks.T)
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    projects = ["large" if n % 10 else "small" for n in range(passages)]
+    rows = {text: n for n, text in enumerate(texts)}
+    with perdure.open(folder / "store") as store:
+        model = Model(store._meaning.model_name, store._meaning.embedder().fingerprint)
+        for start in range(0, passages, 10_000):
+            numbers = range(start, min(start + 10_000, passages))
+            store.put(perdure.Record(str(n), texts[n], project=projects[n]) for n in numbers)
+            with store._storage.write() as writer:
+                waiting = writer.backlog(Selection(), 2 * len(numbers))
+                writer.save_embeddings(model, {one.digest: vectors[rows.get(one.text, 0)] for one in waiting})
+    np.save(folder / "vectors.npy", vectors)
+    (folder / "texts.json").write_text(json.dumps([texts, projects]))
+    (folder / "ready").touch()
+    return folder
+
+
+def _queries(count: int) -> list[str]:
+    """Sentences of Python's reference, each asked once, so that no answer can come from a cache."""
+    prose = " ".join(" ".join(pydoc_data.topics.topics.values()).split())
+    found = sorted(
+        {one for one in re.split(r"[.,:;] ", prose) if re.fullmatch(r"(?:[A-Za-z]+ ){3,13}\w+", one)}
+    )
+    return random.Random(0).sample(found, count)
+
+
+def warm(folder: Path, count: int, lance: tuple[str, ...]) -> None:
+    seconds = defaultdict(list)
+    command = [search_peers.python(), "-m", "benchmarks.search_worker", folder, *lance]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": harness.ROOT}
+    with subprocess.Popen(command, **pipes) as peer, perdure.open(folder / "store") as store:
+        queries = _queries(len(FILTERS) * (WARM_UP + count))
+        for number, query in enumerate(queries):
+            name, project = list(FILTERS.items())[number % len(FILTERS)]
+            own, hits = harness.timed(
+                lambda query=query, project=project: store.search(query, project=project)
+            )
+            assert len(hits) == 10 and not hits.pending
+            embedding, vector = harness.timed(store._meaning.embedder().embed_query, query)
+            print(json.dumps([query, vector.tolist(), project]), file=peer.stdin, flush=True)
+            theirs = json.loads(peer.stdout.readline())
+            if number >= len(FILTERS) * WARM_UP:
+                seconds[name].append([own, *(embedding + one for one in theirs)])
+    rows = []
+    for name, samples in seconds.items():
+        own, *others = zip(*samples, strict=True)
+        rows.append([name, harness.spread(own), *(_beside(theirs, own) for theirs in others)])
+    caption = f"{count} hybrid queries for ten hits. Both sides include embedding the query."
+    harness.print_table(caption, ["filter", "perdure", *(f"LanceDB, {one}" for one in lance)], rows)
+
+
+def _beside(theirs: tuple[float, ...], own: tuple[float, ...]) -> str:
+    median, p95 = np.percentile(theirs, [50, 95]) / np.percentile(own, [50, 95])
+    return f"{harness.spread(theirs)}: {median:.1f}× ({p95:.1f}×)"
+
+
+def first() -> None:
+    tree = quality_sets.tree("pypi", REPOSITORY, "", "*.py")
+    model, semble = search_peers.semble_model()
+    ask_semble = (
+        "import sys, benchmarks.search_peers as p; print(*p.semble(*sys.argv[1:3])(sys.argv[3], 0, 10))"
+    )
+    runs = defaultdict(list)
+    for question, answer in FIRST_QUESTIONS.items():
+        with harness.scratch() as scratch:
+            environment = os.environ | {
+                "PERDURE_STORE": f"{scratch}/store",
+                "SEMBLE_CACHE_LOCATION": str(scratch),
+            }
+            run = harness.run(
+                sys.executable, "-m", "perdure", "search", question, tree, "--json", environment=environment
+            )
+            ids = [hit["id"].removeprefix(f"{tree}/") for hit in json.loads(run.output)["hits"]]
+            runs["perdure"].append((run, ids.index(answer) + 1 if answer in ids else "none"))
+            run = harness.run(
+                search_peers.python(), "-c", ask_semble, tree, model, question, environment=environment
+            )
+            ids = run.output.split()
+            runs[semble].append((run, ids.index(answer) + 1 if answer in ids else "none"))
+    rows = [
+        [
+            name,
+            harness.duration(statistics.median(run.seconds for run, _ in results)),
+            harness.megabytes(max(run.peak_bytes for run, _ in results)),
+            ", ".join(str(place) for _, place in results),
+        ]
+        for name, results in runs.items()
+    ]
+    header = ["system", "whole process, median", "peak memory", "place of the right file"]
+    harness.print_table(
+        f"{len(FIRST_QUESTIONS)} questions about {REPOSITORY}, each with no index.", header, rows
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=("warm", "first"))
+    parser.add_argument("--passages", type=int, default=data.RECORDS)
+    parser.add_argument("--sentences", type=int, default=1, help="how many short sentences make a passage")
+    parser.add_argument("--queries", type=int, default=100)
+    parser.add_argument("--lance", nargs="*", choices=LANCE, default=LANCE, help="LanceDB's vector indexes")
+    arguments = parser.parse_args()
+    if arguments.what == "first":
+        first()
+    else:
+        warm(prepare(arguments.passages, arguments.sentences), arguments.queries, tuple(arguments.lance))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,138 @@
+"""The other tools, each behind one function that indexes a corpus and returns its search.
+
+They are installed in a virtualenv of their own, so this module imports none of them at the top, nor perdure.
+"""
+
+import functools
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.harness import ROOT, progress
+
+HOME = ROOT / ".cache" / "search"
+SEMBLE_MODEL = "minishlab/potion-code-16M-v2"
+
+Search = Callable[[str, Any, int], list[str]]
+"""From a query, its vector and a limit to the ids of the records found."""
+
+
+def python() -> Path:
+    """The peers' interpreter. They are installed on first use."""
+    folder = HOME / "peers"
+    if not (folder / "installed").exists():
+        progress("Installing the peers, once.")
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        requirements = Path(__file__).with_name("requirements-search.txt")
+        subprocess.run([folder / "bin" / "pip", "install", "--quiet", "-r", requirements], check=True)
+        (folder / "installed").touch()
+    return folder / "bin" / "python"
+
+
+def chroma(folder: Path, ids: list[str], texts: list[str], vectors: Any) -> Search:
+    import chromadb
+
+    collection = chromadb.PersistentClient(folder).create_collection(
+        "passages", embedding_function=None, metadata={"hnsw:space": "cosine"}
+    )
+    for start in range(0, len(ids), 5000):
+        part = slice(start, start + 5000)
+        collection.add(list(map(str, range(len(ids))[part])), vectors[part], documents=texts[part])
+    return lambda _, vector, limit: [
+        ids[int(n)] for n in collection.query([vector], n_results=limit)["ids"][0]
+    ]
+
+
+def lance_table(folder: Path, texts: list[str], vectors: Any, **columns: list[str]) -> Any:
+    import lancedb
+    import pyarrow as pa
+    from lancedb.index import FTS
+
+    column = pa.FixedSizeListArray.from_arrays(pa.array(vectors.ravel()), vectors.shape[1])
+    data = pa.table({"text": texts, "vector": column, **columns})
+    table = lancedb.connect(folder).create_table("passages", data, mode="overwrite")
+    table.create_index("text", config=FTS())
+    return table
+
+
+def lance_hybrid(table: Any, query: str, vector: Any, limit: int, where: str | None = None) -> list[str]:
+    search = table.search(query_type="hybrid").vector(vector).text(query.replace('"', " ")).limit(limit)
+    found: list[str] = (search.where(where) if where else search).to_arrow()["id"].to_pylist()
+    return found
+
+
+def lance(folder: Path, ids: list[str], texts: list[str], vectors: Any) -> Search:
+    return functools.partial(lance_hybrid, lance_table(folder, texts, vectors, id=ids))
+
+
+def bm25(folder: Path, ids: list[str], texts: list[str], vectors: Any) -> Search:
+    """Over whole records, with English stemming and stop words."""
+    import bm25s
+    import Stemmer
+
+    whole: dict[str, str] = {}
+    for id, text in zip(ids, texts, strict=True):
+        whole[id] = f"{whole.get(id, '')}\n{text}"
+    names, index = list(whole), bm25s.BM25()
+    split = functools.partial(bm25s.tokenize, stemmer=Stemmer.Stemmer("english"), show_progress=False)
+    index.index(split(list(whole.values())), show_progress=False)
+
+    def search(query: str, _: Any, limit: int) -> list[str]:
+        [found], [scores] = index.retrieve(split([query]), k=min(limit, len(names)), show_progress=False)
+        return [names[number] for number in found[scores > 0]]
+
+    return search
+
+
+def semble(tree: str, model: str) -> Search:
+    from semble import SembleIndex
+
+    index = SembleIndex.from_path(tree, model_path=model)
+    return lambda query, _, limit: [found.chunk.file_path for found in index.search(query, top_k=limit)]
+
+
+def semble_model() -> tuple[str, str]:
+    """semble's model and what to call it. Where the hub refuses its own, MiniLM is made into a static one."""
+    from huggingface_hub import snapshot_download
+
+    from perdure._search import model_files
+    from perdure._search.embedder import Embedder
+
+    try:
+        return snapshot_download(SEMBLE_MODEL, cache_dir=HOME / "hub"), "semble"
+    except Exception as error:  # noqa: BLE001  The hub's errors share no narrower base.
+        progress(f"semble's own model, {SEMBLE_MODEL}, cannot be fetched: {str(error).splitlines()[0]}")
+    folder = HOME / "static-minilm"
+    if not (folder / "config.json").exists():
+        embedder = Embedder(model_files.DEFAULT_MODEL)
+        starts = range(0, 30522, 80)
+        parts = [embedder._run([[101, n, 102] for n in range(at, min(at + 80, 30522))]) for at in starts]
+        folder.mkdir(parents=True, exist_ok=True)
+        np.save(folder / "tokens.npy", np.vstack(parts))
+        tokenizer = model_files.locate(model_files.DEFAULT_MODEL).folder / model_files.TOKENIZER
+        subprocess.run([python(), "-m", __name__, folder, tokenizer], cwd=ROOT, check=True)
+    return str(folder), "semble, with a stand-in model"
+
+
+def _save_static_model(folder: str, tokenizer: str) -> None:
+    """Model2Vec's recipe: 256 principal directions of each token's vector, weighted by Zipf's law."""
+    from model2vec import StaticModel
+    from tokenizers import Tokenizer
+
+    vectors = np.load(f"{folder}/tokens.npy")
+    vectors -= vectors.mean(axis=0)
+    vectors = vectors @ np.linalg.eigh(vectors.T @ vectors)[1][:, -256:]
+    ranks = np.maximum(np.arange(len(vectors)) - 997, 2)  # The vocabulary opens with unused places.
+    vectors *= (1e-4 / (1e-4 + 1 / ranks / np.log(len(ranks))))[:, None].astype(np.float32)
+    splitter = Tokenizer.from_file(tokenizer)
+    splitter.no_padding()
+    splitter.no_truncation()
+    StaticModel(vectors, splitter, normalize=True).save_pretrained(folder)
+
+
+if __name__ == "__main__":
+    _save_static_model(*sys.argv[1:])

@@ -1,0 +1,165 @@
+"""What a process remembers of the passages, so that a search need not ask SQLite about each one.
+
+A passage never changes and its key is never used again, so catching up means reading the keys past the last
+one seen. Arrays are replaced and never altered, so threads share them without a lock.
+"""
+
+import functools
+import shlex
+from typing import Any
+
+import apsw
+import numpy as np
+from numpy.typing import NDArray
+
+from perdure._base.filters import Selection
+from perdure._storage.scope import Occurrences, Scope
+from perdure._storage.sqlite.fields import Where
+from perdure._storage.sqlite.reader import any_of
+from perdure._storage.sqlite.scan import Keys
+from perdure._storage.sqlite.schema import TOKENIZER
+
+_STEMMER, *_STEMMER_ARGUMENTS = shlex.split(TOKENIZER)
+_KEPT_SELECTIONS = 6
+# A rarer term is read again each time. The commoner ones are few, and are what would make a search slow.
+_COMMON_PASSAGES = 200
+_KEPT_OCCURRENCES = 4_000_000  # At 16 bytes each.
+
+
+class Outline:
+    """Each passage's record, length and vector as of one version. By key, and 0 where there is none."""
+
+    def __init__(self, connection: apsw.Connection, version: tuple[int, int], old: "Outline | None") -> None:
+        self.version = version
+        if old and not (old.version[0] <= version[0] and old.version[1] <= version[1]):
+            old = None  # This reader's view is the older one.
+        known, size = old.version[1] if old else 0, version[1] + 2
+        self._records: Keys = _grown(old._records if old else None, size)
+        self._lengths: Keys = _grown(old._lengths if old else None, size)
+        self._vectors: tuple[int, int, Keys] = old._vectors if old else (0, 0, np.zeros(0, np.int64))
+        self._terms: dict[str, tuple[int, Occurrences]] = old._terms if old else {}
+        self._scopes: dict[str, Scope] = {}
+        self._allowed: dict[str, tuple[int, NDArray[np.bool_]]] = {}
+
+        # The index holds both columns, and is far smaller than the table.
+        newer = "WHERE key > ?" if known else "INDEXED BY passages_by_record WHERE ? = 0"
+        keys, records = _columns(connection, ("key", "record"), f"FROM passages {newer}", known)
+        self._records[keys] = records
+        if np.count_nonzero(self._records) != connection.execute("SELECT count(*) FROM passages").get:
+            [living] = _columns(connection, ("key",), "FROM passages")
+            self._records[~_mask(living, size)] = 0
+        sql = "SELECT group_concat(id), group_concat(hex(sz), '') FROM words_docsize WHERE id > ? AND id <= ?"
+        ids, sizes = connection.execute(sql, (known, version[1])).get
+        self._lengths[_numbers(ids)] = _varints(bytes.fromhex(sizes or "")).reshape(-1, 2).sum(axis=1)
+
+    def scope(self, connection: apsw.Connection, selection: Selection) -> Scope:
+        name = repr(selection)  # Unlike equality, this tells 1 from true.
+        if scope := self._scopes.get(name):
+            return scope
+        passes = self._records > 0
+        if selection != Selection():
+            where = Where(selection)
+            [chosen] = _columns(
+                connection, ("r.key",), f"FROM records r WHERE {where.sql}", *where.parameters
+            )
+            passes &= np.isin(self._records, chosen, kind="table")
+        passages = np.flatnonzero(passes)
+        slots = np.full(len(passes), -1, np.int32)
+        slots[passages] = np.arange(len(passages))
+        lengths = self._lengths[passages]
+        records = np.unique(self._records[passages], return_inverse=True)[1]
+        record_lengths = _relative(np.bincount(records, lengths))
+        is_everything = len(passages) == np.count_nonzero(self._records)
+        scope = Scope(passages, slots, _relative(lengths), records, record_lengths, bool(is_everything))
+        self._scopes = _with(self._scopes, name, scope)
+        return scope
+
+    def allowed(self, connection: apsw.Connection, selection: Selection, last: int) -> NDArray[np.bool_]:
+        """For each model vector up to the `last`, whether a passage in the selection has it."""
+        name = repr(selection)
+        if (kept := self._allowed.get(name)) and kept[0] == last:
+            return kept[1]
+        passages, vectors, known = self._vectors
+        known = _grown(known, len(self._records))
+        pairs = "FROM passages p JOIN embeddings e ON e.digest = p.digest"
+        for newer in (f"e.key > {vectors}", f"p.key > {passages}") if passages else ("true",):
+            keys, theirs = _columns(connection, ("p.key", "e.key"), f"{pairs} WHERE {newer}")
+            known[keys] = theirs
+        self._vectors = (self.version[1], last, known)
+        allowed = _mask(known[self.scope(connection, selection).passages], last + 2)
+        allowed[[0, -1]] = False
+        self._allowed = _with(self._allowed, name, (last, allowed))
+        return allowed
+
+    def occurrences(self, connection: apsw.Connection, term: str) -> Occurrences:
+        last = self.version[1]
+        seen, found = self._terms.get(term, (0, None))
+        newer = "SELECT 1 FROM words WHERE words MATCH ? AND rowid > ? LIMIT 1"
+        if found and (seen >= last or not connection.execute(newer, (any_of([term]), seen)).get):
+            self._terms[term] = (max(seen, last), found)
+            return found
+        found = _read_occurrences(connection, term)
+        if len(found.passages) >= _COMMON_PASSAGES:
+            if sum(len(kept.passages) for _, kept in list(self._terms.values())) > _KEPT_OCCURRENCES:
+                self._terms.clear()
+            self._terms[term] = (last, found)
+        return found
+
+
+def _read_occurrences(connection: apsw.Connection, term: str) -> Occurrences:
+    """Listing them takes a fifth of the time that FTS5 takes to score them. A phrase counts once."""
+    split = connection.fts5_tokenizer(_STEMMER, _STEMMER_ARGUMENTS)
+    tokens = [token for _, _, token, *_ in split(term.encode(), apsw.FTS5_TOKENIZE_QUERY, None)]
+    query = functools.partial(_columns, connection)
+    if len(tokens) == 1:
+        connection.execute(
+            "CREATE VIRTUAL TABLE IF NOT EXISTS temp.places USING fts5vocab(main, words, instance)"
+        )
+        [places] = query(("2 * doc + (col = 'text')",), "FROM temp.places WHERE term = ?", tokens[0])
+    else:
+        matching = "FROM words WHERE words MATCH ?"
+        [above] = query(("2 * rowid",), matching, f"context: {any_of([term])}")
+        [within] = query(("2 * rowid + 1",), matching, f"text: {any_of([term])}")
+        places = np.concatenate([above, within])
+    passages, numbers = np.unique(places >> 1, return_inverse=True)
+    counts = np.bincount(2 * numbers + (places & 1), minlength=2 * len(passages)).astype(np.float32)
+    return Occurrences(passages, counts[0::2].copy(), counts[1::2].copy())
+
+
+def _columns(connection: apsw.Connection, names: tuple[str, ...], rest: str, *parameters: Any) -> list[Keys]:
+    """Columns of integers. Each arrives as one string, which is several times as fast as rows."""
+    select = ", ".join(f"group_concat({name})" for name in names)
+    [row] = connection.execute(f"SELECT {select} {rest}", parameters)
+    return [_numbers(column) for column in row]
+
+
+def _numbers(text: str | None) -> Keys:
+    return np.fromstring(text, np.int64, sep=",") if text else np.zeros(0, np.int64)
+
+
+def _varints(data: bytes) -> Keys:
+    """SQLite's variable-length integers, of which no passage's length needs more than two bytes."""
+    raw = np.frombuffer(b"\0" + data, np.uint8).astype(np.int64)
+    ends = np.flatnonzero(raw < 128)[1:]
+    return np.asarray(raw[ends] + np.maximum(raw[ends - 1] - 128, 0) * 128)
+
+
+def _grown(old: Keys | None, size: int) -> Keys:
+    grown = np.zeros(size, np.int64)
+    if old is not None:
+        grown[: len(old)] = old
+    return grown
+
+
+def _mask(keys: Keys, size: int) -> NDArray[np.bool_]:
+    mask = np.zeros(size, np.bool_)
+    mask.put(keys, True, mode="clip")
+    return mask
+
+
+def _relative(lengths: NDArray[Any]) -> NDArray[np.float32]:
+    return np.asarray(lengths * (len(lengths) / max(lengths.sum(), 1)), np.float32)
+
+
+def _with(kept: dict[str, Any], name: str, value: object) -> dict[str, Any]:
+    return dict([*kept.items(), (name, value)][-_KEPT_SELECTIONS:])

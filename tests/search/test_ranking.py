@@ -1,0 +1,124 @@
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+from statistics import fmean
+
+import pytest
+
+import perdure
+from perdure import Record
+
+
+def find(store, query, mode="keyword", **options):
+    return [hit.id for hit in store.search(query, mode=mode, **options)]
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def test_rarity_is_counted_within_the_filter(store):
+    store.put(Record(f"chat{n}", "Zelda said so", collection="chat") for n in range(6))
+    store.put([Record("pottery", "the pottery class", collection="chat")])
+    store.put(Record(f"shop{n}", "pottery for sale") for n in range(60))
+    assert find(store, "Zelda pottery")[0] == "chat0"
+    assert find(store, "Zelda pottery", collection="chat")[0] == "pottery"
+
+
+def test_words_elsewhere_in_a_record_lift_its_passage(store):
+    store.put(
+        [
+            Record("first", "# One\n\namber\n\n# Two\n\ncedar"),
+            Record("second", "# One\n\nbirch\n\n# Two\n\ncedar"),
+            Record("both", "# One\n\namber\n\n# Two\n\nbirch"),
+        ]
+    )
+    assert find(store, "amber birch")[0] == "both"
+
+
+def test_one_long_record_does_not_fill_the_list(store):
+    store.put([Record("long", "".join(f"# Part {n}\n\namber amber\n\n" for n in range(200)))])
+    store.put(Record(f"short{n}", "some amber and other things") for n in range(4))
+    assert len(set(find(store, "amber", limit=6))) == 5
+
+
+def test_a_date_in_the_query_lifts_what_was_written_then(store):
+    store.put(Record(f"m{n}", "we hiked", created=datetime(2023, n, 15, tzinfo=UTC)) for n in range(1, 13))
+    assert find(store, "where did we hike in July 2023?")[0] == "m7"
+    assert find(store, "the hike on 13 March 2023")[0] == "m3"
+
+
+def test_a_definition_comes_before_its_uses(store, notes):
+    uses = "def load_user_twice():\n    return load_user(), load_user(), load_user()\n"
+    write(notes, {"a.py": uses, "b.py": "def load_user():\n    return rows.first(where=name, order=age)\n"})
+    store.index(notes)
+    assert find(store, "load_user")[0] == str(notes / "b.py")
+
+
+def test_a_file_of_code_is_found_by_its_folder_and_by_a_short_form_of_its_name(store, notes):
+    write(notes, dict.fromkeys(["a.py", "auth.py", "billing/z.py"], "check(token)\n"))
+    store.index(notes)
+    assert find(store, "token authentication")[0] == str(notes / "auth.py")
+    assert find(store, "billing token")[0] == str(notes / "billing/z.py")
+
+
+def test_a_slip_of_one_letter_is_forgiven_except_in_a_search_by_keyword(store):
+    store.put([Record("other", "the submarine"), Record("wanted", "the zeppelin")])
+    for slip in ("zepelin", "zeppelni", "zeppalin", "zepppelin"):
+        assert [hit.id for hit in store.search(slip) if "words" in hit.reasons] == ["wanted"]
+        assert find(store, slip) == []
+
+
+def test_a_warm_search_follows_the_changes_of_another_process(store, location):
+    store.put(Record(str(n), f"honey {n}", project="old") for n in range(300))
+    for mode in ("keyword", "semantic", "semantic"):
+        assert len(find(store, "honey", mode, project="old")) == 10
+        assert find(store, "honey", mode, project="new") == []
+    with perdure.open(location) as other:
+        other.forget(*map(str, range(2, 300)))
+        other.put([Record("1", "honey 1", project="new"), Record("late", "honey bee", project="new")])
+    for mode in ("keyword", "semantic", "hybrid"):
+        assert find(store, "honey", mode, project="old") == ["0"]
+        assert sorted(find(store, "honey", mode, project="new")) == ["1", "late"]
+
+
+def test_the_reasons_add_up_to_the_score_and_the_command_shows_them(store, cli):
+    store.remember("bee honey", importance=1.0)
+    store.put(Record(str(n), f"# A\n\nhoney {n}\n\n# B\n\nhoney tax") for n in range(20))
+    hits = store.search("honey", limit=50)
+    assert [hit.score for hit in hits] == pytest.approx([sum(hit.reasons.values()) for hit in hits])
+    named = {name for hit in hits for name in hit.reasons}
+    assert named == {"meaning", "words", "record", "feedback", "scrap", "standing", "repeat"}
+    assert all(hit.reasons["meaning"] == hit.cosine for hit in hits)
+    assert f"score {hits[0].score:.3f}: meaning" in cli("search", "honey", "--explain")[1]
+    assert [hit["id"] for hit in cli.json("search", "honey", "--limit", "50")["hits"]] == [
+        hit.id for hit in hits
+    ]
+
+
+@pytest.mark.real_model
+def test_ranking_is_no_worse_than_it_was(store, notes):
+    """Short memories, German ones and a package's code in one store."""
+    import click
+
+    labels = Path(__file__).parents[2] / "benchmarks"
+    labelled = json.loads((labels / "quality.json").read_text(encoding="utf-8"))
+    pairs = json.loads((labels / "recall.json").read_text())["related"] + labelled["german"]
+    asked = [(question, [store.remember(text).id]) for text, question in pairs]
+    [tree] = (one for one in labelled["trees"] if one["folder"] == "click")
+    files = {path.name: path.read_text() for path in Path(click.__file__).parent.glob("*.py")}
+    write(notes, {name: text for name, text in files.items() if len(text) < 35_000})
+    store.index(notes)
+    for question, names in tree["queries"]:
+        if (notes / names[0]).exists():
+            asked.append((question, [str(notes / name) for name in names]))
+
+    def mean_reciprocal_rank(mode):
+        lists = ((find(store, question, mode), right) for question, right in asked)
+        return fmean(next((1 / n for n, id in enumerate(ids, 1) if id in right), 0) for ids, right in lists)
+
+    # Each floor is about two first places under what was measured.
+    assert mean_reciprocal_rank("hybrid") >= 0.84
+    assert mean_reciprocal_rank("keyword") >= 0.61
