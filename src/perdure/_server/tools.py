@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from concurrent.futures import wait
+from contextlib import suppress
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
@@ -123,15 +124,22 @@ class Remember(Tool):
             **self.model_dump(exclude={"text", "project"}),
             project=self._project(caller),
             origin="agent",
+            loose=True,
         )
         caller.service.meaning.wake()
-        return "\n".join([f"Saved {replies.summary(caller, memory)}", *_similar(caller, memory)])
+        with caller.store._storage.read() as reader:
+            hidden = memories.hidden_by(reader, memory)
+        return "\n".join([f"Saved {replies.summary(caller, memory)}", *hidden, *_similar(caller, memory)])
 
     def _project(self, caller: Caller) -> str | None:
         """A memory that is revised stays where it is."""
         if self.project in (_GLOBAL, "all"):
             return None
-        is_revision = self.id and caller.store.get(self.id, self.collection)
+        is_revision = False
+        with suppress(NotFound):
+            is_revision = bool(
+                self.id and caller.store.get(self.id, self.collection, loose=len(self.id) >= 4)
+            )
         return None if is_revision and self.project is None else caller.project(self.project)
 
 

@@ -76,8 +76,8 @@ def purge(storage: Storage, names: Sequence[Path], collection: str | None, *, lo
             if stored and stored.golden:
                 raise NotAllowed(f"{stored.id} is a golden rule. Forget it with --force (force=True) first.")
             if record := stored or reader.last_version(address):
+                forgotten[record.id] = record.collection  # So no scan, capture or rescue brings it back.
                 if record.origin == "file" or record.kind == "session":
-                    forgotten[record.id] = record.collection
                     sources.add(record.source)
                 if roots.mirrors_a_file(reader, record):
                     files[record.id] = None
@@ -99,10 +99,12 @@ def _meant(
     id = real_path(name) if is_path else os.fspath(name)
     gone = forgetting.forgotten_files(reader, real_path(name), collection) if loose or is_path else {}
     lingering = [Address(was_in, path) for path, was_in in gone.items()]
-    if not is_path and (
-        address := lookup.exact(reader, id, collection) or lookup.exact(reader, id, collection, earlier=True)
-    ):
-        return [address]
+    if not is_path:
+        named = {lookup.exact(reader, id, collection, earlier=earlier) for earlier in (False, True)} - {None}
+        if len(named) > 1:
+            raise InvalidInput(f"The id {id!r} is or was in several collections. Name the collection.")
+        if named:
+            return list(filter(None, named))
     if loose or is_path:
         lingering += reader.addresses(Selection(collection, paths=(real_path(name),)))
     for spelling in (id, real_path(name)) if loose else (id,):

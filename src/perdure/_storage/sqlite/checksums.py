@@ -2,7 +2,7 @@
 
 The shim covers the main file alone. SQLite checks the WAL only when the first process opens it, and a
 checkpoint gives a page that was damaged since then a fresh checksum. So the WAL is verified before every
-checkpoint, and before any use once something other than perdure has written to it.
+checkpoint and snapshot, and before any use once something other than perdure has written to it.
 """
 
 import os
@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import apsw
 
+from perdure._base.errors import InvalidInput, NotAllowed, NotFound
 from perdure._base.system import is_running
 from perdure._storage.sqlite import schema
 from perdure._storage.sqlite.connections import PAGE_BYTES, connect_fixed, damaged
@@ -44,9 +45,12 @@ def pages(path: str) -> Generator[bytes, None, None]:
 
 
 def pages_in_wal(path: str) -> set[int]:
+    """Frames with another salt are left over from before the WAL was started over, and stand for nothing."""
     with suppress(FileNotFoundError), open(path, "rb") as wal:
+        salt = wal.read(_WAL_HEADER_BYTES)[16:24]
         starts = range(_WAL_HEADER_BYTES, os.fstat(wal.fileno()).st_size, _FRAME_BYTES)
-        return {int.from_bytes(os.pread(wal.fileno(), 4, start)) for start in starts}
+        headers = (os.pread(wal.fileno(), 16, start) for start in starts)
+        return {int.from_bytes(header[:4]) for header in headers if header[8:] == salt}
     return set()
 
 
@@ -73,14 +77,14 @@ class Checkpoint(NamedTuple):
     @classmethod
     def read(cls, files: Files, timeline: int) -> "Checkpoint":
         with suppress(ValueError, TypeError):
-            noted = cls._make(map(int, read_note(os.path.join(files.run, "checkpoint")).split()))
+            noted = cls._make(map(int, read_note(files.checkpoint).split()))
             if noted.timeline == timeline:
                 return noted
         return cls(timeline, 0, 0, 0, True)
 
     def write(self, files: Files) -> None:
         with suppress(OSError):
-            write_note(os.path.join(files.run, "checkpoint"), b"%d %d %d %d %d" % self)
+            write_note(files.checkpoint, b"%d %d %d %d %d" % self)
 
 
 @contextmanager
@@ -91,7 +95,13 @@ def checkpointing(connection: apsw.Connection, files: Files) -> Iterator[None]:
         salt=_salt(files), frames=_frames(connection), done=False
     )
     begun.write(files)
-    yield
+    try:
+        yield
+    except apsw.BusyError:
+        count, copied = connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_NOOP)
+        if copied == count >= 0:  # A reader only kept the WAL from starting over, which the next write does.
+            begun._replace(change=change, done=True).write(files)
+        raise
     begun._replace(change=change, done=True).write(files)
 
 
@@ -181,14 +191,18 @@ class WalWatch:
     @contextmanager
     def writing(self, connection: apsw.Connection) -> Iterator[None]:
         """For the holder of the turn."""
-        if (stamp := self._stamp()) not in (self._verified, read_note(self._note).strip()):
+        before = self._stamp()
+        if before != self._verified and before != read_note(self._note).strip():
             verify_all(connection, self._files)
-            self._verified = stamp
+            self._verified = before
         write_note(self._note, b"%d" % os.getpid())
         stamp = b""
         try:
             yield
             stamp = self._stamp()
+        except (InvalidInput, NotFound, NotAllowed):
+            stamp = before  # A refusal casts no doubt on the WAL. If it was written to, this will not match.
+            raise
         finally:
             self._verified = stamp
             with suppress(OSError):  # Without the note, the next process verifies the WAL.

@@ -230,10 +230,11 @@ def _explanation(error: apsw.Error | OSError, folder: str) -> Error:
         return damaged(folder, "one of its files is cut short")
     if isinstance(error, apsw.CorruptError | apsw.NotADBError) or any(sign in str(error) for sign in _SIGNS):
         return damaged(folder, str(error))
+    if getattr(error, "errno", None) == errno.EFBIG or str(error) == "not an error":
+        return StorageFailed(f"A file in {folder} cannot be written whole. Check the disk, and `ulimit -f`.")
     if isinstance(error, apsw.FullError) or getattr(error, "errno", None) in (
         errno.ENOSPC,
         errno.EDQUOT,
-        errno.EFBIG,
     ):
         return StorageFailed(f"The disk that holds {folder} is full. Free some space and try again.")
     if isinstance(error, apsw.ReadOnlyError | apsw.CantOpenError | PermissionError):

@@ -7,12 +7,14 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
+from perdure._base.errors import StorageFailed
 from perdure._base.system import FileLock, sync_folder
 
 FIRST_TIMELINE = 1
 _TIME = "%Y%m%dT%H%M%SZ"
 _SEGMENT = r"t(\d+)-c(\d+)\.journal"
 _SNAPSHOT = r"(\d{8}T\d{6}Z)-t(\d+)-c(\d+)-(auto|manual)\.db"
+_OWN_NAMES = ("run", "spool", "journal", "backups", "quarantine", "lost+found")
 
 
 class Segment(NamedTuple):
@@ -43,6 +45,7 @@ class Files:
         self.quarantine = os.path.join(folder, "quarantine")
         self.staging = os.path.join(folder, "staging")
         self.run = os.path.join(folder, "run")
+        self.checkpoint = os.path.join(self.run, "checkpoint")
         self.swapping = os.path.join(folder, "swapping.json")
         self.purging = os.path.join(folder, "purging")
         self.purged = os.path.join(folder, "purged.json")
@@ -70,20 +73,20 @@ class Files:
             for found, path in _named(self.backups, _SNAPSHOT)
         )
 
-    def stranger(self) -> str | None:
-        """Something in the folder that no store would have put there."""
-        own = (
-            "perdure.",
-            ".",
-            "config.toml",
-            "run",
-            "spool",
-            "journal",
-            "backups",
-            "quarantine",
-            "lost+found",
-        )
-        return min((name for name in os.listdir(self.folder) if not name.startswith(own)), default=None)
+    def refuse_strangers(self, *welcome: str) -> None:
+        """A store is started only where it will move or remove nothing of somebody else's."""
+        own = {*_OWN_NAMES, *map(os.path.basename, welcome)}
+        if os.path.exists(os.path.join(self.run, "upkeep.lock")):  # A restore has been at work here.
+            own.add("staging")
+        strangers = [
+            name
+            for name in names_in(self.folder)
+            if name not in own and not name.startswith((".", "perdure.", "config.toml", "swapping.json"))
+        ]
+        if strangers and not self.has_history():
+            raise StorageFailed(
+                f"{self.folder} is not a store, and holds {min(strangers)}. Name a new or empty folder."
+            )
 
     def has_history(self) -> bool:
         """Whether there has been a store here, whatever became of its database."""

@@ -25,7 +25,7 @@ from perdure._storage.sqlite.connections import (
     require_database,
     waiting,
 )
-from perdure._storage.sqlite.files import Files, size_of
+from perdure._storage.sqlite.files import Files, remove, size_of
 from perdure._storage.sqlite.journal import Head, Journal, Position
 from perdure._storage.sqlite.lockstep import Lockstep
 from perdure._storage.sqlite.reader import SqliteReader
@@ -105,10 +105,7 @@ class SqliteStorage:
         if os.path.exists(self.folder) and not os.path.isdir(self.folder):
             raise StorageFailed(f"{self.folder} is a file, and a store is a folder. Name a folder.")
         os.makedirs(self.folder, mode=0o700, exist_ok=True)
-        if (stranger := self.files.stranger()) and not self.files.has_history():
-            raise StorageFailed(
-                f"{self.folder} is not a store, and holds {stranger}. Name a new or empty folder."
-            )
+        self.files.refuse_strangers()
         with self._turn.held(limits.WRITE_WAIT_SECONDS):
             swap.finish(self.files)
             if os.path.exists(self.files.database):
@@ -118,6 +115,7 @@ class SqliteStorage:
             os.chmod(self.folder, 0o700)
             with suppress(PermissionError):  # The parent folder may not be ours to read.
                 sync_folder(os.path.dirname(self.folder))
+            remove(self.files.checkpoint)  # It would be of an earlier store in this folder.
             schema.create(self.files.database)
         from perdure._storage.sqlite.places import warning
 

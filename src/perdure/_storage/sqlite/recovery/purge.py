@@ -4,17 +4,18 @@ A purge starts by syncing a marker that says what to erase, and each later step 
 What it erased is listed for good, so that neither a restore nor a repair brings it back.
 """
 
+import glob
 import json
 import mmap
 import os
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 import apsw
 
 from perdure._base import failures
-from perdure._base.errors import Busy
+from perdure._base.errors import Busy, Damaged
 from perdure._base.system import replacing, sync_folder
 from perdure._storage.protocol import Address, Marks
 from perdure._storage.sqlite import housekeeping, swap
@@ -55,6 +56,24 @@ def _add(path: str, purges: list[Purge]) -> None:
     known = listed(path)
     with replacing(path) as file:
         file.write(json.dumps(known + [one for one in purges if one not in known]).encode())
+
+
+def has_reached(files: Files, far: Files) -> bool:
+    """Whether the second copy is known to be clean of all that the store has purged."""
+    with suppress(Damaged):
+        theirs = listed(far.purged)
+        return all(one in theirs for one in listed(files.purged))
+    return False
+
+
+def fetch_list(files: Files, far: Files) -> bool:
+    """Add what the second copy lists to the store's own list. Return whether it lists anything."""
+    with suppress(Damaged):  # `check` reports it.
+        theirs, ours = listed(far.purged), listed(files.purged)
+        if any(one not in ours for one in theirs):
+            _add(files.purged, theirs)
+        return bool(theirs)
+    return False
 
 
 def purge(storage: "SqliteStorage", addresses: Sequence[Address], marks: Marks) -> list[str]:
@@ -173,7 +192,9 @@ def _copies_elsewhere(storage: "SqliteStorage") -> list[str]:
 
 
 def has_traces(files: Files, id: str) -> bool:
-    for path in [one.path for one in files.segments()]:
+    replaced = glob.glob(f"{glob.escape(files.quarantine)}/**/*", recursive=True)
+    kept = [path for path in replaced if os.path.isfile(path) and ".db" not in os.path.basename(path)]
+    for path in [one.path for one in files.segments()] + kept:
         if size_of(path):
             with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
                 if data.find(b"[%s," % dumps(id).encode()) >= 0:

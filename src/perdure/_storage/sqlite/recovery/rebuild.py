@@ -27,12 +27,25 @@ class Rebuilt(NamedTuple):
     """Where the replaced files are."""
 
 
+def second_copy(files: Files) -> Files | None:
+    """If there is one, and its disk is there."""
+    mirror = mirror_of(files)
+    return mirror.files if mirror and os.access(mirror.files.folder, os.R_OK) else None
+
+
+def end_is_unknown(files: Files) -> bool:
+    """Whether there were changes, and neither a head nor an entry is left to say which was the last."""
+    homes = [files, far] if (far := second_copy(files)) else [files]
+    if any(Journal(home).head() or any(size_of(one.path) for one in home.segments()) for home in homes):
+        return False
+    return bool(size_of(files.wal) or files.snapshots())
+
+
 class _Remains:
     """What the store's folder and its second copy hold, and how far they say that the store had come."""
 
     def __init__(self, files: Files) -> None:
-        mirror = mirror_of(files)
-        homes = [files, mirror.files] if mirror and os.access(mirror.files.folder, os.R_OK) else [files]
+        homes = [files, far] if (far := second_copy(files)) else [files]
         places = [place for home in homes for one in home.segments() for place in journal.places(one.path)]
         snapshots = [one for home in homes for one in home.snapshots()]
         self.snapshots = sorted(snapshots, key=lambda one: (-one.timeline, -one.change))
@@ -141,6 +154,7 @@ def _newest_snapshot(remains: _Remains) -> tuple[str | None, list[str]]:
 
 
 def restore(files: Files, snapshot: str, cut: Cut) -> Rebuilt:
+    purge.listed(files.purged)  # If it is damaged, what was purged would come back unannounced.
     with _replacing(files) as (remains, stage, stack):
         built = stack.enter_context(closing(Draft(stage, snapshot)))
         purge.honour(built, remains.purges, built.at.change)

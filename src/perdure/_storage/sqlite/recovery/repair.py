@@ -5,11 +5,11 @@ from contextlib import closing
 from typing import NamedTuple
 
 from perdure._base import failures
-from perdure._base.errors import Damaged, NotFound, StorageFailed
+from perdure._base.errors import Damaged, InvalidInput, NotFound, StorageFailed
 from perdure._storage.sqlite import journal, swap
-from perdure._storage.sqlite.connections import explained
-from perdure._storage.sqlite.files import Files
-from perdure._storage.sqlite.recovery import check, draft, rebuild, snapshots
+from perdure._storage.sqlite.connections import PAGE_BYTES, explained
+from perdure._storage.sqlite.files import Files, size_of
+from perdure._storage.sqlite.recovery import check, draft, purge, rebuild, snapshots
 from perdure._storage.sqlite.recovery.check import Finding
 from perdure._storage.sqlite.recovery.draft import Cut
 from perdure._storage.sqlite.recovery.rebuild import Rebuilt
@@ -30,9 +30,16 @@ def repair(folder: str, cut: Cut) -> Repaired:
         with snapshots.upkeep(files):
             steps = ["Finished an interrupted repair or restore."] if os.path.exists(files.swapping) else []
             draft.clear_staging(files)
-            findings = check.examine(folder, cut, deep=True)
+            findings = check.examine(folder, cut, deep=True, holds_upkeep=True)
             parts = {finding.part for finding in findings}
             losses = []
+            if rebuild.end_is_unknown(files):
+                doubt = "The journal's end was lost, so nothing confirms that the last writes are here."
+                is_cut = size_of(files.wal) and (size_of(files.wal) - 32) % (PAGE_BYTES + 24)
+                (losses if is_cut else steps).append(doubt)
+            far = rebuild.second_copy(files)
+            if far and purge.has_reached(files, far):
+                snapshots.fetch_manual(files, far)
             if "index" in parts and _reindex(folder, cut):
                 steps.append("Rebuilt the indexes from the records.")
             elif parts & {"database", "index"}:
@@ -42,6 +49,9 @@ def repair(folder: str, cut: Cut) -> Repaired:
             with closing(SqliteStorage(folder)) as storage:
                 if "copy" in parts or any(one.what == "journal" for one in failures.recent(folder)):
                     steps += _renew_copies(storage, findings)
+            fetched = far and purge.fetch_list(files, far)
+            if not fetched and any(finding.path == files.purged for finding in findings):
+                losses.append("The list of purged records is lost, so an older backup can bring them back.")
         for what in ("journal", "checkpoint", "snapshot"):
             failures.clear(folder, what)
         purging = os.path.exists(files.purging)
@@ -89,12 +99,22 @@ def restore(folder: str, snapshot: str, cut: Cut) -> tuple[str, Rebuilt]:
         path = next((os.path.realpath(path) for path in candidates if os.path.isfile(path)), None)
         if path is None:
             raise NotFound(f"There is no snapshot {snapshot}. The store's own are in {files.backups}.")
+        home = Files(os.path.dirname(path))
+        if path == home.database and os.path.isdir(home.run):
+            raise InvalidInput(
+                f"{home.folder} is a store, not a snapshot. Run `perdure repair` on it, then `perdure backup`."
+            )
         rebuild.require_sound(path)
         if not os.path.exists(files.database) and not files.has_history():
+            files.refuse_strangers(files.purged, files.purging, files.exported)
             os.makedirs(folder, 0o700, exist_ok=True)
             os.chmod(folder, 0o700)
         _require_writable(files)
         with snapshots.upkeep(files):
+            if far := rebuild.second_copy(files):
+                if purge.has_reached(files, far):
+                    snapshots.fetch_manual(files, far)
+                purge.fetch_list(files, far)
             rebuilt = rebuild.restore(files, path, cut)
         failures.clear(folder, "journal")
         _catch_up(folder)

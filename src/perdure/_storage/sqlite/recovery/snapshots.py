@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import apsw
 
 from perdure._base import failures, limits
-from perdure._base.errors import Busy, InvalidInput, StorageFailed
+from perdure._base.errors import Busy, Damaged, InvalidInput, StorageFailed
 from perdure._base.system import is_within, replacing, sync_file, sync_folder
 from perdure._storage.protocol import Snapshot
 from perdure._storage.sqlite import checksums, journal, schema, swap
@@ -80,6 +80,15 @@ def save(connection: apsw.Connection, files: Files, *, manual: bool = False) -> 
     return Snapshot(path, records)
 
 
+@contextmanager
+def _original(storage: "SqliteStorage") -> Iterator[apsw.Connection]:
+    """A connection to copy from. The copy would give a damaged frame of the WAL a fresh checksum."""
+    with storage.lend() as connection:
+        if not storage.read_only:
+            checksums.verify_wal(connection, storage.files)
+        yield connection
+
+
 def take(
     storage: "SqliteStorage", wait: float | None = None, *, manual: bool = False
 ) -> tuple[Snapshot, Head]:
@@ -87,7 +96,7 @@ def take(
     with storage.exclusive(wait) as (_, head):
         if head.offset:
             head = storage.journal.start_segment(head.at)
-    with storage.lend() as connection:
+    with _original(storage) as connection:
         snapshot = save(connection, storage.files, manual=manual)
     prune(storage.files, head)
     failures.clear(storage.folder, "snapshot")
@@ -138,6 +147,14 @@ def update_mirror(storage: "SqliteStorage", wait: float | None = None) -> None:
         failures.clear(storage.folder, "second copy")
 
 
+def fetch_manual(files: Files, far: Files) -> None:
+    """Give a store that has lost its snapshots those it was asked for, or `update_mirror` would drop them."""
+    if not files.snapshots():
+        for path in [one.path for one in far.snapshots() if one.manual and not soundness.flaw(one.path)]:
+            make_folder(files.backups)
+            _copy_if_newer(path, os.path.join(files.backups, os.path.basename(path)), files.partial)
+
+
 def _copy_if_newer(source: str, target: str, draft: str) -> None:
     if not size_of(source) or (size_of(target) and os.path.getmtime(target) >= os.path.getmtime(source)):
         return
@@ -145,11 +162,18 @@ def _copy_if_newer(source: str, target: str, draft: str) -> None:
         with open(source, "rb") as old, open(draft, "wb", opener=_private) as new:
             while chunk := old.read(limits.MB):
                 new.write(chunk)
-        if source.endswith(".db") and (cause := soundness.flaw(draft)):
+        if cause := soundness.flaw(draft) if source.endswith(".db") else _flaw_in_json(draft):
             raise StorageFailed(f"the copy of {source} is damaged: {cause}; run `perdure repair`")
         publish(draft, target)
     finally:
         remove(draft)
+
+
+def _flaw_in_json(path: str) -> str | None:
+    with suppress(ValueError), open(path, "rb") as file:
+        json.load(file)
+        return None
+    return "it cannot be read"
 
 
 def _private(path: str, flags: int) -> int:
@@ -165,13 +189,22 @@ def backup(storage: "SqliteStorage", destination: str | None) -> Snapshot:
             update_mirror(storage)
         return snapshot
     path = _target(files, destination or "")
-    with nullcontext() if storage.read_only else upkeep(files), storage.lend() as connection:
+    with nullcontext() if storage.read_only else upkeep(files), _original(storage) as connection:
+        if os.path.exists(path) and _store_of(path) not in (None, schema.position(connection).store):
+            raise InvalidInput(f"{path} is a backup of another store than {files.folder}. Name a new file.")
         if not storage.read_only and path not in (known := exported(files)):
-            with replacing(files.exported) as file:
+            # A full disk is when a backup elsewhere is most wanted, and this list only helps a purge.
+            with suppress(OSError), replacing(files.exported) as file:
                 file.write(json.dumps([*filter(may_exist, known), path]).encode())
         with explained(files.folder, os.path.dirname(path)), drafted(connection, f"{path}.partial") as facts:
             publish(f"{path}.partial", path)
     return Snapshot(path, facts[1])
+
+
+def _store_of(snapshot: str) -> str | None:
+    with suppress(apsw.Error, Damaged), soundness.opened(snapshot) as connection:
+        return schema.position(connection).store
+    return None
 
 
 def _target(files: Files, destination: str) -> str:
