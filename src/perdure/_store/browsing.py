@@ -34,7 +34,7 @@ class Link(NamedTuple):
 
 
 def completed(reader: Reader, query: str, selection: Selection) -> str:
-    """The query with its last word finished as the newest texts finish it, unless that is a word already."""
+    """The query with its last word finished as stored texts finish it, unless that is a word already."""
     half = _HALF_WORD.search(query)
     terms = words.terms(half[0]) if half else []
     if not half or len(terms) != 1 or reader.frequency(terms[0], 1):
@@ -42,12 +42,10 @@ def completed(reader: Reader, query: str, selection: Selection) -> str:
     if reader.passage_count() > COMPLETION_PASSAGES:
         return query
     start = half[0].lower()
-    # The plain tests are quick, and leave few texts for the pattern.
+    # The plain tests leave few texts for the pattern. Unsorted, the scan stops once it has enough.
     spellings = Junction("or", tuple(Text(one, regex=False) for one in {half[0], start, start.capitalize()}))
     begins_a_word = Junction("and", (spellings, Text(rf"(?i)(?:^|\PL){start}", regex=True)))
-    found = reader.records(
-        selection._replace(where=begins_a_word), limit=_COMPLETION_RECORDS, newest_first=True
-    )
+    found = reader.records(selection._replace(where=begins_a_word), limit=_COMPLETION_RECORDS)
     whole = re.compile(rf"(?<![^\W\d_]){start}[^\W\d_]{{1,40}}", re.IGNORECASE)
     counts = Counter(word.lower() for record in found for word in whole.findall(record.text or ""))
     return query[: half.start()] + counts.most_common(1)[0][0] if counts else query
