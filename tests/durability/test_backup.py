@@ -3,6 +3,7 @@
 import os
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -211,3 +212,64 @@ def test_the_commands_take_a_user_from_damage_to_health(cli, location, tmp_path)
     assert cli.json("check", "--deep") == {"ok": True, "problems": [], "warnings": []}
     assert cli.json("restore", snapshot["path"])["records"] == 1
     assert cli.json("status")["last_snapshot"]
+
+
+def test_a_restore_leaves_a_folder_of_other_things_alone(store, tmp_path):
+    snapshot = store.backup().path
+    for name in ("staging/site.html", "journal.md"):
+        mine = tmp_path / f"with {name[:7]}" / name
+        mine.parent.mkdir(parents=True)
+        mine.write_text("mine")
+        with pytest.raises(perdure.StorageFailed, match="is not a store"):
+            perdure.restore(tmp_path / f"with {name[:7]}", snapshot)
+        assert mine.read_text() == "mine"
+
+
+def test_a_restore_into_a_new_folder_that_was_cut_short_is_finished_by_the_next_use(store, tmp_path):
+    store.remember("kept")
+    snapshot = store.backup().path
+    with (
+        mock.patch.object(swap, "_rename_all", side_effect=OSError),
+        pytest.raises(perdure.StorageFailed, match="has begun"),
+    ):
+        perdure.restore(tmp_path / "new", snapshot)
+    with perdure.open(tmp_path / "new") as restored:
+        assert restored.count() == 1
+
+
+def test_a_restore_honours_a_list_of_purges_that_is_all_that_is_left(location, tmp_path):
+    with perdure.open(location) as store:
+        store.remember(SECRET, id="key")
+        snapshot = store.backup(tmp_path / "before.db").path
+        store.purge("key")
+    for path in Path(location).iterdir():
+        if path.suffix != ".json":
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+    assert perdure.restore(location, snapshot).records == 0
+
+
+def test_a_damaged_list_of_purges_stops_a_restore_and_counts_as_a_loss(store, location, tmp_path):
+    store.remember(SECRET, id="key")
+    snapshot = store.backup(tmp_path / "before.db").path
+    store.purge("key")
+    Path(location, "purged.json").write_text("[[2, ")
+    with pytest.raises(perdure.Damaged, match=r"purged\.json"):
+        perdure.restore(location, snapshot)
+    assert store.get("key") is None
+    assert "purged" in " ".join(perdure.repair(location).problems)
+    assert perdure.check(location).ok
+
+
+def test_check_tells_a_purge_that_is_under_way_from_one_that_was_cut_short(store, location):
+    store.remember(SECRET, id="key")
+    during = []
+
+    def check_and_fail(storage):
+        during.append(perdure.check(location).problems)
+        raise OSError
+
+    with mock.patch.object(purge, "_finish", check_and_fail), pytest.raises(perdure.StorageFailed):
+        store.purge("key")
+    assert during == [[]]
+    assert "purge is not finished" in perdure.check(location).problems[0]
+    assert perdure.repair(location).found == ["A purge is not finished."]

@@ -3,6 +3,7 @@
 import itertools
 import os
 import random
+import re
 import shutil
 from contextlib import closing, suppress
 from pathlib import Path
@@ -12,7 +13,7 @@ import pytest
 
 import perdure
 from perdure._base import failures
-from perdure._storage.sqlite import housekeeping
+from perdure._storage.sqlite import checksums, housekeeping
 from perdure._storage.sqlite.connections import connect
 from tests.support.faults.harm import HARMS, PAGE, answers, crash, exported, live, overwrite
 
@@ -333,3 +334,27 @@ def test_check_finds_nothing_while_others_write_and_take_snapshots(store, locati
     for _ in range(25):
         assert perdure.check(location).problems == []
     assert writer.poll() is None
+
+
+@pytest.mark.parametrize("outside", [False, True])
+def test_a_wal_that_rots_unnoticed_does_not_reach_a_snapshot(store, location, tmp_path, monkeypatch, outside):
+    monkeypatch.setattr(checksums.WalWatch, "_stamp", lambda self: b"unchanged")
+    store.remember("The balance is 100.", id="sum")
+    wal = Path(location, "perdure.db-wal")
+    for found in re.finditer(b"balance is 100", wal.read_bytes()):
+        overwrite(wal, found.start(), b"balance is 900")
+    with pytest.raises(perdure.Damaged):
+        store.backup(tmp_path if outside else None)
+    assert perdure.repair(location).ok
+    assert store.get("sum").text == "The balance is 100."
+
+
+def test_frames_from_before_the_wal_was_started_over_excuse_no_damaged_page(store, location):
+    store.put([perdure.Record(str(n), f"word{n} " * 50) for n in range(200)])
+    with store._storage.exclusive() as (connection, _):
+        housekeeping.checkpoint(connection, store._storage.files, 1, apsw.SQLITE_CHECKPOINT_RESTART)
+    store.put([perdure.Record("later", collection="c", vector=[1])])
+    with store._storage.view() as (connection, _):
+        page = connection.execute("SELECT max(pageno) FROM dbstat WHERE name = 'words_data'").get
+    overwrite(f"{location}/perdure.db", (page - 1) * PAGE + 4000, b"ruin")
+    assert "checksum fails" in " ".join(perdure.check(location).problems)

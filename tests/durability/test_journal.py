@@ -6,14 +6,16 @@ import threading
 from array import array
 from contextlib import closing
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 import perdure
 from perdure._base import failures, limits
 from perdure._storage.protocol import Writer
-from perdure._storage.sqlite import housekeeping, places
+from perdure._storage.sqlite import checksums, housekeeping, mirror, places
 from perdure._storage.sqlite.connections import WAL_BYTES, connect
+from perdure._storage.sqlite.recovery import soundness
 from tests.support.faults.harm import answers, crash, exported, live
 
 DYING = """
@@ -181,6 +183,35 @@ def test_the_wal_stays_bounded_under_constant_readers_and_is_emptied_by_the_last
     assert os.path.getsize(f"{location}/perdure.db-wal") == 0
 
 
+def test_a_refused_write_does_not_make_the_next_one_verify_the_wal(store):
+    store.put([perdure.Record("a", collection="c", vector=[1, 2])])
+    with mock.patch.object(checksums, "verify_wal") as verify:
+        with pytest.raises(perdure.InvalidInput):
+            store.put([perdure.Record("b", collection="c", vector=[1, 2, 3])])
+        store.remember("next")
+    assert not verify.called
+
+
+def test_a_checkpoint_that_a_reader_held_up_does_not_make_others_walk_every_tree(store, location):
+    store.remember("first")
+    with store._storage.read(), store._storage.exclusive() as (connection, _):
+        assert not housekeeping.checkpoint(connection, store._storage.files, wait=0)
+    store.remember("second")
+    with mock.patch.object(checksums, "broken_tree", return_value=None) as walk:
+        assert perdure.check(location).ok
+    assert not walk.called
+
+
+def test_a_store_started_over_in_the_same_folder_is_not_taken_for_damage(location):
+    with perdure.open(location) as store:
+        live(store, "first")
+    shutil.rmtree(f"{location}/journal")
+    for path in Path(location).glob("perdure.db*"):
+        path.unlink()
+    with perdure.open(location) as store:
+        assert store.count() == 0
+
+
 def test_a_real_limit_on_file_size_refuses_a_write_and_harms_nothing(location, spawn):
     program = """
         import resource, perdure
@@ -226,19 +257,51 @@ def test_the_second_copy_brings_back_a_store_whose_whole_folder_is_lost(far, loc
         live(store, era)
     truth = exported(store)
     crash(store)
-    settings = Path(location, "config.toml").read_text()
-    shutil.rmtree(location)
+    lose_the_folder(location)
 
     elsewhere = shutil.copytree(next(far.iterdir()), far.with_name("elsewhere"))
     assert perdure.repair(elsewhere).ok
     assert answers(elsewhere)[0] == truth
 
-    os.mkdir(location)
-    Path(location, "config.toml").write_text(settings)
     with pytest.raises(perdure.Damaged):
         perdure.open(location)
     assert perdure.repair(location).ok
     assert answers(location)[0] == truth
+
+
+def lose_the_folder(location):
+    settings = Path(location, "config.toml").read_text()
+    shutil.rmtree(location)
+    os.mkdir(location)
+    Path(location, "config.toml").write_text(settings)
+
+
+def test_the_second_copy_gives_back_the_requested_backups_too(far, location):
+    with perdure.open(location) as store:
+        store.remember("first")
+        snapshot = store.backup().path
+        store.remember("second")
+    lose_the_folder(location)
+    assert perdure.repair(location).ok
+    assert perdure.restore(location, snapshot).records == 1
+
+
+@pytest.mark.parametrize("lost", ["folder", "list"])
+def test_the_second_copy_gives_back_the_list_of_purges(far, location, tmp_path, lost):
+    with perdure.open(location) as store:
+        for id in ("one", "two"):
+            store.remember(f"secret {id}", id=id)
+        snapshot = store.backup(tmp_path / "before.db").path
+        store.purge("one")
+        if lost == "list":
+            Path(location, "purged.json").write_text("[[2, ")
+            store._storage.maintain()
+    if lost == "folder":
+        lose_the_folder(location)
+    assert perdure.repair(location).ok
+    with perdure.open(location) as store:
+        store.purge("two")
+    assert perdure.restore(location, snapshot).records == 0
 
 
 def test_writes_go_on_while_the_second_disk_is_away_and_it_catches_up(far, location):
@@ -260,6 +323,31 @@ def test_writes_go_on_while_the_second_disk_is_away_and_it_catches_up(far, locat
     os.unlink(f"{location}/perdure.db")
     assert perdure.repair(location).ok
     assert answers(location)[0] == truth
+
+
+def test_a_second_copy_that_is_catching_up_is_not_taken_for_damage(far, location, monkeypatch):
+    monkeypatch.setattr(mirror, "_BYTES_A_TURN", 100)
+    with perdure.open(location) as store:
+        far.rename(far.with_name("away"))
+        live(store, "first")
+        far.with_name("away").rename(far)
+        store.remember("second")
+        assert perdure.check(location).problems == []
+
+
+def test_check_starts_over_when_a_snapshot_is_pruned_as_it_opens_it(far, location, monkeypatch):
+    with perdure.open(location) as store:
+        live(store, "first")
+        store.backup()
+    [doomed] = far.glob("*/backups/*.db")
+
+    def prune_and_connect(path, **options):
+        if path == str(doomed):
+            doomed.unlink()
+        return connect(path, **options)
+
+    monkeypatch.setattr(soundness, "connect", prune_and_connect)
+    assert perdure.check(location).problems == []
 
 
 def test_a_copied_store_works_and_leaves_the_originals_second_copy_alone(far, location, tmp_path):

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import apsw
 
-from perdure._base.errors import Damaged, NotFound
+from perdure._base.errors import Busy, Damaged, NotFound, StorageFailed
 from perdure._base.records import Record
 from perdure._storage.sqlite import checksums, journal, rows, schema, swap
 from perdure._storage.sqlite.connections import connect, explained, require_database
@@ -16,8 +16,9 @@ from perdure._storage.sqlite.fields import field_rows
 from perdure._storage.sqlite.files import FIRST_TIMELINE, Files, size_of
 from perdure._storage.sqlite.journal import Head, Journal, Position
 from perdure._storage.sqlite.lockstep import Lockstep
-from perdure._storage.sqlite.recovery import purge, soundness
+from perdure._storage.sqlite.recovery import purge, snapshots, soundness
 from perdure._storage.sqlite.recovery.draft import Cut
+from perdure._storage.sqlite.recovery.rebuild import second_copy
 from perdure._storage.sqlite.storage import mirror_of
 
 _WAIT_SECONDS = 2.0
@@ -53,16 +54,39 @@ def require_store(files: Files) -> None:
         raise NotFound(f"There is no store in {files.folder}. Name its folder with --store.")
 
 
-def examine(folder: str, cut: Cut, *, deep: bool) -> list[Finding]:
+def examine(folder: str, cut: Cut, *, deep: bool, holds_upkeep: bool = False) -> list[Finding]:
     files = Files(folder)
     with explained(folder):
         require_store(files)
-        for _ in range(3):
-            before = files.segments(), files.snapshots()
-            findings = _examine(files, cut, deep)
-            if not findings or before == (files.segments(), files.snapshots()):
-                break  # Else another process pruned or swapped files under it.
+        for last in (False, False, True):
+            before = _listing(files)
+            try:
+                findings = _examine(files, cut, deep)
+            except StorageFailed:
+                if last or before == _listing(files):
+                    raise
+            else:
+                if not findings or before == _listing(files):
+                    break  # Else another process pruned or swapped files under it.
+        if os.path.exists(files.purging) and (holds_upkeep or _purge_is_abandoned(files)):
+            findings.append(Finding("unfinished", "A purge is not finished."))
     return findings
+
+
+def _listing(files: Files) -> object:
+    far = second_copy(files)
+    return [(home.segments(), home.snapshots()) for home in (files, far) if home]
+
+
+def _purge_is_abandoned(files: Files) -> bool:
+    """A purge that is under way holds upkeep."""
+    try:
+        with snapshots.upkeep(files, wait=0):
+            return os.path.exists(files.purging)
+    except Busy:
+        return False
+    except OSError:  # The store is read-only.
+        return True
 
 
 def _examine(files: Files, cut: Cut, deep: bool) -> list[Finding]:
@@ -90,10 +114,14 @@ def _examine(files: Files, cut: Cut, deep: bool) -> list[Finding]:
             findings.append(Finding("database", f"The database is damaged: {soundness.cause_of(error)}."))
     findings += _copies(files, head, at, deep)
     if mirror and far:
-        findings += _copies(mirror.files, far, None, deep)
-    if os.path.exists(files.purging):
-        findings.append(Finding("unfinished", "A purge is not finished."))
+        findings += _copies(mirror.files, far if far == head else _whole_part(mirror.files, far), None, deep)
     return findings
+
+
+def _whole_part(far: Files, head: Head) -> Head:
+    """A second copy that is catching up may have stopped in the middle of an entry."""
+    ends = (place.end for place in journal.places(Journal(far).path(head)))
+    return head._replace(offset=max((end for end in ends if end <= head.offset), default=0))
 
 
 def _verified(

@@ -102,7 +102,8 @@ def restore(folder: str, snapshot: str, cut: Cut) -> tuple[str, Rebuilt]:
         home = Files(os.path.dirname(path))
         if path == home.database and os.path.isdir(home.run):
             raise InvalidInput(
-                f"{home.folder} is a store, not a snapshot. Run `perdure repair` on it, then `perdure backup`."
+                f"{home.folder} is a store, not a snapshot. "
+                "Run `perdure repair` on it, then `perdure backup`."
             )
         rebuild.require_sound(path)
         if not os.path.exists(files.database) and not files.has_history():
