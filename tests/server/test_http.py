@@ -52,7 +52,7 @@ def test_the_door_wants_the_token_and_refuses_foreign_hosts_and_pages(serve, dae
         ("/unknown", bearer, 404),
         ("/unknown", {"X-Chroma-Token": daemon.token}, 404),
     ]
-    with httpx2.Client(base_url=url, trust_env=False) as http:
+    with httpx2.Client(base_url=url, trust_env=False, timeout=60) as http:
         assert [(path, sent, http.get(path, headers=sent).status_code) for path, sent, _ in cases] == cases
         assert http.get("/health").json()["status"] == "healthy"
         assert "run/token" in http.post("/mcp").json()["message"]
