@@ -32,7 +32,7 @@ def repair(folder: str, cut: Cut) -> Repaired:
             draft.clear_staging(files)
             findings = check.examine(folder, cut, deep=True, holds_upkeep=True)
             parts = {finding.part for finding in findings}
-            losses = []
+            losses: list[str] = []
             if rebuild.end_is_unknown(files):
                 doubt = "The journal's end was lost, so nothing confirms that the last writes are here."
                 is_cut = size_of(files.wal) and (size_of(files.wal) - 32) % (PAGE_BYTES + 24)
