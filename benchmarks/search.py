@@ -23,7 +23,7 @@ from benchmarks.search_peers import HOME
 from perdure._base.filters import Selection
 from perdure._storage.protocol import Model
 
-WARM_UP = 20
+WARM_UP = 10
 FILTERS = {"none": None, "a project of 90%": "large", "a project of 10%": "small"}
 LANCE = ("exact", "IVF_SQ")
 
