@@ -169,3 +169,10 @@ def test_an_import_does_not_take_a_golden_rule_away(store, cli):
     store.remember("Never push to main.", id="g", golden=True)
     assert cli.json("import", "-", stdin='{"id": "g", "text": "x"}', code=1)["rejected"][0]["line"] == 1
     assert store.get("g").golden
+
+
+def test_undo_of_a_whole_id_does_not_reach_a_longer_one(store, cli):
+    for id, text in (("doc1", "one"), ("doc10", "ten"), ("doc10", "ten again")):
+        store.remember(text, id=id)
+    assert "nothing to undo" in cli("undo", "doc1").err
+    assert store.get("doc10").text == "ten again"

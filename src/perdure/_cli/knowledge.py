@@ -73,7 +73,7 @@ def agenda_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--since", metavar="D", help="from this date on (default: today)")
     parser.add_argument("--until", metavar="D", help="before this date (default: a week later)")
     parser.add_argument(
-        "--with", dest="attendee", default="", metavar="WHO", help="part of a name or an email"
+        "--with", dest="attendee", default="", metavar="WHO", help="the start of a name or an email"
     )
     parser.add_argument("--calendar", default="", metavar="NAME", help="only this calendar")
 

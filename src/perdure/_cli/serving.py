@@ -91,6 +91,11 @@ def _act(action: str, service: "Service", options: "Options") -> str | None:
         )
     if action in ("stop", "restart"):
         daemon = lifecycle.holder(folder)
+        if action == "restart" and daemon and daemon["foreground"] and not service.is_installed:
+            raise perdure.NotAllowed(
+                f"Process {daemon['pid']} is a `perdure serve` with its own port and flags. "
+                "Restart it where it was started."
+            )
         if service.is_installed:
             service.stop()
         pid = lifecycle.stop(folder) or (daemon and daemon["pid"])

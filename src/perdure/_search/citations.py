@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-_CITATION = r"\[(?:\^|sources? ?)?\d{1,6}(?: ?[,;–-] ?\d{1,6}){0,20}\]"
+_CITATION = r"\[(?!(?:19|20)\d\d\])(?:\^|sources? ?)?\d{1,6}(?: ?[,;–-] ?\d{1,6}){0,20}\]"
 _PIECE = re.compile(rf"(`+)|( ?)((?:{_CITATION})+)", re.I)
 # The end of a text that more of it could turn into citations, or into a longer run of backticks.
 _UNFINISHED = re.compile(rf" ?(?:{_CITATION}){{0,20}}(?:\[[\d ,;–^a-z-]{{0,80}})?\Z|`+\Z", re.I)

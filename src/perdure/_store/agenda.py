@@ -31,7 +31,7 @@ MOST_EVENTS = 100_000
 MOST_OF_A_SERIES = 10_000
 EVENTS = Selection(kinds=("event",))
 # Whole days and floating times were indexed in the time zone of that moment, which may be another by now.
-_ZONES = timedelta(hours=26)
+ZONES = timedelta(hours=26)
 # Feeds that number their events 1, 2, 3 do not mean each other's.
 _UNIQUE_UID_CHARACTERS = 16
 _LONG_SPAN = timedelta(3650)
@@ -59,7 +59,7 @@ def agenda(
 ) -> Agenda:
     """The occurrences that start in the span: by default from today on, and for a week.
 
-    Each word of `query` must be in the occurrence. `attendee` is part of a name or an email.
+    Each word of `query` must be in the occurrence. `attendee` starts a name or an email, or is an @domain.
     """
     checked_count(limit, "The limit", MOST_EVENTS)
     for text in (query, attendee, account):
@@ -88,7 +88,7 @@ def listed(reader: Reader, selection: Selection, test: Callable[[Event], bool] |
     """The occurrences of the selected records, between the selection's two dates."""
     assert selection.since and selection.until
     result = Agenda(selection.since, selection.until)
-    since, until = result.since - _ZONES, result.until + _ZONES
+    since, until = result.since - ZONES, result.until + ZONES
     if until - since < _LONG_SPAN:
         months = months_between(since, until)
         selection = narrowed(
@@ -164,7 +164,8 @@ def matcher(
     of_query, of_attendee = set(emails_of(reader, query)), set(emails_of(reader, attendee))
 
     def is_attendee(one: naming.Attendee) -> bool:
-        return address in one.email or one.email in of_attendee or bool(name and name in naming.key(one.name))
+        by_email = one.email.startswith(address) or (address[:1] == "@" and one.email.endswith(address))
+        return by_email or one.email in of_attendee or bool(name and f" {name}" in f" {naming.key(one.name)}")
 
     def passes(event: Event) -> bool:
         guests = list(map(naming.attendee, event.attendees))

@@ -109,6 +109,8 @@ def stream(
                 for piece in citations.checked(pieces, len(sources)):
                     text += piece
                     yield Text(piece)
+                if not text:
+                    notices.append("The LLM wrote no answer. The sources are quoted instead.")
             except llm.LlmFailed as failure:
                 text = ""
                 notices.append(f"{failure} The sources are quoted instead.")

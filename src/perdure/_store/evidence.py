@@ -12,7 +12,7 @@ from perdure._search.meaning import Meaning
 from perdure._search.quoting import Question, telling_words
 from perdure._sources.calendars.series import Event
 from perdure._storage.protocol import Reader, Storage
-from perdure._store import agenda, chats, lookup, searching
+from perdure._store import agenda, browsing, chats, lookup, searching
 
 _CANDIDATES = 30
 # The store cannot filter by a date in a note's name or text, so those notes are picked from many.
@@ -25,6 +25,9 @@ _FOLLOW_UP = re.compile(
     r"|\b(?:that|this|there|then)\W*$",
     re.I,
 )
+# With more telling words than this, "it" points at something in the question itself.
+_FOLLOW_UP_WORDS = 2
+_UNDER_WAY = timedelta(31)  # How far back a question looks for events that have not ended.
 _CALENDAR_WORDS = frozenset(
     """calendar agenda schedule scheduled meeting meetings meet met event events appointment appointments plan
     plans planned doing busy free time next upcoming coming last""".split()  # noqa: SIM905
@@ -56,7 +59,9 @@ def subject_of(questions: list[str]) -> Subject:
     for question in questions:
         dated = dates.dates_in(question, now())
         own = Subject(dated.rest, dated.since, dated.until) if dated else Subject(question)
-        if topic and (_FOLLOW_UP.search(own.words) or not (dated or telling_words(own.words))):
+        telling = telling_words(own.words)
+        leans = _FOLLOW_UP.search(own.words) and len(telling) <= _FOLLOW_UP_WORDS
+        if topic and (leans or not (dated or telling)):
             # "And in April?" asks the same of another time; "Who signed it?" asks more of the same things.
             subject = (own if dated else subject)._replace(words=f"{topic} {own.words}")
         else:
@@ -65,14 +70,14 @@ def subject_of(questions: list[str]) -> Subject:
 
 
 def gather(storage: Storage, meaning: Meaning, subject: Subject, selection: Selection) -> Evidence:
+    notices: list[str] = []
     with storage.read() as reader:
         question = Question(reader, subject.words)
-        events = _occurrences(reader, subject, selection)
+        events = _occurrences(reader, subject, selection, notices)
         if reader.find(
             chats.PREFIX, None, prefix=True, earlier=False
         ):  # An answer is no source for the next one.
             selection = agenda.narrowed(selection, Not(chats.CHATS))
-    notices: list[str] = []
 
     def bearing(query: str, within: Selection) -> list[Hit]:
         limit = _DATED_CANDIDATES if subject.since or subject.until else _CANDIDATES
@@ -92,12 +97,14 @@ def gather(storage: Storage, meaning: Meaning, subject: Subject, selection: Sele
         timely = [hit for hit in found if hit.kind != "event" and _is_timely(hit, subject)]
         if found and not timely and not events and topic:
             notices.append(
-                "Nothing on this is dated within the time asked about. These sources are from other times."
+                "In the time asked about, the calendar has this only as cancelled, or not at all."
+                if all(hit.kind == "event" for hit in found)
+                else "Nothing on this is dated within the time asked about. These sources are from other times."
             )
         else:
             found = timely
-    listed = {hit.id for hit in events}
-    distinct = {(hit.collection, hit.id, hit.lines): hit for hit in found if hit.id not in listed}
+    others = [hit for hit in found if not (events and hit.kind == "event")]  # The occurrences say it better.
+    distinct = {(hit.collection, hit.id, hit.lines): hit for hit in others}
     passages = sorted(distinct.values(), key=lambda hit: -hit.score)[:_SOURCES]
     if len(events) > _EVENTS:
         notices.append(f"Only the first {_EVENTS} events are given. `perdure agenda` lists them all.")
@@ -132,7 +139,7 @@ def _written_during(storage: Storage, subject: Subject, selection: Selection) ->
     if not kinds or not _CALENDAR_WORDS.isdisjoint(telling_words(subject.words)):
         return []
     with storage.read() as reader:
-        records = list(reader.records(_during(subject, selection), limit=_CANDIDATES, newest_first=True))
+        records = list(browsing.newest(reader, _during(subject, selection), _CANDIDATES))
         named = [(dates.in_name(one.id), one) for one in reader.addresses(selection)]
         daily = sorted((day, one) for day, one in named if day and subject.holds(day))
         records += [lookup.at(reader, one) for _, one in daily[-_CANDIDATES:]]
@@ -140,7 +147,7 @@ def _written_during(storage: Storage, subject: Subject, selection: Selection) ->
     return [_hit(record, record.title, text, (1, text.count("\n") + 1)) for record, text in openings if text]
 
 
-def _occurrences(reader: Reader, subject: Subject, selection: Selection) -> list[Hit]:
+def _occurrences(reader: Reader, subject: Subject, selection: Selection, notices: list[str]) -> list[Hit]:
     """What the calendars have on the topic: in the time asked about, or else the last and the next."""
     topic, is_dated = _topic(subject), bool(subject.since or subject.until)
     asks_when = re.search(r"\bwhen\b|\bwhat time\b", subject.words, re.I)
@@ -152,7 +159,7 @@ def _occurrences(reader: Reader, subject: Subject, selection: Selection) -> list
     moment = now()
     since = subject.since or min(subject.until or moment, moment) - _OPEN_END
     until = subject.until or max(since, moment) + _OPEN_END
-    within = _during(Subject("", since, until), selection)._replace(kinds=("event",))
+    within = _during(Subject("", since - _UNDER_WAY, until), selection)._replace(kinds=("event",))
     if topic:
         terms = [*topic.split(), *agenda.emails_of(reader, topic)]
         scores = reader.keyword_scores(terms, within, _DATED_CANDIDATES)
@@ -160,7 +167,9 @@ def _occurrences(reader: Reader, subject: Subject, selection: Selection) -> list
         if not uids:
             return []
         within = agenda.narrowed(within, Field("uid", "in", uids))
-    events: list[Event] = agenda.listed(reader, within, agenda.matcher(reader, topic), agenda.MOST_EVENTS)
+    listed = agenda.listed(reader, within, agenda.matcher(reader, topic), agenda.MOST_EVENTS)
+    notices += listed.notices
+    events = [event for event in listed if event.start >= since or event.end > since]
     if not is_dated:
         past = [event for event in events if event.start < moment]
         last, coming = past[-1:], events[len(past) :][:1]
@@ -173,10 +182,17 @@ def _occurrences(reader: Reader, subject: Subject, selection: Selection) -> list
 
 
 def _described(event: Event) -> str:
-    clock = "" if event.all_day else f", {event.start:%H:%M} to {event.end:%H:%M}"
+    last = event.end - timedelta(seconds=1) if event.end > event.start else event.start
+    start, end = (f"{one:%A} {one.day} {one:%B %Y}" for one in (event.start, last))
+    if event.all_day:
+        when = start if start == end else f"{start} to {end}"
+    elif event.end == event.start:
+        when = f"{start}, {event.start:%H:%M}"
+    else:
+        when = f"{start}, {event.start:%H:%M} to {'' if start == end else f'{end}, '}{event.end:%H:%M}"
     lines = [
         event.title,
-        f"When: {event.start:%A} {event.start.day} {event.start:%B %Y}{clock}",
+        f"When: {when}",
         event.location and f"Where: {event.location}",
         event.attendees and f"With: {', '.join(event.attendees[:10])}",
         event.description and f"\n{event.description[:500]}",

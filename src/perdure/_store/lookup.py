@@ -85,7 +85,8 @@ def resolve(reader: Reader, name: str, collection: str | None, *, earlier: bool 
     for id in (name, real_path(name)):
         if address := exact(reader, id, collection, earlier=earlier):
             return address
-    found = reader.find(name, collection, prefix=True, earlier=earlier)
+    is_whole = earlier and reader.find(name, collection, prefix=False, earlier=False)  # So it is no prefix.
+    found = [] if is_whole else reader.find(name, collection, prefix=True, earlier=earlier)
     if len(found) > 1:
         ids = ", ".join(brief(address.id) for address in found[:5]) + (", …" if len(found) > 5 else "")
         raise InvalidInput(f"The id {brief(name)} is ambiguous: it could be {ids}. Give more of it.")

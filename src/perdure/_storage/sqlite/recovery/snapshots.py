@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING
 import apsw
 
 from perdure._base import failures, limits
-from perdure._base.errors import Busy, Damaged, InvalidInput, StorageFailed
+from perdure._base.errors import Busy, Damaged, InvalidInput, Notice, StorageFailed
 from perdure._base.system import is_within, replacing, sync_file, sync_folder
 from perdure._storage.protocol import Snapshot
 from perdure._storage.sqlite import checksums, journal, schema, swap
@@ -193,12 +194,20 @@ def backup(storage: "SqliteStorage", destination: str | None) -> Snapshot:
         if os.path.exists(path) and _store_of(path) not in (None, schema.position(connection).store):
             raise InvalidInput(f"{path} is a backup of another store than {files.folder}. Name a new file.")
         if not storage.read_only and path not in (known := exported(files)):
-            # A full disk is when a backup elsewhere is most wanted, and this list only helps a purge.
-            with suppress(OSError), replacing(files.exported) as file:
-                file.write(json.dumps([*filter(may_exist, known), path]).encode())
+            _list_exported(files, [*filter(may_exist, known), path])
         with explained(files.folder, os.path.dirname(path)), drafted(connection, f"{path}.partial") as facts:
             publish(f"{path}.partial", path)
     return Snapshot(path, facts[1])
+
+
+def _list_exported(files: Files, paths: list[str]) -> None:
+    """A full disk is when a backup elsewhere is most wanted, so this must not stop one."""
+    try:
+        with replacing(files.exported) as file:
+            file.write(json.dumps(paths).encode())
+    except OSError as error:
+        message = f"The store cannot note this backup ({error.strerror}), so a purge will not name it."
+        warnings.warn(message, Notice, stacklevel=1)
 
 
 def _store_of(snapshot: str) -> str | None:
