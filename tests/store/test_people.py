@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 import perdure
+from perdure._store import identities, people
 from tests.support.life import block, calendar, card, day, event, guest, index
 
 EXPORTS = Path(__file__).parents[3] / "shared" / "data" / "life"
@@ -141,3 +142,47 @@ def test_looking_one_person_up_joins_as_reading_everybody_does(store, notes):
 def test_a_person_stored_by_hand_is_found(store):
     store.put([perdure.Record("p", "Ida Roe", kind="person", title="Ida Roe", metadata={"emails": 7})])
     assert store.brief("Ida Roe").person.cards == ["p"]
+
+
+def test_everybody_is_read_again_only_when_a_card_or_an_event_has_changed(life, location, monkeypatch):
+    readings, everybody = [], identities.everybody
+    monkeypatch.setattr(identities, "everybody", lambda reader: readings.append(1) or everybody(reader))
+    costa = life.get(life.brief("Costa").person.cards[0])
+    with perdure.open(location) as other:
+        other.remember("Ana Costa likes ferns.")
+        assert life.brief("Costa").person.mention_count == 2 and len(readings) == 1
+        costa.title = "Ana Dias"
+        other.put([costa])
+        assert [one.name for one in life.people("costa@")] == ["Ana Dias"]
+        other.forget(costa.id)
+        assert not life.people("costa@")
+        other.undo(costa.id)
+        assert life.people("costa@")
+
+
+def test_people_come_by_their_last_meeting_and_the_rest_are_not_worked_out(store, notes, monkeypatch):
+    events = [event(f"e{n}", f"{day(-n)}T090000", guest(f"Al B{n}", f"{n}@x.org")) for n in range(3, 40)]
+    events += [
+        event("Soon", f"{day(5)}T090000", guest("Al B30", "30@x.org")),
+        event("Yearly", f"{day(-100)}T090000", "RRULE:FREQ=YEARLY", guest("Al B31", "31@x.org")),
+        event("Weekly", f"{day(-71)}T090000", "RRULE:FREQ=WEEKLY", guest("Al B32", "32@x.org")),
+    ]
+    index(store, notes, {"a.ics": calendar(*events), "a.vcf": card("Al Aa")})
+    names = [one.name for one in store.people()]
+    assert names == [f"Al B{n}" for n in (32, *range(3, 32), *range(33, 40))] + ["Al Aa"]
+    asked, last = set(), people._last
+    monkeypatch.setattr(people, "_last", lambda one, *rest: asked.add(one.name) or last(one, *rest))
+    assert [one.name for one in store.people(limit=2)] == names[:2] and len(asked) < 8
+
+
+def test_the_last_meetings_are_the_latest_of_all_series_and_single_events(store, notes):
+    ana = guest("Ana Silva", "ana@x.org")
+    singles = [event(f"e{n}", f"{day(-n)}T120000", ana) for n in (2, 9, 10, 11, 12, 13)]
+    series = [
+        event("Weekly", f"{day(-701)}T090000", "RRULE:FREQ=WEEKLY", ana),
+        event("Hourly", f"{day(-3)}T090000", "RRULE:FREQ=HOURLY;COUNT=2", ana),
+        event("Yearly", f"{day(-500)}T090000", "RRULE:FREQ=YEARLY", ana),
+    ]
+    index(store, notes, {"a.ics": calendar(*singles, *series)})
+    titles = [one.title for one in store.brief("Ana Silva").last_meetings]
+    assert titles == ["Weekly", "e2", "Hourly", "Hourly", "Weekly"]

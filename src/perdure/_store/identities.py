@@ -9,9 +9,9 @@ from perdure._base.records import Record
 from perdure._sources.calendars.series import Series
 from perdure._sources.contacts import naming
 from perdure._storage.protocol import Reader
-from perdure._store import agenda
+from perdure._store import agenda, marks
 
-_PEOPLE = Selection(kinds=("person", "event"))
+_PEOPLE = Selection(kinds=marks.EDITION_KINDS)
 _PHONE_DIGITS = 9  # What remains of a number without its country and trunk prefixes.
 
 
@@ -38,6 +38,11 @@ class _Trace(NamedTuple):
     emails: list[str]
     card: Record | None
     series: list[Series]
+
+
+def edition(reader: Reader) -> object:
+    """What `everybody` returns holds while this is equal. Storing changes a mark, and removing the count."""
+    return reader.marks(marks.EDITIONS), reader.count(_PEOPLE)
 
 
 def everybody(reader: Reader) -> list[Identity]:

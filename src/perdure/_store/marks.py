@@ -10,6 +10,9 @@ SESSIONS = "session"
 LIVE_SESSIONS = "live session"
 CAPTURE = "capture"
 CAPTURE_OFF = "capture off"
+EDITIONS = "edition"
+"""For cards and for events, a value that is new whenever one of them is stored."""
+EDITION_KINDS = ("person", "event")
 
 
 def drop_for_collection(writer: Writer, collection: str) -> None:

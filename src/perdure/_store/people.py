@@ -2,7 +2,7 @@
 
 import heapq
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import islice
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from perdure._base.records import Hit
 from perdure._base.times import now
 from perdure._base.validation import brief as shown
 from perdure._base.validation import checked_count, checked_text
-from perdure._sources.calendars.series import LATEST, Event, Series, start_of
+from perdure._sources.calendars.series import EARLIEST, LATEST, Event, Series, start_of
 from perdure._sources.contacts import naming
 from perdure._storage.protocol import Reader, Storage
 from perdure._store import agenda, identities
@@ -29,7 +29,8 @@ _CHOICES = 8
 # How many occurrences of a series are looked through for those that a person is invited to.
 _OCCURRENCES = 50
 
-_directories: "weakref.WeakKeyDictionary[Storage, tuple[int, list[Identity]]]" = weakref.WeakKeyDictionary()
+_Directory = tuple[object, list[Identity]]  # An edition, and everybody in it.
+_directories: "weakref.WeakKeyDictionary[Storage, _Directory]" = weakref.WeakKeyDictionary()
 
 
 class Person(NamedTuple):
@@ -70,11 +71,6 @@ def find(storage: Storage, query: str = "", limit: int = 50) -> list[Person]:
     checked_text(query, "The query", limits.QUERY_CHARACTERS)
     checked_count(limit, "The limit", limits.HITS)
     key, address, moment = naming.key(query), query.strip().lower(), now()
-
-    def order(person: Identity) -> tuple[bool, float, str]:
-        last = _last(person, person.series, moment, 1)
-        return key not in person.keys, -last[0].start.timestamp() if last else float("inf"), person.name
-
     with storage.read() as reader:
         matching = [
             person
@@ -83,7 +79,26 @@ def find(storage: Storage, query: str = "", limit: int = 50) -> list[Person]:
             or any(address in email for email in person.emails)
             or (key and any(key in one for one in person.keys))
         ]
-        return [_briefing(reader, one, moment).person for one in heapq.nsmallest(limit, matching, key=order)]
+        first = islice(_in_order(matching, key, moment), limit)
+        return [_briefing(reader, one, moment).person for one in first]
+
+
+def _in_order(people: list[Identity], key: str, moment: datetime) -> Iterator[Identity]:
+    """Each waits under the end of their latest series, and is worked out only on reaching the front."""
+
+    def place(number: int, seconds: float, is_exact: bool) -> tuple[bool, float, bool, str, int]:
+        return key not in people[number].keys, -seconds, is_exact, people[number].name, number
+
+    never, slack = float("-inf"), agenda.ZONES.total_seconds()
+    ends = (max((one.end_seconds for one in person.series), default=never) for person in people)
+    queue = sorted(place(number, end + slack, False) for number, end in enumerate(ends))
+    while queue:
+        _, _, is_exact, _, number = heapq.heappop(queue)
+        if is_exact:
+            yield people[number]
+        else:
+            last = _last(people[number], people[number].series, moment, 1)
+            heapq.heappush(queue, place(number, last[0].start.timestamp() if last else never, True))
 
 
 def brief(storage: Storage, name: str) -> Briefing:
@@ -95,7 +110,7 @@ def brief(storage: Storage, name: str) -> Briefing:
     with storage.read() as reader:
         fitting = []
         if emails or naming.is_full(key):
-            fitting = _named(identities.around(reader, key, emails), key, emails)
+            fitting = _named(_kept(storage, reader) or identities.around(reader, key, emails), key, emails)
         if not fitting:
             directory = _directory(storage, reader)
             fitting = _named(directory, key, emails) if emails else _partly_named(directory, key)
@@ -110,11 +125,15 @@ def brief(storage: Storage, name: str) -> Briefing:
 
 
 def _directory(storage: Storage, reader: Reader) -> list[Identity]:
-    change = reader.change()
+    if (people := _kept(storage, reader)) is None:
+        people = identities.everybody(reader)
+        _directories[storage] = identities.edition(reader), people
+    return people
+
+
+def _kept(storage: Storage, reader: Reader) -> list[Identity] | None:
     kept = _directories.get(storage)
-    if kept is None or kept[0] != change:
-        kept = _directories[storage] = change, identities.everybody(reader)
-    return kept[1]
+    return kept[1] if kept and kept[0] == identities.edition(reader) else None
 
 
 def _named(people: Iterable[Identity], key: str, emails: list[str]) -> list[Identity]:
@@ -191,14 +210,16 @@ def _attended(person: Identity, series: Series, events: Iterable[Event]) -> Iter
 
 
 def _last(person: Identity, meetings: list[Series], moment: datetime, count: int) -> list[Event]:
+    """Single events come first. They are cheap, and limit how far back a rule has to be expanded."""
     found: list[Event] = []
-    for series in sorted(meetings, key=lambda one: -one.record.metadata["end_seconds"]):
-        if len(found) == count and series.record.metadata["end_seconds"] < found[-1].start.timestamp():
-            break
-        events = _attended(
-            person, series, series.before(moment, _OCCURRENCES if series.has_other_guests else count)
-        )
-        found = heapq.nlargest(count, [*found, *events], key=start_of)
+    floor, floor_seconds = EARLIEST, EARLIEST.timestamp()
+    for series in sorted(meetings, key=lambda one: (one.has_rules, -one.end_seconds)):
+        if series.end_seconds < floor_seconds:
+            continue
+        events = series.before(moment, _OCCURRENCES if series.has_other_guests else count, floor)
+        found = heapq.nlargest(count, [*found, *_attended(person, series, events)], key=start_of)
+        if len(found) == count:
+            floor, floor_seconds = found[-1].start, found[-1].start.timestamp()
     return found
 
 
@@ -206,6 +227,6 @@ def _next(person: Identity, meetings: list[Series], moment: datetime) -> list[Ev
     coming = [
         _attended(person, series, islice(series.between(moment, LATEST), _OCCURRENCES))
         for series in meetings
-        if series.record.metadata["end_seconds"] >= moment.timestamp()
+        if series.end_seconds >= moment.timestamp()
     ]
     return list(islice(heapq.merge(*coming, key=start_of), _MEETINGS))

@@ -16,6 +16,7 @@ from perdure._base.times import now
 from perdure._base.validation import brief, checked_collection, checked_record
 from perdure._sources.passages import cut
 from perdure._storage.protocol import Entry, Reader, Storage, Writer
+from perdure._store import marks
 
 T = TypeVar("T")
 
@@ -87,6 +88,9 @@ def save(
                 changed[places[id]] = entries[position]
     ordered = [changed[position] for position in sorted(changed)]
     writer.put(ordered, keep_version=keep_version)
+    if kinds := {record.kind for record, _ in ordered}.intersection(marks.EDITION_KINDS):
+        # Not the change's number, which comes round again after a restore.
+        writer.set_marks(marks.EDITIONS, dict.fromkeys(sorted(kinds), os.urandom(8).hex()))
     return [record for record, _ in ordered]
 
 

@@ -73,6 +73,16 @@ class Series:
         return bool(self.record.metadata.get("cancelled")) and not self._series.get("only_changes")
 
     @property
+    def has_rules(self) -> bool:
+        return "rules" in self._series
+
+    @property
+    def end_seconds(self) -> float:
+        """When its last occurrence ends."""
+        seconds: float = self.record.metadata["end_seconds"]
+        return seconds
+
+    @property
     def has_other_guests(self) -> bool:
         usual = self.record.metadata.get("attendees", [])
         return any(change.get("attendees", []) != usual for change in self._changes.values())
@@ -104,15 +114,18 @@ class Series:
         ]
         return heapq.merge(*stretches, key=start_of)
 
-    def before(self, moment: datetime, count: int) -> list[Event]:
-        """The last occurrences that started before a moment, latest first."""
-        metadata = self.record.metadata
-        edge = min(moment, datetime.fromtimestamp(min(metadata["end_seconds"], ENDLESS), UTC))
+    def before(self, moment: datetime, count: int, floor: datetime) -> list[Event]:
+        """The last occurrences that started before a moment, and not before `floor`, latest first."""
+        edge = min(moment, datetime.fromtimestamp(min(self.end_seconds, ENDLESS), UTC))
         found: Sequence[Event] = ()
-        for span in [*(_LOOK_BACK if "rules" in self._series else ()), None]:
-            since = edge - span if span else EARLIEST
+        for span in [*(_LOOK_BACK if self.has_rules else ()), None]:
+            since = max(edge - span, floor) if span else floor
             found = deque(islice(self.between(since, moment), 100_000), count)
-            if len(found) == count or since.timestamp() < metadata["start_seconds"]:
+            if (
+                len(found) == count
+                or since == floor
+                or since.timestamp() < self.record.metadata["start_seconds"]
+            ):
                 break
         return list(reversed(found))
 
