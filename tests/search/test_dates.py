@@ -19,6 +19,8 @@ WEDNESDAY = datetime(2026, 5, 13, 15).astimezone()
         ("rent two months ago", "2026-03-01", "2026-04-01", "rent"),
         ("who did I see on Friday", "2026-05-08", "2026-05-09", "who did I see"),
         ("what's on Friday", "2026-05-15", "2026-05-16", "what's"),
+        ("rent THİS week", "2026-05-11", "2026-05-18", "rent"),
+        ("rent f\u0131ve days ago", "2026-05-08", "2026-05-09", "rent"),
         ("last Wednesday", "2026-05-06", "2026-05-07", ""),
         ("next weekend", "2026-05-23", "2026-05-25", ""),
         ("rent last May", "2025-05-01", "2025-06-01", "rent"),

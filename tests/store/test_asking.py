@@ -213,3 +213,16 @@ def test_a_real_server_answers_from_the_sources_and_distils(life, tmp_path):
         assert distilling.distil_due(life._storage, Config(llm_url=url, distil=True)) == 1
     assert answer.generated and "900" in answer.answer and len(pieces) > 3
     assert "PostgreSQL" in life.get("distilled:quiet").text
+
+
+def test_what_happened_today_leaves_out_a_superseded_memory(store):
+    old = store.remember("The rent is 900.")
+    new = store.remember("The rent is 950.", supersedes=[old.id])
+    assert [hit.id for hit in store.ask("What happened today?").sources] == [new.id]
+
+
+def test_an_event_that_cannot_be_read_is_named_and_not_passed_over_in_silence(life):
+    [boiler] = [one for one in life.records(kind="event") if one.title == "Boiler check"]
+    boiler.metadata["end"] = "soon"
+    life.put([boiler])
+    assert any("'Boiler check' is left out" in one for one in life.ask("Which meetings yesterday?").notices)

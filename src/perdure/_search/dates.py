@@ -91,13 +91,18 @@ def _find(text: str, today: date, ahead: bool) -> list[_Named]:
     found = []
     for pattern, read in _FORMS:
         for match in re.finditer(_LEAD + pattern.format(**_PIECES) + r"(?![\w/-]|\.\w)", text, re.I):
-            parts = {name: value.lower() for name, value in match.groupdict().items() if value}
+            parts = {name: _folded(value) for name, value in match.groupdict().items() if value}
             try:
                 if days := read(parts, today, ahead):
                     found.append(_Named(days, parts.get("lead", ""), *match.span()))
             except (ValueError, OverflowError):  # Such as 31 February, which is then just words.
                 continue
     return sorted(found, key=lambda one: (one.start, -one.end))
+
+
+def _folded(word: str) -> str:
+    """In lower case. A pattern that ignores case also takes both Turkish forms of i, and the long s."""
+    return word.replace("\u0130", "I").upper().lower()
 
 
 def _midnight(day: date | None) -> datetime | None:
