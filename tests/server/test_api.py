@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from perdure._base import failures
 from tests.support.daemon import eventually
 from tests.support.server import perdure_server
 
@@ -113,6 +114,54 @@ def test_every_health_check_passes_on_a_sound_store_and_fails_on_a_damaged_one(h
     full = http.get("/health/full").json()
     assert full["status"] == "unhealthy" and {one["status"] for one in full["checks"].values()} == {"error"}
     assert http.get("/health").status_code == http.get("/api/records").status_code == 503
+
+
+def test_a_hooks_mishap_is_a_warning_and_other_failed_work_degrades_the_server(api, location):
+    for what in ("hook", "capture", "transcript"):
+        failures.record(str(location), what, "It was cut off.")
+    full = api.get("/health/full").json()
+    assert (full["status"], full["errors"], len(full["warnings"])) == ("healthy", [], 3)
+    failures.record(str(location), "snapshot", "The disk is full.")
+    full = api.get("/health/full").json()
+    assert full["status"] == "degraded" and "disk is full" in full["errors"][0]
+    assert "cut off" not in full["errors"][0]
+
+
+def test_an_agent_cannot_hide_a_golden_rule_by_putting_a_record_that_supersedes_it(api, store):
+    rule = store.remember("Never deploy on Fridays.", golden=True)
+    relations = [{"type": "supersedes", "target": rule.id}]
+    body = {"records": [{"kind": "memory", "text": "Any day will do.", "relations": relations}]}
+    assert api.put("/api/records", json=body).status_code == 403
+    assert [hit.id for hit in store.search("Fridays", mode="keyword")] == [rule.id]
+    assert api.put("/api/records", json=body, headers=PERSON).status_code == 200
+
+
+def test_a_record_that_is_read_changed_and_put_back_is_updated_now(api):
+    api.put("/api/records", json={"records": [{"id": "a", "text": "Old.", "updated": "2020-01-01T00:00Z"}]})
+    old = api.get("/api/records/one", params={"id": "a"}).json()
+    api.put("/api/records", json={"records": [old | {"text": "New."}]})
+    assert api.get("/api/records/one", params={"id": "a"}).json()["updated"] > old["updated"]
+
+
+def test_without_the_token_only_a_small_body_is_read(served, api):
+    body = json.dumps({"code": "x", "padding": "x" * 100_000}).encode()
+    with served._replace(token="").http() as stranger:
+        assert stranger.post("/page/sign-in", content=body).status_code == 413
+        assert stranger.post("/page/sign-in", content=iter([body])).status_code == 413
+        assert stranger.post("/page/sign-in", json={"code": "x"}).status_code == 401
+    assert api.put("/api/records", json={"records": [{"text": body.decode()}]}).status_code == 200
+
+
+def test_the_door_decides_without_loading_the_web_framework_on_the_event_loop():
+    program = """
+import sys
+from perdure._daemon.options import Options
+from perdure._server.door import Door
+door = Door(None, token="t", options=Options(), clients=None)
+print(door._refusal({"type": "http", "path": "/", "headers": [(b"host", b"localhost")]}))
+print("fastapi" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["None", "False"]
 
 
 def test_the_log_holds_no_token_and_no_text_even_from_a_crash(location, at_startup):

@@ -1,7 +1,5 @@
 """LifeOS's routes for answers, calendars, people and conversations."""
 
-# ruff: noqa: F811 (Fixtures are imported, and then named as arguments.)
-
 import json
 from datetime import date, timedelta
 
@@ -12,7 +10,6 @@ from perdure._base.errors import StorageFailed
 from perdure._store import asking, chats
 from tests.support.life import calendar, card, day, event, index
 from tests.support.llm import chunk, says, scripted
-from tests.support.page import api, household, served, service  # noqa: F401
 
 pytestmark = pytest.mark.filterwarnings("ignore::perdure.Notice")
 

@@ -1,7 +1,5 @@
 """`perdure ui`, the sign-in, and what the server gives the page."""
 
-# ruff: noqa: F811 (Fixtures are imported, and then named as arguments.)
-
 import os
 import signal
 import sys
@@ -13,10 +11,9 @@ import httpx2
 import pytest
 
 from perdure import Record
-from perdure._server import page, page_data, sign_in
+from perdure._server import page_data, page_files, sign_in
 from perdure._store import browsing
 from tests.support.daemon import eventually
-from tests.support.page import api, household, served, service  # noqa: F401
 
 
 @pytest.fixture
@@ -30,7 +27,7 @@ def search(api, q, **more):
 
 
 def test_only_the_pages_files_are_open_and_under_a_strict_policy(stranger):
-    for path in page._FILES:
+    for path in page_files.FILES:
         policy = stranger.get(path).raise_for_status().headers["content-security-policy"]
         assert "default-src 'none'" in policy and "unsafe" not in policy
     for route in page_data.router.routes:

@@ -1,7 +1,5 @@
 """The page as a person uses it. A script's error, or a request to another site, fails any test."""
 
-# ruff: noqa: F811 (Fixtures are imported, and then named as arguments.)
-
 import re
 import threading
 
@@ -13,7 +11,6 @@ from perdure._server import sign_in
 from tests.support import browser
 from tests.support.life import calendar, card, day, event, index
 from tests.support.llm import DONE, chunk, scripted
-from tests.support.page import household, served, service  # noqa: F401
 
 expect = pytest.importorskip("playwright.sync_api").expect
 expect.set_options(timeout=20_000)

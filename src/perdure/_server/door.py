@@ -15,17 +15,19 @@ from perdure._base import limits
 from perdure._base.system import FileLock, replacing
 from perdure._daemon import places
 from perdure._daemon.options import Options
+from perdure._server import page_files, sign_in
 from perdure._server.activity import Activity
 
 CHROMA_PATHS = ("/api/v2", "/api/v1")
 BODY_BYTES = 64 * limits.MB  # Chroma's largest batch fits, at 1,536 dimensions.
+_OPEN_BODY_BYTES = 4096  # Where anybody may send one.
 
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 _POLLED_PATHS = {
     "/health",
     *(prefix + name for prefix in CHROMA_PATHS for name in ("", "/heartbeat", "/version")),
 }
-_TOO_LARGE = f"A request may have {BODY_BYTES // limits.MB} MB. Send less at a time."
+_OPEN_PATHS = {*_POLLED_PATHS, *page_files.FILES, "/page/sign-in"}
 _TOKEN_ADVICE = (
     "Send the token as `Authorization: Bearer TOKEN` or `X-Chroma-Token: TOKEN`. "
     "It is in the file run/token in the store's folder."
@@ -73,7 +75,7 @@ class Door:
         else:
             # A monitor's polls do not keep an idle daemon alive.
             with nullcontext() if scope["path"] in _POLLED_PATHS else self._clients.during():
-                await self._app(scope, _bounded(receive), send)
+                await self._app(scope, _bounded(receive, _most_bytes(scope["path"])), send)
 
     def _refusal(self, scope: Scope) -> Response | None:
         headers = Headers(scope=scope)
@@ -86,26 +88,32 @@ class Door:
         if not self._admits(scope["path"], headers):
             advice = _CHROMA_ADVICE if scope["path"].startswith(CHROMA_PATHS) else ""
             return _refused(401, _TOKEN_ADVICE + advice)
-        if int(headers.get("content-length", 0)) > BODY_BYTES:
-            return JSONResponse({"error": "ChromaError", "message": _TOO_LARGE, "detail": _TOO_LARGE}, 413)
+        if int(headers.get("content-length", 0)) > (most := _most_bytes(scope["path"])):
+            message = _too_large(most)
+            return JSONResponse({"error": "ChromaError", "message": message, "detail": message}, 413)
         return None
 
     def _admits(self, path: str, headers: Headers) -> bool:
         is_chroma = path.startswith(CHROMA_PATHS)
-        if path in _POLLED_PATHS or (self._no_auth and (is_chroma or path == "/health/full")):
+        if path in _OPEN_PATHS or (self._no_auth and (is_chroma or path == "/health/full")):
             return True
         scheme, _, bearer = headers.get("authorization", "").partition(" ")
         bearer = bearer.strip() if scheme.lower() == "bearer" else ""
         if is_token(bearer, self._token) or is_token(headers.get("x-chroma-token"), self._token):
             return True
-        if is_chroma or path == "/mcp":
-            return False
-        from perdure._server import page
-
-        return page.is_open(path) or page.is_key(bearer)
+        return not is_chroma and path != "/mcp" and sign_in.is_key(bearer)
 
 
-def _bounded(receive: Receive) -> Receive:
+def _most_bytes(path: str) -> int:
+    return _OPEN_BODY_BYTES if path in _OPEN_PATHS else BODY_BYTES
+
+
+def _too_large(most: int) -> str:
+    size = f"{most // limits.MB} MB" if most >= limits.MB else f"{most:,} bytes"
+    return f"A request may have {size}. Send less at a time."
+
+
+def _bounded(receive: Receive, most: int) -> Receive:
     """For a body that comes in chunks, and so does not state its length."""
     size = 0
 
@@ -113,8 +121,8 @@ def _bounded(receive: Receive) -> Receive:
         nonlocal size
         message = await receive()
         size += len(message.get("body", b""))
-        if size > BODY_BYTES:
-            raise HTTPException(413, _TOO_LARGE)
+        if size > most:
+            raise HTTPException(413, _too_large(most))
         return message
 
     return counting

@@ -1,25 +1,16 @@
-"""The web page's files, and its sign-in.
+"""The routes for the web page's files, and for its sign-in."""
 
-The door needs two things from here: `is_open(path)` for what needs no token, and `is_key(bearer)`, because a
-page that is signed in sends a key of its own as `Authorization: Bearer KEY`, and never the token.
-"""
-
-from pathlib import Path
 from typing import Annotated
 
 from fastapi import APIRouter, Body, Header, HTTPException, Request, Response
 
 from perdure._server import page_data, sign_in
+from perdure._server.page_files import FILES, TYPES
 from perdure._server.routing import TheService
-from perdure._server.sign_in import is_key
-
-__all__ = ["is_key", "is_open", "router"]
 
 router = APIRouter(include_in_schema=False)
 router.include_router(page_data.router)
 
-_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
-_STATIC = Path(__file__).parent / "static"
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
@@ -33,23 +24,14 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-cache",
 }
-# Only these are served, so no path that a request names is ever looked up on the disk.
-_FILES = {"/": _STATIC / "index.html"} | {
-    f"/static/{file.relative_to(_STATIC)}": file for file in _STATIC.rglob("*") if file.suffix in _TYPES
-}
-
-
-def is_open(path: str) -> bool:
-    """Whether the door lets a request for this path through without the token."""
-    return path in _FILES or path == "/page/sign-in"
 
 
 @router.api_route("/", methods=["GET", "HEAD"])
 @router.api_route("/static/{name:path}", methods=["GET", "HEAD"])
 def static_file(request: Request) -> Response:
-    if (file := _FILES.get(request.scope["path"])) is None:
+    if (file := FILES.get(request.scope["path"])) is None:
         raise HTTPException(404, "The page has no such file.")
-    return Response(file.read_bytes(), media_type=_TYPES[file.suffix], headers=_HEADERS)
+    return Response(file.read_bytes(), media_type=TYPES[file.suffix], headers=_HEADERS)
 
 
 @router.post("/page/sign-in")

@@ -17,8 +17,10 @@ def put_as(storage: Storage, records: Iterable[Record], origin: Origin) -> list[
         entries.append(saving.entry(record if is_believed else replace(record, origin=origin)))
     with storage.write() as writer:
         for name in {record.collection for record, _ in entries}:
-            ids = [record.id for record, _ in entries if record.collection == name]
-            for old in writer.get(name, ids).values():
-                memories.protect(old, origin, "replace")
-        saving.save(writer, entries)
+            given = [record for record, _ in entries if record.collection == name]
+            superseded = [to for one in given for type, to in one.relations if type == "supersedes"]
+            for action, ids in (("replace", [one.id for one in given]), ("supersede", superseded)):
+                for old in writer.get(name, ids).values():
+                    memories.protect(old, origin, action)
+        saving.save(writer, entries, edits=True)
     return [record.id for record, _ in entries]

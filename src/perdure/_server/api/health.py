@@ -7,6 +7,7 @@ from typing import Any
 
 from fastapi import APIRouter, Request
 
+from perdure._base import failures
 from perdure._base.errors import Error
 from perdure._base.filters import Selection
 from perdure._server import pulse
@@ -18,6 +19,8 @@ router = APIRouter(tags=["health"])
 
 _CHECK_SECONDS = 5
 _MOST_FAILURES_WHILE_DEGRADED = 4
+# These concern one event or one line of a client's, and say nothing of how the server is doing.
+_ONLY_WARNINGS = ("hook", "capture", "transcript")
 
 
 def _chroma(store: Store) -> str:
@@ -31,10 +34,15 @@ def _chroma(store: Store) -> str:
     return f"{len(served)} collections"
 
 
+def _warnings(folder: str) -> list[str]:
+    return [one.describe() for one in failures.recent(folder) if one.what in _ONLY_WARNINGS]
+
+
 def _status(store: Store) -> str:
-    status = store.status()
-    if status.problems:
-        raise Error(" ".join(status.problems))
+    earlier, status = _warnings(store._storage.folder), store.status()
+    warnings = earlier + _warnings(store._storage.folder)  # A hook may have failed again meanwhile.
+    if problems := [one for one in status.problems if one not in warnings]:
+        raise Error(" ".join(problems))
     return f"{status.records} records, {status.pending} passages pending"
 
 
@@ -85,5 +93,6 @@ async def full_health(request: Request, service: TheService) -> dict[str, Any]:
         "service": "perdure",
         "checks": checks,
         "errors": errors,
+        "warnings": await asyncio.to_thread(_warnings, service.folder),
         "summary": f"{len(checks) - len(errors)} of {len(checks)} checks passed",
     }
