@@ -122,3 +122,11 @@ def test_ranking_is_no_worse_than_it_was(store, notes):
     # Each floor is about two first places under what was measured.
     assert mean_reciprocal_rank("hybrid") >= 0.84
     assert mean_reciprocal_rank("keyword") >= 0.61
+
+
+def test_a_broad_filter_fills_the_limit_when_all_the_nearest_fail_it(store):
+    store.put(Record(f"near{n}", f"honey {n}") for n in range(100))
+    store.put(Record(f"far{n}", f"honey tax tax {n}", tags=["far"]) for n in range(150))
+    store.embed()
+    assert [id[:3] for id in find(store, "honey", "semantic", tags=["far"])] == ["far"] * 10
+    assert [id[:3] for id in find(store, "tax", "semantic", tags=["far"])] == ["far"] * 10

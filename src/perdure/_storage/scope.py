@@ -19,7 +19,8 @@ class Scope(NamedTuple):
     records: "NDArray[np.int64]"
     """The number of each slot's record."""
     record_lengths: "NDArray[np.float32]"
-    is_everything: bool
+    share: float
+    """Of all the passages in the store."""
 
 
 class Occurrences(NamedTuple):

@@ -69,8 +69,8 @@ class Outline:
         lengths = self._lengths[passages]
         records = np.unique(self._records[passages], return_inverse=True)[1]
         record_lengths = _relative(np.bincount(records, lengths))
-        is_everything = len(passages) == np.count_nonzero(self._records)
-        scope = Scope(passages, slots, _relative(lengths), records, record_lengths, bool(is_everything))
+        share = len(passages) / max(int(np.count_nonzero(self._records)), 1)
+        scope = Scope(passages, slots, _relative(lengths), records, record_lengths, share)
         self._scopes = _with(self._scopes, name, scope)
         return scope
 
@@ -109,7 +109,9 @@ class Outline:
 def _read_occurrences(connection: apsw.Connection, term: str) -> Occurrences:
     """Listing them takes a fifth of the time that FTS5 takes to score them. A phrase counts once."""
     split = connection.fts5_tokenizer(_STEMMER, _STEMMER_ARGUMENTS)
-    tokens = [token for _, _, token, *_ in split(term.encode(), apsw.FTS5_TOKENIZE_QUERY, None)]
+    tokens = [
+        found[0] for found in split(term.encode(), apsw.FTS5_TOKENIZE_QUERY, None, include_offsets=False)
+    ]
     query = functools.partial(_columns, connection)
     if len(tokens) == 1:
         connection.execute(

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 _LAST = "\U0010ffff"
 # A word in a title or a heading counts this many times a word of the text.
 _CONTEXT_WEIGHT = 2.0
+# A filter that lets this share of the passages through is applied after the search for vectors.
+_BROAD = 0.5
 
 
 def oldest_version_time() -> int:
@@ -238,7 +240,7 @@ class SqliteReader:
         model = self.model()
         if model is None:
             return {}
-        version, slots = self._last_key("embeddings"), self.scope(selection).slots
+        version, scope = self._last_key("embeddings"), self.scope(selection)
 
         def passing(among: Sequence[int] | None) -> list[int]:
             allowed = self._outline().allowed(self._connection, selection, version)
@@ -252,15 +254,22 @@ class SqliteReader:
             since=lambda key: batches(self._rows("SELECT key, vector FROM embeddings WHERE key > ?", key)),
             fetch=lambda keys: batches(self._rows(fetch, dumps(keys))),
             keys=lambda: self._keys("SELECT key FROM embeddings"),
-            passing=None if self.scope(selection).is_everything else passing,
+            passing=None if scope.share == 1 else passing,
             filter=f"{self._outline().version} {version} {selection}",
         )
-        distances = self._index(f"model {model.fingerprint}", "ip").nearest(stored, vector, limit)
-        # Equal passages share one vector, so a vector stands for all its passages that pass the filter.
+        index = self._index(f"model {model.fingerprint}", "ip")
+        if _BROAD <= scope.share < 1:  # Asking for a few more is quicker than filtering, and mostly enough.
+            nearest = index.nearest(stored._replace(passing=None), vector, int(1.3 * limit / scope.share))
+            if len(scores := self._holders(nearest, scope, limit)) == limit:
+                return scores
+        return self._holders(index.nearest(stored, vector, limit), scope, limit)
+
+    def _holders(self, distances: dict[int, float], scope: Scope, limit: int) -> Scores:
+        """Equal passages share one vector, so a vector stands for all its passages that are in scope."""
         uses = """SELECT p.key, e.key FROM json_each(?) wanted CROSS JOIN embeddings e ON e.key = wanted.value
             CROSS JOIN passages p ON p.digest = e.digest"""
         with closing(self._connection.execute(uses, [dumps(list(distances))])) as found:
-            passed = ((passage, 1 - distances[key]) for passage, key in found if slots[passage] >= 0)
+            passed = ((passage, 1 - distances[key]) for passage, key in found if scope.slots[passage] >= 0)
             return dict(islice(passed, limit))
 
     def vectors(self, passages: Sequence[int]) -> dict[int, Vector]:
