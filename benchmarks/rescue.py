@@ -146,9 +146,14 @@ def load_chroma(folder: Path) -> float:
     return time.perf_counter() - start
 
 
-def speed() -> None:
+def speed(keep: Path | None) -> None:
     with harness.scratch() as folder:
-        loaded = load_chroma(folder / "chroma")
+        chroma, timed = (keep or folder) / "chroma", (keep or folder) / "seconds"
+        if timed.exists():
+            print(f"Chroma's time is from the earlier run that filled {keep}.")
+        else:
+            timed.write_text(str(load_chroma(chroma)))
+        loaded = float(timed.read_text())
         command = [
             "-m",
             "perdure",
@@ -156,11 +161,11 @@ def speed() -> None:
             folder / "store",
             "--json",
             "rescue",
-            folder / "chroma",
+            chroma,
             "--no-embed",
         ]
         run = harness.run(sys.executable, *command)
-        report, size = json.loads(run.output), harness.disk_bytes(folder / "chroma")
+        report, size = json.loads(run.output), harness.disk_bytes(chroma)
     if (report["records"], report["vectors"]) != (DOCUMENTS, DOCUMENTS):
         raise SystemExit(f"Not everything came back: {report}")
     row = [harness.duration(loaded), harness.duration(run.seconds), f"{run.seconds / loaded:.2f}"]
@@ -178,10 +183,11 @@ if __name__ == "__main__":
     parser.add_argument("what", choices=["damage", "duckdb", "speed"])
     parser.add_argument("versions", nargs="*", default=VERSIONS)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--keep", type=Path, help="speed: keep Chroma's store here, or use the one kept")
     given = parser.parse_intermixed_args()
     if given.what == "damage":
         damage(given.versions, given.seed)
     elif given.what == "duckdb":
         duckdb(given.seed)
     else:
-        speed()
+        speed(given.keep)

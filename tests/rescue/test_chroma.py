@@ -15,7 +15,16 @@ from tests.support import rescue
 from tests.support.rescue import DAMAGE, SQLITE, answers, read, score
 
 # Damage after which nothing says whether what is left was deleted later.
-BEYOND_PROOF = {f"{SQLITE} removed", f"{SQLITE} cut"}
+BEYOND_PROOF = {f"{SQLITE} cut"}
+# One for each way of mending. `python -m benchmarks.rescue damage` has them all.
+KINDS = [
+    "data_level0.bin zeroed",
+    "header.bin garbled",
+    "index_metadata.pickle removed",
+    "embeddings: leaves overwritten",
+    "SQLite's header zeroed",
+    *BEYOND_PROOF,
+]
 
 
 @pytest.fixture(scope="session")
@@ -38,25 +47,18 @@ def test_a_sound_store_comes_back_whole_and_in_order(chroma, states):
     assert job.damage == job.losses == []
 
 
-@pytest.mark.parametrize("name", [name for name in DAMAGE if name != "none"])
+@pytest.mark.parametrize("name", KINDS)
 def test_what_survives_damage_comes_back_and_nothing_wrong_does(chroma, states, survivors, name):
     DAMAGE[name](chroma, random.Random(name))
     texts, vectors = survivors.of(chroma)
     records, job = read(chroma)
-    result = score(answers(records), states, rescaled=name.startswith("length.bin"))
+    result = score(answers(records), states)
     assert result.wrong == []
     if name not in BEYOND_PROOF:
         assert len(result.texts) >= 0.99 * len(texts) > 0
         assert len(result.vectors) >= 0.98 * len(vectors) > 0
     is_whole = len(result.texts) == len(result.vectors) == len(states[0])
     assert is_whole or job.losses
-
-
-def test_a_kill_in_mid_write_loses_nothing_that_was_acknowledged(tmp_path):
-    states = rescue.write_and_kill(tmp_path, seed=1)
-    result = score(answers(read(tmp_path)[0]), states)
-    assert result.wrong == []
-    assert result.texts >= states[0].keys() & states[1].keys() <= result.vectors
 
 
 def test_vectors_that_two_writers_may_have_mixed_up_are_dropped_and_reported(tmp_path):

@@ -217,3 +217,16 @@ def test_reading_needs_neither_chromadb_nor_duckdb(location, tmp_path):
     program = "import sys; sys.modules.update(chromadb=None, duckdb=None); import perdure;"
     program += "print(perdure.open().rescue(sys.argv[1]).records)"
     assert subprocess.check_output([sys.executable, "-c", program, small_store(tmp_path)]) == b"3\n"
+
+
+def test_records_that_lost_their_text_or_metadata_are_counted(store, tmp_path):
+    with client(tmp_path / "source") as chroma:
+        settings = {"hnsw:sync_threshold": 20, "hnsw:batch_size": 10}
+        collection = chroma.create_collection("notes", metadata=settings, embedding_function=None)
+        for start in range(0, 200, 20):
+            ids = [str(n) for n in range(start, start + 20)]
+            collection.add(ids, np.ones((20, 2)), [{"n": id} for id in ids], [f"{id} " * 200 for id in ids])
+    path = tmp_path / "source" / SQLITE
+    os.truncate(path, path.stat().st_size * 2 // 3)
+    row = store.rescue(path, embed=False, unverified=True).collections[0]
+    assert row.incomplete == sum(not (one.text and one.metadata) for one in store.records(row.name)) > 0

@@ -248,3 +248,8 @@ def test_a_value_that_cannot_be_stored_costs_only_itself(store, tmp_path):
     report = store.rescue(tmp_path / "a.json", embed=False)
     assert (report.records, report.vectors, report.collections[0].lost_vectors) == (3, 1, 2)
     has(store.get("h0"), metadata={"good": 1}, vector=[1, 2])
+
+
+def test_an_entity_without_a_name_is_reported(store, tmp_path):
+    (tmp_path / "memory.jsonl").write_text('{"type": "entity", "entityType": "x", "observations": ["Tea"]}')
+    assert rescued(store, tmp_path / "memory.jsonl", "mcp-memory", lost=True) == {}

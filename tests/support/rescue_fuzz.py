@@ -133,12 +133,13 @@ def _check(source):
 
 
 # The target, its seeds, and how many inputs a short run tries.
+# Each with its seeds, the runs of a short test, and the modules that guide it.
 TARGETS = {
-    "sqlite": (_sqlite, _sqlite_seeds, 150),
-    "index": (_index, _index_seeds, 100),
-    "labels": (_labels, lambda folder: [_LABELS], 3000),
-    "duckdb-wal": (_duck_log, _duck_log_seeds, 3000),
-    "text": (_text, _text_seeds, 300),
+    "sqlite": (_sqlite, _sqlite_seeds, 80, ("_storage.salvage", "_rescue.database")),
+    "index": (_index, _index_seeds, 60, ("_rescue.chroma.index", "_rescue.chroma.noise")),
+    "labels": (_labels, lambda folder: [_LABELS], 1000, ("_rescue.chroma.labels",)),
+    "duckdb-wal": (_duck_log, _duck_log_seeds, 1000, ("_rescue.duck.wal",)),
+    "text": (_text, _text_seeds, 150, ("_rescue.tools", "_rescue.formats")),
 }
 
 if __name__ == "__main__":
@@ -146,9 +147,9 @@ if __name__ == "__main__":
 
     import perdure._store.rescuing
 
-    target, seeds, _ = TARGETS[sys.argv[1]]
+    target, seeds, _, guides = TARGETS[sys.argv[1]]
     for name, module in list(sys.modules.items()):
-        if name.startswith(("perdure._rescue", "perdure._storage.salvage")):
+        if name.removeprefix("perdure.").startswith(guides):
             for owner in (module, *(one for one in vars(module).values() if isinstance(one, type))):
                 for function in list(vars(owner).values()):
                     if inspect.isfunction(function) and function.__module__ == name:

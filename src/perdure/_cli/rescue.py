@@ -16,7 +16,17 @@ _EPILOG = """\
 It reads Chroma 0.4 to 1.x, DuckDB, ChunkHound, Theo, mcp-memory-service, claude-mem, MemPalace,
 LifeOS, thehook, basic-memory and the reference MCP memory server. The source is never changed.
 It is safe to interrupt and to run again. The exit code is 1 if anything was lost."""
-_COLUMNS = ("collection", "found", "rescued", "vectors", "new", "lost", "vectors lost", "skipped")
+_COLUMNS = (
+    "collection",
+    "found",
+    "rescued",
+    "vectors",
+    "new",
+    "lost",
+    "incomplete",
+    "vectors lost",
+    "skipped",
+)
 
 
 def rescue_arguments(parser: ArgumentParser) -> None:

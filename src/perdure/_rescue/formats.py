@@ -82,6 +82,7 @@ def read(source: Path, job: Job) -> Items:
         )
     try:
         if source.is_dir() and (folder := thehook.folder_in(source)):
+            job.source = folder
             job.formats.append(thehook.NAME)
             yield from thehook.read_folder(folder, job)
             if folder != source / ".thehook":
@@ -91,6 +92,7 @@ def read(source: Path, job: Job) -> Items:
             with copies.copied(path, job) as copy:
                 yield from _read_chroma(copy, job) if copy.is_dir() else _read_file(copy, job)
         if not job.formats and source.is_dir() and basic_memory.owns_folder(source, Job(job.scratch)):
+            job.source = source
             job.formats.append(basic_memory.NAME)
             yield from basic_memory.read_folder(source, job)
     except OSError as error:

@@ -4,12 +4,21 @@ from collections import Counter
 from collections.abc import Generator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from perdure._base.records import Collection, Record
 from perdure._base.validation import brief
 
 Items = Generator[Collection | Record, None, None]
 """What every reader yields: each collection, ahead of its records."""
+
+
+class Source(NamedTuple):
+    """A collection where it came from."""
+
+    name: str
+    key: str
+    """The same in every run: a digest of its id if it has one, else of its file's path and its name."""
 
 
 @dataclass
@@ -32,6 +41,8 @@ class Job:
     """What is broken in the source, whether or not it cost anything."""
     lost_records: Counter[str] = field(default_factory=Counter)
     lost_vectors: Counter[str] = field(default_factory=Counter)
+    incomplete: Counter[str] = field(default_factory=Counter)
+    """Records that came back without their text or some metadata."""
     skipped: Counter[str] = field(default_factory=Counter)
     """Rows that are left out on purpose: deleted ones and bookkeeping."""
     _losses: dict[str, tuple[int, object]] = field(default_factory=dict)
@@ -49,6 +60,10 @@ class Job:
     def lose_vector(self, collection: str, why: str, example: object) -> None:
         self.lost_vectors[collection] += 1
         self.lose(f"{collection}: vectors lost because {why}", example)
+
+    @property
+    def is_damaged(self) -> bool:
+        return bool(self.damage or self._losses)
 
     @property
     def losses(self) -> list[str]:

@@ -1,14 +1,14 @@
 """A Chroma folder's collections and records."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from perdure._base.records import Collection, Record
 from perdure._base.validation import content_id
@@ -29,6 +29,14 @@ _LISTS = "embedding_metadata_array"
 
 Fields = dict[str, Any]
 """A record's metadata, with its text and URI under Chroma's own keys. None is a value that was lost."""
+
+
+class _Shape(NamedTuple):
+    """What a record came back with, and whether it is known to have lost a value."""
+
+    text: bool
+    metadata: bool
+    lost: bool
 
 
 def open_database(folder: Path, job: Job) -> Database:
@@ -74,6 +82,7 @@ class Reader:
 
     def _records(self, shelf: Shelf, heads: list[Head], vectors: Vectors) -> Iterator[Record]:
         name, is_damaged = shelf.collection.name, any(table in self._db.gaps for table in self._tables)
+        shapes: Counter[_Shape] = Counter()
         for start in range(0, len(heads), _BATCH):
             batch = heads[start : start + _BATCH]
             stored, copies = self._stored([head.rowid for head in batch if head.rowid is not None])
@@ -83,7 +92,8 @@ class Reader:
                 is_suspect = is_damaged or not head.number or fields.get(DOCUMENT) != copy
                 self._mend(fields, copy)
                 self._replay(fields, head, shelf.applied or math.inf, is_suspect)
-                for key in [key for key, value in fields.items() if value is None]:
+                lost = [key for key, value in fields.items() if value is None]
+                for key in lost:
                     self._job.lose(
                         f"{name}: {'texts' if key == DOCUMENT else 'metadata values'} lost", head.id
                     )
@@ -92,9 +102,21 @@ class Reader:
                 if self._db.gaps:
                     self._texts.add(hash(record.text))
                 if record.text is not None or record.vector is not None or record.metadata:
+                    shapes[_Shape(record.text is not None, bool(record.metadata), bool(lost))] += 1
                     yield record
                 else:
                     self._job.lose_record(name, "nothing is left of them but their id", head.id)
+        self._count_incomplete(name, shapes)
+
+    def _count_incomplete(self, name: str, shapes: Counter[_Shape]) -> None:
+        """Where rows left no trace, a record is taken to have had what others in its collection have."""
+        untraced = _VALUES not in self._tables or bool(self._db.unaccounted.keys() & {"embeddings", _VALUES})
+        texts, metadata = any(one.text for one in shapes), any(one.metadata for one in shapes)
+        for shape, number in shapes.items():
+            lacks = shape.text < texts or shape.metadata < metadata or not (shape.text or shape.metadata)
+            if shape.lost or (untraced and lacks):
+                self._job.incomplete[name] += number
+                self._job.lose(f"{name}: records that came back without their text or metadata", count=number)
 
     def _stored(self, rowids: list[int]) -> tuple[dict[int, Fields], dict[int, Any]]:
         """These records' fields, and the full-text table's copy of each one's text."""

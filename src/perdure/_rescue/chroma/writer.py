@@ -18,7 +18,7 @@ from perdure._base.errors import Error, InvalidInput, ModelUnavailable, StorageF
 from perdure._base.records import Collection, Record
 from perdure._base.shapes import json_text, to_json
 from perdure._base.validation import content_id
-from perdure._rescue.job import Job
+from perdure._rescue.job import Job, Source
 
 Embed = Callable[[Sequence[str]], NDArray[np.float32]]
 
@@ -96,7 +96,7 @@ class ChromaWriter:
         )
         return name
 
-    def write(self, records: list[Record]) -> int:
+    def write(self, records: list[Record], source: Source) -> int:
         """Records of one collection. Those without a vector wait until the end."""
         ready = []
         for record in records:
@@ -158,7 +158,8 @@ def _metadata(record: Record) -> dict[str, Any]:
     shape = to_json(record)
     names = ["title", "tags", "project", "type", "importance", "confidence", "golden", "relations"]
     names += ["kind", "created", "updated"] if record.kind != "note" else []
-    return {name: shape[name] for name in names if shape.get(name)} | record.metadata
+    own = {f"perdure:{name}" if name in record.metadata else name: shape.get(name) for name in names}
+    return {key: value for key, value in own.items() if value} | record.metadata
 
 
 def _flat(metadata: dict[str, Any]) -> dict[str, Any]:

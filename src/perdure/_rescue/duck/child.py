@@ -4,6 +4,7 @@ A value that cannot be read is null in the copy. The table `_copied` counts thos
 begun, so a run after a crash goes on with the next one.
 """
 
+import math
 import sys
 from array import array
 from collections.abc import Iterator
@@ -58,21 +59,29 @@ class _Source:
 
 def copy(source: _Source, target: apsw.Connection) -> None:
     target.execute("PRAGMA synchronous = OFF; CREATE TABLE IF NOT EXISTS _copied(name, holes, done)")
-    listed = "SELECT table_name FROM duckdb_tables() WHERE schema_name = 'main' AND NOT temporary"
-    for (name,) in source.rows(listed):
+    listed = "SELECT schema_name, table_name FROM duckdb_tables() WHERE NOT temporary"
+    tables = source.rows(f"{listed} ORDER BY schema_name != 'main', schema_name, table_name")
+    [(database,)] = source.rows("SELECT current_database()")
+    taken = {"_copied"}
+    for schema, table in tables:
+        name = table if schema == "main" else f"{schema}.{table}"
+        while name.lower() in taken:
+            name += "_"
+        taken.add(name.lower())
         if not target.execute("SELECT 1 FROM _copied WHERE name = ?", (name,)).fetchall():
             target.execute("INSERT INTO _copied VALUES (?, 0, 0)", (name,))
-            _copy_table(source, target, name)
+            _copy_table(source, target, ".".join(map(_quoted, (database, schema, table))), name)
             target.execute("UPDATE _copied SET done = 1 WHERE name = ?", (name,))
 
 
-def _copy_table(source: _Source, target: apsw.Connection, name: str) -> None:
-    table = _quoted(name)
+def _copy_table(source: _Source, target: apsw.Connection, table: str, name: str) -> None:
     described = source.rows(f"DESCRIBE {table}")
     names = ", ".join(_quoted(column) for column, *_ in described)
     columns = [_quoted(column) + ("" if _is_plain(kind) else "::VARCHAR") for column, kind, *_ in described]
-    target.execute(f"CREATE TABLE {table}({names})")
-    insert = f"INSERT INTO {table}(rowid, {names}) VALUES (?{', ?' * len(columns)})"
+    # This type marks the primary key, and converts no value.
+    typed = (_quoted(column) + (" PRI BLOB" if role == "PRI" else "") for column, _, _, role, *_ in described)
+    target.execute(f"CREATE TABLE {_quoted(name)}({', '.join(typed)})")
+    insert = f"INSERT INTO {_quoted(name)}(rowid, {names}) VALUES (?{', ?' * len(columns)})"
     [(end,)] = source.rows(f"SELECT coalesce(max(rowid), -1) + 1 FROM {table}")
     # A scan reads 2,048 rows or none, whereas the index on a primary key fetches one at a time.
     key = next((_quoted(column) for column, _, _, role, *_ in described if role == "PRI"), "rowid")
@@ -100,8 +109,9 @@ def _is_plain(kind: str) -> bool:
 
 def _packed(value: Any) -> Any:
     if isinstance(value, list | tuple):
-        return None if None in value else array("f", value).tobytes()
-    return value
+        return str(list(value)) if None in value else array("f", value).tobytes()
+    # SQLite has no NaN, and JSON no infinity.
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _quoted(name: str) -> str:

@@ -55,7 +55,8 @@ def to_sqlite(path: Path, job: Job) -> Path:
         _combine(copy, later, deleted)
         job.lose(
             f"Commit {good + 1:,} of the {len(log.commits):,} in {log_path.name} cannot be replayed. "
-            "Its changes are lost, and so are later rows that may have changed again (see --unverified)"
+            "Its changes are lost, and so are the rows added between it and the last update or deletion "
+            "in their table (see --unverified)"
         )
     return copy
 

@@ -9,7 +9,7 @@ import numpy as np
 _FRAME = struct.Struct("<QQ")
 _HEADER_START = b"\x64\x00\x62"
 _END = b"\xff\xff"
-_CREATE_TABLE, _COMMIT = 1, 100
+_CREATE_TABLE, _CREATE_SCHEMA, _COMMIT = 1, 3, 100
 _CREATE_INDEX, _DROP_INDEX, _USE_TABLE, _INSERT, _DELETE, _UPDATE = range(23, 29)
 _MASK = 2**64 - 1
 
@@ -88,7 +88,7 @@ def after_a_loss(commits: list[Commit | None], all_inserts: bool) -> tuple[Commi
     deleted: dict[str, list[int]] = defaultdict(list)
     table = b""
     for entry in (entry for commit in commits for entry in commit or []):
-        if entry[2] == _CREATE_TABLE:
+        if entry[2] in (_CREATE_SCHEMA, _CREATE_TABLE):
             tables.append(entry)
         elif entry[2] == _USE_TABLE:
             table = entry
@@ -103,10 +103,15 @@ def after_a_loss(commits: list[Commit | None], all_inserts: bool) -> tuple[Commi
 
 
 def _table_name(entry: bytes) -> str:
-    """The last field: a length, and that many bytes."""
-    body = entry.rstrip(b"\xff")
-    size = next((size for size in range(1, min(128, len(body))) if body[-size - 1] == size), 0)
-    return body[len(body) - size :].decode(errors="replace")
+    """As the copy names it. The entry has a list of schema and table, or in older logs a field for each."""
+    is_list = entry[3:7] == b"\x67\x00\x64\x00" and len(entry) > 7
+    rest, parts = entry[8:] if is_list else entry[5:], []
+    for _ in range(entry[7] if is_list else 2):
+        low, high = rest[:2].ljust(2, b"\0")
+        start, size = (1, low) if low < 0x80 else (2, low & 0x7F | high << 7)
+        parts.append(rest[start : start + size].decode(errors="replace"))
+        rest = rest[start + size + (0 if is_list else 2) :]
+    return ".".join(parts).removeprefix("main.")
 
 
 def _rowids(entry: bytes) -> list[int]:

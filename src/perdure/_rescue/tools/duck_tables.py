@@ -1,33 +1,55 @@
 """Any other DuckDB file, such as LangChain's or LlamaIndex's: a record for each row with text or a vector."""
 
+from collections import Counter
+from collections.abc import Iterator
+
 import numpy as np
 
 from perdure._base.records import Collection, Record
+from perdure._base.shapes import json_text
+from perdure._base.validation import content_id
 from perdure._rescue.database import Database
 from perdure._rescue.job import Items, Job
 from perdure._rescue.tools import fields
 
 _TEXTS = ("text", "content", "document", "page_content", "body", "code")
 _IDS = ("id", "node_id", "uuid")
+_PRIMARY_KEY = "SELECT name FROM pragma_table_info(?) WHERE type = 'PRI BLOB'"
 
 
 def read_database(db: Database, job: Job) -> Items:
     for table in (table for table in db.statements if table != "_copied"):
-        yield Collection(table, embed=True)
-        seen = set()
-        for row in db.rows(table):
-            columns = {name.lower(): name for name in row}
-            text, key = (
-                next((columns[one] for one in names if one in columns), "") for names in (_TEXTS, _IDS)
-            )
-            id = fields.text(row.get(key))
-            seen.add(id := id if id and id not in seen else f"row-{row['rowid']}")
-            metadata = fields.rest(row, f"{text} {key}")
-            vector = next((value for value in row.values() if isinstance(value, bytes) and value), None)
-            yield Record(
-                id=id,
-                text=fields.text(row[text]) if text else "\n".join(f"{k}: {v}" for k, v in metadata.items()),
-                collection=table,
-                metadata=metadata,
-                vector=np.frombuffer(vector, "<f4") if vector else None,
-            )
+        records = _records(db, table)
+        first = next(records, None)
+        dimension = None if first is None or first.vector is None else len(first.vector)
+        yield Collection(table, embed=True, dimension=dimension)
+        yield from [first] if first else []
+        yield from records
+
+
+def _records(db: Database, table: str) -> Iterator[Record]:
+    primary = [name for (name,) in db.query(_PRIMARY_KEY, table)]
+    seen: Counter[str] = Counter()
+    for row in db.rows(table):
+        del row["rowid"]
+        columns = {name.lower(): name for name in row}
+        text, key = (next((columns[one] for one in names if one in columns), "") for names in (_TEXTS, _IDS))
+        keys = [row[name] for name in primary or [key] if name]
+        id = json_text(list(map(str, keys))) if len(keys) > 1 else fields.text(keys[0] if keys else None)
+        if (
+            not id or id in seen
+        ):  # Its content names it, since its position changes when the table is rebuilt.
+            id = f"row-{content_id(repr(list(row.values())))}"
+        seen[id] += 1
+        vectors = {
+            name: np.frombuffer(one, "<f4") for name, one in row.items() if isinstance(one, bytes) and one
+        }
+        vector = vectors.pop(next(iter(vectors))) if vectors else None
+        metadata = fields.rest(row, f"{text} {key}")
+        yield Record(
+            id=id if seen[id] == 1 else f"{id}-{seen[id]}",
+            text=fields.text(row[text]) if text else "\n".join(f"{k}: {v}" for k, v in metadata.items()),
+            collection=table,
+            metadata=metadata | {name: other.tolist() for name, other in vectors.items()},
+            vector=vector,
+        )

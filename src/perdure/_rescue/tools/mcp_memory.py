@@ -25,6 +25,8 @@ def read_text(text: str, job: Job) -> Items:
     for row in rows:
         if name := fields.text(row.get("name")):
             entities.setdefault(name, []).append(row)
+        elif row.get("observations") or row.get("entityType"):
+            job.lose_record(NAME, "their entity has no name", row.get("observations"))
     named = {name for name, versions in entities.items() if versions}
     if unknown := {*links, *(link.target for own in links.values() for link in own)} - named:
         job.notes.append(

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from perdure._base.records import Collection, Record
+from perdure._base.validation import content_id
 from perdure._rescue.database import Database
 from perdure._rescue.job import Items, Job
 from perdure._rescue.tools import fields
@@ -32,11 +33,12 @@ def read_database(db: Database, job: Job) -> Items:
     ]
     links += [(row.get("superseded_by"), "supersedes", row["content_hash"]) for row in db.rows("memories")]
     relations = fields.relations(links)
+    contents: dict[str, int] = {}
     for row in fields.living(db, "memories", "content", NAME, job):
         if row.get("deleted_at"):
             job.skipped[NAME] += 1
             continue
-        id = fields.text(row["content_hash"]) or ""
+        id = _own_id(row["content_hash"], row["content"], contents)
         record = Record(id, row["content"], NAME, vector=vectors.get(row["rowid"], id))
         values = fields.mapping(row.get("metadata")) | fields.rest(row, "id content metadata")
         yield replace(_memory(record, values), relations=relations.get(id, []))
@@ -63,11 +65,11 @@ def read_json(data: Fields, job: Job) -> Items:
     yield Collection(NAME, embed=True)
     rows = fields.objects(data["memories"])
     job.expected += len(rows)
+    contents: dict[str, int] = {}
     for row in rows:
-        id = fields.text(row.get("content_hash") or row.get("id")) or ""
-        record = Record(
-            id, row.get("content", row.get("document")), NAME, vector=row.get("embedding") or None
-        )
+        content = row.get("content", row.get("document"))
+        id = _own_id(row.get("content_hash") or row.get("id"), content, contents)
+        record = Record(id, content, NAME, vector=row.get("embedding") or None)
         values = fields.mapping(row.get("metadata")) | fields.rest(
             row, "id content document metadata embedding"
         )
@@ -75,6 +77,13 @@ def read_json(data: Fields, job: Job) -> Items:
     stated = fields.mapping(data.get("export_metadata", data)).get("total_memories")
     if isinstance(stated, int) and stated > len(rows):
         job.lose_record(NAME, "the export holds fewer than it says", count=stated - len(rows))
+
+
+def _own_id(stated: object, content: object, contents: dict[str, int]) -> str:
+    """Its hash, with a suffix if a different memory had that before it."""
+    id, digest = fields.text(stated) or "", hash(str(content))
+    is_first = not id or contents.setdefault(id, digest) == digest
+    return id if is_first else f"{id}-{content_id(ascii(content))}"
 
 
 def _relation(kind: object) -> object:
