@@ -157,7 +157,7 @@ def ablate(corpora: list[Corpus], limit: int) -> None:
 
 
 def _print(caption: str, rows: dict[str, Scores], *, intervals: bool) -> None:
-    counts = {name: len(values) for scores in rows.values() for name, values in scores.items()}
+    counts = {name: len(values) for name, values in next(iter(rows.values())).items()}
 
     def cell(values: list[float] | None) -> str:
         if not values:

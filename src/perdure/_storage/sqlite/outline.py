@@ -12,6 +12,7 @@ import apsw
 import numpy as np
 from numpy.typing import NDArray
 
+from perdure._base.errors import Damaged
 from perdure._base.filters import Selection
 from perdure._storage.scope import Occurrences, Scope
 from perdure._storage.sqlite.fields import Where
@@ -20,6 +21,9 @@ from perdure._storage.sqlite.scan import Keys
 from perdure._storage.sqlite.schema import TOKENIZER
 
 _STEMMER, *_STEMMER_ARGUMENTS = shlex.split(TOKENIZER)
+# The first statement makes a lost index fail as a missing table does, which is reported as damage.
+_PLACES = """SELECT 1 FROM words WHERE rowid = 0;
+    CREATE VIRTUAL TABLE IF NOT EXISTS temp.places USING fts5vocab(main, words, instance)"""
 _KEPT_SELECTIONS = 6
 # A rarer term is read again each time. The commoner ones are few, and are what would make a search slow.
 _COMMON_PASSAGES = 200
@@ -99,6 +103,8 @@ class Outline:
             self._terms[term] = (max(seen, last), found)
             return found
         found = _read_occurrences(connection, term)
+        if not self._records.take(found.passages, mode="clip").all():
+            raise Damaged("The search index names passages that are gone. Run `perdure index --rebuild`.")
         if len(found.passages) >= _COMMON_PASSAGES:
             if sum(len(kept.passages) for _, kept in list(self._terms.values())) > _KEPT_OCCURRENCES:
                 self._terms.clear()
@@ -114,9 +120,7 @@ def _read_occurrences(connection: apsw.Connection, term: str) -> Occurrences:
     ]
     query = functools.partial(_columns, connection)
     if len(tokens) == 1:
-        connection.execute(
-            "CREATE VIRTUAL TABLE IF NOT EXISTS temp.places USING fts5vocab(main, words, instance)"
-        )
+        connection.execute(_PLACES).fetchall()
         [places] = query(("2 * doc + (col = 'text')",), "FROM temp.places WHERE term = ?", tokens[0])
     else:
         matching = "FROM words WHERE words MATCH ?"
