@@ -34,6 +34,12 @@ def test_a_purge_reaches_what_a_restore_set_aside(store, location, tmp_path):
     assert store.get("y") is None
 
 
+def test_a_purge_names_the_answers_that_quoted_the_record(store):
+    store.remember("The cellar password is amber.", id="p")
+    assert "amber" in store.ask("cellar password?", conversation="c").answer
+    assert any("ask:c" in place for place in store.purge("p").remaining)
+
+
 def test_a_stores_folder_is_not_taken_for_a_snapshot(store, location, tmp_path):
     store.remember("amber")
     with pytest.raises(perdure.InvalidInput, match="not a snapshot"):

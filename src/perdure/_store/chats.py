@@ -104,6 +104,19 @@ def add(storage: Storage, id: str, question: str, answer: str, sources: list[Hit
         return _chat(_required(writer, id))
 
 
+def citing(reader: Reader, ids: set[str]) -> list[str]:
+    """The kept conversations whose answers drew on these records, and so may quote them."""
+    return [
+        record.id
+        for record in reader.records(Selection(DEFAULT_COLLECTION, kinds=("session",), where=CHATS))
+        if any(
+            source.get("id") in ids
+            for one in record.metadata.get("exchanges", ())
+            for source in one["sources"]
+        )
+    ]
+
+
 def _empty(id: str, title: str) -> Record:
     return Record(
         PREFIX + id, "", kind="session", title=title or None, metadata={"client": "perdure"}, origin="agent"

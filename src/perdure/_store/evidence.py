@@ -99,7 +99,8 @@ def gather(storage: Storage, meaning: Meaning, subject: Subject, selection: Sele
             notices.append(
                 "In the time asked about, the calendar has this only as cancelled, or not at all."
                 if all(hit.kind == "event" for hit in found)
-                else "Nothing on this is dated within the time asked about. These sources are from other times."
+                else "Nothing on this is dated within the time asked about. "
+                "These sources are from other times."
             )
         else:
             found = timely

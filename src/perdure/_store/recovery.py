@@ -16,7 +16,7 @@ from perdure._sources.passages import cut
 from perdure._storage.protocol import Address, Reader, Snapshot, Storage
 from perdure._storage.sqlite import places
 from perdure._storage.sqlite.storage import SqliteStorage
-from perdure._store import forgetting, lookup, marks, roots
+from perdure._store import chats, forgetting, lookup, marks, roots
 from perdure._store.lookup import Path
 from perdure._store.reports import CheckReport, PurgeReport, RepairReport, RestoreReport
 
@@ -84,11 +84,17 @@ def purge(storage: Storage, names: Sequence[Path], collection: str | None, *, lo
             elif was_in := reader.mark(marks.FORGOTTEN, address.id):
                 forgotten[address.id] = was_in
                 sources.add(address.id)
+        ids = {address.id for address in addresses}
+        quoting = [
+            f"the answers of {id}, which can be purged too"
+            for id in chats.citing(reader, ids)
+            if id not in ids
+        ]
     if not addresses:
         return PurgeReport(0, [])
     remaining = storage.purge(addresses, {marks.FORGOTTEN: forgotten, marks.FILES: files})
     remaining += sorted(source for source in sources if source and os.path.isfile(source))
-    return PurgeReport(len(addresses), remaining)
+    return PurgeReport(len(addresses), remaining + quoting)
 
 
 def _meant(

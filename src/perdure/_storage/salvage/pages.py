@@ -26,10 +26,11 @@ class Pages:
         self._accept = accept
         self.checked = accept is not None
         wal, journal = Path(f"{path}-wal"), Path(f"{path}-journal")
-        self._log = _open(wal if wal.exists() else journal)
+        has_wal = wal.exists() and wal.stat().st_size > 0
+        self._log = _open(wal if has_wal else journal)
         sample = self._file.read(_SAMPLE_BYTES)
         self.size = page_size or _page_size(sample) or logs.stated_page_size(self._log) or 4096
-        self._overlay = (logs.read_wal if wal.exists() else logs.read_journal)(self._log, self.size)
+        self._overlay = (logs.read_wal if has_wal else logs.read_journal)(self._log, self.size)
         self.problems = list(self._overlay.problems)
         self.behind = self._overlay.behind
 
