@@ -5,6 +5,7 @@ on what tells them apart. Under each distance a vector x then ranks by `q . x + 
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -116,7 +117,7 @@ class Scan:
         size = self._used if among is None else len(among)
         words, counts = np.empty(size, np.uint64), np.empty(size, np.uint8)
         # A byte wraps only at all 256 bits, and that merely makes one more candidate.
-        total = np.zeros(size, np.uint8 if len(self._bits) <= 4 else np.uint16)
+        total: NDArray[Any] = np.zeros(size, np.uint8 if len(self._bits) <= 4 else np.uint16)
         for stored, word in zip(self._bits, np.packbits(projected > 0).view(np.uint64), strict=True):
             np.bitwise_xor(stored[:size] if among is None else stored[among], word, out=words)
             total += np.bitwise_count(words, out=counts)

@@ -5,7 +5,7 @@ import time
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import apsw
 
@@ -34,7 +34,6 @@ from perdure._storage.sqlite.writer import SqliteWriter
 
 if TYPE_CHECKING:
     from perdure._storage.sqlite.mirror import Mirror
-    from perdure._storage.sqlite.nearest import VectorIndex
 
 _OUTSIDER = "a program other than perdure"
 # After housekeeping that came to nothing, writes leave it alone for this many times as long as it took.
@@ -60,7 +59,7 @@ class SqliteStorage:
         self._lockstep = Lockstep(self.files)
         self._wal = WalWatch(self.files)
         self._pool = Pool(self._connect, self._identity)
-        self._indexes: tuple[int, dict[str, VectorIndex]] = (0, {})  # With their timeline.
+        self._indexes: tuple[int, dict[str, Any]] = (0, {})  # With their timeline.
         self._written = 0
         self._resting_until = 0.0
         self.read_only = not all(
@@ -175,7 +174,7 @@ class SqliteStorage:
         with self._pool.lend() as connection:
             yield connection
 
-    def _indexes_of(self, at: Position) -> "dict[str, VectorIndex]":
+    def _indexes_of(self, at: Position) -> dict[str, Any]:
         timeline, indexes = self._indexes
         if timeline != at.timeline:
             self._indexes = _, indexes = at.timeline, {}

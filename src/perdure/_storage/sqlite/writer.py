@@ -5,7 +5,7 @@ import hashlib
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import apsw
 
@@ -20,9 +20,6 @@ from perdure._storage.sqlite.journal import Change, Position
 from perdure._storage.sqlite.reader import SqliteReader, oldest_version_time
 from perdure._storage.sqlite.rows import dumps
 
-if TYPE_CHECKING:
-    from perdure._storage.sqlite.nearest import VectorIndex
-
 _AMONG = "IN (SELECT value FROM json_each(?))"
 _RECORDS = """records (key, collection, id, change, kind, created, updated, dated, origin, project, source,
     title, tags, memory, metadata)"""
@@ -30,7 +27,7 @@ _ROWS_A_STATEMENT = 50
 
 
 class SqliteWriter(SqliteReader):
-    def __init__(self, connection: apsw.Connection, indexes: "dict[str, VectorIndex]") -> None:
+    def __init__(self, connection: apsw.Connection, indexes: dict[str, Any]) -> None:
         super().__init__(connection, indexes)
         self._time = to_microseconds(now())
         self._number: int | None = None
