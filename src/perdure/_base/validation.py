@@ -15,7 +15,6 @@ from perdure._base.times import moment
 
 KINDS: tuple[Kind, ...] = get_args(Kind)
 _ORIGINS = (*get_args(Origin), None)
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def checked_record(record: Record) -> Record:
@@ -88,7 +87,7 @@ def checked_text(text: object, what: str, most: int) -> str:
         raise InvalidInput(f"{what} must be a string, not {brief(text)}.")
     if len(text) > most:
         raise InvalidInput(f"{what} has {len(text):,} characters and the limit is {most:,}. Shorten it.")
-    if not text.isascii() and _SURROGATE.search(text):
+    if not text.isascii() and re.search("[\ud800-\udfff]", text):
         raise InvalidInput(f"{what} is not valid Unicode. Convert it to UTF-8 first.")
     return text
 

@@ -64,6 +64,8 @@ def stem(word: str) -> str:
 
 
 def split(folded: str) -> list[str]:
+    if folded.isascii():
+        return re.findall("[A-Za-z0-9]+", folded)
     return re.findall(f"{_LETTER}+", folded.replace("_", " "))
 
 

@@ -1,6 +1,7 @@
 """The list of commands, and the outer edge where errors become sentences and exit codes."""
 
 import argparse
+import functools
 import importlib
 import io
 import os
@@ -57,7 +58,8 @@ first steps:
 
 class _Parser(argparse.ArgumentParser):
     def __init__(self, prog: str, description: str) -> None:
-        formatter = argparse.RawDescriptionHelpFormatter
+        # Asking the terminal for its width would import shutil, for every command.
+        formatter = functools.partial(argparse.RawDescriptionHelpFormatter, width=100)
         super().__init__(prog, description=description, formatter_class=formatter, allow_abbrev=False)
 
     def error(self, message: str) -> NoReturn:

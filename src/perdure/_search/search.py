@@ -1,6 +1,6 @@
 """One search, from the query to the hits."""
 
-from typing import Literal, get_args
+from typing import TYPE_CHECKING, Literal, get_args
 
 from perdure._base import limits, words
 from perdure._base.errors import InvalidInput, ModelUnavailable
@@ -9,10 +9,11 @@ from perdure._base.patterns import compiled
 from perdure._base.records import Hits, Vector
 from perdure._base.validation import brief, checked_count, checked_text
 from perdure._search import keyword, ranking
-from perdure._search.grep import grep
-from perdure._search.meaning import Meaning, changing
 from perdure._search.standing import with_standing
 from perdure._storage.protocol import Storage
+
+if TYPE_CHECKING:
+    from perdure._search.meaning import Meaning
 
 Mode = Literal["hybrid", "keyword", "semantic", "regex"]
 
@@ -36,7 +37,7 @@ def check_request(query: str, limit: int, mode: str) -> None:
 
 def search(
     storage: Storage,
-    meaning: Meaning | None,
+    meaning: "Meaning | None",
     query: str,
     selection: Selection,
     *,
@@ -65,6 +66,8 @@ def search(
     with storage.read() as reader:
         hits.pending = reader.pending()
         if mode == "regex":
+            from perdure._search.grep import grep
+
             hits += grep(reader, query, selection, limit)
             return hits
         hidden = set() if superseded else reader.superseded_passages()
@@ -73,6 +76,7 @@ def search(
             found = keyword.hits(reader, terms, selection, count, hidden)
         else:
             from perdure._search import candidates
+            from perdure._search.meaning import changing
 
             if vector is not None:
                 meaning.require_same(reader)
@@ -88,7 +92,7 @@ def search(
 
 def _prepare(
     storage: Storage,
-    meaning: Meaning,
+    meaning: "Meaning",
     query: str,
     terms: list[str],
     selection: Selection,

@@ -7,7 +7,6 @@ from typing import Any, TypedDict
 from perdure._base import limits
 from perdure._base.errors import InvalidInput, NotFound
 from perdure._base.filters import Selection, parse_where
-from perdure._base.projects import spellings
 from perdure._base.records import Record
 from perdure._base.system import real_path
 from perdure._base.times import When, moment
@@ -55,8 +54,14 @@ def selection(collection: str | None, filters: Filters) -> Selection:
         until=None if until is None else moment(until),
         paths=tuple(map(real_path, one_or_many(filters.get("paths")))),
         where=None if where is None else parse_where(where),
-        projects=() if project is None else (*spellings(checked_name(project, "The project")), None),
+        projects=() if project is None else _with_global(project),
     )
+
+
+def _with_global(project: str) -> tuple[str | None, ...]:
+    from perdure._base.projects import spellings
+
+    return (*spellings(checked_name(project, "The project")), None)
 
 
 def one_or_many(value: Any) -> list[Any]:

@@ -1,17 +1,20 @@
 """What is put before an agent unasked: a few trusted records that bear on its work."""
 
 import os
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from perdure._base import limits, trust, words
+from perdure._base import trust
 from perdure._base.filters import Selection
 from perdure._base.projects import names_of, project_of, workplace
 from perdure._base.records import Hit, Record
 from perdure._base.system import is_within
-from perdure._search.meaning import Meaning
 from perdure._search.search import search
 from perdure._storage.protocol import Address, Reader, Storage
 from perdure._store import lookup, memories
+from perdure._store.similarity import content_words
+
+if TYPE_CHECKING:
+    from perdure._search.meaning import Meaning
 
 # A memory is offered from this cosine on, or from the lower one if it shares a word with the prompt.
 # docs/hooks.md shows how often that is.
@@ -23,10 +26,6 @@ _MOST_WORDS = 0.5
 _PROMPT_CHARACTERS = 2000
 
 _RECENT_SESSIONS = 5
-
-_SAME_MEANING = 0.72
-_SAME_WORDS = 0.5
-_SIMILAR = 3
 
 
 class Orientation(NamedTuple):
@@ -61,11 +60,11 @@ def _is_other(id: str, session: str | None) -> bool:
 
 
 def relevant(
-    storage: Storage, meaning: Meaning | None, prompt: str, folder: str, session: str | None, limit: int
+    storage: Storage, meaning: "Meaning | None", prompt: str, folder: str, session: str | None, limit: int
 ) -> list[Hit]:
     """The hits that really bear on a prompt, which are usually none. Without a model, by words alone."""
     prompt = prompt.strip()[:_PROMPT_CHARACTERS]
-    asked = _content_words(prompt)
+    asked = content_words(prompt)
     if len(asked) < 2:
         return []
     hits: list[Hit] = []
@@ -88,14 +87,19 @@ def _is_planted(hit: Hit, folder: str) -> bool:
 
 
 def _bearing_on(
-    storage: Storage, meaning: Meaning | None, prompt: str, asked: set[str], selection: Selection, limit: int
+    storage: Storage,
+    meaning: "Meaning | None",
+    prompt: str,
+    asked: set[str],
+    selection: Selection,
+    limit: int,
 ) -> list[Hit]:
     found = search(storage, meaning, prompt, selection, limit=2 * limit, embed_seconds=0)
     return [hit for hit in found if _bears(hit, asked) and (not hit.memory or hit.memory.confidence > 0)]
 
 
 def _bears(hit: Hit, asked: set[str]) -> bool:
-    held = _content_words(f"{hit.title or ''} {hit.heading} {hit.text}")
+    held = content_words(f"{hit.title or ''} {hit.heading} {hit.text}")
     shared = len(asked & held)
     has_most_words = shared >= 2 and shared >= _MOST_WORDS * min(len(asked), len(held))
     if hit.cosine is None:
@@ -118,21 +122,3 @@ def _scopes(folder: str) -> list[Selection]:
     if not project_of(folder) and not os.path.expanduser("~/").startswith(here.rstrip("/") + "/"):
         scopes.append(Selection(kinds=("note", "code"), paths=(here,), projects=(None,)))
     return scopes
-
-
-def similar(storage: Storage, meaning: Meaning | None, memory: Record) -> list[Hit]:
-    """The memories in reach of this one that say nearly the same, or the opposite in the same words."""
-    text = (memory.text or "")[: limits.QUERY_CHARACTERS]
-    own = _content_words(text)
-    selection = Selection(memory.collection, kinds=("memory",), projects=(memory.project, None))
-    close: dict[str, Hit] = {}
-    for hit in search(storage, meaning, text, selection, limit=2 * _SIMILAR, embed_seconds=0):
-        other = _content_words(hit.text or "")
-        if len(own & other) >= _SAME_WORDS * len(own | other) or (hit.cosine or 0) >= _SAME_MEANING:
-            close.setdefault(hit.id, hit)
-    close.pop(memory.id, None)
-    return list(close.values())[:_SIMILAR]
-
-
-def _content_words(text: str) -> set[str]:
-    return {words.stem(term) for term in words.terms(text) if " " not in term or not term.isascii()}

@@ -172,11 +172,11 @@ class Store:
 
     def similar(self, memory: Record, *, by_meaning: bool = True) -> list[Hit]:
         """The other memories that say nearly the same. Words alone decide until the model is at hand."""
-        from perdure._store import recall
+        from perdure._store import similarity
 
         if not isinstance(memory, Record):
             raise InvalidInput("similar takes a Record, such as the one that remember returns.")
-        return recall.similar(self._storage, self._local_meaning() if by_meaning else None, memory)
+        return similarity.similar(self._storage, self._local_meaning() if by_meaning else None, memory)
 
     # Reading
 
