@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -72,16 +73,30 @@ class Embedder:
         sums = np.zeros((len(texts), self.dimension), np.float32)
         batches = list(_batches(windows))
         threads = min(len(batches), _cores(), _MOST_THREADS)
+        waiting = deque(enumerate(batches))
+        results: dict[int, Vectors] = {}
+
+        def work() -> None:
+            while True:
+                try:
+                    number, batch = waiting.popleft()
+                except IndexError:
+                    return
+                results[number] = self._run([window.tokens for window in batch])
+
         # A pool for each call: a lasting one would queue a query behind a long job, and not survive a fork.
-        pool = ThreadPoolExecutor(max(threads, 1), "perdure-embed")
-        try:
-            each = pool.map if threads > 1 else map
-            results = each(self._run, ([window.tokens for window in batch] for batch in batches))
-            for batch, vectors in zip(batches, results, strict=True):
-                for window, vector in zip(batch, vectors, strict=True):
-                    sums[window.row] += vector
-        finally:
-            pool.shutdown(cancel_futures=True)  # Ctrl-C waits for the batches under way, not the rest.
+        # It gets a task for each thread and not for each batch, since Ctrl-C inside `submit` breaks its lock.
+        with ThreadPoolExecutor(max(threads, 1), "perdure-embed") as pool:
+            try:
+                others = [pool.submit(work) for _ in range(threads - 1)]
+                work()
+            finally:
+                waiting.clear()  # Ctrl-C waits for the batches under way, not the rest.
+        for other in others:
+            other.result()
+        for number, batch in enumerate(batches):
+            for window, vector in zip(batch, results[number], strict=True):
+                sums[window.row] += vector
         return unit(sums)
 
     def _run(self, batch: list[list[int]]) -> Vectors:
