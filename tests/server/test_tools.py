@@ -15,18 +15,10 @@ from perdure._daemon.relay import READ_ONLY_TOOLS
 from perdure._server import mcp_server, replies, tools
 from perdure._server.activity import Activity
 from perdure._server.scans import Request
-from perdure._server.service import Service
 from tests.support.agents import repository
 from tests.support.daemon import eventually
 from tests.support.household import furnish
 from tests.support.life import calendar, day, event, index
-
-
-@pytest.fixture
-def service(location):
-    service = Service(location)
-    yield service
-    service.close(10)
 
 
 @pytest.fixture

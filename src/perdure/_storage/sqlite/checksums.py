@@ -17,7 +17,7 @@ from perdure._base.errors import InvalidInput, NotAllowed, NotFound
 from perdure._base.system import is_running
 from perdure._storage.sqlite import schema
 from perdure._storage.sqlite.connections import PAGE_BYTES, connect_fixed, damaged
-from perdure._storage.sqlite.files import Files, read_note, write_note
+from perdure._storage.sqlite.files import Files, read_note, size_of, write_note
 
 _WAL_HEADER_BYTES = 32
 _FRAME_BYTES = 24 + PAGE_BYTES
@@ -52,6 +52,12 @@ def pages_in_wal(path: str) -> set[int]:
         headers = (os.pread(wal.fileno(), 16, start) for start in starts)
         return {int.from_bytes(header[:4]) for header in headers if header[8:] == salt}
     return set()
+
+
+def wal_is_cut(files: Files) -> bool:
+    """Whether the WAL ends in the middle of a frame."""
+    size = size_of(files.wal)
+    return bool(size and (size - _WAL_HEADER_BYTES) % _FRAME_BYTES)
 
 
 def verify_wal(connection: apsw.Connection, files: Files) -> None:

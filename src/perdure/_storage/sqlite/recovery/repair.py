@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from perdure._base import failures
 from perdure._base.errors import Damaged, InvalidInput, NotFound, StorageFailed
-from perdure._storage.sqlite import journal, swap
-from perdure._storage.sqlite.connections import PAGE_BYTES, explained
-from perdure._storage.sqlite.files import Files, size_of
+from perdure._storage.sqlite import checksums, journal, swap
+from perdure._storage.sqlite.connections import explained
+from perdure._storage.sqlite.files import Files
 from perdure._storage.sqlite.recovery import check, draft, purge, rebuild, snapshots
 from perdure._storage.sqlite.recovery.check import Finding
 from perdure._storage.sqlite.recovery.draft import Cut
@@ -35,8 +35,7 @@ def repair(folder: str, cut: Cut) -> Repaired:
             losses: list[str] = []
             if rebuild.end_is_unknown(files):
                 doubt = "The journal's end was lost, so nothing confirms that the last writes are here."
-                is_cut = size_of(files.wal) and (size_of(files.wal) - 32) % (PAGE_BYTES + 24)
-                (losses if is_cut else steps).append(doubt)
+                (losses if checksums.wal_is_cut(files) else steps).append(doubt)
             far = rebuild.second_copy(files)
             if far and purge.has_reached(files, far):
                 snapshots.fetch_manual(files, far)
