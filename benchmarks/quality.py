@@ -76,7 +76,7 @@ def _parts(corpora: list[Corpus], scratch: Path) -> Iterator[tuple[list[Question
         location = HOME / "stores" / corpus.name
         for collection in dict.fromkeys(question.collection for question in corpus.questions):
             with perdure.open(location) as store, store._storage.read() as reader:
-                keys = reader.scope(Selection(collection)).passages.tolist()
+                keys = reader._scope(Selection(collection)).passages.tolist()
                 hits, vectors = ranking.hits_at(reader, keys).values(), reader.vectors(keys)
             questions = [question for question in corpus.questions if question.collection == collection]
             texts = [question.text for question in questions]

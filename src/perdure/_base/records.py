@@ -47,6 +47,8 @@ class Record:
     updated: datetime | None = None
     vector: Vector | None = None
     origin: Origin | None = None
+    author: str | None = None
+    """Who last wrote it. A team's store sets this; a folder keeps what it is given."""
 
     # Memories alone have the rest.
     type: str | None = None

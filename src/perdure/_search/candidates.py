@@ -7,8 +7,8 @@ import numpy as np
 from perdure._base.filters import Selection
 from perdure._base.records import Hit, Vector
 from perdure._search import ranking, spelling
-from perdure._search.bm25 import Matches
 from perdure._search.clues import Clues
+from perdure._search.keyword import rarest
 from perdure._storage.protocol import Reader, Scores
 
 # A passage that is not embedded is taken to be about as close in meaning as its words suggest.
@@ -44,15 +44,16 @@ def by_meaning(reader: Reader, query: Query, selection: Selection, count: int, h
 def by_all(reader: Reader, query: Query, selection: Selection, count: int, hidden: set[int]) -> list[Hit]:
     """Without a vector, words and clues alone decide, and every word is taken as it is spelled."""
     terms = query.terms if query.vector is None else spelling.corrected(reader, query.terms)
-    matches, clues = Matches(reader, terms, selection), Clues(query.text, terms)
+    matches, clues = reader.matches(rarest(reader, terms), selection), Clues(query.text, terms)
     nominees = set(matches.best(count))
     vectors: dict[int, Vector] = {}
     if query.vector is not None:
         nominees.update(reader.semantic_scores(query.vector, selection, count))
         if period := clues.period(selection):
             nominees.update(reader.semantic_scores(query.vector, period, _DATED_NOMINEES))
-        slots = reader.scope(selection).slots
-        vectors = {key: one for key, one in query.unsaved.items() if slots[min(key, len(slots) - 1)] >= 0}
+        if query.unsaved:  # Some may have gone, or been stored by another process, since.
+            waiting = reader.backlog(selection, len(query.unsaved), list(query.unsaved))
+            vectors = {item.passage: query.unsaved[item.passage] for item in waiting}
         nominees.update(vectors)
         vectors |= reader.vectors(sorted(nominees))
 

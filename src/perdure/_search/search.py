@@ -99,13 +99,11 @@ def _prepare(
     seconds: float | None,
 ) -> tuple[Vector | None, dict[int, Vector]]:
     """Embed the query, and as much of the backlog as is worth waiting for."""
-    from perdure._search.bm25 import Matches
-
     with storage.read() as reader:
         pending = reader.pending()
         if not pending and reader.model() is None:
             return None, {}  # Nothing in the store has a meaning to compare, so do not fetch a model.
-        likely = Matches(reader, terms, selection).best(_CANDIDATES) if pending else []
+        likely = reader.matches(keyword.rarest(reader, terms), selection).best(_CANDIDATES) if pending else []
     vector = meaning.embedder_for_search().embed_query(query)
     if pending > _SMALL_BACKLOG:
         seconds = 0

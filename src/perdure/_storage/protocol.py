@@ -11,7 +11,6 @@ from typing import Any, NamedTuple, Protocol
 
 from perdure._base.filters import Selection
 from perdure._base.records import Collection, Hit, Passage, Record, Relation, Vector
-from perdure._storage.scope import Occurrences, Scope
 
 Scores = dict[int, float]
 """A score for each of some passages, by the passage's key."""
@@ -61,6 +60,20 @@ class Copies(NamedTuple):
     last_snapshot: datetime | None
     second_copy: str | None
     warnings: list[str]
+
+
+class Matches(Protocol):
+    """How well everything in a selection matches some terms, by BM25 with the constants in `bm25`.
+
+    An average text that holds each term once scores 1. Rarity is counted inside the selection: a name
+    that fills one project or one conversation says nothing there, however rare it is in the store.
+    """
+
+    def best(self, count: int) -> list[int]:
+        """The keys of the best passages, where each further one of a record counts for less."""
+
+    def of(self, passages: Sequence[int]) -> tuple[list[float], list[float]]:
+        """The scores of some passages and those of their records, scaled down if the best is over 1."""
 
 
 class Reader(Protocol):
@@ -115,10 +128,8 @@ class Reader(Protocol):
     def keyword_scores(self, terms: Sequence[str], selection: Selection, limit: int) -> Scores:
         """BM25 for the best passages that hold any of the terms."""
 
-    def scope(self, selection: Selection) -> Scope:
-        """Cheap when asked again, and loads numpy, as does `occurrences`."""
-
-    def occurrences(self, term: str) -> Occurrences: ...
+    def matches(self, terms: Sequence[str], selection: Selection) -> Matches:
+        """A closer look than `keyword_scores`, which may load numpy. It lasts as long as the view."""
 
     def occurring(self, terms: Sequence[str]) -> list[str]:
         """Those of the terms that some passage holds."""

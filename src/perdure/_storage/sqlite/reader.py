@@ -13,11 +13,12 @@ from perdure._base.filters import Selection
 from perdure._base.records import Collection, Distance, Hit, Record, Relation, Vector
 from perdure._base.shapes import record_from_json
 from perdure._base.times import now, to_microseconds
-from perdure._storage.protocol import Address, Model, Scores, Unembedded
-from perdure._storage.scope import Occurrences, Scope
+from perdure._storage.bm25 import CONTEXT_WEIGHT
+from perdure._storage.protocol import Address, Matches, Model, Scores, Unembedded
 from perdure._storage.sqlite import rows
 from perdure._storage.sqlite.fields import RELATED, Where, relation_field
 from perdure._storage.sqlite.rows import HIT, RECORD, TEXT, VECTOR, WITH_COLLECTION, dumps
+from perdure._storage.sqlite.scope import Scope
 
 if TYPE_CHECKING:
     from perdure._storage.sqlite.nearest import VectorIndex
@@ -25,8 +26,6 @@ if TYPE_CHECKING:
 
 # Sorts after every string with the same start, so that a prefix is a range of an index.
 _LAST = "\U0010ffff"
-# A word in a title or a heading counts this many times a word of the text.
-_CONTEXT_WEIGHT = 2.0
 # A filter that lets this share of the passages through is applied after the search for vectors.
 _BROAD = 0.5
 
@@ -153,16 +152,19 @@ class SqliteReader:
     def keyword_scores(self, terms: Sequence[str], selection: Selection, limit: int) -> Scores:
         where = Where(selection, probing=True)
         join = "CROSS JOIN passages p ON p.key = words.rowid CROSS JOIN records r ON r.key = p.record"
-        sql = f"""SELECT words.rowid, -bm25(words, {_CONTEXT_WEIGHT}, 1.0) AS score
+        sql = f"""SELECT words.rowid, -bm25(words, {CONTEXT_WEIGHT}, 1.0) AS score
             FROM words {join if selection != Selection() else ""} WHERE words MATCH ? AND {where.sql}
             ORDER BY score DESC, words.rowid LIMIT ?"""
         return dict(self._rows(sql, any_of(terms), *where.parameters, limit))
 
-    def scope(self, selection: Selection) -> Scope:
-        return self._outline().scope(self._connection, selection)
+    def matches(self, terms: Sequence[str], selection: Selection) -> Matches:
+        from perdure._storage.sqlite.matches import SqliteMatches
 
-    def occurrences(self, term: str) -> Occurrences:
-        return self._outline().occurrences(self._connection, term)
+        found = ((term, self._outline().occurrences(self._connection, term)) for term in terms)
+        return SqliteMatches(self._scope(selection), found)
+
+    def _scope(self, selection: Selection) -> Scope:
+        return self._outline().scope(self._connection, selection)
 
     def occurring(self, terms: Sequence[str]) -> list[str]:
         sql = """SELECT key FROM json_each(?) wanted
@@ -240,7 +242,7 @@ class SqliteReader:
         model = self.model()
         if model is None:
             return {}
-        version, scope = self._last_key("embeddings"), self.scope(selection)
+        version, scope = self._last_key("embeddings"), self._scope(selection)
 
         def passing(among: Sequence[int] | None) -> list[int]:
             allowed = self._outline().allowed(self._connection, selection, version)

@@ -16,7 +16,7 @@ TEXT = """(SELECT group_concat(iif(seal, text, wiped()), '')
     FROM (SELECT seal, text FROM texts WHERE record = r.key ORDER BY piece))"""
 VECTOR = "iif(seal, vector, wiped())"
 RECORD = f"""r.id, {TEXT}, c.name, r.kind, r.title, r.tags, r.metadata, r.source, r.project, r.created,
-    r.updated, (SELECT {VECTOR} FROM vectors WHERE record = r.key), r.origin, r.memory"""
+    r.updated, (SELECT {VECTOR} FROM vectors WHERE record = r.key), r.origin, r.author, r.memory"""
 HIT = "r.id, c.name, r.kind, r.title, r.source, r.tags, r.metadata, r.project, r.updated"
 WITH_COLLECTION = "CROSS JOIN collections c ON c.key = r.collection"
 
@@ -36,6 +36,7 @@ def record_row(record: Record) -> tuple[Any, ...]:
         updated,
         updated if record.kind not in ("session", "event") else to_microseconds(date_of(record)),
         record.origin,
+        record.author,
         record.project,
         record.source,
         record.title,
@@ -47,7 +48,7 @@ def record_row(record: Record) -> tuple[Any, ...]:
 
 def record_from(row: Any) -> Record:
     id, text, collection, kind, title, tags, metadata, source, project, created, updated = row[:11]
-    vector, origin, memory = row[11:]
+    vector, origin, author, memory = row[11:]
     traits = json.loads(memory) if memory else {}
     if traits:
         traits["relations"] = [Relation(**relation) for relation in traits["relations"]]
@@ -66,6 +67,7 @@ def record_from(row: Any) -> Record:
         updated=from_microseconds(updated),
         vector=vector and array("f", vector).tolist(),
         origin=origin,
+        author=author,
         **traits,
     )
 

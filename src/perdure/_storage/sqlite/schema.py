@@ -15,6 +15,7 @@ from perdure._storage.sqlite.journal import Position
 _APPLICATION_ID = 0x50524455  # "PRDU"
 
 # Keys are never reused, so an index in memory cannot mistake a new row for one that it knows.
+# A page of zeros passes its checksum. Where one ends a long value it wipes the `seal` after it too.
 _DATA = """
 CREATE TABLE state (name TEXT PRIMARY KEY, value ANY) STRICT, WITHOUT ROWID;
 INSERT INTO state VALUES ('store', lower(hex(randomblob(16)))), ('change', 0);
@@ -37,6 +38,7 @@ CREATE TABLE records (
     updated INTEGER NOT NULL,
     dated INTEGER NOT NULL,    -- What `since` and `until` compare.
     origin TEXT,
+    author TEXT,
     project TEXT,
     source TEXT,
     title TEXT,
@@ -55,6 +57,7 @@ CREATE TABLE texts (
     piece INTEGER NOT NULL,
     line_ends INTEGER NOT NULL,
     text TEXT NOT NULL,
+    seal INTEGER NOT NULL DEFAULT 127,
     PRIMARY KEY (record, piece)
 ) STRICT;
 
@@ -62,7 +65,8 @@ CREATE TABLE vectors (
     record INTEGER PRIMARY KEY,
     collection INTEGER NOT NULL,
     change INTEGER NOT NULL,
-    vector BLOB NOT NULL       -- Little-endian 32-bit floats.
+    vector BLOB NOT NULL,      -- Little-endian 32-bit floats.
+    seal INTEGER NOT NULL DEFAULT 127
 ) STRICT;
 CREATE INDEX vectors_by_change ON vectors (collection, change);
 
@@ -74,7 +78,8 @@ CREATE TABLE versions (
     change INTEGER NOT NULL,
     replaced INTEGER NOT NULL,
     record TEXT NOT NULL,
-    vector BLOB
+    vector BLOB,
+    seal INTEGER NOT NULL DEFAULT 127
 ) STRICT;
 CREATE INDEX versions_by_id ON versions (id, collection);
 
@@ -131,14 +136,8 @@ def _first_format(connection: apsw.Connection) -> None:
     connection.execute(_DATA + DERIVED)
 
 
-def _seal_long_values(connection: apsw.Connection) -> None:
-    """A page of zeros passes its checksum. Where one ends a long value, it wipes this last column too."""
-    for table in ("texts", "vectors", "versions"):
-        connection.execute(f"ALTER TABLE {table} ADD COLUMN seal INTEGER NOT NULL DEFAULT 127")
-
-
 # Step n takes a database from format n to n + 1. Never change a released step; add one.
-MIGRATIONS: list[Callable[[apsw.Connection], None]] = [_first_format, _seal_long_values]
+MIGRATIONS: list[Callable[[apsw.Connection], None]] = [_first_format]
 
 
 @contextmanager

@@ -21,8 +21,8 @@ from perdure._storage.sqlite.reader import SqliteReader, oldest_version_time
 from perdure._storage.sqlite.rows import dumps
 
 _AMONG = "IN (SELECT value FROM json_each(?))"
-_RECORDS = """records (key, collection, id, change, kind, created, updated, dated, origin, project, source,
-    title, tags, memory, metadata)"""
+_RECORDS = """records (key, collection, id, change, kind, created, updated, dated, origin, author, project,
+    source, title, tags, memory, metadata)"""
 _ROWS_A_STATEMENT = 50
 
 

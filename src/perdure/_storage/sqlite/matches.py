@@ -1,40 +1,32 @@
-"""Search by word: BM25 for each passage and for its whole record, with rarity counted inside the filter.
-
-A name that fills one project or one conversation says nothing there, however rare it is in the store.
-"""
+"""BM25 for each passage and for its whole record, worked out in memory from the full-text index."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from perdure._base.filters import Selection
-from perdure._search.keyword import rarest
-from perdure._storage.protocol import Reader
+from perdure._storage.bm25 import (
+    CONTEXT_WEIGHT,
+    LENGTH_WEIGHT,
+    MISSING_WEIGHT,
+    PASSAGE_SATURATION,
+    POOL,
+    RECORD_SATURATION,
+)
+from perdure._storage.sqlite.scope import Occurrences, Scope
 
 Floats = NDArray[np.float32]
 
-# A word in a title or a heading counts this many times a word of the text.
-CONTEXT_WEIGHT = 2.0
-# BM25's k1 and b. In a whole record, a word that keeps coming back goes on saying something.
-PASSAGE_SATURATION, RECORD_SATURATION = 1.2, 2.0
-LENGTH_WEIGHT = 0.5
-# How much a word that is nowhere to be found counts against every match, beside one that is found once.
-MISSING_WEIGHT = 0.5
-# Nominees come from this many times their number, so that one long record cannot supply them all.
-_POOL = 10
 
+class SqliteMatches:
+    """The methods are those of `Matches` in the protocol."""
 
-class Matches:
-    """How well everything in a selection matches. An average text that holds each term once scores 1."""
-
-    def __init__(self, reader: Reader, terms: Sequence[str], selection: Selection) -> None:
-        self._scope = scope = reader.scope(selection)
+    def __init__(self, scope: Scope, terms: Iterable[tuple[str, Occurrences]]) -> None:
+        self._scope = scope
         passages = _Tally(scope.lengths, PASSAGE_SATURATION)
         records = _Tally(scope.record_lengths, RECORD_SATURATION)
-        for term in rarest(reader, terms):
-            found = reader.occurrences(term)
+        for term, found in terms:
             slots = scope.slots.take(found.passages, mode="clip").astype(np.int64)
             counts = CONTEXT_WEIGHT * found.in_context + found.in_text
             slots, counts = slots[slots >= 0], counts[slots >= 0]
@@ -44,17 +36,15 @@ class Matches:
         self._passages, self._records = passages, records
 
     def of(self, passages: Sequence[int]) -> tuple[list[float], list[float]]:
-        """The scores of some passages and those of their records, scaled down if the best is over 1."""
         slots = self._scope.slots[np.array(passages, np.int64)]
         own, records = self._passages.at(slots), self._records.at(self._scope.records[slots])
         return (own / own.max(initial=1)).tolist(), (records / records.max(initial=1)).tolist()
 
     def best(self, count: int) -> list[int]:
-        """The keys of the best passages, where each further one of a record counts for less."""
         slots = np.flatnonzero(self._passages.sums > 0)
         scores = self._passages.at(slots) + self._records.at(self._scope.records[slots])
-        if len(slots) > _POOL * count:
-            pool = scores >= np.partition(scores, -_POOL * count)[-_POOL * count]
+        if len(slots) > POOL * count:
+            pool = scores >= np.partition(scores, -POOL * count)[-POOL * count]
             slots, scores = slots[pool], scores[pool]
         records = self._scope.records[slots]
         order = np.lexsort((-scores, records))
