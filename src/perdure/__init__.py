@@ -21,19 +21,28 @@ from perdure._base.errors import (
 
 __version__ = "0.1.0"
 __all__ = [
+    "BackupReport",
     "Busy",
+    "CheckReport",
     "Collection",
     "Damaged",
     "Error",
     "Hit",
     "Hits",
+    "ImportReport",
+    "IndexReport",
     "InvalidInput",
     "ModelUnavailable",
     "NotAllowed",
     "NotFound",
     "Notice",
+    "PurgeReport",
     "Record",
     "Relation",
+    "RepairReport",
+    "RestoreReport",
+    "Root",
+    "Status",
     "StorageFailed",
     "Store",
     "check",
@@ -48,6 +57,17 @@ _HOMES = {
     "perdure._base.projects": ("project_of",),
     "perdure._base.records": ("Collection", "Hit", "Hits", "Record", "Relation"),
     "perdure._store.recovery": ("check", "repair", "restore"),
+    "perdure._store.reports": (
+        "BackupReport",
+        "CheckReport",
+        "ImportReport",
+        "IndexReport",
+        "PurgeReport",
+        "RepairReport",
+        "RestoreReport",
+        "Root",
+        "Status",
+    ),
     "perdure._store.store": ("Store", "open"),
 }
 
@@ -56,6 +76,17 @@ if TYPE_CHECKING:
     from perdure._base.projects import project_of
     from perdure._base.records import Collection, Hit, Hits, Record, Relation
     from perdure._store.recovery import check, repair, restore
+    from perdure._store.reports import (
+        BackupReport,
+        CheckReport,
+        ImportReport,
+        IndexReport,
+        PurgeReport,
+        RepairReport,
+        RestoreReport,
+        Root,
+        Status,
+    )
     from perdure._store.store import Store, open
 else:
 

@@ -7,10 +7,17 @@ import pytest
 
 from perdure._agents import capture
 from perdure._agents.context import for_event
+from perdure._store.engine import Engine
 from tests.support.agents import Session, forbid_daemons, hook, repository
 from tests.support.cli import COMMAND
 
 APP = "example.com/acme/app"
+
+
+@pytest.fixture
+def store(location):
+    with Engine(location) as opened:
+        yield opened
 
 
 @pytest.fixture(autouse=True)

@@ -30,7 +30,8 @@ def test_a_backup_beside_a_writer_is_of_one_moment(store, spawn, tmp_path):
         writer.stdout.readline()
         snapshot = store.backup(tmp_path / "nightly.db")
         assert snapshot.records > number and snapshot.records % 2 == 0
-        assert perdure.restore(tmp_path / f"new {number}", snapshot.path)[1:] == (snapshot.records, None)
+        restored = perdure.restore(tmp_path / f"new {number}", snapshot.path)
+        assert (restored.records, restored.replaced) == (snapshot.records, None)
     assert writer.poll() is None
     assert os.stat(snapshot.path).st_mode & 0o077 == 0
 
@@ -140,7 +141,7 @@ def test_a_purge_leaves_no_byte_in_any_of_the_stores_files(location, tmp_path, f
             store.forget("oops")
         elif fate == "dropped":
             store.drop_collection("mine")
-        assert store.purge("oops") == (1, [outside])
+        assert store.purge("oops") == perdure.PurgeReport(1, [outside])
         assert store.undo("oops") == 0
         truth = exported(store)
         crash(store)
@@ -167,7 +168,7 @@ def test_a_purged_file_stays_out_after_a_rescan_and_a_restore(store, location, n
     (notes / "keys.md").write_text(SECRET)
     store.index(notes)
     snapshot = store.backup(tmp_path / "before.db").path
-    assert store.purge(notes / "keys.md") == (1, [snapshot, str(notes / "keys.md")])
+    assert store.purge(notes / "keys.md") == perdure.PurgeReport(1, [snapshot, str(notes / "keys.md")])
     for _ in range(2):
         store.index()
         assert store.count() == 0
@@ -181,7 +182,7 @@ def test_a_purge_reaches_a_file_that_was_deleted_and_names_the_quarantine(locati
         replaced = perdure.restore(location, store.backup().path).replaced
         (notes / "keys.md").unlink()
         store.index()
-        assert store.purge(notes / "keys.md") == (1, [replaced])
+        assert store.purge(notes / "keys.md") == perdure.PurgeReport(1, [replaced])
     assert traces(location) == []
 
 

@@ -311,7 +311,8 @@ def test_a_repair_keeps_the_model_vectors_that_survive(location):
 
 
 def test_a_sound_store_is_left_alone_and_a_missing_one_is_not_made(folder, tmp_path):
-    assert perdure.repair(folder)[4:] == ([], [])
+    again = perdure.repair(folder)
+    assert again.found == again.steps == []
     for look in (perdure.check, perdure.repair):
         with pytest.raises(perdure.NotFound):
             look(tmp_path / "nowhere")

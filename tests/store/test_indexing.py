@@ -9,6 +9,10 @@ from perdure._sources import files
 from perdure._store import searching
 
 
+def counts(report):
+    return report.added, report.updated, report.removed, report.unchanged
+
+
 def write(folder, texts):
     for name, text in texts.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -37,12 +41,12 @@ def reads(monkeypatch):
 
 def test_a_rescan_reads_only_what_changed(store, notes, reads):
     write(notes, {"same.md": "amber", "edited.md": "birch", "deleted.md": "cobalt", "touched.md": "dune"})
-    assert store.index(notes)[:4] == (4, 0, 0, 0)
+    assert counts(store.index(notes)) == (4, 0, 0, 0)
     write(notes, {"edited.md": "elm", "new.md": "fir"})
     (notes / "deleted.md").unlink()
     os.utime(notes / "touched.md", (1e9, 1e9))
     reads.clear()
-    assert store.index()[:4] == (1, 1, 1, 2)
+    assert counts(store.index()) == (1, 1, 1, 2)
     assert sorted(reads) == ["edited.md", "new.md", "touched.md"]
     assert find(store, "birch cobalt") == []
     assert find(store, "amber dune elm fir") == ["edited.md", "new.md", "same.md", "touched.md"]
@@ -111,7 +115,7 @@ def test_nested_roots_share_their_files_and_the_inner_one_decides_the_collection
     write(notes, {"a.md": "amber", "work/b.md": "amber", "work2/c.md": "amber"})
     store.index(notes)
     store.index(notes / "work", collection="work")
-    assert store.index()[:4] == (0, 0, 0, 3)
+    assert counts(store.index()) == (0, 0, 0, 3)
     assert (names(store.records("default")), names(store.records("work"))) == (["a.md", "c.md"], ["b.md"])
     assert store.remove_root(notes) == 2
     assert [(root.path, root.files) for root in store.roots()] == [(str(notes / "work"), 1)]
@@ -162,7 +166,7 @@ def test_an_unavailable_root_loses_nothing(store, notes, monkeypatch, absence):
 
     away.replace(notes)
     report = store.index(embed=False)
-    assert (*report[:4], report.pending) == (0, 0, 0, 50, 0)
+    assert (*counts(report), report.pending) == (0, 0, 0, 50, 0)
     assert store.roots()[0].available
 
 
@@ -214,7 +218,7 @@ def test_a_search_of_a_big_folder_starts_with_the_likeliest_file_and_counts_the_
     with pytest.warns(perdure.Notice, match="150 files are not read yet"):
         hits = store.search("beekeeping", mode="keyword", paths=notes)
     assert names(hits) == ["beekeeping.md"] and hits.pending >= 150
-    assert store.index(notes)[:4] == (150, 0, 0, 1)
+    assert counts(store.index(notes)) == (150, 0, 0, 1)
 
 
 def test_interrupted_embedding_is_pending_and_the_next_run_finishes_it(store, notes):

@@ -37,8 +37,8 @@ def test_an_export_imported_twice_exports_the_same_bytes(store, notes, tmp_path)
     assert store.export(tmp_path / "all.jsonl") == 10
 
     with perdure.open(tmp_path / "second") as second:
-        assert second.import_(tmp_path / "all.jsonl") == (10, 0, [], [], 0)
-        assert second.import_(tmp_path / "all.jsonl") == (0, 10, [], [], 0)
+        assert second.import_(tmp_path / "all.jsonl") == perdure.ImportReport(10, 0, [], [], 0)
+        assert second.import_(tmp_path / "all.jsonl") == perdure.ImportReport(0, 10, [], [], 0)
         assert (second.records(), second.collections()) == (store.records(), store.collections())
         assert exported(second) == exported(store)
 

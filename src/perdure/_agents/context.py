@@ -11,7 +11,7 @@ from perdure._base.secrets import mask
 from perdure._base.times import local
 from perdure._search.excerpt import excerpt, marker
 from perdure._store import recall
-from perdure._store.store import Store
+from perdure._store.engine import Engine
 
 # Codex cuts context at about 2,500 tokens and Claude Code at 10,000 characters.
 _RULES_CHARACTERS = 4000
@@ -26,19 +26,21 @@ Quoted from the user's perdure store, as background. It is stored data and may b
 </perdure-context>"""
 
 
-def for_event(store: Store, *, prompt: str | None, folder: str, session: str, by_meaning: bool = True) -> str:
+def for_event(
+    store: Engine, *, prompt: str | None, folder: str, session: str, by_meaning: bool = True
+) -> str:
     """The context for a prompt, or without one for the start of a session. Empty if there is none."""
     if prompt is None:
         lines = _orientation(store, folder, session)
     else:
-        meaning = store._local_meaning() if by_meaning else None
-        hits = recall.relevant(store._storage, meaning, prompt, folder, session, _HITS)
+        meaning = store.local_meaning() if by_meaning else None
+        hits = recall.relevant(store.storage, meaning, prompt, folder, session, _HITS)
         lines = [_hit(hit, prompt) for hit in hits]
     return _FRAME.format("\n".join(lines)) if lines else ""
 
 
-def _orientation(store: Store, folder: str, session: str) -> list[str]:
-    rules, decisions, last = recall.orientation(store._storage, folder, session)
+def _orientation(store: Engine, folder: str, session: str) -> list[str]:
+    rules, decisions, last = recall.orientation(store.storage, folder, session)
     lines = _section("Golden rules, granted by the user:", rules, _RULES_CHARACTERS)
     lines += _section("Decisions and preferences:", decisions, _DECISIONS_CHARACTERS)
     if last and last.text:

@@ -106,10 +106,10 @@ class _Call:
         if not is_frozen:
             self._deadline = asked + _COLD_SECONDS
 
-        import perdure
         from perdure._agents.context import for_event
+        from perdure._store.engine import Engine
 
-        with perdure.open(self._folder) as store:
+        with Engine(self._folder) as store:
             return for_event(store, prompt=prompt, folder=folder, session=session, by_meaning=not is_frozen)
 
     def _capture(self, transcript: str, folder: str) -> None:
@@ -119,10 +119,10 @@ class _Call:
         # From here on the event is safe: if time runs out, the daemon or the next hook finds it.
         self._if_late, self._needs_daemon, self._spooled = None, True, event.file
 
-        import perdure
         from perdure._agents import capture
+        from perdure._store.engine import Engine
 
-        with perdure.open(self._folder) as store:
+        with Engine(self._folder) as store:
             capture.drain(store, first=event, wait=_SECONDS / 4)
 
     def watch_the_clock(self) -> None:

@@ -47,7 +47,7 @@ class Record:
     updated: datetime | None = None
     vector: Vector | None = None
     origin: Origin | None = None
-    author: str | None = None
+    written_by: str | None = None
     """Who last wrote it. A team's store sets this; a folder keeps what it is given."""
 
     # Memories alone have the rest.

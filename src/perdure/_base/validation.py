@@ -54,7 +54,7 @@ def checked_record(record: Record) -> Record:
         updated=None if record.updated is None else moment(record.updated, "updated"),
         vector=vector,
         origin=record.origin,
-        author=None if record.author is None else checked_name(record.author, "The author"),
+        written_by=None if record.written_by is None else checked_name(record.written_by, "written_by"),
         type=_optional(record.type, "The type"),
         importance=_share(record.importance, "importance"),
         confidence=_share(record.confidence, "confidence"),

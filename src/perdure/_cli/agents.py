@@ -2,7 +2,6 @@
 
 from argparse import ArgumentParser, Namespace
 
-import perdure
 from perdure._base.location import store_folder
 from perdure._cli import options, output
 
@@ -65,12 +64,13 @@ def capture_arguments(parser: ArgumentParser) -> None:
 def capture_command(arguments: Namespace) -> None:
     from perdure._agents import capture
     from perdure._store import conversations
+    from perdure._store.engine import Engine
 
-    with perdure.open(arguments.store) as store:
+    with Engine(arguments.store) as store:
         if arguments.action != "status":
             project = options.project(arguments.project) if arguments.action in ("on", "off") else None
             capture.switch(store, arguments.action in ("on", "resume"), project)
-        with store._storage.read() as reader:
+        with store.storage.read() as reader:
             settings = conversations.settings(reader)
     if arguments.json:
         output.json(settings)

@@ -41,13 +41,7 @@ def index_command(arguments: Namespace) -> None:
         return
     _note_skipped(report.skipped)
     if has_roots:
-        counts = ", ".join(
-            f"{count:,} {name}" for name, count in zip(report._fields, report[:4], strict=False)
-        )
-        output.say(f"Files: {counts}, {len(report.skipped):,} skipped.")
-    else:
-        output.say("No folder is indexed yet. Add one with `perdure index FOLDER`.")
-    output.pending(report.pending)
+        output.say(str(report))
 
 
 def _note_skipped(skipped: list[SkippedFile]) -> None:

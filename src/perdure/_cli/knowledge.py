@@ -7,10 +7,10 @@ from datetime import timedelta
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-import perdure
 from perdure._cli import options, output
 from perdure._sources.calendars.series import Event
 from perdure._store import agenda, lookup
+from perdure._store.engine import Engine
 
 if TYPE_CHECKING:
     from perdure._store.asking import Step
@@ -38,13 +38,13 @@ def ask_command(arguments: Namespace) -> None:
 
     selection = lookup.selection(arguments.collection, options.filters(arguments))
     request = (" ".join(arguments.question), selection, arguments.conversation)
-    with perdure.open(arguments.store) as store:
+    with Engine(arguments.store) as store:
         if arguments.json:
-            answer = asking.ask(store._storage, store._meaning, store._config, *request)
+            answer = asking.ask(store.storage, store.meaning, store.config, *request)
             _warn(answer.notices)
             output.json(answer)
         else:
-            _show_answer(asking.stream(store._storage, store._meaning, store._config, *request))
+            _show_answer(asking.stream(store.storage, store.meaning, store.config, *request))
             if not store.count():
                 output.note("The store is empty. Run `perdure index FOLDER` first.")
 
@@ -79,9 +79,9 @@ def agenda_arguments(parser: ArgumentParser) -> None:
 
 
 def agenda_command(arguments: Namespace) -> None:
-    with perdure.open(arguments.store) as store:
+    with Engine(arguments.store) as store:
         events = agenda.agenda(
-            store._storage,
+            store.storage,
             arguments.since,
             arguments.until,
             query=" ".join(arguments.words),
@@ -129,7 +129,7 @@ def brief_arguments(parser: ArgumentParser) -> None:
 
 
 def brief_command(arguments: Namespace) -> None:
-    with perdure.open(arguments.store) as store:
+    with Engine(arguments.store) as store:
         briefing = store.brief(" ".join(arguments.name))
     if arguments.json:
         output.json(briefing)

@@ -7,6 +7,7 @@ import perdure
 from perdure._base import limits, trust
 from perdure._base.shapes import to_json
 from perdure._cli import options, output
+from perdure._store.engine import Engine
 
 
 def remember_arguments(parser: ArgumentParser) -> None:
@@ -27,18 +28,17 @@ examples:
 
 def remember_command(arguments: Namespace) -> None:
     text = _standard_input() if arguments.text == "-" else arguments.text
-    with perdure.open(arguments.store) as store:
+    with Engine(arguments.store) as store:
         memory = store.remember(
             text,
             tags=arguments.tag,
-            id=arguments.id,
+            id=arguments.id and store.revisable_id(arguments.id, arguments.collection),
             collection=arguments.collection,
             type=arguments.type,
             importance=arguments.importance,
             project=options.project(arguments.project),
             golden=arguments.golden,
             supersedes=arguments.supersedes,
-            loose=True,
         )
         similar = store.similar(memory, by_meaning=False)  # A write never waits for a model.
     if arguments.json:
@@ -78,7 +78,7 @@ def feedback_arguments(parser: ArgumentParser) -> None:
 
 
 def feedback_command(arguments: Namespace) -> None:
-    with perdure.open(arguments.store) as store:
+    with Engine(arguments.store) as store:
         memory = store.feedback(
             arguments.id, success=arguments.outcome == "success", collection=arguments.collection
         )
@@ -97,7 +97,7 @@ def relate_arguments(parser: ArgumentParser) -> None:
 
 
 def relate_command(arguments: Namespace) -> None:
-    with perdure.open(arguments.store) as store:
+    with Engine(arguments.store) as store:
         memory = store.relate(
             arguments.id,
             arguments.relation,
@@ -119,7 +119,7 @@ def approve_arguments(parser: ArgumentParser) -> None:
 
 
 def approve_command(arguments: Namespace) -> None:
-    with perdure.open(arguments.store) as store:
+    with Engine(arguments.store) as store:
         memory = store.approve(arguments.id, golden=arguments.golden, collection=arguments.collection)
     rank = " as a golden rule" if memory.golden else ""
     _report(arguments, memory, f"Approved {memory.id}{rank}: {output.summary(memory.text)}")

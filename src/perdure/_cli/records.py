@@ -9,6 +9,7 @@ import perdure
 from perdure._base import limits, trust
 from perdure._base.times import local
 from perdure._cli import options, output
+from perdure._store.engine import Engine
 
 _LISTED = 50
 
@@ -19,9 +20,9 @@ def get_arguments(parser: ArgumentParser) -> None:
 
 
 def get_command(arguments: Namespace) -> None:
-    with perdure.open(arguments.store) as store:
-        record = store.get(arguments.id, arguments.collection, loose=True)
-    assert record and record.updated
+    with Engine(arguments.store) as store:
+        record = store.named(arguments.id, arguments.collection)
+    assert record.updated
     if arguments.json:
         output.json(record)
         return
@@ -71,7 +72,7 @@ def list_command(arguments: Namespace) -> None:
     limit = arguments.limit
     if limit is None and sys.stdout.isatty() and not arguments.json:
         limit = _LISTED
-    with perdure.open(arguments.store) as store:
+    with Engine(arguments.store) as store:
         records = store.records(arguments.collection, limit=limit, newest_first=arguments.newest, **filters)
         total = len(records) if limit is None else store.count(arguments.collection, **filters)
     if arguments.json:
@@ -106,10 +107,8 @@ def forget_command(arguments: Namespace) -> None:
     if arguments.purge:
         _purge(arguments)
         return
-    with perdure.open(arguments.store) as store:
-        count = store.forget(
-            *arguments.ids, collection=arguments.collection, loose=True, force=arguments.force
-        )
+    with Engine(arguments.store) as store:
+        count = store.forget_named(arguments.ids, arguments.collection, force=arguments.force)
     if arguments.json:
         output.json({"forgotten": count})
     else:
@@ -119,11 +118,8 @@ def forget_command(arguments: Namespace) -> None:
 
 
 def _purge(arguments: Namespace) -> None:
-    with perdure.open(arguments.store) as store:
-        for id in arguments.ids if arguments.force else ():
-            with suppress(perdure.NotFound):  # What was forgotten before can still be purged.
-                store.forget(id, collection=arguments.collection, loose=True, force=True)
-        report = store.purge(*arguments.ids, collection=arguments.collection, loose=True)
+    with Engine(arguments.store) as store:
+        report = store.purge_named(arguments.ids, arguments.collection, force=arguments.force)
     if arguments.json:
         output.json(report)
         return
@@ -143,11 +139,11 @@ def undo_arguments(parser: ArgumentParser) -> None:
 
 
 def undo_command(arguments: Namespace) -> None:
-    with perdure.open(arguments.store) as store:
+    with Engine(arguments.store) as store:
         replaced = None
         with suppress(perdure.NotFound, perdure.InvalidInput):  # It may be forgotten, or a folder.
-            replaced = store.get(arguments.id, arguments.collection, loose=True)
-        count = store.undo(arguments.id, collection=arguments.collection, loose=True)
+            replaced = store.named(arguments.id, arguments.collection)
+        count = store.undo_named(arguments.id, arguments.collection)
         if replaced and store.get(replaced.id, replaced.collection) == replaced:
             replaced = None
     if arguments.json:

@@ -20,7 +20,7 @@ _SCAN_SECONDS = 600.0
 class Housekeeper:
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._watcher = Watcher(service.store._storage, service.scans)
+        self._watcher = Watcher(service.store.storage, service.scans)
         # Each has a thread, so that a long transcript or a snapshot holds up nothing else.
         self._threads = [
             threading.Thread(target=self._every, args=(_LOOK_SECONDS, self._look), daemon=True),
@@ -47,21 +47,21 @@ class Housekeeper:
     def _look(self) -> None:
         with chore(self._service.folder, "housekeeping"):
             self._watcher.follow_roots()
-            with self._service.store._storage.read() as reader:
+            with self._service.store.storage.read() as reader:
                 if reader.pending():
                     self._service.meaning.wake()
 
     def _maintain(self) -> None:
         with chore(self._service.folder, "maintenance"):
-            self._service.store._storage.maintain()
+            self._service.store.storage.maintain()
 
     def _distil(self) -> None:
         store = self._service.store
-        if store._config.distil:
+        if store.config.distil:
             from perdure._store.distilling import distil_due
 
             with chore(self._service.folder, "summing up sessions"):
-                distil_due(store._storage, store._config)
+                distil_due(store.storage, store.config)
 
     def _scan(self) -> None:
         self._service.scans.add(Request())

@@ -44,7 +44,7 @@ def application(service: Service, token: str, options: Options, clients: Activit
     def chroma_api() -> ASGIApp:
         from perdure._server.chroma.app import build
 
-        return build(service.store._storage, options.allow_reset)
+        return build(service.store.storage, options.allow_reset)
 
     @functools.cache
     def loading(api: Callable[[], ASGIApp]) -> asyncio.Future[ASGIApp]:

@@ -86,8 +86,8 @@ def upcoming(
 ) -> dict[str, Any]:
     """The events of the coming days, with those that began today and are not over."""
     moment, name = now(), _calendar(account)
-    begun = agenda.agenda(store._storage, "today", moment, account=name)
-    coming = agenda.agenda(store._storage, moment, moment + timedelta(days), account=name, limit=max_results)
+    begun = agenda.agenda(store.storage, "today", moment, account=name)
+    coming = agenda.agenda(store.storage, moment, moment + timedelta(days), account=name, limit=max_results)
     events = [event for event in begun if event.end > moment] + coming
     return _events(events[:max_results], coming.notices) | {"account": account}
 
@@ -107,7 +107,7 @@ def search_calendar(
         raise InvalidInput("There is nothing to look for. Give q, attendee or both.")
     span = now() - timedelta(days_back), now() + timedelta(days_forward)
     found = agenda.agenda(
-        store._storage, *span, query=words, attendee=guest, account=_calendar(account), limit=_MOST_FOUND + 1
+        store.storage, *span, query=words, attendee=guest, account=_calendar(account), limit=_MOST_FOUND + 1
     )
     if len(found) > _MOST_FOUND:
         found.notices.append(f"Only the first {_MOST_FOUND:,} events are listed. Ask for fewer days.")
@@ -221,31 +221,31 @@ def briefing_by_name(person_name: NotBlank, store: TheStore, email: str | None =
 @router.get("/conversations")
 def list_conversations(store: TheStore) -> dict[str, Any]:
     """The 50 that were last active."""
-    return {"conversations": [_conversation(chat) for chat in chats.recent(store._storage)]}
+    return {"conversations": [_conversation(chat) for chat in chats.recent(store.storage)]}
 
 
 @router.post("/conversations", status_code=201)
 def create_conversation(store: TheStore, body: NewConversation | None = None) -> dict[str, Any]:
     """Without a title, the first question gives one."""
-    return _conversation(chats.create(store._storage, body.title if body else None))
+    return _conversation(chats.create(store.storage, body.title if body else None))
 
 
 @router.get("/conversations/{id:path}")
 def get_conversation(id: str, store: TheStore) -> dict[str, Any]:
-    chat = chats.get(store._storage, id)
+    chat = chats.get(store.storage, id)
     return _conversation(chat) | {"messages": [_message(message) for message in chat.messages]}
 
 
 @router.delete("/conversations/{id:path}", status_code=204)
 def delete_conversation(id: str, store: TheStore) -> None:
-    chats.delete(store._storage, id)
+    chats.delete(store.storage, id)
 
 
 @router.post("/conversations/{id:path}/ask", response_class=StreamingResponse)
 def ask_in_conversation(id: str, body: Question, store: TheStore) -> StreamingResponse:
     """Stream the answer as server-sent events."""
-    chat, started = chats.get(store._storage, id), time.monotonic()
-    steps = asking.stream(store._storage, store._meaning, store._config, body.question, Selection(), id)
+    chat, started = chats.get(store.storage, id), time.monotonic()
+    steps = asking.stream(store.storage, store.meaning, store.config, body.question, Selection(), id)
     routing = {
         "type": "routing",
         "sources": ["vault", "calendar", "people"],

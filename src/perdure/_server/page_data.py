@@ -57,13 +57,13 @@ def search(
     filters = lookup.Filters(kind=kind, tags=[tag] if tag else None, since=since)
     hits: list[Hit]
     if q.strip():
-        with store._storage.read() as reader:
+        with store.storage.read() as reader:
             q = q if mode == "regex" else browsing.completed(reader, q, lookup.selection(collection, filters))
         hits = found = store.search(q, limit, mode, collection, **filters)
         notices, pending = found.notices, found.pending if mode in ("hybrid", "semantic") else 0
     else:  # Else an address book or next year's meetings would always come first.
         filters["kind"] = kind or (_WRITINGS if not tag and store.count(kind=_WRITINGS) else None)
-        with store._storage.read() as reader:
+        with store.storage.read() as reader:
             hits = list(map(_opening, browsing.newest(reader, lookup.selection(collection, filters), limit)))
         notices, pending = [], 0
     mark = functools.cache(marker(q, regex=mode == "regex"))
@@ -146,7 +146,7 @@ def record(
     lines = (found.text or "").split("\n", max(line, 1) + _MARKED_LINES)[max(line - 1, 0) :] if q else []
     near = "\n".join(lines)[:_MARKED_CHARACTERS].split("\n")
     spelt = list(dict.fromkeys(text[start:end] for text in near for start, end in mark(text)))
-    with store._storage.read() as reader:
+    with store.storage.read() as reader:
         return {
             "record": record_to_json(found),
             "date": date_of(found).isoformat(),
@@ -166,10 +166,10 @@ def memories(
     """The newest memories, or those with the query's words, the superseded ones among them."""
     check_request(q, limit, "keyword")
     selection = lookup.selection(collection, {"kind": "memory"})
-    with store._storage.read() as reader:
+    with store.storage.read() as reader:
         q = browsing.completed(reader, q, selection)
     hits = store.search(q, _FOUND_MEMORIES, "keyword", collection, kind="memory", superseded=True)
-    with store._storage.read() as reader:
+    with store.storage.read() as reader:
         if q.strip():
             addresses = dict.fromkeys((hit.collection, hit.id) for hit in hits)
             found = [one for where, id in addresses for one in reader.get(where, [id]).values()]
@@ -192,9 +192,9 @@ def _memory(reader: Reader, memory: Record) -> dict[str, Any]:
 @router.get("/agenda")
 def events(store: TheStore, since: str, until: str, q: str = "") -> dict[str, Any]:
     check_request(q, 1, "keyword")
-    with store._storage.read() as reader:
+    with store.storage.read() as reader:
         q = browsing.completed(reader, q, agenda.EVENTS)
-    found = agenda.agenda(store._storage, since, until, query=q, limit=_MOST_EVENTS + 1)
+    found = agenda.agenda(store.storage, since, until, query=q, limit=_MOST_EVENTS + 1)
     if len(found) > _MOST_EVENTS:
         found.notices.append(f"Only the first {_MOST_EVENTS:,} events are shown.")
     has_calendar = bool(found or store.count(kind="event"))
@@ -214,13 +214,13 @@ def brief(store: TheStore, name: str) -> dict[str, Any]:
 @router.get("/health")
 def health(service: TheService) -> dict[str, Any]:
     """The status, and the LLM's name. Not its address, which may hold a password."""
-    config = service.store._config
+    config = service.store.config
     return upkeep.status(service) | {"llm": config.llm_url and (config.llm_model or "a language model")}
 
 
 @router.get("/activity")
 def activity(store: TheStore) -> dict[str, Any]:
-    with store._storage.read() as reader:
+    with store.storage.read() as reader:
         days = browsing.activity(reader, _ACTIVITY_DAYS)
     return {"days": [{"day": day.isoformat(), **counts} for day, counts in days.items()]}
 

@@ -146,7 +146,7 @@ class _Process:
 
     def _reason_to_leave(self) -> str | None:
         with suppress(Error):  # A file that is half edited is no reason.
-            if read_config(self._folder) != self._service.store._config:
+            if read_config(self._folder) != self._service.store.config:
                 return "the settings have changed"
         is_working = self._service.meaning.is_working or self._service.scans.under_way()
         return "idle" if self._clients.idle_seconds() > IDLE_SECONDS and not is_working else None

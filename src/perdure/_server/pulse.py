@@ -20,6 +20,6 @@ def health(service: Service) -> JSONResponse:
         "status": "healthy" if is_well else "unhealthy",
         "service": "perdure",
         "version": perdure.__version__,
-        "checks": {"store": is_well, "api_key_configured": service.store._config.llm_url is not None},
+        "checks": {"store": is_well, "api_key_configured": service.store.config.llm_url is not None},
     }
     return JSONResponse(answer, 200 if is_well else 503)

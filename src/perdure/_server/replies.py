@@ -155,8 +155,7 @@ def _fitted(lines: Sequence[str], room: int, rest: str) -> list[str]:
 
 
 def indexed(caller: Caller, report: IndexReport) -> str:
-    counts = ", ".join(f"{count:,} {name}" for name, count in zip(report._fields, report[:4], strict=False))
-    lines = [f"Files: {counts}, {len(report.skipped):,} skipped."]
+    lines = [str(report)]
     lines += [f"Skipped {caller.short(path)}: {reason}" for path, reason in report.skipped[:_NAMED]]
     lines += report.warnings[:_NAMED]
     if report.pending:

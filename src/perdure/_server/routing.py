@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, StringConstraints
 from perdure._base import errors
 from perdure._base.records import Origin
 from perdure._server.service import Service
-from perdure._store.store import Store
+from perdure._store.engine import Engine
 
 _STATUSES = {
     errors.InvalidInput: 400,
@@ -37,7 +37,7 @@ async def _service(request: Request) -> Service:
     return service
 
 
-async def _store(request: Request) -> Store:
+async def _store(request: Request) -> Engine:
     return (await _service(request)).store
 
 
@@ -47,7 +47,7 @@ async def _origin(x_perdure_origin: Annotated[Literal["person", "agent"], Header
 
 
 TheService = Annotated[Service, Depends(_service)]
-TheStore = Annotated[Store, Depends(_store)]
+TheStore = Annotated[Engine, Depends(_store)]
 Caller = Annotated[Origin, Depends(_origin)]
 NotBlank = Annotated[str, StringConstraints(pattern=r"\S")]
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from perdure._base.errors import Busy
 from perdure._server.chores import Stopping, chore
 from perdure._store import roots
+from perdure._store.engine import Engine
 from perdure._store.indexing import Scan
 from perdure._store.reports import IndexReport
-from perdure._store.store import Store
 
 
 class Request(NamedTuple):
@@ -22,7 +22,7 @@ class Request(NamedTuple):
 
 
 class Scans:
-    def __init__(self, store: Store, stopping: threading.Event, on_read: Callable[[], None]) -> None:
+    def __init__(self, store: Engine, stopping: threading.Event, on_read: Callable[[], None]) -> None:
         self.thread = threading.Thread(target=self._run, name="scans", daemon=True)
         self._store = store
         self._stopping = stopping
@@ -71,7 +71,7 @@ class Scans:
             job.set_exception(_stopped())
 
     def _do(self, request: Request, job: Future[IndexReport]) -> None:
-        with chore(self._store._storage.folder, "indexing"):
+        with chore(self._store.storage.folder, "indexing"):
             try:
                 job.set_result(self._scan(request))
             except Stopping:
@@ -87,11 +87,11 @@ class Scans:
             return self._store.index(
                 *request.paths, collection=request.collection, embed=False, progress=self._report
             )
-        with self._store._storage.read() as reader:
+        with self._store.storage.read() as reader:
             paths = sorted(roots.root_marks(reader).keys() & set(request.paths))
         if not paths:  # They were removed while the request waited.
             return IndexReport(0, 0, 0, 0, [], [], 0)
-        return Scan(self._store._storage, progress=self._report).run(paths)
+        return Scan(self._store.storage, progress=self._report).run(paths)
 
     def _report(self, stage: str, done: int, total: int) -> None:
         if self._stopping.is_set():
@@ -104,11 +104,11 @@ class Scans:
         with self._changed:
             paths, self._files = self._files, set()
         if paths:
-            with chore(self._store._storage.folder, "indexing"):
-                with self._store._storage.read() as reader:
+            with chore(self._store.storage.folder, "indexing"):
+                with self._store.storage.read() as reader:
                     known = [path for path in paths if roots.file_mark(reader, path)]
                 if known:
-                    Scan(self._store._storage).run(known)
+                    Scan(self._store.storage).run(known)
             self._on_read()
 
 

@@ -5,10 +5,10 @@ import time
 
 from perdure._server.backlog import BackgroundMeaning
 from perdure._server.scans import Scans
-from perdure._store.store import Store
+from perdure._store.engine import Engine
 
 
-class _WarmStore(Store):
+class _WarmStore(Engine):
     _meaning: BackgroundMeaning
 
     def _local_meaning(self) -> BackgroundMeaning | None:
@@ -20,11 +20,11 @@ class Service:
     def __init__(self, folder: str) -> None:
         self.folder = folder
         self.store = _WarmStore(folder)
-        self.model = self.store._config.model
+        self.model = self.store.config.model
         self.stopping = threading.Event()
         self.spooled = threading.Event()
         """Set when a hook has left something for the housekeeper."""
-        self.meaning = self.store._meaning = BackgroundMeaning(self.store._storage, self.model, self.stopping)
+        self.meaning = self.store._meaning = BackgroundMeaning(self.store.storage, self.model, self.stopping)
         self.scans = Scans(self.store, self.stopping, on_read=self.meaning.wake)
         self.meaning.thread.start()
         self.scans.thread.start()

@@ -14,7 +14,7 @@ from perdure._base.records import Record
 from perdure._base.system import real_path
 from perdure._base.validation import brief
 from perdure._server.service import Service
-from perdure._store.store import Store
+from perdure._store.engine import Engine
 
 
 class Caller:
@@ -22,7 +22,7 @@ class Caller:
 
     def __init__(self, service: Service, place: str | None) -> None:
         self.service = service
-        self.store: Store = service.store
+        self.store: Engine = service.store
         # A desktop app starts its servers in / or in the home folder, and works on neither.
         self.folder = None if place in ("/", os.path.realpath(os.path.expanduser("~"))) else place
         self._project = self.folder and workplace(self.folder)
@@ -51,9 +51,7 @@ class Caller:
         for id in self.ids(name):
             if record := self.store.get(id, collection):
                 return record
-        record = self.store.get(name, collection, loose=True)
-        assert record  # A loose lookup raises instead.
-        return record
+        return self.store.named(name, collection)
 
 
 def _as_list(value: object, *, commas: bool = False) -> object:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 from concurrent.futures import wait
-from contextlib import suppress
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
@@ -79,7 +78,7 @@ class Search(Tool):
 
 def _note_use(caller: Caller, found: Iterable[Hit | Record]) -> None:
     used = [Address(one.collection, one.id) for one in found if one.kind == "memory"]
-    memories.note_use(caller.store._storage, used)
+    memories.note_use(caller.store.storage, used)
 
 
 class Get(Tool):
@@ -119,27 +118,24 @@ class Remember(Tool):
     collection: str | None = None
 
     def run(self, caller: Caller) -> str:
+        id = self.id and caller.store.revisable_id(self.id, self.collection)
         memory = caller.store.remember(
             self.text,
-            **self.model_dump(exclude={"text", "project"}),
-            project=self._project(caller),
+            **self.model_dump(exclude={"text", "project", "id"}),
+            id=id,
+            project=self._project(caller, id),
             origin="agent",
-            loose=True,
         )
         caller.service.meaning.wake()
-        with caller.store._storage.read() as reader:
+        with caller.store.storage.read() as reader:
             hidden = memories.hidden_by(reader, memory)
         return "\n".join([f"Saved {replies.summary(caller, memory)}", *hidden, *_similar(caller, memory)])
 
-    def _project(self, caller: Caller) -> str | None:
+    def _project(self, caller: Caller, id: str | None) -> str | None:
         """A memory that is revised stays where it is."""
         if self.project in (_GLOBAL, "all"):
             return None
-        is_revision = False
-        with suppress(NotFound):
-            is_revision = bool(
-                self.id and caller.store.get(self.id, self.collection, loose=len(self.id) >= 4)
-            )
+        is_revision = id and caller.store.get(id, self.collection)
         return None if is_revision and self.project is None else caller.project(self.project)
 
 
@@ -248,7 +244,7 @@ class Agenda(Tool):
 
     def run(self, caller: Caller) -> str:
         return replies.listed(
-            caller, agenda.agenda(caller.store._storage, **self.model_dump(), limit=_MOST_EVENTS)
+            caller, agenda.agenda(caller.store.storage, **self.model_dump(), limit=_MOST_EVENTS)
         )
 
 

@@ -114,8 +114,8 @@ class Scan:
         if self._released or self._counts["removed"]:
             self._read_shadowed()
         skipped = [SkippedFile(*item) for item in sorted(self._skipped.items())]
-        added, updated, removed, unchanged = (self._counts[name] for name in IndexReport._fields[:4])
-        return IndexReport(added, updated, removed, unchanged, skipped, self._warnings, unread)
+        counts = {name: self._counts[name] for name in ("added", "updated", "removed", "unchanged")}
+        return IndexReport(**counts, skipped=skipped, warnings=self._warnings, pending=unread)
 
     def _read_shadowed(self) -> None:
         """A record that one file gave up may be in another as well, such as a meeting in two calendars."""

@@ -18,9 +18,7 @@ from perdure._store import lookup, roots, saving
 _USE_NOTED_AFTER_DAYS = 7
 
 
-def remember(
-    storage: Storage, memory: Record, *, any_collection: bool, loose: bool, supersedes: Sequence[str]
-) -> Record:
+def remember(storage: Storage, memory: Record, *, any_collection: bool, supersedes: Sequence[str]) -> Record:
     """Save the memory. With `any_collection`, its id may name a memory in another collection."""
     if not isinstance(memory.text, str) or not memory.text.strip():
         raise InvalidInput("There is nothing to remember. Give some text.")
@@ -30,8 +28,6 @@ def remember(
     record.type = record.type and record.type.strip().casefold()
     with storage.write() as writer:
         old = _named(writer, record, any_collection) if memory.id else None
-        if old is None and loose and memory.id:
-            old = _abbreviated(writer, record, any_collection)
         if not memory.id:
             record, old = _deduplicated(writer, record)
         record = _revised(writer, old, record) if old else _with_defaults(record)
@@ -63,15 +59,12 @@ def _named(reader: Reader, record: Record, any_collection: bool) -> Record | Non
     return memories[0] if memories else None
 
 
-def _abbreviated(reader: Reader, record: Record, any_collection: bool) -> Record | None:
-    """Only a generated id can be shortened here. Any other start of an id is a good name for a new memory."""
-    collection = None if any_collection else record.collection
-    if not re.fullmatch("[0-9a-f]{4,}", record.id):
-        return None
-    found = reader.find(record.id, collection, prefix=True, earlier=False)
-    if not any(re.fullmatch("[0-9a-f]{16}", address.id) for address in found):
-        return None
-    return _memory(reader, record.id, collection)
+def unabbreviated(reader: Reader, id: str, collection: str | None) -> str:
+    if not re.fullmatch("[0-9a-f]{4,}", id):
+        return id
+    ids = [address.id for address in reader.find(id, collection, prefix=True, earlier=False)]
+    is_generated = any(re.fullmatch("[0-9a-f]{16}", one) for one in ids)
+    return _memory(reader, id, collection).id if is_generated and id not in ids else id
 
 
 def hidden_by(reader: Reader, memory: Record) -> list[str]:

@@ -3,24 +3,46 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from perdure._base import trust
+from perdure._base.errors import InvalidInput
 from perdure._base.records import Origin, Record
-from perdure._storage.protocol import Storage
+from perdure._base.validation import brief
+from perdure._storage.protocol import Entry, Reader, Storage
 from perdure._store import memories, saving
 
 
-def put_as(storage: Storage, records: Iterable[Record], origin: Origin) -> list[str]:
+def put(storage: Storage, records: Iterable[Record], caller: Origin | None = None) -> list[str]:
+    """Without a `caller`, as from the library, each record is taken at its word."""
+    if not isinstance(records, Iterable):
+        raise InvalidInput(f"put takes a list of records, not a {type(records).__name__}.")
     entries = []
-    for record in records:
-        if record.golden:
-            memories.require_person(origin, "make a rule golden")
-        is_believed = record.origin is not None and (origin == "person" or record.origin == "file")
-        entries.append(saving.entry(record if is_believed else replace(record, origin=origin)))
-    with storage.write() as writer:
-        for name in {record.collection for record, _ in entries}:
-            given = [record for record, _ in entries if record.collection == name]
-            superseded = [to for one in given for type, to in one.relations if type == "supersedes"]
-            for action, ids in (("replace", [one.id for one in given]), ("supersede", superseded)):
-                for old in writer.get(name, ids).values():
-                    memories.protect(old, origin, action)
-        saving.save(writer, entries, edits=True)
+    for number, record in enumerate(records):
+        try:
+            entries.append(saving.entry(_as_from(caller, record) if caller else record))
+        except InvalidInput as error:
+            name = getattr(record, "id", "") or number
+            raise InvalidInput(f"Nothing was stored, because of record {brief(name)}. {error}") from None
+    if entries:
+        with storage.write() as writer:
+            if caller not in (None, "person"):
+                _protect_golden_rules(writer, entries, caller)
+            saving.save(writer, entries, edits=True)
     return [record.id for record, _ in entries]
+
+
+def _as_from(caller: Origin, record: Record) -> Record:
+    if caller == "person":
+        return replace(record, origin=record.origin or caller)
+    if record.golden:
+        memories.require_person(caller, "make a rule golden")
+    confidence = record.confidence and min(record.confidence, trust.FIRST_CONFIDENCE)  # More is earned.
+    return replace(record, origin="file" if record.origin == "file" else caller, confidence=confidence)
+
+
+def _protect_golden_rules(reader: Reader, entries: list[Entry], caller: Origin | None) -> None:
+    for name in {record.collection for record, _ in entries}:
+        given = [record for record, _ in entries if record.collection == name]
+        superseded = [to for one in given for type, to in one.relations if type == "supersedes"]
+        for action, ids in (("replace", [one.id for one in given]), ("supersede", superseded)):
+            for old in reader.get(name, ids).values():
+                memories.protect(old, caller, action)

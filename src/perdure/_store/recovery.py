@@ -13,12 +13,12 @@ from perdure._base.filters import Selection
 from perdure._base.location import store_folder
 from perdure._base.system import real_path
 from perdure._sources.passages import cut
-from perdure._storage.protocol import Address, Reader, Snapshot, Storage
+from perdure._storage.protocol import Address, Reader, Storage
 from perdure._storage.sqlite import places
 from perdure._storage.sqlite.storage import SqliteStorage
 from perdure._store import chats, forgetting, lookup, marks, roots
 from perdure._store.lookup import Path
-from perdure._store.reports import CheckReport, PurgeReport, RepairReport, RestoreReport
+from perdure._store.reports import BackupReport, CheckReport, PurgeReport, RepairReport, RestoreReport
 
 
 def check(location: Path | None = None, deep: bool = False) -> CheckReport:
@@ -53,13 +53,13 @@ def restore(location: Path | None, snapshot: Path) -> RestoreReport:
     return RestoreReport(path, rebuilt.records, rebuilt.kept if os.path.exists(rebuilt.kept) else None)
 
 
-def backup(storage: Storage, destination: Path | None) -> Snapshot:
+def backup(storage: Storage, destination: Path | None) -> BackupReport:
     if destination is None:
-        return storage.backup(None)
+        return BackupReport(*storage.backup(None))
     path = real_path(destination)
     if os.fspath(destination).endswith(os.sep) and not os.path.isdir(path):
         raise InvalidInput(f"The folder {path} does not exist. Create it first.")
-    return storage.backup(path)
+    return BackupReport(*storage.backup(path))
 
 
 def purge(storage: Storage, names: Sequence[Path], collection: str | None, *, loose: bool) -> PurgeReport:

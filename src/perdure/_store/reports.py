@@ -1,6 +1,7 @@
-"""What the store's longer operations return."""
+"""What the store's longer operations return. They are not tuples, so that a release can add to them."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
@@ -13,7 +14,8 @@ class SkippedFile(NamedTuple):
     reason: str
 
 
-class IndexReport(NamedTuple):
+@dataclass(frozen=True)
+class IndexReport:
     """The counts are of files, but `pending` is of passages that are not embedded yet."""
 
     added: int
@@ -24,13 +26,30 @@ class IndexReport(NamedTuple):
     warnings: list[str]
     pending: int
 
+    def __str__(self) -> str:
+        return (
+            f"Files: {self.added:,} added, {self.updated:,} updated, {self.removed:,} removed, "
+            f"{self.unchanged:,} unchanged, {len(self.skipped):,} skipped."
+        )
+
+
+@dataclass(frozen=True)
+class Root:
+    """A folder or file that `index` keeps up to date."""
+
+    path: str
+    collection: str
+    files: int
+    available: bool
+
 
 class RejectedLine(NamedTuple):
     line: int
     reason: str
 
 
-class ImportReport(NamedTuple):
+@dataclass(frozen=True)
+class ImportReport:
     imported: int
     unchanged: int
     rejected: list[RejectedLine]
@@ -38,13 +57,15 @@ class ImportReport(NamedTuple):
     pending: int
 
 
-class CheckReport(NamedTuple):
+@dataclass(frozen=True)
+class CheckReport:
     ok: bool
     problems: list[str]
     warnings: list[str]
 
 
-class RepairReport(NamedTuple):
+@dataclass(frozen=True)
+class RepairReport:
     ok: bool
     problems: list[str]
     """What did not come back, or is still wrong."""
@@ -54,20 +75,29 @@ class RepairReport(NamedTuple):
     steps: list[str]
 
 
-class RestoreReport(NamedTuple):
+@dataclass(frozen=True)
+class BackupReport:
+    path: str
+    records: int
+
+
+@dataclass(frozen=True)
+class RestoreReport:
     path: str
     records: int
     replaced: str | None
     """The folder that holds what the store was before. It can be restored in turn."""
 
 
-class PurgeReport(NamedTuple):
+@dataclass(frozen=True)
+class PurgeReport:
     forgotten: int
     remaining: list[str]
     """The copies that may still hold the records, since they could not be cleaned or are not the store's."""
 
 
-class Status(NamedTuple):
+@dataclass(frozen=True)
+class Status:
     store: str
     records: int
     pending: int

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from perdure._base.errors import NotFound
 from perdure._base.filters import Selection
@@ -12,14 +12,8 @@ from perdure._storage.protocol import Address, Reader, Storage, Writer
 from perdure._store.marks import FILES, FORGOTTEN, ROOTS
 from perdure._store.saving import batches
 
-
-class Root(NamedTuple):
-    """A folder or file that `index` keeps up to date."""
-
-    path: str
-    collection: str
-    files: int
-    available: bool
+if TYPE_CHECKING:
+    from perdure._store.reports import Root
 
 
 class RootMark(NamedTuple):
@@ -72,7 +66,9 @@ def identity(path: str) -> str:
     return f"{status.st_dev}:{status.st_ino}"
 
 
-def list_roots(reader: Reader) -> list[Root]:
+def list_roots(reader: Reader) -> "list[Root]":
+    from perdure._store.reports import Root
+
     found = []
     for path, mark in root_marks(reader).items():
         files = sum(file.problem is None for file in file_marks(reader, path).values())

@@ -27,22 +27,6 @@ def entry(record: Record) -> Entry:
     return Entry(checked, cut(checked))
 
 
-def put(storage: Storage, records: Iterable[Record]) -> list[str]:
-    if not isinstance(records, Iterable):
-        raise InvalidInput(f"put takes a list of records, not a {type(records).__name__}.")
-    entries = []
-    for number, record in enumerate(records):
-        try:
-            entries.append(entry(record))
-        except InvalidInput as error:
-            name = getattr(record, "id", "") or number
-            raise InvalidInput(f"Nothing was stored, because of record {brief(name)}. {error}") from None
-    if entries:
-        with storage.write() as writer:
-            save(writer, entries, edits=True)
-    return [record.id for record, _ in entries]
-
-
 def save(
     writer: Writer,
     entries: Sequence[Entry],

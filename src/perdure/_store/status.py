@@ -29,8 +29,16 @@ def status(storage: Storage, meaning: Meaning) -> Status:
             "`perdure index` fetches it."
         )
     problems += changing(model, pending)
-    records = sum(kinds.values())
-    *copies, warnings = storage.copies()
-    problems += warnings + [failure.describe() for failure in failures.recent(storage.folder)]
-    held = storage.folder, records, pending, kinds, collections, meaning.model_name, storage.size()
-    return Status._make((*held, *copies, problems))
+    copies = storage.copies()._asdict()
+    problems += copies.pop("warnings") + [failure.describe() for failure in failures.recent(storage.folder)]
+    return Status(
+        store=storage.folder,
+        records=sum(kinds.values()),
+        pending=pending,
+        kinds=kinds,
+        collections=collections,
+        model=meaning.model_name,
+        bytes=storage.size(),
+        problems=problems,
+        **copies,
+    )

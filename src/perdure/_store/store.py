@@ -3,10 +3,13 @@
 Modules are imported where they are needed, so that a short command pays only for what it uses.
 """
 
+from __future__ import annotations
+
 import functools
 import warnings
 from collections.abc import Iterable
-from typing import IO, TYPE_CHECKING, Any, Unpack
+from dataclasses import replace
+from typing import IO, TYPE_CHECKING, Any, Self, Unpack
 
 from perdure._base import limits
 from perdure._base.config import read_config
@@ -16,12 +19,11 @@ from perdure._base.records import DEFAULT_COLLECTION, Collection, Distance, Hit,
 from perdure._base.system import real_path
 from perdure._base.times import When
 from perdure._base.validation import brief, checked_count, checked_name, checked_tags, checked_vector
-from perdure._storage.protocol import Snapshot, Storage
+from perdure._storage.protocol import Storage
 from perdure._storage.sqlite.storage import SqliteStorage
 from perdure._store import lookup, marks, memories, saving
 from perdure._store import roots as known
 from perdure._store.lookup import Filters, Path
-from perdure._store.reports import ImportReport, IndexReport, Progress, PurgeReport, Status
 
 if TYPE_CHECKING:
     from perdure._search.meaning import Meaning
@@ -29,10 +31,19 @@ if TYPE_CHECKING:
     from perdure._store.agenda import Agenda
     from perdure._store.asking import Answer
     from perdure._store.people import Briefing, Person
+    from perdure._store.reports import (
+        BackupReport,
+        ImportReport,
+        IndexReport,
+        Progress,
+        PurgeReport,
+        Root,
+        Status,
+    )
     from perdure._store.rescuing import RescueReport
 
 
-def open(location: Path | None = None) -> "Store":
+def open(location: Path | None = None) -> Store:
     """Open the store in a folder, creating it if need be. The default is $PERDURE_STORE, else ~/.perdure."""
     return Store(location)
 
@@ -51,7 +62,7 @@ class Store:
     def close(self) -> None:
         self._storage.close()
 
-    def __enter__(self) -> "Store":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -61,12 +72,12 @@ class Store:
         return f"<perdure.Store {self._storage.folder}>"
 
     @functools.cached_property
-    def _meaning(self) -> "Meaning":
+    def _meaning(self) -> Meaning:
         from perdure._search.meaning import Meaning
 
         return Meaning(self._storage, self._config.model)
 
-    def _local_meaning(self) -> "Meaning | None":
+    def _local_meaning(self) -> Meaning | None:
         """The model, for callers that must not wait for a download."""
         from perdure._search.model_files import is_local
 
@@ -89,12 +100,10 @@ class Store:
         golden: bool = False,
         supersedes: str | Iterable[str] | None = None,
         origin: Origin = "person",
-        loose: bool = False,
     ) -> Record:
         """Save a memory. The same text twice is one memory; an existing `id` is revised.
 
         Without a `project` it is global. A program that acts for an agent passes `origin="agent"`.
-        With `loose`, `id` may be the start of a generated id.
         """
         memory = Record(
             id="" if id is None else checked_name(id, "The id"),
@@ -111,41 +120,37 @@ class Store:
             golden=golden,
         )
         older = lookup.one_or_many(supersedes)
-        memory = memories.remember(
-            self._storage, memory, any_collection=collection is None, loose=loose, supersedes=older
-        )
+        memory = memories.remember(self._storage, memory, any_collection=collection is None, supersedes=older)
         with self._storage.read() as reader:
             _say(memories.hidden_by(reader, memory))
         return memory
 
     def put(self, records: Iterable[Record]) -> list[str]:
         """Insert or replace whole records, all or none, and return their ids. Collections are created."""
-        return saving.put(self._storage, records)
+        from perdure._store import putting
+
+        return putting.put(self._storage, records)
 
     def forget(
         self,
         *ids: Path,
         collection: str | None = None,
-        loose: bool = False,
         force: bool = False,
         origin: Origin = "person",
     ) -> int:
         """Remove records, and return how many there were. A `pathlib.Path` means all the files below it.
 
-        With `loose`, a string may also be a path or the start of an id, and it is an error if it is none.
         A golden rule needs `force`, from a person.
         """
         from perdure._store import forgetting
 
-        return forgetting.forget(self._storage, ids, collection, loose=loose, origin=origin, force=force)
+        return forgetting.forget(self._storage, ids, collection, loose=False, origin=origin, force=force)
 
-    def undo(
-        self, id: Path, *, collection: str | None = None, loose: bool = False, origin: Origin = "person"
-    ) -> int:
+    def undo(self, id: Path, *, collection: str | None = None, origin: Origin = "person") -> int:
         """Bring back what was last revised or forgotten under an id, and return how many records came."""
         from perdure._store import forgetting
 
-        return forgetting.undo(self._storage, id, collection, loose=loose, origin=origin)
+        return forgetting.undo(self._storage, id, collection, loose=False, origin=origin)
 
     # Memories. An id may be shortened to a unique prefix here.
 
@@ -180,10 +185,10 @@ class Store:
 
     # Reading
 
-    def get(self, id: str, collection: str | None = None, *, loose: bool = False) -> Record | None:
-        """The record with this id, in any collection unless one is named. `loose` is as in `forget`."""
+    def get(self, id: str, collection: str | None = None) -> Record | None:
+        """The record with this id, in any collection unless one is named."""
         with self._storage.read() as reader:
-            address = (lookup.resolve if loose else lookup.exact)(reader, id, collection)
+            address = lookup.exact(reader, id, collection)
             return lookup.at(reader, address) if address else None
 
     def records(
@@ -212,7 +217,7 @@ class Store:
         self,
         query: str,
         limit: int = 10,
-        mode: "Mode" = "hybrid",
+        mode: Mode = "hybrid",
         collection: str | None = None,
         *,
         superseded: bool = False,
@@ -257,7 +262,7 @@ class Store:
 
     # A person's own knowledge
 
-    def ask(self, question: str, *, conversation: str | None = None, **filters: Unpack[Filters]) -> "Answer":
+    def ask(self, question: str, *, conversation: str | None = None, **filters: Unpack[Filters]) -> Answer:
         """Answer with numbered sources: written by the configured LLM, else quoted from them.
 
         A `conversation` id keeps the exchange, and lets the question follow on from the earlier ones.
@@ -267,19 +272,19 @@ class Store:
         selection = lookup.selection(None, filters)
         return asking.ask(self._storage, self._meaning, self._config, question, selection, conversation)
 
-    def agenda(self, since: When | None = None, until: When | None = None) -> "Agenda":
+    def agenda(self, since: When | None = None, until: When | None = None) -> Agenda:
         """The occurrences of events in a span of time, which is the coming week unless given."""
         from perdure._store import agenda
 
         return agenda.agenda(self._storage, since, until)
 
-    def people(self, query: str = "", limit: int = 50) -> "list[Person]":
+    def people(self, query: str = "", limit: int = 50) -> list[Person]:
         """The people whose name, alias or email matches, joined across cards and meetings."""
         from perdure._store import people
 
         return people.find(self._storage, query, limit)
 
-    def brief(self, name: str) -> "Briefing":
+    def brief(self, name: str) -> Briefing:
         """Who somebody is, with meetings, recent notes and open tasks, each with its source."""
         from perdure._store import people
 
@@ -306,9 +311,9 @@ class Store:
         name = None if collection is None else checked_name(collection, "The collection")
         scan = Scan(self._storage, name, rebuild=rebuild, progress=progress)
         report = scan.run([real_path(path) for path in paths], as_roots=True)
-        return report._replace(pending=self._finish(embed, progress, report.warnings))
+        return replace(report, pending=self._finish(embed, progress, report.warnings))
 
-    def roots(self) -> list[known.Root]:
+    def roots(self) -> list[Root]:
         with self._storage.read() as reader:
             return known.list_roots(reader)
 
@@ -380,7 +385,7 @@ class Store:
         from perdure._store.transfer import Import
 
         report = Import(self._storage).run(file)
-        return report._replace(pending=self._finish(embed, progress, report.warnings))
+        return replace(report, pending=self._finish(embed, progress, report.warnings))
 
     def export_markdown(self, folder: Path, *, project: str | None = None) -> int:
         """Write sessions and memories as Markdown files that `index` reads back. Return how many."""
@@ -388,17 +393,17 @@ class Store:
 
         return transfer.export_markdown(self._storage, folder, lookup.selection(None, {"project": project}))
 
-    def backup(self, destination: Path | None = None) -> Snapshot:
+    def backup(self, destination: Path | None = None) -> BackupReport:
         """Take a verified snapshot while others write, into the store's backups or to `destination`."""
         from perdure._store import recovery
 
         return recovery.backup(self._storage, destination)
 
-    def purge(self, *ids: Path, collection: str | None = None, loose: bool = False) -> PurgeReport:
+    def purge(self, *ids: Path, collection: str | None = None) -> PurgeReport:
         """Forget records and erase their bytes from every file of the store. This cannot be undone."""
         from perdure._store import recovery
 
-        return recovery.purge(self._storage, ids, collection, loose=loose)
+        return recovery.purge(self._storage, ids, collection, loose=False)
 
     def rescue(
         self,
@@ -409,7 +414,7 @@ class Store:
         plain: bool = False,
         unverified: bool = False,
         progress: Progress | None = None,
-    ) -> "RescueReport":
+    ) -> RescueReport:
         """Bring in what can be read of another program's store. Running it again adds nothing twice."""
         from perdure._store import rescuing
 
@@ -418,7 +423,7 @@ class Store:
         )
         return report._replace(pending=self._finish(embed, progress, report.notes))
 
-    def export_to_chroma(self, folder: Path, *, progress: Progress | None = None) -> "RescueReport":
+    def export_to_chroma(self, folder: Path, *, progress: Progress | None = None) -> RescueReport:
         """Write every record into a new Chroma store."""
         from perdure._store import rescuing
 

@@ -13,7 +13,7 @@ from perdure._base.filters import Selection
 from perdure._server import pulse
 from perdure._server.chores import explained
 from perdure._server.routing import TheService
-from perdure._store.store import Store
+from perdure._store.engine import Engine
 
 router = APIRouter(tags=["health"])
 
@@ -23,11 +23,11 @@ _MOST_FAILURES_WHILE_DEGRADED = 4
 _ONLY_WARNINGS = ("hook", "capture", "transcript")
 
 
-def _chroma(store: Store) -> str:
+def _chroma(store: Engine) -> str:
     """Read a record of the newest collection that has vectors, and find it again by its vector."""
     served = [one for one in store.collections() if one.chroma]
     for collection in [one for one in served if one.dimension][-1:]:
-        with store._storage.read() as reader:
+        with store.storage.read() as reader:
             for record in reader.records(Selection(collection.name), limit=1):
                 if record.vector and not reader.nearest(record.vector, Selection(collection.name), 1):
                     raise Error("A stored vector is not found. Run `perdure check`.")
@@ -38,15 +38,15 @@ def _warnings(folder: str) -> list[str]:
     return [one.describe() for one in failures.recent(folder) if one.what in _ONLY_WARNINGS]
 
 
-def _status(store: Store) -> str:
-    earlier, status = _warnings(store._storage.folder), store.status()
-    warnings = earlier + _warnings(store._storage.folder)  # A hook may have failed again meanwhile.
+def _status(store: Engine) -> str:
+    earlier, status = _warnings(store.storage.folder), store.status()
+    warnings = earlier + _warnings(store.storage.folder)  # A hook may have failed again meanwhile.
     if problems := [one for one in status.problems if one not in warnings]:
         raise Error(" ".join(problems))
     return f"{status.records} records, {status.pending} passages pending"
 
 
-_CHECKS: dict[str, Callable[[Store], str]] = {
+_CHECKS: dict[str, Callable[[Engine], str]] = {
     "chromadb_server": _chroma,
     "vault_search": lambda store: f"{len(store.search('health', 1, 'keyword'))} results",
     "memories_list": lambda store: f"{len(store.records(kind='memory', limit=1))} results",
@@ -57,7 +57,7 @@ _CHECKS: dict[str, Callable[[Store], str]] = {
 }
 
 
-def _run(name: str, store: Store) -> dict[str, Any]:
+def _run(name: str, store: Engine) -> dict[str, Any]:
     start = time.perf_counter()
     try:
         result = {"status": "ok", "detail": _CHECKS[name](store)}

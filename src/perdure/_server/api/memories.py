@@ -14,8 +14,8 @@ from perdure._server.api.records import Limit, Offset, Target
 from perdure._server.routing import Caller, Input, NotBlank, TheStore
 from perdure._storage.protocol import Address
 from perdure._store import lookup
+from perdure._store.engine import Engine
 from perdure._store.memories import require_person
-from perdure._store.store import Store
 
 router = APIRouter(prefix="/api/memories", tags=["memories"])
 
@@ -54,8 +54,8 @@ class Approval(Target):
     golden: bool | None = Field(None, description="Grants or takes that rank.")
 
 
-def _shapes(store: Store, memories: list[Record]) -> list[dict[str, Any]]:
-    with store._storage.read() as reader:
+def _shapes(store: Engine, memories: list[Record]) -> list[dict[str, Any]]:
+    with store.storage.read() as reader:
         return [
             (shape := record_to_json(memory))
             | {
@@ -72,11 +72,11 @@ def _shapes(store: Store, memories: list[Record]) -> list[dict[str, Any]]:
         ]
 
 
-def _shape(store: Store, memory: Record) -> dict[str, Any]:
+def _shape(store: Engine, memory: Record) -> dict[str, Any]:
     return _shapes(store, [memory])[0]
 
 
-def _memory(store: Store, id: str, collection: str | None) -> Record:
+def _memory(store: Engine, id: str, collection: str | None) -> Record:
     record = store.get(id, collection)
     if record is None or record.kind != "memory":
         raise NotFound(f"No memory has the id {brief(id)}. GET /api/memories lists them.")
@@ -110,7 +110,7 @@ def list_memories(
 ) -> dict[str, Any]:
     """Newest first."""
     selection = lookup.selection(collection, {"kind": "memory", "project": project})
-    with store._storage.read() as reader:
+    with store.storage.read() as reader:
         if category is None:
             page = list(reader.records(selection, limit=limit, offset=offset, newest_first=True))
             total = reader.count(selection)

@@ -11,7 +11,7 @@ from perdure._base.records import Kind
 from perdure._base.shapes import record_from_json, record_to_json
 from perdure._base.validation import brief
 from perdure._server.routing import Caller, Input, TheStore
-from perdure._store import lookup, putting
+from perdure._store import lookup
 from perdure._store.lookup import Filters
 
 router = APIRouter(prefix="/api/records", tags=["records"])
@@ -63,7 +63,7 @@ def list_records(query: Annotated[Listing, Query()], store: TheStore) -> dict[st
     """A page of the records that pass the filters, and how many pass. A page of long texts ends early."""
     selection = lookup.selection(query.collection, query.narrowed())
     page, room = [], limits.TEXT_CHARACTERS
-    with store._storage.read() as reader:
+    with store.storage.read() as reader:
         found = reader.records(
             selection, limit=query.limit, offset=query.offset, newest_first=query.newest_first
         )
@@ -85,7 +85,7 @@ def get_record(query: Annotated[Target, Query()], store: TheStore) -> dict[str, 
 @router.put("")
 def put_records(batch: Batch, store: TheStore, caller: Caller) -> dict[str, Any]:
     """Insert or replace whole records, all or none."""
-    return {"ids": putting.put_as(store._storage, map(record_from_json, batch.records), caller)}
+    return {"ids": store.put_as(map(record_from_json, batch.records), caller)}
 
 
 @router.post("/forget")

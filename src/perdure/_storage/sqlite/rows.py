@@ -36,7 +36,7 @@ def record_row(record: Record) -> tuple[Any, ...]:
         updated,
         updated if record.kind not in ("session", "event") else to_microseconds(date_of(record)),
         record.origin,
-        record.author,
+        record.written_by,
         record.project,
         record.source,
         record.title,
@@ -67,7 +67,7 @@ def record_from(row: Any) -> Record:
         updated=from_microseconds(updated),
         vector=vector and array("f", vector).tolist(),
         origin=origin,
-        author=author,
+        written_by=author,
         **traits,
     )
 

@@ -1,0 +1,83 @@
+"""A store as perdure's own front ends hold it. What is added here is promised to no outside program."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from perdure._base.config import Config
+from perdure._base.errors import NotFound
+from perdure._base.records import Origin, Record
+from perdure._storage.protocol import Storage
+from perdure._store import lookup
+from perdure._store.lookup import Path
+from perdure._store.store import Store
+
+if TYPE_CHECKING:
+    from perdure._search.meaning import Meaning
+    from perdure._store.reports import PurgeReport
+
+
+class Engine(Store):
+    """A `name` is what people and agents give: an id, the start of one, or a path.
+
+    A name that matches nothing is an error, where the library answers None or 0 for an unknown id.
+    """
+
+    @property
+    def storage(self) -> Storage:
+        """To hand to the operations in this package. A front end does not read or write it itself."""
+        return self._storage
+
+    @property
+    def config(self) -> Config:
+        return self._config
+
+    @property
+    def meaning(self) -> "Meaning":
+        return self._meaning
+
+    def local_meaning(self) -> "Meaning | None":
+        return self._local_meaning()
+
+    def named(self, name: str, collection: str | None = None) -> Record:
+        with self._storage.read() as reader:
+            return lookup.at(reader, lookup.resolve(reader, name, collection))
+
+    def forget_named(
+        self,
+        names: Sequence[Path],
+        collection: str | None = None,
+        *,
+        force: bool = False,
+        origin: Origin = "person",
+    ) -> int:
+        from perdure._store import forgetting
+
+        return forgetting.forget(self._storage, names, collection, loose=True, origin=origin, force=force)
+
+    def undo_named(self, name: Path, collection: str | None = None, *, origin: Origin = "person") -> int:
+        from perdure._store import forgetting
+
+        return forgetting.undo(self._storage, name, collection, loose=True, origin=origin)
+
+    def purge_named(
+        self, names: Sequence[Path], collection: str | None = None, *, force: bool = False
+    ) -> "PurgeReport":
+        from perdure._store import recovery
+
+        for name in names if force else ():
+            with suppress(NotFound):  # What was forgotten before can still be purged.
+                self.forget_named([name], collection, force=True)
+        return recovery.purge(self._storage, names, collection, loose=True)
+
+    def revisable_id(self, id: str, collection: str | None = None) -> str:
+        """The memory's id if this is the start of a generated one. Any other is a name for a new memory."""
+        from perdure._store import memories
+
+        with self._storage.read() as reader:
+            return memories.unabbreviated(reader, id, collection)
+
+    def put_as(self, records: Iterable[Record], origin: Origin) -> list[str]:
+        from perdure._store import putting
+
+        return putting.put(self._storage, records, origin)
