@@ -8,7 +8,7 @@ import time
 from mcp import Client, StdioServerParameters
 
 from perdure._daemon import relay
-from perdure._server.tools import TOOLS
+from perdure._server.mcp.tools import TOOLS
 from tests.support.agents import forbid_daemons
 from tests.support.cli import COMMAND
 from tests.support.daemon import HANDSHAKE, eventually

@@ -8,7 +8,7 @@ import pytest
 
 import perdure
 from perdure import Record
-from perdure._server.backlog import BackgroundMeaning
+from perdure._server.background.embedding import BackgroundMeaning
 from tests.support.hub import tiny_model, write_model
 
 

@@ -156,7 +156,7 @@ def test_the_door_decides_without_loading_the_web_framework_on_the_event_loop():
     program = """
 import sys
 from perdure._daemon.options import Options
-from perdure._server.door import Door
+from perdure._server.web.door import Door
 door = Door(None, token="t", options=Options(), clients=None)
 print(door._refusal({"type": "http", "path": "/", "headers": [(b"host", b"localhost")]}))
 print("fastapi" in sys.modules)

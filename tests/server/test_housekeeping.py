@@ -9,9 +9,9 @@ import pytest
 
 from perdure._agents import spool
 from perdure._base import failures
-from perdure._server import housekeeping, watching
-from perdure._server.chores import chore
-from perdure._server.housekeeping import Housekeeper
+from perdure._server.background import housekeeping, watching
+from perdure._server.background.chores import chore
+from perdure._server.background.housekeeping import Housekeeper
 from perdure._server.service import Service
 from tests.support.agents import Session
 from tests.support.daemon import eventually

@@ -11,7 +11,9 @@ import httpx2
 import pytest
 
 from perdure import Record
-from perdure._server import page_data, page_files, sign_in
+from perdure._server.page import files as page_files
+from perdure._server.page import sign_in
+from perdure._server.page import views as page_data
 from perdure._store import browsing
 from tests.support.daemon import eventually
 

@@ -7,7 +7,7 @@ import pytest
 
 from perdure import Record
 from perdure._base.config import Config
-from perdure._server import sign_in
+from perdure._server.page import sign_in
 from tests.support import browser
 from tests.support.life import calendar, card, day, event, index
 from tests.support.llm import DONE, chunk, scripted

@@ -12,9 +12,10 @@ from mcp import Client
 from perdure import Record
 from perdure._base.times import now
 from perdure._daemon.relay import READ_ONLY_TOOLS
-from perdure._server import mcp_server, replies, tools
 from perdure._server.activity import Activity
-from perdure._server.scans import Request
+from perdure._server.background.scans import Request
+from perdure._server.mcp import replies, tools
+from perdure._server.mcp import server as mcp_server
 from tests.support.agents import repository
 from tests.support.daemon import eventually
 from tests.support.household import furnish

@@ -7,9 +7,10 @@ import threading
 import pytest
 
 from perdure._daemon.options import Options
-from perdure._server import door, http
 from perdure._server.activity import Activity
 from perdure._server.service import Service
+from perdure._server.web import door
+from perdure._server.web import server as http
 from tests.support.household import furnish
 from tests.support.server import Server
 

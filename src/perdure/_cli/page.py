@@ -10,7 +10,7 @@ from perdure._base.location import store_folder
 from perdure._cli import output
 from perdure._daemon import lifecycle
 from perdure._daemon.client import Unreachable
-from perdure._server import sign_in
+from perdure._server.page import sign_in
 
 # A browser that was not running yet may keep its launcher until it is closed.
 _LAUNCH_SECONDS = 3.0

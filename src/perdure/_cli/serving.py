@@ -34,7 +34,8 @@ def mcp_command(arguments: Namespace) -> None:
     with ExitStack() as stack:
 
         def serve_here() -> "socket":
-            from perdure._server import log, mcp_server
+            from perdure._server import log
+            from perdure._server.mcp import server as mcp_server
 
             log.write_to(None)
             server = mcp_server.InProcess(folder, place)

@@ -10,11 +10,12 @@ import perdure
 from perdure._base.errors import Error
 from perdure._daemon import places
 from perdure._daemon.client import HEARTBEAT_SECONDS, Unreachable
-from perdure._server import door, mcp_server
 from perdure._server.activity import Activity
-from perdure._server.chores import explained
+from perdure._server.background.chores import explained
+from perdure._server.mcp import server as mcp_server
 from perdure._server.methods import METHODS
 from perdure._server.service import Service
+from perdure._server.web import door
 
 _REQUEST_SECONDS = 10.0
 _WAITING_CONNECTIONS = 1024

@@ -18,13 +18,14 @@ from perdure._base.errors import Error, StorageFailed
 from perdure._base.system import FileLock
 from perdure._daemon import lifecycle, places, ports
 from perdure._daemon.options import Options
-from perdure._server import door, http
 from perdure._server.activity import Activity
-from perdure._server.chores import explained
-from perdure._server.housekeeping import Housekeeper
+from perdure._server.background.chores import explained
+from perdure._server.background.housekeeping import Housekeeper
 from perdure._server.local import Listener
 from perdure._server.log import log, write_to
 from perdure._server.service import Service
+from perdure._server.web import door
+from perdure._server.web import server as http
 
 IDLE_SECONDS = 30 * 60.0
 _TICK_SECONDS = 2.0

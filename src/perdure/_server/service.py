@@ -3,8 +3,8 @@
 import threading
 import time
 
-from perdure._server.backlog import BackgroundMeaning
-from perdure._server.scans import Scans
+from perdure._server.background.embedding import BackgroundMeaning
+from perdure._server.background.scans import Scans
 from perdure._store.engine import Engine
 
 

@@ -5,8 +5,8 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from perdure._base.times import local
-from perdure._store.agenda import Event
-from perdure._store.people import Briefing, Mention
+from perdure._sources.calendars.series import Event
+from perdure._store.knowledge.results import Briefing, Mention
 
 _GUESTS = 6
 

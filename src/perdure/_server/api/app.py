@@ -3,9 +3,9 @@
 from fastapi import FastAPI
 
 import perdure
-from perdure._server import knowledge, page
-from perdure._server.api import health, memories, records, search, upkeep
-from perdure._server.routing import Failure, answer_errors
+from perdure._server.api import health, knowledge, memories, records, search, upkeep
+from perdure._server.api.routing import Failure, answer_errors
+from perdure._server.page import routes as page
 from perdure._server.service import Service
 
 

@@ -10,9 +10,9 @@ from fastapi import APIRouter, Request
 from perdure._base import failures
 from perdure._base.errors import Error
 from perdure._base.filters import Selection
-from perdure._server import pulse
-from perdure._server.chores import explained
-from perdure._server.routing import TheService
+from perdure._server.api.routing import TheService
+from perdure._server.background.chores import explained
+from perdure._server.web import pulse
 from perdure._store.engine import Engine
 
 router = APIRouter(tags=["health"])

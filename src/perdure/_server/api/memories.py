@@ -11,7 +11,7 @@ from perdure._base.records import Record
 from perdure._base.shapes import record_to_json, to_json
 from perdure._base.validation import brief
 from perdure._server.api.records import Limit, Offset, Target
-from perdure._server.routing import Caller, Input, NotBlank, TheStore
+from perdure._server.api.routing import Caller, Input, NotBlank, TheStore
 from perdure._storage.protocol import Address
 from perdure._store import lookup
 from perdure._store.engine import Engine

@@ -10,7 +10,7 @@ from perdure._base.errors import NotFound
 from perdure._base.records import Kind
 from perdure._base.shapes import record_from_json, record_to_json
 from perdure._base.validation import brief
-from perdure._server.routing import Caller, Input, TheStore
+from perdure._server.api.routing import Caller, Input, TheStore
 from perdure._store import lookup
 from perdure._store.lookup import Filters
 

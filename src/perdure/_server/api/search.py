@@ -12,7 +12,7 @@ from perdure._base.records import Hit
 from perdure._base.shapes import to_json
 from perdure._search.search import Mode
 from perdure._server.api.records import Narrowing
-from perdure._server.routing import Input, NotBlank, TheStore
+from perdure._server.api.routing import Input, NotBlank, TheStore
 from perdure._store.lookup import Filters, one_or_many
 
 router = APIRouter(tags=["search"])

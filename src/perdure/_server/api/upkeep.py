@@ -11,8 +11,8 @@ from perdure._base.errors import Error, InvalidInput
 from perdure._base.shapes import to_json
 from perdure._base.system import real_path
 from perdure._base.validation import brief, checked_name
-from perdure._server.routing import Input, TheService
-from perdure._server.scans import Request
+from perdure._server.api.routing import Input, TheService
+from perdure._server.background.scans import Request
 from perdure._server.service import Service
 from perdure._store.reports import IndexReport
 

@@ -17,11 +17,11 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from perdure._base import errors
-from perdure._server.chores import explained
+from perdure._server.background.chores import explained
 from perdure._server.chroma import admin, data
 from perdure._server.chroma.bodies import BatchTooLarge
 from perdure._server.chroma.call import Call
-from perdure._server.door import CHROMA_PATHS
+from perdure._server.web.door import CHROMA_PATHS
 from perdure._storage.protocol import Storage
 from perdure._store.chroma.homes import Exists, Home
 from perdure._store.chroma.items import BATCH_ITEMS

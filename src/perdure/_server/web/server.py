@@ -13,10 +13,11 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from perdure._daemon.options import Options
 from perdure._daemon.relay import MESSAGE_BYTES
-from perdure._server import mcp_server, pulse
 from perdure._server.activity import Activity
-from perdure._server.door import CHROMA_PATHS, Door
+from perdure._server.mcp import server as mcp_server
 from perdure._server.service import Service
+from perdure._server.web import pulse
+from perdure._server.web.door import CHROMA_PATHS, Door
 
 # Longer than the 40 s for which Chroma's client keeps a connection, so that it never reuses a closing one.
 _KEEP_ALIVE_SECONDS = 75

@@ -4,9 +4,10 @@ from typing import Annotated
 
 from fastapi import APIRouter, Body, Header, HTTPException, Request, Response
 
-from perdure._server import page_data, sign_in
-from perdure._server.page_files import FILES, TYPES
-from perdure._server.routing import TheService
+from perdure._server.api.routing import TheService
+from perdure._server.page import sign_in
+from perdure._server.page import views as page_data
+from perdure._server.page.files import FILES, TYPES
 
 router = APIRouter(include_in_schema=False)
 router.include_router(page_data.router)

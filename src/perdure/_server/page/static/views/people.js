@@ -106,7 +106,7 @@ function section(title, rows) {
 
 function meeting(event) {
   const when = dotted(date(event.start, { weekday: "short" }), !event.all_day && clock(event.start));
-  return line(event, event.title, dotted(event.location, event.account), when);
+  return line(event, event.title, dotted(event.location, event.calendar), when);
 }
 
 function mention(one) {

@@ -15,8 +15,9 @@ from perdure._base import limits
 from perdure._base.system import FileLock, replacing
 from perdure._daemon import places
 from perdure._daemon.options import Options
-from perdure._server import page_files, sign_in
 from perdure._server.activity import Activity
+from perdure._server.page import files as page_files
+from perdure._server.page import sign_in
 
 CHROMA_PATHS = ("/api/v2", "/api/v1")
 BODY_BYTES = 64 * limits.MB  # Chroma's largest batch fits, at 1,536 dimensions.

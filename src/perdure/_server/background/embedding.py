@@ -11,7 +11,7 @@ from perdure._base.filters import Selection
 from perdure._base.records import Vector
 from perdure._search.meaning import Meaning
 from perdure._search.model_files import is_local
-from perdure._server.chores import Stopping, chore
+from perdure._server.background.chores import Stopping, chore
 from perdure._storage.protocol import Storage
 from perdure._store import saving
 

@@ -79,7 +79,7 @@ function entry(event) {
     runsOn && `until ${date(last)}`,
     event.location,
     event.recurring && "repeats",
-    event.account,
+    event.calendar,
   );
   const hasEnd = !event.all_day && event.end !== event.start;
   const others = event.attendees.length - GUESTS;

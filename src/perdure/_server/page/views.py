@@ -15,9 +15,10 @@ from perdure._base.shapes import record_to_json, to_json
 from perdure._search.excerpt import Line, Marker, Span, excerpt, marker
 from perdure._search.search import Mode, check_request
 from perdure._server.api import upkeep
-from perdure._server.routing import TheService, TheStore
+from perdure._server.api.routing import TheService, TheStore
 from perdure._storage.protocol import Address, Reader
-from perdure._store import agenda, browsing, lookup, recovery
+from perdure._store import browsing, lookup, recovery
+from perdure._store.knowledge import agenda
 
 router = APIRouter(prefix="/page")
 
@@ -194,11 +195,9 @@ def events(store: TheStore, since: str, until: str, q: str = "") -> dict[str, An
     check_request(q, 1, "keyword")
     with store.storage.read() as reader:
         q = browsing.completed(reader, q, agenda.EVENTS)
-    found = agenda.agenda(store.storage, since, until, query=q, limit=_MOST_EVENTS + 1)
-    if len(found) > _MOST_EVENTS:
-        found.notices.append(f"Only the first {_MOST_EVENTS:,} events are shown.")
-    has_calendar = bool(found or store.count(kind="event"))
-    return {"events": to_json(found[:_MOST_EVENTS]), "notices": found.notices, "has_calendar": has_calendar}
+    found = store.agenda(since, until, query=q, limit=_MOST_EVENTS)
+    has_calendar = bool(found.events or store.count(kind="event"))
+    return {"events": to_json(found.events), "notices": found.notices, "has_calendar": has_calendar}
 
 
 @router.get("/people")

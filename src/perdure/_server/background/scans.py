@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from typing import NamedTuple
 
 from perdure._base.errors import Busy
-from perdure._server.chores import Stopping, chore
+from perdure._server.background.chores import Stopping, chore
 from perdure._store import roots
 from perdure._store.engine import Engine
 from perdure._store.indexing import Scan

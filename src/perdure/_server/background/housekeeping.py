@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable
 
 from perdure._agents import capture
-from perdure._server.chores import chore
-from perdure._server.scans import Request
+from perdure._server.background.chores import chore
+from perdure._server.background.scans import Request
+from perdure._server.background.watching import Watcher
 from perdure._server.service import Service
-from perdure._server.watching import Watcher
 
 # Other processes write without telling the daemon, so it looks this often for new roots and a backlog.
 _LOOK_SECONDS = 2.0
@@ -58,7 +58,7 @@ class Housekeeper:
     def _distil(self) -> None:
         store = self._service.store
         if store.config.distil:
-            from perdure._store.distilling import distil_due
+            from perdure._store.knowledge.distilling import distil_due
 
             with chore(self._service.folder, "summing up sessions"):
                 distil_due(store.storage, store.config)

@@ -11,9 +11,9 @@ import watchfiles
 from perdure._base import failures
 from perdure._base.errors import Error
 from perdure._base.system import is_within
-from perdure._server.chores import chore
-from perdure._server.scans import Request, Scans
-from perdure._sources import names
+from perdure._server.background.chores import chore
+from perdure._server.background.scans import Request, Scans
+from perdure._sources.finding import names
 from perdure._storage.protocol import Storage
 from perdure._store import roots
 

@@ -12,14 +12,15 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
 from perdure._base.errors import InvalidInput, NotFound
-from perdure._base.filters import Selection
 from perdure._base.shapes import to_json
 from perdure._base.times import local, now
 from perdure._server import wording
-from perdure._server.chores import explained
-from perdure._server.routing import NotBlank, TheStore
-from perdure._store import agenda, asking, chats
-from perdure._store.people import Person
+from perdure._server.api.routing import NotBlank, TheStore
+from perdure._server.background.chores import explained
+from perdure._sources.calendars.series import Event
+from perdure._store import chats
+from perdure._store.knowledge import asking
+from perdure._store.knowledge.results import Answer, Person
 
 router = APIRouter(prefix="/api", tags=["knowledge"])
 
@@ -53,7 +54,10 @@ class NewConversation(BaseModel):
 @router.post("/ask")
 def ask(body: Question, store: TheStore) -> dict[str, Any]:
     """Answer from the store. `sources` has each file once, with the numbers by which the answer cites it."""
-    answer = store.ask(body.question)
+    started = time.monotonic()
+    steps = store.ask_in_steps(body.question)
+    searched = time.monotonic()
+    answer = asking.finished(steps)
     files: dict[str, dict[str, Any]] = {}
     for number, hit in enumerate(answer.sources if body.include_sources else (), 1):
         file: dict[str, Any] = _file(to_json(hit)) | {"relevance": hit.score, "citations": []}
@@ -61,8 +65,8 @@ def ask(body: Question, store: TheStore) -> dict[str, Any]:
     return {
         "answer": answer.answer,
         "sources": list(files.values()),
-        "retrieval_time_ms": round(answer.retrieval_seconds * 1000),
-        "synthesis_time_ms": round(answer.writing_seconds * 1000),
+        "retrieval_time_ms": round((searched - started) * 1000),
+        "synthesis_time_ms": round((time.monotonic() - searched) * 1000),
         "generated": answer.generated,
         "notices": answer.notices,
     }
@@ -86,9 +90,9 @@ def upcoming(
 ) -> dict[str, Any]:
     """The events of the coming days, with those that began today and are not over."""
     moment, name = now(), _calendar(account)
-    begun = agenda.agenda(store.storage, "today", moment, account=name)
-    coming = agenda.agenda(store.storage, moment, moment + timedelta(days), account=name, limit=max_results)
-    events = [event for event in begun if event.end > moment] + coming
+    begun = store.agenda("today", moment, calendar=name)
+    coming = store.agenda(moment, moment + timedelta(days), calendar=name, limit=max_results)
+    events = [event for event in begun.events if event.end > moment] + coming.events
     return _events(events[:max_results], coming.notices) | {"account": account}
 
 
@@ -106,23 +110,19 @@ def search_calendar(
     if not words and not guest:
         raise InvalidInput("There is nothing to look for. Give q, attendee or both.")
     span = now() - timedelta(days_back), now() + timedelta(days_forward)
-    found = agenda.agenda(
-        store.storage, *span, query=words, attendee=guest, account=_calendar(account), limit=_MOST_FOUND + 1
-    )
-    if len(found) > _MOST_FOUND:
-        found.notices.append(f"Only the first {_MOST_FOUND:,} events are listed. Ask for fewer days.")
-    return _events(found[:_MOST_FOUND], found.notices) | {"query": q, "attendee": attendee}
+    found = store.agenda(*span, query=words, attendee=guest, calendar=_calendar(account), limit=_MOST_FOUND)
+    return _events(found.events, found.notices) | {"query": q, "attendee": attendee}
 
 
 def _calendar(account: str) -> str:
     return "" if account.casefold() == _EVERY_ACCOUNT else account
 
 
-def _events(events: list[agenda.Event], notices: list[str]) -> dict[str, Any]:
+def _events(events: list[Event], notices: list[str]) -> dict[str, Any]:
     return {"events": [_event(event) for event in events], "count": len(events), "notices": notices}
 
 
-def _event(event: agenda.Event) -> dict[str, Any]:
+def _event(event: Event) -> dict[str, Any]:
     def formatted(when: datetime) -> str:
         return f"{when:%A, %B %d, %Y}" + ("" if event.all_day else f" at {when:%I:%M %p}")
 
@@ -137,7 +137,7 @@ def _event(event: agenda.Event) -> dict[str, Any]:
         "description": event.description,
         "location": event.location,
         "is_all_day": event.all_day,
-        "source_account": event.account,
+        "source_account": event.calendar,
     }
 
 
@@ -189,7 +189,7 @@ def briefing(body: Subject, store: TheStore) -> dict[str, Any]:
         return {"status": "not_found", "person_name": body.person_name, "message": str(error)}
     person = _person(found.person)
     shared = "email company position linkedin_url meeting_count email_count mention_count entity_id aliases"
-    has_history = any(found[1:])
+    has_history = found.has_history
     sources = [*found.person.sources, *(one.source or one.id for one in found.notes + found.tasks)]
     return {
         "status": "success" if has_history else "limited",
@@ -245,7 +245,7 @@ def delete_conversation(id: str, store: TheStore) -> None:
 def ask_in_conversation(id: str, body: Question, store: TheStore) -> StreamingResponse:
     """Stream the answer as server-sent events."""
     chat, started = chats.get(store.storage, id), time.monotonic()
-    steps = asking.stream(store.storage, store.meaning, store.config, body.question, Selection(), id)
+    steps = store.ask_in_steps(body.question, conversation=id)
     routing = {
         "type": "routing",
         "sources": ["vault", "calendar", "people"],
@@ -254,13 +254,15 @@ def ask_in_conversation(id: str, body: Question, store: TheStore) -> StreamingRe
     }
 
     def lines() -> Iterator[str]:
-        for event in _stream(routing, steps, chat.title):
+        for event in _stream(routing, steps, store, chat):
             yield f"data: {json.dumps(event)}\n\n"
 
     return StreamingResponse(lines(), media_type="text/event-stream", headers={"Cache-Control": "no-store"})
 
 
-def _stream(routing: dict[str, Any], steps: Iterator[asking.Step], title: str) -> Iterator[dict[str, Any]]:
+def _stream(
+    routing: dict[str, Any], steps: Iterator[asking.Step], store: TheStore, chat: chats.Chat
+) -> Iterator[dict[str, Any]]:
     yield routing
     try:
         for step in steps:
@@ -271,9 +273,9 @@ def _stream(routing: dict[str, Any], steps: Iterator[asking.Step], title: str) -
                     yield {"type": "content", "content": text}
                 case asking.Failed(message):  # As content, because LifeOS's clients stop at an error.
                     yield {"type": "content", "content": f"\n\n({message})\n\n", "failure": message}
-                case asking.Answer():
-                    if step.title != title:
-                        yield {"type": "title_update", "title": step.title}
+                case Answer():
+                    if (title := chats.get(store.storage, chat.id).title) != chat.title:
+                        yield {"type": "title_update", "title": title}
                     yield {"type": "done", "generated": step.generated, "notices": step.notices}
     except Exception as error:  # noqa: BLE001 (The status is sent already.)
         yield {"type": "error", "message": explained(error, "ask")}

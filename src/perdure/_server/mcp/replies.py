@@ -11,10 +11,8 @@ from perdure._base.shapes import UNPRINTABLE, json_text
 from perdure._base.times import local
 from perdure._search.excerpt import Marker, excerpt, marker
 from perdure._server import wording
-from perdure._server.tool import Caller
-from perdure._store.agenda import Agenda
-from perdure._store.asking import Answer
-from perdure._store.people import Briefing
+from perdure._server.mcp.tool import Caller
+from perdure._store.knowledge.results import Agenda, Answer, Briefing
 from perdure._store.reports import IndexReport
 
 # About 2,500 and 8,000 tokens. Claude Code warns at 10,000.
@@ -127,14 +125,14 @@ def answered(caller: Caller, answer: Answer) -> str:
     return "\n".join([*lines, *map(one_line, answer.notices[:_NAMED])])
 
 
-def listed(caller: Caller, events: Agenda) -> str:
-    span = f"from {events.since:%a %Y-%m-%d %H:%M} until {events.until:%a %Y-%m-%d %H:%M} ({events.since:%Z})"
-    lines = [f"Events that start {span}:" if events else f"No event starts {span}."]
-    if not events and not caller.store.count(kind="event"):
+def listed(caller: Caller, agenda: Agenda) -> str:
+    span = f"from {agenda.since:%a %Y-%m-%d %H:%M} until {agenda.until:%a %Y-%m-%d %H:%M} ({agenda.since:%Z})"
+    lines = [f"Events {span}:" if agenda.events else f"No event starts {span}."]
+    if not agenda.events and not caller.store.count(kind="event"):
         lines.append("No calendar is indexed. index reads .ics files.")
-    items = [_item(caller, wording.event(event)) for event in events]
+    items = [_item(caller, wording.event(event)) for event in agenda.events]
     lines += _fitted(items, SEARCH_CHARACTERS, "more events at least did not fit. Ask for a shorter span.")
-    return "\n".join([*lines, *map(one_line, events.notices[:_NAMED])])
+    return "\n".join([*lines, *map(one_line, agenda.notices[:_NAMED])])
 
 
 def briefed(caller: Caller, briefing: Briefing) -> str:

@@ -12,11 +12,11 @@ from perdure._base.errors import Error, InvalidInput, NotFound
 from perdure._base.records import Hit, Record
 from perdure._base.validation import KINDS, brief
 from perdure._search.search import Mode
-from perdure._server import replies
-from perdure._server.scans import Request
-from perdure._server.tool import Caller, Names, Tool, Words
+from perdure._server.background.scans import Request
+from perdure._server.mcp import replies
+from perdure._server.mcp.tool import Caller, Names, Tool, Words
 from perdure._storage.protocol import Address
-from perdure._store import agenda, memories
+from perdure._store import memories
 
 INSTRUCTIONS = (
     "perdure is the memory that the user shares with their agents: saved memories, past conversations, and "
@@ -243,9 +243,7 @@ class Agenda(Tool):
     attendee: str = Field("", description="Part of a name or email")
 
     def run(self, caller: Caller) -> str:
-        return replies.listed(
-            caller, agenda.agenda(caller.store.storage, **self.model_dump(), limit=_MOST_EVENTS)
-        )
+        return replies.listed(caller, caller.store.agenda(**self.model_dump(), limit=_MOST_EVENTS))
 
 
 class Brief(Tool):

@@ -1,0 +1,1 @@
+"""The MCP server: ten tools, and what they say to an agent."""

@@ -1,0 +1,1 @@
+"""The port: who may come in, and which application answers."""
