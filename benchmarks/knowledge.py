@@ -82,7 +82,7 @@ def measure(store: perdure.Store, names: list[str], sentences: list[str]) -> Non
     chance = random.Random(3)
     operations: dict[str, Callable[[], object]] = {
         "search, hybrid": lambda: store.search(" ".join(chance.choice(sentences).split()[:6])),
-        f"agenda, this week ({len(store.agenda())} occurrences)": store.agenda,
+        f"agenda, this week ({len(store.agenda().events)} occurrences)": store.agenda,
         "agenda, any week of the ten years": lambda: store.agenda(
             date.today() - timedelta(chance.randrange(3650))
         ),

@@ -21,21 +21,28 @@ from perdure._base.errors import (
 
 __version__ = "0.1.0"
 __all__ = [
+    "Agenda",
+    "Answer",
     "BackupReport",
+    "Briefing",
     "Busy",
     "CheckReport",
     "Collection",
     "Damaged",
     "Error",
+    "Event",
     "Hit",
     "Hits",
     "ImportReport",
     "IndexReport",
     "InvalidInput",
+    "Mention",
+    "MigrationReport",
     "ModelUnavailable",
     "NotAllowed",
     "NotFound",
     "Notice",
+    "Person",
     "PurgeReport",
     "Record",
     "Relation",
@@ -56,12 +63,15 @@ __all__ = [
 _HOMES = {
     "perdure._base.projects": ("project_of",),
     "perdure._base.records": ("Collection", "Hit", "Hits", "Record", "Relation"),
+    "perdure._sources.calendars.series": ("Event",),
+    "perdure._store.knowledge.results": ("Agenda", "Answer", "Briefing", "Mention", "Person"),
     "perdure._store.recovery": ("check", "repair", "restore"),
     "perdure._store.reports": (
         "BackupReport",
         "CheckReport",
         "ImportReport",
         "IndexReport",
+        "MigrationReport",
         "PurgeReport",
         "RepairReport",
         "RestoreReport",
@@ -75,12 +85,15 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from perdure._base.projects import project_of
     from perdure._base.records import Collection, Hit, Hits, Record, Relation
+    from perdure._sources.calendars.series import Event
+    from perdure._store.knowledge.results import Agenda, Answer, Briefing, Mention, Person
     from perdure._store.recovery import check, repair, restore
     from perdure._store.reports import (
         BackupReport,
         CheckReport,
         ImportReport,
         IndexReport,
+        MigrationReport,
         PurgeReport,
         RepairReport,
         RestoreReport,

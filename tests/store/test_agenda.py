@@ -8,7 +8,7 @@ import recurring_ical_events
 
 import perdure
 from perdure._sources.calendars.series import instant
-from perdure._store import agenda
+from perdure._store.knowledge import agenda
 from tests.support.life import block, calendar, card, day, event, guest, index, local_zone
 
 EXPORTS = Path(__file__).parents[3] / "shared" / "data" / "life"
@@ -22,14 +22,16 @@ def in_new_york():
 
 
 def listed(store, since="2026", until="2027"):
-    return [f"{one.start.astimezone(UTC):%m-%d %H:%M} {one.title}" for one in store.agenda(since, until)]
+    return [
+        f"{one.start.astimezone(UTC):%m-%d %H:%M} {one.title}" for one in store.agenda(since, until).events
+    ]
 
 
 def assert_agrees_with_the_library(store, text, since, until):
     since, until = instant(since), instant(until)
     theirs = recurring_ical_events.of(icalendar.Calendar.from_ical(text)).between(since, until)
     expected = [(instant(one.start), str(one["SUMMARY"])) for one in theirs]
-    found = [(one.start, one.title) for one in store.agenda(since, until)]
+    found = [(one.start, one.title) for one in store.agenda(since, until).events]
     assert sorted(found) == sorted(one for one in expected if since <= one[0] < until)
     return len(found)
 
@@ -101,8 +103,8 @@ def test_whole_days_and_floating_times_follow_the_reader_to_another_zone(store, 
     )
     index(store, notes, {"a.ics": text})
     with local_zone("Pacific/Auckland"):
-        found = store.agenda("2026-03-07", "2026-03-08")
-        assert not store.agenda("2026-03-06", "2026-03-07")
+        found = store.agenda("2026-03-07", "2026-03-08").events
+        assert not store.agenda("2026-03-06", "2026-03-07").events
     assert [(one.start.isoformat(), one.end.isoformat(), one.all_day) for one in found] == [
         ("2026-03-07T00:00:00+13:00", "2026-03-10T00:00:00+13:00", True),
         ("2026-03-07T08:00:00+13:00", "2026-03-07T08:15:00+13:00", False),
@@ -144,10 +146,10 @@ def test_an_endless_or_impossible_rule_costs_only_the_window(store, notes):
         event("Never", "19700101T000000Z", "RRULE:FREQ=DAILY;BYMONTH=2;BYMONTHDAY=30"),
     )
     index(store, notes, {"a.ics": text})
-    titles = [one.title for one in store.agenda("2026-01-01T00:00:00Z", "2026-01-01T00:00:05Z")]
+    titles = [one.title for one in store.agenda("2026-01-01T00:00:00Z", "2026-01-01T00:00:05Z").events]
     assert (titles.count("Tick"), titles.count("Counted"), len(titles)) == (5, 2, 7)
     forever = store.agenda("2030", "9999")
-    assert len(forever) == agenda.MOST_OF_A_SERIES and "'Tick'" in forever.notices[0]
+    assert len(forever.events) == agenda.MOST_OF_A_SERIES and "'Tick'" in forever.notices[0]
 
 
 def test_the_newest_copy_of_a_meeting_counts_and_the_other_returns_when_it_goes(store, notes):
@@ -188,7 +190,7 @@ def test_events_are_found_by_words_attendee_and_date(store, notes):
     index(store, notes, {"a.ics": text, "a.vcf": card("Anita Vega", "EMAIL:a@x.org")})
 
     def found(**filters):
-        return {one.title for one in agenda.agenda(store._storage, "2025", "2027", **filters)}
+        return {one.title for one in store.agenda("2025", "2027", **filters).events}
 
     assert (
         found(query="review budget")
@@ -196,8 +198,8 @@ def test_events_are_found_by_words_attendee_and_date(store, notes):
         == found(attendee="vega")
         == {"Budget reviews"}
     )
-    assert found(query="budget dentist") == found(attendee="bo@") == found(account="b") == set()
-    assert store.agenda("2025")[0].description == "Bring the x-ray, please"
+    assert found(query="budget dentist") == found(attendee="bo@") == found(calendar="b") == set()
+    assert store.agenda("2025").events[0].description == "Bring the x-ray, please"
     assert [hit.title for hit in store.search("nunez dentist", mode="keyword", since="2030")] == [
         "Budget reviews"
     ]

@@ -11,8 +11,9 @@ from perdure._base import failures
 from perdure._base.config import Config
 from perdure._base.filters import Selection
 from perdure._base.times import now
-from perdure._search import citations, llm
-from perdure._store import asking, chats, conversations, distilling
+from perdure._search.answers import citations, llm
+from perdure._store import chats, conversations
+from perdure._store.knowledge import asking, distilling
 from tests.support.life import calendar, card, day, event, index
 from tests.support.llm import DONE, chunk, llama_server, says, scripted
 
@@ -59,7 +60,8 @@ def test_without_an_llm_the_answering_sentences_are_quoted(life, cli, notes):
     assert answer["generated"] is False
     assert "tyres" in life.ask("what does my vehicle need?").answer
     assert "555 0101" in life.ask("what is Chidi's phone number?").answer.split("\n")[2]
-    assert life.ask("who won the world cup?")[:3] == (asking.NOTHING_FOUND, [], False)
+    nothing = life.ask("who won the world cup?")
+    assert (nothing.answer, nothing.sources, nothing.generated) == (asking.NOTHING_FOUND, [], False)
     elsewhere = life.ask("what did I agree with my landlord in 2019?")
     assert elsewhere.sources and "other times" in elsewhere.notices[0]
 
@@ -82,11 +84,11 @@ def test_a_conversation_is_kept_takes_follow_ups_and_is_no_source(life):
     chat = chats.create(life._storage)
     life.ask(RENT, conversation=chat.id)
     follow_up = life.ask("and in June 2025?", conversation=chat.id)
-    assert [hit.title for hit in follow_up.sources] == ["june"] and follow_up.title == RENT
+    assert [hit.title for hit in follow_up.sources] == ["june"]
     assert {hit.kind for hit in life.ask("what did I agree with my landlord?").sources} == {"note"}
     [kept] = chats.recent(life._storage)
     assert [one.content for one in kept.messages[2:]] == ["and in June 2025?", follow_up.answer]
-    assert kept.messages[3].sources[0]["title"] == "june"
+    assert kept.messages[3].sources[0]["title"] == "june" and kept.title == RENT
     chats.delete(life._storage, chat.id)
     with pytest.raises(perdure.NotFound):
         chats.get(life._storage, chat.id)

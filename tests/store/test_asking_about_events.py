@@ -2,7 +2,7 @@ from datetime import date, timedelta
 
 import pytest
 
-from perdure._store import agenda, evidence
+from perdure._store.knowledge import evidence
 
 
 def day(offset):
@@ -25,7 +25,7 @@ def test_an_event_under_way_is_an_answer_and_says_when_it_ends(store, trip):
 
 @pytest.mark.parametrize(("who", "count"), [("dana", 1), ("@a.example", 1), ("ana", 0), ("bo@a.example", 0)])
 def test_an_attendee_matches_from_the_start_of_a_word(store, trip, who, count):
-    assert len(agenda.agenda(store._storage, day(-3), day(0), attendee=who)) == count
+    assert len(store.agenda(day(-3), day(0), attendee=who).events) == count
 
 
 def test_a_question_that_stands_alone_takes_nothing_from_the_one_before():

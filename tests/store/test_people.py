@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import perdure
-from perdure._store import identities, people
+from perdure._store.knowledge import identities, people
 from tests.support.life import block, calendar, card, day, event, guest, index
 
 EXPORTS = Path(__file__).parents[3] / "shared" / "data" / "life"
@@ -39,7 +39,8 @@ def test_every_kind_of_export_gives_the_same_person(store, notes, name, content)
     index(store, notes, {name: content})
     [person] = store.people()
     emails, aliases = ["zoe@x.org", "zm@acme.org"], ["Zo Müller", "Zo"]
-    assert person[:7] == ("Zoë Müller", emails, aliases, ["555 1234"], "Acme", None, "03-04")
+    assert (person.name, person.emails, person.aliases) == ("Zoë Müller", emails, aliases)
+    assert (person.phones, person.company, person.birthday) == (["555 1234"], "Acme", "03-04")
 
 
 def test_real_exports_of_one_card_are_one_person(store):
@@ -92,14 +93,15 @@ def life(store, notes):
 
 @pytest.mark.parametrize("name", ["ana silva", "Silva", "Nita", "ANA@work.org"])
 def test_a_briefing_joins_the_card_the_invitations_and_the_notes(life, notes, name):
-    person, last, coming, mentions, tasks = life.brief(name)
+    found = life.brief(name)
+    person, last = found.person, found.last_meetings
     assert (person.name, person.emails) == ("Dr. Ana Silva", ["ana@home.org", "ana@work.org"])
     assert [f"{one.start:%Y%m%d}" for one in last] == [day(-1), day(-15), day(-30)]
-    assert [one.title for one in coming] == ["Lunch with Ana Silva"] + ["Weekly"] * 4
+    assert [one.title for one in found.next_meetings] == ["Lunch with Ana Silva"] + ["Weekly"] * 4
     assert (person.meeting_count, person.mention_count, person.last_seen) == (3, 3, last[0].start)
-    places = [(one.source, one.line) for one in mentions[1:]]
+    places = [(one.source, one.line) for one in found.notes[1:]]
     assert places == [(str(notes / "mail.md"), 5), (str(notes / "2026-01-05.md"), 1)]
-    assert [one.text for one in tasks] == ["Pay Nita", "Send Ana the plan"]
+    assert [one.text for one in found.tasks] == ["Pay Nita", "Send Ana the plan"]
 
 
 def test_a_first_name_joins_nobody_and_a_doubt_is_put_to_the_user(life, cli):

@@ -7,14 +7,14 @@ from datetime import timedelta
 from itertools import groupby
 from typing import TYPE_CHECKING
 
+import perdure
 from perdure._cli import options, output
 from perdure._sources.calendars.series import Event
-from perdure._store import agenda, lookup
 from perdure._store.engine import Engine
 
 if TYPE_CHECKING:
-    from perdure._store.asking import Step
-    from perdure._store.people import Mention
+    from perdure._store.knowledge.asking import Step
+    from perdure._store.knowledge.results import Mention
 
 
 def ask_arguments(parser: ArgumentParser) -> None:
@@ -34,23 +34,21 @@ With llm_url in the store's config.toml, that server writes the answer. Without 
 
 
 def ask_command(arguments: Namespace) -> None:
-    from perdure._store import asking
-
-    selection = lookup.selection(arguments.collection, options.filters(arguments))
-    request = (" ".join(arguments.question), selection, arguments.conversation)
+    question = " ".join(arguments.question)
+    scope = {"collection": arguments.collection, "conversation": arguments.conversation}
     with Engine(arguments.store) as store:
         if arguments.json:
-            answer = asking.ask(store.storage, store.meaning, store.config, *request)
+            answer = store.ask(question, **scope, **options.filters(arguments))
             _warn(answer.notices)
             output.json(answer)
         else:
-            _show_answer(asking.stream(store.storage, store.meaning, store.config, *request))
+            _show_answer(store.ask_in_steps(question, **scope, **options.filters(arguments)))
             if not store.count():
                 output.note("The store is empty. Run `perdure index FOLDER` first.")
 
 
 def _show_answer(steps: "Iterable[Step]") -> None:
-    from perdure._store.asking import Answer, Failed, Text
+    from perdure._store.knowledge.asking import Failed, Text
 
     has_begun, said = False, ""
     for step in steps:
@@ -60,7 +58,7 @@ def _show_answer(steps: "Iterable[Step]") -> None:
         elif isinstance(step, Failed):
             print(" […]\n\n" if has_begun else "", end="", flush=True)
             output.note(said := step.message)
-        elif isinstance(step, Answer):
+        elif isinstance(step, perdure.Answer):
             print("\n" if step.sources else "")
             for number, hit in enumerate(step.sources, 1):
                 place = _place(hit.id, hit.kind, hit.source, hit.lines[0] if hit.lines else 1)
@@ -80,19 +78,16 @@ def agenda_arguments(parser: ArgumentParser) -> None:
 
 def agenda_command(arguments: Namespace) -> None:
     with Engine(arguments.store) as store:
-        events = agenda.agenda(
-            store.storage,
+        agenda = store.agenda(
             arguments.since,
             arguments.until,
             query=" ".join(arguments.words),
             attendee=arguments.attendee,
-            account=arguments.calendar,
+            calendar=arguments.calendar,
         )
         if arguments.json:
-            output.json(
-                {"events": events, "since": events.since, "until": events.until, "notices": events.notices}
-            )
-        elif events:
+            output.json(agenda)
+        elif events := agenda.events:
             for number, (day, same) in enumerate(groupby(events, key=lambda event: event.start.date())):
                 print(
                     "\n" if number else "", output.styled(f"{day:%A} {day.day} {day:%B %Y}", "place"), sep=""
@@ -100,10 +95,10 @@ def agenda_command(arguments: Namespace) -> None:
                 for event in same:
                     print(f"  {output.styled(f'{_hours(event):<11}', 'number')}  {_what(event)}")
         elif store.count(kind="event"):
-            output.note(f"No event starts from {events.since:%Y-%m-%d} until {events.until:%Y-%m-%d}.")
+            output.note(f"No event starts from {agenda.since:%Y-%m-%d} until {agenda.until:%Y-%m-%d}.")
         else:
             output.note("The store has no events. Export a calendar as an .ics file, and `perdure index` it.")
-    _warn(events.notices)
+    _warn(agenda.notices)
 
 
 def _hours(event: Event) -> str:

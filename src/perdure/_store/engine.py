@@ -1,19 +1,20 @@
 """A store as perdure's own front ends hold it. What is added here is promised to no outside program."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
 
 from perdure._base.config import Config
 from perdure._base.errors import NotFound
 from perdure._base.records import Origin, Record
 from perdure._storage.protocol import Storage
 from perdure._store import lookup
-from perdure._store.lookup import Path
+from perdure._store.lookup import Filters, Path
 from perdure._store.store import Store
 
 if TYPE_CHECKING:
     from perdure._search.meaning import Meaning
+    from perdure._store.knowledge.asking import Step
     from perdure._store.reports import PurgeReport
 
 
@@ -76,6 +77,17 @@ class Engine(Store):
 
         with self._storage.read() as reader:
             return memories.unabbreviated(reader, id, collection)
+
+    def ask_in_steps(
+        self,
+        question: str,
+        *,
+        collection: str | None = None,
+        conversation: str | None = None,
+        **filters: Unpack[Filters],
+    ) -> "Iterator[Step]":
+        """`ask`, with the answer as it is written. The search is over when this returns."""
+        return self._ask(question, collection, conversation, filters)
 
     def put_as(self, records: Iterable[Record], origin: Origin) -> list[str]:
         from perdure._store import putting

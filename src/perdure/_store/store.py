@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import IO, TYPE_CHECKING, Any, Self, Unpack
 
@@ -28,13 +28,13 @@ from perdure._store.lookup import Filters, Path
 if TYPE_CHECKING:
     from perdure._search.meaning import Meaning
     from perdure._search.search import Mode
-    from perdure._store.agenda import Agenda
-    from perdure._store.asking import Answer
-    from perdure._store.people import Briefing, Person
+    from perdure._store.knowledge.asking import Step
+    from perdure._store.knowledge.results import Agenda, Answer, Briefing, Person
     from perdure._store.reports import (
         BackupReport,
         ImportReport,
         IndexReport,
+        MigrationReport,
         Progress,
         PurgeReport,
         Root,
@@ -262,31 +262,57 @@ class Store:
 
     # A person's own knowledge
 
-    def ask(self, question: str, *, conversation: str | None = None, **filters: Unpack[Filters]) -> Answer:
+    def ask(
+        self,
+        question: str,
+        *,
+        collection: str | None = None,
+        conversation: str | None = None,
+        **filters: Unpack[Filters],
+    ) -> Answer:
         """Answer with numbered sources: written by the configured LLM, else quoted from them.
 
         A `conversation` id keeps the exchange, and lets the question follow on from the earlier ones.
         """
-        from perdure._store import asking
+        from perdure._store.knowledge import asking
 
-        selection = lookup.selection(None, filters)
-        return asking.ask(self._storage, self._meaning, self._config, question, selection, conversation)
+        return asking.finished(self._ask(question, collection, conversation, filters))
 
-    def agenda(self, since: When | None = None, until: When | None = None) -> Agenda:
-        """The occurrences of events in a span of time, which is the coming week unless given."""
-        from perdure._store import agenda
+    def _ask(
+        self, question: str, collection: str | None, conversation: str | None, filters: Filters
+    ) -> Iterator[Step]:
+        from perdure._store.knowledge import asking
 
-        return agenda.agenda(self._storage, since, until)
+        selection = lookup.selection(collection, filters)
+        return asking.stream(self._storage, self._meaning, self._config, question, selection, conversation)
+
+    def agenda(
+        self,
+        since: When | None = None,
+        until: When | None = None,
+        *,
+        query: str = "",
+        attendee: str = "",
+        calendar: str = "",
+        limit: int | None = None,
+    ) -> Agenda:
+        """The occurrences that start in a span of time. By default: this week's, and those under way.
+
+        Each word of `query` must be in the event. `attendee` starts a name or an email, or is an @domain.
+        """
+        from perdure._store.knowledge import agenda
+
+        return agenda.agenda(self._storage, since, until, agenda.Wanted(query, attendee, calendar), limit)
 
     def people(self, query: str = "", limit: int = 50) -> list[Person]:
         """The people whose name, alias or email matches, joined across cards and meetings."""
-        from perdure._store import people
+        from perdure._store.knowledge import people
 
         return people.find(self._storage, query, limit)
 
     def brief(self, name: str) -> Briefing:
         """Who somebody is, with meetings, recent notes and open tasks, each with its source."""
-        from perdure._store import people
+        from perdure._store.knowledge import people
 
         return people.brief(self._storage, name)
 
@@ -428,6 +454,29 @@ class Store:
         from perdure._store import rescuing
 
         return rescuing.export_to_chroma(self._storage, folder, progress)
+
+    def migrate(
+        self, destination: Path, *, share: Iterable[str] = (), progress: Progress | None = None
+    ) -> MigrationReport:
+        """Copy everything into another store, a folder or a postgresql:// URL, and verify each record.
+
+        A team gets conversations, events and people only if they are shared, as by naming them in `share`.
+        """
+        from perdure._store import migrating, sharing
+
+        subjects = sharing.checked(share)
+        if store_folder(destination) == self._storage.folder:
+            raise InvalidInput("The destination is this very store. Name another folder or URL.")
+        with Store(destination) as other:
+            if subjects:
+                other.share(*subjects)
+            return migrating.migrate(self._storage, other._storage, progress)
+
+    def share(self, *subjects: str, stop: bool = False) -> list[str]:
+        """Let a team's store have this machine's conversations, events or people. Return what it may have."""
+        from perdure._store import sharing
+
+        return sharing.switch(self._storage, subjects, not stop)
 
     def compact(self) -> None:
         """Rewrite the database as small as it can be. Writers wait meanwhile."""

@@ -213,7 +213,7 @@ class _Calendar:
             name: value for name, value in details.items() if name not in ("title", "description")
         } | {
             "uid": uid,
-            "account": self._name,
+            "calendar": self._name,
             "sequence": version[0],
             "emails": sorted({one.email for one in people if one.email}),
             "names": naming.lookup_keys(one.name for one in people),

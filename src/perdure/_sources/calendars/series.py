@@ -3,9 +3,10 @@
 import heapq
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time, timedelta
 from itertools import chain, groupby, islice
-from typing import Any, NamedTuple
+from typing import Any
 
 from perdure._base.records import Record
 from perdure._sources.calendars import zones
@@ -17,7 +18,8 @@ _DAY = timedelta(1)
 _LOOK_BACK = [timedelta(minutes=1), timedelta(hours=3), timedelta(60), timedelta(800)]
 
 
-class Event(NamedTuple):
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Event:
     """One occurrence, in local time. A whole day runs from midnight to midnight. `id` is its record's."""
 
     id: str
@@ -29,7 +31,7 @@ class Event(NamedTuple):
     attendees: list[str]
     """Each as `Name <email>`, or whichever of the two is known."""
     description: str | None
-    account: str
+    calendar: str
     """The calendar's name, or else its file's."""
     recurring: bool
     source: str | None
@@ -175,7 +177,7 @@ class Series:
                 end = start + shift + days if usual.all_day else begin + length
                 if own_end := self._series.get("added", {}).get(name):
                     end = datetime.fromisoformat(own_end).replace(tzinfo=zone)
-                yield usual._replace(start=begin, end=instant(end))
+                yield replace(usual, start=begin, end=instant(end))
 
     def _clock(self, written: str) -> datetime:
         return wall_clock(datetime.fromisoformat(written), self._zone)
@@ -190,7 +192,7 @@ class Series:
             location=details.get("location") or None,
             attendees=details.get("attendees", []),
             description=details["description"] or None,
-            account=details.get("account", ""),
+            calendar=details.get("calendar", ""),
             recurring=bool(self._series),
             source=self.record.source,
             collection=self.record.collection,

@@ -1,0 +1,171 @@
+"""What the calendars hold in a span of time."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from datetime import UTC, date, datetime, timedelta
+from itertools import islice
+from typing import NamedTuple
+
+from perdure._base import limits, words
+from perdure._base.errors import InvalidInput
+from perdure._base.filters import Condition, Field, Junction, Selection
+from perdure._base.records import Record
+from perdure._base.times import When, moment
+from perdure._base.validation import brief, checked_count, checked_text
+from perdure._sources.calendars.series import (
+    EARLIEST,
+    LATEST,
+    Event,
+    Series,
+    instant,
+    months_between,
+    start_of,
+)
+from perdure._sources.contacts import naming
+from perdure._storage.protocol import Reader, Storage
+from perdure._store import lookup
+from perdure._store.knowledge.results import Agenda
+
+MOST_EVENTS = 100_000
+MOST_OF_A_SERIES = 10_000
+EVENTS = Selection(kinds=("event",))
+# Whole days and floating times were indexed in the time zone of that moment, which may be another by now.
+ZONES = timedelta(hours=26)
+# Feeds that number their events 1, 2, 3 do not mean each other's.
+_UNIQUE_UID_CHARACTERS = 16
+_LONG_SPAN = timedelta(3650)
+_MOST_CARDS = 200
+_NEEDED = {"uid", "start", "end", "start_seconds", "end_seconds"}
+
+
+class Wanted(NamedTuple):
+    """What an occurrence must have. An empty text asks for nothing."""
+
+    query: str = ""
+    attendee: str = ""
+    calendar: str = ""
+
+
+def agenda(
+    storage: Storage, since: When | None, until: When | None, wanted: Wanted, limit: int | None
+) -> Agenda:
+    limit = MOST_EVENTS if limit is None else limit
+    checked_count(limit, "The limit", MOST_EVENTS)
+    for name, text in wanted._asdict().items():
+        checked_text(text, f"The {name}", limits.QUERY_CHARACTERS)
+    first, last = _span(since, until)
+    with storage.read() as reader:
+        return listed(reader, EVENTS._replace(since=first, until=last), matcher(reader, *wanted), limit)
+
+
+def _span(since: When | None, until: When | None) -> tuple[datetime, datetime]:
+    first, last = (None if one is None else min(max(moment(one), EARLIEST), LATEST) for one in (since, until))
+    today = instant(date.today())
+    if first is None:
+        first = today if last is None or last > today else _days_on(last, -7)
+    if last and last < first:
+        raise InvalidInput("The agenda would end before it starts. Swap since and until.")
+    return first.astimezone(), last.astimezone() if last else _days_on(first, 7)
+
+
+def _days_on(start: datetime, days: int) -> datetime:
+    return instant(start.astimezone().replace(tzinfo=None) + timedelta(days))
+
+
+def listed(reader: Reader, selection: Selection, test: Callable[[Event], bool] | None, limit: int) -> Agenda:
+    """The occurrences of the selected records, between the selection's two dates."""
+    assert selection.since and selection.until
+    result = Agenda(events=[], since=selection.since, until=selection.until, notices=[])
+    since, until = result.since - ZONES, result.until + ZONES
+    if until - since < _LONG_SPAN:
+        months = months_between(since, until)
+        selection = narrowed(
+            selection, Field("months", "contains", (*months, *{one % 100 for one in months}))
+        )
+    records = reader.records(selection._replace(since=since, until=until))
+    each = [_occurrences(series, result) for series in current(reader, records)]
+    events = filter(test, heapq.merge(*each, key=start_of))
+    result.events.extend(islice(events, limit))
+    if next(events, None):
+        result.notices.append(f"Only the first {limit:,} events are listed. Ask for a shorter span.")
+    return result
+
+
+def narrowed(selection: Selection, condition: Condition) -> Selection:
+    where = Junction("and", (selection.where, condition)) if selection.where else condition
+    return selection._replace(where=where)
+
+
+def _occurrences(series: Series, span: Agenda) -> Iterator[Event]:
+    name = brief(series.record.title)
+    try:
+        events = series.between(span.since, span.until)
+        yield from islice(events, MOST_OF_A_SERIES)
+        if next(events, None):
+            span.notices.append(
+                f"Only the first {MOST_OF_A_SERIES:,} occurrences of {name} are listed. Shorten the span."
+            )
+    except (LookupError, ValueError, TypeError, OverflowError) as error:  # An import may have altered it.
+        span.notices.append(
+            f"The event {name} is left out ({error!r}). `perdure index --rebuild` reads it again."
+        )
+
+
+def current(reader: Reader, records: Iterable[Record]) -> list[Series]:
+    """One series for each event. Where several files hold it, the newest copy counts, wherever that falls."""
+    found = {(one.collection, one.id): one for one in records if one.metadata.keys() >= _NEEDED}
+    wanted = set(map(_identity, found.values()))
+    if uids := tuple({one.metadata["uid"] for one in found.values()}):
+        for address in reader.addresses(EVENTS._replace(where=Field("uid", "in", uids))):
+            if address not in found and (other := lookup.at(reader, address)).metadata.keys() >= _NEEDED:
+                found[address] = other
+    copies: defaultdict[tuple[str, str | None], list[Record]] = defaultdict(list)
+    for record in found.values():
+        copies[_identity(record)].append(record)
+    return [Series(sorted(same, key=_version)) for identity, same in copies.items() if identity in wanted]
+
+
+def _identity(record: Record) -> tuple[str, str | None]:
+    uid = str(record.metadata["uid"])
+    return uid, None if len(uid) >= _UNIQUE_UID_CHARACTERS else record.title
+
+
+def _version(record: Record) -> tuple[int, datetime]:
+    return record.metadata.get("sequence", 0), record.updated or datetime.min.replace(tzinfo=UTC)
+
+
+def emails_of(reader: Reader, name: str) -> list[str]:
+    """Of the cards with these words in their name. Many invitations give nothing but an email."""
+    if not (asked := set(naming.key(name).split())):
+        return []
+    cards = reader.hits(reader.keyword_scores(sorted(asked), Selection(kinds=("person",)), _MOST_CARDS))
+    lists = (
+        card.metadata.get("emails") for card in cards if asked <= set(naming.key(card.title or "").split())
+    )
+    return [str(email) for emails in lists if isinstance(emails, list) for email in emails]
+
+
+def matcher(
+    reader: Reader, query: str, attendee: str = "", calendar: str = ""
+) -> Callable[[Event], bool] | None:
+    asked = {words.stem(word) for term in words.terms(query) for word in term.split()}
+    name, address = naming.key(attendee), attendee.strip().casefold()
+    of_query, of_attendee = set(emails_of(reader, query)), set(emails_of(reader, attendee))
+
+    def is_attendee(one: naming.Attendee) -> bool:
+        by_email = one.email.startswith(address) or (address[:1] == "@" and one.email.endswith(address))
+        return by_email or one.email in of_attendee or bool(name and f" {name}" in f" {naming.key(one.name)}")
+
+    def passes(event: Event) -> bool:
+        guests = list(map(naming.attendee, event.attendees))
+        if calendar.casefold() not in ("", event.calendar.casefold()) or (
+            address and not any(map(is_attendee, guests))
+        ):
+            return False
+        if not query.strip() or any(one.email in of_query for one in guests):
+            return True
+        text = " ".join(filter(None, [event.title, event.location, *event.attendees, event.description]))
+        return bool(asked) and asked <= set(map(words.stem, words.split(words.indexed(text))))
+
+    return passes if query or attendee or calendar else None

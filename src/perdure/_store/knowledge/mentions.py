@@ -1,0 +1,125 @@
+"""Where notes, memories, conversations and the titles of events name a person."""
+
+import re
+from collections.abc import Iterator
+
+from perdure._base import words
+from perdure._base.filters import Field, Not, Selection
+from perdure._base.records import Hit, Record
+from perdure._search.dates import written_at
+from perdure._sources.contacts import naming
+from perdure._storage.protocol import Reader
+from perdure._store import chats
+from perdure._store.knowledge import agenda, identities
+from perdure._store.knowledge.identities import Identity
+from perdure._store.knowledge.results import Mention
+
+_MOST_PASSAGES = 1000
+_WRITINGS = Selection(kinds=("note", "memory", "session"))
+_TASK = re.compile(r"\s*+(?:>\s*+)*+(?:[-*+]|\d++[.)]) (?:\[[ /]\]|TODO\b:?) *+(\S.*)")
+_LINE_CHARACTERS = 300
+
+
+class Names:
+    """What a text may call a person: a full name, an email, or a nickname that is nobody else's name."""
+
+    def __init__(self, reader: Reader, person: Identity) -> None:
+        self._person = person
+        full = [name for name in person.names if naming.is_full(naming.key(name))]
+        self._phrases = {_plain(one) for one in (*full, *filter(naming.is_full, person.keys), *person.emails)}
+        self._firsts = {key.split()[0] for key in person.keys}
+        given = {naming.key(name).split()[0] for name in full[:1]}
+        self._nicknames = [
+            name
+            for name in person.names
+            if name not in full and naming.key(name) not in {"", *given} and self._is_unique(reader, name)
+        ]
+        self._terms = sorted({*self._phrases, *map(_plain, self._nicknames)} - {""})
+
+    def _is_unique(self, reader: Reader, name: str) -> bool:
+        cards = Selection(kinds=("person",), where=Field("names", "contains", (naming.key(name),)))
+        return {one.id for one in reader.addresses(cards)} <= {card.id for card in self._person.cards}
+
+    def are_in(self, text: str) -> bool:
+        plain = f" {_plain(text)} "
+        return any(f" {phrase} " in plain for phrase in self._phrases) or any(
+            _stands_alone(name, text) for name in self._nicknames
+        )
+
+    def _hits(self, reader: Reader, selection: Selection) -> list[Hit]:
+        scores = reader.keyword_scores(self._terms, selection, _MOST_PASSAGES) if self._terms else {}
+        hidden = reader.superseded_passages() if scores else set()
+        return reader.hits({passage: score for passage, score in scores.items() if passage not in hidden})
+
+    def passages(self, reader: Reader) -> list[Hit]:
+        """Newest first. The index matches by stem, so each is read again."""
+        named = [
+            hit
+            for hit in self._hits(reader, _WRITINGS)
+            if not chats.is_chat(hit.id) and self.are_in(f"{_above(hit)}\n{hit.text}")
+        ]
+        return sorted(named, key=lambda hit: (-written_at(hit).timestamp(), hit.id, hit.lines))
+
+    def events(self, reader: Reader) -> list[Record]:
+        """Events such as "Lunch with Ana Silva", to which nobody was invited."""
+        uninvited = Not(
+            identities.known_as([*self._person.emails, *filter(naming.is_full, self._person.keys), ""])
+        )
+        hits = self._hits(reader, agenda.EVENTS._replace(where=uninvited))
+        named = {(hit.collection, hit.id) for hit in hits if self.are_in(hit.title or "")}
+        return [reader.get(collection, [id])[id] for collection, id in sorted(named)]
+
+    def line_in(self, hit: Hit) -> Mention:
+        lines = [line for line in _lines(hit) if line[1].strip(" #-\t")]
+        prose = [line for line in lines if not line[1].startswith("#")]
+        number, text = next(
+            (line for line in prose if self.are_in(line[1])), (prose or lines or [(1, "")])[0]
+        )
+        return _mention(hit, number, text)
+
+    def tasks_in(self, hit: Hit) -> Iterator[Mention]:
+        """The passage has said who is meant, so here a first name is enough."""
+        for number, line in _lines(hit):
+            if task := _TASK.match(line):
+                capitalised = re.findall(r"\b[^\W\d_a-z][\w-]*+", task[1])
+                by_first = any(
+                    naming.key(one) in self._firsts and _stands_alone(one, task[1]) for one in capitalised
+                )
+                if by_first or self.are_in(task[1]) or self.are_in(_above(hit)):
+                    yield _mention(hit, number, task[1])
+
+
+def _plain(text: str) -> str:
+    return " ".join(words.split(words.indexed(text)))
+
+
+def _stands_alone(name: str, text: str) -> bool:
+    """Whether the name is there as it is spelled, and not as the start of somebody else's."""
+    if not name.isascii() and len(words.spans(name)) == len(name):  # A script without spaces.
+        return name in text
+    return any(
+        not match[1].isupper() for match in re.finditer(rf"(?<!\w){re.escape(name)}(?!\w)(?= ?(.?))", text)
+    )
+
+
+def _above(hit: Hit) -> str:
+    return words.context(hit.title, hit.heading)
+
+
+def _lines(hit: Hit) -> Iterator[tuple[int, str]]:
+    return enumerate((hit.text or "").split("\n"), hit.lines[0] if hit.lines else 1)
+
+
+def _mention(hit: Hit, line: int, text: str) -> Mention:
+    text = text.strip()
+    text = text if len(text) <= _LINE_CHARACTERS else f"{text[: _LINE_CHARACTERS - 1]}…"
+    return Mention(
+        id=hit.id,
+        collection=hit.collection,
+        kind=hit.kind,
+        title=hit.title,
+        text=text,
+        date=written_at(hit),
+        source=hit.source,
+        line=line,
+    )

@@ -1,0 +1,197 @@
+"""The people of the address books and calendars, and a briefing on one of them."""
+
+import heapq
+import weakref
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from itertools import islice
+
+from perdure._base import limits
+from perdure._base.errors import InvalidInput, NotFound
+from perdure._base.records import Hit
+from perdure._base.times import now
+from perdure._base.validation import brief as shown
+from perdure._base.validation import checked_count, checked_text
+from perdure._sources.calendars.series import EARLIEST, LATEST, Event, Series, start_of
+from perdure._sources.contacts import naming
+from perdure._storage.protocol import Reader, Storage
+from perdure._store.knowledge import agenda, identities
+from perdure._store.knowledge.identities import Identity
+from perdure._store.knowledge.mentions import Names
+from perdure._store.knowledge.results import Briefing, Person
+
+_MEETINGS = 5
+_NOTES = 10
+_TASKS = 50
+_CHOICES = 8
+# How many occurrences of a series are looked through for those that a person is invited to.
+_OCCURRENCES = 50
+
+_Directory = tuple[object, list[Identity]]  # An edition, and everybody in it.
+_directories: "weakref.WeakKeyDictionary[Storage, _Directory]" = weakref.WeakKeyDictionary()
+
+
+def find(storage: Storage, query: str = "", limit: int = 50) -> list[Person]:
+    """The people with the query in a name, alias or email: exact names first, then the last seen."""
+    checked_text(query, "The query", limits.QUERY_CHARACTERS)
+    checked_count(limit, "The limit", limits.HITS)
+    key, address, moment = naming.key(query), query.strip().lower(), now()
+    with storage.read() as reader:
+        matching = [
+            person
+            for person in _directory(storage, reader)
+            if not address
+            or any(address in email for email in person.emails)
+            or (key and any(key in one for one in person.keys))
+        ]
+        first = islice(_in_order(matching, key, moment), limit)
+        return [_briefing(reader, one, moment).person for one in first]
+
+
+def _in_order(people: list[Identity], key: str, moment: datetime) -> Iterator[Identity]:
+    """Each waits under the end of their latest series, and is worked out only on reaching the front."""
+
+    def place(number: int, seconds: float, is_exact: bool) -> tuple[bool, float, bool, str, int]:
+        return key not in people[number].keys, -seconds, is_exact, people[number].name, number
+
+    never, slack = float("-inf"), agenda.ZONES.total_seconds()
+    ends = (max((one.end_seconds for one in person.series), default=never) for person in people)
+    queue = sorted(place(number, end + slack, False) for number, end in enumerate(ends))
+    while queue:
+        _, _, is_exact, _, number = heapq.heappop(queue)
+        if is_exact:
+            yield people[number]
+        else:
+            last = _last(people[number], people[number].series, moment, 1)
+            heapq.heappush(queue, place(number, last[0].start.timestamp() if last else never, True))
+
+
+def brief(storage: Storage, name: str) -> Briefing:
+    """`name` is a name, an alias or an email. If it fits several people, InvalidInput lists them."""
+    if not checked_text(name, "The name", limits.NAME_CHARACTERS).strip():
+        raise InvalidInput("The name is empty. Give a person's name or email.")
+    emails = naming.emails_in(name)
+    key = "" if emails else naming.key(name)
+    with storage.read() as reader:
+        fitting = []
+        if emails or naming.is_full(key):
+            fitting = _named(_kept(storage, reader) or identities.around(reader, key, emails), key, emails)
+        if not fitting:
+            directory = _directory(storage, reader)
+            fitting = _named(directory, key, emails) if emails else _partly_named(directory, key)
+        if len(fitting) > 1:
+            raise InvalidInput(_choices(name, fitting))
+        briefing = _briefing(reader, fitting[0] if fitting else identities.stranger(name, emails), now())
+    if not fitting and not briefing.has_history:
+        raise NotFound(
+            f"No card, event or note names {shown(name)}. Check the spelling, or index an address book."
+        )
+    return briefing
+
+
+def _directory(storage: Storage, reader: Reader) -> list[Identity]:
+    if (people := _kept(storage, reader)) is None:
+        people = identities.everybody(reader)
+        _directories[storage] = identities.edition(reader), people
+    return people
+
+
+def _kept(storage: Storage, reader: Reader) -> list[Identity] | None:
+    kept = _directories.get(storage)
+    return kept[1] if kept and kept[0] == identities.edition(reader) else None
+
+
+def _named(people: Iterable[Identity], key: str, emails: list[str]) -> list[Identity]:
+    return [one for one in people if key in one.keys or any(email in one.emails for email in emails)]
+
+
+def _partly_named(people: list[Identity], key: str) -> list[Identity]:
+    """Those with all these words in a name; failing that, those with names that start so."""
+    if not (asked := key.split()):
+        return []
+    if whole := [one for one in people if any(set(asked) <= set(name.split()) for name in one.keys)]:
+        return [one for one in whole if one.cards and naming.key(one.name) == key] or whole
+    return [
+        one
+        for one in people
+        if any(all(f" {word}" in f" {name}" for word in asked) for name in (*one.keys, *one.emails))
+    ]
+
+
+def _choices(name: str, people: list[Identity]) -> str:
+    labels = [str(naming.Attendee(next(iter(one.names), ""), next(iter(one.emails), ""))) for one in people]
+    more = f", and {len(labels) - _CHOICES:,} more" if len(labels) > _CHOICES else ""
+    listing = ", ".join(sorted(labels)[:_CHOICES])
+    return f"{shown(name)} could be {listing}{more}. Give the full name or the email."
+
+
+def _briefing(reader: Reader, person: Identity, moment: datetime) -> Briefing:
+    names = Names(reader, person)
+    invited = {series.record.id for series in person.series}
+    named = agenda.current(reader, names.events(reader))
+    meetings = person.series + [one for one in named if not one.is_cancelled and one.record.id not in invited]
+    last = _last(person, meetings, moment, _MEETINGS)
+    passages = names.passages(reader)
+    notes: dict[tuple[str, str], Hit] = {}
+    for hit in passages:
+        notes.setdefault((hit.collection, hit.id), hit)
+    records = [*person.cards, *(series.record for series in meetings)]
+
+    def listed(name: str) -> list[str]:
+        return list(
+            dict.fromkeys(one for card in person.cards for one in identities.strings(card.metadata.get(name)))
+        )
+
+    about = Person(
+        name=person.name,
+        emails=person.emails,
+        aliases=[name for name in person.names if naming.key(name) != naming.key(person.name)],
+        phones=listed("phone_numbers"),
+        company=next(iter(listed("company")), None),
+        position=next(iter(listed("position")), None),
+        birthday=next(iter(listed("birthday")), None),
+        urls=listed("urls") + listed("linkedin_url"),
+        tags=list(dict.fromkeys(tag for card in person.cards for tag in card.tags)),
+        cards=[card.id for card in person.cards],
+        sources=list(dict.fromkeys(record.source for record in records if record.source)),
+        meeting_count=len(meetings),
+        mention_count=len(notes),
+        last_seen=last[0].start if last else None,
+    )
+    return Briefing(
+        person=about,
+        last_meetings=last,
+        next_meetings=_next(person, meetings, moment),
+        notes=[names.line_in(hit) for hit in islice(notes.values(), _NOTES)],
+        tasks=list(islice((task for hit in passages for task in names.tasks_in(hit)), _TASKS)),
+    )
+
+
+def _attended(person: Identity, series: Series, events: Iterable[Event]) -> Iterable[Event]:
+    """One occurrence may have other guests than the rest of its series."""
+    if person.attendees.isdisjoint(series.attendees()):
+        return events
+    return (event for event in events if not person.attendees.isdisjoint(event.attendees))
+
+
+def _last(person: Identity, meetings: list[Series], moment: datetime, count: int) -> list[Event]:
+    """Single events come first. They are cheap, and limit how far back a rule has to be expanded."""
+    found: list[Event] = []
+    floor, floor_seconds = EARLIEST, EARLIEST.timestamp()
+    for series in sorted(meetings, key=lambda one: (one.has_rules, -one.end_seconds)):
+        if series.end_seconds < floor_seconds:
+            continue
+        events = series.before(moment, _OCCURRENCES if series.has_other_guests else count, floor)
+        found = heapq.nlargest(count, [*found, *_attended(person, series, events)], key=start_of)
+        if len(found) == count:
+            floor, floor_seconds = found[-1].start, found[-1].start.timestamp()
+    return found
+
+
+def _next(person: Identity, meetings: list[Series], moment: datetime) -> list[Event]:
+    coming = [
+        _attended(person, series, islice(series.between(moment, LATEST), _OCCURRENCES))
+        for series in meetings
+        if series.end_seconds >= moment.timestamp()
+    ]
+    return list(islice(heapq.merge(*coming, key=start_of), _MEETINGS))
