@@ -1,13 +1,16 @@
 """The `perdure` command."""
 
 import gc
+import os
 import sys
+
+_HIDDEN = "_PERDURE_ARGUMENTS"
 
 
 def main() -> int:
     # Imports and bulk writes make many objects and little garbage. Looking for it slows them both.
     gc.set_threshold(100_000)
-    argv = sys.argv[1:]
+    argv = _arguments()
     # A hook never meets the argument parser: its exit code for a bad flag, 2, would erase the user's prompt.
     words = [word for before, word in zip(["", *argv], argv, strict=False) if before != "--store"]
     if [word for word in words if not word.startswith("-")][:1] == ["hook"] and not {"-h", "--help"} & {
@@ -22,6 +25,29 @@ def main() -> int:
     code = run(argv)
     gc.freeze()  # Nor is there any need to collect on the way out.
     return code
+
+
+def _arguments() -> list[str]:
+    """A URL may hold a password, and any user can list processes. So start again without it in the list."""
+    if hidden := os.environ.pop(_HIDDEN, None):
+        import json
+
+        return list(json.loads(hidden))
+    argv = sys.argv[1:]
+    shown = ["…" if _has_password(word) else word for word in argv]
+    if shown != argv:
+        import json
+
+        program = sys.orig_argv[1 : len(sys.orig_argv) - len(argv)]
+        os.execve(
+            sys.executable, [sys.executable, *program, *shown], os.environ | {_HIDDEN: json.dumps(argv)}
+        )
+    return argv
+
+
+def _has_password(word: str) -> bool:
+    scheme, _, rest = word.removeprefix("--store=").partition("://")
+    return scheme in ("postgres", "postgresql") and (":" in rest.rpartition("@")[0] or "password=" in rest)
 
 
 if __name__ == "__main__":

@@ -48,7 +48,7 @@ class Record:
     vector: Vector | None = None
     origin: Origin | None = None
     written_by: str | None = None
-    """Who last wrote it. A team's store sets this; a folder keeps what it is given."""
+    """Who last wrote it, as a team's store notes. A new record keeps what it is given."""
 
     # Memories alone have the rest.
     type: str | None = None

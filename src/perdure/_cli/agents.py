@@ -78,6 +78,8 @@ def capture_command(arguments: Namespace) -> None:
     output.say(
         "Capture is paused. `perdure capture resume` resumes it."
         if settings.paused
+        else "Nothing is captured into the team's store until `perdure share conversations`."
+        if not settings.shared
         else f"Capture is on{', but for:' if settings.off else '.'}"
     )
     for project in settings.off:

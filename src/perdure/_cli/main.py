@@ -39,6 +39,8 @@ _COMMANDS = {
     "repair": ("recovery", "mend a damaged store, keeping the original"),
     "backup": ("recovery", "take a verified snapshot, while others write"),
     "restore": ("recovery", "go back to a snapshot, keeping what it replaces"),
+    "migrate": ("team", "copy the store to a team's PostgreSQL server, or back to a folder"),
+    "share": ("team", "let the team have your conversations, events or people"),
     "ui": ("page", "open the web page, signed in"),
     "setup": ("agents", "give the coding agents on this machine one memory"),
     "capture": ("agents", "pause the capture of conversations, or switch it off for a project"),

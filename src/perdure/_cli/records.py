@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import perdure
 from perdure._base import limits, trust
+from perdure._base.machines import is_whole_file
 from perdure._base.times import local
 from perdure._cli import options, output
 from perdure._store.engine import Engine
@@ -32,7 +33,8 @@ def get_command(arguments: Namespace) -> None:
         "collection": record.collection != "default" and record.collection,
         "title": record.title,
         "tags": ", ".join(record.tags),
-        "source": record.source != record.id and record.source,
+        "source": not is_whole_file(record) and record.source,
+        "written by": record.written_by,
         "project": record.project,
         "updated": f"{local(record.updated):%Y-%m-%d %H:%M}",
         "standing": record.kind == "memory" and _standing(record),
@@ -81,7 +83,9 @@ def list_command(arguments: Namespace) -> None:
     for record in records:
         assert record.updated
         summary = output.summary(record.title or record.text)
-        name = output.styled(output.place(record.id) if record.id == record.source else record.id, "place")
+        name = output.styled(
+            output.place(record.source or "") if is_whole_file(record) else record.id, "place"
+        )
         about = output.styled(f"{local(record.updated):%Y-%m-%d} {record.kind:<7}", "faint")
         print(about, name, "", output.one_line(summary))
     sys.stdout.flush()

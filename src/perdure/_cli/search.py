@@ -6,6 +6,7 @@ from argparse import ArgumentParser, Namespace
 
 import perdure
 from perdure._base.location import store_folder
+from perdure._base.machines import is_whole_file
 from perdure._cli import options, output
 from perdure._daemon.searching import search_in_daemon
 from perdure._search.excerpt import Line, Marker, excerpt, marker
@@ -67,8 +68,8 @@ def _shown(hit: perdure.Hit, mark: Marker, mode: str) -> str:
     lines = excerpt(hit, mark, lines=_LINES_A_HIT, width=width)
     if len(lines) == 1 and mode != "regex":  # An unwrapped paragraph gets the room of several lines.
         lines = excerpt(hit, mark, lines=1, width=width * 2)
-    is_file = hit.source == hit.id
-    where = output.styled(output.place(hit.id) if is_file else hit.id, "place")
+    is_file = is_whole_file(hit)
+    where = output.styled(output.place(hit.source or "") if is_file else hit.id, "place")
     if lines and (is_file or mode == "regex" or lines[0].number > 1):
         where += ":" + output.styled(str(lines[0].number), "number")
     if mode == "regex":

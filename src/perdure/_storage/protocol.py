@@ -4,7 +4,7 @@ Records, collections, earlier versions and marks are the data. Passages, the ful
 vectors are derived from them and can be made again.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime
 from typing import Any, NamedTuple, Protocol
@@ -17,6 +17,9 @@ Scores = dict[int, float]
 
 Marks = Mapping[str, Mapping[str, Any]]
 """Values by topic and name."""
+
+Cut = Callable[[Record], Sequence[Passage]]
+"""Makes a record's passages. Checking and mending borrow it from above."""
 
 
 class Address(NamedTuple):
@@ -79,6 +82,10 @@ class Matches(Protocol):
 class Reader(Protocol):
     """One consistent view, which includes every write acknowledged before it was opened."""
 
+    machine: str | None
+    author: str | None
+    """As on the storage. `_base.machines` says what a back end that has a machine does with paths."""
+
     def change(self) -> int:
         """The number of the last change to the data. What is worked out at one holds until the next."""
 
@@ -115,6 +122,9 @@ class Reader(Protocol):
     def marks(self, topic: str, prefix: str = "") -> dict[str, Any]:
         """Small facts that are kept beside the records, such as roots and what each file was when read."""
 
+    def topics(self) -> list[str]:
+        """Those that have a mark."""
+
     def mark(self, topic: str, name: str) -> Any: ...
 
     def nearest(self, vector: Vector, selection: Selection, limit: int) -> list[Hit]:
@@ -139,6 +149,9 @@ class Reader(Protocol):
 
     def vectors(self, passages: Sequence[int]) -> dict[int, Vector]:
         """The model vectors of those of the passages that are embedded."""
+
+    def embeddings(self, digests: Sequence[int]) -> dict[int, Vector]:
+        """The model vectors that are kept under these digests, bit for bit."""
 
     def hits(self, scores: Scores) -> list[Hit]:
         """The passages, in the order given."""
@@ -190,8 +203,13 @@ class Writer(Reader, Protocol):
 
 
 class Storage(Protocol):
+    location: str
+    """The folder, or the URL without its password."""
     folder: str
     """The local folder that holds the settings and the locks."""
+    machine: str | None
+    """This machine's name in a team's store. None in a folder, as is `author`."""
+    author: str | None
 
     def read(self) -> AbstractContextManager[Reader]:
         """Never waits for a writer."""

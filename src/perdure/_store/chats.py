@@ -15,7 +15,7 @@ from perdure._base.times import moment, now
 from perdure._base.validation import brief, checked_count, checked_name, checked_record, checked_text
 from perdure._sources.conversations.turns import Turn, render, title_of
 from perdure._storage.protocol import Address, Entry, Reader, Storage
-from perdure._store import saving
+from perdure._store import saving, sharing
 
 CHATS = Field("client", "in", ("perdure",))
 MOST_EXCHANGES = 200
@@ -51,6 +51,7 @@ def create(storage: Storage, title: str | None = None) -> Chat:
         os.urandom(6).hex(), title_of(checked_text(title or "", "The title", limits.NAME_CHARACTERS))
     )
     with storage.write() as writer:
+        sharing.require(writer, "conversations")
         return _chat(saving.save(writer, [saving.entry(record)])[0])
 
 
@@ -76,6 +77,7 @@ def delete(storage: Storage, id: str) -> None:
 def history(storage: Storage, id: str) -> list[Message]:
     """What was said so far in a conversation that is about to go on, or to begin."""
     with storage.read() as reader:
+        sharing.require(reader, "conversations")
         record = _stored(reader, id)
     messages = _chat(record).messages if record else []
     if len(messages) >= 2 * MOST_EXCHANGES:
@@ -96,6 +98,7 @@ def add(storage: Storage, id: str, question: str, answer: str, sources: list[Hit
             title=old.title or title_of(question),
             metadata=old.metadata | {"exchanges": exchanges},
             updated=time,
+            written_by=writer.author,
         )
         if old.text:
             writer.append(Entry(checked_record(record), passages))

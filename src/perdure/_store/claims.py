@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import os
 
+from perdure._base.machines import is_whole_file, qualified
 from perdure._base.projects import project_of
 from perdure._base.records import DEFAULT_COLLECTION, Record
 from perdure._storage.protocol import Entry, Reader
@@ -13,7 +14,8 @@ from perdure._store import lookup, marks
 class Claims:
     """For one scan."""
 
-    def __init__(self) -> None:
+    def __init__(self, machine: str | None) -> None:
+        self._machine = machine
         self._project_of = functools.cache(project_of)
 
     def placed(self, record: Record, path: str, collection: str) -> Record:
@@ -23,6 +25,7 @@ class Claims:
         project = (record.project or here) if record.id == path else (here or record.project)
         return dataclasses.replace(
             record,
+            id=qualified(self._machine, path) if record.id == path else record.id,
             source=path,
             collection=record.collection if collection == DEFAULT_COLLECTION else collection,
             project=project or (folder if record.kind == "memory" else None),
@@ -38,21 +41,23 @@ class Claims:
             if not rivals:
                 allowed.append(Entry(record, passages))
             elif record.metadata.get("client") == "thehook":  # A summary may stand beside its conversation.
-                allowed.append(Entry(dataclasses.replace(record, id=path), passages))
+                allowed.append(
+                    Entry(dataclasses.replace(record, id=qualified(self._machine, path)), passages)
+                )
             else:
                 shadowed |= any(rival.origin == "file" for rival in rivals)
         return allowed, shadowed
 
 
 def _rivals(reader: Reader, record: Record, path: str) -> list[Record]:
-    if record.id == path and record.kind != "memory":
+    if is_whole_file(record) and record.kind != "memory":
         return []
     others = [lookup.at(reader, one) for one in reader.find(record.id, None, prefix=False, earlier=False)]
-    if record.id == path:  # Approval holds for the text that was approved.
+    if is_whole_file(record):  # Approval holds for the text that was approved.
         return [other for other in others if other.origin != "file" and other.text == record.text]
-    # A record whose file is gone has probably moved to this one.
-    return [
-        one
-        for one in others
-        if one.origin != "file" or (one.source != path and os.path.exists(one.source or ""))
-    ]
+    return [one for one in others if one.origin != "file" or (one.source != path and not _has_moved(one))]
+
+
+def _has_moved(record: Record) -> bool:
+    """A record whose file is gone has probably moved. Of another machine's file there is no telling."""
+    return not record.source or (os.path.isabs(record.source) and not os.path.exists(record.source))

@@ -12,13 +12,14 @@ from perdure._base.errors import InvalidInput
 from perdure._base.projects import names_of, workplace
 from perdure._base.records import DEFAULT_COLLECTION, Record
 from perdure._sources.conversations import transcript
+from perdure._sources.reading import Unreadable
 from perdure._storage.protocol import Entry, Reader, Storage, Writer
-from perdure._store import marks, saving
+from perdure._store import marks, saving, sharing
 
 Pace = Callable[[], float | None]
 """Called before each commit. It says how long to wait for the turn, or raises to end the work."""
 
-_PAUSED = "paused"
+_EVERY_PROJECT = ""
 # Lines that are left out for any other reason were never the user's or the agent's words.
 _TROUBLE = ("not JSON", "line too long", "unknown type", "end of a very long turn")
 # A client writes its transcript after the hook has fired, so a live session is looked at for this long.
@@ -36,7 +37,6 @@ class _Bookmark(NamedTuple):
 
 
 class _Live(NamedTuple):
-    path: str
     folder: str
     size: int
     seen: float
@@ -52,6 +52,8 @@ class CaptureSettings(NamedTuple):
     paused: bool
     off: list[str]
     """The projects whose conversations are never captured."""
+    shared: bool
+    """False while this machine keeps its conversations from a team's store, which then gets none."""
 
 
 class _Overtaken(Exception):
@@ -71,6 +73,8 @@ def capture(
     characters, skipped = 0, Counter[str]()
     while True:
         with storage.read() as reader:
+            if not settings(reader).shared:
+                return Captured(characters, dict(skipped))
             bookmark = _bookmark(reader, id, collection)
             imported = None if bookmark.cursor else reader.get(bookmark.collection, [id]).get(id)
             cwd = folder or str(imported.metadata.get("cwd", "") if imported else "")
@@ -88,7 +92,7 @@ def capture(
                         characters += len(session.text)
                     writer.set_marks(marks.SESSIONS, {id: bookmark._replace(cursor=stretch.cursor)})
                     if folder:
-                        writer.set_marks(marks.LIVE_SESSIONS, {id: _Live(path, folder, size, time.time())})
+                        writer.set_marks(marks.LIVE_SESSIONS, {path: _Live(folder, size, time.time())})
                     bookmark = _bookmark(writer, id, collection)
                 skipped.update({reason: n for reason, n in stretch.skipped.items() if reason in _TROUBLE})
         except _Overtaken:
@@ -114,7 +118,7 @@ def _placed(session: Record, bookmark: _Bookmark) -> Record:
 
 def _is_wanted(reader: Reader, session: Record, *, live: bool) -> bool:
     """What is said while capture is paused or off is passed over for good, not put off."""
-    paused_at = reader.mark(marks.CAPTURE, _PAUSED)
+    paused_at = marks.own(reader, marks.CAPTURE_OFF).get(_EVERY_PROJECT)
     if paused_at and (live or (session.updated and session.updated.timestamp() >= paused_at)):
         return False
     folder = session.metadata.get("cwd")
@@ -126,6 +130,7 @@ def _add(writer: Writer, entry: Entry, id: str, bookmark: _Bookmark) -> _Bookmar
     size = len(session.text or "")
     is_stored = writer.find(session.id, session.collection, prefix=False, earlier=False)
     if is_stored and bookmark.characters:
+        session.written_by = writer.author
         writer.append(entry)
         return bookmark._replace(characters=bookmark.characters + size)
     # A record of that id came from an import or a file. The transcript itself is the better copy.
@@ -141,45 +146,50 @@ def _add(writer: Writer, entry: Entry, id: str, bookmark: _Bookmark) -> _Bookmar
 def catch_up(storage: Storage) -> None:
     """Capture what live sessions have written since their last hook, and let go of those that are over."""
     with storage.read() as reader:
-        sessions = {id: _Live(*value) for id, value in reader.marks(marks.LIVE_SESSIONS).items()}
+        sessions = {path: _Live(*value) for path, value in reader.marks(marks.LIVE_SESSIONS, "/").items()}
     over = []
-    for id, live in sessions.items():
+    for path, live in sessions.items():
         try:
-            if os.path.isfile(live.path) and os.path.getsize(live.path) != live.size:
-                capture(storage, live.path, folder=live.folder)
+            if os.path.isfile(path) and os.path.getsize(path) != live.size:
+                capture(storage, path, folder=live.folder)
         except (InvalidInput, OSError) as error:  # The other sessions go on.
             failures.record(storage.folder, "capture", f"A conversation was not captured. {error}")
         if time.time() > live.seen + _LIVE_SECONDS:
-            over.append(id)
+            over.append(path)
     if over:
         with storage.write() as writer:
             writer.set_marks(marks.LIVE_SESSIONS, dict.fromkeys(over))
 
 
 def settings(reader: Reader) -> CaptureSettings:
-    return CaptureSettings(bool(reader.mark(marks.CAPTURE, _PAUSED)), list(reader.marks(marks.CAPTURE_OFF)))
+    off = marks.own(reader, marks.CAPTURE_OFF)
+    is_paused = bool(off.pop(_EVERY_PROJECT, None))
+    return CaptureSettings(is_paused, list(off), "conversations" not in sharing.withheld(reader))
 
 
 def switch(storage: Storage, on: bool, project: str | None) -> None:
     """Switch capture for a project, or for all. What was said until now is treated as it was until now."""
     catch_up(storage)
-    topic, name = (marks.CAPTURE_OFF, project) if project else (marks.CAPTURE, _PAUSED)
+    name = project or _EVERY_PROJECT
     with storage.write() as writer:
-        writer.set_marks(topic, {name: None if on else writer.mark(topic, name) or time.time()})
+        since = marks.own(writer, marks.CAPTURE_OFF).get(name) or time.time()
+        marks.set_own(writer, marks.CAPTURE_OFF, {name: None if on else since})
 
 
 def read_file(storage: Storage, path: str, collection: str, pace: Pace) -> tuple[bool, list[str]] | None:
     """Store a file's conversations. Return whether any changed, and warnings; None for any other file."""
     from perdure._sources.conversations import exports
 
-    if path.lower().endswith((".jsonl", ".jsonl.zst")):
-        if not transcript.recognise(path):
-            return None
+    is_transcript = path.lower().endswith((".jsonl", ".jsonl.zst"))
+    if not (transcript if is_transcript else exports).recognise(path):
+        return None
+    with storage.read() as reader:
+        if not settings(reader).shared:
+            raise Unreadable(sharing.reason("conversations"), temporary=True)
+    if is_transcript:
         captured = capture(storage, path, collection=collection, pace=pace)
         left_out = ", ".join(f"{count:,} {reason}" for reason, count in captured.skipped.items())
         return bool(captured.characters), [f"some lines were skipped ({left_out})"] if left_out else []
-    if not exports.recognise(path):
-        return None
     changed, warnings = False, []
     for batch in saving.batches(
         exports.read(path), lambda one: saving.weight(one) if isinstance(one, Record) else 0

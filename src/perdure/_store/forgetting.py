@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from perdure._base.errors import NotAllowed, NotFound
 from perdure._base.filters import Field, Selection
+from perdure._base.machines import qualified, unqualified
 from perdure._base.records import Origin
 from perdure._base.system import is_within, real_path
 from perdure._storage.protocol import Address, Reader, Storage, Writer
@@ -69,7 +70,7 @@ def _meant(reader: Reader, name: lookup.Path, collection: str | None, loose: boo
 
 def undo(storage: Storage, name: lookup.Path, collection: str | None, *, loose: bool, origin: Origin) -> int:
     """Bring back a record's last version, or read forgotten files again."""
-    name = real_path(name) if isinstance(name, os.PathLike) else name
+    name = real_path(name) if isinstance(name, os.PathLike) else unqualified(storage.machine, name)
     with storage.read() as reader:
         address = lookup.exact(reader, name, collection, earlier=True)
         files = {} if address else forgotten_files(reader, real_path(name) if loose else name, collection)
@@ -129,4 +130,5 @@ def _restore_files(storage: Storage, files: dict[str, str]) -> int:
     for collection in set(present.values()):
         Scan(storage, collection).run([path for path in present if present[path] == collection])
     with storage.read() as reader:
-        return sum(path in reader.get(was_in, [path]) for path, was_in in present.items())
+        ids = {qualified(reader.machine, path): was_in for path, was_in in present.items()}
+        return sum(id in reader.get(was_in, [id]) for id, was_in in ids.items())

@@ -10,13 +10,15 @@ from typing import NamedTuple
 
 from perdure._base import limits
 from perdure._base.errors import InvalidInput, NotFound
+from perdure._base.machines import is_whole_file
 from perdure._base.records import DEFAULT_COLLECTION, Record
 from perdure._base.system import is_within
-from perdure._sources import files, names
+from perdure._sources import files
+from perdure._sources.finding import names
+from perdure._sources.finding.walk import Found, stamp_of, walk
 from perdure._sources.relevance import likeliest_first
-from perdure._sources.walk import Found, stamp_of, walk
 from perdure._storage.protocol import Address, Entry, Storage, Writer
-from perdure._store import marks, roots, saving
+from perdure._store import marks, roots, saving, sharing
 from perdure._store.claims import Claims
 from perdure._store.reports import IndexReport, Progress, SkippedFile
 from perdure._store.roots import FileMark, RootMark
@@ -55,7 +57,8 @@ class Scan:
         self._progress = progress
         self._roots: dict[str, RootMark] = {}
         self._known: dict[str, FileMark] = {}
-        self._claims = Claims()
+        self._claims = Claims(storage.machine)
+        self._withheld: list[str] = []
         self._counts: Counter[str] = Counter()
         self._skipped: dict[str, str] = {}
         self._warnings: list[str] = []
@@ -75,7 +78,8 @@ class Scan:
             self._roots = roots.root_marks(reader)
             for path in paths or ["/"]:
                 self._known |= roots.file_marks(reader, path)
-            forgotten = reader.marks(marks.FORGOTTEN)
+            forgotten = reader.marks(marks.FORGOTTEN, "/")
+            self._withheld = sharing.withheld(reader)
             if self._collection is not None:
                 saving.require_unmarked(reader.collection(self._collection))
         self._require_present(paths)
@@ -263,6 +267,9 @@ class Scan:
             if stored := conversations.read_file(self._storage, path, collection, self._pace):
                 return [], *stored
         records, warnings = files.read(path)
+        for what in self._withheld:
+            if what in map(sharing.subject, records):
+                raise files.Unreadable(sharing.reason(what), temporary=True)
         return [saving.entry(self._claims.placed(one, path, collection)) for one in records], False, warnings
 
     def _pace(self) -> float | None:
@@ -282,7 +289,7 @@ class Scan:
                     self._count(read.path, read.mark, "unchanged")
                 elif not writer.mark(marks.FORGOTTEN, read.path):
                     entries += self._replace(writer, read, old)
-                if entries and entries[-1].record.id != entries[-1].record.source:
+                if entries and not is_whole_file(entries[-1].record):
                     self._store(writer, entries)  # The next file may claim the same id, and must see it.
                     entries = []
             self._store(writer, entries)
@@ -329,4 +336,6 @@ def _was_missed(path: str, mark: FileMark, tops: list[str]) -> bool:
 def _is_stored(writer: Writer, record: Record) -> bool:
     """Whether only the file's times differ from the stored record: it was touched, not edited."""
     old = writer.get(record.collection, [record.id]).get(record.id)
-    return old is not None and dataclasses.replace(record, created=old.created, updated=old.updated) == old
+    return old is not None and old == dataclasses.replace(
+        record, created=old.created, updated=old.updated, written_by=old.written_by
+    )

@@ -7,6 +7,7 @@ from typing import Any, TypedDict
 from perdure._base import limits
 from perdure._base.errors import InvalidInput, NotFound
 from perdure._base.filters import Selection, parse_where
+from perdure._base.machines import qualified
 from perdure._base.records import Record
 from perdure._base.system import real_path
 from perdure._base.times import When, moment
@@ -75,10 +76,15 @@ def at(reader: Reader, address: Address) -> Record:
 
 
 def exact(reader: Reader, id: str, collection: str | None, *, earlier: bool = False) -> Address | None:
-    """The record with this very id; with `earlier`, the one that has a version to bring back."""
+    """The record with this very id; with `earlier`, the one that has a version to bring back.
+
+    In a team's store, a path stands for this machine's file.
+    """
     if collection is not None:
         checked_name(collection, "The collection")
     found = reader.find(checked_name(id, "The id"), collection, prefix=False, earlier=earlier)
+    if not found and (as_file := qualified(reader.machine, id)) != id:
+        found = reader.find(as_file, collection, prefix=False, earlier=earlier)
     if len(found) > 1:
         names = ", ".join(brief(address.collection) for address in found)
         raise InvalidInput(f"The id {brief(id)} is in several collections ({names}). Name the collection.")

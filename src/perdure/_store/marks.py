@@ -1,6 +1,12 @@
-"""The topics of the marks: the small facts that a store keeps beside its records."""
+"""The topics of the marks: the small facts that a store keeps beside its records.
 
-from perdure._storage.protocol import Writer
+A mark whose name starts with a slash, as a path does, belongs to the machine that set it.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from perdure._storage.protocol import Reader, Writer
 
 ROOTS = "root"
 FILES = "file"
@@ -8,11 +14,26 @@ FORGOTTEN = "forgotten"
 """The ids that a scan or a capture must not bring back."""
 SESSIONS = "session"
 LIVE_SESSIONS = "live session"
-CAPTURE = "capture"
+"""By the transcript's path."""
 CAPTURE_OFF = "capture off"
+"""Since when, by project. The empty name is every project."""
+SHARED = "shared"
+DISTILLED = "distilled"
+"""How far each session had been captured when it was summed up."""
 EDITIONS = "edition"
 """For cards and for events, a value that is new whenever one of them is stored."""
 EDITION_KINDS = ("person", "event")
+
+OF_A_MACHINE = (ROOTS, FILES, LIVE_SESSIONS, CAPTURE_OFF, SHARED)
+
+
+def own(reader: Reader, topic: str) -> dict[str, Any]:
+    """This machine's settings, under names that are not paths."""
+    return {name[1:]: value for name, value in reader.marks(topic, "/").items()}
+
+
+def set_own(writer: Writer, topic: str, values: Mapping[str, Any]) -> None:
+    writer.set_marks(topic, {f"/{name}": value for name, value in values.items()})
 
 
 def drop_for_collection(writer: Writer, collection: str) -> None:

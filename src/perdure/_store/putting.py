@@ -31,6 +31,7 @@ def put(storage: Storage, records: Iterable[Record], caller: Origin | None = Non
 
 
 def _as_from(caller: Origin, record: Record) -> Record:
+    record = replace(record, written_by=None)
     if caller == "person":
         return replace(record, origin=record.origin or caller)
     if record.golden:

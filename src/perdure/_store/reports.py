@@ -57,6 +57,28 @@ class ImportReport:
     pending: int
 
 
+class Conflict(NamedTuple):
+    collection: str
+    id: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class MigrationReport:
+    destination: str
+    records: int
+    """How many the destination now has as the source has them, copied or there already."""
+    copied: int
+    vectors: int
+    """How many of those copied have a given vector."""
+    withheld: dict[str, int]
+    """The conversations, events and people that stayed behind, since they are not shared."""
+    conflicts: list[Conflict]
+    """The records that the destination has otherwise, and keeps."""
+    warnings: list[str]
+    pending: int
+
+
 @dataclass(frozen=True)
 class CheckReport:
     ok: bool

@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from perdure._base.errors import NotFound
 from perdure._base.filters import Selection
+from perdure._base.machines import is_whole_file, qualified
 from perdure._base.records import Record
 from perdure._base.system import is_within
 from perdure._storage.protocol import Address, Reader, Storage, Writer
@@ -36,7 +38,7 @@ class FileMark(NamedTuple):
 
 
 def root_marks(reader: Reader) -> dict[str, RootMark]:
-    return {path: RootMark(*value) for path, value in reader.marks(ROOTS).items()}
+    return {path: RootMark(*value) for path, value in reader.marks(ROOTS, "/").items()}
 
 
 def file_marks(reader: Reader, under: str) -> dict[str, FileMark]:
@@ -50,8 +52,17 @@ def file_mark(reader: Reader, path: str) -> FileMark | None:
 
 
 def mirrors_a_file(reader: Reader, record: Record) -> bool:
-    mark = record.id == record.source and file_mark(reader, record.id)
+    mark = is_whole_file(record) and file_mark(reader, record.id)
     return bool(mark and mark.collection == record.collection and mark.stamp != IMPORTED)
+
+
+def as_held_by(machine: str | None, record: Record) -> Record:
+    """A record from another store, with the id that a scan of this machine's file would give it here."""
+    if not (is_whole_file(record) and os.path.isabs(record.source or "")):
+        return record
+    if record.origin != "file" and record.kind != "memory":  # A memory's origin changes when it is approved.
+        return record
+    return replace(record, id=qualified(machine, record.source or ""))
 
 
 def deepest(roots: Iterable[str], path: str) -> str | None:

@@ -64,11 +64,12 @@ def save(
         existing = writer.get(name, list(accepted))
         for id, position in accepted.items():
             record, old = entries[position].record, existing.get(id)
-            if old is None or not _same(record, old):
+            if old is None or not is_same(record, old):
                 if edits and old and record.updated == old.updated:
                     record.updated = None
                 record.created = record.created or (old and old.created) or record.updated or moment
                 record.updated = record.updated or (moment if old else record.created)
+                record.written_by = _signature(writer, record, old)
                 changed[places[id]] = entries[position]
     ordered = [changed[position] for position in sorted(changed)]
     writer.put(ordered, keep_version=keep_version)
@@ -78,12 +79,22 @@ def save(
     return [record for record, _ in ordered]
 
 
-def _same(record: Record, old: Record) -> bool:
+def _signature(writer: Writer, record: Record, old: Record | None) -> str | None:
+    """A new record may bring its author, as it may its times. An outcome or a use is no new writing."""
+    if old is None:
+        return record.written_by or writer.author
+    return old.written_by if record.updated == old.updated and record.text == old.text else writer.author
+
+
+def is_same(record: Record, old: Record) -> bool:
     """Whether storing it would change nothing. Compared as JSON, where 1, 1.0 and true differ."""
     if record.text != old.text:
         return False
     timed = dataclasses.replace(
-        record, created=record.created or old.created, updated=record.updated or old.updated
+        record,
+        created=record.created or old.created,
+        updated=record.updated or old.updated,
+        written_by=old.written_by,
     )
     if _bits(record) != _bits(old):
         return False

@@ -16,12 +16,13 @@ from typing import IO, Any, NamedTuple, cast
 from perdure._base import limits
 from perdure._base.errors import InvalidInput, NotFound, StorageFailed
 from perdure._base.filters import Selection
+from perdure._base.machines import is_whole_file
 from perdure._base.records import Collection, Record
 from perdure._base.shapes import json_text, record_from_json, to_json
 from perdure._base.system import is_within, real_path, replacing
 from perdure._sources.passages import cut
 from perdure._storage.protocol import Entry, Storage
-from perdure._store import marks, saving
+from perdure._store import marks, roots, saving, sharing
 from perdure._store.lookup import Path
 from perdure._store.reports import ImportReport, RejectedLine
 from perdure._store.roots import IMPORTED, FileMark
@@ -41,9 +42,7 @@ def export(storage: Storage, target: Path | IO[bytes]) -> int:
             and os.path.isfile(target)
             and os.path.getsize(target) > 10_000
         ):
-            raise InvalidInput(
-                f"The store in {storage.folder} is empty, so {target} was left as it is. Check --store."
-            )
+            raise InvalidInput(f"The store is empty, so {target} was left as it is. Check --store.")
         header = {"format": FORMAT, "version": VERSION, "records": count, "collections": reader.collections()}
         _write_line(file, header)
         for record in reader.records(Selection()):
@@ -53,7 +52,7 @@ def export(storage: Storage, target: Path | IO[bytes]) -> int:
 
 def export_markdown(storage: Storage, folder: Path, selection: Selection) -> int:
     """A file whose record has not changed is not touched, so that a commit shows only what is new."""
-    from perdure._sources.conversations.markdown import to_markdown
+    from perdure._sources.conversations.markdown_export import to_markdown
 
     count = 0
     with storage.read() as reader:
@@ -119,6 +118,7 @@ class Import:
         self._rejected: list[RejectedLine] = []
         self._warnings: list[str] = []
         self._promised = 0
+        self._withheld: list[str] = []
         self._older: Counter[str] = Counter()
 
     def run(self, source: Path | IO[bytes]) -> ImportReport:
@@ -154,7 +154,7 @@ class Import:
             files = [
                 one
                 for one in saved
-                if one.origin == "file" and one.id == one.source and os.path.isabs(one.id)
+                if one.origin == "file" and is_whole_file(one) and os.path.isabs(one.source or "")
             ]
             writer.set_marks(marks.FILES, {one.id: FileMark(one.collection, IMPORTED, None) for one in files})
             return len(saved)
@@ -189,8 +189,10 @@ class Import:
                 ):
                     self._read_header(shape)
                 else:
-                    record = record_from_json(shape)
+                    record = roots.as_held_by(self._storage.machine, record_from_json(shape))
                     any_good = True
+                    if (what := sharing.subject(record)) in self._withheld:
+                        raise InvalidInput(f"Your {sharing.reason(what)}.")
                     yield _Line(number, Entry(record, cut(record)))
             except InvalidInput as error:
                 self._rejected.append(RejectedLine(number, str(error)))
@@ -248,6 +250,8 @@ class Import:
                 f"{VERSION}. Upgrade perdure."
             )
         self._promised += count
+        with self._storage.read() as reader:  # An export is a whole store, and nobody chose its lines.
+            self._withheld = sharing.withheld(reader)
         names = {field.name for field in dataclasses.fields(Collection)}
         try:
             collections = [

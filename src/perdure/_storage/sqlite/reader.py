@@ -1,6 +1,7 @@
 """Every query. The methods are those of `Reader` in the protocol, which says what they do."""
 
 import json
+from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from itertools import islice
@@ -11,13 +12,12 @@ import apsw
 from perdure._base import limits, trust, words
 from perdure._base.filters import Selection
 from perdure._base.records import Collection, Distance, Hit, Record, Relation, Vector
-from perdure._base.shapes import record_from_json
-from perdure._base.times import now, to_microseconds
+from perdure._storage import rows
 from perdure._storage.bm25 import CONTEXT_WEIGHT
 from perdure._storage.protocol import Address, Matches, Model, Scores, Unembedded
-from perdure._storage.sqlite import rows
+from perdure._storage.rows import dumps, oldest_version_time
+from perdure._storage.sqlite.columns import HIT, RECORD, TEXT, VECTOR, WITH_COLLECTION
 from perdure._storage.sqlite.fields import RELATED, Where, relation_field
-from perdure._storage.sqlite.rows import HIT, RECORD, TEXT, VECTOR, WITH_COLLECTION, dumps
 from perdure._storage.sqlite.scope import Scope
 
 if TYPE_CHECKING:
@@ -30,11 +30,10 @@ _LAST = "\U0010ffff"
 _BROAD = 0.5
 
 
-def oldest_version_time() -> int:
-    return to_microseconds(now()) - limits.UNDO_DAYS * 86_400_000_000
-
-
 class SqliteReader:
+    machine: str | None = None
+    author: str | None = None
+
     def __init__(self, connection: apsw.Connection, indexes: dict[str, Any]) -> None:
         self._connection = connection
         self._indexes = indexes  # What the process keeps in memory: vector indexes and the outline.
@@ -116,10 +115,7 @@ class SqliteReader:
         sql = f"""SELECT r.record, {VECTOR} FROM versions r {WITH_COLLECTION}
             WHERE c.name = ? AND r.id = ? AND r.replaced >= ? ORDER BY r.key DESC LIMIT 1"""
         row = self._value(sql, *address, oldest_version_time())
-        if row is None:
-            return None
-        vector = row[1] and memoryview(row[1]).cast("f")
-        return record_from_json(json.loads(row[0]) | {"collection": address.collection, "vector": vector})
+        return rows.version_from(row[0], address.collection, row[1]) if row else None
 
     def related_to(self, address: Address) -> list[Relation]:
         types = {relation_field(type): type for type in trust.RELATIONS}
@@ -134,6 +130,9 @@ class SqliteReader:
     def marks(self, topic: str, prefix: str = "") -> dict[str, Any]:
         sql = "SELECT name, value FROM marks WHERE topic = ? AND name BETWEEN ? AND ?"
         return {name: json.loads(value) for name, value in self._rows(sql, topic, prefix, prefix + _LAST)}
+
+    def topics(self) -> list[str]:
+        return [topic for (topic,) in self._rows("SELECT DISTINCT topic FROM marks")]
 
     def mark(self, topic: str, name: str) -> Any:
         return json.loads(
@@ -281,6 +280,10 @@ class SqliteReader:
             CROSS JOIN embeddings e ON e.digest = p.digest"""
         found = batches(self._rows(sql, dumps(passages)))
         return {key: row for keys, matrix in found for key, row in zip(keys.tolist(), matrix, strict=True)}
+
+    def embeddings(self, digests: Sequence[int]) -> dict[int, Vector]:
+        sql = "SELECT digest, vector FROM json_each(?) CROSS JOIN embeddings ON digest = value"
+        return {digest: array("f", vector) for digest, vector in self._rows(sql, dumps(digests))}
 
     def _index(self, name: str, distance: Distance) -> "VectorIndex":
         from perdure._storage.sqlite.nearest import VectorIndex

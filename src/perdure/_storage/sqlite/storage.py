@@ -50,8 +50,11 @@ def mirror_of(files: Files) -> "Mirror | None":
 
 
 class SqliteStorage:
+    machine: str | None = None
+    author: str | None = None
+
     def __init__(self, folder: str) -> None:
-        self.folder = folder
+        self.location = self.folder = folder
         self.files = Files(folder)
         self.journal = Journal(self.files)
         self.mirror = mirror_of(self.files)

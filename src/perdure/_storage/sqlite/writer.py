@@ -1,24 +1,23 @@
 """Every change. The methods are those of `Writer` in the protocol, which says what they do."""
 
 import dataclasses
-import hashlib
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
 import apsw
 
-from perdure._base import limits, words
-from perdure._base.records import Collection, Record, Vector
-from perdure._base.shapes import record_to_json
+from perdure._base import limits
+from perdure._base.records import Collection, Vector
 from perdure._base.times import now, to_microseconds
+from perdure._storage import derived, rows
 from perdure._storage.protocol import Address, Entry, Model
-from perdure._storage.sqlite import rows, schema, steps
+from perdure._storage.rows import dumps, oldest_version_time
+from perdure._storage.sqlite import schema, steps
+from perdure._storage.sqlite.columns import WITH_COLLECTION
 from perdure._storage.sqlite.fields import field_rows
 from perdure._storage.sqlite.journal import Change, Position
-from perdure._storage.sqlite.reader import SqliteReader, oldest_version_time
-from perdure._storage.sqlite.rows import dumps
+from perdure._storage.sqlite.reader import SqliteReader
 
 _AMONG = "IN (SELECT value FROM json_each(?))"
 _RECORDS = """records (key, collection, id, change, kind, created, updated, dated, origin, author, project,
@@ -173,7 +172,7 @@ class SqliteWriter(SqliteReader):
 
     def drop_last_version(self, address: Address) -> None:
         self._change()
-        last = f"SELECT max(r.key) FROM versions r {rows.WITH_COLLECTION} WHERE c.name = ? AND r.id = ?"
+        last = f"SELECT max(r.key) FROM versions r {WITH_COLLECTION} WHERE c.name = ? AND r.id = ?"
         self._run(f"DELETE FROM versions WHERE key = ({last})", *address)
         self._steps.add("drop_last_version", address)
 
@@ -197,7 +196,7 @@ class SqliteWriter(SqliteReader):
         for key in keys:
             record = self._record(key)
             collection = self._value("SELECT collection FROM records WHERE key = ?", key)
-            shape = dumps(record_to_json(dataclasses.replace(record, vector=None)))
+            shape = rows.version_row(record)
             vector = None if record.vector is None else rows.packed(record.vector)
             row = (collection, record.id, self._change(), self._time, shape, vector)
             columns = "collection, id, change, replaced, record, vector"
@@ -265,13 +264,10 @@ class SqliteWriter(SqliteReader):
                 stale.append((key,))
                 continue
             embedded = record.vector is None or collections[record.collection][1]
-            labels = _labels(record)
-            for text, first_line, last_line, heading in cut:
+            for passage, context, text in derived.passages(record, cut, embedded=embedded):
                 last += 1
-                digest = _digest(words.for_model(record.title, heading, text)) if embedded else None
-                passages.append((last, key, digest, first_line, last_line, heading, text))
-                context = words.context(record.title, heading) + labels
-                texts.append((last, context and words.indexed(context), words.indexed(text)))
+                passages.append((last, key, *passage))
+                texts.append((last, context, text))
         self._insert("INSERT OR IGNORE INTO fields", fields)
         self._run_each("INSERT OR IGNORE INTO stale VALUES (?)", stale)
         self._insert("INSERT OR FAIL INTO passages", passages)
@@ -289,15 +285,3 @@ class SqliteWriter(SqliteReader):
         self._run_each("DELETE FROM words WHERE rowid = ?", passages)
         for table in ("fields", "stale"):
             self._run(f"DELETE FROM {table} WHERE record {_AMONG}", among)
-
-
-def _labels(record: Record) -> str:
-    """The words besides its title that a record is found by: its tags and the name of its file."""
-    labels = "".join(f" {tag}" for tag in record.tags)
-    if record.source == record.id and (name := os.path.basename(record.id)) != record.title:
-        labels += f" {name}"
-    return labels
-
-
-def _digest(text: str) -> int:
-    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), signed=True)

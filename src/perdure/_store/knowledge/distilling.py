@@ -1,8 +1,10 @@
 """Notes that an LLM makes of captured sessions, when the settings ask for them. The sessions are kept."""
 
 import re
-import time
+from collections.abc import Iterator
 from datetime import timedelta
+from itertools import islice
+from typing import NamedTuple
 
 from perdure._base import failures
 from perdure._base.config import Config
@@ -29,6 +31,20 @@ _INSTRUCTIONS = (
 )
 
 
+class _Progress(NamedTuple):
+    """A session's mark."""
+
+    captured: list[int] | None = None
+    """How far it had been captured when it was last distilled."""
+    failures: int = 0
+    next_try_seconds: float = 0.0
+
+    def failed(self) -> "_Progress":
+        """It waits longer than the others, and longer each time, since the fault may be in its text."""
+        wait = _PAUSE_AFTER_FAILURE_SECONDS * 2 ** (self.failures + 1)
+        return _Progress(self.captured, self.failures + 1, now().timestamp() + wait)
+
+
 def distil_due(storage: Storage, config: Config) -> int:
     """Distil a few sessions that have gone quiet, and return how many. It may take minutes.
 
@@ -39,46 +55,51 @@ def distil_due(storage: Storage, config: Config) -> int:
     from perdure._search.answers import llm
 
     with storage.read() as reader:
-        due = _due(reader)
-    for done, (session, captured) in enumerate(due):
-        text = session.text or ""
-        if len(text) > _CHARACTERS:
-            text = f"{text[: _CHARACTERS // 6]}\n\n[…]\n\n{text[-_CHARACTERS * 5 // 6 :]}"
+        due = list(islice(_due(reader), _AT_A_TIME))
+    for done, (session, captured, progress) in enumerate(due):
         try:
-            reply = "".join(llm.complete(config, [("system", _INSTRUCTIONS), ("user", text)]))
+            reply = "".join(llm.complete(config, [("system", _INSTRUCTIONS), ("user", _shortened(session))]))
         except llm.LlmFailed as failure:
-            failures.record(storage.folder, _WHAT, str(failure))
+            failures.record(storage.folder, _WHAT, f"The session {session.id} is put off. {failure}")
+            with storage.write() as writer:
+                writer.set_marks(marks.DISTILLED, {session.id: progress.failed()})
             return done
         entry = saving.entry(_note(session, reply, config))
         with storage.write() as writer:
             if writer.get(session.collection, [session.id]):  # Unless it was forgotten meanwhile.
                 saving.save(writer, [entry], keep_version=False)
-                writer.set_marks(marks.DISTILLED, {session.id: captured})
+                writer.set_marks(marks.DISTILLED, {session.id: _Progress(captured)})
         failures.clear(storage.folder, _WHAT)
     return len(due)
 
 
 def _failed_lately(storage: Storage) -> bool:
-    lately = time.time() - _PAUSE_AFTER_FAILURE_SECONDS
+    lately = now().timestamp() - _PAUSE_AFTER_FAILURE_SECONDS
     return any(one.what == _WHAT and one.time > lately for one in failures.recent(storage.folder))
 
 
-def _due(reader: Reader) -> list[tuple[Record, list[int]]]:
-    due = []
-    paused, off = conversations.settings(reader)
-    for collection, id in (
-        [] if paused else reader.addresses(Selection(kinds=("session",), since=now() - _OLDEST))
-    ):
-        bookmark = reader.mark(marks.SESSIONS, id)
-        if not bookmark or "/agent-" in id or reader.mark(marks.DISTILLED, id) == (captured := bookmark[2:4]):
+def _due(reader: Reader) -> Iterator[tuple[Record, list[int], _Progress]]:
+    """Each session with how far it is captured now."""
+    settings, moment = conversations.settings(reader), now()
+    if settings.paused:
+        return
+    for collection, id in reader.addresses(Selection(kinds=("session",), since=moment - _OLDEST)):
+        if not (bookmark := reader.mark(marks.SESSIONS, id)) or "/agent-" in id:
+            continue
+        captured, progress = bookmark[2:4], _Progress(*reader.mark(marks.DISTILLED, id) or ())
+        if progress.captured == captured or progress.next_try_seconds > moment.timestamp():
             continue
         session = reader.get(collection, [id])[id]
-        is_quiet = session.updated and session.updated < now() - _QUIET
-        if is_quiet and len(session.text or "") >= _SHORTEST and session.project not in off:
-            due.append((session, captured))
-        if len(due) == _AT_A_TIME:
-            break
-    return due
+        is_quiet = session.updated and session.updated < moment - _QUIET
+        if is_quiet and len(session.text or "") >= _SHORTEST and session.project not in settings.off:
+            yield session, captured, progress
+
+
+def _shortened(session: Record) -> str:
+    text = session.text or ""
+    if len(text) <= _CHARACTERS:
+        return text
+    return f"{text[: _CHARACTERS // 6]}\n\n[…]\n\n{text[-_CHARACTERS * 5 // 6 :]}"
 
 
 def _note(session: Record, reply: str, config: Config) -> Record:

@@ -1,0 +1,24 @@
+"""Paths in a store that several machines share, where one path can be a different file on each.
+
+There a path is kept as `machine:path`. A file's id always has that form. In a record's source and in a
+mark's name, the back end adds and removes this machine's own prefix, so that its paths read as they do in a
+folder and everybody else's never look like paths here.
+"""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from perdure._base.records import Hit, Record
+
+
+def qualified(machine: str | None, name: str) -> str:
+    return f"{machine}:{name}" if machine and name.startswith("/") else name
+
+
+def unqualified(machine: str | None, name: str) -> str:
+    return name[len(machine) + 1 :] if machine and name.startswith(f"{machine}:/") else name
+
+
+def is_whole_file(one: "Record | Hit") -> bool:
+    """Whether it is a file's own record, as against an event or a conversation that came in one."""
+    return bool(one.source) and one.source in (one.id, one.id.partition(":")[2])

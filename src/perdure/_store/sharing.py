@@ -1,0 +1,57 @@
+"""What reaches a team's store only once its owner says so. A folder is its owner's, and takes everything."""
+
+from collections.abc import Iterable
+
+from perdure._base.errors import InvalidInput, NotAllowed
+from perdure._base.records import Record
+from perdure._base.validation import brief
+from perdure._storage.protocol import Reader, Storage
+from perdure._store import marks
+
+PERSONAL = {"session": "conversations", "event": "events", "person": "people"}
+"""The kinds of record, and what their owner calls them."""
+
+
+def subject(record: Record) -> str | None:
+    """Which of the personal things a record is, if any. A summary counts as its conversation."""
+    return PERSONAL.get("session" if "distilled_from" in record.metadata else record.kind)
+
+
+def withheld(reader: Reader) -> list[str]:
+    """What this machine keeps to itself."""
+    if reader.machine is None:
+        return []
+    shared = marks.own(reader, marks.SHARED)
+    return [one for one in PERSONAL.values() if one not in shared]
+
+
+def reason(what: str) -> str:
+    return f"{what} are not shared with the team; `perdure share {what}` lets them in"
+
+
+def require(reader: Reader, what: str) -> None:
+    if what in withheld(reader):
+        raise NotAllowed(f"Your {reason(what)}.")
+
+
+def checked(subjects: Iterable[str]) -> list[str]:
+    given = [subjects] if isinstance(subjects, str) else list(subjects)
+    for one in given:
+        if one not in PERSONAL.values():
+            raise InvalidInput(f"{brief(one)} cannot be shared. Name conversations, events or people.")
+    return given
+
+
+def switch(storage: Storage, subjects: Iterable[str], on: bool) -> list[str]:
+    """Start or stop sharing, and return what is shared. What has reached the team stays there."""
+    given = checked(subjects)
+    if storage.machine is None:
+        raise InvalidInput(
+            f"The store in {storage.folder} is this machine's own, so there is no team to share with. "
+            "`perdure migrate postgresql://…` moves it to one."
+        )
+    if given:
+        with storage.write() as writer:
+            marks.set_own(writer, marks.SHARED, dict.fromkeys(given, on or None))
+    with storage.read() as reader:
+        return [one for one in PERSONAL.values() if one not in withheld(reader)]
