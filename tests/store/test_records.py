@@ -7,7 +7,7 @@ import pytest
 import perdure
 from perdure import Record
 from perdure._base import limits
-from perdure._storage.sqlite import reader
+from perdure._storage import rows
 
 
 def ids(found):
@@ -54,7 +54,7 @@ def test_undo_reaches_back_a_stated_number_of_versions_and_days(store, monkeypat
     assert sum(store.undo("a") for _ in range(20)) == limits.UNDO_VERSIONS
     assert store.get("a").text == "version 2"
     store.forget("a")
-    monkeypatch.setattr(reader, "now", lambda: datetime.now(UTC) + timedelta(limits.UNDO_DAYS + 1))
+    monkeypatch.setattr(rows, "now", lambda: datetime.now(UTC) + timedelta(limits.UNDO_DAYS + 1))
     assert store.undo("a") == 0
 
 

@@ -7,12 +7,12 @@ from typing import Any, assert_never
 from perdure._base.filters import Condition, Field, Junction, Not, Scalar, Selection, Text
 from perdure._base.records import Record
 from perdure._base.times import to_microseconds
-from perdure._storage.sqlite.rows import TEXT, dumps
+from perdure._storage.derived import MEMBER, TAG, VALUE, fields, plain_tag
+from perdure._storage.rows import dumps
+from perdure._storage.sqlite.columns import TEXT
 
-# A field's name starts with what it is, so that no metadata key can pass for something else.
-_VALUE, _MEMBER, _TAG, _RELATION = "=", "[", "#", ">"
+_RELATION = ">"
 _LONGEST_STRING = 100
-_SCALARS = (str, int, float)
 
 # Each relation f, from the memory s to the memory r.
 RELATED = """fields f CROSS JOIN records s ON s.key = f.record
@@ -21,13 +21,8 @@ RELATED = """fields f CROSS JOIN records s ON s.key = f.record
 
 
 def field_rows(key: int, record: Record) -> Iterator[tuple[int, str, str | float]]:
-    for name, value in record.metadata.items():
-        if isinstance(value, _SCALARS):
-            yield key, _VALUE + name, _comparable(value)
-        elif isinstance(value, list):
-            yield from ((key, _MEMBER + name, _comparable(one)) for one in value if isinstance(one, Scalar))
-    for tag in record.tags:
-        yield key, _TAG, _comparable(_plain_tag(tag))
+    for name, value in fields(record):
+        yield key, name, _comparable(value)
     for relation in record.relations:
         yield key, relation_field(relation.type), relation.target
 
@@ -45,10 +40,6 @@ def _comparable(value: Scalar) -> str | float:
     if isinstance(value, bool):
         return str(value)
     return value if abs(value) < 2**63 else float(value)
-
-
-def _plain_tag(tag: str) -> str:
-    return tag.removeprefix("#").casefold()
 
 
 class Where:
@@ -76,7 +67,7 @@ class Where:
         if selection.kinds:
             yield f"{broad}r.kind IN ({', '.join(map(self._bind, selection.kinds))})"
         for tag in selection.tags:
-            yield self._field(_TAG, "in", (_plain_tag(tag),))
+            yield self._field(TAG, "in", (plain_tag(tag),))
         if selection.since:
             since = to_microseconds(selection.since)
             recurs = "r.kind = 'event' AND r.metadata ->> 'last_seconds'"
@@ -111,9 +102,9 @@ class Where:
             case Not(part):
                 return f"NOT {self._condition(part)}"
             case Field(key, "contains", values):
-                return self._field(_MEMBER + key, "in", values)
+                return self._field(MEMBER + key, "in", values)
             case Field(key, operator, values):
-                return self._field(_VALUE + key, operator, values)
+                return self._field(VALUE + key, operator, values)
             case Text(pattern, regex):
                 if regex:
                     return f"regexp({self._bind(pattern)}, {TEXT})"

@@ -12,9 +12,9 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from perdure._base.records import Distance, Vector
+from perdure._storage.distances import distances
 from perdure._storage.sqlite.scan import Keys, Matrix, Scan
 
 Batch = tuple[Keys, Matrix]
@@ -156,18 +156,6 @@ class VectorIndex:
             order = np.lexsort((keys, best))[:limit]
             keys, best = keys[order], best[order]
         return dict(zip(keys.tolist(), best.tolist(), strict=True))
-
-
-def distances(distance: Distance, matrix: Matrix, vector: Vector) -> NDArray[np.float64]:
-    """Chroma's distances, in double precision so that large or nearly equal vectors keep their order."""
-    rows, query = matrix.astype(np.float64), np.asarray(vector, dtype=np.float64)
-    if distance == "l2":
-        rows -= query
-        return np.asarray(np.vecdot(rows, rows))
-    products = np.vecdot(rows, query)
-    if distance == "cosine":
-        products = np.minimum(products / (np.sqrt(np.vecdot(rows, rows) * (query @ query)) + 1e-300), 1)
-    return np.asarray(1 - products)
 
 
 def batches(rows: Iterator[Any]) -> Iterator[Batch]:

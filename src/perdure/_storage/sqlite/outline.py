@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 
 from perdure._base.errors import Damaged
 from perdure._base.filters import Selection
+from perdure._storage.derived import TOKENIZER
 from perdure._storage.sqlite.fields import Where
 from perdure._storage.sqlite.reader import any_of
 from perdure._storage.sqlite.scan import Keys
-from perdure._storage.sqlite.schema import TOKENIZER
 from perdure._storage.sqlite.scope import Occurrences, Scope
 
 _STEMMER, *_STEMMER_ARGUMENTS = shlex.split(TOKENIZER)

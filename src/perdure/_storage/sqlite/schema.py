@@ -8,6 +8,7 @@ import apsw
 
 from perdure._base.errors import StorageFailed
 from perdure._base.system import sync_folder
+from perdure._storage.derived import TOKENIZER
 from perdure._storage.sqlite.connections import CHECKSUM_BYTES, PAGE_BYTES, connect, damaged
 from perdure._storage.sqlite.files import FIRST_TIMELINE, remove
 from perdure._storage.sqlite.journal import Position
@@ -90,8 +91,6 @@ CREATE TABLE marks (
     PRIMARY KEY (topic, name)
 ) STRICT, WITHOUT ROWID;
 """
-
-TOKENIZER = "porter unicode61 remove_diacritics 0 categories 'L* N* M*'"
 
 DERIVED = f"""
 -- A row for each metadata value, list member and tag, for filters.

@@ -11,7 +11,7 @@ from perdure._base.errors import StorageFailed
 from perdure._base.records import Collection, Passage, Record, Relation
 from perdure._base.times import from_microseconds, to_microseconds
 from perdure._storage.protocol import Address, Entry, Writer
-from perdure._storage.sqlite.rows import packed
+from perdure._storage.rows import packed
 
 _FIELDS = tuple(field.name for field in dataclasses.fields(Record) if field.name != "vector")
 _values = operator.attrgetter(*_FIELDS)

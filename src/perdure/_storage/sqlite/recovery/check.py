@@ -10,14 +10,16 @@ import apsw
 
 from perdure._base.errors import Busy, Damaged, NotFound, StorageFailed
 from perdure._base.records import Record
-from perdure._storage.sqlite import checksums, journal, rows, schema, swap
+from perdure._storage import rows
+from perdure._storage.protocol import Cut
+from perdure._storage.sqlite import checksums, journal, schema, swap
+from perdure._storage.sqlite.columns import RECORD, WITH_COLLECTION
 from perdure._storage.sqlite.connections import connect, explained, require_database
 from perdure._storage.sqlite.fields import field_rows
 from perdure._storage.sqlite.files import FIRST_TIMELINE, Files, size_of
 from perdure._storage.sqlite.journal import Head, Journal, Position
 from perdure._storage.sqlite.lockstep import Lockstep
 from perdure._storage.sqlite.recovery import purge, snapshots, soundness
-from perdure._storage.sqlite.recovery.draft import Cut
 from perdure._storage.sqlite.recovery.rebuild import second_copy
 from perdure._storage.sqlite.storage import mirror_of
 
@@ -161,7 +163,7 @@ def _unlike_their_records(connection: apsw.Connection, cut: Cut) -> dict[str, in
     """SQL finds the suspects. A blank text has no passages and a long line may repeat, so each is tried."""
 
     def suspects(keys: str) -> Iterator[Record]:
-        sql = f"SELECT {rows.RECORD} FROM records r {rows.WITH_COLLECTION} WHERE r.key IN ({keys})"
+        sql = f"SELECT {RECORD} FROM records r {WITH_COLLECTION} WHERE r.key IN ({keys})"
         return map(rows.record_from, connection.execute(f"{sql} AND r.key NOT IN stale"))
 
     bare = suspects("SELECT record FROM texts EXCEPT SELECT record FROM passages")

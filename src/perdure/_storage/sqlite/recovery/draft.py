@@ -4,22 +4,20 @@ import dataclasses
 import os
 import shutil
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 
 import apsw
 
 from perdure._base import limits
-from perdure._base.records import Collection, Passage, Record
-from perdure._storage.protocol import Entry
+from perdure._base.records import Collection
+from perdure._storage.protocol import Cut, Entry
 from perdure._storage.sqlite import journal, schema, swap
 from perdure._storage.sqlite.connections import connect
 from perdure._storage.sqlite.files import Files, make_folder
 from perdure._storage.sqlite.journal import Journal, Place, Position
 from perdure._storage.sqlite.recovery import snapshots, soundness
 from perdure._storage.sqlite.writer import SqliteWriter
-
-Cut = Callable[[Record], Sequence[Passage]]
 
 
 @contextmanager

@@ -18,14 +18,15 @@ from perdure._base import failures
 from perdure._base.errors import Busy, Damaged
 from perdure._base.system import replacing, sync_folder
 from perdure._storage.protocol import Address, Marks
+from perdure._storage.rows import dumps
 from perdure._storage.sqlite import housekeeping, swap
+from perdure._storage.sqlite.columns import WITH_COLLECTION
 from perdure._storage.sqlite.connections import damaged
 from perdure._storage.sqlite.files import Files, names_in, remove, size_of
 from perdure._storage.sqlite.journal import Journal
 from perdure._storage.sqlite.reader import SqliteReader
 from perdure._storage.sqlite.recovery import draft, snapshots, soundness
 from perdure._storage.sqlite.recovery.draft import Draft
-from perdure._storage.sqlite.rows import WITH_COLLECTION, dumps
 from perdure._storage.sqlite.writer import SqliteWriter
 
 if TYPE_CHECKING:

@@ -8,12 +8,13 @@ from typing import NamedTuple
 from perdure._base import limits
 from perdure._base.errors import Damaged
 from perdure._base.system import replacing
+from perdure._storage.protocol import Cut
 from perdure._storage.sqlite import checksums, journal, schema
 from perdure._storage.sqlite.connections import connect, explained, require_database
 from perdure._storage.sqlite.files import FIRST_TIMELINE, Files, size_of
 from perdure._storage.sqlite.journal import Journal, Place, Position
 from perdure._storage.sqlite.recovery import draft, purge, soundness
-from perdure._storage.sqlite.recovery.draft import Cut, Draft
+from perdure._storage.sqlite.recovery.draft import Draft
 from perdure._storage.sqlite.recovery.wreck import Wreck
 from perdure._storage.sqlite.storage import mirror_of
 from perdure._storage.sqlite.turn import Turn

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from perdure._base import failures
 from perdure._base.errors import Damaged, InvalidInput, NotFound, StorageFailed
+from perdure._storage.protocol import Cut
 from perdure._storage.sqlite import checksums, journal, swap
 from perdure._storage.sqlite.connections import explained
 from perdure._storage.sqlite.files import Files
 from perdure._storage.sqlite.recovery import check, draft, purge, rebuild, snapshots
 from perdure._storage.sqlite.recovery.check import Finding
-from perdure._storage.sqlite.recovery.draft import Cut
 from perdure._storage.sqlite.recovery.rebuild import Rebuilt
 from perdure._storage.sqlite.storage import SqliteStorage, read_only
 

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import apsw
 
+from perdure._storage import rows
 from perdure._storage.protocol import Address, Entry
 from perdure._storage.salvage import Row, Salvage
-from perdure._storage.sqlite import rows
 from perdure._storage.sqlite.checksums import EMPTY_PAGE
+from perdure._storage.sqlite.columns import WITH_COLLECTION
 from perdure._storage.sqlite.connections import CHECKSUM_BYTES, PAGE_BYTES
 from perdure._storage.sqlite.journal import Position
 from perdure._storage.sqlite.reader import SqliteReader
@@ -158,7 +159,7 @@ def _patch_collections(connection: apsw.Connection, spare: apsw.Connection) -> l
 
 
 def _patch_record(draft: Draft, spare: Draft, key: int) -> list[str]:
-    located = f"FROM records r {rows.WITH_COLLECTION} WHERE"
+    located = f"FROM records r {WITH_COLLECTION} WHERE"
     collection, id, change, has_content = draft.connection.execute(
         f"""SELECT c.name, r.id, r.change, r.key IN (SELECT record FROM texts WHERE record = ?1
             UNION SELECT record FROM vectors WHERE record = ?1) {located} r.key = ?1""",
@@ -183,7 +184,7 @@ def _patch_record(draft: Draft, spare: Draft, key: int) -> list[str]:
 def _add_absent(draft: Draft, spare: Draft) -> None:
     """With no whole list of ids, a record that is absent was more likely lost than forgotten."""
     reader = SqliteReader(spare.connection, {})
-    sql = f"SELECT c.name, r.id FROM records r {rows.WITH_COLLECTION} ORDER BY r.key"
+    sql = f"SELECT c.name, r.id FROM records r {WITH_COLLECTION} ORDER BY r.key"
     present = set(draft.connection.execute(sql))
     absent = (address for address in spare.connection.execute(sql) if address not in present)
     while batch := list(itertools.islice(absent, 200)):

@@ -1,24 +1,17 @@
 """Records, hits and collections as rows, and back."""
 
+import dataclasses
 import json
 from array import array
 from typing import Any
 
+from perdure._base import limits
 from perdure._base.records import Collection, Hit, Record, Relation, Vector, date_of
-from perdure._base.shapes import MEMORY_FIELDS, to_json
-from perdure._base.times import from_microseconds, moment, to_microseconds
+from perdure._base.shapes import MEMORY_FIELDS, record_from_json, record_to_json, to_json
+from perdure._base.times import from_microseconds, moment, now, to_microseconds
 
 dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 _loads = json.JSONDecoder().raw_decode  # Half the time of json.loads, for text that `dumps` wrote.
-
-# In every query, r is a row of records and c is its collection.
-TEXT = """(SELECT group_concat(iif(seal, text, wiped()), '')
-    FROM (SELECT seal, text FROM texts WHERE record = r.key ORDER BY piece))"""
-VECTOR = "iif(seal, vector, wiped())"
-RECORD = f"""r.id, {TEXT}, c.name, r.kind, r.title, r.tags, r.metadata, r.source, r.project, r.created,
-    r.updated, (SELECT {VECTOR} FROM vectors WHERE record = r.key), r.origin, r.author, r.memory"""
-HIT = "r.id, c.name, r.kind, r.title, r.source, r.tags, r.metadata, r.project, r.updated"
-WITH_COLLECTION = "CROSS JOIN collections c ON c.key = r.collection"
 
 _NO_MEMORY: tuple[object, ...] = (None, None, None, False, [], None)
 _SETTINGS = ("distance", "dimension", "metadata", "embed", "chroma", "tenant", "database", "configuration")
@@ -97,6 +90,20 @@ def hit_from(
         updated=from_microseconds(updated),
         distance=distance,
     )
+
+
+def version_row(record: Record) -> str:
+    """An earlier version, but for its vector."""
+    return dumps(record_to_json(dataclasses.replace(record, vector=None)))
+
+
+def version_from(row: str, collection: str, vector: bytes | None) -> Record:
+    numbers = vector and memoryview(vector).cast("f")
+    return record_from_json(json.loads(row) | {"collection": collection, "vector": numbers})
+
+
+def oldest_version_time() -> int:
+    return to_microseconds(now()) - limits.UNDO_DAYS * 86_400_000_000
 
 
 def collection_row(collection: Collection) -> tuple[str, str, str]:

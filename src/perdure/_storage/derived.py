@@ -1,0 +1,62 @@
+"""What every back end derives from a record, so that they all find the same things."""
+
+import hashlib
+import os
+from collections.abc import Iterator, Sequence
+
+from perdure._base import words
+from perdure._base.filters import Scalar
+from perdure._base.machines import is_whole_file
+from perdure._base.records import Passage, Record
+
+TOKENIZER = "porter unicode61 remove_diacritics 0 categories 'L* N* M*'"
+"""FTS5's, which splits and stems the words."""
+
+# A field's name starts with what it is, so that no metadata key can pass for something else.
+VALUE, MEMBER, TAG = "=", "[", "#"
+_SCALARS = (str, int, float)
+
+PassageRow = tuple[int | None, int, int, str, str]
+"""The digest of what the model reads, if it is to be embedded; both lines; the heading; the text."""
+
+
+def fields(record: Record) -> Iterator[tuple[str, Scalar]]:
+    """What filters look at: each metadata value, list member and tag."""
+    for name, value in record.metadata.items():
+        if isinstance(value, _SCALARS):
+            yield VALUE + name, value
+        elif isinstance(value, list):
+            yield from ((MEMBER + name, one) for one in value if isinstance(one, _SCALARS))
+    for tag in record.tags:
+        yield TAG, plain_tag(tag)
+
+
+def plain_tag(tag: str) -> str:
+    return tag.removeprefix("#").casefold()
+
+
+def passages(
+    record: Record, cut: Sequence[Passage], *, embedded: bool
+) -> Iterator[tuple[PassageRow, str, str]]:
+    """Each passage's row, then its context and its text as the tokenizer takes them."""
+    labels = _labels(record)
+    for text, first_line, last_line, heading in cut:
+        digest = _digest(words.for_model(record.title, heading, text)) if embedded else None
+        context = words.context(record.title, heading) + labels
+        yield (
+            (digest, first_line, last_line, heading, text),
+            context and words.indexed(context),
+            words.indexed(text),
+        )
+
+
+def _labels(record: Record) -> str:
+    """The words besides its title that a record is found by: its tags and the name of its file."""
+    labels = "".join(f" {tag}" for tag in record.tags)
+    if is_whole_file(record) and (name := os.path.basename(record.id)) != record.title:
+        labels += f" {name}"
+    return labels
+
+
+def _digest(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), signed=True)
