@@ -146,12 +146,15 @@ def test_a_note_reads_the_same_however_it_was_saved(reading, encoding, line_end)
         ("cp1252", "“été” – 5 €"),
         ("cp1250", "Příliš žluťoučký kůň úpěl ďábelské ódy, řekl učitel dětem ve třídě."),
         ("cp1251", "Завтра нужно перезапустить сервер и проверить журналы после обновления."),
+        ("koi8-r", "count = count + 1\n" * 100 + "# Перезапустить сервер после обновления.\n"),
         ("cp932", "明日はサーバーを再起動して、ログを確認してください。"),
     ],
+    ids=range(7),
 )
 def test_a_legacy_encoding_is_guessed_and_the_guess_is_named(reading, encoding, text):
-    record, warnings = reading("a.txt", text.encode(encoding))
-    assert (record.text, warnings) == (text, [f"not UTF-8; read as {encoding}"])
+    record, [warning] = reading("a.txt", text.encode(encoding))
+    assert record.text == text
+    assert text.encode(warning.removeprefix("not UTF-8; read as ")) == text.encode(encoding)
 
 
 def test_one_bad_byte_does_not_garble_the_rest_of_a_utf8_file(reading):

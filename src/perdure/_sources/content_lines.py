@@ -1,6 +1,7 @@
 """The `NAME;PARAMETER=x:value` lines and BEGIN/END blocks that iCalendar and vCard files share.
 
-Parsing libraries give up on a whole file at its first bad line. Here a block stands or falls alone.
+Here a block stands or falls alone. icalendar gives nothing for a file that is cut short, and vobject stops
+at lines that iPhones and Android phones write.
 """
 
 import quopri

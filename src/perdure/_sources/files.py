@@ -4,28 +4,23 @@ import dataclasses
 import os
 import stat
 from datetime import UTC, datetime
-from typing import NamedTuple
 
 from perdure._base import limits
 from perdure._base.errors import InvalidInput
 from perdure._base.records import Record
-from perdure._sources import headings, names, unwanted
+from perdure._sources import headings
 from perdure._sources.decoding import decode
+from perdure._sources.documents import unwanted
+from perdure._sources.documents.document import Document
+from perdure._sources.finding import names
 from perdure._sources.languages import is_code, language
-from perdure._sources.reading import Document, Unreadable
+from perdure._sources.reading import Reading, Unreadable
 
 __all__ = ["Reading", "Unreadable", "read"]
 
 _TITLE_CHARACTERS = 300
 _MOST_WARNINGS = 100
 _LAST_SECOND = 253_402_000_000  # Late in the year 9999. A file system can hold times that a datetime cannot.
-
-
-class Reading(NamedTuple):
-    """A file's records, and what could not be read in it. A warning does not repeat the path."""
-
-    records: list[Record]
-    warnings: list[str]
 
 
 def read(path: str) -> Reading:
@@ -58,8 +53,12 @@ def _load(path: str) -> tuple[bytes, datetime]:
 def _reading(path: str, data: bytes, modified: datetime) -> Reading:
     if not data:
         raise Unreadable("empty")
-    if listed := _listed(path, data):
-        return _dated(*listed, path, modified)
+    listed = _listed(path, data)
+    return _dated(listed, path, modified) if listed else _single(path, data, modified)
+
+
+def _single(path: str, data: bytes, modified: datetime) -> Reading:
+    # A table may be let in at any size in case it is an address book.
     if names.extension(path) == "csv" and len(data) > limits.TEXT_FILE_BYTES:
         raise Unreadable(f"larger than {limits.TEXT_FILE_BYTES // limits.MB} MB")
     document = _document(data, language(path))
@@ -89,8 +88,8 @@ def _reading(path: str, data: bytes, modified: datetime) -> Reading:
     return Reading([record], document.warnings)
 
 
-def _listed(path: str, data: bytes) -> tuple[list[Record], list[str]] | None:
-    """The events of a calendar or the cards of an address book, with warnings. None for any other file."""
+def _listed(path: str, data: bytes) -> Reading | None:
+    """The events of a calendar or the cards of an address book. None for any other file."""
     ending = names.extension(path)
     if ending in ("ics", "ical"):
         from perdure._sources.calendars import ics
@@ -107,20 +106,20 @@ def _listed(path: str, data: bytes) -> tuple[list[Record], list[str]] | None:
     return None
 
 
-def _dated(records: list[Record], warnings: list[str], path: str, modified: datetime) -> Reading:
-    warnings = list(dict.fromkeys(warnings))
+def _dated(listed: Reading, path: str, modified: datetime) -> Reading:
+    warnings = list(dict.fromkeys(listed.warnings))
     if len(warnings) > _MOST_WARNINGS:
         warnings[_MOST_WARNINGS:] = [f"and {len(warnings) - _MOST_WARNINGS:,} more warnings"]
     placed = [
         dataclasses.replace(one, source=path, origin="file", updated=one.updated or modified)
-        for one in records
+        for one in listed.records
     ]
     return Reading(placed, warnings)
 
 
 def _remembered(path: str, document: Document, modified: datetime) -> list[Record]:
     """The sessions or memories that a Markdown file stands for, if it is not just a note."""
-    from perdure._sources.conversations.markdown import records_in
+    from perdure._sources.conversations.remembered import records_in
 
     try:
         records = records_in(path, document.front_matter, document.body) or []
@@ -131,20 +130,20 @@ def _remembered(path: str, document: Document, modified: datetime) -> list[Recor
 
 def _document(data: bytes, name: str) -> Document:
     if name == "pdf":
-        from perdure._sources import pdf
+        from perdure._sources.documents import pdf
 
         return pdf.read(data)
     if name == "docx":
-        from perdure._sources import docx
+        from perdure._sources.documents import docx
 
         return docx.read(data)
     text, warnings = decode(data)
     if name == "markdown":
-        from perdure._sources import markdown
+        from perdure._sources.documents import markdown
 
         document = markdown.read(text)
     elif name == "html":
-        from perdure._sources import html
+        from perdure._sources.documents import html
 
         document = html.read(text)
     else:

@@ -1,6 +1,6 @@
 """Which language a file is in. This loads on every write, so it imports nothing heavy."""
 
-from perdure._sources.names import extension
+from perdure._sources.finding.names import extension
 
 # Each of these has a tree-sitter grammar of the same name.
 GRAMMARS = {

@@ -1,10 +1,16 @@
-"""What the readers of all formats have in common."""
+"""What the reader of any format gives: records, or the reason why there are none."""
 
-from dataclasses import dataclass, field
-from datetime import datetime
-from typing import Any
+from typing import NamedTuple
 
 from perdure._base.errors import Error
+from perdure._base.records import Record
+
+
+class Reading(NamedTuple):
+    """A file's records, and what could not be read in it. A warning does not repeat the path."""
+
+    records: list[Record]
+    warnings: list[str]
 
 
 class Unreadable(Error):
@@ -13,18 +19,3 @@ class Unreadable(Error):
     def __init__(self, reason: str, temporary: bool = False) -> None:
         super().__init__(reason)
         self.temporary = temporary
-
-
-@dataclass
-class Document:
-    """What a reader found in a file."""
-
-    text: str
-    title: str | None = None
-    tags: list[str] = field(default_factory=list)
-    metadata: dict[str, Any] = field(default_factory=dict)
-    created: datetime | None = None
-    warnings: list[str] = field(default_factory=list)
-    front_matter: dict[str, Any] = field(default_factory=dict)
-    """As it was written, and `body` is the text after it."""
-    body: str = ""

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
-from perdure._sources.walk import Found
+from perdure._sources.finding.walk import Found
 
 _FEW_FILES = 100
 _SAMPLE_BYTES = 256 * 1024

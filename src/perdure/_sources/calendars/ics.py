@@ -14,7 +14,7 @@ from perdure._sources.calendars import rules, zones
 from perdure._sources.calendars.series import ENDLESS, instant, months_between, wall_clock
 from perdure._sources.contacts import naming
 from perdure._sources.content_lines import Block, Line, phrase
-from perdure._sources.reading import Unreadable
+from perdure._sources.reading import Reading, Unreadable
 
 _TIME = re.compile(r"(\d{4})-?(\d\d)-?(\d\d)(?:[T ](\d\d):?(\d\d):?(\d\d)?(?:\.\d+)? ?(Z)?|Z)?", re.I)
 _MARKUP = re.compile(
@@ -31,7 +31,7 @@ class _Time(NamedTuple):
     zone: str | None
 
 
-def read(path: str, data: bytes) -> tuple[list[Record], list[str]]:
+def read(path: str, data: bytes) -> Reading:
     blocks, warnings = content_lines.read(data, ("VCALENDAR", "VTIMEZONE", "VEVENT", "VTODO"))
     if not blocks:
         raise Unreadable("not an iCalendar file: it has no BEGIN:VCALENDAR")
@@ -45,7 +45,7 @@ def read(path: str, data: bytes) -> tuple[list[Record], list[str]]:
     ]
     if not calendars[-1][0].is_whole and len(calendars) > 1:
         warnings.append("it has no END:VCALENDAR, so it may be cut short")
-    return list({record.id: record for record in found}.values()), warnings
+    return Reading(list({record.id: record for record in found}.values()), warnings)
 
 
 class _Calendar:

@@ -1,4 +1,7 @@
-"""Recurrence rules, in wall-clock time. dateutil expands them, starting at the window."""
+"""Recurrence rules, in wall-clock time. dateutil expands them, starting at the window.
+
+Left to itself it walks from a rule's first start, and looks for an impossible date up to the year 9999.
+"""
 
 import functools
 import re

@@ -5,9 +5,9 @@ import io
 import re
 from collections.abc import Iterator
 
-from perdure._base.records import Record
 from perdure._sources.contacts import cards
 from perdure._sources.decoding import decode
+from perdure._sources.reading import Reading
 
 # A heading, in lower case and without its spaces and punctuation, and the field of a card that it fills.
 _COLUMNS = {
@@ -34,7 +34,7 @@ _LINES_ABOVE = 10
 _NO_DATE = "0/0/00"
 
 
-def read(path: str, data: bytes) -> tuple[list[Record], list[str]] | None:
+def read(path: str, data: bytes) -> Reading | None:
     """None if the table is not a contact export."""
     text, warnings = decode(data)
     file = io.StringIO(text)
@@ -47,7 +47,7 @@ def read(path: str, data: bytes) -> tuple[list[Record], list[str]] | None:
         is_telling = any(map(_TELLING.fullmatch, headings)) or "e-mail address" in line.lower()
         if is_telling and {"given", "name"} & set(fields):
             found = _cards(file, delimiter, written, fields, above, warnings)
-            return cards.records(path, found, warnings), warnings
+            return Reading(cards.records(path, found, warnings), warnings)
     return None
 
 

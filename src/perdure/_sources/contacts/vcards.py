@@ -1,13 +1,12 @@
 """vCard 2.1, 3.0 and 4.0."""
 
-from perdure._base.records import Record
 from perdure._sources import content_lines
 from perdure._sources.contacts import cards
 from perdure._sources.content_lines import Block
-from perdure._sources.reading import Unreadable
+from perdure._sources.reading import Reading, Unreadable
 
 
-def read(path: str, data: bytes) -> tuple[list[Record], list[str]]:
+def read(path: str, data: bytes) -> Reading:
     blocks, warnings = content_lines.read(data, ("VCARD",))
     if not blocks:
         raise Unreadable("not a vCard file: it has no BEGIN:VCARD")
@@ -17,7 +16,7 @@ def read(path: str, data: bytes) -> tuple[list[Record], list[str]]:
             warnings.append(f"the card at line {block.number} was skipped: it has no END:VCARD")
         elif (block.text("KIND") or block.text("X-ADDRESSBOOKSERVER-KIND")).lower() != "group":
             found.append((block.number, _card(block)))
-    return cards.records(path, found, warnings), warnings
+    return Reading(cards.records(path, found, warnings), warnings)
 
 
 def _card(block: Block) -> cards.Card:

@@ -1,4 +1,8 @@
-"""The items of a JSON array that is too large to load, one at a time."""
+"""The items of a JSON array that is too large to load, one at a time.
+
+ijson would give up the rest of a download at one bad byte, or at the second half of a surrogate pair, which
+JavaScript leaves when it cuts a text.
+"""
 
 import json
 import re

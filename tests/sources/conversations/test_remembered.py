@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from perdure import Record
 from perdure._base.errors import InvalidInput
 from perdure._base.records import Relation
-from perdure._sources.conversations.markdown import records_in, to_markdown
+from perdure._sources.conversations.markdown_export import to_markdown
+from perdure._sources.conversations.remembered import records_in
 
 WHEN = datetime(2026, 3, 14, 9, 30, 0, 123, tzinfo=UTC)
 AWKWARD = ["---", "\n", "\r\n", " ", "&#13;", "&", "#", "no", "2026-03-14", "1e3", ": ", "\x85", "\ufeff"]

@@ -7,7 +7,8 @@ from contextlib import closing
 import pypdfium2
 
 from perdure._base import limits
-from perdure._sources.reading import Document, Unreadable
+from perdure._sources.documents.document import Document
+from perdure._sources.reading import Unreadable
 
 # PDFium is not thread-safe, even across documents. A fork waits, or its child would inherit a held lock.
 _PDFIUM = threading.Lock()

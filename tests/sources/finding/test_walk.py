@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from perdure._base import limits
-from perdure._sources.walk import Found, Skipped, walk
+from perdure._sources.finding.walk import Found, Skipped, walk
 
 
 def make(root, files):

@@ -8,7 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from perdure._sources import ignore, names
+from perdure._sources.finding import ignore, names
 
 _DATABASE = "perdure.db"
 _STORE_PARTS = frozenset({"journal", "backups", "quarantine", "spool", "run", "config.toml"})

@@ -12,10 +12,7 @@ from perdure._base.records import Record
 from perdure._base.times import moment
 from perdure._sources.conversations import markdown_export
 from perdure._sources.conversations.folders import folder_named
-from perdure._sources.conversations.markdown_export import to_markdown
 from perdure._sources.conversations.turns import safe, text_at, title_of
-
-__all__ = ["records_in", "to_markdown"]
 
 _THEHOOK_FILLER = re.compile(r"## [A-Z]+|(?:- )?None this (?:session|period)\.")
 _THEHOOK_FIELDS = ("transcript_path", "consolidated_until", "source_session_count", "source_session_ids")

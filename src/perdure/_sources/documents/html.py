@@ -1,13 +1,14 @@
 """The words of an HTML page, each on the line where the source has it, with headings marked by `#`.
 
-The standard library's parser takes quadratic time on unclosed tags in many releases, so tags are found here.
+The standard library's parser takes quadratic time on unclosed tags in many releases, and those that build
+a tree do not say on which line a text stands. So tags are found here.
 """
 
 import re
 from collections.abc import Iterator
 from html import unescape
 
-from perdure._sources.reading import Document
+from perdure._sources.documents.document import Document
 
 # Every branch succeeds once begun, at the end of the page if need be, so nothing is scanned twice.
 _MARKUP = re.compile(

@@ -2,6 +2,8 @@
 
 A file's patterns become one RE2 set, so a path costs the same under five patterns or five hundred, and no
 pattern can backtrack. Like git, it matches bytes: a path, then NUL, then `d` for a folder or `f` for a file.
+
+pathspec lacks `[[:digit:]]`, and raises on lines that git passes over, such as `a\\` and `[z-a]`.
 """
 
 import codecs

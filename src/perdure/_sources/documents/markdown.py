@@ -12,7 +12,7 @@ from perdure._base import limits
 from perdure._base.errors import InvalidInput
 from perdure._base.times import moment
 from perdure._sources import headings
-from perdure._sources.reading import Document
+from perdure._sources.documents.document import Document
 
 _FRONT_MATTER_BYTES = 64 * 1024
 _VALUES = 20_000  # Counted with aliases expanded, where a few lines can stand for billions.

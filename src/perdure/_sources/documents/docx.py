@@ -1,6 +1,7 @@
 """The text of a Word document: a line for each paragraph or table row, with headings marked by `#`.
 
 The XML is streamed and no tree is built, so memory follows the text and not what the archive unpacks to.
+python-docx builds the tree, and leaves out footnotes and tracked insertions.
 """
 
 import io
@@ -11,7 +12,8 @@ from collections.abc import Iterator
 from xml.parsers import expat
 
 from perdure._base import limits
-from perdure._sources.reading import Document, Unreadable
+from perdure._sources.documents.document import Document
+from perdure._sources.reading import Unreadable
 
 _PART_BYTES = 64 * limits.MB  # Word writes about ten bytes of XML for a character.
 _CHUNK_BYTES = 1 * limits.MB

@@ -1,0 +1,1 @@
+"""Which files under a root are worth opening, going by ignore files and names."""
