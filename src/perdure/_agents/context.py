@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from perdure._base import trust
-from perdure._base.records import Hit, Record
+from perdure._base.records import Hit, Record, Standing
 from perdure._base.secrets import mask
 from perdure._base.times import local
 from perdure._search.excerpt import excerpt, marker
@@ -44,7 +44,10 @@ def _orientation(store: Engine, folder: str, session: str) -> list[str]:
     lines = _section("Golden rules, granted by the user:", rules, _RULES_CHARACTERS)
     lines += _section("Decisions and preferences:", decisions, _DECISIONS_CHARACTERS)
     if last and last.text:
-        lines.append(f"The last session in this project ({_name(last.id)}, {_day(last.updated)}) ended with:")
+        about = ", ".join(
+            [_name(last.id), *([_name(last.written_by)] if last.written_by else []), _day(last.updated)]
+        )
+        lines.append(f"The last session in this project ({about}) ended with:")
         lines += [
             f"- {speaker}: {_quoted(text, keep_end=True)}" for speaker, text in _last_exchange(last.text)
         ]
@@ -54,7 +57,7 @@ def _orientation(store: Engine, folder: str, session: str) -> list[str]:
 def _section(title: str, records: list[Record], room: int) -> list[str]:
     lines = [title] if records else []
     for shown, memory in enumerate(records):
-        about = _about(memory.type, memory.origin, memory.updated, trust.confidence(memory), memory.golden)
+        about = _about(memory, memory.updated, trust.confidence(memory))
         line = f"- {_quoted(memory.text or '')} (memory {_name(memory.id)}, {about})"
         if (room := room - len(line)) < 0:
             return [*lines, f"- {len(records) - shown} more did not fit; the search tool finds them."]
@@ -73,7 +76,7 @@ def _last_exchange(text: str) -> Iterable[tuple[str, str]]:
 
 def _hit(hit: Hit, prompt: str) -> str:
     if memory := hit.memory:
-        about = _about(memory.type, memory.origin, hit.updated, memory.confidence, memory.golden)
+        about = _about(memory, hit.updated, memory.confidence)
         if memory.contradicts:
             about += f", contradicts {', '.join(map(_name, memory.contradicts[:3]))}"
         return f"- {_quoted(hit.text or '')} (memory {_name(hit.id)}, {about})"
@@ -82,12 +85,14 @@ def _hit(hit: Hit, prompt: str) -> str:
     return f"- {_quoted(' '.join(line.text for line in lines))} ({hit.kind} {place}, {_day(hit.updated)})"
 
 
-def _about(
-    type: str | None, origin: str | None, updated: datetime | None, confidence: float, golden: bool
-) -> str:
-    author = {"person": "saved by the user", "agent": "saved by an agent"}.get(origin or "", "imported")
-    rank = "golden rule" if golden else f"{_name(type or 'fact')}, confidence {confidence:.2f}"
-    return f"{rank}, {author} {_day(updated)}"
+def _about(memory: Record | Standing, updated: datetime | None, confidence: float) -> str:
+    who = memory.written_by and _name(memory.written_by)
+    authors = {
+        "person": f"saved by {who or 'the user'}",
+        "agent": f"saved by an agent{f' of {who}' if who else ''}",
+    }
+    rank = "golden rule" if memory.golden else f"{_name(memory.type or 'fact')}, confidence {confidence:.2f}"
+    return f"{rank}, {authors.get(memory.origin or '', 'imported')} {_day(updated)}"
 
 
 def _quoted(text: str, *, keep_end: bool = False) -> str:

@@ -78,7 +78,8 @@ class Passage(NamedTuple):
     """Where it stands: the titles above a section, or the names of a definition and its parents."""
 
 
-class Standing(NamedTuple):
+@dataclass(slots=True)
+class Standing:
     """How a memory stands now. The lists hold the ids of other memories."""
 
     type: str | None
@@ -88,6 +89,7 @@ class Standing(NamedTuple):
     origin: Origin | None
     contradicts: list[str]
     superseded_by: list[str]
+    written_by: str | None = None
 
 
 @dataclass(slots=True)

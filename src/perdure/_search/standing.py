@@ -21,5 +21,6 @@ def with_standing(reader: Reader, hit: Hit) -> Hit:
         origin=memory.origin,
         contradicts=list(reader.get(hit.collection, list(dict.fromkeys(opposed)))) if opposed else [],
         superseded_by=[one.target for one in incoming if one.type == "supersedes"],
+        written_by=memory.written_by,
     )
     return dataclasses.replace(hit, memory=standing)

@@ -83,6 +83,8 @@ def _is_planted(hit: Hit, folder: str) -> bool:
     """Whether it is a session from a Markdown file that claims this project but lies outside it."""
     if hit.kind != "session" or not hit.source or not hit.source.lower().endswith((".md", ".markdown")):
         return False
+    if not os.path.isabs(hit.source):  # It is on a colleague's machine, where its place cannot be checked.
+        return True
     return project_of(hit.source) != workplace(folder) and not is_within(hit.source, os.path.realpath(folder))
 
 

@@ -1,0 +1,81 @@
+"""A store, a backup and an export that a release wrote open, whole, in every later one."""
+
+import gzip
+import io
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+
+import perdure
+
+SAMPLES = sorted(path.parent for path in Path(__file__).parent.glob("*/export.jsonl"))
+
+
+@pytest.fixture(params=SAMPLES, ids=lambda sample: sample.name)
+def sample(request):
+    return request.param
+
+
+@pytest.fixture
+def old_store(sample, location):
+    with tarfile.open(sample / "store.tar.gz") as archive:
+        archive.extractall(Path(location).parent, filter="data")
+    return location
+
+
+def assert_holds_the_records(location, sample):
+    """Later releases may add fields, but every value that the release exported is still there."""
+    with perdure.open(location) as store:
+        store.export(now := io.BytesIO())
+        assert store.search("smoker", mode="keyword")[0].kind == "session"
+        assert store.nearest([1, 2, 3], 1, "papers")[0].distance == 0
+        assert len(store.agenda("2026-03", "2026-04").events) == 3
+    old, new = (
+        [*header["collections"], *records]
+        for header, *records in (
+            map(json.loads, lines.splitlines())
+            for lines in ((sample / "export.jsonl").read_bytes(), now.getvalue())
+        )
+    )
+    for was, is_ in zip(old, new, strict=True):
+        assert json.dumps({name: is_[name] for name in was}) == json.dumps(was)
+
+
+def assert_holds_the_history(location):
+    with perdure.open(location) as store:
+        assert store.undo("forgotten") == store.undo("inspection") == 1
+        assert "Mondays" in store.get("inspection").text
+        assert [root.files for root in store.roots()] == [5]
+    assert perdure.check(location, deep=True).problems == []
+
+
+def test_there_is_a_sample():
+    assert SAMPLES
+
+
+def test_a_store_opens(old_store, sample):
+    assert_holds_the_records(old_store, sample)
+    assert_holds_the_history(old_store)
+
+
+def test_its_snapshot_and_journal_bring_back_a_lost_database(old_store, sample):
+    for file in Path(old_store).glob("perdure.db*"):
+        file.unlink()
+    assert perdure.repair(old_store).ok
+    assert_holds_the_records(old_store, sample)
+    assert_holds_the_history(old_store)
+
+
+def test_a_backup_restores(sample, location, tmp_path):
+    (backup := tmp_path / "backup.db").write_bytes(gzip.decompress((sample / "backup.db.gz").read_bytes()))
+    perdure.restore(location, backup)
+    assert_holds_the_records(location, sample)
+    assert_holds_the_history(location)
+
+
+def test_an_export_imports(sample, location):
+    with perdure.open(location) as store:
+        assert store.import_(sample / "export.jsonl", embed=False).rejected == []
+    assert_holds_the_records(location, sample)
