@@ -215,3 +215,21 @@ def test_the_command_lists_the_coming_week(cli, store, notes):
     assert "12:00        Day 0 \\x1b[2J  Home" in cli("agenda").out
     with pytest.raises(perdure.InvalidInput, match="end before"):
         store.agenda("2027", "2026")
+
+
+def test_without_a_first_date_the_events_under_way_are_listed_too(store, notes):
+    def days(title, first, last, *lines):
+        return event(title, f"VALUE=DATE:{day(first)}", f"DTEND;VALUE=DATE:{day(last)}", *lines)
+
+    text = calendar(
+        days("Sabbatical", -200, 100),
+        days("Over", -3, 0),
+        days("On call", -30, -27, "RRULE:FREQ=WEEKLY"),
+        days("Fair", -370, -369, "RRULE:FREQ=DAILY;INTERVAL=365"),
+        days("Fair", -5, 2, f"RECURRENCE-ID;VALUE=DATE:{day(-5)}"),
+    )
+    index(store, notes, {"a.ics": text})
+    found = [(one.title, f"{one.start:%Y%m%d}") for one in store.agenda().events]
+    assert found == [("Sabbatical", day(-200)), ("Fair", day(-5)), ("On call", day(-2)), ("On call", day(5))]
+    assert [one.title for one in store.agenda("today").events] == ["On call"]
+    assert store.ask("am I on sabbatical tomorrow?").sources[0].lines is None

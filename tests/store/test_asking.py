@@ -101,6 +101,7 @@ def test_a_conversation_is_kept_takes_follow_ups_and_is_no_source(life):
         ("Yes [1]. No [9]. Both [2, 7][0].", "Yes [1]. No. Both [2]."),
         ("All [1-5] and [Source 2] and [^1] or [8][2] [8][9].", "All [1][2] and [2] and [1] or [2]."),
         ("`rows[0]` and\n```\na[9]\n```\n[9][a link](x) [", "`rows[0]` and\n```\na[9]\n```\n[a link](x) ["),
+        ("It`s so [9].\nAnd `a[9]` too [8], or ``` [7][1].", "It`s so.\nAnd `a[9]` too, or ``` [1]."),
     ],
 )
 def test_a_citation_of_no_source_is_dropped_however_the_stream_is_cut(written, kept):
@@ -144,6 +145,7 @@ def test_a_written_answer_streams_and_follows_on(life, server, monkeypatch):
         ([(200, {}, ['data: {"error": "out of memory"}\n\n'])], "out of memory"),
         ([(200, {}, ["data: <html>\n\n"])], "OpenAI-compatible"),
         ([says()], "empty answer"),
+        ([says("<think>The rent")], "empty answer"),
     ],
 )
 def test_when_the_server_fails_that_is_said_and_the_sources_are_quoted(
@@ -155,6 +157,14 @@ def test_when_the_server_fails_that_is_said_and_the_sources_are_quoted(
     *_, failed, _, _, answer = steps(life, server.url)
     assert said in failed.message and answer.notices == [failed.message] and not server.replies
     assert answer.answer.startswith(asking.QUOTING) and "900 euros" in answer.answer and not answer.generated
+
+
+@pytest.mark.parametrize("size", [1, 4, 100_000])
+def test_a_models_thoughts_are_no_part_of_its_answer(life, server, size):
+    thought = "Is it 800? " * (2000 if size > 4 else 1)
+    written = f"\n<think>{thought}</think>\n\n900 euros [1], <b>not</b> more."
+    server.replies.append(says(*(written[start : start + size] for start in range(0, len(written), size))))
+    assert list(steps(life, server.url))[-1].answer == "900 euros [1], <b>not</b> more."
 
 
 def test_a_brief_429_is_waited_out_and_no_sources_mean_no_request(life, server):
@@ -193,10 +203,7 @@ def test_only_when_switched_on_a_quiet_session_is_distilled_once(store, notes, s
         capture(store, notes, id, minutes)
     config = Config(llm_url=server.url, distil=True)
     assert distilling.distil_due(store._storage, config._replace(distil=False)) == 0
-    server.replies += [(500, {}, []), says("**Summary:** Billing.\n\n### Decisions\n- PostgreSQL")]
-    assert [distilling.distil_due(store._storage, config) for _ in range(2)] == [0, 0]
-    [failure] = failures.recent(store._storage.folder)
-    failures.clear(store._storage.folder, failure.what)
+    server.replies.append(says("**Summary:** Billing.\n\n### Decisions\n- PostgreSQL"))
     assert [distilling.distil_due(store._storage, config) for _ in range(2)] == [1, 0]
     [note] = store.records(tags=["distilled"])
     assert note.text.split("\n\n") == [
@@ -204,6 +211,21 @@ def test_only_when_switched_on_a_quiet_session_is_distilled_once(store, notes, s
         *("## DECISIONS", "- PostgreSQL", "## GOTCHAS", "None this session."),
     ]
     assert store.forget("quiet") == 2 and store.get(note.id) is None
+
+
+def test_a_refused_session_is_tried_later_and_holds_up_no_other(store, notes, server, monkeypatch):
+    def distilled_after(minutes):
+        monkeypatch.setattr(distilling, "now", lambda: now() + timedelta(minutes=minutes))
+        distilling.distil_due(store._storage, Config(llm_url=server.url, distil=True))
+        return [note.metadata["distilled_from"] for note in store.records(tags=["distilled"])]
+
+    for id in ("refused", "welcome"):
+        capture(store, notes, id, 60)
+    server.replies += [(400, {}, []), says("Billing."), says("Billing.")]
+    assert distilled_after(0) == distilled_after(10) == []
+    assert "refused" in failures.recent(store._storage.folder)[0].message
+    assert distilled_after(16) == ["welcome"]
+    assert distilled_after(31) == ["welcome", "refused"]
 
 
 def test_a_real_server_answers_from_the_sources_and_distils(life, tmp_path):

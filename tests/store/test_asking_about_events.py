@@ -2,7 +2,7 @@ from datetime import date, timedelta
 
 import pytest
 
-from perdure._store.knowledge import evidence
+from perdure._store.knowledge import subjects
 
 
 def day(offset):
@@ -30,4 +30,4 @@ def test_an_attendee_matches_from_the_start_of_a_word(store, trip, who, count):
 
 def test_a_question_that_stands_alone_takes_nothing_from_the_one_before():
     alone = "When does my passport expire and where do I renew it?"
-    assert evidence.subject_of(["What did I agree with my landlord?", alone]).words == alone
+    assert subjects.subject_of(["What did I agree with my landlord?", alone]).words == alone

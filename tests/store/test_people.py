@@ -1,10 +1,11 @@
 import random
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 import perdure
-from perdure._store.knowledge import identities, people
+from perdure._store.knowledge import briefings, identities
 from tests.support.life import block, calendar, card, day, event, guest, index
 
 EXPORTS = Path(__file__).parents[3] / "shared" / "data" / "life"
@@ -132,11 +133,13 @@ def test_looking_one_person_up_joins_as_reading_everybody_does(store, notes):
 
     emails = [f"p{chance.randrange(120)}@x.org" for _ in range(90)]
     cards = "".join(card(anybody(), f"EMAIL:{email}", f"NICKNAME:{anybody()}") for email in emails[:30])
+    cards += card("Di Ax", f"EMAIL:{emails[0]}") + card("Di Bx", f"EMAIL:{emails[1]}", "EMAIL:di@x.org")
     events = [event(f"e{n}", "20200101T100000Z", guest(anybody(), one)) for n, one in enumerate(emails[30:])]
     index(store, notes, {"a.vcf": cards, "a.ics": calendar(*events)})
     everybody = store.people(limit=1000)
-    assert 10 < len(everybody) < 60
-    for person in everybody:
+    owners = Counter(email for person in everybody for email in person.emails)
+    assert 10 < len(everybody) < 60 and max(owners.values()) > 1
+    for person in (one for one in everybody if owners[one.emails[0]] == 1):
         alone = store.brief(person.emails[0]).person
         assert (set(alone.emails), alone.meeting_count) == (set(person.emails), person.meeting_count)
 
@@ -172,8 +175,10 @@ def test_people_come_by_their_last_meeting_and_the_rest_are_not_worked_out(store
     index(store, notes, {"a.ics": calendar(*events), "a.vcf": card("Al Aa")})
     names = [one.name for one in store.people()]
     assert names == [f"Al B{n}" for n in (32, *range(3, 32), *range(33, 40))] + ["Al Aa"]
-    asked, last = set(), people._last
-    monkeypatch.setattr(people, "_last", lambda one, *rest: asked.add(one.name) or last(one, *rest))
+    asked, last = set(), briefings.last_meetings
+    monkeypatch.setattr(
+        briefings, "last_meetings", lambda one, *rest: asked.add(one.name) or last(one, *rest)
+    )
     assert [one.name for one in store.people(limit=2)] == names[:2] and len(asked) < 8
 
 
@@ -188,3 +193,15 @@ def test_the_last_meetings_are_the_latest_of_all_series_and_single_events(store,
     index(store, notes, {"a.ics": calendar(*singles, *series)})
     titles = [one.title for one in store.brief("Ana Silva").last_meetings]
     assert titles == ["Weekly", "e2", "Hourly", "Hourly", "Weekly"]
+
+
+def test_two_people_who_share_an_email_stay_two(store, notes):
+    cards = [card(name, "EMAIL:home@x.org") for name in ("Ana Silva", "Rui Silva", "Ana Silva Costa")]
+    cards += [card(name, "EMAIL:bo@x.org") for name in ("Bo Berg", "B. Berg", "Bo Lind")]
+    lunch = event("Lunch", f"{day(-1)}T120000", guest("Rui", "home@x.org"))
+    index(store, notes, {"a.vcf": "".join(cards), "a.ics": calendar(lunch)})
+    expected = {"Rui Silva": (1, 1), "Ana Silva": (2, 0), "Bo Berg": (3, 0)}
+    for people in [store.brief(name).person for name in expected], store.people():
+        assert {one.name: (len(one.cards), one.meeting_count) for one in people} == expected
+    with pytest.raises(perdure.InvalidInput, match=r"Ana Silva.*Rui Silva"):
+        store.brief("home@x.org")

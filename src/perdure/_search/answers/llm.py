@@ -20,6 +20,7 @@ _RETRIES = 2
 _LONGEST_PAUSE_SECONDS = 5.0
 _MOST_CHARACTERS = 20_000
 _MOST_BYTES = 32 * 1024 * 1024
+_THINKING, _DONE_THINKING = "<think>", "</think>"
 
 
 class LlmFailed(Error):
@@ -65,7 +66,7 @@ def _request(client: httpx2.Client, url: str, body: dict[str, Any]) -> Iterator[
     for retries_left in range(_RETRIES, -1, -1):
         with client.stream("POST", url, json=body) as response:
             if response.is_success:
-                yield from _limited(_pieces(response))
+                yield from _limited(_without_thoughts(_pieces(response)))
                 return
             wait = response.headers.get("Retry-After", "1")
             pause = float(wait) if wait.replace(".", "", 1).isdecimal() else float("inf")
@@ -125,6 +126,21 @@ def _lines(response: httpx2.Response) -> Iterator[str]:
         yield from (line.decode(errors="replace") for line in lines)
     if rest.rstrip().endswith((b"}", b"]")):
         yield rest.decode(errors="replace")
+
+
+def _without_thoughts(pieces: Iterator[str]) -> Iterator[str]:
+    """A reasoning model thinks aloud before it answers, and some servers pass that on as the answer."""
+    held = ""
+    while len(held) < len(_THINKING) and _THINKING.startswith(held):
+        if (piece := next(pieces, None)) is None:
+            break
+        held = (held + piece).lstrip()
+    if held.startswith(_THINKING):
+        while _DONE_THINKING not in held and (piece := next(pieces, None)) is not None:
+            held = held[-len(_DONE_THINKING) :] + piece
+        held = held.partition(_DONE_THINKING)[2]
+    yield held
+    yield from pieces
 
 
 def _limited(pieces: Iterable[str]) -> Iterator[str]:

@@ -18,7 +18,7 @@ from perdure._server.api import upkeep
 from perdure._server.api.routing import TheService, TheStore
 from perdure._storage.protocol import Address, Reader
 from perdure._store import browsing, lookup, recovery
-from perdure._store.knowledge import agenda
+from perdure._store.knowledge import meetings
 
 router = APIRouter(prefix="/page")
 
@@ -194,7 +194,7 @@ def _memory(reader: Reader, memory: Record) -> dict[str, Any]:
 def events(store: TheStore, since: str, until: str, q: str = "") -> dict[str, Any]:
     check_request(q, 1, "keyword")
     with store.storage.read() as reader:
-        q = browsing.completed(reader, q, agenda.EVENTS)
+        q = browsing.completed(reader, q, meetings.EVENTS)
     found = store.agenda(since, until, query=q, limit=_MOST_EVENTS)
     has_calendar = bool(found.events or store.count(kind="event"))
     return {"events": to_json(found.events), "notices": found.notices, "has_calendar": has_calendar}

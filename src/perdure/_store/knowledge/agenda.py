@@ -1,16 +1,14 @@
 """What the calendars hold in a span of time."""
 
 import heapq
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from datetime import UTC, date, datetime, timedelta
+from collections.abc import Callable, Iterator
+from datetime import date, datetime, timedelta
 from itertools import islice
 from typing import NamedTuple
 
 from perdure._base import limits, words
 from perdure._base.errors import InvalidInput
 from perdure._base.filters import Condition, Field, Junction, Selection
-from perdure._base.records import Record
 from perdure._base.times import When, moment
 from perdure._base.validation import brief, checked_count, checked_text
 from perdure._sources.calendars.series import (
@@ -24,19 +22,13 @@ from perdure._sources.calendars.series import (
 )
 from perdure._sources.contacts import naming
 from perdure._storage.protocol import Reader, Storage
-from perdure._store import lookup
+from perdure._store.knowledge.meetings import EVENTS, ZONES, current
 from perdure._store.knowledge.results import Agenda
 
 MOST_EVENTS = 100_000
 MOST_OF_A_SERIES = 10_000
-EVENTS = Selection(kinds=("event",))
-# Whole days and floating times were indexed in the time zone of that moment, which may be another by now.
-ZONES = timedelta(hours=26)
-# Feeds that number their events 1, 2, 3 do not mean each other's.
-_UNIQUE_UID_CHARACTERS = 16
 _LONG_SPAN = timedelta(3650)
 _MOST_CARDS = 200
-_NEEDED = {"uid", "start", "end", "start_seconds", "end_seconds"}
 
 
 class Wanted(NamedTuple):
@@ -55,8 +47,10 @@ def agenda(
     for name, text in wanted._asdict().items():
         checked_text(text, f"The {name}", limits.QUERY_CHARACTERS)
     first, last = _span(since, until)
+    # A `since` that was given compares starts, as it does everywhere.
+    under_way = since is None and last > instant(date.today())
     with storage.read() as reader:
-        return listed(reader, EVENTS._replace(since=first, until=last), matcher(reader, *wanted), limit)
+        return listed(reader, EVENTS._replace(since=first, until=last), wanted, limit, under_way=under_way)
 
 
 def _span(since: When | None, until: When | None) -> tuple[datetime, datetime]:
@@ -73,23 +67,33 @@ def _days_on(start: datetime, days: int) -> datetime:
     return instant(start.astimezone().replace(tzinfo=None) + timedelta(days))
 
 
-def listed(reader: Reader, selection: Selection, test: Callable[[Event], bool] | None, limit: int) -> Agenda:
-    """The occurrences of the selected records, between the selection's two dates."""
+def listed(reader: Reader, selection: Selection, wanted: Wanted, limit: int, *, under_way: bool) -> Agenda:
+    """The occurrences of the selected records that start between the selection's two dates.
+
+    `under_way` adds those that started earlier and are not over by the first date.
+    """
     assert selection.since and selection.until
     result = Agenda(events=[], since=selection.since, until=selection.until, notices=[])
-    since, until = result.since - ZONES, result.until + ZONES
-    if until - since < _LONG_SPAN:
-        months = months_between(since, until)
-        selection = narrowed(
-            selection, Field("months", "contains", (*months, *{one % 100 for one in months}))
-        )
-    records = reader.records(selection._replace(since=since, until=until))
-    each = [_occurrences(series, result) for series in current(reader, records)]
-    events = filter(test, heapq.merge(*each, key=start_of))
+    records = reader.records(within_reach(selection, under_way))
+    each = [_occurrences(series, result, under_way) for series in current(reader, records)]
+    events = filter(_matcher(reader, wanted), heapq.merge(*each, key=start_of))
     result.events.extend(islice(events, limit))
     if next(events, None):
         result.notices.append(f"Only the first {limit:,} events are listed. Ask for a shorter span.")
     return result
+
+
+def within_reach(selection: Selection, under_way: bool) -> Selection:
+    """The records that may have an occurrence to list, as far as the indexes can tell."""
+    assert selection.since and selection.until
+    since, until = selection.since - ZONES, selection.until + ZONES
+    selection = selection._replace(since=since, until=until)
+    if under_way:
+        return narrowed(selection._replace(since=None), Field("end_seconds", ">", (since.timestamp(),)))
+    if until - since > _LONG_SPAN:
+        return selection
+    months = months_between(since, until)
+    return narrowed(selection, Field("months", "contains", (*months, *{one % 100 for one in months})))
 
 
 def narrowed(selection: Selection, condition: Condition) -> Selection:
@@ -97,10 +101,11 @@ def narrowed(selection: Selection, condition: Condition) -> Selection:
     return selection._replace(where=where)
 
 
-def _occurrences(series: Series, span: Agenda) -> Iterator[Event]:
+def _occurrences(series: Series, span: Agenda, under_way: bool) -> Iterator[Event]:
     name = brief(series.record.title)
     try:
-        events = series.between(span.since, span.until)
+        begun = series.between(span.since - _longest(series) if under_way else span.since, span.until)
+        events = (event for event in begun if event.start >= span.since or event.end > span.since)
         yield from islice(events, MOST_OF_A_SERIES)
         if next(events, None):
             span.notices.append(
@@ -112,27 +117,10 @@ def _occurrences(series: Series, span: Agenda) -> Iterator[Event]:
         )
 
 
-def current(reader: Reader, records: Iterable[Record]) -> list[Series]:
-    """One series for each event. Where several files hold it, the newest copy counts, wherever that falls."""
-    found = {(one.collection, one.id): one for one in records if one.metadata.keys() >= _NEEDED}
-    wanted = set(map(_identity, found.values()))
-    if uids := tuple({one.metadata["uid"] for one in found.values()}):
-        for address in reader.addresses(EVENTS._replace(where=Field("uid", "in", uids))):
-            if address not in found and (other := lookup.at(reader, address)).metadata.keys() >= _NEEDED:
-                found[address] = other
-    copies: defaultdict[tuple[str, str | None], list[Record]] = defaultdict(list)
-    for record in found.values():
-        copies[_identity(record)].append(record)
-    return [Series(sorted(same, key=_version)) for identity, same in copies.items() if identity in wanted]
-
-
-def _identity(record: Record) -> tuple[str, str | None]:
-    uid = str(record.metadata["uid"])
-    return uid, None if len(uid) >= _UNIQUE_UID_CHARACTERS else record.title
-
-
-def _version(record: Record) -> tuple[int, datetime]:
-    return record.metadata.get("sequence", 0), record.updated or datetime.min.replace(tzinfo=UTC)
+def _longest(series: Series) -> timedelta:
+    """How long an occurrence may last, with an hour for a change of the clocks."""
+    reach = series.record.metadata
+    return timedelta(hours=1, seconds=series.end_seconds - reach.get("last_seconds", reach["start_seconds"]))
 
 
 def emails_of(reader: Reader, name: str) -> list[str]:
@@ -146,9 +134,8 @@ def emails_of(reader: Reader, name: str) -> list[str]:
     return [str(email) for emails in lists if isinstance(emails, list) for email in emails]
 
 
-def matcher(
-    reader: Reader, query: str, attendee: str = "", calendar: str = ""
-) -> Callable[[Event], bool] | None:
+def _matcher(reader: Reader, wanted: Wanted) -> Callable[[Event], bool] | None:
+    query, attendee, calendar = wanted
     asked = {words.stem(word) for term in words.terms(query) for word in term.split()}
     name, address = naming.key(attendee), attendee.strip().casefold()
     of_query, of_attendee = set(emails_of(reader, query)), set(emails_of(reader, attendee))
@@ -168,4 +155,4 @@ def matcher(
         text = " ".join(filter(None, [event.title, event.location, *event.attendees, event.description]))
         return bool(asked) and asked <= set(map(words.stem, words.split(words.indexed(text))))
 
-    return passes if query or attendee or calendar else None
+    return passes if any(wanted) else None

@@ -17,6 +17,7 @@ from perdure._storage.protocol import Storage
 from perdure._store import chats
 from perdure._store.knowledge import evidence
 from perdure._store.knowledge.results import Answer
+from perdure._store.knowledge.subjects import subject_of
 
 NOTHING_FOUND = "Nothing was found that answers this."
 QUOTING = "Quoting the sources:"
@@ -71,7 +72,7 @@ def stream(
     if not checked_text(question, "The question", limits.QUERY_CHARACTERS // 2).strip():
         raise InvalidInput("The question is empty. Ask something.")
     earlier = [] if conversation is None else chats.history(storage, conversation)
-    subject = evidence.subject_of([*(one.content for one in earlier if one.role == "user"), question])
+    subject = subject_of([*(one.content for one in earlier if one.role == "user"), question])
     found = evidence.gather(
         storage, meaning, subject._replace(words=subject.words[-limits.QUERY_CHARACTERS :]), selection
     )

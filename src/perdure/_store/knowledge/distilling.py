@@ -90,6 +90,8 @@ def _due(reader: Reader) -> Iterator[tuple[Record, list[int], _Progress]]:
         if progress.captured == captured or progress.next_try_seconds > moment.timestamp():
             continue
         session = reader.get(collection, [id])[id]
+        if reader.author not in (None, session.written_by):  # Its owner sums it up, or has chosen not to.
+            continue
         is_quiet = session.updated and session.updated < moment - _QUIET
         if is_quiet and len(session.text or "") >= _SHORTEST and session.project not in settings.off:
             yield session, captured, progress

@@ -1,7 +1,7 @@
 """Finding the sources for a question. A date in it steers the search, but never hides the only answer."""
 
 import re
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import NamedTuple
 
 from perdure._base.filters import Field, Not, Selection
@@ -14,6 +14,7 @@ from perdure._sources.calendars.series import Event
 from perdure._storage.protocol import Reader, Storage
 from perdure._store import browsing, chats, lookup, searching
 from perdure._store.knowledge import agenda
+from perdure._store.knowledge.subjects import Subject
 
 _CANDIDATES = 30
 # The store cannot filter by a date in a note's name or text, so those notes are picked from many.
@@ -21,29 +22,10 @@ _DATED_CANDIDATES = 300
 _SOURCES = 6
 _EVENTS = 20
 _OPEN_END = timedelta(366)
-_FOLLOW_UP = re.compile(
-    r"^(?:and|also|but|so|(?:what|how) about)\b|\b(?:he|she|it|they|him|her|them|his|its|their|those|else)\b"
-    r"|\b(?:that|this|there|then)\W*$",
-    re.I,
-)
-# With more telling words than this, "it" points at something in the question itself.
-_FOLLOW_UP_WORDS = 2
-_UNDER_WAY = timedelta(31)  # How far back a question looks for events that have not ended.
 _CALENDAR_WORDS = frozenset(
     """calendar agenda schedule scheduled meeting meetings meet met event events appointment appointments plan
     plans planned doing busy free time next upcoming coming last""".split()  # noqa: SIM905
 )
-
-
-class Subject(NamedTuple):
-    """What is asked about, apart from when."""
-
-    words: str
-    since: datetime | None = None
-    until: datetime | None = None
-
-    def holds(self, moment: datetime) -> bool:
-        return (not self.since or self.since <= moment) and (not self.until or moment < self.until)
 
 
 class Evidence(NamedTuple):
@@ -54,30 +36,13 @@ class Evidence(NamedTuple):
     notices: list[str]
 
 
-def subject_of(questions: list[str]) -> Subject:
-    """Of the last question. One that leans on those before it takes over their words and dates."""
-    subject, topic = Subject(""), ""
-    for question in questions:
-        dated = dates.dates_in(question, now())
-        own = Subject(dated.rest, dated.since, dated.until) if dated else Subject(question)
-        telling = telling_words(own.words)
-        leans = _FOLLOW_UP.search(own.words) and len(telling) <= _FOLLOW_UP_WORDS
-        if topic and (leans or not (dated or telling)):
-            # "And in April?" asks the same of another time; "Who signed it?" asks more of the same things.
-            subject = (own if dated else subject)._replace(words=f"{topic} {own.words}")
-        else:
-            subject, topic = own, own.words
-    return subject
-
-
 def gather(storage: Storage, meaning: Meaning, subject: Subject, selection: Selection) -> Evidence:
     notices: list[str] = []
     with storage.read() as reader:
         question = Question(reader, subject.words)
         events = _occurrences(reader, subject, selection, notices)
-        if reader.find(
-            chats.PREFIX, None, prefix=True, earlier=False
-        ):  # An answer is no source for the next one.
+        # An answer is no source for the next one.
+        if reader.find(chats.PREFIX, None, prefix=True, earlier=False):
             selection = agenda.narrowed(selection, Not(chats.CHATS))
 
     def bearing(query: str, within: Selection) -> list[Hit]:
@@ -161,17 +126,17 @@ def _occurrences(reader: Reader, subject: Subject, selection: Selection, notices
     moment = now()
     since = subject.since or min(subject.until or moment, moment) - _OPEN_END
     until = subject.until or max(since, moment) + _OPEN_END
-    within = _during(Subject("", since - _UNDER_WAY, until), selection)._replace(kinds=("event",))
+    within = _during(Subject("", since, until), selection)._replace(kinds=("event",))
     if topic:
         terms = [*topic.split(), *agenda.emails_of(reader, topic)]
-        scores = reader.keyword_scores(terms, within, _DATED_CANDIDATES)
+        scores = reader.keyword_scores(terms, agenda.within_reach(within, under_way=True), _DATED_CANDIDATES)
         uids = tuple({str(hit.metadata.get("uid")) for hit in reader.hits(scores)})
         if not uids:
             return []
         within = agenda.narrowed(within, Field("uid", "in", uids))
-    listed = agenda.listed(reader, within, agenda.matcher(reader, topic), agenda.MOST_EVENTS)
+    listed = agenda.listed(reader, within, agenda.Wanted(topic), agenda.MOST_EVENTS, under_way=True)
     notices += listed.notices
-    events = [event for event in listed.events if event.start >= since or event.end > since]
+    events = listed.events
     if not is_dated:
         past = [event for event in events if event.start < moment]
         last, coming = past[-1:], events[len(past) :][:1]

@@ -1,7 +1,8 @@
-"""Which cards and attendees are one person: those with one email, or with a full name beyond doubt."""
+"""Which cards and attendees are one person: those with one email, or a full name beyond doubt."""
 
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import combinations, product, starmap
 from typing import Any, NamedTuple
 
 from perdure._base.filters import Condition, Field, Junction, Selection
@@ -10,7 +11,7 @@ from perdure._sources.calendars.series import Series
 from perdure._sources.contacts import naming
 from perdure._storage.protocol import Reader
 from perdure._store import marks
-from perdure._store.knowledge import agenda
+from perdure._store.knowledge.meetings import current
 
 _PEOPLE = Selection(kinds=marks.EDITION_KINDS)
 _PHONE_DIGITS = 9  # What remains of a number without its country and trunk prefixes.
@@ -109,7 +110,7 @@ def _traces(reader: Reader, records: Iterable[Record]) -> list[_Trace]:
         if names or emails:
             traces.append(_Trace(record.id, names, emails, record, []))
     attended: defaultdict[str, list[Series]] = defaultdict(list)
-    for series in agenda.current(reader, events):
+    for series in current(reader, events):
         for written in () if series.is_cancelled else series.attendees():
             attended[written].append(series)
     for written, meetings in attended.items():
@@ -134,10 +135,14 @@ def _joined(traces: list[_Trace]) -> list[Identity]:
 
     certain: defaultdict[tuple[str, ...], list[int]] = defaultdict(list)
     by_name: defaultdict[str, list[int]] = defaultdict(list)
+    shared = _shared_emails(traces)
     for number, trace in enumerate(traces):
+        keys = set(map(naming.key, trace.names))
         for email in trace.emails:
-            certain[email,].append(number)
-        for key in set(map(naming.key, trace.names)):
+            # A household's or an office's address needs a first name to go with it.
+            for first in {key.partition(" ")[0] for key in keys} if email in shared else [""]:
+                certain[email, first].append(number)
+        for key in keys:
             if naming.is_full(key):
                 by_name[key].append(number)
             for sign in _signs(trace.card, naming.is_full(key)) if trace.card else ():
@@ -156,6 +161,27 @@ def _joined(traces: list[_Trace]) -> list[Identity]:
     for number, trace in enumerate(traces):
         members[leader(number)].append(trace)
     return [Identity(same) for same in members.values()]
+
+
+def _shared_emails(traces: list[_Trace]) -> set[str]:
+    """Those on two cards whose names cannot be one person's."""
+    holders: defaultdict[str, set[tuple[str, ...]]] = defaultdict(set)
+    for trace in traces:
+        keys = tuple(filter(None, map(naming.key, trace.names))) if trace.card else ()
+        for email in trace.emails if keys else ():
+            holders[email].add(keys)
+    return {
+        email
+        for email, cards in holders.items()
+        if not all(any(starmap(_are_alike, product(*two))) for two in combinations(cards, 2))
+    }
+
+
+def _are_alike(key: str, other: str) -> bool:
+    """One first name or its initial, since surnames change; or one name within the other, in any order."""
+    ours, theirs = key.split(), other.split()
+    short, long = sorted((ours[0], theirs[0]), key=len)
+    return short in (long, long[0]) or set(ours) <= set(theirs) or set(theirs) <= set(ours)
 
 
 def _signs(card: Record, is_full_name: bool) -> list[str]:

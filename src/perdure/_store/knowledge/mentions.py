@@ -10,8 +10,9 @@ from perdure._search.dates import written_at
 from perdure._sources.contacts import naming
 from perdure._storage.protocol import Reader
 from perdure._store import chats
-from perdure._store.knowledge import agenda, identities
+from perdure._store.knowledge import identities
 from perdure._store.knowledge.identities import Identity
+from perdure._store.knowledge.meetings import EVENTS
 from perdure._store.knowledge.results import Mention
 
 _MOST_PASSAGES = 1000
@@ -65,7 +66,7 @@ class Names:
         uninvited = Not(
             identities.known_as([*self._person.emails, *filter(naming.is_full, self._person.keys), ""])
         )
-        hits = self._hits(reader, agenda.EVENTS._replace(where=uninvited))
+        hits = self._hits(reader, EVENTS._replace(where=uninvited))
         named = {(hit.collection, hit.id) for hit in hits if self.are_in(hit.title or "")}
         return [reader.get(collection, [id])[id] for collection, id in sorted(named)]
 

@@ -1,4 +1,4 @@
-"""The people of the address books and calendars, and a briefing on one of them."""
+"""Finding the people that a name means, among the address books and calendars."""
 
 import heapq
 import weakref
@@ -8,24 +8,17 @@ from itertools import islice
 
 from perdure._base import limits
 from perdure._base.errors import InvalidInput, NotFound
-from perdure._base.records import Hit
 from perdure._base.times import now
 from perdure._base.validation import brief as shown
 from perdure._base.validation import checked_count, checked_text
-from perdure._sources.calendars.series import EARLIEST, LATEST, Event, Series, start_of
 from perdure._sources.contacts import naming
 from perdure._storage.protocol import Reader, Storage
-from perdure._store.knowledge import agenda, identities
+from perdure._store.knowledge import briefings, identities
 from perdure._store.knowledge.identities import Identity
-from perdure._store.knowledge.mentions import Names
+from perdure._store.knowledge.meetings import ZONES
 from perdure._store.knowledge.results import Briefing, Person
 
-_MEETINGS = 5
-_NOTES = 10
-_TASKS = 50
 _CHOICES = 8
-# How many occurrences of a series are looked through for those that a person is invited to.
-_OCCURRENCES = 50
 
 _Directory = tuple[object, list[Identity]]  # An edition, and everybody in it.
 _directories: "weakref.WeakKeyDictionary[Storage, _Directory]" = weakref.WeakKeyDictionary()
@@ -45,7 +38,7 @@ def find(storage: Storage, query: str = "", limit: int = 50) -> list[Person]:
             or (key and any(key in one for one in person.keys))
         ]
         first = islice(_in_order(matching, key, moment), limit)
-        return [_briefing(reader, one, moment).person for one in first]
+        return [briefings.of(reader, one, moment).person for one in first]
 
 
 def _in_order(people: list[Identity], key: str, moment: datetime) -> Iterator[Identity]:
@@ -54,7 +47,7 @@ def _in_order(people: list[Identity], key: str, moment: datetime) -> Iterator[Id
     def place(number: int, seconds: float, is_exact: bool) -> tuple[bool, float, bool, str, int]:
         return key not in people[number].keys, -seconds, is_exact, people[number].name, number
 
-    never, slack = float("-inf"), agenda.ZONES.total_seconds()
+    never, slack = float("-inf"), ZONES.total_seconds()
     ends = (max((one.end_seconds for one in person.series), default=never) for person in people)
     queue = sorted(place(number, end + slack, False) for number, end in enumerate(ends))
     while queue:
@@ -62,7 +55,7 @@ def _in_order(people: list[Identity], key: str, moment: datetime) -> Iterator[Id
         if is_exact:
             yield people[number]
         else:
-            last = _last(people[number], people[number].series, moment, 1)
+            last = briefings.last_meetings(people[number], people[number].series, moment, 1)
             heapq.heappush(queue, place(number, last[0].start.timestamp() if last else never, True))
 
 
@@ -81,7 +74,7 @@ def brief(storage: Storage, name: str) -> Briefing:
             fitting = _named(directory, key, emails) if emails else _partly_named(directory, key)
         if len(fitting) > 1:
             raise InvalidInput(_choices(name, fitting))
-        briefing = _briefing(reader, fitting[0] if fitting else identities.stranger(name, emails), now())
+        briefing = briefings.of(reader, fitting[0] if fitting else identities.stranger(name, emails), now())
     if not fitting and not briefing.has_history:
         raise NotFound(
             f"No card, event or note names {shown(name)}. Check the spelling, or index an address book."
@@ -123,75 +116,3 @@ def _choices(name: str, people: list[Identity]) -> str:
     more = f", and {len(labels) - _CHOICES:,} more" if len(labels) > _CHOICES else ""
     listing = ", ".join(sorted(labels)[:_CHOICES])
     return f"{shown(name)} could be {listing}{more}. Give the full name or the email."
-
-
-def _briefing(reader: Reader, person: Identity, moment: datetime) -> Briefing:
-    names = Names(reader, person)
-    invited = {series.record.id for series in person.series}
-    named = agenda.current(reader, names.events(reader))
-    meetings = person.series + [one for one in named if not one.is_cancelled and one.record.id not in invited]
-    last = _last(person, meetings, moment, _MEETINGS)
-    passages = names.passages(reader)
-    notes: dict[tuple[str, str], Hit] = {}
-    for hit in passages:
-        notes.setdefault((hit.collection, hit.id), hit)
-    records = [*person.cards, *(series.record for series in meetings)]
-
-    def listed(name: str) -> list[str]:
-        return list(
-            dict.fromkeys(one for card in person.cards for one in identities.strings(card.metadata.get(name)))
-        )
-
-    about = Person(
-        name=person.name,
-        emails=person.emails,
-        aliases=[name for name in person.names if naming.key(name) != naming.key(person.name)],
-        phones=listed("phone_numbers"),
-        company=next(iter(listed("company")), None),
-        position=next(iter(listed("position")), None),
-        birthday=next(iter(listed("birthday")), None),
-        urls=listed("urls") + listed("linkedin_url"),
-        tags=list(dict.fromkeys(tag for card in person.cards for tag in card.tags)),
-        cards=[card.id for card in person.cards],
-        sources=list(dict.fromkeys(record.source for record in records if record.source)),
-        meeting_count=len(meetings),
-        mention_count=len(notes),
-        last_seen=last[0].start if last else None,
-    )
-    return Briefing(
-        person=about,
-        last_meetings=last,
-        next_meetings=_next(person, meetings, moment),
-        notes=[names.line_in(hit) for hit in islice(notes.values(), _NOTES)],
-        tasks=list(islice((task for hit in passages for task in names.tasks_in(hit)), _TASKS)),
-    )
-
-
-def _attended(person: Identity, series: Series, events: Iterable[Event]) -> Iterable[Event]:
-    """One occurrence may have other guests than the rest of its series."""
-    if person.attendees.isdisjoint(series.attendees()):
-        return events
-    return (event for event in events if not person.attendees.isdisjoint(event.attendees))
-
-
-def _last(person: Identity, meetings: list[Series], moment: datetime, count: int) -> list[Event]:
-    """Single events come first. They are cheap, and limit how far back a rule has to be expanded."""
-    found: list[Event] = []
-    floor, floor_seconds = EARLIEST, EARLIEST.timestamp()
-    for series in sorted(meetings, key=lambda one: (one.has_rules, -one.end_seconds)):
-        if series.end_seconds < floor_seconds:
-            continue
-        events = series.before(moment, _OCCURRENCES if series.has_other_guests else count, floor)
-        found = heapq.nlargest(count, [*found, *_attended(person, series, events)], key=start_of)
-        if len(found) == count:
-            floor, floor_seconds = found[-1].start, found[-1].start.timestamp()
-    return found
-
-
-def _next(person: Identity, meetings: list[Series], moment: datetime) -> list[Event]:
-    coming = [
-        _attended(person, series, islice(series.between(moment, LATEST), _OCCURRENCES))
-        for series in meetings
-        if series.end_seconds >= moment.timestamp()
-    ]
-    return list(islice(heapq.merge(*coming, key=start_of), _MEETINGS))
