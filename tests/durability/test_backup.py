@@ -1,4 +1,4 @@
-"""Backing up while others write, restoring for everybody at once, and purging for good."""
+"""Backing up while others write, and restoring for everybody at once."""
 
 import os
 import shutil
@@ -10,11 +10,9 @@ import pytest
 import perdure
 from perdure._base import limits
 from perdure._storage.sqlite import swap
-from perdure._storage.sqlite.recovery import purge
+from perdure._storage.sqlite.recovery import snapshots
 from tests.support.faults.harm import answers, crash, exported, live, overwrite
-from tests.support.faults.workload import holding
 
-SECRET = "xqzswordfish"
 PAIRS = """
     import itertools, perdure
     with perdure.open() as store:
@@ -119,88 +117,9 @@ def test_a_restore_that_cannot_go_ahead_changes_nothing(store, location, tmp_pat
     assert exported(store) == truth
 
 
-def traces(location):
-    """A part of the word will do: the full-text index stores terms without their shared starts."""
-    return holding(location, SECRET[3:].encode())
-
-
-@pytest.mark.parametrize("fate", ["stored", "revised", "forgotten", "dropped"])
-def test_a_purge_leaves_no_byte_in_any_of_the_stores_files(location, tmp_path, fate):
-    with perdure.open(location) as store:
-        live(store, "first")
-        text = f"bee {SECRET} " * 2000
-        store.remember(
-            text, id="oops", title=SECRET, tags=[SECRET], metadata={"key": SECRET}, collection="mine"
-        )
-        store.embed()
-        own, outside = store.backup().path, store.backup(tmp_path / "outside.db").path
-        live(store, "second")
-        if fate == "revised":
-            store.put([perdure.Record("oops", "harmless", "mine")])
-        elif fate == "forgotten":
-            store.forget("oops")
-        elif fate == "dropped":
-            store.drop_collection("mine")
-        assert store.purge("oops") == perdure.PurgeReport(1, [outside])
-        assert store.undo("oops") == 0
-        truth = exported(store)
-        crash(store)
-    assert traces(location) == []
-    assert perdure.check(location, deep=True).ok
-
-    os.unlink(f"{location}/perdure.db")
-    assert perdure.repair(location).ok
-    assert answers(location)[0] == truth
-    for snapshot in (own, outside):
-        assert perdure.restore(location, snapshot).records == 21
-        assert traces(location) == []
-
-
-def test_a_purged_id_can_be_used_again(store, location):
-    store.remember(SECRET, id="key")
-    store.purge("key")
-    store.remember("in the vault", id="key")
-    perdure.restore(location, store.backup().path)
-    assert store.get("key").text == "in the vault"
-
-
-def test_a_purged_file_stays_out_after_a_rescan_and_a_restore(store, location, notes, tmp_path):
-    (notes / "keys.md").write_text(SECRET)
-    store.index(notes)
-    snapshot = store.backup(tmp_path / "before.db").path
-    assert store.purge(notes / "keys.md") == perdure.PurgeReport(1, [snapshot, str(notes / "keys.md")])
-    for _ in range(2):
-        store.index()
-        assert store.count() == 0
-        perdure.restore(location, snapshot)
-
-
-def test_a_purge_reaches_a_file_that_was_deleted_and_names_the_quarantine(location, notes):
-    (notes / "keys.md").write_text(SECRET)
-    with perdure.open(location) as store:
-        store.index(notes)
-        replaced = perdure.restore(location, store.backup().path).replaced
-        (notes / "keys.md").unlink()
-        store.index()
-        assert store.purge(notes / "keys.md") == perdure.PurgeReport(1, [replaced])
-    assert traces(location) == []
-
-
-def test_a_purge_that_a_long_read_holds_up_says_so_and_finishes_later(location, monkeypatch):
-    monkeypatch.setattr(purge, "_READER_WAIT_SECONDS", 0.05)
-    with perdure.open(location) as store:
-        store.remember(SECRET, id="key")
-        with store._storage.read():
-            assert "perdure.db" in store.purge("key").remaining[0]
-        assert "purge is not finished" in " ".join(store.status().problems)
-    perdure.open(location).close()
-    assert traces(location) == []
-    assert perdure.check(location).ok
-
-
 def test_the_commands_take_a_user_from_damage_to_health(cli, location, tmp_path):
     cli.json("remember", "Deploys wait for the nightly backup.")
-    secret = cli.json("remember", SECRET)["id"]
+    secret = cli.json("remember", "swordfish")["id"]
     snapshot = cli.json("backup")
     assert snapshot["records"] == 2
     assert cli.json("forget", secret[:6], "--purge") == {"forgotten": 1, "remaining": []}
@@ -238,39 +157,27 @@ def test_a_restore_into_a_new_folder_that_was_cut_short_is_finished_by_the_next_
         assert restored.count() == 1
 
 
-def test_a_restore_honours_a_list_of_purges_that_is_all_that_is_left(location, tmp_path):
-    with perdure.open(location) as store:
-        store.remember(SECRET, id="key")
-        snapshot = store.backup(tmp_path / "before.db").path
-        store.purge("key")
-    for path in Path(location).iterdir():
-        if path.suffix != ".json":
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
-    assert perdure.restore(location, snapshot).records == 0
+def test_a_backup_of_a_mistyped_store_leaves_the_good_one(store, tmp_path):
+    store.remember("amber")
+    store.backup(tmp_path / "night.db")
+    with perdure.open(tmp_path / "typo") as typo, pytest.raises(perdure.InvalidInput, match="another store"):
+        typo.backup(tmp_path / "night.db")
+    assert store.backup(tmp_path / "night.db").records == 1
 
 
-def test_a_damaged_list_of_purges_stops_a_restore_and_counts_as_a_loss(store, location, tmp_path):
-    store.remember(SECRET, id="key")
-    snapshot = store.backup(tmp_path / "before.db").path
-    store.purge("key")
-    Path(location, "purged.json").write_text("[[2, ")
-    with pytest.raises(perdure.Damaged, match=r"purged\.json"):
-        perdure.restore(location, snapshot)
-    assert store.get("key") is None
-    assert "purged" in " ".join(perdure.repair(location).problems)
-    assert perdure.check(location).ok
+def test_a_stores_folder_is_not_taken_for_a_snapshot(store, location, tmp_path):
+    store.remember("amber")
+    with pytest.raises(perdure.InvalidInput, match="not a snapshot"):
+        perdure.restore(tmp_path / "new", location)
 
 
-def test_check_tells_a_purge_that_is_under_way_from_one_that_was_cut_short(store, location):
-    store.remember(SECRET, id="key")
-    during = []
-
-    def check_and_fail(storage):
-        during.append(perdure.check(location).problems)
-        raise OSError
-
-    with mock.patch.object(purge, "_finish", check_and_fail), pytest.raises(perdure.StorageFailed):
-        store.purge("key")
-    assert during == [[]]
-    assert "purge is not finished" in perdure.check(location).problems[0]
-    assert perdure.repair(location).found == ["A purge is not finished."]
+def test_restoring_again_and_again_keeps_the_earlier_snapshots_and_piles_up_no_others(store, location):
+    for era in ("first", "second"):
+        live(store, era)
+        with snapshots.upkeep(store._storage.files):
+            snapshots.take(store._storage)
+    earlier = set(Path(location, "backups").iterdir())
+    for _ in range(4):
+        perdure.restore(location, min(earlier))
+    assert earlier < (kept := set(Path(location, "backups").iterdir())) and len(kept) == 3
+    assert perdure.check(location, deep=True).ok

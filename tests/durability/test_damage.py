@@ -359,3 +359,22 @@ def test_frames_from_before_the_wal_was_started_over_excuse_no_damaged_page(stor
         page = connection.execute("SELECT max(pageno) FROM dbstat WHERE name = 'words_data'").get
     overwrite(f"{location}/perdure.db", (page - 1) * PAGE + 4000, b"ruin")
     assert "checksum fails" in " ".join(perdure.check(location).problems)
+
+
+@pytest.mark.parametrize("database", ["sound", "damaged", "deleted"])
+def test_a_cut_wal_beside_an_emptied_journal_is_not_called_lossless(location, database):
+    store = perdure.open(location)
+    store.remember("the first")
+    store.backup()
+    store._storage.maintain()
+    for number in range(6):
+        store.remember(f"memory {number}")
+    crash(store)
+    os.truncate(f"{location}/perdure.db-wal", os.path.getsize(f"{location}/perdure.db-wal") * 2 // 3)
+    for path in Path(location, "journal").iterdir():
+        os.truncate(path, 0)
+    if database == "damaged":
+        overwrite(f"{location}/perdure.db", 0, b"ruin" * 100_000)
+    for path in Path(location).glob("perdure.db*") if database == "deleted" else ():
+        path.unlink()
+    assert " ".join(perdure.repair(location).problems).count("journal's end") == 1

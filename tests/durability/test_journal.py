@@ -15,7 +15,7 @@ from perdure._base import failures, limits
 from perdure._storage.protocol import Writer
 from perdure._storage.sqlite import checksums, housekeeping, mirror, places
 from perdure._storage.sqlite.connections import WAL_BYTES, connect
-from perdure._storage.sqlite.recovery import soundness
+from perdure._storage.sqlite.recovery import chores, soundness
 from tests.support.faults.harm import answers, crash, exported, live
 
 DYING = """
@@ -228,6 +228,15 @@ def test_a_real_limit_on_file_size_refuses_a_write_and_harms_nothing(location, s
         assert (store.count(), doubtful) == (int(acknowledged), "False")
         store.remember("again")
     assert perdure.check(location, deep=True).ok
+
+
+def test_a_compaction_that_a_long_read_holds_up_says_so(store, monkeypatch):
+    monkeypatch.setattr(chores, "_COMPACT_WAIT_SECONDS", 0.05)
+    store.remember("amber")
+    with store._storage.read(), pytest.raises(perdure.Busy, match="long read"):
+        store.compact()
+    store.compact()
+    assert store.status().wal_bytes == 0
 
 
 def test_space_comes_back_after_deletes(store, location):

@@ -265,16 +265,16 @@ class SqliteStorage:
         return size_of(self.files.database) + size_of(self.files.wal)
 
     def copies(self) -> Copies:
-        from perdure._storage.sqlite.recovery import upkeep
+        from perdure._storage.sqlite.recovery import chores
 
         with explained(self.folder):
-            return upkeep.copies(self)
+            return chores.copies(self)
 
     def backup(self, destination: str | None) -> Snapshot:
-        from perdure._storage.sqlite.recovery import snapshots
+        from perdure._storage.sqlite.recovery import backups
 
         with explained(self.folder):
-            return snapshots.backup(self, destination)
+            return backups.backup(self, destination)
 
     def purge(self, addresses: Sequence[Address], marks: Marks) -> list[str]:
         from perdure._storage.sqlite.recovery import purge
@@ -289,10 +289,10 @@ class SqliteStorage:
             return purge.has_traces(self.files, id)
 
     def compact(self) -> None:
-        from perdure._storage.sqlite.recovery import upkeep
+        from perdure._storage.sqlite.recovery import chores
 
         with explained(self.folder):
-            upkeep.compact(self)
+            chores.compact(self)
 
     def maintain(self) -> None:
         for what in ("purge", "checkpoint", "snapshot", "second copy"):
@@ -309,11 +309,11 @@ class SqliteStorage:
 
     def _in_background(self, what: str) -> bool:
         """Do a chore that nobody asked for. Return whether it was done."""
-        from perdure._storage.sqlite.recovery import upkeep
+        from perdure._storage.sqlite.recovery import chores
 
         if not self.read_only:
             with self._recording(what):
-                upkeep.CHORES[what](self)
+                chores.CHORES[what](self)
                 return True
         return False
 

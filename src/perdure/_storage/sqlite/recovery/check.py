@@ -19,8 +19,7 @@ from perdure._storage.sqlite.fields import field_rows
 from perdure._storage.sqlite.files import FIRST_TIMELINE, Files, size_of
 from perdure._storage.sqlite.journal import Head, Journal, Position
 from perdure._storage.sqlite.lockstep import Lockstep
-from perdure._storage.sqlite.recovery import purge, snapshots, soundness
-from perdure._storage.sqlite.recovery.rebuild import second_copy
+from perdure._storage.sqlite.recovery import purged, second_copy, snapshots, soundness
 from perdure._storage.sqlite.storage import mirror_of
 
 _WAIT_SECONDS = 2.0
@@ -76,8 +75,7 @@ def examine(folder: str, cut: Cut, *, deep: bool, holds_upkeep: bool = False) ->
 
 
 def _listing(files: Files) -> object:
-    far = second_copy(files)
-    return [(home.segments(), home.snapshots()) for home in (files, far) if home]
+    return [(home.segments(), home.snapshots()) for home in second_copy.homes(files)]
 
 
 def _purge_is_abandoned(files: Files) -> bool:
@@ -208,6 +206,6 @@ def _copies(files: Files, head: Head | None, at: Position | None, deep: bool) ->
         elif missing := sum(number not in present for number in range((covered or 0) + 1, at.change + 1)):
             yield Finding("copy", f"The journal lacks {missing:,} of the changes since the last snapshot.")
     try:
-        purge.listed(files.purged)
+        purged.listed(files.purged)
     except Damaged:
         yield Finding("copy", f"The list of purged records, {files.purged}, is damaged.", files.purged)

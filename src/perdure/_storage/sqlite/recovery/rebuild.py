@@ -13,10 +13,9 @@ from perdure._storage.sqlite import checksums, journal, schema
 from perdure._storage.sqlite.connections import connect, explained, require_database
 from perdure._storage.sqlite.files import FIRST_TIMELINE, Files, size_of
 from perdure._storage.sqlite.journal import Journal, Place, Position
-from perdure._storage.sqlite.recovery import draft, purge, soundness
+from perdure._storage.sqlite.recovery import draft, purged, second_copy, soundness
 from perdure._storage.sqlite.recovery.draft import Draft
 from perdure._storage.sqlite.recovery.wreck import Wreck
-from perdure._storage.sqlite.storage import mirror_of
 from perdure._storage.sqlite.turn import Turn
 
 
@@ -28,15 +27,9 @@ class Rebuilt(NamedTuple):
     """Where the replaced files are."""
 
 
-def second_copy(files: Files) -> Files | None:
-    """If there is one, and its disk is there."""
-    mirror = mirror_of(files)
-    return mirror.files if mirror and os.access(mirror.files.folder, os.R_OK) else None
-
-
 def end_is_unknown(files: Files) -> bool:
     """Whether there were changes, and neither a head nor an entry is left to say which was the last."""
-    homes = [files, far] if (far := second_copy(files)) else [files]
+    homes = second_copy.homes(files)
     if any(Journal(home).head() or any(size_of(one.path) for one in home.segments()) for home in homes):
         return False
     return bool(size_of(files.wal) or files.snapshots())
@@ -46,18 +39,18 @@ class _Remains:
     """What the store's folder and its second copy hold, and how far they say that the store had come."""
 
     def __init__(self, files: Files) -> None:
-        homes = [files, far] if (far := second_copy(files)) else [files]
+        homes = second_copy.homes(files)
         places = [place for home in homes for one in home.segments() for place in journal.places(one.path)]
         snapshots = [one for home in homes for one in home.snapshots()]
         self.snapshots = sorted(snapshots, key=lambda one: (-one.timeline, -one.change))
-        self.purges: list[purge.Purge] = []
+        self.purges: list[purged.Purge] = []
         for path in [files.purging, *(home.purged for home in homes)]:
             with suppress(Damaged):  # `check` reports it.
-                self.purges += purge.listed(path)
+                self.purges += purged.listed(path)
 
         witnesses = [head.at for home in homes if (head := Journal(home).head())]
-        newest = max(files.segments(), default=None)
-        self.knows_the_end = bool(witnesses or (newest and journal.is_sound(newest.path)))
+        newest = files.segments()[-1].path if files.segments() else ""
+        self.knows_the_end = bool(witnesses or (size_of(newest) and journal.is_sound(newest)))
         """Whether the journal can say which change was the last."""
         witnesses += [place.at for place in places]
         self.database_opens = False
@@ -70,7 +63,8 @@ class _Remains:
             with suppress(Damaged), soundness.opened(snapshot.path) as connection:
                 witnesses.append(schema.position(connection))
         self.named = bool(witnesses)
-        store = witnesses[0].store if witnesses else os.urandom(16).hex()
+        stores = [at.store for at in witnesses] + [one.store for one in reversed(self.purges)]
+        store = stores[0] if stores else os.urandom(16).hex()
         named = [(one.timeline, one.change) for one in self.snapshots] if not witnesses else []
         known = [at[1:] for at in witnesses if at.store == store] + named
         self.at = Position(store, *max(known, default=(FIRST_TIMELINE, 0)))
@@ -80,10 +74,11 @@ class _Remains:
         return all(number in self.places for number in range(after + 1, last + 1))
 
     def following(self, change: int) -> Position:
-        """The start of the next timeline. Change numbers only ever rise, so that purges keep their place."""
-        timeline = max([self.at.timeline, *(one.timeline for one in self.snapshots)]) + 1
-        change = max(change, self.at.change, *(one.change for one in self.purges))
-        return Position(self.at.store, timeline, change)
+        """The start of the next timeline. Both numbers only ever rise, so that purges keep their place."""
+        timeline = max([self.at.timeline, *(one.timeline for one in self.snapshots)])
+        for one in self.purges:
+            timeline, change = max(timeline, one.timeline), max(change, one.change)
+        return Position(self.at.store, timeline + 1, max(change, self.at.change))
 
 
 @contextmanager
@@ -93,7 +88,8 @@ def _replacing(files: Files) -> Iterator[tuple[_Remains, Files, ExitStack]]:
         yield _Remains(files), stage, stack
 
 
-def rebuild(files: Files, cut: Cut) -> Rebuilt:
+def rebuild(files: Files, cut: Cut, *, end_is_lost: bool) -> Rebuilt:
+    """`end_is_lost`: the caller has seen that even the damaged file lacks the last changes."""
     with _replacing(files) as (remains, stage, stack):
         base, damaged = _newest_snapshot(remains)
         built = stack.enter_context(closing(Draft(stage, base)))
@@ -125,11 +121,11 @@ def rebuild(files: Files, cut: Cut) -> Rebuilt:
         if replayed := built.replay(remains.places, remains.at.change):
             steps.append(f"Replayed {replayed:,} of the store's changes from the journal.")
         own = wrecks.get(files.database)
-        if not remains.knows_the_end and not (own and own.knows_its_end):
+        if end_is_lost or not (remains.knows_the_end or (own and own.knows_its_end)):
             built.losses.append(
                 f"The journal's end is lost too, so any changes after {built.at.change:,} could not be read."
             )
-        purge.honour(built, remains.purges, since)
+        purged.honour(built, remains.purges, remains.at._replace(change=since))
         built.derive(cut)
         unembedded = built.connection.execute("SELECT 1 FROM backlog LIMIT 1").get
         if unembedded and size_of(files.database) and (kept := wreck_of(files.database).give_vectors(built)):
@@ -155,10 +151,10 @@ def _newest_snapshot(remains: _Remains) -> tuple[str | None, list[str]]:
 
 
 def restore(files: Files, snapshot: str, cut: Cut) -> Rebuilt:
-    purge.listed(files.purged)  # If it is damaged, what was purged would come back unannounced.
+    purged.listed(files.purged)  # If it is damaged, what was purged would come back unannounced.
     with _replacing(files) as (remains, stage, stack):
         built = stack.enter_context(closing(Draft(stage, snapshot)))
-        purge.honour(built, remains.purges, built.at.change)
+        purged.honour(built, remains.purges, built.at)
         built.derive(cut)
         kept, records = built.install(files, remains.following(built.at.change), "restore")
         return Rebuilt(records, [], [], kept)

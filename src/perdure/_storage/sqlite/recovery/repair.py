@@ -10,7 +10,7 @@ from perdure._storage.protocol import Cut
 from perdure._storage.sqlite import checksums, journal, swap
 from perdure._storage.sqlite.connections import explained
 from perdure._storage.sqlite.files import Files
-from perdure._storage.sqlite.recovery import check, draft, purge, rebuild, snapshots
+from perdure._storage.sqlite.recovery import check, draft, purge, rebuild, second_copy, snapshots
 from perdure._storage.sqlite.recovery.check import Finding
 from perdure._storage.sqlite.recovery.rebuild import Rebuilt
 from perdure._storage.sqlite.storage import SqliteStorage, read_only
@@ -23,40 +23,55 @@ class Repaired(NamedTuple):
 
 
 def repair(folder: str, cut: Cut) -> Repaired:
-    files = Files(folder)
+    files, done = Files(folder), Repaired([], [], [])
     with explained(folder):
         check.require_store(files)
         _require_writable(files)
         with snapshots.upkeep(files):
-            steps = ["Finished an interrupted repair or restore."] if os.path.exists(files.swapping) else []
+            if os.path.exists(files.swapping):
+                done.steps.append("Finished an interrupted repair or restore.")
             draft.clear_staging(files)
             findings = check.examine(folder, cut, deep=True, holds_upkeep=True)
-            parts = {finding.part for finding in findings}
-            losses: list[str] = []
-            if rebuild.end_is_unknown(files):
-                doubt = "The journal's end was lost, so nothing confirms that the last writes are here."
-                (losses if checksums.wal_is_cut(files) else steps).append(doubt)
-            far = rebuild.second_copy(files)
-            if far and purge.has_reached(files, far):
-                snapshots.fetch_manual(files, far)
-            if "index" in parts and _reindex(folder, cut):
-                steps.append("Rebuilt the indexes from the records.")
-            elif parts & {"database", "index"}:
-                rebuilt = rebuild.rebuild(files, cut)
-                steps += [*rebuilt.steps, f"Moved the damaged database and its journal to {rebuilt.kept}."]
-                losses = rebuilt.losses
-            with closing(SqliteStorage(folder)) as storage:
-                if "copy" in parts or any(one.what == "journal" for one in failures.recent(folder)):
-                    steps += _renew_copies(storage, findings)
-            fetched = far and purge.fetch_list(files, far)
-            if not fetched and any(finding.path == files.purged for finding in findings):
-                losses.append("The list of purged records is lost, so an older backup can bring them back.")
+            done.found.extend(finding.text for finding in findings)
+            _mend_database(files, findings, cut, done)
+            _mend_copies(files, findings, done)
         for what in ("journal", "checkpoint", "snapshot"):
             failures.clear(folder, what)
         purging = os.path.exists(files.purging)
         _catch_up(folder)
-        steps += ["Finished the purge."] if purging and not os.path.exists(files.purging) else []
-    return Repaired([finding.text for finding in findings], steps, losses)
+        if purging and not os.path.exists(files.purging):
+            done.steps.append("Finished the purge.")
+    return done
+
+
+def _mend_database(files: Files, findings: list[Finding], cut: Cut, done: Repaired) -> None:
+    parts = {finding.part for finding in findings}
+    doubt = "The journal's end was lost, so nothing confirms that the last writes are here."
+    end_is_unknown = rebuild.end_is_unknown(files)
+    end_is_lost = end_is_unknown and checksums.wal_is_cut(files)
+    if end_is_unknown and not end_is_lost:
+        done.steps.append(doubt)
+    second_copy.fetch_backups(files)
+    if "index" in parts and _reindex(files.folder, cut):
+        done.steps.append("Rebuilt the indexes from the records.")
+    elif parts & {"database", "index"}:
+        rebuilt = rebuild.rebuild(files, cut, end_is_lost=end_is_lost)
+        done.steps.extend([*rebuilt.steps, f"Moved the damaged database and its journal to {rebuilt.kept}."])
+        done.losses.extend(rebuilt.losses)
+        return
+    if end_is_lost:
+        done.losses.append(doubt)
+
+
+def _mend_copies(files: Files, findings: list[Finding], done: Repaired) -> None:
+    if purge.replace_damaged_marker(files):
+        done.losses.append("What an unfinished purge was to erase is no longer known. Purge it again.")
+    with closing(SqliteStorage(files.folder)) as storage:
+        has_gap = any(one.what == "journal" for one in failures.recent(files.folder))
+        if has_gap or any(finding.part == "copy" for finding in findings):
+            done.steps.extend(_renew_copies(storage, findings))
+    if not second_copy.fetch_purges(files) and any(finding.path == files.purged for finding in findings):
+        done.losses.append("The list of purged records is lost, so an older backup can bring them back.")
 
 
 def _reindex(folder: str, cut: Cut) -> bool:
@@ -111,10 +126,8 @@ def restore(folder: str, snapshot: str, cut: Cut) -> tuple[str, Rebuilt]:
             os.chmod(folder, 0o700)
         _require_writable(files)
         with snapshots.upkeep(files):
-            if far := rebuild.second_copy(files):
-                if purge.has_reached(files, far):
-                    snapshots.fetch_manual(files, far)
-                purge.fetch_list(files, far)
+            second_copy.fetch_backups(files)
+            second_copy.fetch_purges(files)
             rebuilt = rebuild.restore(files, path, cut)
         failures.clear(folder, "journal")
         _catch_up(folder)

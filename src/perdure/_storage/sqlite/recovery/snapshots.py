@@ -1,26 +1,20 @@
 """Taking snapshots, and pruning them together with the journal that they make needless."""
 
-import json
 import os
-import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
-from typing import TYPE_CHECKING
+from contextlib import contextmanager
 
 import apsw
 
 from perdure._base import failures, limits
-from perdure._base.errors import Busy, Damaged, InvalidInput, Notice, StorageFailed
-from perdure._base.system import is_within, replacing, sync_file, sync_folder
+from perdure._base.errors import Busy
+from perdure._base.system import sync_file, sync_folder
 from perdure._storage.protocol import Snapshot
 from perdure._storage.sqlite import checksums, journal, schema, swap
-from perdure._storage.sqlite.connections import explained
-from perdure._storage.sqlite.files import Files, lock_file, make_folder, remove, size_of, timestamp
+from perdure._storage.sqlite.files import Files, lock_file, make_folder, remove
 from perdure._storage.sqlite.journal import Head, Position
 from perdure._storage.sqlite.recovery import soundness
-
-if TYPE_CHECKING:
-    from perdure._storage.sqlite.storage import SqliteStorage
+from perdure._storage.sqlite.storage import SqliteStorage
 
 # With two, the older one and its journal stand in for a newer one that is damaged.
 KEPT = 2
@@ -82,7 +76,7 @@ def save(connection: apsw.Connection, files: Files, *, manual: bool = False) -> 
 
 
 @contextmanager
-def _original(storage: "SqliteStorage") -> Iterator[apsw.Connection]:
+def original(storage: SqliteStorage) -> Iterator[apsw.Connection]:
     """A connection to copy from. The copy would give a damaged frame of the WAL a fresh checksum."""
     with storage.lend() as connection:
         if not storage.read_only:
@@ -90,21 +84,19 @@ def _original(storage: "SqliteStorage") -> Iterator[apsw.Connection]:
         yield connection
 
 
-def take(
-    storage: "SqliteStorage", wait: float | None = None, *, manual: bool = False
-) -> tuple[Snapshot, Head]:
+def take(storage: SqliteStorage, wait: float | None = None, *, manual: bool = False) -> tuple[Snapshot, Head]:
     """Add one to the store's own, and return the head before which it covers all. The caller holds upkeep."""
     with storage.exclusive(wait) as (_, head):
         if head.offset:
             head = storage.journal.start_segment(head.at)
-    with _original(storage) as connection:
+    with original(storage) as connection:
         snapshot = save(connection, storage.files, manual=manual)
-    prune(storage.files, head)
+    _prune(storage.files, head)
     failures.clear(storage.folder, "snapshot")
     return snapshot, head
 
 
-def prune(files: Files, head: Head) -> None:
+def _prune(files: Files, head: Head) -> None:
     snapshots = files.snapshots()
     bases = [one for one in snapshots if one.timeline == head.at.timeline][-KEPT:]
     if len(bases) < KEPT:
@@ -117,126 +109,18 @@ def prune(files: Files, head: Head) -> None:
     covered = [
         one.path for one in segments if any(one.first < start <= bases[0].change + 1 for start in starts)
     ]
-    evidence = [path for path in old if soundness.flaw(path)]
-    evidence += [path for path in covered if not journal.is_sound(path)]
+    _retire(files, old, covered)
+
+
+def prune_replaced(files: Files, head: Head) -> None:
+    """Each repair or restore adds a snapshot. Of a run of them keep the last, and those from before it."""
+    earlier = [one.path for one in files.snapshots() if one.timeline < head.at.timeline and not one.manual]
+    _retire(files, earlier[KEPT:], [])
+
+
+def _retire(files: Files, snapshots: list[str], segments: list[str]) -> None:
+    evidence = [path for path in snapshots if soundness.flaw(path)]
+    evidence += [path for path in segments if not journal.is_sound(path)]
     if evidence:
         swap.quarantine(files, evidence)
-    remove(*old, *covered)
-
-
-def update_mirror(storage: "SqliteStorage", wait: float | None = None) -> None:
-    """Make the second copy the same as the store's own. The caller holds upkeep."""
-    if not storage.mirror:
-        failures.clear(storage.folder, "second copy")
-        return
-    near, far = storage.files, storage.mirror.files
-    with storage.mirror.reporting():
-        level = False
-        while not level:
-            with storage.exclusive(wait) as (_, head):
-                level = storage.mirror.follow(head)
-        make_folder(far.backups)
-        snapshots = near.snapshots()
-        for path in [one.path for one in snapshots] + [near.purged]:
-            _copy_if_newer(path, os.path.join(far.folder, os.path.relpath(path, near.folder)), far.partial)
-        if snapshots and snapshots[-1].timeline == head.at.timeline:
-            own = [one.path for one in snapshots] + [one.path for one in near.segments()]
-            theirs = [one.path for one in far.snapshots()]
-            theirs += [one.path for one in far.segments() if one[:2] <= snapshots[-1][:2]]
-            wanted = set(map(os.path.basename, own))
-            remove(*(path for path in theirs if os.path.basename(path) not in wanted))
-        failures.clear(storage.folder, "second copy")
-
-
-def fetch_manual(files: Files, far: Files) -> None:
-    """Give a store that has lost its snapshots those it was asked for, or `update_mirror` would drop them."""
-    if not files.snapshots():
-        for path in [one.path for one in far.snapshots() if one.manual and not soundness.flaw(one.path)]:
-            make_folder(files.backups)
-            _copy_if_newer(path, os.path.join(files.backups, os.path.basename(path)), files.partial)
-
-
-def _copy_if_newer(source: str, target: str, draft: str) -> None:
-    if not size_of(source) or (size_of(target) and os.path.getmtime(target) >= os.path.getmtime(source)):
-        return
-    try:
-        with open(source, "rb") as old, open(draft, "wb", opener=_private) as new:
-            while chunk := old.read(limits.MB):
-                new.write(chunk)
-        if cause := soundness.flaw(draft) if source.endswith(".db") else _flaw_in_json(draft):
-            raise StorageFailed(f"the copy of {source} is damaged: {cause}; run `perdure repair`")
-        publish(draft, target)
-    finally:
-        remove(draft)
-
-
-def _flaw_in_json(path: str) -> str | None:
-    with suppress(ValueError), open(path, "rb") as file:
-        json.load(file)
-        return None
-    return "it cannot be read"
-
-
-def _private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
-
-
-def backup(storage: "SqliteStorage", destination: str | None) -> Snapshot:
-    files = storage.files
-    if destination in (None, files.backups):
-        storage.require_writable()
-        with upkeep(files):
-            snapshot, _ = take(storage, manual=True)
-            update_mirror(storage)
-        return snapshot
-    path = _target(files, destination or "")
-    with nullcontext() if storage.read_only else upkeep(files), _original(storage) as connection:
-        if os.path.exists(path) and _store_of(path) not in (None, schema.position(connection).store):
-            raise InvalidInput(f"{path} is a backup of another store than {files.folder}. Name a new file.")
-        if not storage.read_only and path not in (known := exported(files)):
-            _list_exported(files, [*filter(may_exist, known), path])
-        with explained(files.folder, os.path.dirname(path)), drafted(connection, f"{path}.partial") as facts:
-            publish(f"{path}.partial", path)
-    return Snapshot(path, facts[1])
-
-
-def _list_exported(files: Files, paths: list[str]) -> None:
-    """A full disk is when a backup elsewhere is most wanted, so this must not stop one."""
-    try:
-        with replacing(files.exported) as file:
-            file.write(json.dumps(paths).encode())
-    except OSError as error:
-        message = f"The store cannot note this backup ({error.strerror}), so a purge will not name it."
-        warnings.warn(message, Notice, stacklevel=1)
-
-
-def _store_of(snapshot: str) -> str | None:
-    with suppress(apsw.Error, Damaged), soundness.opened(snapshot) as connection:
-        return schema.position(connection).store
-    return None
-
-
-def _target(files: Files, destination: str) -> str:
-    if is_within(destination, files.folder):
-        raise InvalidInput(f"{destination} is inside the store. Name a place outside it, or none.")
-    if os.path.isdir(destination):
-        return os.path.join(destination, f"perdure-{timestamp()}.db")
-    if not os.path.isdir(os.path.dirname(destination)):
-        raise InvalidInput(f"The folder {os.path.dirname(destination)} does not exist. Create it first.")
-    if os.path.lexists(destination) and not (
-        os.path.isfile(destination) and checksums.is_snapshot(destination)
-    ):
-        raise InvalidInput(f"{destination} exists and is not a snapshot. Name a new file, or a folder.")
-    return destination
-
-
-def exported(files: Files) -> list[str]:
-    """The backups that were written outside the store, for a purge to name."""
-    with suppress(FileNotFoundError, ValueError), open(files.exported, "rb") as file:
-        return list(json.load(file))
-    return []
-
-
-def may_exist(path: str) -> bool:
-    """Where the folder is missing too, it may be on a disk that is unplugged."""
-    return os.path.exists(path) or not os.path.isdir(os.path.dirname(path))
+    remove(*snapshots, *segments)

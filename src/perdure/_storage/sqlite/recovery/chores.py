@@ -3,22 +3,20 @@
 import os
 from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
 
+from perdure._base.errors import Busy
 from perdure._storage.protocol import Copies
 from perdure._storage.sqlite import housekeeping, places
 from perdure._storage.sqlite.files import size_of
-from perdure._storage.sqlite.recovery import snapshots
-
-if TYPE_CHECKING:
-    from perdure._storage.sqlite.storage import SqliteStorage
+from perdure._storage.sqlite.recovery import purge, second_copy, snapshots
+from perdure._storage.sqlite.storage import SqliteStorage
 
 # A chore that finds the turn taken waits this long for it, and then leaves it for its next round.
 _WAIT_SECONDS = 0.5
 _COMPACT_WAIT_SECONDS = 3.0
 
 
-def _checkpoint(storage: "SqliteStorage") -> None:
+def _checkpoint(storage: SqliteStorage) -> None:
     more = True
     while more:
         with storage.exclusive(_WAIT_SECONDS) as (connection, _):
@@ -27,27 +25,27 @@ def _checkpoint(storage: "SqliteStorage") -> None:
                 housekeeping.checkpoint(connection, storage.files, housekeeping.READER_WAIT_SECONDS)
 
 
-def _snapshot(storage: "SqliteStorage") -> None:
+def _snapshot(storage: SqliteStorage) -> None:
     with snapshots.upkeep(storage.files, wait=0):
         head = storage.journal.head()
         if head and housekeeping.snapshot_is_due(storage.files, head):
             snapshots.take(storage, _WAIT_SECONDS)
-            snapshots.update_mirror(storage, _WAIT_SECONDS)
+            second_copy.update(storage, _WAIT_SECONDS)
+        elif head:
+            snapshots.prune_replaced(storage.files, head)
 
 
-def _mirror(storage: "SqliteStorage") -> None:
+def _mirror(storage: SqliteStorage) -> None:
     with snapshots.upkeep(storage.files, wait=0):
-        snapshots.update_mirror(storage, _WAIT_SECONDS)
+        second_copy.update(storage, _WAIT_SECONDS)
 
 
-def _purge(storage: "SqliteStorage") -> None:
+def _purge(storage: SqliteStorage) -> None:
     if os.path.exists(storage.files.purging):
-        from perdure._storage.sqlite.recovery import purge
-
         purge.resume(storage)
 
 
-CHORES: dict[str, Callable[["SqliteStorage"], None]] = {
+CHORES: dict[str, Callable[[SqliteStorage], None]] = {
     "purge": _purge,
     "checkpoint": _checkpoint,
     "snapshot": _snapshot,
@@ -55,18 +53,22 @@ CHORES: dict[str, Callable[["SqliteStorage"], None]] = {
 }
 
 
-def compact(storage: "SqliteStorage") -> None:
+def compact(storage: SqliteStorage) -> None:
     with storage.exclusive() as (connection, _):
         housekeeping.compact(connection)
-        housekeeping.checkpoint(connection, storage.files, _COMPACT_WAIT_SECONDS)
+        if not housekeeping.checkpoint(connection, storage.files, _COMPACT_WAIT_SECONDS):
+            raise Busy(
+                f"A long read keeps the store in {storage.folder} from giving its space back. "
+                "Compact it again when that has ended."
+            )
     with snapshots.upkeep(storage.files):
         for _round in range(snapshots.KEPT):
             if housekeeping.is_overgrown(storage.files):
                 snapshots.take(storage)
-        snapshots.update_mirror(storage)
+        second_copy.update(storage)
 
 
-def copies(storage: "SqliteStorage") -> Copies:
+def copies(storage: SqliteStorage) -> Copies:
     files = storage.files
     kept = files.snapshots()
     quarantined = [os.path.join(top, name) for top, _, names in os.walk(files.quarantine) for name in names]
