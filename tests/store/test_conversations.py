@@ -70,7 +70,7 @@ def test_a_session_too_long_for_one_record_goes_on_in_another(store, session, mo
 def test_lines_that_cannot_be_understood_are_counted(store, session, notes):
     session.exchange("one", "two")
     with session.path.open("a") as file:
-        file.write('{"type": "user", "cut\n{"type": "hologram"}\n')
+        file.write('{"type": "user", "cut\n{"type": "hologram", "message": {"role": "user"}}\n')
     [warning] = store.index(notes).warnings
     assert "1 not JSON" in warning and "1 unknown type" in warning
 

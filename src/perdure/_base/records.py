@@ -143,3 +143,13 @@ class Collection:
     tenant: str = "default_tenant"
     database: str = "default_database"
     configuration: dict[str, Any] = field(default_factory=dict)
+
+
+FIRST_LINE = "first_line"
+"""In the metadata of a memory that came in a file: the line on which its text starts there."""
+
+
+def first_line(record: Record) -> int:
+    """The number that the first line of the record's text has."""
+    line = record.metadata.get(FIRST_LINE) if record.kind == "memory" and record.source else 1
+    return line if type(line) is int and 0 < line < 2**30 else 1

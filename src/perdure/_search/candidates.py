@@ -1,5 +1,8 @@
 """The passages that words and meaning nominate, each with all the evidence for it."""
 
+import re
+from itertools import pairwise
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +10,7 @@ import numpy as np
 from perdure._base.filters import Selection
 from perdure._base.records import Hit, Vector
 from perdure._search import ranking, spelling
-from perdure._search.clues import Clues
+from perdure._search.clues import CodeClues, TimeClue
 from perdure._search.keyword import rarest
 from perdure._storage.protocol import Reader, Scores
 
@@ -18,8 +21,13 @@ FEEDBACK_HITS = 3
 # With fewer candidates, the first hits are most of the store and say nothing about the query.
 _FEWEST_FOR_FEEDBACK = 15
 _DATED_NOMINEES = 15
-# A few words from the middle of a record match easily and seldom answer.
-SCRAP_CHARACTERS = 150
+_SPEAKER = r"(?:\[[^\]\n]{1,30}\] ?)?\w[^\n:]{0,29}: "
+_TWO_TURNS = re.compile(rf"{_SPEAKER}.*\n+{_SPEAKER}")
+_DOUBLED_IN_TALK = ("words", "record", "date")
+# A neighbour counts by how far it is above the hit in this place, so that the limit does not matter.
+_ORDINARY_PLACE = 60
+_LEADING_CODE = 10
+_LINES_BETWEEN_NEIGHBOURS = 2
 
 
 class Query(NamedTuple):
@@ -44,12 +52,12 @@ def by_meaning(reader: Reader, query: Query, selection: Selection, count: int, h
 def by_all(reader: Reader, query: Query, selection: Selection, count: int, hidden: set[int]) -> list[Hit]:
     """Without a vector, words and clues alone decide, and every word is taken as it is spelled."""
     terms = query.terms if query.vector is None else spelling.corrected(reader, query.terms)
-    matches, clues = reader.matches(rarest(reader, terms), selection), Clues(query.text, terms)
+    matches, when = reader.matches(rarest(reader, terms), selection), TimeClue(query.text)
     nominees = set(matches.best(count))
     vectors: dict[int, Vector] = {}
     if query.vector is not None:
         nominees.update(reader.semantic_scores(query.vector, selection, count))
-        if period := clues.period(selection):
+        if period := when.period(selection):
             nominees.update(reader.semantic_scores(query.vector, period, _DATED_NOMINEES))
         if query.unsaved:  # Some may have gone, or been stored by another process, since.
             waiting = reader.backlog(selection, len(query.unsaved), list(query.unsaved))
@@ -67,17 +75,12 @@ def by_all(reader: Reader, query: Query, selection: Selection, count: int, hidde
             meaning=cosines.get(key, assumed),
             words=words,
             record=record,
-            date=clues.date(hit),
-            definition=clues.definition(hit),
-            path=clues.path(hit),
-            scrap=_is_scrap(hit),
+            date=when.fit(hit),
         )
+    _credit_talk(list(hits.values()))
+    _credit_code([hit for hit in hits.values() if hit.kind == "code"], query.text, terms)
     _credit_feedback([(hit, vectors[key]) for key, hit in hits.items() if key in vectors])
     return list(hits.values())
-
-
-def _is_scrap(hit: Hit) -> bool:
-    return bool(hit.lines and hit.lines[0] > 1) and len(hit.text or "") < SCRAP_CHARACTERS
 
 
 def _cosines(query: Query, vectors: dict[int, Vector]) -> Scores:
@@ -85,6 +88,46 @@ def _cosines(query: Query, vectors: dict[int, Vector]) -> Scores:
         return {}
     products = np.vecdot(np.array(list(vectors.values())), np.asarray(query.vector))
     return dict(zip(vectors, products.tolist(), strict=True))
+
+
+def _credit_talk(hits: list[Hit]) -> None:
+    """The model tells the turns of a conversation apart poorly, so among them the other evidence counts more.
+
+    Every hit gets the same multiple, or talk would outrank a note that matches as well.
+    """
+    turns = sum(hit.kind != "code" and bool(_TWO_TURNS.match(hit.text or "")) for hit in hits)
+    if 2 * turns > len(hits):
+        for hit in hits:
+            ranking.credit(hit, talk=sum(hit.reasons.get(name, 0) for name in _DOUBLED_IN_TALK))
+
+
+def _credit_code(hits: list[Hit], query: str, terms: list[str]) -> None:
+    if not hits:
+        return
+    clues = CodeClues(query, terms, {hit.source for hit in hits if hit.source})
+    for hit in hits:
+        ranking.credit(hit, definition=clues.definition(hit), path=clues.path(hit))
+    _credit_neighbours(hits)
+    for hit in hits:
+        ranking.credit(hit, name=clues.name(hit), auxiliary=clues.auxiliary(hit))
+
+
+def _credit_neighbours(hits: list[Hit]) -> None:
+    """Code about a topic runs on for several passages, and a passing mention does not.
+
+    The leading hits gain nothing on average, so that code as a whole does not rise above prose.
+    """
+    hits = sorted(hits, key=lambda hit: -hit.score)
+    ordinary = hits[:_ORDINARY_PLACE][-1].score
+    support = [0.0] * len(hits)
+    in_order = sorted((hit.collection, hit.id, hit.lines, n) for n, hit in enumerate(hits) if hit.lines)
+    for (*record, (_, end), one), (*next_record, (start, _), other) in pairwise(in_order):
+        if record == next_record and start - end - 1 <= _LINES_BETWEEN_NEIGHBOURS:
+            support[one] = max(support[one], hits[other].score - ordinary)
+            support[other] = max(support[other], hits[one].score - ordinary)
+    usual = fmean(support[:_LEADING_CODE])
+    for hit, amount in zip(hits, support, strict=True):
+        ranking.credit(hit, neighbour=amount - usual)
 
 
 def _credit_feedback(embedded: list[tuple[Hit, Vector]]) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from perdure._base import patterns
 from perdure._base.filters import Junction, Selection, Text
-from perdure._base.records import Hit, Record
+from perdure._base.records import Hit, Record, first_line
 from perdure._storage.protocol import Address, Reader
 
 # How much of a very long line is kept on each side of the match.
@@ -25,7 +25,7 @@ def grep(reader: Reader, pattern: str, selection: Selection, limit: int) -> list
 def _hits(reader: Reader, record: Record, regex: Any) -> Iterator[Hit]:
     assert record.text is not None and record.updated
     text = record.text.encode()  # RE2 would otherwise encode it again for every search.
-    position, line = 0, 1
+    position, line = 0, first_line(record)
     while position < len(text) and (match := regex.search(text, position)):
         start = text.rfind(b"\n", 0, match.start()) + 1
         if start == len(text):

@@ -17,6 +17,7 @@ _PARAMETER = re.compile(r';(?:([\w-]++)=)?((?:"[^"]*+"|[^;])*+)')
 _BREAK_IN_A_CHARACTER = re.compile(rb"\r?\n[ \t](?=[\x80-\xbf])")
 _ESCAPED = re.compile(r"\\([\\;,:nN])")
 _QUOTED_PRINTABLE = re.compile(r"[^:]*;(?:ENCODING=)?QUOTED-PRINTABLE", re.I)
+_CARETS = {"^n": "\n", "^'": '"', "^^": "^"}  # RFC 6868.
 _UNWANTED = frozenset(("PHOTO", "LOGO", "SOUND", "KEY", "ATTACH"))
 
 
@@ -107,7 +108,7 @@ def _line(written: str, value: str) -> Line:
     parameters: dict[str, str] = {}
     for name, setting in _PARAMETER.findall(written):  # vCard 2.1 leaves out the names.
         name = name.upper() or ("ENCODING" if setting.upper() == "QUOTED-PRINTABLE" else "TYPE")
-        parameters[name] = setting.replace('"', "")
+        parameters[name] = re.sub(r"\^[n'^]", lambda match: _CARETS[match[0]], setting.replace('"', ""))
     if parameters.get("ENCODING", "").upper() == "QUOTED-PRINTABLE":
         data = quopri.decodestring(value.encode())
         try:

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from perdure._base import limits
 from perdure._base.errors import InvalidInput
-from perdure._base.records import Record
+from perdure._base.records import FIRST_LINE, Record
 from perdure._sources import headings
 from perdure._sources.decoding import decode
 from perdure._sources.documents import unwanted
@@ -68,8 +68,8 @@ def _single(path: str, data: bytes, modified: datetime) -> Reading:
     if len(document.text) > limits.TEXT_CHARACTERS:
         raise Unreadable(f"holds more than {limits.TEXT_CHARACTERS:,} characters")
     unwanted.refuse(document.text, name)
-    if name == "markdown" and (records := _remembered(path, document, modified)):
-        return Reading(records, [])
+    if name == "markdown" and (remembered := _remembered(path, document, modified)):
+        return Reading([remembered], [])
     tags = [tag for tag in dict.fromkeys(document.tags) if tag.strip() and len(tag) <= limits.NAME_CHARACTERS]
     if len(tags) > limits.TAGS:
         document.warnings.append(f"only the first {limits.TAGS} of its {len(tags)} tags were kept")
@@ -117,15 +117,21 @@ def _dated(listed: Reading, path: str, modified: datetime) -> Reading:
     return Reading(placed, warnings)
 
 
-def _remembered(path: str, document: Document, modified: datetime) -> list[Record]:
-    """The sessions or memories that a Markdown file stands for, if it is not just a note."""
-    from perdure._sources.conversations.remembered import records_in
+def _remembered(path: str, document: Document, modified: datetime) -> Record | None:
+    """The session or memory that a Markdown file stands for, if it is not just a note."""
+    from perdure._sources.conversations.remembered import record_in
 
     try:
-        records = records_in(path, document.front_matter, document.body) or []
+        record = record_in(path, document)
     except InvalidInput as error:
         raise Unreadable(str(error)) from None
-    return [dataclasses.replace(one, updated=one.updated or one.created or modified) for one in records]
+    if record:
+        record.updated = record.updated or record.created or modified
+        if record.kind == "memory" and record.text:
+            start = len(document.text) - len(document.body.lstrip())
+            margin = record.text.count("\n", 0, len(record.text) - len(record.text.lstrip()))
+            record.metadata[FIRST_LINE] = 1 + document.text.count("\n", 0, start) - margin
+    return record
 
 
 def _document(data: bytes, name: str) -> Document:

@@ -2,7 +2,7 @@
 
 from itertools import pairwise
 
-from perdure._base.records import Passage, Record
+from perdure._base.records import Passage, Record, first_line
 from perdure._sources import dialogue, spans
 from perdure._sources.languages import GRAMMARS, is_code, language
 
@@ -17,11 +17,11 @@ def cut(record: Record) -> list[Passage]:
         return []
     name = _language(record, text)
     if name in ("markdown", "text") and _is_one_plain_passage(text):
-        return _passage(text, 1, "")
+        return _passage(text, first_line(record), "")
     data = spans.encode(text)
     sections = [(0, ""), *_sections(data, name), (len(data), "")]
     passages = []
-    line = 1
+    line = first_line(record)
     for (start, heading), (section_end, _) in pairwise(sections):
         room = spans.WINDOW - spans.weight(spans.encode(heading))
         if not is_code(name) and dialogue.is_dialogue(data, start, section_end):

@@ -96,7 +96,8 @@ def test_claude_code_gives_words_and_a_trace_of_tools(capture, tmp_path):
             claude(7, "user", "A subagent's orders", isSidechain=True),
             {"type": "custom-title", "customTitle": "Build"},
             {"type": "ai-title", "aiTitle": "Fixing things"},
-            {"type": "from-the-future"},
+            {"type": "worktree-state", "sessionId": "s1"},
+            {"type": "from-the-future", "message": {"role": "user", "content": "Hello."}},
         ]
     )
     assert text == (
@@ -108,7 +109,7 @@ def test_claude_code_gives_words_and_a_trace_of_tools(capture, tmp_path):
     assert (session.project, session.source) == (str(tmp_path), str(capture.path))
     assert (session.created, session.updated) == (START, START + timedelta(seconds=4))
     assert session.metadata == {"client": "claude-code", "cwd": str(tmp_path)}
-    reasons = {"bookkeeping": 3, "no words": 2, "injected": 1, "subagent's line": 1, "unknown type": 1}
+    reasons = {"bookkeeping": 4, "no words": 2, "injected": 1, "subagent's line": 1, "unknown type": 1}
     assert capture.skipped == reasons
 
 

@@ -294,7 +294,7 @@ def _attendees(block: Block) -> list[str]:
     for line in (*block.all("ORGANIZER"), *block.all("ATTENDEE")):
         settings = line.parameters
         email = next(iter(naming.emails_in(f"{settings.get('EMAIL', '')} {line.text}")), "")
-        name = phrase(settings.get("CN", "").replace("\\", "").replace("^'", '"')).strip("'")
+        name = phrase(settings.get("CN", "").replace("\\", "")).strip("'")
         one = naming.Attendee("" if "@" in name else naming.in_order(name), email)
         if settings.get("PARTSTAT", "").upper() == "DECLINED":
             declined.add(one.email or one.name)

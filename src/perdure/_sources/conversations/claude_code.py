@@ -20,20 +20,9 @@ from perdure._sources.conversations.turns import (
 NAME = "claude-code"
 
 _MESSAGES = ("user", "assistant", "attachment")
-_BOOKKEEPING = (
-    "ai-title",
-    "continued-in",
-    "cost-state",
-    "custom-title",
-    "file-history-snapshot",
-    "last-prompt",
-    "permission-mode",
-    "pr-link",
-    "progress",
-    "queue-operation",
-    "summary",
-    "system",
-)
+# The lines by which a transcript is known before its first message.
+_OPENERS = ("ai-title", "continued-in", "cost-state", "custom-title", "last-prompt", "permission-mode",
+            "pr-link", "progress", "queue-operation", "summary", "system")  # fmt: skip
 _INJECTED = (
     "bash-stderr",
     "bash-stdout",
@@ -55,7 +44,7 @@ _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 def identify(entry: Entry, path: Path) -> Facts | None:
     session = text_at(entry, "sessionId")
-    if not session or entry.get("type") not in (*_MESSAGES, *_BOOKKEEPING):
+    if not session or entry.get("type") not in (*_MESSAGES, *_OPENERS):
         return None
     name = path.name.partition(".")[0]
     # A subagent's lines carry its parent's id.
@@ -75,7 +64,8 @@ def turn(entry: Entry, facts: Facts) -> Turn:
         facts.made_title = title_of(title)
     kind = entry.get("type")
     if kind not in _MESSAGES:
-        raise Skip("bookkeeping" if kind in _BOOKKEEPING else "unknown type")
+        # Nearly every release adds a type of bookkeeping, so only a line with a speaker is worth a warning.
+        raise Skip("unknown type" if text_at(entry, "message", "role") else "bookkeeping")
     if entry.get("isSidechain") and not facts.subagent:
         raise Skip("subagent's line")
     if any(entry.get(flag) for flag in ("isMeta", "isCompactSummary", "isApiErrorMessage")):

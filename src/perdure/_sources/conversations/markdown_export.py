@@ -14,7 +14,7 @@ from typing import Any
 import yaml
 
 from perdure._base.errors import InvalidInput
-from perdure._base.records import DEFAULT_COLLECTION, Record, Relation
+from perdure._base.records import DEFAULT_COLLECTION, FIRST_LINE, Record, Relation
 from perdure._base.times import moment
 
 _FORMAT = 1
@@ -57,7 +57,8 @@ def to_markdown(record: Record) -> tuple[str, str]:
         raise InvalidInput(f"A {record.kind} has no Markdown form. Export it as JSON Lines.")
     fields = {name: getattr(record, name) for name in (*_SHAPES, *_TIMES)}
     fields["relations"] = [relation._asdict() for relation in record.relations]
-    fields["metadata"] = json.dumps(record.metadata, ensure_ascii=False) if record.metadata else None
+    metadata = {key: value for key, value in record.metadata.items() if key != FIRST_LINE}
+    fields["metadata"] = json.dumps(metadata, ensure_ascii=False) if metadata else None
     fields["vector"] = None if record.vector is None else json.dumps(list(map(float, record.vector)))
     front_matter = {"perdure": _FORMAT} | {
         name: value.isoformat() if isinstance(value, datetime) else value

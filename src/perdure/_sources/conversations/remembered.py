@@ -2,7 +2,6 @@
 
 import os
 import re
-from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from perdure._base.times import moment
 from perdure._sources.conversations import markdown_export
 from perdure._sources.conversations.folders import folder_named
 from perdure._sources.conversations.turns import safe, text_at, title_of
+from perdure._sources.documents.document import Document
 
 _THEHOOK_FILLER = re.compile(r"## [A-Z]+|(?:- )?None this (?:session|period)\.")
 _THEHOOK_FIELDS = ("transcript_path", "consolidated_until", "source_session_count", "source_session_ids")
@@ -20,19 +20,20 @@ _CLAUDE_TYPES = {"user": "preference", "feedback": "preference"}
 _INDEX_LINE = re.compile(r"#.*|[-*] \[[^\]]*+\]\([^)]*\.md\).*")
 
 
-def records_in(path: str | Path, front_matter: dict[str, Any], body: str) -> list[Record] | None:
-    """The records that a file stands for, or None for an ordinary note. InvalidInput says why it has none."""
+def record_in(path: str | Path, document: Document) -> Record | None:
+    """The record that a file stands for, or None for an ordinary note. InvalidInput says why it has none."""
     path = Path(os.path.abspath(path))
-    if markdown_export.is_export(front_matter):
-        return [markdown_export.from_markdown(front_matter, body)]
+    if markdown_export.is_export(document.front_matter):
+        return markdown_export.from_markdown(document.front_matter, document.body)
     if path.parent.parent.name == ".thehook" and path.parent.name in ("sessions", "knowledge"):
-        return [_thehook(path, front_matter, body)]
+        return _thehook(path, document)
     if path.parent.name == "memory" and _is_claude_project(path.parent.parent):
-        return _claude_memory(path, front_matter, body)
+        return _claude_memory(path, document.front_matter, document.body)
     return None
 
 
-def _thehook(path: Path, front_matter: dict[str, Any], body: str) -> Record:
+def _thehook(path: Path, document: Document) -> Record:
+    front_matter, body = document.front_matter, document.body
     if not front_matter:
         raise InvalidInput("This thehook file has no readable front matter. Mend its opening `---` block.")
     lines = [line for line in map(str.strip, body.splitlines()) if not _THEHOOK_FILLER.fullmatch(line)]
@@ -43,12 +44,12 @@ def _thehook(path: Path, front_matter: dict[str, Any], body: str) -> Record:
     is_session = path.parent.name == "sessions"
     id_field = "session_id" if is_session else "knowledge_id"
     metadata = {"client": "thehook", id_field: str(front_matter.get(id_field) or path.stem)}
-    metadata |= {name: _plain(front_matter[name]) for name in _THEHOOK_FIELDS if front_matter.get(name)}
+    metadata |= {name: front_matter[name] for name in _THEHOOK_FIELDS if front_matter.get(name)}
     time = moment(front_matter["timestamp"], "The timestamp") if front_matter.get("timestamp") else None
     return Record(
         id=metadata[id_field] if is_session else str(path),
         kind="session" if is_session else "note",
-        text=safe(body),
+        text=safe(body if is_session else document.text),
         title=title_of(lines[0]),
         metadata=metadata | ({"timestamp": time.isoformat()} if time else {}),
         source=str(path),
@@ -59,29 +60,20 @@ def _thehook(path: Path, front_matter: dict[str, Any], body: str) -> Record:
     )
 
 
-def _plain(value: object) -> Any:
-    """YAML's dates are not JSON."""
-    if isinstance(value, list):
-        return [str(item) for item in value if not isinstance(item, list | dict)]
-    if isinstance(value, date):
-        return value.isoformat()
-    return value if isinstance(value, str | int) else None
-
-
 def _is_claude_project(folder: Path) -> bool:
     """The second sign serves where CLAUDE_CONFIG_DIR has moved the root."""
     root = folder.parent
     return root.name == "projects" and (root.parent.name == ".claude" or folder.name.startswith("-"))
 
 
-def _claude_memory(path: Path, front_matter: dict[str, Any], body: str) -> list[Record] | None:
+def _claude_memory(path: Path, front_matter: dict[str, Any], body: str) -> Record | None:
     if not (text := safe(body).strip()):
         raise InvalidInput("This memory file of Claude Code's is empty. It can be deleted.")
     if path.name == "MEMORY.md" and all(_INDEX_LINE.fullmatch(line) for line in text.splitlines() if line):
         return None
     kind = text_at(front_matter, "type") or text_at(front_matter, "metadata", "type")
     description = safe(text_at(front_matter, "description"))
-    memory = Record(
+    return Record(
         id=str(path),
         kind="memory",
         text=text,
@@ -92,4 +84,3 @@ def _claude_memory(path: Path, front_matter: dict[str, Any], body: str) -> list[
         origin="file",
         type=_CLAUDE_TYPES.get(kind, "fact"),
     )
-    return [memory]

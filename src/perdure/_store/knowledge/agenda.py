@@ -75,7 +75,7 @@ def listed(reader: Reader, selection: Selection, wanted: Wanted, limit: int, *, 
     assert selection.since and selection.until
     result = Agenda(events=[], since=selection.since, until=selection.until, notices=[])
     records = reader.records(within_reach(selection, under_way))
-    each = [_occurrences(series, result, under_way) for series in current(reader, records)]
+    each = [_occurrences(series, result, under_way) for series in current(reader, records, result.notices)]
     events = filter(_matcher(reader, wanted), heapq.merge(*each, key=start_of))
     result.events.extend(islice(events, limit))
     if next(events, None):

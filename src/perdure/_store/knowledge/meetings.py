@@ -6,9 +6,11 @@ from datetime import UTC, datetime, timedelta
 
 from perdure._base.filters import Field, Selection
 from perdure._base.records import Record
+from perdure._base.validation import brief
 from perdure._sources.calendars.series import (
     Series,
 )
+from perdure._sources.calendars.stored import is_well_formed
 from perdure._storage.protocol import Reader
 from perdure._store import lookup
 
@@ -17,16 +19,20 @@ EVENTS = Selection(kinds=("event",))
 ZONES = timedelta(hours=26)
 # Feeds that number their events 1, 2, 3 do not mean each other's.
 _UNIQUE_UID_CHARACTERS = 16
-_NEEDED = {"uid", "start", "end", "start_seconds", "end_seconds"}
 
 
-def current(reader: Reader, records: Iterable[Record]) -> list[Series]:
+def current(reader: Reader, records: Iterable[Record], notices: list[str] | None = None) -> list[Series]:
     """One series for each event. Where several files hold it, the newest copy counts, wherever that falls."""
-    found = {(one.collection, one.id): one for one in records if one.metadata.keys() >= _NEEDED}
+    found = {}
+    for one in records:
+        if is_well_formed(one):
+            found[one.collection, one.id] = one
+        elif notices is not None:
+            notices.append(f"The event {brief(one.id)} is left out: it is malformed. Index its calendar.")
     wanted = set(map(_identity, found.values()))
     if uids := tuple({one.metadata["uid"] for one in found.values()}):
         for address in reader.addresses(EVENTS._replace(where=Field("uid", "in", uids))):
-            if address not in found and (other := lookup.at(reader, address)).metadata.keys() >= _NEEDED:
+            if address not in found and is_well_formed(other := lookup.at(reader, address)):
                 found[address] = other
     copies: defaultdict[tuple[str, str | None], list[Record]] = defaultdict(list)
     for record in found.values():
