@@ -88,6 +88,8 @@ def test_an_id_may_be_shortened_while_it_stays_unique(cli, store):
         (2, "list --where {"),
         (2, "list --where null"),
         (2, "remember -"),
+        (2, "remember x --metadata [1]"),
+        (2, "capture pause ."),
         (2, "remember \udcff"),
         (2, "index --collection c"),
         (1, "get absent"),
@@ -111,11 +113,22 @@ def test_no_hits_is_success(cli):
     assert cli("search", "birch", "--mode", "keyword")[:2] == (0, "")
 
 
-@pytest.mark.parametrize("command", ["index", "search", "remember", "get", "forget", "import", "status"])
-def test_a_command_is_listed_and_has_help(cli, command):
-    assert f"\n  {command} " in cli("--help").out
-    code, out, _ = cli(command, "--help")
-    assert code == 0 and out.startswith(f"usage: perdure {command}")
+def test_a_memory_takes_a_title_and_metadata_and_a_superseded_one_can_be_found(cli):
+    old = cli.json("remember", "amber", "--title", "Stone", "--metadata", '{"year": 2024}')
+    new = cli.json("remember", "amber again", "--supersedes", old["id"])
+    assert [one["title"] for one in cli.json("list", "--where", '{"year": 2024}')["records"]] == ["Stone"]
+    rest = cli.json("list", "--offset", "1")
+    assert ([one["id"] for one in rest["records"]], rest["total"]) == ([new["id"]], 2)
+    assert [len(cli.json("search", "amber", *flag)["hits"]) for flag in ([], ["--superseded"])] == [1, 2]
+
+
+def test_a_collection_with_records_is_removed_only_by_force(cli, store):
+    store.put([Record("a", "x", "papers", vector=[1, 2]), Record("b", "y")])
+    assert "papers  1 record, 2 dimensions, cosine" in cli("collections").out
+    assert cli("collections", "--remove", "papers").code == 1 and store.count() == 2
+    left = cli.json("collections", "--remove", "papers", "--force")
+    assert [(one["name"], one["records"]) for one in left["collections"]] == [("default", 1)]
+    assert left["removed"] == store.count() == 1
 
 
 def test_index_shows_progress_only_on_a_terminal(cli, bees):

@@ -108,6 +108,8 @@ def test_a_briefing_joins_the_card_the_invitations_and_the_notes(life, notes, na
 def test_a_first_name_joins_nobody_and_a_doubt_is_put_to_the_user(life, cli):
     assert [one.name for one in life.people("ana")] == ["Ana", "Will Banks", "Dr. Ana Silva", "Ana Costa"]
     assert not life.brief("Will Banks").notes
+    assert cli("people", "silva").out.startswith("Dr. Ana Silva  ana@home.org · Acme · last met ")
+    assert [one["name"] for one in cli.json("people", "ana", "--limit", "1")["people"]] == ["Ana"]
     result = cli("brief", "Ana")
     assert result.code == 2 and "Ana Costa <costa@x.org>, Dr. Ana Silva <ana@home.org>" in result.err
     assert cli("brief", "Nobody", "Atall").code == 1

@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
+from perdure._base.errors import InvalidInput
 from perdure._base.location import store_folder
 from perdure._cli import options, output
 
@@ -13,6 +14,12 @@ def setup_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("clients", nargs="*", metavar="CLIENT", help=f"{names} (default: those installed)")
     parser.add_argument("--dry-run", action="store_true", help="say what would change, and change nothing")
     parser.add_argument("--remove", action="store_true", help="take perdure out of their settings again")
+    parser.epilog = """\
+examples:
+  perdure setup --dry-run
+  perdure setup
+  perdure setup codex cursor
+  perdure setup --remove"""
 
 
 def setup_command(arguments: Namespace) -> int:
@@ -42,7 +49,10 @@ def setup_command(arguments: Namespace) -> int:
 def hook_arguments(parser: ArgumentParser) -> None:
     parser.epilog = """\
 Claude Code, Codex and Cursor run this, with an event as JSON on standard input; `perdure setup` tells them
-to. It always exits 0, and `perdure status` shows its failures."""
+to. It always exits 0, and `perdure status` shows its failures.
+
+examples:
+  perdure hook < event.json"""
 
 
 def hook_command(arguments: Namespace) -> None:
@@ -53,34 +63,38 @@ def hook_command(arguments: Namespace) -> None:
 
 def capture_arguments(parser: ArgumentParser) -> None:
     actions = ("status", "pause", "resume", "off", "on")
-    help = "pause and resume are for every project, off and on for one"
-    parser.add_argument("action", nargs="?", choices=actions, default="status", help=help)
-    parser.add_argument(
-        "project", nargs="?", default=".", metavar="PROJECT", help="its folder or name (default: .)"
-    )
-    parser.epilog = "What is said while capture is paused or off is not captured later either."
+    help = "status (the default); pause or resume, for every project; off or on, for one"
+    parser.add_argument("action", nargs="?", choices=actions, default="status", metavar="ACTION", help=help)
+    parser.add_argument("project", nargs="?", metavar="PROJECT", help="its folder or name (default: .)")
+    parser.epilog = """\
+What is said while capture is paused or off is not captured later either.
+
+examples:
+  perdure capture
+  perdure capture pause
+  perdure capture off ~/src/secret"""
 
 
 def capture_command(arguments: Namespace) -> None:
     from perdure._agents import capture
-    from perdure._store import conversations
     from perdure._store.engine import Engine
 
+    for_project = arguments.action in ("on", "off")
+    if arguments.project and not for_project:
+        raise InvalidInput(f"`capture {arguments.action}` is for every project. `off` and `on` take one.")
     with Engine(arguments.store) as store:
         if arguments.action != "status":
-            project = options.project(arguments.project) if arguments.action in ("on", "off") else None
+            project = options.project(arguments.project or ".") if for_project else None
             capture.switch(store, arguments.action in ("on", "resume"), project)
-        with store.storage.read() as reader:
-            settings = conversations.settings(reader)
+        settings = store.capture_settings()
     if arguments.json:
         output.json(settings)
         return
-    output.say(
-        "Capture is paused. `perdure capture resume` resumes it."
-        if settings.paused
-        else "Nothing is captured into the team's store until `perdure share conversations`."
-        if not settings.shared
-        else f"Capture is on{', but for:' if settings.off else '.'}"
-    )
+    if settings.paused:
+        output.say("Capture is paused. `perdure capture resume` resumes it.")
+    elif not settings.shared:
+        output.say("Nothing is captured into the team's store until `perdure share conversations`.")
+    else:
+        output.say("Capture is on.")
     for project in settings.off:
-        output.say(f"  {output.one_line(project)}")
+        output.say(f"It is off for {output.one_line(project)}")

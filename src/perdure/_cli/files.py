@@ -9,6 +9,7 @@ from perdure._cli import options, output
 from perdure._store.reports import SkippedFile
 
 _NAMED_FOR_A_REASON = 3
+_NO_ROOTS = "No folder is indexed yet. Add one with `perdure index FOLDER`."
 
 
 def index_arguments(parser: ArgumentParser) -> None:
@@ -20,7 +21,13 @@ def index_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--rebuild", action="store_true", help="also remake all passages, indexes and vectors"
     )
-    parser.epilog = "It is safe to interrupt: the next run goes on from there."
+    parser.epilog = """\
+It is safe to interrupt: the next run goes on from there.
+
+examples:
+  perdure index ~/notes ~/src/app
+  perdure index ~/papers --collection papers --no-embed
+  perdure index"""
 
 
 def index_command(arguments: Namespace) -> None:
@@ -42,6 +49,8 @@ def index_command(arguments: Namespace) -> None:
     _note_skipped(report.skipped)
     if has_roots:
         output.say(str(report))
+    else:
+        output.note(_NO_ROOTS if arguments.no_embed or report.pending else f"Nothing is pending. {_NO_ROOTS}")
 
 
 def _note_skipped(skipped: list[SkippedFile]) -> None:
@@ -58,6 +67,10 @@ def roots_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--remove", metavar="PATH", help="stop indexing it, and drop its files from the store"
     )
+    parser.epilog = """\
+examples:
+  perdure roots
+  perdure roots --remove ~/src/app"""
 
 
 def roots_command(arguments: Namespace) -> None:
@@ -71,7 +84,7 @@ def roots_command(arguments: Namespace) -> None:
             f"Removed {output.counted(removed, 'file')} from the store. The files themselves are untouched."
         )
     elif not roots:
-        output.note("No folder is indexed yet. Add one with `perdure index FOLDER`.")
+        output.note(_NO_ROOTS)
     else:
         for root in roots:
             about = output.counted(root.files, "file")

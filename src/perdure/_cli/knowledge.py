@@ -1,4 +1,4 @@
-"""`perdure ask`, `agenda` and `brief`."""
+"""`perdure ask`, `agenda`, `people` and `brief`."""
 
 import sys
 from argparse import ArgumentParser, Namespace
@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 
 
 def ask_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("question", nargs="+", metavar="QUESTION")
+    parser.add_argument(
+        "question", nargs="+", metavar="QUESTION", help="in plain words; dates in it steer the search"
+    )
     parser.add_argument(
         "--conversation",
         metavar="NAME",
@@ -26,11 +28,11 @@ def ask_arguments(parser: ArgumentParser) -> None:
     )
     options.add_filters(parser)
     parser.epilog = """\
+With llm_url in the store's config.toml, that server writes the answer. Without it, sources are quoted.
+
 examples:
   perdure ask "what did I agree with my landlord in March?" --conversation flat
-  perdure ask "when is he coming?" --conversation flat
-
-With llm_url in the store's config.toml, that server writes the answer. Without it, sources are quoted."""
+  perdure ask "when is he coming?" --conversation flat"""
 
 
 def ask_command(arguments: Namespace) -> None:
@@ -44,7 +46,7 @@ def ask_command(arguments: Namespace) -> None:
         else:
             _show_answer(store.ask_in_steps(question, **scope, **options.filters(arguments)))
             if not store.count():
-                output.note("The store is empty. Run `perdure index FOLDER` first.")
+                output.note(output.EMPTY)
 
 
 def _show_answer(steps: "Iterable[Step]") -> None:
@@ -67,13 +69,21 @@ def _show_answer(steps: "Iterable[Step]") -> None:
 
 
 def agenda_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("words", nargs="*", metavar="WORD", help="only events that have all of these")
+    parser.add_argument("query", nargs="*", metavar="QUERY", help="only events that have all these words")
     parser.add_argument("--since", metavar="D", help="from this date on (default: today)")
     parser.add_argument("--until", metavar="D", help="before this date (default: a week later)")
     parser.add_argument(
-        "--with", dest="attendee", default="", metavar="WHO", help="the start of a name or an email"
+        "--attendee", default="", metavar="NAME", help="the start of a name or an email, or an @domain"
     )
     parser.add_argument("--calendar", default="", metavar="NAME", help="only this calendar")
+    parser.add_argument("--limit", type=int, metavar="N", help="only the first N")
+    parser.epilog = """\
+Without --since, the events that are under way are listed too.
+
+examples:
+  perdure agenda
+  perdure agenda --since tomorrow --calendar work
+  perdure agenda budget --attendee ana --since 2026-03 --until 2026-04"""
 
 
 def agenda_command(arguments: Namespace) -> None:
@@ -81,9 +91,10 @@ def agenda_command(arguments: Namespace) -> None:
         agenda = store.agenda(
             arguments.since,
             arguments.until,
-            query=" ".join(arguments.words),
+            query=" ".join(arguments.query),
             attendee=arguments.attendee,
             calendar=arguments.calendar,
+            limit=arguments.limit,
         )
         if arguments.json:
             output.json(agenda)
@@ -95,7 +106,8 @@ def agenda_command(arguments: Namespace) -> None:
                 for event in same:
                     print(f"  {output.styled(f'{_hours(event):<11}', 'number')}  {_what(event)}")
         elif store.count(kind="event"):
-            output.note(f"No event starts from {agenda.since:%Y-%m-%d} until {agenda.until:%Y-%m-%d}.")
+            kind = "such " if arguments.query or arguments.attendee or arguments.calendar else ""
+            output.note(f"No {kind}event starts from {agenda.since:%Y-%m-%d} until {agenda.until:%Y-%m-%d}.")
         else:
             output.note("The store has no events. Export a calendar as an .ics file, and `perdure index` it.")
     _warn(agenda.notices)
@@ -119,8 +131,39 @@ def _what(event: Event) -> str:
     return f"{output.one_line(event.title)}  {faint}".rstrip()
 
 
+def people_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("query", nargs="*", metavar="QUERY", help="part of a name, a nickname or an email")
+    parser.add_argument("--limit", type=int, default=50, metavar="N", help="how many people (default: 50)")
+    parser.epilog = """\
+Those whom you met last come first.
+
+examples:
+  perdure people
+  perdure people @example.org --json"""
+
+
+def people_command(arguments: Namespace) -> None:
+    with perdure.open(arguments.store) as store:
+        people = store.people(" ".join(arguments.query), arguments.limit)
+    if arguments.json:
+        output.json({"people": people})
+        return
+    for person in people:
+        met = person.last_seen and f"last met {person.last_seen:%Y-%m-%d}"
+        about = " · ".join(filter(None, [*person.emails[:1], person.company, met]))
+        print(f"{output.one_line(person.name)}  {output.styled(about, 'faint')}".rstrip())
+    if not people:
+        _warn(["Nobody was found. People come from indexed address books (.vcf, .csv) and calendars (.ics)."])
+    elif len(people) == arguments.limit:
+        _warn([f"These are the first {len(people):,}. --limit shows more."])
+
+
 def brief_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("name", nargs="+", metavar="NAME", help="a name, a nickname or an email")
+    parser.epilog = """\
+examples:
+  perdure brief Ana Silva
+  perdure brief ana@example.org --json"""
 
 
 def brief_command(arguments: Namespace) -> None:
@@ -168,11 +211,9 @@ def _mention(mention: "Mention") -> str:
 
 def _place(id: str, kind: str, source: str | None, line: int) -> str:
     """A file and its line; an event's or a card's file; or else the id that `perdure get` takes."""
-    if id == source:
-        return output.styled(f"{output.place(id)}:{line}", "place")
-    return output.styled(
-        output.place(source) if source and id.startswith(source) else f"{kind} {id}", "place"
-    )
+    if not source or source not in id:  # In a team's store, a machine's name stands before the path.
+        return output.styled(f"{kind} {id}", "place")
+    return output.styled(output.place(source) + (f":{line}" if id.endswith(source) else ""), "place")
 
 
 def _warn(notices: Iterable[str]) -> None:

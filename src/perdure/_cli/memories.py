@@ -9,15 +9,21 @@ from perdure._base.shapes import to_json
 from perdure._cli import options, output
 from perdure._store.engine import Engine
 
+_ID = "a memory's id, or the start of it"
+
 
 def remember_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("text", metavar="TEXT", help="what to remember, or - to read it from standard input")
     parser.add_argument("--tag", action="append", metavar="T", help="a tag; may be repeated")
-    parser.add_argument("--id", help="the id to save it under; an existing memory is revised")
+    parser.add_argument("--title", metavar="TEXT", help="a name for it, which lists and hits show")
+    parser.add_argument("--metadata", metavar="JSON", help="""for --where, like '{"year": 2024}'""")
+    parser.add_argument("--id", metavar="ID", help="the id to save it under; an existing memory is revised")
     options.add_collection(parser, "the collection to keep it in")
     parser.add_argument("--type", metavar="T", help=f"{', '.join(trust.TYPES)} (default: fact)")
     parser.add_argument("--importance", type=float, metavar="X", help="from 0 to 1 (default: 0.5)")
-    parser.add_argument("--project", metavar="P", help="for this project alone, like . (default: global)")
+    parser.add_argument(
+        "--project", metavar="PROJECT", help="for this project alone, like . (default: global)"
+    )
     parser.add_argument("--supersedes", action="append", metavar="ID", help="a memory that it replaces")
     parser.add_argument("--golden", action="store_true", help="a rule that every session starts with")
     parser.epilog = """\
@@ -34,6 +40,8 @@ def remember_command(arguments: Namespace) -> None:
             tags=arguments.tag,
             id=arguments.id and store.revisable_id(arguments.id, arguments.collection),
             collection=arguments.collection,
+            title=arguments.title,
+            metadata=options.json_object(arguments.metadata, "--metadata"),
             type=arguments.type,
             importance=arguments.importance,
             project=options.project(arguments.project),
@@ -56,6 +64,7 @@ def _standard_input() -> str:
     from perdure._sources.decoding import decode
     from perdure._sources.reading import Unreadable
 
+    output.say_if_waiting()
     most = 4 * limits.TEXT_CHARACTERS
     data = sys.stdin.buffer.read(most + 1)
     if len(data) > most:
@@ -72,9 +81,14 @@ def _standard_input() -> str:
 
 
 def feedback_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("id", metavar="ID")
-    parser.add_argument("outcome", choices=("success", "failure"), help="how acting on it turned out")
+    parser.add_argument("id", metavar="ID", help=_ID)
+    parser.add_argument(
+        "outcome", choices=("success", "failure"), metavar="OUTCOME", help="success or failure"
+    )
     options.add_collection(parser)
+    parser.epilog = """\
+examples:
+  perdure feedback 6682b0 success"""
 
 
 def feedback_command(arguments: Namespace) -> None:
@@ -88,12 +102,19 @@ def feedback_command(arguments: Namespace) -> None:
 
 
 def relate_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("id", metavar="ID")
-    parser.add_argument("relation", metavar="RELATION", help=", ".join(trust.RELATIONS))
-    parser.add_argument("target", metavar="OTHER")
+    parser.add_argument("id", metavar="ID", help=_ID)
+    parser.add_argument(
+        "relation", choices=trust.RELATIONS, metavar="RELATION", help=", ".join(trust.RELATIONS)
+    )
+    parser.add_argument("target", metavar="TARGET", help="the other memory's id, or the start of it")
     parser.add_argument("--remove", action="store_true", help="take the relation back")
     options.add_collection(parser)
-    parser.epilog = "A superseded memory is kept, but search and hooks leave it out."
+    parser.epilog = """\
+A superseded memory is kept, but search and hooks leave it out.
+
+examples:
+  perdure relate 7f03aa supersedes 6682b0
+  perdure relate 7f03aa supersedes 6682b0 --remove"""
 
 
 def relate_command(arguments: Namespace) -> None:
@@ -110,12 +131,17 @@ def relate_command(arguments: Namespace) -> None:
 
 
 def approve_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("id", metavar="ID")
+    parser.add_argument("id", metavar="ID", help=_ID)
     parser.add_argument(
         "--golden", action=BooleanOptionalAction, help="make it a golden rule, or no longer one"
     )
     options.add_collection(parser)
-    parser.epilog = "A memory that came in a file is not offered to agents until a person approves it."
+    parser.epilog = """\
+A memory that came in a file is not offered to agents until a person approves it.
+
+examples:
+  perdure approve 6682b0
+  perdure approve 6682b0 --golden"""
 
 
 def approve_command(arguments: Namespace) -> None:

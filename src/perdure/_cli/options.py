@@ -3,6 +3,7 @@
 import json
 import os
 from argparse import ArgumentParser, Namespace
+from typing import Any
 
 from perdure._base.errors import InvalidInput
 from perdure._base.validation import KINDS
@@ -29,7 +30,7 @@ def add_filters(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--since", metavar="D", help="from this date on, like 2026-03-14, yesterday or 7d")
     parser.add_argument("--until", metavar="D", help="before this date")
-    parser.add_argument("--project", metavar="P", help="only this project, like ., and what is global")
+    parser.add_argument("--project", metavar="PROJECT", help="only this project, like ., and what is global")
     parser.add_argument(
         "--where", metavar="JSON", help="""a metadata filter, like '{"year": {"$gte": 2020}}'"""
     )
@@ -44,20 +45,25 @@ def project(name: str | None) -> str | None:
     return workplace(os.path.expanduser(name))
 
 
-def filters(arguments: Namespace) -> Filters:
+def json_object(text: str | None, option: str) -> dict[str, Any] | None:
+    if text is None:
+        return None
+    advice = """Write it like '{"year": 2024}'."""
     try:
-        where = None if arguments.where is None else json.loads(arguments.where)
+        value = json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InvalidInput(
-            f"""--where is not valid JSON ({error}). Write it like '{{"year": 2024}}'."""
-        ) from None
-    if where is None and arguments.where is not None:
-        raise InvalidInput("--where is null, which would select everything. Give a filter or leave it out.")
+        raise InvalidInput(f"{option} is not valid JSON ({error}). {advice}") from None
+    if not isinstance(value, dict):
+        raise InvalidInput(f"{option} is not a JSON object. {advice}")
+    return value
+
+
+def filters(arguments: Namespace) -> Filters:
     return Filters(
         kind=arguments.kind,
         tags=arguments.tag,
         since=arguments.since,
         until=arguments.until,
-        where=where,
+        where=json_object(arguments.where, "--where"),
         project=project(arguments.project),
     )

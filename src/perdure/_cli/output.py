@@ -11,6 +11,7 @@ from perdure._base.shapes import UNPRINTABLE, json_text, to_json
 from perdure._store.reports import Progress
 
 _STYLES = {"place": "35", "number": "32", "match": "1;31", "faint": "2"}
+EMPTY = "The store is empty. `perdure index FOLDER` and `perdure remember TEXT` add to it."
 
 
 def json(value: object) -> None:
@@ -65,6 +66,11 @@ def counted(number: int, noun: str) -> str:
 
 def size(count: int) -> str:
     return f"{count / 1e9:.2f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
+
+
+def say_if_waiting() -> None:
+    if sys.stdin.isatty():
+        note("Reading from the keyboard. Ctrl-D on an empty line ends it.")
 
 
 def pending(count: int) -> None:

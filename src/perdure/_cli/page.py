@@ -19,7 +19,12 @@ _OPEN = "import sys, webbrowser; sys.exit(not webbrowser.open(sys.argv[1]))"
 
 def ui_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--no-browser", action="store_true", help="print the link instead of opening it")
-    parser.epilog = f"The link signs in one browser, once, within {sign_in.CODE_SECONDS // 60} minutes."
+    parser.epilog = f"""\
+The link signs in one browser, once, within {sign_in.CODE_SECONDS // 60} minutes.
+
+examples:
+  perdure ui
+  perdure ui --no-browser"""
 
 
 def ui_command(arguments: Namespace) -> None:

@@ -1,4 +1,4 @@
-"""The commands for single records: get, list, forget and undo."""
+"""The commands for records of any kind: get, list, forget, undo and collections."""
 
 import json
 import sys
@@ -8,6 +8,7 @@ from contextlib import suppress
 import perdure
 from perdure._base import limits, trust
 from perdure._base.machines import is_whole_file
+from perdure._base.shapes import to_json
 from perdure._base.times import local
 from perdure._cli import options, output
 from perdure._store.engine import Engine
@@ -18,6 +19,10 @@ _LISTED = 50
 def get_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("id", metavar="ID", help="an id, the start of one, or a file's path")
     options.add_collection(parser)
+    parser.epilog = """\
+examples:
+  perdure get 6682b0
+  perdure get ~/notes/flat.md --json"""
 
 
 def get_command(arguments: Namespace) -> None:
@@ -64,8 +69,14 @@ def _standing(memory: perdure.Record) -> str:
 def list_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("paths", nargs="*", metavar="PATH", help="only the files below these")
     parser.add_argument("--limit", type=int, metavar="N", help=f"only the first N (on a terminal: {_LISTED})")
+    parser.add_argument("--offset", type=int, default=0, metavar="N", help="leave out the first N")
     parser.add_argument("--newest", action="store_true", help="newest first, instead of in the order stored")
     options.add_filters(parser)
+    parser.epilog = """\
+examples:
+  perdure list --kind memory --newest
+  perdure list ~/notes --since 7d
+  perdure list --collection papers --where '{"year": 2024}' --json"""
 
 
 def list_command(arguments: Namespace) -> None:
@@ -75,8 +86,16 @@ def list_command(arguments: Namespace) -> None:
     if limit is None and sys.stdout.isatty() and not arguments.json:
         limit = _LISTED
     with Engine(arguments.store) as store:
-        records = store.records(arguments.collection, limit=limit, newest_first=arguments.newest, **filters)
-        total = len(records) if limit is None else store.count(arguments.collection, **filters)
+        records = store.records(
+            arguments.collection,
+            limit=limit,
+            offset=arguments.offset,
+            newest_first=arguments.newest,
+            **filters,
+        )
+        is_all = limit is None and not arguments.offset
+        total = len(records) if is_all else store.count(arguments.collection, **filters)
+        is_empty = not total and not store.count()
     if arguments.json:
         output.json({"records": records, "total": total})
         return
@@ -90,7 +109,7 @@ def list_command(arguments: Namespace) -> None:
         print(about, name, "", output.one_line(summary))
     sys.stdout.flush()
     if not total:
-        output.note("No record matches.")
+        output.note(output.EMPTY if is_empty else "No record matches.")
     elif total > len(records):
         output.note(f"These are {len(records):,} of {total:,}. --limit shows more, and --newest the latest.")
 
@@ -104,7 +123,13 @@ def forget_arguments(parser: ArgumentParser) -> None:
         action="store_true",
         help="also erase its bytes from the store's files and snapshots, for good",
     )
-    parser.epilog = "Files stay on disk, and later scans pass over them. `perdure undo` reverses it."
+    parser.epilog = """\
+Files stay on disk, and later scans pass over them. `perdure undo` reverses it.
+
+examples:
+  perdure forget 6682b0
+  perdure forget ~/notes/diary
+  perdure forget 6682b0 --purge"""
 
 
 def forget_command(arguments: Namespace) -> None:
@@ -137,9 +162,12 @@ def _purge(arguments: Namespace) -> None:
 def undo_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("id", metavar="ID|PATH", help="an id, the start of one, a file or a folder")
     options.add_collection(parser)
-    parser.epilog = (
-        f"Each run goes one version further back: up to {limits.UNDO_VERSIONS}, for {limits.UNDO_DAYS} days."
-    )
+    parser.epilog = f"""\
+Each run goes one version further back: up to {limits.UNDO_VERSIONS}, for {limits.UNDO_DAYS} days.
+
+examples:
+  perdure undo 6682b0
+  perdure undo ~/notes/diary"""
 
 
 def undo_command(arguments: Namespace) -> None:
@@ -156,3 +184,42 @@ def undo_command(arguments: Namespace) -> None:
     output.say(f"Restored {output.counted(count, 'record')}.")
     if replaced and replaced.text:
         output.say(f"It replaces this text, which the store does not keep:\n\n{replaced.text}")
+
+
+def collections_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--remove", metavar="C", help="delete it with its records and roots, for good")
+    parser.add_argument("--force", action="store_true", help="with --remove: even if it holds records")
+    parser.epilog = """\
+A collection is made by the first `index`, `remember` or `import` that names it.
+
+examples:
+  perdure collections
+  perdure collections --remove drafts --force"""
+
+
+def collections_command(arguments: Namespace) -> None:
+    name, removed = arguments.remove, 0
+    with perdure.open(arguments.store) as store:
+        if name is not None:
+            if (removed := store.count(name)) and not arguments.force:
+                raise perdure.NotAllowed(
+                    f"{name} holds {output.counted(removed, 'record')}, and `undo` cannot bring a "
+                    "collection back. Add --force to remove it."
+                )
+            store.drop_collection(name)
+        listed = [(one, store.count(one.name)) for one in store.collections()]
+    if arguments.json:
+        collections = [to_json(one) | {"records": count} for one, count in listed]
+        output.json({"collections": collections, "removed": removed})
+    elif name is not None:
+        output.say(f"Removed {name}, with {output.counted(removed, 'record')}.")
+    elif not listed:
+        output.note(output.EMPTY)
+    else:
+        for one, count in listed:
+            about = output.counted(count, "record")
+            about += (
+                f", {output.counted(one.dimension, 'dimension')}, {one.distance}" if one.dimension else ""
+            )
+            about += ", open to Chroma's clients" if one.chroma else ""
+            print(output.styled(one.name, "place"), output.styled(about, "faint"), sep="  ")

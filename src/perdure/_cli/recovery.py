@@ -10,7 +10,12 @@ _LOSSES_SHOWN = 50
 
 def check_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--deep", action="store_true", help="also walk every tree and read every snapshot")
-    parser.epilog = "The exit code is 1 if there is damage. Others may write meanwhile."
+    parser.epilog = """\
+The exit code is 1 if there is damage. Others may write meanwhile.
+
+examples:
+  perdure check
+  perdure check --deep"""
 
 
 def check_command(arguments: Namespace) -> int:
@@ -26,7 +31,11 @@ def check_command(arguments: Namespace) -> int:
 
 
 def repair_arguments(parser: ArgumentParser) -> None:
-    parser.epilog = "Damaged files move to quarantine/ in the store. The exit code is 1 if anything is lost."
+    parser.epilog = """\
+Damaged files move to quarantine/ in the store. The exit code is 1 if anything is lost.
+
+examples:
+  perdure repair"""
 
 
 def repair_command(arguments: Namespace) -> int:
@@ -57,6 +66,10 @@ def backup_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "destination", nargs="?", metavar="DEST", help="a file or a folder (default: backups/ in the store)"
     )
+    parser.epilog = """\
+examples:
+  perdure backup
+  perdure backup /mnt/usb/perdure.db"""
 
 
 def backup_command(arguments: Namespace) -> None:
@@ -72,7 +85,11 @@ def restore_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "snapshot", metavar="SNAPSHOT", help="a file from `perdure backup`, or one in backups/"
     )
-    parser.epilog = "It takes effect for every running process. What was purged stays purged."
+    parser.epilog = """\
+It takes effect for every running process. What was purged stays purged.
+
+examples:
+  perdure restore /mnt/usb/perdure.db"""
 
 
 def restore_command(arguments: Namespace) -> None:

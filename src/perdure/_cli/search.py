@@ -1,5 +1,6 @@
 """`perdure search`."""
 
+import os
 import shutil
 import sys
 from argparse import ArgumentParser, Namespace
@@ -21,8 +22,13 @@ def search_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--limit", type=int, default=10, metavar="N", help="how many hits (default: 10)")
     modes = ("hybrid", "keyword", "semantic", "regex")
     parser.add_argument(
-        "--mode", choices=modes, default="hybrid", help="hybrid, the default, uses words and meaning"
+        "--mode",
+        choices=modes,
+        default="hybrid",
+        metavar="MODE",
+        help=f"{', '.join(modes)} (default: hybrid)",
     )
+    parser.add_argument("--superseded", action="store_true", help="also memories that others have replaced")
     parser.add_argument("--explain", action="store_true", help="show what each rule added to each score")
     options.add_filters(parser)
     parser.epilog = """\
@@ -33,13 +39,7 @@ examples:
 
 
 def search_command(arguments: Namespace) -> None:
-    filters = options.filters(arguments)
-    filters["paths"] = arguments.paths
-    request = (arguments.query, arguments.limit, arguments.mode, arguments.collection)
-    hits = search_in_daemon(store_folder(arguments.store), *request, **filters)
-    if hits is None:
-        with perdure.open(arguments.store) as store:
-            hits = store.search(*request, **filters)
+    hits = _hits(arguments)
     if arguments.json:
         output.json({"hits": hits, "pending": hits.pending, "notices": hits.notices})
         return
@@ -56,6 +56,23 @@ def search_command(arguments: Namespace) -> None:
     sys.stdout.flush()
     if arguments.mode in ("hybrid", "semantic") and not hits.notices:
         output.pending(hits.pending)
+
+
+def _hits(arguments: Namespace) -> perdure.Hits:
+    for word in arguments.paths:
+        if word.isalnum() and not os.path.lexists(word):
+            raise perdure.NotFound(
+                f"There is no file or folder {word!r}. A query of several words goes in quotes."
+            )
+    filters = options.filters(arguments)
+    filters["paths"] = arguments.paths
+    request = (arguments.query, arguments.limit, arguments.mode, arguments.collection)
+    if not arguments.superseded:
+        hits = search_in_daemon(store_folder(arguments.store), *request, **filters)
+        if hits is not None:
+            return hits
+    with perdure.open(arguments.store) as store:
+        return store.search(*request, superseded=arguments.superseded, **filters)
 
 
 def _is_empty(location: str | None) -> bool:

@@ -22,12 +22,18 @@ _SHOWN = {"health": "health", "url": "url", "token": "token_file", "log": "log",
 
 
 def mcp_arguments(parser: ArgumentParser) -> None:
-    parser.epilog = "An agent runs this, not a person. `perdure setup` adds it to your agents' settings."
+    parser.epilog = """\
+An agent runs this, not a person. `perdure setup` adds it to your agents' settings.
+
+examples:
+  perdure mcp --store ~/.perdure"""
 
 
 def mcp_command(arguments: Namespace) -> None:
     from perdure._daemon.relay import Relay
 
+    if sys.stdin.isatty():
+        output.note("Waiting for an agent. `perdure setup` has your agents run this. Ctrl-D ends it.")
     folder, place = store_folder(arguments.store), None
     with suppress(FileNotFoundError):  # The working folder was deleted.
         place = os.path.realpath(os.environ.get("CLAUDE_PROJECT_DIR") or os.getcwd())
@@ -46,9 +52,17 @@ def mcp_command(arguments: Namespace) -> None:
 
 
 def daemon_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("action", choices=("start", "stop", "restart", "status", "install", "uninstall"))
+    actions = ("start", "stop", "restart", "status", "install", "uninstall")
+    help = f"{', '.join(actions)} (default: status)"
+    parser.add_argument("action", nargs="?", choices=actions, default="status", metavar="ACTION", help=help)
     _add_server_options(parser, "for install, which runs `serve` at every login")
-    parser.epilog = "Agents start it when they need it, and it exits when idle. Nothing is lost if it dies."
+    parser.epilog = """\
+Agents start it when they need it, and it exits when idle. Nothing is lost if it dies.
+
+examples:
+  perdure daemon status
+  perdure daemon restart
+  perdure daemon install --port 8001"""
 
 
 def daemon_command(arguments: Namespace) -> int:
@@ -138,7 +152,7 @@ def _state(service: "Service") -> dict[str, Any]:
 def _add_server_options(parser: ArgumentParser, title: str) -> None:
     add = parser.add_argument_group(title).add_argument
     add("--host", default="127.0.0.1", metavar="H", help="the address (default: 127.0.0.1)")
-    add("--port", type=int, default=_PORT, help=f"default: {_PORT}")
+    add("--port", type=int, default=_PORT, metavar="N", help=f"the port (default: {_PORT})")
     add("--allow-host", action="append", default=[], metavar="NAME", help="a name that clients reach it by")
     add("--no-auth", action="store_true", help="let Chroma's clients in without the token (loopback only)")
     add("--allow-reset", action="store_true", help="let Chroma's `reset` delete all of its collections")
@@ -154,7 +168,12 @@ def _options(arguments: Namespace) -> "Options":
 def serve_arguments(parser: ArgumentParser) -> None:
     _add_server_options(parser, "the server")
     parser.add_argument("--log", action="store_true", help="log to the store's run/daemon.log, not to stderr")
-    parser.epilog = "It takes the place of the daemon, and runs until it is interrupted."
+    parser.epilog = """\
+It takes the place of the daemon, and runs until it is interrupted.
+
+examples:
+  perdure serve
+  perdure serve --port 8000 --no-auth"""
 
 
 def serve_command(arguments: Namespace) -> None:

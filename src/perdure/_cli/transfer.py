@@ -17,7 +17,13 @@ def export_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--markdown", metavar="DIR", help="write sessions and memories as Markdown files")
     parser.add_argument("--to-chroma", metavar="DIR", help="write a new Chroma store")
-    parser.epilog = "Markdown that goes into a repository holds only that project's records and global ones."
+    parser.epilog = """\
+Markdown that goes into a repository holds only that project's records and global ones.
+
+examples:
+  perdure export all.jsonl.gz
+  perdure export --markdown docs/memory
+  perdure export --to-chroma ./chroma_db"""
 
 
 def export_command(arguments: Namespace) -> int:
@@ -58,12 +64,17 @@ def _export_markdown(arguments: Namespace) -> None:
 def import_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="JSON Lines, gzipped or not; - for standard input")
     options.add_no_embed(parser)
-    parser.epilog = (
-        'A line needs only {"text": "..."} or {"vector": [...]}. A rejected line makes the exit code 1.'
-    )
+    parser.epilog = """\
+A line needs only {"text": "..."} or {"vector": [...]}. A rejected line makes the exit code 1.
+
+examples:
+  perdure import all.jsonl.gz
+  perdure export | perdure import - --store ~/copy"""
 
 
 def import_command(arguments: Namespace) -> int:
+    if arguments.file == "-":
+        output.say_if_waiting()
     source = sys.stdin.buffer if arguments.file == "-" else arguments.file
     with perdure.open(arguments.store) as store, output.progress_bar() as progress:
         warnings.simplefilter("ignore", perdure.Notice)  # The report has them.

@@ -8,7 +8,12 @@ from perdure._cli import output
 
 
 def status_arguments(parser: ArgumentParser) -> None:
-    parser.epilog = "Pending passages are found by word, but not yet by meaning."
+    parser.epilog = """\
+Pending passages are found by word, but not yet by meaning.
+
+examples:
+  perdure status
+  perdure status --store ~/work-memory --json"""
 
 
 def status_command(arguments: Namespace) -> None:
@@ -43,7 +48,11 @@ def _when(moment: datetime | None) -> str:
 
 
 def compact_arguments(parser: ArgumentParser) -> None:
-    parser.epilog = "Space also comes back by itself, gradually. Writers wait while this runs."
+    parser.epilog = """\
+Space also comes back by itself, gradually. Writers wait while this runs.
+
+examples:
+  perdure compact"""
 
 
 def compact_command(arguments: Namespace) -> None:

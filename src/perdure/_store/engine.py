@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Unpack
 
 from perdure._base.config import Config
 from perdure._base.errors import NotFound
-from perdure._base.records import Origin, Record
-from perdure._storage.protocol import Storage
+from perdure._base.records import Hit, Origin, Record
+from perdure._storage.protocol import Address, Storage
 from perdure._store import lookup
 from perdure._store.lookup import Filters, Path
 from perdure._store.store import Store
 
 if TYPE_CHECKING:
     from perdure._search.meaning import Meaning
+    from perdure._store.conversations import CaptureSettings
     from perdure._store.knowledge.asking import Step
     from perdure._store.reports import PurgeReport
 
@@ -71,6 +72,20 @@ class Engine(Store):
                 self.forget_named([name], collection, force=True)
         return recovery.purge(self._storage, names, collection, loose=True)
 
+    def hidden_by(self, memory: Record) -> list[str]:
+        """The notice that `remember` gives as a warning, for a front end whose warnings reach nobody."""
+        from perdure._store import memories
+
+        with self._storage.read() as reader:
+            return memories.hidden_by(reader, memory)
+
+    def note_use(self, found: Iterable[Hit | Record]) -> None:
+        """Keep the memories among these, which an agent was given, from fading."""
+        from perdure._store import memories
+
+        used = [Address(one.collection, one.id) for one in found if one.kind == "memory"]
+        memories.note_use(self._storage, used)
+
     def revisable_id(self, id: str, collection: str | None = None) -> str:
         """The memory's id if this is the start of a generated one. Any other is a name for a new memory."""
         from perdure._store import memories
@@ -88,6 +103,12 @@ class Engine(Store):
     ) -> "Iterator[Step]":
         """`ask`, with the answer as it is written. The search is over when this returns."""
         return self._ask(question, collection, conversation, filters)
+
+    def capture_settings(self) -> "CaptureSettings":
+        from perdure._store import conversations
+
+        with self._storage.read() as reader:
+            return conversations.settings(reader)
 
     def put_as(self, records: Iterable[Record], origin: Origin) -> list[str]:
         from perdure._store import putting

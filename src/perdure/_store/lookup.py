@@ -116,4 +116,4 @@ def unknown_collection(reader: Reader, name: str | None) -> list[str]:
     """A notice for an empty result that is probably a misspelt collection."""
     if name is None or name == "default" or reader.collection(name):
         return []
-    return [f"There is no collection {brief(name)}. `perdure status` lists the collections."]
+    return [f"There is no collection {brief(name)}. `perdure collections` lists them."]

@@ -37,10 +37,10 @@ if TYPE_CHECKING:
         MigrationReport,
         Progress,
         PurgeReport,
+        RescueReport,
         Root,
         Status,
     )
-    from perdure._store.rescuing import RescueReport
 
 
 def open(location: Path | None = None) -> Store:
@@ -389,7 +389,7 @@ class Store:
         """Delete a collection with all its records and roots, in one change. This cannot be undone."""
         with self._storage.write() as writer:
             if not writer.collection(checked_name(name, "The collection")):
-                raise NotFound(f"There is no collection {brief(name)}. `perdure status` lists them.")
+                raise NotFound(f"There is no collection {brief(name)}. `perdure collections` lists them.")
             for memory in writer.records(lookup.selection(name, {"kind": "memory"})):
                 if memory.golden:
                     raise NotAllowed(f"It holds the golden rule {memory.id}. Forget that first, with force.")
@@ -447,7 +447,7 @@ class Store:
         report = rescuing.into_store(
             self._storage, source, into=into, plain=plain, unverified=unverified, progress=progress
         )
-        return report._replace(pending=self._finish(embed, progress, report.notes))
+        return replace(report, pending=self._finish(embed, progress, report.notes))
 
     def export_to_chroma(self, folder: Path, *, progress: Progress | None = None) -> RescueReport:
         """Write every record into a new Chroma store."""

@@ -1,0 +1,60 @@
+"""The commands, by task.
+
+A command is two functions in the module named here: `<name>_arguments` and `<name>_command`.
+Only the module of the command that runs is imported.
+"""
+
+TASKS = {
+    "Find": {
+        "search": ("search", "find passages by word and by meaning"),
+        "ask": ("knowledge", "answer a question, with sources"),
+        "get": ("records", "show one record"),
+        "list": ("records", "list records"),
+        "ui": ("page", "open the web page, signed in"),
+    },
+    "Add and remove": {
+        "index": ("files", "read folders and files, or bring the known ones up to date"),
+        "roots": ("files", "list the indexed folders and files, or remove one"),
+        "collections": ("records", "list the collections, or remove one"),
+        "forget": ("records", "remove records or files from the store"),
+        "undo": ("records", "bring back what was revised or forgotten"),
+    },
+    "Memories": {
+        "remember": ("memories", "save a memory, or revise one"),
+        "feedback": ("memories", "report how acting on a memory turned out"),
+        "relate": ("memories", "say that a memory supersedes, contradicts or relates to another"),
+        "approve": ("memories", "vouch for a memory, or make it a golden rule"),
+    },
+    "Calendar and people": {
+        "agenda": ("knowledge", "list the events of your calendars"),
+        "people": ("knowledge", "list the people of your address books and calendars"),
+        "brief": ("knowledge", "say who somebody is, and what you have to do with them"),
+    },
+    "Agents": {
+        "setup": ("agents", "give the coding agents on this machine one memory"),
+        "capture": ("agents", "pause the capture of conversations, or switch it off for a project"),
+        "mcp": ("serving", "serve an agent over MCP on standard input and output"),
+        "hook": ("agents", "answer a coding agent's event, on standard input"),
+    },
+    "Move data": {
+        "export": ("transfer", "write every record as JSON Lines, Markdown or a Chroma store"),
+        "import": ("transfer", "read records from JSON Lines"),
+        "rescue": ("rescue", "get data out of Chroma, DuckDB or another tool, even if damaged"),
+        "migrate": ("team", "copy the store to a team's PostgreSQL server, or back to a folder"),
+        "share": ("team", "let the team have your conversations, events or people"),
+    },
+    "Keep it safe": {
+        "status": ("upkeep", "say what the store holds, and what ails it"),
+        "check": ("recovery", "look for damage, changing nothing"),
+        "repair": ("recovery", "mend a damaged store, keeping the original"),
+        "backup": ("recovery", "take a verified snapshot, while others write"),
+        "restore": ("recovery", "go back to a snapshot, keeping what it replaces"),
+        "compact": ("upkeep", "make the store's file as small as it can be"),
+    },
+    "Run it": {
+        "daemon": ("serving", "start, stop or ask about the background server"),
+        "serve": ("serving", "run the server in the foreground"),
+        "completion": ("completion", "print the script that lets a shell complete these commands"),
+    },
+}
+COMMANDS = {name: command for commands in TASKS.values() for name, command in commands.items()}

@@ -1,0 +1,34 @@
+"""`perdure completion`."""
+
+from argparse import ArgumentParser, Namespace
+
+from perdure._cli import output, parsing
+
+# An argument with one of these in its placeholder is completed with the names of files.
+_PATHS = {"PATH", "FILE", "DIR", "DEST", "SOURCE", "SNAPSHOT", "PROJECT"}
+
+
+def completion_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("shell", choices=("bash", "zsh", "fish"), metavar="SHELL", help="bash, zsh or fish")
+    parser.epilog = """\
+Save the script where your shell loads it, and again after an upgrade.
+
+examples:
+  perdure completion bash > ~/.perdure.bash   # in ~/.bashrc: source ~/.perdure.bash
+  perdure completion zsh > ~/.zfunc/_perdure  # in ~/.zshrc, before compinit: fpath+=~/.zfunc
+  perdure completion fish > ~/.config/fish/completions/perdure.fish"""
+
+
+def completion_command(arguments: Namespace) -> None:
+    import shtab
+
+    top, commands = parsing.everything()
+    for parser in (top, *commands.values()):
+        for action in parser._actions:
+            if _PATHS.intersection(str(action.metavar).split("|")):
+                vars(action)["complete"] = shtab.FILE
+    script = shtab.complete(top, arguments.shell)
+    if arguments.json:
+        output.json({"script": script})
+    else:
+        print(script)

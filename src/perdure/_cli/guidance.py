@@ -1,0 +1,70 @@
+"""What is said to somebody who does not know the commands yet, or has mistyped one."""
+
+import difflib
+from collections.abc import Iterable
+
+from perdure._cli.commands import COMMANDS, TASKS
+
+PURPOSE = "One local memory and search engine for AI agents and their people."
+_FIRST_STEPS = """\
+Start here:
+  perdure search "when is the rent due?" ~/notes   search a folder, by word and by meaning
+  perdure index ~/notes                            keep it in the store
+  perdure remember "The key is under the fern."    save a memory
+  perdure setup                                    connect your coding agents"""
+# What other programs call it.
+_OTHER_NAMES = {
+    "search": "find query grep recall",
+    "remember": "save note",
+    "index": "add init ingest scan sync update reindex embed watch",
+    "forget": "rm remove delete purge",
+    "get": "show cat read",
+    "list": "ls",
+    "status": "info stats",
+    "check": "doctor verify",
+    "repair": "fix recover",
+    "setup": "install",
+    "setup --remove": "uninstall",
+    "daemon start": "start",
+    "daemon stop": "stop",
+    "agenda": "calendar events",
+    "people": "contacts",
+    "ui": "web open",
+    "--version": "version",
+}
+
+
+def welcome() -> str:
+    tasks = "\n".join(f"  {task:<21}{' '.join(commands)}" for task, commands in TASKS.items())
+    more = "`perdure --help` says what each does, and `perdure COMMAND --help` has examples."
+    return f"{PURPOSE}\n\n{_FIRST_STEPS}\n\nCommands:\n{tasks}\n\n{more}"
+
+
+def overview() -> str:
+    tasks = (
+        "\n".join([f"{task}:", *(f"  {name:<13}{summary}" for name, (_, summary) in commands.items())])
+        for task, commands in TASKS.items()
+    )
+    return "\n\n".join([*tasks, _FIRST_STEPS])
+
+
+def instead_of_command(word: str) -> str:
+    """A question to end a complaint with, or nothing."""
+    meant = {other: name for name, others in _OTHER_NAMES.items() for other in others.split()}
+    meant |= {name: name for name in COMMANDS}
+    if " " in word.strip():
+        return " To look for that, put `search` before it."
+    close = _closest(word, COMMANDS) if word.lower() not in meant else word.lower()
+    close = close or _closest(word, meant)
+    return f" Did you mean `perdure {meant[close]}`?" if close else ""
+
+
+def instead_of_option(word: str, options: Iterable[str]) -> str:
+    close = _closest(word.partition("=")[0].lstrip("-"), [one[2:] for one in options if one[:2] == "--"])
+    return f" Did you mean --{close}?" if close else ""
+
+
+def _closest(word: str, known: Iterable[str]) -> str | None:
+    word, known = word.lower(), list(known)
+    begun = [one for one in known if one.startswith(word)] if len(word) > 1 else []
+    return next(iter(begun or difflib.get_close_matches(word, known, 1, 0.7)), None)

@@ -1,0 +1,106 @@
+"""What somebody meets who does not know the commands yet."""
+
+import os
+import pty
+import shutil
+import subprocess
+from contextlib import suppress
+
+import pytest
+
+from perdure._cli.commands import COMMANDS
+from tests.docs.pages import parsed_commands
+
+
+def test_alone_it_says_what_to_do_first_on_one_screen(cli, location):
+    code, out, _ = cli()
+    assert code == 0 and len(out.splitlines()) <= 24 and not os.path.exists(location)
+    assert set(COMMANDS) <= set(out.split()) and out.index("perdure search") < out.index("Commands:")
+    assert all(f"\n  {name} " in cli("--help").out for name in COMMANDS)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_commands_help_has_examples_that_parse(cli, name):
+    code, out, _ = cli(name, "--help")
+    assert code == 0 and out.startswith(f"usage: perdure {name}") and out == cli("help", name).out
+    assert name in parsed_commands(out.partition("\nexamples:\n")[2])
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        (["serach", "x"], "Did you mean `perdure search`?"),
+        (["rem", "x"], "Did you mean `perdure remember`?"),
+        (["rm", "x"], "Did you mean `perdure forget`?"),
+        (["xyzzy"], "'xyzzy'. See `perdure --help`."),
+        (["when is the rent due"], "put `search` before it"),
+        (["search", "x", "--tags", "a"], "Did you mean --tag?"),
+        (["search", "-Werror"], "goes after --"),
+        (["--limit", "3", "search", "x"], "go after the command"),
+        (["search", "when", "is", "rent", "due"], "goes in quotes"),
+        (["remember", "buy", "milk"], "goes in quotes"),
+        (["feedback", "abc"], "OUTCOME is missing: success or failure."),
+        (["list", "--kind", "notes"], "--kind cannot be 'notes'. Choose from "),
+        (["list", "--since"], "--since needs a value: from this date on"),
+    ],
+)
+def test_a_slip_is_answered_with_what_was_meant(cli, words, advice):
+    code, out, err = cli(*words)
+    assert code and not out and advice in err
+
+
+@pytest.mark.parametrize(
+    "words", ["search x", "ask x", "list", "index", "roots", "collections", "agenda", "people"]
+)
+def test_an_empty_store_is_met_with_the_next_step(cli, words):
+    code, _, err = cli(*words.split())
+    assert code == 0 and "index" in err
+
+
+TYPED = {
+    "sear": "search",
+    "search x --expl": "search x --explain",
+    "search x --mode key": "search x --mode keyword",
+    "list --kind sess": "list --kind session",
+    "daemon unin": "daemon uninstall",
+    "import exp": "import exported.jsonl",
+}
+START = {
+    "bash": ("--norc", "source ./_perdure"),
+    "zsh": ("-f", "fpath+=$PWD; autoload -U compinit; compinit -u -D"),
+}
+
+
+@pytest.fixture
+def script(cli, shell, tmp_path, monkeypatch):
+    if not shutil.which(shell):
+        pytest.skip(f"{shell} is not installed")
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "exported.jsonl").touch()
+    (tmp_path / "_perdure").write_text(cli("completion", shell).out)
+
+
+@pytest.mark.parametrize("shell", START)
+def test_the_tab_key_completes_commands_options_choices_and_files(shell, script, tmp_path):
+    flag, prepare = START[shell]
+    lines = [prepare, 'perdure() { echo "$*" >> ran; }', *(f"perdure {one}\t" for one in TYPED)]
+    keyboard, device = pty.openpty()
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), device)
+    environment = os.environ | {"TERM": "xterm"}
+    with subprocess.Popen([shell, flag, "-i"], **streams, env=environment, start_new_session=True):
+        os.close(device)
+        with open(keyboard, "r+b", buffering=0) as terminal, suppress(OSError):  # Linux ends with an error.
+            terminal.write("\n".join([*lines, "exit\n"]).encode())
+            while terminal.read(65536):
+                pass
+    assert (tmp_path / "ran").read_text().splitlines() == list(TYPED.values())
+
+
+@pytest.mark.parametrize("shell", ["fish"])
+def test_fish_completes_them_too(shell, script):
+    program = "\n".join(
+        ["function perdure; end", "source ./_perdure", *(f"complete -C 'perdure {one}'" for one in TYPED)]
+    )
+    offered = subprocess.run([shell, "--no-config", "-c", program], capture_output=True, text=True)
+    words = [line.partition("\t")[0] for line in offered.stdout.splitlines()]
+    assert (words, offered.stderr) == ([one.split()[-1] for one in TYPED.values()], "")
