@@ -6,6 +6,7 @@ import math
 import re
 from array import array
 from collections.abc import Iterable, Mapping
+from numbers import Integral
 from typing import Any, get_args
 
 from perdure._base import limits
@@ -101,9 +102,10 @@ def checked_name(name: object, what: str) -> str:
 
 
 def checked_count(count: object, what: str, most: int, least: int = 1) -> int:
-    if not isinstance(count, int) or isinstance(count, bool) or not least <= count <= most:
+    """Also takes numpy's integers, and returns a plain one."""
+    if not isinstance(count, int | Integral) or isinstance(count, bool) or not least <= int(count) <= most:
         raise InvalidInput(f"{what} must be a whole number from {least} to {most:,}, not {brief(count)}.")
-    return count
+    return int(count)
 
 
 def checked_tags(tags: object) -> list[str]:

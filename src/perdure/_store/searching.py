@@ -24,6 +24,7 @@ def search(
     superseded: bool,
 ) -> Hits:
     engine.check_request(query, limit, mode)
+    limit = int(limit)  # One of numpy's could overflow.
     unread, notices = _read_changes(storage, query, selection.paths) if selection.paths else (0, [])
     seconds = _EMBED_SECONDS if selection.paths else None
     hits = engine.search(

@@ -202,8 +202,8 @@ class Store:
     ) -> list[Record]:
         """The records that pass the filters, in the order in which they were first stored."""
         selection = lookup.selection(collection, filters)
-        checked_count(0 if limit is None else limit, "The limit", 2**62, least=0)
-        checked_count(offset, "The offset", 2**62, least=0)
+        limit = None if limit is None else checked_count(limit, "The limit", 2**62, least=0)
+        offset = checked_count(offset, "The offset", 2**62, least=0)
         with self._storage.read() as reader:
             _say(lookup.unknown_collection(reader, collection))
             return list(reader.records(selection, limit=limit, offset=offset, newest_first=newest_first))
@@ -244,7 +244,7 @@ class Store:
     ) -> list[Hit]:
         """The records whose given vectors are closest, under the collection's distance."""
         query = checked_vector(vector)
-        checked_count(limit, "The limit", limits.HITS)
+        limit = checked_count(limit, "The limit", limits.HITS)
         selection = lookup.selection(checked_name(collection, "The collection"), filters)
         with self._storage.read() as reader:
             found = reader.collection(collection)

@@ -42,8 +42,7 @@ class Wanted(NamedTuple):
 def agenda(
     storage: Storage, since: When | None, until: When | None, wanted: Wanted, limit: int | None
 ) -> Agenda:
-    limit = MOST_EVENTS if limit is None else limit
-    checked_count(limit, "The limit", MOST_EVENTS)
+    limit = MOST_EVENTS if limit is None else checked_count(limit, "The limit", MOST_EVENTS)
     for name, text in wanted._asdict().items():
         checked_text(text, f"The {name}", limits.QUERY_CHARACTERS)
     first, last = _span(since, until)

@@ -27,7 +27,7 @@ _directories: "weakref.WeakKeyDictionary[Storage, _Directory]" = weakref.WeakKey
 def find(storage: Storage, query: str = "", limit: int = 50) -> list[Person]:
     """The people with the query in a name, alias or email: exact names first, then the last seen."""
     checked_text(query, "The query", limits.QUERY_CHARACTERS)
-    checked_count(limit, "The limit", limits.HITS)
+    limit = checked_count(limit, "The limit", limits.HITS)
     key, address, moment = naming.key(query), query.strip().lower(), now()
     with storage.read() as reader:
         matching = [
