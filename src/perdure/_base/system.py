@@ -1,4 +1,4 @@
-"""Calls that differ by operating system, or that are easy to get subtly wrong: locks, syncs and paths."""
+"""Calls that differ by operating system, or that are easy to get subtly wrong: locks and syncs."""
 
 import fcntl
 import os
@@ -8,9 +8,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO
-
-from perdure._base.errors import InvalidInput
-from perdure._base.validation import brief, checked_name
 
 _open_locks: set["FileLock"] = set()
 _listing = threading.RLock()  # Held across a fork, so that the child finds every open lock in the set.
@@ -108,17 +105,3 @@ def replacing(path: str) -> Iterator[IO[bytes]]:
         with suppress(FileNotFoundError):
             os.unlink(draft)
     sync_folder(os.path.dirname(path) or ".")
-
-
-def real_path(path: str | os.PathLike[str]) -> str:
-    """The one name that a file goes by in a store: absolute, with ~ and symbolic links resolved."""
-    if not isinstance(path, str | os.PathLike):
-        raise InvalidInput(f"Expected a path, not {brief(path)}.")
-    try:
-        return os.path.realpath(os.path.expanduser(checked_name(os.fspath(path), "A path")))
-    except FileNotFoundError:
-        raise InvalidInput("The working folder no longer exists. Change to another one.") from None
-
-
-def is_within(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")

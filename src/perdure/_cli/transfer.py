@@ -5,7 +5,7 @@ import warnings
 from argparse import ArgumentParser, Namespace
 
 import perdure
-from perdure._base.system import real_path
+from perdure._base.paths import real_path
 from perdure._cli import options, output
 
 _NAMED_LINES = 20

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from perdure._base.errors import NotAllowed, NotFound
 from perdure._base.filters import Field, Selection
 from perdure._base.machines import qualified, unqualified
+from perdure._base.paths import is_within, real_path
 from perdure._base.records import Origin
-from perdure._base.system import is_within, real_path
 from perdure._storage.protocol import Address, Reader, Storage, Writer
 from perdure._store import lookup, marks, memories, roots, saving
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from perdure._base import limits
 from perdure._base.errors import InvalidInput, NotFound
 from perdure._base.machines import is_whole_file
+from perdure._base.paths import is_within
 from perdure._base.records import DEFAULT_COLLECTION, Record
-from perdure._base.system import is_within
 from perdure._sources import files
 from perdure._sources.finding import names
 from perdure._sources.finding.walk import Found, stamp_of, walk

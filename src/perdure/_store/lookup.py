@@ -8,8 +8,8 @@ from perdure._base import limits
 from perdure._base.errors import InvalidInput, NotFound
 from perdure._base.filters import Selection, parse_where
 from perdure._base.machines import qualified
+from perdure._base.paths import real_path
 from perdure._base.records import Record
-from perdure._base.system import real_path
 from perdure._base.times import When, moment
 from perdure._base.validation import KINDS, brief, checked_count, checked_name, checked_tags
 from perdure._storage.protocol import Address, Reader

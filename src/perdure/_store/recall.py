@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from perdure._base import trust
 from perdure._base.filters import Selection
+from perdure._base.paths import is_within
 from perdure._base.projects import names_of, project_of, workplace
 from perdure._base.records import Hit, Record
-from perdure._base.system import is_within
 from perdure._search.search import search
 from perdure._storage.protocol import Address, Reader, Storage
 from perdure._store import lookup, memories

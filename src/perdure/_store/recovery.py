@@ -11,7 +11,7 @@ from perdure._base import failures
 from perdure._base.errors import InvalidInput, NotAllowed, NotFound
 from perdure._base.filters import Selection
 from perdure._base.location import store_folder
-from perdure._base.system import real_path
+from perdure._base.paths import real_path
 from perdure._sources.passages import cut
 from perdure._storage.protocol import Address, Reader, Storage
 from perdure._storage.sqlite import places

@@ -10,8 +10,8 @@ from typing import NamedTuple, Protocol
 
 from perdure._base.errors import InvalidInput
 from perdure._base.filters import Selection
+from perdure._base.paths import is_within, real_path
 from perdure._base.records import Collection, Record
-from perdure._base.system import is_within, real_path
 from perdure._base.validation import (
     checked_metadata,
     checked_name,

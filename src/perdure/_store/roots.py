@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from perdure._base.errors import NotFound
 from perdure._base.filters import Selection
 from perdure._base.machines import is_whole_file, qualified
+from perdure._base.paths import is_within
 from perdure._base.records import Record
-from perdure._base.system import is_within
 from perdure._storage.protocol import Address, Reader, Storage, Writer
 from perdure._store.marks import FILES, FORGOTTEN, ROOTS
 from perdure._store.saving import batches

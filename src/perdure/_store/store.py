@@ -15,8 +15,8 @@ from perdure._base import limits
 from perdure._base.config import read_config
 from perdure._base.errors import InvalidInput, NotAllowed, NotFound, Notice
 from perdure._base.location import store_folder
+from perdure._base.paths import real_path
 from perdure._base.records import DEFAULT_COLLECTION, Collection, Distance, Hit, Hits, Origin, Record, Vector
-from perdure._base.system import real_path
 from perdure._base.times import When
 from perdure._base.validation import brief, checked_count, checked_name, checked_tags, checked_vector
 from perdure._storage.protocol import Storage

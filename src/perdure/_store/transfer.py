@@ -17,9 +17,10 @@ from perdure._base import limits
 from perdure._base.errors import InvalidInput, NotFound, StorageFailed
 from perdure._base.filters import Selection
 from perdure._base.machines import is_whole_file
+from perdure._base.paths import is_within, real_path
 from perdure._base.records import Collection, Record
 from perdure._base.shapes import json_text, record_from_json, to_json
-from perdure._base.system import is_within, real_path, replacing
+from perdure._base.system import replacing
 from perdure._sources.passages import cut
 from perdure._storage.protocol import Entry, Storage
 from perdure._store import marks, roots, saving, sharing

@@ -8,8 +8,8 @@ from fastapi import APIRouter, Response
 from pydantic import Field
 
 from perdure._base.errors import Error, InvalidInput
+from perdure._base.paths import real_path
 from perdure._base.shapes import to_json
-from perdure._base.system import real_path
 from perdure._base.validation import brief, checked_name
 from perdure._server.api.routing import Input, TheService
 from perdure._server.background.scans import Request

@@ -10,7 +10,7 @@ import watchfiles
 
 from perdure._base import failures
 from perdure._base.errors import Error
-from perdure._base.system import is_within
+from perdure._base.paths import is_within
 from perdure._server.background.chores import chore
 from perdure._server.background.scans import Request, Scans
 from perdure._sources.finding import names

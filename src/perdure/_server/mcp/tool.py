@@ -9,9 +9,9 @@ from mcp import types
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from perdure._base.errors import InvalidInput
+from perdure._base.paths import real_path
 from perdure._base.projects import workplace
 from perdure._base.records import Record
-from perdure._base.system import real_path
 from perdure._base.validation import brief
 from perdure._server.service import Service
 from perdure._store.engine import Engine

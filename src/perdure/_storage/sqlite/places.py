@@ -4,7 +4,7 @@ import os
 import re
 import sys
 
-from perdure._base.system import is_within
+from perdure._base.paths import is_within
 
 _NETWORK = (
     r"nfs\d?|cifs|smb\w*|afpfs|webdav|davfs|9p|afs|ceph|lustre|fuse\.(sshfs|rclone|s3fs|gcsfuse|glusterfs)"

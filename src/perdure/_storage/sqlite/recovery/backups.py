@@ -8,7 +8,8 @@ from contextlib import nullcontext, suppress
 import apsw
 
 from perdure._base.errors import Damaged, InvalidInput, Notice
-from perdure._base.system import is_within, replacing
+from perdure._base.paths import is_within
+from perdure._base.system import replacing
 from perdure._storage.protocol import Snapshot
 from perdure._storage.sqlite import checksums, schema
 from perdure._storage.sqlite.connections import explained
