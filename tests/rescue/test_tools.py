@@ -47,7 +47,7 @@ def has(record, **fields):
     assert {name: getattr(record, name) for name in fields} == fields
 
 
-def test_theo(store, tmp_path):
+def test_theo_gives_memories_with_their_standing_relations_and_vectors(store, tmp_path):
     rule = {"id": "a", "content": "Never force-push", "memory_type": "pattern", "namespace": "project:shop"}
     rule |= {
         "confidence": 0.8999999999999999,
@@ -95,7 +95,7 @@ def test_theo_in_chroma_is_told_from_any_other_collection_of_documents(store, tm
 @pytest.mark.parametrize(
     "tags", [{"tags": '["ops", "to do"]'}, {"tags": "ops, to do"}, {"tags_str": "ops,to do"}]
 )
-def test_memory_service_in_chroma(store, tmp_path, tags):
+def test_memory_service_in_chroma_keeps_its_tags_however_they_were_written(store, tmp_path, tags):
     metadata = {"content_hash": "h", "type": "note", "timestamp": EPOCH, "ticket": 7} | tags
     source = chroma_store(tmp_path / "chroma_db", "memory_collection", {"h": ("Deploy", metadata)})
     record = rescued(store, source.parent, "mcp-memory-service")["h"]
@@ -174,7 +174,14 @@ def test_mempalace_joins_pieces_and_skips_its_bookkeeping(store, tmp_path):
     has(records["ana"], kind="person")
 
 
-def test_mempalace_in_sqlite(store, tmp_path):
+def test_into_counts_what_each_of_its_sources_left_behind(store, tmp_path):
+    for name in ("mempalace_drawers", "mempalace_closets"):
+        chroma_store(tmp_path, name, {"r": ("x", {"room": "_registry"})})
+    [row] = store.rescue(tmp_path, into="old", embed=False).collections
+    assert row.skipped == 2
+
+
+def test_mempalace_is_read_from_sqlite_too(store, tmp_path):
     row = {"collection_id": 1, "id": "d", "document": "Bees", "metadata_json": '{"wing": "garden"}'}
     row["embedding"] = array("f", [1, 2]).tobytes()
     database(
@@ -185,7 +192,7 @@ def test_mempalace_in_sqlite(store, tmp_path):
     has(rescued(store, tmp_path, "mempalace")["d"], project="garden", vector=[1, 2])
 
 
-def test_lifeos(store, tmp_path):
+def test_lifeos_gives_memories_people_and_conversations(store, tmp_path):
     (data := tmp_path / "data").mkdir()
     memory = {"id": "m", "content": "Tea", "category": "preferences", "keywords": ["tea"], "is_active": True}
     (tmp_path / "memories.json").write_text(
@@ -215,7 +222,7 @@ def test_thehook_gives_sessions_and_lessons_that_await_approval(store, tmp_path)
     has(lesson, text="Use cents", type="decision", origin="file", project=str(tmp_path))
 
 
-def test_basic_memory(store, tmp_path):
+def test_basic_memory_gives_notes_and_their_observations(store, tmp_path):
     lines = [
         "- [method] Pour over #brew",
         "- [x] Done",

@@ -9,24 +9,22 @@ import perdure
 from perdure._cli import options, output
 from perdure._rescue.formats import usual_stores
 from perdure._store import rescuing
-from perdure._store.reports import Progress
-from perdure._store.rescuing import RescueReport
+from perdure._store.reports import Progress, RescueReport
 
 _EPILOG = """\
 It reads Chroma 0.4 to 1.x, DuckDB, ChunkHound, Theo, mcp-memory-service, claude-mem, MemPalace,
 LifeOS, thehook, basic-memory and the reference MCP memory server. The source is never changed.
 It is safe to interrupt and to run again. The exit code is 1 if anything was lost."""
-_COLUMNS = (
-    "collection",
-    "found",
-    "rescued",
-    "vectors",
-    "new",
-    "lost",
-    "incomplete",
-    "vectors lost",
-    "skipped",
-)
+_COUNTS = {
+    "found": "found",
+    "records": "rescued",
+    "vectors": "vectors",
+    "added": "new",
+    "lost": "lost",
+    "incomplete": "incomplete",
+    "lost_vectors": "vectors lost",
+    "skipped": "skipped",
+}
 
 
 def rescue_arguments(parser: ArgumentParser) -> None:
@@ -108,8 +106,11 @@ def _list_stores(as_json: bool) -> None:
 
 
 def _show(report: RescueReport, arguments: Namespace) -> None:
-    rows = [[output.one_line(row.name), *(f"{count:,}" for count in row[1:])] for row in report.collections]
-    table = [list(_COLUMNS), *rows]
+    rows = [
+        [output.one_line(row.name), *(f"{getattr(row, count):,}" for count in _COUNTS)]
+        for row in report.collections
+    ]
+    table = [["collection", *_COUNTS.values()], *rows]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for name, *counts in table if rows else []:
         cells = (count.rjust(width) for count, width in zip(counts, widths[1:], strict=True))

@@ -1,5 +1,6 @@
 """Another program's SQLite file. Sound tables are read by SQLite; the others are rebuilt from their pages."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -49,6 +50,9 @@ class Database:
                 self._attached = True
         if not self._attached:
             self.statements = self._salvage.statements
+
+    def has_column(self, table: str, column: str) -> bool:
+        return bool(re.search(rf"\b{column}\b", self.statements.get(table, "")))
 
     def load(self, table: str) -> bool:
         """Make the table safe to query, if there is one."""

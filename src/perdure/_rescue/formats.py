@@ -153,7 +153,7 @@ def _read_file(path: Path, job: Job) -> Items:
             job.formats.append(chunkhound.NAME if is_chunkhound else "duckdb")
             yield from (chunkhound if is_chunkhound else duck_tables).read_database(db, job)
     elif re.match(rb"[\0\s\xef\xbb\xbf\xfe\xff]{0,64}[{\[]|.*\"entityType\"", start, re.S):
-        yield from _read_text(fields.read_text(path), job)
+        yield from _read_text(fields.read_text(path, job), job)
     else:
         yield from _read_sqlite(path, job)
 
@@ -168,9 +168,10 @@ def _read_sqlite(path: Path, job: Job) -> Items:
             _pass_over(job)
     if is_chroma:  # A copy under another name, without its indexes.
         for file in list(path.parent.iterdir()):
-            file.unlink() if file.name.endswith("-rebuilt") else file.rename(
-                file.with_name(file.name.replace(path.name, _CHROMA_FILE))
-            )
+            if file.name.endswith("-rebuilt"):
+                file.unlink()
+            else:
+                file.rename(file.with_name(file.name.replace(path.name, _CHROMA_FILE)))
         yield from _read_chroma(path.parent, job)
 
 

@@ -20,6 +20,8 @@ CAPTURE_OFF = "capture off"
 SHARED = "shared"
 DISTILLED = "distilled"
 """How far each session had been captured when it was summed up."""
+RESCUED = "rescued"
+"""What each source wrote: one mark a batch, named by collection and source."""
 EDITIONS = "edition"
 """For cards and for events, a value that is new whenever one of them is stored."""
 EDITION_KINDS = ("person", "event")

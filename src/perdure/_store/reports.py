@@ -136,3 +136,34 @@ class Status:
     second_copy: str | None
     problems: list[str]
     """What keeps the store from doing all that it should, each with its remedy."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RescuedCollection:
+    name: str
+    found: int
+    """The living records of which there is any trace: those rescued and those lost."""
+    records: int
+    vectors: int
+    added: int
+    """The records that this run wrote. The others were there already."""
+    lost: int
+    incomplete: int
+    """The rescued records that lack their text or some metadata."""
+    lost_vectors: int
+    skipped: int
+    """The rows left out on purpose: those that their tool had deleted, and its bookkeeping."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RescueReport:
+    format: str
+    records: int
+    vectors: int
+    collections: list[RescuedCollection]
+    problems: list[str]
+    """The damage that was found, then what it cost."""
+    lost: bool
+    """Whether anything may be missing."""
+    notes: list[str]
+    pending: int = 0

@@ -17,9 +17,6 @@ from perdure._sources.passages import cut
 from perdure._storage.protocol import Address, Entry, Reader, Storage
 from perdure._store import marks, saving
 
-_RECEIPTS = "rescued"
-"""The topic of the marks that say what each source wrote: one a batch, named by collection and source."""
-
 _KEPT = "left as they are, being newer or forgotten in the store"
 _SPARED = "left as they are, since the source is damaged"
 _KNOWN = "left as they are, being in the store from elsewhere"
@@ -57,7 +54,7 @@ class Merge:
                 wanted = replace(collection, name=name, id="" if self._into else collection.id)
                 id = saving.ensure_collection(writer, wanted).id
                 # A collection that was dropped comes back under the same id.
-                writer.set_marks(_RECEIPTS, dict.fromkeys(writer.marks(_RECEIPTS, id)))
+                writer.set_marks(marks.RESCUED, dict.fromkeys(writer.marks(marks.RESCUED, id)))
                 self._fresh.add(name)
             elif not _suits(stored, collection):
                 raise InvalidInput(
@@ -79,7 +76,7 @@ class Merge:
                     batch = _Batch(writer, share, records, self._fresh, self._job)
                 if saved := saving.save(writer, batch.entries):
                     receipt = {_digest(record.id): _time(record) for record in saved}
-                    writer.set_marks(_RECEIPTS, {f"{share.prefix}{writer.change():020}": receipt})
+                    writer.set_marks(marks.RESCUED, {f"{share.prefix}{writer.change():020}": receipt})
         share.places |= batch.places
         share.saved.update(record.id for record in saved)
         self._outcomes.update((share.collection, outcome) for outcome in batch.outcomes)
@@ -98,7 +95,7 @@ class Merge:
         if (name, source) not in self._shares:
             collection = reader.collection(name)
             prefix = f"{collection.id if collection else name} {source.key} "
-            receipts = sorted(reader.marks(_RECEIPTS, prefix).items())
+            receipts = sorted(reader.marks(marks.RESCUED, prefix).items())
             written = {digest: time for _, receipt in receipts for digest, time in receipt.items()}
             self._shares[name, source] = _Share(name, source, prefix, written)
         return self._shares[name, source]

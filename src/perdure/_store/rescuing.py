@@ -1,61 +1,29 @@
-"""Rescue: take what the readers find into the store, or into a clean Chroma store, and account for it."""
+"""Rescue: take what the readers find into the store, or into a clean Chroma store, and account for it.
+
+`formats.read` yields collections and records, a `_Run` batches and counts them, and its target writes them.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from perdure._base.errors import InvalidInput
 from perdure._base.filters import Selection
 from perdure._base.paths import is_within, real_path
 from perdure._base.records import Collection, Record
-from perdure._base.validation import (
-    checked_metadata,
-    checked_name,
-    checked_record,
-    checked_vector,
-    content_id,
-)
-from perdure._rescue import copies, formats
+from perdure._base.validation import checked_name, content_id
+from perdure._rescue import copies, formats, storable
 from perdure._rescue.chroma.writer import ChromaWriter
 from perdure._rescue.job import Items, Job, Source
 from perdure._storage.protocol import Reader, Storage
 from perdure._store import saving
 from perdure._store.lookup import Path as AnyPath
-from perdure._store.reports import Progress
+from perdure._store.reports import Progress, RescuedCollection, RescueReport
 from perdure._store.rescue_merge import Merge
-
-
-class RescuedCollection(NamedTuple):
-    name: str
-    found: int
-    """The living records of which there is any trace: those rescued and those lost."""
-    records: int
-    vectors: int
-    added: int
-    """The records that this run wrote. The others were there already."""
-    lost: int
-    incomplete: int
-    """The rescued records that lack their text or some metadata."""
-    lost_vectors: int
-    skipped: int
-    """The rows left out on purpose: those that their tool had deleted, and its bookkeeping."""
-
-
-class RescueReport(NamedTuple):
-    format: str
-    records: int
-    vectors: int
-    collections: list[RescuedCollection]
-    problems: list[str]
-    """The damage that was found, then what it cost."""
-    lost: bool
-    """Whether anything may be missing."""
-    notes: list[str]
-    pending: int = 0
 
 
 class _Target(Protocol):
@@ -136,7 +104,7 @@ class _Run:
     def __init__(self, job: Job, target: _Target, progress: Progress | None) -> None:
         self._job, self._target, self._progress = job, target, progress
         self._names: dict[str, tuple[str, Source]] = {}
-        self._sources: dict[str, str] = {}
+        self._sources: defaultdict[str, set[str]] = defaultdict(set)
         self._dimensions: dict[str, int] = {}
         self.records: Counter[str] = Counter()
         self.vectors: Counter[str] = Counter()
@@ -158,80 +126,55 @@ class _Run:
         return self
 
     def report(self) -> RescueReport:
-        job, rows = self._job, []
-        for name, source in self._sources.items():
-            # Losses are counted under the source's names, so they go to the first collection with each.
-            counters = (job.lost_records, job.incomplete, job.lost_vectors, job.skipped)
-            lost, *others = (counter.pop(source, 0) for counter in counters)
-            records = self.records[name]
-            counts = (records + lost, records, self.vectors[name], self.added[name], lost, *others)
-            rows.append(RescuedCollection(name, *counts))
-        format = ", ".join(dict.fromkeys(job.formats))
-        problems = [*dict.fromkeys(job.damage), *job.losses]
+        job = self._job
         return RescueReport(
-            format, self.records.total(), self.vectors.total(), rows, problems, bool(job.losses), job.notes
+            format=", ".join(dict.fromkeys(job.formats)),
+            records=self.records.total(),
+            vectors=self.vectors.total(),
+            collections=[self._account(name) for name in self._sources],
+            problems=[*dict.fromkeys(job.damage), *job.losses],
+            lost=bool(job.losses),
+            notes=job.notes,
+        )
+
+    def _account(self, name: str) -> RescuedCollection:
+        def take(counts: Counter[str]) -> int:
+            """Losses are counted under the sources' names, so they go to the first collection with each."""
+            return sum(counts.pop(source, 0) for source in self._sources[name])
+
+        lost = take(self._job.lost_records)
+        return RescuedCollection(
+            name=name,
+            found=self.records[name] + lost,
+            records=self.records[name],
+            vectors=self.vectors[name],
+            added=self.added[name],
+            lost=lost,
+            incomplete=take(self._job.incomplete),
+            lost_vectors=take(self._job.lost_vectors),
+            skipped=take(self._job.skipped),
         )
 
     def _records(self, items: Items) -> Iterator[tuple[tuple[str, Source], Record]]:
         """Each record, after the name of its new collection and its source."""
         for item in items:
             if isinstance(item, Collection):
-                metadata, configuration = _storable(item.metadata), _storable(item.configuration)
-                name = self._target.open(replace(item, metadata=metadata, configuration=configuration))
+                name = self._target.open(storable.collection(item))
                 key = content_id(item.id or ascii((str(self._job.source), item.name)))
                 self._names[item.name] = name, Source(item.name, key)
-                self._sources.setdefault(name, item.name)
-            elif record := self._checked(item):
+                self._sources[name].add(item.name)
+            elif record := storable.record(item, self._job):
                 name, source = self._names[item.collection]
                 moved = record if name == record.collection else replace(record, collection=name)
                 yield (name, source), self._fitted(moved, item.collection)
 
     def _fitted(self, record: Record, source: str) -> Record:
         """Give up a vector whose dimension is not that of the records before it."""
-        if record.vector is not None and len(record.vector) != self._dimensions.setdefault(
-            record.collection, len(record.vector)
-        ):
-            self._job.lose_vector(source, "they are not of the collection's dimension", record.id)
-            record = replace(record, vector=None, text=record.text or "")
-        return record
-
-    def _checked(self, record: Record) -> Record | None:
-        """The record as it can be stored. A part that cannot be is given up, rather than the whole."""
-        with suppress(InvalidInput):
-            return checked_record(record)
-        name, id = record.collection, record.id
-        try:
-            if record.vector is not None:
-                checked_vector(record.vector)
-        except InvalidInput:
-            self._job.lose_vector(name, "they are not lists of finite numbers", id)
-            record = replace(record, vector=None)
-        metadata = _storable(record.metadata)
-        if len(metadata) < len(record.metadata):
-            self._job.lose(
-                f"{name}: metadata values that cannot be stored", id, len(record.metadata) - len(metadata)
-            )
-        is_bare = record.text is None and record.vector is None and metadata
-        text = "" if is_bare else record.text
-        if isinstance(text, str):  # Half of a surrogate pair, as JavaScript leaves when it cuts a text.
-            text = text.encode(errors="replace").decode()
-        try:
-            return checked_record(
-                replace(record, text=text, metadata=metadata, title=record.title and record.title[:1000])
-            )
-        except InvalidInput as error:
-            self._job.lose_record(
-                name, f"they cannot be stored ({str(error).partition('. ')[0].rstrip('.')})", id
-            )
-            return None
-
-
-def _storable(metadata: dict[str, object]) -> dict[str, object]:
-    kept: dict[str, object] = {}
-    for key, value in metadata.items():
-        with suppress(InvalidInput):
-            kept |= checked_metadata({key: value})
-    return kept
+        size = None if record.vector is None else len(record.vector)
+        if size is None or size == self._dimensions.setdefault(record.collection, size):
+            return record
+        self._job.lose_vector(source, "they are not of the collection's dimension", record.id)
+        return replace(record, vector=None, text=record.text or "")
 
 
 class _Nowhere:

@@ -19,8 +19,8 @@ from perdure._base.paths import real_path
 from perdure._base.records import DEFAULT_COLLECTION, Collection, Distance, Hit, Hits, Origin, Record, Vector
 from perdure._base.times import When
 from perdure._base.validation import brief, checked_count, checked_name, checked_tags, checked_vector
+from perdure._storage.backends import open_storage
 from perdure._storage.protocol import Storage
-from perdure._storage.sqlite.storage import SqliteStorage
 from perdure._store import lookup, marks, memories, saving
 from perdure._store import roots as known
 from perdure._store.lookup import Filters, Path
@@ -57,7 +57,7 @@ class Store:
     def __init__(self, location: Path | None = None) -> None:
         folder = store_folder(location)
         self._config = read_config(folder)
-        self._storage: Storage = SqliteStorage(folder)
+        self._storage: Storage = open_storage(folder)
 
     def close(self) -> None:
         self._storage.close()
@@ -335,6 +335,8 @@ class Store:
         if collection is not None and not paths:
             raise InvalidInput("A collection applies to paths. Name the folders or files to put in it.")
         name = None if collection is None else checked_name(collection, "The collection")
+        if rebuild:
+            self._meaning.take_over()
         scan = Scan(self._storage, name, rebuild=rebuild, progress=progress)
         report = scan.run([real_path(path) for path in paths], as_roots=True)
         return replace(report, pending=self._finish(embed, progress, report.warnings))

@@ -22,7 +22,7 @@ _TAG = re.compile(r"(?<!\S)#(\w[\w/-]*+)")
 
 
 def owns_folder(folder: Path, job: Job) -> bool:
-    looked_at = (fields.markdown(path, job)[0] for path in islice(_notes(folder), 50))
+    looked_at = (fields.note(path, job)[0] for path in islice(_notes(folder), 50))
     return any({"permalink", "type"} <= about.keys() for about in looked_at)
 
 
@@ -47,16 +47,15 @@ def read_folder(folder: Path, job: Job, project: str = "main") -> Items:
     ids: dict[Path, str] = {}
     targets: dict[str, str] = {}
     for path in paths:
-        about, relative = fields.markdown(path, Job(job.scratch))[0], path.relative_to(folder)
+        about, relative = fields.note(path, Job(job.scratch))[0], path.relative_to(folder)
         id = fields.text(about.get("permalink")) or str(relative.with_suffix(""))
-        ids[path] = id = (
-            str(relative) if targets.get(id.lower()) == id else id
-        )  # A copied file keeps its permalink.
-        targets[id.lower()] = id
+        if targets.get(id.lower()) == id:  # A copied file keeps its permalink.
+            id = str(relative)
+        ids[path] = targets[id.lower()] = id
         for alias in (str(about.get("title")), path.stem, str(relative.with_suffix(""))):
             targets.setdefault(alias.lower(), id)
     for path in paths:
-        about, body = fields.markdown(path, job)
+        about, body = fields.note(path, job)
         prose, title = _CODE.sub("", body), fields.text(about.get("title")) or path.stem
         updated = fields.when(about.get("modified"), path.stat().st_mtime)
         shared: fields.Fields = {

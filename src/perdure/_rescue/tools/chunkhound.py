@@ -14,7 +14,7 @@ NAME = "chunkhound"
 
 
 def owns_database(db: Database) -> bool:
-    return '"code"' in db.statements.get("chunks", "")
+    return db.has_column("chunks", "code")
 
 
 def read_database(db: Database, job: Job) -> Items:

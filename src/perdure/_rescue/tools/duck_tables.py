@@ -36,9 +36,8 @@ def _records(db: Database, table: str) -> Iterator[Record]:
         text, key = (next((columns[one] for one in names if one in columns), "") for names in (_TEXTS, _IDS))
         keys = [row[name] for name in primary or [key] if name]
         id = json_text(list(map(str, keys))) if len(keys) > 1 else fields.text(keys[0] if keys else None)
-        if (
-            not id or id in seen
-        ):  # Its content names it, since its position changes when the table is rebuilt.
+        # Its content names it, since its position changes when the table is rebuilt.
+        if not id or id in seen:
             id = f"row-{content_id(repr(list(row.values())))}"
         seen[id] += 1
         vectors = {

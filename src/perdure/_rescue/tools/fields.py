@@ -8,19 +8,19 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from perdure._base import limits
 from perdure._base.errors import InvalidInput
 from perdure._base.records import Relation
 from perdure._base.times import moment
 from perdure._rescue.database import Database
 from perdure._rescue.job import Job
+from perdure._sources.decoding import decode_as_is
+from perdure._sources.documents import markdown
 
 Fields = dict[str, Any]
 
 _INNER_OBJECTS = 8
-_FRONT_MATTER = re.compile(r"---[ \t]*\n(.{0,65536}?)^---[ \t]*$\n?", re.S | re.M)
+_TEXT_FILE_MB = 1000
 
 
 def text(value: object) -> str | None:
@@ -31,13 +31,11 @@ def text(value: object) -> str | None:
 def when(*values: object) -> datetime | None:
     """The first of the values that is a time."""
     for value in values:
+        if isinstance(value, str) and re.fullmatch(r"\d{9,}(\.\d+)?", value):
+            value = float(value)
         with suppress(InvalidInput):
             if value:
-                return moment(
-                    float(value)
-                    if isinstance(value, str) and re.fullmatch(r"\d{9,}(\.\d+)?", value)
-                    else value
-                )
+                return moment(value)
     return None
 
 
@@ -136,39 +134,20 @@ def note_left(db: Database, job: Job, *tables: str) -> None:
             job.notes.append(f"Rows of {table} in {db.path.name}, for which perdure has no place: {count:,}.")
 
 
-def read_text(path: Path) -> str:
-    """A text file, however it was saved."""
-    if path.stat().st_size > limits.DOCUMENT_FILE_BYTES * 5:
-        raise InvalidInput(f"{path.name} is over the limit of 1,000 MB for a text file. Split it.")
-    data = path.read_bytes()
-    if data[:2] in (b"\xff\xfe", b"\xfe\xff"):
-        decoded = data.decode("utf-16", "replace")
-    elif b"\0" in data[:2] and data[:4].count(0) == 2:
-        decoded = data.decode("utf-16-be" if data[0] == 0 else "utf-16-le", "replace")
-    else:
-        decoded = "".join(map(_decoded, data.splitlines(keepends=True)))
-    return decoded.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+def read_text(path: Path, job: Job) -> str:
+    if path.stat().st_size > _TEXT_FILE_MB * limits.MB:
+        raise InvalidInput(f"{path.name} is a text file of over {_TEXT_FILE_MB:,} MB. Split it.")
+    content, warnings = decode_as_is(path.read_bytes())
+    job.notes += [f"{path.name}: {warning}." for warning in warnings]
+    return content
 
 
-def _decoded(line: bytes) -> str:
+def note(path: Path, job: Job) -> tuple[Fields, str]:
+    """A Markdown file's front matter and body. Front matter that cannot be read stays in the body."""
     try:
-        return line.decode()
-    except UnicodeDecodeError:
-        return line.decode("cp1252", "replace")
-
-
-def markdown(path: Path, job: Job) -> tuple[Fields, str]:
-    """A note's front matter and body. Every value stays a string: an id of digits is not a number."""
-    try:
-        content = read_text(path)
+        document = markdown.read(read_text(path, job).lstrip())
     except OSError as error:
         job.lose(f"Files that cannot be read ({error.strerror})", str(path))
         return {}, ""
-    if matter := _FRONT_MATTER.match(content.lstrip()):
-        with suppress(yaml.YAMLError, RecursionError):
-            # An alias can make a few lines stand for billions of values.
-            is_plain = yaml.AliasEvent not in map(type, yaml.parse(matter[1], yaml.BaseLoader))
-            if is_plain and isinstance(found := yaml.load(matter[1], yaml.BaseLoader) or {}, dict):
-                return found, content.lstrip()[matter.end() :].strip()
-        job.notes.append(f"The front matter of {path} cannot be read, so it is kept as part of the text.")
-    return {}, content.strip()
+    job.notes += [f"{path}: {warning}." for warning in document.warnings if not document.front_matter]
+    return document.front_matter, document.body.strip()

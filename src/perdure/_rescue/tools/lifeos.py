@@ -29,9 +29,7 @@ def read_json(data: Any, job: Job) -> Items:
 
 
 def owns_database(db: Database) -> bool:
-    return "conversation_id" in db.statements.get("messages", "") or "person_id" in db.statements.get(
-        "interactions", ""
-    )
+    return db.has_column("messages", "conversation_id") or db.has_column("interactions", "person_id")
 
 
 def read_database(db: Database, job: Job) -> Items:

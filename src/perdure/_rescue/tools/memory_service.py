@@ -21,7 +21,7 @@ _MAPPED = " ".join(
 
 
 def owns_database(db: Database) -> bool:
-    return "created_at_iso" in db.statements.get("memories", "")
+    return db.has_column("memories", "created_at_iso")
 
 
 def read_database(db: Database, job: Job) -> Items:

@@ -39,9 +39,7 @@ def read_collection(records: Iterator[Record], job: Job) -> Iterator[Record]:
 
 
 def owns_database(db: Database) -> bool:
-    return {"entities", "triples"} <= db.statements.keys() or "metadata_json" in db.statements.get(
-        "documents", ""
-    )
+    return {"entities", "triples"} <= db.statements.keys() or db.has_column("documents", "metadata_json")
 
 
 def read_database(db: Database, job: Job) -> Items:

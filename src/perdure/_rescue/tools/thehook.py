@@ -27,7 +27,7 @@ def read_folder(folder: Path, job: Job) -> Items:
     project = workplace(str(folder.parent))
     lessons: dict[str, Record] = {}
     for path in [*sorted(folder.glob("sessions/*.md")), *sorted(folder.glob("knowledge/*.md"))]:
-        about, body = fields.markdown(path, job)
+        about, body = fields.note(path, job)
         if not body or _FAILED.match(body):
             job.skipped[NAME] += 1
             continue

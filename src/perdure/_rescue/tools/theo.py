@@ -16,7 +16,7 @@ _MAPPED = "id content tags memory_type doc_type namespace confidence importance 
 
 
 def owns_database(db: Database) -> bool:
-    return "namespace" in db.statements.get("memories", "") and "edges" in db.statements
+    return db.has_column("memories", "namespace") and "edges" in db.statements
 
 
 def read_database(db: Database, job: Job) -> Items:
@@ -27,9 +27,8 @@ def read_database(db: Database, job: Job) -> Items:
     extra: dict[str, Fields] = {}
     for edge in edges:
         if edge.get("weight") not in (None, 1):
-            extra.setdefault(edge["source_id"], {}).setdefault("weights", {})[str(edge["target_id"])] = edge[
-                "weight"
-            ]
+            weights = extra.setdefault(edge["source_id"], {}).setdefault("weights", {})
+            weights[str(edge["target_id"])] = edge["weight"]
     for event in db.rows("validation_events"):
         outcomes = extra.setdefault(event["memory_id"], {}).setdefault("outcomes", [])
         outcomes.append(fields.rest(event, "id memory_id"))
