@@ -14,7 +14,7 @@ ALL = ["claude-code", "claude-desktop", "codex", "cursor", "vscode", "gemini"]
 STORE = "/data/it's my $store"
 ARGS = ["--store", STORE, "mcp"]
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*temporary folder:perdure.Notice")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(temporary folder|left):perdure.Notice")
 
 
 @pytest.fixture(autouse=True)
@@ -63,7 +63,7 @@ def test_every_client_gets_the_server_and_three_get_the_hooks(home, program):
         hooks = json.loads((home / name).read_text())["hooks"]
         assert list(hooks) == ["SessionStart", "UserPromptSubmit", "Stop", "PreCompact", "SessionEnd"]
     cursor = json.loads((home / ".cursor/hooks.json").read_text())
-    assert (cursor["version"], len(cursor["hooks"])) == (1, 5)
+    assert (cursor["version"], len(cursor["hooks"])) == (1, 4)
     assert cursor["hooks"]["stop"][0]["command"] == hooks["Stop"][0]["hooks"][0]["command"]
 
     assert run(*ALL) == ["unchanged"] * 9
@@ -110,6 +110,20 @@ def test_setup_only_inserts_and_removal_restores_every_byte(home, client, name, 
     assert set(run(client)) == {"unchanged"}
     assert set(run(client, remove=True)) == {"removed"}
     assert files(home) == before
+
+
+def test_removal_leaves_the_home_as_it_was_and_says_what_is_left(home, tmp_path):
+    (home / ".codex").mkdir()
+    write(home / ".claude/settings.json", '{"hooks": {}}')
+    before, store = sorted(home.rglob("*")), str(write(tmp_path / "store/perdure.db", "").parent)
+    run(*ALL, store=store)
+    with pytest.warns(Notice) as said:
+        run("claude-desktop", "cursor", store=store, remove=True)
+    assert ["claude-code, codex, vscode, gemini" in str(one.message) for one in said] == [True]
+    write(home / ".claude/settings.json", '{"hooks": {}}')  # The user was quicker.
+    with pytest.warns(Notice) as said:
+        run(store=store, remove=True)
+    assert any(store in str(one.message) for one in said) and sorted(home.rglob("*")) == before
 
 
 def test_additions_follow_the_files_indentation(home):

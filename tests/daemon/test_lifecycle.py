@@ -81,7 +81,7 @@ def test_it_takes_nothing_from_its_starter_and_leaves_with_its_store(daemon, tmp
     assert not os.path.exists(daemon.folder)
 
 
-def test_a_daemon_of_another_version_is_not_used_and_is_replaced(daemon, at_startup):
+def test_an_older_daemon_is_not_used_and_is_replaced(daemon, at_startup):
     at_startup("import perdure; perdure.__version__ = '0.0.1'")
     old = daemon.start().pid
     with pytest.raises(client.Unreachable, match=r"version 0\.0\.1"):
@@ -90,6 +90,17 @@ def test_a_daemon_of_another_version_is_not_used_and_is_replaced(daemon, at_star
     assert daemon.start().pid != old
     assert daemon.call("drain") is None
     eventually(lambda: daemon.processes() == [daemon.pid])
+
+
+def test_a_newer_daemon_stays_for_an_older_installation_unless_a_person_restarts_it(
+    cli, daemon, agent, at_startup
+):
+    at_startup("import perdure; perdure.__version__ = '10.0.0'")
+    newer = daemon.start().pid
+    at_startup("import perdure; perdure.__version__ = '9.0.0'")
+    assert "Saved" in agent().greet().use("remember", text="The key is under the fern.")
+    assert daemon.start().pid == newer
+    assert cli.json("daemon", "restart")["version"] == "9.0.0"
 
 
 def test_one_that_cannot_start_is_not_tried_again_until_a_person_asks(cli, daemon, at_startup, home):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from perdure import Notice
 from perdure._daemon.login import Launchd, Systemd
 from tests.support.server import free_port
 
@@ -79,6 +80,22 @@ def test_an_install_that_cannot_work_says_why_and_leaves_nothing(manager, cli, h
     result = cli.process("daemon", "install", "--port", free_port())
     assert result.code == 1 and "Failed to connect to bus" in result.err
     assert [path for path in home.rglob("*perdure*") if path.is_file()] == []
+
+
+def test_uninstall_clears_up_even_if_systemd_does_not_answer_and_says_what_is_left(manager, daemon, home):
+    service = Systemd(daemon.folder)
+    unit = Path(service.path)
+    (unit.parent / "default.target.wants").mkdir(parents=True)
+    unit.touch()
+    (unit.parent / "default.target.wants" / unit.name).symlink_to(unit)
+    manager(*["raise SystemExit('Failed to connect to bus')"] * 2)
+    pid = daemon.start().pid
+    with pytest.warns(Notice) as said:
+        assert service.uninstall()
+    assert list((home / ".config").iterdir()) == []
+    assert all(
+        left in " ".join(str(one.message) for one in said) for left in (f"process {pid}", daemon.folder)
+    )
 
 
 def test_systemd_accepts_the_unit_with_awkward_paths(tmp_path):

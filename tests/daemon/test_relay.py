@@ -60,10 +60,6 @@ def test_a_read_that_was_cut_off_is_asked_again_and_a_write_is_not(daemon, agent
     assert len(window.lines) == 5  # The repeated handshake has no reply of its own.
 
 
-def test_only_tools_that_read_are_asked_again():
-    assert set(relay.READ_ONLY_TOOLS) == {name for name, tool in TOOLS.items() if tool.read_only}
-
-
 def test_a_daemon_that_is_told_to_stop_finishes_its_writes_and_passes_on_the_rest(daemon, agent, store):
     window = agent(modern=True).greet()
     pid = daemon.pid

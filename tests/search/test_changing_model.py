@@ -1,4 +1,5 @@
 import json
+import shutil
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -8,8 +9,10 @@ import pytest
 
 import perdure
 from perdure import Record
-from perdure._server.background.embedding import BackgroundMeaning
+from perdure._server.service import Service
+from tests.conftest import MODELS
 from tests.support.hub import tiny_model, write_model
+from tests.support.llm import llama_server
 
 
 def configure(location, model):
@@ -51,17 +54,14 @@ def test_search_works_during_the_change_and_the_old_model_cannot_undo_it(changed
         old.embed()
 
 
-def test_a_server_makes_the_change_in_the_background(changed):
+def test_a_server_makes_the_change_in_the_background(changed, location):
     _, new = changed
-    meaning = BackgroundMeaning(new._storage, new._config.model, stopping := threading.Event())
-    meaning.thread.start()
-    meaning.wake()
+    service = Service(location)
+    service.embedding.wake()
     deadline = time.monotonic() + 60
     while new.status().problems and time.monotonic() < deadline:
         time.sleep(0.05)
-    stopping.set()
-    meaning.wake()
-    meaning.thread.join()
+    service.close(10)
     assert (new.status().problems, new.status().pending) == ([], 0)
 
 
@@ -114,3 +114,25 @@ def test_a_failing_server_costs_only_meaning(server, store, fault):
     server.fault = fault
     with pytest.warns(perdure.Notice, match="keyword only.*nomic"):
         assert [hit.id for hit in store.search("puppy")] == ["pet"]
+
+
+def test_a_servers_complaint_is_passed_on_without_the_key(server, store):
+    store.put([Record("pet", "our puppy")])
+    server.fault = 400, json.dumps({"error": {"message": "sesame is too long a key"}})
+    with pytest.raises(perdure.ModelUnavailable, match=r"HTTP 400 \(… is too long a key\)"):
+        store.embed()
+
+
+def test_a_real_server_embeds_a_text_that_is_beyond_its_window(location, monkeypatch):
+    if not (program := shutil.which("llama-server")):
+        pytest.skip("llama.cpp's llama-server is not on the PATH")
+    texts = {"pet": "our puppy", "long": "7 " * 40, "tax": "the tax"}
+    options = "--embeddings --pooling mean --batch-size 32 --ubatch-size 32"
+    with llama_server(program, MODELS, *options.split()) as url:
+        monkeypatch.setenv("PERDURE_MODEL", f"smollm2@{url}")
+        with perdure.open(location) as store:
+            store.put(Record(id, text) for id, text in texts.items())
+            assert store.embed() == 3
+            for id, text in texts.items():
+                [hit] = store.search(text, 1, mode="semantic")
+                assert (hit.id, hit.cosine) == (id, pytest.approx(1, abs=0.01))

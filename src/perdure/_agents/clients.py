@@ -75,7 +75,9 @@ def known_clients() -> list[Client]:
             "Restart Cursor.",
             comments=True,
             hooks_file=home / ".cursor/hooks.json",
-            hook_seconds=_allow(10, "sessionStart", "beforeSubmitPrompt", "stop", "preCompact", "sessionEnd"),
+            hook_seconds=_allow(
+                10, "sessionStart", "stop", "preCompact", "sessionEnd"
+            ),  # A prompt takes no context.
             flat_hooks=True,
         ),
         Client(

@@ -1,19 +1,22 @@
 """`perdure setup`: give the user's agents the MCP server and the hooks, or take them away again."""
 
-import hashlib
-import os
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from perdure._agents import receipts
 from perdure._agents.clients import Client, known_clients
 from perdure._agents.entries import with_hooks, with_server
 from perdure._agents.launcher import Launcher, launcher_for
 from perdure._agents.settings_file import SettingsFile
 from perdure._base.errors import InvalidInput, NotFound, Notice
 from perdure._base.secrets import mask
+from perdure._daemon import leftovers
+from perdure._daemon.login import service_of
 
+Part = Literal["server", "hooks"]
 Action = Literal["added", "updated", "removed", "unchanged", "refused"]
 _Edit = Callable[[str, Client, Launcher | None, list[str]], str]
 
@@ -25,7 +28,7 @@ class Change(NamedTuple):
     """What happened to one settings file, or in a dry run what would."""
 
     client: str
-    part: Literal["server", "hooks"]
+    part: Part
     path: str
     action: Action
     message: str = ""
@@ -38,17 +41,45 @@ def setup(clients: Sequence[str], *, store: str, dry_run: bool = False, remove: 
     launcher = None if remove else launcher_for(store)
     if launcher:
         _warn_about(launcher)
-    changes = []
-    for client in chosen:
-        own = [Change(client.name, "server", str(client.servers_file), "unchanged")]
-        if client.hooks_file:
-            own.append(Change(client.name, "hooks", str(client.hooks_file), "unchanged"))
-        own = [_attempt(change, client, launcher, dry_run) for change in own]
-        if made := [n for n, change in enumerate(own) if change.action not in ("unchanged", "refused")]:
-            next_step = client.next_step if launcher else "Restart it to finish."
-            own[made[-1]] = own[made[-1]]._replace(message=next_step)
-        changes += own
+    missing = receipts.missing_folders(file for client in chosen for file in _files(client).values())
+    changes = [change for client in chosen for change in _set_up(client, launcher, dry_run)]
+    if not dry_run:
+        with suppress(OSError, ValueError):  # Without the note, only some empty folders stay behind.
+            receipts.note_folders(missing)
+        if remove:
+            _finish_removal(store)
     return changes
+
+
+def _files(client: Client) -> dict[Part, Path]:
+    files: dict[Part, Path | None] = {"server": client.servers_file, "hooks": client.hooks_file}
+    return {part: path for part, path in files.items() if path}
+
+
+def _set_up(client: Client, launcher: Launcher | None, dry_run: bool) -> list[Change]:
+    planned = [Change(client.name, part, str(path), "unchanged") for part, path in _files(client).items()]
+    changes = [_attempt(change, client, launcher, dry_run) for change in planned]
+    if made := [n for n, change in enumerate(changes) if change.action not in ("unchanged", "refused")]:
+        next_step = client.next_step if launcher else "Restart it to finish."
+        changes[made[-1]] = changes[made[-1]]._replace(message=next_step)
+    return changes
+
+
+def _finish_removal(store: str) -> None:
+    """Once no client has perdure, clear away what setup made for itself and say what else there is."""
+    still = [
+        client.name
+        for client in known_clients()
+        if any(change.action == "removed" for change in _set_up(client, None, dry_run=True))
+    ]
+    if still:
+        message = f"What is left: perdure's entries for {', '.join(still)}."
+        warnings.warn(message, Notice, stacklevel=3)
+        return
+    with suppress(OSError, ValueError):
+        receipts.remove_folders()
+    service = "the service that starts at login. `perdure daemon uninstall` removes it."
+    leftovers.tell(store, *[service] * service_of(store).is_installed)
 
 
 def _chosen(names: Sequence[str], remove: bool) -> list[Client]:
@@ -90,9 +121,11 @@ def _attempt(change: Change, client: Client, launcher: Launcher | None, dry_run:
 
 
 def _apply(path: Path, edit: _Edit, client: Client, launcher: Launcher | None, dry_run: bool) -> Action:
-    file, receipt = SettingsFile(path), SettingsFile(_receipt_path(path))
+    file, receipt = SettingsFile(path), receipts.of(path)
     keep = receipt.text.split()
     if (text := edit(file.text, client, launcher, keep)) == file.text:
+        if not launcher and not dry_run:
+            receipt.delete()
         return "unchanged"
     file.check_writable()
     if launcher and file.existed and _is_blank(file.text):
@@ -113,8 +146,3 @@ def _apply(path: Path, edit: _Edit, client: Client, launcher: Launcher | None, d
 
 def _is_blank(text: str) -> bool:
     return "".join(text.split()) in ("", "{}")
-
-
-def _receipt_path(path: Path) -> Path:
-    """Where setup notes what was already empty in a file, the one thing that removal could not tell."""
-    return Path.home() / ".local/state/perdure/setup" / hashlib.sha256(os.fsencode(path)).hexdigest()[:16]

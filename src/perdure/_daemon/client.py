@@ -34,7 +34,7 @@ def call(folder: str, method: str, params: dict[str, Any], *, timeout: float) ->
 
 
 def start(folder: str, *, wait: bool = False) -> None:
-    """See that a daemon of this version runs. Only a caller that waits hears of a failure, as Unreachable."""
+    """See that a daemon runs that is no older than this. Only a caller that waits hears of a failure."""
     from perdure._daemon import lifecycle
 
     lifecycle.start(folder, wait=wait)

@@ -56,8 +56,19 @@ def start(folder: str, *, wait: bool = False, insist: bool = False) -> None:
 
 
 def will_do(daemon: dict[str, Any] | None) -> bool:
-    """A server that somebody runs in the foreground is theirs to restart, whatever its version."""
-    return daemon is not None and (daemon["version"] == perdure.__version__ or daemon["foreground"])
+    """Only an older daemon is replaced, or two installations would end each other's for ever.
+
+    A server that somebody runs in the foreground is theirs to restart, whatever its version.
+    """
+    return daemon is not None and (
+        daemon["foreground"] or _order(daemon["version"]) >= _order(perdure.__version__)
+    )
+
+
+def _order(version: str) -> tuple[list[int], bool, str]:
+    """A release comes after its previews, such as 1.2.0rc1."""
+    preview = version.lstrip("0123456789.")
+    return [int(part) for part in version.removesuffix(preview).split(".") if part], not preview, preview
 
 
 def _spawn_once(folder: str, insist: bool) -> None:

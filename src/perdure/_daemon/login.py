@@ -9,10 +9,11 @@ import sys
 import time
 from abc import ABC, abstractmethod
 from contextlib import suppress
+from pathlib import Path
 
 from perdure._base.errors import Error, InvalidInput
 from perdure._base.system import replacing
-from perdure._daemon import lifecycle, places, ports
+from perdure._daemon import leftovers, lifecycle, places, ports
 from perdure._daemon.options import Options
 
 _KEPT_VARIABLES = ("PERDURE_MODEL", "PERDURE_MODEL_CACHE")
@@ -46,7 +47,8 @@ class Service(ABC):
     def _enable(self) -> None: ...
 
     @abstractmethod
-    def _disable(self) -> None: ...
+    def _delete(self) -> None:
+        """Take the definition away, whether or not the service manager answers."""
 
     @property
     def is_installed(self) -> bool:
@@ -85,7 +87,7 @@ class Service(ABC):
             self.start()
         except Error:
             if not was_installed:
-                self.uninstall()
+                self._remove()
             raise
 
     def start(self) -> None:
@@ -98,14 +100,19 @@ class Service(ABC):
             time.sleep(0.05)
 
     def uninstall(self) -> bool:
-        """Return whether there was one. The file goes even where no service manager answers."""
+        """Return whether there was one, and tell in notices what else there is to remove."""
         if not self.is_installed:
             return False
-        for step in (self.stop, self._disable):
-            with suppress(Error):
-                step()
-        os.unlink(self.path)
+        self._remove()
+        leftovers.tell(
+            self.folder, "any entries in your agents' settings. `perdure setup --remove` takes them out."
+        )
         return True
+
+    def _remove(self) -> None:
+        with suppress(Error):  # A server that goes on running is among the leftovers.
+            self.stop()
+        self._delete()
 
 
 class Systemd(Service):
@@ -145,8 +152,18 @@ class Systemd(Service):
         _run("systemctl", "--user", "daemon-reload")
         _run("systemctl", "--user", "enable", self._unit)
 
-    def _disable(self) -> None:
-        _run("systemctl", "--user", "disable", self._unit)
+    def _delete(self) -> None:
+        """`systemctl disable` would remove the same link, but only where a manager answers."""
+        units = Path(self.path).parent
+        wanted = units / "default.target.wants"
+        (wanted / self._unit).unlink(missing_ok=True)
+        os.unlink(self.path)
+        for folder in (wanted, units, units.parent):
+            with suppress(OSError):  # It has other units.
+                folder.rmdir()
+        for command in (["daemon-reload"], ["reset-failed", self._unit]):
+            with suppress(Error):
+                _run("systemctl", "--user", *command)
 
 
 def _quoted(word: str) -> str:
@@ -199,8 +216,8 @@ class Launchd(Service):
     def _enable(self) -> None:
         _run("launchctl", "enable", self._target)
 
-    def _disable(self) -> None:
-        """launchd loads what it finds in the folder, so removing the file is enough."""
+    def _delete(self) -> None:
+        os.unlink(self.path)  # launchd loads what it finds in the folder.
 
 
 def service_of(folder: str) -> Service:

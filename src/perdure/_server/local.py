@@ -3,22 +3,39 @@
 import asyncio
 import json
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import perdure
+from perdure._agents.context import for_event
 from perdure._base.errors import Error
+from perdure._base.shapes import to_json
 from perdure._daemon import places
 from perdure._daemon.client import HEARTBEAT_SECONDS, Unreachable
 from perdure._server.activity import Activity
-from perdure._server.background.chores import explained
+from perdure._server.log import explained
 from perdure._server.mcp import server as mcp_server
-from perdure._server.methods import METHODS
 from perdure._server.service import Service
 from perdure._server.web import door
 
 _REQUEST_SECONDS = 10.0
 _WAITING_CONNECTIONS = 1024
+
+
+def _search(service: Service, **arguments: Any) -> dict[str, Any]:
+    if arguments.get("mode", "hybrid") in ("hybrid", "semantic") and not service.store.meaning.is_ready():
+        raise Unreachable("The daemon has no model yet.")  # A command waits for the download by itself.
+    hits = service.store.search(**arguments)
+    return {"hits": to_json(hits), "pending": hits.pending, "notices": hits.notices}
+
+
+# What commands and hooks may ask. Each takes the service and returns plain JSON values.
+_METHODS: dict[str, Callable[..., Any]] = {
+    "search": _search,
+    "context": lambda service, **event: for_event(service.store, **event),
+    "drain": lambda service: service.spooled.set(),
+}
 
 
 class Listener:
@@ -81,16 +98,17 @@ class Listener:
             raise Unreachable("The daemon has another token. Run `perdure daemon restart`.")
         if request.get("version", perdure.__version__) != perdure.__version__:
             raise Unreachable(f"The daemon is version {perdure.__version__}. Run `perdure daemon restart`.")
-        if request.get("model", self._service.model) != self._service.model:
-            raise Unreachable(f"The daemon uses another model, {self._service.meaning.model_name}.")
+        store = self._service.store
+        if request.get("model", store.config.model) != store.config.model:
+            raise Unreachable(f"The daemon uses another model, {store.meaning.model_name}.")
         method, params = request.get("method"), request.get("params")
-        if method not in ("ping", "mcp", *METHODS) or not isinstance(params, dict):
+        if method not in ("ping", "mcp", *_METHODS) or not isinstance(params, dict):
             raise Unreachable("The daemon has no such method. Run `perdure daemon restart`.")
         return method, params
 
     async def _call(self, method: str, params: dict[str, Any], writer: asyncio.StreamWriter) -> Any:
         with self._clients.during(), self._work.during():
-            call = asyncio.create_task(asyncio.to_thread(METHODS[method], self._service, **params))
+            call = asyncio.create_task(asyncio.to_thread(_METHODS[method], self._service, **params))
             while not (await asyncio.wait([call], timeout=HEARTBEAT_SECONDS))[0]:
                 if not writer.is_closing():
                     writer.write(b" ")

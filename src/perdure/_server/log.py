@@ -2,18 +2,47 @@
 
 import logging
 import os
+import time
 import traceback
 import warnings
 from logging.handlers import RotatingFileHandler
 from typing import Any
 
 from perdure._base import limits
-from perdure._base.errors import Notice
+from perdure._base.errors import Error, Notice
 
 log = logging.getLogger("perdure")
 
 _FILE_BYTES = 1 * limits.MB
 _OLD_FILES = 2
+_REPEAT_SECONDS = 600.0
+
+
+class _Once(logging.Filter):
+    """What keeps failing, such as a database that is restarting, is told once in a while."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._told: dict[tuple[str, object], float] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if record.levelno < logging.WARNING:
+            return True
+        now, key = time.monotonic(), (record.getMessage(), record.exc_info and record.exc_info[0])
+        recent = {one: when for one, when in self._told.items() if now - when < _REPEAT_SECONDS}
+        self._told = {key: now} | recent
+        return key not in recent
+
+
+log.addFilter(_Once())
+
+
+def explained(error: Exception, what: str) -> str:
+    """A sentence for any exception. One that perdure did not mean to raise also leaves its traceback."""
+    if isinstance(error, Error):
+        return str(error)
+    log.error("%s raised an exception", what, exc_info=error)
+    return f"perdure failed unexpectedly ({type(error).__name__}: {error}). The server's log has the details."
 
 
 class _Rotating(RotatingFileHandler):

@@ -7,6 +7,7 @@ import os
 import signal
 import socket
 import sys
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -19,17 +20,17 @@ from perdure._base.system import FileLock
 from perdure._daemon import lifecycle, places, ports
 from perdure._daemon.options import Options
 from perdure._server.activity import Activity
-from perdure._server.background.chores import explained
 from perdure._server.background.housekeeping import Housekeeper
+from perdure._server.background.warming import keep_collections_warm
 from perdure._server.local import Listener
-from perdure._server.log import log, write_to
+from perdure._server.log import explained, log, write_to
 from perdure._server.service import Service
 from perdure._server.web import door
 from perdure._server.web import server as http
 
 IDLE_SECONDS = 30 * 60.0
 _TICK_SECONDS = 2.0
-# To stop, it waits this long for requests, and then this long for each of two kinds of background work.
+# To stop, it waits this long for requests, and then this long for each kind of background work.
 _REQUEST_SECONDS, _BACKGROUND_SECONDS = 5, 1.5
 _CALL_THREADS = 16
 # A search gives up the interpreter's lock for each row it reads. While a scan is parsing files, getting it
@@ -75,6 +76,7 @@ class _Process:
         self._clients, self._work = Activity(), Activity()
         self._listener: Listener | None = None
         self._housekeeper: Housekeeper | None = None
+        self._warming: threading.Thread | None = None
 
     def run(self, on_ready: Callable[[], None]) -> None:
         sys.setswitchinterval(_SWITCH_SECONDS)
@@ -97,6 +99,8 @@ class _Process:
                 self._service.stop()
                 if self._housekeeper:
                     self._housekeeper.join(_BACKGROUND_SECONDS)
+                if self._warming:
+                    self._warming.join(_BACKGROUND_SECONDS)
                 self._service.close(_BACKGROUND_SECONDS)
 
     async def _serve(self, on_ready: Callable[[], None]) -> None:
@@ -109,6 +113,10 @@ class _Process:
             return
         app = http.application(self._service, self._token, self._options, self._clients)
         web = asyncio.create_task(http.WebServer(app, self._stop, _REQUEST_SECONDS).serve([self._port]))
+        if self._foreground:  # Chroma's clients need a port that stays, so they do not come to a daemon.
+            arguments = (self._service.store, self._service.stopping)
+            self._warming = threading.Thread(target=keep_collections_warm, args=arguments, daemon=True)
+            self._warming.start()
         log.info("perdure %s serves %s at %s", perdure.__version__, self._folder, ports.url_of(self._port))
         on_ready()
         while not self._stop.is_set() and not web.done():
@@ -149,11 +157,11 @@ class _Process:
         with suppress(Error):  # A file that is half edited is no reason.
             if read_config(self._folder) != self._service.store.config:
                 return "the settings have changed"
-        is_working = self._service.meaning.is_working or self._service.scans.under_way()
+        is_working = self._service.embedding.is_working or self._service.scans.under_way()
         return "idle" if self._clients.idle_seconds() > IDLE_SECONDS and not is_working else None
 
     async def _become_daemon(self) -> bool:
-        """A background daemon gives way to one of another version, and to a server in the foreground."""
+        """A background daemon gives way to a newer one, and to a server in the foreground."""
         other = lifecycle.holder(self._folder)
         if other and not other["foreground"] and (self._foreground or not lifecycle.will_do(other)):
             await asyncio.to_thread(lifecycle.end, self._folder, other["pid"])

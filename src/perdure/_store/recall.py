@@ -9,8 +9,9 @@ from perdure._base.paths import is_within
 from perdure._base.projects import names_of, project_of, workplace
 from perdure._base.records import Hit, Record
 from perdure._search.search import search
-from perdure._storage.protocol import Address, Reader, Storage
+from perdure._storage.protocol import Address, Storage
 from perdure._store import lookup, memories
+from perdure._store.browsing import is_current
 from perdure._store.similarity import content_words
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ class Orientation(NamedTuple):
 def orientation(storage: Storage, folder: str, session: str | None) -> Orientation:
     """What a session should know at its start. Decisions include preferences, the weightiest first."""
     with storage.read() as reader:
-        current = [one for one in reader.records(_trusted_memories(folder)) if _is_current(reader, one)]
+        current = [one for one in reader.records(_trusted_memories(folder)) if is_current(reader, one)]
         sessions = reader.addresses(Selection(kinds=("session",), projects=names_of(folder), trusted=True))
         latest = [address for address in sessions if _is_other(address.id, session)][-_RECENT_SESSIONS:]
         earlier = [lookup.at(reader, address) for address in latest]
@@ -48,10 +49,6 @@ def orientation(storage: Storage, folder: str, session: str | None) -> Orientati
     return Orientation(
         [one for one in current if one.golden], [one for one in decisions if trust.confidence(one) > 0], last
     )
-
-
-def _is_current(reader: Reader, memory: Record) -> bool:
-    return all(one.type != "supersedes" for one in reader.related_to(Address(memory.collection, memory.id)))
 
 
 def _is_other(id: str, session: str | None) -> bool:

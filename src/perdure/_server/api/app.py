@@ -3,10 +3,11 @@
 from fastapi import FastAPI
 
 import perdure
-from perdure._server.api import health, knowledge, memories, records, search, upkeep
+from perdure._server.api import conversations, health, knowledge, lifeos, memories, records, search, upkeep
 from perdure._server.api.routing import Failure, answer_errors
 from perdure._server.page import routes as page
 from perdure._server.service import Service
+from perdure._server.web.health import Checks
 
 
 def build(service: Service) -> FastAPI:
@@ -19,17 +20,18 @@ def build(service: Service) -> FastAPI:
         responses={"4XX": {"model": Failure}, 503: {"model": Failure}},
     )
     app.state.service = service
-    app.state.checks = {}
+    app.state.checks = Checks(health.CHECKS)
     answer_errors(app)
-    for module in (health, records, memories, search, upkeep, knowledge, page):
+    for module in (search, records, memories, knowledge, conversations, upkeep, health, lifeos, page):
         app.include_router(module.router)
     schema = app.openapi
 
-    def with_token() -> dict[str, object]:
-        """The door asks for it, so no route declares it."""
+    def completed() -> dict[str, object]:
+        """With what is dealt with before a request gets here: the token, and `/health`."""
         described = schema()
+        described["paths"]["/health"] = {"get": health.PULSE}
         described["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         return described | {"security": [{"token": []}]}
 
-    app.openapi = with_token  # type: ignore[method-assign]
+    app.openapi = completed  # type: ignore[method-assign]
     return app

@@ -1,79 +1,94 @@
 """Memories. Each is given as a Record with LifeOS's names beside perdure's."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Annotated, Any
 
-from fastapi import APIRouter
-from pydantic import Field
+from fastapi import APIRouter, Query
+from pydantic import AliasChoices, Field
 
 from perdure._base import trust
 from perdure._base.errors import NotFound
 from perdure._base.records import Record
 from perdure._base.shapes import record_to_json, to_json
 from perdure._base.validation import brief
-from perdure._server.api.records import Limit, Offset, Target
-from perdure._server.api.routing import Caller, Input, NotBlank, TheStore
-from perdure._storage.protocol import Address
-from perdure._store import lookup
+from perdure._server.api.routing import Caller, InCollection, Input, Limit, NotBlank, Offset, Target, TheStore
+from perdure._store import lookup, shelves
 from perdure._store.engine import Engine
 from perdure._store.memories import require_person
 
-router = APIRouter(prefix="/api/memories", tags=["memories"])
+router = APIRouter(prefix="/api/memories", tags=["Memories"])
 
 
 class NewMemory(Input):
-    content: NotBlank
-    category: str | None = Field(None, description="Another name for `type`.")
-    synthesize: bool = Field(False, description="Accepted from LifeOS's clients. The text is kept as given.")
+    text: NotBlank = Field(
+        validation_alias=AliasChoices("text", "content"), description="LifeOS's name `content` works too."
+    )
+    type: str | None = Field(
+        None,
+        validation_alias=AliasChoices("type", "category"),
+        description=f"Such as {', '.join(trust.TYPES)}. LifeOS's name `category` works too.",
+    )
     id: str | None = Field(None, description="An existing memory is revised.")
-    collection: str | None = None
-    title: str | None = None
-    tags: list[str] = Field([])
-    metadata: dict[str, Any] = Field({})
-    type: str | None = Field(None, examples=list(trust.TYPES))
-    importance: float | None = Field(None, ge=0, le=1)
-    project: str | None = None
-    golden: bool = False
-    supersedes: list[str] = Field([], max_length=100)
+    collection: str | None = Field(None, description="Where it goes.")
+    title: str | None = Field(None, description="A few words that name it.")
+    tags: list[str] = Field([], description="Words to filter by.")
+    metadata: dict[str, Any] = Field({}, description="Anything else, to filter by with `where`.")
+    importance: float | None = Field(None, ge=0, le=1, description="How much it counts in a search.")
+    project: str | None = Field(None, description="Without one it is global.")
+    golden: bool = Field(False, description="A rule that every session is told, and no agent can change.")
+    supersedes: list[str] = Field([], max_length=100, description="The ids of the memories that it replaces.")
+    synthesize: bool = Field(False, description="Accepted from LifeOS's clients. The text is kept as given.")
 
 
 class Revision(NewMemory):
-    id: str
+    id: str = Field(description="The memory's id.")
+
+
+class Browsing(Input):
+    type: str | None = Field(None, description="Only memories of this type.")
+    category: str | None = Field(None, description="LifeOS's name for `type`.")
+    collection: str | None = Field(None, description="Only this collection.")
+    project: str | None = Field(None, description="This project's memories and the global ones.")
+    limit: Limit = 100
+    offset: Offset = 0
 
 
 class Outcome(Target):
-    success: bool
+    success: bool = Field(description="Whether it turned out well.")
 
 
 class Link(Target):
-    type: str = Field(examples=list(trust.RELATIONS))
-    target: str
-    remove: bool = False
+    type: str = Field(description=f"One of {', '.join(trust.RELATIONS)}.", examples=list(trust.RELATIONS))
+    target: str = Field(description="The other memory's id. It reads as: id type target.")
+    remove: bool = Field(False, description="Take that relation away.")
 
 
 class Approval(Target):
     golden: bool | None = Field(None, description="Grants or takes that rank.")
 
 
-def _shapes(store: Engine, memories: list[Record]) -> list[dict[str, Any]]:
-    with store.storage.read() as reader:
-        return [
-            (shape := record_to_json(memory))
-            | {
-                "content": memory.text,
-                "category": memory.type or "fact",
-                "keywords": memory.tags,
-                "created_at": shape["created"],
-                "updated_at": shape["updated"],
-                "confidence": trust.confidence(memory),
-                "nominated": trust.is_nominated(memory),
-                "related_from": to_json(reader.related_to(Address(memory.collection, memory.id))),
-            }
-            for memory in memories
-        ]
+def shape_of(shown: shelves.Shown) -> dict[str, Any]:
+    memory = shown.memory
+    record = record_to_json(replace(memory, vector=None, text=memory.text or ""))
+    return record | {
+        "confidence": trust.confidence(memory),
+        "nominated": trust.is_nominated(memory),
+        "can_undo": shown.can_undo,
+        "links": to_json(shown.links),
+        "content": record["text"],
+        "category": shelves.type_of(memory),
+        "keywords": memory.tags,
+        "created_at": record["created"],
+        "updated_at": record["updated"],
+    }
+
+
+def page_of(page: shelves.Page) -> dict[str, Any]:
+    return {"memories": list(map(shape_of, page.memories)), "total": page.total}
 
 
 def _shape(store: Engine, memory: Record) -> dict[str, Any]:
-    return _shapes(store, [memory])[0]
+    return shape_of(shelves.shown(store.storage, memory))
 
 
 def _memory(store: Engine, id: str, collection: str | None) -> Record:
@@ -85,11 +100,12 @@ def _memory(store: Engine, id: str, collection: str | None) -> Record:
 
 @router.post("")
 def remember(body: NewMemory, store: TheStore, caller: Caller) -> dict[str, Any]:
-    """Save a memory. The same text twice is one memory."""
-    fields = body.model_dump(exclude={"content", "category", "synthesize", "type"})
-    return _shape(
-        store, store.remember(body.content, type=body.type or body.category, origin=caller, **fields)
-    )
+    """Save a memory. The same text twice is one memory.
+
+    A memory comes back as its record, with its `links` to others, whether it is `nominated` for a golden
+    rule, `can_undo`, and LifeOS's names beside perdure's.
+    """
+    return _shape(store, store.remember(**body.model_dump(exclude={"synthesize"}), origin=caller))
 
 
 @router.put("")
@@ -100,58 +116,48 @@ def revise(body: Revision, store: TheStore, caller: Caller) -> dict[str, Any]:
 
 
 @router.get("")
-def list_memories(
-    store: TheStore,
-    category: str | None = None,
-    collection: str | None = None,
-    project: str | None = None,
-    limit: Limit = 100,
-    offset: Offset = 0,
-) -> dict[str, Any]:
-    """Newest first."""
-    selection = lookup.selection(collection, {"kind": "memory", "project": project})
-    with store.storage.read() as reader:
-        if category is None:
-            page = list(reader.records(selection, limit=limit, offset=offset, newest_first=True))
-            total = reader.count(selection)
-        else:
-            every = reader.records(selection, newest_first=True)
-            found = [memory for memory in every if (memory.type or "fact") == category]
-            page, total = found[offset : offset + limit], len(found)
-    return {"memories": _shapes(store, page), "total": total}
+def list_memories(query: Annotated[Browsing, Query()], store: TheStore) -> dict[str, Any]:
+    """A page of `memories`, newest first, and their `total`."""
+    selection = lookup.selection(query.collection, {"project": query.project})
+    type = query.type or query.category
+    return page_of(shelves.newest(store.storage, selection, query.limit, query.offset, type=type))
 
 
 @router.get("/search/{query:path}")
 def search_memories(query: NotBlank, store: TheStore, limit: Limit = 10) -> dict[str, Any]:
-    addresses = dict.fromkeys((hit.id, hit.collection) for hit in store.search(query, limit, kind="memory"))
-    found = [memory for address in addresses if (memory := store.get(*address))]
-    return {"memories": _shapes(store, found), "total": len(found)}
+    """The `memories` that a search finds, whole and best first."""
+    return page_of(shelves.found(store.storage, store.search(query, limit, kind="memory"), limit))
 
 
 @router.post("/feedback")
 def feedback(body: Outcome, store: TheStore) -> dict[str, Any]:
-    """Report how acting on a memory turned out."""
+    """Report how acting on a memory turned out, which moves its confidence."""
     return _shape(store, store.feedback(**body.model_dump()))
 
 
 @router.post("/relations")
 def relate(body: Link, store: TheStore, caller: Caller) -> dict[str, Any]:
+    """Relate a memory to another."""
     return _shape(store, store.relate(**body.model_dump(), origin=caller))
 
 
 @router.post("/approve")
 def approve(body: Approval, store: TheStore, caller: Caller) -> dict[str, Any]:
-    """Vouch for a memory, as a person."""
+    """Vouch for a memory, as a person, so that hooks may offer it."""
     require_person(caller, "approve a memory")
     return _shape(store, store.approve(**body.model_dump()))
 
 
 @router.get("/{id:path}")
-def get_memory(id: str, store: TheStore, collection: str | None = None) -> dict[str, Any]:
+def get_memory(id: str, store: TheStore, collection: InCollection = None) -> dict[str, Any]:
+    """One memory."""
     return _shape(store, _memory(store, id, collection))
 
 
 @router.delete("/{id:path}")
-def forget_memory(id: str, store: TheStore, caller: Caller, collection: str | None = None) -> dict[str, str]:
+def forget_memory(
+    id: str, store: TheStore, caller: Caller, collection: InCollection = None
+) -> dict[str, str]:
+    """Forget one memory."""
     store.forget(id, collection=_memory(store, id, collection).collection, origin=caller)
     return {"status": "deleted", "id": id}

@@ -1,16 +1,17 @@
-"""What the routes of perdure's own API share: their store, who is asking, and how errors are answered."""
+"""What the API's routes share: their store, who is asking, the filters, and how errors are answered."""
 
 import json
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 from fastapi import Depends, FastAPI, Header, Request, Response
 from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel, ConfigDict, StringConstraints
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
 from perdure._base import errors
-from perdure._base.records import Origin
+from perdure._base.records import Kind, Origin
 from perdure._server.service import Service
 from perdure._store.engine import Engine
+from perdure._store.lookup import Filters
 
 _STATUSES = {
     errors.InvalidInput: 400,
@@ -27,6 +28,30 @@ class Input(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
+Limit = Annotated[int, Field(ge=1, le=1000, description="How many at most.")]
+Offset = Annotated[int, Field(ge=0, le=2**31, description="How many to pass over.")]
+InCollection = Annotated[str | None, Field(description="Needed only if the id is in several collections.")]
+
+
+class Target(Input):
+    id: str = Field(description="The record's id.")
+    collection: InCollection = None
+
+
+class Narrowing(Input):
+    collection: str | None = Field(None, description="Only this collection.")
+    kind: list[Kind] | Kind = Field([], description="Any of these.")
+    tags: list[str] = Field([], description="All of these.")
+    since: str | None = Field(None, description="Inclusive, like 2026-03-14, yesterday or 7d.")
+    until: str | None = Field(None, description="Exclusive.")
+    paths: list[str] = Field([], description="The source is, or lies below, one of these.")
+    project: str | None = Field(None, description="This project's records and the global ones.")
+    where: dict[str, Any] | None = Field(None, description="A test of the metadata, in Chroma's language.")
+
+    def narrowed(self) -> Filters:
+        return cast(Filters, self.model_dump(include=set(Filters.__annotations__)))
+
+
 class Failure(BaseModel):
     error: str
     detail: str | list[dict[str, Any]]
@@ -41,8 +66,12 @@ async def _store(request: Request) -> Engine:
     return (await _service(request)).store
 
 
-async def _origin(x_perdure_origin: Annotated[Literal["person", "agent"], Header()] = "agent") -> Origin:
-    """Agents hold the token too, so a request is an agent's unless it says `X-Perdure-Origin: person`."""
+async def _origin(
+    x_perdure_origin: Annotated[
+        Literal["person", "agent"], Header(description="Only a `person` may touch a golden rule.")
+    ] = "agent",
+) -> Origin:
+    """Agents hold the token too, so a request is an agent's unless it says otherwise."""
     return x_perdure_origin
 
 

@@ -2,28 +2,35 @@
 
 import os
 import time
+from collections.abc import Mapping
 from datetime import date, timedelta
 from typing import Any
 
 from fastapi import APIRouter
-from pydantic import Field
+from pydantic import AliasChoices, Field
 
 from perdure._base.records import Hit
 from perdure._base.shapes import to_json
+from perdure._base.times import local, moment
+from perdure._search.dates import written_at
 from perdure._search.search import Mode
-from perdure._server.api.records import Narrowing
-from perdure._server.api.routing import Input, NotBlank, TheStore
+from perdure._server.api.routing import Input, Narrowing, NotBlank, TheStore
+from perdure._store import dating, lookup, searching
 from perdure._store.lookup import Filters, one_or_many
 
-router = APIRouter(tags=["search"])
+router = APIRouter(tags=["Search"])
 
 
 class NoteFilters(Input):
-    """LifeOS's filters. The first two look at a note's front matter."""
-
-    note_type: list[str] | None = None
-    people: list[str] | None = None
-    date_from: date | None = None
+    note_type: list[str] | None = Field(
+        default=None, description="`type` or `note_type` in the front matter."
+    )
+    people: list[str] | None = Field(
+        default=None, description="Any of these, in the front matter's `people`."
+    )
+    date_from: date | None = Field(
+        default=None, description="A note's date is in its front matter or name, else it is its last change."
+    )
     date_to: date | None = Field(default=None, description="Inclusive.", lt=date.max)
 
     def added_to(self, filters: Filters) -> Filters:
@@ -33,29 +40,40 @@ class NoteFilters(Input):
         if self.people:
             listed = [{"people": {"$contains": name}} for name in self.people]
             tests.append({"$or": [{"people": {"$in": self.people}}, *listed]})
-        return {
-            **filters,
-            "where": {"$and": tests} if tests else None,
-            "since": self.date_from.isoformat() if self.date_from else filters["since"],
-            "until": (self.date_to + timedelta(1)).isoformat() if self.date_to else filters["until"],
-        }
+        return {**filters, "where": {"$and": tests} if tests else None}
 
 
 class Search(Narrowing):
-    query: NotBlank
-    top_k: int = Field(20, ge=1, le=100)
-    filters: NoteFilters | None = None
-    mode: Mode = "hybrid"
+    query: NotBlank = Field(description='Words or a question. "Quotes" keep a phrase together.')
+    limit: int = Field(
+        20,
+        ge=1,
+        le=100,
+        validation_alias=AliasChoices("limit", "top_k"),
+        description="How many at most. LifeOS's name `top_k` works too.",
+    )
+    mode: Mode = Field("hybrid", description="Hybrid uses words and meaning. A regex is in RE2's syntax.")
     superseded: bool = Field(False, description="Whether to include superseded memories.")
+    filters: NoteFilters | None = Field(
+        None, description="LifeOS's filters: `note_type`, `people`, `date_from` and `date_to`."
+    )
 
 
 @router.post("/api/search")
 def search(body: Search, store: TheStore) -> dict[str, Any]:
-    """Find passages by word and by meaning."""
-    start = time.perf_counter()
-    filters = (body.filters or NoteFilters()).added_to(body.narrowed())
-    hits = store.search(
-        body.query, body.top_k, body.mode, body.collection, superseded=body.superseded, **filters
+    """Find passages by word and by meaning. Any `paths` are indexed first.
+
+    Each of the `results` is a hit, with LifeOS's names beside perdure's. `pending` counts the passages that
+    are not embedded yet, and `notices` say what else the search had to do without.
+    """
+    start, notes = time.perf_counter(), body.filters or NoteFilters()
+    selection = lookup.selection(body.collection, notes.added_to(body.narrowed()))
+    if notes.date_from or notes.date_to:
+        since = moment(notes.date_from) if notes.date_from else None
+        until = moment(notes.date_to + timedelta(1)) if notes.date_to else None
+        selection = dating.written_between(store.storage, selection, since, until)
+    hits = searching.search(
+        store.storage, store.meaning, body.query, selection, body.limit, body.mode, body.superseded
     )
     return {
         "results": [_result(hit) for hit in hits],
@@ -68,12 +86,18 @@ def search(body: Search, store: TheStore) -> dict[str, Any]:
 def _result(hit: Hit) -> dict[str, Any]:
     note_type, people = hit.metadata.get("note_type") or hit.metadata.get("type"), hit.metadata.get("people")
     return {
-        **to_json(hit),
+        **(shape := to_json(hit)),
+        **file_of(shape),
         "content": hit.text or "",
-        "file_path": hit.source or hit.id,
-        "file_name": os.path.basename(hit.source) if hit.source else hit.title or hit.id,
         "note_type": note_type if isinstance(note_type, str) else None,
-        "modified_date": hit.updated.astimezone().date().isoformat(),
+        "modified_date": local(written_at(hit)).date().isoformat(),
         "people": [name for name in one_or_many(people) if isinstance(name, str)],
         "semantic_score": hit.cosine,
     }
+
+
+def file_of(source: Mapping[str, Any]) -> dict[str, Any]:
+    """LifeOS knows only files, so a record that has none goes by its title and id."""
+    path = source["source"]
+    name = os.path.basename(path) if path else source["title"] or source["id"]
+    return {"file_name": name, "file_path": path or source["id"]}

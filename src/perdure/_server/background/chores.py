@@ -3,26 +3,37 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 from perdure._base import failures
-from perdure._base.errors import Busy, Error
-from perdure._server.log import log
+from perdure._base.errors import Busy
+from perdure._server.log import explained, log
+
+_FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 2.0, 60.0
 
 
 class Stopping(BaseException):
     """Raised between two steps of a long job when the server is ending."""
 
 
+@dataclass
+class Outcome:
+    error: Exception | None = None
+
+
 @contextmanager
-def chore(folder: str, what: str) -> Iterator[None]:
+def chore(folder: str, what: str) -> Iterator[Outcome]:
     """A failure shows in `status` until the same chore next succeeds."""
+    outcome = Outcome()
     try:
-        yield
+        yield outcome
     except Stopping:
         pass
     except Busy as error:  # `status` names the blocker by itself, and only for as long as there is one.
+        outcome.error = error
         log.warning("%s waits: %s", what, error)
     except Exception as error:  # noqa: BLE001
+        outcome.error = error
         message = explained(error, what)
         log.warning("%s failed: %s", what, message)
         if os.path.isdir(folder):  # Recording would bring back a folder that was deleted.
@@ -31,9 +42,15 @@ def chore(folder: str, what: str) -> Iterator[None]:
         failures.clear(folder, what)
 
 
-def explained(error: Exception, what: str) -> str:
-    """A sentence for any exception. One that perdure did not mean to raise also leaves its traceback."""
-    if isinstance(error, Error):
-        return str(error)
-    log.error("%s raised an exception", what, exc_info=error)
-    return f"perdure failed unexpectedly ({type(error).__name__}: {error}). The server's log has the details."
+class Backoff:
+    """The pauses before a chore that keeps failing is tried again."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._seconds = _FIRST_RETRY_SECONDS
+
+    def next(self) -> float:
+        seconds, self._seconds = self._seconds, min(self._seconds * 2, _LAST_RETRY_SECONDS)
+        return seconds

@@ -10,7 +10,7 @@ from perdure._server.background.scans import Request
 from perdure._server.background.watching import Watcher
 from perdure._server.service import Service
 
-# Other processes write without telling the daemon, so it looks this often for new roots and a backlog.
+# Other processes and machines write without telling the daemon, so it looks for new roots and a backlog.
 _LOOK_SECONDS = 2.0
 _UPKEEP_SECONDS = 60.0
 # Events can be missed, and some file systems send none.
@@ -20,7 +20,7 @@ _SCAN_SECONDS = 600.0
 class Housekeeper:
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._watcher = Watcher(service.store.storage, service.scans)
+        self._watcher = Watcher(service.store, service.scans)
         # Each has a thread, so that a long transcript or a snapshot holds up nothing else.
         self._threads = [
             threading.Thread(target=self._every, args=(_LOOK_SECONDS, self._look), daemon=True),
@@ -47,9 +47,8 @@ class Housekeeper:
     def _look(self) -> None:
         with chore(self._service.folder, "housekeeping"):
             self._watcher.follow_roots()
-            with self._service.store.storage.read() as reader:
-                if reader.pending():
-                    self._service.meaning.wake()
+            if self._service.store.meaning.has_backlog():
+                self._service.embedding.wake()
 
     def _maintain(self) -> None:
         with chore(self._service.folder, "maintenance"):

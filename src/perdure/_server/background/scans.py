@@ -1,15 +1,15 @@
 """The queue of scans. One thread works through it, and equal requests that wait are one job."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from typing import NamedTuple
 
-from perdure._base.errors import Busy
-from perdure._server.background.chores import Stopping, chore
-from perdure._store import roots
+from perdure._base.errors import Busy, StorageFailed
+from perdure._server.background.chores import Backoff, Stopping, chore
+from perdure._store import following
 from perdure._store.engine import Engine
-from perdure._store.indexing import Scan
 from perdure._store.reports import IndexReport
 
 
@@ -32,6 +32,9 @@ class Scans:
         self._files: set[str] = set()
         self._running: Request | None = None
         self._progress = ""
+        self._backoff = Backoff()
+        self._retry_seconds: float | None = None
+        """Set while a change is unread because the storage failed."""
 
     def add(self, request: Request) -> Future[IndexReport]:
         """A scan that is under way may have passed a change already, so one more may wait behind it."""
@@ -58,7 +61,8 @@ class Scans:
         while True:
             with self._changed:
                 self._running, self._progress = None, ""
-                self._changed.wait_for(lambda: self._waiting or self._files or self._stopping.is_set())
+                if not self._changed.wait_for(self._has_work, self._retry_seconds):
+                    self.add(Request())
                 if self._stopping.is_set():
                     break
                 request = min(self._waiting, key=lambda one: not one.asked, default=None)
@@ -70,8 +74,22 @@ class Scans:
         for job in self._waiting.values():
             job.set_exception(_stopped())
 
+    def _has_work(self) -> bool:
+        return bool(self._waiting or self._files or self._stopping.is_set())
+
+    @contextmanager
+    def _chore(self) -> Iterator[None]:
+        """No event will tell again of what a failed scan was to read, so every root is scanned later."""
+        with chore(self._store.storage.folder, "indexing") as outcome:
+            yield
+        if isinstance(outcome.error, Busy | StorageFailed):
+            self._retry_seconds = self._backoff.next()
+        self._on_read()
+
     def _do(self, request: Request, job: Future[IndexReport]) -> None:
-        with chore(self._store.storage.folder, "indexing"):
+        if request == Request():
+            self._retry_seconds = None
+        with self._chore():
             try:
                 job.set_result(self._scan(request))
             except Stopping:
@@ -80,18 +98,15 @@ class Scans:
                 job.set_exception(error)
                 if not request.asked or self._progress:  # Else whoever asked is still there to be told.
                     raise
-        self._on_read()
+            else:
+                self._backoff.reset()
 
     def _scan(self, request: Request) -> IndexReport:
         if request.asked or not request.paths:
             return self._store.index(
                 *request.paths, collection=request.collection, embed=False, progress=self._report
             )
-        with self._store.storage.read() as reader:
-            paths = sorted(roots.root_marks(reader).keys() & set(request.paths))
-        if not paths:  # They were removed while the request waited.
-            return IndexReport(0, 0, 0, 0, [], [], 0)
-        return Scan(self._store.storage, progress=self._report).run(paths)
+        return following.scan_again(self._store.storage, request.paths, self._report)
 
     def _report(self, stage: str, done: int, total: int) -> None:
         if self._stopping.is_set():
@@ -104,12 +119,8 @@ class Scans:
         with self._changed:
             paths, self._files = self._files, set()
         if paths:
-            with chore(self._store.storage.folder, "indexing"):
-                with self._store.storage.read() as reader:
-                    known = [path for path in paths if roots.file_mark(reader, path)]
-                if known:
-                    Scan(self._store.storage).run(known)
-            self._on_read()
+            with self._chore():
+                following.scan_again(self._store.storage, paths)
 
 
 def _stopped() -> Busy:

@@ -9,27 +9,24 @@ from collections.abc import Collection
 import watchfiles
 
 from perdure._base import failures
-from perdure._base.errors import Error
-from perdure._base.paths import is_within
+from perdure._base.errors import Error, StorageFailed
 from perdure._server.background.chores import chore
 from perdure._server.background.scans import Request, Scans
-from perdure._sources.finding import names
-from perdure._storage.protocol import Storage
-from perdure._store import roots
+from perdure._store import following, roots
+from perdure._store.engine import Engine
 
 # Changes are reported once they have paused this long, which an editor's save by renaming never does.
 _QUIET_MILLISECONDS = 400
 _LONGEST_DELAY_MILLISECONDS = 1000
 # A scan is followed by a rest as long as it took, so that a root which never stops changing costs less.
 _LONGEST_REST_SECONDS = 2.0
-_MANY_FILES = 200
 _RETRY_SECONDS = 30.0
 _CHORES = {True: "watching folders", False: "watching files"}  # By whether the watch is recursive.
 
 
 class Watcher:
-    def __init__(self, storage: Storage, scans: Scans) -> None:
-        self._storage = storage
+    def __init__(self, store: Engine, scans: Scans) -> None:
+        self._storage = store.storage
         self._scans = scans
         self._watched: dict[str, str] = {}
         self._superseded = threading.Event()
@@ -38,8 +35,7 @@ class Watcher:
 
     def follow_roots(self) -> None:
         """Watch the roots as they are now: any process may add or remove one, and disks come and go."""
-        with self._storage.read() as reader:
-            paths = [path for path in roots.root_marks(reader) if os.path.exists(path)]
+        paths = following.present_roots(self._storage)
         folders = [path for path in paths if os.path.isdir(path)]
         # A file that is saved by renaming is a new file, so it is its folder that is watched.
         places = {path: path if path in folders else os.path.dirname(path) for path in paths}
@@ -96,26 +92,12 @@ class Watcher:
 
     def _sort(self, paths: set[str], watched: Collection[str]) -> set[str]:
         """Queue the known files that were edited, and return the roots in which more has happened."""
-        edited: set[str] = set()
-        due: set[str] = set()
-        with self._storage.read() as reader:
-            for path in paths:
-                root = roots.deepest(watched, path)
-                if root is None or root in due or not self._may_matter(path, root):
-                    continue
-                if os.path.isfile(path) and roots.file_mark(reader, path) and len(edited) < _MANY_FILES:
-                    edited.add(path)
-                elif os.path.lexists(path) or _is_ignore_file(path) or roots.file_marks(reader, path):
-                    due.add(root)
+        try:
+            edited, due = following.sort_changes(self._storage, paths, watched)
+        except StorageFailed:  # The scan reports it, and is tried again.
+            return set(watched)
         self._scans.add_files(edited)
         return due
-
-    def _may_matter(self, path: str, root: str) -> bool:
-        below = path.removeprefix(root).lower().split("/")
-        if is_within(path, self._storage.folder) or not names.CLUTTER_FOLDERS.isdisjoint(below):
-            return False
-        is_text = path.encode(errors="replace").decode() == path
-        return is_text and (_is_ignore_file(path) or not names.is_clutter(os.path.basename(path) or "/"))
 
 
 class _Pace:
@@ -136,7 +118,3 @@ class _Pace:
 
         self._scans.add(Request(tuple(sorted(paths)))).add_done_callback(rest)
         return True
-
-
-def _is_ignore_file(path: str) -> bool:
-    return os.path.basename(path) in (".gitignore", ".perdureignore")

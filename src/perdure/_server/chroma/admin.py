@@ -1,7 +1,5 @@
 """The routes for tenants, databases and collections. One that returns nothing is answered with `{}`."""
 
-from typing import Any
-
 from perdure._base.errors import InvalidInput, NotFound
 from perdure._base.records import Collection
 from perdure._server.chroma import bodies, settings
@@ -12,26 +10,21 @@ from perdure._store.chroma.homes import Home
 
 
 def reset(call: Call) -> bool:
-    with call.storage.write() as writer:
-        homes.reset(writer)
+    homes.reset(call.store.storage)
     return True
 
 
 def create_tenant(call: Call) -> None:
-    name = bodies.Named.model_validate_json(call.body).checked()
-    with call.storage.write() as writer:
-        homes.create_tenant(writer, name)
+    homes.create_tenant(call.store.storage, bodies.Named.model_validate_json(call.body).checked())
 
 
 def get_tenant(call: Call) -> Object:
-    with call.storage.read() as reader:
-        return {"name": call.path["tenant"], "resource_name": homes.tenant_alias(reader, call.path["tenant"])}
+    return {"name": call.tenant, "resource_name": homes.tenant_alias(call.store.storage, call.tenant)}
 
 
 def update_tenant(call: Call) -> None:
     alias = bodies.Alias.model_validate_json(call.body).resource_name
-    with call.storage.write() as writer:
-        homes.set_tenant_alias(writer, call.path["tenant"], alias)
+    homes.set_tenant_alias(call.store.storage, call.tenant, alias)
 
 
 def _database(home: Home) -> Object:
@@ -39,27 +32,19 @@ def _database(home: Home) -> Object:
 
 
 def create_database(call: Call) -> None:
-    name = bodies.Named.model_validate_json(call.body).checked()
-    with call.storage.write() as writer:
-        homes.create(writer, Home(call.path["tenant"], name))
+    homes.create(call.store.storage, Home(call.tenant, bodies.Named.model_validate_json(call.body).checked()))
 
 
 def list_databases(call: Call) -> list[Object]:
-    with call.storage.read() as reader:
-        return [_database(home) for home in homes.homes(reader) if home.tenant == call.path["tenant"]][
-            call.page
-        ]
+    return [_database(home) for home in homes.of_tenant(call.store.storage, call.tenant)[call.page]]
 
 
 def get_database(call: Call) -> Object:
-    with call.storage.read() as reader:
-        homes.require(reader, call.home)
-    return _database(call.home)
+    return _database(homes.get(call.store.storage, call.home))
 
 
 def delete_database(call: Call) -> None:
-    with call.storage.write() as writer:
-        homes.drop(writer, call.home)
+    homes.drop(call.store.storage, call.home)
 
 
 def _metadata(metadata: Object) -> Object:
@@ -80,17 +65,13 @@ def create_collection(call: Call) -> Object:
         database=call.home.database,
         configuration=configuration,
     )
-    if body.get_or_create:  # Many clients open a collection this way, and should not wait for a writer.
-        with call.storage.read() as reader:
-            if found := catalogue.find(reader, call.home, body.name):
-                return settings.described(body.name, found)
-    with call.storage.write() as writer:
-        return settings.described(body.name, catalogue.create(writer, wanted, or_get=body.get_or_create))
+    return settings.described(
+        body.name, catalogue.create(call.store.storage, wanted, or_get=body.get_or_create)
+    )
 
 
 def _listing(call: Call) -> list[tuple[str, Collection]]:
-    with call.storage.read() as reader:
-        return list(catalogue.listing(reader, call.home).items())
+    return list(catalogue.listing(call.store.storage, call.home).items())
 
 
 def list_collections(call: Call) -> list[Object]:
@@ -102,8 +83,9 @@ def count_collections(call: Call) -> int:
 
 
 def get_collection(call: Call) -> Object:
-    with call.storage.read() as reader:
-        return settings.described(call.path["name"], catalogue.by_name(reader, call.home, call.path["name"]))
+    return settings.described(
+        call.path["name"], catalogue.get(call.store.storage, call.home, call.path["name"])
+    )
 
 
 def get_collection_by_id(call: Call) -> Object:
@@ -116,13 +98,10 @@ def get_collection_by_id(call: Call) -> Object:
 def modify_collection(call: Call) -> None:
     body = bodies.Modification.model_validate_json(call.body)
     name = None if body.new_name is None else bodies.checked_name(body.new_name)
-    changes: dict[str, Any] = {} if body.new_metadata is None else {"metadata": _metadata(body.new_metadata)}
-    with call.storage.write() as writer:
-        collection = catalogue.by_id(writer, call.id)
-        configuration = settings.changed(collection, body.new_configuration or {})
-        catalogue.modify(writer, collection, name, configuration=configuration, **changes)
+    metadata = None if body.new_metadata is None else _metadata(body.new_metadata)
+    changes = body.new_configuration or {}
+    catalogue.modify(call.store.storage, call.id, name, metadata, lambda old: settings.changed(old, changes))
 
 
 def delete_collection(call: Call) -> None:
-    with call.storage.write() as writer:
-        catalogue.drop(writer, call.home, call.path["name"])
+    catalogue.drop(call.store.storage, call.home, call.path["name"])

@@ -17,14 +17,14 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from perdure._base import errors
-from perdure._server.background.chores import explained
 from perdure._server.chroma import admin, data
 from perdure._server.chroma.bodies import BatchTooLarge
 from perdure._server.chroma.call import Call
+from perdure._server.log import explained
 from perdure._server.web.door import CHROMA_PATHS
-from perdure._storage.protocol import Storage
 from perdure._store.chroma.homes import Exists, Home
 from perdure._store.chroma.items import BATCH_ITEMS
+from perdure._store.engine import Engine
 
 Handler = Callable[[Call], object]
 
@@ -60,8 +60,8 @@ def _heartbeat(_: Call) -> object:
 
 
 def _health(call: Call) -> object:
-    with call.storage.read():
-        return {"is_executor_ready": True, "is_log_client_ready": True}
+    call.store.collections()
+    return {"is_executor_ready": True, "is_log_client_ready": True}
 
 
 _READS: dict[str, Handler] = {
@@ -111,13 +111,13 @@ _AT_ONCE: dict[str, Handler] = {
 }
 
 
-def build(storage: Storage, allow_reset: bool) -> Starlette:
+def build(store: Engine, allow_reset: bool) -> Starlette:
     def route(address: str, handler: Handler, threads: ThreadPoolExecutor | None) -> Route:
         methods, path = address.split()
         work = partial(_answer, handler, 201 if path.endswith("/add") else 200)
 
         async def endpoint(request: Request) -> Response:
-            call = Call(storage, request.path_params, request.query_params, await request.body())
+            call = Call(store, request.path_params, request.query_params, await request.body())
             if threads is None:
                 return work(call)
             return await asyncio.get_running_loop().run_in_executor(threads, work, call)

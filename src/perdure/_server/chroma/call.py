@@ -5,19 +5,23 @@ from typing import NamedTuple
 
 from perdure._base.errors import InvalidInput
 from perdure._base.validation import brief
-from perdure._storage.protocol import Storage
 from perdure._store.chroma.homes import Home
+from perdure._store.engine import Engine
 
 
 class Call(NamedTuple):
-    storage: Storage
+    store: Engine
     path: Mapping[str, str]
     query: Mapping[str, str]
     body: bytes
 
     @property
+    def tenant(self) -> str:
+        return self.path["tenant"]
+
+    @property
     def home(self) -> Home:
-        return Home(self.path["tenant"], self.path["database"])
+        return Home(self.tenant, self.path["database"])
 
     @property
     def id(self) -> str:

@@ -89,6 +89,8 @@ def summary(caller: Caller, record: Record) -> str:
         about += [f"{relation.type} {relation.target}" for relation in record.relations]
     if record.updated:
         about.append(f"{local(record.updated):%Y-%m-%d}")
+    if record.written_by:
+        about.append(f"written by {record.written_by}")
     return _heading(caller, record, about)
 
 
@@ -131,8 +133,10 @@ def listed(caller: Caller, agenda: Agenda) -> str:
     if not agenda.events and not caller.store.count(kind="event"):
         lines.append("No calendar is indexed. index reads .ics files.")
     items = [_item(caller, wording.event(event)) for event in agenda.events]
-    lines += _fitted(items, SEARCH_CHARACTERS, "more events at least did not fit. Ask for a shorter span.")
-    return "\n".join([*lines, *map(one_line, agenda.notices[:_NAMED])])
+    shown = _fitted(items, SEARCH_CHARACTERS, "more events at least did not fit. Ask for a shorter span.")
+    # The store's own count of what it listed would be wrong for a reply that is cut further.
+    notices = [one for one in agenda.notices if shown == items or not one.startswith("Only the first")]
+    return "\n".join([*lines, *shown, *map(one_line, notices[:_NAMED])])
 
 
 def briefed(caller: Caller, briefing: Briefing) -> str:

@@ -15,7 +15,7 @@ from mcp.server.stdio import stdio_server
 import perdure
 from perdure._daemon.relay import MESSAGE_BYTES, untouched
 from perdure._server.activity import Activity
-from perdure._server.background.chores import explained
+from perdure._server.log import explained
 from perdure._server.mcp import tools
 from perdure._server.mcp.tool import Caller
 from perdure._server.service import Service

@@ -9,6 +9,7 @@ from mcp import types
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from perdure._base.errors import InvalidInput
+from perdure._base.machines import unqualified
 from perdure._base.paths import real_path
 from perdure._base.projects import workplace
 from perdure._base.records import Record
@@ -45,6 +46,8 @@ class Caller:
         return [name, self.path(name)] if self.folder and name else [name]
 
     def short(self, id: str) -> str:
+        """In a team's store too, `get` takes the path of this machine's file for its id."""
+        id = unqualified(self.store.storage.machine, id)
         return id.removeprefix(f"{self.folder}/") if self.folder else id
 
     def record(self, name: str, collection: str | None) -> Record:

@@ -1,7 +1,6 @@
 """The MCP tools. All that they write has an agent as its origin, so none can touch a golden rule."""
 
 import re
-from collections.abc import Iterable
 from concurrent.futures import wait
 from typing import Annotated, Literal
 
@@ -9,14 +8,12 @@ from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from perdure._base import trust
 from perdure._base.errors import Error, InvalidInput, NotFound
-from perdure._base.records import Hit, Record
+from perdure._base.records import Record
 from perdure._base.validation import KINDS, brief
 from perdure._search.search import Mode
 from perdure._server.background.scans import Request
 from perdure._server.mcp import replies
 from perdure._server.mcp.tool import Caller, Names, Tool, Words
-from perdure._storage.protocol import Address
-from perdure._store import memories
 
 INSTRUCTIONS = (
     "perdure is the memory that the user shares with their agents: saved memories, past conversations, and "
@@ -36,6 +33,7 @@ _GLOBAL = "global"
 
 # One string in the schema, which every client can show. A list is taken too.
 Ids = Annotated[Names, WithJsonSchema({"type": "string"})]
+InCollection = Annotated[str | None, Field(description="If the id is in several")]
 Lines = Annotated[str, BeforeValidator(lambda one: "-".join(map(str, one)) if isinstance(one, list) else one)]
 
 
@@ -49,14 +47,14 @@ class Search(Tool):
     limit: int = Field(8, ge=1, le=_MOST_HITS, description="Default 8")
     mode: Mode = Field("hybrid", description="Default hybrid; regex is RE2")
     kind: Words | None = Field(None, description=f"Any of {', '.join(KINDS)}")
-    tags: Words | None = None
+    tags: Words | None = Field(None, description="All of these")
     path: str | None = Field(None, description="Only this folder or file, which is read first")
     project: str | None = Field(
         None, description="Default: this one plus what is global. Or all, global, or a project's name"
     )
     since: str | None = Field(None, description="Like 2026-03-14, yesterday or 7d")
-    until: str | None = None
-    collection: str | None = None
+    until: str | None = Field(None, description="Exclusive")
+    collection: str | None = Field(None, description="Default: all")
 
     def run(self, caller: Caller) -> str:
         everywhere = self.project == "all" or (self.path and self.project is None)
@@ -72,13 +70,8 @@ class Search(Tool):
             paths=self.path and caller.path(self.path),
             project=None if everywhere else caller.project(self.project),
         )
-        _note_use(caller, hits)
+        caller.store.note_use(hits)
         return replies.found(caller, hits, self.query, self.mode)
-
-
-def _note_use(caller: Caller, found: Iterable[Hit | Record]) -> None:
-    used = [Address(one.collection, one.id) for one in found if one.kind == "memory"]
-    memories.note_use(caller.store.storage, used)
 
 
 class Get(Tool):
@@ -88,7 +81,7 @@ class Get(Tool):
 
     id: Ids = Field(min_length=1, max_length=_MOST_IDS, description="An id from a hit, or a JSON list of ids")
     lines: Lines | None = Field(None, description="Like 40-90")
-    collection: str | None = None
+    collection: InCollection = None
 
     def run(self, caller: Caller) -> str:
         span = re.fullmatch(r"\[?\s*(\d{1,9})\s*(?:([-–:,])\s*(\d{0,9}))?\s*\]?", self.lines or "1-")
@@ -96,9 +89,18 @@ class Get(Tool):
         if first < 1 or (last and int(last) < first):
             raise InvalidInput(f"The argument lines cannot be {brief(self.lines)}. Write it like 40-90.")
         room = replies.GET_CHARACTERS // len(self.id)
-        records = [caller.record(name, self.collection) for name in self.id]
-        _note_use(caller, records)
-        return "\n\n".join(replies.whole(caller, one, first, int(last or 0) or None, room) for one in records)
+        records, parts = [], []
+        for name in self.id:
+            try:
+                record = caller.record(name, self.collection)
+                parts.append(replies.whole(caller, record, first, int(last or 0) or None, room))
+                records.append(record)
+            except (NotFound, InvalidInput) as error:  # One bad id does not cost the others.
+                parts.append(replies.one_line(str(error)))
+        if not records:
+            raise NotFound("\n".join(parts))
+        caller.store.note_use(records)
+        return "\n\n".join(parts)
 
 
 class Remember(Tool):
@@ -107,15 +109,15 @@ class Remember(Tool):
 
     always_loaded = True
 
-    text: str
-    tags: Words | None = None
+    text: str = Field(description="The memory")
+    tags: Words | None = Field(None, description="Words to filter by")
     type: str | None = Field(None, description=f"One of {', '.join(trust.TYPES)}")
     importance: float | None = Field(None, description="0 to 1")
     project: str | None = Field(None, description="Default: this one. Say global for what holds everywhere")
     supersedes: Words | None = Field(None, description="Ids of the memories that this replaces")
     id: str | None = Field(None, description="To revise that memory")
-    title: str | None = None
-    collection: str | None = None
+    title: str | None = Field(None, description="A few words")
+    collection: str | None = Field(None, description="Where it goes")
 
     def run(self, caller: Caller) -> str:
         id = self.id and caller.store.revisable_id(self.id, self.collection)
@@ -126,9 +128,8 @@ class Remember(Tool):
             project=self._project(caller, id),
             origin="agent",
         )
-        caller.service.meaning.wake()
-        with caller.store.storage.read() as reader:
-            hidden = memories.hidden_by(reader, memory)
+        caller.service.embedding.wake()
+        hidden = caller.store.hidden_by(memory)
         return "\n".join([f"Saved {replies.summary(caller, memory)}", *hidden, *_similar(caller, memory)])
 
     def _project(self, caller: Caller, id: str | None) -> str | None:
@@ -156,9 +157,9 @@ class Forget(Tool):
     destructive = True
     idempotent = False
 
-    id: str
-    undo: bool = False
-    collection: str | None = None
+    id: str = Field(description="An id from a hit")
+    undo: bool = Field(False, description="Bring it back instead")
+    collection: InCollection = None
 
     def run(self, caller: Caller) -> str:
         """One record at a time: the name of a folder does not stand for the files below it here."""
@@ -177,7 +178,7 @@ class Index(Tool):
     goes on in the background."""
 
     path: str | None = Field(None, description="Default: all that was indexed before")
-    collection: str | None = None
+    collection: str | None = Field(None, description="Where its records go")
 
     def run(self, caller: Caller) -> str:
         paths = (caller.path(self.path),) if self.path else ()
@@ -197,13 +198,13 @@ class Feedback(Tool):
 
     idempotent = False
 
-    id: str
-    outcome: Literal["success", "failure"] | None = None
+    id: str = Field(description="The memory's id")
+    outcome: Literal["success", "failure"] | None = Field(None, description="How it turned out")
     relation: Literal["relates_to", "supersedes", "caused_by", "contradicts"] | None = Field(
         None, description="Reads as: id relation target"
     )
-    target: str | None = None
-    collection: str | None = None
+    target: str | None = Field(None, description="The other memory's id")
+    collection: InCollection = None
 
     def run(self, caller: Caller) -> str:
         if bool(self.relation) != bool(self.target) or not (self.outcome or self.relation):
@@ -222,13 +223,13 @@ class Ask(Tool):
 
     read_only = True
 
-    question: str
+    question: str = Field(description="In plain words")
     project: str | None = Field(None, description="As in search")
 
     def run(self, caller: Caller) -> str:
         project = None if self.project == "all" else caller.project(self.project)
         answer = caller.store.ask(self.question, project=project)
-        _note_use(caller, answer.sources)
+        caller.store.note_use(answer.sources)
         return replies.answered(caller, answer)
 
 
@@ -240,7 +241,8 @@ class Agenda(Tool):
     since: str | None = Field(None, description="Like 2026-03-14 or tomorrow. Default today")
     until: str | None = Field(None, description="Exclusive. Default a week later")
     query: str = Field("", description="Only events with all these words")
-    attendee: str = Field("", description="Part of a name or email")
+    attendee: str = Field("", description="The start of a name or email, or an @domain")
+    calendar: str = Field("", description="A calendar's name")
 
     def run(self, caller: Caller) -> str:
         return replies.listed(caller, caller.store.agenda(**self.model_dump(), limit=_MOST_EVENTS))

@@ -5,12 +5,11 @@ from typing import Annotated
 from fastapi import APIRouter, Body, Header, HTTPException, Request, Response
 
 from perdure._server.api.routing import TheService
-from perdure._server.page import sign_in
-from perdure._server.page import views as page_data
+from perdure._server.page import sign_in, views
 from perdure._server.page.files import FILES, TYPES
 
 router = APIRouter(include_in_schema=False)
-router.include_router(page_data.router)
+router.include_router(views.router)
 
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "

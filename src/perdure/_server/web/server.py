@@ -3,6 +3,7 @@
 import asyncio
 import functools
 from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
 
 import uvicorn
@@ -16,8 +17,8 @@ from perdure._daemon.relay import MESSAGE_BYTES
 from perdure._server.activity import Activity
 from perdure._server.mcp import server as mcp_server
 from perdure._server.service import Service
-from perdure._server.web import pulse
 from perdure._server.web.door import CHROMA_PATHS, Door
+from perdure._server.web.health import Pulse
 
 # Longer than the 40 s for which Chroma's client keeps a connection, so that it never reuses a closing one.
 _KEEP_ALIVE_SECONDS = 75
@@ -45,14 +46,16 @@ def application(service: Service, token: str, options: Options, clients: Activit
     def chroma_api() -> ASGIApp:
         from perdure._server.chroma.app import build
 
-        return build(service.store.storage, options.allow_reset)
+        return build(service.store, options.allow_reset)
+
+    loader = ThreadPoolExecutor(1, "loader")  # The default threads may all be busy.
 
     @functools.cache
     def loading(api: Callable[[], ASGIApp]) -> asyncio.Future[ASGIApp]:
         """Most daemons only ever serve their socket, so each API is loaded by its first request."""
-        return asyncio.ensure_future(asyncio.to_thread(api))
+        return asyncio.wrap_future(loader.submit(api))
 
-    health = Route("/health", lambda _: pulse.health(service))
+    health = Route("/health", Pulse(service.store).answer)
     core = Starlette(routes=[health, Route("/mcp", StreamableHTTPASGIApp(sessions))], lifespan=lifespan)
 
     async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:

@@ -5,13 +5,14 @@ collection ends in the start of its id, as after a rescue, and Chroma's clients 
 """
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from perdure._base.errors import InvalidInput, NotFound
 from perdure._base.records import DEFAULT_COLLECTION, Collection
 from perdure._base.validation import checked_collection
-from perdure._storage.protocol import Reader, Writer
+from perdure._storage.protocol import Reader, Storage, Writer
 from perdure._store import saving
 from perdure._store.chroma import homes
 from perdure._store.chroma.homes import Exists, Home
@@ -23,13 +24,14 @@ def _plain(name: str, id: str) -> str:
     return re.sub(rf"-{re.escape(id[:8])}(-\d+)?$", "", name) if id[:8] in name else name
 
 
-def _lives_in(collection: Collection, home: Home) -> bool:
-    return collection.chroma and (collection.tenant, collection.database) == home
+def listing(storage: Storage, home: Home) -> dict[str, Collection]:
+    with storage.read() as reader:
+        return _listing(reader, home)
 
 
-def listing(reader: Reader, home: Home) -> dict[str, Collection]:
+def _listing(reader: Reader, home: Home) -> dict[str, Collection]:
     """Oldest first. A rescued collection keeps its ending while another of that database has its name."""
-    found = [one for one in reader.collections() if _lives_in(one, home)]
+    found = list(filter(home.holds, reader.collections()))
     taken = {one.name for one in found}
     named: dict[str, Collection] = {}
     for one in found:
@@ -38,15 +40,20 @@ def listing(reader: Reader, home: Home) -> dict[str, Collection]:
     return named
 
 
-def find(reader: Reader, home: Home, name: str) -> Collection | None:
+def _find(reader: Reader, home: Home, name: str) -> Collection | None:
     found = reader.collection(name)
-    if found and _lives_in(found, home) and _plain(name, found.id) == name:
+    if found and home.holds(found) and _plain(name, found.id) == name:
         return found
-    return listing(reader, home).get(name)
+    return _listing(reader, home).get(name)
 
 
-def by_name(reader: Reader, home: Home, name: str) -> Collection:
-    if found := find(reader, home, name):
+def get(storage: Storage, home: Home, name: str) -> Collection:
+    with storage.read() as reader:
+        return _by_name(reader, home, name)
+
+
+def _by_name(reader: Reader, home: Home, name: str) -> Collection:
+    if found := _find(reader, home, name):
         return found
     raise NotFound(f"Collection [{name}] does not exist")
 
@@ -63,31 +70,49 @@ def by_id(reader: Reader, id: str) -> Collection:
     return found
 
 
-def create(writer: Writer, wanted: Collection, *, or_get: bool) -> Collection:
+def create(storage: Storage, wanted: Collection, *, or_get: bool) -> Collection:
     home = Home(wanted.tenant, wanted.database)
-    if found := find(writer, home, wanted.name):
-        if or_get:
-            return found
-        raise Exists(f"Collection [{wanted.name}] already exists")
-    if not homes.exists(writer, home):
-        raise InvalidInput(f"Database [{home.database}] does not exist")
-    id = saving.new_collection_id()
-    return _save(writer, replace(wanted, id=id, name=_free_name(writer, wanted.name, id), chroma=True))
+    if or_get:  # Many clients open a collection this way, and should not wait for a writer.
+        with storage.read() as reader:
+            if found := _find(reader, home, wanted.name):
+                return found
+    with storage.write() as writer:
+        if found := _find(writer, home, wanted.name):
+            if or_get:
+                return found
+            raise Exists(f"Collection [{wanted.name}] already exists")
+        if not homes.exists(writer, home):
+            raise InvalidInput(f"Database [{home.database}] does not exist")
+        id = saving.new_collection_id()
+        return _save(writer, replace(wanted, id=id, name=_free_name(writer, wanted.name, id), chroma=True))
 
 
-def modify(writer: Writer, collection: Collection, name: str | None, **settings: Any) -> None:
-    if name is not None:
-        other = find(writer, Home(collection.tenant, collection.database), name)
-        if other and other.id != collection.id:
-            raise Exists(f"Collection [{name}] already exists")
-        if not other:
-            settings["name"] = _free_name(writer, name, collection.id)
-    _save(writer, replace(collection, **settings))
+def modify(
+    storage: Storage,
+    id: str,
+    name: str | None,
+    metadata: dict[str, Any] | None,
+    configured: Callable[[Collection], dict[str, Any]],
+) -> None:
+    """None leaves a part as it is. `configured` makes the new configuration from the stored collection."""
+    with storage.write() as writer:
+        old = by_id(writer, id)
+        new = replace(
+            old, configuration=configured(old), metadata=old.metadata if metadata is None else metadata
+        )
+        if name is not None:
+            other = _find(writer, Home(old.tenant, old.database), name)
+            if other and other.id != id:
+                raise Exists(f"Collection [{name}] already exists")
+            if not other:
+                new = replace(new, name=_free_name(writer, name, id))
+        _save(writer, new)
 
 
-def drop(writer: Writer, home: Home, name: str) -> None:
-    writer.drop_collection(by_name(writer, home, name).name)
-    homes.keep(writer, home)
+def drop(storage: Storage, home: Home, name: str) -> None:
+    with storage.write() as writer:
+        writer.drop_collection(_by_name(writer, home, name).name)
+        homes.keep(writer, home)
 
 
 def _save(writer: Writer, collection: Collection) -> Collection:

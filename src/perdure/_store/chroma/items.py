@@ -1,32 +1,34 @@
 """Writing and reading the records of a collection. Each call is one change, or one view of the store."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 from perdure._base import limits
-from perdure._base.errors import InvalidInput
+from perdure._base.errors import Error, InvalidInput
 from perdure._base.filters import Selection
 from perdure._base.records import Collection, Hit, Record, Vector
 from perdure._base.validation import brief, checked_name
-from perdure._storage.protocol import Entry, Reader, Storage
+from perdure._storage.protocol import Entry, Storage
 from perdure._store import saving
 from perdure._store.chroma import catalogue
 
 BATCH_ITEMS = 5461  # Chroma's own, so that batches which suit it suit perdure.
-RESULT_ITEMS = 1_000_000
+_RESULT_ITEMS = 1_000_000
+_RESULT_NUMBERS = 44_000_000  # About 512 MB of JSON.
 
 Mode = Literal["add", "update", "upsert"]
 
 
 class Item(NamedTuple):
-    """None leaves a part as it is. In the metadata it removes the key."""
+    """In a write, None leaves a part as it is, and in the metadata it removes the key."""
 
     id: str
     vector: Vector | None
     text: str | None
     metadata: dict[str, Any] | None
     uri: str | None
+    distance: float | None = None
 
 
 def write(storage: Storage, id: str, items: Sequence[Item], mode: Mode) -> None:
@@ -84,35 +86,73 @@ def delete(storage: Storage, id: str, selection: Selection, limit: int | None) -
         return writer.remove(addresses, keep_version=len(addresses) <= BATCH_ITEMS)
 
 
+def count(storage: Storage, id: str) -> int:
+    with storage.read() as reader:
+        return reader.count(Selection(catalogue.by_id(reader, id).name))
+
+
 def get(
-    reader: Reader, collection: Collection, selection: Selection, limit: int | None, offset: int, most: int
-) -> Iterator[Record]:
-    """In the order of insertion. It refuses at once if there would be more than `most`."""
-    selection = selection._replace(collection=collection.name)
-    if (limit is None or limit > most) and reader.count(selection) - offset > most:
-        raise InvalidInput(f"A reply like this may hold {most:,} records. Page with limit and offset.")
-    return reader.records(selection, limit=limit, offset=offset)
+    storage: Storage, id: str, selection: Selection, limit: int | None, offset: int, *, with_vectors: bool
+) -> Generator[Item, None, None]:
+    """In the order of insertion. It refuses at once if there would be too many."""
+    with storage.read() as reader:
+        collection = catalogue.by_id(reader, id)
+        selection, most = selection._replace(collection=collection.name), _most(collection, with_vectors)
+        if (limit is None or limit > most) and reader.count(selection) - offset > most:
+            raise InvalidInput(f"A reply like this may hold {most:,} records. Page with limit and offset.")
+        # A rescue can lose a record's vector, and Chroma's clients fail on a reply in which one is null.
+        zeros = [0.0] * (collection.dimension or 0)
+        for record in reader.records(selection, limit=limit, offset=offset):
+            vector = zeros if record.vector is None else record.vector
+            yield _item(record, vector if with_vectors else None, None)
 
 
 def query(
-    reader: Reader,
-    collection: Collection,
+    storage: Storage,
+    id: str,
     vectors: Sequence[Vector],
     selection: Selection,
     limit: int,
-    most: int,
-) -> Iterator[list[Hit]]:
-    """The nearest records to each vector. It refuses at once if there could be more than `most` in all."""
-    selection = selection._replace(collection=collection.name)
-    if collection.dimension:
-        _require_dimension(collection, vectors)
-    if selection.ids:
-        known = {address.id for address in reader.addresses(Selection(collection.name, ids=selection.ids))}
-        if unknown := set(selection.ids) - known:
-            raise InvalidInput(f"Error finding id {brief(min(unknown))}. Name only ids that exist.")
-    if limit > limits.HITS or limit * len(vectors) > most:
-        limit = min(limit, reader.count(selection))
-        if limit * len(vectors) > most:
-            raise InvalidInput(f"A reply like this may hold {most:,} records. Ask for fewer at a time.")
-    for vector in vectors:
-        yield reader.nearest(vector, selection, limit) if limit and collection.dimension else []
+    *,
+    with_vectors: bool,
+) -> Generator[list[Item], None, None]:
+    """The nearest records to each vector. It refuses at once if there could be too many in all."""
+    with storage.read() as reader:
+        collection = catalogue.by_id(reader, id)
+        selection, most = selection._replace(collection=collection.name), _most(collection, with_vectors)
+        if collection.dimension:
+            _require_dimension(collection, vectors)
+        if selection.ids:
+            known = {one.id for one in reader.addresses(Selection(collection.name, ids=selection.ids))}
+            if unknown := set(selection.ids) - known:
+                raise InvalidInput(f"Error finding id {brief(min(unknown))}. Name only ids that exist.")
+        if limit > limits.HITS or limit * len(vectors) > most:
+            limit = min(limit, reader.count(selection))
+            if limit * len(vectors) > most:
+                raise InvalidInput(f"A reply like this may hold {most:,} records. Ask for fewer at a time.")
+        for vector in vectors:
+            hits = reader.nearest(vector, selection, limit) if limit and collection.dimension else []
+            whole = reader.get(collection.name, [hit.id for hit in hits]) if with_vectors else {}
+            yield [_item(hit, whole[hit.id].vector if whole else None, hit.distance) for hit in hits]
+
+
+def _most(collection: Collection, with_vectors: bool) -> int:
+    numbers = collection.dimension if with_vectors else None
+    return min(_RESULT_ITEMS, _RESULT_NUMBERS // (numbers or 1))
+
+
+def _item(found: Record | Hit, vector: Vector | None, distance: float | None) -> Item:
+    # Chroma keeps a URI in the metadata, which is then empty rather than absent.
+    metadata = found.metadata if found.metadata or found.source is not None else None
+    return Item(found.id, vector, found.text, metadata, found.source, distance)
+
+
+def probe(storage: Storage) -> int:
+    """Find a record of the newest collection by its own vector. Return how many collections there are."""
+    with storage.read() as reader:
+        served = [one for one in reader.collections() if one.chroma]
+        for every in [Selection(one.name) for one in served if one.dimension][-1:]:
+            for record in list(reader.records(every, limit=1)):
+                if record.vector and not reader.nearest(record.vector, every, 1):
+                    raise Error("A stored vector is not found. Run `perdure check`.")
+    return len(served)

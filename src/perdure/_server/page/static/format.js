@@ -63,3 +63,8 @@ export function titleOf({ title, kind, source }) {
 export function dotted(...parts) {
   return parts.filter(Boolean).join(" · ");
 }
+
+/** Only a team's store says who wrote a record. */
+export function author({ written_by }) {
+  return written_by && `written by ${written_by}`;
+}

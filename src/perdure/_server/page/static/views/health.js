@@ -37,12 +37,12 @@ export function health(_, signal) {
     fill(outcome, await send("POST", path).then(report, (error) => notice(error.message, "bad")));
     await loadOverview();
   };
-  const check = job("/page/check", "Checking…", ({ ok, problems, warnings }) => [
+  const check = job("/api/check", "Checking…", ({ ok, problems, warnings }) => [
     ok && notice("The check found no damage.", "good"),
     problems.map((text) => notice(text, "bad")),
     warnings.map((text) => notice(text)),
   ]);
-  const backUp = job("/page/backup", "Backing up…", ({ path, records }) =>
+  const backUp = job("/api/backup", "Backing up…", ({ path, records }) =>
     notice(`Backed up and verified ${counted(records, "record")} in \`${path}\`.`, "good"),
   );
   const top = heading(

@@ -2,7 +2,7 @@
 
 import { get, send } from "../api.js";
 import { h, readerHref } from "../dom.js";
-import { capital, day, dotted } from "../format.js";
+import { author, capital, day, dotted } from "../format.js";
 import { icon } from "../icons.js";
 import { markdown } from "../markdown/render.js";
 import { button, dialog, finder, iconButton, loader, select, toast } from "../parts.js";
@@ -38,7 +38,7 @@ async function change(verb, { id, collection }, more) {
 
 /** A revision keeps the old tags unless it names others, so taking the last tag away replaces the record. */
 async function save(memory, { text, type, tags }) {
-  if (!memory?.tags.length || tags.length) return change("save", memory ?? {}, { content: text, type, tags });
+  if (!memory?.tags.length || tags.length) return change("save", memory ?? {}, { text, type, tags });
   const address = { id: memory.id, collection: memory.collection };
   const stored = await get("/api/records/one", address);
   await send("PUT", "/api/records", {
@@ -69,7 +69,7 @@ export function memoryCard(memory, changed) {
     button("Forget", memory.golden ? confirm : forget, ".bare.danger"),
   ];
   const isSuperseded = memory.links.some((link) => link.type === "supersedes" && link.is_incoming);
-  const about = dotted(ORIGINS[memory.origin], memory.project, day(memory.updated));
+  const about = dotted(ORIGINS[memory.origin], memory.project, day(memory.updated), author(memory));
   return h(
     `article.card.memory${isSuperseded ? ".superseded" : ""}`,
     { tabindex: "-1", "data-stop": true, "data-id": memory.id, "aria-label": memory.text.slice(0, 80) },
@@ -95,7 +95,7 @@ export function memoryCard(memory, changed) {
         "Agents are not told of this until you approve it.",
         button("Approve", act("approve", {}, "Approved.")),
       ),
-    memory.is_nominated && h(".nudge", "This has worked time and again. It could be a golden rule."),
+    memory.nominated && h(".nudge", "This has worked time and again. It could be a golden rule."),
     h(".row.actions", actions),
   );
 }

@@ -15,7 +15,7 @@ function directory(q, signal) {
   const list = h("");
   const load = loader(list, async () => {
     if (!signal.aborted) keepInAddress("people", { q });
-    const { people } = await get("/page/people", { q, limit: SHOWN }, signal);
+    const { people } = await get("/api/people", { query: q, limit: SHOWN }, signal);
     const more =
       people.length === SHOWN && h("p.summary", `The ${SHOWN} last seen. Type a name to find the others.`);
     if (people.length) return [h("ul.list.people", people.map(row)), more];
@@ -52,7 +52,7 @@ function row(person) {
 function briefing(name, signal) {
   const article = h("article");
   const load = loader(article, async () => {
-    const { person, next_meetings, last_meetings, tasks, notes } = await get("/page/brief", { name }, signal);
+    const { person, next_meetings, last_meetings, tasks, notes } = await get("/api/brief", { name }, signal);
     const counts = [counted(person.meeting_count, "meeting"), counted(person.mention_count, "mention")];
     const sections = [
       section("Next meetings", next_meetings.map(meeting)),

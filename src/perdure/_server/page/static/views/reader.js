@@ -2,7 +2,7 @@
 
 import { get, send } from "../api.js";
 import { fill, h, href } from "../dom.js";
-import { KINDS, day, dotted, titleOf } from "../format.js";
+import { author, KINDS, day, dotted, titleOf } from "../format.js";
 import { icon } from "../icons.js";
 import { parse } from "../markdown/blocks.js";
 import { render } from "../markdown/render.js";
@@ -65,7 +65,7 @@ function page(record, date, lines, show, markWords) {
   const { collection } = record;
   const header = h(
     "header",
-    h("p.meta", dotted(KINDS[record.kind][0], day(date), record.project)),
+    h("p.meta", dotted(KINDS[record.kind][0], day(date), record.project, author(record))),
     h("h1", { dir: "auto" }, titleOf(record)),
     h("p.meta.path", record.source ?? record.id),
     h(

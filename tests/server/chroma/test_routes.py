@@ -4,9 +4,19 @@ import chromadb
 import pytest
 
 import perdure
+from tests.support.daemon import eventually
 from tests.support.server import perdure_server
 
 COLLECTIONS = "/api/v2/tenants/default_tenant/databases/default_database/collections"
+NOTE_INDEXES = """
+from perdure._storage.sqlite.scan import Scan
+build = Scan.__init__
+def noting(*arguments):
+    build(*arguments)
+    with open({path!r}, "a") as file:
+        file.write("x")
+Scan.__init__ = noting
+"""
 
 
 def names(client):
@@ -82,6 +92,28 @@ def test_a_rescued_store_is_served_under_its_old_names(location, tmp_path):
             parts = [found[part] for part in ("ids", "documents", "uris", "distances")]
             assert parts == [[[database]], [[name]], [["file:///a"]], [[-2]]]
             assert served.configuration_json == configuration
+
+
+def test_a_record_without_a_vector_is_sent_with_zeros_so_that_the_client_can_read_the_rest(served, store):
+    store.put([perdure.Record("whole", collection="papers", vector=[1, 2])])
+    store.put([perdure.Record("bare", "Its vector was lost.", collection="papers")])
+    client = served.chroma(headers={"X-Chroma-Token": served.token})
+    found = client.get_collection("papers", embedding_function=None).get(include=["embeddings"])
+    assert (found["ids"], found["embeddings"].tolist()) == (["whole", "bare"], [[1, 2], [0, 0]])
+
+
+def test_a_server_indexes_collections_before_they_are_queried(location, store, at_startup, tmp_path):
+    def load(name):
+        store.put(perdure.Record(str(n), collection=name, vector=[n, 1]) for n in range(3000))
+
+    built = tmp_path / "built"
+    built.touch()
+    at_startup(NOTE_INDEXES.format(path=str(built)))
+    load("earlier")
+    with perdure_server(location):
+        eventually(lambda: built.read_text() == "x")
+        load("later")
+        eventually(lambda: built.read_text() == "xx")
 
 
 def test_bad_requests_are_refused_whole_with_chromas_error_names(location):

@@ -7,7 +7,8 @@ import pytest
 
 from perdure._base.config import Config
 from perdure._base.errors import StorageFailed
-from perdure._store import asking, chats
+from perdure._store import chats
+from perdure._store.knowledge import asking
 from tests.support.life import calendar, card, day, event, index
 from tests.support.llm import chunk, says, scripted
 

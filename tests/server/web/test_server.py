@@ -3,6 +3,8 @@ import json
 import signal
 import socket
 import subprocess
+import sys
+from pathlib import Path
 
 import httpx2
 import pytest
@@ -11,6 +13,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from tests.support.cli import COMMAND
 from tests.support.daemon import eventually
+from tests.support.server import perdure_server
 
 
 @pytest.fixture
@@ -90,3 +93,33 @@ def test_a_port_that_cannot_be_had_is_explained(cli):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         result = cli.process("serve", "--port", taken.getsockname()[1])
     assert result.code == 1 and "is taken" in result.err
+
+
+def test_without_the_token_only_a_small_body_is_read(served, api):
+    body = json.dumps({"code": "x", "padding": "x" * 100_000}).encode()
+    with served._replace(token="").http() as stranger:
+        assert stranger.post("/page/sign-in", content=body).status_code == 413
+        assert stranger.post("/page/sign-in", content=iter([body])).status_code == 413
+        assert stranger.post("/page/sign-in", json={"code": "x"}).status_code == 401
+    assert api.put("/api/records", json={"records": [{"text": body.decode()}]}).status_code == 200
+
+
+def test_the_door_decides_without_loading_the_web_framework_on_the_event_loop():
+    program = """
+import sys
+from perdure._daemon.options import Options
+from perdure._server.web.door import Door
+door = Door(None, token="t", options=Options(), clients=None)
+print(door._refusal({"type": "http", "path": "/", "headers": [(b"host", b"localhost")]}))
+print("fastapi" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["None", "False"]
+
+
+def test_the_log_holds_no_token_and_no_text_even_from_a_crash(location, at_startup):
+    at_startup("import perdure._store.store as s\ns.Store.remember = lambda self, text, **_: {}[text]")
+    with perdure_server(location, "--log") as server, server.http() as http:
+        assert http.post("/api/memories", json={"content": "A secret."}).status_code == 500
+        log = Path(location, "run", "daemon.log")
+        eventually(lambda: "KeyError" in log.read_text())
+    assert "A secret" not in log.read_text() and server.token not in log.read_text()

@@ -9,6 +9,7 @@ import pytest
 
 from perdure._agents import spool
 from perdure._base import failures
+from perdure._base.errors import StorageFailed
 from perdure._server.background import housekeeping, watching
 from perdure._server.background.chores import chore
 from perdure._server.background.housekeeping import Housekeeper
@@ -22,7 +23,6 @@ def service(location, monkeypatch):
     """A service that keeps house in this process, briskly. Its periodic scan is minutes away."""
     monkeypatch.setattr(housekeeping, "_LOOK_SECONDS", 0.05)
     monkeypatch.setattr(watching, "_QUIET_MILLISECONDS", 100)
-    monkeypatch.setattr(watching, "_RETRY_SECONDS", 0.5)
     service = Service(location)
     housekeeper = Housekeeper(service)
     yield service
@@ -97,12 +97,32 @@ def test_a_root_that_goes_away_keeps_its_files_and_one_that_is_removed_stays_rem
 
 
 def test_a_watch_that_fails_is_reported_and_tried_again(service, store, notes, location, monkeypatch):
+    monkeypatch.setattr(watching, "_RETRY_SECONDS", 0.5)
     with monkeypatch.context() as patch:
         patch.setattr("watchfiles.watch", mock.Mock(side_effect=OSError("OS file watch limit reached")))
         store.index(notes)
         eventually(lambda: "watch limit reached" in str(failures.recent(location)))
     (notes / "note.md").write_text("honey")
     eventually(lambda: files(store) == {"note.md": "honey"} and not failures.recent(location))
+
+
+def test_an_outage_of_the_storage_is_logged_once_and_what_changed_meanwhile_is_read(
+    service, store, notes, location, monkeypatch, caplog
+):
+    watched(store, notes, notes / "note.md")
+    refusal = mock.Mock(side_effect=StorageFailed("The server is restarting."))
+    with monkeypatch.context() as outage:
+        for door in ("read", "write"):
+            outage.setattr(service.store.storage, door, refusal)
+        (notes / "note.md").write_text("edited")
+        store.remember("Written on another machine.")
+        service.embedding.wake()
+        eventually(lambda: refusal.call_count > 30)
+        assert "restarting" in str(failures.recent(location))
+    assert 0 < len(caplog.records) == len({record.getMessage() for record in caplog.records})
+    monkeypatch.setattr("tests.support.daemon.PATIENCE_SECONDS", 20)  # Less than a watch's retry.
+    eventually(lambda: files(store)["note.md"] == "edited" and store.status().pending == 0)
+    eventually(lambda: not failures.recent(location))
 
 
 def test_a_spooled_conversation_is_captured_when_a_hook_asks(daemon, store, tmp_path):

@@ -12,6 +12,7 @@ from mcp import Client
 from perdure import Record
 from perdure._base.times import now
 from perdure._daemon.relay import READ_ONLY_TOOLS
+from perdure._search.embedder import Embedder
 from perdure._server.activity import Activity
 from perdure._server.background.scans import Request
 from perdure._server.mcp import replies, tools
@@ -68,6 +69,19 @@ def test_numbers_and_ids_work_as_strings(use, store):
     assert len(ids(use("search", query="fern", limit="5"))) == 5
     assert ids(use("get", id=json.dumps(saved[:2]))) == ids(use("get", id=saved[:2])) == saved[:2]
     assert ids(use("get", id=3)) == ["3"]
+
+
+def test_get_gives_what_it_can_of_several_ids_and_names_the_rest(use, store):
+    store.put([Record("long", "one\ntwo"), Record("short", "one")])
+    reply = use("get", id=["nothing", "short", "long"], lines="2")
+    assert ids(reply) == ["long"] and "2> two" in reply
+    assert "No record has the id 'nothing'" in reply and "short has 1 lines" in reply
+    assert "'nought'" in use("get", id=["nothing", "nought"], fails=True)
+
+
+def test_get_says_who_wrote_a_record_where_that_is_known(use, store):
+    store.put([Record("theirs", "Honey.", written_by="ada"), Record("ours", "Honey.")])
+    assert "written by ada" in use("get", id="theirs") and "written by" not in use("get", id="ours")
 
 
 @pytest.mark.parametrize(
@@ -203,19 +217,19 @@ def test_a_long_index_goes_on_in_the_background_and_equal_requests_merge(
 
 
 def test_a_search_leaves_a_large_backlog_to_the_background(use, service, store, monkeypatch):
-    vectors, embedders = service.meaning._vectors, set()
+    embed, embedders = Embedder.embed, set()
 
-    def noted(batch):
+    def noted(self, texts):
         embedders.add(threading.current_thread().name)
-        return vectors(batch)
+        return embed(self, texts)
 
-    monkeypatch.setattr(service.meaning, "_vectors", noted)
+    monkeypatch.setattr(Embedder, "embed", noted)
     for n in range(100):
         store.remember(f"honey {n}")
     with store._storage.write():
         assert "100 passages are found by word only" in use("search", query="honey")
     eventually(lambda: store.status().pending == 0)
-    assert embedders == {"backlog"}
+    assert embedders == {"embedding"}
 
 
 def test_of_the_ten_tools_the_relay_repeats_just_those_that_only_read():
