@@ -7,8 +7,10 @@ from pathlib import Path
 import pytest
 
 import perdure
+from perdure._base.location import store_folder
 from tests.support.cli import Cli
 from tests.support.hub import tiny_model, write_model
+from tests.support.postgres import ON_BOTH, Postgres, programs
 
 MODELS = Path(__file__).parent.parent / ".cache" / "models"
 
@@ -41,9 +43,29 @@ def location(request, home, tiny_model_folder, tmp_path_factory, monkeypatch):
     """
     if not request.node.get_closest_marker("real_model"):
         monkeypatch.setenv("PERDURE_MODEL", tiny_model_folder)
-    folder = str(tmp_path_factory.mktemp("store") / "store")
+    if getattr(request, "param", None) == "postgres" or request.node.get_closest_marker("postgres"):
+        folder = str(store_folder(request.getfixturevalue("url")))
+    else:
+        folder = str(tmp_path_factory.mktemp("store") / "store")
     monkeypatch.setenv("PERDURE_STORE", folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A PostgreSQL server with pgvector, of this run's own."""
+    pytest.importorskip("psycopg")
+    if not programs():
+        pytest.skip("PostgreSQL with pgvector is not installed")
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def url(postgres):
+    """Of a database of the test's own, which holds an empty store."""
+    with postgres.database() as made:
+        yield made
 
 
 @pytest.fixture
@@ -84,6 +106,14 @@ def notes(tmp_path):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "real_model: the store uses the default model, fetched once")
+    config.addinivalue_line("markers", "postgres: the store is a team's, in PostgreSQL")
+
+
+def pytest_generate_tests(metafunc):
+    module, test = metafunc.definition.path.stem, metafunc.definition.originalname
+    name = f"{metafunc.definition.path.parent.name}/{module}"
+    if "location" in metafunc.fixturenames and name in ON_BOTH and test not in ON_BOTH[name]:
+        metafunc.parametrize("location", ["sqlite", "postgres"], indirect=True)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager
 from datetime import datetime
 from typing import Any, NamedTuple, Protocol
 
+from perdure._base.errors import StorageFailed
 from perdure._base.filters import Selection
 from perdure._base.records import Collection, Hit, Passage, Record, Relation, Vector
 
@@ -20,6 +21,10 @@ Marks = Mapping[str, Mapping[str, Any]]
 
 Cut = Callable[[Record], Sequence[Passage]]
 """Makes a record's passages. Checking and mending borrow it from above."""
+
+
+class Unreachable(StorageFailed):
+    """The server cannot be reached, or the connection to it was lost. The same call may work later."""
 
 
 class Address(NamedTuple):
@@ -50,6 +55,24 @@ class Model(NamedTuple):
 class Snapshot(NamedTuple):
     path: str
     records: int
+
+
+class Examined(NamedTuple):
+    problems: list[str]
+    warnings: list[str]
+
+
+class Repaired(NamedTuple):
+    found: list[str]
+    steps: list[str]
+    losses: list[str]
+
+
+class Restored(NamedTuple):
+    path: str
+    records: int
+    replaced: str | None
+    """Where what it replaced is kept."""
 
 
 class Copies(NamedTuple):
@@ -216,6 +239,9 @@ class Storage(Protocol):
 
     def write(self, wait: float | None = None) -> AbstractContextManager[Writer]:
         """The doorway. The change is durable when the block ends; past the wait, it raises Busy."""
+
+    def claim(self, selection: Selection, limit: int, among: Sequence[int] | None = None) -> list[Unembedded]:
+        """Like `Reader.backlog`, but a team's other clients leave these to the caller for a while."""
 
     def blocker(self) -> str | None:
         """Who is keeping writers waiting, if anybody is."""

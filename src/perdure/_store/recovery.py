@@ -13,9 +13,8 @@ from perdure._base.filters import Selection
 from perdure._base.location import store_folder
 from perdure._base.paths import real_path
 from perdure._sources.passages import cut
+from perdure._storage.backends import open_storage, recovery_of
 from perdure._storage.protocol import Address, Reader, Storage
-from perdure._storage.sqlite import places
-from perdure._storage.sqlite.storage import SqliteStorage
 from perdure._store import chats, forgetting, lookup, marks, roots
 from perdure._store.lookup import Path
 from perdure._store.reports import BackupReport, CheckReport, PurgeReport, RepairReport, RestoreReport
@@ -23,34 +22,26 @@ from perdure._store.reports import BackupReport, CheckReport, PurgeReport, Repai
 
 def check(location: Path | None = None, deep: bool = False) -> CheckReport:
     """Look for damage, changing nothing. `deep` also walks every tree and reads every snapshot."""
-    from perdure._storage.sqlite.recovery.check import examine
-
     folder = store_folder(location)
-    problems = [f"{finding.text} Run `perdure repair`." for finding in examine(folder, cut, deep=deep)]
-    warnings = [risk] if (risk := places.warning(folder)) else []
+    found, warnings = recovery_of(folder).examine(folder, cut, deep=deep)
     warnings += [failure.describe() for failure in failures.recent(folder)]
-    return CheckReport(not problems, problems, warnings)
+    return CheckReport(not found, [f"{problem} Run `perdure repair`." for problem in found], warnings)
 
 
 def repair(location: Path | None = None) -> RepairReport:
     """Mend whatever is damaged, and keep the damaged files. Processes that have the store open carry on."""
-    from perdure._storage.sqlite.recovery import check, repair
-
     folder = store_folder(location)
-    found, steps, losses = repair.repair(folder, cut)
-    left = [finding.text for finding in check.examine(folder, cut, deep=False)] if found else []
-    with closing(SqliteStorage(folder)) as storage, storage.read() as reader:
+    found, steps, losses = recovery_of(folder).repair(folder, cut)
+    with closing(open_storage(folder)) as storage, storage.read() as reader:
         records, pending = reader.count(Selection()), reader.pending()
-    return RepairReport(not losses and not left, losses + left, records, pending, found, steps)
+    return RepairReport(not losses, losses, records, pending, found, steps)
 
 
 def restore(location: Path | None, snapshot: Path) -> RestoreReport:
     """Go back to a snapshot, for every process that has the store open. What it replaces is kept."""
-    from perdure._storage.sqlite.recovery import repair
-
     real_path(snapshot)
-    path, rebuilt = repair.restore(store_folder(location), os.path.expanduser(snapshot), cut)
-    return RestoreReport(path, rebuilt.records, rebuilt.kept if os.path.exists(rebuilt.kept) else None)
+    folder = store_folder(location)
+    return RestoreReport(*recovery_of(folder).restore(folder, os.path.expanduser(snapshot), cut))
 
 
 def backup(storage: Storage, destination: Path | None) -> BackupReport:

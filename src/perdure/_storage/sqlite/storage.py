@@ -12,8 +12,9 @@ import apsw
 from perdure._base import failures, limits
 from perdure._base.config import read_config
 from perdure._base.errors import Busy, Damaged, Error, Notice, StorageFailed
+from perdure._base.filters import Selection
 from perdure._base.system import sync_folder
-from perdure._storage.protocol import Address, Copies, Marks, Snapshot
+from perdure._storage.protocol import Address, Copies, Marks, Snapshot, Unembedded
 from perdure._storage.sqlite import housekeeping, schema, swap
 from perdure._storage.sqlite.checksums import WalWatch
 from perdure._storage.sqlite.connections import (
@@ -243,6 +244,10 @@ class SqliteStorage:
     def require_writable(self) -> None:
         if self.read_only:
             raise read_only(self.folder)
+
+    def claim(self, selection: Selection, limit: int, among: Sequence[int] | None = None) -> list[Unembedded]:
+        with self.read() as reader:
+            return reader.backlog(selection, limit, among)
 
     def blocker(self) -> str | None:
         if self.read_only:

@@ -2,11 +2,10 @@
 
 import os
 from contextlib import closing
-from typing import NamedTuple
 
 from perdure._base import failures
 from perdure._base.errors import Damaged, InvalidInput, NotFound, StorageFailed
-from perdure._storage.protocol import Cut
+from perdure._storage.protocol import Cut, Repaired
 from perdure._storage.sqlite import checksums, journal, swap
 from perdure._storage.sqlite.connections import explained
 from perdure._storage.sqlite.files import Files
@@ -14,12 +13,6 @@ from perdure._storage.sqlite.recovery import check, draft, purge, rebuild, secon
 from perdure._storage.sqlite.recovery.check import Finding
 from perdure._storage.sqlite.recovery.rebuild import Rebuilt
 from perdure._storage.sqlite.storage import SqliteStorage, read_only
-
-
-class Repaired(NamedTuple):
-    found: list[str]
-    steps: list[str]
-    losses: list[str]
 
 
 def repair(folder: str, cut: Cut) -> Repaired:

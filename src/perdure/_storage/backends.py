@@ -1,0 +1,46 @@
+"""The one place that picks a back end, by what a store's folder holds. Each loads only when it is used."""
+
+from importlib.util import find_spec
+from typing import Protocol
+
+from perdure._base.errors import StorageFailed
+from perdure._base.location import is_team_folder
+from perdure._storage.protocol import Cut, Examined, Repaired, Restored, Storage
+
+
+class Recovery(Protocol):
+    """A damaged store cannot be opened, so these take its folder."""
+
+    def examine(self, folder: str, cut: Cut, *, deep: bool) -> Examined: ...
+
+    def repair(self, folder: str, cut: Cut) -> Repaired: ...
+
+    def restore(self, folder: str, snapshot: str, cut: Cut) -> Restored: ...
+
+
+def open_storage(folder: str) -> Storage:
+    if _is_on_a_server(folder):
+        from perdure._storage.postgres.storage import PostgresStorage
+
+        return PostgresStorage(folder)
+    from perdure._storage.sqlite.storage import SqliteStorage
+
+    return SqliteStorage(folder)
+
+
+def recovery_of(folder: str) -> Recovery:
+    if _is_on_a_server(folder):
+        from perdure._storage.postgres import recovery
+
+        return recovery
+    from perdure._storage.sqlite.recovery import operations
+
+    return operations
+
+
+def _is_on_a_server(folder: str) -> bool:
+    if not is_team_folder(folder):
+        return False
+    if find_spec("psycopg") is None:
+        raise StorageFailed("A store in PostgreSQL needs psycopg. Run `pip install 'perdure[postgres]'`.")
+    return True

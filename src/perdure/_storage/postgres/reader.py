@@ -1,0 +1,426 @@
+"""Every query. The methods are those of `Reader` in the protocol, which says what they do."""
+
+import json
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from perdure._base import limits, patterns, trust
+from perdure._base.filters import Selection
+from perdure._base.machines import qualified, unqualified
+from perdure._base.records import Collection, Hit, Record, Relation, Vector
+from perdure._base.words import for_model
+from perdure._storage import rows
+from perdure._storage.postgres import graphs, wire, words
+from perdure._storage.postgres.connections import Session
+from perdure._storage.postgres.graphs import Graph, Space
+from perdure._storage.postgres.nearest import Filter, Search
+from perdure._storage.postgres.schema import State
+from perdure._storage.postgres.where import TEXT, Where, by_id, starts_with
+from perdure._storage.protocol import Address, Matches, Model, Scores, Unembedded
+
+# In every query, r is a row of records and c is its collection.
+NAME = "(SELECT name FROM collections WHERE key = r.collection)"
+RECORD = f"""r.id, {TEXT}, {NAME}, r.kind, r.title, r.tags, r.metadata, r.source, r.project, r.created,
+    r.updated, (SELECT vector FROM vectors WHERE key = r.key
+        AND space + 0 = r.collection), r.origin, r.author,
+    r.memory"""
+KEY_OF_COLLECTION = "(SELECT key FROM collections WHERE short(name) = short($1))"
+_HIT = "r.id, {}, r.kind, r.title, r.source, r.tags, r.metadata, r.project, r.updated"
+# Each relation f, from the memory s to the memory r.
+_RELATED = f"""relations f JOIN records s ON s.key = f.record,
+    {by_id("records", "f.target", "s.collection")} r
+    WHERE (s.origin IS DISTINCT FROM 'file' OR r.origin = 'file')"""
+
+_PAGE_RECORDS = 250
+# The server ranks in single precision, so a few more are fetched and all are measured again.
+_SPARE_NEIGHBOURS = 2
+_GRAPH_SECONDS = 2.0
+# In a large selection the totals hardly move, and adding them up is a good part of a search.
+_MANY_PASSAGES, _TOTALS_SECONDS = 10_000, 60.0
+_KEPT_FACTS = 500
+
+
+def by_key(table: str, key: str) -> str:
+    """One row, for a FROM list. OFFSET keeps it one lookup, whatever the statistics say."""
+    return f"LATERAL (SELECT * FROM {table} WHERE key = {key} OFFSET 0)"
+
+
+class Client:
+    """Who reads, and what this process remembers between views. Threads share it without a lock."""
+
+    def __init__(self, machine: str, author: str, want_graphs: Callable[[], None]) -> None:
+        self.machine, self.author, self.want_graphs = machine, author, want_graphs
+        self.facts: dict[tuple[object, ...], Any] = {}
+
+    def keep(self, name: tuple[object, ...], fact: Any) -> Any:
+        if len(self.facts) > _KEPT_FACTS:
+            self.facts = {}
+        self.facts[name] = fact
+        return fact
+
+
+class PostgresReader:
+    def __init__(self, session: Session, state: State, client: Client) -> None:
+        self.machine: str | None = client.machine
+        self.author: str | None = client.author
+        self.session, self.state, self._client = session, state, client
+        self._rows, self._value = session.rows, session.value
+        self._matched: dict[str, list[int]] = {}
+
+    def change(self) -> int:
+        return self.state.change
+
+    def _where(self, selection: Selection, parameters: wire.Parameters) -> Where:
+        return Where(selection, parameters, self.machine, lambda pattern: self._matching(pattern, selection))
+
+    def _matching(self, pattern: str, selection: Selection) -> list[int]:
+        """RE2 runs here. The server's expressions are another dialect, and one of them can run for ever."""
+        among = selection._replace(where=None)
+        if (name := repr((pattern, among))) not in self._matched:
+            expression = patterns.compiled(pattern)
+            found = self._pages(f"r.key, {TEXT}", self._keys(among))
+            self._matched[name] = [key for key, text in found if text is not None and expression.search(text)]
+        return self._matched[name]
+
+    # Records
+
+    def _collection(self, name: str) -> Any:
+        """Its key, and its row."""
+        known = ("collection", self.state.store, self.state.catalogue, name)
+        sql = "SELECT key, name, id, settings FROM collections WHERE short(name) = short($1)"
+        found = self._client.facts.get(known) or self._client.keep(known, self._rows(sql, name))
+        return found[0] if found else None
+
+    def collection(self, name: str) -> Collection | None:
+        row = self._collection(name)
+        return rows.collection_from(row[1:]) if row else None
+
+    def collections(self) -> list[Collection]:
+        return list(
+            map(rows.collection_from, self._rows("SELECT name, id, settings FROM collections ORDER BY key"))
+        )
+
+    def _record(self, row: Any) -> Record:
+        record = rows.record_from((*row[:11], row[11] and wire.floats(row[11]), *row[12:]))
+        record.source = record.source and unqualified(self.machine, record.source)
+        return record
+
+    def _hit(self, row: Any, *rest: Any, **more: Any) -> Hit:
+        hit = rows.hit_from(row, *rest, **more)
+        hit.source = hit.source and unqualified(self.machine, hit.source)
+        return hit
+
+    def get(self, collection: str, ids: Sequence[str]) -> dict[str, Record]:
+        sql = f"""SELECT {RECORD}
+            FROM unnest($2::bytea[]) wanted, {by_id("records", "wanted", KEY_OF_COLLECTION)} r"""
+        found = self._rows(sql, collection, wire.strings(ids)) if ids else []
+        return {row[0]: self._record(row) for row in found}
+
+    def records(
+        self, selection: Selection, *, limit: int | None = None, offset: int = 0, newest_first: bool = False
+    ) -> Iterator[Record]:
+        keys = self._keys(selection, "r.dated DESC, r.key DESC" if newest_first else "r.key", limit, offset)
+        yield from map(self._record, self._pages(RECORD, keys))
+
+    def _keys(
+        self, selection: Selection, order: str = "r.key", limit: int | None = None, offset: int = 0
+    ) -> list[int]:
+        parameters = wire.Parameters()
+        sql = f"""SELECT ARRAY(SELECT r.key FROM records r
+            WHERE {self._where(selection, parameters).finding()}
+            ORDER BY {order} LIMIT {parameters.bind(limit)} OFFSET {parameters.bind(offset)})"""
+        return list(self._value(sql, *parameters))
+
+    def at_keys(self, keys: Sequence[int]) -> Iterator[tuple[int, Record]]:
+        return ((key, self._record(row)) for key, *row in self._pages(f"r.key, {RECORD}", keys))
+
+    def _pages(self, columns: str, keys: Sequence[int]) -> Iterator[Any]:
+        sql = f"""SELECT {columns} FROM unnest($1::bigint[]) WITH ORDINALITY w (wanted, place),
+            {by_key("records", "wanted")} r ORDER BY place"""
+        for start in range(0, len(keys), _PAGE_RECORDS):
+            yield from self._rows(sql, wire.integers(keys[start : start + _PAGE_RECORDS]))
+
+    def _select(self, columns: str, selection: Selection, rest: str = "") -> list[Any]:
+        parameters = wire.Parameters()
+        where = self._where(selection, parameters).finding()
+        return self._rows(f"SELECT {columns} FROM records r WHERE {where} {rest}", *parameters)
+
+    def addresses(self, selection: Selection) -> list[Address]:
+        return [Address(*row) for row in self._select(f"{NAME}, r.id", selection, "ORDER BY r.key")]
+
+    def find(self, id: str, collection: str | None, *, prefix: bool, earlier: bool) -> list[Address]:
+        parameters = wire.Parameters([id, collection])
+        test = starts_with("r.id", "$1") if prefix else "short(r.id) = short($1)"
+        if earlier:
+            test += f" AND r.replaced >= {parameters.bind(rows.oldest_version_time())}"
+        sql = f"""SELECT {NAME}, r.id FROM {"versions" if earlier else "records"} r
+            WHERE {test} AND ($2::bytea IS NULL OR {NAME} = $2) ORDER BY short(r.id), r.collection
+            LIMIT {6 * limits.UNDO_VERSIONS if earlier else 6}"""
+        return [Address(*row) for row in dict.fromkeys(self._rows(sql, *parameters))][:6]
+
+    def count(self, selection: Selection) -> int:
+        return int(self._select("count(*)", selection)[0][0])
+
+    def kinds(self) -> dict[str, int]:
+        return dict(self._rows("SELECT kind, count(*) FROM records GROUP BY kind ORDER BY kind"))
+
+    def last_version(self, address: Address) -> Record | None:
+        sql = f"""SELECT record, vector FROM {by_id("versions", "$2", KEY_OF_COLLECTION)} v
+            WHERE replaced >= $3 ORDER BY change DESC, place DESC LIMIT 1"""
+        for shape, vector in self._rows(sql, *address, rows.oldest_version_time()):
+            record = rows.version_from(shape, address.collection, vector and wire.floats(vector).tobytes())
+            record.source = record.source and unqualified(self.machine, record.source)
+            return record
+        return None
+
+    def related_to(self, address: Address) -> list[Relation]:
+        sql = f"""SELECT f.type, s.id FROM {_RELATED} AND short(f.target) = short($2)
+            AND s.collection + 0 = {KEY_OF_COLLECTION} ORDER BY s.key"""
+        found = self._rows(sql, *address)
+        return [Relation(type, id) for wanted in trust.RELATIONS for type, id in found if type == wanted]
+
+    def superseded_passages(self) -> set[int]:
+        sql = f"""SELECT ARRAY(SELECT unnest(ARRAY(SELECT key FROM passages WHERE record = r.key))
+            FROM {_RELATED} AND f.type = 'supersedes')"""
+        return set(self._value(sql))
+
+    def marks(self, topic: str, prefix: str = "") -> dict[str, Any]:
+        sql = f"SELECT name, value FROM marks WHERE short(topic) = short($1) AND {starts_with('name', '$2')}"
+        found = self._rows(sql, topic, qualified(self.machine, prefix))
+        return {
+            name: json.loads(value)
+            for name, value in sorted((unqualified(self.machine, n), v) for n, v in found)
+        }
+
+    def topics(self) -> list[str]:
+        return [topic for (topic,) in self._rows("SELECT DISTINCT topic FROM marks ORDER BY topic")]
+
+    def mark(self, topic: str, name: str) -> Any:
+        sql = "SELECT value FROM marks WHERE short(topic) = short($1) AND short(name) = short($2)"
+        return json.loads(self._value(sql, topic, qualified(self.machine, name)) or "null")
+
+    # Search by word
+
+    def _totals(self, selection: Selection) -> words.Totals:
+        name = ("totals", self.state.store, repr(selection))  # Unlike equality, repr tells 1 from true.
+        edition, until, totals = self._client.facts.get(name, (None, 0.0, None))
+        if edition != self.state.edition and time.monotonic() >= until:
+            parameters = wire.Parameters()
+            sql = f"""SELECT count(*), coalesce(sum(passages), 0)::bigint, coalesce(sum(length), 0)::bigint
+                FROM lengths w WHERE {self._passing(selection)(parameters)}"""
+            totals = words.Totals(*self._rows(sql, *parameters)[0])
+            until = time.monotonic() + _TOTALS_SECONDS if totals.passages >= _MANY_PASSAGES else 0.0
+            self._keep_totals(name, (self.state.edition, until, totals))
+        return words.Totals(*totals)
+
+    def _keep_totals(self, name: tuple[object, ...], fact: object) -> None:
+        self._client.keep(name, fact)
+
+    def _passing(self, selection: Selection) -> words.Restriction:
+        if selection == Selection():
+            return lambda _: "true"
+        return lambda parameters: f"w.record IN ({self._where(selection, parameters).keys()})"
+
+    def passage_count(self) -> int:
+        return self._totals(Selection()).passages
+
+    def frequency(self, term: str, most: int) -> int:
+        return words.frequencies(self.session, [term], most)[0]
+
+    def occurring(self, terms: Sequence[str]) -> list[str]:
+        counts = words.frequencies(self.session, terms, 1)
+        return [term for term, count in zip(terms, counts, strict=True) if count]
+
+    def keyword_scores(self, terms: Sequence[str], selection: Selection, limit: int) -> Scores:
+        return words.keyword_scores(
+            self.session, terms, self._totals(Selection()), self._passing(selection), limit
+        )
+
+    def matches(self, terms: Sequence[str], selection: Selection) -> Matches:
+        return words.PostgresMatches(self.session, terms, self._totals(selection), self._passing(selection))
+
+    def hits(self, scores: Scores) -> list[Hit]:
+        sql = f"""SELECT p.key, p.text, p.first_line, p.last_line, p.heading, {_HIT.format(NAME)}
+            FROM unnest($1::bigint[]) wanted, {by_key("passages", "wanted")} p,
+            {by_key("records", "p.record")} r"""
+        found = {
+            key: self._hit(row, text, scores[key], (first, last), heading)
+            for key, text, first, last, heading, *row in (
+                self._rows(sql, wire.integers(scores)) if scores else ()
+            )
+        }
+        return [found[key] for key in scores if key in found]
+
+    def heading(self, address: Address, line: int) -> str:
+        sql = f"""SELECT p.heading FROM {by_id("records", "$2", KEY_OF_COLLECTION)} r
+            JOIN passages p ON p.record = r.key
+            WHERE $3 BETWEEN p.first_line AND p.last_line ORDER BY p.key + 0 LIMIT 1"""
+        return self._value(sql, *address, line) or ""
+
+    # Search by vector. numpy loads only here.
+
+    def nearest(self, vector: Vector, selection: Selection, limit: int) -> list[Hit]:
+        import numpy as np
+
+        from perdure._storage.distances import distances
+
+        key, *row = self._collection(selection.collection or "")
+        collection, rest = rows.collection_from(row), selection._replace(collection=None)
+
+        def columns(parameters: wire.Parameters) -> tuple[str, str]:
+            hit = _HIT.format(parameters.bind(collection.name))
+            return f"n.key, n.vector, {TEXT}, {hit}", f", {by_key('records', 'n.key')} r"
+
+        found = self._closest(
+            Search(
+                self.session,
+                Space(key, collection.distance, len(vector)),
+                vector,
+                limit + _SPARE_NEIGHBOURS,
+                columns,
+            ),
+            key,
+            rest,
+            keys=lambda where: where.keys(),
+            test=lambda where: where.probing("v.key"),
+        )
+        matrix = np.frombuffer(b"".join(one[1] for one in found), ">f4").reshape(-1, len(vector) + 1)[:, 1:]
+        measured = distances(collection.distance, matrix, vector).tolist()
+        ranked = sorted(zip(measured, found, strict=True))[:limit]
+        return [
+            self._hit(row, text, 1 - distance, distance=distance) for distance, (_, _, text, *row) in ranked
+        ]
+
+    def semantic_scores(self, vector: Vector, selection: Selection, limit: int) -> Scores:
+        if self.state.model is None:
+            return {}
+
+        def holders(where: Where, digest: str) -> str:
+            """Equal passages share one vector, so a vector stands for all its passages that pass."""
+            passes = "true" if selection == Selection() else where.probing("p.record")
+            return f"FROM passages p WHERE p.digest = {digest} AND {passes}"
+
+        def columns(parameters: wire.Parameters) -> tuple[str, str]:
+            passages = holders(self._where(selection, parameters), "n.key")
+            return f"n.distance, ARRAY(SELECT p.key {passages} LIMIT {limit})", ""
+
+        space = self.state.model_space
+        found = self._closest(
+            Search(self.session, Space(space, "ip", len(vector)), vector, limit, columns),
+            space,
+            selection,
+            keys=lambda where: f"SELECT digest AS key FROM passages WHERE record IN ({where.keys()})",
+            test=lambda where: f"(SELECT true {holders(where, 'v.key')} LIMIT 1) IS NOT NULL",
+        )
+        return dict([(key, -distance) for distance, keys in sorted(found) for key in sorted(keys)][:limit])
+
+    def _closest(
+        self,
+        search: Search,
+        space: int,
+        selection: Selection,
+        keys: Callable[[Where], str],
+        test: Callable[[Where], str],
+    ) -> list[Any]:
+        graph = self._graph(space)
+        if selection == Selection():
+            return search.rows(graph, None)
+        name = ("broad", space, hash(repr(selection)))
+        is_broad = self._client.facts.get(name)
+        if is_broad is None:
+            is_broad = self._where(selection, wire.Parameters()).only_excludes()
+        filter = Filter(
+            lambda parameters: keys(self._where(selection, parameters)),
+            lambda parameters: test(self._where(selection, parameters)),
+            is_broad,
+        )
+        found = search.rows(graph, filter)
+        self._client.keep(name, search.was_broad)
+        return found
+
+    def _graph(self, space: int) -> Graph:
+        """A graph that has been replaced or dropped since costs time, and changes no answer."""
+        name = ("graph", self.state.store, self.state.catalogue, space)
+        until, graph = self._client.facts.get(name, (0.0, None))
+        if time.monotonic() >= until:
+            graph = graphs.graph_of(self.session, space)
+            self._client.keep(name, (time.monotonic() + _GRAPH_SECONDS, graph))
+            if graph.is_due():
+                self._client.want_graphs()
+        return Graph(*graph)
+
+    def vectors(self, passages: Sequence[int]) -> dict[int, Vector]:
+        import numpy as np
+
+        sql = f"""SELECT p.key, v.vector FROM unnest($1::bigint[]) wanted, {by_key("passages", "wanted")} p,
+            {by_key("vectors", "p.digest")} v WHERE v.space = $2"""
+        found = self._rows(sql, wire.integers(passages), self.state.model_space)
+        return {key: np.frombuffer(vector, ">f4", offset=4).astype("f4") for key, vector in found}
+
+    def embeddings(self, digests: Sequence[int]) -> dict[int, Vector]:
+        sql = f"""SELECT v.key, v.vector FROM unnest($1::bigint[]) wanted, {by_key("vectors", "wanted")} v
+            WHERE v.space = $2"""
+        found = self._rows(sql, wire.integers(digests), self.state.model_space)
+        return {digest: wire.floats(vector) for digest, vector in found}
+
+    # Work to do
+
+    def model(self) -> Model | None:
+        return Model(*json.loads(self.state.model)) if self.state.model else None
+
+    def pending(self) -> int:
+        return int(self._value("SELECT (SELECT count(*) FROM backlog) + (SELECT count(*) FROM stale)"))
+
+    def backlog(
+        self, selection: Selection, limit: int, among: Sequence[int] | None = None
+    ) -> list[Unembedded]:
+        parameters = wire.Parameters()
+        return self._unembedded(self._waiting(selection, limit, among, parameters), parameters)
+
+    def claim(
+        self, selection: Selection, limit: int, among: Sequence[int] | None, holder: int, seconds: int
+    ) -> list[Unembedded]:
+        """For a session outside any transaction. It waits neither for the turn nor for a row."""
+        parameters = wire.Parameters([holder])
+        free = "(b.until IS NULL OR b.until < now() OR b.holder = $1)"
+        claimed = f"""UPDATE backlog SET holder = $1, until = now() + interval '{seconds} seconds'
+            WHERE passage = ANY (ARRAY({self._waiting(selection, limit, among, parameters, free)}
+                FOR UPDATE SKIP LOCKED))
+            RETURNING passage"""
+        return self._unembedded(claimed, parameters)
+
+    def _waiting(
+        self,
+        selection: Selection,
+        limit: int,
+        among: Sequence[int] | None,
+        parameters: wire.Parameters,
+        condition: str = "true",
+    ) -> str:
+        if among is not None:
+            condition += f" AND b.passage = ANY ({parameters.bind(wire.integers(among), 'bigint[]')})"
+        if selection != Selection():
+            passing = self._where(selection, parameters).keys()
+            condition += f" AND (SELECT record FROM passages WHERE key = b.passage) IN ({passing})"
+        return f"SELECT b.passage FROM backlog b WHERE {condition} ORDER BY b.passage DESC LIMIT {limit}"
+
+    def _unembedded(self, waiting: str, parameters: wire.Parameters) -> list[Unembedded]:
+        sql = f"""WITH b AS ({waiting}) SELECT p.key, p.digest, r.title, p.heading, p.text
+            FROM b, {by_key("passages", "b.passage")} p, {by_key("records", "p.record")} r
+            ORDER BY p.key DESC"""
+        return [
+            Unembedded(key, digest, for_model(*passage))
+            for key, digest, *passage in self._rows(sql, *parameters)
+        ]
+
+    def stale(self, limit: int) -> list[Record]:
+        found, characters = [], 0
+        for row in self._pages(
+            RECORD, self._value("SELECT ARRAY(SELECT record FROM stale ORDER BY 1 LIMIT $1)", limit)
+        ):
+            found.append(self._record(row))
+            characters += len(found[-1].text or "")
+            if characters > limits.BATCH_CHARACTERS:
+                break
+        return found

@@ -1,0 +1,266 @@
+"""Backups: every table as of one moment, in a ZIP file that needs no pg_dump to write or to restore."""
+
+import json
+import os
+import tempfile
+import time
+import warnings
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO, TYPE_CHECKING, Any
+
+from perdure._base import limits
+from perdure._base.errors import Damaged, InvalidInput, NotFound, Notice, StorageFailed
+from perdure._base.filters import Selection
+from perdure._base.paths import is_within
+from perdure._base.system import sync, sync_folder
+from perdure._storage.postgres import graphs, purge, schema, server
+from perdure._storage.postgres.connections import Session
+from perdure._storage.postgres.reader import PostgresReader
+from perdure._storage.postgres.schema import State
+from perdure._storage.postgres.writer import token
+from perdure._storage.protocol import Copies, Restored, Snapshot
+
+if TYPE_CHECKING:
+    from perdure._storage.postgres.storage import PostgresStorage
+
+_TABLES = schema.DATA + schema.DERIVED
+_MANIFEST = "perdure.json"
+_KEPT = 5
+_UNREADABLE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    KeyError,
+    ValueError,
+    TypeError,
+    NotImplementedError,
+    RuntimeError,
+)
+
+
+def own(folder: str) -> list[str]:
+    """The backups in the local folder, oldest first."""
+    with suppress(FileNotFoundError):
+        backups = os.path.join(folder, "backups")
+        return [os.path.join(backups, name) for name in sorted(os.listdir(backups)) if name.endswith(".zip")]
+    return []
+
+
+def backup(storage: "PostgresStorage", destination: str | None) -> Snapshot:
+    is_own = destination in (None, os.path.join(storage.folder, "backups"))
+    with storage.read() as reader:
+        path = (
+            _new(storage.folder, reader, "manual") if is_own else _target(storage, reader, destination or "")
+        )
+        snapshot = _save(reader, path)
+    with _writing(storage.folder):
+        for old in [one for one in own(storage.folder) if one.endswith("-manual.zip")][:-_KEPT]:
+            os.unlink(old)
+    try:
+        with storage.explained(), storage.pool.lend("SELECT") as (session, _):
+            _note(session, storage, path)
+    except StorageFailed as error:  # A full or read-only server is when a backup is most wanted.
+        warnings.warn(
+            f"The store cannot note this backup, so a purge will not name it. {error}", Notice, stacklevel=1
+        )
+    return snapshot
+
+
+def _note(session: Session, storage: "PostgresStorage", path: str) -> None:
+    known = session.rows("SELECT path FROM backups WHERE machine = $1", storage.machine)
+    for (old,) in known:
+        if old == path or not purge.may_exist(old):
+            session.later("DELETE FROM backups WHERE machine = $1 AND path = $2", storage.machine, old)
+    session.run("INSERT INTO backups VALUES ($1, $2, now())", storage.machine, path)
+
+
+def _stamp() -> str:
+    return time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+
+
+def _new(folder: str, reader: PostgresReader, why: str) -> str:
+    with _writing(folder):
+        os.makedirs(os.path.join(folder, "backups"), 0o700, exist_ok=True)
+    return os.path.join(folder, "backups", f"{_stamp()}-c{reader.change()}-{why}.zip")
+
+
+def _target(storage: "PostgresStorage", reader: PostgresReader, destination: str) -> str:
+    if is_within(destination, storage.folder):
+        raise InvalidInput(f"{destination} is inside the store's folder. Name a place outside it, or none.")
+    if os.path.isdir(destination):
+        return os.path.join(destination, f"perdure-{_stamp()}.zip")
+    if not os.path.isdir(os.path.dirname(destination)):
+        raise InvalidInput(f"The folder {os.path.dirname(destination)} does not exist. Create it first.")
+    if os.path.lexists(destination):
+        with suppress(OSError, *_UNREADABLE):
+            if os.path.isfile(destination):
+                with zipfile.ZipFile(destination) as archive:
+                    if json.loads(archive.read(_MANIFEST))["state"]["store"] == reader.state.store:
+                        return destination
+        raise InvalidInput(
+            f"{destination} exists and is not a backup of this store. Name a new file, or a folder."
+        )
+    return destination
+
+
+@contextmanager
+def _writing(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StorageFailed(f"{path} cannot be written: {error.strerror}. Name another place.") from None
+
+
+@contextmanager
+def _drafted(path: str) -> Iterator[IO[bytes]]:
+    """A private file, which can be read back, and which takes the name if the block ends well."""
+    descriptor, draft = tempfile.mkstemp(".partial", "perdure-", os.path.dirname(path))
+    try:
+        with open(descriptor, "w+b") as file:
+            yield file
+            sync(descriptor)
+        os.replace(draft, path)
+        sync_folder(os.path.dirname(path))
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(draft)
+
+
+def _save(reader: PostgresReader, path: str) -> Snapshot:
+    """The file takes its name only once it has been read back against its checksums."""
+    records = reader.count(Selection())
+    counts = {}
+    with _writing(path), _drafted(path) as file:
+        with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+            for table in _TABLES:
+                cursor = reader.session.connection.cursor()
+                with (
+                    archive.open(table, "w", force_zip64=True) as member,
+                    cursor.copy(f"COPY {table} TO STDOUT (FORMAT binary)") as copy,
+                ):
+                    buffer = bytearray()
+                    for row in copy:
+                        buffer += row
+                        if len(buffer) > limits.MB:
+                            member.write(buffer)
+                            buffer.clear()
+                    member.write(buffer)
+                counts[table] = cursor.rowcount
+            purges = purge.listed(reader.session)
+            archive.writestr(
+                _MANIFEST, json.dumps({"state": reader.state._asdict(), "rows": counts, "purges": purges})
+            )
+        file.flush()
+        if counts["records"] != records:
+            raise Damaged(
+                "The table of records and its index disagree, so no backup was made. Run `perdure repair`."
+            )
+        _verified(file, path)
+    return Snapshot(path, records)
+
+
+def _verified(file: str | IO[bytes], path: str) -> dict[str, Any]:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            if broken := archive.testzip():
+                raise zipfile.BadZipFile(f"its part {broken} fails its checksum")
+            manifest: dict[str, Any] = json.loads(archive.read(_MANIFEST))
+            schema.require_known(manifest["state"]["format"], path)
+            for table in _TABLES:
+                archive.getinfo(table)
+            return manifest
+    except (OSError, *_UNREADABLE) as error:
+        raise Damaged(f"{path} is not a sound backup of a team's store ({error}).") from None
+
+
+def flaw(path: str) -> str | None:
+    try:
+        _verified(path, path)
+    except Damaged as error:
+        return str(error)
+    return None
+
+
+def restore(storage: "PostgresStorage", snapshot: str) -> Restored:
+    """One transaction replaces every row, so readers see the old store until they see the new one."""
+    candidates = [snapshot, os.path.join(storage.folder, "backups", snapshot)]
+    path = next((os.path.realpath(path) for path in candidates if os.path.isfile(path)), None)
+    if path is None:
+        raise NotFound(f"There is no snapshot {snapshot}. This machine's are in {storage.folder}/backups.")
+    try:
+        manifest = _verified(path, path)
+    except Damaged as error:
+        raise Damaged(
+            f"{error} Nothing was changed. Name another one. A folder store's snapshot is restored to a "
+            "folder, and brought here by `perdure migrate`."
+        ) from None
+    with storage.upkeep(limits.WRITE_WAIT_SECONDS) as upkeep:
+        if server.missing(upkeep):
+            upkeep.script(schema.TABLES)
+        graphs.drop_all(upkeep)  # They are for the old spaces, and are built again when they are needed.
+        with storage.write() as writer, zipfile.ZipFile(path) as archive:
+            session = writer.session
+            session.script(
+                "SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL statement_timeout = 0"
+            )
+            kept = None
+            if writer.change():
+                kept = _save(writer, _new(storage.folder, writer, "replaced")).path
+                _note(session, storage, kept)
+            for table in _TABLES:
+                _load(session, archive, table, manifest["rows"][table])
+            theirs, ours = State(**manifest["state"]), writer.state
+            writer.state = theirs._replace(
+                store=ours.store,
+                change=max(ours.change, theirs.change) + 1,
+                edition=max(ours.edition, theirs.edition + 1),
+                catalogue=token(),
+                last_space=max(ours.last_space, theirs.last_space),
+            )
+            writer.run("UPDATE backlog SET until = NULL")
+            purge.honour(writer, manifest["purges"], theirs.change)
+            records = writer.count(Selection())
+    return Restored(path, records, kept)
+
+
+def _load(session: Session, archive: zipfile.ZipFile, table: str, rows: int) -> None:
+    cursor = session.connection.execute(f"DELETE FROM {table}")
+    with archive.open(table) as member, cursor.copy(f"COPY {table} FROM STDIN (FORMAT binary)") as copy:
+        while chunk := member.read(limits.MB):
+            copy.write(chunk)
+    if cursor.rowcount != rows:
+        raise Damaged(
+            f"{archive.filename} lacks some of its {table}, so nothing was changed. Name another one."
+        )
+
+
+def have_traces(folder: str, id: str) -> bool:
+    field = len(id.encode()).to_bytes(4) + id.encode()
+    for path in own(folder):
+        with suppress(OSError, *_UNREADABLE), zipfile.ZipFile(path) as archive:
+            for table in ("records", "versions"):
+                with archive.open(table) as member:
+                    window = b""
+                    while chunk := member.read(limits.MB):
+                        if field in (window := window[-len(field) :] + chunk):
+                            return True
+    return False
+
+
+def copies(storage: "PostgresStorage") -> Copies:
+    """The server's WAL and checkpoints are its own affair, and need rights to see."""
+    with storage.read() as reader:
+        last, risks = reader.session.value("SELECT max(taken) FROM backups"), server.risks(reader.session)
+    return Copies(
+        wal_bytes=0,
+        journal_bytes=0,
+        backup_bytes=sum(map(os.path.getsize, own(storage.folder))),
+        quarantine_bytes=0,
+        last_checkpoint=None,
+        last_snapshot=last,
+        second_copy=None,
+        warnings=risks,
+    )

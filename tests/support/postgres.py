@@ -1,0 +1,134 @@
+"""A throwaway PostgreSQL server on loopback, and the list of the tests that run on it as on a folder."""
+
+import functools
+import glob
+import itertools
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from unittest import mock
+
+import psutil
+
+import perdure
+
+PASSWORD = "s3cret-Horse"
+
+# Each module's tests run on both back ends, but for those named, which look inside a folder store.
+ON_BOTH = {
+    "store/test_records": (),
+    "store/test_nearest": (),
+}
+
+
+@functools.cache
+def programs():
+    """The folder of a PostgreSQL that has pgvector, if there is one."""
+    folders = [*os.get_exec_path(), *sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True)]
+    for folder in map(Path, folders):
+        if (folder / "initdb").exists() and (folder / "pg_config").exists():
+            asked = subprocess.run([folder / "pg_config", "--sharedir"], capture_output=True, text=True)
+            if Path(asked.stdout.strip(), "extension", "vector.control").exists():
+                return folder
+    return None
+
+
+class Postgres:
+    """The role `team` owns each database and has no other rights, as docs/teams.md sets it up."""
+
+    def __init__(self, parent=None, **settings):
+        self._settings = {"shared_buffers": "32MB", "listen_addresses": "127.0.0.1"} | settings
+        self._names = (f"db{number}" for number in itertools.count())
+        self.folder = Path(tempfile.mkdtemp(prefix="perdure-postgres-", dir=parent))
+        self._as_user = {"cwd": "/"}
+        if os.getuid() == 0:  # PostgreSQL refuses to run as root.
+            shutil.chown(self.folder, "nobody")
+            self._as_user |= {"user": "nobody", "extra_groups": []}
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.port = probe.getsockname()[1]
+        self._process = None
+
+    def __enter__(self):
+        options = ["-U", "postgres", "-E", "UTF8", "--no-locale", "--no-sync", "--auth-local=trust"]
+        command = [programs() / "initdb", *options, "--auth-host=scram-sha-256", self.folder / "data"]
+        try:
+            subprocess.run(command, check=True, stdout=subprocess.DEVNULL, **self._as_user)
+            self.start()
+            self.sql(f"CREATE ROLE team LOGIN PASSWORD '{PASSWORD}'")
+            self.sql("CREATE DATABASE with_store OWNER team")
+            self.sql("CREATE EXTENSION vector", "with_store")
+            with mock.patch.dict(os.environ, HOME=str(self.folder)):
+                perdure.open(self.url("with_store")).close()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        if self._process:
+            self._process.send_signal(signal.SIGQUIT)
+            self._process.wait()
+        shutil.rmtree(self.folder)
+
+    def start(self):
+        import psycopg
+
+        settings = [f"--{name}={value}" for name, value in self._settings.items()]
+        command = [
+            programs() / "postgres",
+            "-D",
+            self.folder / "data",
+            "-k",
+            self.folder,
+            "-p",
+            str(self.port),
+        ]
+        with open(self.folder / "log", "ab") as log:
+            self._process = subprocess.Popen([*command, *settings], stdout=log, stderr=log, **self._as_user)
+        while self._process.poll() is None:
+            with suppress(psycopg.OperationalError):
+                self.sql("SELECT")
+                return
+            time.sleep(0.02)
+        raise RuntimeError(f"PostgreSQL did not start: {(self.folder / 'log').read_text()}")
+
+    def kill(self):
+        """SIGKILL for the server and each of its processes, which leaves it to recover from its WAL."""
+        self._process.send_signal(signal.SIGSTOP)
+        children = psutil.Process(self._process.pid).children()
+        for child in children:
+            with suppress(psutil.NoSuchProcess):
+                child.kill()
+        self._process.kill()
+        self._process.wait()
+        for child in children:
+            with suppress(psutil.NoSuchProcess):
+                while child.status() != psutil.STATUS_ZOMBIE:
+                    time.sleep(0.01)
+
+    def url(self, database, role="team", password=PASSWORD, port=None):
+        return f"postgresql://{role}:{password}@127.0.0.1:{port or self.port}/{database}"
+
+    def sql(self, statement, database="postgres"):
+        """As the superuser, in a database or in that of a URL. Return the rows, if there are any."""
+        import psycopg
+
+        place = {"host": str(self.folder), "port": self.port, "dbname": database.rpartition("/")[2]}
+        with psycopg.connect(user="postgres", autocommit=True, **place) as connection:
+            cursor = connection.execute(statement)
+            return cursor.fetchall() if cursor.rownumber is not None else None
+
+    @contextmanager
+    def database(self, template="with_store"):
+        name = next(self._names)
+        self.sql(f"CREATE DATABASE {name} OWNER team TEMPLATE {template}")
+        try:
+            yield self.url(name)
+        finally:
+            self.sql(f"DROP DATABASE {name} WITH (FORCE)")
