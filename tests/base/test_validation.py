@@ -11,7 +11,7 @@ def test_a_numpy_integer_serves_as_a_count(store, kind):
     assert len(store.search("bee", count, "keyword")) == 200
     assert len(store.nearest([1, 0], count)) == 200
     assert len(store.records(limit=count, offset=count)) == 100
-    assert store.people(limit=count) == [] and not store.agenda(limit=count)
+    assert store.people(limit=count) == [] and store.agenda(limit=count).events == []
 
 
 @pytest.mark.parametrize("count", [True, np.True_, 2.0, np.float32(2), np.array([2]), np.int64(0)])
