@@ -56,7 +56,7 @@ def scripted():
 
 
 @contextmanager
-def llama_server(program, cache):
+def llama_server(program, cache, *options):
     """Yield the URL of a llama-server with the model loaded."""
     model = Path(cache) / "smollm2-135m-instruct.gguf"
     if not model.exists():
@@ -64,7 +64,7 @@ def llama_server(program, cache):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     settings = f"--host 127.0.0.1 --port {port} --ctx-size 4096 --n-predict 60 --temp 0 --threads 1"
-    command = [program, "--model", model, *settings.split()]
+    command = [program, "--model", model, *settings.split(), *options]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         try:
             while not _is_ready(port):
