@@ -1,5 +1,7 @@
 """Which files to read first, when a search cannot wait for all of them."""
 
+import bisect
+import itertools
 import math
 import os
 import time
@@ -10,30 +12,50 @@ from perdure._sources.finding.walk import Found
 
 _FEW_FILES = 100
 _SAMPLE_BYTES = 256 * 1024
+# Up to this much may be read in a search's time. Of more, only the likeliest part is worth waiting for.
+_MOST_BYTES, _SHORTLIST_BYTES = 4_000_000, 1_000_000
+# BM25's two constants, and what a term in a file's name adds to the 1 that its text can reach.
+_SATURATION, _LENGTH_WEIGHT, _NAME_WEIGHT = 4.0, 0.75, 0.5
+
+
+def shortlist(files: list[Found], terms: Sequence[str], seconds: float) -> list[Found]:
+    """All the files, unless a search could not read them all anyway."""
+    if len(files) <= _FEW_FILES or sum(map(_bytes, files)) <= _MOST_BYTES:
+        return files
+    ordered = likeliest_first(files, terms, seconds)
+    return ordered[: bisect.bisect(list(itertools.accumulate(map(_bytes, ordered))), _SHORTLIST_BYTES)]
 
 
 def likeliest_first(files: list[Found], terms: Sequence[str], seconds: float) -> list[Found]:
-    """Order files by the rare terms in their names and bytes. Looking costs a hundredth of reading."""
+    """Order files by BM25 over their raw bytes and their names. Looking costs a hundredth of reading."""
     if len(files) <= _FEW_FILES:
         return files
     deadline = time.monotonic() + seconds
     # Without its ending, a word also finds its other forms.
-    needles = {term[: max(5, len(term) - 3)].encode() for term in terms[:20] if " " not in term}
-    in_name: dict[str, set[bytes]] = {}
-    in_text: dict[str, set[bytes]] = {}
+    needles = sorted({term[: max(5, len(term) - 3)].encode() for term in terms[:20] if " " not in term})
+    usual_bytes = sum(map(_bytes, files)) / len(files) or 1
+    matches: dict[str, dict[bytes, float]] = {}
     for file in files:
         name = os.fsencode(os.path.basename(file.path)).lower()
-        in_name[file.path] = {needle for needle in needles if needle in name}
         sample = _sample(file.path) if time.monotonic() < deadline else b""
-        in_text[file.path] = {needle for needle in needles if needle in sample}
-    counts = Counter(needle for found in (*in_name.values(), *in_text.values()) for needle in found)
-    rarity = {needle: math.log(1 + len(files) / count) for needle, count in counts.items()}
+        damping = _SATURATION * (1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT * len(sample) / usual_bytes)
+        matches[file.path] = {
+            needle: count / (count + damping) + _NAME_WEIGHT * (needle in name)
+            for needle in needles
+            if (count := sample.count(needle)) or needle in name
+        }
+    holders = Counter(needle for found in matches.values() for needle in found)
+    rarity = {needle: math.log(1 + len(files) / count) for needle, count in holders.items()}
 
     def promise(file: Found) -> float:
-        matched = sum(rarity[needle] for needle in (*in_name[file.path], *in_text[file.path]))
-        return matched / math.log(file.size + 1000)  # A large file holds many words by chance.
+        return sum(rarity[needle] * strength for needle, strength in matches[file.path].items())
 
     return sorted(files, key=promise, reverse=True)
+
+
+def _bytes(file: Found) -> int:
+    """Capped, so that one large file neither makes a folder large nor fills the shortlist."""
+    return min(file.size, _SAMPLE_BYTES)
 
 
 def _sample(path: str) -> bytes:

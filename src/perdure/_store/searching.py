@@ -25,8 +25,11 @@ def search(
 ) -> Hits:
     engine.check_request(query, limit, mode)
     limit = int(limit)  # One of numpy's could overflow.
-    unread, notices = _read_changes(storage, query, selection.paths) if selection.paths else (0, [])
-    seconds = _EMBED_SECONDS if selection.paths else None
+    unread, notices = 0, list[str]()
+    seconds = None
+    if selection.paths:
+        unread, notices = _read_changes(storage, query, selection.paths, mode)
+        seconds = 0 if unread else _EMBED_SECONDS  # Given none, it still embeds the likeliest passages.
     hits = engine.search(
         storage,
         meaning,
@@ -49,12 +52,16 @@ def search(
     return hits
 
 
-def _read_changes(storage: Storage, query: str, paths: tuple[str, ...]) -> tuple[int, list[str]]:
+def _read_changes(
+    storage: Storage, query: str, paths: tuple[str, ...], mode: engine.Mode
+) -> tuple[int, list[str]]:
     """Return how many files there was no time for, and notices."""
     from perdure._store.indexing import Scan
+    from perdure._store.shortlist_scan import ShortlistScan
 
+    scan = Scan if mode == "regex" else ShortlistScan  # A pattern's words say little about where it matches.
     try:
-        report = Scan(storage).for_search(words.terms(query), _READ_SECONDS).run(paths)
+        report = scan(storage).for_search(words.terms(query), _READ_SECONDS).run(paths)
     except Busy as error:
         return 0, [f"Changed files were not read. {error}"]
     notices = [f"{path} was skipped: {reason}." for path, reason in report.skipped if path in paths]
