@@ -16,6 +16,7 @@ from perdure._base.times import moment
 
 KINDS: tuple[Kind, ...] = get_args(Kind)
 _ORIGINS = (*get_args(Origin), None)
+_NO_VECTORS = (str, bytes, bytearray, set, Mapping)
 
 
 def checked_record(record: Record) -> Record:
@@ -123,9 +124,9 @@ def checked_vector(vector: Any) -> "array[float]":
     """Pack a list or a numpy array as 32-bit floats, without importing numpy."""
     from_numpy = hasattr(vector, "astype")
     try:
-        if isinstance(vector, str | bytes | bytearray | Mapping | set):
-            raise TypeError
         if from_numpy and (vector.ndim != 1 or vector.dtype.kind not in "fiu"):
+            raise TypeError
+        if not from_numpy and isinstance(vector, _NO_VECTORS):
             raise TypeError
         checked_count(len(vector), "A vector's dimension", limits.DIMENSIONS)
         if from_numpy:  # numpy warns when it narrows a number that is too large, so `array` does that.

@@ -93,13 +93,14 @@ CREATE TABLE marks (
 """
 
 DERIVED = f"""
--- A row for each metadata value, list member and tag, for filters.
+-- A row for each metadata value, list member and tag, for filters. STRICT would treble the cost of a bulk
+-- load here: a statement that may fail halfway first copies each page that it touches to a temporary file.
 CREATE TABLE IF NOT EXISTS fields (
     record INTEGER NOT NULL,
     name TEXT NOT NULL,
-    value ANY NOT NULL,
+    value BLOB NOT NULL,       -- Numbers and text, neither turned into the other.
     PRIMARY KEY (record, name, value)
-) STRICT, WITHOUT ROWID;
+) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS fields_by_value ON fields (name, value);
 
 CREATE TABLE IF NOT EXISTS passages (

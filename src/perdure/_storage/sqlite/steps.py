@@ -1,6 +1,7 @@
 """What a journal entry says: the calls that a writer made, as JSON, with the vectors' bytes apart."""
 
 import dataclasses
+import functools
 import json
 import operator
 from array import array
@@ -14,7 +15,9 @@ from perdure._storage.protocol import Address, Entry, Writer
 from perdure._storage.rows import packed
 
 _FIELDS = tuple(field.name for field in dataclasses.fields(Record) if field.name != "vector")
+_TIMES = ("created", "updated", "used")
 _values = operator.attrgetter(*_FIELDS)
+_DEFAULTS = _values(Record())
 _dumps = json.JSONEncoder(
     ensure_ascii=False, separators=(",", ":"), check_circular=False, default=to_microseconds
 ).encode
@@ -33,14 +36,22 @@ class Steps:
         self._steps.append(_dumps((method, *arguments)).encode())
 
     def add_entries(self, method: str, entries: Sequence[Entry], *arguments: object) -> None:
-        """A record is a row of its fields, then its vector's dimension, then its passages."""
-        rows = []
-        for record, passages in entries:
-            if record.vector is not None:
-                self._vectors.append(packed(record.vector))
-            dimension = None if record.vector is None else len(record.vector)
-            rows.append((*_values(record), dimension, passages and _slices(record.text or "", passages)))
-        self.add(method, _FIELDS, rows, *arguments)
+        """A record is a row of its fields, then its vector's dimension, then its passages.
+
+        A field that every record leaves at its default is left out. The id never is, and comes first.
+        """
+        records = [record for record, _ in entries]
+        self._vectors += [packed(record.vector) for record in records if record.vector is not None]
+        microseconds = functools.cache(lambda when: when and to_microseconds(when))
+        columns = {
+            name: map(microseconds, column) if name in _TIMES else column
+            for name, default, *column in zip(_FIELDS, _DEFAULTS, *map(_values, records), strict=True)
+            if column.count(default) < len(records)
+        }
+        dimensions = [None if record.vector is None else len(record.vector) for record in records]
+        slices = [passages and _slices(record.text or "", passages) for record, passages in entries]
+        rows = list(zip(*columns.values(), dimensions, slices, strict=True))
+        self.add(method, list(columns), rows, *arguments)
 
     def parts(self) -> tuple[bytes, bytes]:
         return b"\n".join(self._steps), b"".join(self._vectors)
@@ -93,10 +104,9 @@ def replay(writer: Writer, steps: bytes, vectors: bytes) -> None:
 
 
 def _entry(fields: dict[str, Any], slices: list[Any] | None) -> Entry:
-    for name in ("created", "updated", "used"):
-        fields[name] = None if fields[name] is None else from_microseconds(fields[name])
-    fields["relations"] = [Relation(*relation) for relation in fields["relations"]]
-    text = fields["text"] or ""
+    fields |= {name: from_microseconds(fields[name]) for name in _TIMES if fields.get(name) is not None}
+    fields["relations"] = [Relation(*relation) for relation in fields.get("relations", ())]
+    text = fields.get("text") or ""
     passages = slices and [
         Passage(where if isinstance(where, str) else text[slice(*where)], *rest) for where, *rest in slices
     ]

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import chain
+from itertools import chain, count
 from typing import Any
 
 import apsw
@@ -22,7 +22,11 @@ from perdure._storage.sqlite.reader import SqliteReader
 _AMONG = "IN (SELECT value FROM json_each(?))"
 _RECORDS = """records (key, collection, id, change, kind, created, updated, dated, origin, author, project,
     source, title, tags, memory, metadata)"""
-_ROWS_A_STATEMENT = 50
+_ROWS_A_STATEMENT = 200
+
+_Keyed = list[tuple[int, Entry]]
+_Collections = dict[str, tuple[int, bool]]
+_Words = list[tuple[int, str, str]]
 
 
 class SqliteWriter(SqliteReader):
@@ -112,20 +116,27 @@ class SqliteWriter(SqliteReader):
     def put(self, entries: Sequence[Entry], *, keep_version: bool) -> None:
         if not entries:
             return
-        change = self._change()
-        self._steps.add_entries("put", entries, keep_version)
+        self._change()
         known = self._record_keys((record.collection, record.id) for record, _ in entries)
         if keep_version:
             self._keep_versions(known.values())
         self._delete(list(known.values()))
         collections = self._collections_of(entries)
-        last = self._last_key("records")
-        keyed, records, texts, vectors = [], [], [], []
-        for entry in entries:
-            record = entry.record
-            key = known.get((record.collection, record.id)) or (last := last + 1)
+        fresh = count(self._last_key("records") + 1)
+        words = []
+        for start in range(0, len(entries), _ROWS_A_STATEMENT):  # So few stay in the processor's cache.
+            part = entries[start : start + _ROWS_A_STATEMENT]
+            self._steps.add_entries("put", part, keep_version)
+            keyed = [(known.get((one.record.collection, one.record.id)) or next(fresh), one) for one in part]
+            self._add_records(keyed, collections)
+            words += self._add_derived(keyed, collections)
+        self._add_words(words)
+
+    def _add_records(self, keyed: _Keyed, collections: _Collections) -> None:
+        change = self._change()
+        records, texts, vectors = [], [], []
+        for key, (record, _) in keyed:
             collection = collections[record.collection][0]
-            keyed.append((key, entry))
             records.append((key, collection, record.id, change, *rows.record_row(record)))
             if record.text is not None:
                 texts.append((key, 0, record.text.count("\n"), record.text))
@@ -134,7 +145,6 @@ class SqliteWriter(SqliteReader):
         self._insert(f"INSERT OR FAIL INTO {_RECORDS}", records)
         self._insert("INSERT OR FAIL INTO texts (record, piece, line_ends, text)", texts)
         self._insert("INSERT OR FAIL INTO vectors (record, collection, change, vector)", vectors)
-        self._add_derived(keyed, collections)
 
     def append(self, entry: Entry) -> None:
         record, passages = entry
@@ -158,7 +168,7 @@ class SqliteWriter(SqliteReader):
             passages = [
                 p._replace(first_line=p.first_line + lines, last_line=p.last_line + lines) for p in passages
             ]
-        self._add_derived([(key, Entry(record, passages))], collections)
+        self._add_words(self._add_derived([(key, Entry(record, passages))], collections))
 
     def remove(self, addresses: Sequence[Address], *, keep_version: bool) -> int:
         keys = list(self._record_keys(addresses).values())
@@ -186,7 +196,7 @@ class SqliteWriter(SqliteReader):
         if values:
             self._steps.add("set_marks", topic, dict(values))
 
-    def _collections_of(self, entries: Sequence[Entry]) -> dict[str, tuple[int, bool]]:
+    def _collections_of(self, entries: Sequence[Entry]) -> _Collections:
         """Each collection's key, and whether it embeds records that came with a vector."""
         names = dumps(list({record.collection for record, _ in entries}))
         sql = f"SELECT name, key, settings ->> 'embed' FROM collections WHERE name {_AMONG}"
@@ -220,7 +230,7 @@ class SqliteWriter(SqliteReader):
         keys = self._record_keys((record.collection, record.id) for record, _ in entries)
         self._delete_derived(list(keys.values()))
         keyed = [(keys[entry.record.collection, entry.record.id], entry) for entry in entries]
-        self._add_derived(keyed, self._collections_of(entries))
+        self._add_words(self._add_derived(keyed, self._collections_of(entries)))
 
     def save_embeddings(self, model: Model, vectors: Mapping[int, Vector]) -> None:
         if (old := self.model()) and old.fingerprint != model.fingerprint:
@@ -254,7 +264,8 @@ class SqliteWriter(SqliteReader):
         if not keep_vectors:
             self._run("DELETE FROM state WHERE name = 'model'; DELETE FROM embeddings")
 
-    def _add_derived(self, keyed: list[tuple[int, Entry]], collections: dict[str, tuple[int, bool]]) -> None:
+    def _add_derived(self, keyed: _Keyed, collections: _Collections) -> _Words:
+        """Add all but the rows of the full-text index, and return those."""
         fields: list[Sequence[Any]] = []
         passages, texts, stale = [], [], []
         first = last = self._last_key("passages")
@@ -274,7 +285,11 @@ class SqliteWriter(SqliteReader):
         sql = """INSERT INTO backlog SELECT key FROM passages p WHERE key > ? AND digest IS NOT NULL
             AND NOT EXISTS (SELECT 1 FROM embeddings e WHERE e.digest = p.digest)"""
         self._run(sql, first)
-        self._run_each("INSERT INTO words (rowid, context, text) VALUES (?, ?, ?)", texts)
+        return texts
+
+    def _add_words(self, words: _Words) -> None:
+        """Add them together: any other statement between two rows makes FTS5 write out a segment."""
+        self._run_each("INSERT INTO words (rowid, context, text) VALUES (?, ?, ?)", words)
 
     def _delete_derived(self, keys: Sequence[int]) -> None:
         among = dumps(keys)
