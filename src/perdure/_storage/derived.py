@@ -15,6 +15,8 @@ TOKENIZER = "porter unicode61 remove_diacritics 0 categories 'L* N* M*'"
 # A field's name starts with what it is, so that no metadata key can pass for something else.
 VALUE, MEMBER, TAG = "=", "[", "#"
 _SCALARS = (str, int, float)
+# The first passage is found by all of the title and tags. Each later one repeats only this much of them.
+_REPEATED_CHARACTERS = 500
 
 PassageRow = tuple[int | None, int, int, str, str]
 """The digest of what the model reads, if it is to be embedded; both lines; the heading; the text."""
@@ -40,9 +42,10 @@ def passages(
 ) -> Iterator[tuple[PassageRow, str, str]]:
     """Each passage's row, then its context and its text as the tokenizer takes them."""
     labels = _labels(record)
-    for text, first_line, last_line, heading in cut:
+    for number, (text, first_line, last_line, heading) in enumerate(cut):
         digest = _digest(words.for_model(record.title, heading, text)) if embedded else None
-        context = words.context(record.title, heading) + labels
+        most = _REPEATED_CHARACTERS if number else None
+        context = words.context(record.title, heading)[:most] + labels[:most]
         yield (
             (digest, first_line, last_line, heading, text),
             context and words.indexed(context),
