@@ -45,6 +45,8 @@ def location(request, home, tiny_model_folder, tmp_path_factory, monkeypatch):
         monkeypatch.setenv("PERDURE_MODEL", tiny_model_folder)
     if getattr(request, "param", None) == "postgres" or request.node.get_closest_marker("postgres"):
         folder = str(store_folder(request.getfixturevalue("url")))
+        with perdure.open(folder) as team:
+            team.share("conversations", "events", "people")
     else:
         folder = str(tmp_path_factory.mktemp("store") / "store")
     monkeypatch.setenv("PERDURE_STORE", folder)

@@ -19,11 +19,11 @@ import psutil
 import perdure
 
 PASSWORD = "s3cret-Horse"
+_MEMORY = "/dev/shm"
 
 # Each module's tests run on both back ends, but for those named, which look inside a folder store.
 ON_BOTH = {
     "store/test_records": (),
-    "store/test_nearest": (),
 }
 
 
@@ -42,10 +42,17 @@ def programs():
 class Postgres:
     """The role `team` owns each database and has no other rights, as docs/teams.md sets it up."""
 
-    def __init__(self, parent=None, **settings):
+    def __init__(self, kept=None, **settings):
+        """`kept` is a folder for data that outlives the server."""
         self._settings = {"shared_buffers": "32MB", "listen_addresses": "127.0.0.1"} | settings
-        self._names = (f"db{number}" for number in itertools.count())
-        self.folder = Path(tempfile.mkdtemp(prefix="perdure-postgres-", dir=parent))
+        self._names = (f"db{os.getpid()}_{number}" for number in itertools.count())
+        # Dropping a database syncs everything, which costs nothing in memory.
+        in_memory = os.path.isdir(_MEMORY) and shutil.disk_usage(_MEMORY).free > 2**30
+        self.folder = Path(
+            kept or tempfile.mkdtemp(prefix="perdure-postgres-", dir=_MEMORY if in_memory else None)
+        )
+        self.folder.mkdir(0o700, exist_ok=True)
+        self._is_kept = bool(kept)
         self._as_user = {"cwd": "/"}
         if os.getuid() == 0:  # PostgreSQL refuses to run as root.
             shutil.chown(self.folder, "nobody")
@@ -55,6 +62,9 @@ class Postgres:
         self._process = None
 
     def __enter__(self):
+        if (self.folder / "data").exists():
+            self.start()
+            return self
         options = ["-U", "postgres", "-E", "UTF8", "--no-locale", "--no-sync", "--auth-local=trust"]
         command = [programs() / "initdb", *options, "--auth-host=scram-sha-256", self.folder / "data"]
         try:
@@ -72,9 +82,10 @@ class Postgres:
 
     def __exit__(self, *_):
         if self._process:
-            self._process.send_signal(signal.SIGQUIT)
+            self._process.send_signal(signal.SIGINT if self._is_kept else signal.SIGQUIT)
             self._process.wait()
-        shutil.rmtree(self.folder)
+        if not self._is_kept:
+            shutil.rmtree(self.folder)
 
     def start(self):
         import psycopg

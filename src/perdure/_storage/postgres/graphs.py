@@ -23,7 +23,7 @@ _MOVED_AT_ONCE = 50
 _NEVER = 2**62
 # pgvector indexes no more dimensions than these, in single and in half precision.
 _MOST_SINGLE, _MOST_HALF = 2000, 4000
-_BUILDING = "m = 16, ef_construction = 100"
+BUILDING = "m = 16, ef_construction = 64"
 
 OPERATORS = {"cosine": "<=>", "l2": "<->", "ip": "<#>"}
 _GRAPHS = r"""SELECT c.relname, split_part(c.relname, '_', 2)::bigint AS space,
@@ -134,7 +134,7 @@ def _build(session: Session, space: Space) -> None:
         ANALYZE vectors""")
     lot = session.value("SELECT edition FROM state")
     session.script(f"""CREATE INDEX CONCURRENTLY graph_{space.key}_{lot} ON vectors
-        USING hnsw ({space.indexed("vector")} {space.type}_{space.distance}_ops) WITH ({_BUILDING})
+        USING hnsw ({space.indexed("vector")} {space.type}_{space.distance}_ops) WITH ({BUILDING})
         WHERE space = {space.key} AND lot <= {lot}""")
 
 
