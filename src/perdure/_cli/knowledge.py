@@ -149,7 +149,7 @@ def people_command(arguments: Namespace) -> None:
         output.json({"people": people})
         return
     for person in people:
-        met = person.last_seen and f"last met {person.last_seen:%Y-%m-%d}"
+        met = f"last met {person.last_seen:%Y-%m-%d}" if person.last_seen else None
         about = " · ".join(filter(None, [*person.emails[:1], person.company, met]))
         print(f"{output.one_line(person.name)}  {output.styled(about, 'faint')}".rstrip())
     if not people:

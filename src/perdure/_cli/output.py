@@ -5,10 +5,12 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from perdure._base.shapes import UNPRINTABLE, json_text, to_json
-from perdure._store.reports import Progress
+
+if TYPE_CHECKING:
+    from perdure._store.reports import Progress
 
 _STYLES = {"place": "35", "number": "32", "match": "1;31", "faint": "2"}
 EMPTY = "The store is empty. `perdure index FOLDER` and `perdure remember TEXT` add to it."
@@ -79,7 +81,7 @@ def pending(count: int) -> None:
 
 
 @contextmanager
-def progress_bar() -> Iterator[Progress | None]:
+def progress_bar() -> "Iterator[Progress | None]":
     """A bar on stderr for each stage of a long job, if a person is watching."""
     if not sys.stderr.isatty():
         yield None

@@ -80,9 +80,9 @@ def parse(argv: Sequence[str]) -> tuple[Command, argparse.Namespace]:
     top = _Top()
     at = _place_of_command(argv)
     shared = top.parse_args(argv[:at])
-    name, *rest = argv[at:] or [None]
-    if name is None:
+    if not argv[at:]:
         return _welcome, shared
+    name, *rest = argv[at:]
     if name == "help":
         return parse([*rest[:1], "--help"])
     if name not in COMMANDS:

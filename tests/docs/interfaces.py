@@ -1,0 +1,105 @@
+"""What the command line, the MCP tools and the HTTP API take, read from the code that serves them."""
+
+import argparse
+import json
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from perdure._cli import parsing
+from perdure._server.api.app import build
+from perdure._server.mcp.tools import TOOLS
+
+
+class Argument(NamedTuple):
+    name: str
+    type: str
+    required: bool
+    choices: list[str]
+    default: str | None
+    description: str
+
+
+class Operation(NamedTuple):
+    name: str
+    group: str
+    description: str
+    arguments: list[Argument]
+
+
+def commands() -> Iterator[tuple[Operation, argparse.ArgumentParser]]:
+    """An argument's type is its placeholder. The first is `perdure` itself, with the options of them all."""
+    top, parsers = parsing.everything()
+    for parser in (top, *parsers.values()):
+        shared = () if parser is top else top._option_string_actions
+        actions = [one for one in parser._actions if one.nargs != argparse.PARSER]
+        arguments = [_flag(one) for one in actions if not set(one.option_strings) & set(shared)]
+        yield Operation(parser.prog, "", parser.description or "", arguments), parser
+
+
+def _flag(action: argparse.Action) -> Argument:
+    name, type = "/".join(action.option_strings), action.metavar if action.nargs != 0 else ""
+    if not name:
+        name, type = type + "..." * (action.nargs in ("*", "+")), ""
+    elif isinstance(action, argparse._AppendAction):
+        type += " (repeatable)"
+    required = action.required and action.nargs != "*"
+    default = str(action.default) if action.default and action.default != argparse.SUPPRESS else None
+    return Argument(name, type, required, list(action.choices or ()), default, action.help or "")
+
+
+def tools() -> Iterator[Operation]:
+    for tool in TOOLS.values():
+        listed = tool.listing()
+        yield Operation(listed.name, "", listed.description, list(_fields(listed.input_schema, {})))
+
+
+def routes() -> Iterator[Operation]:
+    """An argument in the query string starts with `?`, and one in the path stands in braces."""
+    spec = build(None).openapi()
+    schemas = spec["components"]["schemas"]
+    for path, methods in spec["paths"].items():
+        for method, route in methods.items():
+            arguments = [
+                _field(
+                    f"{{{one['name']}}}" if one["in"] == "path" else f"?{one['name']}",
+                    one["schema"],
+                    one["required"],
+                    schemas,
+                )
+                for one in route.get("parameters", ())
+            ]
+            for body in route.get("requestBody", {}).get("content", {}).values():
+                arguments += _fields(_alternatives(body["schema"], schemas)[0], schemas)
+            description = " ".join(route.get("description", f"{route['summary'].capitalize()}.").split())
+            yield Operation(f"{method.upper()} {path}", route["tags"][0].capitalize(), description, arguments)
+
+
+def _fields(schema: dict[str, Any], schemas: dict[str, Any], prefix: str = "") -> Iterator[Argument]:
+    for name, one in schema.get("properties", {}).items():
+        yield _field(prefix + name, one, name in schema.get("required", ()), schemas)
+        for inner in _alternatives(one, schemas):
+            yield from _fields(inner, schemas, f"{prefix}{name}.")
+
+
+def _field(name: str, schema: dict[str, Any], required: bool, schemas: dict[str, Any]) -> Argument:
+    kinds = _alternatives(schema, schemas)
+    choices = [str(value) for one in kinds for value in one.get("items", one).get("enum", ())]
+    default = None if schema.get("default") in (None, "", []) else json.dumps(schema["default"])
+    type = " or ".join(dict.fromkeys(_type(one, schemas) for one in kinds))
+    return Argument(
+        name, type, required, list(dict.fromkeys(choices)), default, schema.get("description", "")
+    )
+
+
+def _type(schema: dict[str, Any], schemas: dict[str, Any]) -> str:
+    if schema.get("items"):
+        return f"list of {_type(_alternatives(schema['items'], schemas)[0], schemas)}s"
+    return schema.get("type", "any")
+
+
+def _alternatives(schema: dict[str, Any], schemas: dict[str, Any]) -> list[dict[str, Any]]:
+    if "$ref" in schema:
+        return _alternatives(schemas[schema["$ref"].rpartition("/")[2]], schemas)
+    if "anyOf" in schema:
+        return [each for one in schema["anyOf"] for each in _alternatives(one, schemas)]
+    return [] if schema.get("type") == "null" else [schema]
