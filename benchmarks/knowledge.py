@@ -41,7 +41,9 @@ def main() -> None:
         )
         store.embed()
         if not prepare:
-            measure(store, names, sentences)
+            with perdure.open(folder / "store") as listed:
+                listed.people(limit=1)
+                measure(store, listed, names, sentences)
 
 
 def write_files(folder: Path, names: list[str], sentences: list[str]) -> None:
@@ -78,7 +80,8 @@ def write_files(folder: Path, names: list[str], sentences: list[str]) -> None:
         (folder / "notes" / f"{some_day()} {number}.md").write_text(text + task)
 
 
-def measure(store: perdure.Store, names: list[str], sentences: list[str]) -> None:
+def measure(store: perdure.Store, listed: perdure.Store, names: list[str], sentences: list[str]) -> None:
+    """`listed` is the same store after a call of `people`, so it holds everybody in memory."""
     chance = random.Random(3)
     operations: dict[str, Callable[[], object]] = {
         "search, hybrid": lambda: store.search(" ".join(chance.choice(sentences).split()[:6])),
@@ -90,6 +93,7 @@ def measure(store: perdure.Store, names: list[str], sentences: list[str]) -> Non
         f"brief, the most met ({store.brief(names[0]).person.meeting_count} events)": lambda: store.brief(
             names[0]
         ),
+        "brief, the most met, after `people`": lambda: listed.brief(names[0]),
     }
     store.search("load the model and the index")
     times: dict[str, list[float]] = {name: [] for name in operations}

@@ -223,6 +223,7 @@ def test_without_a_first_date_the_events_under_way_are_listed_too(store, notes):
 
     text = calendar(
         days("Sabbatical", -200, 100),
+        days("Season", -465, -265, "RRULE:FREQ=YEARLY;UNTIL=21000101"),
         days("Over", -3, 0),
         days("On call", -30, -27, "RRULE:FREQ=WEEKLY"),
         days("Fair", -370, -369, "RRULE:FREQ=DAILY;INTERVAL=365"),
@@ -230,6 +231,7 @@ def test_without_a_first_date_the_events_under_way_are_listed_too(store, notes):
     )
     index(store, notes, {"a.ics": text})
     found = [(one.title, f"{one.start:%Y%m%d}") for one in store.agenda().events]
+    assert found.pop(1)[0] == "Season"
     assert found == [("Sabbatical", day(-200)), ("Fair", day(-5)), ("On call", day(-2)), ("On call", day(5))]
     assert [one.title for one in store.agenda("today").events] == ["On call"]
     assert store.ask("am I on sabbatical tomorrow?").sources[0].lines is None

@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import date, datetime, timedelta
 from itertools import islice
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from typing import NamedTuple
 from perdure._base import limits, words
 from perdure._base.errors import InvalidInput
 from perdure._base.filters import Condition, Field, Junction, Selection
+from perdure._base.records import Record
 from perdure._base.times import When, moment
 from perdure._base.validation import brief, checked_count, checked_text
 from perdure._sources.calendars.series import (
@@ -74,6 +76,8 @@ def listed(reader: Reader, selection: Selection, wanted: Wanted, limit: int, *, 
     assert selection.since and selection.until
     result = Agenda(events=[], since=selection.since, until=selection.until, notices=[])
     records = reader.records(within_reach(selection, under_way))
+    if under_way:
+        records = (one for one in records if _may_start_in_time(one, result))
     each = [_occurrences(series, result, under_way) for series in current(reader, records, result.notices)]
     events = filter(_matcher(reader, wanted), heapq.merge(*each, key=start_of))
     result.events.extend(islice(events, limit))
@@ -91,8 +95,21 @@ def within_reach(selection: Selection, under_way: bool) -> Selection:
         return narrowed(selection._replace(since=None), Field("end_seconds", ">", (since.timestamp(),)))
     if until - since > _LONG_SPAN:
         return selection
+    return narrowed(selection, Field("months", "contains", _months(since, until)))
+
+
+def _months(since: datetime, until: datetime) -> tuple[int, ...]:
+    """As an event's `months` may have them: like 202603, and like 3 for any year."""
     months = months_between(since, until)
-    return narrowed(selection, Field("months", "contains", (*months, *{one % 100 for one in months})))
+    return *months, *{one % 100 for one in months}
+
+
+def _may_start_in_time(record: Record, span: Agenda) -> bool:
+    """Most series that have not ended are birthdays in other months, which need not be worked out."""
+    with suppress(LookupError, ValueError, TypeError, OverflowError):  # `current` reports a malformed one.
+        months = _months(span.since - _longest(record) - ZONES, span.until + ZONES)
+        return not set(months).isdisjoint(record.metadata["months"])
+    return True
 
 
 def narrowed(selection: Selection, condition: Condition) -> Selection:
@@ -103,7 +120,7 @@ def narrowed(selection: Selection, condition: Condition) -> Selection:
 def _occurrences(series: Series, span: Agenda, under_way: bool) -> Iterator[Event]:
     name = brief(series.record.title)
     try:
-        begun = series.between(span.since - _longest(series) if under_way else span.since, span.until)
+        begun = series.between(span.since - _longest(series.record) if under_way else span.since, span.until)
         events = (event for event in begun if event.start >= span.since or event.end > span.since)
         yield from islice(events, MOST_OF_A_SERIES)
         if next(events, None):
@@ -116,10 +133,12 @@ def _occurrences(series: Series, span: Agenda, under_way: bool) -> Iterator[Even
         )
 
 
-def _longest(series: Series) -> timedelta:
+def _longest(record: Record) -> timedelta:
     """How long an occurrence may last, with an hour for a change of the clocks."""
-    reach = series.record.metadata
-    return timedelta(hours=1, seconds=series.end_seconds - reach.get("last_seconds", reach["start_seconds"]))
+    reach = record.metadata
+    return timedelta(
+        hours=1, seconds=reach["end_seconds"] - reach.get("last_seconds", reach["start_seconds"])
+    )
 
 
 def emails_of(reader: Reader, name: str) -> list[str]:

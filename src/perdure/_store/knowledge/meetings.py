@@ -7,9 +7,7 @@ from datetime import UTC, datetime, timedelta
 from perdure._base.filters import Field, Selection
 from perdure._base.records import Record
 from perdure._base.validation import brief
-from perdure._sources.calendars.series import (
-    Series,
-)
+from perdure._sources.calendars.series import Series
 from perdure._sources.calendars.stored import is_well_formed
 from perdure._storage.protocol import Reader
 from perdure._store import lookup

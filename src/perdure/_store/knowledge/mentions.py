@@ -35,7 +35,11 @@ class Names:
             for name in person.names
             if name not in full and naming.key(name) not in {"", *given} and self._is_unique(reader, name)
         ]
-        self._terms = sorted({*self._phrases, *map(_plain, self._nicknames)} - {""})
+        terms = {*self._phrases, *map(_plain, self._nicknames)} - {""}
+        # An email that holds the name is found by it, and its domain's words would be slow to look up.
+        self._terms = sorted(
+            one for one in terms if not any(f" {part} " in f" {one} " for part in terms - {one})
+        )
 
     def _is_unique(self, reader: Reader, name: str) -> bool:
         cards = Selection(kinds=("person",), where=Field("names", "contains", (naming.key(name),)))
