@@ -1,10 +1,10 @@
-"""The name of the project that a folder belongs to, read from git's own files with no subprocess."""
+"""The name of the project that a folder belongs to."""
 
 import os
 import re
 
-_SECTION = re.compile(r'\s*\[\s*([\w.-]+)(?:\s+"((?:[^"\\]|\\.)*)")?\s*\](.*)')
-_SETTING = re.compile(r'\s*([\w-]+)\s*=((?:"(?:[^"\\]|\\.)*"|[^"#;\\]|\\.)*+)')
+from perdure._base import git
+
 _REMOTE = re.compile(r"[\w+.-]+://(?:[^/]*@)?([^/]+?)(?::\d*)?/(.*)|(?:[^/:]*@)?([^/:]+):(.*)")
 # Hosts that serve one repository under a second name.
 _HOSTS = {
@@ -21,19 +21,8 @@ def project_of(folder: str) -> str | None:
 
     A repository with no remote goes by the path of its main worktree. Outside a repository there is no name.
     """
-    repository = _repository_around(folder)
+    repository = git.repository_around(folder)
     return _name(repository) if repository else None
-
-
-def _repository_around(folder: str) -> str | None:
-    if not folder or "\0" in folder:
-        return None
-    folder = os.path.realpath(folder)
-    while not (repository := _repository_at(os.path.join(folder, ".git"))):
-        if folder == os.path.dirname(folder):
-            return None
-        folder = os.path.dirname(folder)
-    return repository
 
 
 def workplace(folder: str) -> str:
@@ -43,8 +32,8 @@ def workplace(folder: str) -> str:
 
 def names_of(folder: str) -> tuple[str, ...]:
     """What the folder's project goes by, with the name that it had before its repository had a remote."""
-    repository = _repository_around(folder)
-    earlier = [_main_worktree(repository)] if repository else []
+    repository = git.repository_around(folder)
+    earlier = [git.main_worktree(repository)] if repository else []
     return tuple(dict.fromkeys([*spellings(workplace(folder)), *earlier]))
 
 
@@ -59,19 +48,21 @@ def _name(repository: str) -> str:
     followed: list[str] = []
     while repository not in followed:
         followed.append(repository)
-        url = _remote_url(repository)
+        url = git.remote_url(repository)
         if not url:
-            return _main_worktree(repository)
+            return git.main_worktree(repository)
         if not url.startswith("file://") and (remote := _REMOTE.fullmatch(url)):
             return _hosted_name(remote[1] or remote[3], remote[2] or remote[4] or "")
         path = os.path.expanduser(url.removeprefix("file://"))
-        path = os.path.realpath(os.path.join(_main_worktree(repository), path))
-        origin = _repository_at(f"{path}/.git") or _repository_at(path) or _repository_at(f"{path}.git")
+        path = os.path.realpath(os.path.join(git.main_worktree(repository), path))
+        origin = (
+            git.repository_at(f"{path}/.git") or git.repository_at(path) or git.repository_at(f"{path}.git")
+        )
         if not origin:
             return path.removesuffix("/.git")
         repository = origin
     # Repositories that are each other's remotes must agree on one of their names.
-    return _main_worktree(min(followed[followed.index(repository) :]))
+    return git.main_worktree(min(followed[followed.index(repository) :]))
 
 
 def _hosted_name(host: str, path: str) -> str:
@@ -80,56 +71,3 @@ def _hosted_name(host: str, path: str) -> str:
     if host == "dev.azure.com":
         path = path.removeprefix("v3/").replace("/_git/", "/")
     return f"{host}/{path}"
-
-
-def _repository_at(path: str) -> str | None:
-    """The folder that a repository's worktrees share, given a `.git` folder or a file that points to one."""
-    if (pointer := _read(path)).startswith("gitdir:"):
-        path = os.path.join(os.path.dirname(path), pointer.removeprefix("gitdir:").strip())
-    if not os.path.isfile(os.path.join(path, "HEAD")):
-        return None
-    return os.path.realpath(os.path.join(path, _read(os.path.join(path, "commondir")).strip()))
-
-
-def _main_worktree(repository: str) -> str:
-    if worktree := dict(_settings(f"{repository}/config")).get(("core", "", "worktree")):
-        return os.path.realpath(os.path.join(repository, worktree))
-    return repository.removesuffix("/.git")
-
-
-def _remote_url(repository: str) -> str | None:
-    """The address of `origin`, or else of the first remote, with the user's `insteadOf` shorthands undone."""
-    settings = _settings(f"{repository}/config")
-    remotes = [(name, url) for (section, name, key), url in settings if (section, key) == ("remote", "url")]
-    if not remotes:
-        return None
-    _, url = min(remotes, key=lambda remote: remote[0] != "origin")
-    for personal in ("~/.gitconfig", "~/.config/git/config"):
-        settings += _settings(os.path.expanduser(personal))
-    shorthands = [(short, full) for (_, full, key), short in settings if key == "insteadof"]
-    for short, full in sorted(shorthands, key=lambda shorthand: -len(shorthand[0])):
-        # A whole address that is sent to a mirror keeps its name, which colleagues share.
-        if url.startswith(short) and "." not in short:
-            return full + url.removeprefix(short)
-    return url
-
-
-def _settings(path: str) -> list[tuple[tuple[str, str, str], str]]:
-    """Each setting of a git configuration file, as ((section, subsection, key), value)."""
-    settings = []
-    section = subsection = ""
-    for line in _read(path).splitlines():
-        if header := _SECTION.match(line):
-            section, subsection, line = header[1].lower(), header[2] or "", header[3]
-        if setting := _SETTING.match(line):
-            value = re.sub(r'\\(.)|"', r"\1", setting[2].strip())
-            settings.append(((section, subsection, setting[1].lower()), value))
-    return settings
-
-
-def _read(path: str) -> str:
-    """A file's text. One that is missing or closed to this user says nothing, as it does to git."""
-    if not os.path.isfile(path) or not os.access(path, os.R_OK):
-        return ""
-    with open(path, "rb") as file:
-        return file.read().decode(errors="replace").removeprefix("\ufeff").replace("\0", "")

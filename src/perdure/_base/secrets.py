@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-MASK = "[masked]"
+_MASK = "[masked]"
 
 _PASSWORD = r"pass(?:word|wd|phrase)|(?<=[_.-])(?:pass|pwd|pw)|(?<=[;?&])pwd"
 _NAME = (
@@ -51,7 +51,7 @@ def mask(text: str) -> str:
     """Replace whatever looks like a secret with `[masked]`, and leave the words around it."""
     if "PRIVATE KEY" in text:
         text = re.sub(_KEY_BLOCK, _mask_key_block, text)
-    text = re.sub(_KEY_SHAPE, MASK, text)
+    text = re.sub(_KEY_SHAPE, _MASK, text)
     has_cue = re.compile(_ANY_CUE).search
     return "\n".join(_mask_line(line) if has_cue(line.lower()) else line for line in text.split("\n"))
 
@@ -67,12 +67,16 @@ def _mask_line(line: str) -> str:
 def _mask_key_block(match: re.Match[str]) -> str:
     """Without its last line nobody can tell where a block ends, so then only its Base64 goes."""
     opening, body, closed = match.groups()
-    body, lines = re.subn(r"[A-Za-z0-9+/=]{24,}+", MASK, body)
-    return f"{opening}{MASK if closed and lines else body}"
+    body, lines = re.subn(r"[A-Za-z0-9+/=]{24,}+", _MASK, body)
+    return f"{opening}{_MASK if closed and lines else body}"
+
+
+def _value_group(match: re.Match[str]) -> str:
+    return "quoted" if match.groupdict().get("quoted") else "bare"
 
 
 def _value(match: re.Match[str]) -> str:
-    return match["quoted"] or match["bare"]
+    return match[_value_group(match)]
 
 
 def _is_literal(match: re.Match[str]) -> bool:
@@ -130,8 +134,8 @@ class _Rule(NamedTuple):
     def replace(self, match: re.Match[str]) -> str:
         if not self.applies(match):
             return match[0]
-        start, end = match.span("quoted" if match.groupdict().get("quoted") else "bare")
-        return match.string[match.start() : start] + MASK + match.string[end : match.end()]
+        start, end = match.span(_value_group(match))
+        return match.string[match.start() : start] + _MASK + match.string[end : match.end()]
 
 
 _RULES = (
@@ -141,7 +145,7 @@ _RULES = (
         r"""(?i)authorization\\?["']?\]?[ \t]*+[:=,][ \t]*+\\?["']?(?:basic|bearer|token|apikey)[ \t]++"""
         r"(?P<bare>[\w.~+/=:-]{6,}+)",
     ),
-    _Rule(("bearer",), r"(?i)\bbearer[ \t]++(?P<quoted>)(?P<bare>[\w.~+/=-]{8,}+)", _is_credential),
+    _Rule(("bearer",), r"(?i)\bbearer[ \t]++(?P<bare>[\w.~+/=-]{8,}+)", _is_credential),
     _Rule(("cookie:",), r"""(?i)\bcookie:[ \t]*+[\w.-]{1,64}+=(?P<bare>[^\n"']++)"""),
     _Rule(
         _CUES,
