@@ -241,6 +241,13 @@ def test_bad_lines_are_counted_and_the_rest_is_read(capture):
     assert capture.skipped == {"not JSON": 2, "unknown type": 1, "no words": 1}
 
 
+def test_a_last_line_that_lacks_only_its_newline_is_read_once(capture):
+    capture(jsonl(chat(claude, [0, 1])).rstrip())
+    assert capture.numbers() == [0, 1]
+    capture(jsonl(chat(claude, [0, 1, 2])))
+    assert capture.numbers() == [0, 1, 2]
+
+
 def test_huge_lines_and_turns_are_read_in_bounded_memory(capture):
     picture = {"type": "image", "source": {"data": "iVBO" * 5 * MB}}
     lines = [claude(0, "user", [picture, said("turn 0 é.")]), claude(1, "user", "a " * 40 * MB)]

@@ -5,7 +5,7 @@ import json
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from io import BufferedIOBase
 from pathlib import Path
 
@@ -35,14 +35,14 @@ class Lines:
         return hashlib.blake2b(self._behind, digest_size=8).hexdigest()
 
     def __iter__(self) -> Iterator[bytes | None]:
-        """Each line that has its newline, or None in place of one that is too long."""
+        """Each line that is finished, or None in place of one that is too long."""
         line, size, behind = bytearray(), 0, self._behind
         while piece := self._file.readline(MB):
             size += len(piece)
             behind = (behind + piece)[-_SEAL_BYTES:]
             if len(line) <= LINE_BYTES:
                 line += piece if size < MB else _PICTURE.sub(rb"\1", piece)
-            if piece.endswith(b"\n"):
+            if piece.endswith(b"\n") or (len(piece) < MB and _is_closed(line)):
                 self.offset += size
                 self._behind = behind
                 yield bytes(line) if len(line) <= LINE_BYTES else None
@@ -65,6 +65,13 @@ def lines_of(path: Path, offset: int = 0) -> Iterator[Lines]:
             yield Lines(unpacked, offset)
     except (zstd.ZstdError, EOFError) as error:
         raise InvalidInput(f"{path} is cut off or damaged ({error}). Restore it and index again.") from error
+
+
+def _is_closed(last_line: bytearray) -> bool:
+    """A whole JSON object cannot grow, so it need not wait for a newline that a saved copy may lack."""
+    with suppress(Skip):
+        return bool(parse(bytes(last_line)))
+    return False
 
 
 def parse(line: bytes | None) -> Entry:
