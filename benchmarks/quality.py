@@ -6,16 +6,14 @@
 import argparse
 import contextlib
 import functools
-import io
 import json
 import shutil
 import statistics
 import sys
-import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import numpy as np
@@ -32,6 +30,7 @@ from perdure._search.model_files import DEFAULT_MODEL
 
 SYSTEMS = ("perdure", "Chroma", "LanceDB hybrid", "BM25", "semble")
 LIMIT = 10
+_WORKER = "benchmarks.quality_worker"
 _GAINS = 1 / np.log2(np.arange(2, 12))
 
 Scores = dict[str, list[float]]
@@ -50,23 +49,28 @@ def scored(answers: Iterable[tuple[Question, list[str]]]) -> Scores:
     return scores
 
 
-def build(corpus: Corpus, *, reuse: bool) -> float:
-    """Make the corpus's store as a user would, and return the processor time that took."""
+class Indexing(NamedTuple):
+    """Seconds of processor time, and the largest process."""
+
+    seconds: float
+    embedding_seconds: float
+    peak_bytes: int
+
+
+def build(corpus: Corpus, *, reuse: bool) -> Indexing:
+    """Make the corpus's store as a user would, in a process of its own."""
     folder = HOME / "stores" / corpus.name
-    timing = folder.parent / f"{corpus.name}.seconds"
-    if not (reuse and timing.exists()):
+    cost = folder.parent / f"{corpus.name}.json"
+    if not (reuse and cost.exists()):
         harness.progress(f"Indexing {corpus.name}")
-        timing.unlink(missing_ok=True)
+        cost.unlink(missing_ok=True)
         shutil.rmtree(folder, ignore_errors=True)
         folder.parent.mkdir(parents=True, exist_ok=True)
-        start = time.process_time()
-        with perdure.open(folder) as store:
-            if corpus.folder:
-                store.index(corpus.folder)
-            else:
-                store.import_(io.BytesIO("\n".join(map(json.dumps, corpus.records)).encode()))
-        timing.write_text(str(time.process_time() - start))
-    return float(timing.read_text())
+        with harness.scratch() as scratch:
+            (records := scratch / "records.jsonl").write_text("\n".join(map(json.dumps, corpus.records)))
+            run = harness.run(sys.executable, "-m", _WORKER, "index", folder, corpus.folder or records)
+        cost.write_text(json.dumps([*json.loads(run.output), run.peak_bytes]))
+    return Indexing(*json.loads(cost.read_text()))
 
 
 def _parts(corpora: list[Corpus], scratch: Path) -> Iterator[tuple[list[Question], dict[str, Any]]]:
@@ -92,12 +96,13 @@ def _parts(corpora: list[Corpus], scratch: Path) -> Iterator[tuple[list[Question
                 "folder": corpus.folder,
                 "collection": collection,
                 "questions": texts,
+                "size": len(keys),
             }
             files = {"passages": f"{stem}.json", "vectors": f"{stem}.npz"}
             yield questions, part | files | {"is_code": "code" in corpus.questions[0].set}
 
 
-def compare(corpora: list[Corpus], systems: list[str], indexing: float, limit: int) -> None:
+def compare(corpora: list[Corpus], systems: list[str], built: dict[str, Indexing], limit: int) -> None:
     answers: dict[str, list[tuple[Question, list[str]]]] = {}
     costs = []
     with harness.scratch() as scratch:
@@ -110,7 +115,7 @@ def compare(corpora: list[Corpus], systems: list[str], indexing: float, limit: i
             harness.progress(f"Asking {system}")
             python = sys.executable if system == "perdure" else search_peers.python()
             try:
-                run = harness.run(python, "-m", "benchmarks.quality_worker", system, job)
+                run = harness.run(python, "-m", _WORKER, system, job)
             except SystemExit as error:
                 print(f"{system} cannot run here: {str(error).strip().splitlines()[-1]}\n")
                 continue
@@ -119,17 +124,36 @@ def compare(corpora: list[Corpus], systems: list[str], indexing: float, limit: i
             answers[name] = [
                 pair for one in results for pair in zip(questions[one["part"]], one["found"], strict=True)
             ]
-            seconds = indexing if system == "perdure" else sum(one["indexing"] for one in results)
-            query = harness.spread([each for one in results for each in one["seconds"]])
-            costs.append([name, query, harness.duration(seconds), harness.megabytes(run.peak_bytes)])
+            costs.append(
+                [name, *_costs(results, run.peak_bytes, built.values() if system == "perdure" else ())]
+            )
     for caption, halves in (("All questions", (True, False)), ("The halves kept aside", (True,))):
         rows = {
             name: scored(one for one in pairs if one[0].kept_aside in halves)
             for name, pairs in answers.items()
         }
         _print(f"{caption}, with 95% intervals.", rows, intervals=True)
-    caption = "Processor time. Only perdure's and semble's include embedding, and semble has only the code."
-    harness.print_table(caption, ["system", "a query", "indexing", "peak memory, searching"], costs)
+    embedding = sum(one.embedding_seconds for one in built.values())
+    of_code = sum(sum(built[one.name][:2]) for one in corpora if "code" in one.questions[0].set)
+    caption = (
+        f"Processor time for {sum(part['size'] for part in parts):,} passages. Embedding them took "
+        f"{embedding:.0f} s more, for perdure and for the peers that are given its vectors, and only perdure "
+        "and semble embed the query. semble has only the code, and its indexing includes embedding; "
+        f"that took perdure {of_code:.0f} s."
+    )
+    header = ["system", "a query", "indexing", "peak memory", "peak memory, embedding"]
+    harness.print_table(caption, header, costs)
+
+
+def _costs(results: list[dict[str, Any]], peak_bytes: int, built: Collection[Indexing]) -> list[str]:
+    """A peer indexes and searches in one process. perdure's stores were `built` before."""
+    seconds = sum(one.seconds for one in built) if built else sum(one["indexing"] for one in results)
+    return [
+        harness.spread([each for one in results for each in one["seconds"]]),
+        harness.duration(seconds),
+        harness.megabytes(peak_bytes),
+        harness.megabytes(max(one.peak_bytes for one in built)) if built else "",
+    ]
 
 
 def ablate(corpora: list[Corpus], limit: int) -> None:
@@ -184,11 +208,11 @@ def main() -> None:
     parser.add_argument("--systems", nargs="*", choices=SYSTEMS, default=list(SYSTEMS))
     arguments = parser.parse_args()
     corpora = [*(quality_sets.public(arguments.data) if arguments.data else ()), *quality_sets.labelled()]
-    indexing = sum(build(corpus, reuse=arguments.reuse) for corpus in corpora)
+    built = {corpus.name: build(corpus, reuse=arguments.reuse) for corpus in corpora}
     if arguments.ablate:
         ablate(corpora, arguments.limit)
     elif arguments.systems:
-        compare(corpora, arguments.systems, indexing, arguments.limit)
+        compare(corpora, arguments.systems, built, arguments.limit)
 
 
 if __name__ == "__main__":

@@ -104,7 +104,7 @@ def tree(registry: str, package: str, within: str, pattern: str) -> str:
             copy = kept / path.relative_to(fetched / within)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(path, copy)
-    return str(kept)
+    return str(kept.resolve())
 
 
 def _fetch(registry: str, package: str, folder: Path) -> None:

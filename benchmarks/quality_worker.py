@@ -57,7 +57,21 @@ def _perdure(part: dict[str, Any]) -> search_peers.Search:
     ]
 
 
-if __name__ == "__main__":
+def index(location: str, source: str) -> tuple[float, float]:
+    """The processor time for perdure to take in a folder or an export, and then to embed it."""
+    import perdure
+
+    start = time.process_time()
+    with perdure.open(location) as store:
+        (store.index if os.path.isdir(source) else store.import_)(source, embed=False)
+        indexed = time.process_time()
+        store.embed()
+    return indexed - start, time.process_time() - indexed
+
+
+if __name__ == "__main__" and sys.argv[1] == "index":
+    print(json.dumps(index(*sys.argv[2:])))
+elif __name__ == "__main__":
     with harness.scratch() as folder:
         os.environ["SEMBLE_CACHE_LOCATION"] = str(folder)
         print(json.dumps(list(answer(sys.argv[1], json.loads(Path(sys.argv[2]).read_text()), folder))))
