@@ -48,6 +48,8 @@ def test_a_date_in_the_query_lifts_what_was_written_then(store):
     store.put(Record(f"m{n}", "we hiked", created=datetime(2023, n, 15, tzinfo=UTC)) for n in range(1, 13))
     assert find(store, "where did we hike in July 2023?")[0] == "m7"
     assert find(store, "the hike on 13 March 2023")[0] == "m3"
+    assert find(store, "the hike on the last weekend before May 15, 2023")[0] == "m5"
+    assert set(find(store, "hikes since November 2023")[:2]) == {"m11", "m12"}
 
 
 def test_a_definition_comes_before_its_uses(store, notes):
@@ -62,6 +64,53 @@ def test_a_file_of_code_is_found_by_its_folder_and_by_a_short_form_of_its_name(s
     store.index(notes)
     assert find(store, "token authentication")[0] == str(notes / "auth.py")
     assert find(store, "billing token")[0] == str(notes / "billing/z.py")
+
+
+def test_a_test_comes_after_what_it_tests_unless_the_query_asks_for_tests(store, notes):
+    """The folder that holds them all is no sign of anything."""
+    check = "def check():\n    assert refund(refund(order))\n"
+    tests = ["tests/a.py", "test_b.py", "c.spec.js", "examples/d.py"]
+    (root := notes / "examples").mkdir()
+    write(
+        root, dict.fromkeys(tests, check) | {"shop.py": "def close(order):\n    refund(order.sum, now())\n"}
+    )
+    store.index(root)
+    hits = store.search("refund", mode="keyword")
+    assert ["auxiliary" in hit.reasons for hit in hits] == [False, True, True, True, True]
+    assert find(store, "refund tests")[-1] == str(root / "shop.py")
+
+
+def test_a_class_that_the_query_names_comes_before_a_method_that_it_names(store, notes):
+    body = "        self.entries = [entry for entry in self.entries if entry.name != name]\n" * 5
+    files = {
+        name: f"class {outer}:\n    def {inner}(self):\n{body}\n    def other(self):\n{body}"
+        for name, outer, inner in (("a.py", "Client", "cookies"), ("b.py", "Cookies", "client"))
+    }
+    write(notes, files)
+    store.index(notes)
+    named = [hit.id for hit in store.search("cookie entries", mode="keyword") if "name" in hit.reasons]
+    assert set(named) == {str(notes / "b.py")}
+
+
+def test_code_that_stays_on_a_topic_comes_before_scattered_mentions(store, notes):
+    def module(*topics):
+        return "\n".join(
+            f"def f{n}():\n" + f"    log({topic}, rows[0], [1, 2])\n" * 8 for n, topic in enumerate(topics)
+        )
+
+    write(notes, {"a.py": module("amber", "birch", "amber"), "b.py": module("amber", "amber", "birch")})
+    write(notes, {"c.py": module("birch", "birch") + "amber = 1\n"})
+    store.index(notes)
+    assert find(store, "amber")[0] == str(notes / "b.py")
+
+
+def test_words_count_double_among_the_turns_of_conversations_only(store):
+    store.put(Record(f"talk{n}", f"Ann: honey {n}?\nBob: yes", collection="talk") for n in range(3))
+    store.put(Record(f"note{n}", f"Shopping: honey {n}", collection="notes") for n in range(3))
+    assert {
+        hit.reasons["talk"] / hit.reasons["words"] for hit in store.search("honey", collection="talk")
+    } == {1}
+    assert ["talk" in hit.reasons for hit in store.search("honey", collection="notes")] == [False] * 3
 
 
 def test_a_slip_of_one_letter_is_forgiven_except_in_a_search_by_keyword(store):
@@ -90,9 +139,9 @@ def test_the_reasons_add_up_to_the_score_and_the_command_shows_them(store, cli):
     hits = store.search("honey", limit=50)
     assert [hit.score for hit in hits] == pytest.approx([sum(hit.reasons.values()) for hit in hits])
     named = {name for hit in hits for name in hit.reasons}
-    assert named == {"meaning", "words", "record", "feedback", "scrap", "standing", "repeat"}
+    assert named == {"meaning", "words", "record", "feedback", "standing", "repeat"}
     assert all(hit.reasons["meaning"] == hit.cosine for hit in hits)
-    assert f"score {hits[0].score:.3f}: meaning" in cli("search", "honey", "--explain")[1]
+    assert f"score {hits[0].score:.3f}: meaning" in cli("search", "honey", "--explain", "--limit", "50")[1]
     assert [hit["id"] for hit in cli.json("search", "honey", "--limit", "50")["hits"]] == [
         hit.id for hit in hits
     ]

@@ -27,11 +27,12 @@ _IDENTIFIER = re.compile(r"[A-Za-z0-9_]+")
 _PART = re.compile(r"[A-Z][a-z]+[0-9]*|[a-z]+[0-9]*|[A-Z](?:[A-Z](?![a-z]))*[0-9]*|[0-9]+")
 
 _STOP_WORDS = frozenset(
-    """a about am an and any are as at be been being but by can could did do does for from had has have he
-    her him his how i if in into is it its me my of on or our s she should so some t than that the their them
-    then there these they this those to us was we were what when where which who whom why will with would you
-    your""".split()  # noqa: SIM905
+    """a about also am an and any are as at be been being both but by can could did do does during for from
+    had has have he her him his how i if in into is it its likely many me might much my of on or our s she
+    should so some such t than that the their them then there these they this those through to us was we were
+    what when where which who whom why will with would you your""".split()  # noqa: SIM905
 )
+_WHAT_KIND = re.compile(r"\b(?:what|which) (?:kind|type|sort)s? of\b", re.I)
 
 
 def indexed(text: str) -> str:
@@ -51,7 +52,7 @@ def terms(query: str) -> list[str]:
         if number % 2 and number < len(pieces) - 1:
             found.append(" ".join(split(_folded(piece))))
         else:
-            for chunk in piece.split():
+            for chunk in _WHAT_KIND.sub("what", piece).split():
                 found += _chunk_terms(chunk)
     distinct = [term for term in dict.fromkeys(found) if term]
     return [term for term in distinct if term not in _STOP_WORDS] or distinct

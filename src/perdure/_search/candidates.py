@@ -18,12 +18,14 @@ from perdure._storage.protocol import Reader, Scores
 ASSUMED_COSINE = 0.15
 ASSUMED_COSINE_PER_WORDS = 0.3
 FEEDBACK_HITS = 3
+# The first hits of code are mostly from one file, whose other passages they would only repeat.
+FEEDBACK_SHARE_OF_CODE = 0.5
 # With fewer candidates, the first hits are most of the store and say nothing about the query.
 _FEWEST_FOR_FEEDBACK = 15
 _DATED_NOMINEES = 15
 _SPEAKER = r"(?:\[[^\]\n]{1,30}\] ?)?\w[^\n:]{0,29}: "
 _TWO_TURNS = re.compile(rf"{_SPEAKER}.*\n+{_SPEAKER}")
-_DOUBLED_IN_TALK = ("words", "record", "date")
+_DOUBLED_IN_TALK = ("words", "date")
 # A neighbour counts by how far it is above the hit in this place, so that the limit does not matter.
 _ORDINARY_PLACE = 60
 _LEADING_CODE = 10
@@ -91,7 +93,7 @@ def _cosines(query: Query, vectors: dict[int, Vector]) -> Scores:
 
 
 def _credit_talk(hits: list[Hit]) -> None:
-    """The model tells the turns of a conversation apart poorly, so among them the other evidence counts more.
+    """The model tells the turns of a conversation apart poorly, so among them words and dates count more.
 
     Every hit gets the same multiple, or talk would outrank a note that matches as well.
     """
@@ -138,4 +140,4 @@ def _credit_feedback(embedded: list[tuple[Hit, Vector]]) -> None:
     matrix = np.array([vector for _, vector in embedded])
     likeness = np.vecdot(matrix, matrix[:FEEDBACK_HITS].mean(axis=0) - matrix.mean(axis=0))
     for (hit, _), amount in zip(embedded, likeness.tolist(), strict=True):
-        ranking.credit(hit, feedback=amount)
+        ranking.credit(hit, feedback=amount * (FEEDBACK_SHARE_OF_CODE if hit.kind == "code" else 1))

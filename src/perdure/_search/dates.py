@@ -27,8 +27,15 @@ _PIECES = {
     "weekday": f"(?P<weekday>{'|'.join(_WEEKDAYS)})",
 }
 _LEAD = r"(?<![\w/.-])(?:(?P<lead>in|on|during|from|for|of|since|after|before|until|between) )?(?:the )?"
+# Every form holds one of these. Most questions hold none, and are spared a dozen longer patterns.
+_MAY_BE_DATED = re.compile(
+    r"\d|day|night|morrow|this|week|month|quarter|year|\b(?:{})".format("|".join(m[:3] for m in _MONTHS)),
+    re.I,
+)
 _DAY_IN_NAME = re.compile(r"(?<!\d)\d{4}-\d\d-\d\d(?!\d)")
 _JOINT = re.compile(r" (?:and|to|through|until|-|–) ", re.I)
+_RANGE_LEADS = ("since", "after", "before", "until", "between")
+_JUST_BEFORE = re.compile(r"(?:day|night|week|weekend)s? before\b", re.I)
 _FUTURE = re.compile(
     r"\b(?:will|upcoming|going to|planned|scheduled|(?:do|am|are) (?:i|we)|is|are)\b|'s\b", re.I
 )
@@ -52,13 +59,15 @@ class _Named(NamedTuple):
 
 def dates_in(question: str, now: datetime) -> Dated | None:
     """A month or weekday alone is the latest one, unless the question looks ahead. Weeks start on Monday."""
+    if not _MAY_BE_DATED.search(question):
+        return None
     text = " ".join(question.split())
     ahead = bool(_FUTURE.search(text)) and not _PAST.search(text)
     today = now.astimezone().date()
     found = _find(text, today, ahead)
     if not found:
         return None
-    first = found[0]
+    first = _anchor(text, found)
     since: date | None
     until: date | None
     (since, until), end = first.days, first.end
@@ -72,6 +81,25 @@ def dates_in(question: str, now: datetime) -> Dated | None:
         since, until = None, since if first.lead == "before" else until
     rest = " ".join(f"{text[: first.start]} {text[end:]}".split())
     return Dated(_midnight(since), _midnight(until), re.sub(r" (?=[?.,!]|$)", "", rest))
+
+
+def period_in(question: str, now: datetime) -> Dated | None:
+    """The time that a search should favour. "The week before 3 May" is not all that came before that day."""
+    dated = dates_in(question, now)
+    if dated and dated.until and not dated.since and _JUST_BEFORE.search(question):
+        return dated._replace(since=dated.until - timedelta(7), until=dated.until + timedelta(1))
+    return dated
+
+
+def _anchor(text: str, found: list[_Named]) -> _Named:
+    """The first date, unless it hangs on the next: "the last week of May" is not last week."""
+    first = found[0]
+    for other in found:
+        has_year = re.search(r"\d{4}", text[other.start : other.end])
+        hangs = other.lead == "of" or (other.lead in ("before", "after") and has_year)
+        if hangs and other.start == first.end + 1 and first.lead not in _RANGE_LEADS:
+            return other._replace(start=first.start)
+    return first
 
 
 def _range_end(text: str, first: _Named, today: date) -> _Named | None:
@@ -176,7 +204,7 @@ def _calendar(parts: dict[str, str], today: date, ahead: bool) -> Days | None:
     return _period(unit, days[0].replace(year=year))
 
 
-_OF_YEAR = "(?:,? (?:of )?(?:{year}|(?P<which>last|this|next) year))?"
+_OF_YEAR = "(?:(?:,? |,)(?:of )?(?:{year}|(?P<which>last|this|next) year))?"
 _FORMS: list[tuple[str, Callable[[dict[str, str], date, bool], Days | None]]] = [
     (
         r"(?P<word>today|tonight|yesterday|tomorrow|last night|this (?:morning|afternoon|evening))(?:'s)?",

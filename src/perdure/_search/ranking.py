@@ -13,11 +13,14 @@ WEIGHTS = {
     "meaning": 1.0,
     "words": 0.25,
     "record": 0.2,
-    "feedback": 0.3,
-    "date": 0.2,
+    "date": 0.25,
+    "talk": 1.0,
+    "feedback": 0.5,
     "definition": 0.2,
     "path": 0.15,
-    "scrap": -0.05,
+    "name": 0.2,
+    "neighbour": 0.25,
+    "auxiliary": -0.3,
 }
 # Each further hit from one record keeps this share of its score, so that one file cannot fill the list.
 REPEAT_SHARE = 0.5

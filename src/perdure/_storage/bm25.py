@@ -3,7 +3,7 @@
 # A word in a title or a heading counts this many times a word of the text.
 CONTEXT_WEIGHT = 2.0
 # BM25's k1 and b. In a whole record, a word that keeps coming back goes on saying something.
-PASSAGE_SATURATION, RECORD_SATURATION = 1.2, 2.0
+PASSAGE_SATURATION, RECORD_SATURATION = 1.2, 4.0
 LENGTH_WEIGHT = 0.5
 # How much a word that is nowhere to be found counts against every match, beside one that is found once.
 MISSING_WEIGHT = 0.5
