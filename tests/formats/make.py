@@ -71,7 +71,11 @@ def make(target):
 
 
 def anonymous(entry):
-    return None if entry.name.startswith("store/run") else entry.replace(uid=0, gid=0, uname="", gname="")
+    return (
+        None
+        if entry.name.startswith("store/run")
+        else entry.replace(uid=0, gid=0, uname="", gname="", deep=False)
+    )
 
 
 if __name__ == "__main__":

@@ -19,6 +19,12 @@ def unqualified(machine: str | None, name: str) -> str:
     return name[len(machine) + 1 :] if machine and name.startswith(f"{machine}:/") else name
 
 
+def stored_source(machine: str | None, record: "Record") -> str | None:
+    """A source that a program gave, such as a Chroma client's URI, is data and reads the same everywhere."""
+    is_read_from_a_file = record.origin == "file" or record.kind in ("session", "memory")
+    return qualified(machine, record.source) if record.source and is_read_from_a_file else record.source
+
+
 def is_whole_file(one: "Record | Hit") -> bool:
     """Whether it is a file's own record, as against an event or a conversation that came in one."""
     return bool(one.source) and one.source in (one.id, one.id.partition(":")[2])

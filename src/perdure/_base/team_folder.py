@@ -7,6 +7,7 @@ file of its own until the server has accepted it, so a mistyped password cannot 
 import hashlib
 import os
 import re
+import sys
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -91,6 +92,23 @@ def accept(folder: str, server: Server) -> None:
             _write(folder, URL_FILE, server.url)
         if _read(folder, _UNTRIED_FILE) == server.url:
             os.unlink(os.path.join(folder, _UNTRIED_FILE))
+
+
+def machine_name(folder: str) -> str:
+    """The host's name with a random ending, the same by whatever URL the server is reached.
+
+    Hosts that share a home folder get a name each. A Mac renames itself with its network, so not there.
+    """
+    if given := os.environ.get("PERDURE_MACHINE"):
+        if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", given, re.ASCII):
+            raise InvalidInput("PERDURE_MACHINE must be a short name of letters, digits and dashes, like ci.")
+        return given
+    host = re.sub(r"[^a-z0-9-]", "", os.uname().nodename.partition(".")[0].lower())[:32] or "machine"
+    teams = os.path.dirname(folder)
+    name = "machine" if sys.platform == "darwin" else f"machine-{host}"
+    return remembered(
+        teams if os.path.basename(teams) == TEAMS else folder, name, f"{host}-{os.urandom(2).hex()}"
+    )
 
 
 def remembered(folder: str, name: str, first: str) -> str:

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from perdure._base.errors import InvalidInput
-from perdure._base.location import store_folder
+from perdure._base.location import is_team_folder, store_folder
 from perdure._cli import options, output
 
 
@@ -43,6 +43,8 @@ def setup_command(arguments: Namespace) -> int:
             output.say(f"  {change.message}")
     if not changes and not arguments.json:
         output.say("No agent has perdure in its settings.")
+    elif is_team_folder(store) and not (arguments.json or arguments.remove):
+        output.say("A team's store captures conversations only after `perdure share conversations`.")
     return int(any(change.action == "refused" for change in changes))
 
 

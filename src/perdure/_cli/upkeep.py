@@ -32,8 +32,7 @@ def status_command(arguments: Namespace) -> None:
         ),
         ("pending", output.counted(status.pending, "passage")),
         ("model", status.model),
-        ("wal", f"{output.size(status.wal_bytes)}, last checkpoint {_when(status.last_checkpoint)}"),
-        ("journal", output.size(status.journal_bytes)),
+        *(_of_a_team(status) if status.machine else _of_a_folder(status)),
         ("backups", f"{output.size(status.backup_bytes)}, last snapshot {_when(status.last_snapshot)}"),
         *([("second copy", status.second_copy)] if status.second_copy else []),
         *([("quarantine", output.size(status.quarantine_bytes))] if status.quarantine_bytes else []),
@@ -41,6 +40,18 @@ def status_command(arguments: Namespace) -> None:
     ]
     for name, value in rows:
         print(output.styled(f"{name:<12}", "faint"), output.one_line(value))
+
+
+def _of_a_folder(status: perdure.Status) -> list[tuple[str, str]]:
+    return [
+        ("wal", f"{output.size(status.wal_bytes)}, last checkpoint {_when(status.last_checkpoint)}"),
+        ("journal", output.size(status.journal_bytes)),
+    ]
+
+
+def _of_a_team(status: perdure.Status) -> list[tuple[str, str]]:
+    withheld = f"{', '.join(status.withheld)}; see `perdure share --help`" if status.withheld else "nothing"
+    return [("machine", status.machine or ""), ("not shared", withheld)]
 
 
 def _when(moment: datetime | None) -> str:

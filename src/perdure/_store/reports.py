@@ -121,6 +121,10 @@ class PurgeReport:
 @dataclass(frozen=True)
 class Status:
     store: str
+    machine: str | None
+    """This machine's name in a team's store."""
+    withheld: list[str]
+    """Which of conversations, events and people this machine does not share with its team."""
     records: int
     pending: int
     kinds: dict[str, int]

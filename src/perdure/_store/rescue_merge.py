@@ -15,7 +15,7 @@ from perdure._base.validation import checked_record
 from perdure._rescue.job import Job, Source
 from perdure._sources.passages import cut
 from perdure._storage.protocol import Address, Entry, Reader, Storage
-from perdure._store import marks, saving
+from perdure._store import marks, saving, sharing
 
 _KEPT = "left as they are, being newer or forgotten in the store"
 _SPARED = "left as they are, since the source is damaged"
@@ -67,6 +67,8 @@ class Merge:
 
     def write(self, records: list[Record], source: Source) -> int:
         with self._storage.read() as reader:
+            for what in {sharing.subject(record) for record in records}:
+                sharing.require(reader, what)
             share = self._share(reader, records[0].collection, source)
             batch, change = _Batch(reader, share, records, self._fresh, self._job), reader.change()
         saved = []

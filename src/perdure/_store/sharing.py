@@ -29,8 +29,8 @@ def reason(what: str) -> str:
     return f"{what} are not shared with the team; `perdure share {what}` lets them in"
 
 
-def require(reader: Reader, what: str) -> None:
-    if what in withheld(reader):
+def require(reader: Reader, what: str | None) -> None:
+    if what and what in withheld(reader):
         raise NotAllowed(f"Your {reason(what)}.")
 
 

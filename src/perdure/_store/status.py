@@ -5,7 +5,7 @@ from perdure._base.filters import Selection
 from perdure._search.meaning import Meaning, changing, mismatch
 from perdure._search.model_files import is_local
 from perdure._storage.protocol import Storage
-from perdure._store import roots
+from perdure._store import roots, sharing
 from perdure._store.reports import Status
 
 
@@ -15,6 +15,7 @@ def status(storage: Storage, meaning: Meaning) -> Status:
         problems.append(f"Writers are blocked: the write lock is held by {blocker}. Resume it or end it.")
     with storage.read() as reader:
         kinds, pending, model = reader.kinds(), reader.pending(), reader.model()
+        withheld = sharing.withheld(reader)
         collections = {one.name: reader.count(Selection(one.name)) for one in reader.collections()}
         problems += [
             f"{root.path} is unavailable. Its files stay in the index until `perdure roots --remove`."
@@ -32,7 +33,9 @@ def status(storage: Storage, meaning: Meaning) -> Status:
     copies = storage.copies()._asdict()
     problems += copies.pop("warnings") + [failure.describe() for failure in failures.recent(storage.folder)]
     return Status(
-        store=storage.folder,
+        store=storage.location,
+        machine=storage.machine,
+        withheld=withheld,
         records=sum(kinds.values()),
         pending=pending,
         kinds=kinds,

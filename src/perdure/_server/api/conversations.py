@@ -61,8 +61,18 @@ def ask_in_conversation(id: str, body: Question, store: TheStore) -> StreamingRe
     Their `type` is `routing`, `sources`, `content`, `title_update`, then `done` or `error`. If the LLM fails,
     a `content` event with `failure` voids the text so far, and quotes from the sources follow.
     """
-    chat, started = chats.get(store.storage, id), time.monotonic()
-    steps = store.ask_in_steps(body.question, conversation=id)
+    return _events(body.question, store, chats.get(store.storage, id))
+
+
+@router.post("/ask/stream", response_class=StreamingResponse)
+def ask_once(body: Question, store: TheStore) -> StreamingResponse:
+    """Ask, and get the same events as in a conversation, but keep neither the question nor the answer."""
+    return _events(body.question, store, None)
+
+
+def _events(question: str, store: TheStore, chat: chats.Chat | None) -> StreamingResponse:
+    started = time.monotonic()
+    steps = store.ask_in_steps(question, conversation=chat.id if chat else None)
     routing = {
         "type": "routing",
         "sources": ["vault", "calendar", "people"],
@@ -78,7 +88,7 @@ def ask_in_conversation(id: str, body: Question, store: TheStore) -> StreamingRe
 
 
 def _stream(
-    routing: dict[str, Any], steps: Iterator[asking.Step], store: TheStore, chat: chats.Chat
+    routing: dict[str, Any], steps: Iterator[asking.Step], store: TheStore, chat: chats.Chat | None
 ) -> Iterator[dict[str, Any]]:
     yield routing
     try:
@@ -91,7 +101,7 @@ def _stream(
                 case asking.Failed(message):  # As content, because LifeOS's clients stop at an error.
                     yield {"type": "content", "content": f"\n\n({message})\n\n", "failure": message}
                 case Answer():
-                    if (title := chats.get(store.storage, chat.id).title) != chat.title:
+                    if chat and (title := chats.get(store.storage, chat.id).title) != chat.title:
                         yield {"type": "title_update", "title": title}
                     yield {"type": "done", "generated": step.generated, "notices": step.notices}
     except Exception as error:  # noqa: BLE001 (The status is sent already.)

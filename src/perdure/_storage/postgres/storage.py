@@ -2,8 +2,6 @@
 
 import getpass
 import os
-import re
-import socket
 import threading
 import time
 import warnings
@@ -38,9 +36,8 @@ class PostgresStorage:
         self.folder = str(folder)
         self.pool = Pool(folder)
         self.location = self.pool.location
-        host = re.sub(r"[^a-z0-9-]", "", socket.gethostname().partition(".")[0].lower())[:32] or "machine"
         with self.explained():
-            machine = team_folder.remembered(folder, "machine", f"{host}-{os.urandom(2).hex()}")
+            machine = team_folder.machine_name(folder)
         self.machine: str | None = machine
         self.author: str | None = f"{_user()}@{machine}"
         self.client = Client(machine, self.author, self._tend_in_background)

@@ -171,7 +171,8 @@ class Where:
         if selection.trusted:
             yield "r.origin IS DISTINCT FROM 'file'"
         if selection.paths:
-            paths = wire.strings(qualified(self._machine, path).rstrip("/") for path in selection.paths)
+            spellings = {one for path in selection.paths for one in (path, qualified(self._machine, path))}
+            paths = wire.strings(path.rstrip("/") for path in spellings)
             yield f"""r.key IN (SELECT s.key FROM unnest({bind(paths, "bytea[]")}) path, LATERAL (
                 SELECT key FROM records WHERE source IS NOT NULL AND {starts_with("source", "path")}
                 AND substr(source, length(path) + 1, 1) IN ('', '/') OFFSET 0) s)"""

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from perdure._base import limits
-from perdure._base.machines import qualified
+from perdure._base.machines import qualified, stored_source
 from perdure._base.records import Collection, Record, Vector
 from perdure._base.times import now, to_microseconds
 from perdure._storage import derived, rows
@@ -158,7 +158,7 @@ class PostgresWriter(PostgresReader):
 
     def _row(self, key: int, collection: int, record: Record) -> tuple[Any, ...]:
         if record.source:
-            record = dataclasses.replace(record, source=qualified(self.machine, record.source))
+            record = dataclasses.replace(record, source=stored_source(self.machine, record))
         last = record.metadata.get("last_seconds") if record.kind == "event" else None
         lasts = (
             int(max(-_LARGEST_SECONDS, min(last, _LARGEST_SECONDS)) * 1e6)
@@ -206,7 +206,7 @@ class PostgresWriter(PostgresReader):
     def _keep_versions(self, old: list[tuple[int, Any]]) -> None:
         records = [self._record(row) for _, row in old]
         for record in records:
-            record.source = record.source and qualified(self.machine, record.source)
+            record.source = stored_source(self.machine, record)
         addresses = wire.integers(key for key, _ in old), wire.strings(record.id for record in records)
         sql = """INSERT INTO versions SELECT $5, $6 + ordinality, collection, $7, id, record, vector
             FROM unnest($1::bigint[], $2::bytea[], $3::bytea[], $4::vector[])

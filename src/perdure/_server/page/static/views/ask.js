@@ -7,6 +7,7 @@ import { button, empty, heading, iconButton, loader, notice, toast } from "../pa
 
 const CHATS = "/api/conversations";
 const CUT_SHORT = "The answer was cut short, and is not kept. Ask again.";
+const NOT_KEPT = "Your conversations are not shared with the team, so this one is not kept or followed up.";
 
 export function ask({ id }, signal) {
   const path = () => `${CHATS}/${encodeURIComponent(id)}`;
@@ -38,9 +39,10 @@ export function ask({ id }, signal) {
     showMode(true);
     reply.scrollIntoView({ block: "center" });
     try {
-      id ??= (await send("POST", CHATS, {})).id;
-      if (!signal.aborted) keepInAddress("ask", { id });
-      await stream(events(`${path()}/ask`, { question }, signal), reply);
+      id ??= await begin();
+      if (id && !signal.aborted) keepInAddress("ask", { id });
+      await stream(events(id ? `${path()}/ask` : "/api/ask/stream", { question }, signal), reply);
+      if (!id) reply.append(h("p.meta", NOT_KEPT));
     } catch (error) {
       fill(reply, notice(error instanceof TypeError ? CUT_SHORT : error.message, "bad"));
       box.value ||= question;
@@ -76,6 +78,16 @@ export function ask({ id }, signal) {
     node: h(".view.ask", heading("Ask", "Answers from what you keep.", fresh), thread, form, earlier),
     load: () => (id ? loadThread().then(() => form.scrollIntoView({ block: "end" })) : loadEarlier()),
   };
+}
+
+/** The id of a new conversation, or null where this machine keeps none. */
+async function begin() {
+  try {
+    return (await send("POST", CHATS, {})).id;
+  } catch (error) {
+    if (error.cause === 403) return null;
+    throw error;
+  }
 }
 
 async function stream(steps, reply) {
