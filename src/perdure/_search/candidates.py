@@ -25,7 +25,6 @@ _FEWEST_FOR_FEEDBACK = 15
 _DATED_NOMINEES = 15
 _SPEAKER = r"(?:\[[^\]\n]{1,30}\] ?)?\w[^\n:]{0,29}: "
 _TWO_TURNS = re.compile(rf"{_SPEAKER}.*\n+{_SPEAKER}")
-_DOUBLED_IN_TALK = ("words", "date")
 # A neighbour counts by how far it is above the hit in this place, so that the limit does not matter.
 _ORDINARY_PLACE = 60
 _LEADING_CODE = 10
@@ -72,13 +71,7 @@ def by_all(reader: Reader, query: Query, selection: Selection, count: int, hidde
     for (key, hit), words, record in zip(hits.items(), *matches.of(list(hits)), strict=True):
         hit.cosine = cosines.get(key)
         assumed = 0 if query.vector is None else ASSUMED_COSINE + ASSUMED_COSINE_PER_WORDS * words
-        ranking.credit(
-            hit,
-            meaning=cosines.get(key, assumed),
-            words=words,
-            record=record,
-            date=when.fit(hit),
-        )
+        ranking.credit(hit, meaning=cosines.get(key, assumed), words=words, record=record, date=when.fit(hit))
     _credit_talk(list(hits.values()))
     _credit_code([hit for hit in hits.values() if hit.kind == "code"], query.text, terms)
     _credit_feedback([(hit, vectors[key]) for key, hit in hits.items() if key in vectors])
@@ -100,7 +93,7 @@ def _credit_talk(hits: list[Hit]) -> None:
     turns = sum(hit.kind != "code" and bool(_TWO_TURNS.match(hit.text or "")) for hit in hits)
     if 2 * turns > len(hits):
         for hit in hits:
-            ranking.credit(hit, talk=sum(hit.reasons.get(name, 0) for name in _DOUBLED_IN_TALK))
+            ranking.credit(hit, talk=hit.reasons.get("words", 0) + hit.reasons.get("date", 0))
 
 
 def _credit_code(hits: list[Hit], query: str, terms: list[str]) -> None:

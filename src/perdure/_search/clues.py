@@ -65,6 +65,7 @@ class CodeClues:
         self._wants_auxiliary = not self._stems.isdisjoint(map(words.stem, _ASKS_FOR_AUXILIARY))
         root = len(os.path.commonprefix(list(files)).rpartition("/")[0])  # noqa: RUF071  Some may be relative.
         self._asked: dict[str, set[str]] = {}
+        self._named: dict[str, float] = {}
         self._paths = {file: self._path_share(file[root:]) for file in files}
         self._auxiliary = {file for file in files if _AUXILIARY_PATH.search(f"/{file[root:]}")}
 
@@ -76,8 +77,10 @@ class CodeClues:
 
     def name(self, hit: Hit) -> float:
         """The share of the query's words that name the class or function in which it lies."""
-        most = max(len(set().union(*map(self._asking_for, name))) for name in _outermost(hit.heading))
-        return most / (len(self._stems) or 1)
+        if hit.heading not in self._named:
+            most = max(len(set().union(*map(self._asking_for, name))) for name in _outermost(hit.heading))
+            self._named[hit.heading] = most / (len(self._stems) or 1)
+        return self._named[hit.heading]
 
     def path(self, hit: Hit) -> float:
         """The query names its file, or the folder of that file."""
@@ -90,9 +93,10 @@ class CodeClues:
         return EXPORTS_SHARE * (hit.title == "__init__.py" and not hit.heading)
 
     def _path_share(self, path: str) -> float:
-        folder, name = os.path.split(path)
-        by_folder = FOLDER_SHARE * self._share_asked(os.path.basename(folder))
-        return max(self._share_asked(os.path.splitext(name)[0]), by_folder)
+        *_, folder, name = f"/{path}".split("/")
+        return max(
+            self._share_asked(name.rsplit(".", 1)[0] or name), FOLDER_SHARE * self._share_asked(folder)
+        )
 
     def _share_asked(self, name: str) -> float:
         parts = _stems_of(name)
@@ -101,7 +105,9 @@ class CodeClues:
     def _asking_for(self, part: str) -> set[str]:
         """The query's words that are this part of a name, or a longer or shorter form of it."""
         if part not in self._asked:
-            self._asked[part] = {stem for stem in self._stems if _is_form_of(part, stem)}
+            self._asked[part] = {
+                stem for stem in self._stems if stem[:1] == part[:1] and _is_form_of(part, stem)
+            }
         return self._asked[part]
 
 
