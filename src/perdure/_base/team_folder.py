@@ -57,7 +57,7 @@ def folder_for(url: str) -> TeamFolder:
     teams = os.path.realpath(os.path.expanduser(f"~/{TEAMS}"))
     folder = TeamFolder(os.path.join(teams, name))
     try:
-        for level in (teams, folder):
+        for level in (teams, folder, os.path.join(folder, "run")):
             os.makedirs(level, 0o700, exist_ok=True)
         accepted = _read(folder, URL_FILE)
         if accepted is None or (server.has_secret and accepted != url):
