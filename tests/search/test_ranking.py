@@ -169,7 +169,7 @@ def test_ranking_is_no_worse_than_it_was(store, notes):
         return fmean(next((1 / n for n, id in enumerate(ids, 1) if id in right), 0) for ids, right in lists)
 
     # Each floor is about two first places under what was measured.
-    assert mean_reciprocal_rank("hybrid") >= 0.84
+    assert mean_reciprocal_rank("hybrid") >= 0.86
     assert mean_reciprocal_rank("keyword") >= 0.61
 
 
