@@ -146,6 +146,13 @@ def test_codex_is_read_in_both_generations_and_after_compression(capture, genera
     assert transcript.session_id(capture.path) == "t1"
 
 
+def test_codexs_new_bookkeeping_is_not_taken_for_a_lost_message(capture):
+    lines = {"session_meta": {"id": "s1"}, "event_msg": {"type": "user_message", "message": "Hello."}}
+    lines |= {"token_usage_record": {"tokens": 7}, "from_the_future": {"message": "Hello again."}}
+    capture([{"type": kind, "payload": payload} for kind, payload in lines.items()])
+    assert capture.skipped == {"bookkeeping": 2, "unknown type": 1}
+
+
 def test_a_cut_off_compressed_file_gives_what_it_has_and_says_so(capture):
     packed = zstd.compress(jsonl(chat(claude, range(5000))))
     with pytest.raises(InvalidInput, match="cut off"):

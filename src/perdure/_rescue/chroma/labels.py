@@ -19,6 +19,7 @@ _ID_BYTES = 1 << 16
 _NEXT_TEXT = re.compile(rb"\x8c[^\0][^\0-\x1f]|X..\0\0", re.S)
 
 _Scalar = str | int | None
+_Pairs = set[tuple[str, int]]
 
 
 @dataclass
@@ -32,8 +33,8 @@ class Labels:
 def read_labels(data: bytes) -> Labels:
     """The pairs that nothing contradicts. The file lists each twice, so one list can mend the other."""
     labels = Labels()
-    forward: set[tuple[str, int]] = set()
-    backward: set[tuple[str, int]] = set()
+    forward: _Pairs = set()
+    backward: _Pairs = set()
     section, broken, closer = "", False, _BROKEN
     for opener, run, closer in _runs(data):
         broken |= closer == _BROKEN
@@ -55,14 +56,24 @@ def read_labels(data: bytes) -> Labels:
             ):
                 forward.add((key, value))
     labels.whole = closer == _STOP and not broken and forward <= backward and section != ""
+    # In a whole file, only a leftover of a deleted id can be in the second list alone.
+    labels.by_id = _undisputed(forward if labels.whole else _mended(forward, backward))
+    return labels
+
+
+def _mended(forward: _Pairs, backward: _Pairs) -> _Pairs:
     agreed = forward & backward
     ids, numbers = {id for id, _ in agreed}, {label for _, label in agreed}
-    lone = [(id, label) for id, label in forward ^ backward if id not in ids and label not in numbers]
-    if labels.whole:
-        lone = []  # Only a leftover of a deleted id can be in the second list alone.
-    claims = Counter(part for pair in (*agreed, *lone) for part in pair)
-    labels.by_id = {id: label for id, label in (*agreed, *lone) if claims[id] == claims[label] == 1}
-    return labels
+    lone = {(id, label) for id, label in forward ^ backward if id not in ids and label not in numbers}
+    return agreed | lone
+
+
+def _undisputed(pairs: _Pairs) -> dict[str, int]:
+    by_id = dict(pairs)
+    if len(set(by_id.values())) == len(pairs):
+        return by_id
+    claims = Counter(part for pair in pairs for part in pair)
+    return {id: label for id, label in pairs if claims[id] == claims[label] == 1}
 
 
 def _runs(data: bytes) -> Iterator[tuple[int, list[_Scalar], int]]:

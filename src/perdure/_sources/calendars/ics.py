@@ -137,7 +137,7 @@ class _Calendar:
         if lines := block.all("DTEND"):
             end = self._time(lines[0].value, lines[0], zone).value
         elif block.all("DURATION"):
-            end = start + _duration(block.text("DURATION"))
+            end = _after(start, _duration(block.text("DURATION")))
         if not isinstance(start, datetime) or block.text("X-MICROSOFT-CDO-ALLDAYEVENT").upper() == "TRUE":
             start, end, zone = _day(start), max(_day(end), _day(start) + timedelta(1)), None
         else:
@@ -277,6 +277,14 @@ def _duration(written: str) -> timedelta:
         return vDuration(written.upper()).td
     except ValueError:
         raise ValueError(f"{written[:40]!r} is not a duration") from None
+
+
+def _after(start: date, length: timedelta) -> date:
+    """Where the clocks change, a duration's days go by the clock and its hours do not."""
+    if not isinstance(start, datetime) or not start.tzinfo:
+        return start + length
+    days = timedelta(length.days)
+    return ((start + days).astimezone(UTC) + length - days).astimezone(start.tzinfo)
 
 
 def _plain(description: str) -> str:

@@ -24,7 +24,8 @@ from perdure._sources.conversations.turns import (
 
 NAME = "codex"
 
-_LINES = ("compacted", "event_msg", "response_item", "session_meta", "turn_context", "world_state")
+# These hold words, but only ones that are repeated or that agents pass to each other.
+_ECHOES = ("compacted", "inter_agent_communication", "response_item")
 _CALLS = ("custom_tool_call", "function_call", "local_shell_call", "web_search_call")
 _INJECTED = ("environment_context", "subagent_notification", "turn_aborted", "user_instructions")
 _AFTER_EDITOR_CONTEXT = "## My request for Codex:"
@@ -46,7 +47,9 @@ def turn(entry: Entry, facts: Facts) -> Turn:
             name = f"{namespace.rstrip('_')}__{name}"
         return Turn("Assistant", trace(name, _arguments(payload)), time, text_at(payload, "call_id"))
     if line != "event_msg":
-        raise Skip("bookkeeping" if line in _LINES else "unknown type")
+        # Releases keep adding types of bookkeeping, so only a line with words is worth a warning.
+        has_words = line not in _ECHOES and payload.keys() & {"message", "content"}
+        raise Skip("unknown type" if has_words else "bookkeeping")
     if title := text_at(payload, "thread_name"):
         facts.given_title = title_of(title)
     words = text_at(payload, "message")
