@@ -1,11 +1,12 @@
 """What a process remembers of the passages, so that a search need not ask SQLite about each one.
 
 A passage never changes and its key is never used again, so catching up means reading the keys past the last
-one seen. Arrays are replaced and never altered, so threads share them without a lock.
+one seen. Arrays are replaced and never altered, so threads read them without a lock.
 """
 
 import functools
 import shlex
+import threading
 from typing import Any
 
 import apsw
@@ -30,18 +31,38 @@ _COMMON_PASSAGES = 200
 _KEPT_OCCURRENCES = 4_000_000  # At 16 bytes each.
 
 
+class _VectorKeys:
+    """Each passage's model vector. All versions of an outline share it, because it is slow to make."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._passages = self._vectors = 0
+        self._known: Keys = np.zeros(1, np.int64)
+
+    def up_to(self, connection: apsw.Connection, passages: int, vectors: int) -> Keys:
+        with self._lock:
+            if (passages, vectors) > (self._passages, self._vectors):
+                known = _grown(self._known, passages + 2)
+                pairs = "FROM passages p JOIN embeddings e ON e.digest = p.digest"
+                newer = (f"e.key > {self._vectors}", f"p.key > {self._passages}")
+                for condition in newer if self._passages else ("true",):
+                    keys, theirs = _columns(connection, ("p.key", "e.key"), f"{pairs} WHERE {condition}")
+                    known[keys] = theirs
+                self._passages, self._vectors, self._known = passages, vectors, known
+            return self._known
+
+
 class Outline:
     """Each passage's record, length and vector as of one version. By key, and 0 where there is none."""
 
     def __init__(self, connection: apsw.Connection, version: tuple[int, int], old: "Outline | None") -> None:
         self.version = version
-        if old and not (old.version[0] <= version[0] and old.version[1] <= version[1]):
-            old = None  # This reader's view is the older one.
-        known, size = old.version[1] if old else 0, version[1] + 2
-        self._records: Keys = _grown(old._records if old else None, size)
-        self._lengths: Keys = _grown(old._lengths if old else None, size)
-        self._vectors: tuple[int, int, Keys] = old._vectors if old else (0, 0, np.zeros(0, np.int64))
-        self._terms: dict[str, tuple[int, Occurrences]] = old._terms if old else {}
+        count = connection.execute("SELECT count(*) FROM passages").get
+        known, size = old._known_of(connection, version, count) if old else 0, version[1] + 2
+        self._records: Keys = _grown(old._records[: known + 1] if old else None, size)
+        self._lengths: Keys = _grown(old._lengths[: known + 1] if old else None, size)
+        self._vectors: _VectorKeys = old._vectors if old else _VectorKeys()
+        self._terms: dict[str, tuple[int, Occurrences]] = old._terms if old and old.version < version else {}
         self._scopes: dict[str, Scope] = {}
         self._allowed: dict[str, tuple[int, NDArray[np.bool_]]] = {}
 
@@ -49,12 +70,20 @@ class Outline:
         newer = "WHERE key > ?" if known else "INDEXED BY passages_by_record WHERE ? = 0"
         keys, records = _columns(connection, ("key", "record"), f"FROM passages {newer}", known)
         self._records[keys] = records
-        if np.count_nonzero(self._records) != connection.execute("SELECT count(*) FROM passages").get:
+        if np.count_nonzero(self._records) != count:
             [living] = _columns(connection, ("key",), "FROM passages")
             self._records[~_mask(living, size)] = 0
         sql = "SELECT group_concat(id), group_concat(hex(sz), '') FROM words_docsize WHERE id > ? AND id <= ?"
         ids, sizes = connection.execute(sql, (known, version[1])).get
         self._lengths[_numbers(ids)] = _varints(bytes.fromhex(sizes or "")).reshape(-1, 2).sum(axis=1)
+
+    def _known_of(self, connection: apsw.Connection, version: tuple[int, int], count: int) -> int:
+        """Up to which key this holds all the passages of a version. An earlier one may have some it lacks."""
+        last = min(self.version[1], version[1])
+        if version >= self.version or np.count_nonzero(self._records[: last + 1]) == count:
+            return last
+        [living] = _columns(connection, ("key",), "FROM passages")
+        return int(living[self._records[living] == 0].min(initial=last + 1)) - 1
 
     def scope(self, connection: apsw.Connection, selection: Selection) -> Scope:
         name = repr(selection)  # Unlike equality, this tells 1 from true.
@@ -83,13 +112,7 @@ class Outline:
         name = repr(selection)
         if (kept := self._allowed.get(name)) and kept[0] == last:
             return kept[1]
-        passages, vectors, known = self._vectors
-        known = _grown(known, len(self._records))
-        pairs = "FROM passages p JOIN embeddings e ON e.digest = p.digest"
-        for newer in (f"e.key > {vectors}", f"p.key > {passages}") if passages else ("true",):
-            keys, theirs = _columns(connection, ("p.key", "e.key"), f"{pairs} WHERE {newer}")
-            known[keys] = theirs
-        self._vectors = (self.version[1], last, known)
+        known = self._vectors.up_to(connection, self.version[1], last)
         allowed = _mask(known[self.scope(connection, selection).passages], last + 2)
         allowed[[0, -1]] = False
         self._allowed = _with(self._allowed, name, (last, allowed))

@@ -1,6 +1,7 @@
 """Every query. The methods are those of `Reader` in the protocol, which says what they do."""
 
 import json
+import threading
 from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -174,10 +175,13 @@ class SqliteReader:
         from perdure._storage.sqlite.outline import Outline
 
         if self._own_outline is None:
-            version, kept = (self.change(), self._last_key("passages")), self._indexes.get("outline")
-            is_current = kept and kept.version == version
-            self._own_outline = kept if is_current else Outline(self._connection, version, kept)
-            self._indexes["outline"] = self._own_outline
+            version = (self.change(), self._last_key("passages"))
+            with self._indexes.setdefault("outline lock", threading.Lock()):  # Each builds on the last.
+                kept = self._indexes.get("outline")
+                is_current = kept and kept.version == version
+                self._own_outline = kept if is_current else Outline(self._connection, version, kept)
+                if not kept or version > kept.version:
+                    self._indexes["outline"] = self._own_outline
         assert self._own_outline
         return self._own_outline
 

@@ -1,0 +1,42 @@
+"""Searches that overlap with writes share what the process knows of the passages."""
+
+import pytest
+
+import perdure
+from perdure._base.filters import Selection
+from perdure._storage.sqlite import outline
+
+
+@pytest.fixture
+def keys_read(monkeypatch):
+    """How many passages each of the outline's queries has listed with their records or vectors."""
+    counts, columns = [], outline._columns
+
+    def counting(connection, names, *rest):
+        found = columns(connection, names, *rest)
+        counts.append(len(found[0]) if len(names) == 2 else 0)
+        return found
+
+    monkeypatch.setattr(outline, "_columns", counting)
+    return counts
+
+
+def test_a_search_that_was_overtaken_sees_its_own_moment_without_reading_everything(store, keys_read):
+    store.put(perdure.Record(str(n), f"tax {n}") for n in range(100))
+    store.put([perdure.Record("old", "honey", project="hive")])
+    store.embed()
+    vector, hive = store._meaning.embedder().embed_query("honey"), Selection(projects=("hive",))
+    with store._storage.read() as overtaken:
+        overtaken.count(hive)
+        assert [hit.id for hit in store.search("honey", project="hive")][:1] == ["old"]
+        store.forget("old")
+        store.put([perdure.Record("new", "honey bee", project="hive")])
+        assert [hit.id for hit in store.search("honey", project="hive")][:1] == ["new"]
+        with store._storage.read() as current:
+            current.semantic_scores(vector, hive, 5)
+        keys_read.clear()
+        [best] = overtaken.matches(["honey"], hive).best(5)
+        assert [hit.id for hit in overtaken.hits({best: 1})] == ["old"]
+        assert set(overtaken.semantic_scores(vector, hive, 5)) <= {best}
+    assert [hit.id for hit in store.search("honey", project="hive")][:1] == ["new"]
+    assert sum(keys_read) < 10
