@@ -81,7 +81,8 @@ class WarmMeaning(Meaning):
 
     def is_ready(self) -> bool:
         """Wait for a model that is being read from the disk, but never for a download."""
-        self._warmed.wait(_LOADING_SECONDS)
+        if not self._warmed.wait(_LOADING_SECONDS):
+            return False  # A large store's vectors take longer to index than a caller should wait.
         if self._is_put_off:
             with suppress(ModelUnavailable):  # A search by meaning tells of it.
                 self.embedder()
@@ -92,7 +93,8 @@ class WarmMeaning(Meaning):
         if self.is_ready():
             return super().embedder_for_search()
         self._wake()
-        raise ModelUnavailable(f"Search by meaning is not ready. {self._trouble}")
+        cause = self._trouble if self._warmed.is_set() else "The model and the vectors are being loaded."
+        raise ModelUnavailable(f"Search by meaning is not ready. {cause}")
 
     def catch_up(self, selection: Selection, first: Sequence[int], seconds: float) -> dict[int, Vector]:
         few = _FEW_PASSAGES_BELOW_PATHS if selection.paths else _FEW_PASSAGES
