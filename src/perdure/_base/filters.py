@@ -126,7 +126,7 @@ def _text(operator: str, operand: Any) -> Text:
     if operator not in ("$contains", "$regex"):
         raise InvalidInput("#document takes $contains, $not_contains, $regex or $not_regex.")
     if operator == "$regex":
-        patterns.compiled(operand)
+        patterns.compiled(checked_text(operand, "The regular expression", limits.QUERY_CHARACTERS))
     return Text(checked_text(operand, "A filter's text", limits.TEXT_CHARACTERS), operator == "$regex")
 
 

@@ -3,9 +3,8 @@
 import re
 from typing import Any
 
-from perdure._base import limits
 from perdure._base.errors import InvalidInput
-from perdure._base.validation import brief, checked_text
+from perdure._base.validation import brief
 
 _CLASS_OR_ESCAPE = r"(?s)\\Q.*?(?:\\E|$)|\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\]\\])*+\]|\\."
 _LETTERS = r"\pL\pM\pN_"
@@ -22,7 +21,6 @@ def compiled(pattern: str, *, by_line: bool = False) -> Any:
     """Compile a pattern. With `by_line`, ^ and $ match at each line, as in grep."""
     import re2
 
-    checked_text(pattern, "The regular expression", limits.QUERY_CHARACTERS)
     options = re2.Options()
     options.log_errors = False
     options.never_capture = True

@@ -101,7 +101,7 @@ def _wiped(*_: object) -> None:
     raise apsw.CorruptError("a page was wiped")
 
 
-_compiled = functools.lru_cache(maxsize=16)(patterns.compiled)
+_compiled = functools.lru_cache(maxsize=limits.FILTER_CONDITIONS)(patterns.compiled)
 
 
 def _regexp(*arguments: object) -> bool:
