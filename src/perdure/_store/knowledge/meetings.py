@@ -26,7 +26,8 @@ def current(reader: Reader, records: Iterable[Record], notices: list[str] | None
         if is_well_formed(one):
             found[one.collection, one.id] = one
         elif notices is not None:
-            notices.append(f"The event {brief(one.id)} is left out: it is malformed. Index its calendar.")
+            name = brief(one.title or one.id)
+            notices.append(f"The event {name} is left out: it is malformed. Index its calendar.")
     wanted = set(map(_identity, found.values()))
     if uids := tuple({one.metadata["uid"] for one in found.values()}):
         for address in reader.addresses(EVENTS._replace(where=Field("uid", "in", uids))):
