@@ -12,6 +12,7 @@ ROWS = {
     "Its metadata": ["METADATA_CHARACTERS", "METADATA_DEPTH"],
     "An id, title, tag or source": ["NAME_CHARACTERS"],
     "Tags on a record": ["TAGS"],
+    "Sections of one text": ["SECTIONS"],
     "A vector": ["DIMENSIONS"],
     "A line of an import": ["IMPORT_LINE_BYTES"],
     "A query or regular expression": ["QUERY_CHARACTERS"],
@@ -46,3 +47,11 @@ def test_the_most_tags_on_a_long_text_cost_their_own_size_and_are_all_found(stor
     store.compact()
     assert store.status().bytes < 2 * limits.MB
     assert store.search(f"label{limits.TAGS - 1}", mode="keyword")[0].id == "a"
+
+
+def test_past_the_most_sections_a_text_is_cut_by_size_and_none_of_it_is_lost(store, monkeypatch):
+    monkeypatch.setattr(limits, "SECTIONS", 10)
+    store.put([perdure.Record("a", "# a\nb\n" * 1000 + "honey")])
+    assert store.status().pending < 50
+    [hit] = store.search("honey", mode="keyword")
+    assert (hit.heading, hit.lines[1]) == ("", 2001)

@@ -8,6 +8,7 @@ METADATA_CHARACTERS = 1 * MB
 METADATA_DEPTH = 32
 NAME_CHARACTERS = 4096  # An id, title, tag or source. A file's id is its path, and this is PATH_MAX.
 TAGS = 1000
+SECTIONS = 100_000  # Each is a passage, and millions of tiny ones would keep the writers' turn for a minute.
 DIMENSIONS = 16_000  # The most that pgvector holds.
 IMPORT_LINE_BYTES = 128 * MB  # The longest record, with every character escaped.
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from perdure._base import limits
 from perdure._sources import spans
 
 _FRONT_MATTER = re.compile(
@@ -32,6 +33,8 @@ def sections(data: bytes, language: str) -> list[spans.Section]:
     above: list[Heading] = []
     for heading in find(data, language):
         start = heading.start
+        if len(found) == limits.SECTIONS:
+            return [*found, (start, "")]
         if above and above[-1].level < heading.level and not data[above[-1].end : start].strip():
             start = found.pop()[0]  # A title with nothing under it yet opens its first subsection.
         above = [*(outer for outer in above if outer.level < heading.level), heading]
