@@ -1,5 +1,7 @@
 """Given vectors and `where`: the same answers as Chroma, and as an exact scan on sets that are quantised."""
 
+import gc
+
 import numpy as np
 import pytest
 
@@ -210,3 +212,46 @@ def test_a_given_vector_is_kept_bit_for_bit_and_is_not_embedded(store):
         store.put([Record("a", "some text", vector=vector)])
         assert np.array(store.get("a").vector, "f4").tobytes() == vector.tobytes()
     assert store.status().pending == 0
+
+
+def test_bounds_on_one_key_are_met_together_and_by_numbers_alone(store):
+    values = [0, 1, 2.5, 3, "2", True, [2]]
+    store.put(Record(str(n), "", metadata={"x": value, "y": n}) for n, value in enumerate(values))
+
+    def found(*tests):
+        return [record.id for record in store.records(where={"$and": list(tests)})]
+
+    assert found({"x": {"$gt": 0}}, {"y": {"$lt": 9}}, {"x": {"$lt": 3}}) == ["1", "2"]
+    assert found({"x": {"$gte": 0}}, {"x": {"$gt": 1}}) == ["2", "3"]
+    assert found({"x": {"$lte": 3}}, {"x": {"$lt": 2}}) == ["0", "1"]
+    assert found({"x": {"$gt": 2}}, {"x": {"$lt": 1}}) == []
+
+
+def test_a_filter_that_the_nearest_fail_is_tried_further_down(store, quantised, monkeypatch):
+    monkeypatch.setattr(nearest, "_PROBE_COST", 0.01)
+    queries, vectors = np.split(sample("unnormalised", 10 + COUNT), [10])
+    load(store, vectors)
+    for passing, query in enumerate(queries, 100):  # No filter comes twice.
+        assert recall(store, "cosine", vectors[:passing], query[None], where={"n": {"$lt": passing}}) == 1
+
+
+def test_the_nearest_are_found_at_1536_dimensions(store, quantised):
+    chance = np.random.default_rng(0)
+    meanings = chance.normal(size=(1220, 40)) @ chance.normal(size=(40, 1536))
+    queries, vectors = np.split((meanings + chance.normal(size=meanings.shape)).astype("f4"), [20])
+    load(store, vectors)
+    assert recall(store, "cosine", vectors, queries) >= 0.99
+
+
+def test_a_large_put_leaves_the_collector_as_it_was(store):
+    records = [Record(str(n), "text") for n in range(450)]
+    with pytest.raises(perdure.InvalidInput):
+        store.put([*records, Record()])
+    assert gc.isenabled()
+    gc.disable()
+    try:
+        store.put(records)
+        assert not gc.isenabled()
+    finally:
+        gc.enable()
+    assert [record.id for record in store.records()] == [record.id for record in records]

@@ -15,6 +15,12 @@ def put(storage: Storage, records: Iterable[Record], caller: Origin | None = Non
     """Without a `caller`, as from the library, each record is taken at its word."""
     if not isinstance(records, Iterable):
         raise InvalidInput(f"put takes a list of records, not a {type(records).__name__}.")
+    # A generator runs the caller's own code, which may need the collector.
+    with saving.uncollected(len(records) if isinstance(records, list) else 0):
+        return _put(storage, records, caller)
+
+
+def _put(storage: Storage, records: Iterable[Record], caller: Origin | None) -> list[str]:
     entries = []
     for number, record in enumerate(records):
         try:

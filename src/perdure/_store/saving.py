@@ -1,11 +1,13 @@
 """The rules for putting records into a store, whoever puts them there."""
 
 import dataclasses
+import gc
 import json
 import os
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 
 from perdure._base import limits
@@ -19,6 +21,21 @@ from perdure._storage.protocol import Entry, Reader, Storage, Writer
 from perdure._store import marks
 
 T = TypeVar("T")
+
+_MANY = 200
+
+
+@contextmanager
+def uncollected(records: int) -> Iterator[None]:
+    """Hold Python's cycle collector off a large write. It finds nothing, and takes a tenth of the time."""
+    pausing = records >= _MANY and gc.isenabled()
+    try:
+        if pausing:
+            gc.disable()
+        yield
+    finally:
+        if pausing:
+            gc.enable()
 
 
 def entry(record: Record) -> Entry:
@@ -72,7 +89,8 @@ def save(
                 record.written_by = _signature(writer, record, old)
                 changed[places[id]] = entries[position]
     ordered = [changed[position] for position in sorted(changed)]
-    writer.put(ordered, keep_version=keep_version)
+    with uncollected(len(ordered)):
+        writer.put(ordered, keep_version=keep_version)
     if kinds := {record.kind for record, _ in ordered}.intersection(marks.EDITION_KINDS):
         # Not the change's number, which comes round again after a restore.
         writer.set_marks(marks.EDITIONS, dict.fromkeys(sorted(kinds), os.urandom(8).hex()))

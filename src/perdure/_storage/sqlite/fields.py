@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from itertools import starmap
 from typing import Any, assert_never
 
 from perdure._base.filters import Condition, Field, Junction, Not, Scalar, Selection, Text
@@ -67,7 +68,7 @@ class Where:
         if selection.kinds:
             yield f"{broad}r.kind IN ({', '.join(map(self._bind, selection.kinds))})"
         for tag in selection.tags:
-            yield self._field(TAG, "in", (plain_tag(tag),))
+            yield self._among(TAG, (plain_tag(tag),))
         if selection.since:
             since = to_microseconds(selection.since)
             recurs = "r.kind = 'event' AND r.metadata ->> 'last_seconds'"
@@ -97,30 +98,49 @@ class Where:
 
     def _condition(self, condition: Condition) -> str:
         match condition:
-            case Junction(operator, parts):
-                return f"({f' {operator} '.join(map(self._condition, parts))})"
+            case Junction("and", parts):
+                return f"({' AND '.join(self._all(parts))})"
+            case Junction(_, parts):
+                return f"({' OR '.join(map(self._condition, parts))})"
             case Not(part):
                 return f"NOT {self._condition(part)}"
             case Field(key, "contains", values):
-                return self._field(MEMBER + key, "in", values)
-            case Field(key, operator, values):
-                return self._field(VALUE + key, operator, values)
+                return self._among(MEMBER + key, values)
+            case Field(key, "in", values):
+                return self._among(VALUE + key, values)
+            case Field(key):
+                return self._within(key, [condition])
             case Text(pattern, regex):
                 if regex:
                     return f"regexp({self._bind(pattern)}, {TEXT})"
                 return f"ifnull(instr({TEXT}, {self._bind(pattern)}) > 0, false)"
         assert_never(condition)
 
-    def _field(self, name: str, operator: str, values: tuple[Scalar, ...]) -> str:
-        test = f"name = {self._bind(name)} AND value "
+    def _all(self, parts: tuple[Condition, ...]) -> Iterator[str]:
+        """A key's bounds become one range. Apart, each would list much of the store."""
+        bounds: dict[str, list[Field]] = {}
+        for part in parts:
+            if isinstance(part, Field) and part.operator[0] in "<>":
+                bounds.setdefault(part.key, []).append(part)
+            else:
+                yield self._condition(part)
+        yield from starmap(self._within, bounds.items())
+
+    def _within(self, key: str, bounds: list[Field]) -> str:
+        tests = [f"value {one.operator} {self._bind(_comparable(one.values[0]))}" for one in bounds]
+        if all(one.operator[0] == ">" for one in bounds):
+            tests.append("value < ''")  # Numbers alone.
+        return self._field(VALUE + key, " AND ".join(tests))
+
+    def _among(self, name: str, values: tuple[Scalar, ...]) -> str:
         comparable = [_comparable(value) for value in values]
-        if operator != "in":
-            test += f"{operator} {self._bind(comparable[0])} AND value < ''"
-        elif len(comparable) == 1:
-            test += f"= {self._bind(comparable[0])}"
-        else:
-            test = test.removesuffix("value ") + ("+value" if self._probing else "value")
-            test += f" IN (SELECT value FROM json_each({self._bind(dumps(comparable))}))"
+        if len(comparable) == 1:
+            return self._field(name, f"value = {self._bind(comparable[0])}")
+        listed = f"(SELECT value FROM json_each({self._bind(dumps(comparable))}))"
+        return self._field(name, f"{'+' if self._probing else ''}value IN {listed}")
+
+    def _field(self, name: str, test: str) -> str:
+        test += f" AND name = {self._bind(name)}"
         if self._probing:
             return f"(SELECT true FROM fields WHERE record = r.key AND {test}) IS NOT NULL"
         return f"r.key IN (SELECT record FROM fields WHERE {test})"

@@ -1,7 +1,7 @@
 """BM25 for each passage and for its whole record, worked out in memory from the full-text index."""
 
-import math
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,9 @@ from perdure._storage.bm25 import (
 from perdure._storage.sqlite.scope import Occurrences, Scope
 
 Floats = NDArray[np.float32]
+Numbers = NDArray[np.int64]
+
+_NOWHERE = Occurrences(np.zeros(0, np.int64), np.zeros(0, np.float32), np.zeros(0, np.float32))
 
 
 class SqliteMatches:
@@ -24,16 +27,18 @@ class SqliteMatches:
 
     def __init__(self, scope: Scope, terms: Iterable[tuple[str, Occurrences]]) -> None:
         self._scope = scope
-        passages = _Tally(scope.lengths, PASSAGE_SATURATION)
-        records = _Tally(scope.record_lengths, RECORD_SATURATION)
-        for term, found in terms:
-            slots = scope.slots.take(found.passages, mode="clip").astype(np.int64)
-            counts = CONTEXT_WEIGHT * found.in_context + found.in_text
-            slots, counts = slots[slots >= 0], counts[slots >= 0]
-            if len(slots) or " " not in term:  # A phrase is only ever a bonus.
-                passages.add(slots, counts)
-                records.add(*_summed(scope.records[slots], counts))
-        self._passages, self._records = passages, records
+        named = list(terms)
+        # All terms are worked out together, since a call to numpy costs more than a rare term's occurrences.
+        found = Occurrences(*map(np.concatenate, zip(_NOWHERE, *(one for _, one in named), strict=True)))
+        numbers = np.arange(len(named)).repeat([len(one.passages) for _, one in named])
+        slots = scope.slots.take(found.passages, mode="clip").astype(np.int64)
+        counts = CONTEXT_WEIGHT * found.in_context + found.in_text
+        [inside] = (slots >= 0).nonzero()
+        places = _Places(numbers[inside], slots[inside], counts[inside])
+        # A phrase is only ever a bonus.
+        missing = np.array([0 if " " in term else MISSING_WEIGHT for term, _ in named])
+        self._passages = _Tally(places, missing, scope.lengths, PASSAGE_SATURATION)
+        self._records = _Tally(_by_record(places, scope), missing, scope.record_lengths, RECORD_SATURATION)
 
     def of(self, passages: Sequence[int]) -> tuple[list[float], list[float]]:
         slots = self._scope.slots[np.array(passages, np.int64)]
@@ -54,24 +59,35 @@ class SqliteMatches:
         return keys
 
 
+class _Places(NamedTuple):
+    """How often each term, by its number, occurs in each passage or record that holds it."""
+
+    terms: Numbers
+    holders: Numbers
+    counts: Floats
+
+
 class _Tally:
-    def __init__(self, lengths: Floats, saturation: float) -> None:
-        self._lengths, self._saturation = lengths, saturation
+    def __init__(self, places: _Places, missing: NDArray[np.float64], lengths: Floats, saturation: float):
+        """`missing` is the weight of each term in the ideal score if it is nowhere to be found."""
+        terms, holders, counts = places
+        frequencies = np.bincount(terms, minlength=len(missing))
+        rarities = np.log((len(lengths) + 1) / (frequencies + 0.5))
+        self._ideal = float(rarities @ np.where(frequencies, 1, missing))
+        damping = saturation * (1 - LENGTH_WEIGHT + LENGTH_WEIGHT * lengths[holders])
+        weights = (rarities * (saturation + 1)).astype(np.float32).repeat(frequencies)
         self.sums = np.zeros(len(lengths), np.float32)
-        self._ideal = 0.0
+        np.add.at(self.sums, holders, weights * counts / (counts + damping))
 
-    def add(self, places: NDArray[np.int64], counts: Floats) -> None:
-        rarity = math.log((len(self.sums) + 1) / (len(places) + 0.5))
-        self._ideal += rarity if len(places) else MISSING_WEIGHT * rarity
-        damping = self._saturation * (1 - LENGTH_WEIGHT + LENGTH_WEIGHT * self._lengths[places])
-        self.sums[places] += rarity * (self._saturation + 1) * counts / (counts + damping)
-
-    def at(self, places: NDArray[np.integer]) -> Floats:
-        return np.asarray(self.sums[places] / (self._ideal or 1))
+    def at(self, holders: NDArray[np.integer]) -> Floats:
+        return np.asarray(self.sums[holders] / (self._ideal or 1))
 
 
-def _summed(records: NDArray[np.int64], counts: Floats) -> tuple[NDArray[np.int64], Floats]:
-    """Each record once, with the sum of its counts. This sort is quick on what is nearly in order."""
-    order = np.argsort(records, kind="stable")
-    starts = np.flatnonzero(np.diff(records[order], prepend=-1))
-    return records[order[starts]], np.add.reduceat(counts[order], starts)
+def _by_record(places: _Places, scope: Scope) -> _Places:
+    """Each term and record once, with their counts summed. This sort is quick on what is nearly in order."""
+    records = scope.records[places.holders]
+    pairs = places.terms * len(scope.record_lengths) + records
+    order = pairs.argsort(kind="stable")
+    [starts] = (np.diff(pairs[order], prepend=-1) > 0).nonzero()
+    firsts = order[starts]
+    return _Places(places.terms[firsts], records[firsts], np.add.reduceat(places.counts[order], starts))

@@ -21,6 +21,7 @@ Batch = tuple[Keys, Matrix]
 
 # A filter is first tried on this many times the shortlist; only a narrow one needs all its keys listed.
 _PROBE_FACTOR = 13
+_PROBE_COST = 8  # Trying a filter on one vector takes as long as listing this many matches.
 _KEPT_FILTERS = 32
 _LONGEST_SHORTLIST = 20_000
 _SAMPLE = 2400
@@ -88,7 +89,7 @@ class VectorIndex:
             floors, keys = scan.closest(query, asked, allowed)
             beyond = floors[-1] if len(keys) == asked else math.inf  # No other vector is nearer than this.
             if stored.passing and is_probing:
-                passes = np.isin(keys, stored.passing(keys.tolist()), assume_unique=True)
+                passes = np.isin(keys, stored.passing(keys.tolist()), assume_unique=True, kind="sort")
                 floors, keys = floors[passes], keys[passes]
                 if 4 * len(keys) < len(passes):
                     self._note_filter(stored.filter, None)
@@ -96,14 +97,14 @@ class VectorIndex:
             last = best[limit - 1][0] if len(best) >= limit else math.inf
             # Among a crowd of equal vectors any will do, and reading them all would take long.
             is_crowd = len(best) > 10 * limit and best[10 * limit][0] == last
-            if last <= beyond or is_crowd or size >= _LONGEST_SHORTLIST + limit:
+            if last <= beyond or is_crowd or (size >= _LONGEST_SHORTLIST + limit and not is_probing):
                 return {key: distance for distance, key in best[:limit]}
             if (gone := len(found) - len(best)) and stored.version >= self._version:
                 missing = [key for key, distance in found.items() if distance == math.inf]
                 # Many at once point to a mass deletion, so then look at them all.
                 scan.remove(np.array(missing) if gone < 10 else np.setdiff1d(scan.keys(), stored.keys()))
                 found = {key: distance for distance, key in best}
-            elif stored.passing and is_probing:
+            elif is_probing and len(keys) / asked * scan.used < _PROBE_COST * 4 * asked:
                 allowed = self._listed(stored)
             else:
                 size *= 4

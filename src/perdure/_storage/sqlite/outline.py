@@ -26,9 +26,8 @@ _STEMMER, *_STEMMER_ARGUMENTS = shlex.split(TOKENIZER)
 _PLACES = """SELECT 1 FROM words WHERE rowid = 0;
     CREATE VIRTUAL TABLE IF NOT EXISTS temp.places USING fts5vocab(main, words, instance)"""
 _KEPT_SELECTIONS = 6
-# A rarer term is read again each time. The commoner ones are few, and are what would make a search slow.
-_COMMON_PASSAGES = 200
 _KEPT_OCCURRENCES = 4_000_000  # At 16 bytes each.
+_OCCURRENCES_A_TERM = 40  # What keeping a term costs besides.
 
 
 class _VectorKeys:
@@ -63,6 +62,7 @@ class Outline:
         self._lengths: Keys = _grown(old._lengths[: known + 1] if old else None, size)
         self._vectors: _VectorKeys = old._vectors if old else _VectorKeys()
         self._terms: dict[str, tuple[int, Occurrences]] = old._terms if old and old.version < version else {}
+        self._kept: int = old._kept if old else 0
         self._scopes: dict[str, Scope] = {}
         self._allowed: dict[str, tuple[int, NDArray[np.bool_]]] = {}
 
@@ -120,18 +120,18 @@ class Outline:
 
     def occurrences(self, connection: apsw.Connection, term: str) -> Occurrences:
         last = self.version[1]
-        seen, found = self._terms.get(term, (0, None))
+        seen, kept = self._terms.get(term, (0, None))
         newer = "SELECT 1 FROM words WHERE words MATCH ? AND rowid > ? LIMIT 1"
-        if found and (seen >= last or not connection.execute(newer, (any_of([term]), seen)).get):
-            self._terms[term] = (max(seen, last), found)
-            return found
+        if kept and (seen >= last or not connection.execute(newer, (any_of([term]), seen)).get):
+            self._terms[term] = (max(seen, last), kept)
+            return kept
         found = _read_occurrences(connection, term)
         if not self._records.take(found.passages, mode="clip").all():
             raise Damaged("The search index names passages that are gone. Run `perdure index --rebuild`.")
-        if len(found.passages) >= _COMMON_PASSAGES:
-            if sum(len(kept.passages) for _, kept in list(self._terms.values())) > _KEPT_OCCURRENCES:
-                self._terms.clear()
-            self._terms[term] = (last, found)
+        self._kept += len(found.passages) + _OCCURRENCES_A_TERM - (len(kept.passages) if kept else 0)
+        if self._kept > _KEPT_OCCURRENCES:
+            self._terms, self._kept = {}, 0
+        self._terms[term] = (last, found)
         return found
 
 

@@ -204,10 +204,12 @@ class SqliteReader:
     def nearest(self, vector: Vector, selection: Selection, limit: int) -> list[Hit]:
         from perdure._storage.sqlite.nearest import Stored, batches
 
-        key, *row = self._value(
-            "SELECT key, name, id, settings FROM collections WHERE name = ?", selection.collection
+        key, distance, change = self._value(
+            """SELECT key, settings ->> 'distance', (SELECT value FROM state WHERE name = 'change')
+            FROM collections WHERE name = ?""",
+            selection.collection,
         )
-        collection = rows.collection_from(row)
+        whole = Selection(selection.collection)
 
         def passing(among: Sequence[int] | None) -> list[int]:
             if among is None:
@@ -215,21 +217,21 @@ class SqliteReader:
                 return self._keys(f"SELECT r.key FROM records r WHERE {where.sql}", *where.parameters)
             where = Where(selection._replace(collection=None), probing=True)
             select = "SELECT r.key FROM json_each(?) wanted CROSS JOIN records r ON r.key = wanted.value"
-            if selection == Selection(collection.name, where=selection.where):  # It needs only the keys.
+            if selection == whole._replace(where=selection.where):  # It needs only the keys.
                 select = "SELECT r.key FROM (SELECT value AS key FROM json_each(?)) r"
             return self._keys(f"{select} WHERE {where.sql}", dumps(among), *where.parameters)
 
         since = f"SELECT record, {VECTOR} FROM vectors WHERE collection = ? AND change > ?"
         fetch = f"SELECT record, {VECTOR} FROM json_each(?) CROSS JOIN vectors ON record = value"
         stored = Stored(
-            version=self.state("change"),
+            version=change,
             since=lambda version: batches(self._rows(since, key, version)),
             fetch=lambda keys: batches(self._rows(fetch, dumps(keys))),
             keys=lambda: self._keys("SELECT record AS key FROM vectors WHERE collection = ?", key),
-            passing=None if selection == Selection(collection.name) else passing,
-            filter=f"{self.change()} {selection}",
+            passing=None if selection == whole else passing,
+            filter="" if selection == whole else f"{change} {selection}",
         )
-        distances = self._index(f"collection {key}", collection.distance).nearest(stored, vector, limit)
+        distances = self._index(f"collection {key}", distance).nearest(stored, vector, limit)
         sql = f"""SELECT r.key, {TEXT}, {HIT} FROM json_each(?) wanted
             CROSS JOIN records r ON r.key = wanted.value {WITH_COLLECTION}"""
         return [

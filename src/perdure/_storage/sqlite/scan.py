@@ -26,6 +26,7 @@ _FAMILIAR = 0.7
 # A vector is ruled out only if its bits or its bytes are this many standard errors short of a place.
 _BITS_MARGIN = 1.7
 _BYTES_MARGIN = 4.0
+_BANDS = 16  # Long vectors and biased ones are seldom the same, so their limits are kept by length.
 _BLOCK = 256  # Rows whose floats fit the processor's cache.
 
 
@@ -40,20 +41,23 @@ class Scan:
         )
         bits = self._directions.shape[1]
         self._reach = _reach(bits)
-        self._used = 0
+        self.used = 0
         self._slots = np.zeros(0, dtype=np.int64)  # By key, and -1 where there is none.
         self._keys = np.empty(room, dtype=np.int64)  # By slot, like the rest, and -1 once removed.
         self._bits = np.empty((bits // 64, room), dtype=np.uint64)
         self._bytes = np.empty((room, rows.shape[1]), dtype=np.int8)
-        self._step, self._length, self._bias = np.empty((3, room))
-        self._longest, self._least_bias, self._most_bias = 0.0, math.inf, -math.inf
+        self._step, self._length, self._bias = np.empty((room, 3)).T  # Side by side in memory.
+        lengths = np.linalg.norm(rows - self._centre, axis=1)
+        self._edges = np.linspace(lengths.min(), lengths.max(), _BANDS - 1)
+        self._longest = np.full(_BANDS, 1e-100)  # By band, like the next two. An empty band allows nothing.
+        self._least_bias, self._most_bias = np.full(_BANDS, 1e100), np.full(_BANDS, -1e100)
 
     def keys(self) -> Keys:
         return np.flatnonzero(self._slots >= 0)
 
     def add(self, keys: Keys, matrix: Matrix) -> bool:
         """Return False if there is no room. By then the sample may no longer be typical, so start anew."""
-        slots = slice(self._used, self._used + len(keys))
+        slots = slice(self.used, self.used + len(keys))
         if slots.stop > len(self._keys):
             return False
         if (lacking := int(keys.max()) + 1 - len(self._slots)) > 0:
@@ -70,13 +74,13 @@ class Scan:
         if len(self._bits):
             self._bits[:, slots] = np.packbits(rounded @ self._directions > 0, axis=1).view(np.uint64).T
         self._keys[slots], self._slots[keys] = keys, np.arange(slots.start, slots.stop)
-        self._step[slots], self._length[slots], self._bias[slots] = step, np.sqrt(squares), bias
-        self._longest = max(self._longest, math.sqrt(squares.max()))
-        self._least_bias, self._most_bias = (
-            min(self._least_bias, bias.min()),
-            max(self._most_bias, bias.max()),
-        )
-        self._used = slots.stop
+        lengths = np.sqrt(squares)
+        self._step[slots], self._length[slots], self._bias[slots] = step, lengths, bias
+        bands = self._edges.searchsorted(lengths)
+        np.maximum.at(self._longest, bands, lengths)
+        np.minimum.at(self._least_bias, bands, bias)
+        np.maximum.at(self._most_bias, bands, bias)
+        self.used = slots.stop
         return True
 
     def remove(self, keys: Keys) -> None:
@@ -100,9 +104,9 @@ class Scan:
 
         among = None if allowed is None else self._slots_of(allowed)
         projected = unit @ self._directions
-        is_few = (self._used if among is None else len(among)) <= max(_FEW, 20 * count)
+        is_few = (self.used if among is None else len(among)) <= max(_FEW, 20 * count)
         if is_few or projected @ projected < _FAMILIAR:
-            slots = self._living(np.arange(self._used)) if among is None else among
+            slots = self._living(np.arange(self.used)) if among is None else among
             scores = self._scores(slots, unit, length, weight)
         else:
             slots, scores = self._by_bits(
@@ -114,7 +118,7 @@ class Scan:
 
     def _differences(self, projected: Matrix, among: Keys | None) -> NDArray[np.uint16]:
         """In how many bits each vector differs from the query, which tells the angle between them."""
-        size = self._used if among is None else len(among)
+        size = self.used if among is None else len(among)
         words, counts = np.empty(size, np.uint64), np.empty(size, np.uint8)
         # A byte wraps only at all 256 bits, and that merely makes one more candidate.
         total: NDArray[Any] = np.zeros(size, np.uint8 if len(self._bits) <= 4 else np.uint16)
@@ -134,31 +138,35 @@ class Scan:
     ) -> tuple[Keys, Floats]:
         """Score the vectors with the most bits alike, then any other whose bits leave it a chance."""
         stride, first = 32, 100 + 4 * count
-        tally = np.bincount(differences[::stride]).cumsum()
-        radius = int(tally.searchsorted(first / stride))
-        places = np.flatnonzero(differences <= radius)
+        radius = int(np.bincount(differences[::stride]).cumsum().searchsorted(first / stride))
+        [places] = (differences <= radius).nonzero()
         slots = self._living(places if among is None else among[places])
         scores = self._scores(slots, unit, length, weight)
         needed = np.partition(scores, -count)[-count] if len(scores) >= count else -math.inf
 
-        most_bias = max(weight * self._least_bias, weight * self._most_bias)
-        widest = int(
-            np.count_nonzero(np.maximum(self._reach, 0) * (length * self._longest) + most_bias >= needed)
-        )
-        places = np.flatnonzero(differences <= min(widest, len(self._reach) - 2))
+        widest = self._widest(needed, length, weight)
+        if widest <= radius:
+            return slots, scores
+        [places] = (differences <= widest).nonzero()
         others, apart = places if among is None else among[places], differences[places]
-        hoped = self._reach[apart] * self._length[others] * length + weight * self._bias[others]
+        hoped = self._reach.take(apart) * self._length[others] * length + weight * self._bias[others]
         others = self._living(others[(hoped >= needed) & (apart > radius)])
         return np.concatenate([slots, others]), np.concatenate(
             [scores, self._scores(others, unit, length, weight)]
         )
+
+    def _widest(self, needed: float, length: float, weight: float) -> int:
+        """In how many bits a vector may differ from the query and still score what is needed."""
+        biases = weight * (self._most_bias if weight > 0 else self._least_bias)
+        cosine = float(((needed - biases) / self._longest).min()) / length
+        return int(np.count_nonzero(self._reach >= cosine) if cosine > 0 else len(self._reach)) - 1
 
     def _scores(self, slots: Keys, unit: Matrix, length: float, weight: float) -> Floats:
         """The most that each vector can score, going by its bytes. Rounding errs by a step over root 12."""
         products = np.empty(len(slots), np.float32)
         for start in range(0, len(slots), _BLOCK):
             block = self._bytes.take(slots[start : start + _BLOCK], axis=0).astype(np.float32)
-            np.matmul(block, unit, out=products[start : start + _BLOCK])
+            block.dot(unit, out=products[start : start + _BLOCK])
         products += _BYTES_MARGIN / math.sqrt(12)
         return products * self._step[slots] * length + weight * self._bias[slots]
 
@@ -196,6 +204,6 @@ def _directions(sample: Floats) -> Matrix:
 
 def _reach(bits: int) -> Floats:
     """For each count of differing bits, the largest cosine that is likely to give it."""
-    share = np.append(np.arange(bits + 1) / max(bits, 1), 1)
+    share = np.arange(bits + 1) / max(bits, 1)
     least = share - _BITS_MARGIN * np.sqrt((share * (1 - share) + 1 / max(bits, 1)) / max(bits, 1))
     return np.asarray(np.cos(np.pi * np.maximum(least, 0)))

@@ -1,6 +1,7 @@
 """Every change. The methods are those of `Writer` in the protocol, which says what they do."""
 
 import dataclasses
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, count
 from typing import Any
@@ -78,10 +79,12 @@ class SqliteWriter(SqliteReader):
         return self._number
 
     def _record_keys(self, addresses: Iterable[tuple[str, str]]) -> dict[tuple[str, str], int]:
-        sql = """SELECT c.name, r.id, r.key FROM json_each(?) wanted
-            CROSS JOIN collections c ON c.name = wanted.value ->> 0
-            CROSS JOIN records r ON r.id = wanted.value ->> 1 AND r.collection = c.key"""
-        return {(collection, id): key for collection, id, key in self._rows(sql, dumps(list(addresses)))}
+        ids: defaultdict[str, list[str]] = defaultdict(list)
+        for name, id in addresses:
+            ids[name].append(id)
+        sql = """SELECT r.id, r.key FROM collections c CROSS JOIN json_each(?) wanted
+            CROSS JOIN records r ON r.id = wanted.value AND r.collection = c.key WHERE c.name = ?"""
+        return {(name, id): key for name in ids for id, key in self._rows(sql, dumps(ids[name]), name)}
 
     def finish(self) -> None:
         """Tidy up, just before the commit. Vectors go last, so that text which only moved keeps its own."""
