@@ -5,10 +5,12 @@
 
 import argparse
 import json
+import multiprocessing
 import os
 import pydoc_data.topics
 import random
 import re
+import resource
 import statistics
 import subprocess
 import sys
@@ -36,10 +38,16 @@ FIRST_QUESTIONS = {
 
 
 def prepare(passages: int, sentences: int) -> Path:
-    """A store and LanceDB's tables, made once. Sentences that are joined get the mean of their vectors."""
+    """The store, made once, and in another process so that its making does not count as memory."""
     folder = HOME / f"speed-{passages}-{sentences}"
-    if (folder / "ready").exists():
-        return folder
+    if not (folder / "ready").exists():
+        with multiprocessing.Pool(1) as pool:
+            pool.apply(_make, (folder, passages, sentences))
+    return folder
+
+
+def _make(folder: Path, passages: int, sentences: int) -> None:
+    """No text is embedded here: a passage's model vector is the mean of its sentences' cached ones."""
     data.ensure_vectors()
     lines, theirs = data.TEXTS.read_text(encoding="utf-8").splitlines(), np.load(data.VECTORS)
     picks = np.random.default_rng(0).integers(len(lines), size=(passages, sentences))
@@ -60,7 +68,6 @@ def prepare(passages: int, sentences: int) -> Path:
     np.save(folder / "vectors.npy", vectors)
     (folder / "texts.json").write_text(json.dumps([texts, projects]))
     (folder / "ready").touch()
-    return folder
 
 
 def _queries(count: int) -> list[str]:
@@ -73,7 +80,7 @@ def _queries(count: int) -> list[str]:
 
 
 def warm(folder: Path, count: int, lance: tuple[str, ...]) -> None:
-    seconds = defaultdict(list)
+    seconds, opening, embeddings = defaultdict(list), [], []
     command = [search_peers.python(), "-m", "benchmarks.search_worker", folder, *lance]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": harness.ROOT}
     with subprocess.Popen(command, **pipes) as peer, perdure.open(folder / "store") as store:
@@ -83,8 +90,11 @@ def warm(folder: Path, count: int, lance: tuple[str, ...]) -> None:
             own, hits = harness.timed(
                 lambda query=query, project=project: store.search(query, project=project)
             )
-            assert len(hits) == 10 and not hits.pending
+            if len(hits) < 10 or hits.pending or hits.notices:
+                raise SystemExit(f"A search was not whole. Delete {folder}. {' '.join(hits.notices)}")
+            opening.append(own)
             embedding, vector = harness.timed(store._meaning.embedder().embed_query, query)
+            embeddings.append(embedding)
             print(json.dumps([query, vector.tolist(), project]), file=peer.stdin, flush=True)
             theirs = json.loads(peer.stdout.readline())
             if number >= len(FILTERS) * WARM_UP:
@@ -93,7 +103,12 @@ def warm(folder: Path, count: int, lance: tuple[str, ...]) -> None:
     for name, samples in seconds.items():
         own, *others = zip(*samples, strict=True)
         rows.append([name, harness.spread(own), *(_beside(theirs, own) for theirs in others)])
-    caption = f"{count} hybrid queries for ten hits. Both sides include embedding the query."
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    embedding, first, second = map(harness.duration, (statistics.median(embeddings), *opening[:2]))
+    caption = (
+        f"{count} hybrid queries for ten hits. Both sides include embedding the query, in {embedding}. "
+        f"perdure's first query took {first} and its second {second}. It peaked at {harness.megabytes(peak)}."
+    )
     harness.print_table(caption, ["filter", "perdure", *(f"LanceDB, {one}" for one in lance)], rows)
 
 

@@ -9,6 +9,7 @@ import itertools
 import json
 import statistics
 import sys
+import time
 from collections.abc import Callable, Iterator
 from importlib.metadata import version
 from pathlib import Path
@@ -23,6 +24,7 @@ BATCH = 5000  # Chroma takes at most 5,461.
 LIMIT = 10
 WRITES = 200
 FILTERED_QUERIES = 100
+SECONDS_A_SEARCH = 9  # After this long, the rest of a kind's queries are left out.
 ROUNDS = 3
 WIDTHS = (100, 150, 200, 300, 500, 1000)  # Chroma's ef_search, from its default up.
 NOISE = 0.025  # Leaves a perturbed copy at a cosine of about 0.9 to its original.
@@ -115,6 +117,34 @@ class Chroma:
         self.client.close()
 
 
+class Bare:
+    """The same rows and their words in plain SQLite: no journal, checksums, checks or filters."""
+
+    def __init__(self, folder: Path) -> None:
+        import apsw
+
+        self.connection = apsw.Connection(str(folder / "bare.db"))
+        self.connection.execute("""PRAGMA page_size = 8192; PRAGMA journal_mode = WAL;
+            PRAGMA synchronous = FULL;
+            CREATE TABLE records (id TEXT UNIQUE, text TEXT, metadata TEXT, vector BLOB);
+            CREATE VIRTUAL TABLE words USING fts5 (text, content='', tokenize=porter)""").fetchall()
+
+    def add(self, batch: Batch) -> None:
+        rows = zip(
+            batch.ids,
+            batch.texts,
+            map(json.dumps, batch.metadata),
+            map(np.ndarray.tobytes, batch.vectors),
+            strict=True,
+        )
+        with self.connection:
+            self.connection.executemany("INSERT INTO records VALUES (?, ?, ?, ?)", rows)
+            self.connection.executemany("INSERT INTO words VALUES (?)", zip(batch.texts))
+
+    def close(self) -> None:
+        self.connection.close()
+
+
 ENGINES = {"perdure": Perdure, "chromadb": Chroma}
 
 
@@ -142,18 +172,20 @@ def exact_answers(size: int) -> dict[str, list[set[str]]]:
     queries = np.load(data.QUERY_VECTORS)
     best = {name: [[] for _ in range(search.queries)] for name, search in SEARCHES.items()}
     for batch in batches(size):
-        scores, ids = queries @ batch.vectors.T, np.array(batch.ids)
+        scores, ids = queries @ batch.vectors.T, np.array(batch.ids, int)
         columns = {key: np.array([fields[key] for fields in batch.metadata]) for key in batch.metadata[0]}
         for name, search in SEARCHES.items():
             for n, kept in enumerate(best[name]):
                 passes = search.passes(n, columns)
-                top = np.argsort(-scores[n, passes])[:LIMIT]
-                kept += zip(scores[n, passes][top], ids[passes][top], strict=True)
+                passed = scores[n, passes]
+                top = np.flatnonzero(passed > (kept[0][0] if len(kept) == LIMIT else -np.inf))
+                top = top[np.argsort(-passed[top])[:LIMIT]]
+                kept += zip(passed[top].tolist(), ids[passes][top].tolist(), strict=True)
                 kept[:] = sorted(kept)[-LIMIT:]
     return {name: [{str(id) for _, id in kept} for kept in answers] for name, answers in best.items()}
 
 
-def load(engine: Perdure | Chroma, size: int) -> dict[str, Any]:
+def load(engine: Perdure | Chroma | Bare, size: int) -> dict[str, Any]:
     seconds = sum(timed(engine.add, batch)[0] for batch in batches(size))
     return {"bulk load": seconds + timed(engine.close)[0]}  # Work put off until closing counts.
 
@@ -168,7 +200,9 @@ def serve(engine: Perdure | Chroma, size: int) -> dict[str, Any]:
     queries = np.load(data.QUERY_VECTORS)
     figures: dict[str, Any] = {}
     for name, search in SEARCHES.items():
-        figures[name] = [timed(engine.nearest, queries[n], search.where(n)) for n in range(search.queries)]
+        end = time.monotonic() + SECONDS_A_SEARCH
+        numbers = (n for n in range(search.queries) if n < 2 or time.monotonic() < end)
+        figures[name] = [timed(engine.nearest, queries[n], search.where(n)) for n in numbers]
     _, texts, metadata, _ = next(batches(WRITES))
     singles = [Batch([f"new-{n}"], [texts[n]], [metadata[n]], queries[n : n + 1]) for n in range(WRITES)]
     figures["writes"] = [timed(engine.add, single)[0] for single in singles]
@@ -263,6 +297,8 @@ def compare(engines: list[str], size: int) -> None:
     data.ensure_vectors()
     truth = exact_answers(size)
     with harness.scratch() as folder:
+        floor = load(Bare(folder), size)["bulk load"]
+        (folder / "bare.db").unlink()
         results = measure([Trial(engine, size, folder / engine) for engine in engines], truth)
     header = ["", *(f"{engine} {version(engine)}" for engine in engines)]
     rows = [[name, *(result[name][1] for result in results)] for name in results[0]]
@@ -275,8 +311,9 @@ def compare(engines: list[str], size: int) -> None:
         kind = f"vectors ({data.RECORDS:,} real MiniLM ones, the rest perturbed copies of them)"
     caption = (
         f"{size:,} {kind} with text and three metadata fields, cosine, in batches of {BATCH:,}. Medians of "
-        f"{WRITES} writes, {data.QUERIES} held-out queries and {FILTERED_QUERIES} for each filter; "
-        "recall@10 against an exact scan. Settings are the defaults unless shown."
+        f"{WRITES} writes, {data.QUERIES} held-out queries and {FILTERED_QUERIES} for each filter, or as "
+        f"many as {SECONDS_A_SEARCH} s allow; recall@10 against an exact scan. Settings are the defaults "
+        f"unless shown. Bare SQLite with FTS5 loads the same rows in {duration(floor)}."
     )
     harness.print_table(caption, header, rows)
 
