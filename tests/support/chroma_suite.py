@@ -35,6 +35,9 @@ def run(server, scratch, path, *words):
         "ANONYMIZED_TELEMETRY": "False",
         "ORT_DISABLE_TELEMETRY": "1",
         "PYTHONPATH": str(ROOT),
+        # No test uses TLS, and each of the thousand clients would read every trusted certificate.
+        "SSL_CERT_FILE": "",
+        "SSL_CERT_DIR": str(scratch),
     }
     own = [
         "-q",

@@ -25,7 +25,10 @@ class Server(NamedTuple):
 
     def http(self, **headers):
         token = {"Authorization": f"Bearer {self.token}"} if self.token else {}
-        return httpx2.Client(base_url=self.url, headers=token | headers, trust_env=False, timeout=60)
+        # It is plain HTTP, and reading the trusted certificates takes longer than most tests do.
+        return httpx2.Client(
+            base_url=self.url, headers=token | headers, trust_env=False, verify=False, timeout=60
+        )
 
     def chroma(self, **options):
         import chromadb

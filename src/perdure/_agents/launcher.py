@@ -35,7 +35,7 @@ class Launcher(NamedTuple):
 
 
 def launcher_for(store: str) -> Launcher:
-    return Launcher(_program(), store if "://" in store else os.path.abspath(os.path.expanduser(store)))
+    return Launcher(_program(), os.path.abspath(os.path.expanduser(store)))
 
 
 def is_own_hook(command: object) -> bool:

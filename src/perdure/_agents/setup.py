@@ -12,7 +12,6 @@ from perdure._agents.entries import with_hooks, with_server
 from perdure._agents.launcher import Launcher, launcher_for
 from perdure._agents.settings_file import SettingsFile
 from perdure._base.errors import InvalidInput, NotFound, Notice
-from perdure._base.secrets import mask
 from perdure._daemon import leftovers
 from perdure._daemon.login import service_of
 
@@ -105,9 +104,6 @@ def _warn_about(launcher: Launcher) -> None:
             f"{launcher.program[0]} is in a temporary folder or a cache, and agents will lose perdure when "
             "that is cleared. Install it with `uv tool install` or `pipx install`, and run setup again."
         )
-        warnings.warn(message, Notice, stacklevel=3)
-    if "://" in launcher.store and mask(launcher.store) != launcher.store:
-        message = "The store's password goes into each agent's settings. Keep it in ~/.pgpass instead."
         warnings.warn(message, Notice, stacklevel=3)
 
 

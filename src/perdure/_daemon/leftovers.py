@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 
 from perdure._base.errors import Notice
+from perdure._base.location import is_team_folder
 from perdure._daemon import lifecycle
 from perdure._search.model_files import cache_folder
 
@@ -18,7 +19,9 @@ def tell(folder: str, *first: str) -> None:
 def _parts(folder: str) -> Iterator[str]:
     if daemon := lifecycle.holder(folder):
         yield f"the server, process {daemon['pid']}. `perdure daemon stop` ends it."
-    if os.path.isdir(folder):
+    if is_team_folder(folder):
+        yield f"this machine's folder for the team's store, {folder}. Deleting it leaves the server's data."
+    elif os.path.isdir(folder):
         yield f"the store in {folder}, with its backups. Delete that folder to be rid of it."
     if cache_folder().is_dir():
         yield f"the models in {cache_folder()}, which can be fetched again. Delete that folder too."

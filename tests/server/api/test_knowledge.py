@@ -7,6 +7,7 @@ import pytest
 
 from perdure._base.config import Config
 from perdure._base.errors import StorageFailed
+from perdure._base.shapes import to_json
 from perdure._store import chats
 from perdure._store.knowledge import asking
 from tests.support.life import calendar, card, day, event, index
@@ -146,3 +147,13 @@ def test_an_answer_that_cannot_be_kept_ends_in_an_error(api, household, monkeypa
     monkeypatch.setattr(chats, "add", full)
     id = api.post("/api/conversations").json()["id"]
     assert streamed(api, id)[-1] == {"type": "error", "message": "The disk is full."}
+
+
+def test_ask_takes_filters_and_agenda_people_and_brief_give_the_librarys_shapes(api, store, household):
+    def sources(**filters):
+        return api.post("/api/ask", json={"question": "Who is my landlord?", **filters}).json()["sources"]
+
+    assert sources() and {one["file_name"] for one in sources(kind="code")} == {"reminders.py"}
+    assert api.get("/api/agenda?attendee=ines").json() == to_json(store.agenda(attendee="ines"))
+    assert api.get("/api/people?query=ines").json()["people"][0]["company"] == "Harbour Lets"
+    assert api.get("/api/brief?name=Ines").json() == to_json(store.brief("Ines"))

@@ -9,6 +9,8 @@ from tests.support.server import perdure_server
 
 COLLECTIONS = "/api/v2/tenants/default_tenant/databases/default_database/collections"
 NOTE_INDEXES = """
+from perdure._server.background import warming
+warming._LOOK_SECONDS = 0.05
 from perdure._storage.sqlite.scan import Scan
 build = Scan.__init__
 def noting(*arguments):
@@ -23,19 +25,18 @@ def names(client):
     return [one.name for one in client.list_collections()]
 
 
-def test_a_refused_client_is_told_how_to_send_the_token_and_reset_needs_its_flag(location):
-    with perdure_server(location) as server:
-        with pytest.raises(Exception, match=r'headers=\{"X-Chroma-Token'):
-            server.chroma()
-        client = server.chroma(headers={"X-Chroma-Token": server.token})
-        client.create_collection("kept", embedding_function=None)
-        with pytest.raises(Exception, match="--allow-reset"):
-            client.reset()
-        assert names(client) == ["kept"]
-        with server._replace(token="").http() as http:
-            for path in ("v1/heartbeat", "v1/version", "v2/heartbeat", "v2/version"):
-                assert http.get(f"/api/{path}").status_code == 200
-            assert http.get("/health/full").status_code == 401
+def test_a_refused_client_is_told_how_to_send_the_token_and_reset_needs_its_flag(served):
+    with pytest.raises(Exception, match=r'headers=\{"X-Chroma-Token'):
+        served.chroma()
+    client = served.chroma(headers={"X-Chroma-Token": served.token})
+    client.create_collection("kept", embedding_function=None)
+    with pytest.raises(Exception, match="--allow-reset"):
+        client.reset()
+    assert names(client) == ["kept"]
+    with served._replace(token="").http() as http:
+        for path in ("v1/heartbeat", "v1/version", "v2/heartbeat", "v2/version"):
+            assert http.get(f"/api/{path}").status_code == 200
+        assert http.get("/health/full").status_code == 401
 
 
 def test_no_auth_opens_chromas_routes_and_full_health_alone_and_only_on_loopback(location, cli):
@@ -116,7 +117,7 @@ def test_a_server_indexes_collections_before_they_are_queried(location, store, a
         eventually(lambda: built.read_text() == "xx")
 
 
-def test_bad_requests_are_refused_whole_with_chromas_error_names(location):
+def test_bad_requests_are_refused_whole_with_chromas_error_names(served):
     deep = {"n": 1}
     for _ in range(40):
         deep = {"$and": [deep, {"n": 1}]}
@@ -138,7 +139,7 @@ def test_bad_requests_are_refused_whole_with_chromas_error_names(location):
         ("query", {"query_embeddings": [[1, 2, 3]]}, invalid),
         ("search", {}, (501, "ChromaError")),
     ]
-    with perdure_server(location, "--no-auth") as server, server.http() as http:
+    with served.http() as http:
         collection = f"{COLLECTIONS}/{http.post(COLLECTIONS, json={'name': 'notes'}).json()['id']}"
         assert http.post(f"{collection}/add", json={"ids": ["a"], "embeddings": [[1, 2]]}).status_code == 201
         for route, body, wanted in cases:

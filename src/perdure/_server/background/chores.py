@@ -9,7 +9,7 @@ from perdure._base import failures
 from perdure._base.errors import Busy
 from perdure._server.log import explained, log
 
-_FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 2.0, 60.0
+_FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 2.0, 30.0
 
 
 class Stopping(BaseException):
