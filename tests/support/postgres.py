@@ -4,11 +4,13 @@ import functools
 import glob
 import itertools
 import os
+import re
 import shutil
 import signal
 import socket
 import subprocess
 import tempfile
+import threading
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -143,3 +145,59 @@ class Postgres:
             yield self.url(name)
         finally:
             self.sql(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+class Relay:
+    """A loopback port that passes connections on to a server, and cuts them when told to."""
+
+    def __init__(self, url):
+        port = re.search(r":(\d+)/", url)[1]
+        self._server = ("127.0.0.1", int(port))
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.url = url.replace(f":{port}/", f":{self._listener.getsockname()[1]}/")
+        self.cut_before = None
+        """Bytes that are not passed on, from either side: the connection ends there instead, once."""
+        self.refuses = False
+        self.answers = 0
+        self._ends = []
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                client, _ = self._listener.accept()
+                try:
+                    if self.refuses:
+                        raise ConnectionRefusedError
+                    server = socket.create_connection(self._server)
+                except OSError:
+                    client.close()
+                    continue
+                self._ends += [client, server]
+                for ends in ((client, server, False), (server, client, True)):
+                    ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    threading.Thread(target=self._pass_on, args=ends, daemon=True).start()
+
+    def _pass_on(self, source, target, is_reply):
+        with suppress(OSError):
+            while data := source.recv(1 << 16):
+                if self.cut_before and self.cut_before in data:
+                    self.cut_before = None
+                    break
+                self.answers += data.count(b"Z\0\0\0\5") if is_reply else 0
+                target.sendall(data)
+        _cut(source, target)
+
+    def cut(self):
+        _cut(*self._ends)
+
+    def close(self):
+        _cut(self._listener, *self._ends)
+        for end in (self._listener, *self._ends):
+            end.close()
+
+
+def _cut(*ends):
+    for end in ends:
+        with suppress(OSError):
+            end.shutdown(socket.SHUT_RDWR)

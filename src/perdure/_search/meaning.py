@@ -33,25 +33,25 @@ class Meaning:
         self._embedder: Embedder | None = None
         self._failure: tuple[float, str] | None = None
         self._loading = threading.Lock()
-        self._follow_store()
-
-    def _follow_store(self) -> None:
-        """In a team a client without a setting uses the store's model, unless that is on some server."""
         if self._follows_store:
-            with self._storage.read() as reader:
-                stored = reader.model()
-            if stored and stored.name != self.model_name and not served(stored.name):
-                with self._loading:
-                    self.model_name, self._embedder, self._failure = stored.name, None, None
+            self._stored_model()
+
+    def _stored_model(self) -> Model | None:
+        """In a team a client without a setting uses the store's model, unless that is on some server."""
+        with self._storage.read() as reader:
+            stored = reader.model()
+        if self._follows_store and stored and stored.name != self.model_name and not served(stored.name):
+            with self._loading:
+                self.model_name, self._embedder, self._failure = stored.name, None, None
+        return stored
 
     def embedder(self) -> "Embedder":
         """The model, provided that it made the store's vectors or that the store is to change to it."""
-        self._follow_store()
+        stored = self._stored_model()
         embedder = self._loaded_model()
-        with self._storage.read() as reader:
-            if not self._is_to_replace(reader.model()):
-                self.require_same(reader)
-                return embedder
+        if not self._is_to_replace(stored):
+            self._require(stored)
+            return embedder
         with self._storage.write() as writer:
             if (stored := writer.model()) and self._is_to_replace(stored):
                 writer.save_embeddings(Model(self.model_name, embedder.fingerprint, stored.name), {})
@@ -90,23 +90,23 @@ class Meaning:
             raise
 
     def embedder_for_search(self) -> "Embedder":
-        self._follow_store()
+        stored = self._stored_model()
         if self._embedder is None and self._failure and time.monotonic() < self._failure[0] + _RETRY_SECONDS:
             raise ModelUnavailable(self._failure[1])
         embedder = self._loaded_model()
-        with self._storage.read() as reader:
-            self.require_same(reader)
+        self._require(stored)
         return embedder
 
     def require_same(self, reader: Reader) -> None:
-        stored = reader.model()
+        self._require(reader.model())
+
+    def _require(self, stored: Model | None) -> None:
         if stored and self._differs(stored):
             raise ModelUnavailable(mismatch(stored.name, self.model_name))
 
     def follow_settings(self) -> None:
         """If config.toml names another model than the store's, put every passage in the backlog for it."""
-        with self._storage.read() as reader:
-            stored = reader.model()
+        stored = self._stored_model()
         if (
             not self._is_shared
             and stored
@@ -117,8 +117,7 @@ class Meaning:
     def take_over(self) -> None:
         """Ahead of a rebuild, make this client's model that of its team. The others then follow."""
         if self._is_shared:
-            with self._storage.read() as reader:
-                stored = reader.model()
+            stored = self._stored_model()
             if stored and (fingerprint := self._loaded_model().fingerprint) != stored.fingerprint:
                 with self._storage.write() as writer:
                     writer.save_embeddings(Model(self.model_name, fingerprint, stored.name), {})

@@ -5,6 +5,7 @@ psycopg's own pool connects in the background, where a wrong password only shows
 
 import os
 import re
+import select
 import threading
 import time
 from collections.abc import Iterator
@@ -31,9 +32,10 @@ _DEFAULTS = {
     "keepalives_count": 5,
     "tcp_user_timeout": 15_000,
 }
-# Plans are kept, and one made while a table was small must not scan all of it once it is large.
-# A read may take its time; `storage` limits the silence of a write.
+# Planning takes longer than most statements do, so plans are kept. One that was made while a table was
+# small must not scan all of it once it is large. A read may take its time; `turn` limits a write.
 _SETTINGS = """SET jit = off; SET enable_seqscan = off; SET random_page_cost = 1.1; SET work_mem = '32MB';
+    SET plan_cache_mode = force_generic_plan;
     SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3;
     SET idle_in_transaction_session_timeout = 0; SET client_min_messages = error;
     SET hnsw.iterative_scan = relaxed_order; SET hnsw.scan_mem_multiplier = 2;
@@ -124,9 +126,16 @@ class Session:
             self.close()
 
     def resume(self) -> None:
-        while self._is_ending and self.connection.pgconn.get_result() is not None:
-            pass
-        self._is_ending = False
+        """Take the answer that `end` did not wait for. libpq's own wait would hold up every thread."""
+        link = self.connection.pgconn
+        while self._is_ending:
+            if link.is_busy():
+                poll = select.poll()
+                poll.register(link.socket, select.POLLIN)
+                poll.poll()
+                link.consume_input()
+            else:
+                self._is_ending = link.get_result() is not None
 
     def is_reusable(self) -> bool:
         return (

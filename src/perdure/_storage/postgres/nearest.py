@@ -9,8 +9,10 @@ from perdure._storage.postgres import graphs, wire
 from perdure._storage.postgres.connections import Session
 from perdure._storage.postgres.graphs import Graph, Space
 
-# How many candidates a walk through the graph keeps (ef_search).
-_WIDTH, _FILTERED_WIDTH, _WIDEST = 100, 300, 1000
+# How many candidates a walk through the graph keeps (ef_search), for a recall of 0.98 among 100,000. A
+# larger graph needs more, and so does a filter, which takes its answers from further down the list.
+_WIDTH, _GROWTH, _FILTERED = 220, 0.25, 1.5
+_WIDEST = 1000
 # A vector met in the graph costs about this many times one that is scanned exactly.
 _GRAPH_COST = 8
 
@@ -69,7 +71,8 @@ class Search:
         """None if the walk came up short."""
         parameters = wire.Parameters([wire.vector(self._vector)])
         test = filter.test(parameters) if filter else "true"
-        width = min(_WIDEST, max(_FILTERED_WIDTH if filter else _WIDTH, 2 * self._count))
+        usual = _WIDTH * (graph.size / 100_000) ** _GROWTH * (_FILTERED if filter else 1)
+        width = min(_WIDEST, max(int(usual), 4 * self._count))
         few, broad, exact = "", "true", ""
         if filter and not filter.is_broad:
             # With this many that pass, scanning them takes as long as meeting enough of them in the graph.

@@ -27,10 +27,11 @@ RECORD = f"""r.id, {TEXT}, {NAME}, r.kind, r.title, r.tags, r.metadata, r.source
     r.memory"""
 KEY_OF_COLLECTION = "(SELECT key FROM collections WHERE short(name) = short($1))"
 _HIT = "r.id, {}, r.kind, r.title, r.source, r.tags, r.metadata, r.project, r.updated"
-# Each relation f, from the memory s to the memory r.
-_RELATED = f"""relations f JOIN records s ON s.key = f.record,
-    {by_id("records", "f.target", "s.collection")} r
-    WHERE (s.origin IS DISTINCT FROM 'file' OR r.origin = 'file')"""
+# Each relation f is from the memory s to the memory r.
+_HAS_A_SAY = "(s.origin IS DISTINCT FROM 'file' OR r.origin = 'file')"
+_INCOMING = f"""ARRAY(SELECT ARRAY[f.type, s.id] FROM relations f JOIN records s ON s.key = f.record
+    WHERE short(f.target) = short(r.id) AND s.collection + 0 = r.collection AND {_HAS_A_SAY}
+    ORDER BY s.key + 0)"""
 
 _PAGE_RECORDS = 250
 # The server ranks in single precision, so a few more are fetched and all are measured again.
@@ -61,12 +62,17 @@ class Client:
 
 
 class PostgresReader:
+    _is_unchanging = True
+
     def __init__(self, session: Session, state: State, client: Client) -> None:
         self.machine: str | None = client.machine
         self.author: str | None = client.author
         self.session, self.state, self._client = session, state, client
         self._rows, self._value = session.rows, session.value
         self._matched: dict[str, list[int]] = {}
+        # A search goes on to ask about each memory among its hits, so the first question fetches them all.
+        self._shown: dict[Address, int] = {}
+        self._memories: dict[Address, tuple[Any, list[Relation]]] = {}
 
     def change(self) -> int:
         return self.state.change
@@ -112,6 +118,8 @@ class PostgresReader:
         return hit
 
     def get(self, collection: str, ids: Sequence[str]) -> dict[str, Record]:
+        if len(ids) == 1 and (memory := self._shown_memory(Address(collection, ids[0]))):
+            return {ids[0]: self._record(memory[0])}
         sql = f"""SELECT {RECORD}
             FROM unnest($2::bytea[]) wanted, {by_id("records", "wanted", KEY_OF_COLLECTION)} r"""
         found = self._rows(sql, collection, wire.strings(ids)) if ids else []
@@ -175,14 +183,23 @@ class PostgresReader:
         return None
 
     def related_to(self, address: Address) -> list[Relation]:
-        sql = f"""SELECT f.type, s.id FROM {_RELATED} AND short(f.target) = short($2)
-            AND s.collection + 0 = {KEY_OF_COLLECTION} ORDER BY s.key"""
-        found = self._rows(sql, *address)
-        return [Relation(type, id) for wanted in trust.RELATIONS for type, id in found if type == wanted]
+        if memory := self._shown_memory(address):
+            return list(memory[1])
+        sql = f"SELECT {_INCOMING} FROM {by_id('records', '$2', KEY_OF_COLLECTION)} r"
+        return _relations(self._value(sql, *address) or [])
+
+    def _shown_memory(self, address: Address) -> tuple[Any, list[Relation]] | None:
+        if address in self._shown:
+            shown, self._shown = self._shown, {}
+            for incoming, *row in self._pages(f"{_INCOMING}, {RECORD}", list(shown.values())):
+                self._memories[Address(row[2], row[0])] = row, _relations(incoming)
+        return self._memories.get(address)
 
     def superseded_passages(self) -> set[int]:
         sql = f"""SELECT ARRAY(SELECT unnest(ARRAY(SELECT key FROM passages WHERE record = r.key))
-            FROM {_RELATED} AND f.type = 'supersedes')"""
+            FROM relations f, {by_key("records", "f.record")} s,
+            {by_id("records", "f.target", "s.collection")} r
+            WHERE f.type = 'supersedes' AND {_HAS_A_SAY})"""
         return set(self._value(sql))
 
     def marks(self, topic: str, prefix: str = "") -> dict[str, Any]:
@@ -211,11 +228,9 @@ class PostgresReader:
                 FROM lengths w WHERE {self._passing(selection)(parameters)}"""
             totals = words.Totals(*self._rows(sql, *parameters)[0])
             until = time.monotonic() + _TOTALS_SECONDS if totals.passages >= _MANY_PASSAGES else 0.0
-            self._keep_totals(name, (self.state.edition, until, totals))
+            if self._is_unchanging:  # What a write has seen may never be committed.
+                self._client.keep(name, (self.state.edition, until, totals))
         return words.Totals(*totals)
-
-    def _keep_totals(self, name: tuple[object, ...], fact: object) -> None:
-        self._client.keep(name, fact)
 
     def _passing(self, selection: Selection) -> words.Restriction:
         if selection == Selection():
@@ -241,15 +256,14 @@ class PostgresReader:
         return words.PostgresMatches(self.session, terms, self._totals(selection), self._passing(selection))
 
     def hits(self, scores: Scores) -> list[Hit]:
-        sql = f"""SELECT p.key, p.text, p.first_line, p.last_line, p.heading, {_HIT.format(NAME)}
+        sql = f"""SELECT p.key, r.key, p.text, p.first_line, p.last_line, p.heading, {_HIT.format(NAME)}
             FROM unnest($1::bigint[]) wanted, {by_key("passages", "wanted")} p,
             {by_key("records", "p.record")} r"""
-        found = {
-            key: self._hit(row, text, scores[key], (first, last), heading)
-            for key, text, first, last, heading, *row in (
-                self._rows(sql, wire.integers(scores)) if scores else ()
-            )
-        }
+        found = {}
+        for key, record, text, first, last, heading, *row in self._rows(sql, wire.integers(scores)):
+            hit = found[key] = self._hit(row, text, scores[key], (first, last), heading)
+            if hit.kind == "memory" and self._is_unchanging:
+                self._shown[Address(hit.collection, hit.id)] = record
         return [found[key] for key in scores if key in found]
 
     def heading(self, address: Address, line: int) -> str:
@@ -424,3 +438,7 @@ class PostgresReader:
             if characters > limits.BATCH_CHARACTERS:
                 break
         return found
+
+
+def _relations(pairs: list[list[str]]) -> list[Relation]:
+    return [Relation(type, id) for wanted in trust.RELATIONS for type, id in pairs if type == wanted]

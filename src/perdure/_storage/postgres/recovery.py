@@ -13,6 +13,7 @@ from perdure._storage.postgres.reader import PostgresReader
 from perdure._storage.postgres.storage import PostgresStorage
 from perdure._storage.protocol import Cut, Entry, Examined, Repaired, Restored
 
+_NO_JOURNAL = "perdure keeps no journal of a team's store. Use `perdure restore` or the server's backups."
 _FRESH = "NOT EXISTS (SELECT FROM stale s WHERE s.record = {})"
 _MODEL = "(SELECT model_space FROM state)"
 _UNUSED_VECTORS = f"""FROM vectors v WHERE space = {_MODEL} AND NOT EXISTS (SELECT FROM stale)
@@ -127,6 +128,8 @@ def repair(folder: str, cut: Cut) -> Repaired:
     ):
         findings, steps = _findings(storage, cut, deep=True), []
         lost = [one.text for one in findings if one.part == "data"]
+        if dropped := set(server.missing(upkeep)).intersection(schema.DATA):
+            raise Damaged(f"The table perdure.{min(dropped)} has been dropped. {_NO_JOURNAL}")
         if not lost and any(one.part == "index" for one in findings):
             if server.missing(upkeep):
                 upkeep.script(schema.TABLES)
@@ -139,8 +142,7 @@ def repair(folder: str, cut: Cut) -> Repaired:
             os.rename(path, os.path.join(quarantine, os.path.basename(path)))
             steps.append(f"Moved the damaged backup {path} to {quarantine}.")
         left = [one.text for one in _findings(storage, cut, deep=True)] if findings else []
-    advice = "perdure keeps no journal of a team's store. Use `perdure restore`, or the server's own backups."
-    return Repaired([one.text for one in findings], steps, [*left, advice] if left else [])
+    return Repaired([one.text for one in findings], steps, [*left, _NO_JOURNAL] if left else [])
 
 
 def _derive_again(storage: PostgresStorage, cut: Cut) -> None:

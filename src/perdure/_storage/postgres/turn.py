@@ -21,6 +21,8 @@ _BLOCKED_AFTER_SECONDS = 0.5
 # Even a write that will not wait lets the one ahead of it finish: over a network that takes a while.
 _SHORTEST_WAIT_SECONDS = 0.01
 _SHORTEST_INQUIRY_SECONDS = 1.0
+# The team's role, which a login takes on, has no right to end that login's connections.
+_AS_LOGIN = "SET LOCAL ROLE NONE;"
 _HOLDER = f"""FROM pg_locks l JOIN pg_stat_activity a USING (pid)
     WHERE l.locktype = 'advisory' AND (l.classid, l.objid) = ({schema.TURN}) AND l.granted
     AND l.database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
@@ -54,7 +56,8 @@ def held(pool: Pool, wait: float, first: str) -> Iterator[tuple[Session, list[An
 
 def _evict_frozen(pool: Pool) -> bool:
     """The server's own limit does not end a client that froze halfway through sending or reading."""
-    sql = f"""SELECT pg_terminate_backend(pid) {_HOLDER} AND a.wait_event IN ('ClientRead', 'ClientWrite')
+    sql = f"""{_AS_LOGIN} SELECT pg_terminate_backend(pid) {_HOLDER}
+        AND a.wait_event IN ('ClientRead', 'ClientWrite')
         AND a.state_change < clock_timestamp() - interval '{FROZEN_SECONDS} seconds'
         AND a.query NOT LIKE 'COPY%'"""
     with suppress(errors.InsufficientPrivilege), pool.lend(sql) as (_, ended):
@@ -63,8 +66,7 @@ def _evict_frozen(pool: Pool) -> bool:
 
 
 def _holder(pool: Pool, seconds: float) -> str | None:
-    sql = f"""SELECT format('the role %s at %s (server process %s)', usename, coalesce(host(client_addr),
-        'the server'), pid)
+    sql = f"""SELECT format('the role %s%s (server process %s)', usename, ' at ' || host(client_addr), pid)
         {_HOLDER} AND coalesce(a.xact_start <= clock_timestamp() - interval '{seconds} seconds', true)"""
     with pool.lend(sql) as (_, found):
         return found[0][0] if found else None
@@ -105,9 +107,8 @@ def _was_committed(pool: Pool, pid: int, edition: int, receipt: int, wait: float
         try:
             with closing(pool.connect()) as session:
                 # The server may not know yet that the connection is gone.
-                session.script(f"""SELECT pg_terminate_backend(pid) {_HOLDER} AND pid = {pid}
-                    AND usename = current_user
-                    AND (SELECT edition FROM state) < {edition}""")
+                session.script(f"""{_AS_LOGIN} SELECT pg_terminate_backend(pid) {_HOLDER} AND pid = {pid}
+                    AND usename = session_user AND (SELECT edition FROM state) < {edition}""")
                 look = f"SELECT (SELECT token FROM receipts WHERE edition = {edition}), edition FROM state"
                 [(found, reached)] = session.script(_taking(deadline - time.monotonic()) + look)
             if reached < edition + KEPT_RECEIPTS:

@@ -198,7 +198,9 @@ class Where:
         assert_never(condition)
 
     def _has(self, test: _Test) -> str:
-        return f"(SELECT true FROM fields WHERE record = r.key AND {self._on_term(test)} LIMIT 1) IS NOT NULL"
+        # OFFSET keeps a range from the other index, where it would be read whole for each record.
+        own = f"SELECT term FROM fields WHERE record = r.key {'OFFSET 0' * isinstance(test, _Between)}"
+        return f"(SELECT true FROM ({own}) own WHERE {self._on_term(test)} LIMIT 1) IS NOT NULL"
 
     def _on_term(self, test: _Test) -> str:
         if isinstance(test, _Between):

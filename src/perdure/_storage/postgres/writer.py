@@ -52,6 +52,8 @@ def token() -> int:
 
 
 class PostgresWriter(PostgresReader):
+    _is_unchanging = False
+
     def __init__(self, session: Session, state: State, client: Client) -> None:
         super().__init__(session, state._replace(edition=state.edition + 1), client)
         self.has_written = False
@@ -89,9 +91,6 @@ class PostgresWriter(PostgresReader):
         if self.state.change == self._before.change:
             self.state = self.state._replace(change=self.state.change + 1)
         return self.state.change
-
-    def _keep_totals(self, name: tuple[object, ...], fact: object) -> None:
-        """What a write has seen may never be committed."""
 
     def _stored(self, addresses: Iterable[tuple[str, str]], columns: str = "") -> dict[tuple[str, str], Any]:
         """The key of each record that is there, then the columns."""

@@ -1,0 +1,338 @@
+"""A team's store beside hand-written pgvector SQL, on one PostgreSQL server that this starts.
+
+`python -m benchmarks.postgres` loads and asks 100,000 vectors, and `--size 1000000` a million.
+`--quality DATA` instead asks the questions of `benchmarks.quality` of a folder store and of its copy here.
+"""
+
+import argparse
+import contextlib
+import functools
+import json
+import multiprocessing
+import os
+import shutil
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import psutil
+import psycopg
+from psycopg.adapt import Dumper
+from psycopg.pq import Format
+
+import perdure
+from benchmarks import data, harness, vectors
+from benchmarks.harness import duration, megabytes, spread, timed
+from benchmarks.vectors import LIMIT, SEARCHES
+from perdure._base.location import store_folder
+from perdure._storage.postgres.graphs import BUILDING
+from tests.support.postgres import Postgres
+
+RECALL = 0.98
+WIDTHS = (40, 60, 80, 100, 150, 200, 300, 400, 600, 1000)  # ef_search, from pgvector's default up.
+CLIENTS, CROWD_SECONDS = 32, 8
+WRITES = 100
+_HOME = tempfile.TemporaryDirectory()
+_COMPARISONS = {"$gte": ">=", "$lt": "<", "$ne": "!="}
+
+
+class Perdure:
+    def __init__(self, url: str) -> None:
+        self.store = perdure.open(_folder(url))
+
+    def load(self, size: int) -> None:
+        for batch in vectors.batches(size):
+            self.add(batch)
+        self.store.compact()  # Which builds the index now. Otherwise the next search would start that.
+
+    def add(self, batch: vectors.Batch) -> None:
+        self.store.put(
+            perdure.Record(id, text, "bench", metadata=metadata, vector=vector)
+            for id, text, metadata, vector in zip(*batch, strict=True)
+        )
+
+    def nearest(self, vector: np.ndarray, where: dict[str, Any] | None) -> list[str]:
+        return [hit.id for hit in self.store.nearest(vector, LIMIT, "bench", where=where)]
+
+
+class _VectorDumper(Dumper):
+    format = Format.BINARY
+
+    def dump(self, vector: np.ndarray) -> bytes:
+        return len(vector).to_bytes(2) + b"\0\0" + vector.astype(">f4").tobytes()
+
+
+class ByHand:
+    """One table with an indexed column for each field, binary parameters, and the planner's own choice."""
+
+    def __init__(self, url: str) -> None:
+        self.connection = psycopg.connect(url, autocommit=True)
+        self.connection.adapters.register_dumper(np.ndarray, _VectorDumper)
+        self.connection.execute("SET hnsw.iterative_scan = relaxed_order; SET random_page_cost = 1.1")
+
+    def load(self, size: int) -> None:
+        self.connection.execute("""CREATE TABLE items
+            (id text PRIMARY KEY, text text, topic text, author int, day int, embedding vector(384))""")
+        with self.connection.cursor().copy("COPY items FROM STDIN (FORMAT binary)") as copy:
+            copy.set_types(["text", "text", "text", "int4", "int4", "bytea"])
+            for batch in vectors.batches(size):
+                for id, text, metadata, vector in zip(*batch, strict=True):
+                    copy.write_row((id, text, *metadata.values(), _VectorDumper(np.ndarray).dump(vector)))
+        for column in ("topic", "author", "day"):
+            self.connection.execute(f"CREATE INDEX ON items ({column})")
+        self.connection.execute(
+            f"CREATE INDEX ON items USING hnsw (embedding vector_cosine_ops) WITH ({BUILDING})"
+        )
+        self.connection.execute("VACUUM ANALYZE items")
+
+    def add(self, batch: vectors.Batch) -> None:
+        for id, text, metadata, vector in zip(*batch, strict=True):
+            sql = "INSERT INTO items VALUES (%s, %s, %s, %s, %s, %b)"
+            self.connection.execute(sql, (id, text, *metadata.values(), vector))
+
+    def widen(self, width: int) -> None:
+        self.connection.execute(f"SET hnsw.ef_search = {width}")
+
+    def nearest(self, vector: np.ndarray, where: dict[str, Any] | None) -> list[str]:
+        tests, values = ["true"], []
+        for part in where.get("$and", [where]) if where else ():
+            [(column, test)] = part.items()
+            [(operator, value)] = test.items() if isinstance(test, dict) else [("", test)]
+            tests.append(f"{column} {_COMPARISONS.get(operator, '=')} %s")
+            values.append(value)
+        sql = f"""SELECT id, text, topic, author, day, embedding <=> %b AS distance FROM items
+            WHERE {" AND ".join(tests)} ORDER BY distance LIMIT {LIMIT}"""
+        return [row[0] for row in self.connection.execute(sql, (vector, *values), binary=True)]
+
+
+def _folder(url: str) -> str:
+    """Outside the user's home."""
+    with mock.patch.dict(os.environ, HOME=_HOME.name):
+        return store_folder(url)
+
+
+def _processor_seconds() -> float:
+    """Of this process, the server and all that they have started."""
+    total = 0.0
+    for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            total += sum(process.cpu_times()[:4])
+    return total
+
+
+def _kept(path: Path, work: Callable[[], Any]) -> Any:
+    if not path.exists():
+        path.write_text(json.dumps(work()))
+    return json.loads(path.read_text())
+
+
+def _load(engine: Perdure | ByHand, size: int) -> tuple[float, float]:
+    harness.progress(f"Loading {size:,} records: {type(engine).__name__}")
+    before = _processor_seconds()
+    return timed(engine.load, size)[0], _processor_seconds() - before
+
+
+def _ask(engine: Perdure | ByHand, search: vectors.Search) -> list[Any]:
+    queries = np.load(data.QUERY_VECTORS)
+    return [timed(engine.nearest, queries[n], search.where(n)) for n in range(search.queries)]
+
+
+def _narrowest(peer: ByHand, search: vectors.Search, expected: list[set[str]]) -> int:
+    for width in WIDTHS:
+        peer.widen(width)
+        if vectors.recall(_ask(peer, search), expected) >= RECALL:
+            break
+    return width
+
+
+def _one_of_a_crowd(kind: type, url: str, width: int, number: int, gate: Any, results: Any) -> None:
+    """Nine searches, then a write."""
+    engine, queries = kind(url), np.load(data.QUERY_VECTORS)
+    if isinstance(engine, ByHand):
+        engine.widen(width)
+    engine.nearest(queries[0], None)
+    gate.wait()
+    seconds: list[list[float]] = [[], []]
+    end, turn = time.monotonic() + CROWD_SECONDS, number * 17
+    while time.monotonic() < end:
+        turn += 1
+        query = queries[turn % len(queries)]
+        if turn % 10:
+            seconds[0].append(timed(engine.nearest, query, None)[0])
+        else:
+            seconds[1].append(timed(engine.add, _single(f"{number}-{turn}", turn))[0])
+    results.put(seconds)
+
+
+def _single(name: str, seed: int) -> vectors.Batch:
+    vector = np.random.default_rng(seed).standard_normal((1, 384), np.float32)
+    metadata = {"topic": "new", "author": -1, "day": -1}
+    return vectors.Batch([f"new-{time.time_ns()}-{name}"], ["a new record"], [metadata], vector)
+
+
+def _crowd(kind: type, url: str, width: int) -> tuple[list[float], list[float]]:
+    context = multiprocessing.get_context("fork")
+    gate, results = context.Barrier(CLIENTS), context.Queue()
+    clients = [
+        context.Process(target=_one_of_a_crowd, args=(kind, url, width, n, gate, results), daemon=True)
+        for n in range(CLIENTS)
+    ]
+    for client in clients:
+        client.start()
+    found = [results.get(timeout=120) for _ in clients]
+    for client in clients:
+        client.join()
+    return [one for each in found for one in each[0]], [one for each in found for one in each[1]]
+
+
+def _row(name: str, ours: tuple[float, str], theirs: tuple[float, str]) -> list[str]:
+    return [name, ours[1], theirs[1], f"{ours[0] / theirs[0]:.2f}×"]
+
+
+def _times(seconds: list[float]) -> tuple[float, str]:
+    return statistics.median(seconds), spread(seconds)
+
+
+def speed(server: Postgres, size: int) -> None:
+    data.ensure_vectors()
+    url = server.url("with_store")
+    ours, peer = Perdure(url), ByHand(url)
+    loads = [
+        _kept(server.folder / f"{type(one).__name__}.json", functools.partial(_load, one, size))
+        for one in (ours, peer)
+    ]
+    rows = [
+        _row(name, *((load[side], duration(load[side])) for load in loads))
+        for side, name in enumerate(("bulk load and index", "the same, in processor time"))
+    ]
+    sizes = ours.store.status().bytes, server.sql("SELECT pg_total_relation_size('items')", url)[0][0]
+    rows.append(_row("disk", *((count, megabytes(count)) for count in sizes)))
+    truth = _kept(
+        server.folder / "truth.json",
+        lambda: {name: list(map(list, sets)) for name, sets in vectors.exact_answers(size).items()},
+    )
+    widths = {}
+    for name, search in SEARCHES.items():
+        harness.progress(name)
+        expected = list(map(set, truth[name]))
+        widths[name] = _kept(
+            server.folder / f"{name}.json", functools.partial(_narrowest, peer, search, expected)
+        )
+        peer.widen(widths[name])
+        # The first round fills the server's cache. Then they take turns, so that no noise falls on one alone.
+        rounds = [[_ask(engine, search) for engine in (ours, peer)] for _ in range(3)][1:]
+        own, theirs = (
+            vectors.searched(first + second, expected) for first, second in zip(*rounds, strict=True)
+        )
+        rows.append(_row(name, own, (theirs[0], f"{theirs[1]}, ef_search {widths[name]}")))
+    writes = [[timed(one.add, _single("alone", n))[0] for n in range(WRITES)] for one in (ours, peer)]
+    rows.append(_row("one durable write", *map(_times, writes)))
+    crowds = [_crowd(kind, url, widths["nearest 10"]) for kind in (Perdure, ByHand)]
+    rates = [sum(map(len, crowd)) / CROWD_SECONDS for crowd in crowds]
+    rows.append(
+        _row(
+            f"{CLIENTS} clients, one call in ten a write",
+            *((1 / n, f"{n:,.0f} calls a second") for n in rates),
+        )
+    )
+    for side, name in enumerate(("their nearest 10", "their writes")):
+        rows.append(_row(name, *(_times(crowd[side]) for crowd in crowds)))
+    texts = data.TEXTS.read_text(encoding="utf-8").splitlines()[:100]
+    by_word = [timed(functools.partial(ours.store.search, text, mode="keyword"))[0] for text in texts]
+    rows.append(["search by word", spread(by_word), "", ""])
+    versions = server.sql(
+        "SELECT current_setting('server_version'), extversion FROM pg_extension WHERE extname = 'vector'", url
+    )[0]
+    caption = (
+        f"{size:,} vectors as in benchmarks.vectors, on PostgreSQL {versions[0]} with pgvector "
+        f"{versions[1]}, over loopback. The hand-written SQL has the same HNSW settings, and for each "
+        f"filter the least ef_search with a recall of {RECALL}."
+    )
+    harness.print_table(caption, ["", "perdure", "by hand", "perdure ÷ by hand"], rows)
+
+
+def quality(server: Postgres, sets: Path, every: int) -> None:
+    from benchmarks import quality as embedded
+    from benchmarks import quality_sets
+
+    rows = []
+    for corpus in quality_sets.public(sets):
+        embedded.build(corpus, reuse=True)
+        harness.progress(f"Asking {corpus.name}")
+        with (
+            server.database() as url,
+            perdure.open(embedded.HOME / "stores" / corpus.name) as folder,
+            perdure.open(_folder(url)) as team,
+        ):
+            folder.migrate(_folder(url), share=["conversations"])
+            team.compact()
+            results = [_answers(store, corpus, every) for store in (folder, team)]
+        (ours, our_seconds), (theirs, their_seconds) = (
+            (embedded.scored(one), seconds) for one, seconds in results
+        )
+        for name, scores in ours.items():
+            means = statistics.fmean(scores), statistics.fmean(theirs[name])
+            figures = [f"{mean:.3f}" for mean in means] + [f"{means[1] - means[0]:+.3f}"]
+            rows.append([f"{name} ({len(scores)})", *figures, spread(our_seconds), spread(their_seconds)])
+    header = [
+        "set (questions)",
+        "folder",
+        "PostgreSQL",
+        "difference",
+        "a search in a folder",
+        "in PostgreSQL",
+    ]
+    harness.print_table("The measures of benchmarks.quality.", header, rows)
+
+
+def _answers(store: perdure.Store, corpus: Any, every: int) -> tuple[list[Any], list[float]]:
+    answers, seconds = [], []
+    for question in corpus.questions[::every]:
+        took, hits = timed(
+            functools.partial(store.search, question.text, LIMIT, collection=question.collection)
+        )
+        answers.append((question, [hit.id.rpartition(f"{corpus.folder}/")[2] for hit in hits]))
+        seconds.append(took)
+    return answers, seconds
+
+
+@contextlib.contextmanager
+def _server(name: str, size: int, *, keep: bool) -> Iterator[Postgres]:
+    """With memory for both engines' data and for building a graph."""
+    folder = Path(tempfile.gettempdir()) / f"perdure-benchmark-{name}"
+    if not keep:
+        shutil.rmtree(folder, ignore_errors=True)
+    memory = {"shared_buffers": f"{size // 110}MB", "maintenance_work_mem": f"{size // 300}MB"}
+    try:
+        with Postgres(folder, max_wal_size="4GB", **memory) as server:
+            yield server
+    finally:
+        if not keep:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--size", type=int, default=data.RECORDS)
+    parser.add_argument(
+        "--keep", action="store_true", help="keep the loaded server, or use one that was kept"
+    )
+    parser.add_argument("--quality", type=Path, metavar="DATA")
+    parser.add_argument("--every", type=int, default=1, metavar="N", help="ask only every Nth question")
+    options = parser.parse_args()
+    with _server(
+        "quality" if options.quality else str(options.size), options.size, keep=options.keep
+    ) as server:
+        if options.quality:
+            quality(server, options.quality, options.every)
+        else:
+            speed(server, options.size)
+
+
+if __name__ == "__main__":
+    main()

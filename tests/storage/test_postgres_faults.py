@@ -1,0 +1,251 @@
+"""A server that dies, a network that fails, clients that freeze or crowd, and tables that lose rows."""
+
+import os
+import random
+import threading
+import time
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+import perdure
+from perdure import Record
+from tests.support.postgres import PASSWORD, Postgres, Relay
+
+turn = pytest.importorskip("perdure._storage.postgres.turn")
+pytestmark = pytest.mark.postgres
+
+# Each write adds one to a counter, so one that is lost, doubled or misreported shows.
+WRITER = """
+    import select, sys, time, perdure
+    from perdure._store import saving
+    url, name = sys.argv[1:]
+    store, number = perdure.open(url), 0
+    while not select.select([sys.stdin], [], [], 0)[0]:
+        number += 1
+        try:
+            with store._storage.write() as writer:
+                count = writer.mark("test", "count") or 0
+                record = perdure.Record(f"{name}-{number}", "bee", vector=[count, 1])
+                saving.save(writer, [saving.entry(record)])
+                writer.set_marks("test", {"count": count + 1})
+            print("stored", f"{name}-{number}")
+        except perdure.StorageFailed as error:
+            print("unknown" if "or not at all" in str(error) else "refused", f"{name}-{number}")
+            time.sleep(0.05)
+"""
+
+
+def test_no_acknowledged_write_is_lost_or_doubled_when_the_server_or_the_network_fails(postgres, spawn):
+    chance = random.Random(0)
+    with Postgres() as server, closing(Relay(server.url("with_store"))) as relay:
+        writers = [spawn(WRITER, relay.url, name) for name in "abcdefgh"]
+        reports = []
+
+        def await_a_write_from(some):
+            for writer in some:
+                while (line := writer.stdout.readline().split())[0] != "stored":
+                    reports.append(line)
+                reports.append(line)
+
+        def await_progress():
+            count = "SELECT change FROM perdure.state"
+            goal = server.sql(count, "with_store")[0][0] + chance.randint(5, 15)
+            while server.sql(count, "with_store")[0][0] < goal:
+                time.sleep(0.005)
+
+        await_a_write_from(writers)
+        for _ in range(2):
+            for cut in (relay.cut, lambda: setattr(relay, "cut_before", b"UPDATE 1\0")) * 3:
+                cut()
+                await_progress()
+            server.kill()
+            server.start()
+            await_progress()
+        with perdure.open(server.url("with_store")) as store:
+            after = store.count()
+            while len({one.id[0] for one in store.records(offset=after)}) < 8:  # Each has reconnected.
+                time.sleep(0.05)
+            for writer in writers:
+                writer.stdin.write("\n")
+                writer.stdin.flush()
+            reports += [line.split() for writer in writers for line in writer.stdout]
+            stored = list(store.records())
+        assert {outcome for outcome, _ in reports} == {"stored", "refused"}
+        assert {one.id for one in stored} == {id for outcome, id in reports if outcome == "stored"}
+        assert [one.vector[0] for one in stored] == list(range(len(stored)))
+        changes = server.sql("SELECT change FROM perdure.records ORDER BY key", "with_store")
+        assert changes == [(number + 1,) for number in range(len(stored))]
+        assert perdure.check(server.url("with_store"), deep=True).ok
+
+
+def test_a_commit_that_is_cut_off_is_reported_as_it_turned_out(postgres, url, location):
+    postgres.sql(f"CREATE ROLE ana LOGIN PASSWORD '{PASSWORD}' IN ROLE team; ALTER ROLE ana SET role = team")
+    with closing(Relay(url.replace("team:", "ana:"))) as relay, perdure.open(relay.url) as store:
+        relay.cut_before = b"INSERT INTO receipts"
+        with pytest.raises(perdure.StorageFailed, match="Nothing was written"):
+            store.remember("lost on the way there")
+        relay.cut_before = b"UPDATE 1\0"
+        store.remember("lost on the way back")
+        assert relay.cut_before is None
+        assert [record.text for record in store.records()] == ["lost on the way back"]
+        relay.cut_before, relay.refuses = b"UPDATE 1\0", True
+        with (
+            pytest.raises(perdure.StorageFailed, match="whole or not at all"),
+            store._storage.write(0) as writer,
+        ):
+            writer.set_marks("test", {"a": 1})
+
+
+def test_a_frozen_writer_is_named_and_then_loses_its_turn(store, spawn):
+    frozen = spawn("""
+        import perdure, sys
+        from perdure._storage.postgres import turn
+        store = perdure.open()
+        turn.FROZEN_SECONDS = 3
+        try:
+            with store._storage.write() as writer:
+                writer.set_marks("test", {"frozen": 1})
+                print(writer.mark("test", "frozen"))
+                sys.stdin.readline()
+        except perdure.StorageFailed as error:
+            print(error)
+    """)
+    assert frozen.stdout.readline() == "1\n"
+    assert store.count() == 0 and "the role team at 127.0.0.1" in store.status().problems[0]
+    with pytest.raises(perdure.Busy), store._storage.write(0):
+        pass
+    store.remember("bee")
+    assert "Nothing was written" in frozen.communicate("\n")[0]
+    with store._storage.read() as reader:
+        assert reader.marks("test") == {}
+
+
+def test_a_writer_that_froze_in_the_middle_of_a_message_is_evicted(store, location, monkeypatch):
+    with pytest.raises(perdure.StorageFailed, match="Nothing was written"), store._storage.write() as writer:
+        writer.set_marks("test", {"frozen": 1})
+        with writer.session.connection.pipeline():
+            writer.session.connection.execute(
+                "SELECT 1"
+            ).fetchall()  # The server now awaits the pipeline's end.
+            monkeypatch.setattr(turn, "FROZEN_SECONDS", 0.2)
+            with perdure.open(location) as other, other._storage.write(0.5) as second:
+                assert second.marks("test") == {}
+
+
+def test_clients_that_start_together_make_one_store(postgres, location):
+    with postgres.database("template1") as bare:
+        postgres.sql("CREATE EXTENSION vector", bare)
+        gate = threading.Barrier(8)
+
+        def start(number):
+            gate.wait()
+            with perdure.open(bare) as store:
+                store.put([Record(str(number), "bee", vector=[1, number])])
+                return store._storage.machine
+
+        with ThreadPoolExecutor(8) as threads:
+            assert len(set(threads.map(start, range(8)))) == 1
+        assert postgres.sql("SELECT change FROM perdure.state", bare) == [(8,)]
+        postgres.sql("DROP SCHEMA perdure CASCADE", bare)
+        with pytest.warns(perdure.Notice, match="held a store before"):
+            perdure.open(bare).close()
+
+
+def test_a_view_stays_as_it_was_and_a_forked_child_leaves_its_parents_connections(store):
+    store.remember("bee")
+    with store._storage.read() as reader:
+        if (child := os.fork()) == 0:
+            try:
+                store.remember("tax")
+                store.close()
+            finally:
+                os._exit(0)
+        os.waitpid(child, 0)
+        assert reader.kinds() == {"memory": 1}
+    assert store.count() == 2
+
+
+def test_unsafe_settings_are_overridden_or_reported(postgres, url, location):
+    postgres.sql(f"ALTER DATABASE {url.rpartition('/')[2]} SET synchronous_commit = off")
+    postgres.sql("ALTER SYSTEM SET fsync = off")
+    try:
+        postgres.sql("SELECT pg_reload_conf(), pg_sleep(0.1)")
+        with perdure.open(location) as store, store._storage.read() as reader:
+            assert reader.session.value("SHOW synchronous_commit") == "on"
+            assert "fsync off" in store.status().problems[0]
+        assert "fsync off" in perdure.check(location).warnings[0]
+    finally:
+        postgres.sql("ALTER SYSTEM RESET fsync")
+        postgres.sql("SELECT pg_reload_conf()")
+
+
+def fill(store):
+    store.put([Record("given", None, "c", metadata={"n": 1}, vector=[0.1, -0.0])])
+    for id, text in (("a", "bee"), ("a", "honey bee"), ("secret", "fern hunter2")):
+        store.remember(text, id=id, tags=["ops"])
+    store.embed()
+
+
+def test_a_backup_restores_whole_here_or_in_another_database(store, location, postgres, tmp_path):
+    fill(store)
+    before, backup = list(store.records()), store.backup(tmp_path)
+    store.drop_collection("c")
+    store.put([Record("later", None, "c", vector=[1, 2, 3])])
+    with store._storage.read() as old:
+        report = perdure.restore(location, backup.path)
+        assert old.get("c", ["later"])
+    assert list(store.records()) == before and backup.records == report.records == 3
+    assert store.nearest([1, 0], 1, "c")[0].id == "given" and store.search("honey")[0].cosine
+    assert store.undo("a") == 1 and perdure.check(location, deep=True).ok
+    perdure.restore(location, report.replaced)
+    assert store.get("later") and store.status().last_snapshot
+    with postgres.database() as other:
+        perdure.restore(other, backup.path)
+        with perdure.open(other) as copy:
+            assert list(copy.records()) == before
+    damaged = bytearray(Path(backup.path).read_bytes())
+    with zipfile.ZipFile(backup.path) as archive:
+        damaged[archive.getinfo("vectors").header_offset - 9] ^= 1
+    Path(backup.path).write_bytes(damaged)
+    with pytest.raises(perdure.Damaged, match="Nothing was changed"):
+        perdure.restore(location, backup.path)
+    assert store.get("later")
+
+
+def test_a_purge_erases_from_the_tables_names_the_rest_and_outlasts_a_restore(store, location, postgres, url):
+    def is_in_table_files():
+        postgres.sql("CHECKPOINT")
+        [(oid,)] = postgres.sql("SELECT oid FROM pg_database WHERE datname = current_database()", url)
+        return any(
+            b"hunter2" in file.read_bytes() for file in (postgres.folder / f"data/base/{oid}").iterdir()
+        )
+
+    fill(store)
+    backup = store.backup()
+    store.forget("secret")
+    assert is_in_table_files()
+    wal, kept = store.purge("secret").remaining
+    assert "WAL" in wal and kept == backup.path and not is_in_table_files()
+    assert perdure.restore(location, os.path.basename(backup.path)).records == 2
+    assert store.undo("secret") == 0 and store.search("hunter2", mode="keyword") == []
+
+
+def test_repair_mends_what_is_derived_and_admits_what_is_lost(store, location, postgres, url):
+    fill(store)
+    backup = store.backup()
+    for harm in ("DELETE FROM perdure.words", "DELETE FROM perdure.fields", "DROP TABLE perdure.passages"):
+        postgres.sql(harm, url)
+        assert not perdure.check(location).ok, harm
+        report = perdure.repair(location)
+        assert report.ok and report.found and report.pending == 0, harm
+        assert store.search("honey", mode="keyword", tags=["ops"])[0].id == "a"
+    postgres.sql("DELETE FROM perdure.texts", url)
+    assert "perdure restore" in perdure.repair(location).problems[-1]
+    postgres.sql("DROP TABLE perdure.records", url)
+    with pytest.raises(perdure.Damaged, match="perdure restore"):
+        perdure.repair(location)
+    assert perdure.restore(location, backup.path).records == 3 and perdure.check(location).ok
