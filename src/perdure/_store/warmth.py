@@ -23,7 +23,7 @@ _FEW_PASSAGES = 16
 _FEW_PASSAGES_BELOW_PATHS = 200
 _LOADING_SECONDS = 10.0
 # A process answers its first query by an exact pass, and builds its index for the second.
-WARMING_QUERIES = 2
+_WARMING_QUERIES = 2
 
 
 class WarmMeaning(Meaning):
@@ -65,7 +65,7 @@ class WarmMeaning(Meaning):
 
     def _index(self, vector: Vector) -> None:
         with self._storage.read() as reader:
-            for _ in range(WARMING_QUERIES if reader.model() else 0):
+            for _ in range(_WARMING_QUERIES if reader.model() else 0):
                 reader.semantic_scores(vector, Selection(), 1)
 
     def embedder(self) -> "Embedder":

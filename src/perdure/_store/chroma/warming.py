@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from perdure._base.filters import Selection
 from perdure._storage.protocol import Storage
-from perdure._store.warmth import WARMING_QUERIES
 
 # A query takes in fewer new vectors than this without a delay that anybody would notice.
 _MANY_RECORDS = 2000
@@ -28,8 +27,9 @@ class Warmer:
             with self._storage.read() as reader:
                 size = reader.count(every := Selection(collection.name))
                 if size - self._sizes.get(collection.id, 0) >= _MANY_RECORDS:
-                    for _ in range(WARMING_QUERIES):
-                        reader.nearest([1.0] * (collection.dimension or 0), every, 1)
+                    # A process builds its index for the second query, so the first need match nothing.
+                    for selection in (every._replace(ids=("",)), every):
+                        reader.nearest([1.0] * (collection.dimension or 0), selection, 1)
                     self._sizes[collection.id] = size
             yield
         self._warmed = self._seen
