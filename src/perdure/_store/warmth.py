@@ -34,6 +34,7 @@ class WarmMeaning(Meaning):
         self.is_loaded = False
         self._wake = wake
         self._warmed = threading.Event()
+        self._patience_seconds = _LOADING_SECONDS
         self._is_put_off = False
         self._trouble = f"The model {self.model_name} is being fetched."
 
@@ -81,8 +82,9 @@ class WarmMeaning(Meaning):
 
     def is_ready(self) -> bool:
         """Wait for a model that is being read from the disk, but never for a download."""
-        if not self._warmed.wait(_LOADING_SECONDS):
-            return False  # A large store's vectors take longer to index than a caller should wait.
+        if not self._warmed.wait(self._patience_seconds):
+            self._patience_seconds = 0  # Indexing a large store's vectors takes too long to wait for.
+            return False
         if self._is_put_off:
             with suppress(ModelUnavailable):  # A search by meaning tells of it.
                 self.embedder()
