@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import perdure
 from benchmarks.harness import MB
-from benchmarks.limits.lab import NEEDLE, Cut, Lab, filled, trial
+from benchmarks.limits.lab import NEEDLE, Cut, Lab, Refused, filled, trial
 from benchmarks.limits.records import SENTENCE
 
 _PAST_ANY_FILE = 10_000 * MB
@@ -100,6 +100,7 @@ def word(lab: Lab, size: int, shape: str) -> None:
     with zipfile.ZipFile(
         path := lab.folder / "a.docx", "w", zipfile.ZIP_DEFLATED, compresslevel=1
     ) as archive:
+        archive.writestr("_rels/.rels", '<Relationship Type="/officeDocument" Target="word/document.xml"/>')
         archive.writestr("word/document.xml", filled(shape, size, head, tail))
     lab.index(path)
 
@@ -124,10 +125,16 @@ def _many(item: Callable[[int, str], str], name: str, size: int) -> str:
     return "".join(item(n, _folded(name, 9800)) for n in range(size // 10_000))
 
 
+def _table(size: int) -> str:
+    rows = (f"{NEEDLE},{n},{n}@example.org,{'QUJD' * 2450}\n" for n in range(size // 10_000))
+    return f"First Name,Last Name,E-mail 1 - Value,Photo\n{''.join(rows)}"
+
+
 EXPORTS = {
     "a calendar, an event for each 10 kB": ("a.ics", lambda size: _calendar(_many(_event, "ATTACH", size))),
     "a calendar, one attachment": ("a.ics", lambda size: _calendar(_event(0, _folded("ATTACH", size - 200)))),
     "vCards, one for each 10 kB": ("a.vcf", lambda size: _many(_card, "PHOTO", size)),
+    "a table of contacts, a row for each 10 kB": ("contacts.csv", _table),
     "a vCard, one endless line": ("a.vcf", lambda size: _card(0, filled("a", size - 200, "PHOTO:"))),
 }
 
@@ -169,11 +176,15 @@ def _turn(n: int, text: str, **more: str) -> str:
 
 @trial("A line of a transcript", 16 * MB, far=500 * MB)
 def transcript_line(lab: Lab, size: int) -> None:
-    lab.index(lab.write("s.jsonl", _turn(0, "Hello.") + _turn(1, NEEDLE, toolUseResult="x" * (size - 300))))
+    lab.index(
+        lab.write(
+            "s.jsonl", _turn(0, "Hello.") + _turn(1, NEEDLE, toolUseResult=filled(SENTENCE, size - 300))
+        )
+    )
 
 
 TURNS = {
-    "one word": "a",
+    "one word": "é",
     "nearly secrets": "password token= ",
     "open tags": "<system-reminder>",
     "keys": "sk-",
@@ -187,8 +198,33 @@ def turn(lab: Lab, size: int, shape: str) -> None:
         raise Cut(ending)
 
 
-@trial("A conversation in one record", 15 * MB, far=64 * MB)
+@trial("A conversation in one record", 15 * MB, far=40 * MB)
 def conversation(lab: Lab, size: int) -> None:
     lab.index(lab.write("s.jsonl", "".join(_turn(n, filled(SENTENCE, 4000)) for n in range(size // 4000))))
     if (parts := lab.store.count()) > 1:
         raise Cut(f"it goes on in {parts} records")
+
+
+@trial("A conversation in a chat export", 128 * MB - 1000, far=400 * MB)
+def chat_export(lab: Lab, size: int) -> None:
+    when = {"created_at": "2026-01-01T09:00:00Z"}
+    message = {"uuid": "m", "sender": "human", "text": NEEDLE, **when}
+    chat = {"uuid": "c", "name": "A chat", "chat_messages": [message], **when}
+    path = lab.write("conversations.json", json.dumps([chat | {"summary": filled(SENTENCE, size)}]))
+    lab.index(path)
+
+
+@trial("An event for a hook", 16 * MB)
+def hook_event(lab: Lab, size: int) -> None:
+    event = json.dumps({"hook_event_name": "Stop", "last_assistant_message": filled(SENTENCE, size - 100)})
+    with lab.measuring():
+        lab.start("hook").communicate(event.encode())
+    if problems := lab.store.status().problems:
+        raise Refused(problems[0])
+
+
+@trial("Links kept from a note", 1000, far=100_000)
+def links(lab: Lab, size: int) -> None:
+    lab.index(path := lab.write("a.md", "".join(f"[[Page {n}]]\n" for n in range(size)) + NEEDLE))
+    if (kept := len(lab.store.get(str(path)).metadata["links"])) < size:
+        raise Cut(f"{kept:,} were kept")

@@ -120,6 +120,20 @@ def query(lab: Lab, size: int, shape) -> None:
         assert lab.store.search(words, mode=shape[0])
 
 
+@trial("A question", 5000, far=10_000_000)
+def question(lab: Lab, size: int) -> None:
+    lab.store.remember(f"{NEEDLE}: {SENTENCE}")
+    with lab.measuring():
+        assert lab.store.ask(filled("Where is the spare key? ", size)).sources
+
+
+@trial("Tags in a filter", 100, far=100_000)
+def filter_tags(lab: Lab, size: int) -> None:
+    lab.store.remember(NEEDLE, tags=_words(100))
+    with lab.measuring():
+        assert lab.store.search(NEEDLE, mode="keyword", tags=_words(size))
+
+
 def _stock(lab: Lab, count: int) -> None:
     vectors = np.random.default_rng(0).standard_normal((count, 32), "f4")
     lab.store.put(

@@ -32,6 +32,13 @@ def body(lab: Lab, size: int) -> None:
     _put(lab, json.dumps({"records": _records(8000, size // 8000 - 60)}).encode(), 8000)
 
 
+@trial("A request's body", 4096, "where no token is needed", far=60 * MB)
+def open_body(lab: Lab, size: int) -> None:
+    request = lab.serve()
+    with lab.measuring():
+        request("GET", "/health", b" " * size)
+
+
 @trial("Records in a request", 10_000, "put", far=500_000)
 def put(lab: Lab, size: int) -> None:
     _put(lab, json.dumps({"records": _records(size)}).encode(), size)
