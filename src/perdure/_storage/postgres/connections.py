@@ -33,11 +33,11 @@ _DEFAULTS = {
     "tcp_user_timeout": 15_000,
 }
 # Planning takes longer than most statements do, so plans are kept. One that was made while a table was
-# small must not scan all of it once it is large. A read may take its time; `turn` limits a write.
+# small must not scan all of it once it is large.
 _SETTINGS = """SET jit = off; SET enable_seqscan = off; SET random_page_cost = 1.1; SET work_mem = '32MB';
     SET plan_cache_mode = force_generic_plan;
     SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3;
-    SET idle_in_transaction_session_timeout = 0; SET client_min_messages = error;
+    SET client_min_messages = error;
     SET hnsw.iterative_scan = relaxed_order; SET hnsw.scan_mem_multiplier = 2;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
     """
@@ -55,6 +55,7 @@ _ADVICE = {
     r"database .* does not exist": "Correct its name, or create it with `createdb`.",
     r"role .* does not exist|not permitted to log in|authentication failed": "Check the role in the URL.",
     "permission denied": "Have its owner grant the role CONNECT on the database.",
+    "too many|connection slots": "Raise the server's max_connections.",
     "pg_hba.conf": "Have the server's pg_hba.conf admit this role from this address.",
     "certificate|does not support SSL": "Check sslmode and sslrootcert in the URL, and the server's TLS.",
     "invalid .*(value|option|parameter)|service": "Correct the URL.",
