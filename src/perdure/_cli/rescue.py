@@ -14,7 +14,11 @@ from perdure._store.reports import Progress, RescueReport
 _EPILOG = """\
 It reads Chroma 0.4 to 1.x, DuckDB, ChunkHound, Theo, mcp-memory-service, claude-mem, MemPalace,
 LifeOS, thehook, basic-memory and the reference MCP memory server. The source is never changed.
-It is safe to interrupt and to run again. The exit code is 1 if anything was lost."""
+It is safe to interrupt and to run again. The exit code is 1 if anything was lost.
+
+examples:
+  perdure rescue ./chroma_db --check
+  perdure rescue ./chroma_db"""
 _COUNTS = {
     "found": "found",
     "records": "rescued",
