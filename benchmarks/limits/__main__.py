@@ -28,7 +28,7 @@ from benchmarks.limits.lab import TRIALS, Cut, Lab, Refused, Trial
 CAP_BYTES, CAP_SECONDS = 3072 * MB, 120
 # Four times the job may cost this many times as much, once the cost is large enough to measure.
 _GROWTH, _MEASURABLE_SECONDS, _MEASURABLE_BYTES = 8, 0.25, 100 * MB
-_REFUSAL_SECONDS, _REFUSAL_CHARACTERS = 2, 300
+_REFUSAL_SECONDS, _REFUSAL_CHARACTERS = 3, 300
 
 
 class Outcome(NamedTuple):

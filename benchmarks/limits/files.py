@@ -191,7 +191,7 @@ TURNS = {
 }
 
 
-@trial("A turn", 500_000, TURNS)
+@trial("A turn", 500_000, TURNS, far=2_000_000)
 def turn(lab: Lab, size: int, shape: str) -> None:
     lab.index(lab.write("s.jsonl", _turn(0, filled(shape, size, f"{NEEDLE} ", "."))))
     if (ending := lab.store.get("s").text.strip().rpartition("\n")[2]).endswith("left out.]"):
