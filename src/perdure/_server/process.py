@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from typing import NoReturn
 
 import perdure
 from perdure._base import failures
@@ -54,11 +55,16 @@ def run_in_background(folder: str, on_ready: Callable[[], None]) -> int:
 
 def run_in_foreground(
     folder: str, options: Options, log_file: str | None, on_ready: Callable[[str], None]
-) -> None:
+) -> NoReturn:
+    """It ends the process once the store is closed, since a thread may still be in the model.
+
+    Python would wait for some such threads, and abort in others, which a service manager takes for a crash.
+    """
     write_to(log_file)
     with ports.listen(options.host, options.port) as listening:
         url = ports.url_of(listening)
         _Process(folder, listening, options, foreground=True).run(lambda: on_ready(url))
+    os._exit(0)
 
 
 def _share_one_heap() -> None:

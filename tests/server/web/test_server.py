@@ -89,6 +89,13 @@ def test_a_server_takes_over_from_the_daemon_and_a_second_from_the_first(serve, 
     assert second.wait(30) == 0
 
 
+def test_a_server_ends_with_0_even_if_a_thread_is_still_at_work(serve, at_startup):
+    at_startup("import threading, time; threading.Thread(target=time.sleep, args=[600]).start()")
+    server, _ = serve()
+    server.terminate()
+    assert server.wait(20) == 0
+
+
 def test_a_port_that_cannot_be_had_is_explained(cli):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         result = cli.process("serve", "--port", taken.getsockname()[1])

@@ -1,6 +1,7 @@
 """The official SDK's server, with perdure's tools, over a stream of lines."""
 
 import asyncio
+import os
 import socket
 import threading
 from collections.abc import AsyncIterator, Callable
@@ -114,3 +115,5 @@ class InProcess:
     def close(self) -> None:
         if self._service:
             self._service.close(seconds=2)
+            if self._service.embedding.is_working:  # Python would abort that thread, in the model.
+                os._exit(0)
