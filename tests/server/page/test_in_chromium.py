@@ -103,6 +103,16 @@ def test_signing_out_ends_the_key_and_a_lost_key_keeps_the_draft(page, service):
     assert not sign_in.is_key(key)
 
 
+def test_a_record_and_a_memory_say_who_wrote_them(store, page):
+    store.put(
+        [Record("note", "Bees.", written_by="ada"), Record("fact", "Honey.", kind="memory", written_by="bo")]
+    )
+    go(page, "memories")
+    expect(page.get_by_text("written by bo")).to_be_visible()
+    go(page, "read?id=note")
+    expect(page.get_by_text("written by ada")).to_be_visible()
+
+
 def test_searching_and_reading_by_keyboard_alone(household, page):
     page.get_by_role("radio", name="Notes").check()
     page.keyboard.press("/")
