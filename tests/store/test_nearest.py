@@ -1,6 +1,7 @@
 """Given vectors and `where`: the same answers as Chroma, and as an exact scan on sets that are quantised."""
 
 import gc
+from datetime import UTC, datetime
 
 import numpy as np
 import pytest
@@ -255,3 +256,16 @@ def test_a_large_put_leaves_the_collector_as_it_was(store):
     finally:
         gc.enable()
     assert [record.id for record in store.records()] == [record.id for record in records]
+
+
+def test_a_large_put_of_unlike_records_comes_back_from_the_journal(tmp_path):
+    records = [Record(str(n), f"text {n}", vector=[n, 1] if n % 3 else None) for n in range(450)]
+    records[250].title, records[251].importance, records[440].metadata = "", 0.0, {"n": False}
+    records[5].created = datetime.fromtimestamp(0, UTC)
+    with perdure.open(tmp_path / "own") as store:
+        store.put(records)
+        stored = list(store.records())
+    (tmp_path / "own" / "perdure.db").unlink()
+    assert perdure.repair(tmp_path / "own").ok
+    with perdure.open(tmp_path / "own") as store:
+        assert list(store.records()) == stored
