@@ -28,6 +28,7 @@ _PLACES = """SELECT 1 FROM words WHERE rowid = 0;
 _KEPT_SELECTIONS = 6
 _KEPT_OCCURRENCES = 4_000_000  # At 16 bytes each.
 _OCCURRENCES_A_TERM = 40  # What keeping a term costs besides.
+_RARE_PASSAGES = 10  # A term in fewer seldom comes again.
 
 
 class _VectorKeys:
@@ -128,6 +129,8 @@ class Outline:
         found = _read_occurrences(connection, term)
         if not self._records.take(found.passages, mode="clip").all():
             raise Damaged("The search index names passages that are gone. Run `perdure index --rebuild`.")
+        if len(found.passages) < _RARE_PASSAGES:
+            return found
         self._kept += len(found.passages) + _OCCURRENCES_A_TERM - (len(kept.passages) if kept else 0)
         if self._kept > _KEPT_OCCURRENCES:
             self._terms, self._kept = {}, 0
