@@ -7,6 +7,7 @@
 import argparse
 import contextlib
 import functools
+import itertools
 import json
 import multiprocessing
 import os
@@ -256,11 +257,12 @@ def speed(server: Postgres, size: int) -> None:
     harness.print_table(caption, ["", "perdure", "by hand", "perdure ÷ by hand"], rows)
 
 
-def quality(server: Postgres, sets: Path, every: int) -> None:
+def quality(server: Postgres, sets: Path) -> None:
     from benchmarks import quality as embedded
     from benchmarks import quality_sets
 
-    rows = []
+    answers: list[list[Any]] = [[], []]
+    seconds: list[list[float]] = [[], []]
     for corpus in quality_sets.public(sets):
         embedded.build(corpus, reuse=True)
         harness.progress(f"Asking {corpus.name}")
@@ -271,34 +273,20 @@ def quality(server: Postgres, sets: Path, every: int) -> None:
         ):
             folder.migrate(_folder(url), share=["conversations"])
             team.compact()
-            results = [_answers(store, corpus, every) for store in (folder, team)]
-        (ours, our_seconds), (theirs, their_seconds) = (
-            (embedded.scored(one), seconds) for one, seconds in results
-        )
-        for name, scores in ours.items():
-            means = statistics.fmean(scores), statistics.fmean(theirs[name])
-            figures = [f"{mean:.3f}" for mean in means] + [f"{means[1] - means[0]:+.3f}"]
-            rows.append([f"{name} ({len(scores)})", *figures, spread(our_seconds), spread(their_seconds)])
-    header = [
-        "set (questions)",
-        "folder",
-        "PostgreSQL",
-        "difference",
-        "a search in a folder",
-        "in PostgreSQL",
+            for question, (side, store) in itertools.product(corpus.questions, enumerate((folder, team))):
+                search = functools.partial(store.search, question.text, LIMIT, collection=question.collection)
+                took, hits = timed(search)
+                answers[side].append((question, [hit.id.rpartition(f"{corpus.folder}/")[2] for hit in hits]))
+                seconds[side].append(took)
+    in_folder, on_server = map(embedded.scored, answers)
+    rows = [
+        [f"{name} ({len(scores)})", *(f"{statistics.fmean(one):.3f}" for one in (scores, on_server[name]))]
+        for name, scores in in_folder.items()
     ]
-    harness.print_table("The measures of benchmarks.quality.", header, rows)
-
-
-def _answers(store: perdure.Store, corpus: Any, every: int) -> tuple[list[Any], list[float]]:
-    answers, seconds = [], []
-    for question in corpus.questions[::every]:
-        took, hits = timed(
-            functools.partial(store.search, question.text, LIMIT, collection=question.collection)
-        )
-        answers.append((question, [hit.id.rpartition(f"{corpus.folder}/")[2] for hit in hits]))
-        seconds.append(took)
-    return answers, seconds
+    rows.append(["a search", *map(spread, seconds)])
+    same = sum(ours == theirs for ours, theirs in zip(*answers, strict=True))
+    caption = f"As in benchmarks.quality. {same:,} of {len(answers[0]):,} lists of hits are the same."
+    harness.print_table(caption, ["set (questions)", "folder", "PostgreSQL"], rows)
 
 
 @contextlib.contextmanager
@@ -323,13 +311,12 @@ def main() -> None:
         "--keep", action="store_true", help="keep the loaded server, or use one that was kept"
     )
     parser.add_argument("--quality", type=Path, metavar="DATA")
-    parser.add_argument("--every", type=int, default=1, metavar="N", help="ask only every Nth question")
     options = parser.parse_args()
     with _server(
         "quality" if options.quality else str(options.size), options.size, keep=options.keep
     ) as server:
         if options.quality:
-            quality(server, options.quality, options.every)
+            quality(server, options.quality)
         else:
             speed(server, options.size)
 

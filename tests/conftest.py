@@ -114,7 +114,12 @@ def pytest_configure(config):
 def pytest_generate_tests(metafunc):
     module, test = metafunc.definition.path.stem, metafunc.definition.originalname
     name = f"{metafunc.definition.path.parent.name}/{module}"
-    if "location" in metafunc.fixturenames and name in ON_BOTH and test not in ON_BOTH[name]:
+    is_for_both = name in ON_BOTH and test not in ON_BOTH[name]
+    if (
+        is_for_both
+        and "location" in metafunc.fixturenames
+        and not metafunc.definition.get_closest_marker("postgres")
+    ):
         metafunc.parametrize("location", ["sqlite", "postgres"], indirect=True)
 
 

@@ -240,7 +240,12 @@ def test_a_search_by_meaning_goes_through_the_graph_under_any_filter(store, post
     with monkeypatch.context() as exactly:
         exactly.setattr(graphs, "FEWEST", 10**6)
         expected = scores()
-    store.compact()
+    store._storage.maintain()
+    assert store._storage._tending is None  # More may be on their way.
+    postgres.sql("UPDATE perdure.state SET loaded = now() - interval '1 hour'", url)
+    store._storage.maintain()
+    store._storage._tending.join()
+    store._storage.client.facts.clear()
     assert (
         graph_names(postgres, url) and len(expected) == 21 and scores() == pytest.approx(expected, abs=1e-5)
     )
