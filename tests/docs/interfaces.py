@@ -54,14 +54,14 @@ def tools() -> Iterator[Operation]:
 
 
 def routes() -> Iterator[Operation]:
-    """An argument in the query string starts with `?`, and one in the path stands in braces."""
+    """Arguments are written `?query`, `Header:` and `{path}`."""
     spec = build(None).openapi()
     schemas = spec["components"]["schemas"]
     for path, methods in spec["paths"].items():
         for method, route in methods.items():
             arguments = [
                 _field(
-                    f"{{{one['name']}}}" if one["in"] == "path" else f"?{one['name']}",
+                    {"path": "{{{}}}", "query": "?{}", "header": "{}:"}[one["in"]].format(one["name"]),
                     one["schema"],
                     one["required"],
                     schemas,

@@ -55,7 +55,7 @@ def http() -> Iterator[str]:
     yield (
         "[HTTP](../http.md) explains the token, the replies and the errors, and [Chroma](../chroma.md) the "
         "routes under `/api/v2`. A server gives this description at `/openapi.json`. `{name}` is in the "
-        "path, `?name` in the query string, and any other argument in a JSON body."
+        "path, `?name` in the query string, `Name:` a header, and any other argument in a JSON body."
     )
     for group, routes in groupby(interfaces.routes(), key=lambda route: route.group):
         yield f"## {group}"
