@@ -50,11 +50,11 @@ def ensure_vectors() -> None:
 
 
 def make_vectors(corpora: Sequence[Path]) -> None:
-    from perdure._search.embedder import Embedder
-    from perdure._search.model_files import DEFAULT_MODEL
+    from perdure._search.models.local import LocalEmbedder
+    from perdure._search.models.model_files import DEFAULT_MODEL
 
     texts = _short_texts(corpora, RECORDS + QUERIES)
-    embedder = Embedder(DEFAULT_MODEL)
+    embedder = LocalEmbedder(DEFAULT_MODEL)
     parts = []
     for start in range(0, len(texts), 5000):
         progress(f"Embedding {len(texts):,} texts, once: {start:,} done")

@@ -18,7 +18,7 @@ from pathlib import Path
 import perdure
 from benchmarks import harness, search_peers
 from perdure._base.filters import Selection
-from perdure._search import model_files
+from perdure._search.models import model_files
 
 QUERIES = [f"how does the {topic} statement treat a name that is not bound" for topic in range(40)]
 

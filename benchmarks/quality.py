@@ -25,8 +25,8 @@ from benchmarks.search_peers import HOME
 from perdure._base import words
 from perdure._base.filters import Selection
 from perdure._search import ranking, spelling
-from perdure._search.embedder import Embedder
-from perdure._search.model_files import DEFAULT_MODEL
+from perdure._search.models.local import LocalEmbedder
+from perdure._search.models.model_files import DEFAULT_MODEL
 
 SYSTEMS = ("perdure", "Chroma", "LanceDB hybrid", "BM25", "semble")
 LIMIT = 10
@@ -75,7 +75,7 @@ def build(corpus: Corpus, *, reuse: bool) -> Indexing:
 
 def _parts(corpora: list[Corpus], scratch: Path) -> Iterator[tuple[list[Question], dict[str, Any]]]:
     """Each collection as the peers get it: perdure's own passages, with their titles and their vectors."""
-    embedder = Embedder(DEFAULT_MODEL)
+    embedder = LocalEmbedder(DEFAULT_MODEL)
     for corpus in corpora:
         location = HOME / "stores" / corpus.name
         for collection in dict.fromkeys(question.collection for question in corpus.questions):

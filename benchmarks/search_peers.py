@@ -99,8 +99,8 @@ def semble_model() -> tuple[str, str]:
     """semble's model and what to call it. Where the hub refuses its own, MiniLM is made into a static one."""
     from huggingface_hub import snapshot_download
 
-    from perdure._search import model_files
-    from perdure._search.embedder import Embedder
+    from perdure._search.models import model_files
+    from perdure._search.models.local import LocalEmbedder
 
     try:
         return snapshot_download(SEMBLE_MODEL, cache_dir=HOME / "hub"), "semble"
@@ -108,7 +108,7 @@ def semble_model() -> tuple[str, str]:
         progress(f"semble's own model, {SEMBLE_MODEL}, cannot be fetched: {str(error).splitlines()[0]}")
     folder = HOME / "static-minilm"
     if not (folder / "config.json").exists():
-        embedder = Embedder(model_files.DEFAULT_MODEL)
+        embedder = LocalEmbedder(model_files.DEFAULT_MODEL)
         starts = range(0, 30522, 80)
         parts = [embedder._run([[101, n, 102] for n in range(at, min(at + 80, 30522))]) for at in starts]
         folder.mkdir(parents=True, exist_ok=True)

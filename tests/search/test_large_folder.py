@@ -1,8 +1,8 @@
 import pytest
 
 import perdure
-from perdure._sources import relevance
-from perdure._store import searching
+from perdure._sources.finding import relevance
+from perdure._store.finding import searching
 
 
 @pytest.fixture

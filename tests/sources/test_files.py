@@ -10,8 +10,8 @@ import pytest
 
 from perdure._base import limits
 from perdure._base.validation import checked_record
+from perdure._sources.cutting.passages import cut
 from perdure._sources.files import Unreadable, read
-from perdure._sources.passages import cut
 
 
 @pytest.fixture

@@ -23,9 +23,34 @@ import perdure
 PASSWORD = "s3cret-Horse"
 _MEMORY = "/dev/shm"
 
-# Each module's tests run on both back ends, but for those named, which look inside a folder store.
+# Each module's tests run on both back ends, but for those named. These look inside a folder store, expect
+# a file's id to be its path or a record to have no author, or are slow and never reach the back end.
 ON_BOTH = {
-    "store/test_records": (),
+    "agents/test_hook": ("test_secrets_reach_no_file_of_the_store",),
+    "chroma/test_routes": ("test_a_server_indexes_collections_before_they_are_queried",),
+    "mcp/test_tools": ("test_get_says_who_wrote_a_record_where_that_is_known",),
+    "page/test_routes": ("test_ui_opens_a_browser_or_prints_the_link_and_the_pulse_keeps_the_daemon",),
+    "search/test_search": (
+        "test_a_cut_download_costs_only_meaning_and_heals_by_itself",
+        "test_a_question_that_shares_no_word_with_its_answer",
+        "test_once_the_model_is_here_nothing_leaves_the_machine",
+        "test_without_its_model_a_store_works_by_keyword_and_says_so",
+    ),
+    "store/test_against_a_dict": (),
+    "knowledge/test_agenda": (),
+    "store/test_conversations": (),
+    "files/test_indexing": ("test_remember_does_not_overwrite_an_indexed_file",),
+    "store/test_nearest": (
+        "test_a_large_index_follows_another_process_through_edits_and_mass_deletion",
+        "test_vectors_unlike_the_first_ones_are_found",
+    ),
+    "knowledge/test_people": (),
+    "store/test_records": (
+        "test_a_bad_search_gets_a_sentence",
+        "test_one_bad_record_gets_a_sentence_and_none_is_stored",
+    ),
+    "moving/test_transfer": ("test_an_export_imported_twice_exports_the_same_bytes",),
+    "memory/test_trust": (),
 }
 
 

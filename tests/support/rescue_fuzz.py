@@ -126,7 +126,7 @@ def _text(data, folder):
 
 def _check(source):
     import perdure
-    from perdure._store import rescuing
+    from perdure._store.moving import rescuing
 
     with suppress(perdure.Error):
         rescuing.check(source, plain=False, unverified=True, progress=None)
@@ -145,7 +145,7 @@ TARGETS = {
 if __name__ == "__main__":
     import atheris
 
-    import perdure._store.rescuing
+    import perdure._store.moving.rescuing
 
     target, seeds, _, guides = TARGETS[sys.argv[1]]
     for name, module in list(sys.modules.items()):

@@ -10,8 +10,8 @@ from perdure._base.records import Hit, Record, Standing
 from perdure._base.secrets import mask
 from perdure._base.times import local
 from perdure._search.excerpt import excerpt, marker
-from perdure._store import recall
 from perdure._store.engine import Engine
+from perdure._store.memory import recall
 
 # Codex cuts context at about 2,500 tokens and Claude Code at 10,000 characters.
 _RULES_CHARACTERS = 4000

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from perdure._base import limits, patterns
 from perdure._base.errors import InvalidInput
-from perdure._base.validation import brief, checked_text
+from perdure._base.validation import abridged, checked_text
 
 Scalar: TypeAlias = str | int | float | bool
 Condition: TypeAlias = "Junction | Not | Field | Text"
@@ -84,11 +84,13 @@ class _Parser:
         key, test = _only_item(where)
         if key in ("$and", "$or"):
             if not isinstance(test, list | tuple) or not test:
-                raise InvalidInput(f"{key} needs a list of filters, not {brief(test)}.")
+                raise InvalidInput(f"{key} needs a list of filters, not {abridged(test)}.")
             parts = tuple(self.condition(part, depth + 1) for part in test)
             return Junction("and" if key == "$and" else "or", parts)
         if key.startswith("$"):
-            raise InvalidInput(f"A filter starts with a key, $and or $or, not {brief(key)}. Try {_EXAMPLE}.")
+            raise InvalidInput(
+                f"A filter starts with a key, $and or $or, not {abridged(key)}. Try {_EXAMPLE}."
+            )
         operator, operand = _only_item(test) if isinstance(test, Mapping) else ("$eq", test)
         positive = _NEGATIONS.get(operator, operator)
         condition = _text(positive, operand) if key == "#document" else self.field(key, positive, operand)
@@ -97,16 +99,18 @@ class _Parser:
     def field(self, key: str, operator: str, operand: Any) -> Field:
         if operator in _RANGES:
             if isinstance(operand, bool) or not isinstance(operand, int | float):
-                raise InvalidInput(f"{operator} compares numbers, and {brief(operand)} is not one.")
+                raise InvalidInput(f"{operator} compares numbers, and {abridged(operand)} is not one.")
             return Field(key, _RANGES[operator], self.scalars([operand]))
         if operator in ("$eq", "$contains"):
             return Field(key, "in" if operator == "$eq" else "contains", self.scalars([operand]))
         if operator == "$in":
             if not isinstance(operand, list | tuple) or not operand:
-                raise InvalidInput(f"$in and $nin need a list with at least one value, not {brief(operand)}.")
+                raise InvalidInput(
+                    f"$in and $nin need a list with at least one value, not {abridged(operand)}."
+                )
             return Field(key, "in", self.scalars(operand))
         raise InvalidInput(
-            f"There is no filter operator {brief(operator)}. "
+            f"There is no filter operator {abridged(operator)}. "
             "Use $eq, $ne, $gt, $gte, $lt, $lte, $in, $nin, $contains or $not_contains."
         )
 
@@ -118,7 +122,9 @@ class _Parser:
             if isinstance(value, str):
                 checked_text(value, "A filter's value", limits.METADATA_CHARACTERS)
             elif not isinstance(value, int | float) or not abs(value) < math.ldexp(1, 1000):
-                raise InvalidInput(f"A filter compares with a string, number or boolean, not {brief(value)}.")
+                raise InvalidInput(
+                    f"A filter compares with a string, number or boolean, not {abridged(value)}."
+                )
         return tuple(values)
 
 
@@ -133,7 +139,7 @@ def _text(operator: str, operand: Any) -> Text:
 def _only_item(where: object) -> tuple[str, Any]:
     if not isinstance(where, Mapping) or len(where) != 1:
         raise InvalidInput(
-            f"A filter is an object with exactly one key, like {_EXAMPLE}, not {brief(where)}. "
+            f"A filter is an object with exactly one key, like {_EXAMPLE}, not {abridged(where)}. "
             "Join several with $and."
         )
     [(key, value)] = where.items()

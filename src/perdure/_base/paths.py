@@ -3,13 +3,13 @@
 import os
 
 from perdure._base.errors import InvalidInput
-from perdure._base.validation import brief, checked_name
+from perdure._base.validation import abridged, checked_name
 
 
 def real_path(path: str | os.PathLike[str]) -> str:
     """The one name that a file goes by in a store: absolute, with ~ and symbolic links resolved."""
     if not isinstance(path, str | os.PathLike):
-        raise InvalidInput(f"Expected a path, not {brief(path)}.")
+        raise InvalidInput(f"Expected a path, not {abridged(path)}.")
     try:
         return os.path.realpath(os.path.expanduser(checked_name(os.fspath(path), "A path")))
     except FileNotFoundError:

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from perdure._base.errors import InvalidInput
-from perdure._base.validation import brief
+from perdure._base.validation import abridged
 
 _CLASS_OR_ESCAPE = r"(?s)\\Q.*?(?:\\E|$)|\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\]\\])*+\]|\\."
 _LETTERS = r"\pL\pM\pN_"
@@ -30,6 +30,6 @@ def compiled(pattern: str, *, by_line: bool = False) -> Any:
     except re2.error as error:
         cause = error.args[0].decode(errors="replace").partition(":")[0]
         raise InvalidInput(
-            f"The regular expression {brief(pattern)} cannot be used: {cause}. Put a backslash before "
+            f"The regular expression {abridged(pattern)} cannot be used: {cause}. Put a backslash before "
             "punctuation to match it as it is; look-around and back-references are not supported."
         ) from None

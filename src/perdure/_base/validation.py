@@ -26,11 +26,11 @@ def checked_record(record: Record) -> Record:
     if record.text is None and record.vector is None:
         raise InvalidInput("A record needs a text or a vector.")
     if record.kind not in KINDS:
-        raise InvalidInput(f"There is no kind {brief(record.kind)}. Use one of {', '.join(KINDS)}.")
+        raise InvalidInput(f"There is no kind {abridged(record.kind)}. Use one of {', '.join(KINDS)}.")
     if record.origin not in _ORIGINS:
-        raise InvalidInput(f"There is no origin {brief(record.origin)}. Use person, agent or file.")
+        raise InvalidInput(f"There is no origin {abridged(record.origin)}. Use person, agent or file.")
     if not isinstance(record.golden, bool):
-        raise InvalidInput(f"golden must be true or false, not {brief(record.golden)}.")
+        raise InvalidInput(f"golden must be true or false, not {abridged(record.golden)}.")
     text = None if record.text is None else checked_text(record.text, "The text", limits.TEXT_CHARACTERS)
     title = _optional(record.title, "The title")
     project = _optional(record.project, "The project")
@@ -71,7 +71,7 @@ def checked_collection(collection: Collection) -> Collection:
         checked_name(name, "A collection's name")
     checked_text(collection.id, "A collection's id", limits.NAME_CHARACTERS)
     if collection.distance not in get_args(Distance):
-        raise InvalidInput(f"There is no distance {brief(collection.distance)}. Use cosine, l2 or ip.")
+        raise InvalidInput(f"There is no distance {abridged(collection.distance)}. Use cosine, l2 or ip.")
     if collection.dimension is not None:
         checked_count(collection.dimension, "The dimension", limits.DIMENSIONS)
     if not isinstance(collection.embed, bool) or not isinstance(collection.chroma, bool):
@@ -87,7 +87,7 @@ def content_id(*content: object) -> str:
 
 def checked_text(text: object, what: str, most: int) -> str:
     if not isinstance(text, str):
-        raise InvalidInput(f"{what} must be a string, not {brief(text)}.")
+        raise InvalidInput(f"{what} must be a string, not {abridged(text)}.")
     if len(text) > most:
         raise InvalidInput(f"{what} has {len(text):,} characters and the limit is {most:,}. Shorten it.")
     if not text.isascii() and re.search("[\ud800-\udfff]", text):
@@ -105,7 +105,7 @@ def checked_name(name: object, what: str) -> str:
 def checked_count(count: object, what: str, most: int, least: int = 1) -> int:
     """Also takes numpy's integers, and returns a plain one."""
     if not isinstance(count, int | Integral) or isinstance(count, bool) or not least <= int(count) <= most:
-        raise InvalidInput(f"{what} must be a whole number from {least} to {most:,}, not {brief(count)}.")
+        raise InvalidInput(f"{what} must be a whole number from {least} to {most:,}, not {abridged(count)}.")
     return int(count)
 
 
@@ -113,7 +113,7 @@ def checked_tags(tags: object) -> list[str]:
     if type(tags) is list and not tags:
         return []
     if isinstance(tags, str | bytes | Mapping) or not isinstance(tags, Iterable):
-        raise InvalidInput(f'Tags must be a list of strings, like ["ops"], not {brief(tags)}.')
+        raise InvalidInput(f'Tags must be a list of strings, like ["ops"], not {abridged(tags)}.')
     distinct = list(dict.fromkeys([checked_name(tag, "A tag") for tag in tags]))
     if len(distinct) > limits.TAGS:
         raise InvalidInput(f"There are {len(distinct):,} tags and the limit is {limits.TAGS:,}.")
@@ -133,7 +133,7 @@ def checked_vector(vector: Any) -> "array[float]":
             vector = vector.tobytes() if vector.dtype == "f4" else vector.tolist()
         packed = array("f", vector)
     except (TypeError, OverflowError):
-        raise InvalidInput(f"A vector must be one flat list of numbers, not {brief(vector)}.") from None
+        raise InvalidInput(f"A vector must be one flat list of numbers, not {abridged(vector)}.") from None
     # Only a float whose top byte is 7F or FF can be NaN or infinite, and looking is far cheaper than adding.
     top_bytes = packed.tobytes()[3::4]
     if (0x7F in top_bytes or 0xFF in top_bytes) and not math.isfinite(sum(packed)):
@@ -143,7 +143,7 @@ def checked_vector(vector: Any) -> "array[float]":
 
 def checked_metadata(metadata: object) -> dict[str, Any]:
     if not isinstance(metadata, dict):
-        raise InvalidInput(f"Metadata must be an object with string keys, not {brief(metadata)}.")
+        raise InvalidInput(f"Metadata must be an object with string keys, not {abridged(metadata)}.")
     if not _is_small_and_flat(metadata):
         _room_left(metadata, limits.METADATA_CHARACTERS, limits.METADATA_DEPTH)
     return metadata
@@ -201,7 +201,7 @@ def _share(value: object, what: str) -> float | None:
     if value is None:
         return None
     if not isinstance(value, int | float) or isinstance(value, bool) or not 0 <= value <= 1:
-        raise InvalidInput(f"{what} must be a number from 0 to 1, not {brief(value)}.")
+        raise InvalidInput(f"{what} must be a number from 0 to 1, not {abridged(value)}.")
     return round(float(value), 6)
 
 
@@ -217,7 +217,7 @@ def _relations(relations: object) -> list[Relation]:
     return list(dict.fromkeys(relations))
 
 
-def brief(value: object) -> str:
+def abridged(value: object) -> str:
     """Show a value of any size in a message."""
     import reprlib
 

@@ -8,7 +8,7 @@ from argparse import ArgumentParser, Namespace
 import perdure
 from perdure._cli import options, output
 from perdure._rescue.formats import usual_stores
-from perdure._store import rescuing
+from perdure._store.moving import rescuing
 from perdure._store.reports import Progress, RescueReport
 
 _EPILOG = """\

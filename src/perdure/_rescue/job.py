@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from perdure._base.records import Collection, Record
-from perdure._base.validation import brief
+from perdure._base.validation import abridged
 
 Items = Generator[Collection | Record, None, None]
 """What every reader yields: each collection, ahead of its records."""
@@ -68,6 +68,6 @@ class Job:
     @property
     def losses(self) -> list[str]:
         return [
-            what + (f": {count:,}" if count else "") + (f" (such as {brief(first)})." if first else ".")
+            what + (f": {count:,}" if count else "") + (f" (such as {abridged(first)})." if first else ".")
             for what, (count, first) in self._losses.items()
         ]

@@ -9,11 +9,11 @@ from perdure._base.config import model_in_file
 from perdure._base.errors import Busy, ModelUnavailable, StorageFailed
 from perdure._base.filters import Selection
 from perdure._base.records import Vector
-from perdure._search.model_files import DEFAULT_MODEL, served
+from perdure._search.models.model_files import DEFAULT_MODEL, served
 from perdure._storage.protocol import Model, Reader, Storage, Unembedded
 
 if TYPE_CHECKING:
-    from perdure._search.embedder import Embedder
+    from perdure._search.models.embedder import Embedder
 
 # About a second's work, which is all that an interrupted run has to do again.
 _BATCH_PASSAGES = 128
@@ -77,14 +77,14 @@ class Meaning:
         return embedder
 
     def _load(self) -> "Embedder":
-        from perdure._search.embedder import Embedder
+        from perdure._search.models.local import LocalEmbedder
 
         try:
             if server := served(self.model_name):
-                from perdure._search.served import ServedEmbedder
+                from perdure._search.models.served import ServedEmbedder
 
                 return ServedEmbedder(self.model_name, *server)
-            return Embedder(self.model_name)
+            return LocalEmbedder(self.model_name)
         except ModelUnavailable as error:
             self._failure = (time.monotonic(), str(error))
             raise

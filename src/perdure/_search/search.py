@@ -7,7 +7,7 @@ from perdure._base.errors import InvalidInput, ModelUnavailable
 from perdure._base.filters import Selection
 from perdure._base.patterns import compiled
 from perdure._base.records import Hits, Vector
-from perdure._base.validation import brief, checked_count, checked_text
+from perdure._base.validation import abridged, checked_count, checked_text
 from perdure._search import keyword, ranking
 from perdure._search.standing import with_standing
 from perdure._storage.protocol import Storage
@@ -30,7 +30,7 @@ def check_request(query: str, limit: int, mode: str) -> None:
     checked_text(query, "The query", limits.QUERY_CHARACTERS)
     checked_count(limit, "The limit", limits.HITS)
     if mode not in get_args(Mode):
-        raise InvalidInput(f"There is no mode {brief(mode)}. Use one of {', '.join(get_args(Mode))}.")
+        raise InvalidInput(f"There is no mode {abridged(mode)}. Use one of {', '.join(get_args(Mode))}.")
     if mode == "regex":
         compiled(query)
 

@@ -5,7 +5,7 @@ import time
 
 from perdure._server.background.embedding import Embedding
 from perdure._server.background.scans import Scans
-from perdure._store.warmth import WarmEngine
+from perdure._store.finding.warmth import WarmEngine
 
 
 class Service:

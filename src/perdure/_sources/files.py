@@ -8,12 +8,12 @@ from datetime import UTC, datetime
 from perdure._base import limits
 from perdure._base.errors import InvalidInput
 from perdure._base.records import FIRST_LINE, Record
-from perdure._sources import headings
+from perdure._sources.cutting import headings
+from perdure._sources.cutting.languages import is_code, language
 from perdure._sources.decoding import decode
 from perdure._sources.documents import unwanted
 from perdure._sources.documents.document import Document
 from perdure._sources.finding import names
-from perdure._sources.languages import is_code, language
 from perdure._sources.reading import Reading, Unreadable
 
 __all__ = ["Reading", "Unreadable", "read"]

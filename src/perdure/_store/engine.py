@@ -74,21 +74,21 @@ class Engine(Store):
 
     def hidden_by(self, memory: Record) -> list[str]:
         """The notice that `remember` gives as a warning, for a front end whose warnings reach nobody."""
-        from perdure._store import memories
+        from perdure._store.memory import memories
 
         with self._storage.read() as reader:
             return memories.hidden_by(reader, memory)
 
     def note_use(self, found: Iterable[Hit | Record]) -> None:
         """Keep the memories among these, which an agent was given, from fading."""
-        from perdure._store import memories
+        from perdure._store.memory import memories
 
         used = [Address(one.collection, one.id) for one in found if one.kind == "memory"]
         memories.note_use(self._storage, used)
 
     def revisable_id(self, id: str, collection: str | None = None) -> str:
         """The memory's id if this is the start of a generated one. Any other is a name for a new memory."""
-        from perdure._store import memories
+        from perdure._store.memory import memories
 
         with self._storage.read() as reader:
             return memories.unabbreviated(reader, id, collection)

@@ -9,7 +9,9 @@ from perdure._base.machines import qualified, unqualified
 from perdure._base.paths import is_within, real_path
 from perdure._base.records import Origin
 from perdure._storage.protocol import Address, Reader, Storage, Writer
-from perdure._store import lookup, marks, memories, roots, saving
+from perdure._store import lookup, marks, saving
+from perdure._store.files import roots
+from perdure._store.memory import memories
 
 
 def forget(
@@ -120,7 +122,7 @@ def forgotten_files(reader: Reader, under: str, collection: str | None) -> dict[
 
 
 def _restore_files(storage: Storage, files: dict[str, str]) -> int:
-    from perdure._store.indexing import Scan
+    from perdure._store.files.indexing import Scan
 
     present = {path: was_in for path, was_in in files.items() if os.path.exists(path)}
     if not present:

@@ -11,7 +11,7 @@ from perdure._base.machines import qualified
 from perdure._base.paths import real_path
 from perdure._base.records import Record
 from perdure._base.times import When, moment
-from perdure._base.validation import KINDS, brief, checked_count, checked_name, checked_tags
+from perdure._base.validation import KINDS, abridged, checked_count, checked_name, checked_tags
 from perdure._storage.protocol import Address, Reader
 
 Path = str | os.PathLike[str]
@@ -42,7 +42,7 @@ def selection(collection: str | None, filters: Filters) -> Selection:
     kinds = one_or_many(filters.get("kind"))
     for kind in kinds:
         if kind not in KINDS:
-            raise InvalidInput(f"There is no kind {brief(kind)}. Use one of {', '.join(KINDS)}.")
+            raise InvalidInput(f"There is no kind {abridged(kind)}. Use one of {', '.join(KINDS)}.")
     tags = checked_tags(filters.get("tags") or ())
     checked_count(len(tags), "The number of tags in a filter", limits.FILTER_CONDITIONS // 5, least=0)
     since, until, where = filters.get("since"), filters.get("until"), filters.get("where")
@@ -86,8 +86,8 @@ def exact(reader: Reader, id: str, collection: str | None, *, earlier: bool = Fa
     if not found and (as_file := qualified(reader.machine, id)) != id:
         found = reader.find(as_file, collection, prefix=False, earlier=earlier)
     if len(found) > 1:
-        names = ", ".join(brief(address.collection) for address in found)
-        raise InvalidInput(f"The id {brief(id)} is in several collections ({names}). Name the collection.")
+        names = ", ".join(abridged(address.collection) for address in found)
+        raise InvalidInput(f"The id {abridged(id)} is in several collections ({names}). Name the collection.")
     return found[0] if found else None
 
 
@@ -99,21 +99,21 @@ def resolve(reader: Reader, name: str, collection: str | None, *, earlier: bool 
     is_whole = earlier and reader.find(name, collection, prefix=False, earlier=False)  # So it is no prefix.
     found = [] if is_whole else reader.find(name, collection, prefix=True, earlier=earlier)
     if len(found) > 1:
-        ids = ", ".join(brief(address.id) for address in found[:5]) + (", …" if len(found) > 5 else "")
-        raise InvalidInput(f"The id {brief(name)} is ambiguous: it could be {ids}. Give more of it.")
+        ids = ", ".join(abridged(address.id) for address in found[:5]) + (", …" if len(found) > 5 else "")
+        raise InvalidInput(f"The id {abridged(name)} is ambiguous: it could be {ids}. Give more of it.")
     if found:
         return found[0]
     if earlier:
         raise NotFound(
-            f"There is nothing to undo for {brief(name)}. What is revised or forgotten can be brought back "
-            f"for {limits.UNDO_DAYS} days."
+            f"There is nothing to undo for {abridged(name)}. What is revised or forgotten can be "
+            f"brought back for {limits.UNDO_DAYS} days."
         )
-    within = "" if collection is None else f" in the collection {brief(collection)}"
-    raise NotFound(f"No record{within} has the id {brief(name)}. `perdure list` shows the ids.")
+    within = "" if collection is None else f" in the collection {abridged(collection)}"
+    raise NotFound(f"No record{within} has the id {abridged(name)}. `perdure list` shows the ids.")
 
 
 def unknown_collection(reader: Reader, name: str | None) -> list[str]:
     """A notice for an empty result that is probably a misspelt collection."""
     if name is None or name == "default" or reader.collection(name):
         return []
-    return [f"There is no collection {brief(name)}. `perdure collections` lists them."]
+    return [f"There is no collection {abridged(name)}. `perdure collections` lists them."]

@@ -6,9 +6,10 @@ from dataclasses import replace
 from perdure._base import trust
 from perdure._base.errors import InvalidInput
 from perdure._base.records import Origin, Record
-from perdure._base.validation import brief
+from perdure._base.validation import abridged
 from perdure._storage.protocol import Entry, Reader, Storage
-from perdure._store import memories, saving
+from perdure._store import saving
+from perdure._store.memory import memories
 
 
 def put(storage: Storage, records: Iterable[Record], caller: Origin | None = None) -> list[str]:
@@ -27,7 +28,7 @@ def _put(storage: Storage, records: Iterable[Record], caller: Origin | None) -> 
             entries.append(saving.entry(_as_from(caller, record) if caller else record))
         except InvalidInput as error:
             name = getattr(record, "id", "") or number
-            raise InvalidInput(f"Nothing was stored, because of record {brief(name)}. {error}") from None
+            raise InvalidInput(f"Nothing was stored, because of record {abridged(name)}. {error}") from None
     if entries:
         with storage.write() as writer:
             if caller not in (None, "person"):

@@ -12,10 +12,12 @@ from perdure._base.errors import InvalidInput, NotAllowed, NotFound
 from perdure._base.filters import Selection
 from perdure._base.location import store_folder
 from perdure._base.paths import real_path
-from perdure._sources.passages import cut
+from perdure._sources.cutting.passages import cut
 from perdure._storage.backends import open_storage, recovery_of
 from perdure._storage.protocol import Address, Reader, Storage
-from perdure._store import chats, forgetting, lookup, marks, roots
+from perdure._store import forgetting, lookup, marks
+from perdure._store.files import roots
+from perdure._store.knowledge import chats
 from perdure._store.lookup import Path
 from perdure._store.reports import BackupReport, CheckReport, PurgeReport, RepairReport, RestoreReport
 

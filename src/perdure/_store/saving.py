@@ -15,8 +15,8 @@ from perdure._base.errors import InvalidInput
 from perdure._base.records import DEFAULT_COLLECTION, Collection, Record
 from perdure._base.shapes import record_to_json
 from perdure._base.times import now
-from perdure._base.validation import brief, checked_collection, checked_record
-from perdure._sources.passages import cut
+from perdure._base.validation import abridged, checked_collection, checked_record
+from perdure._sources.cutting.passages import cut
 from perdure._storage.protocol import Entry, Reader, Storage, Writer
 from perdure._store import marks
 
@@ -145,20 +145,20 @@ def _admit(collection: Collection, record: Record) -> Collection:
         return collection
     if collection.dimension is None:
         return dataclasses.replace(collection, dimension=len(record.vector))
-    raise wrong_dimension(collection, len(record.vector), f"the vector of {brief(record.id)}")
+    raise wrong_dimension(collection, len(record.vector), f"the vector of {abridged(record.id)}")
 
 
 def require_unmarked(collection: Collection | None) -> None:
     if collection and collection.chroma:
         raise InvalidInput(
-            f"The collection {brief(collection.name)} was made for given vectors, so it takes no memories, "
-            "files or conversations. Name another collection."
+            f"The collection {abridged(collection.name)} was made for given vectors, so it takes no "
+            "memories, files or conversations. Name another collection."
         )
 
 
 def wrong_dimension(collection: Collection, dimension: int, what: str) -> InvalidInput:
     return InvalidInput(
-        f"The collection {brief(collection.name)} holds vectors of dimension {collection.dimension}, but "
+        f"The collection {abridged(collection.name)} holds vectors of dimension {collection.dimension}, but "
         f"{what} has {dimension}. Use the model that made the others, or another collection."
     )
 
@@ -169,7 +169,7 @@ def ensure_collection(writer: Writer, wanted: Collection) -> Collection:
     if stored := writer.collection(wanted.name):
         if stored.distance != wanted.distance:
             raise InvalidInput(
-                f"The collection {brief(wanted.name)} exists with the distance {stored.distance}, which "
+                f"The collection {abridged(wanted.name)} exists with the distance {stored.distance}, which "
                 f"cannot change to {wanted.distance}. Use another name."
             )
         return stored

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from perdure._base.errors import InvalidInput, NotAllowed
 from perdure._base.records import Record
-from perdure._base.validation import brief
+from perdure._base.validation import abridged
 from perdure._storage.protocol import Reader, Storage
 from perdure._store import marks
 
@@ -38,7 +38,7 @@ def checked(subjects: Iterable[str]) -> list[str]:
     given = [subjects] if isinstance(subjects, str) else list(subjects)
     for one in given:
         if one not in PERSONAL.values():
-            raise InvalidInput(f"{brief(one)} cannot be shared. Name conversations, events or people.")
+            raise InvalidInput(f"{abridged(one)} cannot be shared. Name conversations, events or people.")
     return given
 
 

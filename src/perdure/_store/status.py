@@ -3,9 +3,10 @@
 from perdure._base import failures
 from perdure._base.filters import Selection
 from perdure._search.meaning import Meaning, changing, mismatch
-from perdure._search.model_files import is_local
+from perdure._search.models.model_files import is_local
 from perdure._storage.protocol import Storage
-from perdure._store import roots, sharing
+from perdure._store import sharing
+from perdure._store.files import roots
 from perdure._store.reports import Status
 
 

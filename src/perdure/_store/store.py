@@ -18,12 +18,13 @@ from perdure._base.location import store_folder
 from perdure._base.paths import real_path
 from perdure._base.records import DEFAULT_COLLECTION, Collection, Distance, Hit, Hits, Origin, Record, Vector
 from perdure._base.times import When
-from perdure._base.validation import brief, checked_count, checked_name, checked_tags, checked_vector
+from perdure._base.validation import abridged, checked_count, checked_name, checked_tags, checked_vector
 from perdure._storage.backends import open_storage
 from perdure._storage.protocol import Storage
-from perdure._store import lookup, marks, memories, saving
-from perdure._store import roots as known
+from perdure._store import lookup, marks, saving
+from perdure._store.files import roots as known
 from perdure._store.lookup import Filters, Path
+from perdure._store.memory import memories
 
 if TYPE_CHECKING:
     from perdure._search.meaning import Meaning
@@ -79,7 +80,7 @@ class Store:
 
     def _local_meaning(self) -> Meaning | None:
         """The model, for callers that must not wait for a download."""
-        from perdure._search.model_files import is_local
+        from perdure._search.models.model_files import is_local
 
         return self._meaning if is_local(self._meaning.model_name) else None
 
@@ -177,7 +178,7 @@ class Store:
 
     def similar(self, memory: Record, *, by_meaning: bool = True) -> list[Hit]:
         """The other memories that say nearly the same. Words alone decide until the model is at hand."""
-        from perdure._store import similarity
+        from perdure._store.memory import similarity
 
         if not isinstance(memory, Record):
             raise InvalidInput("similar takes a Record, such as the one that remember returns.")
@@ -228,7 +229,7 @@ class Store:
         Superseded memories are left out unless asked for. Without a model, a hybrid search uses words
         alone and warns with a `Notice`.
         """
-        from perdure._store.searching import search
+        from perdure._store.finding.searching import search
 
         selection = lookup.selection(collection, filters)
         hits = search(self._storage, self._meaning, query, selection, limit, mode, superseded)
@@ -330,7 +331,7 @@ class Store:
 
         `rebuild` also remakes everything derived, in the whole store. A run may be interrupted at any point.
         """
-        from perdure._store.indexing import Scan
+        from perdure._store.files.indexing import Scan
 
         if collection is not None and not paths:
             raise InvalidInput("A collection applies to paths. Name the folders or files to put in it.")
@@ -351,13 +352,13 @@ class Store:
 
     def embed(self, progress: Progress | None = None) -> int:
         """Embed everything pending, and return how many passages that was."""
-        from perdure._store.backlog import work_off
+        from perdure._store.finding.backlog import work_off
 
         return work_off(self._storage, self._meaning, progress)
 
     def _finish(self, embed: bool, progress: Progress | None, said: list[str]) -> int:
         """Do the work that a write left pending, as far as it can be done, and return what remains."""
-        from perdure._store.backlog import finish
+        from perdure._store.finding.backlog import finish
 
         pending, notices = finish(self._storage, self._meaning if embed else None, progress)
         said += notices
@@ -391,7 +392,7 @@ class Store:
         """Delete a collection with all its records and roots, in one change. This cannot be undone."""
         with self._storage.write() as writer:
             if not writer.collection(checked_name(name, "The collection")):
-                raise NotFound(f"There is no collection {brief(name)}. `perdure collections` lists them.")
+                raise NotFound(f"There is no collection {abridged(name)}. `perdure collections` lists them.")
             for memory in writer.records(lookup.selection(name, {"kind": "memory"})):
                 if memory.golden:
                     raise NotAllowed(f"It holds the golden rule {memory.id}. Forget that first, with force.")
@@ -402,7 +403,7 @@ class Store:
 
     def export(self, file: Path | IO[bytes]) -> int:
         """Write every record as JSON Lines, as of one moment, and return how many there were."""
-        from perdure._store import transfer
+        from perdure._store.moving import transfer
 
         return transfer.export(self._storage, file)
 
@@ -410,14 +411,14 @@ class Store:
         self, file: Path | IO[bytes], *, embed: bool = True, progress: Progress | None = None
     ) -> ImportReport:
         """Read records from JSON Lines. A bad line is rejected by number and the rest are stored."""
-        from perdure._store.transfer import Import
+        from perdure._store.moving.transfer import Import
 
         report = Import(self._storage).run(file)
         return replace(report, pending=self._finish(embed, progress, report.warnings))
 
     def export_markdown(self, folder: Path, *, project: str | None = None) -> int:
         """Write sessions and memories as Markdown files that `index` reads back. Return how many."""
-        from perdure._store import transfer
+        from perdure._store.moving import transfer
 
         return transfer.export_markdown(self._storage, folder, lookup.selection(None, {"project": project}))
 
@@ -444,7 +445,7 @@ class Store:
         progress: Progress | None = None,
     ) -> RescueReport:
         """Bring in what can be read of another program's store. Running it again adds nothing twice."""
-        from perdure._store import rescuing
+        from perdure._store.moving import rescuing
 
         report = rescuing.into_store(
             self._storage, source, into=into, plain=plain, unverified=unverified, progress=progress
@@ -453,7 +454,7 @@ class Store:
 
     def export_to_chroma(self, folder: Path, *, progress: Progress | None = None) -> RescueReport:
         """Write every record into a new Chroma store."""
-        from perdure._store import rescuing
+        from perdure._store.moving import rescuing
 
         return rescuing.export_to_chroma(self._storage, folder, progress)
 
@@ -464,7 +465,8 @@ class Store:
 
         A team gets conversations, events and people only if they are shared, as by naming them in `share`.
         """
-        from perdure._store import migrating, sharing
+        from perdure._store import sharing
+        from perdure._store.moving import migrating
 
         subjects = sharing.checked(share)
         if store_folder(destination) == self._storage.folder:

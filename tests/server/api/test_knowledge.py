@@ -8,8 +8,7 @@ import pytest
 from perdure._base.config import Config
 from perdure._base.errors import StorageFailed
 from perdure._base.shapes import to_json
-from perdure._store import chats
-from perdure._store.knowledge import asking
+from perdure._store.knowledge import asking, chats
 from tests.support.life import calendar, card, day, event, index
 from tests.support.llm import chunk, says, scripted
 

@@ -12,7 +12,7 @@ from mcp import Client
 from perdure import Record
 from perdure._base.times import now
 from perdure._daemon.relay import READ_ONLY_TOOLS
-from perdure._search.embedder import Embedder
+from perdure._search.models.local import LocalEmbedder
 from perdure._server.activity import Activity
 from perdure._server.background.scans import Request
 from perdure._server.mcp import replies, tools
@@ -217,13 +217,13 @@ def test_a_long_index_goes_on_in_the_background_and_equal_requests_merge(
 
 
 def test_a_search_leaves_a_large_backlog_to_the_background(use, service, store, monkeypatch):
-    embed, embedders = Embedder.embed, set()
+    embed, embedders = LocalEmbedder.embed, set()
 
     def noted(self, texts):
         embedders.add(threading.current_thread().name)
         return embed(self, texts)
 
-    monkeypatch.setattr(Embedder, "embed", noted)
+    monkeypatch.setattr(LocalEmbedder, "embed", noted)
     for n in range(100):
         store.remember(f"honey {n}")
     with store._storage.write():

@@ -14,7 +14,7 @@ from perdure import Record
 from perdure._server.page import files as page_files
 from perdure._server.page import sign_in
 from perdure._server.page import views as page_data
-from perdure._store import browsing
+from perdure._store.finding import browsing
 from tests.support.daemon import eventually
 
 

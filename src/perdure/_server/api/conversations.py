@@ -14,8 +14,7 @@ from perdure._base.times import local
 from perdure._server.api.routing import NotBlank, TheStore
 from perdure._server.api.search import file_of
 from perdure._server.log import explained
-from perdure._store import chats
-from perdure._store.knowledge import asking
+from perdure._store.knowledge import asking, chats
 from perdure._store.knowledge.results import Answer
 
 router = APIRouter(prefix="/api", tags=["Conversations"])

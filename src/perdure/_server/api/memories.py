@@ -10,11 +10,12 @@ from perdure._base import trust
 from perdure._base.errors import NotFound
 from perdure._base.records import Record
 from perdure._base.shapes import record_to_json, to_json
-from perdure._base.validation import brief
+from perdure._base.validation import abridged
 from perdure._server.api.routing import Caller, InCollection, Input, Limit, NotBlank, Offset, Target, TheStore
-from perdure._store import lookup, shelves
+from perdure._store import lookup
 from perdure._store.engine import Engine
-from perdure._store.memories import require_person
+from perdure._store.memory import shelves
+from perdure._store.memory.memories import require_person
 
 router = APIRouter(prefix="/api/memories", tags=["Memories"])
 
@@ -94,7 +95,7 @@ def _shape(store: Engine, memory: Record) -> dict[str, Any]:
 def _memory(store: Engine, id: str, collection: str | None) -> Record:
     record = store.get(id, collection)
     if record is None or record.kind != "memory":
-        raise NotFound(f"No memory has the id {brief(id)}. GET /api/memories lists them.")
+        raise NotFound(f"No memory has the id {abridged(id)}. GET /api/memories lists them.")
     return record
 
 

@@ -9,7 +9,7 @@ from perdure._base import limits
 from perdure._base.errors import NotFound
 from perdure._base.records import Kind
 from perdure._base.shapes import record_from_json, record_to_json, to_json
-from perdure._base.validation import brief
+from perdure._base.validation import abridged
 from perdure._server.api.routing import (
     Caller,
     InCollection,
@@ -20,7 +20,8 @@ from perdure._server.api.routing import (
     Target,
     TheStore,
 )
-from perdure._store import browsing, lookup
+from perdure._store import lookup
+from perdure._store.finding import browsing
 
 router = APIRouter(prefix="/api/records", tags=["Records"])
 
@@ -70,7 +71,7 @@ def get_record(query: Annotated[Target, Query()], store: TheStore) -> dict[str, 
     """One whole record."""
     if record := store.get(query.id, query.collection):
         return record_to_json(record)
-    raise NotFound(f"No record has the id {brief(query.id)}. GET /api/records lists them.")
+    raise NotFound(f"No record has the id {abridged(query.id)}. GET /api/records lists them.")
 
 
 @router.put("")

@@ -15,7 +15,8 @@ from perdure._base.times import local, moment
 from perdure._search.dates import written_at
 from perdure._search.search import Mode
 from perdure._server.api.routing import Input, Narrowing, NotBlank, TheStore
-from perdure._store import dating, lookup, searching
+from perdure._store import lookup
+from perdure._store.finding import dating, searching
 from perdure._store.lookup import Filters, one_or_many
 
 router = APIRouter(tags=["Search"])

@@ -10,7 +10,7 @@ from pydantic import Field
 from perdure._base.errors import InvalidInput
 from perdure._base.paths import real_path
 from perdure._base.shapes import to_json
-from perdure._base.validation import brief, checked_name
+from perdure._base.validation import abridged, checked_name
 from perdure._server.api.routing import Input, TheService, TheStore
 from perdure._server.background.scans import Request
 from perdure._server.service import Service
@@ -33,7 +33,7 @@ async def scanned(service: Service, request: Request) -> IndexReport:
 
 def _absolute(path: str) -> str:
     if not os.path.isabs(os.path.expanduser(checked_name(path, "A path"))):
-        raise InvalidInput(f"{brief(path)} is relative. Give the whole path on the server's machine.")
+        raise InvalidInput(f"{abridged(path)} is relative. Give the whole path on the server's machine.")
     return real_path(path)
 
 
@@ -46,7 +46,7 @@ async def index(body: Indexing, service: TheService, response: Response) -> dict
     paths = tuple(map(_absolute, body.paths))
     for path in paths:
         if not os.path.exists(path):
-            raise InvalidInput(f"{brief(path)} does not exist on the server's machine. Check the path.")
+            raise InvalidInput(f"{abridged(path)} does not exist on the server's machine. Check the path.")
     request = Request(paths, body.collection, asked=True)
     if body.wait:
         return dict(to_json(await scanned(service, request)))

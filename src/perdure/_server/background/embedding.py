@@ -5,7 +5,7 @@ import sys
 import threading
 
 from perdure._server.background.chores import Backoff, Stopping, chore
-from perdure._store.warmth import WarmEngine
+from perdure._store.finding.warmth import WarmEngine
 
 _NICENESS = 10
 

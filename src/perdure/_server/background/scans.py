@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from perdure._base.errors import Busy, StorageFailed
 from perdure._server.background.chores import Backoff, Stopping, chore
-from perdure._store import following
 from perdure._store.engine import Engine
+from perdure._store.files import following
 from perdure._store.reports import IndexReport
 
 

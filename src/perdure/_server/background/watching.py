@@ -12,8 +12,8 @@ from perdure._base import failures
 from perdure._base.errors import Error, StorageFailed
 from perdure._server.background.chores import chore
 from perdure._server.background.scans import Request, Scans
-from perdure._store import following, roots
 from perdure._store.engine import Engine
+from perdure._store.files import following, roots
 
 # Changes are reported once they have paused this long, which an editor's save by renaming never does.
 _QUIET_MILLISECONDS = 400

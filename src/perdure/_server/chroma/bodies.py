@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from perdure._base import limits
 from perdure._base.errors import InvalidInput
 from perdure._base.filters import Selection, parse_where
-from perdure._base.validation import brief, checked_vector
+from perdure._base.validation import abridged, checked_vector
 from perdure._store.chroma.items import BATCH_ITEMS, Item, Mode
 
 Count = Annotated[int, Field(ge=0, lt=2**63)]
@@ -41,7 +41,7 @@ class Named(Body):
     def checked(self) -> str:
         if len(self.name) < 3 or "/" in self.name:
             raise InvalidInput(
-                f"Expected a name of 3 or more characters and no slash. Got: {brief(self.name)}"
+                f"Expected a name of 3 or more characters and no slash. Got: {abridged(self.name)}"
             )
         return self.name
 
@@ -150,7 +150,7 @@ def checked_name(name: str) -> str:
         raise InvalidInput(
             "Validation error: name: Expected a name containing 3-512 characters from [a-zA-Z0-9._-], "
             "starting and ending with a character in [a-zA-Z0-9], without two consecutive periods, "
-            f"that is not an IP address. Got: {brief(name)}"
+            f"that is not an IP address. Got: {abridged(name)}"
         )
     return name
 
@@ -158,10 +158,10 @@ def checked_name(name: str) -> str:
 def checked_metadata(metadata: Object) -> Object:
     for key, value in metadata.items():
         if not key or key[0] in "#$":
-            raise InvalidInput(f"A metadata key cannot be empty or start with # or $. Got: {brief(key)}")
+            raise InvalidInput(f"A metadata key cannot be empty or start with # or $. Got: {abridged(key)}")
         if type(value) not in _SCALARS and value is not None and not _is_compound(value):
             raise InvalidInput(
-                f"The metadata value of {brief(key)} must be a string, a number, a boolean, or a list of "
+                f"The metadata value of {abridged(key)} must be a string, a number, a boolean, or a list of "
                 "one of those that is not empty."
             )
     return metadata

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from perdure._base.errors import InvalidInput
-from perdure._base.validation import brief
+from perdure._base.validation import abridged
 from perdure._store.chroma.homes import Home
 from perdure._store.engine import Engine
 
@@ -35,5 +35,5 @@ class Call(NamedTuple):
     def _count(self, name: str) -> int | None:
         value = self.query.get(name)
         if value and not (value.isdecimal() and len(value) < 19):
-            raise InvalidInput(f"{name} must be a whole number, not {brief(value)}.")
+            raise InvalidInput(f"{name} must be a whole number, not {abridged(value)}.")
         return int(value) if value else None

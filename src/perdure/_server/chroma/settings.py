@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from perdure._base.errors import InvalidInput
 from perdure._base.records import Collection, Distance
-from perdure._base.validation import brief
+from perdure._base.validation import abridged
 from perdure._server.chroma.bodies import Object
 
 _SHOWN = {
@@ -60,7 +60,9 @@ def _checked(hnsw: Object) -> Object:
     for name, value in hnsw.items():
         is_number = name in _HNSW and type(value) in (int, type(_HNSW[name])) and value >= 0
         if not is_number and (name != "space" or value not in get_args(Distance)):
-            raise InvalidInput(f"Failed to parse hnsw parameters: {brief(name)} cannot be {brief(value)}.")
+            raise InvalidInput(
+                f"Failed to parse hnsw parameters: {abridged(name)} cannot be {abridged(value)}."
+            )
     return hnsw
 
 
@@ -75,7 +77,7 @@ def _function(configuration: Object) -> Object:
 
 def initial(configuration: Object, schema: Object | None, metadata: Object) -> tuple[Distance, Object]:
     if unknown := [key for key in metadata if key.startswith("hnsw:") and key not in _IN_METADATA]:
-        raise InvalidInput(f"Failed to parse hnsw parameters: there is no {brief(unknown[0])}.")
+        raise InvalidInput(f"Failed to parse hnsw parameters: there is no {abridged(unknown[0])}.")
     if _at(configuration, "hnsw") and _at(configuration, "spann"):
         raise InvalidInput("Multiple vector index configurations provided. Give hnsw or spann.")
     given = configuration | {"schema": schema}

@@ -13,7 +13,7 @@ from perdure._base.machines import unqualified
 from perdure._base.paths import real_path
 from perdure._base.projects import workplace
 from perdure._base.records import Record
-from perdure._base.validation import brief
+from perdure._base.validation import abridged
 from perdure._server.service import Service
 from perdure._store.engine import Engine
 
@@ -37,7 +37,7 @@ class Caller:
     def path(self, path: str) -> str:
         if not path or (self.folder is None and not os.path.isabs(os.path.expanduser(path))):
             raise InvalidInput(
-                f"{brief(path)} is not a path that the server can place. Give an absolute one."
+                f"{abridged(path)} is not a path that the server can place. Give an absolute one."
             )
         return real_path(os.path.join(self.folder or "/", os.path.expanduser(path)))
 
@@ -103,10 +103,10 @@ class Tool(BaseModel):
     def _problem(cls, error: dict[str, Any]) -> str:
         name = error["loc"][0]
         if error["type"] == "extra_forbidden":
-            return f"There is no argument {brief(name)}. Use {', '.join(cls.model_fields) or 'none'}."
+            return f"There is no argument {abridged(name)}. Use {', '.join(cls.model_fields) or 'none'}."
         if error["type"] == "missing":
             return f"The argument {name} is required."
-        return f"The argument {name} cannot be {brief(error['input'])}. {error['msg']}."
+        return f"The argument {name} cannot be {abridged(error['input'])}. {error['msg']}."
 
     @classmethod
     def listing(cls) -> types.Tool:

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, WithJsonSchema
 from perdure._base import trust
 from perdure._base.errors import Error, InvalidInput, NotFound
 from perdure._base.records import Record
-from perdure._base.validation import KINDS, brief
+from perdure._base.validation import KINDS, abridged
 from perdure._search.search import Mode
 from perdure._server.background.scans import Request
 from perdure._server.mcp import replies
@@ -87,7 +87,7 @@ class Get(Tool):
         span = re.fullmatch(r"\[?\s*(\d{1,9})\s*(?:([-–:,])\s*(\d{0,9}))?\s*\]?", self.lines or "1-")
         first, last = (int(span[1]), span[3] if span[2] else span[1]) if span else (0, "")
         if first < 1 or (last and int(last) < first):
-            raise InvalidInput(f"The argument lines cannot be {brief(self.lines)}. Write it like 40-90.")
+            raise InvalidInput(f"The argument lines cannot be {abridged(self.lines)}. Write it like 40-90.")
         room = replies.GET_CHARACTERS // len(self.id)
         records, parts = [], []
         for name in self.id:
@@ -170,7 +170,7 @@ class Forget(Tool):
         for id in caller.ids(self.id):
             if count := caller.store.undo(id, collection=self.collection, origin="agent"):
                 return f"Brought back {replies.one_line(self.id)}{f': {count:,} files' * (count > 1)}."
-        raise NotFound(f"There is nothing to undo for {brief(self.id)}. Give the whole id.")
+        raise NotFound(f"There is nothing to undo for {abridged(self.id)}. Give the whole id.")
 
 
 class Index(Tool):

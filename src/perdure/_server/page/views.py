@@ -14,7 +14,9 @@ from perdure._server.api import upkeep
 from perdure._server.api.memories import page_of, shape_of
 from perdure._server.api.routing import TheService, TheStore
 from perdure._server.page.excerpts import listed
-from perdure._store import browsing, lookup, shelves
+from perdure._store import lookup
+from perdure._store.finding import browsing
+from perdure._store.memory import shelves
 
 router = APIRouter(prefix="/page")
 

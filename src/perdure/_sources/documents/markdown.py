@@ -11,7 +11,7 @@ import yaml
 from perdure._base import limits
 from perdure._base.errors import InvalidInput
 from perdure._base.times import moment
-from perdure._sources import headings
+from perdure._sources.cutting import headings
 from perdure._sources.documents.document import Document
 
 _FRONT_MATTER_BYTES = 64 * 1024

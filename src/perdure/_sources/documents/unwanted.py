@@ -2,7 +2,7 @@
 
 import re
 
-from perdure._sources.languages import is_code
+from perdure._sources.cutting.languages import is_code
 from perdure._sources.reading import Unreadable
 
 # The first line alone is common in documentation and in code that parses keys, so a body must follow.

@@ -80,7 +80,8 @@ def _merged(conditions: Sequence[Condition]) -> tuple[list[_Test], list[Conditio
     """Conditions that must all hold, as tests of fields and the rest. Two bounds on one key are one range."""
     among: list[_Test] = []
     ranges: dict[str, _Between] = {}
-    others, waiting = [], list(conditions)
+    others: list[Condition] = []
+    waiting = list(conditions)
     for condition in waiting:
         if isinstance(condition, Junction) and (condition.operator == "and" or len(condition.parts) == 1):
             waiting += condition.parts

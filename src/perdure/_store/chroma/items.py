@@ -8,7 +8,7 @@ from perdure._base import limits
 from perdure._base.errors import Error, InvalidInput
 from perdure._base.filters import Selection
 from perdure._base.records import Collection, Hit, Record, Vector
-from perdure._base.validation import brief, checked_name
+from perdure._base.validation import abridged, checked_name
 from perdure._storage.protocol import Entry, Storage
 from perdure._store import saving
 from perdure._store.chroma import catalogue
@@ -64,7 +64,9 @@ def _entry(old: Record, item: Item) -> Entry:
     try:
         return saving.entry(record)
     except InvalidInput as error:
-        raise InvalidInput(f"Nothing was stored, because of the record {brief(item.id)}. {error}") from None
+        raise InvalidInput(
+            f"Nothing was stored, because of the record {abridged(item.id)}. {error}"
+        ) from None
 
 
 def _require_dimension(collection: Collection, vectors: Iterable[Vector]) -> None:
@@ -125,7 +127,7 @@ def query(
         if selection.ids:
             known = {one.id for one in reader.addresses(Selection(collection.name, ids=selection.ids))}
             if unknown := set(selection.ids) - known:
-                raise InvalidInput(f"Error finding id {brief(min(unknown))}. Name only ids that exist.")
+                raise InvalidInput(f"Error finding id {abridged(min(unknown))}. Name only ids that exist.")
         if limit > limits.HITS or limit * len(vectors) > most:
             limit = min(limit, reader.count(selection))
             if limit * len(vectors) > most:

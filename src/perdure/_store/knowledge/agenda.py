@@ -12,7 +12,7 @@ from perdure._base.errors import InvalidInput
 from perdure._base.filters import Condition, Field, Junction, Selection
 from perdure._base.records import Record
 from perdure._base.times import When, moment
-from perdure._base.validation import brief, checked_count, checked_text
+from perdure._base.validation import abridged, checked_count, checked_text
 from perdure._sources.calendars.series import (
     EARLIEST,
     LATEST,
@@ -118,7 +118,7 @@ def narrowed(selection: Selection, condition: Condition) -> Selection:
 
 
 def _occurrences(series: Series, span: Agenda, under_way: bool) -> Iterator[Event]:
-    name = brief(series.record.title)
+    name = abridged(series.record.title)
     try:
         begun = series.between(span.since - _longest(series.record) if under_way else span.since, span.until)
         events = (event for event in begun if event.start >= span.since or event.end > span.since)

@@ -14,8 +14,7 @@ from perdure._search.answers import citations, quoting
 from perdure._search.dates import written_at
 from perdure._search.meaning import Meaning
 from perdure._storage.protocol import Storage
-from perdure._store import chats
-from perdure._store.knowledge import evidence
+from perdure._store.knowledge import chats, evidence
 from perdure._store.knowledge.results import Answer
 from perdure._store.knowledge.subjects import subject_of
 

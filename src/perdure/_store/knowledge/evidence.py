@@ -12,8 +12,9 @@ from perdure._search.answers.quoting import Question, telling_words
 from perdure._search.meaning import Meaning
 from perdure._sources.calendars.series import Event
 from perdure._storage.protocol import Reader, Storage
-from perdure._store import browsing, chats, lookup, searching
-from perdure._store.knowledge import agenda
+from perdure._store import lookup
+from perdure._store.finding import browsing, searching
+from perdure._store.knowledge import agenda, chats
 from perdure._store.knowledge.subjects import Subject
 
 _CANDIDATES = 30

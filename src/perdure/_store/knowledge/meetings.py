@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from perdure._base.filters import Field, Selection
 from perdure._base.records import Record
-from perdure._base.validation import brief
+from perdure._base.validation import abridged
 from perdure._sources.calendars.series import Series
 from perdure._sources.calendars.stored import is_well_formed
 from perdure._storage.protocol import Reader
@@ -26,7 +26,7 @@ def current(reader: Reader, records: Iterable[Record], notices: list[str] | None
         if is_well_formed(one):
             found[one.collection, one.id] = one
         elif notices is not None:
-            name = brief(one.title or one.id)
+            name = abridged(one.title or one.id)
             notices.append(f"The event {name} is left out: it is malformed. Index its calendar.")
     wanted = set(map(_identity, found.values()))
     if uids := tuple({one.metadata["uid"] for one in found.values()}):

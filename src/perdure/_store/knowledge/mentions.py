@@ -9,8 +9,7 @@ from perdure._base.records import Hit, Record
 from perdure._search.dates import written_at
 from perdure._sources.contacts import naming
 from perdure._storage.protocol import Reader
-from perdure._store import chats
-from perdure._store.knowledge import identities
+from perdure._store.knowledge import chats, identities
 from perdure._store.knowledge.identities import Identity
 from perdure._store.knowledge.meetings import EVENTS
 from perdure._store.knowledge.results import Mention

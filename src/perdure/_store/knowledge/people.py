@@ -9,7 +9,7 @@ from itertools import islice
 from perdure._base import limits
 from perdure._base.errors import InvalidInput, NotFound
 from perdure._base.times import now
-from perdure._base.validation import brief as shown
+from perdure._base.validation import abridged as shown
 from perdure._base.validation import checked_count, checked_text
 from perdure._sources.contacts import naming
 from perdure._storage.protocol import Reader, Storage

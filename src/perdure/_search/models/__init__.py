@@ -1,0 +1,1 @@
+"""Embedding models: finding their files, running them here, or asking a server."""

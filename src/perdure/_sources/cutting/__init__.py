@@ -1,0 +1,1 @@
+"""Records become passages, cut where their kind of text has its seams."""

@@ -1,0 +1,348 @@
+"""A scan: bringing the index into line with the files below some paths."""
+
+import dataclasses
+import math
+import os
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from perdure._base import limits
+from perdure._base.errors import InvalidInput, NotFound
+from perdure._base.machines import is_whole_file
+from perdure._base.paths import is_within
+from perdure._base.records import DEFAULT_COLLECTION, Record
+from perdure._sources import files
+from perdure._sources.finding import names
+from perdure._sources.finding.relevance import likeliest_first, shortlist
+from perdure._sources.finding.walk import Found, stamp_of, walk
+from perdure._storage.protocol import Address, Entry, Storage, Writer
+from perdure._store import marks, saving, sharing
+from perdure._store.files import roots
+from perdure._store.files.claims import Claims
+from perdure._store.files.roots import FileMark, RootMark
+from perdure._store.reports import IndexReport, Progress, SkippedFile
+
+# Some file systems keep times to two seconds. A file that new can change again under the same stamp.
+_COARSE_CLOCK_SECONDS = 2.0
+_UNSURE = "?"
+_COMMIT_EVERY_SECONDS = 1.0
+_RECORDS_A_COMMIT = 500
+
+
+class _Read(NamedTuple):
+    path: str
+    mark: FileMark
+    entries: list[Entry]
+    captured: bool = False
+    """Whether it gave something new that is stored already, such as conversations."""
+    saved: frozenset[Address] = frozenset()
+    """The records that were too many for one commit, and were stored ahead of the mark."""
+
+
+class Scan:
+    """One run. Each file's records and its mark are written together, so a run can stop anywhere."""
+
+    def __init__(
+        self,
+        storage: Storage,
+        collection: str | None = None,
+        *,
+        rebuild: bool = False,
+        progress: Progress | None = None,
+    ) -> None:
+        self._storage = storage
+        self._collection = collection
+        self._rebuild = rebuild
+        self._progress = progress
+        self._roots: dict[str, RootMark] = {}
+        self._known: dict[str, FileMark] = {}
+        self._claims = Claims(storage.machine)
+        self._withheld: list[str] = []
+        self._counts: Counter[str] = Counter()
+        self._skipped: dict[str, str] = {}
+        self._warnings: list[str] = []
+        self._released = 0  # Records that files no longer hold.
+        self._deadline = math.inf
+        self._wait: float | None = None
+        self._terms: Sequence[str] = ()
+        self._choose = likeliest_first
+
+    def for_search(self, terms: Sequence[str], seconds: float, *, ranked: bool) -> "Scan":
+        """Stop after some seconds, and spend them on the files that hold the search's terms.
+
+        A `ranked` search leaves the unlikely files of a large folder unread. A pattern may match anywhere.
+        """
+        self._choose = shortlist if ranked else likeliest_first
+        self._terms, self._deadline, self._wait = terms, time.monotonic() + seconds, seconds
+        return self
+
+    def run(self, paths: Sequence[str], *, as_roots: bool = False) -> IndexReport:
+        """Scan the paths, or every root. The report's `pending` counts files that there was no time for."""
+        with self._storage.read() as reader:
+            self._roots = roots.root_marks(reader)
+            for path in paths or ["/"]:
+                self._known |= roots.file_marks(reader, path)
+            forgotten = reader.marks(marks.FORGOTTEN, "/")
+            self._withheld = sharing.withheld(reader)
+            if self._collection is not None:
+                saving.require_unmarked(reader.collection(self._collection))
+        self._require_present(paths)
+        if self._rebuild:
+            with self._storage.write() as writer:
+                writer.reset_derived()
+        if as_roots:
+            self._add_roots(paths)
+        nested = [root for root in self._roots if not paths or roots.deepest(paths, root)]
+        tops = sorted({*paths, *nested})
+        found, unavailable = self._walk(tops)
+
+        if not paths:  # What a search read outside every root stays true to its file as well.
+            strays = [path for path in self._known if path not in found and not roots.deepest(tops, path)]
+            edited = [path for path in strays if stamp_of(path) not in (None, self._known[path].stamp)]
+            found |= self._walk(edited)[0]
+
+        changed = []
+        for file in found.values():
+            mark = self._known.get(file.path)
+            if file.path in forgotten:
+                self._skipped[file.path] = "forgotten; `perdure undo` with its path brings it back"
+            elif self._rebuild or not mark or mark[:2] != (self._collection_of(file.path), file.stamp):
+                changed.append(file)
+            else:
+                self._count(file.path, mark, "unchanged")
+        unread = self._read_and_save(changed)
+
+        # Removal comes last, so that a file which only moved keeps its vectors.
+        gone: dict[str, FileMark | None] = {
+            path: mark
+            for path, mark in self._known.items()
+            if path not in found and not roots.deepest(unavailable, path) and _was_missed(path, mark, tops)
+        }
+        self._counts["removed"] += roots.drop_files(self._storage, gone, self._wait)
+        if self._released or self._counts["removed"]:
+            self._read_shadowed()
+        skipped = [SkippedFile(*item) for item in sorted(self._skipped.items())]
+        counts = {name: self._counts[name] for name in ("added", "updated", "removed", "unchanged")}
+        return IndexReport(**counts, skipped=skipped, warnings=self._warnings, pending=unread)
+
+    def _read_shadowed(self) -> None:
+        """A record that one file gave up may be in another as well, such as a meeting in two calendars."""
+        with self._storage.read() as reader:
+            self._known = {
+                path: mark for path, mark in roots.file_marks(reader, "/").items() if mark.shadowed
+            }
+        counts, self._collection = self._counts.copy(), None
+        self._read_and_save([one for path in self._known for one in walk(path, ()) if isinstance(one, Found)])
+        self._counts = counts
+
+    def _require_present(self, paths: Sequence[str]) -> None:
+        for path in paths:
+            if is_within(path, self._storage.folder):
+                raise InvalidInput(
+                    f"{path} is part of the store itself. Keep the store in a folder of its own."
+                )
+            if not (
+                os.path.lexists(path) or path in self._roots or path in self._known or self._has_files(path)
+            ):
+                raise NotFound(f"{path} does not exist. Check the path.")
+
+    def _has_files(self, folder: str) -> bool:
+        return any(is_within(path, folder) for path in self._known)
+
+    def _add_roots(self, paths: Sequence[str]) -> None:
+        wanted = {}
+        for path in paths:
+            old = self._roots.get(path)
+            if old or os.path.lexists(path):
+                collection = self._collection or self._collection_of(path)
+                wanted[path] = RootMark(collection, old.identity if old else roots.identity(path))
+        self._set_roots({path: mark for path, mark in wanted.items() if mark != self._roots.get(path)})
+
+    def _set_roots(self, changes: dict[str, RootMark] | dict[str, None]) -> None:
+        if changes:
+            with self._storage.write(self._wait) as writer:
+                writer.set_marks(marks.ROOTS, changes)
+                self._roots = roots.root_marks(writer)
+
+    def _collection_of(self, path: str) -> str:
+        if root := roots.deepest(self._roots, path):
+            return self._roots[root].collection
+        return self._collection or (
+            self._known[path].collection if path in self._known else DEFAULT_COLLECTION
+        )
+
+    def _walk(self, tops: list[str]) -> tuple[dict[str, Found], list[str]]:
+        """The files to keep, and the paths that cannot be seen now, below which nothing is removed."""
+        found: dict[str, Found] = {}
+        unavailable = []
+        for top in tops:
+            if self._was_deleted(top):
+                self._set_roots({top: None} if top in self._roots else {})
+                continue
+            files_seen = 0
+            for item in walk(top, [self._storage.folder]):
+                if isinstance(item, Found):
+                    found[item.path] = item
+                    files_seen += 1
+                else:
+                    self._skipped[item.path] = item.reason
+                    unavailable += [item.path] if item.unavailable else []
+            mark = self._roots.get(top)
+            if (
+                mark
+                and top not in unavailable
+                and os.path.isdir(top)
+                and roots.identity(top) != mark.identity
+            ):
+                if files_seen or not self._has_files(top):
+                    self._set_roots({top: mark._replace(identity=roots.identity(top))})
+                else:
+                    self._skipped[top] = "unavailable: it is empty, as if its disk were not mounted"
+                    unavailable.append(top)
+            if top in unavailable and self._has_files(top):
+                self._warnings.append(
+                    f"{top} is unavailable, so its files stay in the index. "
+                    "If it is gone for good, run `perdure roots --remove` with its path."
+                )
+        return found, unavailable
+
+    def _was_deleted(self, path: str) -> bool:
+        """A missing path may be on an unplugged disk, unless it was on that of the root around it."""
+        if os.path.lexists(path) or not (outer := roots.deepest(self._roots.keys() - {path}, path)):
+            return False
+        around, own = self._roots[outer].identity, self._roots.get(path, self._roots[outer]).identity
+        return roots.identity(outer) == around and own.partition(":")[0] == around.partition(":")[0]
+
+    def _read_and_save(self, changed: list[Found]) -> int:
+        """Return how many files were left unread."""
+        count = len(changed)
+        if self._terms:
+            changed = self._choose(changed, self._terms, (self._deadline - time.monotonic()) / 3)
+        batch: list[_Read] = []
+        characters, started = 0, time.monotonic()
+        for done, file in enumerate(changed, 1):
+            for read in self._read(file):
+                batch.append(read)
+                characters += sum(saving.weight(record) for record, _ in read.entries)
+            now = time.monotonic()
+            last = done == len(changed) or now > self._deadline
+            if last or characters > limits.BATCH_CHARACTERS or now > started + _COMMIT_EVERY_SECONDS:
+                self._save(batch)
+                batch, characters, started = [], 0, time.monotonic()
+                if self._progress:
+                    self._progress("reading files", done, len(changed))
+            if last:
+                return count - done
+        return count
+
+    def _read(self, file: Found) -> Iterator[_Read]:
+        collection = self._collection_of(file.path)
+        is_new = abs(time.time() - file.modified) < _COARSE_CLOCK_SECONDS and file.modified % 1 == 0
+        stamp = _UNSURE if is_new else file.stamp
+        try:
+            entries, captured, warnings = self._contents(file.path, collection)
+        except (files.Unreadable, InvalidInput, OSError) as problem:
+            self._skipped[file.path] = str(problem)
+            is_temporary = isinstance(problem, OSError) or getattr(problem, "temporary", False)
+            if not is_temporary:  # Else what was read before is kept.
+                yield _Read(file.path, FileMark(collection, stamp, str(problem)), [])
+        else:
+            self._warnings += [f"{file.path}: {warning}" for warning in warnings]
+            read = _Read(file.path, FileMark(collection, stamp, None), entries, captured)
+            yield self._saved_ahead(read) if len(entries) > _RECORDS_A_COMMIT else read
+
+    def _saved_ahead(self, read: _Read) -> _Read:
+        saved: set[Address] = set()
+        changed = False
+        for start in range(0, len(read.entries), _RECORDS_A_COMMIT):
+            with self._storage.write(self._wait) as writer:
+                entries, _ = self._claims.admitted(
+                    writer, read.entries[start : start + _RECORDS_A_COMMIT], read.path
+                )
+                saved.update(Address(record.collection, record.id) for record, _ in entries)
+                differing = [entry for entry in entries if not _is_stored(writer, entry.record)]
+                self._store(writer, differing)
+                changed |= bool(differing)
+        return read._replace(entries=[], captured=changed, saved=frozenset(saved))
+
+    def _contents(self, path: str, collection: str) -> tuple[list[Entry], bool, list[str]]:
+        if names.may_hold_conversations(os.path.basename(path)):
+            from perdure._store import conversations
+
+            if stored := conversations.read_file(self._storage, path, collection, self._pace):
+                return [], *stored
+        records, warnings = files.read(path)
+        for what in self._withheld:
+            if what in map(sharing.subject, records):
+                raise files.Unreadable(sharing.reason(what), temporary=True)
+        return [saving.entry(self._claims.placed(one, path, collection)) for one in records], False, warnings
+
+    def _pace(self) -> float | None:
+        """Asked before each commit within one long file: how long to wait for the turn, if there is time."""
+        if time.monotonic() > self._deadline:
+            raise files.Unreadable("not read to its end yet; `perdure index` finishes it", temporary=True)
+        return self._wait
+
+    def _save(self, batch: list[_Read]) -> None:
+        if not batch:
+            return
+        with self._storage.write(self._wait) as writer:
+            entries: list[Entry] = []
+            for read in batch:
+                old = roots.file_mark(writer, read.path)
+                if self._was_overtaken(read, old):
+                    self._count(read.path, read.mark, "unchanged")
+                elif not writer.mark(marks.FORGOTTEN, read.path):
+                    entries += self._replace(writer, read, old)
+                if entries and not is_whole_file(entries[-1].record):
+                    self._store(writer, entries)  # The next file may claim the same id, and must see it.
+                    entries = []
+            self._store(writer, entries)
+
+    def _was_overtaken(self, read: _Read, stored: FileMark | None) -> bool:
+        """Whether another scan has stored this file meanwhile, with a reading at least as new."""
+        if stored is None or stored == self._known.get(read.path):
+            return False
+        return stored.stamp == read.mark.stamp or stamp_of(read.path) != read.mark.stamp
+
+    def _store(self, writer: Writer, entries: list[Entry]) -> None:
+        def reject(position: int, error: InvalidInput) -> None:
+            self._skipped[str(entries[position].record.source)] = str(error)
+
+        saving.save(writer, entries, keep_version=False, reject=reject)
+
+    def _replace(self, writer: Writer, read: _Read, old: FileMark | None) -> list[Entry]:
+        """Mark the file as read, remove what it no longer holds, and return what has to be saved."""
+        entries, shadowed = self._claims.admitted(writer, read.entries, read.path)
+        writer.set_marks(marks.FILES, {read.path: read.mark._replace(shadowed=shadowed)})
+        if old is None or old.problem:
+            self._count(read.path, read.mark, "added")
+            return entries
+        held = {Address(record.collection, record.id) for record, _ in entries} | read.saved
+        lost = [address for address in roots.records_of(writer, read.path) if address not in held]
+        self._released += writer.remove(lost, keep_version=False)
+        differing = [entry for entry in entries if not _is_stored(writer, entry.record)]
+        self._counts["removed"] += bool(read.mark.problem)
+        self._count(read.path, read.mark, "updated" if differing or lost or read.captured else "unchanged")
+        return differing
+
+    def _count(self, path: str, mark: FileMark, outcome: str) -> None:
+        if mark.problem:
+            self._skipped[path] = mark.problem
+        else:
+            self._counts[outcome] += 1
+
+
+def _was_missed(path: str, mark: FileMark, tops: list[str]) -> bool:
+    """Whether a known file that was not found is gone. One that a search read may lie outside the scan."""
+    return bool(roots.deepest(tops, path)) or (mark.stamp != roots.IMPORTED and not os.path.lexists(path))
+
+
+def _is_stored(writer: Writer, record: Record) -> bool:
+    """Whether only the file's times differ from the stored record: it was touched, not edited."""
+    old = writer.get(record.collection, [record.id]).get(record.id)
+    return old is not None and old == dataclasses.replace(
+        record, created=old.created, updated=old.updated, written_by=old.written_by
+    )

@@ -1,0 +1,1 @@
+"""Searching and browsing, and the embedding that they wait on."""

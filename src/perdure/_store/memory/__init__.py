@@ -1,0 +1,1 @@
+"""Memories: their rules, what is recalled unasked, and how they are shown."""

@@ -1,0 +1,220 @@
+"""Memories: saving and revising them, their outcomes and relations, and what only a person may do."""
+
+import dataclasses
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from perdure._base import trust
+from perdure._base.errors import Busy, InvalidInput, NotAllowed, StorageFailed
+from perdure._base.records import Origin, Record, Relation
+from perdure._base.times import now
+from perdure._base.validation import abridged, checked_name, content_id
+from perdure._storage.protocol import Address, Entry, Reader, Storage, Writer
+from perdure._store import lookup, saving
+from perdure._store.files import roots
+
+# Noting each use would make every recall a write. Fading goes by months, so this is often enough.
+_USE_NOTED_AFTER_DAYS = 7
+
+
+def remember(storage: Storage, memory: Record, *, any_collection: bool, supersedes: Sequence[str]) -> Record:
+    """Save the memory. With `any_collection`, its id may name a memory in another collection."""
+    if not isinstance(memory.text, str) or not memory.text.strip():
+        raise InvalidInput("There is nothing to remember. Give some text.")
+    if memory.golden:
+        require_person(memory.origin, "make a rule golden")
+    record, passages = saving.entry(memory)
+    record.type = record.type and record.type.strip().casefold()
+    with storage.write() as writer:
+        old = _named(writer, record, any_collection) if memory.id else None
+        if not memory.id:
+            record, old = _deduplicated(writer, record)
+        record = _revised(writer, old, record) if old else _with_defaults(record)
+        for name in supersedes:
+            record = _linked(writer, record, "supersedes", name, memory.origin)
+        saving.save(writer, [Entry(record, passages)])
+        return writer.get(record.collection, [record.id])[record.id]
+
+
+def _with_defaults(record: Record) -> Record:
+    return dataclasses.replace(
+        record,
+        type=record.type or "fact",
+        importance=trust.importance(record),
+        confidence=trust.confidence(record),
+    )
+
+
+def _named(reader: Reader, record: Record, any_collection: bool) -> Record | None:
+    old = reader.get(record.collection, [record.id]).get(record.id)
+    if old or not any_collection:
+        return old
+    others = [
+        lookup.at(reader, address) for address in reader.find(record.id, None, prefix=False, earlier=False)
+    ]
+    memories = [other for other in others if other.kind == "memory"]
+    if len(memories) > 1:
+        raise InvalidInput(f"The id {abridged(record.id)} is in several collections. Name the collection.")
+    return memories[0] if memories else None
+
+
+def unabbreviated(reader: Reader, id: str, collection: str | None) -> str:
+    if not re.fullmatch("[0-9a-f]{4,}", id):
+        return id
+    ids = [address.id for address in reader.find(id, collection, prefix=True, earlier=False)]
+    is_generated = any(re.fullmatch("[0-9a-f]{16}", one) for one in ids)
+    return _memory(reader, id, collection).id if is_generated and id not in ids else id
+
+
+def hidden_by(reader: Reader, memory: Record) -> list[str]:
+    """A notice for a memory that was saved again while another supersedes it."""
+    return [
+        f"{memory.id} stays hidden, because {successor} supersedes it. To go back to it, forget {successor} "
+        f"or run `perdure relate {successor} supersedes {memory.id} --remove`."
+        for type, successor in reader.related_to(Address(memory.collection, memory.id))
+        if type == "supersedes"
+    ]
+
+
+def _deduplicated(reader: Reader, record: Record) -> tuple[Record, Record | None]:
+    """The same text again is the same memory. If that one was revised since, the text takes a new id."""
+    while old := reader.get(record.collection, [record.id]).get(record.id):
+        if old.text == record.text:
+            return dataclasses.replace(record, tags=list(dict.fromkeys(old.tags + record.tags))), old
+        record = dataclasses.replace(record, id=content_id(record.id))
+    return record, None
+
+
+def _revised(reader: Reader, old: Record, new: Record) -> Record:
+    """The new text, with whatever the caller did not give kept from the old record."""
+    if roots.mirrors_a_file(reader, old) or old.kind == "session":
+        what = "a conversation" if old.kind == "session" else "an indexed file, so edit the file"
+        raise InvalidInput(
+            f"{abridged(old.id)} cannot be revised: it is {what}. Use another id for a memory."
+        )
+    is_same_text = new.text == old.text
+    is_agents_text = not is_same_text and new.origin != "person"  # It has yet to earn its own confidence.
+    if old.golden and new.origin != "person" and is_same_text:
+        return old
+    protect(old, new.origin, "revise")
+    return dataclasses.replace(
+        old,
+        text=new.text,
+        title=new.title or old.title,
+        tags=new.tags or old.tags,
+        metadata=old.metadata | new.metadata,
+        project=new.project or old.project,
+        type=new.type or old.type,
+        importance=old.importance if new.importance is None else new.importance,
+        confidence=min(trust.confidence(old), trust.FIRST_CONFIDENCE) if is_agents_text else old.confidence,
+        golden=new.golden or old.golden,
+        vector=old.vector if is_same_text else None,
+        origin=old.origin if is_same_text and new.origin != "person" else new.origin,
+        updated=None,
+    )
+
+
+def feedback(storage: Storage, name: str, collection: str | None, success: bool) -> Record:
+    if not isinstance(success, bool):
+        raise InvalidInput(f"success must be true or false, not {abridged(success)}.")
+    with storage.write() as writer:
+        memory = _memory(writer, name, collection)
+        return _amend(writer, memory, confidence=trust.after_outcome(memory, success), used=now())
+
+
+def relate(
+    storage: Storage, name: str, type: str, target: str, collection: str | None, origin: Origin, remove: bool
+) -> Record:
+    type = checked_name(type, "The relation").lower().replace("-", "_").replace(" ", "_")
+    with storage.write() as writer:
+        memory = _memory(writer, name, collection)
+        protect(memory, origin, "change")
+        if not remove:
+            return _amend(writer, memory, relations=_linked(writer, memory, type, target, origin).relations)
+        kept = [one for one in memory.relations if one.type != type or not one.target.startswith(target)]
+        if len(kept) != len(memory.relations) - 1:
+            raise InvalidInput(
+                f"{memory.id} has no one relation {type} {abridged(target)}. `perdure get` shows them."
+            )
+        return _amend(writer, memory, relations=kept)
+
+
+def _linked(reader: Reader, memory: Record, type: str, name: str, origin: Origin | None) -> Record:
+    if type not in trust.RELATIONS:
+        raise InvalidInput(f"There is no relation {abridged(type)}. Use one of {', '.join(trust.RELATIONS)}.")
+    target = _memory(reader, name, memory.collection)
+    if target.id == memory.id:
+        raise InvalidInput(f"{memory.id} cannot be related to itself. Name another memory.")
+    if type == "supersedes":
+        protect(target, origin, "supersede")
+        if memory.id in _superseded_through(reader, target):
+            raise InvalidInput(
+                f"{target.id} supersedes {memory.id} already, and both would be hidden. "
+                f"Forget {target.id} instead, or remove that relation."
+            )
+    return dataclasses.replace(
+        memory, relations=list(dict.fromkeys([*memory.relations, Relation(type, target.id)]))
+    )
+
+
+def _superseded_through(reader: Reader, memory: Record) -> set[str]:
+    seen: set[str] = set()
+    waiting = [memory]
+    while waiting:
+        ids = {one.target for one in waiting.pop().relations if one.type == "supersedes"} - seen
+        seen |= ids
+        waiting += reader.get(memory.collection, list(ids)).values()
+    return seen
+
+
+def approve(storage: Storage, name: str, collection: str | None, golden: bool | None) -> Record:
+    with storage.write() as writer:
+        memory = _memory(writer, name, collection)
+        for type, successor in writer.related_to(Address(memory.collection, memory.id)):
+            if golden and type == "supersedes":
+                raise InvalidInput(
+                    f"{memory.id} is superseded, so it would stay hidden. "
+                    f"First run `perdure relate {successor} supersedes {memory.id} --remove`."
+                )
+        return _amend(writer, memory, origin="person", golden=memory.golden if golden is None else golden)
+
+
+def note_use(storage: Storage, addresses: Iterable[Address]) -> None:
+    """Keep recalled memories from fading. A read never waits for the turn, so this may be left undone."""
+    with storage.read() as reader:
+        found = [reader.get(collection, [id]).get(id) for collection, id in addresses]
+    due = [
+        one for one in found if one and one.kind == "memory" and trust.idle_days(one) >= _USE_NOTED_AFTER_DAYS
+    ]
+    if due:
+        with suppress(Busy, StorageFailed), storage.write(wait=0) as writer:
+            for memory in due:
+                if writer.get(memory.collection, [memory.id]).get(memory.id) == memory:
+                    _amend(writer, memory, confidence=trust.confidence(memory), used=now())
+
+
+def _memory(reader: Reader, name: str, collection: str | None) -> Record:
+    record = lookup.at(reader, lookup.resolve(reader, name, collection))
+    if record.kind != "memory":
+        raise InvalidInput(
+            f"{abridged(record.id)} is a {record.kind}, and this is for memories. Name a memory."
+        )
+    return record
+
+
+def _amend(writer: Writer, memory: Record, **changes: Any) -> Record:
+    """Change what is known about a memory. That is no revision, so `undo` does not stop at it."""
+    saving.save(writer, [saving.entry(dataclasses.replace(memory, **changes))], keep_version=False)
+    return lookup.at(writer, Address(memory.collection, memory.id))
+
+
+def protect(record: Record, origin: Origin | None, action: str) -> None:
+    if record.golden:
+        require_person(origin, f"{action} the golden rule {record.id}")
+
+
+def require_person(origin: Origin | None, action: str) -> None:
+    if origin != "person":
+        raise NotAllowed(f"Only a person may {action}. Ask the user, who can do it with the perdure command.")

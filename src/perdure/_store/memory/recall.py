@@ -1,0 +1,124 @@
+"""What is put before an agent unasked: a few trusted records that bear on its work."""
+
+import os
+from typing import TYPE_CHECKING, NamedTuple
+
+from perdure._base import trust
+from perdure._base.filters import Selection
+from perdure._base.paths import is_within
+from perdure._base.projects import names_of, project_of, workplace
+from perdure._base.records import Hit, Record
+from perdure._search.search import search
+from perdure._storage.protocol import Address, Storage
+from perdure._store import lookup
+from perdure._store.finding.browsing import is_current
+from perdure._store.memory import memories
+from perdure._store.memory.similarity import content_words
+
+if TYPE_CHECKING:
+    from perdure._search.meaning import Meaning
+
+# A memory is offered from this cosine on, or from the lower one if it shares a word with the prompt.
+# docs/hooks.md shows how often that is.
+_CLOSE = 0.43
+_FAIRLY_CLOSE = 0.31
+# Passages of files and sessions are many, and some are always near by chance. They need more of both.
+_FURTHER_FOR_PASSAGES = 0.06
+_MOST_WORDS = 0.5
+_PROMPT_CHARACTERS = 2000
+
+_RECENT_SESSIONS = 5
+
+
+class Orientation(NamedTuple):
+    rules: list[Record]
+    decisions: list[Record]
+    last_session: Record | None
+
+
+def orientation(storage: Storage, folder: str, session: str | None) -> Orientation:
+    """What a session should know at its start. Decisions include preferences, the weightiest first."""
+    with storage.read() as reader:
+        current = [one for one in reader.records(_trusted_memories(folder)) if is_current(reader, one)]
+        sessions = reader.addresses(Selection(kinds=("session",), projects=names_of(folder), trusted=True))
+        latest = [address for address in sessions if _is_other(address.id, session)][-_RECENT_SESSIONS:]
+        earlier = [lookup.at(reader, address) for address in latest]
+        last = max(earlier, key=lambda one: one.updated.timestamp() if one.updated else 0, default=None)
+    current.reverse()
+    current.sort(key=lambda one: (one.project is None, -trust.importance(one) - trust.confidence(one)))
+    decisions = [one for one in current if not one.golden and one.type in ("decision", "preference")]
+    return Orientation(
+        [one for one in current if one.golden], [one for one in decisions if trust.confidence(one) > 0], last
+    )
+
+
+def _is_other(id: str, session: str | None) -> bool:
+    """A subagent's conversation is filed under its session's id, and is not where the person stopped."""
+    return id != session and "/agent-" not in id
+
+
+def relevant(
+    storage: Storage, meaning: "Meaning | None", prompt: str, folder: str, session: str | None, limit: int
+) -> list[Hit]:
+    """The hits that really bear on a prompt, which are usually none. Without a model, by words alone."""
+    prompt = prompt.strip()[:_PROMPT_CHARACTERS]
+    asked = content_words(prompt)
+    if len(asked) < 2:
+        return []
+    hits: list[Hit] = []
+    for selection in _scopes(folder):
+        hits += _bearing_on(storage, meaning, prompt, asked, selection, limit)
+    best: dict[Address, Hit] = {}
+    for hit in sorted(hits, key=lambda hit: (hit.kind != "memory", -hit.score)):
+        if not (session and hit.id.startswith(session)) and not _is_planted(hit, folder):
+            best.setdefault(Address(hit.collection, hit.id), hit)
+    chosen = list(best)[:limit]
+    memories.note_use(storage, [address for address in chosen if best[address].kind == "memory"])
+    return [best[address] for address in chosen]
+
+
+def _is_planted(hit: Hit, folder: str) -> bool:
+    """Whether it is a session from a Markdown file that claims this project but lies outside it."""
+    if hit.kind != "session" or not hit.source or not hit.source.lower().endswith((".md", ".markdown")):
+        return False
+    if not os.path.isabs(hit.source):  # It is on a colleague's machine, where its place cannot be checked.
+        return True
+    return project_of(hit.source) != workplace(folder) and not is_within(hit.source, os.path.realpath(folder))
+
+
+def _bearing_on(
+    storage: Storage,
+    meaning: "Meaning | None",
+    prompt: str,
+    asked: set[str],
+    selection: Selection,
+    limit: int,
+) -> list[Hit]:
+    found = search(storage, meaning, prompt, selection, limit=2 * limit, embed_seconds=0)
+    return [hit for hit in found if _bears(hit, asked) and (not hit.memory or hit.memory.confidence > 0)]
+
+
+def _bears(hit: Hit, asked: set[str]) -> bool:
+    held = content_words(f"{hit.title or ''} {hit.heading} {hit.text}")
+    shared = len(asked & held)
+    has_most_words = shared >= 2 and shared >= _MOST_WORDS * min(len(asked), len(held))
+    if hit.cosine is None:
+        return has_most_words
+    cosine, needed = (hit.cosine, 1) if hit.kind == "memory" else (hit.cosine - _FURTHER_FOR_PASSAGES, 2)
+    return cosine >= _CLOSE or (cosine >= _FAIRLY_CLOSE and shared >= needed)
+
+
+def _trusted_memories(folder: str) -> Selection:
+    return Selection(kinds=("memory",), projects=(*names_of(folder), None), trusted=True)
+
+
+def _scopes(folder: str) -> list[Selection]:
+    here = workplace(folder)
+    scopes = [
+        _trusted_memories(folder),
+        Selection(kinds=("note", "code", "session"), projects=names_of(folder)),
+    ]
+    # Files outside a repository have no project. A home folder holds too much to count as one.
+    if not project_of(folder) and not os.path.expanduser("~/").startswith(here.rstrip("/") + "/"):
+        scopes.append(Selection(kinds=("note", "code"), paths=(here,), projects=(None,)))
+    return scopes

@@ -1,0 +1,1 @@
+"""Whole stores on the move: export and import, migration, and rescue from other programs."""
