@@ -81,7 +81,7 @@ class VectorIndex:
 
     def _search(self, scan: Scan, stored: Stored, query: Matrix, limit: int) -> dict[int, float]:
         size = limit + 4
-        allowed = self._listed(stored) if stored.filter in self._filters else None
+        allowed = self._listed(stored) if stored.passing and stored.filter in self._filters else None
         found: dict[int, float] = {}
         while True:
             is_probing = stored.passing and allowed is None

@@ -63,7 +63,7 @@ class SqliteStorage:
         self._lockstep = Lockstep(self.files)
         self._wal = WalWatch(self.files)
         self._pool = Pool(self._connect, self._identity)
-        self._indexes: tuple[int, dict[str, Any]] = (0, {})  # With their timeline.
+        self._indexes: tuple[object, dict[str, Any]] = (None, {})  # With the tables that they are of.
         self._written = 0
         self._resting_until = 0.0
         self.read_only = not all(
@@ -144,7 +144,7 @@ class SqliteStorage:
     @contextmanager
     def read(self) -> Iterator[SqliteReader]:
         with self.view() as (connection, at):
-            yield SqliteReader(connection, self._indexes_of(at))
+            yield SqliteReader(connection, self._indexes_of(connection, at))
 
     @contextmanager
     def view(self) -> Iterator[tuple[apsw.Connection, Position]]:
@@ -178,10 +178,12 @@ class SqliteStorage:
         with self._pool.lend() as connection:
             yield connection
 
-    def _indexes_of(self, at: Position) -> dict[str, Any]:
-        timeline, indexes = self._indexes
-        if timeline != at.timeline:
-            self._indexes = _, indexes = at.timeline, {}
+    def _indexes_of(self, connection: apsw.Connection, at: Position) -> dict[str, Any]:
+        """Keys start over in another store, on another timeline, and in a table that was made again."""
+        tables = (at.store, at.timeline, connection.execute("PRAGMA schema_version").get)
+        known, indexes = self._indexes
+        if known != tables:
+            self._indexes = _, indexes = tables, {}
         return indexes
 
     # Writing
@@ -201,7 +203,7 @@ class SqliteStorage:
         _begin(connection, limits.WRITE_WAIT_SECONDS if wait is None else wait)
         following = head
         try:
-            writer = SqliteWriter(connection, self._indexes_of(head.at))
+            writer = SqliteWriter(connection, self._indexes_of(connection, head.at))
             yield writer
             writer.finish()
             housekeeping.release_space(connection)
@@ -347,7 +349,7 @@ class SqliteStorage:
                     self._in_background("second copy")
                 if self._written:
                     self._snapshot_if_due()
-        self._indexes = (0, {})
+        self._indexes = (None, {})
 
 
 def read_only(folder: str) -> StorageFailed:
