@@ -202,3 +202,21 @@ def test_once_the_model_is_here_nothing_leaves_the_machine(store, notes, spawn, 
     """
     assert spawn(program, notes).communicate()[0].splitlines() == ["a []", "1 False"]
     assert list(Path(home).iterdir()) == []
+
+
+@pytest.mark.parametrize("mode", ["hybrid", "semantic"])
+def test_a_passage_may_go_while_a_search_embeds_it(store, monkeypatch, mode):
+    def overtaken(*_, **__):
+        store.forget("a")
+        raise perdure.Busy("Another writer has the turn.")
+
+    put(store, a="honey")
+    monkeypatch.setattr(store._meaning, "_save", overtaken)
+    assert find(store, "honey", mode) == []
+
+
+def test_a_pattern_passes_over_superseded_memories_unless_they_are_asked_for(store):
+    old = store.remember("The port is 80.")
+    new = store.remember("The port is 81.", supersedes=old.id)
+    assert find(store, "port", "regex", limit=1) == [new.id]
+    assert find(store, "port", "regex", superseded=True) == [old.id, new.id]

@@ -42,7 +42,8 @@ class Query(NamedTuple):
 def by_meaning(reader: Reader, query: Query, selection: Selection, count: int, hidden: set[int]) -> list[Hit]:
     if query.vector is None:
         return []
-    cosines = reader.semantic_scores(query.vector, selection, count) | _cosines(query, query.unsaved)
+    cosines = reader.semantic_scores(query.vector, selection, count)
+    cosines |= _cosines(query, _still_waiting(reader, query, selection))
     hits = ranking.hits_at(reader, sorted(cosines.keys() - hidden))
     for key, hit in hits.items():
         hit.cosine = cosines[key]
@@ -60,9 +61,7 @@ def by_all(reader: Reader, query: Query, selection: Selection, count: int, hidde
         nominees.update(reader.semantic_scores(query.vector, selection, count))
         if period := when.period(selection):
             nominees.update(reader.semantic_scores(query.vector, period, _DATED_NOMINEES))
-        if query.unsaved:  # Some may have gone, or been stored by another process, since.
-            waiting = reader.backlog(selection, len(query.unsaved), list(query.unsaved))
-            vectors = {item.passage: query.unsaved[item.passage] for item in waiting}
+        vectors = _still_waiting(reader, query, selection)
         nominees.update(vectors)
         vectors |= reader.vectors(sorted(nominees))
 
@@ -76,6 +75,12 @@ def by_all(reader: Reader, query: Query, selection: Selection, count: int, hidde
     _credit_code([hit for hit in hits.values() if hit.kind == "code"], query.text, terms)
     _credit_feedback([(hit, vectors[key]) for key, hit in hits.items() if key in vectors])
     return list(hits.values())
+
+
+def _still_waiting(reader: Reader, query: Query, selection: Selection) -> dict[int, Vector]:
+    """Of the unsaved vectors' passages, some may have gone, or been stored by another process, since."""
+    waiting = reader.backlog(selection, len(query.unsaved), list(query.unsaved)) if query.unsaved else []
+    return {item.passage: query.unsaved[item.passage] for item in waiting}
 
 
 def _cosines(query: Query, vectors: dict[int, Vector]) -> Scores:

@@ -13,13 +13,22 @@ from perdure._storage.protocol import Address, Reader
 _CONTEXT_BYTES = 400
 
 
-def grep(reader: Reader, pattern: str, selection: Selection, limit: int) -> list[Hit]:
+def grep(reader: Reader, pattern: str, selection: Selection, limit: int, *, superseded: bool) -> list[Hit]:
     regex = patterns.compiled(pattern, by_line=True)
     matching = Text(regex.pattern, regex=True)
     where = Junction("and", (selection.where, matching)) if selection.where else matching
+    hidden = 0 if superseded else len(reader.superseded_passages())
     # A pattern such as ^$ can match after a text's last line, so such a record may give no hit.
-    records = reader.records(selection._replace(where=where), limit=None if regex.search("") else limit)
+    records = reader.records(
+        selection._replace(where=where), limit=None if regex.search("") else limit + hidden
+    )
+    if hidden:
+        records = (record for record in records if not _is_superseded(reader, record))
     return list(islice((hit for record in records for hit in _hits(reader, record, regex)), limit))
+
+
+def _is_superseded(reader: Reader, record: Record) -> bool:
+    return any(one.type == "supersedes" for one in reader.related_to(Address(record.collection, record.id)))
 
 
 def _hits(reader: Reader, record: Record, regex: Any) -> Iterator[Hit]:

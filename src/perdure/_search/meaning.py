@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from perdure._base.config import model_in_file
-from perdure._base.errors import Busy, ModelUnavailable, StorageFailed
+from perdure._base.errors import Busy, Damaged, ModelUnavailable, StorageFailed
 from perdure._base.filters import Selection
 from perdure._base.records import Vector
 from perdure._search.models.model_files import DEFAULT_MODEL, served
@@ -148,6 +148,8 @@ class Meaning:
             model, vectors = self._vectors(batch)
             try:
                 self._save(model, vectors, wait=0)
+            except Damaged:
+                raise
             except (Busy, StorageFailed):  # They stay pending, and the search says so.
                 return {item.passage: vectors[item.digest] for item in batch}
             batch = (

@@ -68,7 +68,7 @@ def search(
         if mode == "regex":
             from perdure._search.grep import grep
 
-            hits += grep(reader, query, selection, limit)
+            hits += grep(reader, query, selection, limit, superseded=superseded)
             return hits
         hidden = set() if superseded else reader.superseded_passages()
         count += min(len(hidden), _MOST_HIDDEN)
