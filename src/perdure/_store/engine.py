@@ -25,6 +25,8 @@ class Engine(Store):
     A name that matches nothing is an error, where the library answers None or 0 for an unknown id.
     """
 
+    _takes_prefixes = True
+
     @property
     def storage(self) -> Storage:
         """To hand to the operations in this package. A front end does not read or write it itself."""
@@ -43,7 +45,7 @@ class Engine(Store):
 
     def named(self, name: str, collection: str | None = None) -> Record:
         with self._storage.read() as reader:
-            return lookup.at(reader, lookup.resolve(reader, name, collection))
+            return lookup.required(reader, name, collection, loose=True)
 
     def forget_named(
         self,

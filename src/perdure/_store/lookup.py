@@ -9,7 +9,7 @@ from perdure._base.errors import InvalidInput, NotFound
 from perdure._base.filters import Selection, parse_where
 from perdure._base.machines import qualified
 from perdure._base.paths import real_path
-from perdure._base.records import Record
+from perdure._base.records import DEFAULT_COLLECTION, Record
 from perdure._base.times import When, moment
 from perdure._base.validation import KINDS, abridged, checked_count, checked_name, checked_tags
 from perdure._storage.protocol import Address, Reader
@@ -108,12 +108,23 @@ def resolve(reader: Reader, name: str, collection: str | None, *, earlier: bool 
             f"There is nothing to undo for {abridged(name)}. What is revised or forgotten can be "
             f"brought back for {limits.UNDO_DAYS} days."
         )
+    raise _no_record(name, collection)
+
+
+def required(reader: Reader, name: str, collection: str | None, *, loose: bool) -> Record:
+    """The record with this id. A `loose` name may also be a path or the start of an id."""
+    if address := (resolve if loose else exact)(reader, name, collection):
+        return at(reader, address)
+    raise _no_record(name, collection)
+
+
+def _no_record(name: str, collection: str | None) -> NotFound:
     within = "" if collection is None else f" in the collection {abridged(collection)}"
-    raise NotFound(f"No record{within} has the id {abridged(name)}. `perdure list` shows the ids.")
+    return NotFound(f"No record{within} has the id {abridged(name)}. `perdure list` shows the ids.")
 
 
 def unknown_collection(reader: Reader, name: str | None) -> list[str]:
     """A notice for an empty result that is probably a misspelt collection."""
-    if name is None or name == "default" or reader.collection(name):
+    if name is None or name == DEFAULT_COLLECTION or reader.collection(name):
         return []
     return [f"There is no collection {abridged(name)}. `perdure collections` lists them."]

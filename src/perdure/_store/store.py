@@ -55,6 +55,8 @@ class Store:
     A write is on disk when its method returns, and happens whole or not at all.
     """
 
+    _takes_prefixes = False  # Whether a memory may be named by the start of its id, as people do.
+
     def __init__(self, location: Path | None = None) -> None:
         folder = store_folder(location)
         self._config = read_config(folder)
@@ -120,8 +122,13 @@ class Store:
             importance=importance,
             golden=golden,
         )
-        older = lookup.one_or_many(supersedes)
-        memory = memories.remember(self._storage, memory, any_collection=collection is None, supersedes=older)
+        memory = memories.remember(
+            self._storage,
+            memory,
+            any_collection=collection is None,
+            supersedes=lookup.one_or_many(supersedes),
+            loose=self._takes_prefixes,
+        )
         with self._storage.read() as reader:
             _say(memories.hidden_by(reader, memory))
         return memory
@@ -153,11 +160,11 @@ class Store:
 
         return forgetting.undo(self._storage, id, collection, loose=False, origin=origin)
 
-    # Memories. An id may be shortened to a unique prefix here.
+    # Memories
 
     def feedback(self, id: str, *, success: bool, collection: str | None = None) -> Record:
         """Report how acting on a memory turned out, which raises or lowers its confidence."""
-        return memories.feedback(self._storage, id, collection, success)
+        return memories.feedback(self._storage, id, collection, success, loose=self._takes_prefixes)
 
     def relate(
         self,
@@ -170,11 +177,13 @@ class Store:
         origin: Origin = "person",
     ) -> Record:
         """Say that a memory relates_to, supersedes, is caused_by or contradicts another."""
-        return memories.relate(self._storage, id, type, target, collection, origin, remove)
+        return memories.relate(
+            self._storage, id, type, target, collection, origin, remove, loose=self._takes_prefixes
+        )
 
     def approve(self, id: str, *, golden: bool | None = None, collection: str | None = None) -> Record:
         """Vouch for a memory as a person, so that hooks may offer it. `golden` grants or takes that rank."""
-        return memories.approve(self._storage, id, collection, golden)
+        return memories.approve(self._storage, id, collection, golden, loose=self._takes_prefixes)
 
     def similar(self, memory: Record, *, by_meaning: bool = True) -> list[Hit]:
         """The other memories that say nearly the same. Words alone decide until the model is at hand."""

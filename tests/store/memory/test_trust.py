@@ -88,7 +88,7 @@ def test_a_person_forgets_a_golden_rule_by_force_and_no_agent_brings_it_back(sto
 
 def test_a_superseded_memory_is_hidden_until_its_successor_goes(store):
     old = store.remember("We deploy on Fridays.")
-    new = store.remember("We deploy on Mondays.", supersedes=old.id[:8])
+    new = store.remember("We deploy on Mondays.", supersedes=old.id)
     for mode in ("keyword", "semantic", "hybrid"):
         assert ids(store.search("deploy Fridays", mode=mode)) == [new.id]
     shown = {hit.id: hit.memory.superseded_by for hit in store.search("deploy", superseded=True)}
@@ -104,6 +104,38 @@ def test_superseding_cannot_go_round_in_a_circle(store):
     with pytest.raises(perdure.InvalidInput, match="both would be hidden"):
         store.relate("a", "supersedes", "c")
     assert store.relate("c", "supersedes", "b", remove=True).relations == []
+
+
+def test_the_library_never_takes_an_id_for_the_start_of_another(store):
+    rule, other = store.remember("Use tabs.", id="rule-10"), store.remember("Use spaces.", id="other")
+    for attempt in (
+        lambda: store.feedback("rule-1", success=False),
+        lambda: store.approve("rule-1", golden=True),
+        lambda: store.relate("rule-1", "contradicts", "other"),
+        lambda: store.relate("other", "contradicts", "rule-1"),
+        lambda: store.remember("Use both.", supersedes="rule-1"),
+    ):
+        with pytest.raises(perdure.NotFound, match="rule-1"):
+            attempt()
+    assert store.records() == [rule, other]
+    store.relate("other", "contradicts", "rule-10")
+    with pytest.raises(perdure.InvalidInput, match="rule-1"):
+        store.relate("other", "contradicts", "rule-1", remove=True)
+
+
+def test_commands_take_the_start_of_a_memorys_id(store, cli):
+    store.remember("Use tabs.", id="tabs")
+    assert cli.json("remember", "Use spaces.", "--id", "spaces", "--supersedes", "ta")["relations"]
+    assert cli.json("relate", "sp", "supersedes", "ta", "--remove")["relations"] == []
+    assert cli.json("approve", "ta")["id"] == "tabs"
+
+
+def test_a_relation_is_removed_by_its_whole_target_though_another_starts_so(store, cli):
+    for id in ("rule-1", "rule-10"):
+        store.remember(f"This is {id}.", id=id)
+    store.remember("There are no rules.", id="none", supersedes=["rule-1", "rule-10"])
+    cli.json("relate", "none", "supersedes", "rule-1", "--remove")
+    assert store.get("none").relations == [("supersedes", "rule-10")]
 
 
 def test_a_contradiction_shows_from_both_sides(store, cli):

@@ -1,4 +1,7 @@
-"""Memories: saving and revising them, their outcomes and relations, and what only a person may do."""
+"""Memories: saving and revising them, their outcomes and relations, and what only a person may do.
+
+A `loose` name may be the start of an id.
+"""
 
 import dataclasses
 import re
@@ -19,7 +22,9 @@ from perdure._store.files import roots
 _USE_NOTED_AFTER_DAYS = 7
 
 
-def remember(storage: Storage, memory: Record, *, any_collection: bool, supersedes: Sequence[str]) -> Record:
+def remember(
+    storage: Storage, memory: Record, *, any_collection: bool, supersedes: Sequence[str], loose: bool
+) -> Record:
     """Save the memory. With `any_collection`, its id may name a memory in another collection."""
     if not isinstance(memory.text, str) or not memory.text.strip():
         raise InvalidInput("There is nothing to remember. Give some text.")
@@ -33,7 +38,7 @@ def remember(storage: Storage, memory: Record, *, any_collection: bool, supersed
             record, old = _deduplicated(writer, record)
         record = _revised(writer, old, record) if old else _with_defaults(record)
         for name in supersedes:
-            record = _linked(writer, record, "supersedes", name, memory.origin)
+            record = _linked(writer, record, "supersedes", name, memory.origin, loose)
         saving.save(writer, [Entry(record, passages)])
         return writer.get(record.collection, [record.id])[record.id]
 
@@ -65,7 +70,7 @@ def unabbreviated(reader: Reader, id: str, collection: str | None) -> str:
         return id
     ids = [address.id for address in reader.find(id, collection, prefix=True, earlier=False)]
     is_generated = any(re.fullmatch("[0-9a-f]{16}", one) for one in ids)
-    return _memory(reader, id, collection).id if is_generated and id not in ids else id
+    return _memory(reader, id, collection, loose=True).id if is_generated and id not in ids else id
 
 
 def hidden_by(reader: Reader, memory: Record) -> list[str]:
@@ -116,35 +121,52 @@ def _revised(reader: Reader, old: Record, new: Record) -> Record:
     )
 
 
-def feedback(storage: Storage, name: str, collection: str | None, success: bool) -> Record:
+def feedback(storage: Storage, name: str, collection: str | None, success: bool, *, loose: bool) -> Record:
     if not isinstance(success, bool):
         raise InvalidInput(f"success must be true or false, not {abridged(success)}.")
     with storage.write() as writer:
-        memory = _memory(writer, name, collection)
+        memory = _memory(writer, name, collection, loose)
         return _amend(writer, memory, confidence=trust.after_outcome(memory, success), used=now())
 
 
 def relate(
-    storage: Storage, name: str, type: str, target: str, collection: str | None, origin: Origin, remove: bool
+    storage: Storage,
+    name: str,
+    type: str,
+    target: str,
+    collection: str | None,
+    origin: Origin,
+    remove: bool,
+    *,
+    loose: bool,
 ) -> Record:
     type = checked_name(type, "The relation").lower().replace("-", "_").replace(" ", "_")
     with storage.write() as writer:
-        memory = _memory(writer, name, collection)
+        memory = _memory(writer, name, collection, loose)
         protect(memory, origin, "change")
         if not remove:
-            return _amend(writer, memory, relations=_linked(writer, memory, type, target, origin).relations)
-        kept = [one for one in memory.relations if one.type != type or not one.target.startswith(target)]
-        if len(kept) != len(memory.relations) - 1:
-            raise InvalidInput(
-                f"{memory.id} has no one relation {type} {abridged(target)}. `perdure get` shows them."
-            )
-        return _amend(writer, memory, relations=kept)
+            return _amend(writer, _linked(writer, memory, type, target, origin, loose))
+        return _amend(writer, _unlinked(memory, type, target, loose))
 
 
-def _linked(reader: Reader, memory: Record, type: str, name: str, origin: Origin | None) -> Record:
+def _unlinked(memory: Record, type: str, name: str, loose: bool) -> Record:
+    """The target may have been forgotten, so it is looked for among the relations alone."""
+    meant = [one for one in memory.relations if one == (type, name)]
+    if loose and not meant:
+        meant = [one for one in memory.relations if one.type == type and one.target.startswith(name)]
+    if len(meant) != 1:
+        raise InvalidInput(
+            f"{memory.id} has no one relation {type} {abridged(name)}. `perdure get` shows them."
+        )
+    return dataclasses.replace(memory, relations=[one for one in memory.relations if one not in meant])
+
+
+def _linked(
+    reader: Reader, memory: Record, type: str, name: str, origin: Origin | None, loose: bool
+) -> Record:
     if type not in trust.RELATIONS:
         raise InvalidInput(f"There is no relation {abridged(type)}. Use one of {', '.join(trust.RELATIONS)}.")
-    target = _memory(reader, name, memory.collection)
+    target = _memory(reader, name, memory.collection, loose)
     if target.id == memory.id:
         raise InvalidInput(f"{memory.id} cannot be related to itself. Name another memory.")
     if type == "supersedes":
@@ -169,9 +191,11 @@ def _superseded_through(reader: Reader, memory: Record) -> set[str]:
     return seen
 
 
-def approve(storage: Storage, name: str, collection: str | None, golden: bool | None) -> Record:
+def approve(
+    storage: Storage, name: str, collection: str | None, golden: bool | None, *, loose: bool
+) -> Record:
     with storage.write() as writer:
-        memory = _memory(writer, name, collection)
+        memory = _memory(writer, name, collection, loose)
         for type, successor in writer.related_to(Address(memory.collection, memory.id)):
             if golden and type == "supersedes":
                 raise InvalidInput(
@@ -195,8 +219,8 @@ def note_use(storage: Storage, addresses: Iterable[Address]) -> None:
                     _amend(writer, memory, confidence=trust.confidence(memory), used=now())
 
 
-def _memory(reader: Reader, name: str, collection: str | None) -> Record:
-    record = lookup.at(reader, lookup.resolve(reader, name, collection))
+def _memory(reader: Reader, name: str, collection: str | None, loose: bool) -> Record:
+    record = lookup.required(reader, name, collection, loose=loose)
     if record.kind != "memory":
         raise InvalidInput(
             f"{abridged(record.id)} is a {record.kind}, and this is for memories. Name a memory."
