@@ -74,3 +74,9 @@ def test_outside_a_repository_there_is_no_project(tmp_path):
     (tmp_path / ".git").mkdir()
     assert project_of(str(tmp_path)) is None
     assert project_of("") is None
+
+
+def test_a_folder_may_be_a_path_or_start_at_home(home, tmp_path, monkeypatch):
+    widgets = repository(home / "widgets", "git@github.com:acme/widgets.git")
+    monkeypatch.chdir(repository(tmp_path / "elsewhere"))
+    assert project_of("~/widgets") == project_of(widgets) == WIDGETS

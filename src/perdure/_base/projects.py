@@ -16,12 +16,12 @@ _HOSTS = {
 }
 
 
-def project_of(folder: str) -> str | None:
+def project_of(folder: str | os.PathLike[str]) -> str | None:
     """Give every worktree and clone of a repository one name, such as `github.com/acme/widgets`.
 
     A repository with no remote goes by the path of its main worktree. Outside a repository there is no name.
     """
-    repository = git.repository_around(folder)
+    repository = git.repository_around(os.path.expanduser(folder))
     return _name(repository) if repository else None
 
 
