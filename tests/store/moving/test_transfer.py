@@ -116,3 +116,11 @@ def test_paths_that_cannot_be_used_get_a_sentence(store, tmp_path):
     for target in (tmp_path, tmp_path / "absent" / "out.jsonl"):
         with pytest.raises(perdure.Error, match="cannot be written"):
             store.export(target)
+
+
+def test_an_empty_store_spares_an_earlier_export_that_is_named_from_home(store, home):
+    earlier = '{"text": "A memory."}\n' * 1000
+    (home / "all.jsonl").write_text(earlier)
+    with pytest.raises(perdure.InvalidInput, match="The store is empty"):
+        store.export("~/all.jsonl")
+    assert (home / "all.jsonl").read_text() == earlier

@@ -38,18 +38,20 @@ _MOST_REJECTED_AT_FIRST = 1000
 def export(storage: Storage, target: Path | IO[bytes]) -> int:
     with _opened_for_writing(storage, target) as file, storage.read() as reader:
         count = reader.count(Selection())
-        if (
-            not count
-            and isinstance(target, str | os.PathLike)
-            and os.path.isfile(target)
-            and os.path.getsize(target) > 10_000
-        ):
+        if not count and _holds_an_export(target):
             raise InvalidInput(f"The store is empty, so {target} was left as it is. Check --store.")
         header = {"format": FORMAT, "version": VERSION, "records": count, "collections": reader.collections()}
         _write_line(file, header)
         for record in reader.records(Selection()):
             _write_line(file, record)
     return count
+
+
+def _holds_an_export(target: Path | IO[bytes]) -> bool:
+    """Whether it is a file with more in it than an empty store's header."""
+    if not isinstance(target, str | os.PathLike):
+        return False
+    return os.path.isfile(path := real_path(target)) and os.path.getsize(path) > 10_000
 
 
 def export_markdown(storage: Storage, folder: Path, selection: Selection) -> int:
@@ -125,7 +127,7 @@ class Import:
 
     def run(self, source: Path | IO[bytes]) -> ImportReport:
         imported = accepted = 0
-        with _opened_for_reading(self._storage, source) as text:
+        with _opened_for_reading(source) as text:
             for batch in saving.batches(self._entries(text), lambda line: saving.weight(line.entry.record)):
                 before = len(self._rejected)
                 imported += self._save(batch)
@@ -272,7 +274,7 @@ class Import:
 
 
 @contextmanager
-def _opened_for_reading(storage: Storage, source: Path | IO[bytes]) -> Iterator[IO[str]]:
+def _opened_for_reading(source: Path | IO[bytes]) -> Iterator[IO[str]]:
     """The source as text, whether it is gzipped, UTF-8 or UTF-16, with any line ends."""
     if not isinstance(source, str | os.PathLike):
         yield from _as_text(source)
