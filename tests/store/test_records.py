@@ -1,3 +1,4 @@
+import dataclasses
 import json
 from datetime import UTC, datetime, timedelta
 
@@ -215,3 +216,9 @@ def test_filters_at_the_limits_work_in_every_kind_of_lookup(store):
     ):
         assert ids(store.records(where=where)) == ["a", "b"]
         assert ids(store.search("bee", where=where) + store.nearest([1], where=where)) == ["a", "b"]
+
+
+def test_hits_can_be_turned_into_plain_data_inside_a_callers_dataclass(store):
+    store.put([Record("a", "bee")])
+    reply = dataclasses.make_dataclass("Reply", ["hits"])(store.search("bee"))
+    assert [hit["id"] for hit in dataclasses.asdict(reply)["hits"]] == ["a"]

@@ -1,6 +1,6 @@
 """What users store and get back."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
@@ -121,7 +121,8 @@ class Hit:
 class Hits(list[Hit]):
     """A list of hits, best first, that also says what the search could not take into account."""
 
-    def __init__(self) -> None:
+    def __init__(self, hits: Iterable[Hit] = ()) -> None:
+        super().__init__(hits)
         self.pending = 0
         """How many passages are not embedded yet, plus the files of the search's paths not read yet."""
         self.notices: list[str] = []
