@@ -81,6 +81,17 @@ def test_it_takes_nothing_from_its_starter_and_leaves_with_its_store(daemon, tmp
     assert not os.path.exists(daemon.folder)
 
 
+def test_it_starts_on_a_python_built_for_an_old_c_library(daemon, monkeypatch):
+    """As conda-forge's is."""
+
+    def refuse(*_, **__):
+        raise NotImplementedError("posix_spawn: setsid unavailable on this platform")
+
+    monkeypatch.setattr(os, "posix_spawn", refuse)
+    client.start(daemon.folder, wait=True)
+    assert os.getsid(daemon.pid) != os.getsid(0)
+
+
 def test_an_older_daemon_is_not_used_and_is_replaced(daemon, at_startup):
     at_startup("import perdure; perdure.__version__ = '0.0.1'")
     old = daemon.start().pid

@@ -100,19 +100,23 @@ def environment() -> dict[str, str]:
 
 def _spawn(folder: str, lock: int) -> None:
     """A shell that exits at once stands between, so the daemon is not the caller's child to reap or kill."""
-    daemon = [sys.executable, "-P", "-m", "perdure._server", folder]
-    copy = fcntl.fcntl(lock, fcntl.F_DUPFD_CLOEXEC, START_LOCK_DESCRIPTOR + 1)
-    streams = [
-        (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
-        (os.POSIX_SPAWN_OPEN, 1, places.log(folder), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600),
-        (os.POSIX_SPAWN_DUP2, 1, 2),
-        (os.POSIX_SPAWN_DUP2, copy, START_LOCK_DESCRIPTOR),
-    ]
+    import subprocess  # os.posix_spawn is lighter, but makes no new session in conda-forge's Python.
+
+    # subprocess cannot hand a descriptor on under another number, so the lock travels as standard input.
+    script = f'exec {START_LOCK_DESCRIPTOR}<&0 </dev/null; exec "$@" &'
+    log = os.open(places.log(folder), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
     try:
-        shell = ["sh", "-c", 'cd / && exec "$@" &', "sh", *daemon]
-        os.waitpid(os.posix_spawn("/bin/sh", shell, environment(), file_actions=streams, setsid=True), 0)
+        subprocess.call(
+            ["/bin/sh", "-c", script, "sh", sys.executable, "-P", "-m", "perdure._server", folder],
+            stdin=lock,
+            stdout=log,
+            stderr=log,
+            cwd="/",
+            env=environment(),
+            start_new_session=True,
+        )
     finally:
-        os.close(copy)
+        os.close(log)
 
 
 def _is_starting(folder: str) -> bool:
