@@ -106,6 +106,21 @@ def test_whatever_keeps_a_client_out_gets_one_sentence_within_seconds(postgres, 
     assert "pip install 'perdure[postgres]'" in refusal(url)
 
 
+def test_a_refusal_is_heard_though_the_hosts_next_address_is_closed(postgres, url):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        both = url.replace(f":{postgres.port}/", f":{postgres.port},127.0.0.1:{closed.getsockname()[1]}/")
+        assert "Give the right password" in refusal(both.replace(PASSWORD, "wrong-Horse"))
+
+
+def test_a_name_that_does_not_resolve_is_a_server_that_is_away(monkeypatch):
+    def unknown(*_, **__):
+        raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
+
+    monkeypatch.setattr(socket, "getaddrinfo", unknown)
+    assert "Cannot reach" in refusal("postgresql://ana@localhost:1/perdure")
+
+
 def test_words_are_scored_as_in_a_folder(store, tmp_path):
     chance = random.Random(0)
     vocabulary = [

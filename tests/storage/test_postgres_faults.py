@@ -13,9 +13,11 @@ import pytest
 
 import perdure
 from perdure import Record
+from perdure._store import conversations
 from tests.support.postgres import PASSWORD, Postgres, Relay
 
 turn = pytest.importorskip("perdure._storage.postgres.turn")
+snapshots = pytest.importorskip("perdure._storage.postgres.snapshots")
 pytestmark = pytest.mark.postgres
 
 # Each write adds one to a counter, so one that is lost, doubled or misreported shows.
@@ -216,20 +218,79 @@ def test_a_backup_restores_whole_here_or_in_another_database(store, location, po
     assert store.get("later")
 
 
-def test_a_purge_erases_from_the_tables_names_the_rest_and_outlasts_a_restore(store, location, postgres, url):
-    def is_in_table_files():
-        postgres.sql("CHECKPOINT")
-        [(oid,)] = postgres.sql("SELECT oid FROM pg_database WHERE datname = current_database()", url)
-        return any(
-            b"hunter2" in file.read_bytes() for file in (postgres.folder / f"data/base/{oid}").iterdir()
-        )
+def test_a_restore_undoes_nobodys_wish_for_privacy(store, location, postgres):
+    backup = store.backup()
+    store.share("conversations", stop=True)
+    conversations.switch(store._storage, False, "diary")
+    perdure.restore(location, backup.path)
+    with store._storage.read() as reader:
+        assert conversations.settings(reader) == (False, ["diary"], False)
+    assert store.share() == ["events", "people"]
+    with postgres.database() as empty:
+        perdure.restore(empty, backup.path)
+        with perdure.open(empty) as copy:
+            assert copy.share() == ["conversations", "events", "people"]
 
+
+def test_a_restore_that_is_checking_a_file_is_not_taken_for_frozen(store, location, monkeypatch):
+    backup, verified = store.backup(), snapshots._verified
+
+    def slowly(file, path):
+        if path.endswith("-replaced.zip"):
+            monkeypatch.setattr(turn, "FROZEN_SECONDS", 0.2)
+            with pytest.raises(perdure.Busy), store._storage.write(0.5):
+                pass
+        return verified(file, path)
+
+    monkeypatch.setattr(snapshots, "_verified", slowly)
+    assert perdure.restore(location, backup.path).replaced
+
+
+def test_an_outage_leaves_no_problem_behind(url, location):
+    with closing(Relay(url)) as relay, perdure.open(relay.url) as store:
+        relay.refuses = True
+        relay.cut()
+        with pytest.raises(perdure.StorageFailed, match="Cannot reach"):
+            store._storage.maintain()
+        relay.refuses = False
+        assert store.status().problems == []
+
+
+def is_in_table_files(postgres, url):
+    postgres.sql("CHECKPOINT")
+    [(oid,)] = postgres.sql("SELECT oid FROM pg_database WHERE datname = current_database()", url)
+    return any(b"hunter2" in file.read_bytes() for file in (postgres.folder / f"data/base/{oid}").iterdir())
+
+
+def test_a_purge_admits_what_a_write_in_another_database_or_a_stray_file_keeps(
+    store, location, postgres, url
+):
+    fill(store)
+    strays = [Path(location, "backups", "killed.partial"), Path(location, "quarantine", "damaged.zip")]
+    for stray in strays:
+        stray.parent.mkdir()
+        stray.touch()
+    with postgres.database() as elsewhere, perdure.open(elsewhere) as other, other._storage.write() as writer:
+        writer.session.value("SELECT pg_current_xact_id()::text")
+        _, files, *rest = store.purge("secret").remaining
+    assert "table files" in files and is_in_table_files(postgres, url) and rest == list(map(str, strays))
+
+
+def test_the_servers_statistics_keep_no_sample_of_a_text(store, postgres, url):
+    for version in range(2):
+        store.put(Record(id, f"# hunter2\nhunter2 {version}", title="hunter2") for id in "ab")
+    postgres.sql("ANALYZE", url)
+    samples = str(postgres.sql("SELECT s::text FROM pg_stats s WHERE schemaname = 'perdure'", url))
+    assert "records" in samples and "hunter2" not in samples and b"hunter2".hex() not in samples
+
+
+def test_a_purge_erases_from_the_tables_names_the_rest_and_outlasts_a_restore(store, location, postgres, url):
     fill(store)
     backup = store.backup()
     store.forget("secret")
-    assert is_in_table_files()
+    assert is_in_table_files(postgres, url)
     wal, kept = store.purge("secret").remaining
-    assert "WAL" in wal and kept == backup.path and not is_in_table_files()
+    assert "WAL" in wal and kept == backup.path and not is_in_table_files(postgres, url)
     assert perdure.restore(location, os.path.basename(backup.path)).records == 2
     assert store.undo("secret") == 0 and store.search("hunter2", mode="keyword") == []
 

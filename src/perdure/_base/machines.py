@@ -10,6 +10,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from perdure._base.records import Hit, Record
 
+# The topics of the marks that say what each machine lets the team have.
+SHARED, CAPTURE_OFF = "shared", "capture off"
+
 
 def qualified(machine: str | None, name: str) -> str:
     return f"{machine}:{name}" if machine and name.startswith("/") else name

@@ -1,8 +1,11 @@
 """Connections to the server: making them, keeping them, and saying what went wrong with one.
 
-psycopg's own pool connects in the background, where a wrong password only shows as a timeout.
+psycopg_pool would not do. It connects in worker threads that log a refusal and try again, so a wrong
+password or a server that is away only shows as a timeout. It knows nothing of a fork, checks a connection
+with a round trip of its own, and closes one that comes back before its COMMIT is answered.
 """
 
+import itertools
 import os
 import re
 import select
@@ -58,7 +61,7 @@ _ADVICE = {
     "too many|connection slots": "Raise the server's max_connections.",
     "pg_hba.conf": "Have the server's pg_hba.conf admit this role from this address.",
     "certificate|does not support SSL": "Check sslmode and sslrootcert in the URL, and the server's TLS.",
-    "invalid .*(value|option|parameter)|service": "Correct the URL.",
+    "invalid .*(value|option|parameter)|definition of service|service file": "Correct the URL.",
 }
 _ADAPTERS = wire.adapters()
 
@@ -170,7 +173,7 @@ class Pool:
                     continue
                 break
             team_folder.accept(self._folder, server)
-            self._folder = str(self._folder)
+            self._folder = str(self._folder)  # Without the URL that it came with: the file rules from now on.
             try:
                 session.set_up()
             except BaseException:
@@ -184,12 +187,15 @@ class Pool:
             return InvalidInput(
                 f"{self.location} has an option or a character that libpq does not take. Correct it."
             )
-        cause = _cause(error).rpartition("failed: ")[2].removeprefix("FATAL: ")
-        for pattern, advice in _ADVICE.items():
+        # Each of a host's addresses is tried and has a line. The first line only repeats the last attempt.
+        first, *others = str(error).split("\n")
+        lines = [first, *(line for line in others if "failed: " in line)]
+        causes = [_cause(line).rpartition("failed: ")[2].removeprefix("FATAL: ") for line in lines]
+        for cause, (pattern, advice) in itertools.product(causes, _ADVICE.items()):
             if re.search(pattern, cause):
                 return StorageFailed(f"Cannot connect to {self.location}: {cause}. {advice}")
         return Unreachable(
-            f"Cannot reach {self.location}: {cause}. Check the host, the port and the network, and that "
+            f"Cannot reach {self.location}: {causes[0]}. Check the host, the port and the network, and that "
             "the server is running."
         )
 
@@ -290,5 +296,5 @@ def _explanation(error: psycopg.Error, location: str, outcome: str) -> Error:
     return StorageFailed(f"The server at {location} failed: {cause} Its log may say more.")
 
 
-def _cause(error: Exception) -> str:
+def _cause(error: Exception | str) -> str:
     return " ".join(str(error).partition("\n")[0].split()).rstrip(".")

@@ -3,8 +3,8 @@
 What was purged is listed for good, so that a restore does not bring it back.
 """
 
+import glob
 import json
-import os
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -13,6 +13,7 @@ from psycopg import errors
 
 from perdure._base import limits
 from perdure._base.machines import qualified
+from perdure._storage.destinations import may_exist
 from perdure._storage.postgres import schema, wire
 from perdure._storage.postgres.connections import Session
 from perdure._storage.postgres.where import by_id
@@ -25,8 +26,12 @@ if TYPE_CHECKING:
 
 # Rewriting a table keeps everybody out of it, which is for an administrator to decide in a large store.
 _LARGEST_REWRITTEN = 100 * limits.MB
-_OLDER_VIEWS = """SELECT EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database()
-    AND pid != pg_backend_pid() AND age(backend_xmin) >= age($1::bigint::text::xid))"""
+# Whatever keeps dead rows: a view in this database, or a replica's. A write in any database holds back this
+# connection's own view, and so the vacuum's.
+_OLDER_VIEWS = """SELECT EXISTS (SELECT FROM (
+        SELECT backend_xmin FROM pg_stat_activity WHERE datname = current_database() OR datname IS NULL
+        UNION ALL SELECT xmin FROM pg_replication_slots) views (oldest)
+    WHERE age(oldest) >= age($1::bigint::text::xid))"""
 
 
 class Purge(NamedTuple):
@@ -58,6 +63,8 @@ def purge(storage: "PostgresStorage", addresses: Sequence[Address], marks: Marks
     if not _rewrite(storage, transaction):
         left.append("the server's table files, until `vacuumdb --full --analyze` is run on the database")
     left += [path for machine, path in backups if machine == storage.machine and may_exist(path)]
+    for strays in ("backups/*.partial", "quarantine/*"):
+        left += sorted(glob.glob(f"{glob.escape(storage.folder)}/{strays}"))
     return left + [f"{path} on {machine}" for machine, path in backups if machine != storage.machine]
 
 
@@ -73,7 +80,7 @@ def _rewrite(storage: "PostgresStorage", transaction: int) -> bool:
         is_owner = "SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = 'records'::regclass"
         if session.value(is_owner) and not session.value(_OLDER_VIEWS, transaction):
             session.script("SET lock_timeout = 500")
-            session.script(f"VACUUM (FULL, ANALYZE) {', '.join(schema.DATA + schema.DERIVED)}")
+            session.script(f"VACUUM (FULL, ANALYZE) {', '.join(schema.CONTENT)}")
             return True
     return False
 
@@ -104,8 +111,3 @@ def _erase(writer: PostgresWriter, purge: Purge, *, fully: bool) -> None:
             writer.drop_last_version(address)
         for topic, values in json.loads(purge.marks).items():
             writer.set_marks(topic, values)
-
-
-def may_exist(path: str) -> bool:
-    """Where the folder is missing too, it may be on a disk that is unplugged."""
-    return os.path.exists(path) or not os.path.isdir(os.path.dirname(path))

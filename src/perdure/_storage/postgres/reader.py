@@ -19,7 +19,7 @@ from perdure._storage.postgres.schema import State
 from perdure._storage.postgres.where import TEXT, Where, by_id, starts_with
 from perdure._storage.protocol import Address, Matches, Model, Scores, Unembedded
 
-# In every query, r is a row of records and c is its collection.
+# In every query, r is a row of records.
 NAME = "(SELECT name FROM collections WHERE key = r.collection)"
 RECORD = f"""r.id, {TEXT}, {NAME}, r.kind, r.title, r.tags, r.metadata, r.source, r.project, r.created,
     r.updated, (SELECT vector FROM vectors WHERE key = r.key

@@ -112,7 +112,7 @@ def _in_tables(reader: PostgresReader, cut: Cut, deep: bool) -> Iterator[_Findin
         _Finding("index", f"The index has {what} ({count:,}).") for what, count in counts.items() if count
     )
     if deep:  # Reading every value has the server verify every page's checksum, if it keeps them.
-        for table in schema.DATA + schema.DERIVED:
+        for table in schema.CONTENT:
             session.value(f"SELECT sum(length(record_send(t))) FROM {table} t")
         try:
             for _ in reader.records(Selection()):

@@ -173,10 +173,21 @@ CREATE TABLE IF NOT EXISTS lengths (record bigint PRIMARY KEY, passages bigint N
 -- Work to do: passages to embed, each perhaps claimed by a client, and records to cut again.
 CREATE TABLE IF NOT EXISTS backlog (passage bigint PRIMARY KEY, holder bigint, until timestamptz);
 CREATE TABLE IF NOT EXISTS stale (record bigint PRIMARY KEY);
+
+-- ANALYZE copies samples of a column into the catalogue, where no purge reaches. No plan needs these.
+ALTER TABLE records ALTER title SET STATISTICS 0, ALTER tags SET STATISTICS 0,
+    ALTER memory SET STATISTICS 0, ALTER metadata SET STATISTICS 0;
+ALTER TABLE texts ALTER text SET STATISTICS 0;
+ALTER TABLE versions ALTER record SET STATISTICS 0;
+ALTER TABLE marks ALTER value SET STATISTICS 0;
+ALTER TABLE passages ALTER heading SET STATISTICS 0, ALTER text SET STATISTICS 0;
+ALTER TABLE words ALTER context SET STATISTICS 0, ALTER body SET STATISTICS 0;
+ALTER INDEX words_by_token ALTER 1 SET STATISTICS 0;
 """
 
 DATA = ("collections", "records", "texts", "vectors", "versions", "marks")
 DERIVED = ("fields", "relations", "passages", "words", "lengths", "backlog", "stale")
+CONTENT = DATA + DERIVED
 
 # Step n takes a store from format n to n + 1. Never change a released step; add one.
 MIGRATIONS = [f"{TABLES} INSERT INTO state (format) VALUES (0);"]

@@ -3,7 +3,6 @@
 import json
 import os
 import tempfile
-import time
 import warnings
 import zipfile
 import zlib
@@ -12,21 +11,21 @@ from contextlib import contextmanager, suppress
 from typing import IO, TYPE_CHECKING, Any
 
 from perdure._base import limits
-from perdure._base.errors import Damaged, InvalidInput, NotFound, Notice, StorageFailed
+from perdure._base.errors import Damaged, NotFound, Notice, StorageFailed
 from perdure._base.filters import Selection
-from perdure._base.paths import is_within
+from perdure._base.machines import CAPTURE_OFF, SHARED
 from perdure._base.system import sync, sync_folder
-from perdure._storage.postgres import graphs, purge, schema, server
+from perdure._storage import destinations
+from perdure._storage.postgres import graphs, purge, schema, server, turn
 from perdure._storage.postgres.connections import Session
 from perdure._storage.postgres.reader import PostgresReader
 from perdure._storage.postgres.schema import State
-from perdure._storage.postgres.writer import token
+from perdure._storage.postgres.writer import PostgresWriter, token
 from perdure._storage.protocol import Copies, Restored, Snapshot
 
 if TYPE_CHECKING:
     from perdure._storage.postgres.storage import PostgresStorage
 
-_TABLES = schema.DATA + schema.DERIVED
 _MANIFEST = "perdure.json"
 _KEPT = 5
 _UNREADABLE = (
@@ -50,11 +49,13 @@ def own(folder: str) -> list[str]:
 
 
 def backup(storage: "PostgresStorage", destination: str | None) -> Snapshot:
-    is_own = destination in (None, os.path.join(storage.folder, "backups"))
     with storage.read() as reader:
-        path = (
-            _new(storage.folder, reader, "manual") if is_own else _target(storage, reader, destination or "")
-        )
+        if destination in (None, os.path.join(storage.folder, "backups")):
+            path = _new(storage.folder, reader, "manual")
+        else:
+            path = destinations.target(
+                destination or "", storage.folder, ".zip", lambda old: _store_of(old) == reader.state.store
+            )
         snapshot = _save(reader, path)
     with _writing(storage.folder):
         for old in [one for one in own(storage.folder) if one.endswith("-manual.zip")][:-_KEPT]:
@@ -72,38 +73,21 @@ def backup(storage: "PostgresStorage", destination: str | None) -> Snapshot:
 def _note(session: Session, storage: "PostgresStorage", path: str) -> None:
     known = session.rows("SELECT path FROM backups WHERE machine = $1", storage.machine)
     for (old,) in known:
-        if old == path or not purge.may_exist(old):
+        if old == path or not destinations.may_exist(old):
             session.later("DELETE FROM backups WHERE machine = $1 AND path = $2", storage.machine, old)
     session.run("INSERT INTO backups VALUES ($1, $2, now())", storage.machine, path)
-
-
-def _stamp() -> str:
-    return time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
 
 
 def _new(folder: str, reader: PostgresReader, why: str) -> str:
     with _writing(folder):
         os.makedirs(os.path.join(folder, "backups"), 0o700, exist_ok=True)
-    return os.path.join(folder, "backups", f"{_stamp()}-c{reader.change()}-{why}.zip")
+    return os.path.join(folder, "backups", f"{destinations.stamp()}-c{reader.change()}-{why}.zip")
 
 
-def _target(storage: "PostgresStorage", reader: PostgresReader, destination: str) -> str:
-    if is_within(destination, storage.folder):
-        raise InvalidInput(f"{destination} is inside the store's folder. Name a place outside it, or none.")
-    if os.path.isdir(destination):
-        return os.path.join(destination, f"perdure-{_stamp()}.zip")
-    if not os.path.isdir(os.path.dirname(destination)):
-        raise InvalidInput(f"The folder {os.path.dirname(destination)} does not exist. Create it first.")
-    if os.path.lexists(destination):
-        with suppress(OSError, *_UNREADABLE):
-            if os.path.isfile(destination):
-                with zipfile.ZipFile(destination) as archive:
-                    if json.loads(archive.read(_MANIFEST))["state"]["store"] == reader.state.store:
-                        return destination
-        raise InvalidInput(
-            f"{destination} exists and is not a backup of this store. Name a new file, or a folder."
-        )
-    return destination
+def _store_of(path: str) -> str | None:
+    with suppress(OSError, *_UNREADABLE), zipfile.ZipFile(path) as archive:
+        return str(json.loads(archive.read(_MANIFEST))["state"]["store"])
+    return None
 
 
 @contextmanager
@@ -135,7 +119,7 @@ def _save(reader: PostgresReader, path: str) -> Snapshot:
     counts = {}
     with _writing(path), _drafted(path) as file:
         with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-            for table in _TABLES:
+            for table in schema.CONTENT:
                 cursor = reader.session.connection.cursor()
                 with (
                     archive.open(table, "w", force_zip64=True) as member,
@@ -169,7 +153,7 @@ def _verified(file: str | IO[bytes], path: str) -> dict[str, Any]:
                 raise zipfile.BadZipFile(f"its part {broken} fails its checksum")
             manifest: dict[str, Any] = json.loads(archive.read(_MANIFEST))
             schema.require_known(manifest["state"]["format"], path)
-            for table in _TABLES:
+            for table in schema.CONTENT:
                 archive.getinfo(table)
             return manifest
     except (OSError, *_UNREADABLE) as error:
@@ -203,15 +187,14 @@ def restore(storage: "PostgresStorage", snapshot: str) -> Restored:
         graphs.drop_all(upkeep)  # They are for the old spaces, and are built again when they are needed.
         with storage.write() as writer, zipfile.ZipFile(path) as archive:
             session = writer.session
-            session.script(
-                "SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL statement_timeout = 0"
-            )
+            session.script(turn.UNHURRIED)
             kept = None
             if writer.change():
                 kept = _save(writer, _new(storage.folder, writer, "replaced")).path
                 _note(session, storage, kept)
-            for table in _TABLES:
-                _load(session, archive, table, manifest["rows"][table])
+            with _keeping_privacy(writer):
+                for table in schema.CONTENT:
+                    _load(session, archive, table, manifest["rows"][table])
             theirs, ours = State(**manifest["state"]), writer.state
             writer.state = theirs._replace(
                 store=ours.store,
@@ -224,6 +207,18 @@ def restore(storage: "PostgresStorage", snapshot: str) -> Restored:
             purge.honour(writer, manifest["purges"], theirs.change)
             records = writer.count(Selection())
     return Restored(path, records, kept)
+
+
+@contextmanager
+def _keeping_privacy(writer: PostgresWriter) -> Iterator[None]:
+    """One person's restore must not start sending what another has since chosen to keep from the team."""
+    sql = "SELECT topic, name, value FROM marks WHERE topic IN ($1, $2)"
+    chosen = writer.session.rows(sql, SHARED, CAPTURE_OFF)
+    yield
+    if writer.change():  # An empty database knows of no later choice.
+        writer.run("DELETE FROM marks WHERE topic = $1", SHARED)
+        for topic, name, value in chosen:
+            writer.set_marks(topic, {name: json.loads(value)})
 
 
 def _load(session: Session, archive: zipfile.ZipFile, table: str, rows: int) -> None:

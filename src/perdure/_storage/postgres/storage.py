@@ -6,7 +6,7 @@ import threading
 import time
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from typing import Any
 
 import psycopg
@@ -36,8 +36,7 @@ class PostgresStorage:
         self.folder = str(folder)
         self.pool = Pool(folder)
         self.location = self.pool.location
-        with self.explained():
-            machine = team_folder.machine_name(folder)
+        machine = team_folder.machine_name(folder)
         self.machine: str | None = machine
         self.author: str | None = f"{_user()}@{machine}"
         self.client = Client(machine, self.author, self._tend_in_background)
@@ -51,10 +50,8 @@ class PostgresStorage:
             self.pool.close()
             raise
 
-    @contextmanager
-    def explained(self, outcome: str = "") -> Iterator[None]:
-        with explained(self.location, outcome):
-            yield
+    def explained(self, outcome: str = "") -> AbstractContextManager[None]:
+        return explained(self.location, outcome)
 
     def _open(self, create: bool) -> None:
         with (
@@ -83,7 +80,7 @@ class PostgresStorage:
 
     @contextmanager
     def read(self) -> Iterator[PostgresReader]:
-        with explained(self.location), self.pool.lend(_VIEW) as (session, found):
+        with self.explained(), self.pool.lend(_VIEW) as (session, found):
             yield PostgresReader(session, self._state(found), self.client)
             session.end()
 
@@ -108,7 +105,7 @@ class PostgresStorage:
             for state in (before, writer.state)
         ]
         if sizes[0] < sizes[1]:  # The store has grown fourfold, and autovacuum may not notice for a minute.
-            tables = ", ".join(schema.DATA + schema.DERIVED)
+            tables = ", ".join(schema.CONTENT)
             with self._recording("statistics"), self.pool.lend(f"ANALYZE (SKIP_LOCKED) {tables}"):
                 pass
 
@@ -168,13 +165,13 @@ class PostgresStorage:
     def maintain(self) -> None:
         is_quiet = f"""SELECT loaded < now() - interval '{_QUIET_SECONDS} seconds'
             AND NOT pg_is_in_recovery() AND last_record + last_passage >= {graphs.FEWEST} FROM state"""
-        with self._recording("vector index"), self.pool.lend(is_quiet) as (_, found):
+        with self.explained(), self.pool.lend(is_quiet) as (_, found):
             if found == [(True,)]:
                 self._tend_in_background()
 
     def compact(self) -> None:
         with self.upkeep(wait=float("inf")) as session:
-            session.script(f"VACUUM (ANALYZE) {', '.join(schema.DATA + schema.DERIVED)}")
+            session.script(f"VACUUM (ANALYZE) {', '.join(schema.CONTENT)}")
             graphs.tend(session)
         self.client.facts = {}
 

@@ -23,6 +23,10 @@ _SHORTEST_WAIT_SECONDS = 0.01
 _SHORTEST_INQUIRY_SECONDS = 1.0
 # The team's role, which a login takes on, has no right to end that login's connections.
 _AS_LOGIN = "SET LOCAL ROLE NONE;"
+_RESTORING = "perdure restore"
+UNHURRIED = f"""SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL statement_timeout = 0;
+    SET LOCAL application_name = '{_RESTORING}'"""
+"""For a restore, which is silent while it works on files, and is not to be taken for frozen."""
 _HOLDER = f"""FROM pg_locks l JOIN pg_stat_activity a USING (pid)
     WHERE l.locktype = 'advisory' AND (l.classid, l.objid) = ({schema.TURN}) AND l.granted
     AND l.database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
@@ -59,7 +63,7 @@ def _evict_frozen(pool: Pool) -> bool:
     sql = f"""{_AS_LOGIN} SELECT pg_terminate_backend(pid) {_HOLDER}
         AND a.wait_event IN ('ClientRead', 'ClientWrite')
         AND a.state_change < clock_timestamp() - interval '{FROZEN_SECONDS} seconds'
-        AND a.query NOT LIKE 'COPY%'"""
+        AND a.application_name != '{_RESTORING}'"""
     with suppress(errors.InsufficientPrivilege), pool.lend(sql) as (_, ended):
         return bool(ended)
     return False

@@ -18,7 +18,7 @@ from perdure._storage import derived
 from perdure._storage.postgres import wire
 from perdure._storage.postgres.schema import KEY_BYTES
 
-# In every query, r is a row of records and c is its collection.
+# In every query, r is a row of records.
 TEXT = "(SELECT string_agg(text, ''::bytea ORDER BY piece) FROM texts WHERE record = r.key)"
 
 _LONGEST_STRING = 32

@@ -8,12 +8,13 @@ from contextlib import nullcontext, suppress
 import apsw
 
 from perdure._base.errors import Damaged, InvalidInput, Notice
-from perdure._base.paths import is_within
 from perdure._base.system import replacing
+from perdure._storage.destinations import may_exist as may_exist
+from perdure._storage.destinations import target
 from perdure._storage.protocol import Snapshot
 from perdure._storage.sqlite import checksums, schema
 from perdure._storage.sqlite.connections import explained
-from perdure._storage.sqlite.files import Files, timestamp
+from perdure._storage.sqlite.files import Files
 from perdure._storage.sqlite.recovery import second_copy, snapshots, soundness
 from perdure._storage.sqlite.storage import SqliteStorage
 
@@ -26,7 +27,7 @@ def backup(storage: "SqliteStorage", destination: str | None) -> Snapshot:
             snapshot, _ = snapshots.take(storage, manual=True)
             second_copy.update(storage)
         return snapshot
-    return _write_elsewhere(storage, _target(files, destination or ""))
+    return _write_elsewhere(storage, target(destination or "", files.folder, ".db", checksums.is_snapshot))
 
 
 def _write_elsewhere(storage: SqliteStorage, path: str) -> Snapshot:
@@ -61,27 +62,8 @@ def _store_of(snapshot: str) -> str | None:
     return None
 
 
-def _target(files: Files, destination: str) -> str:
-    if is_within(destination, files.folder):
-        raise InvalidInput(f"{destination} is inside the store. Name a place outside it, or none.")
-    if os.path.isdir(destination):
-        return os.path.join(destination, f"perdure-{timestamp()}.db")
-    if not os.path.isdir(os.path.dirname(destination)):
-        raise InvalidInput(f"The folder {os.path.dirname(destination)} does not exist. Create it first.")
-    if os.path.lexists(destination) and not (
-        os.path.isfile(destination) and checksums.is_snapshot(destination)
-    ):
-        raise InvalidInput(f"{destination} exists and is not a snapshot. Name a new file, or a folder.")
-    return destination
-
-
 def elsewhere(files: Files) -> list[str]:
     """The backups that were written outside the store, for a purge to name."""
     with suppress(FileNotFoundError, ValueError), open(files.exported, "rb") as file:
         return list(json.load(file))
     return []
-
-
-def may_exist(path: str) -> bool:
-    """Where the folder is missing too, it may be on a disk that is unplugged."""
-    return os.path.exists(path) or not os.path.isdir(os.path.dirname(path))

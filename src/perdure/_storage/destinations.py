@@ -1,0 +1,32 @@
+"""Where a backup that somebody asks for goes, in either back end."""
+
+import os
+import time
+from collections.abc import Callable
+
+from perdure._base.errors import InvalidInput
+from perdure._base.paths import is_within
+
+
+def stamp() -> str:
+    return time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+
+
+def target(destination: str, folder: str, suffix: str, is_snapshot: Callable[[str], bool]) -> str:
+    """The file to write, outside the store's folder. Nothing but an earlier snapshot is overwritten."""
+    if is_within(destination, folder):
+        raise InvalidInput(f"{destination} is inside the store. Name a place outside it, or none.")
+    if os.path.isdir(destination):
+        return os.path.join(destination, f"perdure-{stamp()}{suffix}")
+    if not os.path.isdir(os.path.dirname(destination)):
+        raise InvalidInput(f"The folder {os.path.dirname(destination)} does not exist. Create it first.")
+    if os.path.lexists(destination) and not (os.path.isfile(destination) and is_snapshot(destination)):
+        raise InvalidInput(
+            f"{destination} exists and is not a snapshot of this store. Name a new file, or a folder."
+        )
+    return destination
+
+
+def may_exist(path: str) -> bool:
+    """Where the folder is missing too, it may be on a disk that is unplugged."""
+    return os.path.exists(path) or not os.path.isdir(os.path.dirname(path))
