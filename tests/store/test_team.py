@@ -131,7 +131,7 @@ def test_a_store_goes_to_the_team_and_comes_back_whole(store, url, notes, tmp_pa
 
     report = store.migrate(url, share=["people"])
     assert (report.records, report.withheld, report.pending) == (5, {"conversations": 1, "events": 1}, 0)
-    assert PASSWORD not in str(report)
+    assert PASSWORD not in str(report) and "`--share events`" in " ".join(report.warnings)
     report = store.migrate(url, share=["conversations", "events"])
     assert (report.records, report.copied, report.withheld, report.conflicts) == (7, 2, {}, [])
     store.export(after := io.BytesIO())
@@ -163,6 +163,21 @@ def test_migrating_or_importing_replaces_nothing_of_a_colleagues_and_leaks_nothi
     store.export(export := io.BytesIO())
     [(_, reason)] = machine().import_(io.BytesIO(export.getvalue())).rejected
     assert "perdure share conversations" in reason and bo.get("chat") is None
+
+
+def test_migrating_again_brings_back_no_file_or_conversation_that_the_team_forgot(
+    store, url, notes, tmp_path
+):
+    session = Session(notes, tmp_path).exchange("Where is the key?", "Under the fern.")
+    life.index(store, notes, {"a.md": "honey"})
+    store.migrate(url, share=["conversations"])
+    with perdure.open(url) as team:
+        team.purge(session.id)
+        team.forget(notes / "a.md")
+        report = store.migrate(url)
+        assert ["forgotten" in one.reason for one in report.conflicts] == [True, True]
+        assert team.index().added == team.count() == 0
+        assert team.undo(notes / "a.md") == team.count() == 1
 
 
 def test_a_hook_goes_on_while_the_server_is_away_and_its_capture_arrives_later(

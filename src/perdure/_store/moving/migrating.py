@@ -11,6 +11,7 @@ from dataclasses import replace
 from perdure._base import limits
 from perdure._base.errors import Damaged, InvalidInput
 from perdure._base.filters import Selection
+from perdure._base.machines import qualified
 from perdure._base.records import Record, Relation
 from perdure._base.validation import abridged
 from perdure._storage.protocol import Entry, Reader, Storage, Writer
@@ -37,13 +38,15 @@ class _Migration:
         self._counts: Counter[str] = Counter()
         self._conflicts: list[Conflict] = []
         self._withheld: Counter[str] = Counter()
-        self._withheld_files: set[str | None] = set()
+        self._files_left: set[str | None] = set()
         self._warnings: list[str] = []
         self._private: list[str] = []
+        self._forgotten: set[str] = set()
 
     def run(self, progress: Progress | None) -> MigrationReport:
         with self._destination.write() as writer:
             self._private = sharing.withheld(writer)
+            self._forgotten = {qualified(writer.machine, id) for id in writer.marks(marks.FORGOTTEN)}
             for collection in self._source.collections():
                 saving.ensure_collection(writer, collection)
         done, total = 0, self._source.count(Selection())
@@ -56,7 +59,8 @@ class _Migration:
         for topic in self._source.topics():
             self._copy_marks(topic)
         self._warnings += [
-            f"{count:,} records stayed behind: your {sharing.reason(what)}. Then run this again."
+            f"Your {what} ({count:,}) are not shared with the team, and stayed behind. "
+            f"Run this again with `--share {what}` to bring them."
             for what, count in self._withheld.items()
         ]
         with self._destination.read() as reader:
@@ -76,7 +80,7 @@ class _Migration:
         if what is None or what not in self._private:
             return True
         self._withheld[what] += 1
-        self._withheld_files.add(record.source)
+        self._files_left.add(record.source)
         return False
 
     def _renamed(self, record: Record) -> Record:
@@ -100,7 +104,7 @@ class _Migration:
             wanted = [
                 entry
                 for entry, old in zip(entries, stored, strict=True)
-                if old is None or self._is_to_replace(writer, old, entry.record)
+                if (self._is_to_replace(writer, old, entry.record) if old else self._is_to_add(entry.record))
             ]
             saved = saving.save(writer, wanted, reject=reject)
             self._copy_model_vectors(writer, saved)
@@ -110,6 +114,13 @@ class _Migration:
         self._counts["copied"] += len(saved)
         self._counts["vectors"] += sum(record.vector is not None for record in saved)
         return saved
+
+    def _is_to_add(self, record: Record) -> bool:
+        if record.id not in self._forgotten:
+            return True
+        self._conflicts.append(Conflict(record.collection, record.id, "It was forgotten in the destination."))
+        self._files_left.add(record.source)
+        return False
 
     def _is_to_replace(self, writer: Writer, old: Record, record: Record) -> bool:
         """Only what an earlier run brought, and only with something at least as new."""
@@ -161,7 +172,7 @@ class _Migration:
         with self._destination.read() as reader:
             names = values.keys() - reader.marks(topic, prefix).keys()
             if topic == marks.FILES:
-                names -= self._withheld_files
+                names -= self._files_left
             if topic == marks.FORGOTTEN:  # What one person forgot, another may have brought.
                 names = {name for name in names if not reader.find(name, None, prefix=False, earlier=False)}
         for batch in saving.batches(sorted(names), len):
