@@ -1,21 +1,26 @@
-"""Write a sample store, backup and export in today's formats: `python -m tests.formats.make NAME`.
+"""Write a sample store, backups and export in today's formats: `python -m tests.formats.make NAME`.
 
-Run it once for each release that changes a format. A released sample is never made again.
+Run it once for each release that changes a format. A released sample is never made again. The team's
+backup needs PostgreSQL with pgvector on PATH.
 """
 
 import gzip
+import os
 import shutil
 import sys
 import tarfile
 from pathlib import Path
+from unittest import mock
 
 import perdure
 from perdure import Record
 from tests.support import life
 from tests.support.agents import Session
+from tests.support.postgres import Postgres
 
 # Its files' ids are their paths, so it is built in a place that says nothing about anybody's machine.
 WORK = Path("/tmp/perdure-sample")
+MACHINE = "laptop"
 FILES = {
     "bees.md": "---\ntags: [garden]\n---\n# Bees\n\nThey make honey.\n",
     "hive.py": "def count_frames(hive):\n    return len(hive)\n",
@@ -52,22 +57,41 @@ def only_in_the_journal(store, files, session):
     store.drop_collection("scratch")
 
 
+def of_a_folder(target, files):
+    with perdure.open(WORK / "store") as store:
+        session = before_the_snapshot(store, files)
+        store.backup()
+        only_in_the_journal(store, files, session)
+        store.export(target / "export.jsonl")
+    with tarfile.open(target / "store.tar.gz", "w:gz") as archive:
+        archive.add(WORK / "store", "store", filter=anonymous)
+    with perdure.open(WORK / "store") as store:
+        backup = Path(store.backup(WORK / "backup.db").path)
+    (target / "backup.db.gz").write_bytes(gzip.compress(backup.read_bytes(), mtime=0))
+
+
+def of_a_team(target, files):
+    """The same history, with an export of its own, since files' ids and authors differ there."""
+    with (
+        mock.patch.dict(os.environ, HOME=str(WORK), LOGNAME="ada", PERDURE_MACHINE=MACHINE),
+        Postgres() as server,
+        perdure.open(server.url("with_store")) as store,
+    ):
+        store.share("conversations", "events", "people")
+        only_in_the_journal(store, files, before_the_snapshot(store, files))
+        store.purge(store.remember("A memory that was purged.", id="purged").id)
+        store.export(target / "team-export.jsonl")
+        store.backup(target / "team-backup.zip")
+
+
 def make(target):
     target.mkdir()
-    (files := WORK / "files").mkdir(parents=True)
-    try:
-        with perdure.open(WORK / "store") as store:
-            session = before_the_snapshot(store, files)
-            store.backup()
-            only_in_the_journal(store, files, session)
-            store.export(target / "export.jsonl")
-        with tarfile.open(target / "store.tar.gz", "w:gz") as archive:
-            archive.add(WORK / "store", "store", filter=anonymous)
-        with perdure.open(WORK / "store") as store:
-            backup = Path(store.backup(WORK / "backup.db").path)
-        (target / "backup.db.gz").write_bytes(gzip.compress(backup.read_bytes(), mtime=0))
-    finally:
-        shutil.rmtree(WORK)
+    for write in (of_a_folder, of_a_team):
+        (files := WORK / "files").mkdir(parents=True)
+        try:
+            write(target, files)
+        finally:
+            shutil.rmtree(WORK)
 
 
 def anonymous(entry):

@@ -9,12 +9,15 @@ from pathlib import Path
 import pytest
 
 import perdure
+from perdure._base import limits
+from tests.formats.make import MACHINE
 
 SAMPLES = sorted(path.parent for path in Path(__file__).parent.glob("*/export.jsonl"))
 
 
 @pytest.fixture(params=SAMPLES, ids=lambda sample: sample.name)
-def sample(request):
+def sample(request, monkeypatch):
+    monkeypatch.setattr(limits, "UNDO_DAYS", 36_500)  # Or a sample's earlier versions would expire.
     return request.param
 
 
@@ -25,7 +28,7 @@ def old_store(sample, location):
     return location
 
 
-def assert_holds_the_records(location, sample):
+def assert_holds_the_records(location, export):
     """Later releases may add fields, but every value that the release exported is still there."""
     with perdure.open(location) as store:
         store.export(now := io.BytesIO())
@@ -35,8 +38,7 @@ def assert_holds_the_records(location, sample):
     old, new = (
         [*header["collections"], *records]
         for header, *records in (
-            map(json.loads, lines.splitlines())
-            for lines in ((sample / "export.jsonl").read_bytes(), now.getvalue())
+            map(json.loads, lines.splitlines()) for lines in (export.read_bytes(), now.getvalue())
         )
     )
     for was, is_ in zip(old, new, strict=True):
@@ -56,7 +58,7 @@ def test_there_is_a_sample():
 
 
 def test_a_store_opens(old_store, sample):
-    assert_holds_the_records(old_store, sample)
+    assert_holds_the_records(old_store, sample / "export.jsonl")
     assert_holds_the_history(old_store)
 
 
@@ -64,18 +66,27 @@ def test_its_snapshot_and_journal_bring_back_a_lost_database(old_store, sample):
     for file in Path(old_store).glob("perdure.db*"):
         file.unlink()
     assert perdure.repair(old_store).ok
-    assert_holds_the_records(old_store, sample)
+    assert_holds_the_records(old_store, sample / "export.jsonl")
     assert_holds_the_history(old_store)
 
 
 def test_a_backup_restores(sample, location, tmp_path):
     (backup := tmp_path / "backup.db").write_bytes(gzip.decompress((sample / "backup.db.gz").read_bytes()))
     perdure.restore(location, backup)
-    assert_holds_the_records(location, sample)
+    assert_holds_the_records(location, sample / "export.jsonl")
     assert_holds_the_history(location)
+
+
+def test_a_teams_backup_restores_into_an_empty_database(sample, postgres, location, monkeypatch):
+    monkeypatch.setenv("PERDURE_MACHINE", MACHINE)
+    with postgres.database("template1") as empty:
+        postgres.sql("CREATE EXTENSION vector", empty)
+        perdure.restore(empty, sample / "team-backup.zip")
+        assert_holds_the_records(empty, sample / "team-export.jsonl")
+        assert_holds_the_history(empty)
 
 
 def test_an_export_imports(sample, location):
     with perdure.open(location) as store:
         assert store.import_(sample / "export.jsonl", embed=False).rejected == []
-    assert_holds_the_records(location, sample)
+    assert_holds_the_records(location, sample / "export.jsonl")
