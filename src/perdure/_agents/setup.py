@@ -77,8 +77,12 @@ def _finish_removal(store: str) -> None:
         return
     with suppress(OSError, ValueError):
         receipts.remove_folders()
-    service = "the service that starts at login. `perdure daemon uninstall` removes it."
-    leftovers.tell(store, *[service] * service_of(store).is_installed)
+    services = [
+        f"the service that starts at login. `perdure daemon uninstall{option}` removes it."
+        for folder, option in leftovers.stores(store).items()
+        if service_of(folder).is_installed
+    ]
+    leftovers.tell(store, *services)
 
 
 def _chosen(names: Sequence[str], remove: bool) -> list[Client]:
@@ -112,7 +116,8 @@ def _attempt(change: Change, client: Client, launcher: Launcher | None, dry_run:
     try:
         return change._replace(action=_apply(Path(change.path), edit, client, launcher, dry_run))
     except (ValueError, OSError, RecursionError) as error:
-        message = f"{change.path} was left as it is: {error}. Put that right and run setup again."
+        reason = getattr(error, "strerror", None) or error
+        message = f"{change.path} was left as it is: {reason}. Put that right and run setup again."
         return change._replace(action="refused", message=message)
 
 

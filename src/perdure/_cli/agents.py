@@ -1,5 +1,7 @@
 """`perdure setup`, `perdure capture`, and the help for `perdure hook`."""
 
+import sys
+import warnings
 from argparse import ArgumentParser, Namespace
 
 from perdure._base.errors import InvalidInput
@@ -26,7 +28,8 @@ def setup_command(arguments: Namespace) -> int:
     from perdure._agents.setup import setup
 
     store = store_folder(arguments.store)
-    changes = setup(arguments.clients, store=store, dry_run=arguments.dry_run, remove=arguments.remove)
+    with warnings.catch_warnings(record=True) as notices:  # They say what to do next, so they come last.
+        changes = setup(arguments.clients, store=store, dry_run=arguments.dry_run, remove=arguments.remove)
     if arguments.json:
         output.json({"changes": changes, "dry_run": arguments.dry_run})
     for change in changes:
@@ -45,6 +48,9 @@ def setup_command(arguments: Namespace) -> int:
         output.say("No agent has perdure in its settings.")
     elif is_team_folder(store) and not (arguments.json or arguments.remove):
         output.say("A team's store captures conversations only after `perdure share conversations`.")
+    sys.stdout.flush()
+    for notice in notices:
+        output.note(str(notice.message))
     return int(any(change.action == "refused" for change in changes))
 
 
