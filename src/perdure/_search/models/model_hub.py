@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -51,7 +52,7 @@ class Hub:
         """Write `file` to `target` and verify it: by `sha256`, or failing that by the hub's checksum."""
         path = f"{self._repository}/resolve/{commit}/{file}"
         with self._request("GET", path) as response, target.open("wb") as out:
-            out.writelines(response.iter_bytes())
+            out.writelines(self._body(response))
         expected = sha256 or _stated_checksum(response)
         if not expected:
             with self._request("HEAD", path) as response:  # Some mirrors state it here alone.
@@ -64,6 +65,19 @@ class Hub:
         with target.open("rb") as written:
             if hashlib.file_digest(written, lambda: digest).hexdigest() != expected:
                 raise self._failure(f"{file} does not match its checksum")
+
+    def _body(self, response: httpx2.Response) -> Iterator[bytes]:
+        """With a bar if a person is watching, since a first search waits for this."""
+        if not (sys.stderr and sys.stderr.isatty()):
+            yield from response.iter_bytes()
+            return
+        from tqdm import tqdm
+
+        size = int(response.headers.get("Content-Length", 0)) or None
+        with tqdm(desc=f"fetching {self._name}", total=size, unit="B", unit_scale=True, leave=False) as bar:
+            for chunk in response.iter_bytes():
+                yield chunk
+                bar.update(response.num_bytes_downloaded - bar.n)
 
     @contextlib.contextmanager
     def _request(self, method: str, path: str) -> Iterator[httpx2.Response]:
