@@ -230,3 +230,8 @@ def test_records_that_lost_their_text_or_metadata_are_counted(store, tmp_path):
     os.truncate(path, path.stat().st_size * 2 // 3)
     row = store.rescue(path, embed=False, unverified=True).collections[0]
     assert row.incomplete == sum(not (one.text and one.metadata) for one in store.records(row.name)) > 0
+
+
+def test_a_snapshot_is_sent_to_restore(cli, store, tmp_path):
+    code, _, err = cli("rescue", store.backup(tmp_path / "copy").path)
+    assert code == 2 and "`perdure restore`" in err

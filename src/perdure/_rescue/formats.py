@@ -33,6 +33,7 @@ _IN_CHROMA = (memory_service, theo, mempalace)
 _IN_SQLITE = (memory_service, theo, claude_mem, mempalace, lifeos)
 _IN_JSON = (memory_service, claude_mem, lifeos, basic_memory)
 _CHROMA_FILE = "chroma.sqlite3"
+_OWN_APPLICATION_ID = b"PRDU"
 _LIFEOS = ("people_entities.json", "conversations.db", "interactions.db", "chromadb")
 # What a tool's own folder holds.
 _INSIDE = (
@@ -147,6 +148,8 @@ def _read_chroma(folder: Path, job: Job) -> Items:
 def _read_file(path: Path, job: Job) -> Items:
     with path.open("rb") as file:
         start = file.read(4096)
+    if start[68:72] == _OWN_APPLICATION_ID and start.startswith(b"SQLite"):
+        raise InvalidInput(f"{job.source} is a snapshot of perdure's. `perdure restore` brings it back.")
     if duck.is_duckdb(start):
         with Database(duck.to_sqlite(path, job), job) as db:
             is_chunkhound = chunkhound.owns_database(db)
