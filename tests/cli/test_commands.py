@@ -122,6 +122,35 @@ def test_a_memory_takes_a_title_and_metadata_and_a_superseded_one_can_be_found(c
     assert [len(cli.json("search", "amber", *flag)["hits"]) for flag in ([], ["--superseded"])] == [1, 2]
 
 
+def test_memories_are_listed_by_type_rank_or_need_of_review(cli, store):
+    store.put([Record("note", "amber"), Record("filed", "birch", kind="memory", origin="file")])
+    store.remember("cedar", id="rule", type="decision", golden=True)
+    store.remember("daisy", id="choice", type="decision", tags=["a"])
+
+    def listed(*words):
+        return [one["id"] for one in cli.json("list", *words)["records"]]
+
+    assert listed("--type", "decision") == ["choice", "rule"]
+    assert listed("--type", "decision", "--tag", "a") == ["choice"]
+    assert listed("--type", "decision", "--offset", "1") == listed("--golden") == ["rule"]
+    assert listed("--review") == ["filed"]
+    for wrong in ("--kind note", "--limit -1", "--offset -1", "--review"):
+        assert cli("list", "--golden", *wrong.split()).code == 2
+
+
+def test_get_takes_a_place_as_search_prints_it(cli, store, bees):
+    cli("index", ".", "--no-embed")
+    place = cli("search", "honey", "--mode", "keyword").out.split()[0]
+    assert place.startswith("bees.md:") and cli.json("get", place)["id"] == str(bees)
+    store.put([Record("a", "amber"), Record("a:1", "birch")])
+    assert cli.json("get", "a:1")["text"] == "birch"
+
+
+def test_index_says_what_it_left_pending(cli, bees):
+    assert "passages pending" in cli("index", ".", "--no-embed").err
+    assert "pending" not in cli("index").err
+
+
 def test_a_collection_with_records_is_removed_only_by_force(cli, store):
     store.put([Record("a", "x", "papers", vector=[1, 2]), Record("b", "y")])
     assert "papers  1 record, 2 dimensions, cosine" in cli("collections").out

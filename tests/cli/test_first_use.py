@@ -1,5 +1,6 @@
 """What somebody meets who does not know the commands yet."""
 
+import fcntl
 import os
 import pty
 import shutil
@@ -9,7 +10,9 @@ from contextlib import suppress
 import pytest
 
 from perdure._cli.commands import COMMANDS
+from perdure._daemon import places
 from tests.docs.pages import parsed_commands
+from tests.support.hub import Hub, tiny_model
 
 
 def test_alone_it_says_what_to_do_first_on_one_screen(cli, location):
@@ -35,6 +38,9 @@ def test_a_commands_help_has_examples_that_parse(cli, name):
         (["xyzzy"], "'xyzzy'. See `perdure --help`."),
         (["when is the rent due"], "put `search` before it"),
         (["search", "x", "--tags", "a"], "Did you mean --tag?"),
+        (["search", "x", "-n", "3"], "Did you mean --limit?"),
+        (["-V"], "Did you mean --version?"),
+        (["import", "."], "`perdure rescue`"),
         (["search", "-Werror"], "goes after --"),
         (["--limit", "3", "search", "x"], "go after the command"),
         (["search", "when", "is", "rent", "due"], "goes in quotes"),
@@ -57,12 +63,47 @@ def test_an_empty_store_is_met_with_the_next_step(cli, words):
     assert code == 0 and "index" in err
 
 
+@pytest.mark.parametrize("words", ["search x", "ask x", "list", "collections"])
+def test_an_empty_store_is_named_since_it_may_be_the_wrong_one(cli, location, words):
+    assert location in cli(*words.split()).err
+
+
+def test_importing_what_is_no_export_is_answered_briefly_with_the_right_command(cli):
+    code, _, err = cli("import", "-", stdin="BEGIN:VCARD\n" * 50)
+    assert code == 1 and len(err.splitlines()) <= 3 and "`perdure index`" in err
+
+
+def test_the_first_download_shows_on_a_terminal(cli, tmp_path):
+    cli("remember", "bee")
+    with Hub(tiny_model()) as hub:
+        variables = hub.environment | {"PERDURE_MODEL": "acme/tiny", "PERDURE_MODEL_CACHE": str(tmp_path)}
+        assert "fetching acme/tiny" in cli.terminal("search", "bee", **variables)
+
+
+def test_removal_ends_with_what_is_left_of_every_store(cli, home):
+    (home / ".perdure").mkdir()
+    (team := home / ".perdure-teams/db-0").mkdir(parents=True)
+    places.make_run(str(team))
+    cli("setup", "codex")
+    with open(places.lock(str(team)), "w") as lock:  # As a running daemon holds it.
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        print('{"pid": 7}', file=lock, flush=True)
+        shown = cli.terminal("setup", "--remove")
+    assert shown.index("server removed") < shown.index("What is left")
+    assert f"{home}/.perdure," in shown and f"{home}/.perdure-teams," in shown
+    assert f"`perdure daemon stop --store {team}`" in shown
+
+
 TYPED = {
     "sear": "search",
     "search x --expl": "search x --explain",
     "search x --mode key": "search x --mode keyword",
     "list --kind sess": "list --kind session",
     "daemon unin": "daemon uninstall",
+    "setup cod": "setup codex",
+    "share conv": "share conversations",
+    "remember x --type dec": "remember x --type decision",
+    "get exp": "get exported.jsonl",
     "import exp": "import exported.jsonl",
 }
 START = {

@@ -2,7 +2,10 @@
 
 from argparse import ArgumentParser, Namespace
 
+from perdure._agents.clients import known_clients
+from perdure._base import trust
 from perdure._cli import output, parsing
+from perdure._store.sharing import PERSONAL
 
 # An argument with one of these in its placeholder is completed with the names of files.
 _PATHS = {"PATH", "FILE", "DIR", "DEST", "SOURCE", "SNAPSHOT", "PROJECT"}
@@ -23,8 +26,15 @@ def completion_command(arguments: Namespace) -> None:
     import shtab
 
     top, commands = parsing.everything()
+    # Offered by the shell, though their parsers accept other words too.
+    usual = {
+        "clients": [client.name for client in known_clients()],
+        "subjects": list(PERSONAL.values()),
+        "type": list(trust.TYPES),
+    }
     for parser in (top, *commands.values()):
         for action in parser._actions:
+            action.choices = usual.get(action.dest, action.choices)
             if _PATHS.intersection(str(action.metavar).split("|")):
                 vars(action)["complete"] = shtab.FILE
     script = shtab.complete(top, arguments.shell)

@@ -1,5 +1,6 @@
 """`perdure index` and `perdure roots`."""
 
+import sys
 import warnings
 from argparse import ArgumentParser, Namespace
 from collections import defaultdict
@@ -49,6 +50,9 @@ def index_command(arguments: Namespace) -> None:
     _note_skipped(report.skipped)
     if has_roots:
         output.say(str(report))
+        if arguments.no_embed:  # Otherwise a warning has said why some are pending.
+            sys.stdout.flush()
+            output.pending(report.pending)
     else:
         output.note(_NO_ROOTS if arguments.no_embed or report.pending else f"Nothing is pending. {_NO_ROOTS}")
 

@@ -1,7 +1,7 @@
 """What is said to somebody who does not know the commands yet, or has mistyped one."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from perdure._cli.commands import COMMANDS, TASKS
 
@@ -32,6 +32,7 @@ _OTHER_NAMES = {
     "ui": "web open",
     "--version": "version",
 }
+_OTHER_OPTIONS = {"--limit": "-n -k --top-k --max-count", "--version": "-v -V"}
 
 
 def welcome() -> str:
@@ -59,7 +60,10 @@ def instead_of_command(word: str) -> str:
     return f" Did you mean `perdure {meant[close]}`?" if close else ""
 
 
-def instead_of_option(word: str, options: Iterable[str]) -> str:
+def instead_of_option(word: str, options: Collection[str]) -> str:
+    for option, others in _OTHER_OPTIONS.items():
+        if option in options and word in others.split():
+            return f" Did you mean {option}?"
     close = _closest(word.partition("=")[0].lstrip("-"), [one[2:] for one in options if one[:2] == "--"])
     return f" Did you mean --{close}?" if close else ""
 

@@ -46,7 +46,7 @@ def ask_command(arguments: Namespace) -> None:
         else:
             _show_answer(store.ask_in_steps(question, **scope, **options.filters(arguments)))
             if not store.count():
-                output.note(output.EMPTY)
+                output.empty(store.storage.location)
 
 
 def _show_answer(steps: "Iterable[Step]") -> None:

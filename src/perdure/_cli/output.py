@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from perdure._store.reports import Progress
 
 _STYLES = {"place": "35", "number": "32", "match": "1;31", "faint": "2"}
-EMPTY = "The store is empty. `perdure index FOLDER` and `perdure remember TEXT` add to it."
 
 
 def json(value: object) -> None:
@@ -73,6 +72,11 @@ def size(count: int) -> str:
 def say_if_waiting() -> None:
     if sys.stdin.isatty():
         note("Reading from the keyboard. Ctrl-D on an empty line ends it.")
+
+
+def empty(location: str) -> None:
+    """It is named, since a mistyped --store makes a new one."""
+    note(f"The store in {location} is empty. `perdure index FOLDER` and `perdure remember TEXT` add to it.")
 
 
 def pending(count: int) -> None:

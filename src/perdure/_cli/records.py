@@ -10,14 +10,26 @@ from perdure._base import limits, trust
 from perdure._base.machines import is_whole_file
 from perdure._base.shapes import to_json
 from perdure._base.times import local
+from perdure._base.validation import checked_count
 from perdure._cli import options, output
+from perdure._store import lookup
 from perdure._store.engine import Engine
 
+_Page = tuple[list[perdure.Record], int]
+"""Some records, and how many match in all."""
+
+_ALL = 2**62
 _LISTED = 50
+_SHELVES = {
+    "golden": "the golden rules",
+    "review": "those that came in a file, contradict another or have earned a golden rule",
+}
 
 
 def get_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("id", metavar="ID", help="an id, the start of one, or a file's path")
+    parser.add_argument(
+        "id", metavar="ID|PATH", help="an id, the start of one, or a file; a :LINE after it is ignored"
+    )
     options.add_collection(parser)
     parser.epilog = """\
 examples:
@@ -27,7 +39,7 @@ examples:
 
 def get_command(arguments: Namespace) -> None:
     with Engine(arguments.store) as store:
-        record = store.named(arguments.id, arguments.collection)
+        record = _named(store, arguments.id, arguments.collection)
     assert record.updated
     if arguments.json:
         output.json(record)
@@ -54,6 +66,18 @@ def get_command(arguments: Namespace) -> None:
         output.say("\n" + record.text.removesuffix("\n"))
 
 
+def _named(store: Engine, name: str, collection: str | None) -> perdure.Record:
+    """`search` prints a hit's place as NAME:LINE, and people paste that."""
+    try:
+        return store.named(name, collection)
+    except perdure.NotFound:
+        before, _, line = name.rpartition(":")
+        if before and line.isdecimal():
+            with suppress(perdure.NotFound):
+                return store.named(before, collection)
+        raise
+
+
 def _standing(memory: perdure.Record) -> str:
     rank = "golden rule" if memory.golden else f"confidence {trust.confidence(memory):.2f}"
     origin = {
@@ -72,9 +96,15 @@ def list_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--offset", type=int, default=0, metavar="N", help="leave out the first N")
     parser.add_argument("--newest", action="store_true", help="newest first, instead of in the order stored")
     options.add_filters(parser)
+    memories = parser.add_argument_group("only memories, newest first")
+    memories.add_argument("--type", metavar="T", help=f"of this type: {', '.join(trust.TYPES)}")
+    shelf = memories.add_mutually_exclusive_group()
+    for name, help in _SHELVES.items():
+        shelf.add_argument(f"--{name}", dest="shelf", action="store_const", const=name, help=help)
     parser.epilog = """\
 examples:
   perdure list --kind memory --newest
+  perdure list --golden
   perdure list ~/notes --since 7d
   perdure list --collection papers --where '{"year": 2024}' --json"""
 
@@ -86,15 +116,8 @@ def list_command(arguments: Namespace) -> None:
     if limit is None and sys.stdout.isatty() and not arguments.json:
         limit = _LISTED
     with Engine(arguments.store) as store:
-        records = store.records(
-            arguments.collection,
-            limit=limit,
-            offset=arguments.offset,
-            newest_first=arguments.newest,
-            **filters,
-        )
-        is_all = limit is None and not arguments.offset
-        total = len(records) if is_all else store.count(arguments.collection, **filters)
+        page = _memories if arguments.type or arguments.shelf else _records
+        records, total = page(store, arguments, limit, filters)
         is_empty = not total and not store.count()
     if arguments.json:
         output.json({"records": records, "total": total})
@@ -108,10 +131,36 @@ def list_command(arguments: Namespace) -> None:
         about = output.styled(f"{local(record.updated):%Y-%m-%d} {record.kind:<7}", "faint")
         print(about, name, "", output.one_line(summary))
     sys.stdout.flush()
-    if not total:
-        output.note(output.EMPTY if is_empty else "No record matches.")
+    if is_empty:
+        output.empty(store.storage.location)
+    elif not total:
+        output.note("No record matches.")
     elif total > len(records):
         output.note(f"These are {len(records):,} of {total:,}. --limit shows more, and --newest the latest.")
+
+
+def _records(store: Engine, arguments: Namespace, limit: int | None, filters: lookup.Filters) -> _Page:
+    records = store.records(
+        arguments.collection, limit=limit, offset=arguments.offset, newest_first=arguments.newest, **filters
+    )
+    is_all = limit is None and not arguments.offset
+    return records, len(records) if is_all else store.count(arguments.collection, **filters)
+
+
+def _memories(store: Engine, arguments: Namespace, limit: int | None, filters: lookup.Filters) -> _Page:
+    from perdure._store.memory import shelves
+
+    if arguments.kind and "memory" not in arguments.kind:
+        raise perdure.InvalidInput("--type, --golden and --review list memories. Leave out --kind.")
+    page = shelves.newest(
+        store.storage,
+        lookup.selection(arguments.collection, filters),
+        _ALL if limit is None else checked_count(limit, "The limit", _ALL, least=0),
+        checked_count(arguments.offset, "The offset", _ALL, least=0),
+        type=arguments.type,
+        shelf=arguments.shelf,
+    )
+    return [shown.memory for shown in page.memories], page.total
 
 
 def forget_arguments(parser: ArgumentParser) -> None:
@@ -199,7 +248,7 @@ examples:
 
 def collections_command(arguments: Namespace) -> None:
     name, removed = arguments.remove, 0
-    with perdure.open(arguments.store) as store:
+    with Engine(arguments.store) as store:
         if name is not None:
             if (removed := store.count(name)) and not arguments.force:
                 raise perdure.NotAllowed(
@@ -214,7 +263,7 @@ def collections_command(arguments: Namespace) -> None:
     elif name is not None:
         output.say(f"Removed {name}, with {output.counted(removed, 'record')}.")
     elif not listed:
-        output.note(output.EMPTY)
+        output.empty(store.storage.location)
     else:
         for one, count in listed:
             about = output.counted(count, "record")

@@ -49,8 +49,10 @@ def search_command(arguments: Namespace) -> None:
             _shown(hit, mark, arguments.mode) + (_explained(hit) if arguments.explain else "") for hit in hits
         ]
         print(("\n" if arguments.mode == "regex" else "\n\n").join(shown))
-    elif not arguments.paths and _is_empty(arguments.store):
-        output.note("The store is empty. Name a folder after the query, or run `perdure index FOLDER`.")
+    elif not arguments.paths and (location := _empty_store(arguments.store)):
+        output.note(
+            f"The store in {location} is empty. Name a folder after the query, or run `perdure index FOLDER`."
+        )
     else:
         output.note("Nothing was found.")
     sys.stdout.flush()
@@ -75,9 +77,11 @@ def _hits(arguments: Namespace) -> perdure.Hits:
         return store.search(*request, superseded=arguments.superseded, **filters)
 
 
-def _is_empty(location: str | None) -> bool:
-    with perdure.open(location) as store:
-        return not store.count()
+def _empty_store(location: str | None) -> str | None:
+    from perdure._store.engine import Engine
+
+    with Engine(location) as store:
+        return None if store.count() else store.storage.location
 
 
 def _shown(hit: perdure.Hit, mark: Marker, mode: str) -> str:

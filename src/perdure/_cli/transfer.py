@@ -1,5 +1,6 @@
 """`perdure export` and `perdure import`."""
 
+import os
 import sys
 import warnings
 from argparse import ArgumentParser, Namespace
@@ -9,6 +10,9 @@ from perdure._base.paths import real_path
 from perdure._cli import options, output
 
 _NAMED_LINES = 20
+_OTHER_WAYS = (
+    "`perdure index` reads documents, `perdure rescue` other tools' stores, and `perdure restore` a snapshot."
+)
 
 
 def export_arguments(parser: ArgumentParser) -> None:
@@ -75,6 +79,8 @@ examples:
 def import_command(arguments: Namespace) -> int:
     if arguments.file == "-":
         output.say_if_waiting()
+    elif os.path.isdir(os.path.expanduser(arguments.file)):
+        raise perdure.InvalidInput(f"{arguments.file} is a folder, not a file of JSON Lines. {_OTHER_WAYS}")
     source = sys.stdin.buffer if arguments.file == "-" else arguments.file
     with perdure.open(arguments.store) as store, output.progress_bar() as progress:
         warnings.simplefilter("ignore", perdure.Notice)  # The report has them.
@@ -84,10 +90,14 @@ def import_command(arguments: Namespace) -> int:
     if arguments.json:
         output.json(report)
     else:
-        for line, reason in report.rejected[:_NAMED_LINES]:
+        is_foreign = not (report.imported or report.unchanged)
+        named = report.rejected[: 1 if is_foreign else _NAMED_LINES]
+        for line, reason in named:
             output.note(f"Line {line} was rejected. {reason}")
-        if len(report.rejected) > _NAMED_LINES:
-            output.note(f"So were {len(report.rejected) - _NAMED_LINES:,} more; --json lists all.")
+        if rest := len(report.rejected) - len(named):
+            output.note(f"So {'was' if rest == 1 else 'were'} {rest:,} more; --json lists all.")
+        if is_foreign and named:
+            output.note(f"`import` reads JSON Lines. {_OTHER_WAYS}")
         counts = f"{report.imported:,} imported, {report.unchanged:,} unchanged"
         output.say(f"Records: {counts}, {len(report.rejected):,} rejected.")
         output.pending(report.pending)
