@@ -10,6 +10,7 @@ A million passages need 25 GB of disk, and a few minutes before and after the ru
 import argparse
 import itertools
 import random
+import re
 import resource
 import shutil
 import signal
@@ -102,7 +103,8 @@ def settle(site: Site) -> list[str]:
 def prove(site: Site, attempts: Sequence[Attempt], passages: int) -> Iterator[str]:
     done = [one for one in attempts if one.was_acknowledged()]
     yield from (f"No {name} succeeded." for name in set(_WRITES) - {one.operation for one in done})
-    yield from (f"{one.operation}: {one.error}" for one in attempts if str(one.error).startswith("Unseen"))
+    broken = (one for one in attempts if re.match("Unseen|.*The store is busy", str(one.error)))
+    yield from (f"{one.operation}: {one.error}" for one in broken)
 
     progress("Checking the store")
     yield from perdure.check(site.store, deep=True).problems

@@ -7,6 +7,7 @@ checkpoint and snapshot, and before any use once something other than perdure ha
 
 import os
 import struct
+import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import NamedTuple
@@ -21,16 +22,24 @@ from perdure._storage.sqlite.files import Files, read_note, size_of, write_note
 
 _WAL_HEADER_BYTES = 32
 _FRAME_BYTES = 24 + PAGE_BYTES
+# Each read and each statement lets go of the interpreter's lock, which a busy server is slow to hand back.
+_FRAMES_AT_ONCE = 128
 _PADDING = bytes(PAGE_BYTES - 24)
 EMPTY_PAGE = bytes(PAGE_BYTES)
 """It passes its checksum, and may be a free page or a wiped one."""
 
 
 @contextmanager
-def verifier() -> Iterator[Callable[[bytes], bool]]:
-    """A test of whether a page ends in its own checksum, at the speed of C."""
+def verifier() -> Iterator[Callable[..., bool]]:
+    """A test of whether each of some pages ends in its own checksum, at the speed of C."""
     with closing(apsw.Connection(":memory:")) as calculator:
-        yield lambda page: bool(calculator.execute("SELECT verify_checksum(?)", (page,)).get)
+
+        def verified(*some: bytes) -> bool:
+            return bool(
+                calculator.execute(f"SELECT {' AND '.join(['verify_checksum(?)'] * len(some))}", some).get
+            )
+
+        yield verified
 
 
 def pages(path: str) -> Generator[bytes, None, None]:
@@ -165,12 +174,19 @@ def _are_sound(path: str, first: int, count: int) -> bool:
         before = os.pread(wal.fileno(), 8, start - PAGE_BYTES - 8) if first else header[24:]
         one, two = struct.unpack(">2I", before)
         wal.seek(start)
-        for _ in range(first, count):
-            frame = wal.read(_FRAME_BYTES)
-            seed = struct.pack("<2I", one, (two - one) & 0xFFFFFFFF)
-            one, two = struct.unpack_from(">2I", frame, 16)
-            page = b"".join((_PADDING, seed, frame[:8], frame[24:], struct.pack("<2I", one, two)))
-            if frame[8:16] != header[16:24] or not verified(page):
+        for done in range(first, count, _FRAMES_AT_ONCE):
+            size = min(_FRAMES_AT_ONCE, count - done) * _FRAME_BYTES
+            frames, as_pages = wal.read(size), []
+            for offset in range(0, size, _FRAME_BYTES):
+                frame = frames[offset : offset + _FRAME_BYTES]
+                if frame[8:16] != header[16:24]:
+                    return False
+                seed = struct.pack("<2I", one, (two - one) & 0xFFFFFFFF)
+                one, two = struct.unpack_from(">2I", frame, 16)
+                as_pages.append(
+                    b"".join((_PADDING, seed, frame[:8], frame[24:], struct.pack("<2I", one, two)))
+                )
+            if not verified(*as_pages):
                 return False
         return True
     return False
@@ -183,24 +199,27 @@ class WalWatch:
         self._files = files
         self._note = os.path.join(files.run, "wal")
         self._verified = b""
+        self._verifying = threading.Lock()  # One thread does it for all.
 
     def look(self, connection: apsw.Connection) -> None:
-        stamp = self._stamp()
-        if stamp != self._verified:
-            noted = read_note(self._note).strip()
-            if noted.isdigit() and is_running(int(noted)):
-                return  # That writer looked before it began.
-            if noted != stamp:
-                verify_all(connection, self._files)
-            self._verified = stamp
+        if self._stamp() != self._verified:
+            with self._verifying:
+                noted, stamp = self._noted(), self._stamp()
+                if noted != self._noted() or (noted.isdigit() and is_running(int(noted))):
+                    return  # That writer looked before it began.
+                self._verify(connection, noted, stamp)
+
+    def _verify(self, connection: apsw.Connection, noted: bytes, stamp: bytes) -> None:
+        if stamp not in (noted, self._verified):
+            verify_all(connection, self._files)
+        self._verified = stamp
 
     @contextmanager
     def writing(self, connection: apsw.Connection) -> Iterator[None]:
         """For the holder of the turn."""
-        before = self._stamp()
-        if before != self._verified and before != read_note(self._note).strip():
-            verify_all(connection, self._files)
-            self._verified = before
+        with self._verifying:
+            before = self._stamp()
+            self._verify(connection, self._noted(), before)
         write_note(self._note, b"%d" % os.getpid())
         stamp = b""
         try:
@@ -214,9 +233,13 @@ class WalWatch:
             with suppress(OSError):  # Without the note, the next process verifies the WAL.
                 write_note(self._note, stamp)
 
+    def _noted(self) -> bytes:
+        return read_note(self._note).strip()
+
     def _stamp(self) -> bytes:
         try:
             wal, database = os.stat(self._files.wal), os.stat(self._files.database)
         except FileNotFoundError:
             return b"none"
-        return b"%d %d %d %d" % (wal.st_ino, wal.st_size, wal.st_ctime_ns, database.st_ctime_ns)
+        # Not the WAL's ctime, which moves whenever root connects, as SQLite then sets the owner.
+        return b"%d %d %d %d" % (wal.st_ino, wal.st_size, wal.st_mtime_ns, database.st_ctime_ns)
