@@ -127,7 +127,10 @@ class Where:
         yield from starmap(self._within, bounds.items())
 
     def _within(self, key: str, bounds: list[Field]) -> str:
-        tests = [f"value {one.operator} {self._bind(_comparable(one.values[0]))}" for one in bounds]
+        tests = []
+        for operator in dict.fromkeys(one.operator for one in bounds):  # Of each kind, the tightest will do.
+            values = [_comparable(one.values[0]) for one in bounds if one.operator == operator]
+            tests.append(f"value {operator} {self._bind(max(values) if operator[0] == '>' else min(values))}")
         if all(one.operator[0] == ">" for one in bounds):
             tests.append("value < ''")  # Numbers alone.
         return self._field(VALUE + key, " AND ".join(tests))
