@@ -59,3 +59,7 @@ def test_a_date_becomes_a_span_and_leaves_the_question(question, since, until, r
 )
 def test_other_words_are_not_dates(question):
     assert dates_in(question, WEDNESDAY) is None
+
+
+def test_a_range_may_start_on_a_day_that_its_last_year_lacks():
+    assert dates_in("rent from 29 February to 2023", datetime(2028, 5, 1).astimezone()).rest == "rent"

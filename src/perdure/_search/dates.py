@@ -74,7 +74,7 @@ def dates_in(question: str, now: datetime) -> Dated | None:
     if first.lead in ("from", "between") and (last := _range_end(text, first, today)):
         until, end = last.days[1], last.end
         if re.search(r"\d{4}", text[first.end : end]):  # The year of "from March to May 2024" is for both.
-            since = _find(text, last.days[0], False)[0].days[0]
+            since = (_find(text, last.days[0], False) or [first])[0].days[0]  # It may have no 29 February.
     elif first.lead in ("since", "after"):
         since, until = since if first.lead == "since" else until, None
     elif first.lead in ("before", "until"):
