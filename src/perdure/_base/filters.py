@@ -59,6 +59,16 @@ class Selection(NamedTuple):
     trusted: bool = False
     """Leave out what came in a file and was not approved by a person."""
 
+    def narrowed(self, condition: Condition) -> "Selection":
+        return self._replace(where=Junction("and", (self.where, condition)) if self.where else condition)
+
+    def during(self, since: datetime | None, until: datetime | None) -> "Selection":
+        """The part of it that also dates from this span."""
+        return self._replace(
+            since=max(filter(None, (since, self.since)), default=None),
+            until=min(filter(None, (until, self.until)), default=None),
+        )
+
 
 _RANGES = {"$gt": ">", "$gte": ">=", "$lt": "<", "$lte": "<="}
 _NEGATIONS = {"$ne": "$eq", "$nin": "$in", "$not_contains": "$contains", "$not_regex": "$regex"}

@@ -118,6 +118,26 @@ class Hit:
     """What each rule of a search added to the score. They sum to it."""
 
 
+def hit_of(record: Record, text: str, lines: tuple[int, int] | None = None) -> Hit:
+    """A part of a stored record that was found without being ranked."""
+    assert record.updated
+    return Hit(
+        id=record.id,
+        collection=record.collection,
+        kind=record.kind,
+        title=record.title,
+        text=text,
+        score=1.0,
+        source=record.source,
+        lines=lines,
+        tags=record.tags,
+        metadata=record.metadata,
+        heading="",
+        project=record.project,
+        updated=record.updated,
+    )
+
+
 class Hits(list[Hit]):
     """A list of hits, best first, that also says what the search could not take into account."""
 

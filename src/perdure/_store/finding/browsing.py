@@ -3,13 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import date, timedelta
 from itertools import islice, product
 from typing import NamedTuple
 
 from perdure._base import limits, words
 from perdure._base.filters import Junction, Selection, Text
-from perdure._base.records import Hit, Record, date_of
+from perdure._base.records import Hit, Record, date_of, hit_of
 from perdure._base.times import moment
 from perdure._storage.protocol import Address, Reader, Storage
 
@@ -88,15 +89,7 @@ def is_current(reader: Reader, record: Record) -> bool:
 
 def opening(record: Record) -> Hit:
     """The start of a record, as a hit."""
-    shared = ("id", "collection", "kind", "title", "source", "project", "tags", "metadata")
-    return Hit(
-        **{name: getattr(record, name) for name in shared},
-        text=(record.text or "")[:_OPENING_CHARACTERS],
-        score=0,
-        lines=None,
-        heading="",
-        updated=date_of(record),
-    )
+    return replace(hit_of(record, (record.text or "")[:_OPENING_CHARACTERS]), updated=date_of(record))
 
 
 def activity(storage: Storage, days: int) -> dict[date, dict[str, int]]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from perdure._base import limits, words
 from perdure._base.errors import InvalidInput
-from perdure._base.filters import Condition, Field, Junction, Selection
+from perdure._base.filters import Field, Selection
 from perdure._base.records import Record
 from perdure._base.times import When, moment
 from perdure._base.validation import abridged, checked_count, checked_text
@@ -92,10 +92,10 @@ def within_reach(selection: Selection, under_way: bool) -> Selection:
     since, until = selection.since - ZONES, selection.until + ZONES
     selection = selection._replace(since=since, until=until)
     if under_way:
-        return narrowed(selection._replace(since=None), Field("end_seconds", ">", (since.timestamp(),)))
+        return selection._replace(since=None).narrowed(Field("end_seconds", ">", (since.timestamp(),)))
     if until - since > _LONG_SPAN:
         return selection
-    return narrowed(selection, Field("months", "contains", _months(since, until)))
+    return selection.narrowed(Field("months", "contains", _months(since, until)))
 
 
 def _months(since: datetime, until: datetime) -> tuple[int, ...]:
@@ -110,11 +110,6 @@ def _may_start_in_time(record: Record, span: Agenda) -> bool:
         months = _months(span.since - _longest(record) - ZONES, span.until + ZONES)
         return not set(months).isdisjoint(record.metadata["months"])
     return True
-
-
-def narrowed(selection: Selection, condition: Condition) -> Selection:
-    where = Junction("and", (selection.where, condition)) if selection.where else condition
-    return selection._replace(where=where)
 
 
 def _occurrences(series: Series, span: Agenda, under_way: bool) -> Iterator[Event]:

@@ -1,11 +1,12 @@
 """Finding the sources for a question. A date in it steers the search, but never hides the only answer."""
 
 import re
+from dataclasses import replace
 from datetime import timedelta
 from typing import NamedTuple
 
 from perdure._base.filters import Field, Not, Selection
-from perdure._base.records import Hit, Record
+from perdure._base.records import Hit, hit_of
 from perdure._base.times import now
 from perdure._search import dates
 from perdure._search.answers.quoting import Question, telling_words
@@ -44,7 +45,7 @@ def gather(storage: Storage, meaning: Meaning, subject: Subject, selection: Sele
         events = _occurrences(reader, subject, selection, notices)
         # An answer is no source for the next one.
         if reader.find(chats.PREFIX, None, prefix=True, earlier=False):
-            selection = agenda.narrowed(selection, Not(chats.CHATS))
+            selection = selection.narrowed(Not(chats.CHATS))
 
     def bearing(query: str, within: Selection) -> list[Hit]:
         limit = _DATED_CANDIDATES if subject.since or subject.until else _CANDIDATES
@@ -58,7 +59,7 @@ def gather(storage: Storage, meaning: Meaning, subject: Subject, selection: Sele
     )
     if subject.since or subject.until:
         if topic:
-            found += bearing(subject.words, _during(subject, selection))
+            found += bearing(subject.words, selection.during(subject.since, subject.until))
         elif not events:
             found = _written_during(storage, subject, selection)
         timely = [hit for hit in found if hit.kind != "event" and _is_timely(hit, subject)]
@@ -83,13 +84,6 @@ def _topic(subject: Subject) -> str:
     return " ".join(word for word in telling_words(subject.words) if word not in _CALENDAR_WORDS)
 
 
-def _during(subject: Subject, selection: Selection) -> Selection:
-    since = max(filter(None, (subject.since, selection.since)), default=None)
-    return selection._replace(
-        since=since, until=min(filter(None, (subject.until, selection.until)), default=None)
-    )
-
-
 def _is_timely(hit: Hit, subject: Subject) -> bool:
     """Whether it was written then, or speaks of then."""
     written = dates.written_at(hit)
@@ -107,12 +101,12 @@ def _written_during(storage: Storage, subject: Subject, selection: Selection) ->
     if not kinds or not _CALENDAR_WORDS.isdisjoint(telling_words(subject.words)):
         return []
     with storage.read() as reader:
-        records = list(browsing.newest(reader, _during(subject, selection), _CANDIDATES))
+        records = list(browsing.newest(reader, selection.during(subject.since, subject.until), _CANDIDATES))
         named = [(dates.in_name(one.id), one) for one in reader.addresses(selection)]
         daily = sorted((day, one) for day, one in named if day and subject.holds(day))
         records += [lookup.at(reader, one) for _, one in daily[-_CANDIDATES:]]
     openings = [(record, (record.text or "")[:1000].rstrip()) for record in records]
-    return [_hit(record, record.title, text, (1, text.count("\n") + 1)) for record, text in openings if text]
+    return [hit_of(record, text, (1, text.count("\n") + 1)) for record, text in openings if text]
 
 
 def _occurrences(reader: Reader, subject: Subject, selection: Selection, notices: list[str]) -> list[Hit]:
@@ -127,14 +121,14 @@ def _occurrences(reader: Reader, subject: Subject, selection: Selection, notices
     moment = now()
     since = subject.since or min(subject.until or moment, moment) - _OPEN_END
     until = subject.until or max(since, moment) + _OPEN_END
-    within = _during(Subject("", since, until), selection)._replace(kinds=("event",))
+    within = selection.during(since, until)._replace(kinds=("event",))
     if topic:
         terms = [*topic.split(), *agenda.emails_of(reader, topic)]
         scores = reader.keyword_scores(terms, agenda.within_reach(within, under_way=True), _DATED_CANDIDATES)
         uids = tuple({str(hit.metadata.get("uid")) for hit in reader.hits(scores)})
         if not uids:
             return []
-        within = agenda.narrowed(within, Field("uid", "in", uids))
+        within = within.narrowed(Field("uid", "in", uids))
     listed = agenda.listed(reader, within, agenda.Wanted(topic), agenda.MOST_EVENTS, under_way=True)
     notices += listed.notices
     events = listed.events
@@ -143,10 +137,13 @@ def _occurrences(reader: Reader, subject: Subject, selection: Selection, notices
         last, coming = past[-1:], events[len(past) :][:1]
         asked = set(re.findall(r"\w+", subject.words.lower()))
         events = last if asked & {"last", "did", "was"} else coming if "next" in asked else coming or last
-    return [
-        _hit(reader.get(event.collection, [event.id])[event.id], event.title, _described(event), None)
-        for event in events[: _EVENTS + 1]
-    ]
+    return [_as_hit(reader, event) for event in events[: _EVENTS + 1]]
+
+
+def _as_hit(reader: Reader, event: Event) -> Hit:
+    """One occurrence may have another title than its series."""
+    series = reader.get(event.collection, [event.id])[event.id]
+    return replace(hit_of(series, _described(event)), title=event.title)
 
 
 def _described(event: Event) -> str:
@@ -166,22 +163,3 @@ def _described(event: Event) -> str:
         event.description and f"\n{event.description[:500]}",
     ]
     return "\n".join(str(line) for line in lines if line)
-
-
-def _hit(record: Record, title: str | None, text: str, lines: tuple[int, int] | None) -> Hit:
-    assert record.updated
-    return Hit(
-        id=record.id,
-        collection=record.collection,
-        kind=record.kind,
-        title=title,
-        text=text,
-        score=1.0,
-        source=record.source,
-        lines=lines,
-        tags=record.tags,
-        metadata=record.metadata,
-        heading="",
-        project=record.project,
-        updated=record.updated,
-    )
