@@ -359,7 +359,7 @@ class Store:
         """Stop indexing a root and drop its files from the store. Return how many there were."""
         return known.remove_root(self._storage, real_path(path))
 
-    def embed(self, progress: Progress | None = None) -> int:
+    def embed(self, *, progress: Progress | None = None) -> int:
         """Embed everything pending, and return how many passages that was."""
         from perdure._store.finding.backlog import work_off
 
