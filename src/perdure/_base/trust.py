@@ -1,7 +1,5 @@
 """How far a memory is to be trusted: confidence that outcomes move and that fades without use."""
 
-from datetime import datetime
-
 from perdure._base.records import Record
 from perdure._base.times import now
 
@@ -18,16 +16,16 @@ _FADE, _FADE_DAYS, _FADED = 0.05, 30, 0.15
 _RULE_TYPES = ("preference", "decision", "pattern")
 
 
-def confidence(memory: Record, at: datetime | None = None) -> float:
+def confidence(memory: Record) -> float:
     """The stored confidence, less what has faded since the memory was last used or changed."""
     stored = FIRST_CONFIDENCE if memory.confidence is None else memory.confidence
     if memory.golden or stored >= _PROVEN or stored <= _FADED:
         return stored
-    return round(max(_FADED, stored - _FADE * (idle_days(memory, at) // _FADE_DAYS)), 6)
+    return round(max(_FADED, stored - _FADE * (idle_days(memory) // _FADE_DAYS)), 6)
 
 
-def idle_days(memory: Record, at: datetime | None = None) -> int:
-    at = at or now()
+def idle_days(memory: Record) -> int:
+    at = now()
     return max(0, (at - max(filter(None, (memory.used, memory.updated)), default=at)).days)
 
 

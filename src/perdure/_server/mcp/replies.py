@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from perdure._base import trust
 from perdure._base.errors import InvalidInput
-from perdure._base.records import Hit, Hits, Record
+from perdure._base.records import DEFAULT_COLLECTION, Hit, Hits, Record
 from perdure._base.shapes import UNPRINTABLE, json_text
 from perdure._base.times import local
 from perdure._search.excerpt import Marker, excerpt, marker
@@ -69,7 +69,7 @@ def _standing(type: str | None, golden: bool, confidence: float, origin: str | N
 
 
 def _heading(caller: Caller, item: Hit | Record, about: list[str]) -> str:
-    if item.collection != "default":
+    if item.collection != DEFAULT_COLLECTION:
         about.append(f"collection {item.collection}")
     if item.project != caller.project() and (item.project or item.kind == "memory"):
         about.append(f"project {item.project}" if item.project else "global")

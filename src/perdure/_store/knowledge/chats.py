@@ -12,7 +12,7 @@ from perdure._base.filters import Field, Selection
 from perdure._base.records import DEFAULT_COLLECTION, Hit, Record
 from perdure._base.shapes import to_json
 from perdure._base.times import moment, now
-from perdure._base.validation import abridged, checked_count, checked_name, checked_record, checked_text
+from perdure._base.validation import abridged, checked_name, checked_record, checked_text
 from perdure._sources.conversations.turns import Turn, render, title_of
 from perdure._storage.protocol import Address, Entry, Reader, Storage
 from perdure._store import saving, sharing
@@ -20,6 +20,7 @@ from perdure._store import saving, sharing
 CHATS = Field("client", "in", ("perdure",))
 MOST_EXCHANGES = 200
 PREFIX = "ask:"
+_MOST_LISTED = 50
 _UNTITLED = "New conversation"
 _SOURCE_FIELDS = ("id", "collection", "kind", "title", "source", "lines")
 
@@ -55,13 +56,12 @@ def create(storage: Storage, title: str | None = None) -> Chat:
         return _chat(saving.save(writer, [saving.entry(record)])[0])
 
 
-def recent(storage: Storage, limit: int = 50) -> list[Chat]:
+def recent(storage: Storage) -> list[Chat]:
     """The last active first."""
-    checked_count(limit, "The limit", limits.HITS)
     with storage.read() as reader:
         records = reader.records(Selection(DEFAULT_COLLECTION, kinds=("session",), where=CHATS))
         chats = [_chat(record) for record in records if is_chat(record.id)]
-    return sorted(chats, key=lambda chat: chat.updated, reverse=True)[:limit]
+    return sorted(chats, key=lambda chat: chat.updated, reverse=True)[:_MOST_LISTED]
 
 
 def get(storage: Storage, id: str) -> Chat:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from contextlib import suppress
 
 from perdure._base import failures, limits
@@ -75,8 +76,7 @@ def _copy_if_newer(source: str, target: str, draft: str) -> None:
         return
     try:
         with open(source, "rb") as old, open(draft, "wb", opener=_private) as new:
-            while chunk := old.read(limits.MB):
-                new.write(chunk)
+            shutil.copyfileobj(old, new, limits.MB)
         if cause := soundness.flaw(draft) if source.endswith(".db") else _flaw_in_json(draft):
             raise StorageFailed(f"the copy of {source} is damaged: {cause}; run `perdure repair`")
         snapshots.publish(draft, target)
