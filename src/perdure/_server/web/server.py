@@ -77,6 +77,7 @@ class WebServer(uvicorn.Server):
         config = uvicorn.Config(
             app,
             lifespan="on",
+            http="httptools",
             ws="none",
             log_config=None,
             access_log=False,
