@@ -47,3 +47,16 @@ def test_the_librarys_names_work_where_lifeos_has_others(api):
     assert api.get("/api/memories?type=decision&limit=1").json() == {"memories": [made], "total": 2}
     assert len(api.post("/api/search", json={"query": "tabs", "limit": 1}).json()["results"]) == 1
     assert api.post("/api/memories", json={"text": "One.", "content": "Another."}).status_code == 400
+
+
+def test_a_program_names_a_memory_by_its_whole_id(api, store):
+    store.remember("Ten.", id="rule-10")
+    store.remember("Other.", id="other")
+    for route, body in [
+        ("", {"content": "One.", "supersedes": ["rule-1"]}),
+        ("/feedback", {"id": "rule-1", "success": True}),
+        ("/relations", {"id": "rule-1", "type": "contradicts", "target": "other"}),
+        ("/relations", {"id": "other", "type": "contradicts", "target": "rule-1"}),
+        ("/approve", {"id": "rule-1"}),
+    ]:
+        assert api.post(f"/api/memories{route}", json=body, headers=PERSON).status_code == 404, body

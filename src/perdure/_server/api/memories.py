@@ -93,6 +93,7 @@ def _shape(store: Engine, memory: Record) -> dict[str, Any]:
 
 
 def _memory(store: Engine, id: str, collection: str | None) -> Record:
+    """By its whole id. The engine would also take the start of one, which a program never means."""
     record = store.get(id, collection)
     if record is None or record.kind != "memory":
         raise NotFound(f"No memory has the id {abridged(id)}. GET /api/memories lists them.")
@@ -106,6 +107,8 @@ def remember(body: NewMemory, store: TheStore, caller: Caller) -> dict[str, Any]
     A memory comes back as its record, with its `links` to others, whether it is `nominated` for a golden
     rule, `can_undo`, and LifeOS's names beside perdure's.
     """
+    for id in body.supersedes:
+        _memory(store, id, body.collection)
     return _shape(store, store.remember(**body.model_dump(exclude={"synthesize"}), origin=caller))
 
 
@@ -133,12 +136,16 @@ def search_memories(query: NotBlank, store: TheStore, limit: Limit = 10) -> dict
 @router.post("/feedback")
 def feedback(body: Outcome, store: TheStore) -> dict[str, Any]:
     """Report how acting on a memory turned out, which moves its confidence."""
+    _memory(store, body.id, body.collection)
     return _shape(store, store.feedback(**body.model_dump()))
 
 
 @router.post("/relations")
 def relate(body: Link, store: TheStore, caller: Caller) -> dict[str, Any]:
     """Relate a memory to another."""
+    memory = _memory(store, body.id, body.collection)
+    if (body.type, body.target) not in memory.relations:  # One to a forgotten memory can be removed.
+        _memory(store, body.target, memory.collection)
     return _shape(store, store.relate(**body.model_dump(), origin=caller))
 
 
@@ -146,6 +153,7 @@ def relate(body: Link, store: TheStore, caller: Caller) -> dict[str, Any]:
 def approve(body: Approval, store: TheStore, caller: Caller) -> dict[str, Any]:
     """Vouch for a memory, as a person, so that hooks may offer it."""
     require_person(caller, "approve a memory")
+    _memory(store, body.id, body.collection)
     return _shape(store, store.approve(**body.model_dump()))
 
 
