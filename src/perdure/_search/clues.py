@@ -35,12 +35,7 @@ class TimeClue:
 
     def period(self, selection: Selection) -> Selection | None:
         """The part of the selection that dates from the time which the query names."""
-        if not self._dated:
-            return None
-        return selection._replace(
-            since=max(filter(None, (self._dated.since, selection.since)), default=None),
-            until=min(filter(None, (self._dated.until, selection.until)), default=None),
-        )
+        return selection.during(self._dated.since, self._dated.until) if self._dated else None
 
     def fit(self, hit: Hit) -> float:
         """It was written in the time that the query names, or just after."""

@@ -5,8 +5,8 @@ from itertools import islice
 from typing import Any
 
 from perdure._base import patterns
-from perdure._base.filters import Junction, Selection, Text
-from perdure._base.records import Hit, Record, first_line
+from perdure._base.filters import Selection, Text
+from perdure._base.records import Hit, Record, first_line, hit_of
 from perdure._storage.protocol import Address, Reader
 
 # How much of a very long line is kept on each side of the match.
@@ -15,13 +15,10 @@ _CONTEXT_BYTES = 400
 
 def grep(reader: Reader, pattern: str, selection: Selection, limit: int, *, superseded: bool) -> list[Hit]:
     regex = patterns.compiled(pattern, by_line=True)
-    matching = Text(regex.pattern, regex=True)
-    where = Junction("and", (selection.where, matching)) if selection.where else matching
+    matching = selection.narrowed(Text(regex.pattern, regex=True))
     hidden = 0 if superseded else len(reader.superseded_passages())
     # A pattern such as ^$ can match after a text's last line, so such a record may give no hit.
-    records = reader.records(
-        selection._replace(where=where), limit=None if regex.search("") else limit + hidden
-    )
+    records = reader.records(matching, limit=None if regex.search("") else limit + hidden)
     if hidden:
         records = (record for record in records if not _is_superseded(reader, record))
     return list(islice((hit for record in records for hit in _hits(reader, record, regex)), limit))
@@ -32,7 +29,7 @@ def _is_superseded(reader: Reader, record: Record) -> bool:
 
 
 def _hits(reader: Reader, record: Record, regex: Any) -> Iterator[Hit]:
-    assert record.text is not None and record.updated
+    assert record.text is not None
     text = record.text.encode()  # RE2 would otherwise encode it again for every search.
     position, line = 0, first_line(record)
     while position < len(text) and (match := regex.search(text, position)):
@@ -45,19 +42,7 @@ def _hits(reader: Reader, record: Record, regex: Any) -> Iterator[Hit]:
         last = first + text.count(b"\n", start, end)
         shown_from = max(start, match.start() - _CONTEXT_BYTES)
         shown = text[shown_from : min(end, match.end() + _CONTEXT_BYTES, shown_from + 10 * _CONTEXT_BYTES)]
-        yield Hit(
-            id=record.id,
-            collection=record.collection,
-            kind=record.kind,
-            title=record.title,
-            text=shown.decode(errors="ignore"),
-            score=1.0,
-            source=record.source,
-            lines=(first, last),
-            tags=record.tags,
-            metadata=record.metadata,
-            heading=reader.heading(Address(record.collection, record.id), first),
-            project=record.project,
-            updated=record.updated,
-        )
+        hit = hit_of(record, shown.decode(errors="ignore"), (first, last))
+        hit.heading = reader.heading(Address(record.collection, record.id), first)
+        yield hit
         position, line = end + 1, last + 1
