@@ -19,7 +19,7 @@ examples:
 
 
 def check_command(arguments: Namespace) -> int:
-    report = perdure.check(arguments.store, arguments.deep)
+    report = perdure.check(arguments.store, deep=arguments.deep)
     if arguments.json:
         output.json(report)
     else:

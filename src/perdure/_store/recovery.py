@@ -22,7 +22,7 @@ from perdure._store.lookup import Path
 from perdure._store.reports import BackupReport, CheckReport, PurgeReport, RepairReport, RestoreReport
 
 
-def check(location: Path | None = None, deep: bool = False) -> CheckReport:
+def check(location: Path | None = None, *, deep: bool = False) -> CheckReport:
     """Look for damage, changing nothing. `deep` also walks every tree and reads every snapshot."""
     folder = store_folder(location)
     found, warnings = recovery_of(folder).examine(folder, cut, deep=deep)
