@@ -238,6 +238,13 @@ def test_a_graph_is_built_after_a_load_and_no_vector_is_missed_meanwhile(
     assert graph_names(postgres, url) == []
 
 
+def test_a_purge_locks_nobody_out_to_build_a_graph_again(store, monkeypatch):
+    monkeypatch.setattr(graphs, "FEWEST", 20)
+    store.put(Record(str(n), None, "c", vector=[1, n]) for n in range(30))
+    store.compact()
+    assert "vacuumdb" in store.purge("1").remaining[1]
+
+
 def test_a_search_by_meaning_goes_through_the_graph_under_any_filter(store, postgres, url, monkeypatch):
     monkeypatch.setattr(graphs, "FEWEST", 100)
     chance = random.Random(0)

@@ -87,6 +87,12 @@ def graph_of(session: Session, space: int) -> Graph:
     return Graph(*session.rows(sql, space)[0])
 
 
+def exist(session: Session) -> bool:
+    sql = """SELECT EXISTS (SELECT FROM pg_class
+        WHERE relnamespace = 'perdure'::regnamespace AND starts_with(relname, 'graph_'))"""
+    return bool(session.value(sql))
+
+
 def tend(session: Session) -> None:
     """Build, extend and drop graphs as is due. Others write meanwhile. The caller holds upkeep."""
     session.script("SET statement_timeout = 0; SET lock_timeout = 0; RESET enable_seqscan")

@@ -14,7 +14,7 @@ from psycopg import errors
 from perdure._base import limits
 from perdure._base.machines import qualified
 from perdure._storage.destinations import may_exist
-from perdure._storage.postgres import schema, wire
+from perdure._storage.postgres import graphs, schema, wire
 from perdure._storage.postgres.connections import Session
 from perdure._storage.postgres.where import by_id
 from perdure._storage.postgres.writer import PostgresWriter
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from perdure._storage.postgres.storage import PostgresStorage
 
 # Rewriting a table keeps everybody out of it, which is for an administrator to decide in a large store.
+# So it is where there is a graph, which would be built again meanwhile.
 _LARGEST_REWRITTEN = 100 * limits.MB
 # Whatever keeps dead rows: a view in this database, or a replica's. A write in any database holds back this
 # connection's own view, and so the vacuum's.
@@ -78,7 +79,9 @@ def _rewrite(storage: "PostgresStorage", transaction: int) -> bool:
         suppress(errors.LockNotAvailable, errors.DeadlockDetected),
     ):
         is_owner = "SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = 'records'::regclass"
-        if session.value(is_owner) and not session.value(_OLDER_VIEWS, transaction):
+        if session.value(is_owner) and not (
+            graphs.exist(session) or session.value(_OLDER_VIEWS, transaction)
+        ):
             session.script("SET lock_timeout = 500")
             session.script(f"VACUUM (FULL, ANALYZE) {', '.join(schema.CONTENT)}")
             return True

@@ -2,7 +2,7 @@
 
 import re
 
-from perdure._storage.postgres import schema
+from perdure._storage.postgres import graphs, schema
 from perdure._storage.postgres.connections import Session
 
 _SOUND_PGVECTOR = [0, 8, 4]
@@ -21,16 +21,12 @@ def risks(session: Session) -> list[str]:
         if setting == "off"
     ]
     for (version,) in session.script(schema.PGVECTOR):
-        if version < _SOUND_PGVECTOR and session.value(_HAS_GRAPHS):
+        if version < _SOUND_PGVECTOR and graphs.exist(session):
             found.append(
                 f"The server has pgvector {'.'.join(map(str, version))}, in which a vacuum can damage a "
                 "vector index. No record is at risk. Upgrade it to 0.8.4 or later."
             )
     return found
-
-
-_HAS_GRAPHS = """SELECT EXISTS (SELECT FROM pg_class
-    WHERE relnamespace = 'perdure'::regnamespace AND starts_with(relname, 'graph_'))"""
 
 
 def missing(session: Session) -> list[str]:
