@@ -68,14 +68,14 @@ def test_a_file_that_a_colleague_forgot_stays_out_until_its_owner_undoes_that(ma
     assert ana.undo(notes / "plan.md") == bo.count() == 1
 
 
-def test_an_event_stays_with_the_machine_that_brought_it_first(machine, notes):
+def test_an_event_at_one_path_stays_with_the_machine_that_brought_it_first(machine, notes):
     ana, bo = machine(), machine()
-    for store, name in ((ana, "ana.ics"), (bo, "bo.ics")):
+    for store in (ana, bo):
         store.share("events")
-        life.index(store, notes, {name: MEETING})
-        (notes / name).unlink()
+        life.index(store, notes, {"work.ics": MEETING})
+    (notes / "work.ics").unlink()
     bo.index()
-    assert [event.source for event in ana.records()] == [str(notes / "ana.ics")]
+    assert [event.source for event in ana.records()] == [str(notes / "work.ics")]
 
 
 def test_conversations_events_and_people_wait_for_their_owners_word(machine, notes, tmp_path):
@@ -165,17 +165,17 @@ def test_migrating_or_importing_replaces_nothing_of_a_colleagues_and_leaks_nothi
     assert "perdure share conversations" in reason and bo.get("chat") is None
 
 
-def test_migrating_again_brings_back_no_file_or_conversation_that_the_team_forgot(
+def test_migrating_again_brings_back_no_file_event_or_conversation_that_was_forgotten(
     store, url, notes, tmp_path
 ):
     session = Session(notes, tmp_path).exchange("Where is the key?", "Under the fern.")
-    life.index(store, notes, {"a.md": "honey"})
-    store.migrate(url, share=["conversations"])
+    life.index(store, notes, {"a.md": "honey", "work.ics": MEETING})
+    store.migrate(url, share=["conversations", "events"])
     with perdure.open(url) as team:
         team.purge(session.id)
-        team.forget(notes / "a.md")
+        team.forget(notes / "a.md", team.records(kind="event")[0].id)
         report = store.migrate(url)
-        assert ["forgotten" in one.reason for one in report.conflicts] == [True, True]
+        assert ["forgotten" in one.reason for one in report.conflicts] == [True] * 3
         assert team.index().added == team.count() == 0
         assert team.undo(notes / "a.md") == team.count() == 1
 
