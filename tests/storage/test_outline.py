@@ -10,14 +10,14 @@ from perdure._storage.sqlite import outline
 @pytest.fixture
 def keys_read(monkeypatch):
     """How many passages each of the outline's queries has listed with their records or vectors."""
-    counts, columns = [], outline._columns
+    counts, columns = [], outline.columns
 
     def counting(connection, names, *rest):
         found = columns(connection, names, *rest)
         counts.append(len(found[0]) if len(names) == 2 else 0)
         return found
 
-    monkeypatch.setattr(outline, "_columns", counting)
+    monkeypatch.setattr(outline, "columns", counting)
     return counts
 
 
@@ -40,3 +40,27 @@ def test_a_search_that_was_overtaken_sees_its_own_moment_without_reading_everyth
         assert set(overtaken.semantic_scores(vector, hive, 5)) <= {best}
     assert [hit.id for hit in store.search("honey", project="hive")][:1] == ["new"]
     assert sum(keys_read) < 10
+
+
+@pytest.mark.parametrize("query", ["honey", "bee honey", '"honey bee"', "hive/honey.md"])
+def test_a_process_that_follows_the_writes_scores_as_a_new_one_does(store, location, query):
+    store.put(perdure.Record(str(n), f"honey bee {'tax ' * (n % 7)} hive/honey.md") for n in range(600))
+    for n in range(6):
+        store.search(query, mode="keyword")
+        store.put(
+            [perdure.Record(f"new{n % 4}", f"hive/honey.md {'honey bee ' * (n + 2)}", title="Honey " * n)]
+        )
+        with perdure.open(location) as new:
+            ours, theirs = ([hit.id for hit in one.search(query, mode="keyword")] for one in (store, new))
+            assert ours == theirs
+            scores = [[hit.score for hit in one.search(query, mode="keyword")] for one in (store, new)]
+            assert scores[0] == pytest.approx(scores[1])
+        store.forget(str(100 * n + 99))
+
+
+def test_a_small_write_makes_no_process_read_a_common_word_again(store, monkeypatch):
+    store.put(perdure.Record(str(n), f"honey {n}") for n in range(100))
+    store.search("honey", mode="keyword")
+    store.put([perdure.Record("new", "honey honey")])
+    monkeypatch.delattr(outline.occurrences, "read")
+    assert store.search("honey", mode="keyword")[0].id == "new"

@@ -84,6 +84,7 @@ def _connect(path: str, flags: int, wait: float | None) -> apsw.Connection:
         raise
     connection.create_scalar_function("wiped", _wiped, 0)
     connection.create_scalar_function("regexp", _regexp, 2, deterministic=True)
+    connection.register_fts5_function("hits_by_column", _hits_by_column)
     return connection
 
 
@@ -99,6 +100,11 @@ def waiting(connection: apsw.Connection, seconds: float) -> Iterator[None]:
 
 def _wiped(*_: object) -> None:
     raise apsw.CorruptError("a page was wiped")
+
+
+def _hits_by_column(match: apsw.FTS5ExtensionApi, *_: object) -> bytes:
+    """A byte for each occurrence of a query's only phrase in the row: the number of its column."""
+    return bytes(column for column, offsets in enumerate(match.phrase_locations(0)) for _ in offsets)
 
 
 _compiled = functools.lru_cache(maxsize=limits.FILTER_CONDITIONS)(patterns.compiled)

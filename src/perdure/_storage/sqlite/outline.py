@@ -4,8 +4,6 @@ A passage never changes and its key is never used again, so catching up means re
 one seen. Arrays are replaced and never altered, so threads read them without a lock.
 """
 
-import functools
-import shlex
 import threading
 from typing import Any
 
@@ -15,19 +13,16 @@ from numpy.typing import NDArray
 
 from perdure._base.errors import Damaged
 from perdure._base.filters import Selection
-from perdure._storage.derived import TOKENIZER
+from perdure._storage.sqlite import occurrences
 from perdure._storage.sqlite.fields import Where
-from perdure._storage.sqlite.reader import any_of
+from perdure._storage.sqlite.integers import columns, numbers_in
 from perdure._storage.sqlite.scan import Keys
 from perdure._storage.sqlite.scope import Occurrences, Scope
 
-_STEMMER, *_STEMMER_ARGUMENTS = shlex.split(TOKENIZER)
-# The first statement makes a lost index fail as a missing table does, which is reported as damage.
-_PLACES = """SELECT 1 FROM words WHERE rowid = 0;
-    CREATE VIRTUAL TABLE IF NOT EXISTS temp.places USING fts5vocab(main, words, instance)"""
 _KEPT_SELECTIONS = 6
 _KEPT_OCCURRENCES = 4_000_000  # At 16 bytes each.
 _OCCURRENCES_A_TERM = 40  # What keeping a term costs besides.
+_NEWER_COST = 30  # Reading only a term's newer occurrences takes this many times as long for each.
 _RARE_PASSAGES = 10  # A term in fewer seldom comes again.
 
 
@@ -46,7 +41,7 @@ class _VectorKeys:
                 pairs = "FROM passages p JOIN embeddings e ON e.digest = p.digest"
                 newer = (f"e.key > {self._vectors}", f"p.key > {self._passages}")
                 for condition in newer if self._passages else ("true",):
-                    keys, theirs = _columns(connection, ("p.key", "e.key"), f"{pairs} WHERE {condition}")
+                    keys, theirs = columns(connection, ("p.key", "e.key"), f"{pairs} WHERE {condition}")
                     known[keys] = theirs
                 self._passages, self._vectors, self._known = passages, vectors, known
             return self._known
@@ -69,21 +64,28 @@ class Outline:
 
         # The index holds both columns, and is far smaller than the table.
         newer = "WHERE key > ?" if known else "INDEXED BY passages_by_record WHERE ? = 0"
-        keys, records = _columns(connection, ("key", "record"), f"FROM passages {newer}", known)
+        keys, records = columns(connection, ("key", "record"), f"FROM passages {newer}", known)
         self._records[keys] = records
-        if np.count_nonzero(self._records) != count:
-            [living] = _columns(connection, ("key",), "FROM passages")
-            self._records[~_mask(living, size)] = 0
+        self._drop_deleted(connection, count)
         sql = "SELECT group_concat(id), group_concat(hex(sz), '') FROM words_docsize WHERE id > ? AND id <= ?"
         ids, sizes = connection.execute(sql, (known, version[1])).get
-        self._lengths[_numbers(ids)] = _varints(bytes.fromhex(sizes or "")).reshape(-1, 2).sum(axis=1)
+        self._lengths[numbers_in(ids)] = _varints(bytes.fromhex(sizes or "")).reshape(-1, 2).sum(axis=1)
+
+    def _drop_deleted(self, connection: apsw.Connection, count: int) -> None:
+        """Most were written lately, so look among the newest first, and stop when all are found."""
+        size = len(self._records)
+        for start in (size - size // 256, size - size // 16, 0):
+            if np.count_nonzero(self._records) != count:
+                among = f"WHERE key >= {start}" if start else ""  # With no condition, a narrow index serves.
+                [living] = columns(connection, ("key",), f"FROM passages {among}")
+                self._records[start:] *= _mask(living - start, size - start)
 
     def _known_of(self, connection: apsw.Connection, version: tuple[int, int], count: int) -> int:
         """Up to which key this holds all the passages of a version. An earlier one may have some it lacks."""
         last = min(self.version[1], version[1])
         if version >= self.version or np.count_nonzero(self._records[: last + 1]) == count:
             return last
-        [living] = _columns(connection, ("key",), "FROM passages")
+        [living] = columns(connection, ("key",), "FROM passages")
         return int(living[self._records[living] == 0].min(initial=last + 1)) - 1
 
     def scope(self, connection: apsw.Connection, selection: Selection) -> Scope:
@@ -93,15 +95,13 @@ class Outline:
         passes = self._records > 0
         if selection != Selection():
             where = Where(selection)
-            [chosen] = _columns(
-                connection, ("r.key",), f"FROM records r WHERE {where.sql}", *where.parameters
-            )
+            [chosen] = columns(connection, ("r.key",), f"FROM records r WHERE {where.sql}", *where.parameters)
             passes &= np.isin(self._records, chosen, kind="table")
         passages = np.flatnonzero(passes)
         slots = np.full(len(passes), -1, np.int32)
         slots[passages] = np.arange(len(passages))
         lengths = self._lengths[passages]
-        records = np.unique(self._records[passages], return_inverse=True)[1]
+        records = _numbered(self._records[passages])
         record_lengths = _relative(np.bincount(records, lengths))
         share = len(passages) / max(int(np.count_nonzero(self._records)), 1)
         scope = Scope(passages, slots, _relative(lengths), records, record_lengths, share)
@@ -122,13 +122,12 @@ class Outline:
     def occurrences(self, connection: apsw.Connection, term: str) -> Occurrences:
         last = self.version[1]
         seen, kept = self._terms.get(term, (0, None))
-        newer = "SELECT 1 FROM words WHERE words MATCH ? AND rowid > ? LIMIT 1"
-        if kept and (seen >= last or not connection.execute(newer, (any_of([term]), seen)).get):
-            self._terms[term] = (max(seen, last), kept)
+        if kept and seen >= last:
             return kept
-        found = _read_occurrences(connection, term)
-        if not self._records.take(found.passages, mode="clip").all():
-            raise Damaged("The search index names passages that are gone. Run `perdure index --rebuild`.")
+        if kept and (last - seen) * _NEWER_COST < last:
+            found = self._extended(kept, self._existing(occurrences.past(connection, term, seen)))
+        else:
+            found = self._existing(occurrences.read(connection, term))
         if len(found.passages) < _RARE_PASSAGES:
             return found
         self._kept += len(found.passages) + _OCCURRENCES_A_TERM - (len(kept.passages) if kept else 0)
@@ -137,36 +136,16 @@ class Outline:
         self._terms[term] = (last, found)
         return found
 
+    def _extended(self, kept: Occurrences, newer: Occurrences) -> Occurrences:
+        if not len(newer.passages):
+            return kept
+        living = self._records[kept.passages] > 0
+        return Occurrences._make(np.concatenate([kept[n][living], newer[n]]) for n in range(len(kept)))
 
-def _read_occurrences(connection: apsw.Connection, term: str) -> Occurrences:
-    """Listing them takes a fifth of the time that FTS5 takes to score them. A phrase counts once."""
-    split = connection.fts5_tokenizer(_STEMMER, _STEMMER_ARGUMENTS)
-    tokens = [
-        found[0] for found in split(term.encode(), apsw.FTS5_TOKENIZE_QUERY, None, include_offsets=False)
-    ]
-    query = functools.partial(_columns, connection)
-    if len(tokens) == 1:
-        connection.execute(_PLACES).fetchall()
-        [places] = query(("2 * doc + (col = 'text')",), "FROM temp.places WHERE term = ?", tokens[0])
-    else:
-        matching = "FROM words WHERE words MATCH ?"
-        [above] = query(("2 * rowid",), matching, f"context: {any_of([term])}")
-        [within] = query(("2 * rowid + 1",), matching, f"text: {any_of([term])}")
-        places = np.concatenate([above, within])
-    passages, numbers = np.unique(places >> 1, return_inverse=True)
-    counts = np.bincount(2 * numbers + (places & 1), minlength=2 * len(passages)).astype(np.float32)
-    return Occurrences(passages, counts[0::2].copy(), counts[1::2].copy())
-
-
-def _columns(connection: apsw.Connection, names: tuple[str, ...], rest: str, *parameters: Any) -> list[Keys]:
-    """Columns of integers. Each arrives as one string, which is several times as fast as rows."""
-    select = ", ".join(f"group_concat({name})" for name in names)
-    [row] = connection.execute(f"SELECT {select} {rest}", parameters)
-    return [_numbers(column) for column in row]
-
-
-def _numbers(text: str | None) -> Keys:
-    return np.fromstring(text, np.int64, sep=",") if text else np.zeros(0, np.int64)
+    def _existing(self, found: Occurrences) -> Occurrences:
+        if not self._records.take(found.passages, mode="clip").all():
+            raise Damaged("The search index names passages that are gone. Run `perdure index --rebuild`.")
+        return found
 
 
 def _varints(data: bytes) -> Keys:
@@ -187,6 +166,14 @@ def _mask(keys: Keys, size: int) -> NDArray[np.bool_]:
     mask = np.zeros(size, np.bool_)
     mask.put(keys, True, mode="clip")
     return mask
+
+
+def _numbered(keys: Keys) -> Keys:
+    """Each key's rank among the distinct ones, without the sort that np.unique needs."""
+    is_present = np.zeros(keys.max(initial=0) + 1, np.bool_)
+    is_present[keys] = True
+    ranks: Keys = (is_present.cumsum() - 1)[keys]
+    return ranks
 
 
 def _relative(lengths: NDArray[Any]) -> NDArray[np.float32]:
