@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -73,8 +74,12 @@ class Hub:
             return
         from tqdm import tqdm
 
+        class Bar(tqdm):  # type: ignore[type-arg]
+            """tqdm's own lock is a semaphore, which Python reports as leaked when a server ends."""
+
+        Bar.set_lock(threading.RLock())
         size = int(response.headers.get("Content-Length", 0)) or None
-        with tqdm(desc=f"fetching {self._name}", total=size, unit="B", unit_scale=True, leave=False) as bar:
+        with Bar(desc=f"fetching {self._name}", total=size, unit="B", unit_scale=True, leave=False) as bar:
             for chunk in response.iter_bytes():
                 yield chunk
                 bar.update(response.num_bytes_downloaded - bar.n)
