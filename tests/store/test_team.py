@@ -68,14 +68,24 @@ def test_a_file_that_a_colleague_forgot_stays_out_until_its_owner_undoes_that(ma
     assert ana.undo(notes / "plan.md") == bo.count() == 1
 
 
-def test_an_event_at_one_path_stays_with_the_machine_that_brought_it_first(machine, notes):
+def test_an_event_belongs_to_its_machine_and_stays_out_once_a_colleague_forgot_it(machine, notes):
     ana, bo = machine(), machine()
     for store in (ana, bo):
         store.share("events")
         life.index(store, notes, {"work.ics": MEETING})
-    (notes / "work.ics").unlink()
-    bo.index()
-    assert [event.source for event in ana.records()] == [str(notes / "work.ics")]
+    anas, bos = ana.records()
+    bo.forget(anas.id)
+    life.index(ana, notes, {"work.ics": MEETING + "\r\n"})
+    assert ana.records() == [bos]
+
+
+def test_what_was_spooled_before_sharing_stays_out(url, cli, tmp_path):
+    with Engine(url) as store:
+        session = Session(tmp_path, tmp_path).exchange("Where is the key?", "Under the fern.")
+        capture.spool.add(store.storage.folder, str(session.path), session.cwd)
+        cli("share", "conversations", "--store", url)
+        capture.drain(store)
+        assert store.count() == 0
 
 
 def test_conversations_events_and_people_wait_for_their_owners_word(machine, notes, tmp_path):

@@ -28,6 +28,11 @@ def stored_source(machine: str | None, record: "Record") -> str | None:
     return qualified(machine, record.source) if record.source and is_read_from_a_file else record.source
 
 
+def is_named_after(id: str, path: str) -> bool:
+    """Whether it is the id of a file, or of an event or a card in it."""
+    return id == path or id.startswith(f"{path}#")
+
+
 def is_whole_file(one: "Record | Hit") -> bool:
     """Whether it is a file's own record, as against an event or a conversation that came in one."""
     return bool(one.source) and one.source in (one.id, one.id.partition(":")[2])

@@ -3,7 +3,9 @@
 from argparse import ArgumentParser, Namespace
 
 import perdure
+from perdure._agents import capture
 from perdure._cli import output
+from perdure._store.engine import Engine
 from perdure._store.sharing import PERSONAL
 
 _NAMED_CONFLICTS = 20
@@ -63,7 +65,9 @@ examples:
 def share_command(arguments: Namespace) -> None:
     if arguments.stop and not arguments.subjects:
         raise perdure.InvalidInput(f"Name what to stop sharing: {', '.join(_SUBJECTS)}.")
-    with perdure.open(arguments.store) as store:
+    with Engine(arguments.store) as store:
+        if arguments.subjects and store.storage.machine:
+            capture.drain(store)  # What was said until now is treated as it was until now.
         shared = store.share(*arguments.subjects, stop=arguments.stop)
     if arguments.json:
         output.json({"shared": shared})

@@ -6,6 +6,7 @@ A mark whose name starts with a slash, as a path does, belongs to the machine th
 from collections.abc import Mapping
 from typing import Any
 
+from perdure._base import machines
 from perdure._storage.protocol import Reader, Writer
 
 ROOTS = "root"
@@ -15,9 +16,9 @@ FORGOTTEN = "forgotten"
 SESSIONS = "session"
 LIVE_SESSIONS = "live session"
 """By the transcript's path."""
-CAPTURE_OFF = "capture off"
+CAPTURE_OFF = machines.CAPTURE_OFF
 """Since when, by project. The empty name is every project."""
-SHARED = "shared"
+SHARED = machines.SHARED
 DISTILLED = "distilled"
 """How far each session had been captured when it was summed up."""
 RESCUED = "rescued"

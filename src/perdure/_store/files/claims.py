@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import os
 
-from perdure._base.machines import is_whole_file, qualified
+from perdure._base.machines import is_named_after, is_whole_file, qualified
 from perdure._base.projects import project_of
 from perdure._base.records import DEFAULT_COLLECTION, Record
 from perdure._storage.protocol import Entry, Reader
@@ -25,7 +25,7 @@ class Claims:
         project = (record.project or here) if record.id == path else (here or record.project)
         return dataclasses.replace(
             record,
-            id=qualified(self._machine, path) if record.id == path else record.id,
+            id=qualified(self._machine, record.id) if is_named_after(record.id, path) else record.id,
             source=path,
             collection=record.collection if collection == DEFAULT_COLLECTION else collection,
             project=project or (folder if record.kind == "memory" else None),

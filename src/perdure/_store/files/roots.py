@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from perdure._base.errors import NotFound
 from perdure._base.filters import Selection
-from perdure._base.machines import is_whole_file, qualified
+from perdure._base.machines import is_named_after, is_whole_file, qualified
 from perdure._base.paths import is_within
 from perdure._base.records import Record
 from perdure._storage.protocol import Address, Reader, Storage, Writer
@@ -58,11 +58,12 @@ def mirrors_a_file(reader: Reader, record: Record) -> bool:
 
 def as_held_by(machine: str | None, record: Record) -> Record:
     """A record from another store, with the id that a scan of this machine's file would give it here."""
-    if not (is_whole_file(record) and os.path.isabs(record.source or "")):
+    path, plain = record.source or "", record.id if record.id[:1] == "/" else record.id.partition(":")[2]
+    if not (os.path.isabs(path) and is_named_after(plain, path)):
         return record
     if record.origin != "file" and record.kind != "memory":  # A memory's origin changes when it is approved.
         return record
-    return replace(record, id=qualified(machine, record.source or ""))
+    return replace(record, id=qualified(machine, plain))
 
 
 def deepest(roots: Iterable[str], path: str) -> str | None:

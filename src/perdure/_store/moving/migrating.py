@@ -116,7 +116,7 @@ class _Migration:
         return saved
 
     def _is_to_add(self, record: Record) -> bool:
-        if qualified(self._destination.machine, record.id) not in self._forgotten:
+        if record.id not in self._forgotten:
             return True
         self._conflicts.append(Conflict(record.collection, record.id, "It was forgotten in the destination."))
         self._files_left.add(record.source)
