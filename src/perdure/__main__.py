@@ -4,6 +4,8 @@ import gc
 import os
 import sys
 
+from perdure._base.location import has_password
+
 _HIDDEN = "_PERDURE_ARGUMENTS"
 
 
@@ -34,7 +36,7 @@ def _arguments() -> list[str]:
 
         return list(json.loads(hidden))
     argv = sys.argv[1:]
-    shown = ["…" if _has_password(word) else word for word in argv]
+    shown = ["…" if has_password(word) else word for word in argv]
     if shown != argv:
         import json
 
@@ -43,11 +45,6 @@ def _arguments() -> list[str]:
             sys.executable, [sys.executable, *program, *shown], os.environ | {_HIDDEN: json.dumps(argv)}
         )
     return argv
-
-
-def _has_password(word: str) -> bool:
-    scheme, _, rest = word.removeprefix("--store=").partition("://")
-    return scheme in ("postgres", "postgresql") and (":" in rest.rpartition("@")[0] or "password=" in rest)
 
 
 if __name__ == "__main__":

@@ -145,3 +145,11 @@ def test_fish_completes_them_too(shell, script):
     offered = subprocess.run([shell, "--no-config", "-c", program], capture_output=True, text=True)
     words = [line.partition("\t")[0] for line in offered.stdout.splitlines()]
     assert (words, offered.stderr) == ([one.split()[-1] for one in TYPED.values()], "")
+
+
+@pytest.mark.parametrize(
+    "words", [["status"], ["backup"], ["restore"], ["index"], ["migrate", "--share"], []]
+)
+def test_a_url_in_the_wrong_place_is_refused_without_showing_its_password(cli, words):
+    code, _, said = cli(*words, "postgresql://ana:s3cret@127.0.0.1:1/team")
+    assert code == 2 and "--store" in said and "s3cret" not in said

@@ -36,6 +36,12 @@ def store_folder(location: str | os.PathLike[str] | None) -> str:
     return os.path.realpath(os.path.expanduser(path))
 
 
+def has_password(word: str) -> bool:
+    """Whether a word of a command is a team's URL with a password in it."""
+    scheme, _, rest = word.removeprefix("--store=").partition("://")
+    return scheme in ("postgres", "postgresql") and (":" in rest.rpartition("@")[0] or "password=" in rest)
+
+
 def is_team_folder(folder: str) -> bool:
     """Whether the folder stands for a server. Under TEAMS it does even if its URL is lost."""
     return (

@@ -49,7 +49,7 @@ TASKS = {
         "repair": ("recovery", "mend a damaged store, keeping the original"),
         "backup": ("recovery", "take a verified snapshot, while others write"),
         "restore": ("recovery", "go back to a snapshot, keeping what it replaces"),
-        "compact": ("upkeep", "make the store's file as small as it can be"),
+        "compact": ("upkeep", "give back the space of what was forgotten"),
     },
     "Run it": {
         "daemon": ("serving", "start, stop or ask about the background server"),

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import perdure
+from perdure._base.location import has_password
 from perdure._cli.commands import COMMANDS
 
 Command = Callable[[argparse.Namespace], int | None]
@@ -79,6 +80,8 @@ class _Top(Parser):
 def parse(argv: Sequence[str]) -> tuple[Command, argparse.Namespace]:
     top = _Top()
     at = _place_of_command(argv)
+    if _misplaces_a_url(argv, at):
+        top.refuse("A team's URL goes after --store, or straight after `perdure migrate`.")
     shared = top.parse_args(argv[:at])
     if not argv[at:]:
         return _welcome, shared
@@ -113,6 +116,18 @@ def _place_of_command(argv: Sequence[str]) -> int:
     while at < len(argv) and argv[at].startswith("-"):
         at += 2 if argv[at] == "--store" else 1
     return at
+
+
+def _misplaces_a_url(argv: Sequence[str], at: int) -> bool:
+    """Taken for a path or a surplus word, it would be shown with its password."""
+    command = "".join(argv[at : at + 1])
+    return command not in ("remember", "search", "ask") and any(
+        has_password(word)
+        and not word.startswith("-")
+        and before != "--store"
+        and (command != "migrate" or before == "--share")
+        for before, word in zip(["", *argv], argv, strict=False)
+    )
 
 
 def _filled(parser: Parser, name: str) -> Parser:

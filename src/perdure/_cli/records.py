@@ -201,9 +201,7 @@ def _purge(arguments: Namespace) -> None:
     if arguments.json:
         output.json(report)
         return
-    output.say(
-        f"Erased {output.counted(report.forgotten, 'record')} from the store, its journal and its snapshots."
-    )
+    output.say(f"Erased {output.counted(report.forgotten, 'record')} from the store.")
     for copy in report.remaining:
         output.note(f"A copy may remain in {copy}")
 

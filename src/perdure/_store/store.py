@@ -492,7 +492,7 @@ class Store:
         return sharing.switch(self._storage, subjects, not stop)
 
     def compact(self) -> None:
-        """Rewrite the database as small as it can be. Writers wait meanwhile."""
+        """Give back the space of what was forgotten. In a folder, writers wait meanwhile."""
         self._storage.compact()
 
 
