@@ -93,10 +93,11 @@ def test_what_was_recalled_is_not_captured_again(store, session):
 @pytest.mark.parametrize(("off", "on"), [("pause", "resume"), ("off", "on")])
 def test_what_is_said_while_capture_is_stopped_is_never_stored(store, cli, session, off, on):
     stop(store, session.exchange("before", "ok"))
-    cli.json("capture", off, session.cwd)
+    where = [session.cwd] if off == "off" else []
+    cli.json("capture", off, *where)
     stop(store, session.exchange("private", "ok"))
     session.exchange("also private", "ok")
-    cli.json("capture", on, session.cwd)
+    cli.json("capture", on, *where)
     stop(store, session.exchange("after", "ok"))
     text = store.get(session.id).text
     assert "before" in text and "after" in text and "private" not in text

@@ -153,3 +153,8 @@ def test_fish_completes_them_too(shell, script):
 def test_a_url_in_the_wrong_place_is_refused_without_showing_its_password(cli, words):
     code, _, said = cli(*words, "postgresql://ana:s3cret@127.0.0.1:1/team")
     assert code == 2 and "--store" in said and "s3cret" not in said
+
+
+def test_getting_a_file_that_was_never_indexed_says_how_to_add_it(cli, notes):
+    (notes / "plan.md").write_text("A plan.")
+    assert "`perdure index` adds it" in cli("get", notes / "plan.md").err

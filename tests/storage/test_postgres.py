@@ -103,7 +103,7 @@ def test_whatever_keeps_a_client_out_gets_one_sentence_within_seconds(postgres, 
     postgres.sql("UPDATE perdure.state SET format = 99", url)
     assert "Upgrade perdure" in refusal(url)
     monkeypatch.setattr(backends, "find_spec", lambda _: None)
-    assert "pip install 'perdure[postgres]'" in refusal(url)
+    assert "the extra `postgres`" in refusal(url)
 
 
 def test_a_refusal_is_heard_though_the_hosts_next_address_is_closed(postgres, url):

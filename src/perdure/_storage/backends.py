@@ -42,5 +42,5 @@ def _is_on_a_server(folder: str) -> bool:
     if not is_team_folder(folder):
         return False
     if find_spec("psycopg") is None:
-        raise StorageFailed("A store in PostgreSQL needs psycopg. Run `pip install 'perdure[postgres]'`.")
+        raise StorageFailed("A store in PostgreSQL needs psycopg. Install perdure with the extra `postgres`.")
     return True

@@ -108,6 +108,8 @@ def resolve(reader: Reader, name: str, collection: str | None, *, earlier: bool 
             f"There is nothing to undo for {abridged(name)}. What is revised or forgotten can be "
             f"brought back for {limits.UNDO_DAYS} days."
         )
+    if collection is None and os.path.isfile(real_path(name)):
+        raise NotFound(f"The file {abridged(name)} is not in the store. `perdure index` adds it.")
     raise _no_record(name, collection)
 
 
