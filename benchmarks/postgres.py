@@ -191,27 +191,30 @@ def _crowd(kind: type, url: str, width: int) -> tuple[list[float], list[float]]:
     return [one for each in found for one in each[0]], [one for each in found for one in each[1]]
 
 
-def _row(name: str, ours: tuple[float, str], theirs: tuple[float, str]) -> list[str]:
-    return [name, ours[1], theirs[1], f"{ours[0] / theirs[0]:.2f}×"]
+def _row(name: str, ours: tuple[float, str], theirs: tuple[float, str] | None = None) -> list[str]:
+    return [name, ours[1], *([theirs[1], f"{ours[0] / theirs[0]:.2f}×"] if theirs else [])]
 
 
 def _times(seconds: list[float]) -> tuple[float, str]:
     return statistics.median(seconds), spread(seconds)
 
 
-def speed(server: Postgres, size: int) -> None:
+def speed(server: Postgres, size: int, *, alone: bool) -> None:
     data.ensure_vectors()
     url = server.url("with_store")
     ours, peer = Perdure(url), ByHand(url)
+    engines = [ours] if alone else [ours, peer]
     loads = [
         _kept(server.folder / f"{type(one).__name__}.json", functools.partial(_load, one, size))
-        for one in (ours, peer)
+        for one in engines
     ]
     rows = [
         _row(name, *((load[side], duration(load[side])) for load in loads))
         for side, name in enumerate(("bulk load and index", "the same, in processor time"))
     ]
-    sizes = ours.store.status().bytes, server.sql("SELECT pg_total_relation_size('items')", url)[0][0]
+    sizes = [ours.store.status().bytes]
+    if not alone:
+        sizes.append(server.sql("SELECT pg_total_relation_size('items')", url)[0][0])
     rows.append(_row("disk", *((count, megabytes(count)) for count in sizes)))
     truth = _kept(
         server.folder / "truth.json",
@@ -221,19 +224,20 @@ def speed(server: Postgres, size: int) -> None:
     for name, search in SEARCHES.items():
         harness.progress(name)
         expected = list(map(set, truth[name]))
-        widths[name] = _kept(
-            server.folder / f"{name}.json", functools.partial(_narrowest, peer, search, expected)
-        )
-        peer.widen(widths[name])
+        if not alone:
+            narrowest = functools.partial(_narrowest, peer, search, expected)
+            peer.widen(widths.setdefault(name, _kept(server.folder / f"{name}.json", narrowest)))
         # The first round fills the server's cache. Then they take turns, so that no noise falls on one alone.
-        rounds = [[_ask(engine, search) for engine in (ours, peer)] for _ in range(3)][1:]
-        own, theirs = (
+        rounds = [[_ask(engine, search) for engine in engines] for _ in range(3)][1:]
+        own, *theirs = (
             vectors.searched(first + second, expected) for first, second in zip(*rounds, strict=True)
         )
-        rows.append(_row(name, own, (theirs[0], f"{theirs[1]}, ef_search {widths[name]}")))
-    writes = [[timed(one.add, _single("alone", n))[0] for n in range(WRITES)] for one in (ours, peer)]
+        rows.append(
+            _row(name, own, *((time, f"{shown}, ef_search {widths[name]}") for time, shown in theirs))
+        )
+    writes = [[timed(one.add, _single("alone", n))[0] for n in range(WRITES)] for one in engines]
     rows.append(_row("one durable write", *map(_times, writes)))
-    crowds = [_crowd(kind, url, widths["nearest 10"]) for kind in (Perdure, ByHand)]
+    crowds = [_crowd(type(one), url, widths.get("nearest 10", 0)) for one in engines]
     rates = [sum(map(len, crowd)) / CROWD_SECONDS for crowd in crowds]
     rows.append(
         _row(
@@ -245,7 +249,7 @@ def speed(server: Postgres, size: int) -> None:
         rows.append(_row(name, *(_times(crowd[side]) for crowd in crowds)))
     texts = data.TEXTS.read_text(encoding="utf-8").splitlines()[:100]
     by_word = [timed(functools.partial(ours.store.search, text, mode="keyword"))[0] for text in texts]
-    rows.append(["search by word", spread(by_word), "", ""])
+    rows.append(["search by word", spread(by_word)])
     versions = server.sql(
         "SELECT current_setting('server_version'), extversion FROM pg_extension WHERE extname = 'vector'", url
     )[0]
@@ -254,7 +258,7 @@ def speed(server: Postgres, size: int) -> None:
         f"{versions[1]}, over loopback. The hand-written SQL has the same HNSW settings, and for each "
         f"filter the least ef_search with a recall of {RECALL}."
     )
-    harness.print_table(caption, ["", "perdure", "by hand", "perdure ÷ by hand"], rows)
+    harness.print_table(caption, ["", "perdure", *([] if alone else ["by hand", "perdure ÷ by hand"])], rows)
 
 
 def quality(server: Postgres, sets: Path) -> None:
@@ -310,6 +314,7 @@ def main() -> None:
     parser.add_argument(
         "--keep", action="store_true", help="keep the loaded server, or use one that was kept"
     )
+    parser.add_argument("--alone", action="store_true", help="without the hand-written SQL and its own index")
     parser.add_argument("--quality", type=Path, metavar="DATA")
     options = parser.parse_args()
     with _server(
@@ -318,7 +323,7 @@ def main() -> None:
         if options.quality:
             quality(server, options.quality)
         else:
-            speed(server, options.size)
+            speed(server, options.size, alone=options.alone)
 
 
 if __name__ == "__main__":

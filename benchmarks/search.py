@@ -26,6 +26,7 @@ from perdure._base.filters import Selection
 from perdure._storage.protocol import Model
 
 WARM_UP = 10
+AFTER_WRITES = 30
 FILTERS = {"none": None, "a project of 90%": "large", "a project of 10%": "small"}
 LANCE = ("exact", "IVF_SQ")
 
@@ -99,6 +100,7 @@ def warm(folder: Path, count: int, lance: tuple[str, ...]) -> None:
             theirs = json.loads(peer.stdout.readline())
             if number >= len(FILTERS) * WARM_UP:
                 seconds[name].append([own, *(embedding + one for one in theirs)])
+        after_writes = _after_writes(store, queries[:AFTER_WRITES])
     rows = []
     for name, samples in seconds.items():
         own, *others = zip(*samples, strict=True)
@@ -107,9 +109,21 @@ def warm(folder: Path, count: int, lance: tuple[str, ...]) -> None:
     embedding, first, second = map(harness.duration, (statistics.median(embeddings), *opening[:2]))
     caption = (
         f"{count} hybrid queries for ten hits. Both sides include embedding the query, in {embedding}. "
-        f"perdure's first query took {first} and its second {second}. It peaked at {harness.megabytes(peak)}."
+        f"perdure's first query took {first} and its second {second}. It peaked at {harness.megabytes(peak)}. "
+        f"Just after a write, a query with no filter took {harness.spread(after_writes)}."
     )
     harness.print_table(caption, ["filter", "perdure", *(f"LanceDB, {one}" for one in lance)], rows)
+
+
+def _after_writes(store: perdure.Store, queries: list[str]) -> list[float]:
+    """Each follows the replacing of a record, which the process has to catch up with."""
+    seconds = []
+    for query in queries:
+        store.put([perdure.Record("rewritten", query)])
+        store.embed()
+        seconds.append(harness.timed(store.search, query)[0])
+    store.forget("rewritten")
+    return seconds
 
 
 def _beside(theirs: tuple[float, ...], own: tuple[float, ...]) -> str:
