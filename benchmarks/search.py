@@ -109,7 +109,8 @@ def warm(folder: Path, count: int, lance: tuple[str, ...]) -> None:
     embedding, first, second = map(harness.duration, (statistics.median(embeddings), *opening[:2]))
     caption = (
         f"{count} hybrid queries for ten hits. Both sides include embedding the query, in {embedding}. "
-        f"perdure's first query took {first} and its second {second}. It peaked at {harness.megabytes(peak)}. "
+        f"perdure's first query took {first} and its second {second}. "
+        f"It peaked at {harness.megabytes(peak)}. "
         f"Just after a write, a query with no filter took {harness.spread(after_writes)}."
     )
     harness.print_table(caption, ["filter", "perdure", *(f"LanceDB, {one}" for one in lance)], rows)
