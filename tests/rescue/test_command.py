@@ -93,7 +93,7 @@ def test_a_second_run_takes_the_sources_changes_and_keeps_the_users(store, tmp_p
     small_store(source, texts=TEXTS | {"bees": "The swarm was caught."})
     report = store.rescue(source, embed=False)
     assert [record.text for record in store.records()] == ["The swarm was caught.", "Brakes mended."]
-    assert "2" in report.notes[0]
+    assert "2" in report.warnings[0]
 
 
 def test_two_stores_with_the_same_names_do_not_overwrite_each_other(store, tmp_path):
@@ -174,7 +174,7 @@ def test_a_program_that_is_still_writing_is_noticed(cli, store, spawn, tmp_path,
     """
     writer = spawn(program, chroma / SQLITE)
     writer.stdout.readline()
-    assert f"Process {writer.pid} has" in cli.json("rescue", chroma, "--check")["notes"][0]
+    assert f"Process {writer.pid} has" in cli.json("rescue", chroma, "--check")["warnings"][0]
 
     def wake(*_):
         print(file=writer.stdin, flush=True)

@@ -91,7 +91,7 @@ def test_rows_without_a_key_are_known_by_content_and_deleted_ones_stay(store, tm
     added(store, duck(tmp_path / "a", table.format(list("abcc"))))
     report = store.rescue(duck(tmp_path / "a", table.format(list("bcc"))), embed=False)
     assert list(texts(store).values()) == list("abcc")
-    assert report.notes == ["t: records that stay although the source no longer has them: 1."]
+    assert report.warnings == ["t: records that stay although the source no longer has them: 1."]
 
 
 def test_two_memories_with_one_hash_stay_two(store, tmp_path):

@@ -74,7 +74,7 @@ def export_to_chroma(arguments: Namespace) -> int:
     if arguments.json:
         output.json(report)
     else:
-        for line in report.problems + report.notes:
+        for line in report.problems + report.warnings:
             output.note(line)
         output.say(f"Exported {output.counted(report.records, 'record')} to {arguments.to_chroma}.")
     return 1 if report.lost else 0
@@ -119,7 +119,7 @@ def _show(report: RescueReport, arguments: Namespace) -> None:
     for name, *counts in table if rows else []:
         cells = (count.rjust(width) for count, width in zip(counts, widths[1:], strict=True))
         output.say("  ".join([name.ljust(widths[0]), *cells]))
-    for heading, lines in (("Problems", report.problems), ("Notes", report.notes)):
+    for heading, lines in (("Problems", report.problems), ("Warnings", report.warnings)):
         if lines:
             output.say("\n".join([f"\n{heading}:", *(f"- {output.one_line(line)}" for line in lines)]))
     what = f"{output.counted(report.records, 'record')} and {output.counted(report.vectors, 'vector')}"

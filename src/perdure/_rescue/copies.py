@@ -53,7 +53,7 @@ def copied(path: Path, job: Job) -> Iterator[Path]:
     else:
         raise Busy(f"Another program is still writing to {path}. Stop it, then run this again.")
     if holder := next(filter(None, map(_holder, [*before, Path(f"{path}-shm")])), None):
-        job.notes.append(f"Process {holder} has {path} open. What it writes from now on is not rescued.")
+        job.warnings.append(f"Process {holder} has {path} open. What it writes from now on is not rescued.")
     yield folder if path.is_dir() else folder / path.name
     shutil.rmtree(folder)
     if _state(path) != before:

@@ -104,7 +104,7 @@ class Database:
         salvage = Salvage(self.path, known=self._known, fits=self._fits)
         self._job.damage += [f"{self.path.name}: {problem}" for problem in salvage.problems]
         if not salvage.certain and not self._job.unverified:
-            self._job.notes.append(
+            self._job.warnings.append(
                 f"{self.path.name} has lost part of its list of free pages, so the pages cut off from their "
                 "tables may hold deleted rows and are left out. --unverified takes them."
             )

@@ -114,7 +114,7 @@ def _stores(source: Path, job: Job) -> list[Path]:
     found = [path for path in inside if path.is_file() or _is_chroma(path)]
     below = [path for path in sorted(source.iterdir()) if _is_chroma(path) and path not in found]
     # Beside a tool's newer database, its Chroma folder is an index or what it left behind when it moved.
-    job.notes += [
+    job.warnings += [
         f"{path} was not read. Rescue it by its own name if you want it." for path in below if found
     ]
     return found or below

@@ -36,7 +36,7 @@ class Job:
     formats: list[str] = field(default_factory=list)
     expected: int = 0
     """How many records the readers have seen coming."""
-    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     damage: list[str] = field(default_factory=list)
     """What is broken in the source, whether or not it cost anything."""
     lost_records: Counter[str] = field(default_factory=Counter)

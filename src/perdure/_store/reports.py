@@ -169,5 +169,5 @@ class RescueReport:
     """The damage that was found, then what it cost."""
     lost: bool
     """Whether anything may be missing."""
-    notes: list[str]
+    warnings: list[str]
     pending: int = 0

@@ -459,7 +459,7 @@ class Store:
         report = rescuing.into_store(
             self._storage, source, into=into, plain=plain, unverified=unverified, progress=progress
         )
-        return replace(report, pending=self._finish(embed, progress, report.notes))
+        return replace(report, pending=self._finish(embed, progress, report.warnings))
 
     def export_to_chroma(self, folder: Path, *, progress: Progress | None = None) -> RescueReport:
         """Write every record into a new Chroma store."""

@@ -87,7 +87,9 @@ class ChromaWriter:
         self._client.set_tenant(collection.tenant, collection.database)
         allowed = _allowed_name(collection.name)
         if allowed != collection.name:
-            self._job.notes.append(f"Chroma does not allow the name {collection.name!r}, so it is {allowed}.")
+            self._job.warnings.append(
+                f"Chroma does not allow the name {collection.name!r}, so it is {allowed}."
+            )
         metadata = {key: value for key, value in _flat(collection.metadata).items() if key != "hnsw:space"}
         if "hnsw:space" in collection.metadata or collection.distance != "l2":
             metadata["hnsw:space"] = collection.distance
@@ -127,7 +129,7 @@ class ChromaWriter:
                 waiting = iter(records)
                 while batch := list(islice(waiting, _BATCH)):
                     self._write(batch, self._embed([record.text or "" for record in batch]))
-                self._job.notes.append(
+                self._job.warnings.append(
                     f"{name}: texts that got a vector from perdure's model: {len(records):,}."
                 )
                 return

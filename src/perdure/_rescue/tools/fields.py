@@ -131,14 +131,16 @@ def living(db: Database, table: str, content: str, collection: str, job: Job) ->
 def note_left(db: Database, job: Job, *tables: str) -> None:
     for table in filter(db.load, tables):
         if count := next(db.query(f"SELECT count(*) FROM {table}"))[0]:
-            job.notes.append(f"Rows of {table} in {db.path.name}, for which perdure has no place: {count:,}.")
+            job.warnings.append(
+                f"Rows of {table} in {db.path.name}, for which perdure has no place: {count:,}."
+            )
 
 
 def read_text(path: Path, job: Job) -> str:
     if path.stat().st_size > _TEXT_FILE_MB * limits.MB:
         raise InvalidInput(f"{path.name} is a text file of over {_TEXT_FILE_MB:,} MB. Split it.")
     content, warnings = decode_as_is(path.read_bytes())
-    job.notes += [f"{path.name}: {warning}." for warning in warnings]
+    job.warnings += [f"{path.name}: {warning}." for warning in warnings]
     return content
 
 
@@ -149,5 +151,5 @@ def note(path: Path, job: Job) -> tuple[Fields, str]:
     except OSError as error:
         job.lose(f"Files that cannot be read ({error.strerror})", str(path))
         return {}, ""
-    job.notes += [f"{path}: {warning}." for warning in document.warnings if not document.front_matter]
+    job.warnings += [f"{path}: {warning}." for warning in document.warnings if not document.front_matter]
     return document.front_matter, document.body.strip()

@@ -29,7 +29,7 @@ def read_text(text: str, job: Job) -> Items:
             job.lose_record(NAME, "their entity has no name", row.get("observations"))
     named = {name for name, versions in entities.items() if versions}
     if unknown := {*links, *(link.target for own in links.values() for link in own)} - named:
-        job.notes.append(
+        job.warnings.append(
             f"Relations name entities that the file lacks, such as {min(unknown)!r}: {len(unknown):,}."
         )
 

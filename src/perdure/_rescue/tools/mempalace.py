@@ -30,7 +30,7 @@ def read_collection(records: Iterator[Record], job: Job) -> Iterator[Record]:
         else:
             yield _drawer(record)
     if pieces:
-        job.notes.append(f"Drawers that were joined from pieces, and so have no vector: {len(pieces):,}.")
+        job.warnings.append(f"Drawers that were joined from pieces, and so have no vector: {len(pieces):,}.")
     for id, parts in pieces.items():
         parts.sort(key=lambda part: str(part.metadata.get("chunk_index")).zfill(9))
         metadata = fields.rest(parts[0].metadata, "chunk_index parent_drawer_id")

@@ -84,7 +84,7 @@ class Merge:
         self._outcomes.update((share.collection, outcome) for outcome in batch.outcomes)
         return len(saved)
 
-    def notes(self) -> list[str]:
+    def warnings(self) -> list[str]:
         outcomes = self._outcomes.copy()
         for share in self._shares.values():
             if share.written and (gone := share.written.keys() - map(_digest, share.places.values())):
@@ -112,7 +112,9 @@ class Merge:
                 break
             name = f"{collection.name}-{tag}" + (f"-{attempt}" if attempt > 1 else "")
         if name != collection.name:
-            self._job.notes.append(f"The name {collection.name!r} is taken, so its records are in {name!r}.")
+            self._job.warnings.append(
+                f"The name {collection.name!r} is taken, so its records are in {name!r}."
+            )
         return name
 
 

@@ -50,7 +50,7 @@ def into_store(
         job = Job(scratch, plain=plain, unverified=unverified)
         target = Merge(storage, into, job)
         run = _Run(job, target, progress).over(formats.read(Path(real_path(source)), job))
-    job.notes += target.notes()
+    job.warnings += target.warnings()
     return run.report()
 
 
@@ -134,7 +134,7 @@ class _Run:
             collections=[self._account(name) for name in self._sources],
             problems=[*dict.fromkeys(job.damage), *job.losses],
             lost=bool(job.losses),
-            notes=job.notes,
+            warnings=job.warnings,
         )
 
     def _account(self, name: str) -> RescuedCollection:
