@@ -148,6 +148,12 @@ def test_a_file_is_refused_as_a_store(tmp_path):
     assert (tmp_path / "file").read_text() == "mine"
 
 
+def test_a_store_that_cannot_be_made_is_refused_in_plain_words(tmp_path):
+    (tmp_path / "file").write_text("mine")
+    with pytest.raises(perdure.StorageFailed, match=r"failed \(Not a directory: .*or name another store"):
+        perdure.open(tmp_path / "file" / "store")
+
+
 def test_a_write_waits_for_the_holder_of_the_turn_and_lands(store, holder):
     writer = threading.Thread(target=store.remember, args=["patient"])
     writer.start()

@@ -243,9 +243,12 @@ def _explanation(error: apsw.Error | OSError, folder: str) -> Error:
         errno.EDQUOT,
     ):
         return StorageFailed(f"The disk that holds {folder} is full. Free some space and try again.")
+    cause = f"{error.strerror}: {error.filename}" if isinstance(error, OSError) and error.filename else error
     if isinstance(error, apsw.ReadOnlyError | apsw.CantOpenError | PermissionError):
-        return StorageFailed(f"The store in {folder} cannot be used ({error}). Check its permissions.")
-    return StorageFailed(f"The store in {folder} failed ({error}). Check the path and the disk.")
+        return StorageFailed(f"The store in {folder} cannot be used ({cause}). Check its permissions.")
+    return StorageFailed(
+        f"The store in {folder} failed ({cause}). Check the path and the disk, or name another store."
+    )
 
 
 def damaged(folder: str, cause: str) -> Damaged:
