@@ -44,10 +44,13 @@ TEXT_FILTERS = [
 ]
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def chroma():
     chromadb = pytest.importorskip("chromadb")
-    return chromadb.EphemeralClient(chromadb.Settings(anonymized_telemetry=False))
+    client = chromadb.EphemeralClient(chromadb.Settings(anonymized_telemetry=False))
+    yield client
+    for collection in client.list_collections():  # Every such client of a process shares them.
+        client.delete_collection(collection.name)
 
 
 @pytest.mark.parametrize("distance", DISTANCES)
