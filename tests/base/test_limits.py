@@ -18,6 +18,7 @@ ROWS = {
     "A query or regular expression": ["QUERY_CHARACTERS"],
     "Hits from one search": ["HITS"],
     "A filter": ["FILTER_CONDITIONS", "FILTER_DEPTH", "FILTER_VALUES"],
+    "Tags in a filter": ["FILTER_TAGS"],
     "Waiting for the write lock": ["WRITE_WAIT_SECONDS"],
     "What `undo` can bring back": ["UNDO_VERSIONS", "UNDO_DAYS"],
     "A text or code file": ["TEXT_FILE_BYTES"],
@@ -55,3 +56,19 @@ def test_past_the_most_sections_a_text_is_cut_by_size_and_none_of_it_is_lost(sto
     assert store.status().pending < 50
     [hit] = store.search("honey", mode="keyword")
     assert (hit.heading, hit.lines[1]) == ("", 2001)
+
+
+@pytest.mark.parametrize("count", [limits.FILTER_TAGS + 1, limits.TAGS + 1])
+def test_too_many_tags_in_a_filter_are_refused_with_the_limit_of_a_filter(store, count):
+    with pytest.raises(perdure.InvalidInput, match=r"the limit is 100\."):
+        store.count(tags=[f"tag{n}" for n in range(count)])
+
+
+@pytest.mark.parametrize(
+    ("junction", "test", "found"), [("$or", "$contains", "a"), ("$and", "$not_contains", "b")]
+)
+def test_a_filter_may_have_the_most_conditions_on_the_text(store, junction, test, found):
+    store.put([perdure.Record("a", "hive <7>", vector=[1, 0]), perdure.Record("b", "hive", vector=[0, 1])])
+    where = {junction: [{"#document": {test: f"<{n}>"}} for n in range(limits.FILTER_CONDITIONS - 1)]}
+    assert [hit.id for hit in store.search("hive", mode="keyword", where=where)] == [found]
+    assert [hit.id for hit in store.nearest([1, 1], where=where)] == [found]

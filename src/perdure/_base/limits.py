@@ -22,6 +22,7 @@ HITS = 10_000
 FILTER_DEPTH = 32
 FILTER_CONDITIONS = 500
 FILTER_VALUES = 100_000
+FILTER_TAGS = 100
 
 # Ordinary turns last milliseconds, so a writer that waits this long is behind a frozen process.
 WRITE_WAIT_SECONDS = 30.0

@@ -109,14 +109,14 @@ def checked_count(count: object, what: str, most: int, least: int = 1) -> int:
     return int(count)
 
 
-def checked_tags(tags: object) -> list[str]:
+def checked_tags(tags: object, most: int = limits.TAGS) -> list[str]:
     if type(tags) is list and not tags:
         return []
     if isinstance(tags, str | bytes | Mapping) or not isinstance(tags, Iterable):
         raise InvalidInput(f'Tags must be a list of strings, like ["ops"], not {abridged(tags)}.')
     distinct = list(dict.fromkeys([checked_name(tag, "A tag") for tag in tags]))
-    if len(distinct) > limits.TAGS:
-        raise InvalidInput(f"There are {len(distinct):,} tags and the limit is {limits.TAGS:,}.")
+    if len(distinct) > most:
+        raise InvalidInput(f"There are {len(distinct):,} tags and the limit is {most:,}. Give fewer.")
     return distinct
 
 

@@ -11,7 +11,7 @@ from perdure._base.machines import qualified
 from perdure._base.paths import real_path
 from perdure._base.records import DEFAULT_COLLECTION, Record
 from perdure._base.times import When, moment
-from perdure._base.validation import KINDS, abridged, checked_count, checked_name, checked_tags
+from perdure._base.validation import KINDS, abridged, checked_name, checked_tags
 from perdure._storage.protocol import Address, Reader
 
 Path = str | os.PathLike[str]
@@ -43,8 +43,7 @@ def selection(collection: str | None, filters: Filters) -> Selection:
     for kind in kinds:
         if kind not in KINDS:
             raise InvalidInput(f"There is no kind {abridged(kind)}. Use one of {', '.join(KINDS)}.")
-    tags = checked_tags(filters.get("tags") or ())
-    checked_count(len(tags), "The number of tags in a filter", limits.FILTER_CONDITIONS // 5, least=0)
+    tags = checked_tags(filters.get("tags") or (), limits.FILTER_TAGS)
     since, until, where = filters.get("since"), filters.get("until"), filters.get("where")
     project = filters.get("project")
     return Selection(

@@ -1,7 +1,7 @@
 """Filters: the rows of `fields` that a record gives, and the SQL that asks for them."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import starmap
 from typing import Any, assert_never
 
@@ -41,6 +41,30 @@ def _comparable(value: Scalar) -> str | float:
     if isinstance(value, bool):
         return str(value)
     return value if abs(value) < 2**63 else float(value)
+
+
+def _conjuncts(condition: Condition) -> Iterator[Condition]:
+    if isinstance(condition, Junction) and condition.operator == "and":
+        for part in condition.parts:
+            yield from _conjuncts(part)
+    else:
+        yield condition
+
+
+def _reads_text(condition: Condition) -> bool:
+    match condition:
+        case Junction(_, parts):
+            return any(map(_reads_text, parts))
+        case Not(part):
+            return _reads_text(part)
+    return isinstance(condition, Text)
+
+
+def _joined(operator: str, tests: list[str]) -> str:
+    """As a balanced tree, since SQLite limits an expression's depth."""
+    if half := len(tests) // 2:
+        return f"({_joined(operator, tests[:half])} {operator} {_joined(operator, tests[half:])})"
+    return f"({tests[0]})"
 
 
 class Where:
@@ -85,7 +109,14 @@ class Where:
         if selection.paths:
             yield self._paths(selection.paths)
         if selection.where:
-            yield self._condition(selection.where)
+            yield from self._where(selection.where)
+
+    def _where(self, where: Condition) -> Iterator[str]:
+        """The tests of the text share one reading. With a subquery each, time grows as their square."""
+        parts = list(_conjuncts(where))
+        yield from self._all(part for part in parts if not _reads_text(part))
+        if tests := list(self._all(filter(_reads_text, parts))):
+            yield f"(SELECT {_joined('AND', tests)} FROM (SELECT {TEXT} AS text) own)"
 
     def _paths(self, paths: tuple[str, ...]) -> str:
         # "0" is the character after "/".
@@ -99,9 +130,9 @@ class Where:
     def _condition(self, condition: Condition) -> str:
         match condition:
             case Junction("and", parts):
-                return f"({' AND '.join(self._all(parts))})"
+                return _joined("AND", list(self._all(parts)))
             case Junction(_, parts):
-                return f"({' OR '.join(map(self._condition, parts))})"
+                return _joined("OR", list(map(self._condition, parts)))
             case Not(part):
                 return f"NOT {self._condition(part)}"
             case Field(key, "contains", values):
@@ -112,11 +143,11 @@ class Where:
                 return self._within(key, [condition])
             case Text(pattern, regex):
                 if regex:
-                    return f"regexp({self._bind(pattern)}, {TEXT})"
-                return f"ifnull(instr({TEXT}, {self._bind(pattern)}) > 0, false)"
+                    return f"regexp({self._bind(pattern)}, own.text)"
+                return f"ifnull(instr(own.text, {self._bind(pattern)}) > 0, false)"
         assert_never(condition)
 
-    def _all(self, parts: tuple[Condition, ...]) -> Iterator[str]:
+    def _all(self, parts: Iterable[Condition]) -> Iterator[str]:
         """A key's bounds become one range. Apart, each would list much of the store."""
         bounds: dict[str, list[Field]] = {}
         for part in parts:
