@@ -94,7 +94,11 @@ def undo(storage: Storage, name: lookup.Path, collection: str | None, *, loose: 
 
 def _forgotten_below(reader: Reader, under: str, collection: str | None) -> list[Address]:
     """The forgotten records that came from files below a path, but are not those files: sessions, events."""
-    forgotten = [Address(was_in, id) for id, was_in in reader.marks(marks.FORGOTTEN).items()]
+    forgotten = [
+        Address(was_in, id)
+        for name, was_in in reader.marks(marks.FORGOTTEN).items()
+        for id in (name, qualified(reader.machine, name))  # A mark's name comes without this machine's.
+    ]
     versions = {one: reader.last_version(one) for one in forgotten if collection in (None, one.collection)}
     return [one for one, version in versions.items() if version and is_within(version.source or "", under)]
 
