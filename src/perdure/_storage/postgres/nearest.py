@@ -10,7 +10,7 @@ from perdure._storage.postgres.connections import Session
 from perdure._storage.postgres.graphs import Graph, Space
 
 # How many candidates a walk through the graph keeps (ef_search), for a recall of 0.98 among 100,000. A
-# larger graph needs more, and so does a filter, which takes its answers from further down the list.
+# larger graph needs more, and so does a filter that picks, which takes its answers from further down.
 _WIDTH, _GROWTH, _FILTERED = 220, 0.25, 1.5
 _WIDEST = 1000
 # A vector met in the graph costs about this many times one that is scanned exactly.
@@ -22,6 +22,8 @@ class Filter(NamedTuple):
     """Gives a query for the keys of the vectors that pass. It may give one twice, or of another space."""
     test: Callable[[wire.Parameters], str]
     """Gives a condition on `vectors v`."""
+    picks: bool
+    """Whether it says what to keep, and not only what to leave out."""
     is_broad: bool
     """Whether it is thought to let so many through that they need not be counted."""
 
@@ -71,7 +73,7 @@ class Search:
         """None if the walk came up short."""
         parameters = wire.Parameters([wire.vector(self._vector)])
         test = filter.test(parameters) if filter else "true"
-        usual = _WIDTH * (graph.size / 100_000) ** _GROWTH * (_FILTERED if filter else 1)
+        usual = _WIDTH * (graph.size / 100_000) ** _GROWTH * (_FILTERED if filter and filter.picks else 1)
         width = min(_WIDEST, max(int(usual), 4 * self._count))
         few, broad, exact = "", "true", ""
         if filter and not filter.is_broad:

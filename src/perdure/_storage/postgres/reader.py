@@ -341,13 +341,12 @@ class PostgresReader:
         if selection == Selection():
             return search.rows(graph, None)
         name = ("broad", space, hash(repr(selection)))
-        is_broad = self._client.facts.get(name)
-        if is_broad is None:
-            is_broad = self._where(selection, wire.Parameters()).only_excludes()
+        picks = not self._where(selection, wire.Parameters()).only_excludes()
         filter = Filter(
             lambda parameters: keys(self._where(selection, parameters)),
             lambda parameters: test(self._where(selection, parameters)),
-            is_broad,
+            picks,
+            is_broad=self._client.facts.get(name, not picks),
         )
         found = search.rows(graph, filter)
         self._client.keep(name, search.was_broad)
