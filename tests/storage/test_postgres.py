@@ -227,9 +227,12 @@ def test_a_graph_is_built_after_a_load_and_no_vector_is_missed_meanwhile(
         store.compact()
     assert postgres.sql("SELECT count(*) FROM perdure.vectors WHERE lot = 0", url) == [(30,)]
     with store._storage.read() as reader:
-        reader.nearest(vectors[0], Selection("c"), 10)
+        # The planner would rather sort so few vectors. It still sorts if the query does not fit the graph.
+        reader.session.script("SET LOCAL enable_sort = off; DISCARD PLANS")
         scans = f"SELECT pg_stat_get_xact_numscans('{graph_names(postgres, url)[0]}'::regclass)"
-        assert reader.session.value(scans) >= 1
+        earlier = reader.session.value(scans)  # It includes past transactions that are not yet reported.
+        reader.nearest(vectors[0], Selection("c"), 10)
+        assert reader.session.value(scans) == earlier + 1
     huge = vectors[0] * np.float32(1e30)
     store.put([Record("huge", None, "c", vector=huge), Record("zero", None, "c", vector=0 * huge)])
     assert len(store.nearest(huge, 2, "c")) == 2 and len(store.nearest(vectors[0], 9999, "c")) == count + 32
