@@ -125,6 +125,19 @@ def test_one_changed_letter_is_outvoted_by_the_other_copies(chroma, states):
     assert job.damage
 
 
+def test_a_list_that_may_have_lost_an_item_is_reported_and_not_shortened(chroma, states):
+    sql(chroma, "DELETE FROM embeddings_queue")
+    leaves = "SELECT pageno FROM dbstat WHERE name = ? AND pagetype = 'leaf' ORDER BY path"
+    table, index = (sql(chroma, leaves, f"embedding_metadata_array{end}") for end in ("", "_id_key"))
+    for (page,) in table[1::2] + index:
+        rescue.overwrite(chroma / SQLITE, (page - 1) * 4096, bytes(4096))
+    records, job = read(chroma)
+    lists = {record.id: record.metadata["list"] for record in records if "list" in record.metadata}
+    assert lists == {id: states[0][id][1]["list"] for id in lists}
+    assert len(lists) > 0.3 * sum("list" in metadata for _, metadata, _ in states[0].values())
+    assert any("metadata values lost" in loss for loss in job.losses)
+
+
 def test_a_newer_version_is_read_and_said_to_be_unknown(chroma, states):
     sql(chroma, "INSERT INTO migrations VALUES ('metadb', 99, '', '', '')")
     records, job = read(chroma)

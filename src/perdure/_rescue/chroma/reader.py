@@ -123,8 +123,8 @@ class Reader:
         stored: dict[int, Fields] = defaultdict(dict)
         among = f"WHERE id IN ({', '.join(map(str, rowids))})"
         for table in self._tables:
-            for rowid, key, text, whole, real, *flag in self._db.query(
-                f"SELECT * FROM {table} {among} ORDER BY rowid"
+            for place, rowid, key, text, whole, real, *flag in self._db.query(
+                f"SELECT rowid, * FROM {table} {among} ORDER BY rowid"
             ):
                 value = typed(text, whole, real, flag[0] if flag else None)
                 if not isinstance(key, str):
@@ -132,10 +132,18 @@ class Reader:
                 elif table == _VALUES:
                     stored[rowid][key] = value
                 elif isinstance(values := stored[rowid].setdefault(key, []), list):
-                    stored[rowid][key] = None if value is None else values
+                    stored[rowid][key] = None if value is None or self._borders_a_loss(place) else values
                     values.append(value)
         copies = self._db.query(f"SELECT id, c0 FROM {FULL_TEXT} {among}") if self._has_full_text else ()
         return stored, dict(copies)
+
+    def _borders_a_loss(self, place: int) -> bool:
+        """A list's items are consecutive rows, so a lost row beside this one may have been of its list."""
+        gaps = self._db.unaccounted.get(_LISTS, [])
+        known = f"SELECT 1 FROM {_LISTS} WHERE rowid = ? AND id IS NOT NULL"
+        return any(
+            within(gaps, row) and not any(self._db.query(known, row)) for row in (place - 1, place + 1)
+        )
 
     def _mend(self, fields: Fields, copy: object) -> None:
         """Take the full-text table's copy of a text that is lost or partly zeroed."""
