@@ -12,7 +12,7 @@ import pytest
 from perdure._rescue.chroma import noise
 from perdure._rescue.chroma.labels import read_labels
 from tests.support import rescue
-from tests.support.rescue import DAMAGE, SQLITE, answers, read, score
+from tests.support.rescue import DAMAGE, PAGE, SQLITE, answers, read, score
 
 # Damage after which nothing says whether what is left was deleted later.
 BEYOND_PROOF = {f"{SQLITE} cut"}
@@ -118,7 +118,7 @@ def test_one_changed_letter_is_outvoted_by_the_other_copies(chroma, states):
     id, (text, _, _) = next(item for item in states[0].items() if len(item[1][0]) < 100)
     pages = sql(chroma, "SELECT pageno FROM dbstat WHERE name = 'embedding_metadata'")
     data = (chroma / SQLITE).read_bytes()
-    [at] = {data.find(text.encode(), (n - 1) * 4096, n * 4096) for (n,) in pages} - {-1}
+    [at] = {data.find(text.encode(), (n - 1) * PAGE, n * PAGE) for (n,) in pages} - {-1}
     rescue.overwrite(chroma / SQLITE, at, b"X")
     records, job = read(chroma)
     assert [record.text for record in records if record.id == id] == [text]
@@ -130,7 +130,7 @@ def test_a_list_that_may_have_lost_an_item_is_reported_and_not_shortened(chroma,
     leaves = "SELECT pageno FROM dbstat WHERE name = ? AND pagetype = 'leaf' ORDER BY path"
     table, index = (sql(chroma, leaves, f"embedding_metadata_array{end}") for end in ("", "_id_key"))
     for (page,) in table[1::2] + index:
-        rescue.overwrite(chroma / SQLITE, (page - 1) * 4096, bytes(4096))
+        rescue.overwrite(chroma / SQLITE, (page - 1) * PAGE, bytes(PAGE))
     records, job = read(chroma)
     lists = {record.id: record.metadata["list"] for record in records if "list" in record.metadata}
     assert lists == {id: states[0][id][1]["list"] for id in lists}
