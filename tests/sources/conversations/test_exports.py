@@ -92,7 +92,10 @@ def test_an_unfinished_download_is_reported(read):
     assert "Download the export again" in problem.reason
 
 
-@pytest.mark.parametrize("content", [b"", b"[]", b'[{"mapping": 1}]', zipped({"word/document.xml": ""})])
+@pytest.mark.parametrize(
+    "content",
+    [b"", b"[]", b'[{"mapping": 1}]', pytest.param(zipped({"word/document.xml": ""}), id="another zip")],
+)
 def test_other_files_are_not_recognised(tmp_path, content):
     (path := tmp_path / "conversations.json").write_bytes(content)
     assert not exports.recognise(path)
