@@ -35,7 +35,7 @@ from perdure._storage.postgres.graphs import BUILDING
 from tests.support.postgres import Postgres
 
 RECALL = 0.98
-WIDTHS = (40, 60, 80, 100, 150, 200, 300, 400, 600, 1000)  # ef_search, from pgvector's default up.
+WIDTHS = (40, 60, 80, *range(100, 300, 25), *range(300, 1001, 100))  # ef_search, from pgvector's default up.
 CLIENTS, CROWD_SECONDS = 32, 8
 WRITES = 100
 _HOME = tempfile.TemporaryDirectory()

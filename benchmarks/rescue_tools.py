@@ -1,7 +1,8 @@
 """Prove rescue's importers on stores that the tools themselves write.
 
 `python -m benchmarks.rescue_tools install` puts each tool, and the older versions of Chroma, in its own
-environment. Without `install`, each tool writes a small store in a scratch home, which is then rescued.
+environment, with uv and npm.
+Without `install`, each tool writes a small store in a scratch home, which is then rescued.
 The tools are given vectors and summaries, so none of them loads a model or calls one.
 """
 

@@ -10,8 +10,8 @@ from perdure._storage.postgres.connections import Session
 from perdure._storage.postgres.graphs import Graph, Space
 
 # How many candidates a walk through the graph keeps (ef_search), for a recall of 0.98 among 100,000. A
-# larger graph needs more, and so does a filter that picks, which takes its answers from further down.
-_WIDTH, _GROWTH, _FILTERED = 220, 0.25, 1.5
+# million need 3.5 times as many. A filter that picks takes its answers from further down, and needs more.
+_WIDTH, _GROWTH, _FILTERED = 220, 0.55, 1.5
 _WIDEST = 1000
 # A vector met in the graph costs about this many times one that is scanned exactly.
 _GRAPH_COST = 8
@@ -66,14 +66,16 @@ class Search:
             WHERE v.space = {self._space.key} AND {condition} ORDER BY {order} LIMIT {self._count})"""
 
     def _among(self, keys: str, condition: str = "true") -> str:
-        each = f"LATERAL (SELECT * FROM vectors WHERE key = k.key AND space + 0 = {self._space.key} OFFSET 0)"
-        return self._scan(condition, f"(SELECT DISTINCT key FROM ({keys}) k) k, {each}")
+        wanted = f"key = ANY (ARRAY({keys})) AND space + 0 = {self._space.key}"
+        return self._scan(condition, f"(SELECT * FROM vectors WHERE {wanted} OFFSET 0)")
 
     def _by_graph(self, graph: Graph, filter: Filter | None) -> list[Any] | None:
         """None if the walk came up short."""
         parameters = wire.Parameters([wire.vector(self._vector)])
         test = filter.test(parameters) if filter else "true"
-        usual = _WIDTH * (graph.size / 100_000) ** _GROWTH * (_FILTERED if filter and filter.picks else 1)
+        usual = _WIDTH * max(1, graph.size / 100_000) ** _GROWTH
+        if filter and filter.picks:
+            usual *= _FILTERED
         width = min(_WIDEST, max(int(usual), 4 * self._count))
         few, broad, exact = "", "true", ""
         if filter and not filter.is_broad:
