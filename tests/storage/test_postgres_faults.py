@@ -107,10 +107,11 @@ def test_a_frozen_writer_is_named_and_then_loses_its_turn(store, spawn):
         import perdure, sys
         from perdure._storage.postgres import turn
         store = perdure.open()
-        turn.FROZEN_SECONDS = 3
+        turn.FROZEN_SECONDS = 6
         try:
             with store._storage.write() as writer:
                 writer.set_marks("test", {"frozen": 1})
+                writer.mark("test", "frozen")  # A pipeline, whose last message stops the clock in the server.
                 print(writer.mark("test", "frozen"))
                 sys.stdin.readline()
         except perdure.StorageFailed as error:
@@ -120,7 +121,8 @@ def test_a_frozen_writer_is_named_and_then_loses_its_turn(store, spawn):
     assert store.count() == 0 and "the role team at 127.0.0.1" in store.status().problems[0]
     with pytest.raises(perdure.Busy), store._storage.write(0):
         pass
-    store.remember("bee")
+    with store._storage.write(15):  # Too soon for this client to evict it, so the server must.
+        pass
     assert "Nothing was written" in frozen.communicate("\n")[0]
     with store._storage.read() as reader:
         assert reader.marks("test") == {}

@@ -59,7 +59,7 @@ def held(pool: Pool, wait: float, first: str) -> Iterator[tuple[Session, list[An
 
 
 def _evict_frozen(pool: Pool) -> bool:
-    """The server's own limit does not end a client that froze halfway through sending or reading."""
+    """The server's own limit misses a client that froze halfway through a message, or after a pipeline."""
     sql = f"""{_AS_LOGIN} SELECT pg_terminate_backend(pid) {_HOLDER}
         AND a.wait_event IN ('ClientRead', 'ClientWrite')
         AND a.state_change < clock_timestamp() - interval '{FROZEN_SECONDS} seconds'
