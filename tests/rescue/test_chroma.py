@@ -125,6 +125,27 @@ def test_one_changed_letter_is_outvoted_by_the_other_copies(chroma, states):
     assert job.damage
 
 
+def test_a_queued_write_whose_metadata_is_zeroed_does_not_bring_back_the_one_before(chroma, states):
+    id, (text, _, _) = next(item for item in states[0].items() if item[0].startswith("l2"))
+    [(topic,)] = sql(chroma, "SELECT topic FROM embeddings_queue WHERE id LIKE 'l2-%' LIMIT 1")
+    [(last,)] = sql(chroma, "SELECT seq_id FROM embeddings WHERE embedding_id = ?", id)
+    insert = "INSERT OR REPLACE INTO embeddings_queue(seq_id, topic, operation, id, metadata)"
+    for number, metadata in [(last - 1, '{"chroma:document": "older"}'), (last, "\0" * 40)]:
+        sql(chroma, f"{insert} VALUES (?, ?, 2, ?, ?)", number, topic, id, metadata)
+    sql(chroma, "UPDATE embedding_fulltext_search_content SET c0 = 'a doubt' WHERE c0 = ?", text)
+    assert [record.text for record in read(chroma)[0] if record.id == id] == [text]
+
+
+def test_a_queued_vector_whose_end_is_zeroed_is_dropped_and_reported(chroma, states):
+    newest = "SELECT seq_id, id, vector FROM embeddings_queue WHERE length(vector) ORDER BY seq_id DESC"
+    number, id, vector = next(row for row in sql(chroma, newest) if row[1] in states[0])
+    zeroed = vector[:8].ljust(len(vector), b"\0"), "\0" * len("FLOAT32")
+    sql(chroma, "UPDATE embeddings_queue SET vector = ?, encoding = ? WHERE seq_id = ?", *zeroed, number)
+    records, job = read(chroma)
+    assert score(answers(records), states).wrong == []
+    assert any(id in loss for loss in job.losses)
+
+
 def test_a_list_that_may_have_lost_an_item_is_reported_and_not_shortened(chroma, states):
     sql(chroma, "DELETE FROM embeddings_queue")
     leaves = "SELECT pageno FROM dbstat WHERE name = ? AND pagetype = 'leaf' ORDER BY path"

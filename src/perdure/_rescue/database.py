@@ -30,6 +30,8 @@ class Database:
         self.path = path
         self.gaps: dict[str, list[Gap]] = {}
         """For each table that had to be rebuilt, the rowids among which rows are lost or partly lost."""
+        self.zeroed: dict[str, dict[tuple[int, str], Any]] = {}
+        """By table, rowid and column, the texts that were partly zeros. They read as NULL."""
         self.unaccounted: dict[str, list[Gap]] = {}
         """The same, for the tables that have no whole index to say which rows those were."""
         self._job, self._known, self._fits = job, known, fits
@@ -135,7 +137,7 @@ class Database:
         """Copy the surviving rows, then set each index's copy of a value beside the table's."""
         salvage, table = self._salvage, _quoted(tree.name)
         columns = [_quoted(column.name) for column in tree.columns]
-        zeroed: dict[tuple[int, str], Any] = {}
+        zeroed = self.zeroed[tree.name] = {}
         insert = f"INSERT INTO main.{table}(rowid, {', '.join(columns)}) VALUES (?{', ?' * len(columns)})"
         with self._db:
             self.query(f"CREATE TABLE main.{table}({', '.join(columns)})")

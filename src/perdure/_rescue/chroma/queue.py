@@ -13,6 +13,10 @@ from perdure._storage.salvage import Gap
 
 ADD, UPDATE, UPSERT, DELETE = range(4)
 _BLOCK = 2000
+# The encoding is stored right after the vector, so damage to a vector's end shows in it.
+_IS_SOUND = """(vector IS NULL
+        OR typeof(vector) = 'blob' AND (encoding IS NULL OR encoding IN ('FLOAT32', 'INT32')))
+    AND (metadata IS NULL OR json_valid(metadata, 2))"""
 
 
 class Write(NamedTuple):
@@ -33,12 +37,13 @@ class Queue:
             self.gaps.append(Gap(0, 2**63))
             return
         self.gaps += db.gaps.get("embeddings_queue", [])
+        zeroed = db.zeroed.get("embeddings_queue", {})
         for number, operation, topic, id, size, sound in db.query(
-            "SELECT rowid, operation, topic, id, ifnull(length(vector), 0), "
-            "typeof(vector) IN ('blob', 'null') AND (metadata IS NULL OR json_valid(metadata, 2)) "
+            f"SELECT rowid, operation, topic, id, ifnull(length(vector), 0), {_IS_SOUND} "
             "FROM embeddings_queue ORDER BY rowid"
         ):
-            if sound and operation in range(4) and isinstance(topic, str) and isinstance(id, str):
+            is_whole = sound and (number, "metadata") not in zeroed
+            if is_whole and operation in range(4) and isinstance(topic, str) and isinstance(id, str):
                 self.writes[topic[-36:]].setdefault(id, []).append(Write(number, operation, size))
             else:
                 self.gaps.append(Gap(number, number))
