@@ -30,10 +30,10 @@ class Database:
         self.path = path
         self.gaps: dict[str, list[Gap]] = {}
         """For each table that had to be rebuilt, the rowids among which rows are lost or partly lost."""
-        self.zeroed: dict[str, dict[tuple[int, str], Any]] = {}
-        """By table, rowid and column, the texts that were partly zeros. They read as NULL."""
         self.unaccounted: dict[str, list[Gap]] = {}
         """The same, for the tables that have no whole index to say which rows those were."""
+        self.zeroed: dict[str, dict[tuple[int, str], Any]] = {}
+        """By table, rowid and column, the texts that were partly zeros. They read as NULL."""
         self._job, self._known, self._fits = job, known, fits
         self._loaded: set[str] = set()
         # A table that is rebuilt here hides the one of the same name in the attached file.
