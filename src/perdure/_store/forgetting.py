@@ -9,7 +9,7 @@ from perdure._base.machines import qualified, unqualified
 from perdure._base.paths import is_within, real_path
 from perdure._base.records import Origin
 from perdure._storage.protocol import Address, Reader, Storage, Writer
-from perdure._store import lookup, marks, saving
+from perdure._store import history, lookup, marks
 from perdure._store.files import roots
 from perdure._store.memory import memories
 
@@ -83,7 +83,7 @@ def undo(storage: Storage, name: lookup.Path, collection: str | None, *, loose: 
             if not loose:
                 return 0
             addresses = [lookup.resolve(reader, name, collection, earlier=True)]
-    restored = sum(_restore_version(storage, address, origin) for address in addresses)
+    restored = sum(history.restore_version(storage, address, origin) for address in addresses)
     read_again = _restore_files(storage, files)
     if files and not restored and not any(map(os.path.exists, files)):
         raise NotFound(
@@ -101,20 +101,6 @@ def _forgotten_below(reader: Reader, under: str, collection: str | None) -> list
     ]
     versions = {one: reader.last_version(one) for one in forgotten if collection in (None, one.collection)}
     return [one for one, version in versions.items() if version and is_within(version.source or "", under)]
-
-
-def _restore_version(storage: Storage, address: Address, origin: Origin) -> int:
-    with storage.write() as writer:
-        version = writer.last_version(address)
-        if version is None:
-            return 0  # Another process was quicker.
-        for record in (version, *writer.get(address.collection, [address.id]).values()):
-            memories.protect(record, origin, "undo a change to")
-        writer.drop_last_version(address)
-        if writer.mark(marks.FORGOTTEN, address.id):
-            writer.set_marks(marks.FORGOTTEN, {address.id: None})
-        saving.save(writer, [saving.entry(version)], keep_version=False)
-        return 1
 
 
 def forgotten_files(reader: Reader, under: str, collection: str | None) -> dict[str, str]:
