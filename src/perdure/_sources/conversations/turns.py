@@ -45,6 +45,10 @@ class Facts:
     subagent: bool = False
     given_title: str = ""
     made_title: str = ""
+    internal: bool = False
+    """The client ran this thread for itself, as for an automatic approval. None of it is to be stored."""
+    segment: str = ""
+    """Which file this is of a thread that spans several, whatever its path. Empty for the first."""
 
 
 def text_at(value: object, *keys: str) -> str:
