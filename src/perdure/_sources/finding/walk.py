@@ -62,6 +62,16 @@ def walk(root: str, exclude: Collection[str]) -> Iterator[Found | Skipped]:
 
     Naming a root overrules any ignore file that lists it.
     """
+    return (item for item in _traverse(root, exclude) if not isinstance(item, str))
+
+
+def folders(root: str, exclude: Collection[str]) -> Iterator[str]:
+    """The folders that `walk` enters, each before those below it."""
+    return (item for item in _traverse(root, exclude, files=False) if isinstance(item, str))
+
+
+def _traverse(root: str, exclude: Collection[str], files: bool = True) -> Iterator[Found | Skipped | str]:
+    """The path of each folder that is entered, followed by what is in it."""
     databases = _databases(exclude)
     try:
         status = os.lstat(root)
@@ -71,13 +81,13 @@ def walk(root: str, exclude: Collection[str]) -> Iterator[Found | Skipped]:
         if not stat.S_ISDIR(status.st_mode):
             yield _file(root, os.path.basename(root), status, databases)
             return
-        folders = [(root, _inherited(root))]
+        waiting = [(root, _inherited(root))]
     except OSError as error:
         yield _unavailable(root, error)
         return
 
-    while folders:
-        folder, ignores = folders.pop()
+    while waiting:
+        folder, ignores = waiting.pop()
         try:
             with os.scandir(folder) as listing:
                 entries = {entry.name: entry for entry in listing}
@@ -87,10 +97,13 @@ def walk(root: str, exclude: Collection[str]) -> Iterator[Found | Skipped]:
         except OSError as error:
             yield _unavailable(folder, error)
             continue
+        yield folder
         below = []
         for name, entry in sorted(entries.items()):
             try:
                 is_folder = entry.is_dir(follow_symlinks=False)
+                if not (is_folder or files):
+                    continue
                 is_clutter = name.lower() in names.CLUTTER_FOLDERS if is_folder else names.is_clutter(name)
                 if is_clutter or (is_folder and entry.path in exclude) or ignores.hide(entry.path, is_folder):
                     continue
@@ -104,7 +117,7 @@ def walk(root: str, exclude: Collection[str]) -> Iterator[Found | Skipped]:
                     below.append((entry.path, ignores))
             except OSError as error:
                 yield _unavailable(entry.path, error)
-        folders.extend(reversed(below))
+        waiting.extend(reversed(below))
 
 
 def _file(path: str, name: str, status: os.stat_result, databases: set[tuple[int, int]]) -> Found | Skipped:
