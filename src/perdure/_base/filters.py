@@ -58,6 +58,10 @@ class Selection(NamedTuple):
     """Any of these, if given."""
     trusted: bool = False
     """Leave out what came in a file and was not approved by a person."""
+    golden: bool | None = None
+    """Only the golden rules, or only the other records."""
+    types: tuple[str, ...] = ()
+    """Memories of any of these types."""
 
     def narrowed(self, condition: Condition) -> "Selection":
         return self._replace(where=Junction("and", (self.where, condition)) if self.where else condition)

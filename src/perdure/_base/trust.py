@@ -11,17 +11,20 @@ USUAL_IMPORTANCE = 0.5
 # A wrong memory does more harm than a right one does good, so a failure weighs more.
 _SUCCESS, _FAILURE = 0.1, -0.15
 # From here on a memory no longer fades, and a rule is put forward to be made golden.
-_PROVEN = 0.9
-_FADE, _FADE_DAYS, _FADED = 0.05, 30, 0.15
+PROVEN = 0.9
+FADE, FADE_DAYS, FADED = 0.05, 30, 0.15
 _RULE_TYPES = ("preference", "decision", "pattern")
 
 
 def confidence(memory: Record) -> float:
-    """The stored confidence, less what has faded since the memory was last used or changed."""
+    """The stored confidence, less what has faded since the memory was last used or changed.
+
+    `rows.weight_sql` has the same formula in SQL.
+    """
     stored = FIRST_CONFIDENCE if memory.confidence is None else memory.confidence
-    if memory.golden or stored >= _PROVEN or stored <= _FADED:
+    if memory.golden or stored >= PROVEN or stored <= FADED:
         return stored
-    return round(max(_FADED, stored - _FADE * (idle_days(memory) // _FADE_DAYS)), 6)
+    return round(max(FADED, stored - FADE * (idle_days(memory) // FADE_DAYS)), 6)
 
 
 def idle_days(memory: Record) -> int:
@@ -39,4 +42,4 @@ def after_outcome(memory: Record, success: bool) -> float:
 
 def is_nominated(memory: Record) -> bool:
     """Whether outcomes have earned it a person's look. Only a person makes a rule golden."""
-    return not memory.golden and memory.type in _RULE_TYPES and confidence(memory) >= _PROVEN
+    return not memory.golden and memory.type in _RULE_TYPES and confidence(memory) >= PROVEN

@@ -123,16 +123,23 @@ class Reader(Protocol):
     ) -> Iterator[Record]:
         """Yield records in the order of first insertion, or by date. Finish before the view closes."""
 
+    def top_memories(self, selection: Selection, limit: int) -> list[Record]:
+        """Those of a project first, then by importance plus today's confidence, then the newest.
+
+        Superseded memories and those with no confidence are left out.
+        """
+
     def addresses(self, selection: Selection) -> list[Address]: ...
 
     def find(self, id: str, collection: str | None, *, prefix: bool, earlier: bool) -> list[Address]:
-        """A few of the records with this id or prefix; with `earlier`, of those that have a version."""
+        """A few of the records with this id or prefix; with `earlier`, of those that can be undone."""
 
     def count(self, selection: Selection) -> int: ...
 
     def kinds(self) -> dict[str, int]: ...
 
-    def last_version(self, address: Address) -> Record | None: ...
+    def last_version(self, address: Address, *, undone: bool = False) -> Record | None:
+        """The version that `undo` brings back. With `undone`, the one that it last replaced, for `redo`."""
 
     def related_to(self, address: Address) -> list[Relation]:
         """The relations that point at a memory, each with the id of the memory that holds it.
@@ -210,7 +217,11 @@ class Writer(Reader, Protocol):
 
     def remove(self, addresses: Sequence[Address], *, keep_version: bool) -> int: ...
 
-    def drop_last_version(self, address: Address) -> None: ...
+    def drop_last_version(self, address: Address) -> None:
+        """Drop the newest version, whether it was undone or not."""
+
+    def swap_version(self, address: Address, *, undone: bool) -> None:
+        """Drop what `last_version` gives, and keep the stored record as a version of the other sort."""
 
     def set_marks(self, topic: str, values: Mapping[str, Any]) -> None:
         """Set each name to a JSON value. None removes the mark."""

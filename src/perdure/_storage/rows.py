@@ -5,7 +5,7 @@ import json
 from array import array
 from typing import Any
 
-from perdure._base import limits
+from perdure._base import limits, trust
 from perdure._base.records import Collection, Hit, Record, Relation, Vector, date_of
 from perdure._base.shapes import MEMORY_FIELDS, record_from_json, record_to_json, to_json
 from perdure._base.times import from_microseconds, moment, now, to_microseconds
@@ -13,8 +13,29 @@ from perdure._base.times import from_microseconds, moment, now, to_microseconds
 dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 _loads = json.JSONDecoder().raw_decode  # Half the time of json.loads, for text that `dumps` wrote.
 
+DAY_MICROSECONDS = 86_400_000_000
 _NO_MEMORY: tuple[object, ...] = (None, None, None, False, [], None)
 _SETTINGS = ("distance", "dimension", "metadata", "embed", "chroma", "tenant", "database", "configuration")
+
+# Parts of the JSON in the column `memory`. A quote inside a string is escaped, so no value holds them.
+GOLDEN = '"golden":true'
+# The start of a version that `undo` replaced.
+UNDONE = '{"undone":true,'
+
+
+def encode_type(type: str) -> str:
+    """The start of the column `memory` for memories of this type."""
+    return f'{{"type":{dumps(type)},'
+
+
+def weight_sql(greatest: str) -> str:
+    """Importance plus today's confidence, from the columns importance, confidence and active (a time).
+
+    `greatest` is the back end's name for that function.
+    """
+    periods = f"{greatest}(0, {to_microseconds(now())} - active) / {trust.FADE_DAYS * DAY_MICROSECONDS}"
+    return f"""round(importance + CASE WHEN confidence >= {trust.PROVEN} OR confidence <= {trust.FADED}
+        THEN confidence ELSE {greatest}({trust.FADED}, confidence - {trust.FADE} * ({periods})) END, 6)"""
 
 
 def record_row(record: Record) -> tuple[Any, ...]:
@@ -92,18 +113,21 @@ def hit_from(
     )
 
 
-def version_row(record: Record) -> str:
+def version_row(record: Record, *, undone: bool = False) -> str:
     """An earlier version, but for its vector."""
-    return dumps(record_to_json(dataclasses.replace(record, vector=None)))
+    row = dumps(record_to_json(dataclasses.replace(record, vector=None)))
+    return UNDONE + row[1:] if undone else row
 
 
 def version_from(row: str, collection: str, vector: bytes | None) -> Record:
     numbers = vector and memoryview(vector).cast("f")
-    return record_from_json(json.loads(row) | {"collection": collection, "vector": numbers})
+    shape = json.loads(row) | {"collection": collection, "vector": numbers}
+    shape.pop("undone", None)
+    return record_from_json(shape)
 
 
 def oldest_version_time() -> int:
-    return to_microseconds(now()) - limits.UNDO_DAYS * 86_400_000_000
+    return to_microseconds(now()) - limits.UNDO_DAYS * DAY_MICROSECONDS
 
 
 def collection_row(collection: Collection) -> tuple[str, str, str]:

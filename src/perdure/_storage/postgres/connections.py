@@ -21,6 +21,7 @@ from psycopg import errors
 from perdure._base import team_folder
 from perdure._base.errors import Busy, Damaged, Error, InvalidInput, StorageFailed
 from perdure._base.team_folder import Server
+from perdure._storage import damage
 from perdure._storage.postgres import wire
 from perdure._storage.protocol import Unreachable
 
@@ -264,12 +265,18 @@ def is_cut(error: psycopg.Error) -> bool:
 
 
 @contextmanager
-def explained(location: str, outcome: str = "") -> Iterator[None]:
-    """Turn the driver's errors into perdure's. `outcome` is what the user may then rely on."""
+def explained(location: str, outcome: str = "", folder: str | None = None) -> Iterator[None]:
+    """Turn the driver's errors into perdure's. `outcome` is what the user may then rely on.
+
+    Damage is noted in `folder`, for `status`.
+    """
     try:
         yield
     except psycopg.Error as error:
-        raise _explanation(error, location, outcome) from None
+        explanation = _explanation(error, location, outcome)
+        if folder and isinstance(explanation, Damaged):
+            damage.add(folder, explanation)
+        raise explanation from None
 
 
 def _explanation(error: psycopg.Error, location: str, outcome: str) -> Error:
@@ -292,7 +299,7 @@ def _explanation(error: psycopg.Error, location: str, outcome: str) -> Error:
             | errors.DataCorrupted()
             | errors.IndexCorrupted()
         ):
-            return Damaged(f"The store in {location} is damaged: {cause} Run `perdure repair`.")
+            return damage.damaged(location, cause.removesuffix("."))
     return StorageFailed(f"The server at {location} failed: {cause} Its log may say more.")
 
 

@@ -32,6 +32,8 @@ _HAS_A_SAY = "(s.origin IS DISTINCT FROM 'file' OR r.origin = 'file')"
 _INCOMING = f"""ARRAY(SELECT ARRAY[f.type, s.id] FROM relations f JOIN records s ON s.key = f.record
     WHERE short(f.target) = short(r.id) AND s.collection + 0 = r.collection AND {_HAS_A_SAY}
     ORDER BY s.key + 0)"""
+_SUPERSEDED = f"""relations f, LATERAL (SELECT * FROM records WHERE key = f.record OFFSET 0) s,
+    {by_id("records", "f.target", "s.collection")} r WHERE f.type = 'supersedes' AND {_HAS_A_SAY}"""
 
 _PAGE_RECORDS = 250
 # The server ranks in single precision, so a few more are fetched and all are measured again.
@@ -45,6 +47,17 @@ _KEPT_FACTS = 500
 def by_key(table: str, key: str) -> str:
     """One row, for a FROM list. OFFSET keeps it one lookup, whatever the statistics say."""
     return f"LATERAL (SELECT * FROM {table} WHERE key = {key} OFFSET 0)"
+
+
+def version_test(undone: bool) -> str:
+    """Whether a row of versions is of this sort."""
+    return f"substr(record, 1, {len(rows.UNDONE)}) {'=' if undone else '!='} '{rows.UNDONE}'"
+
+
+def _memory_value(name: str) -> str:
+    """A number or a time in the column `memory`. PostgreSQL's JSON types would refuse a string with NUL."""
+    after = f"""split_part(encode(r.memory, 'escape'), '"{name}":', 2)"""
+    return f"""nullif(rtrim(split_part({after}, ',', 1), '}}'), 'null')"""
 
 
 class Client:
@@ -131,6 +144,19 @@ class PostgresReader:
         keys = self._keys(selection, "r.dated DESC, r.key DESC" if newest_first else "r.key", limit, offset)
         yield from map(self._record, self._pages(RECORD, keys))
 
+    def top_memories(self, selection: Selection, limit: int) -> list[Record]:
+        parameters = wire.Parameters()
+        used = f"""extract(epoch FROM btrim({_memory_value("used")}, '"')::timestamptz) * 1000000"""
+        sql = f"""SELECT ARRAY(SELECT key FROM (SELECT r.key, r.project IS NULL AS is_global,
+                coalesce({_memory_value("importance")}::numeric, {trust.USUAL_IMPORTANCE}) AS importance,
+                coalesce({_memory_value("confidence")}::numeric, {trust.FIRST_CONFIDENCE}) AS confidence,
+                greatest(r.updated, ({used})::bigint) AS active
+                FROM records r WHERE {self._where(selection, parameters).finding()}
+                AND r.key NOT IN (SELECT r.key FROM {_SUPERSEDED}) OFFSET 0) memories
+            WHERE confidence > 0 ORDER BY is_global, {rows.weight_sql("greatest")} DESC, key DESC
+            LIMIT {parameters.bind(limit)})"""
+        return [record for _, record in self.at_keys(self._value(sql, *parameters))]
+
     def _keys(
         self, selection: Selection, order: str = "r.key", limit: int | None = None, offset: int = 0
     ) -> list[int]:
@@ -161,7 +187,9 @@ class PostgresReader:
         parameters = wire.Parameters([id, collection])
         test = starts_with("r.id", "$1") if prefix else "short(r.id) = short($1)"
         if earlier:
-            test += f" AND r.replaced >= {parameters.bind(rows.oldest_version_time())}"
+            test += (
+                f" AND r.replaced >= {parameters.bind(rows.oldest_version_time())} AND {version_test(False)}"
+            )
         sql = f"""SELECT {NAME}, r.id FROM {"versions" if earlier else "records"} r
             WHERE {test} AND ($2::bytea IS NULL OR {NAME} = $2) ORDER BY short(r.id), r.collection
             LIMIT {6 * limits.UNDO_VERSIONS if earlier else 6}"""
@@ -173,9 +201,10 @@ class PostgresReader:
     def kinds(self) -> dict[str, int]:
         return dict(self._rows("SELECT kind, count(*) FROM records GROUP BY kind ORDER BY kind"))
 
-    def last_version(self, address: Address) -> Record | None:
-        sql = f"""SELECT record, vector FROM {by_id("versions", "$2", KEY_OF_COLLECTION)} v
-            WHERE replaced >= $3 ORDER BY change DESC, place DESC LIMIT 1"""
+    def last_version(self, address: Address, *, undone: bool = False) -> Record | None:
+        sql = f"""SELECT record, vector FROM (SELECT * FROM {by_id("versions", "$2", KEY_OF_COLLECTION)} v
+            WHERE {version_test(undone)} ORDER BY change DESC, place DESC LIMIT 1) last
+            WHERE replaced >= $3"""
         for shape, vector in self._rows(sql, *address, rows.oldest_version_time()):
             record = rows.version_from(shape, address.collection, vector and wire.floats(vector).tobytes())
             record.source = record.source and unqualified(self.machine, record.source)
@@ -197,9 +226,7 @@ class PostgresReader:
 
     def superseded_passages(self) -> set[int]:
         sql = f"""SELECT ARRAY(SELECT unnest(ARRAY(SELECT key FROM passages WHERE record = r.key))
-            FROM relations f, {by_key("records", "f.record")} s,
-            {by_id("records", "f.target", "s.collection")} r
-            WHERE f.type = 'supersedes' AND {_HAS_A_SAY})"""
+            FROM {_SUPERSEDED})"""
         return set(self._value(sql))
 
     def marks(self, topic: str, prefix: str = "") -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from perdure._base import limits
 from perdure._base.errors import Damaged
 from perdure._base.filters import Selection
+from perdure._storage import damage
 from perdure._storage.postgres import graphs, schema, server, snapshots, where
 from perdure._storage.postgres.reader import PostgresReader
 from perdure._storage.postgres.storage import PostgresStorage
@@ -64,9 +65,10 @@ class _Finding(NamedTuple):
 
 def examine(folder: str, cut: Cut, *, deep: bool) -> Examined:
     with closing(PostgresStorage(folder, create=False)) as storage:
-        findings = _findings(storage, cut, deep)
+        problems = [one.text for one in _findings(storage, cut, deep or damage.is_known(folder))]
+        damage.record(folder, problems)
         with storage.read() as reader:
-            return Examined([finding.text for finding in findings], server.risks(reader.session))
+            return Examined(problems, server.risks(reader.session))
 
 
 def _findings(storage: PostgresStorage, cut: Cut, deep: bool) -> list[_Finding]:
@@ -76,7 +78,7 @@ def _findings(storage: PostgresStorage, cut: Cut, deep: bool) -> list[_Finding]:
             reader.session.script("SET LOCAL enable_seqscan = on; SET LOCAL statement_timeout = 0")
             findings += _in_tables(reader, cut, deep)
     except Damaged as error:
-        findings.append(_Finding("index", str(error).removesuffix(" Run `perdure repair`.")))
+        findings.append(_Finding("index", damage.describe_error(error)))
     backups = snapshots.own(storage.folder)
     for path in backups if deep else backups[-1:]:
         if flaw := snapshots.flaw(path):
@@ -127,6 +129,7 @@ def repair(folder: str, cut: Cut) -> Repaired:
         storage.upkeep(limits.WRITE_WAIT_SECONDS) as upkeep,
     ):
         findings, steps = _findings(storage, cut, deep=True), []
+        damage.record(folder, [one.text for one in findings])
         lost = [one.text for one in findings if one.part == "data"]
         if dropped := set(server.missing(upkeep)).intersection(schema.DATA):
             raise Damaged(f"The table perdure.{min(dropped)} has been dropped. {_NO_JOURNAL}")
@@ -142,6 +145,7 @@ def repair(folder: str, cut: Cut) -> Repaired:
             os.rename(path, os.path.join(quarantine, os.path.basename(path)))
             steps.append(f"Moved the damaged backup {path} to {quarantine}.")
         left = [one.text for one in _findings(storage, cut, deep=True)] if findings else []
+        damage.record(folder, left)
     return Repaired([one.text for one in findings], steps, [*left, _NO_JOURNAL] if left else [])
 
 
@@ -160,4 +164,7 @@ def _derive_again(storage: PostgresStorage, cut: Cut) -> None:
 def restore(folder: str, snapshot: str, cut: Cut) -> Restored:
     """A backup holds what is derived too, so nothing has to be cut."""
     with closing(PostgresStorage(folder)) as storage:
-        return snapshots.restore(storage, snapshot)
+        restored = snapshots.restore(storage, snapshot)
+    if damage.is_known(folder):
+        examine(folder, cut, deep=True)
+    return restored

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tempfile
 import warnings
 import zipfile
@@ -15,7 +16,7 @@ from perdure._base.errors import Damaged, NotFound, Notice, StorageFailed
 from perdure._base.filters import Selection
 from perdure._base.machines import CAPTURE_OFF, SHARED
 from perdure._base.system import sync, sync_folder
-from perdure._storage import destinations
+from perdure._storage import damage, destinations
 from perdure._storage.postgres import graphs, purge, schema, server, turn
 from perdure._storage.postgres.connections import Session
 from perdure._storage.postgres.reader import PostgresReader
@@ -41,11 +42,25 @@ _UNREADABLE = (
 
 
 def own(folder: str) -> list[str]:
-    """The backups in the local folder, oldest first."""
+    """The backups in the local folder, oldest first. The time in a name may come from a wrong clock."""
     with suppress(FileNotFoundError):
         backups = os.path.join(folder, "backups")
-        return [os.path.join(backups, name) for name in sorted(os.listdir(backups)) if name.endswith(".zip")]
+        names = sorted(os.listdir(backups), key=lambda name: (_change_in(name), name))
+        return [os.path.join(backups, name) for name in names if name.endswith(".zip")]
     return []
+
+
+def _change_in(name: str) -> int:
+    found = re.search(r"-c(\d+)-", name)
+    return int(found[1]) if found else 0
+
+
+def _prune(folder: str, store: str, newest: str) -> None:
+    """The backups of a store that was here before, and damaged ones, are left alone."""
+    manual = [one for one in own(folder) if one.endswith("-manual.zip") and _store_of(one) == store]
+    for old in sorted(manual, key=lambda one: one == newest)[:-_KEPT]:
+        if not flaw(old):
+            os.unlink(old)
 
 
 def backup(storage: "PostgresStorage", destination: str | None) -> Snapshot:
@@ -58,8 +73,7 @@ def backup(storage: "PostgresStorage", destination: str | None) -> Snapshot:
             )
         snapshot = _save(reader, path)
     with _writing(storage.folder):
-        for old in [one for one in own(storage.folder) if one.endswith("-manual.zip")][:-_KEPT]:
-            os.unlink(old)
+        _prune(storage.folder, reader.state.store, path)
     try:
         with storage.explained(), storage.pool.lend("SELECT") as (session, _):
             _note(session, storage, path)
@@ -257,5 +271,5 @@ def copies(storage: "PostgresStorage") -> Copies:
         last_checkpoint=None,
         last_snapshot=last,
         second_copy=None,
-        warnings=risks,
+        warnings=damage.describe(storage.folder) + risks,
     )

@@ -51,7 +51,7 @@ class PostgresStorage:
             raise
 
     def explained(self, outcome: str = "") -> AbstractContextManager[None]:
-        return explained(self.location, outcome)
+        return explained(self.location, outcome, self.folder)
 
     def _open(self, create: bool) -> None:
         with (

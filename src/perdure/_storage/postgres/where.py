@@ -17,6 +17,7 @@ from perdure._base.times import to_microseconds
 from perdure._storage import derived
 from perdure._storage.postgres import wire
 from perdure._storage.postgres.schema import KEY_BYTES
+from perdure._storage.rows import GOLDEN, encode_type
 
 # In every query, r is a row of records.
 TEXT = "(SELECT string_agg(text, ''::bytea ORDER BY piece) FROM texts WHERE record = r.key)"
@@ -163,6 +164,11 @@ class Where:
         if selection.ids is not None:
             ids = bind(wire.strings(selection.ids), "bytea[]")
             yield f"r.key IN (SELECT s.key FROM unnest({ids}) wanted, {by_id('records', 'wanted')} s)"
+        if selection.golden is not None:
+            yield f"coalesce(position({bind(GOLDEN)} IN r.memory), 0) {'>' if selection.golden else '='} 0"
+        if selection.types:
+            starts = (f"position({bind(encode_type(one))} IN r.memory) = 1" for one in selection.types)
+            yield f"({' OR '.join(starts)})"
         if selection.projects:
             tests = (
                 "r.project IS NULL" if one is None else f"r.project = {bind(one)}"

@@ -15,7 +15,7 @@ from perdure._base.times import now, to_microseconds
 from perdure._storage import derived, rows
 from perdure._storage.postgres import graphs, schema, where, wire, words
 from perdure._storage.postgres.connections import Session
-from perdure._storage.postgres.reader import KEY_OF_COLLECTION, RECORD, Client, PostgresReader
+from perdure._storage.postgres.reader import KEY_OF_COLLECTION, RECORD, Client, PostgresReader, version_test
 from perdure._storage.postgres.schema import State
 from perdure._storage.postgres.where import by_id
 from perdure._storage.protocol import Address, Entry, Model
@@ -45,6 +45,8 @@ _AMONG = "= ANY ($1::bigint[])"
 # A large write is sent in parts, so that the server hears from it often and no message is too long.
 _PART_CHARACTERS = 2 * limits.MB
 _LARGEST_SECONDS = 9e12
+# A version is old only by the clocks of both the client and the server, since either may be wrong.
+_SERVER_TIME = "(extract(epoch FROM now()) * 1000000)::bigint"
 
 
 def token() -> int:
@@ -108,10 +110,11 @@ class PostgresWriter(PostgresReader):
                 AND (SELECT true FROM passages WHERE digest = v.key LIMIT 1) IS NULL"""
             self.run(sql, wire.integers(self._released), self.state.model_space)
         settings = ", ".join(f"{name} = ${number}" for number, name in enumerate(State._fields[2:], 1))
+        oldest = f"least($10, {_SERVER_TIME} - {limits.UNDO_DAYS * rows.DAY_MICROSECONDS})"
         sql = f"""WITH receipt AS (INSERT INTO receipts VALUES ($2, $9)),
             old_receipt AS (DELETE FROM receipts WHERE edition = $2 - {KEPT_RECEIPTS}),
             old_versions AS (DELETE FROM versions WHERE ctid = ANY (ARRAY(
-                SELECT ctid FROM versions WHERE replaced < $10 ORDER BY replaced LIMIT 500)))
+                SELECT ctid FROM versions WHERE replaced < {oldest} ORDER BY replaced LIMIT 500)))
             UPDATE state SET {settings}{", loaded = clock_timestamp()" * self._has_loaded}"""
         self.run(sql, *self.state[2:], receipt, rows.oldest_version_time())
 
@@ -202,32 +205,43 @@ class PostgresWriter(PostgresReader):
             self._delete([row[0] for row in stored.values()])
         return {address: row[0] for address, row in stored.items()}
 
-    def _keep_versions(self, old: list[tuple[int, Any]]) -> None:
+    def _keep_versions(self, old: list[tuple[int, Any]], *, undone: bool = False) -> None:
         records = [self._record(row) for _, row in old]
         for record in records:
             record.source = stored_source(self.machine, record)
         addresses = wire.integers(key for key, _ in old), wire.strings(record.id for record in records)
-        sql = """INSERT INTO versions SELECT $5, $6 + ordinality, collection, $7, id, record, vector
+        sql = f"""INSERT INTO versions
+            SELECT $5, $6 + ordinality, collection, greatest($7, {_SERVER_TIME}), id, record, vector
             FROM unnest($1::bigint[], $2::bytea[], $3::bytea[], $4::vector[])
             WITH ORDINALITY old (collection, id, record, vector)"""
         vectors = wire.vectors(self.session.vector_oid, [record.vector for record in records])
-        shapes = wire.strings(map(rows.version_row, records))
+        shapes = wire.strings(rows.version_row(record, undone=undone) for record in records)
         self.run(sql, *addresses, shapes, vectors, self._change(), self._versions, to_microseconds(now()))
         self._versions += len(old)
-        self._drop_versions(addresses, f"OFFSET {limits.UNDO_VERSIONS}")
+        self._drop_versions(addresses, f"OFFSET {limits.UNDO_VERSIONS}", version_test(undone))
 
-    def _drop_versions(self, addresses: tuple[wire.Packed, wire.Packed], which: str) -> None:
-        """`which` picks among each record's versions, newest first."""
+    def _drop_versions(
+        self, addresses: tuple[wire.Packed, wire.Packed], which: str, test: str = "true"
+    ) -> None:
+        """`which` picks among each record's versions that pass the test, newest first."""
         sql = f"""DELETE FROM versions WHERE ctid = ANY (ARRAY(
             SELECT v.ctid FROM unnest($1::bigint[], $2::bytea[]) w (collection, id), LATERAL (
                 SELECT ctid FROM versions WHERE short(id) = short(w.id) AND collection = w.collection
-                ORDER BY change + 0 DESC, place DESC {which}) v))"""
+                AND {test} ORDER BY change + 0 DESC, place DESC {which}) v))"""
         self.run(sql, *addresses)
 
     def drop_last_version(self, address: Address) -> None:
         self._change()
         if row := self._collection(address.collection):
             self._drop_versions((wire.integers([row[0]]), wire.strings([address.id])), "LIMIT 1")
+
+    def swap_version(self, address: Address, *, undone: bool) -> None:
+        self._change()
+        if row := self._collection(address.collection):
+            addresses = wire.integers([row[0]]), wire.strings([address.id])
+            self._drop_versions(addresses, "LIMIT 1", version_test(undone))
+            for _, *record in self._stored([address], RECORD).values():
+                self._keep_versions([(row[0], record)], undone=not undone)
 
     def set_marks(self, topic: str, values: Mapping[str, Any]) -> None:
         named = {qualified(self.machine, name): value for name, value in values.items()}

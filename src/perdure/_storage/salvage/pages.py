@@ -32,6 +32,7 @@ class Pages:
         self.size = page_size or _page_size(sample) or logs.stated_page_size(self._log) or 4096
         self._overlay = (logs.read_wal if has_wal else logs.read_journal)(self._log, self.size)
         self.problems = list(self._overlay.problems)
+        self.wal_is_damaged = has_wal and bool(self._overlay.problems)
         self.behind = self._overlay.behind
 
         in_file = self._file.seek(0, io.SEEK_END) // self.size

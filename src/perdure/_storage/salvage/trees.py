@@ -73,6 +73,7 @@ class Salvage:
         """False if part of the free list is lost too, so that a stray page may be one of deleted rows."""
         self.behind = self._pages.behind
         """Whether part of the WAL is lost, so that a row may be as it was before its last change."""
+        self.wal_is_damaged = self._pages.wal_is_damaged
         self.problems = self._pages.problems
         """What is wrong with the file as a whole. `gaps` says what is missing from each table."""
         if self._gaps[CATALOGUE.name] and self._pages.numbers:

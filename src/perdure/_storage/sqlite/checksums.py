@@ -16,8 +16,9 @@ import apsw
 
 from perdure._base.errors import InvalidInput, NotAllowed, NotFound
 from perdure._base.system import is_running
+from perdure._storage.damage import damaged
 from perdure._storage.sqlite import schema
-from perdure._storage.sqlite.connections import PAGE_BYTES, connect_fixed, damaged
+from perdure._storage.sqlite.connections import PAGE_BYTES, connect_fixed
 from perdure._storage.sqlite.files import Files, read_note, size_of, write_note
 
 _WAL_HEADER_BYTES = 32

@@ -13,6 +13,8 @@ import apsw
 
 from perdure._base import limits, patterns
 from perdure._base.errors import Busy, Damaged, Error, StorageFailed
+from perdure._storage import damage
+from perdure._storage.damage import damaged
 from perdure._storage.sqlite.files import Files, size_of
 from perdure._storage.sqlite.turn import busy
 
@@ -202,8 +204,11 @@ os.register_at_fork(
 
 
 @contextmanager
-def explained(folder: str, writing_to: str | None = None) -> Iterator[None]:
-    """Turn the failures of SQLite and of the file system into errors that say what to do."""
+def explained(folder: str, writing_to: str | None = None, *, note_damage: bool = False) -> Iterator[None]:
+    """Turn the failures of SQLite and of the file system into errors that say what to do.
+
+    With `note_damage`, `status` goes on to show the damage that SQLite reports here.
+    """
     if _unsafe:
         raise StorageFailed(
             "This process was forked while a store was in use, so it cannot use one safely. "
@@ -213,6 +218,8 @@ def explained(folder: str, writing_to: str | None = None) -> Iterator[None]:
         yield
     except (apsw.Error, OSError) as error:
         explanation = _explanation(error, folder)
+        if note_damage and isinstance(explanation, Damaged):
+            damage.add(folder, explanation)
         if writing_to and not isinstance(explanation, Damaged | Busy):
             raise StorageFailed(
                 f"{writing_to} cannot be written ({error}). Check its permissions and its free space."
@@ -221,7 +228,10 @@ def explained(folder: str, writing_to: str | None = None) -> Iterator[None]:
     except json.JSONDecodeError as error:
         if not error.doc.endswith("\0"):
             raise
-        raise damaged(folder, "a page was wiped") from error
+        wiped = damaged(folder, "a page was wiped")
+        if note_damage:
+            damage.add(folder, wiped)
+        raise wiped from error
 
 
 def _explanation(error: apsw.Error | OSError, folder: str) -> Error:
@@ -249,9 +259,3 @@ def _explanation(error: apsw.Error | OSError, folder: str) -> Error:
     return StorageFailed(
         f"The store in {folder} failed ({cause}). Check the path and the disk, or name another store."
     )
-
-
-def damaged(folder: str, cause: str) -> Damaged:
-    error = Damaged(f"The store in {folder} is damaged: {cause}. Run `perdure repair`.")
-    vars(error)["cause"] = cause  # For `check`, which words it for a snapshot too.
-    return error

@@ -9,7 +9,7 @@ from perdure._base.filters import Condition, Field, Junction, Not, Scalar, Selec
 from perdure._base.records import Record
 from perdure._base.times import to_microseconds
 from perdure._storage.derived import MEMBER, TAG, VALUE, fields, plain_tag
-from perdure._storage.rows import dumps
+from perdure._storage.rows import GOLDEN, dumps, encode_type
 from perdure._storage.sqlite.columns import TEXT
 
 _RELATION = ">"
@@ -102,6 +102,11 @@ class Where:
         if selection.ids is not None:
             probing = "+" if self._probing else ""
             yield f"{probing}r.id IN (SELECT value FROM json_each({self._bind(dumps(selection.ids))}))"
+        if selection.golden is not None:
+            yield f"ifnull(instr(r.memory, {self._bind(GOLDEN)}), 0) {'>' if selection.golden else '='} 0"
+        if selection.types:
+            tests = (f"instr(r.memory, {self._bind(encode_type(one))}) = 1" for one in selection.types)
+            yield f"({' OR '.join(tests)})"
         if selection.projects:
             yield f"({' OR '.join(f'r.project IS {self._bind(one)}' for one in selection.projects)})"
         if selection.trusted:

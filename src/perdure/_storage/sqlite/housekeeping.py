@@ -82,13 +82,15 @@ def snapshot_is_due(files: Files, head: Head, written: int | None = None) -> boo
     if unfounded or gap or load > 1:
         return True
     if last:
+        if last.taken > timestamp(-_DAY_SECONDS):  # The clock was ahead, so its age is unknown.
+            return changed
         return last.taken < timestamp(_DAY_SECONDS) and (changed or is_overgrown(files))
     return changed and (written is None or _is_a_day_old(since[0].path))
 
 
 def _is_a_day_old(segment: str) -> bool:
     first = next(journal.places(segment), None)
-    return first is None or journal.read(first).time / 1e6 < time.time() - _DAY_SECONDS
+    return first is None or abs(time.time() - journal.read(first).time / 1e6) > _DAY_SECONDS
 
 
 def _journal_failed(files: Files, snapshot: str | None) -> bool:

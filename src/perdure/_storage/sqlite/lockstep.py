@@ -8,8 +8,9 @@ import apsw
 from perdure._base import failures
 from perdure._base.errors import Damaged, StorageFailed
 from perdure._base.system import sync_file
+from perdure._storage.damage import damaged
 from perdure._storage.sqlite import journal, schema
-from perdure._storage.sqlite.connections import PAGE_BYTES, damaged
+from perdure._storage.sqlite.connections import PAGE_BYTES
 from perdure._storage.sqlite.files import Files, size_of
 from perdure._storage.sqlite.journal import Change, Head, Journal, Place, Position
 from perdure._storage.sqlite.writer import SqliteWriter

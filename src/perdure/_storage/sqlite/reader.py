@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 _LAST = "\U0010ffff"
 # A filter that lets this share of the passages through is applied after the search for vectors.
 _BROAD = 0.5
+IS_UNDONE = f"(substr(record, 1, {len(rows.UNDONE)}) = '{rows.UNDONE}')"
 
 
 class SqliteReader:
@@ -87,6 +88,19 @@ class SqliteReader:
         for key in self._keys(select, *where.parameters, -1 if limit is None else limit, offset):
             yield self._record(key)
 
+    def top_memories(self, selection: Selection, limit: int) -> list[Record]:
+        where = Where(selection)
+        # The inner LIMIT keeps SQLite from reading the JSON again for each use of a column.
+        select = f"""SELECT key FROM (SELECT r.key, r.project IS NULL AS is_global,
+                ifnull(r.memory ->> 'importance', {trust.USUAL_IMPORTANCE}) AS importance,
+                ifnull(r.memory ->> 'confidence', {trust.FIRST_CONFIDENCE}) AS confidence,
+                max(r.updated, ifnull(unixepoch(r.memory ->> 'used') * 1000000, r.updated)) AS active
+                FROM records r WHERE {where.sql}
+                AND r.key NOT IN (SELECT r.key FROM {RELATED} WHERE f.name = ?) LIMIT -1 OFFSET 0)
+            WHERE confidence > 0 ORDER BY is_global, {rows.weight_sql("max")} DESC, key DESC LIMIT ?"""
+        keys = self._keys(select, *where.parameters, relation_field("supersedes"), limit)
+        return [self._record(key) for key in keys]
+
     def _record(self, key: int) -> Record:
         return rows.record_from(
             self._value(f"SELECT {RECORD} FROM records r {WITH_COLLECTION} WHERE r.key = ?", key)
@@ -98,9 +112,8 @@ class SqliteReader:
         return [Address(*row) for row in self._rows(sql, *where.parameters)]
 
     def find(self, id: str, collection: str | None, *, prefix: bool, earlier: bool) -> list[Address]:
-        table = (
-            f"(SELECT * FROM versions WHERE replaced >= {oldest_version_time()})" if earlier else "records"
-        )
+        versions = f"(SELECT * FROM versions WHERE replaced >= {oldest_version_time()} AND NOT {IS_UNDONE})"
+        table = versions if earlier else "records"
         sql = f"""SELECT DISTINCT c.name, r.id FROM {table} r {WITH_COLLECTION}
             WHERE r.id BETWEEN ? AND ? AND c.name = ifnull(?, c.name) LIMIT 6"""
         return [Address(*row) for row in self._rows(sql, id, id + _LAST if prefix else id, collection)]
@@ -112,11 +125,16 @@ class SqliteReader:
     def kinds(self) -> dict[str, int]:
         return dict(self._rows("SELECT kind, count(*) FROM records GROUP BY kind"))
 
-    def last_version(self, address: Address) -> Record | None:
-        sql = f"""SELECT r.record, {VECTOR} FROM versions r {WITH_COLLECTION}
-            WHERE c.name = ? AND r.id = ? AND r.replaced >= ? ORDER BY r.key DESC LIMIT 1"""
-        row = self._value(sql, *address, oldest_version_time())
+    def last_version(self, address: Address, *, undone: bool = False) -> Record | None:
+        sql = f"SELECT record, {VECTOR} FROM versions WHERE key = ? AND replaced >= ?"
+        row = self._value(sql, self._last_version_key(address, undone), oldest_version_time())
         return rows.version_from(row[0], address.collection, row[1]) if row else None
+
+    def _last_version_key(self, address: Address, undone: bool) -> int | None:
+        sql = f"""SELECT r.key FROM versions r {WITH_COLLECTION}
+            WHERE c.name = ? AND r.id = ? AND {IS_UNDONE} = ? ORDER BY r.key DESC LIMIT 1"""
+        key: int | None = self._value(sql, *address, undone)
+        return key
 
     def related_to(self, address: Address) -> list[Relation]:
         types = {relation_field(type): type for type in trust.RELATIONS}

@@ -8,8 +8,9 @@ import apsw
 
 from perdure._base.errors import StorageFailed
 from perdure._base.system import sync_folder
+from perdure._storage.damage import damaged
 from perdure._storage.derived import TOKENIZER
-from perdure._storage.sqlite.connections import CHECKSUM_BYTES, PAGE_BYTES, connect, damaged
+from perdure._storage.sqlite.connections import CHECKSUM_BYTES, PAGE_BYTES, connect
 from perdure._storage.sqlite.files import FIRST_TIMELINE, remove
 from perdure._storage.sqlite.journal import Position
 

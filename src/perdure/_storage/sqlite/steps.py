@@ -95,6 +95,8 @@ def replay(writer: Writer, steps: bytes, vectors: bytes) -> None:
                 writer.remove([Address(*address) for address in addresses], keep_version=keep_version)
             case ["drop_last_version", address]:
                 writer.drop_last_version(Address(*address))
+            case ["swap_version", address, undone]:
+                writer.swap_version(Address(*address), undone=undone)
             case ["set_marks", topic, values]:
                 writer.set_marks(topic, values)
             case unknown:

@@ -14,18 +14,11 @@ from perdure._base.config import read_config
 from perdure._base.errors import Busy, Damaged, Error, Notice, StorageFailed
 from perdure._base.filters import Selection
 from perdure._base.system import sync_folder
+from perdure._storage.damage import damaged
 from perdure._storage.protocol import Address, Copies, Marks, Snapshot, Unembedded
 from perdure._storage.sqlite import housekeeping, schema, swap
 from perdure._storage.sqlite.checksums import WalWatch
-from perdure._storage.sqlite.connections import (
-    WAL_BYTES,
-    Pool,
-    connect,
-    damaged,
-    explained,
-    require_database,
-    waiting,
-)
+from perdure._storage.sqlite.connections import WAL_BYTES, Pool, connect, explained, require_database, waiting
 from perdure._storage.sqlite.files import Files, remove, size_of
 from perdure._storage.sqlite.journal import Head, Journal, Position
 from perdure._storage.sqlite.lockstep import Lockstep
@@ -149,7 +142,7 @@ class SqliteStorage:
     @contextmanager
     def view(self) -> Iterator[tuple[apsw.Connection, Position]]:
         """A read transaction that holds every acknowledged change."""
-        with explained(self.folder), ExitStack() as stack:
+        with explained(self.folder, note_damage=True), ExitStack() as stack:
             try:
                 view = stack.enter_context(self._view())
             except (Damaged, apsw.Error):
@@ -238,7 +231,8 @@ class SqliteStorage:
     @contextmanager
     def _held(self, wait: float | None) -> Iterator[apsw.Connection]:
         self.require_writable()
-        with explained(self.folder), self._turn.held(limits.WRITE_WAIT_SECONDS if wait is None else wait):
+        wait = limits.WRITE_WAIT_SECONDS if wait is None else wait
+        with explained(self.folder, note_damage=True), self._turn.held(wait):
             swap.finish(self.files)
             with self._pool.lend() as connection, self._wal.writing(connection):
                 yield connection

@@ -1,6 +1,7 @@
 """Every change. The methods are those of `Writer` in the protocol, which says what they do."""
 
 import dataclasses
+import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, count
@@ -13,17 +14,19 @@ from perdure._base.records import Collection, Vector
 from perdure._base.times import now, to_microseconds
 from perdure._storage import derived, rows
 from perdure._storage.protocol import Address, Entry, Model
-from perdure._storage.rows import dumps, oldest_version_time
+from perdure._storage.rows import DAY_MICROSECONDS, dumps
 from perdure._storage.sqlite import schema, steps
 from perdure._storage.sqlite.columns import WITH_COLLECTION
 from perdure._storage.sqlite.fields import field_rows
 from perdure._storage.sqlite.journal import Change, Position
-from perdure._storage.sqlite.reader import SqliteReader
+from perdure._storage.sqlite.reader import IS_UNDONE, SqliteReader
 
 _AMONG = "IN (SELECT value FROM json_each(?))"
 _RECORDS = """records (key, collection, id, change, kind, created, updated, dated, origin, author, project,
     source, title, tags, memory, metadata)"""
 _ROWS_A_STATEMENT = 200
+_WITNESS_DAYS = 7
+_EXPIRED_A_WRITE = 2000
 
 _Keyed = list[tuple[int, Entry]]
 _Collections = dict[str, tuple[int, bool]]
@@ -94,10 +97,21 @@ class SqliteWriter(SqliteReader):
                 f"DELETE FROM embeddings WHERE digest {_AMONG} AND {unused}", dumps(list(self._released))
             )
         if self._number is not None:
-            oldest = oldest_version_time()
-            if (self._value("SELECT replaced FROM versions ORDER BY key LIMIT 1") or oldest) < oldest:
-                first = "SELECT key FROM versions ORDER BY key LIMIT 500"
-                self._run(f"DELETE FROM versions WHERE key IN ({first}) AND replaced < ?", oldest)
+            self._drop_expired_versions()
+
+    def _drop_expired_versions(self) -> None:
+        """Once a day. The clock may be wrong, so a version must be old on all recent days of writing."""
+        days, today = json.loads(self.state("days") or "[]"), self._time // DAY_MICROSECONDS
+        if today in days:
+            return
+        days = [*days, today][-_WITNESS_DAYS:]
+        if len(days) == _WITNESS_DAYS:
+            expired = f"SELECT key FROM versions WHERE replaced < ? LIMIT {_EXPIRED_A_WRITE}"
+            oldest = (min(days) - limits.UNDO_DAYS) * DAY_MICROSECONDS
+            self._run(f"DELETE FROM versions WHERE key IN ({expired})", oldest)
+            if self._connection.changes() == _EXPIRED_A_WRITE:
+                return  # The next write goes on.
+        self._run("REPLACE INTO state VALUES ('days', ?)", dumps(days))
 
     # Data. Each of these adds itself to the steps, which `steps.replay` has to know.
 
@@ -189,6 +203,12 @@ class SqliteWriter(SqliteReader):
         self._run(f"DELETE FROM versions WHERE key = ({last})", *address)
         self._steps.add("drop_last_version", address)
 
+    def swap_version(self, address: Address, *, undone: bool) -> None:
+        self._change()
+        self._run("DELETE FROM versions WHERE key = ?", self._last_version_key(address, undone))
+        self._keep_versions(self._record_keys([address]).values(), undone=not undone)
+        self._steps.add("swap_version", address, undone)
+
     def set_marks(self, topic: str, values: Mapping[str, Any]) -> None:
         for name, value in values.items():
             self._change()
@@ -205,21 +225,20 @@ class SqliteWriter(SqliteReader):
         sql = f"SELECT name, key, settings ->> 'embed' FROM collections WHERE name {_AMONG}"
         return {name: (key, bool(embed)) for name, key, embed in self._rows(sql, names)}
 
-    def _keep_versions(self, keys: Iterable[int]) -> None:
+    def _keep_versions(self, keys: Iterable[int], *, undone: bool = False) -> None:
         for key in keys:
             record = self._record(key)
             collection = self._value("SELECT collection FROM records WHERE key = ?", key)
-            shape = rows.version_row(record)
+            shape = rows.version_row(record, undone=undone)
             vector = None if record.vector is None else rows.packed(record.vector)
-            row = (collection, record.id, self._change(), self._time, shape, vector)
+            assert record.updated
+            replaced = max(self._time, to_microseconds(record.updated))  # The clock may be behind.
+            row = (collection, record.id, self._change(), replaced, shape, vector)
             columns = "collection, id, change, replaced, record, vector"
             self._run(f"INSERT INTO versions ({columns}) VALUES (?, ?, ?, ?, ?, ?)", *row)
-            surplus = (
-                "SELECT key FROM versions WHERE collection = ? AND id = ? ORDER BY key DESC LIMIT -1 OFFSET ?"
-            )
-            self._run(
-                f"DELETE FROM versions WHERE key IN ({surplus})", collection, record.id, limits.UNDO_VERSIONS
-            )
+            surplus = f"""SELECT key FROM versions WHERE collection = ? AND id = ? AND {IS_UNDONE} = ?
+                ORDER BY key DESC LIMIT -1 OFFSET {limits.UNDO_VERSIONS}"""
+            self._run(f"DELETE FROM versions WHERE key IN ({surplus})", collection, record.id, undone)
 
     def _delete(self, keys: Sequence[int]) -> None:
         if keys:

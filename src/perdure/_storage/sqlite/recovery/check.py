@@ -10,7 +10,7 @@ import apsw
 
 from perdure._base.errors import Busy, Damaged, NotFound, StorageFailed
 from perdure._base.records import Record
-from perdure._storage import rows
+from perdure._storage import damage, rows
 from perdure._storage.protocol import Cut
 from perdure._storage.sqlite import checksums, journal, schema, swap
 from perdure._storage.sqlite.columns import RECORD, WITH_COLLECTION
@@ -111,7 +111,7 @@ def _examine(files: Files, cut: Cut, deep: bool) -> list[Finding]:
                 with connection:
                     findings += [Finding("index", text) for text in disagreements(connection, cut, deep)]
         except Damaged as error:
-            findings.append(Finding("database", f"The database is damaged: {soundness.cause_of(error)}."))
+            findings.append(Finding("database", damage.describe_error(error)))
     findings += _copies(files, head, at, deep)
     if mirror and far:
         findings += _copies(mirror.files, far if far == head else _whole_part(mirror.files, far), None, deep)

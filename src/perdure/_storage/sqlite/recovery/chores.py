@@ -5,6 +5,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 
 from perdure._base.errors import Busy
+from perdure._storage import damage
 from perdure._storage.protocol import Copies
 from perdure._storage.sqlite import housekeeping, places
 from perdure._storage.sqlite.files import size_of
@@ -82,7 +83,7 @@ def copies(storage: SqliteStorage) -> Copies:
         quarantine_bytes=sum(map(size_of, quarantined)),
         # Nothing but a checkpoint writes to the main file.
         last_checkpoint=datetime.fromtimestamp(int(os.path.getmtime(files.database)), UTC),
-        last_snapshot=max((datetime.fromisoformat(one.taken) for one in kept), default=None),
+        last_snapshot=datetime.fromisoformat(kept[-1].taken) if kept else None,
         second_copy=storage.mirror.files.folder if storage.mirror else None,
-        warnings=warnings,
+        warnings=damage.describe(files.folder) + warnings,
     )

@@ -34,6 +34,7 @@ def purge(storage: SqliteStorage, addresses: Sequence[Address], marks: Marks) ->
     files = storage.files
     with snapshots.upkeep(files), swap.resumable(files, "purge", lambda: os.path.exists(files.purging)):
         unknown = replace_damaged_marker(files)
+        lost = _replace_damaged_list(files)
         with storage.exclusive() as (connection, head):
             ids = {one.name: one.id for one in SqliteReader(connection, {}).collections()}
             records = [(ids.get(collection, ""), collection, id) for collection, id in addresses]
@@ -41,7 +42,7 @@ def purge(storage: SqliteStorage, addresses: Sequence[Address], marks: Marks) ->
             purged.add(files.purging, [new])
             with storage.changing(connection, head) as writer:
                 purged.erase(connection, writer, new, fully=True)
-        left = _finish(storage) + _copies_elsewhere(storage)
+        left = _finish(storage) + _copies_elsewhere(storage) + lost
     return (
         [*left, "whatever an unfinished purge was to erase, until that is purged again"] if unknown else left
     )
@@ -56,6 +57,17 @@ def replace_damaged_marker(files: Files) -> bool:
         purged.add(files.purging, [])
         return True
     return False
+
+
+def _replace_damaged_list(files: Files) -> list[str]:
+    """Keep a damaged purged.json from blocking this purge. Return what can come back without it."""
+    try:
+        purged.listed(files.purged)
+    except Damaged:
+        swap.quarantine(files, [files.purged])
+        if not second_copy.fetch_purges(files):
+            return ["older backups elsewhere: purged.json was damaged, so a restore undoes earlier purges"]
+    return []
 
 
 def resume(storage: SqliteStorage) -> None:

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import apsw
 
 from perdure._base.system import replacing
+from perdure._storage.damage import damaged
 from perdure._storage.protocol import Address, Marks
 from perdure._storage.rows import dumps
 from perdure._storage.sqlite import housekeeping
 from perdure._storage.sqlite.columns import WITH_COLLECTION
-from perdure._storage.sqlite.connections import damaged
 from perdure._storage.sqlite.journal import Position
 from perdure._storage.sqlite.recovery.draft import Draft
 from perdure._storage.sqlite.writer import SqliteWriter

@@ -72,7 +72,7 @@ def _is_purged_alike(files: Files, far: Files) -> bool:
 
 
 def _copy_if_newer(source: str, target: str, draft: str) -> None:
-    if not size_of(source) or (size_of(target) and os.path.getmtime(target) >= os.path.getmtime(source)):
+    if not size_of(source) or (size_of(target) and _is_up_to_date(source, target)):
         return
     try:
         with open(source, "rb") as old, open(draft, "wb", opener=_private) as new:
@@ -82,6 +82,13 @@ def _copy_if_newer(source: str, target: str, draft: str) -> None:
         snapshots.publish(draft, target)
     finally:
         remove(draft)
+
+
+def _is_up_to_date(source: str, target: str) -> bool:
+    if source.endswith(".db"):
+        return os.path.getmtime(target) >= os.path.getmtime(source)
+    # The list of purges only grows, and its time may come from a wrong clock.
+    return size_of(target) >= size_of(source)
 
 
 def _flaw_in_json(path: str) -> str | None:

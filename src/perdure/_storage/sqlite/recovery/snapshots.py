@@ -91,17 +91,18 @@ def take(storage: SqliteStorage, wait: float | None = None, *, manual: bool = Fa
             head = storage.journal.start_segment(head.at)
     with original(storage) as connection:
         snapshot = save(connection, storage.files, manual=manual)
-    _prune(storage.files, head)
+    _prune(storage.files, head, snapshot.path)
     failures.clear(storage.folder, "snapshot")
     return snapshot, head
 
 
-def _prune(files: Files, head: Head) -> None:
-    snapshots = files.snapshots()
+def _prune(files: Files, head: Head, newest: str) -> None:
+    """Age goes by change numbers, since the time in a name may come from a wrong clock."""
+    snapshots = sorted(files.snapshots(), key=lambda one: (one.timeline, one.change, one.path == newest))
     bases = [one for one in snapshots if one.timeline == head.at.timeline][-KEPT:]
     if len(bases) < KEPT:
         return
-    kept = bases + [one for one in sorted(snapshots, key=lambda one: one.taken) if one.manual][-KEPT_MANUAL:]
+    kept = bases + [one for one in snapshots if one.manual][-KEPT_MANUAL:]
     old = [one.path for one in snapshots if one not in kept]
     segments = [one for one in files.segments() if one.timeline == head.at.timeline]
     starts = [one.first for one in segments] + [head.segment]

@@ -7,8 +7,9 @@ from contextlib import closing, contextmanager
 import apsw
 
 from perdure._base.errors import Damaged
+from perdure._storage.damage import cause_of, damaged
 from perdure._storage.sqlite import checksums, schema
-from perdure._storage.sqlite.connections import PAGE_BYTES, connect, damaged, explained
+from perdure._storage.sqlite.connections import PAGE_BYTES, connect, explained
 from perdure._storage.sqlite.files import size_of
 from perdure._storage.sqlite.journal import Position
 
@@ -70,7 +71,3 @@ def flaw(path: str, *, deep: bool = False) -> str | None:
     except Damaged as error:
         return cause_of(error)
     return None
-
-
-def cause_of(error: Damaged) -> str:
-    return str(getattr(error, "cause", error))

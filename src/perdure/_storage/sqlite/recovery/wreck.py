@@ -43,8 +43,7 @@ class Wreck:
     @property
     def knows_its_end(self) -> bool:
         """Whether `change` is the last that the file was given."""
-        wal = any("write-ahead log" in problem for problem in self._salvage.problems)
-        return "change" in self._state and not wal
+        return "change" in self._state and not self._salvage.wal_is_damaged
 
     def close(self) -> None:
         self._salvage.close()
