@@ -2,6 +2,7 @@
 
 import json
 import re
+import textwrap
 from collections.abc import Iterable
 from datetime import datetime
 
@@ -17,6 +18,7 @@ from perdure._store.memory import recall
 _RULES_CHARACTERS = 4000
 _DECISIONS_CHARACTERS = 2000
 _QUOTE_CHARACTERS = 500
+_LEFT_OUT_CHARACTERS = 1000
 _HITS = 3
 
 # Capture skips whatever stands in this tag, so that what was recalled is not stored again.
@@ -41,7 +43,7 @@ def for_event(
 
 def _orientation(store: Engine, folder: str, session: str) -> list[str]:
     rules, decisions, last = recall.orientation(store.storage, folder, session)
-    lines = _section("Golden rules, granted by the user:", rules, _RULES_CHARACTERS)
+    lines = _list_rules(rules)
     lines += _section("Decisions and preferences:", decisions, _DECISIONS_CHARACTERS)
     if last and last.text:
         about = ", ".join(
@@ -54,13 +56,35 @@ def _orientation(store: Engine, folder: str, session: str) -> list[str]:
     return lines
 
 
+def _list_rules(rules: list[Record]) -> list[str]:
+    """A rule is given whole or named, because a part of it may mean something else."""
+    lines = ["Golden rules, granted by the user:"] if rules else []
+    room, left_out = _RULES_CHARACTERS, []
+    for rule in rules:
+        text, about = rule.text or "", _about(rule, rule.updated, trust.confidence(rule))
+        fits = len(text) < room
+        line = f"- {_quoted(text, most=_RULES_CHARACTERS)} (memory {_name(rule.id)}, {about})" if fits else ""
+        if fits and len(line) <= room:
+            lines.append(line)
+            room -= len(line)
+        else:
+            left_out.append(rule.id)
+    if left_out:
+        ids = textwrap.shorten(", ".join(map(_name, left_out)), _LEFT_OUT_CHARACTERS, placeholder=" …")
+        lines.append(
+            f"- {len(left_out):,} more golden rules did not fit. Read them with the get tool, "
+            f"or with `perdure list --golden`: {ids}"
+        )
+    return lines
+
+
 def _section(title: str, records: list[Record], room: int) -> list[str]:
     lines = [title] if records else []
-    for shown, memory in enumerate(records):
+    for memory in records:
         about = _about(memory, memory.updated, trust.confidence(memory))
         line = f"- {_quoted(memory.text or '')} (memory {_name(memory.id)}, {about})"
         if (room := room - len(line)) < 0:
-            return [*lines, f"- {len(records) - shown} more did not fit; the search tool finds them."]
+            return [*lines, "- More did not fit; the search tool finds them."]
         lines.append(line)
     return lines
 
@@ -95,11 +119,11 @@ def _about(memory: Record | Standing, updated: datetime | None, confidence: floa
     return f"{rank}, {authors.get(memory.origin or '', 'imported')} {_day(updated)}"
 
 
-def _quoted(text: str, *, keep_end: bool = False) -> str:
+def _quoted(text: str, *, keep_end: bool = False, most: int = _QUOTE_CHARACTERS) -> str:
     """One JSON string, which cannot end the frame or start a line of its own."""
     text = " ".join(mask(text[-20_000:] if keep_end else text[:20_000]).split())
-    if len(text) > _QUOTE_CHARACTERS:
-        text = f"…{text[-_QUOTE_CHARACTERS:]}" if keep_end else f"{text[:_QUOTE_CHARACTERS]}…"
+    if len(text) > most:
+        text = f"…{text[-most:]}" if keep_end else f"{text[:most]}…"
     return re.sub(r"(?i)<(?=\s*/?\s*(?:perdure|system))", r"\\u003c", json.dumps(text, ensure_ascii=False))
 
 

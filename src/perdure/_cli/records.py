@@ -209,20 +209,30 @@ def _purge(arguments: Namespace) -> None:
 def undo_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("id", metavar="ID|PATH", help="an id, the start of one, a file or a folder")
     options.add_collection(parser)
+    parser.add_argument("--redo", action="store_true", help="bring back what the last undo replaced")
     parser.epilog = f"""\
 Each run goes one version further back: up to {limits.UNDO_VERSIONS}, for {limits.UNDO_DAYS} days.
+What it replaces is kept for --redo.
 
 examples:
   perdure undo 6682b0
+  perdure undo 6682b0 --redo
   perdure undo ~/notes/diary"""
 
 
 def undo_command(arguments: Namespace) -> None:
     with Engine(arguments.store) as store:
         replaced = None
-        with suppress(perdure.NotFound, perdure.InvalidInput):  # It may be forgotten, or a folder.
+        if arguments.redo:
             replaced = store.named(arguments.id, arguments.collection)
-        count = store.undo_named(arguments.id, arguments.collection)
+            if not (count := store.redo(replaced.id, collection=replaced.collection)):
+                raise perdure.NotFound(
+                    f"There is nothing to redo for {replaced.id}. `perdure undo` goes to earlier versions."
+                )
+        else:
+            with suppress(perdure.NotFound, perdure.InvalidInput):  # It may be forgotten, or a folder.
+                replaced = store.named(arguments.id, arguments.collection)
+            count = store.undo_named(arguments.id, arguments.collection)
         if replaced and store.get(replaced.id, replaced.collection) == replaced:
             replaced = None
     if arguments.json:
@@ -230,7 +240,8 @@ def undo_command(arguments: Namespace) -> None:
         return
     output.say(f"Restored {output.counted(count, 'record')}.")
     if replaced and replaced.text:
-        output.say(f"It replaces this text, which the store does not keep:\n\n{replaced.text}")
+        command = "perdure undo" if arguments.redo else "perdure undo --redo"
+        output.say(f"It replaces this text, which `{command}` brings back:\n\n{replaced.text}")
 
 
 def collections_arguments(parser: ArgumentParser) -> None:

@@ -9,7 +9,7 @@ from perdure._base.records import Origin, Record
 from perdure._base.validation import abridged
 from perdure._storage.protocol import Entry, Reader, Storage
 from perdure._store import saving
-from perdure._store.memory import memories
+from perdure._store.memory import golden
 
 
 def put(storage: Storage, records: Iterable[Record], caller: Origin | None = None) -> list[str]:
@@ -42,7 +42,7 @@ def _as_from(caller: Origin, record: Record) -> Record:
     if caller == "person":
         return replace(record, origin=record.origin or caller)
     if record.golden:
-        memories.require_person(caller, "make a rule golden")
+        golden.require_person(caller, "make a rule golden")
     confidence = record.confidence and min(record.confidence, trust.FIRST_CONFIDENCE)  # More is earned.
     return replace(record, origin="file" if record.origin == "file" else caller, confidence=confidence)
 
@@ -50,7 +50,6 @@ def _as_from(caller: Origin, record: Record) -> Record:
 def _protect_golden_rules(reader: Reader, entries: list[Entry], caller: Origin | None) -> None:
     for name in {record.collection for record, _ in entries}:
         given = [record for record, _ in entries if record.collection == name]
-        superseded = [to for one in given for type, to in one.relations if type == "supersedes"]
-        for action, ids in (("replace", [one.id for one in given]), ("supersede", superseded)):
-            for old in reader.get(name, ids).values():
-                memories.protect(old, caller, action)
+        for old in reader.get(name, [one.id for one in given]).values():
+            golden.protect(reader, old, caller, "replace")
+        golden.protect_targets(reader, name, [link for one in given for link in one.relations], caller)

@@ -19,6 +19,7 @@ from perdure._base.validation import abridged, checked_collection, checked_recor
 from perdure._sources.cutting.passages import cut
 from perdure._storage.protocol import Entry, Reader, Storage, Writer
 from perdure._store import marks
+from perdure._store.memory import golden
 
 T = TypeVar("T")
 
@@ -69,6 +70,8 @@ def save(
         places: dict[str, int] = {}
         for position in positions:
             try:
+                if reject:  # These come from a file or from another store, and nobody chose them one by one.
+                    golden.check_imported(writer, entries[position].record)
                 collection = _admit(collection, entries[position].record)
                 accepted[entries[position].record.id] = position
                 places.setdefault(entries[position].record.id, position)

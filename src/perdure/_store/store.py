@@ -160,11 +160,19 @@ class Store:
 
         return forgetting.undo(self._storage, id, collection, loose=False, origin=origin)
 
+    def redo(self, id: str, *, collection: str | None = None, origin: Origin = "person") -> int:
+        """Bring back the version that `undo` last replaced under an id. Return 1, or 0 if there is none."""
+        from perdure._store import history
+
+        return history.redo(self._storage, id, collection, origin)
+
     # Memories
 
-    def feedback(self, id: str, *, success: bool, collection: str | None = None) -> Record:
+    def feedback(
+        self, id: str, *, success: bool, collection: str | None = None, origin: Origin = "person"
+    ) -> Record:
         """Report how acting on a memory turned out, which raises or lowers its confidence."""
-        return memories.feedback(self._storage, id, collection, success, loose=self._takes_prefixes)
+        return memories.feedback(self._storage, id, collection, success, origin, loose=self._takes_prefixes)
 
     def relate(
         self,

@@ -15,7 +15,7 @@ from perdure._server.api.routing import Caller, InCollection, Input, Limit, NotB
 from perdure._store import lookup
 from perdure._store.engine import Engine
 from perdure._store.memory import shelves
-from perdure._store.memory.memories import require_person
+from perdure._store.memory.golden import require_person
 
 router = APIRouter(prefix="/api/memories", tags=["Memories"])
 
@@ -134,10 +134,10 @@ def search_memories(query: NotBlank, store: TheStore, limit: Limit = 10) -> dict
 
 
 @router.post("/feedback")
-def feedback(body: Outcome, store: TheStore) -> dict[str, Any]:
+def feedback(body: Outcome, store: TheStore, caller: Caller) -> dict[str, Any]:
     """Report how acting on a memory turned out, which moves its confidence."""
     _memory(store, body.id, body.collection)
-    return _shape(store, store.feedback(**body.model_dump()))
+    return _shape(store, store.feedback(**body.model_dump(), origin=caller))
 
 
 @router.post("/relations")

@@ -2,6 +2,7 @@
 
 import re
 from concurrent.futures import wait
+from contextlib import suppress
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
@@ -27,6 +28,7 @@ INSTRUCTIONS = (
 INDEX_SECONDS = 10.0
 _MOST_HITS = 100
 _MOST_IDS = 20
+_REPLACED_CHARACTERS = 2000
 _MOST_EVENTS = 300  # More than a reply holds.
 # No record is in a project of this name, so a search in it finds what is global.
 _GLOBAL = "global"
@@ -168,8 +170,15 @@ class Forget(Tool):
             caller.store.forget(record.id, collection=record.collection, origin="agent")
             return f"Forgot {replies.summary(caller, record)}\nWith undo and that id it comes back."
         for id in caller.ids(self.id):
+            replaced = None
+            with suppress(InvalidInput):  # The id is in several collections. Undo may still know which.
+                replaced = caller.store.get(id, self.collection)
             if count := caller.store.undo(id, collection=self.collection, origin="agent"):
-                return f"Brought back {replies.one_line(self.id)}{f': {count:,} files' * (count > 1)}."
+                said = f"Brought back {replies.one_line(self.id)}{f': {count:,} files' * (count > 1)}."
+                if replaced and replaced != caller.store.get(replaced.id, replaced.collection):
+                    said += " It replaces this, which the user gets back with `perdure undo ID --redo`:\n"
+                    said += replies.whole(caller, replaced, 1, None, _REPLACED_CHARACTERS)
+                return said
         raise NotFound(f"There is nothing to undo for {abridged(self.id)}. Give the whole id.")
 
 
@@ -213,7 +222,9 @@ class Feedback(Tool):
         if self.relation and self.target:
             memory = store.relate(self.id, self.relation, self.target, collection=collection, origin="agent")
         if self.outcome:
-            memory = store.feedback(self.id, success=self.outcome == "success", collection=collection)
+            memory = store.feedback(
+                self.id, success=self.outcome == "success", collection=collection, origin="agent"
+            )
         return f"Noted. {replies.summary(caller, memory)}"
 
 

@@ -10,13 +10,14 @@ from contextlib import suppress
 from typing import Any
 
 from perdure._base import trust
-from perdure._base.errors import Busy, InvalidInput, NotAllowed, StorageFailed
+from perdure._base.errors import Busy, InvalidInput, StorageFailed
 from perdure._base.records import Origin, Record, Relation
 from perdure._base.times import now
 from perdure._base.validation import abridged, checked_name, content_id
 from perdure._storage.protocol import Address, Entry, Reader, Storage, Writer
 from perdure._store import lookup, saving
 from perdure._store.files import roots
+from perdure._store.memory import golden as rules
 
 # Noting each use would make every recall a write. Fading goes by months, so this is often enough.
 _USE_NOTED_AFTER_DAYS = 7
@@ -29,7 +30,7 @@ def remember(
     if not isinstance(memory.text, str) or not memory.text.strip():
         raise InvalidInput("There is nothing to remember. Give some text.")
     if memory.golden:
-        require_person(memory.origin, "make a rule golden")
+        rules.require_person(memory.origin, "make a rule golden")
     record, passages = saving.entry(memory)
     record.type = record.type and record.type.strip().casefold()
     with storage.write() as writer:
@@ -37,6 +38,10 @@ def remember(
         if not memory.id:
             record, old = _deduplicated(writer, record)
         record = _revised(writer, old, record) if old else _with_defaults(record)
+        if record.golden and not (old and old.golden):
+            rules.require_visible(writer, record)
+        if old and supersedes:
+            rules.protect(writer, old, memory.origin, "change")
         for name in supersedes:
             record = _linked(writer, record, "supersedes", name, memory.origin, loose)
         saving.save(writer, [Entry(record, passages)])
@@ -101,9 +106,9 @@ def _revised(reader: Reader, old: Record, new: Record) -> Record:
         )
     is_same_text = new.text == old.text
     is_agents_text = not is_same_text and new.origin != "person"  # It has yet to earn its own confidence.
-    if old.golden and new.origin != "person" and is_same_text:
+    if new.origin != "person" and is_same_text and (old.golden or rules.find_superseded(reader, old)):
         return old
-    protect(old, new.origin, "revise")
+    rules.protect(reader, old, new.origin, "revise")
     return dataclasses.replace(
         old,
         text=new.text,
@@ -121,11 +126,17 @@ def _revised(reader: Reader, old: Record, new: Record) -> Record:
     )
 
 
-def feedback(storage: Storage, name: str, collection: str | None, success: bool, *, loose: bool) -> Record:
+def feedback(
+    storage: Storage, name: str, collection: str | None, success: bool, origin: Origin, *, loose: bool
+) -> Record:
     if not isinstance(success, bool):
         raise InvalidInput(f"success must be true or false, not {abridged(success)}.")
     with storage.write() as writer:
         memory = _memory(writer, name, collection, loose)
+        if memory.golden and origin != "person":
+            if not success:
+                rules.require_person(origin, f"lower the confidence of the golden rule {memory.id}")
+            return memory
         return _amend(writer, memory, confidence=trust.after_outcome(memory, success), used=now())
 
 
@@ -143,10 +154,13 @@ def relate(
     type = checked_name(type, "The relation").lower().replace("-", "_").replace(" ", "_")
     with storage.write() as writer:
         memory = _memory(writer, name, collection, loose)
-        protect(memory, origin, "change")
-        if not remove:
-            return _amend(writer, _linked(writer, memory, type, target, origin, loose))
-        return _amend(writer, _unlinked(memory, type, target, loose))
+        rules.protect(writer, memory, origin, "change")
+        if remove:
+            return _amend(writer, _unlinked(memory, type, target, loose))
+        memory = _linked(writer, memory, type, target, origin, loose)
+        if memory.origin != "file" and rules.find_superseded(writer, memory):
+            memory.origin = origin  # A person vouches for what they put in a rule's place.
+        return _amend(writer, memory)
 
 
 def _unlinked(memory: Record, type: str, name: str, loose: bool) -> Record:
@@ -169,13 +183,12 @@ def _linked(
     target = _memory(reader, name, memory.collection, loose)
     if target.id == memory.id:
         raise InvalidInput(f"{memory.id} cannot be related to itself. Name another memory.")
-    if type == "supersedes":
-        protect(target, origin, "supersede")
-        if memory.id in _superseded_through(reader, target):
-            raise InvalidInput(
-                f"{target.id} supersedes {memory.id} already, and both would be hidden. "
-                f"Forget {target.id} instead, or remove that relation."
-            )
+    rules.protect_targets(reader, memory.collection, [Relation(type, target.id)], origin)
+    if type == "supersedes" and memory.id in _superseded_through(reader, target):
+        raise InvalidInput(
+            f"{target.id} supersedes {memory.id} already, and both would be hidden. "
+            f"Forget {target.id} instead, or remove that relation."
+        )
     return dataclasses.replace(
         memory, relations=list(dict.fromkeys([*memory.relations, Relation(type, target.id)]))
     )
@@ -196,12 +209,8 @@ def approve(
 ) -> Record:
     with storage.write() as writer:
         memory = _memory(writer, name, collection, loose)
-        for type, successor in writer.related_to(Address(memory.collection, memory.id)):
-            if golden and type == "supersedes":
-                raise InvalidInput(
-                    f"{memory.id} is superseded, so it would stay hidden. "
-                    f"First run `perdure relate {successor} supersedes {memory.id} --remove`."
-                )
+        if golden:
+            rules.require_visible(writer, memory)
         return _amend(writer, memory, origin="person", golden=memory.golden if golden is None else golden)
 
 
@@ -236,9 +245,4 @@ def _amend(writer: Writer, memory: Record, **changes: Any) -> Record:
 
 def protect(record: Record, origin: Origin | None, action: str) -> None:
     if record.golden:
-        require_person(origin, f"{action} the golden rule {record.id}")
-
-
-def require_person(origin: Origin | None, action: str) -> None:
-    if origin != "person":
-        raise NotAllowed(f"Only a person may {action}. Ask the user, who can do it with the perdure command.")
+        rules.require_person(origin, f"{action} the golden rule {record.id}")

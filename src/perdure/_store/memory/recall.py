@@ -28,6 +28,8 @@ _MOST_WORDS = 0.5
 _PROMPT_CHARACTERS = 2000
 
 _RECENT_SESSIONS = 5
+# More than the start of a session has room for.
+_DECISIONS = 40
 
 
 class Orientation(NamedTuple):
@@ -37,19 +39,22 @@ class Orientation(NamedTuple):
 
 
 def orientation(storage: Storage, folder: str, session: str | None) -> Orientation:
-    """What a session should know at its start. Decisions include preferences, the weightiest first."""
+    """What a session should know at its start. Decisions include preferences, the weightiest first.
+
+    It has every golden rule, and only the first decisions.
+    """
+    trusted = _trusted_memories(folder)
     with storage.read() as reader:
-        current = [one for one in reader.records(_trusted_memories(folder)) if is_current(reader, one)]
+        rules = [one for one in reader.records(trusted._replace(golden=True)) if is_current(reader, one)]
+        wanted = trusted._replace(golden=False, types=("decision", "preference"))
+        decisions = reader.top_memories(wanted, _DECISIONS)
         sessions = reader.addresses(Selection(kinds=("session",), projects=names_of(folder), trusted=True))
         latest = [address for address in sessions if _is_other(address.id, session)][-_RECENT_SESSIONS:]
         earlier = [lookup.at(reader, address) for address in latest]
         last = max(earlier, key=lambda one: one.updated.timestamp() if one.updated else 0, default=None)
-    current.reverse()
-    current.sort(key=lambda one: (one.project is None, -trust.importance(one) - trust.confidence(one)))
-    decisions = [one for one in current if not one.golden and one.type in ("decision", "preference")]
-    return Orientation(
-        [one for one in current if one.golden], [one for one in decisions if trust.confidence(one) > 0], last
-    )
+    rules.reverse()
+    rules.sort(key=lambda one: (one.project is None, -trust.importance(one) - trust.confidence(one)))
+    return Orientation(rules, decisions, last)
 
 
 def _is_other(id: str, session: str | None) -> bool:
@@ -95,7 +100,11 @@ def _bearing_on(
     limit: int,
 ) -> list[Hit]:
     found = search(storage, meaning, prompt, selection, limit=2 * limit, embed_seconds=0)
-    return [hit for hit in found if _bears(hit, asked) and (not hit.memory or hit.memory.confidence > 0)]
+    return [hit for hit in found if _bears(hit, asked) and not _is_muted(hit)]
+
+
+def _is_muted(hit: Hit) -> bool:
+    return hit.memory is not None and hit.memory.confidence <= 0 and not hit.memory.golden
 
 
 def _bears(hit: Hit, asked: set[str]) -> bool:

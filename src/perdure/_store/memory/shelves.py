@@ -49,6 +49,8 @@ def newest(
     shelf: Shelf | None = None,
 ) -> Page:
     selection = selection._replace(kinds=("memory",))
+    if shelf == "golden":
+        selection, shelf = selection._replace(golden=True), None
     with storage.read() as reader:
         if type is None and shelf is None:
             page = list(reader.records(selection, limit=limit, offset=offset, newest_first=True))
