@@ -173,6 +173,26 @@ def test_a_store_that_cannot_be_opened_does_not_fail_a_prompt(session, tmp_path)
     assert hook(session.event("UserPromptSubmit", prompt="hello there"), "--store", tmp_path / "file") is None
 
 
+def test_a_capture_is_spooled_even_if_the_deadline_passes_first(store, session, tmp_path, monkeypatch):
+    slow = "import os, time\nmake = os.makedirs\n"
+    slow += (
+        "os.makedirs = lambda path, *a, **k: time.sleep(1.5 * path.endswith('spool')) or make(path, *a, **k)"
+    )
+    (tmp_path / "sitecustomize.py").write_text(slow)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    stop(store, session.exchange("Which port?", "5433."))
+    assert "5433" in store.get(session.id).text
+
+
+def test_a_whole_event_is_handled_though_its_input_stays_open(store, session):
+    with subprocess.Popen([*COMMAND, "hook"], stdin=subprocess.PIPE) as process:
+        process.stdin.write(json.dumps(session.exchange("Which port?", "5433.").event("Stop")).encode())
+        process.stdin.flush()
+        assert process.wait(timeout=30) == 0
+    capture.drain(store)
+    assert "5433" in store.get(session.id).text
+
+
 def test_it_ends_even_if_its_input_never_does():
     with subprocess.Popen([*COMMAND, "hook"], stdin=subprocess.PIPE) as process:
         process.stdin.write(json.dumps({"hook_event_name": "Stop"}).encode()[:-1])

@@ -44,20 +44,22 @@ def test_the_official_client_of_either_era_goes_on_after_the_daemon_is_killed(da
     asyncio.run(converse())
 
 
-def test_a_read_that_was_cut_off_is_asked_again_and_a_write_is_not(daemon, agent, store):
+def test_a_request_that_was_cut_off_is_sent_again_if_that_is_safe(daemon, agent, store):
     window = agent().greet()
     window.use("remember", text="The key is under the fern.")
     daemon.signal(signal.SIGSTOP)
-    write = window.send("tools/call", name="remember", arguments={"text": "Bees make honey."})
+    memory = window.send("tools/call", name="remember", arguments={"text": "Bees make honey."})
+    write = window.send("tools/call", name="feedback", arguments={"id": "any", "outcome": "success"})
     read = window.send("tools/call", name="search", arguments={"query": "fern"})
     time.sleep(0.3)  # For the relay to pass them on.
     daemon.kill()
 
-    replies = {reply["id"]: reply["result"] for reply in (window.receive(), window.receive())}
+    replies = {reply["id"]: reply["result"] for reply in [window.receive() for _ in range(3)]}
+    assert not replies[memory]["isError"]
     assert replies[write]["isError"] and "may or may not" in replies[write]["content"][0]["text"]
     assert "under the fern" in replies[read]["content"][0]["text"]
-    assert "Records: 1 " in window.use("status")
-    assert len(window.lines) == 5  # The repeated handshake has no reply of its own.
+    assert "Records: 2 " in window.use("status")
+    assert len(window.lines) == 6  # The repeated handshake has no reply of its own.
 
 
 def test_a_daemon_that_is_told_to_stop_finishes_its_writes_and_passes_on_the_rest(daemon, agent, store):

@@ -7,6 +7,7 @@ waits for this process at every prompt.
 import _thread
 import json
 import os
+import select
 import sys
 import time
 
@@ -19,6 +20,8 @@ _SECONDS = 0.8
 _DAEMON_SECONDS = 0.45
 # With no daemon running, this process loads the model itself, once, while one starts.
 _COLD_SECONDS = 4.0
+# How long a client may stay silent before it has written the whole event.
+_INPUT_SECONDS = 3.0
 _EVENT_BYTES = 16 * 1024 * 1024
 _PROMPT_CHARACTERS = 4000
 
@@ -36,13 +39,33 @@ def run(argv: list[str]) -> int:
     except InvalidInput as error:  # There is no store to record this in.
         print(f"perdure: {error}", file=sys.stderr)
         return 0
-    _thread.start_new_thread(call.watch_the_clock, ())
     try:
-        call.handle(sys.stdin.buffer.read(_EVENT_BYTES))
+        call.handle(_read_event())
     except BaseException as error:  # noqa: BLE001  The outer edge: a prompt must go through whatever happens.
         call.failure = str(error) or type(error).__name__
     call.finish()
     return 0
+
+
+def _read_event() -> object:
+    """Read until the event is whole. What has arrived is always read, however slow this process is."""
+    written = bytearray()
+    while len(written) < _EVENT_BYTES:
+        if not select.select([0], [], [], _INPUT_SECONDS)[0]:
+            raise ValueError("An event was dropped: it did not arrive in time.")
+        if not (piece := os.read(0, min(1 << 20, _EVENT_BYTES - len(written)))):
+            break
+        written += piece
+        if piece.rstrip().endswith(b"}") and (event := _parse(written)):
+            return event
+    return _parse(written)
+
+
+def _parse(written: bytearray) -> object:
+    try:
+        return json.loads(written.decode(json.detect_encoding(written), "replace"))
+    except (ValueError, RecursionError):
+        return None
 
 
 def _store_folder(argv: list[str]) -> str:
@@ -58,20 +81,16 @@ class _Call:
         self.failure: str | None = None
         self._folder = folder
         self._deadline = time.monotonic() + _SECONDS
-        self._if_late: str | None = "The event did not arrive in time."
+        self._if_late: str | None = None
         self._answer: dict[str, object] = {}
         self._needs_daemon = False
         self._spooled = ""
         self._finishing = _thread.allocate_lock()
 
-    def handle(self, written: bytes) -> None:
-        try:
-            event = json.loads(written.decode(json.detect_encoding(written), "replace"))
-            name = event["hook_event_name"].lower()
-        except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
-            raise ValueError(
-                "An event was dropped: it was not a whole JSON object with hook_event_name."
-            ) from None
+    def handle(self, event: object) -> None:
+        if not isinstance(event, dict) or not isinstance(event.get("hook_event_name"), str):
+            raise ValueError("An event was dropped: it was not a whole JSON object with hook_event_name.")
+        name = event["hook_event_name"].lower()
         # Cursor also runs the hooks in Claude Code's settings, so only the event can tell who is asking.
         is_cursor = "cursor_version" in event or "conversation_id" in event
         if name == "beforesubmitprompt" or (is_cursor and name == "userpromptsubmit"):
@@ -94,6 +113,8 @@ class _Call:
 
     def _context(self, kind: str, event: dict[str, object], folder: str) -> str:
         self._if_late = "Recall took too long, so a prompt went on without it."
+        self._deadline = time.monotonic() + _SECONDS
+        _thread.start_new_thread(self._watch_the_clock, ())
         prompt = _text(event.get("prompt"))[:_PROMPT_CHARACTERS] if kind == _PROMPT else None
         session = _text(event.get("session_id") or event.get("conversation_id"))
         asked = time.monotonic()
@@ -116,8 +137,9 @@ class _Call:
         from perdure._agents import spool
 
         event = spool.add(self._folder, transcript, folder)
-        # From here on the event is safe: if time runs out, the daemon or the next hook finds it.
-        self._if_late, self._needs_daemon, self._spooled = None, True, event.file
+        # Only now may the deadline end the process: the daemon or the next hook finds the event.
+        self._needs_daemon, self._spooled = True, event.file
+        _thread.start_new_thread(self._watch_the_clock, ())
 
         from perdure._agents import capture
         from perdure._store.engine import Engine
@@ -125,7 +147,7 @@ class _Call:
         with Engine(self._folder) as store:
             capture.drain(store, first=event, wait=_SECONDS / 4)
 
-    def watch_the_clock(self) -> None:
+    def _watch_the_clock(self) -> None:
         """End the process at the deadline, whatever it is stuck in. The store is built to be killed."""
         while (left := self._deadline - time.monotonic()) > 0:
             time.sleep(left)

@@ -25,8 +25,9 @@ if TYPE_CHECKING:
     from typing import Any
 
 MESSAGE_BYTES = 4 * 1024 * 1024
-# Only these are asked again of the next daemon. Any other may have had its effect already.
 READ_ONLY_TOOLS = ("search", "get", "ask", "agenda", "brief", "status")
+# Only these are sent again to the next daemon, because a second call changes nothing more than the first.
+_REPEATABLE_TOOLS = (*READ_ONLY_TOOLS, "remember", "index")
 
 _CONNECT_SECONDS = 1.0
 # After this long without a reply the daemon is pinged, and it is frozen if that takes as long again.
@@ -45,7 +46,7 @@ class _Request:
     def __init__(self, line: bytes, message: dict[str, Any]) -> None:
         self.line = line
         self.is_tool_call = message["method"] == "tools/call"
-        self.is_harmless = not self.is_tool_call or _parameter(message, "name") in READ_ONLY_TOOLS
+        self.is_harmless = not self.is_tool_call or _parameter(message, "name") in _REPEATABLE_TOOLS
         self.is_repeated = False  # Once is enough: the request may be what ends the daemon.
 
 
