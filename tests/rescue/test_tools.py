@@ -3,48 +3,13 @@
 import json
 from array import array
 from contextlib import closing
-from datetime import UTC, datetime
 
 import apsw
-import chromadb
 import pytest
 
 from perdure import Relation
 from tests.support.rescue import overwrite
-
-EPOCH, TIME = 1_700_000_000, datetime(2023, 11, 14, 22, 13, 20, tzinfo=UTC)
-
-
-def database(path, **tables):
-    """Make each table from a list of rows."""
-    with closing(apsw.Connection(str(path))) as db, db:
-        for name, rows in tables.items():
-            columns = list({column: None for row in rows for column in row})
-            db.execute(f"CREATE TABLE {name}({', '.join(columns)})")
-            marks = ", ".join("?" * len(columns))
-            db.executemany(
-                f"INSERT INTO {name} VALUES ({marks})", [list(map(row.get, columns)) for row in rows]
-            )
-    return path
-
-
-def chroma_store(folder, name, records):
-    with chromadb.PersistentClient(str(folder), chromadb.Settings(anonymized_telemetry=False)) as client:
-        texts, metadatas = map(list, zip(*records.values(), strict=True))
-        collection = client.create_collection(name, embedding_function=None)
-        collection.add(list(records), [[1.0, 2.0]] * len(texts), metadatas, texts)
-    return folder
-
-
-def rescued(store, source, format, lost=False, **options):
-    report = store.rescue(source, embed=False, **options)
-    assert (report.format, report.lost) == (format, lost), report
-    assert not any(row.added for row in store.rescue(source, embed=False, **options).collections)
-    return {record.id: record for record in store.records()}
-
-
-def has(record, **fields):
-    assert {name: getattr(record, name) for name in fields} == fields
+from tests.support.rescue_tools import EPOCH, TIME, chroma_store, database, has, memory_rows, rescued
 
 
 def test_theo_gives_memories_with_their_standing_relations_and_vectors(store, tmp_path):
@@ -107,11 +72,6 @@ def test_plain_keeps_a_known_tools_collection_as_it_is(store, tmp_path):
     metadata = {"content_hash": "h", "tags": "a,b"}
     source = chroma_store(tmp_path / "db", "memory_collection", {"h": ("Deploy", metadata)})
     has(rescued(store, source, "chroma", plain=True)["h"], kind="note", metadata=metadata)
-
-
-def memory_rows(count):
-    row = {"tags": "a,b", "created_at": EPOCH, "created_at_iso": None, "confidence": 1.0, "deleted_at": None}
-    return [row | {"content_hash": f"h{n}", "content": f"Memory {n} " * 9} for n in range(count)]
 
 
 def test_memory_service_leaves_deleted_rows_and_unearned_confidence_behind(store, tmp_path):

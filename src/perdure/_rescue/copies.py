@@ -52,6 +52,7 @@ def copied(path: Path, job: Job) -> Iterator[Path]:
             break
     else:
         raise Busy(f"Another program is still writing to {path}. Stop it, then run this again.")
+    job.read_paths |= {path, *before, *(Path(f"{file}-shm") for file in before)}
     if holder := next(filter(None, map(_holder, [*before, Path(f"{path}-shm")])), None):
         job.warnings.append(f"Process {holder} has {path} open. What it writes from now on is not rescued.")
     yield folder if path.is_dir() else folder / path.name

@@ -2,7 +2,8 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -11,10 +12,13 @@ from typing import Any, Self
 import apsw
 
 from perdure._base.errors import StorageFailed
-from perdure._rescue.job import Job
+from perdure._rescue.job import Job, matches
 from perdure._storage.salvage import Gap, Row, Salvage, Tree, file_problems
+from perdure._storage.salvage.schema import CATALOGUE
 
 _UNREADABLE = (apsw.Error, UnicodeDecodeError)
+# A virtual table keeps its rows in ordinary tables, so it has none of its own.
+_HAS_NO_ROWS = re.compile(r"\s*CREATE\s+(UNIQUE|INDEX|TRIGGER|VIEW|VIRTUAL)\b", re.I)
 
 
 class Database:
@@ -36,6 +40,10 @@ class Database:
         """By table, rowid and column, the texts that were partly zeros. They read as NULL."""
         self._job, self._known, self._fits = job, known, fits
         self._loaded: set[str] = set()
+        self._dropped: dict[str, set[tuple[int, str]]] = {}
+        """By table, the rowid and column of each value that was zeroed or that an index contradicts."""
+        self._partial: Counter[str] = Counter()
+        """By table, how many rows have only the values that an index held."""
         # A table that is rebuilt here hides the one of the same name in the attached file.
         self._db = apsw.Connection(f"{path}-rebuilt")
         self._db.execute("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA trusted_schema = OFF")
@@ -85,9 +93,56 @@ class Database:
                 names = names or [name for name, _ in cursor.get_description()]
                 yield dict(zip(names, row, strict=True))
 
+    def count(self, table: str) -> int:
+        return next(self.query(f"SELECT count(*) FROM {_quoted(table)}"))[0] if self.load(table) else 0
+
+    def account(self, ignored: Iterable[str] = (), repaired: Mapping[str, str] | None = None) -> None:
+        """Report the tables that the reader left out, and the rows and values that the others have lost.
+
+        `ignored` has patterns for the tables that hold no records: indexes, logs and settings. `repaired` has
+        the tables whose rows the reader restores from other copies, or else reports itself, each with the
+        names of the columns for which it cannot do that.
+        """
+        ignored, repaired = ("sqlite_*", *ignored), repaired or {}
+        if "_salvage" in vars(self) and self._salvage.gaps(CATALOGUE.name):
+            self._job.lose(f"Whole tables may be gone from {self._name}, since its list of tables is damaged")
+        tables = {name for name, sql in self.statements.items() if not _HAS_NO_ROWS.match(str(sql))}
+        for table in sorted(map(str, tables | self._loaded)):
+            if matches(table, ignored):
+                continue
+            if table in self._loaded:
+                self._report_damage(table, repaired.get(table))
+            else:
+                self._report_unread(table)
+
     def report_unaccounted(self, *tables: str) -> None:
         for table in sorted(self.unaccounted.keys() & tables):
-            self._job.lose(f"An unknown number of rows may be gone from {table} in {self.path.name}")
+            self._job.lose(f"An unknown number of rows may be gone from {table} in {self._name}")
+
+    @property
+    def _name(self) -> str:
+        return self.path.name if self._job.source.is_dir() else self._job.source.name
+
+    def _report_damage(self, table: str, only_columns: str | None) -> None:
+        if only_columns is None:
+            self.report_unaccounted(table)
+            if count := self._partial[table]:
+                self._job.lose(f"Rows of {table} in {self._name} that lost values", count=count)
+        for rowid, column in sorted(self._dropped.get(table, ())):
+            if only_columns is None or column in only_columns.split():
+                what = f"Damaged values of {table}.{column} in {self._name} that were dropped"
+                self._job.lose(what, f"row {rowid}")
+
+    def _report_unread(self, table: str) -> None:
+        if not self.load(table) or self.gaps.get(table):
+            size = "it is damaged"
+        elif count := self.count(table):
+            size = "1 row" if count == 1 else f"{count:,} rows"
+        else:
+            return
+        self._job.leave_out(
+            f"The table {table} in {self._name} was not imported ({size}): perdure has no reader for it."
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -147,6 +202,7 @@ class Database:
                 self.query(insert, row.get("rowid"), *(row.get(column.name) for column in tree.columns))
             gaps = self.gaps[tree.name] = salvage.gaps(tree.name)
             accounted = not gaps
+            self._dropped[tree.name] = set(zeroed)
             for index in salvage.trees.values():
                 if index.table == tree.name != index.name and tree.has_rowids:
                     self._merge(tree, index, zeroed)
@@ -177,11 +233,16 @@ class Database:
                 if not isinstance(rowid, int) or not within(self.gaps[tree.name], rowid):
                     continue
                 self.query(f"INSERT INTO main.{table}(rowid) VALUES (?)", rowid)
+                self._partial[tree.name] += len(names) < len(stored)
             for name, ours in zip(names, row[1:] if row else [None] * len(names), strict=True):
                 theirs = entry[name]
                 if ours != theirs and (not _is_zeroed(theirs) or theirs == zeroed.get((rowid, name))):
                     value = theirs if ours is None else None
                     self.query(f"UPDATE main.{table} SET {_quoted(name)} = ? WHERE rowid = ?", value, rowid)
+                    if value is None:
+                        self._dropped[tree.name].add((rowid, name))
+                    else:
+                        self._dropped[tree.name].discard((rowid, name))
 
 
 def within(gaps: list[Gap], rowid: int) -> bool:

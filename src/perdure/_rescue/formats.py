@@ -3,18 +3,20 @@
 import glob
 import os
 import re
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from perdure._base.errors import Damaged, InvalidInput, NotFound, StorageFailed
-from perdure._rescue import copies
+from perdure._rescue import copies, inventory
+from perdure._rescue.chroma import catalogue
 from perdure._rescue.chroma import reader as chroma
 from perdure._rescue.database import Database
 from perdure._rescue.duck import reader as duck
-from perdure._rescue.job import Items, Job
+from perdure._rescue.inventory import is_chroma
+from perdure._rescue.job import Items, Job, matches
 from perdure._rescue.tools import (
     basic_memory,
     chunkhound,
@@ -32,22 +34,27 @@ from perdure._rescue.tools import (
 _IN_CHROMA = (memory_service, theo, mempalace)
 _IN_SQLITE = (memory_service, theo, claude_mem, mempalace, lifeos)
 _IN_JSON = (memory_service, claude_mem, lifeos, basic_memory)
+_IN_FOLDERS = (memory_service, theo, claude_mem, mempalace, lifeos, basic_memory, thehook, chunkhound)
 _CHROMA_FILE = "chroma.sqlite3"
 _OWN_APPLICATION_ID = b"PRDU"
-_LIFEOS = ("people_entities.json", "conversations.db", "interactions.db", "chromadb")
+_CHECKOUT_MARKS = (".git", ".thehook", ".chunkhound")
+_MEMPALACE = ("sqlite_exact.sqlite3", "knowledge_graph.sqlite3", "logstream.sqlite3")
+_LIFEOS = ("crm.db", "people_entities.json", "conversations.db", "interactions.db", "chromadb")
 # What a tool's own folder holds.
 _INSIDE = (
     *("theo.db", "sqlite_vec.db", "claude-mem.db", "memory.jsonl", "memory.json", "memories.json"),
-    *("palace", "sqlite_exact.sqlite3", "knowledge_graph.sqlite3", "palace/sqlite_exact.sqlite3"),
+    "palace",
+    *_MEMPALACE,
+    *(f"palace/{name}" for name in _MEMPALACE),
     *("chunks.db", "db/chunks.db", ".chunkhound/db", ".chunkhound/db/chunks.db"),
     *_LIFEOS,
     *(f"data/{name}" for name in _LIFEOS),
 )
-_USUAL_PLACES = {
+_USUAL_PLACES: dict[str, Sequence[str]] = {
     "theo": ["~/.theo", "$THEO_SQLITE_PATH"],
     "mcp-memory-service": ["~/.local/share/mcp-memory", "~/Library/Application Support/mcp-memory"],
     "claude-mem": ["~/.claude-mem"],
-    "mempalace": ["~/.mempalace"],
+    "mempalace": mempalace.FOLDERS,
     "lifeos": ["~/.lifeos"],
     "basic-memory": [
         "~/.basic-memory/config.json",
@@ -82,27 +89,56 @@ def read(source: Path, job: Job) -> Items:
             f"There is nothing at {source}. `perdure rescue` alone lists the stores that it finds."
         )
     try:
-        if source.is_dir() and (folder := thehook.folder_in(source)):
+        places = [source, *mempalace.find_related(source), *theo.find_related(source)]
+        for place in places:
+            before = len(job.read_paths)
+            yield from _read_place(place, job)
+            if place != source and len(job.read_paths) > before:
+                job.warnings.append(f"{place} belongs to the same store, and was read too.")
+        folders = [place for place in places if place.is_dir()]
+        for folder in folders if mempalace.NAME in job.formats else []:
             job.source = folder
-            job.formats.append(thehook.NAME)
-            yield from thehook.read_folder(folder, job)
-            if folder != source / ".thehook":
-                return
-        for path in _stores(source, job):
-            job.source = path
-            with copies.copied(path, job) as copy:
-                yield from _read_chroma(copy, job) if copy.is_dir() else _read_file(copy, job)
-        if not job.formats and source.is_dir() and basic_memory.owns_folder(source, Job(job.scratch)):
-            job.source = source
-            job.formats.append(basic_memory.NAME)
-            yield from basic_memory.read_folder(source, job)
+            yield from mempalace.read_folder(folder, job)
+        if job.formats:
+            ignored = [
+                name for tool in _IN_FOLDERS if tool.NAME in job.formats for name in tool.IGNORED_FILES
+            ]
+            parts = [part for folder in folders for part in _find_parts(folder, job)]
+            inventory.report_unread(parts, ignored, job)
     except OSError as error:
         raise StorageFailed(f"{error.filename or source} cannot be read ({error.strerror}).") from error
     if not job.formats:
         raise _unknown(source)
 
 
-def _stores(source: Path, job: Job) -> list[Path]:
+def _read_place(place: Path, job: Job) -> Items:
+    if place.is_dir() and (folder := thehook.folder_in(place)):
+        job.source = folder
+        job.formats.append(thehook.NAME)
+        yield from thehook.read_folder(folder, job)
+        if folder != place / ".thehook":
+            return
+    for path in _stores(place):
+        if path not in job.read_paths:
+            job.source = path
+            with copies.copied(path, job) as copy:
+                yield from _read_chroma(copy, job) if copy.is_dir() else _read_file(copy, job)
+    if not job.formats and place.is_dir() and basic_memory.owns_folder(place, Job(job.scratch)):
+        job.source = place
+        job.formats.append(basic_memory.NAME)
+        yield from basic_memory.read_folder(place, job)
+
+
+def _find_parts(folder: Path, job: Job) -> list[Path]:
+    """What must be accounted for: the whole folder or, in a checkout, only the entries that hold a store."""
+    if not any((folder / mark).exists() for mark in _CHECKOUT_MARKS):
+        return [folder]
+    holders = {parent for path in job.read_paths for parent in path.parents}
+    marked = (".thehook", ".chunkhound")
+    return [path for path in folder.iterdir() if path in holders or path.name in marked or is_chroma(path)]
+
+
+def _stores(source: Path) -> list[Path]:
     if source.name == "perdure.db" or (source / "perdure.db").exists():
         raise InvalidInput(
             f"{source} is perdure's own store. `perdure repair` mends it, and `export` copies it."
@@ -111,19 +147,9 @@ def _stores(source: Path, job: Job) -> list[Path]:
         return [source.parent if source.name == _CHROMA_FILE else source] if source.is_file() else []
     inside = [source, *(source / name for name in _INSIDE)]
     inside += {".chunkhound": [source / "db"], ".basic-memory": [source / "config.json"]}.get(source.name, [])
-    found = [path for path in inside if path.is_file() or _is_chroma(path)]
-    below = [path for path in sorted(source.iterdir()) if _is_chroma(path) and path not in found]
+    found = [path for path in inside if path.is_file() or is_chroma(path)]
     # Beside a tool's newer database, its Chroma folder is an index or what it left behind when it moved.
-    job.warnings += [
-        f"{path} was not read. Rescue it by its own name if you want it." for path in below if found
-    ]
-    return found or below
-
-
-def _is_chroma(path: Path) -> bool:
-    with suppress(PermissionError):
-        return path.is_dir() and ((path / _CHROMA_FILE).is_file() or any(path.glob("*-*-*/data_level0.bin")))
-    return False
+    return found or [path for path in sorted(source.iterdir()) if is_chroma(path)]
 
 
 def _read_chroma(folder: Path, job: Job) -> Items:
@@ -142,6 +168,7 @@ def _read_chroma(folder: Path, job: Job) -> Items:
             raise Damaged(
                 f"Nothing in {job.source / _CHROMA_FILE} reads as Chroma's tables. Look for a backup."
             )
+        db.account(catalogue.IGNORED_TABLES, catalogue.REPAIRED_TABLES)
     job.formats += [] if found else ["chroma"]
 
 
@@ -155,6 +182,7 @@ def _read_file(path: Path, job: Job) -> Items:
             is_chunkhound = chunkhound.owns_database(db)
             job.formats.append(chunkhound.NAME if is_chunkhound else "duckdb")
             yield from (chunkhound if is_chunkhound else duck_tables).read_database(db, job)
+            db.account(["_copied", *(chunkhound.IGNORED_TABLES if is_chunkhound else ())])
     elif re.match(rb"[\0\s\xef\xbb\xbf\xfe\xff]{0,64}[{\[]|.*\"entityType\"", start, re.S):
         yield from _read_text(fields.read_text(path, job), job)
     else:
@@ -167,6 +195,7 @@ def _read_sqlite(path: Path, job: Job) -> Items:
         if tool := next((tool for tool in _IN_SQLITE if tool.owns_database(db)), None):
             job.formats.append(tool.NAME)
             yield from tool.read_database(db, job)
+            db.account(tool.IGNORED_TABLES)
         elif not is_chroma:
             _pass_over(job)
     if is_chroma:  # A copy under another name, without its indexes.
@@ -186,6 +215,11 @@ def _read_text(text: str, job: Job) -> Items:
         if whole is None:
             job.lose(f"{job.source.name} is cut short or damaged, and only what comes before that was read")
         yield from tool.read_json(data, job)
+        for key, value in data.items() if isinstance(data, dict) else ():
+            if value and isinstance(value, list | dict) and not matches(key, tool.JSON_KEYS):
+                job.leave_out(
+                    f"{key!r} in {job.source.name} was not imported, since perdure has no reader for it."
+                )
     elif mcp_memory.owns_text(text):
         job.formats.append(mcp_memory.NAME)
         yield from mcp_memory.read_text(text, job)

@@ -1,8 +1,9 @@
 """What a rescue was asked to do, and what it has met so far."""
 
 from collections import Counter
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,6 +46,9 @@ class Job:
     """Records that came back without their text or some metadata."""
     skipped: Counter[str] = field(default_factory=Counter)
     """Rows that are left out on purpose: deleted ones and bookkeeping."""
+    read_paths: set[Path] = field(default_factory=set)
+    """The files and Chroma folders of the source that a reader has read."""
+    _left_out: list[str] = field(default_factory=list)
     _losses: dict[str, tuple[int, object]] = field(default_factory=dict)
 
     def lose(self, what: str, example: object = None, count: int = 0) -> None:
@@ -52,6 +56,10 @@ class Job:
         count = count or int(example is not None)
         before, first = self._losses.get(what, (0, example))
         self._losses[what] = before + count, first
+
+    def leave_out(self, sentence: str) -> None:
+        """Note a sound part of the source that is not imported. It is a loss, but no sign of damage."""
+        self._left_out.append(sentence)
 
     def lose_record(self, collection: str, why: str, example: object = None, count: int = 1) -> None:
         self.lost_records[collection] += count
@@ -67,7 +75,12 @@ class Job:
 
     @property
     def losses(self) -> list[str]:
-        return [
+        lost = [
             what + (f": {count:,}" if count else "") + (f" (such as {abridged(first)})." if first else ".")
             for what, (count, first) in self._losses.items()
         ]
+        return [*lost, *dict.fromkeys(self._left_out)]
+
+
+def matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)

@@ -11,8 +11,11 @@ from perdure._rescue.job import Job
 _TITLE_CHARACTERS = 1000
 
 
-def collection(found: Collection) -> Collection:
-    return replace(found, metadata=_values(found.metadata), configuration=_values(found.configuration))
+def collection(found: Collection, job: Job) -> Collection:
+    metadata, configuration = _values(found.metadata), _values(found.configuration)
+    if dropped := len(found.metadata) + len(found.configuration) - len(metadata) - len(configuration):
+        job.lose(f"{found.name}: values of its own metadata or settings that cannot be stored", count=dropped)
+    return replace(found, metadata=metadata, configuration=configuration)
 
 
 def record(found: Record, job: Job) -> Record | None:
@@ -33,6 +36,8 @@ def record(found: Record, job: Job) -> Record | None:
     elif text is None and vector is None and metadata:
         text = ""
     title = found.title and found.title[:_TITLE_CHARACTERS]
+    if found.title and title != found.title and found.title not in str(text):
+        job.lose(f"{name}: titles that were cut to {_TITLE_CHARACTERS:,} characters", found.id)
     try:
         return checked_record(replace(found, text=text, vector=vector, metadata=metadata, title=title))
     except InvalidInput as error:

@@ -30,6 +30,17 @@ KNOWN = (
     " metadata TEXT)",
     f"CREATE TABLE {FULL_TEXT}(id INTEGER PRIMARY KEY, c0)",
 )
+IGNORED_TABLES = (
+    *("embedding_fulltext*", "embeddings_queue_config", "max_seq_id"),
+    *("migrations", "acquire_write", "maintenance_log", "tenants"),
+)
+REPAIRED_TABLES = {
+    "embeddings": "segment_id embedding_id",
+    "embedding_metadata": "id",
+    "embedding_metadata_array": "id",
+    "embeddings_queue": "",
+    "segments": "",
+}
 _SETTINGS = ("collections", "collection_metadata")
 _NEWEST_MIGRATIONS = {"embeddings_queue": 2, "metadb": 6, "sysdb": 10}
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -67,6 +78,8 @@ class Shelf:
 def shelves(db: Database, queue: Queue, job: Job) -> list[Shelf]:
     """Every collection. What Chroma leaves behind of a deleted one belongs to none."""
     _check_version(db, job)
+    for table in ("collection_metadata", "segment_metadata", "embeddings"):
+        db.load(table)  # Without a collection, all that these hold was deleted.
     databases = {row["id"]: row for row in db.rows("databases")}
     rows = {row["id"]: row for row in db.rows("collections") if isinstance(row["id"], str)}
     segments = _segments(db, queue, list(rows))
@@ -80,6 +93,11 @@ def shelves(db: Database, queue: Queue, job: Job) -> list[Shelf]:
         if home := databases.get(rows.get(id, {}).get("database_id")):
             place = {"database": home["name"], "tenant": home["tenant_id"]}
             shelf.collection = replace(shelf.collection, **{key: name for key, name in place.items() if name})
+        if id not in rows:
+            job.warnings.append(
+                f"{shelf.collection.name} has lost its entry in Chroma's tables, so it may be a collection "
+                "that was deleted. Look at it before you use it."
+            )
         found.append(shelf)
     if "segments" in db.unaccounted:
         claimed = {shelf.folder for shelf in found}

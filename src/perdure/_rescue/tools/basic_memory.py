@@ -9,10 +9,13 @@ from typing import Any
 
 from perdure._base.records import Collection, Record, Relation
 from perdure._base.validation import content_id
+from perdure._rescue import inventory
 from perdure._rescue.job import Items, Job
 from perdure._rescue.tools import fields
 
 NAME = "basic-memory"
+IGNORED_FILES = (".*", "node_modules", "memory.db*", "watch-status.json", "fastembed_cache")
+JSON_KEYS = ("*",)  # Its config.json holds only settings.
 _CODE = re.compile(r"^```.*?(?:^```|\Z)", re.S | re.M)
 _OBSERVATION = re.compile(r"^[ \t]*+[-*+] \[(?![ xX-]\])([^\[\]\n]++)\] ++(\S.*)", re.M)
 _LINK = re.compile(
@@ -88,6 +91,7 @@ def read_folder(folder: Path, job: Job, project: str = "main") -> Items:
                 relations=[Relation("relates_to", ids[path])],
                 **shared,
             )
+    inventory.report_unread([folder], IGNORED_FILES, job)
 
 
 def _notes(folder: Path) -> Iterator[Path]:

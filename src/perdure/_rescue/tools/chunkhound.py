@@ -11,6 +11,8 @@ from perdure._rescue.job import Items, Job
 from perdure._rescue.tools import fields
 
 NAME = "chunkhound"
+IGNORED_TABLES = ("schema_version",)
+IGNORED_FILES = ("*.root.json", "config.json", "daemon*", "watchman")
 
 
 def owns_database(db: Database) -> bool:
@@ -49,7 +51,7 @@ def read_database(db: Database, job: Job) -> Items:
             collection=name,
             kind="code",
             title=fields.text(row.get("symbol")),
-            metadata=fields.mapping(row.get("metadata"))
+            metadata=fields.metadata(row.get("metadata"))
             | fields.rest(row, "id file_id code symbol metadata created_at updated_at"),
             source=str(checkout / path) if checkout and path else path,
             created=fields.when(row.get("created_at")),

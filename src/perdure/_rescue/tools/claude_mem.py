@@ -11,7 +11,19 @@ from perdure._rescue.tools import fields
 from perdure._rescue.tools.fields import Fields
 
 NAME = "claude-mem"
+IGNORED_TABLES = (
+    *("*_fts", "*_fts_*", "_fts5_probe*", "schema_versions", "sync_*", "api_keys", "audit_log"),
+    *("tool_uses", "file_context_injections", "telegram_wrapups"),
+)
+IGNORED_FILES = (
+    *("chroma", "vector-db", "corpora", "backups", "logs", "state", "modes", "observer-sessions"),
+    *("settings.json", "supervisor.json", "*-state.json", "transcript-watch.json", "cursor-projects.json"),
+    *("worker-*.json", "telemetry.json", "*.marker", "*.pem", ".*"),
+)
+JSON_KEYS = ("observations", "sessions", "summaries", "prompts")
 _SUMMARY = ("request", "investigated", "learned", "completed", "next_steps", "notes")
+_FILES = ("files_read", "files_edited")
+_TEXTS = ("title", "subtitle", "narrative", "text")
 _EXPORTED = {"sdk_sessions": "sessions", "session_summaries": "summaries", "user_prompts": "prompts"}
 _MAPPED = "id project type title subtitle narrative text facts concepts created_at created_at_epoch"
 
@@ -21,9 +33,17 @@ def owns_database(db: Database) -> bool:
 
 
 def read_database(db: Database, job: Job) -> Items:
-    yield from _read(fields.living(db, "observations", "title narrative text facts", NAME, job), db.rows, job)
-    db.report_unaccounted(*_EXPORTED)
-    fields.note_left(db, job, "pending_messages")
+    observations = fields.living(db, "observations", " ".join([*_TEXTS, "facts"]), NAME, job)
+    yield from _read(observations, db.rows, job)
+    if waiting := sum(row.get("status") != "processed" for row in db.rows("pending_messages")):
+        job.leave_out(
+            "Rows of pending_messages, raw tool output that claude-mem has not processed, were not imported: "
+            f"{waiting:,}. Let claude-mem process them, then run this again."
+        )
+    if "tool_uses" in db.statements and (calls := db.count("tool_uses")):
+        job.warnings.append(
+            f"Entries in claude-mem's log of raw tool calls, which is not imported: {calls:,}."
+        )
 
 
 def owns_json(data: Any) -> bool:
@@ -45,8 +65,14 @@ def _read(observations: Iterable[Fields], rows: Callable[[str], Iterable[Fields]
     turns: dict[str, list[tuple[Fields, str, object]]] = defaultdict(list)
     for row in rows("user_prompts"):
         turns[_client_id(row)].append((row, "User", row.get("prompt_text")))
+    for id, row in sessions.items():
+        first = fields.text(row.get("user_prompt"))
+        if first and all(words != first for _, _, words in turns.get(id, [])):
+            turns[id].insert(0, ({"created_at_epoch": row.get("started_at_epoch")}, "User", first))
     for row in rows("session_summaries"):
-        parts = (f"{name.replace('_', ' ').capitalize()}: {row[name]}" for name in _SUMMARY if row.get(name))
+        values = {name: row.get(name) for name in _SUMMARY}
+        values |= {name: ", ".join(fields.strings(row.get(name))) for name in _FILES}
+        parts = (f"{name.replace('_', ' ').capitalize()}: {value}" for name, value in values.items() if value)
         turns[by_observer.get(_observer_id(row), _observer_id(row))].append(
             (row, "Assistant", "\n\n".join(parts))
         )
@@ -70,13 +96,13 @@ def _read(observations: Iterable[Fields], rows: Callable[[str], Iterable[Fields]
 
 def _memory(row: Fields) -> Record:
     facts = "\n".join(f"- {fact}" for fact in fields.strings(row.get("facts")))
-    parts = [row.get("title"), row.get("subtitle"), row.get("narrative") or row.get("text"), facts]
+    parts = dict.fromkeys([*(fields.text(row.get(name)) for name in _TEXTS), facts])
     created = fields.when(row.get("created_at_epoch"), row.get("created_at"))
     files = {name: fields.strings(row.get(name)) for name in ("files_read", "files_modified")}
     return Record(
         # Row numbers alone would clash when two machines' files are rescued into one store.
         id=f"observation-{row.get('id')}-{_time(row):.0f}",
-        text="\n\n".join(filter(None, map(fields.text, parts))),
+        text="\n\n".join(filter(None, parts)),
         collection=NAME,
         kind="memory",
         title=fields.text(row.get("title")),

@@ -44,7 +44,11 @@ def _records(db: Database, table: str) -> Iterator[Record]:
             name: np.frombuffer(one, "<f4") for name, one in row.items() if isinstance(one, bytes) and one
         }
         vector = vectors.pop(next(iter(vectors))) if vectors else None
-        metadata = fields.rest(row, f"{text} {key}")
+        metadata = {
+            name: value
+            for name, value in row.items()
+            if name not in (text, key) and value is not None and not isinstance(value, bytes)
+        }
         yield Record(
             id=id if seen[id] == 1 else f"{id}-{seen[id]}",
             text=fields.text(row[text]) if text else "\n".join(f"{k}: {v}" for k, v in metadata.items()),

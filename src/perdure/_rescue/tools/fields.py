@@ -1,5 +1,6 @@
 """Lenient readers for other tools' fields, any of which may be missing or of another type."""
 
+import base64
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,8 +11,9 @@ from typing import Any
 
 from perdure._base import limits
 from perdure._base.errors import InvalidInput
-from perdure._base.records import Relation
+from perdure._base.records import Record, Relation
 from perdure._base.times import moment
+from perdure._base.validation import content_id
 from perdure._rescue.database import Database
 from perdure._rescue.job import Job
 from perdure._sources.decoding import decode_as_is
@@ -70,6 +72,13 @@ def mapping(value: object) -> Fields:
     return dict(found) if isinstance(found := parsed(value), dict) else {}
 
 
+def metadata(value: object, name: str = "metadata") -> Fields:
+    """The fields of a JSON object. Any other value is kept whole, under `name`."""
+    if isinstance(found := parsed(value), dict):
+        return dict(found)
+    return {} if value in (None, "", "null", "[]", []) else rest({name: value}, "")
+
+
 def strings(value: object) -> list[str]:
     """A list, a JSON list or a string with commas."""
     found = parsed(value)
@@ -83,12 +92,12 @@ def objects(value: object) -> list[Fields]:
 
 
 def rest(row: Mapping[str, Any], used: str) -> Fields:
-    """What is left of a row without the fields that `used` names, to be kept as metadata."""
+    """What is left of a row without the fields that `used` names, as metadata. Bytes become Base64."""
     names = {"rowid", *used.split()}
     return {
-        name: value
+        name: base64.b64encode(value).decode() if isinstance(value, bytes) else value
         for name, value in row.items()
-        if name not in names and value is not None and not isinstance(value, bytes)
+        if name not in names and value is not None
     }
 
 
@@ -116,8 +125,7 @@ def conversation(turns: Iterable[tuple[object, object]]) -> str:
 
 def living(db: Database, table: str, content: str, collection: str, job: Job) -> Iterator[Fields]:
     """The rows of a tool's main table. One that has lost its content is reported instead."""
-    if db.load(table):
-        job.expected += next(db.query(f"SELECT count(*) FROM {table}"))[0]
+    job.expected += db.count(table)
     for row in db.rows(table, "ORDER BY rowid"):
         if any(row.get(column) is not None for column in content.split()):
             yield row
@@ -125,22 +133,36 @@ def living(db: Database, table: str, content: str, collection: str, job: Job) ->
             job.skipped[collection] += 1
         else:
             job.lose_record(collection, "their rows are damaged", row.get("id"))
-    db.report_unaccounted(table)
 
 
-def note_left(db: Database, job: Job, *tables: str) -> None:
-    for table in filter(db.load, tables):
-        if count := next(db.query(f"SELECT count(*) FROM {table}"))[0]:
-            job.warnings.append(
-                f"Rows of {table} in {db.path.name}, for which perdure has no place: {count:,}."
-            )
+def table_notes(db: Database, table: str, content: str | None, collection: str, job: Job) -> Iterator[Record]:
+    """A note for each row of a table. Its text is the column `content`, or else a list of all its values."""
+    job.expected += db.count(table)
+    for row in db.rows(table):
+        values = rest(row, "")
+        listed = "\n".join(f"{name}: {value}" for name, value in values.items())
+        created = when(row.get("created_at"))
+        yield Record(
+            id=f"{table}-{text(row.get('id')) or content_id(listed)}",
+            text=text(values.get(content or "")) or listed,
+            collection=collection,
+            tags=[table],
+            metadata=rest(row, f"id created_at namespace {content or ''}"),
+            project=project(row.get("namespace")),
+            created=created,
+            updated=created,
+            origin="agent",
+        )
 
 
 def read_text(path: Path, job: Job) -> str:
     if path.stat().st_size > _TEXT_FILE_MB * limits.MB:
         raise InvalidInput(f"{path.name} is a text file of over {_TEXT_FILE_MB:,} MB. Split it.")
     content, warnings = decode_as_is(path.read_bytes())
+    job.read_paths.add(path)
     job.warnings += [f"{path.name}: {warning}." for warning in warnings]
+    if "\0" * 8 in content or any("replaced" in warning for warning in warnings):
+        job.lose("Files in which part of the text is zeroed or unreadable", path.name)
     return content
 
 
@@ -149,6 +171,7 @@ def note(path: Path, job: Job) -> tuple[Fields, str]:
     try:
         document = markdown.read(read_text(path, job).lstrip())
     except OSError as error:
+        job.read_paths.add(path)
         job.lose(f"Files that cannot be read ({error.strerror})", str(path))
         return {}, ""
     job.warnings += [f"{path}: {warning}." for warning in document.warnings if not document.front_matter]

@@ -1,16 +1,23 @@
-"""LifeOS: its memories, people, conversations and interactions. Its vault is for `perdure index`."""
+"""LifeOS: its memories, people, facts, conversations and interactions. Its vault is for `perdure index`."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
-from perdure._base.records import Collection, Record
+from perdure._base.records import Collection, Record, Relation
 from perdure._rescue.database import Database
 from perdure._rescue.job import Items, Job
 from perdure._rescue.tools import fields
 from perdure._rescue.tools.fields import Fields
 
 NAME = "lifeos"
-_ABOUT = ("aliases", "emails", "phone_numbers", "company", "position", "notes")
+# It works out the relationships from the interactions.
+IGNORED_TABLES = ("relationships", "person_emails", "person_phones", "person_names")
+IGNORED_FILES = ("bm25_index.db*", "backups", "logs")
+JSON_KEYS = ("memories",)
+_PEOPLE_FILE = "people_entities.json"
+_LISTS = ("aliases", "emails", "phone_numbers")
+_ABOUT = (*_LISTS, "company", "position", "notes")
 
 
 def owns_json(data: Any) -> bool:
@@ -29,11 +36,18 @@ def read_json(data: Any, job: Job) -> Items:
 
 
 def owns_database(db: Database) -> bool:
-    return db.has_column("messages", "conversation_id") or db.has_column("interactions", "person_id")
+    return (
+        db.has_column("messages", "conversation_id")
+        or db.has_column("interactions", "person_id")
+        or db.has_column("person_facts", "person_id")
+        or db.has_column("person_entities", "canonical_name")
+    )
 
 
 def read_database(db: Database, job: Job) -> Items:
     yield Collection(NAME, embed=True)
+    if db.statements.keys() & {"person_facts", "person_entities"}:
+        yield from _read_crm(db, job)
     conversations = {row["id"]: row for row in db.rows("conversations")}
     messages = defaultdict(list)
     for row in fields.living(db, "messages", "content", NAME, job):
@@ -41,12 +55,15 @@ def read_database(db: Database, job: Job) -> Items:
     for id, said in messages.items():
         said.sort(key=lambda row: str(row.get("created_at")))
         about = conversations.get(id, {})
+        sources = [fields.parsed(row["sources"]) or row["sources"] for row in said if row.get("sources")]
         yield Record(
             id=str(id),
             text=fields.conversation((row.get("role"), row["content"]) for row in said),
             collection=NAME,
             kind="session",
             title=fields.text(about.get("title")),
+            metadata=fields.rest(about, "id title created_at updated_at")
+            | ({"sources": sources} if sources else {}),
             created=fields.when(about.get("created_at"), said[0].get("created_at")),
             updated=fields.when(about.get("updated_at"), said[-1].get("created_at")),
             origin="agent",
@@ -66,6 +83,52 @@ def read_database(db: Database, job: Job) -> Items:
         )
 
 
+def _read_crm(db: Database, job: Job) -> Iterator[Record]:
+    """People and the facts about them. Older versions keep the people in a file beside the database."""
+    people: dict[str, Fields] = {}
+    path = job.source.with_name(_PEOPLE_FILE)
+    if path.is_file() and isinstance(listed := fields.parsed(fields.read_text(path, job)), list):
+        people = {str(row.get("id") or place): row for place, row in enumerate(fields.objects(listed))}
+    else:
+        job.read_paths.discard(path)  # If it is damaged, it is salvaged by itself.
+    for row in fields.living(db, "person_entities", "canonical_name", NAME, job):
+        people[str(row.get("id"))] = row
+    for row in people.values():
+        if row.get("hidden"):
+            job.skipped[NAME] += 1
+        else:
+            yield _person(row)
+    shared = defaultdict(list)
+    for row in db.rows("person_fact_associations"):
+        shared[row.get("fact_id")].append(row.get("person_id"))
+    for row in fields.living(db, "person_facts", "value", NAME, job):
+        person = people.get(str(row["person_id"]), {})
+        if person.get("hidden"):
+            job.skipped[NAME] += 1
+        else:
+            yield _fact(row, person, fields.strings([row["person_id"], *shared[row.get("id")]]))
+
+
+def _fact(row: Fields, person: Fields, about: list[str]) -> Record:
+    key = (fields.text(row.get("key")) or "").replace("_", " ")
+    created = fields.when(row.get("extracted_at"), row.get("created_at"))
+    return Record(
+        id=fields.text(row.get("id")) or "",
+        text=": ".join(filter(None, map(fields.text, (person.get("canonical_name"), key, row["value"])))),
+        collection=NAME,
+        kind="memory",
+        tags=fields.strings([row.get("category")]),
+        # Its confidence is a model's guess, not one that outcomes earned, so it stays in the metadata.
+        metadata=fields.rest(row, "id value category source_link extracted_at created_at"),
+        source=fields.text(row.get("source_link")),
+        created=created,
+        updated=created,
+        origin="person" if row.get("confirmed_by_user") else "agent",
+        type="fact",
+        relations=[Relation("relates_to", id) for id in about],
+    )
+
+
 def _memory(row: Fields) -> Record:
     return Record(
         id=fields.text(row.get("id")) or "",
@@ -83,6 +146,7 @@ def _memory(row: Fields) -> Record:
 
 def _person(row: Fields) -> Record:
     name = fields.text(row.get("canonical_name"))
+    row = row | {key: fields.strings(row[key]) for key in _LISTS if key in row}  # In SQLite they are JSON.
     about = {key: fields.text(row.get(key)) or ", ".join(fields.strings(row.get(key))) for key in _ABOUT}
     lines = [f"{key.replace('_', ' ').capitalize()}: {value}" for key, value in about.items() if value]
     return Record(

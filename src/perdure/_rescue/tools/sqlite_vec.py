@@ -28,7 +28,7 @@ class SqliteVec:
         self._is_damaged = bool(db.gaps.get(f"{table}_rowids"))
         self._chunk = functools.lru_cache(8)(self._read_chunk)
         if table in db.statements and not self.dimension:
-            job.warnings.append(f"The vectors in {table} are in a layout that perdure does not read.")
+            job.leave_out(f"The vectors in {table} are in a layout that perdure does not read.")
 
     def get(self, key: object, id: str) -> noise.Floats | None:
         if key not in self._places and not self._is_damaged:

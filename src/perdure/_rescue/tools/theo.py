@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 from perdure._base.records import Collection, Record
+from perdure._base.validation import content_id
 from perdure._rescue.database import Database
 from perdure._rescue.job import Items, Job
 from perdure._rescue.tools import fields
@@ -11,12 +13,24 @@ from perdure._rescue.tools.fields import Fields
 from perdure._rescue.tools.sqlite_vec import SqliteVec
 
 NAME = "theo"
+# The segments of a transcription repeat its text.
+IGNORED_TABLES = (
+    *("memories_vec*", "memories_fts*", "embedding_cache", "schema_version", "transcription_segments"),
+)
+IGNORED_FILES = ("logs",)
 _GOLDEN_FROM = 0.9
 _MAPPED = "id content tags memory_type doc_type namespace confidence importance source_file created_at"
 
 
+def find_related(source: Path) -> list[Path]:
+    """Its hooks queue their writes outside its folder."""
+    folder, queue = (Path.home() / ".theo").resolve(), Path.home() / ".claude/hooks/data/queue.db"
+    return [queue] if source in (folder, folder / "theo.db") and queue.is_file() else []
+
+
 def owns_database(db: Database) -> bool:
-    return db.has_column("memories", "namespace") and "edges" in db.statements
+    has_memories = db.has_column("memories", "namespace") and "edges" in db.statements
+    return has_memories or db.has_column("store_queue", "embedded")
 
 
 def read_database(db: Database, job: Job) -> Items:
@@ -29,6 +43,8 @@ def read_database(db: Database, job: Job) -> Items:
         if edge.get("weight") not in (None, 1):
             weights = extra.setdefault(edge["source_id"], {}).setdefault("weights", {})
             weights[str(edge["target_id"])] = edge["weight"]
+        if about := fields.metadata(edge.get("metadata")):
+            extra.setdefault(edge["source_id"], {}).setdefault("edges", {})[str(edge["target_id"])] = about
     for event in db.rows("validation_events"):
         outcomes = extra.setdefault(event["memory_id"], {}).setdefault("outcomes", [])
         outcomes.append(fields.rest(event, "id memory_id"))
@@ -36,9 +52,17 @@ def read_database(db: Database, job: Job) -> Items:
         id = fields.text(row["id"]) or ""
         record = Record(id, row["content"], NAME, vector=vectors.get(id, id), relations=links.get(id, []))
         # Despite its name, this column holds the metadata.
-        yield _memory(record, fields.mapping(row.get("tags")) | extra.get(id, {}) | fields.rest(row, "tags"))
-    db.report_unaccounted("edges")
-    fields.note_left(db, job, "transcriptions", "traces")
+        values = fields.metadata(row.get("tags"), "tags") | extra.get(id, {}) | fields.rest(row, "tags")
+        yield _memory(record, values)
+    yield from fields.table_notes(db, "transcriptions", "full_text", NAME, job)
+    yield from fields.table_notes(db, "traces", None, NAME, job)
+    for row in fields.living(db, "store_queue", "content", NAME, job):
+        if row.get("embedded"):  # It has reached the main database, and may have been deleted there.
+            job.skipped[NAME] += 1
+            continue
+        id = content_id(str(row.get("namespace")), str(row["content"]))
+        values = fields.metadata(row.get("metadata")) | fields.rest(row, "metadata embedded embedding")
+        yield _memory(Record(id, row["content"], NAME), values)
 
 
 def owns_collection(collection: Collection, first: Record) -> bool:

@@ -159,7 +159,7 @@ class _Run:
         """Each record, after the name of its new collection and its source."""
         for item in items:
             if isinstance(item, Collection):
-                name = self._target.open(storable.collection(item))
+                name = self._target.open(storable.collection(item, self._job))
                 key = content_id(item.id or ascii((str(self._job.source), item.name)))
                 self._names[item.name] = name, Source(item.name, key)
                 self._sources[name].add(item.name)
