@@ -1,175 +1,418 @@
-"""Masking of passwords and keys in captured text, before any of it is written.
+"""Masking of passwords and keys in text: prose, commands, code and settings files.
 
-Every pattern is possessive or bounded, so time is linear. A pattern is compiled and run only on a line that
-holds one of its cue words, which keeps a hook's start short.
+A rule's pattern is compiled and tried only where one of its cues stands, which keeps a hook's start short.
+Every pattern is possessive or bounded, so time is linear. The rules know nothing about escapes. They run
+again on the unescaped text, and what they find there is masked in the original.
 """
 
 import re
-from collections.abc import Callable
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-_MASK = "[masked]"
+_Span = tuple[int, int]
+_Match = re.Match[str]
 
-_PASSWORD = r"pass(?:word|wd|phrase)|(?<=[_.-])(?:pass|pwd|pw)|(?<=[;?&])pwd"
+_MASK = "[masked]"
+# A command in JavaScript in JSON in JSON has four levels of escapes.
+_ESCAPE_LEVELS = 4
+_PASSES = 4
+# How many characters a rule reads on either side of a match.
+_CONTEXT = 200
+
+_ESCAPE = (
+    r"""\\(?:u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|0[0-7]{0,2}|[abefnrtv"'`/\\])"""
+    r"|%[0237][0-9A-F]|&(?:quot|apos|#\d{1,3});"
+)
+_ESCAPED = {"n": "\n", "r": "\r", "e": "\x1b", "quot": '"', "apos": "'"} | dict.fromkeys("abftv", " ")
+_WITHIN_LINE = r"[^\n\r\v\f\x1c-\x1e\x85\u2028\u2029]+"
+
+_KEY_KINDS = "api access account app auth client encryption license master private secret signing"
+_AFTER_KEY_KIND = "|".join(f"(?<={kind})|(?<={kind}[_-])" for kind in _KEY_KINDS.split())
 _NAME = (
-    rf"(?P<word>(?P<password>{_PASSWORD})|secret|token|credentials?|(?<=_)auth"
-    r"|(?:api|access|account|app|auth|client|encryption|license|master|private|secret|signing)[_-]?key)"
+    r"(?i)(?P<word>(?P<password>pass(?:word|wd|phrase)|(?<=[_.-])(?:pass|pwd|pw)|(?<=[;?&])pwd)"
+    rf"|secret|token|(?=key)(?:{_AFTER_KEY_KIND})key"
+    r"|(?P<vague>credentials?|auth|(?<=_)(?-i:KEY)|(?<=[?&])sig|dockerconfigjson))"
     r"(?:[_-]?(?:\d{1,3}|base|data|dev|prod|production|staging|test|value))?"
 )
-_CUES = ("pass", "pw", "secret", "token", "credential", "_auth", "key")
+_NAME_CUES = ("pass", "pw", "secret", "token", "key", "credential", "auth", "sig=", "dockerconfigjson")
 _QUOTED = (
-    r"""(?P<quote>\\?["'`])"""
+    r"""(?P<quote>"{3}|'{3}|["'`])"""
     r"""(?P<quoted>(?:(?!(?P=quote))(?:\\.|[^\n\\])){1,4096}+)(?=(?P=quote))"""
 )
 # Punctuation ends a bare value only where it plainly belongs to the command or the query around it.
-_BARE = r"""["']?(?P<bare>(?:[^\s"'`,;&)}\\]|[,;&)}](?![\s"'`,;&)}\]]|$|[\w ]{1,32}=))++)"""
+_BARE = r"""["']?(?P<bare>(?:[^\s"'`,;&)}\\]|[,;&)}](?![\s"'`,;&)}\]\\]|:\s|:?$|[\w ]{1,32}=))++)"""
 _VALUE = rf"(?:{_QUOTED}|{_BARE})"
-_REST_OF_COMMAND = r"\b[^\n|;&]{0,200}?\s"
+_SIGN = r"(?P<sign>[ \t]*+(?::=|=>|: ?&?str(?:ing)? ?=|=(?!=)|:(?!:))[ \t]*+)"
+_REST_OF_COMMAND = r"\b[^\n|;&]{0,200}?[ \t]"
 
-_KEY_SHAPES = (
-    r"(?:AKIA|ASIA)[A-Z0-9]{16}\b",  # AWS
-    r"(?:gh[oprsu]_|github_pat_)\w{30,}+",
-    r"(?:glpat-|xox[abeprs]-|xapp-|GOCSPX-|ya29\.|hvs\.|pypi-AgE|AGE-SECRET-KEY-)[\w-]{18,}+",
-    r"sk-(?=[\w-]{0,80}[A-Z0-9])[\w-]{24,}+",  # OpenAI, Anthropic and their imitators
-    r"(?:[rs]k_(?:live|test)_|whsec_|npm_|hf_|gsk_|xai-|dop_v1_|shpat_|lin_api_)[A-Za-z0-9]{24,}+",
-    r"AIza[\w-]{35}",  # Google
-    r"SG\.[\w-]{20,}+\.[\w-]{20,}+",  # SendGrid
-    r"eyJ[\w-]{8,}+\.[\w-]{2,}+\.[\w.-]*[\w-]",  # JSON Web Tokens
-    r"(?<=hooks\.slack\.com/services/)[\w/]{20,}+",
-)
-_KEY_SHAPE = rf"(?<![\w-])(?:{'|'.join(_KEY_SHAPES)})"
-_KEY_BLOCK = r"(-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----)((?:[^-]++|-(?!----))*+)(?=(-----END)?)"
 _PLACEHOLDER = (
-    r"\$(?:[{(].*|[A-Z_][A-Z0-9_]*|[a-z_]+|\d)|\{[\w.{ ]*\}*|<.*>|%\(?\w*\)?s|[*.…xX]+|\[masked\]?\W*"
+    r"\$(?:[{(].*|[A-Z_][A-Z0-9_]*|[a-z_]+|\d)|.*(?:\$\{\w|\{\{ ?[\w.]).*|[#$]?\{[\w.{ !\[\]]*\}*|<.*>"
+    r"|%\(?\w*\)?s|%\w+%|:?[*.…xX]+|[\w-]{0,12}(?:\.\.\.|…)|\[masked\]?\W*|(?i:your[_ -][a-z_ -]+)"
 )
 _NOT_VALUES = (
-    "none null nil undefined true false yes no str string bytes int bool any text required optional await new"
+    "none null nil undefined true false yes no str string bytes int bool boolean any text required optional "
+    "await new"
 )
+_SECRET_WORD = r"(?i)pass|pwd|secret|token|key|cred|auth"
+
+_KEY_START = r"(?:(?<![\w-])|(?<=\[\dm)|(?<=[\[;]\d\dm))"  # A terminal's colour code ends in a letter.
+_KEY_SHAPES = {
+    "AKIA ASIA": r"[A-Z0-9]{16}\b",  # AWS
+    "ghp_ gho_ ghr_ ghs_ ghu_ github_pat_": r"\w{30,}+",
+    "glpat- xapp- GOCSPX- ya29. hvs. pypi-AgE AGE-SECRET-KEY-": r"[\w-]{18,}+",
+    "xox": r"[abeprs]-[\w-]{18,}+",  # Slack
+    "sk-": r"(?=[\w-]{0,80}[A-Z0-9])[\w-]{24,}+",  # OpenAI, Anthropic and their imitators
+    "sk_live_ sk_test_ rk_live_ rk_test_ whsec_ npm_ hf_ gsk_ xai- dop_v1_ shpat_ lin_api_": (
+        r"[A-Za-z0-9]{24,}+"
+    ),
+    "AIza": r"[\w-]{35,}+",  # Google
+    "SG.": r"[\w-]{20,}+\.[\w-]{20,}+",  # SendGrid
+    "eyJ": r"[\w-]{8,}+\.[\w-]{2,}+(?:\.[\w-]*+)*\.[\w-]++",  # JSON Web Tokens
+}
+
+_BASE64 = "[A-Za-z0-9+/]"
+_ROW_START = r"(?:(?<![A-Za-z0-9+/\\])|(?<=\\[nrt]))"
+# What stands between two rows of a key: a line break, and the quotes or comment signs of the code around it.
+_GAP = r"""(?:[\s"',#>]|\\{1,8}+[nr]|\+(?=\s)|b(?=["'])){1,80}+"""
+_PUBLIC = r" (?:[A-Z0-9 ]{0,20}(?:CERTIFICATE|PUBLIC KEY|SIGNATURE|CRL|PARAMETERS)[A-Z ]{0,10})-----"
 
 
 def mask(text: str) -> str:
-    """Replace whatever looks like a secret with `[masked]`, and leave the words around it."""
-    if "PRIVATE KEY" in text:
-        text = re.sub(_KEY_BLOCK, _mask_key_block, text)
-    text = re.sub(_KEY_SHAPE, _MASK, text)
-    has_cue = re.compile(_ANY_CUE).search
-    return "\n".join(_mask_line(line) if has_cue(line.lower()) else line for line in text.split("\n"))
+    """Replace whatever looks like a secret with `[masked]`. The words around it and all line breaks stay."""
+    # Masking one secret can uncover another that touches it.
+    for _ in range(_PASSES):
+        masked = _replace(text, _find_secrets(text, _ESCAPE_LEVELS))
+        if masked == text:
+            break
+        text = masked
+    return text
 
 
-def _mask_line(line: str) -> str:
-    lower = line.lower()
+def _replace(text: str, spans: Iterable[_Span]) -> str:
+    merged: list[_Span] = []
+    for start, end in sorted(spans):
+        if merged and start <= merged[-1][1]:
+            merged[-1] = (merged[-1][0], max(end, merged[-1][1]))
+        else:
+            merged.append((start, end))
+    parts, position = [], 0
+    for start, end in merged:
+        parts += [text[position:start], re.sub(_WITHIN_LINE, _MASK, text[start:end])]
+        position = end
+    return "".join([*parts, text[position:]])
+
+
+def _find_secrets(text: str, levels: int) -> Iterator[_Span]:
+    # Only this letter changes its length in lower case.
+    lower = text.replace("İ", "I").lower()
     for rule in _RULES:
-        if any(cue in lower for cue in rule.cues):
-            line = re.sub(rule.pattern, rule.replace, line)
-    return line
+        for cue in rule.cues:
+            if cue in lower:
+                yield from _apply(rule, cue, text, lower)
+    yield from _find_known_keys(text)
+    yield from _find_key_blocks(text)
+    yield from _find_key_rows(text)
+    if levels and any(sign in text for sign in "\\%&"):
+        plain, locate = _unescape(text)
+        if plain != text:
+            yield from ((locate(start), locate(end)) for start, end in _find_secrets(plain, levels - 1))
 
 
-def _mask_key_block(match: re.Match[str]) -> str:
-    """Without its last line nobody can tell where a block ends, so then only its Base64 goes."""
-    opening, body, closed = match.groups()
-    body, lines = re.subn(r"[A-Za-z0-9+/=]{24,}+", _MASK, body)
-    return f"{opening}{_MASK if closed and lines else body}"
+def _unescape(text: str) -> tuple[str, Callable[[int], int]]:
+    """Undo one level of escapes. The function gives the position in `text` of a position in the result."""
+    ends, shifts = [0], [0]
+
+    def decode(match: _Match) -> str:
+        shifts.append(shifts[-1] + len(match[0]) - 1)
+        ends.append(match.end() - shifts[-1])
+        sign, code = match[0][0], match[0][1:].removesuffix(";")
+        if sign == "%" or code[0] in "ux":
+            return chr(int(code.lstrip("ux"), 16))
+        if code[0] in "#0":
+            return chr(int(code[1:]) if code[0] == "#" else int(code, 8))
+        return _ESCAPED.get(code, code)
+
+    return re.sub(_ESCAPE, decode, text), lambda position: position + shifts[bisect_right(ends, position) - 1]
 
 
-def _value_group(match: re.Match[str]) -> str:
-    return "quoted" if match.groupdict().get("quoted") else "bare"
+def _find_known_keys(text: str) -> Iterator[_Span]:
+    for prefixes, rest in _KEY_SHAPES.items():
+        for prefix in prefixes.split():
+            if (position := text.find(prefix)) < 0:
+                continue
+            pattern = re.compile(_KEY_START + re.escape(prefix) + rest)
+            while position >= 0:
+                if match := pattern.match(text, position):
+                    yield match.span()
+                position = text.find(prefix, match.end() if match else position + 1)
 
 
-def _value(match: re.Match[str]) -> str:
-    return match[_value_group(match)]
+def _find_key_blocks(text: str) -> Iterator[_Span]:
+    """Find the Base64 after the first line of a private key, and before its last."""
+    if "PRIVATE KEY" not in text:
+        return
+    label = r" [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
+    row = re.compile(rf"{_ROW_START}{_BASE64}{{16,}}+=*+")
+    for block in re.finditer(rf"-----BEGIN{label}((?:[^-]|-(?!----)){{0,16000}}+)", text):
+        yield from (one.span() for one in row.finditer(text, *block.span(1)) if _looks_random(one[0]))
+    last_row = re.compile(
+        rf"(?:^|\n|\\n|{_BASE64}{{16}} )(?:{_GAP})?({_BASE64}{{2,76}}+=*+)(?:{_GAP})?\Z",
+    )
+    for end in re.finditer(rf"-----END{label}", text):
+        last = last_row.search(text, max(0, end.start() - _CONTEXT), end.start())
+        if last and len(last[1]) % 4 == 0:
+            yield last.span(1)
 
 
-def _is_literal(match: re.Match[str]) -> bool:
-    return not re.fullmatch(_PLACEHOLDER, _value(match))
+def _find_key_rows(text: str) -> Iterator[_Span]:
+    """Find Base64 that is wrapped as in a key file. A passage from the middle of a key has no other sign."""
+    groups: list[list[_Span]] = []
+    for run in re.finditer(rf"(?<!{_BASE64}){_BASE64}{{64,}}+", text):
+        start, end = run.span()
+        start += text[start - 1 : start] == "\\"
+        if end - start in (64, 70, 76) and _looks_random(run[0]) and not re.fullmatch("[0-9a-fA-F]+", run[0]):
+            if not groups or not re.compile(_GAP).fullmatch(text, groups[-1][-1][1], start):
+                groups.append([])
+            groups[-1].append((start, end))
+    for rows in groups:
+        start, end = rows[0][0], rows[-1][1]
+        before, after = text[max(0, start - _CONTEXT) : start], text[end : end + _CONTEXT]
+        if re.search(rf"-----BEGIN{_PUBLIC}{_GAP}\Z", before) or re.match(rf"[^-]*+-----END{_PUBLIC}", after):
+            continue
+        if len(rows) == 1 and (before.rpartition("\n")[2].strip() or after.partition("\n")[0].strip()):
+            continue
+        yield from rows
+        if start < _CONTEXT and (first := re.fullmatch(rf"({_BASE64}++){_GAP}", before)):
+            yield first.span(1)
+        last = re.match(rf"""{_GAP}({_BASE64}{{1,76}}+=*+)(?![^\s"'\\])""", after)
+        if last and (last[1].endswith("=") or _looks_random(last[1])):
+            yield end + last.start(1), end + last.end(1)
+
+
+def _looks_random(value: str) -> bool:
+    """Tell generated text from words and from names in camel case."""
+    if len(value) < 12 or not re.fullmatch(r"[\w+/=.:~-]+", value):
+        return False
+    if re.fullmatch(r"[0-9a-fA-F-]{20,}", value):
+        return True
+    in_words = sum(map(len, re.findall(r"[A-Z]?[a-z]{3,}|(?<![^\W_])[A-Z]{3,}+(?![^\W_])|[_.:-]", value)))
+    return in_words < 0.7 * len(value) and bool(re.search("[A-Za-z]", value))
 
 
 def _looks_made_up(value: str) -> bool:
     """Words have no digits or signs inside them."""
-    return len(value) >= 5 and bool(re.search(r"[\d!@#$%^*+=]", value.rstrip(".!?*")))
+    return len(value) >= 5 and bool(re.search(r"[\d!@#$%^*+=]", value.rstrip(".!?*").lstrip("*")))
 
 
-def _is_assigned_secret(match: re.Match[str]) -> bool:
-    """Tell `password: hunter2` and `DB_PASSWORD=hunter` from `password: str` and `token = next(tokens)`."""
-    value, sign = _value(match), match["sign"]
+def _value_group(match: _Match) -> str:
+    return "quoted" if match.groupdict().get("quoted") else "bare"
+
+
+def _value(match: _Match) -> str:
+    return match[_value_group(match)]
+
+
+def _before(match: _Match) -> str:
+    """The text before a match on its line."""
+    return match.string[max(0, match.start() - _CONTEXT) : match.start()].rpartition("\n")[2]
+
+
+def _split_name(match: _Match) -> tuple[str, str]:
+    """The text before the name in which the match starts, and that name up to the end of its cue word."""
+    before = _before(match)
+    lead = before.rstrip("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-")
+    return lead, before[len(lead) :] + match["word"]
+
+
+def _is_literal(match: _Match) -> bool:
+    return not re.fullmatch(_PLACEHOLDER, _value(match))
+
+
+def _fits_name(match: _Match) -> bool:
+    """Whether the value could be the kind of secret that its name suggests."""
+    value = _value(match)
     if not _is_literal(match) or value.lower() in _NOT_VALUES.split():
         return False
+    if match["vague"]:
+        return _looks_random(value) or bool(re.fullmatch(r"[\w.@-]+:(?!//)[^\s:]*\d[^\s:]*", value))
     # Lexers and language models have tokens too, and theirs are short.
-    if match["word"].lower() == "token" and len(value) < 8:
+    return len(value) >= (1 if match["password"] else 8 if match["word"].lower() == "token" else 3)
+
+
+def _is_assigned_secret(match: _Match) -> bool:
+    """Tell `password: hunter2` and `DB_PASSWORD=hunter` from `password: str` and `token = next(tokens)`."""
+    return _fits_name(match) and (_is_secret_string(match) if match["quoted"] else _is_secret_word(match))
+
+
+def _is_secret_string(match: _Match) -> bool:
+    value, (lead, name) = _value(match), _split_name(match)
+    # In `input("Password: ")` the quote closes a string.
+    if lead.count(match["quote"]) % 2 and re.match(r"\)|\s*[+,%.;]\s|\.\w+\(|\s*\+\w+\+$", value):
         return False
-    if match["quoted"]:
+    if _looks_made_up(value):
         return True
+    is_message = value.count(" ") >= 2 and match["word"].lower() in value.lower()
+    names_a_variable = re.fullmatch(r"[A-Z]+(?:_[A-Z]+)+", value) and re.search(_SECRET_WORD, value)
+    repeats_name = not match["password"] and value.lower().replace("-", "_") in name.lower()
+    return not (is_message or names_a_variable or repeats_name)
+
+
+def _is_secret_word(match: _Match) -> bool:
+    """Decide about a value without quotes, which is data in a settings file and a variable in code."""
+    value, sign, lead = _value(match), match["sign"], _split_name(match)[0]
+    after = match.string[match.end() : match.end() + _CONTEXT].partition("\n")[0]
+    if re.match(r"(?:os|process|self|this|exports|settings|config)\.[A-Za-z_]", value):
+        return False
     if match["word"].isupper() and sign == "=":
-        return not re.match(r"os\.|process\.env", value)
-    # A call, a subscript, an attribute or the start of a structure.
-    if re.match(r"[\[({|>]|[A-Za-z_][\w.:]*+[(\[<]|[A-Za-z_]++(?:\.[A-Za-z_]++)++\W*$", value):
-        return False
-    if _looks_made_up(value) or (len(value) >= 20 and re.search(r"[/+]|[A-Z]{2}[a-z]", value)):
         return True
-    after = match.string[match.end() : match.end() + 1]
+    # A call, a subscript, an attribute or the start of a structure.
+    if re.match(r"[\[({|>]|[!&*]*+[A-Za-z_][\w.:?]*+(?:[(\[<]|\)[.\[])", value) or re.fullmatch(
+        r"[!&*]*+[A-Za-z_]++(?:\??\.[A-Za-z_]++)++\W*|[fbr]{1,2}", value
+    ):
+        return False
+    # A type such as `Ed25519PrivateKey`.
+    if re.fullmatch(r"[A-Za-z_][\w.]{0,80}Key(?:[A-Z][a-z]{1,12})?[):]*", value):
+        return False
+    if _looks_made_up(value) or (len(value) >= 20 and _looks_random(value)):
+        return True
+    if value.startswith("_") or match["word"].lower() in value.lower() or after.startswith((",", ")")):
+        return False
+    if "=" in sign and lead.endswith(("self.", "this.", ", ", "(")):
+        return False
     if sign == "=":
-        return after not in (",", ")")
-    names_a_variable = "_" in value or match["word"].lower() in value.lower() or value.endswith(".")
-    return bool(match["password"]) and after in ("", "\r") and not names_a_variable
+        return True
+    ends_line = re.fullmatch(r"\s*|\s+#.*", after) and not value.endswith(".")
+    return bool(match["password"] and ends_line and "_" not in value)
 
 
-def _is_flag_value(match: re.Match[str]) -> bool:
+def _is_paired_secret(match: _Match) -> bool:
+    """Tell `define("DB_PASSWORD", "hunter2")` from two names in a list."""
+    is_call = match["call"] or re.search(r"""(?i)(?:define|set|put|env)\w*\(["']$""", _split_name(match)[0])
+    return bool(is_call) and _fits_name(match) and _looks_made_up(_value(match)) and " " not in _value(match)
+
+
+def _is_field_secret(match: _Match) -> bool:
+    field = re.search(r"""(?i)(?:name|key)["']? ?[:=] ?["']?[\w.:]*$""", _split_name(match)[0])
+    return bool(field) and _fits_name(match)
+
+
+def _is_block_secret(match: _Match) -> bool:
+    return not match["vague"] and bool(re.fullmatch(r"""[\s"'-]*""", _split_name(match)[0]))
+
+
+def _is_flag_value(match: _Match) -> bool:
     """In prose a flag is followed by a word, as in `the --password option`."""
-    prose = "a an and are argument as can flag for from if in is of on option or that the to was when with"
-    return _is_literal(match) and _value(match).rstrip(".:") not in prose.split()
+    prose = (
+        "a an and are argument as can flag flags for from if in is of on option options or requires that the "
+        "to was when with"
+    )
+    name = _split_name(match)[1]
+    if not name.startswith("--") or name.startswith("--no-") or (match["listed"] and not match["quoted"]):
+        return False
+    is_vague = match["vague"] and not _fits_name(match)
+    return _is_literal(match) and not is_vague and _value(match).rstrip(".:") not in prose.split()
 
 
-def _is_spoken_secret(match: re.Match[str]) -> bool:
-    return _is_literal(match) and (match["quote"] in ("'", '"') or _looks_made_up(_value(match)))
+def _is_spoken_secret(match: _Match) -> bool:
+    value = _value(match)
+    if not _is_literal(match) or re.search(r"\w[(\[]|^[(\[]|^\w+=$", value):
+        return False
+    if match["quote"] in ("'", '"') and _before(match).count(match["quote"]) % 2 == 0:
+        return match[0].lower().startswith("pass") or _looks_made_up(value)
+    return _looks_made_up(value) and " " not in value and "=" not in value.rstrip("=")
 
 
-def _is_credential(match: re.Match[str]) -> bool:
+def _is_credential(match: _Match) -> bool:
     return _is_literal(match) and (_looks_made_up(_value(match)) or len(_value(match)) >= 20)
+
+
+def _find_value(match: _Match) -> Iterator[_Span]:
+    yield match.span(_value_group(match))
+
+
+def _find_block_lines(match: _Match) -> Iterator[_Span]:
+    """Find the lines of a YAML block scalar: those that are indented further than its name."""
+    depth = len(_split_name(match)[0].rstrip("\"'"))
+    line, position = re.compile(r"\r?\n( *+)([^\r\n]*+)"), match.end()
+    while (found := line.match(match.string, position)) and (len(found[1]) > depth or not found[2]):
+        if found[2] and not re.fullmatch(rf"{_PLACEHOLDER}|-----[A-Z ]+-----", found[2]):
+            yield found.span(2)
+        position = found.end()
 
 
 class _Rule(NamedTuple):
     cues: tuple[str, ...]
+    """In lower case. The pattern is tried at the start of each."""
     pattern: str
-    applies: Callable[[re.Match[str]], bool] = lambda _: True
+    applies: Callable[[_Match], bool] = _is_literal
+    find: Callable[[_Match], Iterator[_Span]] = _find_value
 
-    def replace(self, match: re.Match[str]) -> str:
-        if not self.applies(match):
-            return match[0]
-        start, end = match.span(_value_group(match))
-        return match.string[match.start() : start] + _MASK + match.string[end : match.end()]
+
+def _apply(rule: _Rule, cue: str, text: str, lower: str) -> Iterator[_Span]:
+    pattern, position = re.compile(rule.pattern), 0
+    while (position := lower.find(cue, position)) >= 0:
+        if not (match := pattern.match(text, position)):
+            position += 1
+        elif rule.applies(match):
+            spans = list(rule.find(match))
+            yield from spans
+            position = max(match.end(), spans[-1][1] if spans else 0)
+        else:
+            # A value that is no secret may hold one. Only its end is read again, to keep time linear.
+            position = max(position + 1, match.end() - _CONTEXT)
 
 
 _RULES = (
-    _Rule(("://",), r"""://[^\s/:"']{0,256}+:(?!\d{1,5}[/?])(?P<bare>[^\s/"'$][^\s/"']{0,255})@"""),
+    _Rule(("://",), r"""://[^\s/:"']{0,256}+:(?!\d{1,5}[/?,])(?P<bare>[^\s/"'$][^\s/"']{0,255})@"""),
+    _Rule(("://",), r"://(?P<bare>\w{32,256}+)(?::[\w-]{0,20}+)?@"),
+    _Rule(("hooks.slack.com/",), r"hooks\.slack\.com/services/(?P<bare>[\w/]{20,}+)"),
+    _Rule(("/api/webhooks/",), r"/api/webhooks/\d{10,24}+/(?P<bare>[\w-]{40,}+)"),  # Discord
     _Rule(
         ("authorization",),
-        r"""(?i)authorization\\?["']?\]?[ \t]*+[:=,][ \t]*+\\?["']?(?:basic|bearer|token|apikey)[ \t]++"""
+        r"""(?i)authorization["']?\]?[ \t]*+[:=,][ \t]*+["']?(?:basic|bearer|token|apikey)[ \t]++"""
         r"(?P<bare>[\w.~+/=:-]{6,}+)",
     ),
     _Rule(("bearer",), r"(?i)\bbearer[ \t]++(?P<bare>[\w.~+/=-]{8,}+)", _is_credential),
-    _Rule(("cookie:",), r"""(?i)\bcookie:[ \t]*+[\w.-]{1,64}+=(?P<bare>[^\n"']++)"""),
+    _Rule(("cookie:",), r"""(?i)cookie:[ \t]*+[\w.-]{1,64}+=(?P<bare>[^\r\n"'\\]{8,}+)"""),
+    _Rule(_NAME_CUES, rf"""{_NAME}(?:["']\]?)?{_SIGN}(?:[bru@](?=["']))?{_VALUE}""", _is_assigned_secret),
     _Rule(
-        _CUES,
-        rf"""(?i){_NAME}(?:\\?["']\]?)?(?P<sign>[ \t]*+(?::=|=>|: ?str ?=|=(?!=)|:(?!:))[ \t]*+)"""
-        rf"""(?:[bru](?=["']))?{_VALUE}""",
-        _is_assigned_secret,
+        _NAME_CUES,
+        rf"""{_NAME}(?:["'], ?|(?<!_pass)(?P<call>\()){_QUOTED}""",
+        _is_paired_secret,
+    ),
+    # A name and its value in two fields, as in Kubernetes and in .NET's settings.
+    _Rule(
+        _NAME_CUES,
+        rf"""{_NAME}["']?,?\s{{1,80}}+["']?value["']?[ \t]*+[:=][ \t]*+{_VALUE}""",
+        _is_field_secret,
+    ),
+    # An XML element.
+    _Rule(
+        _NAME_CUES,
+        rf"{_NAME}(?:[ \t][^<>\n]{{0,200}}+)?>\s{{0,80}}+(?:<!\[CDATA\[)?"
+        r"(?!\\)(?P<bare>(?:(?!\]\]>)[^<\r\n]){1,4096}+)(?:\]\]>)?\s{0,80}+</[\w:.-]{0,64}?(?P=word)",
+        _fits_name,
     ),
     _Rule(
-        _CUES,
-        rf"""(?i)(?<![\w-])--(?!no-)[\w-]{{0,40}}?{_NAME}(?:[ \t]++|["'], ?)(?!["']?-){_VALUE}""",
-        _is_flag_value,
+        _NAME_CUES,
+        rf"""{_NAME}["']?:[ \t]++[|>][-+\d]{{0,2}}+[ \t]*+(?:#[^\r\n]{{0,200}}+)?(?=\r?\n)""",
+        _is_block_secret,
+        _find_block_lines,
     ),
+    _Rule(_NAME_CUES, rf"""{_NAME}(?:[ \t]++|(?P<listed>["'], ?))(?!["']?-){_VALUE}""", _is_flag_value),
     _Rule(
-        (*_CUES, "identified by"),
-        rf"(?i)(?:{_NAME}(?: for \S{{1,64}})?(?: is| to| was)?|api key is|identified by):? {_VALUE}",
+        ("pass", "secret", "token", "key", "identified by"),
+        rf"(?i)(?:(?:pass(?:word|wd|phrase)|secret|token|(?:{_AFTER_KEY_KIND})key)"
+        rf"(?: for \S{{1,64}})?(?: is| to| was)?|(?<=api )key is|identified by)"
+        rf"(?:(?<!word)(?<!token)(?<!secret)(?<!key):)? {_VALUE}",
         _is_spoken_secret,
     ),
     _Rule(
-        ("mysql", "mariadb", "sshpass", "login", "redis-cli", "curl", "mongo"),
+        ("mysql", "mariadb", "sshpass", "docker", "podman", "az login", "redis-cli", "curl", "mongo"),
         rf"\b(?:(?:mysql\w{{0,8}}|mariadb){_REST_OF_COMMAND}-p|sshpass -p ?"
         rf"|(?:(?:docker|podman|az) login|mongo\w{{0,8}}){_REST_OF_COMMAND}-p "
         rf"|redis-cli{_REST_OF_COMMAND}-a "
         rf"""|curl{_REST_OF_COMMAND}(?:-u ?|--user[ =])["']?[^\s:]{{0,128}}+:){_VALUE}""",
-        _is_literal,
     ),
 )
-_ANY_CUE = "|".join(dict.fromkeys(cue for rule in _RULES for cue in rule.cues))
