@@ -1,14 +1,16 @@
 """A rescue says that nothing was lost only if every file, table and value of the source is accounted for."""
 
 import json
-from contextlib import closing
+import random
+from contextlib import closing, suppress
 
 import apsw
 import chromadb
 import pytest
 
-from perdure import Relation
-from tests.support.rescue import PAGE, SECTOR, SQLITE, overwrite
+from perdure import NotFound, Relation
+from perdure._rescue import copies
+from tests.support.rescue import PAGE, SECTOR, SQLITE, overwrite, read
 from tests.support.rescue_tools import EPOCH, chroma_store, database, has, memory_rows, rescued
 
 LONG = "START " + "a long line of text " * 90 + "END"
@@ -280,3 +282,37 @@ def test_superseding_passes_through_a_deleted_version(store, source):
     rows[0]["superseded_by"], rows[1]["superseded_by"], rows[1]["deleted_at"] = "h1", "h2", EPOCH
     records = rescued(store, memory_service(source, "sqlite", rows), "mcp-memory-service")
     has(records["h2"], relations=[Relation("supersedes", "h0")])
+
+
+def test_a_tools_own_files_are_no_loss_with_plain_either(store, source):
+    chroma_store(source, "mempalace_drawers", {"d": ("Deploy", DRAWER)})
+    write(source / "mempalace_embedder.json")
+    rescued(store, source, "chroma", plain=True)
+
+
+def test_lifeos_memories_alone_point_to_the_rest(store, source):
+    write(source / "memories.json", json.dumps({"memories": [{"content": "Tea", "category": "facts"}]}))
+    assert "data/" in store.rescue(source, embed=False).warnings[0]
+
+
+@pytest.mark.parametrize("noise", [False, True])
+def test_whichever_sector_is_damaged_all_comes_back_or_a_loss_is_reported(source, monkeypatch, noise):
+    monkeypatch.setattr(copies, "_STILL_SECONDS", 0)
+    path = database(
+        source / "claude-mem.db",
+        sdk_sessions=[{"content_session_id": f"s{n}", "project": f"shop {n}" * 9} for n in range(9)],
+        observations=[{"id": n, "title": f"Title {n}", "narrative": LONG * (n % 4)} for n in range(9)],
+        user_prompts=[{"content_session_id": f"s{n}", "prompt_text": LONG[: 200 * n]} for n in range(9)],
+    )
+    with closing(apsw.Connection(str(path))) as db:
+        db.execute(
+            "CREATE INDEX a ON observations(title); CREATE INDEX b ON user_prompts(content_session_id)"
+        )
+    sound, (expected, _) = path.read_bytes(), read(path)
+    chance = random.Random(0)
+    for offset in range(0, len(sound), SECTOR):
+        path.write_bytes(sound)
+        overwrite(path, offset, chance.randbytes(SECTOR) if noise else bytes(SECTOR))
+        with suppress(NotFound):
+            records, job = read(path)
+            assert job.losses or records == expected, offset

@@ -100,11 +100,7 @@ def read(source: Path, job: Job) -> Items:
             job.source = folder
             yield from mempalace.read_folder(folder, job)
         if job.formats:
-            ignored = [
-                name for tool in _IN_FOLDERS if tool.NAME in job.formats for name in tool.IGNORED_FILES
-            ]
-            parts = [part for folder in folders for part in _find_parts(folder, job)]
-            inventory.report_unread(parts, ignored, job)
+            _account_for_files(folders, job)
     except OSError as error:
         raise StorageFailed(f"{error.filename or source} cannot be read ({error.strerror}).") from error
     if not job.formats:
@@ -127,6 +123,12 @@ def _read_place(place: Path, job: Job) -> Items:
         job.source = place
         job.formats.append(basic_memory.NAME)
         yield from basic_memory.read_folder(place, job)
+
+
+def _account_for_files(folders: list[Path], job: Job) -> None:
+    tools = [tool for tool in _IN_FOLDERS if tool.NAME in {*job.formats, *job.owners}]
+    parts = [part for folder in folders for part in _find_parts(folder, job)]
+    inventory.report_unread(parts, [name for tool in tools for name in tool.IGNORED_FILES], job)
 
 
 def _find_parts(folder: Path, job: Job) -> list[Path]:
@@ -159,7 +161,9 @@ def _read_chroma(folder: Path, job: Job) -> Items:
             first = next(records, None)
             records = chain([first] if first else [], records)
             owners = (tool for tool in _IN_CHROMA if first and tool.owns_collection(collection, first))
-            tool = None if job.plain else next(owners, None)
+            if owner := next(owners, None):
+                job.owners.add(owner.NAME)
+            tool = None if job.plain else owner
             job.formats.append(tool.NAME if tool else "chroma")
             found = True
             yield replace(collection, chroma=False) if tool else collection

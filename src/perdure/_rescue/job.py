@@ -35,6 +35,8 @@ class Job:
     source: Path = Path()
     """The original of the copy that is being read."""
     formats: list[str] = field(default_factory=list)
+    owners: set[str] = field(default_factory=set)
+    """The tools whose Chroma collections were met, also when those were kept as they are."""
     expected: int = 0
     """How many records the readers have seen coming."""
     warnings: list[str] = field(default_factory=list)

@@ -12,7 +12,7 @@ from perdure._rescue.tools import fields
 
 NAME = "chunkhound"
 IGNORED_TABLES = ("schema_version",)
-IGNORED_FILES = ("*.root.json", "config.json", "daemon*", "watchman")
+IGNORED_FILES = ("*.root.json", "*chunkhound.json", "daemon*", "watchman")
 
 
 def owns_database(db: Database) -> bool:

@@ -28,6 +28,10 @@ def owns_json(data: Any) -> bool:
 
 def read_json(data: Any, job: Job) -> Items:
     yield Collection(NAME, embed=True)
+    if isinstance(data, dict) and not job.source.with_name("data").is_dir():
+        job.warnings.append(
+            "LifeOS keeps its people, facts and conversations in data/ in its checkout. Rescue that too."
+        )
     for row in fields.objects(data if isinstance(data, list) else data["memories"]):
         if row.get("hidden") or row.get("is_active") in (False, 0):
             job.skipped[NAME] += 1

@@ -10,7 +10,7 @@ from perdure._rescue.job import Items, Job
 from perdure._rescue.tools import fields
 
 NAME = "thehook"
-IGNORED_FILES = ("chromadb", "thehook.yaml", "*state.json")
+IGNORED_FILES = ("chromadb", "thehook.yaml")
 _LESSONS = re.compile(r"^## (CONVENTION|DECISION|GOTCHA)S[ \t]*\n(.*?)(?=^## |\Z)", re.S | re.M | re.I)
 _FAILED = re.compile(r"## SUMMARY\s+Extraction ")
 
