@@ -23,6 +23,8 @@ _MESSAGES = ("user", "assistant", "attachment")
 # The lines by which a transcript is known before its first message.
 _OPENERS = ("ai-title", "continued-in", "cost-state", "custom-title", "last-prompt", "permission-mode",
             "pr-link", "progress", "queue-operation", "summary", "system")  # fmt: skip
+# These lines have a speaker, but only repeat what was sent to the model.
+_REQUEST_LOG = "api-request"
 _INJECTED = (
     "bash-stderr",
     "bash-stdout",
@@ -65,7 +67,8 @@ def turn(entry: Entry, facts: Facts) -> Turn:
     kind = entry.get("type")
     if kind not in _MESSAGES:
         # Nearly every release adds a type of bookkeeping, so only a line with a speaker is worth a warning.
-        raise Skip("unknown type" if text_at(entry, "message", "role") else "bookkeeping")
+        is_known = kind in _OPENERS or text_at(entry, "type").startswith(_REQUEST_LOG)
+        raise Skip("unknown type" if text_at(entry, "message", "role") and not is_known else "bookkeeping")
     if entry.get("isSidechain") and not facts.subagent:
         raise Skip("subagent's line")
     if any(entry.get(flag) for flag in ("isMeta", "isCompactSummary", "isApiErrorMessage")):

@@ -22,7 +22,7 @@ def turn(entry: Entry, facts: Facts) -> Turn:
     if entry.get("role") == "assistant":
         return Turn("Assistant", words_and_traces(entry_at(entry, "message")))
     if entry.get("role") != "user":
-        raise Skip("unknown type")
+        raise Skip("unknown type" if entry_at(entry, "message").get("content") else "bookkeeping")
     words = without(words_at(entry, "message", "content"), *_INJECTED)
     query = words.split("<user_query>", 1)[-1].rsplit("</user_query>", 1)[0]
     return Turn("Task" if facts.subagent else "User", query.strip())

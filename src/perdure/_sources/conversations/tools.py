@@ -1,13 +1,18 @@
 """The one line that a tool call leaves in a conversation: the command that ran, or the file it touched."""
 
+import json
 import re
 import shlex
+from contextlib import suppress
 
 from perdure._sources.conversations.turns import Entry, blocks_at, entry_at, safe, text_at, without
 
 _TRACE_CHARACTERS = 400
 # The argument that says most about a call, under the names that clients give it.
-_SUBJECTS = "command cmd file_path notebook_path target_file pattern query url path description"
+_SUBJECTS = (
+    "command cmd file_path filePath absolute_path notebook_path target_file pattern query url path dir_path "
+    "description"
+)
 _OWN_TOOL = re.compile(r"(?:mcp[_:.-]+)?(?:user-|plugin_\w+?_)?perdure(?:$|[_:./-])", re.IGNORECASE)
 _OWN_RECALL = re.compile(
     r"""(?:^|[\s;&|(/"'`])perdure["']?(?:\s++(?:--store[= ](?:"[^"]*+"|'[^']*+'|\S++)|--json))*+"""
@@ -19,7 +24,9 @@ _PATCHED_FILE = re.compile(r"^\*\*\* (?:Add|Update|Delete) File: (.+)", re.MULTI
 def trace(name: str, arguments: Entry) -> str:
     """Describe a call. perdure's own leave no trace, so that a search never finds the search before it."""
     subject = next(filter(None, (_spelt(arguments.get(key)) for key in _SUBJECTS.split())), "")
-    if files := _PATCHED_FILE.findall(subject):
+    if name == "apply_patch":
+        subject = "\n".join(map(_spelt, arguments.values()))
+    if (files := _PATCHED_FILE.findall(subject)) or name == "apply_patch":
         subject = ", ".join(files)
     # Masked before it is cut, because half a secret is no longer recognised.
     subject = " ".join(safe(subject[: _TRACE_CHARACTERS * 50]).split())
@@ -27,6 +34,15 @@ def trace(name: str, arguments: Entry) -> str:
         return ""
     line = f"> {' '.join(name.split()) or 'Tool'}: {subject}".removesuffix(": ")
     return line if len(line) <= _TRACE_CHARACTERS else f"{line[: _TRACE_CHARACTERS - 1]}…"
+
+
+def parse_arguments(arguments: object) -> Entry:
+    """Clients give a call's arguments as an object, as JSON in a string, or as one plain string."""
+    if isinstance(arguments, str):
+        with suppress(ValueError, RecursionError):
+            return entry_at(json.loads(arguments))
+        return {"command": arguments}
+    return entry_at(arguments)
 
 
 def words_and_traces(message: Entry) -> str:

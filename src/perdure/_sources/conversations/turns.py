@@ -49,6 +49,9 @@ class Facts:
     """The client ran this thread for itself, as for an automatic approval. None of it is to be stored."""
     segment: str = ""
     """Which file this is of a thread that spans several, whatever its path. Empty for the first."""
+    last_message: str = ""
+    parts_read: int = 0
+    """For a client that writes a message again as it grows: the last one's id, and how much was read."""
 
 
 def text_at(value: object, *keys: str) -> str:
