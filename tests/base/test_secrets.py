@@ -51,6 +51,7 @@ ROWS = textwrap.wrap(base64.b64encode(random.Random(1).randbytes(400)).decode(),
         'const apiKey: string = "{}";',
         "define('DB_PASSWORD', '{}');",
         'client.setPassword("{}")',
+        'if password == "{}":',
         "connect(token=load(password='{}'))",
         "<server><password>{}</password></server>",
         '<wsse:Password Type="text"><![CDATA[{}]]></wsse:Password>',
@@ -106,6 +107,7 @@ def test_an_environment_variable_is_masked_whatever_its_value(value):
 
 
 def test_spaces_and_at_signs_do_not_end_a_password():
+    assert mask("password = 'this cool password'") == "password = '[masked]'"
     assert mask('password = "correct horse \\" staple" # old') == 'password = "[masked]" # old'
     assert mask("amqp://app:p@ss@queue/jobs") == "amqp://app:[masked]@queue/jobs"
 
@@ -197,6 +199,9 @@ def test_any_text_keeps_its_lines_and_is_masked_in_one_go():
         "Usage: login <password> then <host>",
         'START = "-----BEGIN PRIVATE KEY-----"\nload_a_key(SomeVeryLongClassNameForKeys)',
         hashlib.sha256(b"").hexdigest(),
+        pytest.param("\n".join(ROWS[:-1] * 20), id="Base64 that is longer than any key"),
+        "user_pass = '%s:%s' % (user, password)",
+        "const UNEXPECTED_TOKEN = /^Unexpected token/i",
     ],
 )
 def test_ordinary_prose_and_code_are_untouched(text):

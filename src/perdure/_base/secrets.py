@@ -25,6 +25,8 @@ _ESCAPE = (
     r"|%[0237][0-9A-F]|&(?:quot|apos|#\d{1,3});"
 )
 _ESCAPED = {"n": "\n", "r": "\r", "e": "\x1b", "quot": '"', "apos": "'"} | dict.fromkeys("abftv", " ")
+# No rule reads across this.
+_LINES_LEFT_OUT = ")\n"
 _WITHIN_LINE = r"[^\n\r\v\f\x1c-\x1e\x85\u2028\u2029]+"
 
 _KEY_KINDS = "api access account app auth client encryption license master private secret signing"
@@ -48,7 +50,8 @@ _REST_OF_COMMAND = r"\b[^\n|;&]{0,200}?[ \t]"
 
 _PLACEHOLDER = (
     r"\$(?:[{(].*|[A-Z_][A-Z0-9_]*|[a-z_]+|\d)|.*(?:\$\{\w|\{\{ ?[\w.]).*|[#$]?\{[\w.{ !\[\]]*\}*|<.*>"
-    r"|%\(?\w*\)?s|%\w+%|:?[*.…xX]+|[\w-]{0,12}(?:\.\.\.|…)|\[masked\]?\W*|(?i:your[_ -][a-z_ -]+)"
+    r"|(?:%\(?\w*\)?s:?)+|%\w+%|/\^.*|:?[*.…xX]+|[\w-]{0,12}(?:\.\.\.|…)|\[masked\]?\W*"
+    r"|(?i:your[_ -][a-z_ -]+)"
 )
 _NOT_VALUES = (
     "none null nil undefined true false yes no str string bytes int bool boolean any text required optional "
@@ -72,6 +75,8 @@ _KEY_SHAPES = {
 }
 
 _BASE64 = "[A-Za-z0-9+/]"
+# An RSA key of 8,192 bits has 100 rows. Longer Base64 is a picture or other data.
+_KEY_ROWS = 120
 _ROW_START = r"(?:(?<![A-Za-z0-9+/\\])|(?<=\\[nrt]))"
 # What stands between two rows of a key: a line break, and the quotes or comment signs of the code around it.
 _GAP = r"""(?:[\s"',#>]|\\{1,8}+[nr]|\+(?=\s)|b(?=["'])){1,80}+"""
@@ -115,25 +120,53 @@ def _find_secrets(text: str, levels: int) -> Iterator[_Span]:
     yield from _find_key_rows(text)
     if levels and any(sign in text for sign in "\\%&"):
         plain, locate = _unescape(text)
-        if plain != text:
+        if plain:
             yield from ((locate(start), locate(end)) for start, end in _find_secrets(plain, levels - 1))
 
 
 def _unescape(text: str) -> tuple[str, Callable[[int], int]]:
-    """Undo one level of escapes. The function gives the position in `text` of a position in the result."""
-    ends, shifts = [0], [0]
+    """Undo one level of escapes, and keep only the lines that had any.
 
-    def decode(match: _Match) -> str:
-        shifts.append(shifts[-1] + len(match[0]) - 1)
-        ends.append(match.end() - shifts[-1])
-        sign, code = match[0][0], match[0][1:].removesuffix(";")
-        if sign == "%" or code[0] in "ux":
-            return chr(int(code.lstrip("ux"), 16))
-        if code[0] in "#0":
-            return chr(int(code[1:]) if code[0] == "#" else int(code, 8))
-        return _ESCAPED.get(code, code)
+    The function gives the position in `text` of a position in the result.
+    """
+    parts: list[str] = []
+    starts: list[int] = []
+    origins: list[int] = []
+    size = position = 0
 
-    return re.sub(_ESCAPE, decode, text), lambda position: position + shifts[bisect_right(ends, position) - 1]
+    def add(part: str, origin: int) -> None:
+        nonlocal size
+        parts.append(part)
+        starts.append(size)
+        origins.append(origin)
+        size += len(part)
+
+    for escape in re.finditer(_ESCAPE, text):
+        start = escape.start()
+        first, last = text.find("\n", position, start), text.rfind("\n", position, start)
+        if first < last:
+            add(text[position : first + 1], position)
+            add(_LINES_LEFT_OUT, first + 1)
+            position = last + 1
+        add(text[position:start] + _decode(escape[0]), position)
+        position = escape.end()
+    if parts:
+        add(text[position:].partition("\n")[0], position)
+
+    def locate(position: int) -> int:
+        index = bisect_right(starts, position) - 1
+        return origins[index] + position - starts[index]
+
+    return "".join(parts), locate
+
+
+def _decode(escape: str) -> str:
+    code = escape[1:].removesuffix(";")
+    if escape[0] == "%" or code[0] in "ux":
+        return chr(int(code.lstrip("ux"), 16))
+    if code[0] in "#0":
+        return chr(int(code[1:]) if code[0] == "#" else int(code, 8))
+    return _ESCAPED.get(code, code)
 
 
 def _find_known_keys(text: str) -> Iterator[_Span]:
@@ -176,6 +209,8 @@ def _find_key_rows(text: str) -> Iterator[_Span]:
                 groups.append([])
             groups[-1].append((start, end))
     for rows in groups:
+        if len(rows) > _KEY_ROWS:
+            continue
         start, end = rows[0][0], rows[-1][1]
         before, after = text[max(0, start - _CONTEXT) : start], text[end : end + _CONTEXT]
         if re.search(rf"-----BEGIN{_PUBLIC}{_GAP}\Z", before) or re.match(rf"[^-]*+-----END{_PUBLIC}", after):
@@ -252,7 +287,7 @@ def _is_secret_string(match: _Match) -> bool:
         return False
     if _looks_made_up(value):
         return True
-    is_message = value.count(" ") >= 2 and match["word"].lower() in value.lower()
+    is_message = value[0].isupper() and value.count(" ") >= 2 and match["word"].lower() in value.lower()
     names_a_variable = re.fullmatch(r"[A-Z]+(?:_[A-Z]+)+", value) and re.search(_SECRET_WORD, value)
     repeats_name = not match["password"] and value.lower().replace("-", "_") in name.lower()
     return not (is_message or names_a_variable or repeats_name)
@@ -381,6 +416,7 @@ _RULES = (
         rf"""{_NAME}(?:["'], ?|(?<!_pass)(?P<call>\()){_QUOTED}""",
         _is_paired_secret,
     ),
+    _Rule(("pass",), rf"(?i)pass(?:word|wd|phrase) ?[=!]==? ?{_QUOTED}"),
     # A name and its value in two fields, as in Kubernetes and in .NET's settings.
     _Rule(
         _NAME_CUES,
