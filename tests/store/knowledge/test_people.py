@@ -202,8 +202,45 @@ def test_two_people_who_share_an_email_stay_two(store, notes):
     cards += [card(name, "EMAIL:bo@x.org") for name in ("Bo Berg", "B. Berg", "Bo Lind")]
     lunch = event("Lunch", f"{day(-1)}T120000", guest("Rui", "home@x.org"))
     index(store, notes, {"a.vcf": "".join(cards), "a.ics": calendar(lunch)})
-    expected = {"Rui Silva": (1, 1), "Ana Silva": (2, 0), "Bo Berg": (3, 0)}
+    expected = {"Rui Silva": (1, 1), "Ana Silva": (2, 0), "Bo Berg": (2, 0), "Bo Lind": (1, 0)}
     for people in [store.brief(name).person for name in expected], store.people():
         assert {one.name: (len(one.cards), one.meeting_count) for one in people} == expected
     with pytest.raises(perdure.InvalidInput, match=r"Ana Silva.*Rui Silva"):
         store.brief("home@x.org")
+
+
+@pytest.mark.parametrize("shared", ["EMAIL:office@x.org", "TEL:+44 20 7946 0000"])
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("David Smith", "David Jones"),
+        ("Kim Minjun", "Kim Seoyeon"),
+        ("Dr. Patel", "Dr. Wong"),
+        ("Mr. Smith", "Mrs. Smith"),
+        ("Mrs. Smith", "John Smith"),
+        ("John Smith", "John Smith Jr."),
+        ("John A. Smith", "John B. Smith"),
+        ("John Smith", "J. Smith", "Jane Smith"),
+        ("David Smith", "David", "David Jones"),
+    ],
+    ids=" & ".join,
+)
+def test_cards_with_different_names_stay_apart_whatever_they_share(store, notes, names, shared):
+    index(store, notes, {"a.vcf": "".join(card(name, shared, "NICKNAME:Doc", "ORG:Acme") for name in names)})
+    assert sorted(one.name for one in store.people()) == sorted(names)
+
+
+def test_a_meeting_at_a_shared_address_belongs_only_to_the_person_it_names(store, notes):
+    cards = card("David Smith", "EMAIL:office@x.org") + card("David Jones", "EMAIL:office@x.org")
+    guests = {"Audit": "David Jones", "Lunch": "David", "Tax": "David Smith"}
+    events = [event(title, f"{day(1)}T090000", guest(name, "office@x.org")) for title, name in guests.items()]
+    index(store, notes, {"a.vcf": cards, "a.ics": calendar(*events)})
+    assert [one.title for one in store.brief("David Jones").next_meetings] == ["Audit"]
+    assert [one.title for one in store.agenda(attendee="David Jones").events] == ["Audit"]
+
+
+def test_a_task_is_found_however_often_the_person_is_mentioned(store):
+    store.put(perdure.Record(f"n{number}", f"Ida Roe {number}") for number in range(1100))
+    store.put([perdure.Record("todo", f"- [ ] Pay Ida Roe\n\n{'Other words. ' * 30}")])
+    briefing = store.brief("Ida Roe")
+    assert (briefing.person.mention_count, [one.text for one in briefing.tasks]) == (1101, ["Pay Ida Roe"])

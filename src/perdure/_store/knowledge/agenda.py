@@ -24,6 +24,7 @@ from perdure._sources.calendars.series import (
 )
 from perdure._sources.contacts import naming
 from perdure._storage.protocol import Reader, Storage
+from perdure._store.knowledge.identities import find_shared_emails
 from perdure._store.knowledge.meetings import EVENTS, ZONES, current
 from perdure._store.knowledge.results import Agenda
 
@@ -137,14 +138,19 @@ def _longest(record: Record) -> timedelta:
 
 
 def emails_of(reader: Reader, name: str) -> list[str]:
-    """Of the cards with these words in their name. Many invitations give nothing but an email."""
+    """Of the cards with these words in their name. Many invitations give nothing but an email.
+
+    An email that several people share is left out, because it does not say which of them was invited.
+    """
     if not (asked := set(naming.key(name).split())):
         return []
     cards = reader.hits(reader.keyword_scores(sorted(asked), Selection(kinds=("person",)), _MOST_CARDS))
     lists = (
         card.metadata.get("emails") for card in cards if asked <= set(naming.key(card.title or "").split())
     )
-    return [str(email) for emails in lists if isinstance(emails, list) for email in emails]
+    found = [str(email) for emails in lists if isinstance(emails, list) for email in emails]
+    shared = find_shared_emails(reader, found)
+    return [email for email in found if email not in shared]
 
 
 def _matcher(reader: Reader, wanted: Wanted) -> Callable[[Event], bool] | None:

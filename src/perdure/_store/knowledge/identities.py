@@ -1,4 +1,4 @@
-"""Which cards and attendees are one person: those with one email, or a full name beyond doubt."""
+"""Which cards and attendees are one person: those with one email or full name, if their names allow it."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -119,8 +119,23 @@ def _traces(reader: Reader, records: Iterable[Record]) -> list[_Trace]:
     return traces
 
 
+def find_shared_emails(reader: Reader, emails: Iterable[str]) -> set[str]:
+    """Those that are on cards of different people, as a household's or an office's is."""
+    if not (wanted := set(emails)):
+        return set()
+    cards = _traces(reader, reader.records(Selection(kinds=("person",), where=known_as(wanted))))
+    return {
+        email
+        for email in wanted
+        if not _are_compatible({naming.parse_name(card.names) for card in cards if email in card.emails})
+    }
+
+
 def _joined(traces: list[_Trace]) -> list[Identity]:
     leaders = list(range(len(traces)))
+    names = [naming.parse_name(trace.names) for trace in traces]
+    # The names on the cards of each leader's group. No chain of links may join two that are not compatible.
+    on_cards = [{name} if trace.card else set() for trace, name in zip(traces, names, strict=True)]
 
     def leader(number: int) -> int:
         while leaders[number] != number:
@@ -129,26 +144,43 @@ def _joined(traces: list[_Trace]) -> list[Identity]:
         return number
 
     def join(numbers: Iterable[int]) -> None:
-        first, *others = [leader(number) for number in numbers] or [0]
-        for other in others:
-            leaders[other] = first
+        ordered = sorted(numbers, key=lambda number: (not on_cards[leader(number)], traces[number].written))
+        for number in ordered[1:]:
+            first, other = leader(ordered[0]), leader(number)
+            pairs = product(on_cards[first], on_cards[other])
+            if first != other and all(starmap(naming.are_compatible, pairs)):
+                leaders[other] = first
+                on_cards[first] |= on_cards[other]
+
+    def join_by_name(numbers: list[int]) -> None:
+        """Join each to the cards that their name fits, unless it fits those of several people."""
+        cards = {names[number]: number for number in numbers if traces[number].card}
+        if _are_compatible(cards):
+            join(numbers)
+            return
+        fitting = {
+            name: [card for card in cards if naming.are_compatible(name, card)]
+            for name in {names[number] for number in numbers}
+        }
+        clear = {name for name, fits in fitting.items() if _are_compatible(fits)}
+        firsts: dict[naming.Name, int] = {}
+        for number in numbers:
+            same = firsts.setdefault(names[number], number)
+            fits = fitting[names[number]] if names[number] in clear else []
+            join([number, same, *(cards[card] for card in fits if card in clear)])
 
     certain: defaultdict[tuple[str, ...], list[int]] = defaultdict(list)
     by_name: defaultdict[str, list[int]] = defaultdict(list)
-    shared = _shared_emails(traces)
     for number, trace in enumerate(traces):
-        keys = set(map(naming.key, trace.names))
         for email in trace.emails:
-            # A household's or an office's address needs a first name to go with it.
-            for first in {key.partition(" ")[0] for key in keys} if email in shared else [""]:
-                certain[email, first].append(number)
-        for key in keys:
+            certain[email,].append(number)
+        for key in set(map(naming.key, trace.names)):
             if naming.is_full(key):
                 by_name[key].append(number)
             for sign in _signs(trace.card, naming.is_full(key)) if trace.card else ():
                 certain[key, sign].append(number)
-    for numbers in certain.values():
-        join(numbers)
+    for link in sorted(certain):
+        join_by_name(certain[link])
 
     # Two cards with their own emails are two people, and then their name says nothing of who else is who.
     rooted = {leader(number) for number, trace in enumerate(traces) if trace.card and trace.emails}
@@ -163,25 +195,8 @@ def _joined(traces: list[_Trace]) -> list[Identity]:
     return [Identity(same) for same in members.values()]
 
 
-def _shared_emails(traces: list[_Trace]) -> set[str]:
-    """Those on two cards whose names cannot be one person's."""
-    holders: defaultdict[str, set[tuple[str, ...]]] = defaultdict(set)
-    for trace in traces:
-        keys = tuple(filter(None, map(naming.key, trace.names))) if trace.card else ()
-        for email in trace.emails if keys else ():
-            holders[email].add(keys)
-    return {
-        email
-        for email, cards in holders.items()
-        if not all(any(starmap(_are_alike, product(*two))) for two in combinations(cards, 2))
-    }
-
-
-def _are_alike(key: str, other: str) -> bool:
-    """One first name or its initial, since surnames change; or one name within the other, in any order."""
-    ours, theirs = key.split(), other.split()
-    short, long = sorted((ours[0], theirs[0]), key=len)
-    return short in (long, long[0]) or set(ours) <= set(theirs) or set(theirs) <= set(ours)
+def _are_compatible(names: Iterable[naming.Name]) -> bool:
+    return all(starmap(naming.are_compatible, combinations(names, 2)))
 
 
 def _signs(card: Record, is_full_name: bool) -> list[str]:

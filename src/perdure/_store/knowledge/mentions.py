@@ -14,7 +14,6 @@ from perdure._store.knowledge.identities import Identity
 from perdure._store.knowledge.meetings import EVENTS
 from perdure._store.knowledge.results import Mention
 
-_MOST_PASSAGES = 1000
 _WRITINGS = Selection(kinds=("note", "memory", "session"))
 _TASK = re.compile(r"\s*+(?:>\s*+)*+(?:[-*+]|\d++[.)]) (?:\[[ /]\]|TODO\b:?) *+(\S.*)")
 _LINE_CHARACTERS = 300
@@ -51,7 +50,7 @@ class Names:
         )
 
     def _hits(self, reader: Reader, selection: Selection) -> list[Hit]:
-        scores = reader.keyword_scores(self._terms, selection, _MOST_PASSAGES) if self._terms else {}
+        scores = reader.keyword_scores(self._terms, selection, reader.passage_count()) if self._terms else {}
         hidden = reader.superseded_passages() if scores else set()
         return reader.hits({passage: score for passage, score in scores.items() if passage not in hidden})
 
