@@ -10,6 +10,7 @@ from perdure._base.errors import Busy, Damaged, ModelUnavailable, StorageFailed
 from perdure._base.filters import Selection
 from perdure._base.records import Vector
 from perdure._search.models.model_files import DEFAULT_MODEL, served
+from perdure._search.models.refusals import Refusals
 from perdure._storage.protocol import Model, Reader, Storage, Unembedded
 
 if TYPE_CHECKING:
@@ -22,6 +23,8 @@ _SEARCH_BATCH_PASSAGES = 24
 _RETRY_SECONDS = 15.0
 # How often to look again while a team's other clients have claimed all that is left.
 _CLAIMED_SECONDS = 0.2
+# Searches and the daemon leave a passage alone for this long after a server has refused it.
+_REFUSED_SECONDS = 3600.0
 
 
 class Meaning:
@@ -36,6 +39,14 @@ class Meaning:
         if self._follows_store:
             self._stored_model()
 
+    @property
+    def is_served(self) -> bool:
+        return served(self.model_name) is not None
+
+    @property
+    def refusals(self) -> Refusals:
+        return Refusals(self._storage.folder, self.model_name)
+
     def _stored_model(self) -> Model | None:
         """In a team a client without a setting uses the store's model, unless that is on some server."""
         with self._storage.read() as reader:
@@ -45,10 +56,10 @@ class Meaning:
                 self.model_name, self._embedder, self._failure = stored.name, None, None
         return stored
 
-    def embedder(self) -> "Embedder":
+    def embedder(self, *, patient: bool = False) -> "Embedder":
         """The model, provided that it made the store's vectors or that the store is to change to it."""
         stored = self._stored_model()
-        embedder = self._loaded_model()
+        embedder = self._loaded_model(patient)
         if not self._is_to_replace(stored):
             self._require(stored)
             return embedder
@@ -70,24 +81,24 @@ class Meaning:
     def _differs(self, stored: Model) -> bool:
         return self._embedder is not None and stored.fingerprint != self._embedder.fingerprint
 
-    def _loaded_model(self) -> "Embedder":
+    def _loaded_model(self, patient: bool = False) -> "Embedder":
         if (embedder := self._embedder) is None:
             with self._loading:
-                embedder = self._embedder = self._embedder or self._load()
+                try:
+                    embedder = self._embedder = self._embedder or self._load(patient)
+                except ModelUnavailable as error:
+                    self._failure = (time.monotonic(), str(error))
+                    raise
         return embedder
 
-    def _load(self) -> "Embedder":
+    def _load(self, patient: bool) -> "Embedder":
+        if server := served(self.model_name):
+            from perdure._search.models.served import ServedEmbedder
+
+            return ServedEmbedder(self.model_name, *server, self._storage.folder, patient=patient)
         from perdure._search.models.local import LocalEmbedder
 
-        try:
-            if server := served(self.model_name):
-                from perdure._search.models.served import ServedEmbedder
-
-                return ServedEmbedder(self.model_name, *server)
-            return LocalEmbedder(self.model_name)
-        except ModelUnavailable as error:
-            self._failure = (time.monotonic(), str(error))
-            raise
+        return LocalEmbedder(self.model_name)
 
     def embedder_for_search(self) -> "Embedder":
         stored = self._stored_model()
@@ -122,19 +133,32 @@ class Meaning:
                 with self._storage.write() as writer:
                     writer.save_embeddings(Model(self.model_name, fingerprint, stored.name), {})
 
-    def embed_all(self) -> Iterator[int]:
-        """Embed the backlog a batch at a time, each its own commit, yielding how many passages it had."""
-        while self._is_behind():
-            self.embedder()  # A client that cannot embed must not claim what others could.
-            if batch := self._storage.claim(Selection(), _BATCH_PASSAGES):
-                self._save(*self._vectors(batch), wait=None)
+    def embed_all(self, *, retry_refused: bool = True) -> Iterator[int]:
+        """Embed the backlog a batch at a time, each its own commit, yielding how many got a vector."""
+        since = time.time() - (0 if retry_refused else _REFUSED_SECONDS)
+        while True:
+            with self._storage.read() as reader:
+                refused = {one.passage for one in self.refusals.find_pending(reader, since)}
+                if len(reader.backlog(Selection(), len(refused) + 1)) <= len(refused):
+                    return
+            self.embedder(patient=True)  # A client that cannot embed must not claim what others could.
+            if batch := self._claim(Selection(), _BATCH_PASSAGES, refused):
+                model, vectors = self._vectors(batch, patient=True)
+                self._save(model, vectors, wait=None)
+                yield sum(item.digest in vectors for item in batch)
             else:
                 time.sleep(_CLAIMED_SECONDS)
-            yield len(batch)
+                yield 0
 
-    def _is_behind(self) -> bool:
-        with self._storage.read() as reader:
-            return bool(reader.backlog(Selection(), 1))
+    def _find_refused(self, reader: Reader) -> set[int]:
+        """The passages that are not yet due to be tried again."""
+        return {one.passage for one in self.refusals.find_pending(reader, time.time() - _REFUSED_SECONDS)}
+
+    def _claim(
+        self, selection: Selection, limit: int, refused: set[int], among: Sequence[int] | None = None
+    ) -> list[Unembedded]:
+        claimed = self._storage.claim(selection, limit + len(refused), among)
+        return [item for item in claimed if item.passage not in refused][:limit]
 
     def catch_up(self, selection: Selection, first: Sequence[int], seconds: float) -> dict[int, Vector]:
         """Embed a little for a search: the passages in `first`, the newest, then more while time lasts.
@@ -142,25 +166,45 @@ class Meaning:
         A search never waits for the turn. Vectors that could not be saved are returned by passage instead.
         """
         deadline = time.monotonic() + seconds
-        batch = self._storage.claim(selection, _SEARCH_BATCH_PASSAGES, first[:_SEARCH_BATCH_PASSAGES])
-        batch += self._storage.claim(selection, _SEARCH_BATCH_PASSAGES)
+        with self._storage.read() as reader:
+            refused = self._find_refused(reader)
+        batch = self._claim(selection, _SEARCH_BATCH_PASSAGES, refused, first[:_SEARCH_BATCH_PASSAGES])
+        batch += self._claim(selection, _SEARCH_BATCH_PASSAGES, refused)
         while batch:
-            model, vectors = self._vectors(batch)
+            model, vectors = self._vectors(batch, patient=False)
             try:
                 self._save(model, vectors, wait=0)
             except Damaged:
                 raise
             except (Busy, StorageFailed):  # They stay pending, and the search says so.
-                return {item.passage: vectors[item.digest] for item in batch}
-            batch = (
-                self._storage.claim(selection, _SEARCH_BATCH_PASSAGES) if time.monotonic() < deadline else []
-            )
+                return {item.passage: vectors[item.digest] for item in batch if item.digest in vectors}
+            refused |= {item.passage for item in batch if item.digest not in vectors}
+            has_time = time.monotonic() < deadline
+            batch = self._claim(selection, _SEARCH_BATCH_PASSAGES, refused) if has_time else []
         return {}
 
-    def _vectors(self, batch: list[Unembedded]) -> tuple[Model, dict[int, Vector]]:
-        texts, embedder = {item.digest: item.text for item in batch}, self.embedder()
-        model = Model(self.model_name, embedder.fingerprint)
-        return model, dict(zip(texts, embedder.embed(list(texts.values())), strict=True))
+    def _vectors(self, batch: list[Unembedded], patient: bool) -> tuple[Model, dict[int, Vector]]:
+        """The vectors by digest. Passages that the model refuses are listed in `refusals` instead."""
+        embedder = self.embedder()
+        texts = self._mask(batch) if self.is_served else {item.digest: item.text for item in batch}
+        made = dict(zip(texts, embedder.embed_each(list(texts.values()), patient=patient), strict=True))
+        vectors: dict[int, Vector] = {digest: vector for digest, vector in made.items() if vector is not None}
+        if refused := [item for item in batch if item.digest not in vectors]:
+            with self._storage.read() as reader:
+                self.refusals.add(reader, refused)
+        return Model(self.model_name, embedder.fingerprint), vectors
+
+    def _mask(self, batch: list[Unembedded]) -> dict[int, str]:
+        """The masked texts by digest, without those of passages that were removed meanwhile."""
+        from perdure._search.models.masking import Masker
+
+        with self._storage.read() as reader:
+            masker = Masker(reader)
+            return {
+                item.digest: masker.mask(hit, item.text)
+                for item in batch
+                for hit in reader.hits({item.passage: 0.0})
+            }
 
     def _save(self, model: Model, vectors: dict[int, Vector], wait: float | None) -> None:
         with self._storage.write(wait) as writer:

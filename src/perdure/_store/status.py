@@ -5,7 +5,7 @@ from perdure._base.filters import Selection
 from perdure._search.meaning import Meaning, changing, mismatch
 from perdure._search.models.model_files import is_local
 from perdure._storage.protocol import Storage
-from perdure._store import sharing
+from perdure._store import projects, sharing
 from perdure._store.files import roots
 from perdure._store.reports import Status
 
@@ -16,6 +16,8 @@ def status(storage: Storage, meaning: Meaning) -> Status:
         problems.append(f"Writers are blocked: the write lock is held by {blocker}. Resume it or end it.")
     with storage.read() as reader:
         kinds, pending, model = reader.kinds(), reader.pending(), reader.model()
+        refused = meaning.refusals.describe(reader)
+        problems += projects.describe_ambiguous(reader)
         withheld = sharing.withheld(reader)
         collections = {one.name: reader.count(Selection(one.name)) for one in reader.collections()}
         problems += [
@@ -30,7 +32,7 @@ def status(storage: Storage, meaning: Meaning) -> Status:
             f"The model {meaning.model_name} is not on this machine, so search by meaning is not ready. "
             "`perdure index` fetches it."
         )
-    problems += changing(model, pending)
+    problems += changing(model, pending) + refused
     copies = storage.copies()._asdict()
     problems += copies.pop("warnings") + [failure.describe() for failure in failures.recent(storage.folder)]
     return Status(

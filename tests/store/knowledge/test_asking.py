@@ -138,8 +138,9 @@ def test_a_written_answer_streams_and_follows_on(life, server, monkeypatch):
     [
         ([(429, {"Retry-After": "0"}, ['{"error": {"message": "Slow down"}}'])] * 3, "429 (Slow down)"),
         ([(429, {"Retry-After": "3600"}, [])], "Try again later"),
-        ([(401, {}, [])], "Set PERDURE_LLM_KEY"),
+        ([(401, {}, [])], "llm.key"),
         ([(200, {}, [chunk("The rent is")])], "broke off"),
+        ([says("Is it 800?", "</think>")], "empty answer"),
         ([(200, {"Content-Length": "999"}, [chunk("The rent is")])], "broke off"),
         ([(200, {}, [chunk("The rent is"), threading.Event()])], "in time"),
         ([(200, {}, ['data: {"error": "out of memory"}\n\n'])], "out of memory"),
@@ -165,6 +166,34 @@ def test_a_models_thoughts_are_no_part_of_its_answer(life, server, size):
     written = f"\n<think>{thought}</think>\n\n900 euros [1], <b>not</b> more."
     server.replies.append(says(*(written[start : start + size] for start in range(0, len(written), size))))
     assert list(steps(life, server.url))[-1].answer == "900 euros [1], <b>not</b> more."
+
+
+@pytest.mark.parametrize("size", [1, 5, 1000])
+@pytest.mark.parametrize(
+    ("written", "kept"),
+    [
+        ("Is it `800 [1]?\n</think>\n\n900 euros [1].", "900 euros [1]."),
+        ("</think>900 euros <", "900 euros <"),
+        ("It ends in `</think>` [1].", "It ends in `</think>` [1]."),
+        ("Use <think> and </think>.", "Use <think> and </think>."),
+    ],
+)
+def test_reasoning_with_only_a_closing_tag_is_no_part_of_the_answer(life, server, size, written, kept):
+    server.replies.append(says(*(written[start : start + size] for start in range(0, len(written), size))))
+    *streamed, answer = steps(life, server.url)
+    shown = ""
+    for step in streamed:
+        shown = "" if isinstance(step, asking.Failed) else shown + getattr(step, "text", "")
+    assert (shown, answer.answer, answer.generated, answer.notices) == (kept, kept, True, [])
+
+
+def test_an_answer_for_an_agent_is_masked_before_its_lines_are_joined(store):
+    store.put([perdure.Record("db", "The billing database\npassword: swordfish\nis on the kennel host")])
+    question = "password of the kennel host"
+    answer = asking.finished(
+        asking.stream(store._storage, None, Config(), question, Selection(), masked=True)
+    )
+    assert "kennel" in answer.answer and "swordfish" not in answer.answer
 
 
 def test_a_brief_429_is_waited_out_and_no_sources_mean_no_request(life, server):
@@ -203,7 +232,7 @@ def test_only_when_switched_on_a_quiet_session_is_distilled_once(store, notes, s
         capture(store, notes, id, minutes)
     config = Config(llm_url=server.url, distil=True)
     assert distilling.distil_due(store._storage, config._replace(distil=False)) == 0
-    server.replies.append(says("**Summary:** Billing.\n\n### Decisions\n- PostgreSQL"))
+    server.replies.append(says("## Gotchas\nHm.</think>**Summary:** Billing.\n\n### Decisions\n- PostgreSQL"))
     assert [distilling.distil_due(store._storage, config) for _ in range(2)] == [1, 0]
     [note] = store.records(tags=["distilled"])
     assert note.text.split("\n\n") == [

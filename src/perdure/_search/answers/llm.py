@@ -1,17 +1,18 @@
 """A chat completion from an OpenAI-compatible server, as a stream of text."""
 
 import json
-import os
+import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import httpx2
 
 from perdure._base.config import Config
-from perdure._base.errors import Error
-from perdure._base.secrets import mask
+from perdure._base.errors import Error, InvalidInput
+from perdure._base.redaction import redact
+from perdure._search.models import servers
 
 CONNECT_SECONDS = 5.0
 SILENCE_SECONDS = 120.0  # A local server loads its model and reads the sources before it says anything.
@@ -21,35 +22,43 @@ _LONGEST_PAUSE_SECONDS = 5.0
 _MOST_CHARACTERS = 20_000
 _MOST_BYTES = 32 * 1024 * 1024
 _THINKING, _DONE_THINKING = "<think>", "</think>"
+_TAG = re.compile(f"{_THINKING}|(?<!`){_DONE_THINKING}")
 
 
 class LlmFailed(Error):
     """The configured server gave no answer, or only part of one."""
 
 
-def complete(config: Config, messages: Sequence[tuple[str, str]]) -> Iterator[str]:
+class Piece(NamedTuple):
+    text: str
+    follows_reasoning: bool = False
+    """If true, all the pieces for which it was false have turned out to be reasoning, and not the answer."""
+
+
+def complete(config: Config, folder: str, messages: Sequence[tuple[str, str]]) -> Iterator[Piece]:
     """`messages` are roles with their texts. Secrets in them are masked before they leave."""
     base = (config.llm_url or "").rstrip("/").removesuffix("/chat/completions")
     body: dict[str, Any] = {
-        "messages": [{"role": role, "content": mask(text)} for role, text in messages],
+        "messages": [{"role": role, "content": redact(text)} for role, text in messages],
         "stream": True,
     }
     if config.llm_model:
         body["model"] = config.llm_model
-    key = os.environ.get("PERDURE_LLM_KEY", "").strip()
-    if not key.isascii() or not key.isprintable():
-        raise LlmFailed("PERDURE_LLM_KEY holds characters that no key has. Set it again.")
+    place = servers.Key(folder, "llm")
+    try:
+        key = place.read()
+    except InvalidInput as error:
+        raise LlmFailed(str(error)) from None
     server = "The LLM server"
     try:
         parts = urlsplit(base)
         server += f" at {parts.netloc.rpartition('@')[2] or base}"
         url = f"{base}{'' if parts.path else '/v1'}/chat/completions"
-        with httpx2.Client(
-            headers={"Authorization": f"Bearer {key}"} if key else {},
-            timeout=httpx2.Timeout(SILENCE_SECONDS, connect=CONNECT_SECONDS),
-            trust_env=parts.hostname not in ("localhost", "127.0.0.1", "::1"),  # No proxy for this machine.
-        ) as client:
-            yield from _request(client, url, body)
+        timeout = httpx2.Timeout(SILENCE_SECONDS, connect=CONNECT_SECONDS)
+        with servers.open_client(url, key, timeout) as client:
+            yield from _request(client, url, body, place)
+    except servers.PROXY_ERRORS:
+        raise LlmFailed(f"{server} cannot be reached through the proxy. {servers.PROXY_ADVICE}") from None
     except httpx2.TimeoutException:
         raise LlmFailed(f"{server} did not answer in time.") from None
     except (httpx2.ConnectError, httpx2.InvalidURL, httpx2.UnsupportedProtocol):
@@ -62,28 +71,28 @@ def complete(config: Config, messages: Sequence[tuple[str, str]]) -> Iterator[st
         raise LlmFailed(f"{server} did not answer as an OpenAI-compatible one does. Check llm_url.") from None
 
 
-def _request(client: httpx2.Client, url: str, body: dict[str, Any]) -> Iterator[str]:
+def _request(client: httpx2.Client, url: str, body: dict[str, Any], key: servers.Key) -> Iterator[Piece]:
     for retries_left in range(_RETRIES, -1, -1):
         with client.stream("POST", url, json=body) as response:
             if response.is_success:
-                yield from _limited(_without_thoughts(_pieces(response)))
+                yield from _limited(_split_at_closing_tag(_without_thoughts(_pieces(response))))
                 return
-            wait = response.headers.get("Retry-After", "1")
-            pause = float(wait) if wait.replace(".", "", 1).isdecimal() else float("inf")
-            if response.status_code not in (429, 503) or not retries_left or pause > _LONGEST_PAUSE_SECONDS:
-                raise LlmFailed(_refusal(response))
+            pause = servers.read_pause(response, 1.0)
+            is_busy = response.status_code in servers.BUSY_STATUSES
+            if not is_busy or not retries_left or pause > _LONGEST_PAUSE_SECONDS:
+                raise LlmFailed(_refusal(response, key))
         time.sleep(pause)
 
 
-def _refusal(response: httpx2.Response) -> str:
+def _refusal(response: httpx2.Response, key: servers.Key) -> str:
     said = next(response.iter_text(), "")[:2000]
     try:
         said = _complaint(json.loads(said))
     except (ValueError, AttributeError):
         said = response.reason_phrase
     advice = {
-        401: "Set PERDURE_LLM_KEY.",
-        403: "Check PERDURE_LLM_KEY.",
+        401: key.advise(),
+        403: key.advise(),
         429: "Try again later.",
     }.get(
         response.status_code, "Check llm_url and llm_model." if response.status_code < 500 else "See its log."
@@ -143,12 +152,32 @@ def _without_thoughts(pieces: Iterator[str]) -> Iterator[str]:
     yield from pieces
 
 
-def _limited(pieces: Iterable[str]) -> Iterator[str]:
-    length = 0
+def _split_at_closing_tag(pieces: Iterator[str]) -> Iterator[Piece]:
+    """Some chat templates put <think> in the prompt, so only the closing tag shows what was reasoning."""
+    held, last, follows_reasoning = "", " ", False
     for piece in pieces:
-        if piece := piece if length else piece.lstrip():
-            yield piece.encode(errors="replace").decode()
-        if (length := length + len(piece)) > _MOST_CHARACTERS:
+        held += piece
+        if tag := _TAG.search(last + held, 1):
+            if follows_reasoning := tag[0] == _DONE_THINKING:
+                held = held[tag.end() - 1 :]
+            break
+        start = held.rfind("<")
+        may_be_tag = start >= 0 and any(one.startswith(held[start:]) for one in (_THINKING, _DONE_THINKING))
+        ready, held = (held[:start], held[start:]) if may_be_tag else (held, "")
+        last = ready[-1:] or last
+        yield Piece(ready)
+    yield Piece(held, follows_reasoning)
+    yield from (Piece(piece, follows_reasoning) for piece in pieces)
+
+
+def _limited(pieces: Iterable[Piece]) -> Iterator[Piece]:
+    length, restarted = 0, False
+    for text, follows_reasoning in pieces:
+        if follows_reasoning and not restarted:
+            length, restarted = 0, True
+        if text := text if length else text.lstrip():
+            yield Piece(text.encode(errors="replace").decode(), follows_reasoning)
+        if (length := length + len(text)) > _MOST_CHARACTERS:
             raise LlmFailed("did not come to an end.")
     if not length:
         raise LlmFailed("gave an empty answer.")

@@ -32,13 +32,14 @@ _SENTENCE_END = re.compile(
 _BLOCK_START = re.compile(r"\n(?=\s*+(?:\n|[-*+>|] |\d++[.)] |[\w ]{1,30}: ))")
 _DECORATION = re.compile(r"(?m)\A---\n(?s:.*?)\n---$|^#{1,6} .*|^\s*(?:```|~~~).*")
 
-Closeness = Callable[[list[str]], Sequence[float]]
-"""The cosine between the question and each of some texts."""
-
 
 class Quote(NamedTuple):
     hit: Hit
     text: str
+
+
+Closeness = Callable[[list[Quote]], Sequence[float]]
+"""The cosine between the question and each of some texts."""
 
 
 class Question:
@@ -63,7 +64,8 @@ class Question:
         """The best sentences, by passage and then in the order in which they were written."""
         found = [Quote(hit, sentence) for hit in hits for sentence in _sentences(hit)]
         in_context = [words.for_model(hit.title, hit.heading, text) for hit, text in found]
-        cosines = closeness(in_context) if closeness and found else [0.0] * len(found)
+        texts = [Quote(quote.hit, text) for quote, text in zip(found, in_context, strict=True)]
+        cosines = closeness(texts) if closeness and found else [0.0] * len(found)
         scores = [
             cosine + 0.25 * (self.share_in(quote.text) + self.share_in(text)) + 0.01
             for quote, text, cosine in zip(found, in_context, cosines, strict=True)

@@ -18,6 +18,9 @@ class Embedder(Protocol):
 
     def embed(self, texts: Sequence[str]) -> Vectors: ...
 
+    def embed_each(self, texts: Sequence[str], *, patient: bool) -> list[Vectors | None]:
+        """None stands for a text that the model refuses. If `patient`, wait minutes for a busy server."""
+
     def embed_query(self, text: str) -> Vectors: ...
 
 

@@ -44,6 +44,9 @@ class LocalEmbedder:
         """One row for each text. A text longer than the model's window gets the average of its parts."""
         return self._embed(texts, self._recipe.document_prompt)
 
+    def embed_each(self, texts: Sequence[str], *, patient: bool) -> list[Vectors | None]:
+        return list(self.embed(texts))
+
     def embed_query(self, text: str) -> Vectors:
         vector: Vectors = self._embed([text], self._recipe.query_prompt)[0]
         return vector

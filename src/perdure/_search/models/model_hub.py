@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import httpx2
+import socksio
 
 from perdure._base.errors import ModelUnavailable
 
@@ -107,8 +108,8 @@ class Hub:
                 yield response
         except httpx2.TimeoutException as error:
             raise self._failure(f"no answer for {self.timeout_seconds:g} s") from error
-        except (httpx2.HTTPError, httpx2.InvalidURL, ValueError, ImportError) as error:
-            # The last two come from a proxy variable that is malformed or names SOCKS.
+        except (httpx2.HTTPError, httpx2.InvalidURL, ValueError, socksio.ProtocolError) as error:
+            # The last two come from a proxy variable that is malformed or names the wrong kind of proxy.
             raise self._failure(str(error).rstrip(".") or type(error).__name__) from error
 
     def _failure(self, cause: str, step: str = "Check the connection and try again") -> ModelUnavailable:

@@ -9,13 +9,15 @@ from perdure._store.reports import Progress
 from perdure._store.saving import derive_stale
 
 
-def work_off(storage: Storage, meaning: Meaning | None, progress: Progress | None) -> int:
+def work_off(
+    storage: Storage, meaning: Meaning | None, progress: Progress | None, *, retry_refused: bool = True
+) -> int:
     """Return how many passages were embedded. Without `meaning`, none are."""
     _follow(storage, "cutting passages", derive_stale(storage), progress)
     if meaning is None:
         return 0
     meaning.follow_settings()
-    return _follow(storage, "embedding", meaning.embed_all(), progress)
+    return _follow(storage, "embedding", meaning.embed_all(retry_refused=retry_refused), progress)
 
 
 def finish(storage: Storage, meaning: Meaning | None, progress: Progress | None) -> tuple[int, list[str]]:
@@ -26,7 +28,7 @@ def finish(storage: Storage, meaning: Meaning | None, progress: Progress | None)
     except ModelUnavailable as error:
         notices.append(f"The text is stored and found by keyword, but it is not embedded. {error}")
     with storage.read() as reader:
-        return reader.pending(), notices
+        return reader.pending(), notices + (meaning.refusals.describe(reader) if meaning else [])
 
 
 def _follow(storage: Storage, what: str, steps: Iterable[int], progress: Progress | None) -> int:

@@ -51,13 +51,13 @@ class WarmMeaning(Meaning):
             self._warmed.set()
 
     def work_off(self, progress: Progress) -> None:
-        backlog.work_off(self._storage, self, progress)
+        backlog.work_off(self._storage, self, progress, retry_refused=False)
         if not self.is_loaded and self._is_needed():
             self.embedder()
 
     def has_backlog(self) -> bool:
         with self._storage.read() as reader:
-            return bool(reader.pending())
+            return reader.pending() > len(self._find_refused(reader))
 
     def _is_needed(self) -> bool:
         """A store of given vectors alone never needs the model."""
@@ -69,9 +69,9 @@ class WarmMeaning(Meaning):
             for _ in range(_WARMING_QUERIES if reader.model() else 0):
                 reader.semantic_scores(vector, Selection(), 1)
 
-    def embedder(self) -> "Embedder":
+    def embedder(self, *, patient: bool = False) -> "Embedder":
         try:
-            embedder = super().embedder()
+            embedder = super().embedder(patient=patient)
         except ModelUnavailable as error:
             self._trouble = str(error)
             raise
@@ -102,7 +102,9 @@ class WarmMeaning(Meaning):
         few = _FEW_PASSAGES_BELOW_PATHS if selection.paths else _FEW_PASSAGES
         try:
             with self._storage.read() as reader:
-                is_many = len(reader.backlog(selection, few + 1)) > few
+                refused = self._find_refused(reader)
+                waiting = reader.backlog(selection, few + len(refused) + 1)
+                is_many = sum(item.passage not in refused for item in waiting) > few
             return {} if is_many else super().catch_up(selection, first, seconds)
         finally:
             self._wake()

@@ -1,18 +1,21 @@
 """Answers with numbered sources: written by the configured LLM, or else quoted from the sources."""
 
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 from typing import NamedTuple
 
 from perdure._base import limits
 from perdure._base.config import Config
-from perdure._base.errors import InvalidInput
+from perdure._base.errors import InvalidInput, ModelUnavailable
 from perdure._base.filters import Selection
 from perdure._base.records import Hit
+from perdure._base.redaction import redact
 from perdure._base.times import now
 from perdure._base.validation import checked_text
 from perdure._search.answers import citations, quoting
 from perdure._search.dates import written_at
 from perdure._search.meaning import Meaning
+from perdure._search.models.masking import Masker
 from perdure._storage.protocol import Storage
 from perdure._store.knowledge import chats, evidence
 from perdure._store.knowledge.results import Answer
@@ -20,6 +23,7 @@ from perdure._store.knowledge.subjects import subject_of
 
 NOTHING_FOUND = "Nothing was found that answers this."
 QUOTING = "Quoting the sources:"
+_WAS_REASONING = "That was the model's reasoning. Its answer follows."
 _REMEMBERED_MESSAGES = 6
 _MESSAGE_CHARACTERS = 1500
 _INSTRUCTIONS = (
@@ -42,7 +46,7 @@ class Text(NamedTuple):
 
 
 class Failed(NamedTuple):
-    """The LLM failed. Whatever came so far is void, and new Sources and quoted Text follow."""
+    """The text so far is void: the LLM failed, or was only reasoning. New Sources and Text follow."""
 
     message: str
 
@@ -63,15 +67,19 @@ def stream(
     question: str,
     selection: Selection,
     conversation: str | None = None,
+    *,
+    masked: bool = False,
 ) -> Iterator[Step]:
     """Search, and raise for bad input, at once. The last step is the Answer, and only by then is it kept.
 
     No view of the store stays open between steps, so each may be taken on another thread.
+    `masked` is for an agent: it masks the secrets in quotes, which cannot be recognised afterwards.
     """
     if not checked_text(question, "The question", limits.QUERY_CHARACTERS // 2).strip():
         raise InvalidInput("The question is empty. Ask something.")
     earlier = [] if conversation is None else chats.history(storage, conversation)
-    subject = subject_of([*(one.content for one in earlier if one.role == "user"), question])
+    questions = [*(one.content for one in earlier if one.role == "user"), question]
+    subject = subject_of(redact(questions) if meaning and meaning.is_served else questions)
     found = evidence.gather(
         storage, meaning, subject._replace(words=subject.words[-limits.QUERY_CHARACTERS :]), selection
     )
@@ -83,31 +91,48 @@ def stream(
 
             yield Sources(sources)
             try:
-                pieces = llm.complete(config, _prompt(question, sources, earlier))
-                for piece in citations.checked(pieces, len(sources)):
-                    text += piece
-                    yield Text(piece)
+                pieces = llm.complete(config, storage.folder, _prompt(storage, question, sources, earlier))
+                for _, part in groupby(pieces, lambda piece: piece.follows_reasoning):
+                    if text:
+                        text = ""
+                        yield Failed(_WAS_REASONING)
+                        yield Sources(sources)
+                    for piece in citations.checked((piece.text for piece in part), len(sources)):
+                        text += piece
+                        yield Text(piece)
                 if not text:
                     notices.append("The LLM wrote no answer. The sources are quoted instead.")
             except llm.LlmFailed as failure:
                 text = ""
                 notices.append(f"{failure} The sources are quoted instead.")
                 yield Failed(notices[-1])
+        kept = text
         if not (generated := bool(text)):
-            text, sources = _quoted(found, meaning, subject.words)
+            quotes = _choose_quotes(storage, found, meaning, subject.words, notices)
+            text, sources = _list_quotes(quotes)
+            if masked or conversation is not None:  # Agents and teams read a kept conversation.
+                kept = _list_quotes(_mask_quotes(storage, quotes))[0]
+                text = kept if masked else text
             yield Sources(sources)
             yield Text(text)
         if conversation is not None:
-            chats.add(storage, conversation, question, text, sources)
+            chats.add(storage, conversation, question, kept, sources)
         yield Answer(answer=text, sources=sources, generated=generated, notices=notices)
 
     return steps()
 
 
-def _quoted(found: evidence.Evidence, meaning: Meaning, query: str) -> tuple[str, list[Hit]]:
-    def closeness(texts: list[str]) -> list[float]:
-        embedder = meaning.embedder_for_search()
-        return list(map(float, embedder.embed(texts) @ embedder.embed_query(query)))
+def _choose_quotes(
+    storage: Storage, found: evidence.Evidence, meaning: Meaning, query: str, notices: list[str]
+) -> list[quoting.Quote]:
+    def closeness(quotes: list[quoting.Quote]) -> list[float]:
+        texts = [text for _, text in (_mask_quotes(storage, quotes) if meaning.is_served else quotes)]
+        try:
+            embedder = meaning.embedder_for_search()
+            return list(map(float, embedder.embed(texts) @ embedder.embed_query(query)))
+        except ModelUnavailable as error:
+            notices.append(f"The quotes were chosen by their words alone. {error}")
+            return [0.0] * len(texts)
 
     quotes = [quoting.whole(hit) for hit in found.events]
     if quoting.telling_words(query):
@@ -115,24 +140,39 @@ def _quoted(found: evidence.Evidence, meaning: Meaning, query: str) -> tuple[str
         quotes += found.question.quotes(found.passages, closeness if has_model else None)
     else:
         quotes += map(quoting.whole, found.passages)
-    if not (quotes := [quote for quote in quotes if quote.text]):
+    return [quote for quote in quotes if quote.text]
+
+
+def _mask_quotes(storage: Storage, quotes: list[quoting.Quote]) -> list[quoting.Quote]:
+    with storage.read() as reader:
+        masker = Masker(reader)
+        return [quoting.Quote(hit, masker.mask(hit, text, joined=True)) for hit, text in quotes]
+
+
+def _list_quotes(quotes: list[quoting.Quote]) -> tuple[str, list[Hit]]:
+    if not quotes:
         return NOTHING_FOUND, []
     sources = list({id(hit): hit for hit, _ in quotes}.values())
     lines = [f"“{text}” [{sources.index(hit) + 1}]" for hit, text in quotes]
     return "\n\n".join([QUOTING, *lines]), sources
 
 
-def _prompt(question: str, sources: list[Hit], earlier: list[chats.Message]) -> list[tuple[str, str]]:
-    listing = []
-    for number, hit in enumerate(sources, 1):
-        written = "" if hit.kind in ("event", "person") else f", {written_at(hit).astimezone():%d %B %Y}"
-        text = hit.text or ""
-        text = text if hit.kind == "code" else citations.defused(text)
-        listing.append(f"[{number}] {hit.title or ''} ({hit.kind}{written})\n{text}")
+def _prompt(
+    storage: Storage, question: str, sources: list[Hit], earlier: list[chats.Message]
+) -> list[tuple[str, str]]:
+    with storage.read() as reader:
+        masker = Masker(reader)
+        listing = [f"[{number}] {_describe_source(hit, masker)}" for number, hit in enumerate(sources, 1)]
     # Earlier answers counted other sources.
     said = [
-        (one.role, "".join(citations.checked([one.content[:_MESSAGE_CHARACTERS]], 0)))
+        (one.role, "".join(citations.checked([redact(one.content)[:_MESSAGE_CHARACTERS]], 0)))
         for one in earlier[-_REMEMBERED_MESSAGES:]
     ]
-    request = "\n\n".join(["Sources:", *listing, f"Question: {question}"])
+    request = "\n\n".join(["Sources:", *listing, f"Question: {redact(question)}"])
     return [("system", _INSTRUCTIONS.format(today=now().astimezone())), *said, ("user", request)]
+
+
+def _describe_source(hit: Hit, masker: Masker) -> str:
+    written = "" if hit.kind in ("event", "person") else f", {written_at(hit).astimezone():%d %B %Y}"
+    title, text = masker.mask(hit, hit.title or "", joined=True), masker.mask(hit, hit.text or "")
+    return f"{title} ({hit.kind}{written})\n{text if hit.kind == 'code' else citations.defused(text)}"

@@ -10,10 +10,12 @@ from perdure._base import failures
 from perdure._base.config import Config
 from perdure._base.filters import Selection
 from perdure._base.records import Record
+from perdure._base.redaction import redact
 from perdure._base.times import now
 from perdure._sources.conversations.turns import safe
 from perdure._storage.protocol import Reader, Storage
 from perdure._store import conversations, marks, saving
+from perdure._store.admission import CaptureRules
 
 _WHAT = "distilling"
 _SECTIONS = ("SUMMARY", "CONVENTIONS", "DECISIONS", "GOTCHAS")
@@ -55,15 +57,17 @@ def distil_due(storage: Storage, config: Config) -> int:
     from perdure._search.answers import llm
 
     with storage.read() as reader:
-        due = list(islice(_due(reader), _AT_A_TIME))
+        due = list(islice(_due(storage, reader), _AT_A_TIME))
     for done, (session, captured, progress) in enumerate(due):
         try:
-            reply = "".join(llm.complete(config, [("system", _INSTRUCTIONS), ("user", _shortened(session))]))
+            messages = [("system", _INSTRUCTIONS), ("user", _shortened(session))]
+            pieces = list(llm.complete(config, storage.folder, messages))
         except llm.LlmFailed as failure:
             failures.record(storage.folder, _WHAT, f"The session {session.id} is put off. {failure}")
             with storage.write() as writer:
                 writer.set_marks(marks.DISTILLED, {session.id: progress.failed()})
             return done
+        reply = "".join(one.text for one in pieces if one.follows_reasoning == pieces[-1].follows_reasoning)
         entry = saving.entry(_note(session, reply, config))
         with storage.write() as writer:
             if writer.get(session.collection, [session.id]):  # Unless it was forgotten meanwhile.
@@ -78,11 +82,12 @@ def _failed_lately(storage: Storage) -> bool:
     return any(one.what == _WHAT and one.time > lately for one in failures.recent(storage.folder))
 
 
-def _due(reader: Reader) -> Iterator[tuple[Record, list[int], _Progress]]:
+def _due(storage: Storage, reader: Reader) -> Iterator[tuple[Record, list[int], _Progress]]:
     """Each session with how far it is captured now."""
     settings, moment = conversations.settings(reader), now()
     if settings.paused:
         return
+    rules = CaptureRules(storage, reader)
     for collection, id in reader.addresses(Selection(kinds=("session",), since=moment - _OLDEST)):
         if not (bookmark := reader.mark(marks.SESSIONS, id)) or "/agent-" in id:
             continue
@@ -93,12 +98,12 @@ def _due(reader: Reader) -> Iterator[tuple[Record, list[int], _Progress]]:
         if reader.author not in (None, session.written_by):  # Its owner sums it up, or has chosen not to.
             continue
         is_quiet = session.updated and session.updated < moment - _QUIET
-        if is_quiet and len(session.text or "") >= _SHORTEST and session.project not in settings.off:
+        if is_quiet and len(session.text or "") >= _SHORTEST and rules.admits_summary(session, ""):
             yield session, captured, progress
 
 
 def _shortened(session: Record) -> str:
-    text = session.text or ""
+    text = redact(session.text or "")
     if len(text) <= _CHARACTERS:
         return text
     return f"{text[: _CHARACTERS // 6]}\n\n[…]\n\n{text[-_CHARACTERS * 5 // 6 :]}"
