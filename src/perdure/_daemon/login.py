@@ -16,7 +16,7 @@ from perdure._base.system import replacing
 from perdure._daemon import leftovers, lifecycle, places, ports
 from perdure._daemon.options import Options
 
-_KEPT_VARIABLES = ("PERDURE_MODEL", "PERDURE_MODEL_CACHE", "PERDURE_MACHINE")
+_KEPT_VARIABLES = ("PERDURE_MODEL", "PERDURE_MODEL_CACHE", "PERDURE_MACHINE", "HF_HUB_OFFLINE")
 _PATIENCE_SECONDS = 30
 _STOP_SECONDS = 20
 
