@@ -1,10 +1,13 @@
 """Noticing changes below the roots. An event is only a hint that a scan is due; the scan finds the truth."""
 
+import itertools
 import math
 import os
+import sys
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Generator
+from contextlib import closing
 
 import watchfiles
 
@@ -21,7 +24,14 @@ _LONGEST_DELAY_MILLISECONDS = 1000
 # A scan is followed by a rest as long as it took, so that a root which never stops changing costs less.
 _LONGEST_REST_SECONDS = 2.0
 _RETRY_SECONDS = 30.0
-_CHORES = {True: "watching folders", False: "watching files"}  # By whether the watch is recursive.
+# Ignore files above a root change unseen, and other programs give watches back.
+_REVIEW_SECONDS = 300.0
+# inotify needs a watch for each folder, and has a limit. On macOS one watch covers a whole tree.
+_WATCHES_EACH_FOLDER = sys.platform == "linux"
+_CHORES = {True: "watching folders", False: "watching files"}  # By whether the roots are folders.
+_ADVICE = "On Linux, raise fs.inotify.max_user_watches or max_user_instances, or ignore large folders."
+
+_Changes = set[tuple[watchfiles.Change, str]]
 
 
 class Watcher:
@@ -42,53 +52,107 @@ class Watcher:
         wanted = {path: roots.identity(place) for path, place in places.items()}
         if wanted == self._watched and time.monotonic() < self._retry_at:
             return
-        self._superseded.set()
+        self.close()  # The old watches count towards the limit until their threads end.
         self._retry_at = math.inf
         self._watched, self._superseded = wanted, threading.Event()
         self._threads = [thread for thread in self._threads if thread.is_alive()]
-        for recursive, what in _CHORES.items():
-            failures.clear(self._storage.folder, what)
-            if group := {path: place for path, place in places.items() if (path in folders) == recursive}:
-                arguments = (group, recursive, self._superseded)
+        for are_folders, what in _CHORES.items():
+            if group := {path: place for path, place in places.items() if (path in folders) == are_folders}:
+                arguments = (group, are_folders, self._superseded)
                 self._threads.append(threading.Thread(target=self._watch, args=arguments, daemon=True))
                 self._threads[-1].start()
+            else:
+                failures.clear(self._storage.folder, what)
 
     def close(self) -> None:
         self._superseded.set()
         for thread in self._threads:
             thread.join(1.0)
 
-    def _watch(self, places: dict[str, str], recursive: bool, superseded: threading.Event) -> None:
-        with chore(self._storage.folder, _CHORES[recursive]):
+    def _watch(self, places: dict[str, str], are_folders: bool, superseded: threading.Event) -> None:
+        pace = _Pace(self._scans)
+        with chore(self._storage.folder, _CHORES[are_folders]):
             try:
-                self._follow(places, recursive, superseded)
+                while not superseded.is_set():
+                    self._follow(places, are_folders, superseded, pace)
             except (OSError, RuntimeError) as error:
-                raise Error(
-                    f"Changes are noticed late, by scans ({error}). "
-                    "If the system's watches ran out, raise fs.inotify.max_user_watches."
-                ) from error
+                raise Error(f"Changes are noticed late, by scans ({error}). {_ADVICE}") from error
         if not superseded.is_set():
             self._retry_at = time.monotonic() + _RETRY_SECONDS
 
-    def _follow(self, places: dict[str, str], recursive: bool, superseded: threading.Event) -> None:
-        events = watchfiles.watch(
-            *set(places.values()),
-            watch_filter=None,
-            debounce=_LONGEST_DELAY_MILLISECONDS,
-            step=_QUIET_MILLISECONDS,
-            rust_timeout=_QUIET_MILLISECONDS,
-            yield_on_timeout=True,
-            stop_event=superseded,
-            recursive=recursive,
-            ignore_permission_denied=True,
-        )
+    def _follow(
+        self, places: dict[str, str], are_folders: bool, superseded: threading.Event, pace: "_Pace"
+    ) -> None:
+        """Return when other folders have to be watched."""
+
+        def list_folders(root: str) -> set[str]:
+            is_listed = are_folders and _WATCHES_EACH_FOLDER
+            return following.list_folders(self._storage, root) if is_listed else {places[root]}
+
+        listed = {root: list_folders(root) for root in places}
+        folders = set[str]().union(*listed.values())
+        try:
+            first, events, is_complete = self._start(folders, are_folders, superseded)
+        except FileNotFoundError:  # A folder was removed after it was listed.
+            superseded.wait(_QUIET_MILLISECONDS / 1000)
+            return
         due = set(places)  # They may have changed while nobody watched.
-        pace = _Pace(self._scans)
-        for changes in events:
-            if changes:
-                due |= self._sort({path for _, path in changes}, places)
-            if due and pace.scan(due):
-                due = set()
+        review_at, is_stale = time.monotonic() + _REVIEW_SECONDS, False
+        with closing(events):
+            for changes in itertools.chain([first], events):
+                if changes:
+                    due |= self._sort({path for _, path in changes}, places)
+                    # A folder that is removed and made again has the same name, but has lost its watch.
+                    is_stale |= any(kind == kind.deleted and path in folders for kind, path in changes)
+                if not pace.is_free():
+                    continue
+                if is_stale or any(list_folders(root) != listed[root] for root in due):
+                    return
+                if due:
+                    pace.scan(due)
+                    due = set()
+                if time.monotonic() > review_at:
+                    if not is_complete or any(list_folders(root) != listed[root] for root in places):
+                        return
+                    review_at = time.monotonic() + _REVIEW_SECONDS
+
+    def _start(
+        self, folders: set[str], are_folders: bool, superseded: threading.Event
+    ) -> tuple[_Changes, Generator[_Changes, None, None], bool]:
+        """Return the first changes, the later ones, and whether every folder is watched.
+
+        If the watches run out, the deepest folders go without.
+        """
+        wanted = sorted(folders, key=lambda path: (path.count("/"), path))
+        count, cause = len(wanted), ""
+        while True:
+            try:
+                events = watchfiles.watch(
+                    *wanted[:count],
+                    watch_filter=None,
+                    debounce=_LONGEST_DELAY_MILLISECONDS,
+                    step=_QUIET_MILLISECONDS,
+                    rust_timeout=_QUIET_MILLISECONDS,
+                    yield_on_timeout=True,
+                    stop_event=superseded,
+                    recursive=are_folders and not _WATCHES_EACH_FOLDER,
+                    ignore_permission_denied=False,  # True hides every other error too.
+                )
+                first = next(events, set())  # Only this call sets the watches.
+                break
+            except OSError as error:
+                if isinstance(error, FileNotFoundError) or count <= 1:
+                    raise
+                count, cause = count // 2, str(error).partition(" about [")[0].rstrip(".")
+        if cause:
+            message = (
+                f"Only {count:,} of {len(wanted):,} folders are watched ({cause}). "
+                f"Changes in the others are noticed late, by scans. {_ADVICE}"
+            )
+            failures.record(self._storage.folder, _CHORES[are_folders], message)
+        else:
+            failures.clear(self._storage.folder, _CHORES[are_folders])
+        return first, events, not cause
 
     def _sort(self, paths: set[str], watched: Collection[str]) -> set[str]:
         """Queue the known files that were edited, and return the roots in which more has happened."""
@@ -107,9 +171,10 @@ class _Pace:
         self._scans = scans
         self._free_at = 0.0
 
-    def scan(self, paths: Collection[str]) -> bool:
-        if time.monotonic() < self._free_at:
-            return False
+    def is_free(self) -> bool:
+        return time.monotonic() >= self._free_at
+
+    def scan(self, paths: Collection[str]) -> None:
         self._free_at, started = math.inf, time.monotonic()
 
         def rest(_: object) -> None:
@@ -117,4 +182,3 @@ class _Pace:
             self._free_at = now + min(now - started, _LONGEST_REST_SECONDS)
 
         self._scans.add(Request(tuple(sorted(paths)))).add_done_callback(rest)
-        return True

@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection
 
 from perdure._base.paths import is_within
-from perdure._sources.finding import names
+from perdure._sources.finding import names, walk
 from perdure._storage.protocol import Storage
 from perdure._store.files import roots
 from perdure._store.files.indexing import Scan
@@ -17,6 +17,11 @@ _MANY_FILES = 200
 def present_roots(storage: Storage) -> list[str]:
     with storage.read() as reader:
         return [path for path in roots.root_marks(reader) if os.path.exists(path)]
+
+
+def list_folders(storage: Storage, root: str) -> set[str]:
+    """The folders that a scan of the root enters."""
+    return set(walk.folders(root, [storage.folder]))
 
 
 def sort_changes(storage: Storage, paths: set[str], watched: Collection[str]) -> tuple[set[str], set[str]]:
