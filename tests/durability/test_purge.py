@@ -9,6 +9,7 @@ import pytest
 
 import perdure
 from perdure._storage.sqlite.recovery import purge
+from tests.support import leaks
 from tests.support.faults.harm import answers, crash, exported, live, overwrite
 from tests.support.faults.workload import holding
 
@@ -71,14 +72,14 @@ def test_a_purged_file_stays_out_after_a_rescan_and_a_restore(store, location, n
         perdure.restore(location, snapshot)
 
 
-def test_a_purge_reaches_a_file_that_was_deleted_and_names_the_quarantine(location, notes):
+def test_a_purge_reaches_a_file_that_was_deleted_and_the_quarantine(location, notes):
     (notes / "keys.md").write_text(SECRET)
     with perdure.open(location) as store:
         store.index(notes)
-        replaced = perdure.restore(location, store.backup().path).replaced
+        perdure.restore(location, store.backup().path)
         (notes / "keys.md").unlink()
         store.index()
-        assert store.purge(notes / "keys.md") == perdure.PurgeReport(1, [replaced])
+        assert store.purge(notes / "keys.md") == perdure.PurgeReport(1, [])
     assert traces(location) == []
 
 
@@ -142,17 +143,19 @@ def test_a_purge_does_not_guess_between_a_stored_and_a_forgotten_record(store):
 
 def test_a_purge_reaches_what_a_restore_set_aside(store, location, tmp_path):
     store.backup(tmp_path / "before.db")
-    store.remember("secret", id="y")
+    store.remember(SECRET, id="y")
+    store.remember("harmless", id="z")
     replaced = perdure.restore(location, tmp_path / "before.db").replaced
-    assert replaced in store.purge("y").remaining
+    assert replaced not in store.purge("y").remaining
+    assert not leaks.find(SECRET, leaks.read_files(replaced))
     perdure.restore(location, replaced)
-    assert store.get("y") is None
+    assert store.get("y") is None and store.get("z").text == "harmless"
 
 
-def test_a_purge_names_the_answers_that_quoted_the_record(store):
+def test_a_purge_erases_the_answers_that_quoted_the_record(store):
     store.remember("The cellar password is amber.", id="p")
     assert "amber" in store.ask("cellar password?", conversation="c").answer
-    assert any("ask:c" in place for place in store.purge("p").remaining)
+    assert store.purge("p").forgotten == 2 and store.get("ask:c") is None
 
 
 def test_a_purge_leaves_another_stores_record_of_that_id_alone(store, location, tmp_path):
@@ -200,5 +203,5 @@ def test_a_purge_finds_a_record_whose_last_trace_is_in_a_damaged_snapshot(store,
     store.purge("other")  # It leaves no journal.
     overwrite(snapshot, 0, b"ruin")
     assert store.purge("ke").forgotten == 0
-    report = store.purge("key")
-    assert report.forgotten == 1 and "quarantine" in report.remaining[0]
+    assert store.purge("key") == perdure.PurgeReport(1, [])
+    assert not leaks.find(SECRET, leaks.read_files(location))

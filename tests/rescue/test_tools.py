@@ -35,7 +35,13 @@ def test_theo_gives_memories_with_their_standing_relations_and_vectors(store, tm
         )
     records = rescued(store, tmp_path, "theo")
     has(
-        records["a"], kind="memory", type="pattern", project="shop", golden=True, confidence=0.9, created=TIME
+        records["a"],
+        kind="memory",
+        type="pattern",
+        project="shop",
+        golden=False,
+        confidence=0.9,
+        created=TIME,
     )
     has(records["a"], vector=[1, 2], relations=[Relation("supersedes", "b")], importance=0.7)
     has(records["a"], metadata={"by": "Ana", "weights": {"b": 0.5}})
@@ -52,7 +58,15 @@ def test_theo_in_chroma_is_told_from_any_other_collection_of_documents(store, tm
     records = rescued(
         store, chroma_store(tmp_path / "a", "documents", {"a": ("Test first", metadata)}), "theo"
     )
-    has(records["a"], kind="memory", golden=True, created=TIME, vector=[1, 2])
+    has(
+        records["a"],
+        kind="memory",
+        golden=False,
+        type="decision",
+        confidence=0.9,
+        created=TIME,
+        vector=[1, 2],
+    )
     records = rescued(store, chroma_store(tmp_path / "b", "documents", {"b": ("Other", {"a": 1})}), "chroma")
     has(records["b"], kind="note", metadata={"a": 1})
 

@@ -33,6 +33,7 @@ class Session:
     """One Claude Code session."""
 
     def __init__(self, transcripts, cwd, id="session-1", start=datetime(2026, 3, 14, 9, tzinfo=UTC)):
+        """With no `start`, each line has the time at which it is written."""
         self.start = start
         self.id, self.cwd, self.lines = id, str(cwd), 0
         self.path = Path(transcripts).resolve() / f"{id}.jsonl"
@@ -40,7 +41,7 @@ class Session:
 
     def write(self, role, content):
         self.lines += 1
-        time = self.start + timedelta(seconds=self.lines)
+        time = self.start + timedelta(seconds=self.lines) if self.start else datetime.now(UTC)
         line = {"type": role, "uuid": f"{self.id}-{self.lines}", "sessionId": self.id, "cwd": self.cwd}
         line |= {"timestamp": time.isoformat(), "message": {"role": role, "content": content}}
         with self.path.open("a") as file:

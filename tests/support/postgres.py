@@ -39,7 +39,11 @@ ON_BOTH = {
     "store/test_against_a_dict": (),
     "knowledge/test_agenda": (),
     "store/test_conversations": (),
-    "files/test_indexing": ("test_remember_does_not_overwrite_an_indexed_file",),
+    "files/test_indexing": (
+        "test_a_file_that_only_a_search_read_is_kept_true_to_its_source",
+        "test_a_search_of_a_big_folder_starts_with_the_likeliest_file_and_counts_the_rest",
+        "test_remember_does_not_overwrite_an_indexed_file",
+    ),
     "store/test_nearest": (
         "test_a_large_index_follows_another_process_through_edits_and_mass_deletion",
         "test_vectors_unlike_the_first_ones_are_found",
@@ -51,6 +55,11 @@ ON_BOTH = {
     ),
     "moving/test_transfer": ("test_an_export_imported_twice_exports_the_same_bytes",),
     "memory/test_trust": (),
+    "privacy/test_agents": (),
+    "privacy/test_capture": (),
+    "privacy/test_forgotten": (),
+    "privacy/test_projects": (),
+    "privacy/test_random_use": (),
 }
 
 

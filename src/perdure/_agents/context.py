@@ -8,9 +8,10 @@ from datetime import datetime
 
 from perdure._base import trust
 from perdure._base.records import Hit, Record, Standing
-from perdure._base.secrets import mask
 from perdure._base.times import local
 from perdure._search.excerpt import excerpt, marker
+from perdure._storage.protocol import Storage
+from perdure._store import agent_view
 from perdure._store.engine import Engine
 from perdure._store.memory import recall
 
@@ -32,17 +33,18 @@ def for_event(
     store: Engine, *, prompt: str | None, folder: str, session: str, by_meaning: bool = True
 ) -> str:
     """The context for a prompt, or without one for the start of a session. Empty if there is none."""
+    storage = agent_view.for_agent(store.storage, folder)
     if prompt is None:
-        lines = _orientation(store, folder, session)
+        lines = _orientation(storage, folder, session)
     else:
         meaning = store.local_meaning() if by_meaning else None
-        hits = recall.relevant(store.storage, meaning, prompt, folder, session, _HITS)
+        hits = recall.relevant(storage, meaning, prompt, folder, session, _HITS)
         lines = [_hit(hit, prompt) for hit in hits]
     return _FRAME.format("\n".join(lines)) if lines else ""
 
 
-def _orientation(store: Engine, folder: str, session: str) -> list[str]:
-    rules, decisions, last = recall.orientation(store.storage, folder, session)
+def _orientation(storage: Storage, folder: str, session: str) -> list[str]:
+    rules, decisions, last = recall.orientation(storage, folder, session)
     lines = _list_rules(rules)
     lines += _section("Decisions and preferences:", decisions, _DECISIONS_CHARACTERS)
     if last and last.text:
@@ -121,7 +123,7 @@ def _about(memory: Record | Standing, updated: datetime | None, confidence: floa
 
 def _quoted(text: str, *, keep_end: bool = False, most: int = _QUOTE_CHARACTERS) -> str:
     """One JSON string, which cannot end the frame or start a line of its own."""
-    text = " ".join(mask(text[-20_000:] if keep_end else text[:20_000]).split())
+    text = " ".join((text[-20_000:] if keep_end else text[:20_000]).split())
     if len(text) > most:
         text = f"…{text[-most:]}" if keep_end else f"{text[:most]}…"
     return re.sub(r"(?i)<(?=\s*/?\s*(?:perdure|system))", r"\\u003c", json.dumps(text, ensure_ascii=False))

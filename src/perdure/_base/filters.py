@@ -53,7 +53,7 @@ class Selection(NamedTuple):
     """The source is, or lies below, any of these."""
     where: "Condition | None" = None
     projects: tuple[str | None, ...] = ()
-    """Any of these, where None stands for the records of no project."""
+    """Any of these, where None stands for the records of no project. A short name has any letter case."""
     ids: tuple[str, ...] | None = None
     """Any of these, if given."""
     trusted: bool = False

@@ -7,15 +7,21 @@ _SECTION = re.compile(r'\s*\[\s*([\w.-]+)(?:\s+"((?:[^"\\]|\\.)*)")?\s*\](.*)')
 _SETTING = re.compile(r'\s*([\w-]+)\s*=((?:"(?:[^"\\]|\\.)*"|[^"#;\\]|\\.)*+)')
 
 
-def repository_around(folder: str) -> str | None:
+def worktree_around(folder: str) -> str | None:
+    """The top folder of the checkout that holds this one."""
     if not folder or "\0" in folder:
         return None
     folder = os.path.realpath(folder)
-    while not (repository := repository_at(os.path.join(folder, ".git"))):
+    while not repository_at(os.path.join(folder, ".git")):
         if folder == os.path.dirname(folder):
             return None
         folder = os.path.dirname(folder)
-    return repository
+    return folder
+
+
+def repository_around(folder: str) -> str | None:
+    top = worktree_around(folder)
+    return repository_at(os.path.join(top, ".git")) if top else None
 
 
 def repository_at(path: str) -> str | None:

@@ -12,6 +12,9 @@ if TYPE_CHECKING:
 
 # The topics of the marks that say what each machine lets the team have.
 SHARED, CAPTURE_OFF = "shared", "capture off"
+CAPTURE_GAPS, CHECKOUTS, FORGOTTEN, TOMBSTONES = "capture gap", "checkout", "forgotten", "tombstone"
+# A restore keeps these as they are now, because it must not undo a choice to keep something out.
+PRIVACY_TOPICS = (SHARED, CAPTURE_OFF, CAPTURE_GAPS, CHECKOUTS, FORGOTTEN, TOMBSTONES)
 
 
 def qualified(machine: str | None, name: str) -> str:

@@ -30,19 +30,6 @@ def workplace(folder: str) -> str:
     return project_of(folder) or os.path.realpath(folder)
 
 
-def names_of(folder: str) -> tuple[str, ...]:
-    """What the folder's project goes by, with the name that it had before its repository had a remote."""
-    repository = git.repository_around(folder)
-    earlier = [git.main_worktree(repository)] if repository else []
-    return tuple(dict.fromkeys([*spellings(workplace(folder)), *earlier]))
-
-
-def spellings(project: str) -> tuple[str, ...]:
-    """A project's name, and its last part, which is all that other tools and many people call it."""
-    short = project.rpartition("/")[2]
-    return (project, short) if short and short != project else (project,)
-
-
 def _name(repository: str) -> str:
     """Follow clones of local paths back to a repository that has a real remote, or none."""
     followed: list[str] = []

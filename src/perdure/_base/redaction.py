@@ -8,12 +8,13 @@ import copy
 import dataclasses
 from typing import Any, TypeVar, cast
 
-from perdure._base.records import Hit, Record
-from perdure._base.secrets import mask
+from perdure._base.records import Hit
+from perdure._base.secrets import mask, mask_part
 
 T = TypeVar("T")
 
 _MASK = "[masked]"
+_CONTEXT_CHARACTERS = 2000
 # A caller needs these to ask for the record again.
 _KEPT_FIELDS = frozenset({"id", "collection", "kind", "origin", "project", "relations", "vector"})
 
@@ -23,12 +24,15 @@ def redact(value: T) -> T:
     return cast(T, _redact(value))
 
 
-def redact_record(record: Record) -> Record:
-    return redact(record)
-
-
-def redact_hit(hit: Hit) -> Hit:
-    return redact(hit)
+def redact_hit(hit: Hit, whole: str) -> Hit:
+    """A passage may start in the middle of a secret, so this looks at the record's `whole` text around it."""
+    start = whole.find(hit.text) if hit.text else -1
+    if not hit.text or start < 0:
+        return redact(hit)
+    before = min(start, _CONTEXT_CHARACTERS)
+    around = whole[start - before : start + len(hit.text) + _CONTEXT_CHARACTERS]
+    text = mask_part(around, before, before + len(hit.text))
+    return dataclasses.replace(redact(dataclasses.replace(hit, text=None)), text=text)
 
 
 def _redact(value: Any) -> Any:
@@ -45,7 +49,9 @@ def _redact(value: Any) -> Any:
     if isinstance(value, tuple):
         return tuple(map(_redact, value))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return dataclasses.replace(value, **_redact_fields(value, [f.name for f in dataclasses.fields(value)]))
+        return dataclasses.replace(
+            value, **_redact_fields(value, [f.name for f in dataclasses.fields(value)])
+        )
     return value
 
 

@@ -94,6 +94,13 @@ def mask(text: str) -> str:
     return text
 
 
+def mask_part(text: str, start: int, end: int) -> str:
+    """Mask `text[start:end]`, also where a secret or its name begins before it or ends after it."""
+    spans = _find_secrets(text, _ESCAPE_LEVELS)
+    inside = [(max(a, start) - start, min(b, end) - start) for a, b in spans if a < end and b > start]
+    return mask(_replace(text[start:end], inside))
+
+
 def _replace(text: str, spans: Iterable[_Span]) -> str:
     merged: list[_Span] = []
     for start, end in sorted(spans):

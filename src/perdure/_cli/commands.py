@@ -23,6 +23,7 @@ TASKS = {
         "remember": ("memories", "save a memory, or revise one"),
         "feedback": ("memories", "report how acting on a memory turned out"),
         "relate": ("memories", "say that a memory supersedes, contradicts or relates to another"),
+        "projects": ("projects", "list the projects with their other names, or link a name to one"),
         "approve": ("memories", "vouch for a memory, or make it a golden rule"),
     },
     "Calendar and people": {

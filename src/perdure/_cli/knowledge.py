@@ -44,9 +44,18 @@ def ask_command(arguments: Namespace) -> None:
             _warn(answer.notices)
             output.json(answer)
         else:
-            _show_answer(store.ask_in_steps(question, **scope, **options.filters(arguments)))
+            steps = store.ask_in_steps(question, **scope, **options.filters(arguments))
+            _show_answer(steps if sys.stdout.isatty() else _drop_void_text(steps))
             if not store.count():
                 output.empty(store.storage.location)
+
+
+def _drop_void_text(steps: "Iterable[Step]") -> "list[Step]":
+    """A pipe gets only the final answer, and no text that a later step takes back."""
+    from perdure._store.knowledge.asking import Text, finished
+
+    answer = finished(steps)
+    return [Text(answer.answer), answer]
 
 
 def _show_answer(steps: "Iterable[Step]") -> None:

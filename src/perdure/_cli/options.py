@@ -6,6 +6,7 @@ from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from perdure._base.errors import InvalidInput
+from perdure._base.paths import real_path
 from perdure._base.validation import KINDS
 from perdure._store.lookup import Filters
 
@@ -37,12 +38,18 @@ def add_filters(parser: ArgumentParser) -> None:
 
 
 def project(name: str | None) -> str | None:
-    """A project is named by its folder, or by the name that `perdure get` shows."""
-    if name is None or not (name.startswith((".", "/", "~")) or os.path.isdir(name)):
-        return name
-    from perdure._base.projects import workplace
+    """A project is named by its folder, or by the name that `perdure get` shows.
 
-    return workplace(os.path.expanduser(name))
+    Inside a repository, its short name means that repository.
+    """
+    if name is None:
+        return None
+    if name.startswith((".", "/", "~")) or os.path.isdir(name):
+        return real_path(name)
+    from perdure._base.projects import project_of
+
+    here = project_of(".") if "/" not in name else None
+    return real_path(".") if here and here.rpartition("/")[2].lower() == name.lower() else name
 
 
 def json_object(text: str | None, option: str) -> dict[str, Any] | None:

@@ -154,7 +154,7 @@ def _memories(store: Engine, arguments: Namespace, limit: int | None, filters: l
         raise perdure.InvalidInput("--type, --golden and --review list memories. Leave out --kind.")
     page = shelves.newest(
         store.storage,
-        lookup.selection(arguments.collection, filters),
+        lookup.selection(store.storage, arguments.collection, filters),
         _ALL if limit is None else checked_count(limit, "The limit", _ALL, least=0),
         checked_count(arguments.offset, "The offset", _ALL, least=0),
         type=arguments.type,

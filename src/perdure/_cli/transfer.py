@@ -22,7 +22,7 @@ def export_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--markdown", metavar="DIR", help="write sessions and memories as Markdown files")
     parser.add_argument("--to-chroma", metavar="DIR", help="write a new Chroma store")
     parser.epilog = """\
-Markdown that goes into a repository holds only that project's records and global ones.
+Markdown that goes into a repository holds only that project's records. Secrets in it are masked.
 
 examples:
   perdure export all.jsonl.gz
@@ -57,17 +57,20 @@ def _export_markdown(arguments: Namespace) -> None:
         raise perdure.InvalidInput("Name either a file or --markdown DIR, not both.")
     project = perdure.project_of(real_path(arguments.markdown))
     with perdure.open(arguments.store) as store:
-        count = store.export_markdown(arguments.markdown, project=project)
+        count = store.export_markdown(arguments.markdown)
     if arguments.json:
         output.json({"records": count, "project": project})
     else:
-        scope = f", of {project} and global" if project else ""
+        scope = f", of {project}" if project else ""
         output.say(f"Exported {output.counted(count, 'record')} to {arguments.markdown}{scope}.")
 
 
 def import_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="JSON Lines, gzipped or not; - for standard input")
     options.add_no_embed(parser)
+    parser.add_argument(
+        "--forgotten", action="store_true", help="also the records that were forgotten or purged here"
+    )
     parser.epilog = """\
 A line needs only {"text": "..."} or {"vector": [...]}. A rejected line makes the exit code 1.
 
@@ -84,13 +87,15 @@ def import_command(arguments: Namespace) -> int:
     source = sys.stdin.buffer if arguments.file == "-" else arguments.file
     with perdure.open(arguments.store) as store, output.progress_bar() as progress:
         warnings.simplefilter("ignore", perdure.Notice)  # The report has them.
-        report = store.import_(source, embed=not arguments.no_embed, progress=progress)
+        report = store.import_(
+            source, embed=not arguments.no_embed, forgotten=arguments.forgotten, progress=progress
+        )
     for warning in report.warnings:
         output.note(warning)
     if arguments.json:
         output.json(report)
     else:
-        is_foreign = not (report.imported or report.unchanged)
+        is_foreign = not (report.imported or report.unchanged or report.forgotten)
         named = report.rejected[: 1 if is_foreign else _NAMED_LINES]
         for line, reason in named:
             output.note(f"Line {line} was rejected. {reason}")

@@ -25,7 +25,7 @@ def search_in_daemon(
         return None
     model = read_config(folder).model
     # Paths and dates mean what they do here: the daemon has another working folder, and perhaps time zone.
-    selection = lookup.selection(collection, filters)
+    selection = lookup.parse_filters(collection, filters)
     settled = to_json({"paths": selection.paths, "since": selection.since, "until": selection.until})
     params = {"query": query, "limit": limit, "mode": mode, "collection": collection, **filters, **settled}
     request = {"version": perdure.__version__, "model": model, "method": "search", "params": params}

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 import stat
 from datetime import UTC, datetime
 
@@ -53,6 +54,8 @@ def _load(path: str) -> tuple[bytes, datetime]:
 def _reading(path: str, data: bytes, modified: datetime) -> Reading:
     if not data:
         raise Unreadable("empty")
+    if re.match(rb'\W{0,3}\{\s*"format":\s*"perdure"', data):  # It may hold what was forgotten since.
+        raise Unreadable("an export of a store; `perdure import` reads it")
     listed = _listed(path, data)
     return _dated(listed, path, modified) if listed else _single(path, data, modified)
 

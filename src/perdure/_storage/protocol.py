@@ -22,6 +22,8 @@ Marks = Mapping[str, Mapping[str, Any]]
 Cut = Callable[[Record], Sequence[Passage]]
 """Makes a record's passages. Checking and mending borrow it from above."""
 
+RANKED_MEMORIES = 60_000
+
 
 class Unreachable(StorageFailed):
     """The server cannot be reached, or the connection to it was lost. The same call may work later."""
@@ -126,7 +128,8 @@ class Reader(Protocol):
     def top_memories(self, selection: Selection, limit: int) -> list[Record]:
         """Those of a project first, then by importance plus today's confidence, then the newest.
 
-        Superseded memories and those with no confidence are left out.
+        Superseded memories and those with no confidence are left out. So are all but the newest
+        `RANKED_MEMORIES`, which bounds the time.
         """
 
     def addresses(self, selection: Selection) -> list[Address]: ...
@@ -137,6 +140,9 @@ class Reader(Protocol):
     def count(self, selection: Selection) -> int: ...
 
     def kinds(self) -> dict[str, int]: ...
+
+    def projects(self) -> list[str]:
+        """The project names that records have."""
 
     def last_version(self, address: Address, *, undone: bool = False) -> Record | None:
         """The version that `undo` brings back. With `undone`, the one that it last replaced, for `redo`."""

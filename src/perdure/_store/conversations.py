@@ -5,35 +5,51 @@ import os
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from perdure._base import failures, limits
 from perdure._base.errors import InvalidInput
-from perdure._base.projects import names_of, workplace
+from perdure._base.projects import workplace
 from perdure._base.records import DEFAULT_COLLECTION, Record
 from perdure._sources.conversations import transcript
+from perdure._sources.conversations.turns import Facts
 from perdure._sources.reading import Unreadable
 from perdure._storage.protocol import Entry, Reader, Storage, Writer
-from perdure._store import marks, saving, sharing
+from perdure._store import capture_settings, marks, projects, saving, sharing
+from perdure._store.admission import Admission, CaptureRules, admits_session
+from perdure._store.capture_settings import EVERY_PROJECT, CaptureSettings
 
 Pace = Callable[[], float | None]
 """Called before each commit. It says how long to wait for the turn, or raises to end the work."""
 
-_EVERY_PROJECT = ""
 # Lines that are left out for any other reason were never the user's or the agent's words.
 _TROUBLE = ("not JSON", "line too long", "unknown type", "end of a very long turn")
 # A client writes its transcript after the hook has fired, so a live session is looked at for this long.
 _LIVE_SECONDS = 2 * 24 * 3600
 
 
-class _Bookmark(NamedTuple):
+class Bookmark(NamedTuple):
     """How far a session has been captured. It is saved in the same change as the text."""
 
     collection: str
     cursor: dict[str, Any] | None = None
+    """Format 1 kept one cursor for a whole session. It stands in for each file that has none of its own."""
     part: int = 1
     characters: int = 0
     """In the current part. A record that is full is continued in another."""
+    cursors: dict[str, dict[str, Any]] | None = None
+    """One for each of the session's files, by segment."""
+
+    def cursor_of(self, segment: str) -> dict[str, Any] | None:
+        return (self.cursors or {}).get(segment, self.cursor)
+
+    def with_cursor(self, segment: str, cursor: dict[str, Any]) -> "Bookmark":
+        return self._replace(cursors=(self.cursors or {}) | {segment: cursor})
+
+    def without_titles(self) -> "Bookmark":
+        cursors = self.cursors and {name: transcript.strip_titles(one) for name, one in self.cursors.items()}
+        return self._replace(cursor=self.cursor and transcript.strip_titles(self.cursor), cursors=cursors)
 
 
 class _Live(NamedTuple):
@@ -48,64 +64,91 @@ class Captured(NamedTuple):
     """How many lines could not be understood, by reason."""
 
 
-class CaptureSettings(NamedTuple):
-    paused: bool
-    off: list[str]
-    """The projects whose conversations are never captured."""
-    shared: bool
-    """False while this machine keeps its conversations from a team's store, which then gets none."""
-
-
 class _Overtaken(Exception):
-    """Another process captured the same stretch first."""
+    """Another process captured the same stretch first, or changed what may be captured."""
 
 
 def capture(
     storage: Storage, path: str, *, folder: str = "", collection: str | None = None, pace: Pace = lambda: None
 ) -> Captured:
     """Add what is new in a transcript to its session. `folder` is given by a hook: the session is live."""
-    id = transcript.session_id(path)
-    size = os.path.getsize(path)
-    if id is None:
-        if size > 4096:
-            raise InvalidInput(f"No messages were found in {path}. If it has some, upgrade perdure.")
+    facts = transcript.identify(path)
+    if facts is None and os.path.getsize(path) > 4096:
+        raise InvalidInput(f"No messages were found in {path}. If it has some, upgrade perdure.")
+    if facts is None or facts.internal:
         return Captured(0, {})
-    characters, skipped = 0, Counter[str]()
-    while True:
-        with storage.read() as reader:
-            if not settings(reader).shared:
-                return Captured(characters, dict(skipped))
-            bookmark = _bookmark(reader, id, collection)
-            imported = None if bookmark.cursor else reader.get(bookmark.collection, [id]).get(id)
-            cwd = folder or str(imported.metadata.get("cwd", "") if imported else "")
-        try:
-            for stretch in transcript.read(path, bookmark.cursor, cwd=cwd):
-                session = _placed(stretch.session, bookmark)
-                entry = saving.entry(session)
-                with storage.write(pace()) as writer:
-                    if _bookmark(writer, id, collection) != bookmark:
-                        raise _Overtaken
-                    if writer.mark(marks.FORGOTTEN, id) or writer.mark(marks.FORGOTTEN, session.id):
-                        return Captured(characters, dict(skipped))
-                    if session.text and _is_wanted(writer, session, live=bool(folder)):
-                        bookmark = _add(writer, entry, id, bookmark)
-                        characters += len(session.text)
-                    writer.set_marks(marks.SESSIONS, {id: bookmark._replace(cursor=stretch.cursor)})
-                    if folder:
-                        writer.set_marks(marks.LIVE_SESSIONS, {path: _Live(folder, size, time.time())})
-                    bookmark = _bookmark(writer, id, collection)
-                skipped.update({reason: n for reason, n in stretch.skipped.items() if reason in _TROUBLE})
-        except _Overtaken:
-            continue
-        return Captured(characters, dict(skipped))
+    job = _Capture(storage, collection, pace)
+    for earlier in transcript.list_earlier_segments(path, facts):
+        if earlier_facts := transcript.identify(earlier):
+            job.run(earlier, earlier_facts, folder="")
+    job.run(path, facts, folder)
+    return Captured(job.characters, dict(job.skipped))
 
 
-def _bookmark(reader: Reader, id: str, collection: str | None) -> _Bookmark:
-    stored = reader.mark(marks.SESSIONS, id)
-    return _Bookmark(*stored) if stored else _Bookmark(collection or DEFAULT_COLLECTION)
+class _Capture:
+    def __init__(self, storage: Storage, collection: str | None, pace: Pace) -> None:
+        self._storage, self._collection, self._pace = storage, collection, pace
+        self.characters = 0
+        self.skipped: Counter[str] = Counter()
+
+    def run(self, path: str, facts: Facts, folder: str) -> None:
+        while True:
+            with suppress(_Overtaken):
+                return self._read(path, facts, folder)
+
+    def _read(self, path: str, facts: Facts, folder: str) -> None:
+        id, size = facts.id, os.path.getsize(path)
+        with self._storage.read() as reader:
+            if not settings(reader).shared or not admits_session(reader, id):
+                return
+            rules = CaptureRules(self._storage, reader, is_live=bool(folder))
+            bookmark = self._load_bookmark(reader, id)
+            cursor = bookmark.cursor_of(facts.segment)
+            # The record may come from an import, from another file of the thread, or back from `undo`.
+            has_title = cursor and cursor["progress"]["opening"]
+            stored = None if has_title else reader.get(bookmark.collection, [id]).get(id)
+        cwd = folder or str(stored.metadata.get("cwd", "") if stored else "")
+        for stretch in transcript.read(path, cursor, cwd=cwd, admit=rules.admits_turn):
+            session = _placed(stretch.session, bookmark)
+            if stored and bookmark.characters:
+                session = _join(stored, session)
+            entry = saving.entry(session)
+            with self._storage.write(self._pace()) as writer:
+                if self._load_bookmark(writer, id) != bookmark or not rules.still_hold(writer):
+                    raise _Overtaken
+                if not (admits_session(writer, id) and admits_session(writer, session.id)):
+                    return
+                if session.text:
+                    bookmark = _add(writer, entry, id, bookmark)
+                    self.characters += len(session.text)
+                    if place := session.metadata.get("cwd"):
+                        projects.register(writer, place)
+                writer.set_marks(marks.SESSIONS, {id: bookmark.with_cursor(facts.segment, stretch.cursor)})
+                if folder:
+                    writer.set_marks(marks.LIVE_SESSIONS, {path: _Live(folder, size, time.time())})
+                bookmark = self._load_bookmark(writer, id)
+            self.skipped.update({reason: n for reason, n in stretch.skipped.items() if reason in _TROUBLE})
+        if rules.unplaced:
+            self.skipped["from a folder that is gone, while capture was off for some project"] += (
+                rules.unplaced
+            )
+
+    def _load_bookmark(self, reader: Reader, id: str) -> Bookmark:
+        stored = reader.mark(marks.SESSIONS, id)
+        return Bookmark(*stored) if stored else Bookmark(self._collection or DEFAULT_COLLECTION)
 
 
-def _placed(session: Record, bookmark: _Bookmark) -> Record:
+def _join(stored: Record, session: Record) -> Record:
+    """The new turns, with the title and the dates of the whole session."""
+    return dataclasses.replace(
+        session,
+        title=stored.title or session.title,
+        created=min(filter(None, (stored.created, session.created))),
+        updated=max(filter(None, (stored.updated, session.updated))),
+    )
+
+
+def _placed(session: Record, bookmark: Bookmark) -> Record:
     part = bookmark.part + (bookmark.characters + len(session.text or "") > limits.TEXT_CHARACTERS)
     folder = session.metadata.get("cwd")
     return dataclasses.replace(
@@ -116,22 +159,13 @@ def _placed(session: Record, bookmark: _Bookmark) -> Record:
     )
 
 
-def _is_wanted(reader: Reader, session: Record, *, live: bool) -> bool:
-    """What is said while capture is paused or off is passed over for good, not put off."""
-    paused_at = marks.own(reader, marks.CAPTURE_OFF).get(_EVERY_PROJECT)
-    if paused_at and (live or (session.updated and session.updated.timestamp() >= paused_at)):
-        return False
-    folder = session.metadata.get("cwd")
-    return set(settings(reader).off).isdisjoint(names_of(folder) if folder else ())
-
-
-def _add(writer: Writer, entry: Entry, id: str, bookmark: _Bookmark) -> _Bookmark:
+def _add(writer: Writer, entry: Entry, id: str, bookmark: Bookmark) -> Bookmark:
     session = entry.record
     size = len(session.text or "")
     is_stored = writer.find(session.id, session.collection, prefix=False, earlier=False)
     if is_stored and bookmark.characters:
         session.written_by = writer.author
-        writer.append(entry)
+        saving.append(writer, entry)
         return bookmark._replace(characters=bookmark.characters + size)
     # A record of that id came from an import or a file. The transcript itself is the better copy.
     old = writer.get(session.collection, [session.id]).get(session.id)
@@ -162,31 +196,63 @@ def catch_up(storage: Storage) -> None:
 
 
 def settings(reader: Reader) -> CaptureSettings:
-    off = marks.own(reader, marks.CAPTURE_OFF)
-    is_paused = bool(off.pop(_EVERY_PROJECT, None))
+    off = capture_settings.read_off(reader)
+    is_paused = bool(off.pop(EVERY_PROJECT, None))
     return CaptureSettings(is_paused, list(off), "conversations" not in sharing.withheld(reader))
 
 
 def switch(storage: Storage, on: bool, project: str | None) -> None:
-    """Switch capture for a project, or for all. What was said until now is treated as it was until now."""
+    """Switch capture for a project, given by its name or its folder, or for all.
+
+    What was said until now is treated as it was until now.
+    """
+    moment = time.time()
     catch_up(storage)
-    name = project or _EVERY_PROJECT
+    names = projects.resolve(storage, project) if project else (EVERY_PROJECT,)
     with storage.write() as writer:
-        since = marks.own(writer, marks.CAPTURE_OFF).get(name) or time.time()
-        marks.set_own(writer, marks.CAPTURE_OFF, {name: None if on else since})
+        if on:
+            for name in capture_settings.read_off(writer):
+                if name in names or (name and name.lower() in (*names, projects.short_name(names[0]))):
+                    capture_settings.switch_on(writer, name, moment)
+            _note_live_sessions_as_read(writer, moment)
+        else:
+            name = projects.register(writer, project) if project else EVERY_PROJECT
+            capture_settings.switch_off(writer, name, moment)
+
+
+def _note_live_sessions_as_read(writer: Writer, moment: float) -> None:
+    """So that a later turn with no time of its own is known to come after the gap."""
+    for path, value in writer.marks(marks.LIVE_SESSIONS, "/").items():
+        if not os.path.isfile(path) or os.path.getsize(path) != _Live(*value).size:
+            continue
+        facts = transcript.identify(path)
+        stored = facts and writer.mark(marks.SESSIONS, facts.id)
+        if facts and stored and (cursor := Bookmark(*stored).cursor_of(facts.segment)):
+            cursor["progress"]["read_at"] = moment
+            writer.set_marks(marks.SESSIONS, {facts.id: Bookmark(*stored).with_cursor(facts.segment, cursor)})
+
+
+def _is_transcript_name(path: str) -> bool:
+    return path.lower().endswith((".jsonl", ".jsonl.zst"))
+
+
+def holds_conversations(path: str) -> bool:
+    from perdure._sources.conversations import exports
+
+    return transcript.recognise(path) if _is_transcript_name(path) else exports.recognise(path)
 
 
 def read_file(storage: Storage, path: str, collection: str, pace: Pace) -> tuple[bool, list[str]] | None:
     """Store a file's conversations. Return whether any changed, and warnings; None for any other file."""
     from perdure._sources.conversations import exports
 
-    is_transcript = path.lower().endswith((".jsonl", ".jsonl.zst"))
-    if not (transcript if is_transcript else exports).recognise(path):
+    if not holds_conversations(path):
         return None
     with storage.read() as reader:
         if not settings(reader).shared:
             raise Unreadable(sharing.reason("conversations"), temporary=True)
-    if is_transcript:
+        admission, rules = Admission(reader), CaptureRules(storage, reader)
+    if _is_transcript_name(path):
         captured = capture(storage, path, collection=collection, pace=pace)
         left_out = ", ".join(f"{count:,} {reason}" for reason, count in captured.skipped.items())
         return bool(captured.characters), [f"some lines were skipped ({left_out})"] if left_out else []
@@ -196,21 +262,22 @@ def read_file(storage: Storage, path: str, collection: str, pace: Pace) -> tuple
     ):
         warnings += [one.reason for one in batch if not isinstance(one, Record)]
         sessions = [
-            dataclasses.replace(one, collection=collection) for one in batch if isinstance(one, Record)
+            dataclasses.replace(one, collection=collection)
+            for one in batch
+            if isinstance(one, Record) and rules.admits_whole(one)
         ]
         entries = list(map(saving.entry, sessions))
         with storage.write(pace()) as writer:
-            wanted = [entry for entry in entries if _is_news(writer, entry.record)]
+            admission.refresh(writer)
+            wanted = [entry for entry in entries if _is_news(writer, admission, entry.record)]
             changed |= bool(saving.save(writer, wanted, keep_version=False))
     return changed, warnings
 
 
-def _is_news(reader: Reader, session: Record) -> bool:
+def _is_news(reader: Reader, admission: Admission, session: Record) -> bool:
     """An older download must not cut a conversation back to what it was then."""
-    if reader.mark(marks.FORGOTTEN, session.id):
-        return False
     old = reader.get(session.collection, [session.id]).get(session.id)
     if old is None:
-        return True
+        return not admission.check_forgotten(session, by_text=False)
     is_older = session.updated and old.updated and session.updated < old.updated
     return old.kind == "session" and not is_older and (old.text, old.title) != (session.text, session.title)

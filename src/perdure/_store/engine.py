@@ -1,11 +1,14 @@
 """A store as perdure's own front ends hold it. What is added here is promised to no outside program."""
 
+import copy
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Self, Unpack
 
 from perdure._base.config import Config
 from perdure._base.errors import NotFound
+from perdure._base.paths import real_path
 from perdure._base.records import Hit, Origin, Record
 from perdure._storage.protocol import Address, Storage
 from perdure._store import lookup
@@ -14,7 +17,7 @@ from perdure._store.store import Store
 
 if TYPE_CHECKING:
     from perdure._search.meaning import Meaning
-    from perdure._store.conversations import CaptureSettings
+    from perdure._store.capture_settings import CaptureSettings
     from perdure._store.knowledge.asking import Step
     from perdure._store.reports import PurgeReport
 
@@ -43,9 +46,36 @@ class Engine(Store):
     def local_meaning(self) -> "Meaning | None":
         return self._local_meaning()
 
-    def named(self, name: str, collection: str | None = None) -> Record:
+    def for_agent(self, folder: str | None) -> Self:
+        """This store as an agent sees it, with secrets masked. `folder` is its working folder, if known."""
+        from perdure._store import agent_view
+
+        if folder not in self._views:
+            view = copy.copy(self)
+            view._storage = agent_view.for_agent(self._storage, folder)
+            self._views[folder] = view
+        return self._views[folder]
+
+    @functools.cached_property
+    def _views(self) -> dict[str | None, Self]:
+        return {}
+
+    def require_reach(self, path: str) -> None:
+        """Refuse a path that this caller may not have read."""
+        from perdure._store import agent_view
+        from perdure._store.files.indexing import require_reach
+
         with self._storage.read() as reader:
-            return lookup.required(reader, name, collection, loose=True)
+            require_reach(reader, agent_view.reach_of(self._storage), path)
+
+    def named(self, name: str, collection: str | None = None) -> Record:
+        try:
+            with self._storage.read() as reader:
+                return lookup.required(reader, name, collection, loose=True)
+        except NotFound:
+            if record := self._get_searched(real_path(name), collection):
+                return record
+            raise
 
     def forget_named(
         self,

@@ -5,7 +5,7 @@ from dataclasses import replace
 from perdure._base import trust
 from perdure._base.records import Origin, Record
 from perdure._storage.protocol import Address, Storage
-from perdure._store import lookup, marks, saving
+from perdure._store import lookup, marks, saving, tombstones
 from perdure._store.memory import golden
 
 _CONTENT = ("text", "title", "tags", "metadata", "project", "type", "importance")
@@ -33,6 +33,9 @@ def restore_version(storage: Storage, address: Address, origin: Origin, *, undon
         writer.swap_version(address, undone=undone)
         if writer.mark(marks.FORGOTTEN, address.id):
             writer.set_marks(marks.FORGOTTEN, {address.id: None})
+        tombstones.remove(
+            writer, [tombstones.hash_record_id(version, writer.machine), *tombstones.hash_text(version)]
+        )
         saving.save(writer, [saving.entry(version)], keep_version=False)
         return 1
 

@@ -12,7 +12,7 @@ from perdure._base.paths import real_path
 from perdure._base.records import DEFAULT_COLLECTION, Record
 from perdure._base.times import When, moment
 from perdure._base.validation import KINDS, abridged, checked_name, checked_tags
-from perdure._storage.protocol import Address, Reader
+from perdure._storage.protocol import Address, Reader, Storage
 
 Path = str | os.PathLike[str]
 
@@ -33,10 +33,23 @@ class Filters(TypedDict, total=False):
     where: Mapping[str, Any] | None
     """A test of the metadata, in Chroma's filter language."""
     project: str | None
-    """This project's records and the global ones, with the project's preferred. See `project_of`."""
+    """This project's records and the global ones, with the project's preferred.
+
+    It is a name, as `project_of` gives it, or the absolute path of a folder.
+    """
 
 
-def selection(collection: str | None, filters: Filters) -> Selection:
+def selection(storage: Storage, collection: str | None, filters: Filters) -> Selection:
+    parsed = parse_filters(collection, filters)
+    if (project := filters.get("project")) is None:
+        return parsed
+    from perdure._store import projects
+
+    return parsed._replace(projects=(*projects.resolve(storage, project), None))
+
+
+def parse_filters(collection: str | None, filters: Filters) -> Selection:
+    """All but the project, whose names only the store knows."""
     if unknown := filters.keys() - Filters.__annotations__.keys():
         raise InvalidInput(f"There is no filter {min(unknown)!r}. Use {', '.join(Filters.__annotations__)}.")
     kinds = one_or_many(filters.get("kind"))
@@ -45,7 +58,6 @@ def selection(collection: str | None, filters: Filters) -> Selection:
             raise InvalidInput(f"There is no kind {abridged(kind)}. Use one of {', '.join(KINDS)}.")
     tags = checked_tags(filters.get("tags") or (), limits.FILTER_TAGS)
     since, until, where = filters.get("since"), filters.get("until"), filters.get("where")
-    project = filters.get("project")
     return Selection(
         collection=None if collection is None else checked_name(collection, "The collection"),
         kinds=tuple(dict.fromkeys(kinds)),
@@ -54,14 +66,7 @@ def selection(collection: str | None, filters: Filters) -> Selection:
         until=None if until is None else moment(until),
         paths=tuple(map(real_path, one_or_many(filters.get("paths")))),
         where=None if where is None else parse_where(where),
-        projects=() if project is None else _with_global(project),
     )
-
-
-def _with_global(project: str) -> tuple[str | None, ...]:
-    from perdure._base.projects import spellings
-
-    return (*spellings(checked_name(project, "The project")), None)
 
 
 def one_or_many(value: Any) -> list[Any]:

@@ -11,14 +11,23 @@ from perdure._storage.protocol import Reader, Writer
 
 ROOTS = "root"
 FILES = "file"
-FORGOTTEN = "forgotten"
-"""The ids that a scan or a capture must not bring back."""
+FORGOTTEN = machines.FORGOTTEN
+"""The collection of each forgotten file, folder or session, by its id. `undo` finds them here."""
+TOMBSTONES = machines.TOMBSTONES
+CHECKOUTS = machines.CHECKOUTS
+"""The names that each project has had, by its identity on disk."""
+SHORT_NAMES = "short name"
+"""The one project that each short name means."""
+UPGRADES = "upgrade"
 SESSIONS = "session"
 LIVE_SESSIONS = "live session"
 """By the transcript's path."""
 CAPTURE_OFF = machines.CAPTURE_OFF
 """Since when, by project. The empty name is every project."""
+CAPTURE_GAPS = machines.CAPTURE_GAPS
 SHARED = machines.SHARED
+UNSHARED = "unshared"
+"""When this machine stopped sharing a subject."""
 DISTILLED = "distilled"
 """How far each session had been captured when it was summed up."""
 RESCUED = "rescued"
@@ -27,7 +36,7 @@ EDITIONS = "edition"
 """For cards and for events, a value that is new whenever one of them is stored."""
 EDITION_KINDS = ("person", "event")
 
-OF_A_MACHINE = (ROOTS, FILES, LIVE_SESSIONS, CAPTURE_OFF, SHARED)
+OF_A_MACHINE = (ROOTS, FILES, LIVE_SESSIONS, CAPTURE_OFF, CAPTURE_GAPS, CHECKOUTS, SHARED, UNSHARED)
 
 
 def own(reader: Reader, topic: str) -> dict[str, Any]:

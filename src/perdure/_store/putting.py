@@ -1,10 +1,11 @@
 """Whole records from any caller. An agent may not pass for a person, nor touch a golden rule."""
 
+import warnings
 from collections.abc import Iterable
 from dataclasses import replace
 
 from perdure._base import trust
-from perdure._base.errors import InvalidInput
+from perdure._base.errors import InvalidInput, Notice
 from perdure._base.records import Origin, Record
 from perdure._base.validation import abridged
 from perdure._storage.protocol import Entry, Reader, Storage
@@ -30,10 +31,15 @@ def _put(storage: Storage, records: Iterable[Record], caller: Origin | None) -> 
             name = getattr(record, "id", "") or number
             raise InvalidInput(f"Nothing was stored, because of record {abridged(name)}. {error}") from None
     if entries:
+        masked = storage.machine and any(
+            saving.redact_for(storage.machine, one) is not one for one, _ in entries
+        )
         with storage.write() as writer:
             if caller not in (None, "person"):
                 _protect_golden_rules(writer, entries, caller)
             saving.save(writer, entries, edits=True)
+        if masked:
+            warnings.warn(saving.MASKED_FOR_TEAM, Notice, stacklevel=4)
     return [record.id for record, _ in entries]
 
 

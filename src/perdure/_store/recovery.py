@@ -12,11 +12,12 @@ from perdure._base.errors import InvalidInput, NotAllowed, NotFound
 from perdure._base.filters import Selection
 from perdure._base.location import store_folder
 from perdure._base.paths import real_path
+from perdure._base.records import DEFAULT_COLLECTION
 from perdure._sources.cutting.passages import cut
 from perdure._storage.backends import open_storage, recovery_of
 from perdure._storage.protocol import Address, Reader, Storage
-from perdure._store import forgetting, lookup, marks
-from perdure._store.files import roots
+from perdure._store import forgetting, lookup, marks, tombstones
+from perdure._store.finding import searched
 from perdure._store.knowledge import chats
 from perdure._store.lookup import Path
 from perdure._store.reports import BackupReport, CheckReport, PurgeReport, RepairReport, RestoreReport
@@ -57,37 +58,55 @@ def backup(storage: Storage, destination: Path | None) -> BackupReport:
 
 def purge(storage: Storage, names: Sequence[Path], collection: str | None, *, loose: bool) -> PurgeReport:
     """Erase records, whether they are stored or were forgotten before. Names are as in `forget`."""
+    local = forgetting.find_searched(storage, names, loose=loose)
+    cached = [record for found in local.values() for record in found]
     with storage.read() as reader:
-        addresses = list(
-            dict.fromkeys(one for name in names for one in _meant(storage, reader, name, collection, loose))
-        )
-        addresses += [one for one in forgetting.distilled_from(reader, addresses) if one not in addresses]
-        forgotten, sources = {}, set()
-        files: dict[str, None] = {}
+        addresses: list[Address] = []
+        paths = list(local)
+        for name in names:
+            try:
+                found = _meant(storage, reader, name, collection, loose)
+            except NotFound:
+                if real_path(name) not in local:
+                    raise
+                continue
+            addresses += found
+            is_path = isinstance(name, os.PathLike) or (loose and all(one.id != name for one in found))
+            paths += [real_path(name)] if found and is_path else []
+        addresses += forgetting.list_dependents(reader, addresses)
+        # An answer that `ask` kept may quote the record.
+        addresses += [
+            Address(DEFAULT_COLLECTION, id) for id in chats.citing(reader, {one.id for one in addresses})
+        ]
+        addresses = list(dict.fromkeys(addresses))
+        records, gone = [], {}
         for address in addresses:
             stored = reader.get(address.collection, [address.id]).get(address.id)
             if stored and stored.golden:
                 raise NotAllowed(f"{stored.id} is a golden rule. Forget it with --force (force=True) first.")
             if record := stored or reader.last_version(address):
-                forgotten[record.id] = record.collection  # So no scan, capture or rescue brings it back.
-                if record.origin == "file" or record.kind == "session":
-                    sources.add(record.source)
-                if roots.mirrors_a_file(reader, record):
-                    files[record.id] = None
-            elif was_in := reader.mark(marks.FORGOTTEN, address.id):
-                forgotten[address.id] = was_in
-                sources.add(address.id)
-        ids = {address.id for address in addresses}
-        quoting = [
-            f"the answers of {id}, which can be purged too"
-            for id in chats.citing(reader, ids)
-            if id not in ids
-        ]
-    if not addresses:
+                records.append(record)
+            else:
+                gone[address.id] = reader.mark(marks.FORGOTTEN, address.id)
+        changes = forgetting.plan_marks(
+            reader, records, cached, paths, tombstones.PURGED, folders=not collection
+        )
+    if not (addresses or cached):
         return PurgeReport(0, [])
-    remaining = storage.purge(addresses, {marks.FORGOTTEN: forgotten, marks.FILES: files})
-    remaining += sorted(source for source in sources if source and os.path.isfile(source))
-    return PurgeReport(len(addresses), remaining + quoting)
+    forgotten = {id: was_in for id, was_in in gone.items() if was_in} | {
+        one.id: one.collection for one in records
+    }
+    changes[marks.FORGOTTEN] = changes.get(marks.FORGOTTEN, {}) | forgotten
+    changes[marks.SESSIONS] = changes.get(marks.SESSIONS, {}) | {id: None for id in gone if id[:1] != "/"}
+    changes[marks.TOMBSTONES] |= tombstones.as_marks(
+        {tombstones.hash_id(id): tombstones.PURGED for id in gone}
+    )
+    searched.erase_local(storage, cached)
+    remaining = storage.purge(addresses or [Address("", "")], changes)
+    sources = {one.source for one in (*records, *cached) if one.origin == "file" or one.kind == "session"}
+    remaining += sorted(source for source in sources | gone.keys() if source and os.path.isfile(source))
+    count = sum(not os.path.isdir(address.id) or address.id not in gone for address in addresses)
+    return PurgeReport(count + len(cached), remaining)
 
 
 def _meant(

@@ -55,6 +55,8 @@ class ImportReport:
     rejected: list[RejectedLine]
     warnings: list[str]
     pending: int
+    forgotten: int = 0
+    """How many records stayed out because they were forgotten or purged in this store."""
 
 
 class Conflict(NamedTuple):

@@ -23,7 +23,10 @@ from perdure._store.memory import golden
 
 T = TypeVar("T")
 
+MASKED_FOR_TEAM = "A secret was masked, because the team can read what you store."
+
 _MANY = 200
+_TEXT_FIELDS = ("text", "title", "tags", "metadata", "source")
 
 
 @contextmanager
@@ -45,10 +48,31 @@ def entry(record: Record) -> Entry:
     return Entry(checked, cut(checked))
 
 
+def redact_for(machine: str | None, record: Record) -> Record:
+    """The record as a store may hold it. A team's store, which has machines, gets no secrets."""
+    if machine is None:
+        return record
+    from perdure._base.redaction import redact
+
+    redacted = redact(record)
+    is_changed = any(getattr(redacted, name) != getattr(record, name) for name in _TEXT_FIELDS)
+    return redacted if is_changed else record
+
+
+def _redact_entry(writer: Writer, one: Entry) -> Entry:
+    redacted = redact_for(writer.machine, one.record)
+    return one if redacted is one.record else Entry(redacted, cut(redacted))
+
+
+def append(writer: Writer, one: Entry) -> None:
+    writer.append(_redact_entry(writer, one))
+
+
 def save(
     writer: Writer,
     entries: Sequence[Entry],
     *,
+    verbatim: bool = False,
     keep_version: bool = True,
     edits: bool = False,
     reject: Callable[[int, InvalidInput], None] | None = None,
@@ -57,7 +81,10 @@ def save(
 
     An entry that does not suit its collection fails them all, or goes to `reject` with its position.
     With `edits`, a record that was read, changed and given back with its old time is updated now.
+    `verbatim` is for Chroma's clients, whose programs must read back exactly what they wrote.
     """
+    if writer.machine and not verbatim:
+        entries = [_redact_entry(writer, one) for one in entries]
     grouped: defaultdict[str, list[int]] = defaultdict(list)
     for position, (record, _) in enumerate(entries):
         grouped[record.collection].append(position)

@@ -25,6 +25,7 @@ from perdure._store import lookup, marks, saving
 from perdure._store.files import roots as known
 from perdure._store.lookup import Filters, Path
 from perdure._store.memory import memories
+from perdure._store.upgrade import upgrade
 
 if TYPE_CHECKING:
     from perdure._search.meaning import Meaning
@@ -61,6 +62,7 @@ class Store:
         folder = store_folder(location)
         self._config = read_config(folder)
         self._storage: Storage = open_storage(folder)
+        upgrade(self._storage)
 
     def close(self) -> None:
         self._storage.close()
@@ -131,6 +133,8 @@ class Store:
         )
         with self._storage.read() as reader:
             _say(memories.hidden_by(reader, memory))
+        if memory.text != text:
+            _say([saving.MASKED_FOR_TEAM])
         return memory
 
     def put(self, records: Iterable[Record]) -> list[str]:
@@ -207,7 +211,21 @@ class Store:
         """The record with this id, in any collection unless one is named."""
         with self._storage.read() as reader:
             address = lookup.exact(reader, id, collection)
-            return lookup.at(reader, address) if address else None
+            if address:
+                return lookup.at(reader, address)
+        return self._get_searched(id, collection)
+
+    def _get_searched(self, id: str, collection: str | None) -> Record | None:
+        """A hit from a path that was only searched is not in a team's store, but on this machine."""
+        if (
+            self._storage.machine is None
+            or not id.startswith("/")
+            or collection not in (None, DEFAULT_COLLECTION)
+        ):
+            return None
+        from perdure._store.finding import searched
+
+        return searched.get_local(self._storage, id)
 
     def records(
         self,
@@ -219,7 +237,7 @@ class Store:
         **filters: Unpack[Filters],
     ) -> list[Record]:
         """The records that pass the filters, in the order in which they were first stored."""
-        selection = lookup.selection(collection, filters)
+        selection = lookup.selection(self._storage, collection, filters)
         limit = None if limit is None else checked_count(limit, "The limit", 2**62, least=0)
         offset = checked_count(offset, "The offset", 2**62, least=0)
         with self._storage.read() as reader:
@@ -227,7 +245,7 @@ class Store:
             return list(reader.records(selection, limit=limit, offset=offset, newest_first=newest_first))
 
     def count(self, collection: str | None = None, **filters: Unpack[Filters]) -> int:
-        selection = lookup.selection(collection, filters)
+        selection = lookup.selection(self._storage, collection, filters)
         with self._storage.read() as reader:
             return reader.count(selection)
 
@@ -248,7 +266,7 @@ class Store:
         """
         from perdure._store.finding.searching import search
 
-        selection = lookup.selection(collection, filters)
+        selection = lookup.selection(self._storage, collection, filters)
         hits = search(self._storage, self._meaning, query, selection, limit, mode, superseded)
         _say(hits.notices)
         return hits
@@ -263,7 +281,7 @@ class Store:
         """The records whose given vectors are closest, under the collection's distance."""
         query = checked_vector(vector)
         limit = checked_count(limit, "The limit", limits.HITS)
-        selection = lookup.selection(checked_name(collection, "The collection"), filters)
+        selection = lookup.selection(self._storage, checked_name(collection, "The collection"), filters)
         with self._storage.read() as reader:
             found = reader.collection(collection)
             if found is None or found.dimension is None:
@@ -301,7 +319,7 @@ class Store:
     ) -> Iterator[Step]:
         from perdure._store.knowledge import asking
 
-        selection = lookup.selection(collection, filters)
+        selection = lookup.selection(self._storage, collection, filters)
         return asking.stream(self._storage, self._meaning, self._config, question, selection, conversation)
 
     def agenda(
@@ -410,7 +428,7 @@ class Store:
         with self._storage.write() as writer:
             if not writer.collection(checked_name(name, "The collection")):
                 raise NotFound(f"There is no collection {abridged(name)}. `perdure collections` lists them.")
-            for memory in writer.records(lookup.selection(name, {"kind": "memory"})):
+            for memory in writer.records(lookup.parse_filters(name, {"kind": "memory"})):
                 if memory.golden:
                     raise NotAllowed(f"It holds the golden rule {memory.id}. Forget that first, with force.")
             marks.drop_for_collection(writer, name)
@@ -425,19 +443,30 @@ class Store:
         return transfer.export(self._storage, file)
 
     def import_(
-        self, file: Path | IO[bytes], *, embed: bool = True, progress: Progress | None = None
+        self,
+        file: Path | IO[bytes],
+        *,
+        embed: bool = True,
+        forgotten: bool = False,
+        progress: Progress | None = None,
     ) -> ImportReport:
-        """Read records from JSON Lines. A bad line is rejected by number and the rest are stored."""
+        """Read records from JSON Lines. A bad line is rejected by number and the rest are stored.
+
+        Records that were forgotten or purged in this store stay out, unless `forgotten` is true.
+        """
         from perdure._store.moving.transfer import Import
 
-        report = Import(self._storage).run(file)
+        report = Import(self._storage, forgotten=forgotten).run(file)
         return replace(report, pending=self._finish(embed, progress, report.warnings))
 
     def export_markdown(self, folder: Path, *, project: str | None = None) -> int:
-        """Write sessions and memories as Markdown files that `index` reads back. Return how many."""
+        """Write sessions and memories as Markdown files that `index` reads back. Return how many.
+
+        Secrets are masked. With a `project`, or inside a repository, only that project's records are written.
+        """
         from perdure._store.moving import transfer
 
-        return transfer.export_markdown(self._storage, folder, lookup.selection(None, {"project": project}))
+        return transfer.export_markdown(self._storage, folder, project)
 
     def backup(self, destination: Path | None = None) -> BackupReport:
         """Take a verified snapshot while others write, into the store's backups or to `destination`."""

@@ -13,6 +13,7 @@ from perdure._base.filters import Selection
 from perdure._base.times import now
 from perdure._search.answers import citations, llm
 from perdure._store import conversations
+from perdure._store.engine import Engine
 from perdure._store.knowledge import asking, chats, distilling
 from tests.support.life import calendar, card, day, event, index
 from tests.support.llm import DONE, chunk, llama_server, says, scripted
@@ -187,12 +188,11 @@ def test_reasoning_with_only_a_closing_tag_is_no_part_of_the_answer(life, server
     assert (shown, answer.answer, answer.generated, answer.notices) == (kept, kept, True, [])
 
 
-def test_an_answer_for_an_agent_is_masked_before_its_lines_are_joined(store):
+def test_an_answer_for_an_agent_is_masked_before_its_lines_are_joined(store, location):
     store.put([perdure.Record("db", "The billing database\npassword: swordfish\nis on the kennel host")])
     question = "password of the kennel host"
-    answer = asking.finished(
-        asking.stream(store._storage, None, Config(), question, Selection(), masked=True)
-    )
+    with Engine(location) as engine:
+        answer = engine.for_agent(None).ask(question)
     assert "kennel" in answer.answer and "swordfish" not in answer.answer
 
 

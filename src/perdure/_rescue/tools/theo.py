@@ -18,7 +18,7 @@ IGNORED_TABLES = (
     *("memories_vec*", "memories_fts*", "embedding_cache", "schema_version", "transcription_segments"),
 )
 IGNORED_FILES = ("logs",)
-_GOLDEN_FROM = 0.9
+_PROVEN = 0.9
 _MAPPED = "id content tags memory_type doc_type namespace confidence importance source_file created_at"
 
 
@@ -95,9 +95,8 @@ def _memory(record: Record, row: Fields) -> Record:
         record,
         kind="memory",
         origin="agent",
-        type=kind,
+        type="decision" if kind == "golden_rule" else kind,  # Only a person makes a rule golden here.
         importance=fields.share(row.get("importance")),
-        confidence=confidence,
-        golden=kind == "golden_rule" or (confidence or 0) >= _GOLDEN_FROM,
+        confidence=max(confidence or 0, _PROVEN) if kind == "golden_rule" else confidence,
         used=fields.when(row.get("last_accessed"), row.get("accessed_at")),
     )

@@ -122,7 +122,7 @@ def revise(body: Revision, store: TheStore, caller: Caller) -> dict[str, Any]:
 @router.get("")
 def list_memories(query: Annotated[Browsing, Query()], store: TheStore) -> dict[str, Any]:
     """A page of `memories`, newest first, and their `total`."""
-    selection = lookup.selection(query.collection, {"project": query.project})
+    selection = lookup.selection(store.storage, query.collection, {"project": query.project})
     type = query.type or query.category
     return page_of(shelves.newest(store.storage, selection, query.limit, query.offset, type=type))
 

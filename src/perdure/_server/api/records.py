@@ -57,7 +57,7 @@ def list_records(query: Annotated[Listing, Query()], store: TheStore) -> dict[st
     """
     page = browsing.page(
         store.storage,
-        lookup.selection(query.collection, query.narrowed()),
+        lookup.selection(store.storage, query.collection, query.narrowed()),
         query.limit,
         query.offset,
         newest_first=query.newest_first,

@@ -63,7 +63,9 @@ async def _service(request: Request) -> Service:
 
 
 async def _store(request: Request) -> Engine:
-    return (await _service(request)).store
+    """A request is an agent's unless it says otherwise, so its replies have secrets masked."""
+    store = (await _service(request)).store
+    return store if request.headers.get("x-perdure-origin") == "person" else store.for_agent(None)
 
 
 async def _origin(

@@ -68,7 +68,7 @@ def search(body: Search, store: TheStore) -> dict[str, Any]:
     are not embedded yet, and `notices` say what else the search had to do without.
     """
     start, notes = time.perf_counter(), body.filters or NoteFilters()
-    selection = lookup.selection(body.collection, notes.added_to(body.narrowed()))
+    selection = lookup.selection(store.storage, body.collection, notes.added_to(body.narrowed()))
     if notes.date_from or notes.date_to:
         since = moment(notes.date_from) if notes.date_from else None
         until = moment(notes.date_to + timedelta(1)) if notes.date_to else None

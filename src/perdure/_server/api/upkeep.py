@@ -38,7 +38,7 @@ def _absolute(path: str) -> str:
 
 
 @router.post("/index")
-async def index(body: Indexing, service: TheService, response: Response) -> dict[str, Any]:
+async def index(body: Indexing, service: TheService, store: TheStore, response: Response) -> dict[str, Any]:
     """Read folders and files, which become roots, and report as `perdure index --json` does.
 
     They are embedded in the background.
@@ -47,7 +47,8 @@ async def index(body: Indexing, service: TheService, response: Response) -> dict
     for path in paths:
         if not os.path.exists(path):
             raise InvalidInput(f"{abridged(path)} does not exist on the server's machine. Check the path.")
-    request = Request(paths, body.collection, asked=True)
+        store.require_reach(path)
+    request = Request(paths, body.collection, asked=True, caller=store if paths else None)
     if body.wait:
         return dict(to_json(await scanned(service, request)))
     service.scans.add(request)

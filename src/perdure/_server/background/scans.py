@@ -19,6 +19,8 @@ class Request(NamedTuple):
     collection: str | None = None
     asked: bool = False
     """Whether somebody waits for the report. Then the paths become roots."""
+    caller: Engine | None = None
+    """The store as an agent sees it, if an agent names the paths."""
 
 
 class Scans:
@@ -103,7 +105,7 @@ class Scans:
 
     def _scan(self, request: Request) -> IndexReport:
         if request.asked or not request.paths:
-            return self._store.index(
+            return (request.caller or self._store).index(
                 *request.paths, collection=request.collection, embed=False, progress=self._report
             )
         return following.scan_again(self._store.storage, request.paths, self._report)

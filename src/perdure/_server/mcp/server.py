@@ -14,6 +14,7 @@ from mcp.server import Server
 from mcp.server.stdio import stdio_server
 
 import perdure
+from perdure._base.redaction import redact
 from perdure._daemon.relay import MESSAGE_BYTES, untouched
 from perdure._server.activity import Activity
 from perdure._server.log import explained
@@ -53,8 +54,11 @@ def build(service: Callable[[], Service], place: str | None, work: Activity) -> 
 
 
 def _result(text: str, *, is_error: bool) -> types.CallToolResult:
-    """Text alone: given structured content too, some clients show the model one half and some the other."""
-    content = types.TextContent(type="text", text=text.encode(errors="backslashreplace").decode())
+    """Text alone: given structured content too, some clients show the model one half and some the other.
+
+    What was read from the store is masked already. This also covers what a write or an error gives back.
+    """
+    content = types.TextContent(type="text", text=redact(text).encode(errors="backslashreplace").decode())
     return types.CallToolResult(content=[content], is_error=is_error)
 
 

@@ -16,6 +16,7 @@ from perdure._base.records import Record
 from perdure._base.validation import abridged
 from perdure._server.service import Service
 from perdure._store.engine import Engine
+from perdure._store.projects import short_name
 
 
 class Caller:
@@ -23,16 +24,19 @@ class Caller:
 
     def __init__(self, service: Service, place: str | None) -> None:
         self.service = service
-        self.store: Engine = service.store
         # A desktop app starts its servers in / or in the home folder, and works on neither.
         self.folder = None if place in ("/", os.path.realpath(os.path.expanduser("~"))) else place
+        self.store: Engine = service.store.for_agent(self.folder)
         self._project = self.folder and workplace(self.folder)
 
-    def project(self, name: str | None = None) -> str | None:
-        """The project of the working folder, of another folder, or the one of that name."""
-        if name is None:
-            return self._project
-        return workplace(self.path(name)) if name.startswith((".", "/", "~")) else name
+    def project(self) -> str | None:
+        return self._project
+
+    def place(self, name: str | None = None) -> str | None:
+        """A project as the store takes it: by its folder where that is known, which outlasts its name."""
+        if name is None or (self._project and name.lower() == short_name(self._project)):
+            return self.folder
+        return self.path(name) if name.startswith((".", "/", "~")) else name
 
     def path(self, path: str) -> str:
         if not path or (self.folder is None and not os.path.isabs(os.path.expanduser(path))):

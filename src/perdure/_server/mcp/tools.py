@@ -15,6 +15,7 @@ from perdure._search.search import Mode
 from perdure._server.background.scans import Request
 from perdure._server.mcp import replies
 from perdure._server.mcp.tool import Caller, Names, Tool, Words
+from perdure._store.saving import MASKED_FOR_TEAM
 
 INSTRUCTIONS = (
     "perdure is the memory that the user shares with their agents: saved memories, past conversations, and "
@@ -70,7 +71,7 @@ class Search(Tool):
             since=self.since,
             until=self.until,
             paths=self.path and caller.path(self.path),
-            project=None if everywhere else caller.project(self.project),
+            project=None if everywhere else caller.place(self.project),
         )
         caller.store.note_use(hits)
         return replies.found(caller, hits, self.query, self.mode)
@@ -132,14 +133,17 @@ class Remember(Tool):
         )
         caller.service.embedding.wake()
         hidden = caller.store.hidden_by(memory)
-        return "\n".join([f"Saved {replies.summary(caller, memory)}", *hidden, *_similar(caller, memory)])
+        masked = [MASKED_FOR_TEAM] if memory.text != self.text else []
+        return "\n".join(
+            [f"Saved {replies.summary(caller, memory)}", *hidden, *masked, *_similar(caller, memory)]
+        )
 
     def _project(self, caller: Caller, id: str | None) -> str | None:
         """A memory that is revised stays where it is."""
         if self.project in (_GLOBAL, "all"):
             return None
         is_revision = id and caller.store.get(id, self.collection)
-        return None if is_revision and self.project is None else caller.project(self.project)
+        return None if is_revision and self.project is None else caller.place(self.project)
 
 
 def _similar(caller: Caller, memory: Record) -> list[str]:
@@ -193,7 +197,11 @@ class Index(Tool):
         paths = (caller.path(self.path),) if self.path else ()
         if not paths and not caller.store.roots():
             raise InvalidInput("No folder is indexed yet. Give a path, such as . for this project.")
-        job = caller.service.scans.add(Request(paths, self.collection, asked=True))
+        for path in paths:
+            caller.store.require_reach(path)
+        job = caller.service.scans.add(
+            Request(paths, self.collection, asked=True, caller=caller.store if paths else None)
+        )
         if wait([job], INDEX_SECONDS).done:
             return replies.indexed(caller, job.result())
         return (
@@ -238,7 +246,7 @@ class Ask(Tool):
     project: str | None = Field(None, description="As in search")
 
     def run(self, caller: Caller) -> str:
-        project = None if self.project == "all" else caller.project(self.project)
+        project = None if self.project == "all" else caller.place(self.project)
         answer = caller.store.ask(self.question, project=project)
         caller.store.note_use(answer.sources)
         return replies.answered(caller, answer)

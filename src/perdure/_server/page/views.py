@@ -43,7 +43,7 @@ def search(
     """Hits with their matches marked. The query may end in half a word; without one, the newest come."""
     check_request(q, limit, mode)
     filters = lookup.Filters(kind=kind, tags=[tag] if tag else None, since=since)
-    selection = lookup.selection(collection, filters)
+    selection = lookup.selection(store.storage, collection, filters)
     hits: list[Hit]
     if q.strip():
         q = q if mode == "regex" else browsing.completed(store.storage, q, selection)
@@ -91,7 +91,7 @@ def memories(
 ) -> dict[str, Any]:
     """The newest memories, or those with the query's words, the superseded ones among them."""
     check_request(q, limit, "keyword")
-    selection = lookup.selection(collection, {"kind": "memory"})
+    selection = lookup.selection(store.storage, collection, {"kind": "memory"})
     if not q.strip():
         return page_of(shelves.newest(store.storage, selection, limit, shelf=shelf))
     q = browsing.completed(store.storage, q, selection)
@@ -102,7 +102,7 @@ def memories(
 @router.get("/agenda")
 def events(store: TheStore, since: str, until: str, q: str = "") -> dict[str, Any]:
     check_request(q, 1, "keyword")
-    q = browsing.completed(store.storage, q, lookup.selection(None, {"kind": "event"}))
+    q = browsing.completed(store.storage, q, lookup.selection(store.storage, None, {"kind": "event"}))
     found = store.agenda(since, until, query=q, limit=_MOST_EVENTS)
     has_calendar = bool(found.events or store.count(kind="event"))
     return {"events": to_json(found.events), "notices": found.notices, "has_calendar": has_calendar}

@@ -29,6 +29,13 @@ class Progress:
     earliest: int = 0
     latest: int = 0
 
+    read_at: float = 0.0
+    """In seconds since 1970. An unread turn with no time of its own was said after this."""
+    has_gap: bool = False
+    """Whether a turn was refused. A title that the client makes may then tell of that turn."""
+    is_in_gap: bool = False
+    """Whether the user's last turn was refused. The answers to it are refused too."""
+
     floor: int = 0
     """After a rewrite, turns before this time count as captured, since `recent` cannot vouch for them."""
     replaying: bool = False
@@ -57,11 +64,16 @@ class Progress:
             self.replayed = [*self.replayed[-1:], key]
             self.replaying = self.replayed != self.finish
 
-    def add(self, turn: Turn, key: str) -> None:
+    def add(self, turn: Turn, key: str, *, is_kept: bool) -> None:
         self.turns += 1
         self.recent.append(key)
         del self.recent[:-RECENT_TURNS]
-        self.speaker, self.replaying = turn.speaker, False
-        if turn.time:
-            time = to_microseconds(turn.time)
-            self.earliest, self.latest = min(self.earliest or time, time), max(self.latest, time)
+        time = to_microseconds(turn.time) if turn.time else 0
+        self.latest, self.replaying = max(self.latest, time), False
+        if is_kept:
+            self.speaker = turn.speaker
+            self.earliest = min(filter(None, (self.earliest, time)), default=0)
+        else:
+            self.has_gap = True
+        if turn.speaker != "Assistant":
+            self.is_in_gap = not is_kept

@@ -4,10 +4,12 @@ The stretches of one file add up to the same text whenever they were read. A cal
 cursor together with its text therefore captures every turn once, however often it is interrupted.
 """
 
+import glob
 import os
+import time
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import asdict
 from itertools import islice, pairwise
@@ -15,15 +17,25 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from perdure._base.errors import Notice
+from perdure._base.identity import creation_time
 from perdure._base.limits import MB
 from perdure._base.projects import project_of
 from perdure._base.records import Record
 from perdure._base.times import from_microseconds, to_microseconds
-from perdure._sources.conversations import claude_code, codex
+from perdure._sources.conversations import claude_code, codex, copilot, gemini
 from perdure._sources.conversations import cursor as cursor_editor
 from perdure._sources.conversations.lines import Lines, lines_of, parse
 from perdure._sources.conversations.progress import RECENT_TURNS, Progress, key_of
-from perdure._sources.conversations.turns import TURN_CHARACTERS, Entry, Facts, Skip, Turn, render, title_of
+from perdure._sources.conversations.turns import (
+    TURN_CHARACTERS,
+    Entry,
+    Facts,
+    Skip,
+    Turn,
+    render,
+    text_at,
+    title_of,
+)
 
 _STRETCH_CHARACTERS = MB // 2
 # A long file with little to keep still reports its progress.
@@ -32,6 +44,8 @@ _STRETCH_BYTES = 64 * MB
 _OPENING_LINES = 1000
 # About 50 MB of keys. Past this, a repeated line is known only while it is recent.
 _REMEMBERED_TURNS = 500_000
+# Where the clients say which folder they work in. That can change during a session.
+_FOLDER_KEYS = (("cwd",), ("payload", "cwd"), ("data", "cwd"), ("data", "context", "cwd"))
 
 
 class Stretch(NamedTuple):
@@ -40,6 +54,21 @@ class Stretch(NamedTuple):
     cursor: dict[str, Any]
     skipped: dict[str, int]
     """How many of this stretch's lines were left out, by reason."""
+
+
+class Occasion(NamedTuple):
+    """Where and when a turn was said, without its words."""
+
+    folders: tuple[str, ...]
+    """The session's working folder and the turn's own. Where neither is known, the transcript's path."""
+    session: str
+    """The session that the line names, if any. A resumed session repeats lines of an earlier one."""
+    earliest: float
+    latest: float
+    """In seconds since 1970. The two differ for a turn that has no time of its own."""
+
+
+Admit = Callable[[Occasion], bool]
 
 
 class _Client(Protocol):
@@ -52,7 +81,7 @@ class _Client(Protocol):
         """What a line says, noting in `facts` what it tells about the session. Raises Skip."""
 
 
-_CLIENTS: tuple[_Client, ...] = (claude_code, codex, cursor_editor)
+_CLIENTS: tuple[_Client, ...] = (claude_code, codex, cursor_editor, gemini, copilot)
 
 
 def recognise(path: str | Path) -> bool:
@@ -61,12 +90,34 @@ def recognise(path: str | Path) -> bool:
 
 def session_id(path: str | Path) -> str | None:
     """What to keep a cursor under, since clients move and compress their files. None for any other file."""
+    facts = identify(path)
+    return facts.id if facts else None
+
+
+def identify(path: str | Path) -> Facts | None:
     found = _identify(Path(path))
-    return found[1].id if found else None
+    return found[1] if found else None
 
 
-def read(path: str | Path, cursor: dict[str, Any] | None = None, *, cwd: str = "") -> Iterator[Stretch]:
-    """Give what was written since `cursor`. `cwd` stands in where the transcript names no working folder."""
+def list_earlier_segments(path: str, facts: Facts) -> list[str]:
+    """The files that hold the earlier turns of a thread that spans several, oldest first."""
+    if not facts.segment:
+        return []
+    file = Path(path)
+    top = next((one for one in file.parents if one.name in ("sessions", "archived_sessions")), None)
+    folders = [top.with_name("sessions"), top.with_name("archived_sessions")] if top else [file.parent]
+    found = [one for folder in folders for one in folder.rglob(f"rollout-*{glob.escape(facts.id)}*.jsonl*")]
+    earlier = sorted((one for one in found if one.name < file.name), key=lambda one: one.name)
+    return [str(one) for one in earlier if session_id(one) == facts.id]
+
+
+def read(
+    path: str | Path, cursor: dict[str, Any] | None = None, *, cwd: str = "", admit: Admit = lambda _: True
+) -> Iterator[Stretch]:
+    """Give what was written since `cursor`. `cwd` stands in where the transcript names no working folder.
+
+    No word of a turn that `admit` refuses is in a stretch: not in its text, its title or its cursor.
+    """
     path = Path(os.path.abspath(path))
     if not (found := _identify(path)):
         with lines_of(path) as lines:
@@ -78,9 +129,15 @@ def read(path: str | Path, cursor: dict[str, Any] | None = None, *, cwd: str = "
     if cursor and cursor["facts"]["id"] == facts.id:
         facts, progress = Facts(**cursor["facts"]), Progress(**cursor["progress"])
         progress.recent = list(progress.recent)
-    yield from _Reading(path, client, facts, progress, cwd).stretches()
+    yield from _Reading(path, client, facts, progress, cwd, admit).stretches()
     if not progress.turns:
         _warn_of_no_messages(path)
+
+
+def strip_titles(cursor: dict[str, Any]) -> dict[str, Any]:
+    """A cursor holds the session's title. This one holds none of the conversation's words."""
+    facts = cursor["facts"] | {"given_title": "", "made_title": ""}
+    return {"facts": facts, "progress": cursor["progress"] | {"opening": ""}}
 
 
 def _warn_of_no_messages(path: Path) -> None:
@@ -102,7 +159,12 @@ def _identify(path: Path) -> tuple[_Client, Facts] | None:
 class _Reading:
     """One pass from a saved position to the end of the file."""
 
-    def __init__(self, path: Path, client: _Client, facts: Facts, progress: Progress, cwd: str) -> None:
+    def __init__(
+        self, path: Path, client: _Client, facts: Facts, progress: Progress, cwd: str, admit: Admit
+    ) -> None:
+        self.admit, self.started = admit, time.time()
+        self.unread_since = progress.read_at or creation_time(str(path)) or 0.0
+        self.line_folder = self.line_session = ""
         self.path, self.client, self.facts, self.progress, self.cwd = path, client, facts, progress, cwd
         self.skipped: Counter[str] = Counter()
         self.texts: list[str] = []
@@ -134,10 +196,21 @@ class _Reading:
                 yield self._stretch(lines)
                 raise
             if lines.offset > self.progress.offset:
+                self.progress.read_at = self.started
                 yield self._stretch(lines)
 
     def _turn(self, line: bytes | None, facts: Facts | None = None) -> Turn:
-        turn = self.client.turn(parse(line), facts or self.facts)
+        entry, titles = parse(line), (self.facts.given_title, self.facts.made_title)
+        if facts is None:
+            self.line_folder = next(
+                filter(None, (text_at(entry, *keys) for keys in _FOLDER_KEYS)), self.line_folder
+            )
+            self.line_session = text_at(entry, "sessionId")
+        try:
+            turn = self.client.turn(entry, facts or self.facts)
+        finally:
+            if self.progress.has_gap:
+                self.facts.given_title, self.facts.made_title = titles
         if not turn.text:
             raise Skip("no words")
         return turn
@@ -147,13 +220,24 @@ class _Reading:
         if progress.is_repeat(turn, key) or self._was_seen(turn, key):
             progress.pass_over(key)
             raise Skip("repeated")
+        if (progress.is_in_gap and turn.speaker == "Assistant") or not self.admit(self._place(turn)):
+            if not progress.speaker:
+                self.facts.given_title = self.facts.made_title = ""
+            progress.add(turn, key, is_kept=False)
+            raise Skip("kept out")
         if len(turn.text) > TURN_CHARACTERS:
             self.skipped["end of a very long turn"] += 1
         if not progress.opening and turn.speaker != "Assistant":
             progress.opening = title_of(turn.text)
         self.texts.append(render(turn, progress.speaker))
         self.characters += len(self.texts[-1])
-        progress.add(turn, key)
+        progress.add(turn, key, is_kept=True)
+
+    def _place(self, turn: Turn) -> Occasion:
+        folders = tuple(filter(None, (self.facts.cwd, self.line_folder, self.cwd))) or (str(self.path),)
+        if turn.time:
+            return Occasion(folders, self.line_session, turn.time.timestamp(), turn.time.timestamp())
+        return Occasion(folders, self.line_session, self.unread_since, self.path.stat().st_mtime)
 
     def _was_seen(self, turn: Turn, key: str) -> bool:
         """Whether a line stands earlier in the file. Only a step back in time makes it worth looking."""
@@ -194,7 +278,7 @@ class _Reading:
         facts, progress = self.facts, self.progress
         progress.offset, progress.seal = lines.offset, lines.seal
         modified = self.path.stat().st_mtime_ns // 1000
-        progress.earliest = progress.earliest or (modified if progress.turns else 0)
+        progress.earliest = progress.earliest or (modified if progress.speaker else 0)
         facts.cwd = facts.cwd or self.cwd
         session = Record(
             id=facts.id,
@@ -207,6 +291,7 @@ class _Reading:
             updated=from_microseconds(progress.latest or modified),
             metadata={"client": self.client.NAME} | ({"cwd": facts.cwd} if facts.cwd else {}),
         )
-        stretch = Stretch(session, {"facts": asdict(facts), "progress": asdict(progress)}, dict(self.skipped))
+        cursor = {"facts": asdict(facts), "progress": asdict(progress)}
+        stretch = Stretch(session, cursor if progress.speaker else strip_titles(cursor), dict(self.skipped))
         self.texts, self.characters, self.skipped = [], 0, Counter()
         return stretch

@@ -17,10 +17,11 @@ _CLUTTER_ENDS = ("~", "___jb_tmp___", "___jb_old___", ".swp", ".swo", ".swn", ".
                  ".temp", ".bak", ".orig", ".rej", ".crswap", ".crdownload", ".part", ".pyc")  # fmt: skip
 
 SECRET = "may hold keys or passwords"
-SECRET_FOLDERS = _each(".ssh .gnupg .aws .kube .password-store")
+SECRET_FOLDERS = _each(".ssh .gnupg .aws .kube .password-store .perdure-teams")
 _SECRET_FILES = _each(""".env .envrc .netrc _netrc .npmrc .pypirc .pgpass .htpasswd .git-credentials .my.cnf
     .s3cfg .dockercfg .vault-token .dev.vars credentials credentials.json .credentials.json credentials.toml
-    secrets.json secrets.yaml secrets.yml secrets.toml""")
+    secrets.json secrets.yaml secrets.yml secrets.toml server.url .bash_history .zsh_history .sh_history
+    fish_history .python_history .psql_history .mysql_history .sqlite_history .node_repl_history""")
 _SSH_KEYS = ("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519")
 _SECRET_EXTENSIONS = _each("env pem key p8 p12 pfx ppk jks keystore kdbx gpg tfstate tfvars")
 
@@ -60,7 +61,7 @@ def may_hold_conversations(name: str) -> bool:
     """Whether it is named like a transcript or a chat service's export. Those are streamed, at any size."""
     name = name.lower()
     return name.endswith((".jsonl", ".jsonl.zst", ".zip")) or (
-        name.startswith("conversations") and name.endswith(".json")
+        name.startswith(("conversations", "session-")) and name.endswith(".json")
     )
 
 

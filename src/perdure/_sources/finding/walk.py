@@ -8,9 +8,11 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from perdure._sources.finding import ignore, names
+from perdure._base.paths import is_within
+from perdure._sources.finding import ignore, names, private
 
 _DATABASE = "perdure.db"
+_IGNORE_SIGNS = (".git", ".gitignore", ".perdureignore")
 _STORE_PARTS = frozenset({"journal", "backups", "quarantine", "spool", "run", "config.toml"})
 # A folder that holds one of these is a store, a virtual environment or a cache, whatever its name.
 _MARKERS = frozenset({_DATABASE, "pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"})
@@ -70,9 +72,32 @@ def folders(root: str, exclude: Collection[str]) -> Iterator[str]:
     return (item for item in _traverse(root, exclude, files=False) if isinstance(item, str))
 
 
+def is_ignored(path: str, below: str = "/") -> bool:
+    """Whether an ignore file lists the path, or a folder between `below` and it."""
+    try:
+        ignores = _inherited(below)
+        for folder, inner in pairwise(map(str, [*reversed(Path(path).parents), Path(path)])):
+            if is_within(folder, below):
+                held = [name for name in _IGNORE_SIGNS if os.path.lexists(os.path.join(folder, name))]
+                ignores = ignores.entering(folder, held)
+                if ignores.hide(inner, is_folder=os.path.isdir(inner)):
+                    return True
+    except OSError:  # An ignore file that cannot be read may list it.
+        return True
+    return False
+
+
+def is_left_out(path: str, below: str = "/") -> bool:
+    """Whether a walk from `below` passes over the path, as ignored or as hidden in the home folder."""
+    home = private.home()
+    top = os.path.join(home, os.path.relpath(path, home).partition("/")[0])
+    is_hidden_at_home = is_within(home, below) and is_within(path, home) and path != home
+    return (is_hidden_at_home and private.is_hidden(top, below=home)) or is_ignored(path, below)
+
+
 def _traverse(root: str, exclude: Collection[str], files: bool = True) -> Iterator[Found | Skipped | str]:
     """The path of each folder that is entered, followed by what is in it."""
-    databases = _databases(exclude)
+    databases, home = _databases(exclude), private.home()
     try:
         status = os.lstat(root)
         if reason := _root_refusal(root):
@@ -107,7 +132,11 @@ def _traverse(root: str, exclude: Collection[str], files: bool = True) -> Iterat
                 is_clutter = name.lower() in names.CLUTTER_FOLDERS if is_folder else names.is_clutter(name)
                 if is_clutter or (is_folder and entry.path in exclude) or ignores.hide(entry.path, is_folder):
                     continue
-                if not name.isascii() and _printable(name) != name:
+                if folder == home and private.is_hidden(entry.path, below=home):
+                    yield Skipped(
+                        _printable(entry.path), "hidden in the home folder; name it to have it read"
+                    )
+                elif not name.isascii() and _printable(name) != name:
                     yield Skipped(_printable(entry.path), "its name is not UTF-8")
                 elif not is_folder:
                     yield _file(entry.path, name, entry.stat(follow_symlinks=False), databases)

@@ -5,6 +5,7 @@ What was purged is listed for good, so that a restore does not bring it back.
 
 import glob
 import json
+import os
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from psycopg import errors
 
 from perdure._base import limits
+from perdure._base.errors import Busy, StorageFailed
 from perdure._base.machines import qualified
 from perdure._storage.destinations import may_exist
 from perdure._storage.postgres import graphs, schema, wire
@@ -63,10 +65,25 @@ def purge(storage: "PostgresStorage", addresses: Sequence[Address], marks: Marks
     left = [f"the WAL, replicas and backups of the server at {storage.location}, until they expire"]
     if not _rewrite(storage, transaction):
         left.append("the server's table files, until `vacuumdb --full --analyze` is run on the database")
-    left += [path for machine, path in backups if machine == storage.machine and may_exist(path)]
+    cleaned = _erase_from_backups(storage, new)
+    noted = [path for machine, path in backups if machine == storage.machine and may_exist(path)]
+    left += [path for path in dict.fromkeys([*noted, *cleaned]) if not cleaned.get(path)]
     for strays in ("backups/*.partial", "quarantine/*"):
         left += sorted(glob.glob(f"{glob.escape(storage.folder)}/{strays}"))
     return left + [f"{path} on {machine}" for machine, path in backups if machine != storage.machine]
+
+
+def _erase_from_backups(storage: "PostgresStorage", purge: Purge) -> dict[str, bool]:
+    """Whether each backup in this machine's folder could be cleaned. The caller names the others."""
+    from perdure._storage.postgres import snapshots
+
+    cleaned = dict.fromkeys(snapshots.own(storage.folder), False)
+    for path in cleaned:
+        with suppress(Busy, StorageFailed, OSError):
+            if os.path.getsize(path) <= _LARGEST_REWRITTEN:
+                snapshots.rewrite(storage, path, lambda writer: _erase(writer, purge, fully=True))
+                cleaned[path] = True
+    return cleaned
 
 
 def _rewrite(storage: "PostgresStorage", transaction: int) -> bool:

@@ -17,7 +17,7 @@ from perdure._storage.postgres.graphs import Graph, Space
 from perdure._storage.postgres.nearest import Filter, Search
 from perdure._storage.postgres.schema import State
 from perdure._storage.postgres.where import TEXT, Where, by_id, starts_with
-from perdure._storage.protocol import Address, Matches, Model, Scores, Unembedded
+from perdure._storage.protocol import RANKED_MEMORIES, Address, Matches, Model, Scores, Unembedded
 
 # In every query, r is a row of records.
 NAME = "(SELECT name FROM collections WHERE key = r.collection)"
@@ -151,8 +151,10 @@ class PostgresReader:
                 coalesce({_memory_value("importance")}::numeric, {trust.USUAL_IMPORTANCE}) AS importance,
                 coalesce({_memory_value("confidence")}::numeric, {trust.FIRST_CONFIDENCE}) AS confidence,
                 greatest(r.updated, ({used})::bigint) AS active
-                FROM records r WHERE {self._where(selection, parameters).finding()}
-                AND r.key NOT IN (SELECT r.key FROM {_SUPERSEDED}) OFFSET 0) memories
+                FROM (SELECT r.key, r.project, r.updated, r.memory FROM records r
+                WHERE {self._where(selection, parameters).finding()}
+                AND r.key NOT IN (SELECT r.key FROM {_SUPERSEDED})
+                ORDER BY r.key DESC LIMIT {RANKED_MEMORIES}) r OFFSET 0) memories
             WHERE confidence > 0 ORDER BY is_global, {rows.weight_sql("greatest")} DESC, key DESC
             LIMIT {parameters.bind(limit)})"""
         return [record for _, record in self.at_keys(self._value(sql, *parameters))]
@@ -200,6 +202,10 @@ class PostgresReader:
 
     def kinds(self) -> dict[str, int]:
         return dict(self._rows("SELECT kind, count(*) FROM records GROUP BY kind ORDER BY kind"))
+
+    def projects(self) -> list[str]:
+        sql = "SELECT DISTINCT project FROM records WHERE project IS NOT NULL ORDER BY project"
+        return [name for (name,) in self._rows(sql)]
 
     def last_version(self, address: Address, *, undone: bool = False) -> Record | None:
         sql = f"""SELECT record, vector FROM (SELECT * FROM {by_id("versions", "$2", KEY_OF_COLLECTION)} v

@@ -7,17 +7,17 @@ import tempfile
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from typing import IO, TYPE_CHECKING, Any
 
 from perdure._base import limits
 from perdure._base.errors import Damaged, NotFound, Notice, StorageFailed
 from perdure._base.filters import Selection
-from perdure._base.machines import CAPTURE_OFF, SHARED
+from perdure._base.machines import PRIVACY_TOPICS, SHARED
 from perdure._base.system import sync, sync_folder
 from perdure._storage import damage, destinations
-from perdure._storage.postgres import graphs, purge, schema, server, turn
+from perdure._storage.postgres import graphs, purge, schema, server, turn, wire
 from perdure._storage.postgres.connections import Session
 from perdure._storage.postgres.reader import PostgresReader
 from perdure._storage.postgres.schema import State
@@ -226,8 +226,8 @@ def restore(storage: "PostgresStorage", snapshot: str) -> Restored:
 @contextmanager
 def _keeping_privacy(writer: PostgresWriter) -> Iterator[None]:
     """One person's restore must not start sending what another has since chosen to keep from the team."""
-    sql = "SELECT topic, name, value FROM marks WHERE topic IN ($1, $2)"
-    chosen = writer.session.rows(sql, SHARED, CAPTURE_OFF)
+    sql = "SELECT topic, name, value FROM marks WHERE topic = ANY ($1::bytea[])"
+    chosen = writer.session.rows(sql, wire.strings(PRIVACY_TOPICS))
     yield
     if writer.change():  # An empty database knows of no later choice.
         writer.run("DELETE FROM marks WHERE topic = $1", SHARED)
@@ -244,6 +244,26 @@ def _load(session: Session, archive: zipfile.ZipFile, table: str, rows: int) -> 
         raise Damaged(
             f"{archive.filename} lacks some of its {table}, so nothing was changed. Name another one."
         )
+
+
+def rewrite(storage: "PostgresStorage", path: str, edit: Callable[[PostgresWriter], None]) -> None:
+    """Change a backup. It is loaded into temporary tables, which hide the store's own from one connection."""
+    manifest = _verified(path, path)
+    state = State(**manifest["state"])
+    with storage.explained(), closing(storage.pool.connect()) as session, zipfile.ZipFile(path) as archive:
+        session.script(f"BEGIN; {turn.UNHURRIED}")
+        for table in (*schema.CONTENT, "state", "receipts"):
+            indexes = "" if table == "vectors" else "INCLUDING INDEXES"  # No graph is needed.
+            session.script(f"CREATE TEMPORARY TABLE {table} (LIKE perdure.{table} {indexes})")
+        session.script("ALTER TABLE pg_temp.vectors ADD PRIMARY KEY (key, space)")
+        for table in schema.CONTENT:
+            _load(session, archive, table, manifest["rows"][table])
+        writer = PostgresWriter(session, state, storage.client)
+        edit(writer)
+        writer.finish(token())
+        writer.state = state
+        _save(writer, path)
+        session.abandon()
 
 
 def have_traces(folder: str, id: str) -> bool:

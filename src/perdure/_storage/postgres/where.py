@@ -171,7 +171,11 @@ class Where:
             yield f"({' OR '.join(starts)})"
         if selection.projects:
             tests = (
-                "r.project IS NULL" if one is None else f"r.project = {bind(one)}"
+                "r.project IS NULL"
+                if one is None
+                else f"r.project = {bind(one)}"
+                if "/" in one
+                else f"{_LOWER.format('r.project')} = {_LOWER.format(bind(one))}"
                 for one in selection.projects
             )
             yield f"({' OR '.join(tests)})"
@@ -215,6 +219,9 @@ class Where:
         if len(test.terms) == 1:
             return f"term = {self._bind(test.terms[0])}"
         return f"term = ANY ({self._bind(wire.strings(test.terms), 'bytea[]')})"
+
+
+_LOWER = """lower(encode({}, 'escape') COLLATE "C")"""
 
 
 def by_id(table: str, id: str, collection: str | None = None) -> str:

@@ -108,7 +108,11 @@ class Where:
             tests = (f"instr(r.memory, {self._bind(encode_type(one))}) = 1" for one in selection.types)
             yield f"({' OR '.join(tests)})"
         if selection.projects:
-            yield f"({' OR '.join(f'r.project IS {self._bind(one)}' for one in selection.projects)})"
+            tests = (
+                f"r.project IS {self._bind(one)}{' COLLATE NOCASE' * (one is not None and '/' not in one)}"
+                for one in selection.projects
+            )
+            yield f"({' OR '.join(tests)})"
         if selection.trusted:
             yield "r.origin IS NOT 'file'"
         if selection.paths:

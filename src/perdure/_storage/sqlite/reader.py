@@ -15,7 +15,7 @@ from perdure._base.filters import Selection
 from perdure._base.records import Collection, Distance, Hit, Record, Relation, Vector
 from perdure._storage import rows
 from perdure._storage.bm25 import CONTEXT_WEIGHT
-from perdure._storage.protocol import Address, Matches, Model, Scores, Unembedded
+from perdure._storage.protocol import RANKED_MEMORIES, Address, Matches, Model, Scores, Unembedded
 from perdure._storage.rows import dumps, oldest_version_time
 from perdure._storage.sqlite.columns import HIT, RECORD, TEXT, VECTOR, WITH_COLLECTION
 from perdure._storage.sqlite.fields import RELATED, Where, relation_field
@@ -90,13 +90,13 @@ class SqliteReader:
 
     def top_memories(self, selection: Selection, limit: int) -> list[Record]:
         where = Where(selection)
-        # The inner LIMIT keeps SQLite from reading the JSON again for each use of a column.
         select = f"""SELECT key FROM (SELECT r.key, r.project IS NULL AS is_global,
                 ifnull(r.memory ->> 'importance', {trust.USUAL_IMPORTANCE}) AS importance,
                 ifnull(r.memory ->> 'confidence', {trust.FIRST_CONFIDENCE}) AS confidence,
                 max(r.updated, ifnull(unixepoch(r.memory ->> 'used') * 1000000, r.updated)) AS active
                 FROM records r WHERE {where.sql}
-                AND r.key NOT IN (SELECT r.key FROM {RELATED} WHERE f.name = ?) LIMIT -1 OFFSET 0)
+                AND r.key NOT IN (SELECT r.key FROM {RELATED} WHERE f.name = ?)
+                ORDER BY r.key DESC LIMIT {RANKED_MEMORIES})
             WHERE confidence > 0 ORDER BY is_global, {rows.weight_sql("max")} DESC, key DESC LIMIT ?"""
         keys = self._keys(select, *where.parameters, relation_field("supersedes"), limit)
         return [self._record(key) for key in keys]
@@ -124,6 +124,10 @@ class SqliteReader:
 
     def kinds(self) -> dict[str, int]:
         return dict(self._rows("SELECT kind, count(*) FROM records GROUP BY kind"))
+
+    def projects(self) -> list[str]:
+        sql = "SELECT DISTINCT project FROM records WHERE project IS NOT NULL ORDER BY project"
+        return [name for (name,) in self._rows(sql)]
 
     def last_version(self, address: Address, *, undone: bool = False) -> Record | None:
         sql = f"SELECT record, {VECTOR} FROM versions WHERE key = ? AND replaced >= ?"

@@ -48,7 +48,7 @@ def write(storage: Storage, id: str, items: Sequence[Item], mode: Mode) -> None:
             elif draft and not old:
                 draft.record.collection = collection.name
                 entries[item.id] = draft
-        saving.save(writer, list(entries.values()))
+        saving.save(writer, list(entries.values()), verbatim=True)
 
 
 def _entry(old: Record, item: Item) -> Entry:

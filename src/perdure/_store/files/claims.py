@@ -8,7 +8,7 @@ from perdure._base.machines import is_named_after, is_whole_file, qualified
 from perdure._base.projects import project_of
 from perdure._base.records import DEFAULT_COLLECTION, Record
 from perdure._storage.protocol import Entry, Reader
-from perdure._store import lookup, marks
+from perdure._store import lookup
 
 
 class Claims:
@@ -32,11 +32,9 @@ class Claims:
         )
 
     def admitted(self, reader: Reader, entries: list[Entry], path: str) -> tuple[list[Entry], bool]:
-        """Leave out what was forgotten or is stored already. Also say if another file was in the way."""
+        """Leave out what is stored already. Also say if another file was in the way."""
         allowed, shadowed = [], False
         for record, passages in entries:
-            if reader.mark(marks.FORGOTTEN, record.id):
-                continue
             rivals = _rivals(reader, record, path)
             if not rivals:
                 allowed.append(Entry(record, passages))

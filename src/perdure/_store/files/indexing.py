@@ -14,11 +14,12 @@ from perdure._base.machines import is_whole_file
 from perdure._base.paths import is_within
 from perdure._base.records import DEFAULT_COLLECTION, Record
 from perdure._sources import files
-from perdure._sources.finding import names
+from perdure._sources.finding import names, private
 from perdure._sources.finding.relevance import likeliest_first, shortlist
-from perdure._sources.finding.walk import Found, stamp_of, walk
-from perdure._storage.protocol import Address, Entry, Storage, Writer
-from perdure._store import marks, saving, sharing
+from perdure._sources.finding.walk import Found, is_left_out, stamp_of, walk
+from perdure._storage.protocol import Address, Entry, Reader, Storage, Writer
+from perdure._store import agent_view, marks, projects, saving, tombstones
+from perdure._store.admission import WAS_FORGOTTEN, Admission, AgentReach, CaptureRules
 from perdure._store.files import roots
 from perdure._store.files.claims import Claims
 from perdure._store.files.roots import FileMark, RootMark
@@ -27,6 +28,7 @@ from perdure._store.reports import IndexReport, Progress, SkippedFile
 # Some file systems keep times to two seconds. A file that new can change again under the same stamp.
 _COARSE_CLOCK_SECONDS = 2.0
 _UNSURE = "?"
+_HIDDEN = "hidden, and outside the agent's project"
 _COMMIT_EVERY_SECONDS = 1.0
 _RECORDS_A_COMMIT = 500
 
@@ -51,15 +53,21 @@ class Scan:
         *,
         rebuild: bool = False,
         progress: Progress | None = None,
+        restoring: bool = False,
+        team: Storage | None = None,
     ) -> None:
-        self._storage = storage
+        """`restoring` reads files that `undo` names. With `team`, the storage is that team's local cache."""
+        self._reach = agent_view.reach_of(team or storage)
+        self._storage = agent_view.unwrap(storage)
+        self._team = team and agent_view.unwrap(team)
+        self._restoring = restoring
         self._collection = collection
         self._rebuild = rebuild
         self._progress = progress
         self._roots: dict[str, RootMark] = {}
         self._known: dict[str, FileMark] = {}
         self._claims = Claims(storage.machine)
-        self._withheld: list[str] = []
+        self._registered: set[str] = set()
         self._counts: Counter[str] = Counter()
         self._skipped: dict[str, str] = {}
         self._warnings: list[str] = []
@@ -84,30 +92,43 @@ class Scan:
             self._roots = roots.root_marks(reader)
             for path in paths or ["/"]:
                 self._known |= roots.file_marks(reader, path)
-            forgotten = reader.marks(marks.FORGOTTEN, "/")
-            self._withheld = sharing.withheld(reader)
             if self._collection is not None:
                 saving.require_unmarked(reader.collection(self._collection))
+        with (self._team or self._storage).read() as reader:
+            self._admission = Admission(reader)
+            self._capture_rules = CaptureRules(self._team or self._storage, reader)
+            for path in paths:
+                require_reach(reader, self._reach, path)
         self._require_present(paths)
         if self._rebuild:
             with self._storage.write() as writer:
                 writer.reset_derived()
+        moved: dict[str, FileMark] = {}
         if as_roots:
             self._add_roots(paths)
+            moved = self._drop_moved_roots(paths)
         nested = [root for root in self._roots if not paths or roots.deepest(paths, root)]
         tops = sorted({*paths, *nested})
         found, unavailable = self._walk(tops)
 
+        ignored: set[str] = set()
         if not paths:  # What a search read outside every root stays true to its file as well.
             strays = [path for path in self._known if path not in found and not roots.deepest(tops, path)]
-            edited = [path for path in strays if stamp_of(path) not in (None, self._known[path].stamp)]
+            ignored = {
+                path for path in strays if self._known[path].stamp != roots.IMPORTED and is_left_out(path)
+            }
+            edited = [
+                path
+                for path in strays
+                if path not in ignored and stamp_of(path) not in (None, self._known[path].stamp)
+            ]
             found |= self._walk(edited)[0]
 
         changed = []
         for file in found.values():
             mark = self._known.get(file.path)
-            if file.path in forgotten:
-                self._skipped[file.path] = "forgotten; `perdure undo` with its path brings it back"
+            if reason := self._check(file.path, mark):
+                self._skipped[file.path] = reason
             elif self._rebuild or not mark or mark[:2] != (self._collection_of(file.path), file.stamp):
                 changed.append(file)
             else:
@@ -118,14 +139,25 @@ class Scan:
         gone: dict[str, FileMark | None] = {
             path: mark
             for path, mark in self._known.items()
-            if path not in found and not roots.deepest(unavailable, path) and _was_missed(path, mark, tops)
+            if path in ignored
+            or (path not in found and not roots.deepest(unavailable, path) and _was_missed(path, mark, tops))
         }
-        self._counts["removed"] += roots.drop_files(self._storage, gone, self._wait)
+        self._counts["removed"] += roots.drop_files(self._storage, gone | moved, self._wait)
         if self._released or self._counts["removed"]:
             self._read_shadowed()
         skipped = [SkippedFile(*item) for item in sorted(self._skipped.items())]
         counts = {name: self._counts[name] for name in ("added", "updated", "removed", "unchanged")}
         return IndexReport(**counts, skipped=skipped, warnings=self._warnings, pending=unread)
+
+    def _check(self, path: str, mark: FileMark | None) -> str | None:
+        """Why the file is not to be opened, if it is not."""
+        root = roots.deepest(self._roots, path)
+        if root and self._roots[root].skips_hidden and private.is_hidden(path, below=root):
+            return _HIDDEN
+        if not root and self._reach and self._reach.is_hidden(path):
+            return _HIDDEN
+        refusal = None if mark or self._restoring else self._admission.check_path(path)
+        return refusal.reason if refusal else None
 
     def _read_shadowed(self) -> None:
         """A record that one file gave up may be in another as well, such as a meeting in two calendars."""
@@ -157,8 +189,26 @@ class Scan:
             old = self._roots.get(path)
             if old or os.path.lexists(path):
                 collection = self._collection or self._collection_of(path)
-                wanted[path] = RootMark(collection, old.identity if old else roots.identity(path))
+                is_outside = self._reach is not None and not self._reach.is_in_project(path)
+                skips_hidden = is_outside and (old is None or old.skips_hidden)
+                wanted[path] = RootMark(
+                    collection, old.identity if old else roots.identity(path), skips_hidden
+                )
         self._set_roots({path: mark for path, mark in wanted.items() if mark != self._roots.get(path)})
+
+    def _drop_moved_roots(self, paths: Sequence[str]) -> dict[str, FileMark]:
+        """Drop each root that was renamed to one of these paths, and return the files under its old name."""
+        identities = {roots.identity(path) for path in paths}
+        moved = [
+            root
+            for root, mark in self._roots.items()
+            if mark.identity in identities and not os.path.lexists(root)
+            # Another disk may get the numbers of one that was unplugged.
+            if roots.identity(os.path.dirname(root)).partition(":")[0] == mark.identity.partition(":")[0]
+        ]
+        self._set_roots(dict.fromkeys(moved))
+        with self._storage.read() as reader:
+            return {path: mark for root in moved for path, mark in roots.file_marks(reader, root).items()}
 
     def _set_roots(self, changes: dict[str, RootMark] | dict[str, None]) -> None:
         if changes:
@@ -183,7 +233,9 @@ class Scan:
                 continue
             files_seen = 0
             for item in walk(top, [self._storage.folder]):
-                if isinstance(item, Found):
+                if isinstance(item, Found) and _is_raw_client_state(item.path):
+                    self._skipped[item.path] = private.CLIENT_STATE
+                elif isinstance(item, Found):
                     found[item.path] = item
                     files_seen += 1
                 else:
@@ -258,9 +310,9 @@ class Scan:
         changed = False
         for start in range(0, len(read.entries), _RECORDS_A_COMMIT):
             with self._storage.write(self._wait) as writer:
-                entries, _ = self._claims.admitted(
-                    writer, read.entries[start : start + _RECORDS_A_COMMIT], read.path
-                )
+                self._refresh(writer)
+                entries = self._admit(writer, read.path, read.entries[start : start + _RECORDS_A_COMMIT])
+                entries, _ = self._claims.admitted(writer, entries, read.path)
                 saved.update(Address(record.collection, record.id) for record, _ in entries)
                 differing = [entry for entry in entries if not _is_stored(writer, entry.record)]
                 self._store(writer, differing)
@@ -271,13 +323,45 @@ class Scan:
         if names.may_hold_conversations(os.path.basename(path)):
             from perdure._store import conversations
 
+            if self._team and conversations.holds_conversations(path):
+                raise files.Unreadable("a conversation; `perdure index` reads it")
             if stored := conversations.read_file(self._storage, path, collection, self._pace):
                 return [], *stored
+        if private.is_client_state(path) and not private.is_client_memory(path):
+            raise files.Unreadable(private.CLIENT_STATE)
         records, warnings = files.read(path)
-        for what in self._withheld:
-            if what in map(sharing.subject, records):
-                raise files.Unreadable(sharing.reason(what), temporary=True)
-        return [saving.entry(self._claims.placed(one, path, collection)) for one in records], False, warnings
+        for record in records:
+            if not self._team and (refusal := self._admission.check_sharing(record)):
+                raise files.Unreadable(refusal.reason, temporary=True)
+            is_summary = (
+                record.kind == "session" or "client" in record.metadata or private.is_client_memory(path)
+            )
+            if (
+                is_summary
+                and path not in self._known
+                and not self._capture_rules.admits_summary(record, path)
+            ):
+                raise files.Unreadable("capture is off for its project", temporary=True)
+        placed = [self._claims.placed(one, path, collection) for one in records]
+        return [saving.entry(one) for one in placed], False, warnings
+
+    def _refresh(self, writer: Writer) -> None:
+        if not self._team:
+            self._admission.refresh(writer)
+
+    def _admit(self, writer: Writer, path: str, entries: list[Entry]) -> list[Entry]:
+        """Leave out the records that were forgotten."""
+        if self._restoring:
+            tombstones.remove(writer, (key for record, _ in entries for key in tombstones.hash_text(record)))
+        is_new = path not in self._known and not self._restoring
+        return [
+            entry
+            for entry in entries
+            if not self._admission.check_forgotten(
+                entry.record, by_text=is_new or not is_whole_file(entry.record)
+            )
+            or writer.find(entry.record.id, None, prefix=False, earlier=False)
+        ]
 
     def _pace(self) -> float | None:
         """Asked before each commit within one long file: how long to wait for the turn, if there is time."""
@@ -289,12 +373,13 @@ class Scan:
         if not batch:
             return
         with self._storage.write(self._wait) as writer:
+            self._refresh(writer)
             entries: list[Entry] = []
             for read in batch:
                 old = roots.file_mark(writer, read.path)
                 if self._was_overtaken(read, old):
                     self._count(read.path, read.mark, "unchanged")
-                elif not writer.mark(marks.FORGOTTEN, read.path):
+                elif not self._check(read.path, old):  # It may have been forgotten meanwhile.
                     entries += self._replace(writer, read, old)
                 if entries and not is_whole_file(entries[-1].record):
                     self._store(writer, entries)  # The next file may claim the same id, and must see it.
@@ -315,7 +400,16 @@ class Scan:
 
     def _replace(self, writer: Writer, read: _Read, old: FileMark | None) -> list[Entry]:
         """Mark the file as read, remove what it no longer holds, and return what has to be saved."""
-        entries, shadowed = self._claims.admitted(writer, read.entries, read.path)
+        entries = self._admit(writer, read.path, read.entries)
+        if old is None and not entries and read.entries and is_whole_file(read.entries[0].record):
+            # A copy of a forgotten file. From now on it stays out even if it is edited.
+            tombstones.write(writer, dict.fromkeys(tombstones.hash_path(read.path), tombstones.FORGOTTEN))
+            self._skipped[read.path] = WAS_FORGOTTEN
+            return []
+        if entries and entries[0].record.project not in self._registered and entries[0].record.project:
+            self._registered.add(entries[0].record.project)
+            projects.register(writer, os.path.dirname(read.path))
+        entries, shadowed = self._claims.admitted(writer, entries, read.path)
         writer.set_marks(marks.FILES, {read.path: read.mark._replace(shadowed=shadowed)})
         if old is None or old.problem:
             self._count(read.path, read.mark, "added")
@@ -335,6 +429,18 @@ class Scan:
             self._counts[outcome] += 1
 
 
+def require_reach(reader: Reader, reach: AgentReach | None, path: str) -> None:
+    """Refuse a path that an agent may not have read."""
+    if reach:
+        reach.require(path, roots.deepest(roots.root_marks(reader), path))
+
+
+def _is_raw_client_state(path: str) -> bool:
+    if not private.is_client_state(path):
+        return False
+    return not (private.is_client_memory(path) or names.may_hold_conversations(os.path.basename(path)))
+
+
 def _was_missed(path: str, mark: FileMark, tops: list[str]) -> bool:
     """Whether a known file that was not found is gone. One that a search read may lie outside the scan."""
     return bool(roots.deepest(tops, path)) or (mark.stamp != roots.IMPORTED and not os.path.lexists(path))
@@ -344,5 +450,8 @@ def _is_stored(writer: Writer, record: Record) -> bool:
     """Whether only the file's times differ from the stored record: it was touched, not edited."""
     old = writer.get(record.collection, [record.id]).get(record.id)
     return old is not None and old == dataclasses.replace(
-        record, created=old.created, updated=old.updated, written_by=old.written_by
+        saving.redact_for(writer.machine, record),
+        created=old.created,
+        updated=old.updated,
+        written_by=old.written_by,
     )

@@ -10,8 +10,8 @@ from perdure._base.filters import Selection
 from perdure._base.machines import is_named_after, is_whole_file, qualified
 from perdure._base.paths import is_within
 from perdure._base.records import Record
-from perdure._storage.protocol import Address, Reader, Storage, Writer
-from perdure._store.marks import FILES, FORGOTTEN, ROOTS
+from perdure._storage.protocol import Address, Reader, Storage
+from perdure._store.marks import FILES, ROOTS
 from perdure._store.saving import batches
 
 if TYPE_CHECKING:
@@ -22,6 +22,8 @@ class RootMark(NamedTuple):
     collection: str
     identity: str
     """The folder's device and inode when it last had files, to tell an emptied folder from a mount point."""
+    skips_hidden: bool = False
+    """Set if an agent added it from outside its project."""
 
 
 IMPORTED = "imported"
@@ -35,6 +37,10 @@ class FileMark(NamedTuple):
     """Why it gave no records. It is not read again until it changes."""
     shadowed: bool = False
     """Whether another file's record stood in the way of one of its own."""
+
+    @property
+    def size(self) -> str:
+        return self.stamp.partition(":")[0]
 
 
 def root_marks(reader: Reader) -> dict[str, RootMark]:
@@ -133,11 +139,3 @@ def records_of(reader: Reader, path: str) -> list[Address]:
         for record in records
         if record.source == path and record.origin == "file"
     ]
-
-
-def mark_forgotten(writer: Writer, record: Record) -> None:
-    """See that neither a scan nor a capture brings the record back."""
-    if record.origin == "file" or record.kind == "session":
-        writer.set_marks(FORGOTTEN, {record.id: record.collection})
-    if mirrors_a_file(writer, record):
-        writer.set_marks(FILES, {record.id: None})

@@ -67,13 +67,10 @@ def stream(
     question: str,
     selection: Selection,
     conversation: str | None = None,
-    *,
-    masked: bool = False,
 ) -> Iterator[Step]:
     """Search, and raise for bad input, at once. The last step is the Answer, and only by then is it kept.
 
     No view of the store stays open between steps, so each may be taken on another thread.
-    `masked` is for an agent: it masks the secrets in quotes, which cannot be recognised afterwards.
     """
     if not checked_text(question, "The question", limits.QUERY_CHARACTERS // 2).strip():
         raise InvalidInput("The question is empty. Ask something.")
@@ -110,9 +107,8 @@ def stream(
         if not (generated := bool(text)):
             quotes = _choose_quotes(storage, found, meaning, subject.words, notices)
             text, sources = _list_quotes(quotes)
-            if masked or conversation is not None:  # Agents and teams read a kept conversation.
+            if conversation is not None:  # Agents and teams read a kept conversation.
                 kept = _list_quotes(_mask_quotes(storage, quotes))[0]
-                text = kept if masked else text
             yield Sources(sources)
             yield Text(text)
         if conversation is not None:

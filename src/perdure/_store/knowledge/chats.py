@@ -101,7 +101,7 @@ def add(storage: Storage, id: str, question: str, answer: str, sources: list[Hit
             written_by=writer.author,
         )
         if old.text:
-            writer.append(Entry(checked_record(record), passages))
+            saving.append(writer, Entry(checked_record(record), passages))
         else:
             saving.save(writer, [Entry(checked_record(record), passages)], keep_version=False)
         return _chat(_required(writer, id))

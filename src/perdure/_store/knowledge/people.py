@@ -21,6 +21,7 @@ from perdure._store.knowledge.results import Briefing, Person
 _CHOICES = 8
 
 _Directory = tuple[object, list[Identity]]  # An edition, and everybody in it.
+# An agent's view has a directory of its own, with secrets masked.
 _directories: "weakref.WeakKeyDictionary[Storage, _Directory]" = weakref.WeakKeyDictionary()
 
 

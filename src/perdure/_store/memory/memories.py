@@ -32,8 +32,15 @@ def remember(
     if memory.golden:
         rules.require_person(memory.origin, "make a rule golden")
     record, passages = saving.entry(memory)
+    if storage.machine or record.project:
+        from perdure._store import projects
+
+        named = dataclasses.replace(memory, project=record.project and projects.current_name(record.project))
+        record, passages = saving.entry(saving.redact_for(storage.machine, named))
     record.type = record.type and record.type.strip().casefold()
     with storage.write() as writer:
+        if memory.project:
+            projects.register(writer, memory.project)
         old = _named(writer, record, any_collection) if memory.id else None
         if not memory.id:
             record, old = _deduplicated(writer, record)
@@ -223,8 +230,8 @@ def note_use(storage: Storage, addresses: Iterable[Address]) -> None:
     ]
     if due:
         with suppress(Busy, StorageFailed), storage.write(wait=0) as writer:
-            for memory in due:
-                if writer.get(memory.collection, [memory.id]).get(memory.id) == memory:
+            for one in due:
+                if memory := writer.get(one.collection, [one.id]).get(one.id):
                     _amend(writer, memory, confidence=trust.confidence(memory), used=now())
 
 

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, NamedTuple
 from perdure._base import trust
 from perdure._base.filters import Selection
 from perdure._base.paths import is_within
-from perdure._base.projects import names_of, project_of, workplace
+from perdure._base.projects import project_of, workplace
 from perdure._base.records import Hit, Record
 from perdure._search.search import search
 from perdure._storage.protocol import Address, Storage
-from perdure._store import lookup
+from perdure._store import agent_view, lookup, projects
+from perdure._store.finding import searched
 from perdure._store.finding.browsing import is_current
 from perdure._store.memory import memories
 from perdure._store.memory.similarity import content_words
@@ -43,12 +44,13 @@ def orientation(storage: Storage, folder: str, session: str | None) -> Orientati
 
     It has every golden rule, and only the first decisions.
     """
-    trusted = _trusted_memories(folder)
+    names = projects.resolve(storage, os.path.realpath(folder))
+    trusted = _trusted_memories(names)
     with storage.read() as reader:
         rules = [one for one in reader.records(trusted._replace(golden=True)) if is_current(reader, one)]
         wanted = trusted._replace(golden=False, types=("decision", "preference"))
         decisions = reader.top_memories(wanted, _DECISIONS)
-        sessions = reader.addresses(Selection(kinds=("session",), projects=names_of(folder), trusted=True))
+        sessions = reader.addresses(Selection(kinds=("session",), projects=names, trusted=True))
         latest = [address for address in sessions if _is_other(address.id, session)][-_RECENT_SESSIONS:]
         earlier = [lookup.at(reader, address) for address in latest]
         last = max(earlier, key=lambda one: one.updated.timestamp() if one.updated else 0, default=None)
@@ -71,15 +73,20 @@ def relevant(
     if len(asked) < 2:
         return []
     hits: list[Hit] = []
-    for selection in _scopes(folder):
+    for selection in _scopes(folder, projects.resolve(storage, os.path.realpath(folder))):
         hits += _bearing_on(storage, meaning, prompt, asked, selection, limit)
+    with storage.read() as reader:
+        outdated = searched.find_outdated(reader, hits)
+    hits = [hit for hit in hits if hit.source not in outdated]
     best: dict[Address, Hit] = {}
     for hit in sorted(hits, key=lambda hit: (hit.kind != "memory", -hit.score)):
         if not (session and hit.id.startswith(session)) and not _is_planted(hit, folder):
             best.setdefault(Address(hit.collection, hit.id), hit)
     chosen = list(best)[:limit]
     memories.note_use(storage, [address for address in chosen if best[address].kind == "memory"])
-    return [best[address] for address in chosen]
+    hits = [best[address] for address in chosen]
+    agent_view.redact_hits(storage, hits)
+    return hits
 
 
 def _is_planted(hit: Hit, folder: str) -> bool:
@@ -117,15 +124,15 @@ def _bears(hit: Hit, asked: set[str]) -> bool:
     return cosine >= _CLOSE or (cosine >= _FAIRLY_CLOSE and shared >= needed)
 
 
-def _trusted_memories(folder: str) -> Selection:
-    return Selection(kinds=("memory",), projects=(*names_of(folder), None), trusted=True)
+def _trusted_memories(names: tuple[str, ...]) -> Selection:
+    return Selection(kinds=("memory",), projects=(*names, None), trusted=True)
 
 
-def _scopes(folder: str) -> list[Selection]:
+def _scopes(folder: str, names: tuple[str, ...]) -> list[Selection]:
     here = workplace(folder)
     scopes = [
-        _trusted_memories(folder),
-        Selection(kinds=("note", "code", "session"), projects=names_of(folder)),
+        _trusted_memories(names),
+        Selection(kinds=("note", "code", "session"), projects=names),
     ]
     # Files outside a repository have no project. A home folder holds too much to count as one.
     if not project_of(folder) and not os.path.expanduser("~/").startswith(here.rstrip("/") + "/"):

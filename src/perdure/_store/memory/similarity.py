@@ -7,6 +7,7 @@ from perdure._base.filters import Selection
 from perdure._base.records import Hit, Record
 from perdure._search.search import search
 from perdure._storage.protocol import Storage
+from perdure._store import agent_view
 
 if TYPE_CHECKING:
     from perdure._search.meaning import Meaning
@@ -27,7 +28,9 @@ def similar(storage: Storage, meaning: "Meaning | None", memory: Record) -> list
         if len(own & other) >= _SAME_WORDS * len(own | other) or (hit.cosine or 0) >= _SAME_MEANING:
             close.setdefault(hit.id, hit)
     close.pop(memory.id, None)
-    return list(close.values())[:_SIMILAR]
+    hits = list(close.values())[:_SIMILAR]
+    agent_view.redact_hits(storage, hits)
+    return hits
 
 
 def content_words(text: str) -> set[str]:

@@ -5,22 +5,25 @@ run that stopped anywhere is finished by running it again. Earlier versions stay
 forgot must not turn up in a team's store.
 """
 
+import os
 from collections import Counter, defaultdict
 from dataclasses import replace
 
 from perdure._base import limits
 from perdure._base.errors import Damaged, InvalidInput
 from perdure._base.filters import Selection
-from perdure._base.machines import qualified
 from perdure._base.records import Record, Relation
 from perdure._base.validation import abridged
+from perdure._sources.finding import private, walk
 from perdure._storage.protocol import Entry, Reader, Storage, Writer
-from perdure._store import marks, saving, sharing
+from perdure._store import marks, saving, sharing, tombstones
+from perdure._store.admission import Admission
 from perdure._store.files import roots
+from perdure._store.finding import searched
 from perdure._store.reports import Conflict, MigrationReport, Progress
 
 _OF_CONVERSATIONS = (marks.SESSIONS, marks.LIVE_SESSIONS, marks.DISTILLED)
-_OF_ONE_STORE = (marks.EDITIONS, marks.SHARED)
+_OF_ONE_STORE = (marks.EDITIONS, marks.SHARED, marks.UNSHARED, marks.UPGRADES)
 
 
 def migrate(source: Storage, destination: Storage, progress: Progress | None) -> MigrationReport:
@@ -41,12 +44,13 @@ class _Migration:
         self._files_left: set[str | None] = set()
         self._warnings: list[str] = []
         self._private: list[str] = []
-        self._forgotten: set[str] = set()
+        self._roots = roots.root_marks(source)
+        self._cached = 0
 
     def run(self, progress: Progress | None) -> MigrationReport:
         with self._destination.write() as writer:
             self._private = sharing.withheld(writer)
-            self._forgotten = {qualified(writer.machine, id) for id in writer.marks(marks.FORGOTTEN)}
+            self._admission = Admission(writer)
             for collection in self._source.collections():
                 saving.ensure_collection(writer, collection)
         done, total = 0, self._source.count(Selection())
@@ -63,6 +67,11 @@ class _Migration:
             f"Run this again with `--share {what}` to bring them."
             for what, count in self._withheld.items()
         ]
+        if self._cached:
+            self._warnings.append(
+                f"{self._cached:,} files that were only searched, or are private, stayed behind. "
+                "`perdure index` on the team's store shares a folder."
+            )
         with self._destination.read() as reader:
             return MigrationReport(
                 destination=self._destination.location,
@@ -76,12 +85,24 @@ class _Migration:
             )
 
     def _is_shared(self, record: Record) -> bool:
-        what = sharing.subject(record)
-        if what is None or what not in self._private:
+        source, is_for_team = record.source or "", self._destination.machine is not None
+        if (refusal := self._admission.check_sharing(record)) and refusal.withheld:
+            self._withheld[refusal.withheld] += 1
+        elif is_for_team and record.origin == "file" and self._is_private_file(source):
+            self._cached += 1
+        else:
             return True
-        self._withheld[what] += 1
         self._files_left.add(record.source)
         return False
+
+    def _is_private_file(self, path: str) -> bool:
+        """Format 1 also stored files that no scan reads any more, such as credentials and tool output."""
+        if not os.path.isabs(path):
+            return False
+        root = roots.deepest(self._roots, path)
+        if private.is_client_state(path) and not private.is_client_memory(path):
+            return True
+        return walk.is_left_out(path, below=root) if root else searched.is_cached(self._source, path, ())
 
     def _renamed(self, record: Record) -> Record:
         """A file's id has the machine's name in a team's store, and relations follow it."""
@@ -90,7 +111,7 @@ class _Migration:
             targets = self._source.get(record.collection, [target for _, target in record.relations])
             ids = {id: roots.as_held_by(machine, one).id for id, one in targets.items()}
             record.relations = [Relation(type, ids.get(target, target)) for type, target in record.relations]
-        return roots.as_held_by(machine, record)
+        return saving.redact_for(machine, roots.as_held_by(machine, record))
 
     def _copy(self, entries: list[Entry]) -> list[Record]:
         """Return the records that were written, as they should now be stored."""
@@ -100,6 +121,7 @@ class _Migration:
             self._conflicts.append(Conflict(record.collection, record.id, str(error)))
 
         with self._destination.write() as writer:
+            self._admission.refresh(writer)
             stored = _counterparts(writer, [record for record, _ in entries])
             wanted = [
                 entry
@@ -116,7 +138,7 @@ class _Migration:
         return saved
 
     def _is_to_add(self, record: Record) -> bool:
-        if record.id not in self._forgotten:
+        if not self._admission.check_forgotten(record):
             return True
         self._conflicts.append(Conflict(record.collection, record.id, "It was forgotten in the destination."))
         self._files_left.add(record.source)
@@ -167,12 +189,18 @@ class _Migration:
         """Marks come last and replace none, so no file counts as read unless its records are there."""
         if topic in _OF_ONE_STORE or (topic in _OF_CONVERSATIONS and "conversations" in self._private):
             return
+        if topic == marks.TOMBSTONES or (topic == marks.FORGOTTEN and self._destination.machine):
+            with self._destination.write() as writer:  # A team gets the hashes, and not the names.
+                tombstones.merge(writer, tombstones.read_all(self._source))
+            return
         prefix = "/" if topic in marks.OF_A_MACHINE else ""
         values = self._source.marks(topic, prefix)
         with self._destination.read() as reader:
             names = values.keys() - reader.marks(topic, prefix).keys()
             if topic == marks.FILES:
                 names -= self._files_left
+                if self._destination.machine:  # The team is not told of files that it has no record of.
+                    names = {name for name in names if reader.count(Selection(paths=(name,)))}
             if topic == marks.FORGOTTEN:  # What one person forgot, another may have brought.
                 names = {name for name in names if not reader.find(name, None, prefix=False, earlier=False)}
         for batch in saving.batches(sorted(names), len):

@@ -8,14 +8,15 @@ from itertools import count
 
 import numpy as np
 
-from perdure._base.errors import InvalidInput
+from perdure._base.errors import InvalidInput, NotAllowed
 from perdure._base.filters import Selection
 from perdure._base.records import DEFAULT_COLLECTION, Collection, Record
 from perdure._base.validation import checked_record
 from perdure._rescue.job import Job, Source
 from perdure._sources.cutting.passages import cut
 from perdure._storage.protocol import Address, Entry, Reader, Storage
-from perdure._store import marks, saving, sharing
+from perdure._store import marks, saving
+from perdure._store.admission import Admission
 
 _KEPT = "left as they are, being newer or forgotten in the store"
 _SPARED = "left as they are, since the source is damaged"
@@ -43,6 +44,8 @@ class Merge:
     def __init__(self, storage: Storage, into: str | None, job: Job) -> None:
         self._storage, self._into, self._job = storage, into, job
         self._fresh: set[str] = set()
+        with storage.read() as reader:
+            self._admission = Admission(reader)
         self._shares: dict[tuple[str, Source], _Share] = {}
         self._outcomes: Counter[tuple[str, str]] = Counter()
 
@@ -67,15 +70,22 @@ class Merge:
 
     def write(self, records: list[Record], source: Source) -> int:
         with self._storage.read() as reader:
-            for what in {sharing.subject(record) for record in records}:
-                sharing.require(reader, what)
+            self._admission.refresh(reader)
+            for record in records:
+                if refusal := self._admission.check_sharing(record):
+                    raise NotAllowed(f"Your {refusal.reason}.")
             share = self._share(reader, records[0].collection, source)
-            batch, change = _Batch(reader, share, records, self._fresh, self._job), reader.change()
+            batch, change = (
+                _Batch(reader, share, records, self._fresh, self._job, self._admission),
+                reader.change(),
+            )
         saved = []
         if batch.entries:
             with self._storage.write() as writer:
                 if writer.change() != change:  # Someone wrote while the texts were being cut.
-                    batch = _Batch(writer, share, records, self._fresh, self._job)
+                    batch = _Batch(
+                        writer, share, records, self._fresh, self._job, self._admission.refresh(writer)
+                    )
                 if saved := saving.save(writer, batch.entries):
                     receipt = {_digest(record.id): _time(record) for record in saved}
                     writer.set_marks(marks.RESCUED, {f"{share.prefix}{writer.change():020}": receipt})
@@ -122,11 +132,19 @@ class _Batch:
     """What to write for some of a source's records, as one view of the store has it."""
 
     def __init__(
-        self, reader: Reader, share: _Share, records: list[Record], fresh: set[str], job: Job
+        self,
+        reader: Reader,
+        share: _Share,
+        records: list[Record],
+        fresh: set[str],
+        job: Job,
+        admission: Admission,
     ) -> None:
         self._reader, self._share, self._job = reader, share, job
         self._has_past = share.collection not in fresh
         self._purged = reader.marks(marks.FORGOTTEN)
+        self._admission = admission
+        records = [saving.redact_for(reader.machine, record) for record in records]
         ids = [record.id for record in records]
         self._stored: dict[str, Record | None] = {**dict.fromkeys(ids), **reader.get(share.collection, ids)}
         self._claimed: set[str] = set()
@@ -167,6 +185,8 @@ class _Batch:
             # The mark names only the last collection from which an id was purged.
             was_in = self._purged.get(record.id)
             is_purged = was_in is not None and (was_in in ("", share.collection) or written is not None)
+            # Another source may use the same id for another record, so only its text counts then.
+            is_purged |= bool(self._admission.check_forgotten(record, by_id=written is not None))
             if not is_purged and self._last_version(record.id) is None:
                 self.outcomes += [_RENAMED] if record.id != given_id else []
                 return record

@@ -10,20 +10,23 @@ import pathlib
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import IO, Any, NamedTuple, cast
 
 from perdure._base import limits
-from perdure._base.errors import InvalidInput, NotFound, StorageFailed
+from perdure._base.errors import Error, InvalidInput, NotFound, StorageFailed
 from perdure._base.filters import Selection
 from perdure._base.machines import is_whole_file
 from perdure._base.paths import is_within, real_path
+from perdure._base.projects import project_of
 from perdure._base.records import Collection, Record
+from perdure._base.redaction import redact
 from perdure._base.shapes import json_text, record_from_json, to_json
 from perdure._base.system import replacing
 from perdure._sources.cutting.passages import cut
-from perdure._storage.protocol import Entry, Storage
-from perdure._store import marks, saving, sharing
+from perdure._storage.protocol import Entry, Reader, Storage
+from perdure._store import capture_settings, marks, projects, saving, tombstones
+from perdure._store.admission import Admission
 from perdure._store.files import roots
 from perdure._store.files.roots import IMPORTED, FileMark
 from perdure._store.lookup import Path
@@ -41,6 +44,7 @@ def export(storage: Storage, target: Path | IO[bytes]) -> int:
         if not count and _holds_an_export(target):
             raise InvalidInput(f"The store is empty, so {target} was left as it is. Check --store.")
         header = {"format": FORMAT, "version": VERSION, "records": count, "collections": reader.collections()}
+        header |= _describe_kept_out(reader)
         _write_line(file, header)
         for record in reader.records(Selection()):
             _write_line(file, record)
@@ -51,20 +55,40 @@ def _holds_an_export(target: Path | IO[bytes]) -> bool:
     """Whether it is a file with more in it than an empty store's header."""
     if not isinstance(target, str | os.PathLike):
         return False
-    return os.path.isfile(path := real_path(target)) and os.path.getsize(path) > 10_000
+    if not os.path.isfile(path := real_path(target)) or not os.path.getsize(path):
+        return False
+    unreadable = (Error, OSError, ValueError, LookupError, TypeError, EOFError, zlib.error)
+    with suppress(*unreadable), _opened_for_reading(path) as text:
+        return bool(json.loads(text.readline(limits.IMPORT_LINE_BYTES))["records"] or text.read(1))
+    return True
 
 
-def export_markdown(storage: Storage, folder: Path, selection: Selection) -> int:
-    """A file whose record has not changed is not touched, so that a commit shows only what is new."""
+def _describe_kept_out(reader: Reader) -> dict[str, Any]:
+    """What must stay out of a store that imports this one's records, too."""
+    described = {
+        "tombstones": tombstones.read_all(reader),
+        "capture_off": capture_settings.read_off(reader),
+        "capture_gaps": [list(gap) for gap in capture_settings.read_gaps(reader)],
+    }
+    return {name: value for name, value in described.items() if value}
+
+
+def export_markdown(storage: Storage, folder: Path, project: str | None) -> int:
+    """A file whose record has not changed is not touched, so that a commit shows only what is new.
+
+    Inside a repository only that project's records are written, and never the global ones.
+    """
     from perdure._sources.conversations.markdown_export import to_markdown
 
+    top = real_path(folder)
+    if project is None and project_of(top):
+        project = next(str(one) for one in (pathlib.Path(top), *pathlib.Path(top).parents) if one.is_dir())
+    names = () if project is None else projects.resolve(storage, project)
     count = 0
     with storage.read() as reader:
-        for record in reader.records(selection._replace(kinds=("memory", "session"))):
-            if selection.projects and record.kind == "session" and record.project is None:
-                continue  # A chat from elsewhere is private, not global.
-            name, text = to_markdown(record)
-            path = pathlib.Path(real_path(folder), name)
+        for record in reader.records(Selection(kinds=("memory", "session"), projects=names)):
+            name, text = to_markdown(redact(record))
+            path = pathlib.Path(top, name)
             try:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 if record.source != str(path) and not (path.is_file() and path.read_bytes() == text.encode()):
@@ -73,7 +97,23 @@ def export_markdown(storage: Storage, folder: Path, selection: Selection) -> int
             except OSError as error:
                 raise _cannot_write(str(path), error) from error
             count += 1
+        _delete_forgotten_files(reader, top)
     return count
+
+
+def _delete_forgotten_files(reader: Reader, folder: str) -> None:
+    """Delete the files that an earlier export wrote for records which were forgotten since."""
+    from perdure._sources import files
+    from perdure._sources.conversations.markdown_export import to_markdown
+
+    admission = Admission(reader)
+    for path in [one for kind in ("memories", "sessions") for one in pathlib.Path(folder, kind).glob("*.md")]:
+        with suppress(files.Unreadable):  # Then no export wrote it.
+            [record] = files.read(str(path)).records
+            is_exported = record.kind in ("memory", "session") and path.match(to_markdown(record)[0])
+            is_stored = reader.find(record.id, None, prefix=False, earlier=False)
+            if is_exported and not is_stored and admission.check_forgotten(record, by_text=False):
+                path.unlink()
 
 
 def _write_line(file: IO[bytes], value: object) -> None:
@@ -117,12 +157,17 @@ class _Line(NamedTuple):
 class Import:
     """One run. Lines are committed in batches, and running it again adds nothing twice."""
 
-    def __init__(self, storage: Storage) -> None:
+    def __init__(self, storage: Storage, *, forgotten: bool = False) -> None:
+        """With `forgotten`, records that were forgotten or purged in this store are imported too."""
         self._storage = storage
+        self._takes_forgotten = forgotten
+        self._headers: list[dict[str, Any]] = []
+        self._kept_out = 0
+        with storage.read() as reader:
+            self._admission = Admission(reader)
         self._rejected: list[RejectedLine] = []
         self._warnings: list[str] = []
         self._promised = 0
-        self._withheld: list[str] = []
         self._older: Counter[str] = Counter()
 
     def run(self, source: Path | IO[bytes]) -> ImportReport:
@@ -132,6 +177,13 @@ class Import:
                 before = len(self._rejected)
                 imported += self._save(batch)
                 accepted += len(batch) - (len(self._rejected) - before)
+        for header in self._headers:  # Last, so that they do not bar the export's own records.
+            self._adopt_kept_out(header)
+        if self._kept_out:
+            self._warnings.append(
+                f"{self._kept_out:,} records were forgotten or purged in this store, and stay out. "
+                "`perdure import --forgotten` brings them in."
+            )
         if missing := max(0, self._promised - accepted - len(self._rejected)):
             self._warnings.append(f"The export was made with {missing:,} more records. It may be cut short.")
         if count := self._older["kept"]:
@@ -142,13 +194,44 @@ class Import:
             self._warnings.append(
                 f"{count:,} records were replaced by older ones. `perdure undo ID` reverses that."
             )
-        return ImportReport(imported, accepted - imported, sorted(self._rejected), self._warnings, 0)
+        return ImportReport(
+            imported,
+            accepted - imported - self._kept_out,
+            sorted(self._rejected),
+            self._warnings,
+            0,
+            self._kept_out,
+        )
+
+    def _adopt_kept_out(self, header: dict[str, Any]) -> None:
+        try:
+            states = {str(key): str(state) for key, state in header.get("tombstones", {}).items()}
+            off = {str(name): float(since) for name, since in header.get("capture_off", {}).items()}
+            gaps = [
+                (str(name), float(since), float(until))
+                for name, since, until in header.get("capture_gaps", ())
+            ]
+        except (AttributeError, TypeError, ValueError):
+            self._warnings.append("The header's list of what was kept out is damaged, and was not used.")
+            return
+        with self._storage.write() as writer:
+            tombstones.merge(writer, states)
+            for gap in gaps:
+                capture_settings.add_gap(writer, capture_settings.Gap(*gap))
+            ended = {gap[:2] for gap in capture_settings.read_gaps(writer)}
+            for name, since in off.items():
+                if (name, since) not in ended:
+                    capture_settings.switch_off(writer, name, since)
+                    self._warnings.append(
+                        f"Capture is off for {name or 'every project'}, as it was in the export."
+                    )
 
     def _save(self, batch: list[_Line]) -> int:
         def reject(position: int, error: InvalidInput) -> None:
             self._rejected.append(RejectedLine(lines[position].number, str(error)))
 
         with self._storage.write() as writer:
+            self._admission.refresh(writer)
             wanted = defaultdict(list)
             for _, (record, _) in batch:
                 wanted[record.collection].append(record.id)
@@ -167,6 +250,11 @@ class Import:
         """A conversation that has grown since would lose turns that no later capture brings back."""
         record = line.entry.record
         old = stored[record.collection].get(record.id)
+        # Nobody chose an export's lines. In another file, a forgotten id with new text is a new record.
+        is_export = bool(self._headers)
+        if not (old or self._takes_forgotten) and self._admission.check_forgotten(record, by_id=is_export):
+            self._kept_out += 1
+            return False
         if old and old.golden and not record.golden:
             reason = f"{old.id} is a golden rule. To replace it, first run `perdure forget --force` on it."
             self._rejected.append(RejectedLine(line.number, reason))
@@ -195,8 +283,8 @@ class Import:
                 else:
                     record = roots.as_held_by(self._storage.machine, record_from_json(shape))
                     any_good = True
-                    if (what := sharing.subject(record)) in self._withheld:
-                        raise InvalidInput(f"Your {sharing.reason(what)}.")
+                    if self._headers and (refusal := self._admission.check_sharing(record)):
+                        raise InvalidInput(f"Your {refusal.reason}.")
                     yield _Line(number, Entry(record, cut(record)))
             except InvalidInput as error:
                 self._rejected.append(RejectedLine(number, str(error)))
@@ -254,8 +342,7 @@ class Import:
                 f"{VERSION}. Upgrade perdure."
             )
         self._promised += count
-        with self._storage.read() as reader:  # An export is a whole store, and nobody chose its lines.
-            self._withheld = sharing.withheld(reader)
+        self._headers.append(header)
         names = {field.name for field in dataclasses.fields(Collection)}
         try:
             collections = [

@@ -27,6 +27,7 @@ from perdure._storage.sqlite.recovery.purged import Purge
 from perdure._storage.sqlite.storage import SqliteStorage
 
 _READER_WAIT_SECONDS = 3.0
+_MOST_NEEDLES = 100  # Looking for more ids than this in a file takes longer than cleaning it.
 
 
 def purge(storage: SqliteStorage, addresses: Sequence[Address], marks: Marks) -> list[str]:
@@ -97,6 +98,7 @@ def _finish(storage: SqliteStorage) -> list[str]:
             _clean(files, old.path, pending)
         elif old.path != fresh.path:
             remove(old.path)
+    left = _clean_quarantine(files, pending)
     draft.clear_staging(files)
     for folder in (files.journal, files.backups):
         sync_folder(folder)
@@ -105,10 +107,10 @@ def _finish(storage: SqliteStorage) -> list[str]:
             remove(*(one.path for one in storage.mirror.files.snapshots() if one.manual))
         second_copy.update(storage)
     if not clean:
-        return [f"{files.database}, until a long read ends; the purge then finishes by itself"]
+        return [*left, f"{files.database}, until a long read ends; the purge then finishes by itself"]
     remove(files.purging)
     failures.clear(files.folder, "purge")
-    return []
+    return left
 
 
 def _clean(files: Files, snapshot: str, pending: list[Purge]) -> None:
@@ -124,9 +126,38 @@ def _clean(files: Files, snapshot: str, pending: list[Purge]) -> None:
             snapshots.publish(files.partial, snapshot)
 
 
+def _clean_quarantine(files: Files, pending: list[Purge]) -> list[str]:
+    """Erase the records from what repairs and restores replaced. Return the folders that keep them.
+
+    A database that is still valid is written again without them. Any other file that names one is deleted,
+    unless it may hold something that a repair could not bring back.
+    """
+    ids, left = [id.encode() for one in pending for _, _, id in one.records if id], []
+    for name in sorted(names_in(files.quarantine)):
+        kept = Files(os.path.join(files.quarantine, name))
+        paths = [os.path.join(top, one) for top, _, names in os.walk(kept.folder) for one in names]
+        if not any(_contains(path, ids) for path in paths):
+            continue
+        if os.path.exists(os.path.join(kept.folder, "lost.txt")):
+            left.append(kept.folder)
+            continue
+        if os.path.isfile(kept.database) and not soundness.flaw(kept.database):
+            _clean(files, kept.database, pending)
+            paths.remove(kept.database)
+        remove(*paths)
+    return left
+
+
+def _contains(path: str, needles: list[bytes]) -> bool:
+    if not size_of(path):
+        return False
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return len(needles) > _MOST_NEEDLES or any(data.find(needle) >= 0 for needle in needles)
+
+
 def _copies_elsewhere(storage: SqliteStorage) -> list[str]:
     files = storage.files
-    left = [os.path.join(files.quarantine, name) for name in sorted(names_in(files.quarantine))]
+    left = []
     for path in backups.elsewhere(files):
         left += [path] if backups.may_exist(path) else []
         left += [f"{path}.partial"] if os.path.exists(f"{path}.partial") else []

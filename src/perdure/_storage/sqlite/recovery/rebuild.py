@@ -5,14 +5,18 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import NamedTuple
 
+import apsw
+
 from perdure._base import limits
 from perdure._base.errors import Damaged
+from perdure._base.machines import PRIVACY_TOPICS
 from perdure._base.system import replacing
-from perdure._storage.protocol import Cut
+from perdure._storage.protocol import Cut, Marks
 from perdure._storage.sqlite import checksums, journal, schema
 from perdure._storage.sqlite.connections import connect, explained, require_database
 from perdure._storage.sqlite.files import FIRST_TIMELINE, Files, size_of
 from perdure._storage.sqlite.journal import Journal, Place, Position
+from perdure._storage.sqlite.reader import SqliteReader
 from perdure._storage.sqlite.recovery import draft, purged, second_copy, soundness
 from perdure._storage.sqlite.recovery.draft import Draft
 from perdure._storage.sqlite.recovery.wreck import Wreck
@@ -154,10 +158,29 @@ def restore(files: Files, snapshot: str, cut: Cut) -> Rebuilt:
     purged.listed(files.purged)  # If it is damaged, what was purged would come back unannounced.
     with _replacing(files) as (remains, stage, stack):
         built = stack.enter_context(closing(Draft(stage, snapshot)))
+        chosen = _read_privacy_marks(files, remains, stage)
         purged.honour(built, remains.purges, built.at)
+        with built.write() as writer:
+            for topic, values in chosen.items():
+                writer.set_marks(topic, values)
         built.derive(cut)
         kept, records = built.install(files, remains.following(built.at.change), "restore")
         return Rebuilt(records, [], [], kept)
+
+
+def _read_privacy_marks(files: Files, remains: _Remains, stage: Files) -> Marks:
+    """What the store keeps out now. If its database is damaged, the journal still says."""
+
+    def read(connection: apsw.Connection) -> Marks:
+        return {topic: SqliteReader(connection, {}).marks(topic) for topic in PRIVACY_TOPICS}
+
+    if remains.database_opens:
+        with suppress(Damaged), explained(files.folder), closing(connect(files.database)) as connection:
+            if schema.position(connection) == remains.at:
+                return read(connection)
+    with closing(Draft(stage, _newest_snapshot(remains)[0])) as latest:
+        latest.replay(remains.places, remains.at.change)
+        return read(latest.connection)
 
 
 def require_sound(snapshot: str) -> None:

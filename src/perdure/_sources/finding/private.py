@@ -1,0 +1,51 @@
+"""The places where programs keep credentials, history and raw tool output."""
+
+import os
+import re
+
+_CLIENT_HOMES = (".claude", ".codex", ".copilot", ".cursor", ".gemini")
+_CLIENT_HOME_VARIABLES = ("CLAUDE_CONFIG_DIR", "CODEX_HOME")
+# What people write or check out inside a client's home folder.
+_OWN_WORK = re.compile(r"(?:agents|commands|prompts|rules|skills|worktrees)/.*|[^/]*\.md", re.IGNORECASE)
+# These hold also for a copy of such a folder. The group is the flattened path of the project, if it is there.
+_PROJECT_STATE = re.compile(r"/(?:\.claude/projects/|\.cursor/projects/|projects/(?=-))([^/]+)/")
+_OTHER_STATE = re.compile(
+    r"/(?:\.codex/(?:archived_)?sessions|\.gemini/tmp|\.copilot/session-state|GitHub\.copilot-chat|chatSessions"
+    r"|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}/tool-results)/"
+)
+
+CLIENT_STATE = "an agent's working file, which may hold raw tool output"
+
+
+def home() -> str:
+    return os.path.realpath(os.path.expanduser("~"))
+
+
+def is_hidden(path: str, below: str = "/") -> bool:
+    """Whether a part of the path after `below` is hidden. macOS hides ~/Library without a dot."""
+    library = f"{home()}/Library/"
+    is_in_library = f"{path}/".startswith(library) and not f"{below}/".startswith(library)
+    return is_in_library or "/." in path.removeprefix(below.rstrip("/"))
+
+
+def is_client_state(path: str) -> bool:
+    """Whether a coding agent keeps this file for itself. Only its conversations and memories are read."""
+    if _PROJECT_STATE.search(path) or _OTHER_STATE.search(path):
+        return True
+    folders = [f"{home()}/{name}" for name in _CLIENT_HOMES]
+    folders += [os.path.realpath(os.environ[name]) for name in _CLIENT_HOME_VARIABLES if os.environ.get(name)]
+    return any(
+        path.startswith(f"{folder}/") and not _OWN_WORK.fullmatch(path[len(folder) + 1 :])
+        for folder in folders
+    )
+
+
+def is_client_memory(path: str) -> bool:
+    found = _PROJECT_STATE.search(path)
+    return bool(found and re.fullmatch(r"memory/.*\.md", path[found.end() :], re.IGNORECASE))
+
+
+def find_project_slug(path: str) -> str | None:
+    """The name that a client made of a project's path, such as -home-ana-app, for a file kept under it."""
+    found = _PROJECT_STATE.search(path)
+    return found[1] if found else None

@@ -1,0 +1,1 @@
+from tests.support.daemon import agent, daemon  # noqa: F401

@@ -1,0 +1,47 @@
+"""Looking for a word in every byte of a store, its backups and a team's database."""
+
+import subprocess
+import zipfile
+from pathlib import Path
+
+from perdure._base.location import is_team_folder
+from perdure._base.team_folder import servers
+
+
+def read_files(folder):
+    """The bytes of each file below a folder, with archives unpacked.
+
+    A child process reads them, because closing a database's file would drop this process's locks on it.
+    """
+    found = {}
+    for path in Path(folder).rglob("*"):
+        if path.suffix == ".zip":
+            with zipfile.ZipFile(path) as archive:
+                found[str(path)] = b"".join(map(archive.read, archive.namelist()))
+        elif path.is_file() and path.stat().st_size:
+            found[str(path)] = subprocess.run(["cat", path], capture_output=True).stdout
+    return found
+
+
+def read_database(url):
+    """The bytes of each of a team's tables."""
+    import psycopg
+
+    found = {}
+    with psycopg.connect(url) as connection:
+        tables = connection.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'perdure'").fetchall()
+        for (table,) in tables:
+            with connection.cursor().copy(f"COPY perdure.{table} TO STDOUT (FORMAT binary)") as rows:
+                found[f"table {table}"] = b"".join(map(bytes, rows))
+    return found
+
+
+def read_store(location):
+    return read_files(location) | (
+        read_database(servers(location)[0].url) if is_team_folder(location) else {}
+    )
+
+
+def find(word, contents):
+    """The names of the files and tables that hold the word."""
+    return sorted(name for name, data in contents.items() if word.encode() in data)
