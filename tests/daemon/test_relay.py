@@ -17,10 +17,10 @@ NOISY_MODEL = """
 import os
 from perdure._search import meaning
 load = meaning.Meaning._load
-def noisy(self):
+def noisy(*arguments, **options):
     print("banner from Python", flush=True)
     os.write(1, b"banner from C\\n")
-    return load(self)
+    return load(*arguments, **options)
 meaning.Meaning._load = noisy
 """
 

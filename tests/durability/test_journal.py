@@ -72,6 +72,7 @@ def test_a_new_way_to_write_has_to_be_journaled_or_declared_derived():
         "append",
         "remove",
         "drop_last_version",
+        "swap_version",
         "set_marks",
     }
     derived = {"derive", "save_embeddings", "reset_derived"}
