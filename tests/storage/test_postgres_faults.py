@@ -286,15 +286,30 @@ def test_the_servers_statistics_keep_no_sample_of_a_text(store, postgres, url):
     assert "records" in samples and "hunter2" not in samples and b"hunter2".hex() not in samples
 
 
-def test_a_purge_erases_from_the_tables_names_the_rest_and_outlasts_a_restore(store, location, postgres, url):
+def test_a_purge_erases_from_the_tables_names_the_rest_and_outlasts_a_restore(
+    store, location, postgres, url, tmp_path
+):
     fill(store)
-    backup = store.backup()
+    backup = store.backup(tmp_path)
     store.forget("secret")
     assert is_in_table_files(postgres, url)
     wal, kept = store.purge("secret").remaining
     assert "WAL" in wal and kept == backup.path and not is_in_table_files(postgres, url)
-    assert perdure.restore(location, os.path.basename(backup.path)).records == 2
+    assert perdure.restore(location, backup.path).records == 2
     assert store.undo("secret") == 0 and store.search("hunter2", mode="keyword") == []
+
+
+def test_a_purge_erases_from_the_backups_in_the_stores_folder(store, location):
+    fill(store)
+    store.embed()
+    backup = store.backup().path
+    store.remember("later")
+    assert backup not in store.purge("secret").remaining
+    with zipfile.ZipFile(backup) as archive:
+        assert not [name for name in archive.namelist() if b"hunter2" in archive.read(name)]
+    assert store.count() == 3
+    assert perdure.restore(location, os.path.basename(backup)).records == 2
+    assert perdure.check(location, deep=True).ok
 
 
 def test_repair_mends_what_is_derived_and_admits_what_is_lost(store, location, postgres, url):
