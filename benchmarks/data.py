@@ -50,8 +50,8 @@ def ensure_vectors() -> None:
 
 
 def make_vectors(corpora: Sequence[Path]) -> None:
-    from perdure._search.models.local import LocalEmbedder
-    from perdure._search.models.model_files import DEFAULT_MODEL
+    from perdure._embed.model_files import DEFAULT_MODEL
+    from perdure._embed.onnx import LocalEmbedder
 
     texts = _short_texts(corpora, RECORDS + QUERIES)
     embedder = LocalEmbedder(DEFAULT_MODEL)

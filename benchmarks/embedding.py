@@ -17,8 +17,8 @@ from pathlib import Path
 
 import perdure
 from benchmarks import harness, search_peers
-from perdure._base.filters import Selection
-from perdure._search.models import model_files
+from perdure._base.filters import Filter
+from perdure._embed import model_files
 
 QUERIES = [f"how does the {topic} statement treat a name that is not bound" for topic in range(40)]
 
@@ -70,7 +70,7 @@ def prepare(folder: Path) -> list[str]:
     with perdure.open(folder / "waiting") as store:
         store.index(files, embed=False)
         with store._storage.read() as reader:
-            return [item.text for item in reader.backlog(Selection(), reader.pending())]
+            return [item.text for item in reader.backlog(Filter(), reader.pending())]
 
 
 def compare(python: Path, rounds: int, *, one_core: bool) -> None:

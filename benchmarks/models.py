@@ -25,7 +25,7 @@ from benchmarks.quality import scored
 from benchmarks.quality_sets import Corpus, Question
 from benchmarks.search_peers import HOME
 from perdure._base import words
-from perdure._search.models import model_files
+from perdure._embed import model_files
 from perdure._search.search import Mode
 
 SETS = ("locomo", "code", "memories", "german")

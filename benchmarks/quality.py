@@ -23,10 +23,10 @@ from benchmarks import harness, quality_sets, search_peers
 from benchmarks.quality_sets import Corpus, Question
 from benchmarks.search_peers import HOME
 from perdure._base import words
-from perdure._base.filters import Selection
-from perdure._search import ranking, spelling
-from perdure._search.models.local import LocalEmbedder
-from perdure._search.models.model_files import DEFAULT_MODEL
+from perdure._base.filters import Filter
+from perdure._embed.model_files import DEFAULT_MODEL
+from perdure._embed.onnx import LocalEmbedder
+from perdure._search import candidates, ranking
 
 SYSTEMS = ("perdure", "Chroma", "LanceDB hybrid", "BM25", "semble")
 LIMIT = 10
@@ -80,7 +80,7 @@ def _parts(corpora: list[Corpus], scratch: Path) -> Iterator[tuple[list[Question
         location = HOME / "stores" / corpus.name
         for collection in dict.fromkeys(question.collection for question in corpus.questions):
             with perdure.open(location) as store, store._storage.read() as reader:
-                keys = reader._scope(Selection(collection)).passages.tolist()
+                keys = reader._scope(Filter(collection)).passages.tolist()
                 hits, vectors = ranking.hits_at(reader, keys).values(), reader.vectors(keys)
             questions = [question for question in corpus.questions if question.collection == collection]
             texts = [question.text for question in questions]
@@ -158,7 +158,7 @@ def _costs(results: list[dict[str, Any]], peak_bytes: int, built: Collection[Ind
 
 def ablate(corpora: list[Corpus], limit: int) -> None:
     without = {name: mock.patch.dict(ranking.WEIGHTS, {name: 0}) for name in ranking.WEIGHTS}
-    without["spelling"] = mock.patch.object(spelling, "corrected", lambda _, terms: terms)
+    without["spelling"] = mock.patch.object(candidates, "corrected", lambda _, terms: terms)
     without["repeat"] = mock.patch.object(ranking, "REPEAT_SHARE", 1)
     variants = {"all rules": contextlib.nullcontext()} | {
         f"without {name}": one for name, one in without.items()

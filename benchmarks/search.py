@@ -22,7 +22,7 @@ import numpy as np
 import perdure
 from benchmarks import data, harness, quality_sets, search_peers
 from benchmarks.search_peers import HOME
-from perdure._base.filters import Selection
+from perdure._base.filters import Filter
 from perdure._storage.protocol import Model
 
 WARM_UP = 10
@@ -64,7 +64,7 @@ def _make(folder: Path, passages: int, sentences: int) -> None:
             numbers = range(start, min(start + 10_000, passages))
             store.put(perdure.Record(str(n), texts[n], project=projects[n]) for n in numbers)
             with store._storage.write() as writer:
-                waiting = writer.backlog(Selection(), 2 * len(numbers))
+                waiting = writer.backlog(Filter(), 2 * len(numbers))
                 writer.save_embeddings(model, {one.digest: vectors[rows.get(one.text, 0)] for one in waiting})
     np.save(folder / "vectors.npy", vectors)
     (folder / "texts.json").write_text(json.dumps([texts, projects]))

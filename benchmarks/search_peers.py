@@ -99,8 +99,8 @@ def semble_model() -> tuple[str, str]:
     """semble's model and what to call it. Where the hub refuses its own, MiniLM is made into a static one."""
     from huggingface_hub import snapshot_download
 
-    from perdure._search.models import model_files
-    from perdure._search.models.local import LocalEmbedder
+    from perdure._embed import model_files
+    from perdure._embed.onnx import LocalEmbedder
 
     try:
         return snapshot_download(SEMBLE_MODEL, cache_dir=HOME / "hub"), "semble"

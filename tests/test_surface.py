@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import perdure
-from perdure._server.chroma import app as chroma
-from perdure._store.engine import Engine
-from perdure._store.lookup import Filters
+from perdure._core.lookup import Filters
+from perdure._engine import Engine
+from perdure._ext.chroma_api import app as chroma
 from tests.docs import interfaces
 
 PINNED = Path(__file__).with_name("surface.txt")

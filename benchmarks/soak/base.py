@@ -12,7 +12,7 @@ import numpy as np
 
 import perdure
 from benchmarks import data
-from perdure._base.filters import Selection
+from perdure._base.filters import Filter
 from perdure._storage.protocol import Model
 
 COLLECTION = "base"
@@ -56,6 +56,6 @@ def build(folder: Path, passages: int) -> None:
             vectors = cached[first] + _PULL * cached[second]
             vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
             with store._storage.write() as writer:
-                oldest_first = reversed(writer.backlog(Selection(), 2 * len(numbers)))
+                oldest_first = reversed(writer.backlog(Filter(), 2 * len(numbers)))
                 digests = [one.digest for one in oldest_first]
                 writer.save_embeddings(model, dict(zip(digests, vectors, strict=True)))

@@ -62,12 +62,12 @@ __all__ = [
 
 # The other names load on first use: a hook that only asks the daemon should not pay for the store.
 _HOMES = {
-    "perdure._base.projects": ("project_of",),
+    "perdure._base.git": ("project_of",),
     "perdure._base.records": ("Collection", "Hit", "Hits", "Record", "Relation"),
-    "perdure._sources.calendars.series": ("Event",),
-    "perdure._store.knowledge.results": ("Agenda", "Answer", "Briefing", "Mention", "Person"),
-    "perdure._store.recovery": ("check", "repair", "restore"),
-    "perdure._store.reports": (
+    "perdure._ext.personal.series": ("Event",),
+    "perdure._ext.personal.results": ("Agenda", "Answer", "Briefing", "Mention", "Person"),
+    "perdure._core.recovery": ("check", "repair", "restore"),
+    "perdure._core.reports": (
         "BackupReport",
         "CheckReport",
         "ImportReport",
@@ -80,17 +80,15 @@ _HOMES = {
         "Root",
         "Status",
     ),
-    "perdure._store.store": ("Store", "open"),
+    "perdure._store": ("Store", "open"),
 }
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from perdure._base.projects import project_of
+    from perdure._base.git import project_of
     from perdure._base.records import Collection, Hit, Hits, Record, Relation
-    from perdure._sources.calendars.series import Event
-    from perdure._store.knowledge.results import Agenda, Answer, Briefing, Mention, Person
-    from perdure._store.recovery import check, repair, restore
-    from perdure._store.reports import (
+    from perdure._core.recovery import check, repair, restore
+    from perdure._core.reports import (
         BackupReport,
         CheckReport,
         ImportReport,
@@ -103,7 +101,9 @@ if TYPE_CHECKING:
         Root,
         Status,
     )
-    from perdure._store.store import Store, open
+    from perdure._ext.personal.results import Agenda, Answer, Briefing, Mention, Person
+    from perdure._ext.personal.series import Event
+    from perdure._store import Store, open
 else:
 
     def __getattr__(name):

@@ -7,7 +7,7 @@ import pytest
 
 from perdure._agents import capture
 from perdure._agents.context import for_event
-from perdure._store.engine import Engine
+from perdure._engine import Engine
 from tests.support.agents import Session, forbid_daemons, hook, repository
 from tests.support.cli import COMMAND
 

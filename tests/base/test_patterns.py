@@ -5,7 +5,7 @@ import re2
 
 import perdure
 from perdure._base import limits
-from perdure._base.patterns import compiled
+from perdure._base.filters import compile_regex
 
 
 @pytest.mark.parametrize(
@@ -20,7 +20,7 @@ from perdure._base.patterns import compiled
     ],
 )
 def test_a_word_character_is_any_letter(pattern, found):
-    assert compiled(pattern).search(r"café noir ми-р \w").group() == found
+    assert compile_regex(pattern).search(r"café noir ми-р \w").group() == found
 
 
 def test_the_limit_on_a_pattern_counts_what_the_user_wrote(store):

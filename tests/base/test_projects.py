@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from perdure._base.projects import project_of
+from perdure._base.git import project_of
 
 WIDGETS = "github.com/acme/widgets"
 

@@ -4,7 +4,7 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 
 from perdure import InvalidInput
-from perdure._base.times import moment
+from perdure._base.times import parse_time
 
 
 @pytest.fixture(autouse=True)
@@ -26,21 +26,21 @@ def two_hours_east():
     ],
 )
 def test_spellings_of_one_local_midnight(when):
-    assert moment(when) == datetime(2026, 2, 28, 22, tzinfo=UTC)
+    assert parse_time(when) == datetime(2026, 2, 28, 22, tzinfo=UTC)
 
 
 def test_a_string_of_milliseconds_is_not_read_as_the_year_1712():
-    assert moment("1712011201230").year == 2024
+    assert parse_time("1712011201230").year == 2024
 
 
 @pytest.mark.parametrize("when", ["31/12/2025", "12/31/2025", "31.12.2025 00:00"])
 def test_day_and_month_may_come_in_either_order_if_only_one_is_possible(when):
-    assert moment(when) == moment("2025-12-31")
+    assert parse_time(when) == parse_time("2025-12-31")
 
 
 def test_relative_dates_count_back_from_now():
     before = datetime.now(UTC)
-    week_ago, yesterday = moment("7d"), moment("Yesterday")
+    week_ago, yesterday = parse_time("7d"), parse_time("Yesterday")
     assert before <= week_ago + timedelta(7) <= datetime.now(UTC)
     assert yesterday.astimezone().hour == 0 and timedelta(hours=23) < before - yesterday < timedelta(2)
 
@@ -50,4 +50,4 @@ def test_relative_dates_count_back_from_now():
 )
 def test_an_ambiguous_or_impossible_date_is_refused(when):
     with pytest.raises(InvalidInput, match="Write it like"):
-        moment(when)
+        parse_time(when)

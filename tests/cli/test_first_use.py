@@ -10,7 +10,7 @@ from contextlib import suppress
 import pytest
 
 from perdure._cli.commands import COMMANDS
-from perdure._daemon import places
+from perdure._daemon import paths
 from tests.docs.pages import parsed_commands
 from tests.support.hub import Hub, tiny_model
 
@@ -83,9 +83,9 @@ def test_the_first_download_shows_on_a_terminal(cli, tmp_path):
 def test_removal_ends_with_what_is_left_of_every_store(cli, home):
     (home / ".perdure").mkdir()
     (team := home / ".perdure-teams/db-0").mkdir(parents=True)
-    places.make_run(str(team))
+    paths.make_run(str(team))
     cli("setup", "codex")
-    with open(places.lock(str(team)), "w") as lock:  # As a running daemon holds it.
+    with open(paths.lock(str(team)), "w") as lock:  # As a running daemon holds it.
         fcntl.flock(lock, fcntl.LOCK_EX)
         print('{"pid": 7}', file=lock, flush=True)
         shown = cli.terminal("setup", "--remove")

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import perdure
-from perdure._daemon import client, places
+from perdure._daemon import client, paths
 from tests.support.daemon import Daemon, eventually
 
 ASKER = """
@@ -36,7 +36,7 @@ def test_the_command_starts_describes_restarts_and_stops_it(cli, daemon, monkeyp
     assert first["running"] and first["url"].startswith("http://127.0.0.1:")
     assert daemon.processes() == [first["pid"]] == [cli.json("daemon", "start")["pid"]]
     token = Path(first["token_file"]).read_text()
-    for path in (first["token_file"], places.socket(daemon.folder), first["log"], daemon.folder):
+    for path in (first["token_file"], paths.socket(daemon.folder), first["log"], daemon.folder):
         assert stat.S_IMODE(os.stat(path).st_mode) & 0o077 == 0
 
     daemon.signal(signal.SIGSTOP)
@@ -45,7 +45,7 @@ def test_the_command_starts_describes_restarts_and_stops_it(cli, daemon, monkeyp
     assert daemon.token == token and token not in daemon.log
 
     assert "Stopped" in cli("daemon", "stop").out
-    assert daemon.pid is None and not os.path.exists(places.socket(daemon.folder))
+    assert daemon.pid is None and not os.path.exists(paths.socket(daemon.folder))
     assert cli("daemon", "stop") == (0, "The daemon is not running.\n", "")
 
 
@@ -116,7 +116,7 @@ def test_a_newer_daemon_stays_for_an_older_installation_unless_a_person_restarts
 
 def test_one_that_cannot_start_is_not_tried_again_until_a_person_asks(cli, daemon, at_startup, home):
     at_startup(COUNT_STARTS)
-    os.makedirs(places.token(daemon.folder))
+    os.makedirs(paths.token(daemon.folder))
     for _ in range(20):
         with pytest.raises(client.Unreachable, match="did not start"):
             daemon.start()
@@ -124,7 +124,7 @@ def test_one_that_cannot_start_is_not_tried_again_until_a_person_asks(cli, daemo
     assert "A server must write to" in daemon.log
     assert "A server must write to" in str(cli.json("status")["problems"])
 
-    os.rmdir(places.token(daemon.folder))
+    os.rmdir(paths.token(daemon.folder))
     assert cli.json("daemon", "start")["running"]
     assert cli.json("status")["problems"] == []
 
@@ -140,7 +140,7 @@ def test_a_call_gives_a_result_the_daemons_own_error_or_unreachable(location, tm
         with pytest.raises(perdure.InvalidInput, match="no mode"):
             daemon.call("search", query="fern", mode="psychic")
 
-        os.unlink(places.socket(daemon.folder))
+        os.unlink(paths.socket(daemon.folder))
         eventually(daemon.answers)
 
         daemon.signal(signal.SIGSTOP)
@@ -148,12 +148,12 @@ def test_a_call_gives_a_result_the_daemons_own_error_or_unreachable(location, tm
             client.call(daemon.folder, "drain", {}, timeout=0.1)
         daemon.signal(signal.SIGCONT)
 
-        Path(places.token(daemon.folder)).write_text("a guess")
+        Path(paths.token(daemon.folder)).write_text("a guess")
         with pytest.raises(client.Unreachable, match="token"):
             daemon.call("search", query="fern")
     finally:
         daemon.clear_away()
-        os.unlink(places.socket(daemon.folder))
+        os.unlink(paths.socket(daemon.folder))
 
 
 def test_it_exits_when_idle_but_not_under_an_agent(daemon, agent, at_startup):

@@ -13,7 +13,7 @@ import pytest
 
 import perdure
 from perdure._base import failures
-from perdure._storage.sqlite import checksums, housekeeping
+from perdure._storage.sqlite import checksums, maintenance
 from perdure._storage.sqlite.connections import connect
 from tests.support.faults.harm import HARMS, PAGE, answers, crash, exported, live, overwrite
 
@@ -215,8 +215,8 @@ def test_the_start_of_a_wal_is_not_laid_over_a_file_that_has_moved_on(location):
     truth = exported(store)
     size = os.path.getsize(f"{location}/perdure.db-wal")
     with store._storage.exclusive() as (connection, _):
-        housekeeping.compact(connection)  # It moves every page, and is no change to the data.
-        housekeeping.checkpoint(connection, store._storage.files, 0, apsw.SQLITE_CHECKPOINT_RESTART)
+        maintenance.compact(connection)  # It moves every page, and is no change to the data.
+        maintenance.checkpoint(connection, store._storage.files, 0, apsw.SQLITE_CHECKPOINT_RESTART)
     crash(store)
     os.truncate(f"{location}/perdure.db-wal", size)
     with pytest.raises(perdure.Damaged, match="lost its end"):
@@ -353,7 +353,7 @@ def test_a_wal_that_rots_unnoticed_does_not_reach_a_snapshot(store, location, tm
 def test_frames_from_before_the_wal_was_started_over_excuse_no_damaged_page(store, location):
     store.put([perdure.Record(str(n), f"word{n} " * 50) for n in range(200)])
     with store._storage.exclusive() as (connection, _):
-        housekeeping.checkpoint(connection, store._storage.files, 1, apsw.SQLITE_CHECKPOINT_RESTART)
+        maintenance.checkpoint(connection, store._storage.files, 1, apsw.SQLITE_CHECKPOINT_RESTART)
     store.put([perdure.Record("later", collection="c", vector=[1])])
     with store._storage.view() as (connection, _):
         page = connection.execute("SELECT max(pageno) FROM dbstat WHERE name = 'words_data'").get

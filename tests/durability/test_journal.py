@@ -13,7 +13,7 @@ import pytest
 import perdure
 from perdure._base import failures, limits
 from perdure._storage.protocol import Writer
-from perdure._storage.sqlite import checksums, housekeeping, mirror, places
+from perdure._storage.sqlite import checksums, files, maintenance, replica
 from perdure._storage.sqlite.connections import WAL_BYTES, connect
 from perdure._storage.sqlite.recovery import chores, soundness
 from tests.support.faults.harm import answers, crash, exported, live
@@ -134,7 +134,7 @@ def test_a_short_command_leaves_a_large_snapshot_to_others(location, monkeypatch
     with perdure.open(location) as store:
         store.put([perdure.Record(str(n), collection="c", vector=[1] * 8000) for n in range(200)])
         store.backup()
-    monkeypatch.setattr(housekeeping, "_DAY_SECONDS", -10)
+    monkeypatch.setattr(maintenance, "_DAY_SECONDS", -10)
     with perdure.open(location) as store:
         store.remember("small")
     assert len(os.listdir(f"{location}/backups")) == 1
@@ -145,7 +145,7 @@ def test_a_short_command_leaves_a_large_snapshot_to_others(location, monkeypatch
 
 def test_a_small_store_gets_a_snapshot_a_day_from_its_own_writes(location, monkeypatch):
     for day, count in ((86_400, 0), (-10, 1), (86_400, 1), (-10, 2), (-10, 2)):
-        monkeypatch.setattr(housekeeping, "_DAY_SECONDS", day)
+        monkeypatch.setattr(maintenance, "_DAY_SECONDS", day)
         with perdure.open(location) as store:
             store.remember(os.urandom(8).hex())
         assert len(list(Path(location).glob("backups/*"))) == count
@@ -196,7 +196,7 @@ def test_a_refused_write_does_not_make_the_next_one_verify_the_wal(store):
 def test_a_checkpoint_that_a_reader_held_up_does_not_make_others_walk_every_tree(store, location):
     store.remember("first")
     with store._storage.read(), store._storage.exclusive() as (connection, _):
-        assert not housekeeping.checkpoint(connection, store._storage.files, wait=0)
+        assert not maintenance.checkpoint(connection, store._storage.files, wait=0)
     store.remember("second")
     with mock.patch.object(checksums, "broken_tree", return_value=None) as walk:
         assert perdure.check(location).ok
@@ -336,7 +336,7 @@ def test_writes_go_on_while_the_second_disk_is_away_and_it_catches_up(far, locat
 
 
 def test_a_second_copy_that_is_catching_up_is_not_taken_for_damage(far, location, monkeypatch):
-    monkeypatch.setattr(mirror, "_BYTES_A_TURN", 100)
+    monkeypatch.setattr(replica, "_BYTES_A_TURN", 100)
     with perdure.open(location) as store:
         far.rename(far.with_name("away"))
         live(store, "first")
@@ -403,5 +403,5 @@ def test_a_store_in_a_synced_folder_gets_a_warning(tmp_path, place):
 
 def test_a_store_on_a_network_file_system_gets_a_warning(store, location, monkeypatch):
     assert store.status().problems == []
-    monkeypatch.setattr(places, "_mounts", lambda: [("/", "ext4"), (os.path.dirname(location), "nfs4")])
+    monkeypatch.setattr(files, "_mounts", lambda: [("/", "ext4"), (os.path.dirname(location), "nfs4")])
     assert "network file system (nfs4)" in store.status().problems[0]

@@ -8,8 +8,8 @@ import time
 import pytest
 
 import perdure
-from perdure._store import marks
-from perdure._store.engine import Engine
+from perdure._core import state
+from perdure._engine import Engine
 from tests.support import leaks
 from tests.support.agents import Session, forbid_daemons, hook, repository
 
@@ -98,7 +98,7 @@ def test_a_session_from_an_unknown_folder_that_is_gone_stays_out_and_is_reported
 ):
     cli("capture", "off", app)
     report = store.index(start(home / "removed-worktree").exchange("Where was this?", "Unknown.").path)
-    assert store.count() == 0 and "2 from a folder that is gone" in report.warnings[0]
+    assert store.count() == 0 and "1 from a folder that is gone" in report.warnings[0]
 
 
 def test_capture_on_ends_it_under_any_name_but_admits_nothing_from_before(cli, store, app, start):
@@ -165,10 +165,10 @@ def test_titles_that_format_1_left_in_bookmarks_are_erased(store, location, app,
     session = start(app).exchange("Ordinary work.", "Done.")
     store.index(session.path)
     with Engine(location) as engine, engine.storage.write() as writer:
-        bookmark = writer.mark(marks.SESSIONS, session.id)
-        writer.set_marks(marks.SESSIONS, {"purged": as_format_1(bookmark, "zebrapurged")})
-        writer.set_marks(marks.SESSIONS, {session.id: as_format_1(bookmark, "zebrapaused")})
-        writer.set_marks(marks.UPGRADES, dict.fromkeys(writer.marks(marks.UPGRADES)))
+        bookmark = writer.get_state(state.SESSIONS, session.id)
+        writer.set_state(state.SESSIONS, {"purged": as_format_1(bookmark, "zebrapurged")})
+        writer.set_state(state.SESSIONS, {session.id: as_format_1(bookmark, "zebrapaused")})
+        writer.set_state(state.UPGRADES, dict.fromkeys(writer.list_state(state.UPGRADES)))
     titled = store.get(session.id)
     titled.title = "zebrapaused"
     store.put([titled])

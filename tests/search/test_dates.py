@@ -2,7 +2,7 @@ from datetime import datetime
 
 import pytest
 
-from perdure._search.dates import dates_in
+from perdure._base.dates import dates_in
 
 WEDNESDAY = datetime(2026, 5, 13, 15).astimezone()
 

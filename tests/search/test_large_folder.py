@@ -1,8 +1,8 @@
 import pytest
 
 import perdure
-from perdure._sources.finding import relevance
-from perdure._store.finding import searching
+from perdure._core import retrieval
+from perdure._ingest import discover
 
 
 @pytest.fixture
@@ -14,9 +14,9 @@ def folder(tmp_path, monkeypatch):
     (folder / "spring.txt").write_text(
         "The bees swarmed. We caught the bees and fed the bees.".ljust(120, ".")
     )
-    monkeypatch.setattr(searching, "_READ_SECONDS", 600)
-    monkeypatch.setattr(relevance, "_MOST_BYTES", 11_500)
-    monkeypatch.setattr(relevance, "_SHORTLIST_BYTES", 1020)
+    monkeypatch.setattr(retrieval, "_READ_SECONDS", 600)
+    monkeypatch.setattr(discover, "_MOST_BYTES", 11_500)
+    monkeypatch.setattr(discover, "_SHORTLIST_BYTES", 1020)
     return folder
 
 

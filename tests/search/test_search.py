@@ -5,7 +5,7 @@ import pytest
 
 import perdure
 from perdure import Record
-from perdure._base.filters import Selection
+from perdure._base.filters import Filter
 from perdure._search import keyword
 from perdure._search.search import search
 from tests.support.hub import Hub, tiny_model, write_model
@@ -77,7 +77,7 @@ def test_common_words_fill_the_limit_in_the_full_search_and_in_the_plain_one(sto
     monkeypatch.setattr(keyword, "_COMMON", 20)
     store.put(Record(str(number), "server", metadata={"n": number}) for number in range(100))
     put(store, **{f"rare{number}": "zeppelin" for number in range(8)})
-    plain = search(store._storage, None, "server zeppelin", Selection(), limit=10)
+    plain = search(store._storage, None, "server zeppelin", Filter(), limit=10)
     for found in (find(store, "server zeppelin"), [hit.id for hit in plain]):
         assert found == [*(f"rare{number}" for number in range(8)), "0", "1"]
     assert find(store, "server zeppelin", where={"n": 7}) == ["7"]

@@ -3,21 +3,21 @@
 import pytest
 
 import perdure
-from perdure._base.filters import Selection
-from perdure._storage.sqlite import outline
+from perdure._base.filters import Filter
+from perdure._storage.sqlite import passage_cache
 
 
 @pytest.fixture
 def keys_read(monkeypatch):
     """How many passages each of the outline's queries has listed with their records or vectors."""
-    counts, columns = [], outline.columns
+    counts, columns = [], passage_cache.columns
 
     def counting(connection, names, *rest):
         found = columns(connection, names, *rest)
         counts.append(len(found[0]) if len(names) == 2 else 0)
         return found
 
-    monkeypatch.setattr(outline, "columns", counting)
+    monkeypatch.setattr(passage_cache, "columns", counting)
     return counts
 
 
@@ -25,7 +25,7 @@ def test_a_search_that_was_overtaken_sees_its_own_moment_without_reading_everyth
     store.put(perdure.Record(str(n), f"tax {n}") for n in range(100))
     store.put([perdure.Record("old", "honey", project="hive")])
     store.embed()
-    vector, hive = store._meaning.embedder().embed_query("honey"), Selection(projects=("hive",))
+    vector, hive = store._meaning.embedder().embed_query("honey"), Filter(projects=("hive",))
     with store._storage.read() as overtaken:
         overtaken.count(hive)
         assert [hit.id for hit in store.search("honey", project="hive")][:1] == ["old"]
@@ -62,5 +62,5 @@ def test_a_small_write_makes_no_process_read_a_common_word_again(store, monkeypa
     store.put(perdure.Record(str(n), f"honey {n}") for n in range(100))
     store.search("honey", mode="keyword")
     store.put([perdure.Record("new", "honey honey")])
-    monkeypatch.delattr(outline.occurrences, "read")
+    monkeypatch.delattr(passage_cache.occurrences, "read")
     assert store.search("honey", mode="keyword")[0].id == "new"

@@ -15,13 +15,13 @@ import pytest
 import perdure
 from perdure import Record
 from perdure._base import words
-from perdure._base.filters import Field, Selection
+from perdure._base.filters import Field, Filter
 from perdure._base.location import store_folder
 from perdure._storage import backends
 from tests.support.hub import tiny_model, write_model
 from tests.support.postgres import PASSWORD, Relay
 
-graphs = pytest.importorskip("perdure._storage.postgres.graphs")
+graphs = pytest.importorskip("perdure._ext.postgres.hnsw")
 pytestmark = pytest.mark.postgres
 
 
@@ -157,7 +157,7 @@ def test_words_are_scored_as_in_a_folder(store, tmp_path):
             answers.append([])
             with one._storage.read() as reader:
                 for terms in map(words.terms, queries):
-                    for selection in (Selection(), Selection(where=Field("n", "<", (9,)))):
+                    for selection in (Filter(), Filter(where=Field("n", "<", (9,)))):
                         matches, plain = (
                             reader.matches(terms, selection),
                             reader.keyword_scores(terms, selection, 500),
@@ -177,10 +177,10 @@ def test_names_longer_than_an_index_key_stay_apart(store):
         for filters in ({"tags": [one]}, {"where": {one: one}}, {"collection": one}):
             assert [record.id for record in store.records(**filters)] == [one]
         with store._storage.write() as writer:
-            writer.set_marks("topic", {one: 1})
-            assert list(writer.marks("topic", one)) == [one]
+            writer.set_state("topic", {one: 1})
+            assert list(writer.list_state("topic", one)) == [one]
             assert len(writer.find(long, None, prefix=True, earlier=False)) == 2
-            assert writer.count(Selection(paths=(f"/{one}",))) == 1
+            assert writer.count(Filter(paths=(f"/{one}",))) == 1
     assert store.forget(*names) == 2 and store.undo(names[0]) == 1
 
 
@@ -231,7 +231,7 @@ def test_a_graph_is_built_after_a_load_and_no_vector_is_missed_meanwhile(
         reader.session.script("SET LOCAL enable_sort = off; DISCARD PLANS")
         scans = f"SELECT pg_stat_get_xact_numscans('{graph_names(postgres, url)[0]}'::regclass)"
         earlier = reader.session.value(scans)  # It includes past transactions that are not yet reported.
-        reader.nearest(vectors[0], Selection("c"), 10)
+        reader.nearest(vectors[0], Filter("c"), 10)
         assert reader.session.value(scans) == earlier + 1
     huge = vectors[0] * np.float32(1e30)
     store.put([Record("huge", None, "c", vector=huge), Record("zero", None, "c", vector=0 * huge)])
@@ -279,7 +279,7 @@ def test_a_search_by_meaning_goes_through_the_graph_under_any_filter(store, post
 def test_clients_share_out_the_backlog_and_take_over_what_another_left(store, location, postgres, url):
     store.put(Record(str(n), f"bee {n}") for n in range(30))
     with perdure.open(location) as other, perdure.open(location) as killed:
-        claims = [one._storage.claim(Selection(), 10) for one in (other, killed)]
+        claims = [one._storage.claim(Filter(), 10) for one in (other, killed)]
         assert len({item.passage for claim in claims for item in claim}) == 20
         assert store.search("bee").pending == 20
         other.close()

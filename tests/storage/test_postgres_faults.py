@@ -13,27 +13,27 @@ import pytest
 
 import perdure
 from perdure import Record
-from perdure._store import conversations
+from perdure._core import sessions
 from tests.support.postgres import PASSWORD, Postgres, Relay
 
-turn = pytest.importorskip("perdure._storage.postgres.turn")
-snapshots = pytest.importorskip("perdure._storage.postgres.snapshots")
+turn = pytest.importorskip("perdure._ext.postgres.lock")
+snapshots = pytest.importorskip("perdure._ext.postgres.snapshots")
 pytestmark = pytest.mark.postgres
 
 # Each write adds one to a counter, so one that is lost, doubled or misreported shows.
 WRITER = """
     import select, sys, time, perdure
-    from perdure._store import saving
+    from perdure._core import saving
     url, name = sys.argv[1:]
     store, number = perdure.open(url), 0
     while not select.select([sys.stdin], [], [], 0)[0]:
         number += 1
         try:
             with store._storage.write() as writer:
-                count = writer.mark("test", "count") or 0
+                count = writer.get_state("test", "count") or 0
                 record = perdure.Record(f"{name}-{number}", "bee", vector=[count, 1])
                 saving.save(writer, [saving.entry(record)])
-                writer.set_marks("test", {"count": count + 1})
+                writer.set_state("test", {"count": count + 1})
             print("stored", f"{name}-{number}")
         except perdure.StorageFailed as error:
             print("unknown" if "or not at all" in str(error) else "refused", f"{name}-{number}")
@@ -99,20 +99,20 @@ def test_a_commit_that_is_cut_off_is_reported_as_it_turned_out(postgres, url, lo
             pytest.raises(perdure.StorageFailed, match="whole or not at all"),
             store._storage.write(0) as writer,
         ):
-            writer.set_marks("test", {"a": 1})
+            writer.set_state("test", {"a": 1})
 
 
 def test_a_frozen_writer_is_named_and_then_loses_its_turn(store, spawn):
     frozen = spawn("""
         import perdure, sys
-        from perdure._storage.postgres import turn
+        from perdure._ext.postgres import turn
         store = perdure.open()
         turn.FROZEN_SECONDS = 6
         try:
             with store._storage.write() as writer:
-                writer.set_marks("test", {"frozen": 1})
-                writer.mark("test", "frozen")  # A pipeline, whose last message stops the clock in the server.
-                print(writer.mark("test", "frozen"))
+                writer.set_state("test", {"frozen": 1})
+                writer.get_state("test", "frozen")  # A pipeline, whose last message stops the clock in the server.
+                print(writer.get_state("test", "frozen"))
                 sys.stdin.readline()
         except perdure.StorageFailed as error:
             print(error)
@@ -125,19 +125,19 @@ def test_a_frozen_writer_is_named_and_then_loses_its_turn(store, spawn):
         pass
     assert "Nothing was written" in frozen.communicate("\n")[0]
     with store._storage.read() as reader:
-        assert reader.marks("test") == {}
+        assert reader.list_state("test") == {}
 
 
 def test_a_writer_that_froze_in_the_middle_of_a_message_is_evicted(store, location, monkeypatch):
     with pytest.raises(perdure.StorageFailed, match="Nothing was written"), store._storage.write() as writer:
-        writer.set_marks("test", {"frozen": 1})
+        writer.set_state("test", {"frozen": 1})
         with writer.session.connection.pipeline():
             writer.session.connection.execute(
                 "SELECT 1"
             ).fetchall()  # The server now awaits the pipeline's end.
             monkeypatch.setattr(turn, "FROZEN_SECONDS", 0.2)
             with perdure.open(location) as other, other._storage.write(0.5) as second:
-                assert second.marks("test") == {}
+                assert second.list_state("test") == {}
 
 
 def test_clients_that_start_together_make_one_store(postgres, location):
@@ -223,10 +223,10 @@ def test_a_backup_restores_whole_here_or_in_another_database(store, location, po
 def test_a_restore_undoes_nobodys_wish_for_privacy(store, location, postgres):
     backup = store.backup()
     store.share("conversations", stop=True)
-    conversations.switch(store._storage, False, "diary")
+    sessions.switch(store._storage, False, "diary")
     perdure.restore(location, backup.path)
     with store._storage.read() as reader:
-        assert conversations.settings(reader) == (False, ["diary"], False)
+        assert sessions.settings(reader) == (False, ["diary"], False)
     assert store.share() == ["events", "people"]
     with postgres.database() as empty:
         perdure.restore(empty, backup.path)

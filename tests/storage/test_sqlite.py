@@ -168,7 +168,7 @@ def test_a_write_waits_for_the_holder_of_the_turn_and_lands(store, holder):
 def test_a_waiting_writer_goes_before_one_that_has_just_had_its_turn(store, location, spawn):
     program = """
         import sys
-        from perdure._storage.sqlite.turn import Turn
+        from perdure._storage.sqlite.lock import Turn
         turn = Turn(sys.argv[1])
         while True:
             with turn.held(60):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from perdure._daemon import client, lifecycle, places
+from perdure._daemon import client, lifecycle, paths
 from tests.support.cli import COMMAND
 
 PATIENCE_SECONDS = 30
@@ -52,11 +52,11 @@ class Daemon:
 
     @property
     def token(self):
-        return Path(places.token(self.folder)).read_text()
+        return Path(paths.token(self.folder)).read_text()
 
     @property
     def log(self):
-        return Path(places.log(self.folder)).read_text()
+        return Path(paths.log(self.folder)).read_text()
 
     def processes(self):
         return processes("perdure._server", self.folder)

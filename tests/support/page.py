@@ -7,10 +7,9 @@ import threading
 import pytest
 
 from perdure._daemon.options import Options
+from perdure._server import auth, http
 from perdure._server.activity import Activity
 from perdure._server.service import Service
-from perdure._server.web import door
-from perdure._server.web import server as http
 from tests.support.household import furnish
 from tests.support.server import Server
 
@@ -24,7 +23,7 @@ def service(location):
 
 @pytest.fixture
 def served(service):
-    token, stop, loop = door.load_token(service.folder), asyncio.Event(), asyncio.new_event_loop()
+    token, stop, loop = auth.load_token(service.folder), asyncio.Event(), asyncio.new_event_loop()
     web = http.WebServer(http.application(service, token, Options(), Activity()), stop, 1)
     with socket.create_server(("127.0.0.1", 0)) as port:
         server = Server(None, port.getsockname()[1], token)

@@ -36,26 +36,26 @@ ON_BOTH = {
         "test_once_the_model_is_here_nothing_leaves_the_machine",
         "test_without_its_model_a_store_works_by_keyword_and_says_so",
     ),
-    "store/test_against_a_dict": (),
+    "core/test_against_a_dict": (),
     "knowledge/test_agenda": (),
-    "store/test_conversations": (),
+    "core/test_conversations": (),
     "files/test_indexing": (
         "test_a_file_that_only_a_search_read_is_kept_true_to_its_source",
         "test_a_search_of_a_big_folder_starts_with_the_likeliest_file_and_counts_the_rest",
         "test_remember_does_not_overwrite_an_indexed_file",
     ),
-    "store/test_nearest": (
+    "core/test_nearest": (
         "test_a_large_index_follows_another_process_through_edits_and_mass_deletion",
         "test_vectors_unlike_the_first_ones_are_found",
     ),
     "knowledge/test_people": (),
-    "store/test_records": (
+    "core/test_records": (
         "test_a_bad_search_gets_a_sentence",
         "test_one_bad_record_gets_a_sentence_and_none_is_stored",
     ),
     "moving/test_transfer": ("test_an_export_imported_twice_exports_the_same_bytes",),
     "memory/test_trust": (),
-    "privacy/test_agents": (),
+    "privacy/test_agents": ("test_a_hit_that_starts_inside_a_secret_is_masked",),
     "privacy/test_capture": (),
     "privacy/test_forgotten": (),
     "privacy/test_projects": (),

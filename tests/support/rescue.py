@@ -17,8 +17,8 @@ import apsw
 import numpy as np
 
 from perdure import Record
-from perdure._rescue import copies, formats
-from perdure._rescue.job import Job
+from perdure._ext.rescue import copies, formats
+from perdure._ext.rescue.job import Job
 from tests.support import rescue_workload as workload
 
 SECTOR, PAGE = 512, 4096

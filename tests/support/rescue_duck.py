@@ -86,7 +86,7 @@ def _in_log(share, path, chance):
 
 def _unknown_index(path, chance):
     """What an index of the vss extension looks like to a DuckDB that lacks it."""
-    from perdure._rescue.duck import wal
+    from perdure._ext.rescue.duck import wal
 
     log = wal.read_log(Path(f"{path}.wal").read_bytes())
     entries = [

@@ -61,7 +61,7 @@ def _index_seeds(folder):
 
 
 def _index(data, folder):
-    from perdure._rescue.chroma.index import Index
+    from perdure._ext.rescue.chroma.index import Index
 
     names = ("header.bin", "data_level0.bin", "length.bin", "link_lists.bin", "index_metadata.pickle")
     for name, part in zip(names, data.split(_CUT), strict=False):
@@ -72,14 +72,14 @@ def _index(data, folder):
 
 
 def _labels(data, folder):
-    from perdure._rescue.chroma.labels import read_labels
+    from perdure._ext.rescue.chroma.labels import read_labels
 
     labels = read_labels(data).by_id
     assert len(set(labels.values())) == len(labels)
 
 
 def _duck_log_seeds(folder):
-    from perdure._rescue.duck import wal
+    from perdure._ext.rescue.duck import wal
 
     entries = [
         b"d\0\x19f\0\x01t\xff\xff",
@@ -91,7 +91,7 @@ def _duck_log_seeds(folder):
 
 
 def _duck_log(data, folder):
-    from perdure._rescue.duck import wal
+    from perdure._ext.rescue.duck import wal
 
     # A change to an entry breaks its checksum, so also frame the pieces afresh.
     for log in (data, wal.written(b"", [[entry for entry in data.split(_CUT) if len(entry) > 2]])):
@@ -126,10 +126,10 @@ def _text(data, folder):
 
 def _check(source):
     import perdure
-    from perdure._store.moving import rescuing
+    from perdure._ext.rescue import run
 
     with suppress(perdure.Error):
-        rescuing.check(source, plain=False, unverified=True, progress=None)
+        run.check(source, plain=False, unverified=True, progress=None)
 
 
 # The target, its seeds, and how many inputs a short run tries.
@@ -144,8 +144,7 @@ TARGETS = {
 
 if __name__ == "__main__":
     import atheris
-
-    import perdure._store.moving.rescuing
+    import perdure._ext.rescue.run
 
     target, seeds, _, guides = TARGETS[sys.argv[1]]
     for name, module in list(sys.modules.items()):
@@ -154,7 +153,7 @@ if __name__ == "__main__":
                 for function in list(vars(owner).values()):
                     if inspect.isfunction(function) and function.__module__ == name:
                         atheris.instrument_func(function)
-    perdure._rescue.copies._STILL_SECONDS = 0
+    perdure._ext.rescue.copies._STILL_SECONDS = 0
 
     def attempt(data):
         with tempfile.TemporaryDirectory() as folder:

@@ -6,8 +6,8 @@ import time
 from perdure._agents import spool
 from perdure._base import failures
 from perdure._base.errors import Busy, InvalidInput
-from perdure._store import conversations
-from perdure._store.engine import Engine
+from perdure._core import sessions
+from perdure._engine import Engine
 
 # A client may fire a hook before it has written the transcript, or while it cannot be read.
 _GRACE_SECONDS = 120
@@ -34,7 +34,7 @@ def _captured(store: Engine, event: spool.Event, wait: float | None) -> bool:
         if _is_young(event.file):
             return False
         raise InvalidInput(f"Its transcript {event.transcript} is missing or empty.")
-    captured = conversations.capture(store.storage, event.transcript, folder=event.folder, pace=lambda: wait)
+    captured = sessions.capture(store.storage, event.transcript, folder=event.folder, pace=lambda: wait)
     if captured.skipped:
         lines = ", ".join(f"{count:,} {reason}" for reason, count in captured.skipped.items())
         failures.record(
@@ -49,9 +49,9 @@ def _is_young(file: str) -> bool:
 
 def sweep(store: Engine) -> None:
     """Capture the turns that a client wrote after its last hook had run."""
-    conversations.catch_up(store.storage)
+    sessions.catch_up(store.storage)
 
 
 def switch(store: Engine, on: bool, project: str | None) -> None:
     drain(store)
-    conversations.switch(store.storage, on, project)
+    sessions.switch(store.storage, on, project)

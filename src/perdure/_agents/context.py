@@ -7,13 +7,12 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from perdure._base import trust
-from perdure._base.records import Hit, Record, Standing
+from perdure._base.records import Hit, MemoryTrust, Record
 from perdure._base.times import local
+from perdure._core import agent_view, recall
+from perdure._engine import Engine
 from perdure._search.excerpt import excerpt, marker
 from perdure._storage.protocol import Storage
-from perdure._store import agent_view
-from perdure._store.engine import Engine
-from perdure._store.memory import recall
 
 # Codex cuts context at about 2,500 tokens and Claude Code at 10,000 characters.
 _RULES_CHARACTERS = 4000
@@ -111,7 +110,7 @@ def _hit(hit: Hit, prompt: str) -> str:
     return f"- {_quoted(' '.join(line.text for line in lines))} ({hit.kind} {place}, {_day(hit.updated)})"
 
 
-def _about(memory: Record | Standing, updated: datetime | None, confidence: float) -> str:
+def _about(memory: Record | MemoryTrust, updated: datetime | None, confidence: float) -> str:
     who = memory.written_by and _name(memory.written_by)
     authors = {
         "person": f"saved by {who or 'the user'}",

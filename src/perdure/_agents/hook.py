@@ -128,7 +128,7 @@ class _Call:
             self._deadline = asked + _COLD_SECONDS
 
         from perdure._agents.context import for_event
-        from perdure._store.engine import Engine
+        from perdure._engine import Engine
 
         with Engine(self._folder) as store:
             return for_event(store, prompt=prompt, folder=folder, session=session, by_meaning=not is_frozen)
@@ -142,7 +142,7 @@ class _Call:
         _thread.start_new_thread(self._watch_the_clock, ())
 
         from perdure._agents import capture
-        from perdure._store.engine import Engine
+        from perdure._engine import Engine
 
         with Engine(self._folder) as store:
             capture.drain(store, first=event, wait=_SECONDS / 4)

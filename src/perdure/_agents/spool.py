@@ -6,7 +6,7 @@ import os
 from contextlib import suppress
 from typing import NamedTuple
 
-from perdure._base.system import replacing
+from perdure._base.platform import atomic_write
 
 
 class Event(NamedTuple):
@@ -20,7 +20,7 @@ def add(store: str, transcript: str, folder: str) -> Event:
         os.makedirs(level, 0o700, exist_ok=True)
     name = hashlib.sha256(os.fsencode(transcript)).hexdigest()[:32]
     event = Event(os.path.join(_spool(store), f"{name}.json"), transcript, folder)
-    with replacing(event.file) as file:
+    with atomic_write(event.file) as file:
         file.write(json.dumps({"transcript": transcript, "folder": folder}).encode())
     return event
 

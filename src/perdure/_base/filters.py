@@ -1,13 +1,46 @@
-"""Which records an operation applies to, and Chroma's `where` language parsed into a tree."""
+"""Users' regular expressions. RE2 matches in linear time, so no pattern can hang a search.
+
+Which records an operation applies to, and Chroma's `where` language parsed into a tree.
+"""
 
 import math
+import re
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from perdure._base import limits, patterns
+from perdure._base import limits
 from perdure._base.errors import InvalidInput
-from perdure._base.validation import abridged, checked_text
+from perdure._base.validation import abbreviate, validate_text
+
+_CLASS_OR_ESCAPE = r"(?s)\\Q.*?(?:\\E|$)|\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\]\\])*+\]|\\."
+_LETTERS = r"\pL\pM\pN_"
+
+
+def _with_all_letters(match: re.Match[str]) -> str:
+    r"""RE2's own \w is ASCII alone, and users expect it to match é as it does in Python and ripgrep."""
+    if match[0].startswith("["):
+        return re.sub(r"\\.", lambda escape: _LETTERS if escape[0] == r"\w" else escape[0], match[0])
+    return {r"\w": f"[{_LETTERS}]", r"\W": f"[^{_LETTERS}]"}.get(match[0], match[0])
+
+
+def compile_regex(pattern: str, *, by_line: bool = False) -> Any:
+    """Compile a pattern. With `by_line`, ^ and $ match at each line, as in grep."""
+    import re2
+
+    options = re2.Options()
+    options.log_errors = False
+    options.never_capture = True
+    widened = re.sub(_CLASS_OR_ESCAPE, _with_all_letters, pattern)
+    try:
+        return re2.compile(f"(?m){widened}" if by_line else widened, options)
+    except re2.error as error:
+        cause = error.args[0].decode(errors="replace").partition(":")[0]
+        raise InvalidInput(
+            f"The regular expression {abbreviate(pattern)} cannot be used: {cause}. Put a backslash before "
+            "punctuation to match it as it is; look-around and back-references are not supported."
+        ) from None
+
 
 Scalar: TypeAlias = str | int | float | bool
 Condition: TypeAlias = "Junction | Not | Field | Text"
@@ -39,7 +72,7 @@ class Text(NamedTuple):
     regex: bool
 
 
-class Selection(NamedTuple):
+class Filter(NamedTuple):
     """Conditions that a record must all meet. The default selects everything."""
 
     collection: str | None = None
@@ -63,10 +96,10 @@ class Selection(NamedTuple):
     types: tuple[str, ...] = ()
     """Memories of any of these types."""
 
-    def narrowed(self, condition: Condition) -> "Selection":
+    def narrowed(self, condition: Condition) -> "Filter":
         return self._replace(where=Junction("and", (self.where, condition)) if self.where else condition)
 
-    def during(self, since: datetime | None, until: datetime | None) -> "Selection":
+    def during(self, since: datetime | None, until: datetime | None) -> "Filter":
         """The part of it that also dates from this span."""
         return self._replace(
             since=max(filter(None, (since, self.since)), default=None),
@@ -98,12 +131,12 @@ class _Parser:
         key, test = _only_item(where)
         if key in ("$and", "$or"):
             if not isinstance(test, list | tuple) or not test:
-                raise InvalidInput(f"{key} needs a list of filters, not {abridged(test)}.")
+                raise InvalidInput(f"{key} needs a list of filters, not {abbreviate(test)}.")
             parts = tuple(self.condition(part, depth + 1) for part in test)
             return Junction("and" if key == "$and" else "or", parts)
         if key.startswith("$"):
             raise InvalidInput(
-                f"A filter starts with a key, $and or $or, not {abridged(key)}. Try {_EXAMPLE}."
+                f"A filter starts with a key, $and or $or, not {abbreviate(key)}. Try {_EXAMPLE}."
             )
         operator, operand = _only_item(test) if isinstance(test, Mapping) else ("$eq", test)
         positive = _NEGATIONS.get(operator, operator)
@@ -113,18 +146,18 @@ class _Parser:
     def field(self, key: str, operator: str, operand: Any) -> Field:
         if operator in _RANGES:
             if isinstance(operand, bool) or not isinstance(operand, int | float):
-                raise InvalidInput(f"{operator} compares numbers, and {abridged(operand)} is not one.")
+                raise InvalidInput(f"{operator} compares numbers, and {abbreviate(operand)} is not one.")
             return Field(key, _RANGES[operator], self.scalars([operand]))
         if operator in ("$eq", "$contains"):
             return Field(key, "in" if operator == "$eq" else "contains", self.scalars([operand]))
         if operator == "$in":
             if not isinstance(operand, list | tuple) or not operand:
                 raise InvalidInput(
-                    f"$in and $nin need a list with at least one value, not {abridged(operand)}."
+                    f"$in and $nin need a list with at least one value, not {abbreviate(operand)}."
                 )
             return Field(key, "in", self.scalars(operand))
         raise InvalidInput(
-            f"There is no filter operator {abridged(operator)}. "
+            f"There is no filter operator {abbreviate(operator)}. "
             "Use $eq, $ne, $gt, $gte, $lt, $lte, $in, $nin, $contains or $not_contains."
         )
 
@@ -134,10 +167,10 @@ class _Parser:
             raise InvalidInput(f"A filter may name {limits.FILTER_VALUES:,} values. Split it into several.")
         for value in values:
             if isinstance(value, str):
-                checked_text(value, "A filter's value", limits.METADATA_CHARACTERS)
+                validate_text(value, "A filter's value", limits.METADATA_CHARACTERS)
             elif not isinstance(value, int | float) or not abs(value) < math.ldexp(1, 1000):
                 raise InvalidInput(
-                    f"A filter compares with a string, number or boolean, not {abridged(value)}."
+                    f"A filter compares with a string, number or boolean, not {abbreviate(value)}."
                 )
         return tuple(values)
 
@@ -146,15 +179,15 @@ def _text(operator: str, operand: Any) -> Text:
     if operator not in ("$contains", "$regex"):
         raise InvalidInput("#document takes $contains, $not_contains, $regex or $not_regex.")
     if operator == "$regex":
-        patterns.compiled(checked_text(operand, "The regular expression", limits.QUERY_CHARACTERS))
-    return Text(checked_text(operand, "A filter's text", limits.TEXT_CHARACTERS), operator == "$regex")
+        compile_regex(validate_text(operand, "The regular expression", limits.QUERY_CHARACTERS))
+    return Text(validate_text(operand, "A filter's text", limits.TEXT_CHARACTERS), operator == "$regex")
 
 
 def _only_item(where: object) -> tuple[str, Any]:
     if not isinstance(where, Mapping) or len(where) != 1:
         raise InvalidInput(
-            f"A filter is an object with exactly one key, like {_EXAMPLE}, not {abridged(where)}. "
+            f"A filter is an object with exactly one key, like {_EXAMPLE}, not {abbreviate(where)}. "
             "Join several with $and."
         )
     [(key, value)] = where.items()
-    return checked_text(key, "A filter's key", limits.NAME_CHARACTERS), value
+    return validate_text(key, "A filter's key", limits.NAME_CHARACTERS), value

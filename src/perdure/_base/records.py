@@ -79,7 +79,7 @@ class Passage(NamedTuple):
 
 
 @dataclass(slots=True)
-class Standing:
+class MemoryTrust:
     """How a memory stands now. The lists hold the ids of other memories."""
 
     type: str | None
@@ -113,7 +113,7 @@ class Hit:
     """Set by `nearest`, as Chroma defines it: 1 - cosine, squared l2, or 1 - inner product."""
     cosine: float | None = None
     """How close the passage is to the query in meaning, where the search knew."""
-    memory: Standing | None = None
+    memory: MemoryTrust | None = None
     reasons: dict[str, float] = field(default_factory=dict)
     """What each rule of a search added to the score. They sum to it."""
 

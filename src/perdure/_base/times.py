@@ -24,7 +24,7 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
-def moment(when: object, name: str = "The date") -> datetime:
+def parse_time(when: object, name: str = "The date") -> datetime:
     """Read a datetime, a date, epoch seconds or a written date as UTC. Without an offset it is local time."""
     try:
         if isinstance(when, str):

@@ -12,32 +12,32 @@ from typing import Any, get_args
 from perdure._base import limits
 from perdure._base.errors import InvalidInput
 from perdure._base.records import Collection, Distance, Kind, Origin, Record, Relation
-from perdure._base.times import moment
+from perdure._base.times import parse_time
 
 KINDS: tuple[Kind, ...] = get_args(Kind)
 _ORIGINS = (*get_args(Origin), None)
 _NO_VECTORS = (str, bytes, bytearray, set, Mapping)
 
 
-def checked_record(record: Record) -> Record:
+def validate_record(record: Record) -> Record:
     """Return the record in the form that is stored, with an id, or say what is wrong with it."""
     if not isinstance(record, Record):
         raise InvalidInput(f"Expected a perdure.Record, not {type(record).__name__}.")
     if record.text is None and record.vector is None:
         raise InvalidInput("A record needs a text or a vector.")
     if record.kind not in KINDS:
-        raise InvalidInput(f"There is no kind {abridged(record.kind)}. Use one of {', '.join(KINDS)}.")
+        raise InvalidInput(f"There is no kind {abbreviate(record.kind)}. Use one of {', '.join(KINDS)}.")
     if record.origin not in _ORIGINS:
-        raise InvalidInput(f"There is no origin {abridged(record.origin)}. Use person, agent or file.")
+        raise InvalidInput(f"There is no origin {abbreviate(record.origin)}. Use person, agent or file.")
     if not isinstance(record.golden, bool):
-        raise InvalidInput(f"golden must be true or false, not {abridged(record.golden)}.")
-    text = None if record.text is None else checked_text(record.text, "The text", limits.TEXT_CHARACTERS)
+        raise InvalidInput(f"golden must be true or false, not {abbreviate(record.golden)}.")
+    text = None if record.text is None else validate_text(record.text, "The text", limits.TEXT_CHARACTERS)
     title = _optional(record.title, "The title")
     project = _optional(record.project, "The project")
-    metadata = checked_metadata(record.metadata)
-    vector = None if record.vector is None else checked_vector(record.vector)
+    metadata = validate_metadata(record.metadata)
+    vector = None if record.vector is None else validate_vector(record.vector)
     if record.id != "":
-        id = checked_name(record.id, "The id")
+        id = validate_name(record.id, "The id")
     elif record.kind == "memory" and text is not None:
         id = content_id(project, text)
     else:
@@ -45,39 +45,39 @@ def checked_record(record: Record) -> Record:
     return Record(
         id=id,
         text=text,
-        collection=checked_name(record.collection, "The collection"),
+        collection=validate_name(record.collection, "The collection"),
         kind=record.kind,
         title=title,
-        tags=checked_tags(record.tags),
+        tags=validate_tags(record.tags),
         metadata=metadata,
         source=_optional(record.source, "The source"),
         project=project,
-        created=None if record.created is None else moment(record.created, "created"),
-        updated=None if record.updated is None else moment(record.updated, "updated"),
+        created=None if record.created is None else parse_time(record.created, "created"),
+        updated=None if record.updated is None else parse_time(record.updated, "updated"),
         vector=vector,
         origin=record.origin,
-        written_by=None if record.written_by is None else checked_name(record.written_by, "written_by"),
+        written_by=None if record.written_by is None else validate_name(record.written_by, "written_by"),
         type=_optional(record.type, "The type"),
         importance=_share(record.importance, "importance"),
         confidence=_share(record.confidence, "confidence"),
         golden=record.golden,
         relations=_relations(record.relations),
-        used=None if record.used is None else moment(record.used, "used"),
+        used=None if record.used is None else parse_time(record.used, "used"),
     )
 
 
-def checked_collection(collection: Collection) -> Collection:
+def validate_collection(collection: Collection) -> Collection:
     for name in (collection.name, collection.tenant, collection.database):
-        checked_name(name, "A collection's name")
-    checked_text(collection.id, "A collection's id", limits.NAME_CHARACTERS)
+        validate_name(name, "A collection's name")
+    validate_text(collection.id, "A collection's id", limits.NAME_CHARACTERS)
     if collection.distance not in get_args(Distance):
-        raise InvalidInput(f"There is no distance {abridged(collection.distance)}. Use cosine, l2 or ip.")
+        raise InvalidInput(f"There is no distance {abbreviate(collection.distance)}. Use cosine, l2 or ip.")
     if collection.dimension is not None:
-        checked_count(collection.dimension, "The dimension", limits.DIMENSIONS)
+        validate_count(collection.dimension, "The dimension", limits.DIMENSIONS)
     if not isinstance(collection.embed, bool) or not isinstance(collection.chroma, bool):
         raise InvalidInput("A collection's embed and chroma must be true or false.")
-    checked_metadata(collection.metadata)
-    checked_metadata(collection.configuration)
+    validate_metadata(collection.metadata)
+    validate_metadata(collection.configuration)
     return collection
 
 
@@ -85,9 +85,9 @@ def content_id(*content: object) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def checked_text(text: object, what: str, most: int) -> str:
+def validate_text(text: object, what: str, most: int) -> str:
     if not isinstance(text, str):
-        raise InvalidInput(f"{what} must be a string, not {abridged(text)}.")
+        raise InvalidInput(f"{what} must be a string, not {abbreviate(text)}.")
     if len(text) > most:
         raise InvalidInput(f"{what} has {len(text):,} characters and the limit is {most:,}. Shorten it.")
     if not text.isascii() and re.search("[\ud800-\udfff]", text):
@@ -95,32 +95,34 @@ def checked_text(text: object, what: str, most: int) -> str:
     return text
 
 
-def checked_name(name: object, what: str) -> str:
-    name = checked_text(name, what, limits.NAME_CHARACTERS)
+def validate_name(name: object, what: str) -> str:
+    name = validate_text(name, what, limits.NAME_CHARACTERS)
     if not name or "\0" in name:
         raise InvalidInput(f"{what} cannot be empty or hold a NUL character.")
     return name
 
 
-def checked_count(count: object, what: str, most: int, least: int = 1) -> int:
+def validate_count(count: object, what: str, most: int, least: int = 1) -> int:
     """Also takes numpy's integers, and returns a plain one."""
     if not isinstance(count, int | Integral) or isinstance(count, bool) or not least <= int(count) <= most:
-        raise InvalidInput(f"{what} must be a whole number from {least} to {most:,}, not {abridged(count)}.")
+        raise InvalidInput(
+            f"{what} must be a whole number from {least} to {most:,}, not {abbreviate(count)}."
+        )
     return int(count)
 
 
-def checked_tags(tags: object, most: int = limits.TAGS) -> list[str]:
+def validate_tags(tags: object, most: int = limits.TAGS) -> list[str]:
     if type(tags) is list and not tags:
         return []
     if isinstance(tags, str | bytes | Mapping) or not isinstance(tags, Iterable):
-        raise InvalidInput(f'Tags must be a list of strings, like ["ops"], not {abridged(tags)}.')
-    distinct = list(dict.fromkeys([checked_name(tag, "A tag") for tag in tags]))
+        raise InvalidInput(f'Tags must be a list of strings, like ["ops"], not {abbreviate(tags)}.')
+    distinct = list(dict.fromkeys([validate_name(tag, "A tag") for tag in tags]))
     if len(distinct) > most:
         raise InvalidInput(f"There are {len(distinct):,} tags and the limit is {most:,}. Give fewer.")
     return distinct
 
 
-def checked_vector(vector: Any) -> "array[float]":
+def validate_vector(vector: Any) -> "array[float]":
     """Pack a list or a numpy array as 32-bit floats, without importing numpy."""
     from_numpy = hasattr(vector, "astype")
     try:
@@ -128,12 +130,12 @@ def checked_vector(vector: Any) -> "array[float]":
             raise TypeError
         if not from_numpy and isinstance(vector, _NO_VECTORS):
             raise TypeError
-        checked_count(len(vector), "A vector's dimension", limits.DIMENSIONS)
+        validate_count(len(vector), "A vector's dimension", limits.DIMENSIONS)
         if from_numpy:  # numpy warns when it narrows a number that is too large, so `array` does that.
             vector = vector.tobytes() if vector.dtype == "f4" else vector.tolist()
         packed = array("f", vector)
     except (TypeError, OverflowError):
-        raise InvalidInput(f"A vector must be one flat list of numbers, not {abridged(vector)}.") from None
+        raise InvalidInput(f"A vector must be one flat list of numbers, not {abbreviate(vector)}.") from None
     # Only a float whose top byte is 7F or FF can be NaN or infinite, and looking is far cheaper than adding.
     top_bytes = packed.tobytes()[3::4]
     if (0x7F in top_bytes or 0xFF in top_bytes) and not math.isfinite(sum(packed)):
@@ -141,9 +143,9 @@ def checked_vector(vector: Any) -> "array[float]":
     return packed
 
 
-def checked_metadata(metadata: object) -> dict[str, Any]:
+def validate_metadata(metadata: object) -> dict[str, Any]:
     if not isinstance(metadata, dict):
-        raise InvalidInput(f"Metadata must be an object with string keys, not {abridged(metadata)}.")
+        raise InvalidInput(f"Metadata must be an object with string keys, not {abbreviate(metadata)}.")
     if not _is_small_and_flat(metadata):
         _room_left(metadata, limits.METADATA_CHARACTERS, limits.METADATA_DEPTH)
     return metadata
@@ -165,7 +167,7 @@ def _is_small_and_flat(metadata: dict[Any, Any]) -> bool:
 def _room_left(value: object, room: int, depth: int) -> int:
     """Check that the value is plain JSON, counting its characters against `room` on the way."""
     if isinstance(value, str):
-        room -= 2 + len(checked_text(value, "A metadata value", limits.METADATA_CHARACTERS))
+        room -= 2 + len(validate_text(value, "A metadata value", limits.METADATA_CHARACTERS))
     elif isinstance(value, int) or value is None:
         if value and value.bit_length() > 1000:
             raise InvalidInput("A number in the metadata is too large. Store it as a string.")
@@ -178,7 +180,7 @@ def _room_left(value: object, room: int, depth: int) -> int:
         raise InvalidInput(f"The metadata is nested more than {limits.METADATA_DEPTH} deep. Flatten it.")
     elif isinstance(value, dict):
         for key, inner in value.items():
-            room -= len(checked_text(key, "A metadata key", limits.NAME_CHARACTERS))
+            room -= len(validate_text(key, "A metadata key", limits.NAME_CHARACTERS))
             room = _room_left(inner, room - 4, depth - 1)
     elif isinstance(value, list):
         for inner in value:
@@ -194,14 +196,14 @@ def _room_left(value: object, room: int, depth: int) -> int:
 
 
 def _optional(text: object, what: str) -> str | None:
-    return None if text is None else checked_text(text, what, limits.NAME_CHARACTERS)
+    return None if text is None else validate_text(text, what, limits.NAME_CHARACTERS)
 
 
 def _share(value: object, what: str) -> float | None:
     if value is None:
         return None
     if not isinstance(value, int | float) or isinstance(value, bool) or not 0 <= value <= 1:
-        raise InvalidInput(f"{what} must be a number from 0 to 1, not {abridged(value)}.")
+        raise InvalidInput(f"{what} must be a number from 0 to 1, not {abbreviate(value)}.")
     return round(float(value), 6)
 
 
@@ -210,14 +212,14 @@ def _relations(relations: object) -> list[Relation]:
         return []
     if not isinstance(relations, list) or not all(isinstance(one, Relation) for one in relations):
         raise InvalidInput("Relations must be a list, each with a type and a target.")
-    checked_count(len(relations), "The number of relations", limits.TAGS)
+    validate_count(len(relations), "The number of relations", limits.TAGS)
     for relation in relations:
-        checked_name(relation.type, "A relation's type")
-        checked_name(relation.target, "A relation's target")
+        validate_name(relation.type, "A relation's type")
+        validate_name(relation.target, "A relation's target")
     return list(dict.fromkeys(relations))
 
 
-def abridged(value: object) -> str:
+def abbreviate(value: object) -> str:
     """Show a value of any size in a message."""
     import reprlib
 

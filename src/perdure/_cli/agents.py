@@ -85,7 +85,7 @@ examples:
 
 def capture_command(arguments: Namespace) -> None:
     from perdure._agents import capture
-    from perdure._store.engine import Engine
+    from perdure._engine import Engine
 
     for_project = arguments.action in ("on", "off")
     if arguments.project and not for_project:

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from perdure._agents.clients import known_clients
 from perdure._base import trust
 from perdure._cli import output, parsing
-from perdure._store.sharing import PERSONAL
+from perdure._core.privacy import PERSONAL
 
 # An argument with one of these in its placeholder is completed with the names of files.
 _PATHS = {"PATH", "FILE", "DIR", "DEST", "SOURCE", "SNAPSHOT", "PROJECT"}

@@ -7,7 +7,7 @@ from collections import defaultdict
 
 import perdure
 from perdure._cli import options, output
-from perdure._store.reports import SkippedFile
+from perdure._core.reports import SkippedFile
 
 _NAMED_FOR_A_REASON = 3
 _NO_ROOTS = "No folder is indexed yet. Add one with `perdure index FOLDER`."

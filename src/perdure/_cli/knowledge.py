@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 
 import perdure
 from perdure._cli import options, output
-from perdure._sources.calendars.series import Event
-from perdure._store.engine import Engine
+from perdure._engine import Engine
+from perdure._ext.personal.series import Event
 
 if TYPE_CHECKING:
-    from perdure._store.knowledge.asking import Step
-    from perdure._store.knowledge.results import Mention
+    from perdure._ext.answers.asking import Step
+    from perdure._ext.personal.results import Mention
 
 
 def ask_arguments(parser: ArgumentParser) -> None:
@@ -52,14 +52,14 @@ def ask_command(arguments: Namespace) -> None:
 
 def _drop_void_text(steps: "Iterable[Step]") -> "list[Step]":
     """A pipe gets only the final answer, and no text that a later step takes back."""
-    from perdure._store.knowledge.asking import Text, finished
+    from perdure._ext.answers.asking import Text, finished
 
     answer = finished(steps)
     return [Text(answer.answer), answer]
 
 
 def _show_answer(steps: "Iterable[Step]") -> None:
-    from perdure._store.knowledge.asking import Failed, Text
+    from perdure._ext.answers.asking import Failed, Text
 
     has_begun, said = False, ""
     for step in steps:

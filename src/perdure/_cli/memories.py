@@ -5,9 +5,9 @@ from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 
 import perdure
 from perdure._base import limits, trust
-from perdure._base.shapes import to_json
+from perdure._base.serialization import to_json
 from perdure._cli import options, output
-from perdure._store.engine import Engine
+from perdure._engine import Engine
 
 _ID = "a memory's id, or the start of it"
 
@@ -61,8 +61,8 @@ def remember_command(arguments: Namespace) -> None:
 
 
 def _standard_input() -> str:
-    from perdure._sources.decoding import decode
-    from perdure._sources.reading import Unreadable
+    from perdure._base.decoding import decode
+    from perdure._ingest.readers.document import Unreadable
 
     output.say_if_waiting()
     most = 4 * limits.TEXT_CHARACTERS

@@ -8,7 +8,7 @@ from typing import Any
 from perdure._base.errors import InvalidInput
 from perdure._base.paths import real_path
 from perdure._base.validation import KINDS
-from perdure._store.lookup import Filters
+from perdure._core.lookup import Filters
 
 
 def add_collection(parser: ArgumentParser, help: str = "only this collection (default: all)") -> None:
@@ -46,7 +46,7 @@ def project(name: str | None) -> str | None:
         return None
     if name.startswith((".", "/", "~")) or os.path.isdir(name):
         return real_path(name)
-    from perdure._base.projects import project_of
+    from perdure._base.git import project_of
 
     here = project_of(".") if "/" not in name else None
     return real_path(".") if here and here.rpartition("/")[2].lower() == name.lower() else name

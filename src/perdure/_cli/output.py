@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from perdure._base.shapes import UNPRINTABLE, json_text, to_json
+from perdure._base.serialization import UNPRINTABLE, json_text, to_json
 
 if TYPE_CHECKING:
-    from perdure._store.reports import Progress
+    from perdure._core.reports import Progress
 
 _STYLES = {"place": "35", "number": "32", "match": "1;31", "faint": "2"}
 

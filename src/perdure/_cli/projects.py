@@ -3,8 +3,8 @@
 from argparse import ArgumentParser, Namespace
 
 from perdure._cli import options, output
-from perdure._store import projects
-from perdure._store.engine import Engine
+from perdure._core import projects
+from perdure._engine import Engine
 
 
 def projects_arguments(parser: ArgumentParser) -> None:

@@ -7,13 +7,13 @@ from contextlib import suppress
 
 import perdure
 from perdure._base import limits, trust
-from perdure._base.machines import is_whole_file
-from perdure._base.shapes import to_json
+from perdure._base.paths import is_whole_file
+from perdure._base.serialization import to_json
 from perdure._base.times import local
-from perdure._base.validation import checked_count
+from perdure._base.validation import validate_count
 from perdure._cli import options, output
-from perdure._store import lookup
-from perdure._store.engine import Engine
+from perdure._core import lookup
+from perdure._engine import Engine
 
 _Page = tuple[list[perdure.Record], int]
 """Some records, and how many match in all."""
@@ -148,15 +148,15 @@ def _records(store: Engine, arguments: Namespace, limit: int | None, filters: lo
 
 
 def _memories(store: Engine, arguments: Namespace, limit: int | None, filters: lookup.Filters) -> _Page:
-    from perdure._store.memory import shelves
+    from perdure._core import browse
 
     if arguments.kind and "memory" not in arguments.kind:
         raise perdure.InvalidInput("--type, --golden and --review list memories. Leave out --kind.")
-    page = shelves.newest(
+    page = browse.list_memories(
         store.storage,
-        lookup.selection(store.storage, arguments.collection, filters),
-        _ALL if limit is None else checked_count(limit, "The limit", _ALL, least=0),
-        checked_count(arguments.offset, "The offset", _ALL, least=0),
+        lookup.build_filter(store.storage, arguments.collection, filters),
+        _ALL if limit is None else validate_count(limit, "The limit", _ALL, least=0),
+        validate_count(arguments.offset, "The offset", _ALL, least=0),
         type=arguments.type,
         shelf=arguments.shelf,
     )

@@ -7,9 +7,9 @@ from argparse import ArgumentParser, Namespace
 
 import perdure
 from perdure._cli import options, output
-from perdure._rescue.formats import usual_stores
-from perdure._store.moving import rescuing
-from perdure._store.reports import Progress, RescueReport
+from perdure._core.reports import Progress, RescueReport
+from perdure._ext.rescue import run
+from perdure._ext.rescue.formats import usual_stores
 
 _EPILOG = """\
 It reads Chroma 0.4 to 1.x, DuckDB, ChunkHound, Theo, mcp-memory-service, claude-mem, MemPalace,
@@ -83,10 +83,10 @@ def export_to_chroma(arguments: Namespace) -> int:
 def _rescue(arguments: Namespace, progress: Progress | None) -> RescueReport:
     source, unverified = arguments.source, arguments.unverified
     if arguments.check:
-        return rescuing.check(source, plain=arguments.plain, unverified=unverified, progress=progress)
+        return run.check(source, plain=arguments.plain, unverified=unverified, progress=progress)
     if arguments.to_chroma is not None:
         folder, embed = arguments.to_chroma, not arguments.no_embed
-        return rescuing.into_chroma(source, folder, embed=embed, unverified=unverified, progress=progress)
+        return run.into_chroma(source, folder, embed=embed, unverified=unverified, progress=progress)
     with perdure.open(arguments.store) as store:
         warnings.simplefilter("ignore", perdure.Notice)  # The report has them.
         return store.rescue(

@@ -7,9 +7,9 @@ from argparse import ArgumentParser, Namespace
 
 import perdure
 from perdure._base.location import store_folder
-from perdure._base.machines import is_whole_file
+from perdure._base.paths import is_whole_file
 from perdure._cli import options, output
-from perdure._daemon.searching import search_in_daemon
+from perdure._daemon.remote_search import search_in_daemon
 from perdure._search.excerpt import Line, Marker, excerpt, marker
 
 _LINES_A_HIT = 3
@@ -78,7 +78,7 @@ def _hits(arguments: Namespace) -> perdure.Hits:
 
 
 def _empty_store(location: str | None) -> str | None:
-    from perdure._store.engine import Engine
+    from perdure._engine import Engine
 
     with Engine(location) as store:
         return None if store.count() else store.storage.location

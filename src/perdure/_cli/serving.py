@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import perdure
 from perdure._base.location import store_folder
 from perdure._cli import output
-from perdure._daemon import lifecycle, places
+from perdure._daemon import lifecycle, paths
 
 if TYPE_CHECKING:
     from socket import socket
@@ -143,8 +143,8 @@ def _state(service: "Service") -> dict[str, Any]:
         "answers": answers,
         "health": ports.health(daemon["url"]) if answers else None,
         **{name: daemon.get(name) for name in ("pid", "url", "version", "foreground")},
-        "token_file": places.token(folder),
-        "log": None if daemon.get("foreground") and not service.is_installed else places.log(folder),
+        "token_file": paths.token(folder),
+        "log": None if daemon.get("foreground") and not service.is_installed else paths.log(folder),
         "service": service.path if service.is_installed else None,
     }
 
@@ -182,11 +182,11 @@ def serve_command(arguments: Namespace) -> None:
 
     def announce(url: str) -> None:
         if arguments.json:
-            output.json({"pid": os.getpid(), "url": url, "token_file": places.token(folder)})
+            output.json({"pid": os.getpid(), "url": url, "token_file": paths.token(folder)})
         else:
-            output.say(f"Serving at {url}. The token is in {places.token(folder)}.")
+            output.say(f"Serving at {url}. The token is in {paths.token(folder)}.")
         sys.stdout.flush()
 
     if arguments.log:
-        places.make_run(folder)
-    run_in_foreground(folder, options, places.log(folder) if arguments.log else None, announce)
+        paths.make_run(folder)
+    run_in_foreground(folder, options, paths.log(folder) if arguments.log else None, announce)

@@ -5,8 +5,8 @@ from argparse import ArgumentParser, Namespace
 import perdure
 from perdure._agents import capture
 from perdure._cli import output
-from perdure._store.engine import Engine
-from perdure._store.sharing import PERSONAL
+from perdure._core.privacy import PERSONAL
+from perdure._engine import Engine
 
 _NAMED_CONFLICTS = 20
 _SUBJECTS = tuple(PERSONAL.values())

@@ -11,7 +11,7 @@ import time
 
 import perdure
 from perdure._base import errors
-from perdure._daemon import places
+from perdure._daemon import paths
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -50,10 +50,10 @@ def connect(
     deadline = time.monotonic() + timeout
     connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
     try:
-        with open(places.token(folder), "rb") as file:
+        with open(paths.token(folder), "rb") as file:
             token = file.read().strip().decode()
         connection.settimeout(timeout)
-        connection.connect(places.socket(folder))
+        connection.connect(paths.socket(folder))
         connection.sendall(json.dumps(request | {"token": token}).encode() + b"\n")
         reply = json.loads(_line(connection, None if patient else deadline))
     except (OSError, ValueError) as error:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from perdure._base.errors import Notice
 from perdure._base.location import TEAMS, is_team_folder, store_folder
 from perdure._daemon import lifecycle
-from perdure._search.models.model_files import cache_folder
+from perdure._embed.model_files import cache_folder
 
 
 def tell(folder: str, *first: str) -> None:

@@ -10,7 +10,7 @@ import time
 
 import perdure
 from perdure._base.errors import Busy
-from perdure._daemon import places
+from perdure._daemon import paths
 from perdure._daemon.client import Unreachable, connect
 
 TYPE_CHECKING = False
@@ -32,7 +32,7 @@ def holder(folder: str) -> dict[str, Any] | None:
     """The living daemon's `pid`, `version`, `url` and `foreground`, whether or not it answers."""
     for _ in range(50):
         try:
-            with open(places.lock(folder), "rb") as file:
+            with open(paths.lock(folder), "rb") as file:
                 if _take(file.fileno(), fcntl.LOCK_SH):
                     return None
                 signature: dict[str, Any] = json.loads(file.read())
@@ -74,8 +74,8 @@ def _order(version: str) -> tuple[list[int], bool, str]:
 def _spawn_once(folder: str, insist: bool) -> None:
     if will_do(holder(folder)):
         return
-    places.make_run(folder)
-    lock = os.open(places.start_lock(folder), os.O_RDWR | os.O_CREAT, 0o600)
+    paths.make_run(folder)
+    lock = os.open(paths.start_lock(folder), os.O_RDWR | os.O_CREAT, 0o600)
     try:
         if not _take(lock, fcntl.LOCK_EX) or will_do(holder(folder)):
             return
@@ -104,7 +104,7 @@ def _spawn(folder: str, lock: int) -> None:
 
     # subprocess cannot hand a descriptor on under another number, so the lock travels as standard input.
     script = f'exec {START_LOCK_DESCRIPTOR}<&0 </dev/null; exec "$@" &'
-    log = os.open(places.log(folder), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    log = os.open(paths.log(folder), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
     try:
         subprocess.call(
             ["/bin/sh", "-c", script, "sh", sys.executable, "-P", "-m", "perdure._server", folder],
@@ -121,7 +121,7 @@ def _spawn(folder: str, lock: int) -> None:
 
 def _is_starting(folder: str) -> bool:
     try:
-        with open(places.start_lock(folder), "rb") as file:
+        with open(paths.start_lock(folder), "rb") as file:
             return not _take(file.fileno(), fcntl.LOCK_SH)
     except OSError:
         return False
@@ -138,12 +138,12 @@ def _await_answer(folder: str) -> None:
                     break
             elif answers(folder, _ANSWER_SECONDS):
                 return
-            elif os.path.exists(places.socket(folder)) and holder(folder) == daemon:
+            elif os.path.exists(paths.socket(folder)) and holder(folder) == daemon:
                 raise Unreachable(
                     f"The daemon, process {daemon['pid']}, does not answer. Run `perdure daemon restart`."
                 )
         time.sleep(_POLL_SECONDS)
-    raise Unreachable(f"The daemon did not start. {places.log(folder)} says why.")
+    raise Unreachable(f"The daemon did not start. {paths.log(folder)} says why.")
 
 
 def answers(folder: str, timeout: float) -> bool:

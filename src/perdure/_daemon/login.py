@@ -12,8 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from perdure._base.errors import Error, InvalidInput
-from perdure._base.system import replacing
-from perdure._daemon import leftovers, lifecycle, places, ports
+from perdure._base.platform import atomic_write
+from perdure._daemon import leftovers, lifecycle, paths, ports
 from perdure._daemon.options import Options
 
 _KEPT_VARIABLES = ("PERDURE_MODEL", "PERDURE_MODEL_CACHE", "PERDURE_MACHINE", "HF_HUB_OFFLINE")
@@ -76,9 +76,9 @@ class Service(ABC):
         if was_installed:
             self.stop()
         inherited = lifecycle.environment()
-        places.make_run(self.folder)
+        paths.make_run(self.folder)
         os.makedirs(os.path.dirname(self.path), exist_ok=True)
-        with replacing(self.path) as draft:
+        with atomic_write(self.path) as draft:
             draft.write(
                 self.definition(command, {n: inherited[n] for n in _KEPT_VARIABLES if n in inherited})
             )
@@ -187,8 +187,8 @@ class Launchd(Service):
             "KeepAlive": {"SuccessfulExit": False},
             "ProcessType": "Interactive",  # Any other kind has its processor and disk throttled.
             "ExitTimeOut": _STOP_SECONDS,
-            "StandardOutPath": places.log(self.folder),
-            "StandardErrorPath": places.log(self.folder),
+            "StandardOutPath": paths.log(self.folder),
+            "StandardErrorPath": paths.log(self.folder),
             "Umask": 0o077,
         }
         return plistlib.dumps(job)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from perdure._base import patterns, words
+from perdure._base import filters, words
 from perdure._base.records import Hit
 
 Span = tuple[int, int]
@@ -19,7 +19,7 @@ class Line(NamedTuple):
 def marker(query: str, *, regex: bool) -> Marker:
     """Return a function that finds the query's matches in a line."""
     if regex:
-        compiled = patterns.compiled(query, by_line=True)
+        compiled = filters.compile_regex(query, by_line=True)
         return lambda line: [match.span() for match in compiled.finditer(line) if match.group()]
     stems = {words.stem(word) for term in words.terms(query) for word in term.split()}
     return lambda line: [

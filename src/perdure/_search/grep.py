@@ -4,17 +4,17 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from perdure._base import patterns
-from perdure._base.filters import Selection, Text
+from perdure._base import filters
+from perdure._base.filters import Filter, Text
 from perdure._base.records import Hit, Record, first_line, hit_of
-from perdure._storage.protocol import Address, Reader
+from perdure._storage.protocol import Reader, RecordKey
 
 # How much of a very long line is kept on each side of the match.
 _CONTEXT_BYTES = 400
 
 
-def grep(reader: Reader, pattern: str, selection: Selection, limit: int, *, superseded: bool) -> list[Hit]:
-    regex = patterns.compiled(pattern, by_line=True)
+def grep(reader: Reader, pattern: str, selection: Filter, limit: int, *, superseded: bool) -> list[Hit]:
+    regex = filters.compile_regex(pattern, by_line=True)
     matching = selection.narrowed(Text(regex.pattern, regex=True))
     hidden = 0 if superseded else len(reader.superseded_passages())
     # A pattern such as ^$ can match after a text's last line, so such a record may give no hit.
@@ -25,7 +25,7 @@ def grep(reader: Reader, pattern: str, selection: Selection, limit: int, *, supe
 
 
 def _is_superseded(reader: Reader, record: Record) -> bool:
-    return any(one.type == "supersedes" for one in reader.related_to(Address(record.collection, record.id)))
+    return any(one.type == "supersedes" for one in reader.related_to(RecordKey(record.collection, record.id)))
 
 
 def _hits(reader: Reader, record: Record, regex: Any) -> Iterator[Hit]:
@@ -43,6 +43,6 @@ def _hits(reader: Reader, record: Record, regex: Any) -> Iterator[Hit]:
         shown_from = max(start, match.start() - _CONTEXT_BYTES)
         shown = text[shown_from : min(end, match.end() + _CONTEXT_BYTES, shown_from + 10 * _CONTEXT_BYTES)]
         hit = hit_of(record, shown.decode(errors="ignore"), (first, last))
-        hit.heading = reader.heading(Address(record.collection, record.id), first)
+        hit.heading = reader.heading(RecordKey(record.collection, record.id), first)
         yield hit
         position, line = end + 1, last + 1

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from perdure._base.filters import Selection
+from perdure._base.filters import Filter
 from perdure._base.records import Hit
 from perdure._search import ranking
 from perdure._storage.protocol import Reader, Scores
@@ -20,9 +20,7 @@ def rarest(reader: Reader, terms: Sequence[str]) -> Sequence[str]:
     return sorted(reader.occurring(terms), key=lambda term: reader.frequency(term, _COMMON))[:_MOST_TERMS]
 
 
-def hits(
-    reader: Reader, terms: Sequence[str], selection: Selection, limit: int, hidden: set[int]
-) -> list[Hit]:
+def hits(reader: Reader, terms: Sequence[str], selection: Filter, limit: int, hidden: set[int]) -> list[Hit]:
     scores = _scores(reader, rarest(reader, terms), selection, limit)
     found = ranking.hits_at(reader, sorted(scores.keys() - hidden))
     for key, hit in found.items():
@@ -30,7 +28,7 @@ def hits(
     return list(found.values())
 
 
-def _scores(reader: Reader, terms: Sequence[str], selection: Selection, limit: int) -> Scores:
+def _scores(reader: Reader, terms: Sequence[str], selection: Filter, limit: int) -> Scores:
     """The best passages, scored so that an average passage with each term once gets about 1."""
     counts = {term: reader.frequency(term, _COMMON) for term in terms}
     present = [term for term in terms if counts[term]]

@@ -1,19 +1,41 @@
-"""One search, from the query to the hits."""
+"""What recall knows of a memory besides its words: its trust, and what others say of it.
 
+One search, from the query to the hits.
+"""
+
+import dataclasses
 from typing import TYPE_CHECKING, Literal, get_args
 
-from perdure._base import limits, words
+from perdure._base import limits, trust, words
 from perdure._base.errors import InvalidInput, ModelUnavailable
-from perdure._base.filters import Selection
-from perdure._base.patterns import compiled
-from perdure._base.records import Hits, Vector
-from perdure._base.validation import abridged, checked_count, checked_text
+from perdure._base.filters import Filter, compile_regex
+from perdure._base.records import Hit, Hits, MemoryTrust, Vector
+from perdure._base.validation import abbreviate, validate_count, validate_text
 from perdure._search import keyword, ranking
-from perdure._search.standing import with_standing
-from perdure._storage.protocol import Storage
+from perdure._storage.protocol import Reader, RecordKey, Storage
 
 if TYPE_CHECKING:
-    from perdure._search.meaning import Meaning
+    from perdure._embed.service import EmbeddingService
+
+
+def with_standing(reader: Reader, hit: Hit) -> Hit:
+    if hit.kind != "memory":
+        return hit
+    memory = reader.get(hit.collection, [hit.id])[hit.id]
+    incoming = reader.related_to(RecordKey(hit.collection, hit.id))
+    opposed = [one.target for one in (*memory.relations, *incoming) if one.type == "contradicts"]
+    standing = MemoryTrust(
+        type=memory.type,
+        importance=trust.importance(memory),
+        confidence=trust.confidence(memory),
+        golden=memory.golden,
+        origin=memory.origin,
+        contradicts=list(reader.get(hit.collection, list(dict.fromkeys(opposed)))) if opposed else [],
+        superseded_by=[one.target for one in incoming if one.type == "supersedes"],
+        written_by=memory.written_by,
+    )
+    return dataclasses.replace(hit, memory=standing)
+
 
 Mode = Literal["hybrid", "keyword", "semantic", "regex"]
 
@@ -27,19 +49,19 @@ _SMALL_BACKLOG_SECONDS = 1.5
 
 
 def check_request(query: str, limit: int, mode: str) -> None:
-    checked_text(query, "The query", limits.QUERY_CHARACTERS)
-    checked_count(limit, "The limit", limits.HITS)
+    validate_text(query, "The query", limits.QUERY_CHARACTERS)
+    validate_count(limit, "The limit", limits.HITS)
     if mode not in get_args(Mode):
-        raise InvalidInput(f"There is no mode {abridged(mode)}. Use one of {', '.join(get_args(Mode))}.")
+        raise InvalidInput(f"There is no mode {abbreviate(mode)}. Use one of {', '.join(get_args(Mode))}.")
     if mode == "regex":
-        compiled(query)
+        compile_regex(query)
 
 
 def search(
     storage: Storage,
-    meaning: "Meaning | None",
+    meaning: "EmbeddingService | None",
     query: str,
-    selection: Selection,
+    selection: Filter,
     *,
     limit: int,
     mode: Mode = "hybrid",
@@ -75,8 +97,8 @@ def search(
         if meaning is None:
             found = keyword.hits(reader, terms, selection, count, hidden)
         else:
+            from perdure._embed.service import changing
             from perdure._search import candidates
-            from perdure._search.meaning import changing
 
             if vector is not None:
                 meaning.require_same(reader)
@@ -92,10 +114,10 @@ def search(
 
 def _prepare(
     storage: Storage,
-    meaning: "Meaning",
+    meaning: "EmbeddingService",
     query: str,
     terms: list[str],
-    selection: Selection,
+    selection: Filter,
     seconds: float | None,
 ) -> tuple[Vector | None, dict[int, Vector]]:
     """Embed the query, and as much of the backlog as is worth waiting for."""

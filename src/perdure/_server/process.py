@@ -17,17 +17,16 @@ import perdure
 from perdure._base import failures
 from perdure._base.config import read_config
 from perdure._base.errors import Error, StorageFailed
-from perdure._base.system import FileLock
-from perdure._daemon import lifecycle, places, ports
+from perdure._base.platform import FileLock
+from perdure._daemon import lifecycle, paths, ports
 from perdure._daemon.options import Options
+from perdure._server import auth, http
 from perdure._server.activity import Activity
 from perdure._server.background.housekeeping import Housekeeper
 from perdure._server.background.warming import keep_collections_warm
-from perdure._server.local import Listener
 from perdure._server.log import explained, log, write_to
 from perdure._server.service import Service
-from perdure._server.web import door
-from perdure._server.web import server as http
+from perdure._server.unix_socket import Listener
 
 IDLE_SECONDS = 30 * 60.0
 _TICK_SECONDS = 2.0
@@ -42,7 +41,7 @@ _STARTING = "starting the daemon"
 
 
 def run_in_background(folder: str, on_ready: Callable[[], None]) -> int:
-    write_to(places.log(folder))
+    write_to(paths.log(folder))
     try:
         _Process(folder, ports.listen("127.0.0.1", 0), Options(), foreground=False).run(on_ready)
     except Exception as error:  # noqa: BLE001
@@ -89,12 +88,12 @@ class _Process:
         _share_one_heap()
         self._service = Service(self._folder)
         try:
-            places.make_run(self._folder)
-            self._token = door.load_token(self._folder)
-            self._lock = FileLock(places.lock(self._folder))
+            paths.make_run(self._folder)
+            self._token = auth.load_token(self._folder)
+            self._lock = FileLock(paths.lock(self._folder))
         except OSError as error:
             self._service.close(_BACKGROUND_SECONDS)
-            raise StorageFailed(f"A server must write to {places.run(self._folder)} ({error}).") from None
+            raise StorageFailed(f"A server must write to {paths.run(self._folder)} ({error}).") from None
         # The lock goes last, so whoever waits for it finds the store closed. A request that is stuck may
         # hold a thread, and asyncio.run would wait for that.
         with self._lock, closing(asyncio.new_event_loop()) as loop:
@@ -155,7 +154,7 @@ class _Process:
 
     def _is_store_in_place(self) -> bool:
         try:
-            return os.path.samestat(os.stat(places.lock(self._folder)), os.fstat(self._lock.descriptor))
+            return os.path.samestat(os.stat(paths.lock(self._folder)), os.fstat(self._lock.descriptor))
         except OSError:
             return False
 

@@ -3,9 +3,9 @@
 import threading
 import time
 
+from perdure._core.background_embedder import WarmEngine
 from perdure._server.background.embedding import Embedding
 from perdure._server.background.scans import Scans
-from perdure._store.finding.warmth import WarmEngine
 
 
 class Service:

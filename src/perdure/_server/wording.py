@@ -5,8 +5,8 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from perdure._base.times import local
-from perdure._sources.calendars.series import Event
-from perdure._store.knowledge.results import Briefing, Mention
+from perdure._ext.personal.results import Briefing, Mention
+from perdure._ext.personal.series import Event
 
 _GUESTS = 6
 

@@ -5,22 +5,22 @@ from typing import Protocol
 
 from perdure._base.errors import StorageFailed
 from perdure._base.location import is_team_folder
-from perdure._storage.protocol import Cut, Examined, Repaired, Restored, Storage
+from perdure._storage.protocol import Checked, Repaired, Restored, Split, Storage
 
 
 class Recovery(Protocol):
     """A damaged store cannot be opened, so these take its folder."""
 
-    def examine(self, folder: str, cut: Cut, *, deep: bool) -> Examined: ...
+    def examine(self, folder: str, cut: Split, *, deep: bool) -> Checked: ...
 
-    def repair(self, folder: str, cut: Cut) -> Repaired: ...
+    def repair(self, folder: str, cut: Split) -> Repaired: ...
 
-    def restore(self, folder: str, snapshot: str, cut: Cut) -> Restored: ...
+    def restore(self, folder: str, snapshot: str, cut: Split) -> Restored: ...
 
 
 def open_storage(folder: str) -> Storage:
     if _is_on_a_server(folder):
-        from perdure._storage.postgres.storage import PostgresStorage
+        from perdure._ext.postgres.storage import PostgresStorage
 
         return PostgresStorage(folder)
     from perdure._storage.sqlite.storage import SqliteStorage
@@ -30,7 +30,7 @@ def open_storage(folder: str) -> Storage:
 
 def recovery_of(folder: str) -> Recovery:
     if _is_on_a_server(folder):
-        from perdure._storage.postgres import recovery
+        from perdure._ext.postgres import recovery
 
         return recovery
     from perdure._storage.sqlite.recovery import operations

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from perdure._base.errors import Damaged
-from perdure._base.system import replacing
+from perdure._base.platform import atomic_write
 
 
 def damaged(location: str, cause: str) -> Damaged:
@@ -31,7 +31,7 @@ def record(folder: str, problems: Sequence[str]) -> None:
             return
         with suppress(FileExistsError):
             os.mkdir(os.path.join(folder, "run"), 0o700)
-        with replacing(_path(folder)) as file:
+        with atomic_write(_path(folder)) as file:
             file.write(
                 "".join(f"{' '.join(one.splitlines())}\n" for one in problems).encode(errors="replace")
             )

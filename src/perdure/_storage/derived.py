@@ -1,4 +1,7 @@
-"""What every back end derives from a record, so that they all find the same things."""
+"""What every back end derives from a record, so that they all find the same things.
+
+The constants of BM25, which both back ends follow so that they rank alike.
+"""
 
 import hashlib
 import os
@@ -6,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from perdure._base import words
 from perdure._base.filters import Scalar
-from perdure._base.machines import is_whole_file
+from perdure._base.paths import is_whole_file
 from perdure._base.records import Passage, Record
 
 TOKENIZER = "porter unicode61 remove_diacritics 0 categories 'L* N* M*'"
@@ -63,3 +66,14 @@ def _labels(record: Record) -> str:
 
 def _digest(text: str) -> int:
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), signed=True)
+
+
+# A word in a title or a heading counts this many times a word of the text.
+CONTEXT_WEIGHT = 2.0
+# BM25's k1 and b. In a whole record, a word that keeps coming back goes on saying something.
+PASSAGE_SATURATION, RECORD_SATURATION = 1.2, 4.0
+LENGTH_WEIGHT = 0.5
+# How much a word that is nowhere to be found counts against every match, beside one that is found once.
+MISSING_WEIGHT = 0.5
+# Nominees come from this many times their number, so that one long record cannot supply them all.
+POOL = 10

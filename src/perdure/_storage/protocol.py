@@ -10,16 +10,16 @@ from datetime import datetime
 from typing import Any, NamedTuple, Protocol
 
 from perdure._base.errors import StorageFailed
-from perdure._base.filters import Selection
+from perdure._base.filters import Filter
 from perdure._base.records import Collection, Hit, Passage, Record, Relation, Vector
 
 Scores = dict[int, float]
 """A score for each of some passages, by the passage's key."""
 
-Marks = Mapping[str, Mapping[str, Any]]
+StateValues = Mapping[str, Mapping[str, Any]]
 """Values by topic and name."""
 
-Cut = Callable[[Record], Sequence[Passage]]
+Split = Callable[[Record], Sequence[Passage]]
 """Makes a record's passages. Checking and mending borrow it from above."""
 
 RANKED_MEMORIES = 60_000
@@ -29,12 +29,12 @@ class Unreachable(StorageFailed):
     """The server cannot be reached, or the connection to it was lost. The same call may work later."""
 
 
-class Address(NamedTuple):
+class RecordKey(NamedTuple):
     collection: str
     id: str
 
 
-class Entry(NamedTuple):
+class SplitRecord(NamedTuple):
     """A checked record, and its passages. Without them the record is stale until it is cut."""
 
     record: Record
@@ -59,7 +59,7 @@ class Snapshot(NamedTuple):
     records: int
 
 
-class Examined(NamedTuple):
+class Checked(NamedTuple):
     problems: list[str]
     warnings: list[str]
 
@@ -77,7 +77,7 @@ class Restored(NamedTuple):
     """Where what it replaced is kept."""
 
 
-class Copies(NamedTuple):
+class BackupStatus(NamedTuple):
     """What stands between a store and loss."""
 
     wal_bytes: int
@@ -121,33 +121,33 @@ class Reader(Protocol):
     def get(self, collection: str, ids: Sequence[str]) -> dict[str, Record]: ...
 
     def records(
-        self, selection: Selection, *, limit: int | None = None, offset: int = 0, newest_first: bool = False
+        self, selection: Filter, *, limit: int | None = None, offset: int = 0, newest_first: bool = False
     ) -> Iterator[Record]:
         """Yield records in the order of first insertion, or by date. Finish before the view closes."""
 
-    def top_memories(self, selection: Selection, limit: int) -> list[Record]:
+    def top_memories(self, selection: Filter, limit: int) -> list[Record]:
         """Those of a project first, then by importance plus today's confidence, then the newest.
 
         Superseded memories and those with no confidence are left out. So are all but the newest
         `RANKED_MEMORIES`, which bounds the time.
         """
 
-    def addresses(self, selection: Selection) -> list[Address]: ...
+    def addresses(self, selection: Filter) -> list[RecordKey]: ...
 
-    def find(self, id: str, collection: str | None, *, prefix: bool, earlier: bool) -> list[Address]:
+    def find(self, id: str, collection: str | None, *, prefix: bool, earlier: bool) -> list[RecordKey]:
         """A few of the records with this id or prefix; with `earlier`, of those that can be undone."""
 
-    def count(self, selection: Selection) -> int: ...
+    def count(self, selection: Filter) -> int: ...
 
     def kinds(self) -> dict[str, int]: ...
 
     def projects(self) -> list[str]:
         """The project names that records have."""
 
-    def last_version(self, address: Address, *, undone: bool = False) -> Record | None:
+    def last_version(self, address: RecordKey, *, undone: bool = False) -> Record | None:
         """The version that `undo` brings back. With `undone`, the one that it last replaced, for `redo`."""
 
-    def related_to(self, address: Address) -> list[Relation]:
+    def related_to(self, address: RecordKey) -> list[Relation]:
         """The relations that point at a memory, each with the id of the memory that holds it.
 
         What came in a file has no say over what did not.
@@ -155,15 +155,15 @@ class Reader(Protocol):
 
     def superseded_passages(self) -> set[int]: ...
 
-    def marks(self, topic: str, prefix: str = "") -> dict[str, Any]:
+    def list_state(self, topic: str, prefix: str = "") -> dict[str, Any]:
         """Small facts that are kept beside the records, such as roots and what each file was when read."""
 
-    def topics(self) -> list[str]:
+    def namespaces(self) -> list[str]:
         """Those that have a mark."""
 
-    def mark(self, topic: str, name: str) -> Any: ...
+    def get_state(self, topic: str, name: str) -> Any: ...
 
-    def nearest(self, vector: Vector, selection: Selection, limit: int) -> list[Hit]:
+    def nearest(self, vector: Vector, selection: Filter, limit: int) -> list[Hit]:
         """The closest given vectors in the selection's collection."""
 
     def passage_count(self) -> int: ...
@@ -171,16 +171,16 @@ class Reader(Protocol):
     def frequency(self, term: str, most: int) -> int:
         """In how many passages a term occurs, counting no further than `most`."""
 
-    def keyword_scores(self, terms: Sequence[str], selection: Selection, limit: int) -> Scores:
+    def keyword_scores(self, terms: Sequence[str], selection: Filter, limit: int) -> Scores:
         """BM25 for the best passages that hold any of the terms."""
 
-    def matches(self, terms: Sequence[str], selection: Selection) -> Matches:
+    def matches(self, terms: Sequence[str], selection: Filter) -> Matches:
         """A closer look than `keyword_scores`, which may load numpy. It lasts as long as the view."""
 
     def occurring(self, terms: Sequence[str]) -> list[str]:
         """Those of the terms that some passage holds."""
 
-    def semantic_scores(self, vector: Vector, selection: Selection, limit: int) -> Scores:
+    def semantic_scores(self, vector: Vector, selection: Filter, limit: int) -> Scores:
         """The cosine for the passages whose model vectors are closest."""
 
     def vectors(self, passages: Sequence[int]) -> dict[int, Vector]:
@@ -192,7 +192,7 @@ class Reader(Protocol):
     def hits(self, scores: Scores) -> list[Hit]:
         """The passages, in the order given."""
 
-    def heading(self, address: Address, line: int) -> str: ...
+    def heading(self, address: RecordKey, line: int) -> str: ...
 
     def model(self) -> Model | None:
         """The model that made the store's model vectors."""
@@ -200,9 +200,7 @@ class Reader(Protocol):
     def pending(self) -> int:
         """How many passages await a vector, plus how many records are stale."""
 
-    def backlog(
-        self, selection: Selection, limit: int, among: Sequence[int] | None = None
-    ) -> list[Unembedded]:
+    def backlog(self, selection: Filter, limit: int, among: Sequence[int] | None = None) -> list[Unembedded]:
         """Texts that await a vector, newest first."""
 
     def stale(self, limit: int) -> list[Record]: ...
@@ -215,24 +213,24 @@ class Writer(Reader, Protocol):
 
     def drop_collection(self, name: str) -> None: ...
 
-    def put(self, entries: Sequence[Entry], *, keep_version: bool) -> None:
+    def put(self, entries: Sequence[SplitRecord], *, keep_version: bool) -> None:
         """Insert or replace whole records, each at most once. Their collections exist."""
 
-    def append(self, entry: Entry) -> None:
+    def append(self, entry: SplitRecord) -> None:
         """Add the entry's text and passages to the end of a stored record, and take its other fields."""
 
-    def remove(self, addresses: Sequence[Address], *, keep_version: bool) -> int: ...
+    def remove(self, addresses: Sequence[RecordKey], *, keep_version: bool) -> int: ...
 
-    def drop_last_version(self, address: Address) -> None:
+    def drop_last_version(self, address: RecordKey) -> None:
         """Drop the newest version, whether it was undone or not."""
 
-    def swap_version(self, address: Address, *, undone: bool) -> None:
+    def swap_version(self, address: RecordKey, *, undone: bool) -> None:
         """Drop what `last_version` gives, and keep the stored record as a version of the other sort."""
 
-    def set_marks(self, topic: str, values: Mapping[str, Any]) -> None:
+    def set_state(self, topic: str, values: Mapping[str, Any]) -> None:
         """Set each name to a JSON value. None removes the mark."""
 
-    def derive(self, entries: Sequence[Entry]) -> None:
+    def derive(self, entries: Sequence[SplitRecord]) -> None:
         """Make everything derived from these stored records again."""
 
     def save_embeddings(self, model: Model, vectors: Mapping[int, Vector]) -> None:
@@ -257,7 +255,7 @@ class Storage(Protocol):
     def write(self, wait: float | None = None) -> AbstractContextManager[Writer]:
         """The doorway. The change is durable when the block ends; past the wait, it raises Busy."""
 
-    def claim(self, selection: Selection, limit: int, among: Sequence[int] | None = None) -> list[Unembedded]:
+    def claim(self, selection: Filter, limit: int, among: Sequence[int] | None = None) -> list[Unembedded]:
         """Like `Reader.backlog`, but a team's other clients leave these to the caller for a while."""
 
     def blocker(self) -> str | None:
@@ -265,12 +263,12 @@ class Storage(Protocol):
 
     def size(self) -> int: ...
 
-    def copies(self) -> Copies: ...
+    def copies(self) -> BackupStatus: ...
 
     def backup(self, destination: str | None) -> Snapshot:
         """Take a verified snapshot while others write, to a new file or among the store's own."""
 
-    def purge(self, addresses: Sequence[Address], marks: Marks) -> list[str]:
+    def purge(self, addresses: Sequence[RecordKey], marks: StateValues) -> list[str]:
         """Remove records, set the marks, and erase the records' bytes. Return the copies that keep them.
 
         The records need not be stored any more. An empty collection name stands for every collection.

@@ -7,8 +7,8 @@ from typing import Any
 
 from perdure._base import limits, trust
 from perdure._base.records import Collection, Hit, Record, Relation, Vector, date_of
-from perdure._base.shapes import MEMORY_FIELDS, record_from_json, record_to_json, to_json
-from perdure._base.times import from_microseconds, moment, now, to_microseconds
+from perdure._base.serialization import MEMORY_FIELDS, record_from_json, record_to_json, to_json
+from perdure._base.times import from_microseconds, now, parse_time, to_microseconds
 
 dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 _loads = json.JSONDecoder().raw_decode  # Half the time of json.loads, for text that `dumps` wrote.
@@ -66,7 +66,7 @@ def record_from(row: Any) -> Record:
     traits = json.loads(memory) if memory else {}
     if traits:
         traits["relations"] = [Relation(**relation) for relation in traits["relations"]]
-        traits["used"] = traits["used"] and moment(traits["used"])
+        traits["used"] = traits["used"] and parse_time(traits["used"])
     return Record(
         id=id,
         text=text,

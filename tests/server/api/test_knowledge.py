@@ -7,8 +7,8 @@ import pytest
 
 from perdure._base.config import Config
 from perdure._base.errors import StorageFailed
-from perdure._base.shapes import to_json
-from perdure._store.knowledge import asking, chats
+from perdure._base.serialization import to_json
+from perdure._ext.answers import asking, chats
 from tests.support.life import calendar, card, day, event, index
 from tests.support.llm import chunk, says, scripted
 

@@ -12,7 +12,7 @@ from mcp import Client
 from perdure import Record
 from perdure._base.times import now
 from perdure._daemon.relay import READ_ONLY_TOOLS
-from perdure._search.models.local import LocalEmbedder
+from perdure._embed.onnx import LocalEmbedder
 from perdure._server.activity import Activity
 from perdure._server.background.scans import Request
 from perdure._server.mcp import replies, tools

@@ -11,10 +11,10 @@ import httpx2
 import pytest
 
 from perdure import Record
+from perdure._core import browse
 from perdure._server.page import files as page_files
 from perdure._server.page import sign_in
 from perdure._server.page import views as page_data
-from perdure._store.finding import browsing
 from tests.support.daemon import eventually
 
 
@@ -102,7 +102,7 @@ def test_half_a_word_is_finished_and_matches_are_marked(api, store, monkeypatch)
     assert found["hits"][0]["excerpt"][0]["pieces"] == ["🐝 ", "Müller", " handles the hives."]
     for whole in ("hive", "mül ", "ndles", '"mül'):
         assert search(api, whole)["query"] == whole
-    monkeypatch.setattr(browsing, "COMPLETION_PASSAGES", 1)
+    monkeypatch.setattr(browse, "COMPLETION_PASSAGES", 1)
     assert search(api, "mül")["query"] == "mül"
 
 

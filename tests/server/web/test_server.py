@@ -115,7 +115,7 @@ def test_the_door_decides_without_loading_the_web_framework_on_the_event_loop():
     program = """
 import sys
 from perdure._daemon.options import Options
-from perdure._server.web.door import Door
+from perdure._server.auth import Door
 door = Door(None, token="t", options=Options(), clients=None)
 print(door._refusal({"type": "http", "path": "/", "headers": [(b"host", b"localhost")]}))
 print("fastapi" in sys.modules)
@@ -124,7 +124,7 @@ print("fastapi" in sys.modules)
 
 
 def test_the_log_holds_no_token_and_no_text_even_from_a_crash(location, at_startup):
-    at_startup("import perdure._store.store as s\ns.Store.remember = lambda self, text, **_: {}[text]")
+    at_startup("import perdure._store as s\ns.Store.remember = lambda self, text, **_: {}[text]")
     with perdure_server(location, "--log") as server, server.http() as http:
         assert http.post("/api/memories", json={"content": "A secret."}).status_code == 500
         log = Path(location, "run", "daemon.log")

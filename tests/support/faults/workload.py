@@ -11,8 +11,8 @@ from unittest import mock
 
 import perdure
 from perdure._base.times import now
+from perdure._core import writes as saving
 from perdure._storage.sqlite import schema
-from perdure._store import saving
 
 WRITES = ("remember", "put", "forget", "append")
 UPKEEP = ("checkpoint", "backup", "restore", "repair", "purge", "migration", "compact")
@@ -106,7 +106,7 @@ def _opened(action, checkpoint=True):
 
 def _append(store, text):
     record = perdure.Record("talk", text, kind="session", created=now(), updated=now())
-    entry = saving.entry(record)
+    entry = saving.prepare(record)
     with store._storage.write() as writer:
         if writer.get("default", ["talk"]):
             writer.append(entry)
@@ -125,7 +125,7 @@ def _place_in_history(snapshot):
 
 def _checkpoint(store):
     with store._storage.write() as writer:
-        writer.set_marks("test", {"checkpoint": 1})
+        writer.set_state("test", {"checkpoint": 1})
     store._storage.maintain()
 
 

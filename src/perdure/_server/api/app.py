@@ -3,11 +3,11 @@
 from fastapi import FastAPI
 
 import perdure
-from perdure._server.api import conversations, health, knowledge, lifeos, memories, records, search, upkeep
+from perdure._server.api import admin, conversations, health, knowledge, lifeos, memories, records, search
 from perdure._server.api.routing import Failure, answer_errors
+from perdure._server.health import Checks
 from perdure._server.page import routes as page
 from perdure._server.service import Service
-from perdure._server.web.health import Checks
 
 
 def build(service: Service) -> FastAPI:
@@ -22,7 +22,7 @@ def build(service: Service) -> FastAPI:
     app.state.service = service
     app.state.checks = Checks(health.CHECKS)
     answer_errors(app)
-    for module in (search, records, memories, knowledge, conversations, upkeep, health, lifeos, page):
+    for module in (search, records, memories, knowledge, conversations, admin, health, lifeos, page):
         app.include_router(module.router)
     schema = app.openapi
 

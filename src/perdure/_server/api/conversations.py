@@ -9,13 +9,13 @@ from fastapi import APIRouter
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
-from perdure._base.shapes import to_json
+from perdure._base.serialization import to_json
 from perdure._base.times import local
+from perdure._ext.answers import asking, chats
+from perdure._ext.personal.results import Answer
 from perdure._server.api.routing import NotBlank, TheStore
 from perdure._server.api.search import file_of
 from perdure._server.log import explained
-from perdure._store.knowledge import asking, chats
-from perdure._store.knowledge.results import Answer
 
 router = APIRouter(prefix="/api", tags=["Conversations"])
 

@@ -6,10 +6,10 @@ from fastapi import APIRouter, Request
 
 from perdure._base import failures
 from perdure._base.errors import Error
+from perdure._engine import Engine
+from perdure._ext.chroma_api import items
 from perdure._server.api.routing import TheService
-from perdure._server.web.health import Check
-from perdure._store.chroma import items
-from perdure._store.engine import Engine
+from perdure._server.health import Check
 
 router = APIRouter(tags=["Health"])
 

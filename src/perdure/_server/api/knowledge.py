@@ -6,10 +6,10 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 from pydantic import Field
 
-from perdure._base.shapes import to_json
+from perdure._base.serialization import to_json
+from perdure._ext.answers import asking
 from perdure._server.api.routing import Input, Limit, Narrowing, NotBlank, TheStore
 from perdure._server.api.search import file_of
-from perdure._store.knowledge import asking
 
 router = APIRouter(prefix="/api", tags=["Answers, calendars and people"])
 

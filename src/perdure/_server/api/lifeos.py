@@ -8,14 +8,14 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
 from perdure._base.errors import Error, InvalidInput, NotFound
-from perdure._base.shapes import to_json
+from perdure._base.serialization import to_json
 from perdure._base.times import now
+from perdure._ext.personal.results import Person
+from perdure._ext.personal.series import Event
 from perdure._server import wording
+from perdure._server.api.admin import scanned
 from perdure._server.api.routing import NotBlank, TheService, TheStore
-from perdure._server.api.upkeep import scanned
 from perdure._server.background.scans import Request
-from perdure._sources.calendars.series import Event
-from perdure._store.knowledge.results import Person
 
 router = APIRouter(prefix="/api", tags=["For LifeOS's clients"])
 

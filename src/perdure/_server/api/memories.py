@@ -9,13 +9,12 @@ from pydantic import AliasChoices, Field
 from perdure._base import trust
 from perdure._base.errors import NotFound
 from perdure._base.records import Record
-from perdure._base.shapes import record_to_json, to_json
-from perdure._base.validation import abridged
+from perdure._base.serialization import record_to_json, to_json
+from perdure._base.validation import abbreviate
+from perdure._core import browse, lookup
+from perdure._core.golden import require_person
+from perdure._engine import Engine
 from perdure._server.api.routing import Caller, InCollection, Input, Limit, NotBlank, Offset, Target, TheStore
-from perdure._store import lookup
-from perdure._store.engine import Engine
-from perdure._store.memory import shelves
-from perdure._store.memory.golden import require_person
 
 router = APIRouter(prefix="/api/memories", tags=["Memories"])
 
@@ -68,7 +67,7 @@ class Approval(Target):
     golden: bool | None = Field(None, description="Grants or takes that rank.")
 
 
-def shape_of(shown: shelves.Shown) -> dict[str, Any]:
+def shape_of(shown: browse.MemoryView) -> dict[str, Any]:
     memory = shown.memory
     record = record_to_json(replace(memory, vector=None, text=memory.text or ""))
     return record | {
@@ -77,26 +76,26 @@ def shape_of(shown: shelves.Shown) -> dict[str, Any]:
         "can_undo": shown.can_undo,
         "links": to_json(shown.links),
         "content": record["text"],
-        "category": shelves.type_of(memory),
+        "category": browse.type_of(memory),
         "keywords": memory.tags,
         "created_at": record["created"],
         "updated_at": record["updated"],
     }
 
 
-def page_of(page: shelves.Page) -> dict[str, Any]:
+def page_of(page: browse.MemoryPage) -> dict[str, Any]:
     return {"memories": list(map(shape_of, page.memories)), "total": page.total}
 
 
 def _shape(store: Engine, memory: Record) -> dict[str, Any]:
-    return shape_of(shelves.shown(store.storage, memory))
+    return shape_of(browse.describe_memory(store.storage, memory))
 
 
 def _memory(store: Engine, id: str, collection: str | None) -> Record:
     """By its whole id. The engine would also take the start of one, which a program never means."""
     record = store.get(id, collection)
     if record is None or record.kind != "memory":
-        raise NotFound(f"No memory has the id {abridged(id)}. GET /api/memories lists them.")
+        raise NotFound(f"No memory has the id {abbreviate(id)}. GET /api/memories lists them.")
     return record
 
 
@@ -122,15 +121,17 @@ def revise(body: Revision, store: TheStore, caller: Caller) -> dict[str, Any]:
 @router.get("")
 def list_memories(query: Annotated[Browsing, Query()], store: TheStore) -> dict[str, Any]:
     """A page of `memories`, newest first, and their `total`."""
-    selection = lookup.selection(store.storage, query.collection, {"project": query.project})
+    selection = lookup.build_filter(store.storage, query.collection, {"project": query.project})
     type = query.type or query.category
-    return page_of(shelves.newest(store.storage, selection, query.limit, query.offset, type=type))
+    return page_of(browse.list_memories(store.storage, selection, query.limit, query.offset, type=type))
 
 
 @router.get("/search/{query:path}")
 def search_memories(query: NotBlank, store: TheStore, limit: Limit = 10) -> dict[str, Any]:
     """The `memories` that a search finds, whole and best first."""
-    return page_of(shelves.found(store.storage, store.search(query, limit, kind="memory"), limit))
+    return page_of(
+        browse.list_found_memories(store.storage, store.search(query, limit, kind="memory"), limit)
+    )
 
 
 @router.post("/feedback")

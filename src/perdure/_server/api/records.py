@@ -8,8 +8,9 @@ from pydantic import Field, Json
 from perdure._base import limits
 from perdure._base.errors import NotFound
 from perdure._base.records import Kind
-from perdure._base.shapes import record_from_json, record_to_json, to_json
-from perdure._base.validation import abridged
+from perdure._base.serialization import record_from_json, record_to_json, to_json
+from perdure._base.validation import abbreviate
+from perdure._core import browse, lookup
 from perdure._server.api.routing import (
     Caller,
     InCollection,
@@ -20,8 +21,6 @@ from perdure._server.api.routing import (
     Target,
     TheStore,
 )
-from perdure._store import lookup
-from perdure._store.finding import browsing
 
 router = APIRouter(prefix="/api/records", tags=["Records"])
 
@@ -55,9 +54,9 @@ def list_records(query: Annotated[Listing, Query()], store: TheStore) -> dict[st
 
     A page also ends once it holds 16 million characters.
     """
-    page = browsing.page(
+    page = browse.list_records(
         store.storage,
-        lookup.selection(store.storage, query.collection, query.narrowed()),
+        lookup.build_filter(store.storage, query.collection, query.narrowed()),
         query.limit,
         query.offset,
         newest_first=query.newest_first,
@@ -71,7 +70,7 @@ def get_record(query: Annotated[Target, Query()], store: TheStore) -> dict[str, 
     """One whole record."""
     if record := store.get(query.id, query.collection):
         return record_to_json(record)
-    raise NotFound(f"No record has the id {abridged(query.id)}. GET /api/records lists them.")
+    raise NotFound(f"No record has the id {abbreviate(query.id)}. GET /api/records lists them.")
 
 
 @router.put("")

@@ -9,9 +9,9 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
 from perdure._base import errors
 from perdure._base.records import Kind, Origin
+from perdure._core.lookup import Filters
+from perdure._engine import Engine
 from perdure._server.service import Service
-from perdure._store.engine import Engine
-from perdure._store.lookup import Filters
 
 _STATUSES = {
     errors.InvalidInput: 400,

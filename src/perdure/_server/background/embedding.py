@@ -4,8 +4,8 @@ import os
 import sys
 import threading
 
+from perdure._core.background_embedder import WarmEngine
 from perdure._server.background.chores import Backoff, Stopping, chore
-from perdure._store.finding.warmth import WarmEngine
 
 _NICENESS = 10
 

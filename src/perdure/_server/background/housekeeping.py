@@ -57,7 +57,7 @@ class Housekeeper:
     def _distil(self) -> None:
         store = self._service.store
         if store.config.distil:
-            from perdure._store.knowledge.distilling import distil_due
+            from perdure._ext.answers.distil import distil_due
 
             with chore(self._service.folder, "summing up sessions"):
                 distil_due(store.storage, store.config)

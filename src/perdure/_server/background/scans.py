@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from perdure._base.errors import Busy, StorageFailed
+from perdure._core import indexer
+from perdure._core.reports import IndexReport
+from perdure._engine import Engine
 from perdure._server.background.chores import Backoff, Stopping, chore
-from perdure._store.engine import Engine
-from perdure._store.files import following
-from perdure._store.reports import IndexReport
 
 
 class Request(NamedTuple):
@@ -108,7 +108,7 @@ class Scans:
             return (request.caller or self._store).index(
                 *request.paths, collection=request.collection, embed=False, progress=self._report
             )
-        return following.scan_again(self._store.storage, request.paths, self._report)
+        return indexer.scan_again(self._store.storage, request.paths, self._report)
 
     def _report(self, stage: str, done: int, total: int) -> None:
         if self._stopping.is_set():
@@ -122,7 +122,7 @@ class Scans:
             paths, self._files = self._files, set()
         if paths:
             with self._chore():
-                following.scan_again(self._store.storage, paths)
+                indexer.scan_again(self._store.storage, paths)
 
 
 def _stopped() -> Busy:

@@ -2,9 +2,9 @@
 
 import threading
 
+from perdure._engine import Engine
+from perdure._ext.chroma_api.items import Warmer
 from perdure._server.background.chores import chore
-from perdure._store.chroma.warming import Warmer
-from perdure._store.engine import Engine
 
 _LOOK_SECONDS = 1.0
 

@@ -13,10 +13,10 @@ import watchfiles
 
 from perdure._base import failures
 from perdure._base.errors import Error, StorageFailed
+from perdure._core import indexer, roots
+from perdure._engine import Engine
 from perdure._server.background.chores import chore
 from perdure._server.background.scans import Request, Scans
-from perdure._store.engine import Engine
-from perdure._store.files import following, roots
 
 # Changes are reported once they have paused this long, which an editor's save by renaming never does.
 _QUIET_MILLISECONDS = 400
@@ -45,7 +45,7 @@ class Watcher:
 
     def follow_roots(self) -> None:
         """Watch the roots as they are now: any process may add or remove one, and disks come and go."""
-        paths = following.present_roots(self._storage)
+        paths = indexer.present_roots(self._storage)
         folders = [path for path in paths if os.path.isdir(path)]
         # A file that is saved by renaming is a new file, so it is its folder that is watched.
         places = {path: path if path in folders else os.path.dirname(path) for path in paths}
@@ -87,7 +87,7 @@ class Watcher:
 
         def list_folders(root: str) -> set[str]:
             is_listed = are_folders and _WATCHES_EACH_FOLDER
-            return following.list_folders(self._storage, root) if is_listed else {places[root]}
+            return indexer.list_folders(self._storage, root) if is_listed else {places[root]}
 
         listed = {root: list_folders(root) for root in places}
         folders = set[str]().union(*listed.values())
@@ -157,7 +157,7 @@ class Watcher:
     def _sort(self, paths: set[str], watched: Collection[str]) -> set[str]:
         """Queue the known files that were edited, and return the roots in which more has happened."""
         try:
-            edited, due = following.sort_changes(self._storage, paths, watched)
+            edited, due = indexer.sort_changes(self._storage, paths, watched)
         except StorageFailed:  # The scan reports it, and is tried again.
             return set(watched)
         self._scans.add_files(edited)

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from perdure._base import trust
 from perdure._base.errors import InvalidInput
 from perdure._base.records import DEFAULT_COLLECTION, Hit, Hits, Record
-from perdure._base.shapes import UNPRINTABLE, json_text
+from perdure._base.serialization import UNPRINTABLE, json_text
 from perdure._base.times import local
+from perdure._core.reports import IndexReport
+from perdure._ext.personal.results import Agenda, Answer, Briefing
 from perdure._search.excerpt import Marker, excerpt, marker
 from perdure._server import wording
 from perdure._server.mcp.tool import Caller
-from perdure._store.knowledge.results import Agenda, Answer, Briefing
-from perdure._store.reports import IndexReport
 
 # About 2,500 and 8,000 tokens. Claude Code warns at 10,000.
 SEARCH_CHARACTERS = 8_000

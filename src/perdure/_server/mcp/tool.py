@@ -9,14 +9,13 @@ from mcp import types
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from perdure._base.errors import InvalidInput
-from perdure._base.machines import unqualified
-from perdure._base.paths import real_path
-from perdure._base.projects import workplace
+from perdure._base.git import project_or_folder
+from perdure._base.paths import real_path, unqualify
 from perdure._base.records import Record
-from perdure._base.validation import abridged
+from perdure._base.validation import abbreviate
+from perdure._core.projects import short_name
+from perdure._engine import Engine
 from perdure._server.service import Service
-from perdure._store.engine import Engine
-from perdure._store.projects import short_name
 
 
 class Caller:
@@ -27,7 +26,7 @@ class Caller:
         # A desktop app starts its servers in / or in the home folder, and works on neither.
         self.folder = None if place in ("/", os.path.realpath(os.path.expanduser("~"))) else place
         self.store: Engine = service.store.for_agent(self.folder)
-        self._project = self.folder and workplace(self.folder)
+        self._project = self.folder and project_or_folder(self.folder)
 
     def project(self) -> str | None:
         return self._project
@@ -41,7 +40,7 @@ class Caller:
     def path(self, path: str) -> str:
         if not path or (self.folder is None and not os.path.isabs(os.path.expanduser(path))):
             raise InvalidInput(
-                f"{abridged(path)} is not a path that the server can place. Give an absolute one."
+                f"{abbreviate(path)} is not a path that the server can place. Give an absolute one."
             )
         return real_path(os.path.join(self.folder or "/", os.path.expanduser(path)))
 
@@ -51,7 +50,7 @@ class Caller:
 
     def short(self, id: str) -> str:
         """In a team's store too, `get` takes the path of this machine's file for its id."""
-        id = unqualified(self.store.storage.machine, id)
+        id = unqualify(self.store.storage.machine, id)
         return id.removeprefix(f"{self.folder}/") if self.folder else id
 
     def record(self, name: str, collection: str | None) -> Record:
@@ -107,10 +106,10 @@ class Tool(BaseModel):
     def _problem(cls, error: dict[str, Any]) -> str:
         name = error["loc"][0]
         if error["type"] == "extra_forbidden":
-            return f"There is no argument {abridged(name)}. Use {', '.join(cls.model_fields) or 'none'}."
+            return f"There is no argument {abbreviate(name)}. Use {', '.join(cls.model_fields) or 'none'}."
         if error["type"] == "missing":
             return f"The argument {name} is required."
-        return f"The argument {name} cannot be {abridged(error['input'])}. {error['msg']}."
+        return f"The argument {name} cannot be {abbreviate(error['input'])}. {error['msg']}."
 
     @classmethod
     def listing(cls) -> types.Tool:

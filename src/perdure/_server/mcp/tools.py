@@ -10,12 +10,12 @@ from pydantic import BeforeValidator, Field, WithJsonSchema
 from perdure._base import trust
 from perdure._base.errors import Error, InvalidInput, NotFound
 from perdure._base.records import Record
-from perdure._base.validation import KINDS, abridged
+from perdure._base.validation import KINDS, abbreviate
+from perdure._core.writes import MASKED_FOR_TEAM
 from perdure._search.search import Mode
 from perdure._server.background.scans import Request
 from perdure._server.mcp import replies
 from perdure._server.mcp.tool import Caller, Names, Tool, Words
-from perdure._store.saving import MASKED_FOR_TEAM
 
 INSTRUCTIONS = (
     "perdure is the memory that the user shares with their agents: saved memories, past conversations, and "
@@ -90,7 +90,7 @@ class Get(Tool):
         span = re.fullmatch(r"\[?\s*(\d{1,9})\s*(?:([-–:,])\s*(\d{0,9}))?\s*\]?", self.lines or "1-")
         first, last = (int(span[1]), span[3] if span[2] else span[1]) if span else (0, "")
         if first < 1 or (last and int(last) < first):
-            raise InvalidInput(f"The argument lines cannot be {abridged(self.lines)}. Write it like 40-90.")
+            raise InvalidInput(f"The argument lines cannot be {abbreviate(self.lines)}. Write it like 40-90.")
         room = replies.GET_CHARACTERS // len(self.id)
         records, parts = [], []
         for name in self.id:
@@ -183,7 +183,7 @@ class Forget(Tool):
                     said += " It replaces this, which the user gets back with `perdure undo ID --redo`:\n"
                     said += replies.whole(caller, replaced, 1, None, _REPLACED_CHARACTERS)
                 return said
-        raise NotFound(f"There is nothing to undo for {abridged(self.id)}. Give the whole id.")
+        raise NotFound(f"There is nothing to undo for {abbreviate(self.id)}. Give the whole id.")
 
 
 class Index(Tool):

@@ -10,7 +10,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from perdure._daemon import places
+from perdure._daemon import paths
 
 CODE_SECONDS = 120
 
@@ -18,7 +18,7 @@ _keys: set[str] = set()
 
 
 def new_code(folder: str) -> str:
-    for old in Path(places.run(folder)).glob("sign-in-*"):
+    for old in Path(paths.run(folder)).glob("sign-in-*"):
         with suppress(FileNotFoundError):
             if not _is_fresh(old):
                 old.unlink()
@@ -52,7 +52,7 @@ def revoke(key: str) -> None:
 
 
 def _file(folder: str, code: str) -> Path:
-    return Path(places.run(folder), f"sign-in-{_digest(code)}")
+    return Path(paths.run(folder), f"sign-in-{_digest(code)}")
 
 
 def _is_fresh(file: Path) -> bool:

@@ -7,16 +7,14 @@ from fastapi import APIRouter, Query
 
 from perdure._base.errors import NotFound
 from perdure._base.records import Hit, Kind, date_of
-from perdure._base.shapes import record_to_json, to_json
+from perdure._base.serialization import record_to_json, to_json
+from perdure._core import browse, lookup
 from perdure._search.excerpt import marker
 from perdure._search.search import Mode, check_request
-from perdure._server.api import upkeep
+from perdure._server.api import admin
 from perdure._server.api.memories import page_of, shape_of
 from perdure._server.api.routing import TheService, TheStore
 from perdure._server.page.excerpts import listed
-from perdure._store import lookup
-from perdure._store.finding import browsing
-from perdure._store.memory import shelves
 
 router = APIRouter(prefix="/page")
 
@@ -43,14 +41,14 @@ def search(
     """Hits with their matches marked. The query may end in half a word; without one, the newest come."""
     check_request(q, limit, mode)
     filters = lookup.Filters(kind=kind, tags=[tag] if tag else None, since=since)
-    selection = lookup.selection(store.storage, collection, filters)
+    selection = lookup.build_filter(store.storage, collection, filters)
     hits: list[Hit]
     if q.strip():
-        q = q if mode == "regex" else browsing.completed(store.storage, q, selection)
+        q = q if mode == "regex" else browse.complete_query(store.storage, q, selection)
         hits = found = store.search(q, limit, mode, collection, **filters)
         notices, pending = found.notices, found.pending if mode in ("hybrid", "semantic") else 0
     else:
-        hits, notices, pending = browsing.latest(store.storage, selection, limit), [], 0
+        hits, notices, pending = browse.list_latest(store.storage, selection, limit), [], 0
     mark = functools.cache(marker(q, regex=mode == "regex"))
     return {
         "query": q,
@@ -76,7 +74,7 @@ def record(
     return {
         "record": record_to_json(found),
         "date": date_of(found).isoformat(),
-        "memory": shape_of(shelves.shown(store.storage, found)) if found.kind == "memory" else None,
+        "memory": shape_of(browse.describe_memory(store.storage, found)) if found.kind == "memory" else None,
         "words": sorted(spelt[:_MARKED_WORDS], key=len, reverse=True),
     }
 
@@ -85,24 +83,24 @@ def record(
 def memories(
     store: TheStore,
     q: str = "",
-    shelf: shelves.Shelf | None = None,
+    shelf: browse.MemoryGroup | None = None,
     collection: str | None = None,
     limit: Limit = 50,
 ) -> dict[str, Any]:
     """The newest memories, or those with the query's words, the superseded ones among them."""
     check_request(q, limit, "keyword")
-    selection = lookup.selection(store.storage, collection, {"kind": "memory"})
+    selection = lookup.build_filter(store.storage, collection, {"kind": "memory"})
     if not q.strip():
-        return page_of(shelves.newest(store.storage, selection, limit, shelf=shelf))
-    q = browsing.completed(store.storage, q, selection)
+        return page_of(browse.list_memories(store.storage, selection, limit, shelf=shelf))
+    q = browse.complete_query(store.storage, q, selection)
     hits = store.search(q, _FOUND_MEMORIES, "keyword", collection, kind="memory", superseded=True)
-    return page_of(shelves.found(store.storage, hits, limit, shelf=shelf))
+    return page_of(browse.list_found_memories(store.storage, hits, limit, shelf=shelf))
 
 
 @router.get("/agenda")
 def events(store: TheStore, since: str, until: str, q: str = "") -> dict[str, Any]:
     check_request(q, 1, "keyword")
-    q = browsing.completed(store.storage, q, lookup.selection(store.storage, None, {"kind": "event"}))
+    q = browse.complete_query(store.storage, q, lookup.build_filter(store.storage, None, {"kind": "event"}))
     found = store.agenda(since, until, query=q, limit=_MOST_EVENTS)
     has_calendar = bool(found.events or store.count(kind="event"))
     return {"events": to_json(found.events), "notices": found.notices, "has_calendar": has_calendar}
@@ -112,10 +110,10 @@ def events(store: TheStore, since: str, until: str, q: str = "") -> dict[str, An
 def health(service: TheService) -> dict[str, Any]:
     """The status, and the LLM's name. Not its address, which may hold a password."""
     config = service.store.config
-    return upkeep.status(service) | {"llm": config.llm_url and (config.llm_model or "a language model")}
+    return admin.status(service) | {"llm": config.llm_url and (config.llm_model or "a language model")}
 
 
 @router.get("/activity")
 def activity(store: TheStore) -> dict[str, Any]:
-    days = browsing.activity(store.storage, _ACTIVITY_DAYS)
+    days = browse.count_activity(store.storage, _ACTIVITY_DAYS)
     return {"days": [{"day": day.isoformat(), **counts} for day, counts in days.items()]}

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import apsw
 
 from perdure._base.errors import InvalidInput, NotAllowed, NotFound
-from perdure._base.system import is_running
+from perdure._base.platform import is_running
 from perdure._storage.damage import damaged
 from perdure._storage.sqlite import schema
 from perdure._storage.sqlite.connections import PAGE_BYTES, connect_fixed

@@ -11,12 +11,12 @@ from contextlib import contextmanager
 
 import apsw
 
-from perdure._base import limits, patterns
+from perdure._base import filters, limits
 from perdure._base.errors import Busy, Damaged, Error, StorageFailed
 from perdure._storage import damage
 from perdure._storage.damage import damaged
 from perdure._storage.sqlite.files import Files, size_of
-from perdure._storage.sqlite.turn import busy
+from perdure._storage.sqlite.lock import busy
 
 CHECKSUM_BYTES = 8
 # Five 384-dimension vectors fill a page of this size; at 4 kB a quarter of each page would be empty.
@@ -109,7 +109,7 @@ def _hits_by_column(match: apsw.FTS5ExtensionApi, *_: object) -> bytes:
     return bytes(column for column, offsets in enumerate(match.phrase_locations(0)) for _ in offsets)
 
 
-_compiled = functools.lru_cache(maxsize=limits.FILTER_CONDITIONS)(patterns.compiled)
+_compiled = functools.lru_cache(maxsize=limits.FILTER_CONDITIONS)(filters.compile_regex)
 
 
 def _regexp(*arguments: object) -> bool:

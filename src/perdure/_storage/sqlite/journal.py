@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import BinaryIO, NamedTuple
 
-from perdure._base.system import sync, sync_file, sync_folder
+from perdure._base.platform import sync, sync_file, sync_folder
 from perdure._storage.sqlite.files import Files, make_folder, read_note, size_of, write_note
 
 _MAGIC = b"\xf5PRJ"
@@ -66,7 +66,7 @@ class Journal:
                 return Head(Position(store, int(timeline), int(change)), int(segment), int(offset))
         return None
 
-    def mark(self, head: Head) -> None:
+    def get_state(self, head: Head) -> None:
         """Move the head. It needs no sync: the entries past a head that lags are found by reading on."""
         text = " ".join(map(str, (*head.at, head.segment, head.offset))).encode()
         write_note(self._files.head, b"%08x %s" % (zlib.crc32(text), text))
@@ -75,7 +75,7 @@ class Journal:
         """Send the entries after `at` to a new file. This move is synced, since reading on cannot find it."""
         head = Head(at, at.change + 1, 0)
         make_folder(self._files.journal)
-        self.mark(head)
+        self.get_state(head)
         sync_file(self._files.head)
         return head
 

@@ -11,19 +11,27 @@ from typing import TYPE_CHECKING, Any
 import apsw
 
 from perdure._base import limits, trust, words
-from perdure._base.filters import Selection
+from perdure._base.filters import Filter
 from perdure._base.records import Collection, Distance, Hit, Record, Relation, Vector
 from perdure._storage import rows
-from perdure._storage.bm25 import CONTEXT_WEIGHT
-from perdure._storage.protocol import RANKED_MEMORIES, Address, Matches, Model, Scores, Unembedded
+from perdure._storage.derived import CONTEXT_WEIGHT
+from perdure._storage.protocol import RANKED_MEMORIES, Matches, Model, RecordKey, Scores, Unembedded
 from perdure._storage.rows import dumps, oldest_version_time
-from perdure._storage.sqlite.columns import HIT, RECORD, TEXT, VECTOR, WITH_COLLECTION
-from perdure._storage.sqlite.fields import RELATED, Where, relation_field
-from perdure._storage.sqlite.scope import Scope
+from perdure._storage.sqlite.filtered_set import FilteredSet
+from perdure._storage.sqlite.filters import (
+    HIT,
+    RECORD,
+    RELATED,
+    TEXT,
+    VECTOR,
+    WITH_COLLECTION,
+    Where,
+    relation_field,
+)
 
 if TYPE_CHECKING:
     from perdure._storage.sqlite.nearest import VectorIndex
-    from perdure._storage.sqlite.outline import Outline
+    from perdure._storage.sqlite.passage_cache import PassageCache
 
 # Sorts after every string with the same start, so that a prefix is a range of an index.
 _LAST = "\U0010ffff"
@@ -39,7 +47,7 @@ class SqliteReader:
     def __init__(self, connection: apsw.Connection, indexes: dict[str, Any]) -> None:
         self._connection = connection
         self._indexes = indexes  # What the process keeps in memory: vector indexes and the outline.
-        self._own_outline: Outline | None = None
+        self._own_outline: PassageCache | None = None
 
     def _rows(self, sql: str, *parameters: Any) -> Iterator[Any]:
         return self._connection.execute(sql, parameters)
@@ -79,7 +87,7 @@ class SqliteReader:
         return {row[0]: rows.record_from(row) for row in self._rows(sql, dumps(ids), collection)}
 
     def records(
-        self, selection: Selection, *, limit: int | None = None, offset: int = 0, newest_first: bool = False
+        self, selection: Filter, *, limit: int | None = None, offset: int = 0, newest_first: bool = False
     ) -> Iterator[Record]:
         where = Where(selection)
         order = "r.dated DESC, r.key DESC" if newest_first else "r.key"
@@ -88,7 +96,7 @@ class SqliteReader:
         for key in self._keys(select, *where.parameters, -1 if limit is None else limit, offset):
             yield self._record(key)
 
-    def top_memories(self, selection: Selection, limit: int) -> list[Record]:
+    def top_memories(self, selection: Filter, limit: int) -> list[Record]:
         where = Where(selection)
         select = f"""SELECT key FROM (SELECT r.key, r.project IS NULL AS is_global,
                 ifnull(r.memory ->> 'importance', {trust.USUAL_IMPORTANCE}) AS importance,
@@ -106,19 +114,19 @@ class SqliteReader:
             self._value(f"SELECT {RECORD} FROM records r {WITH_COLLECTION} WHERE r.key = ?", key)
         )
 
-    def addresses(self, selection: Selection) -> list[Address]:
+    def addresses(self, selection: Filter) -> list[RecordKey]:
         where = Where(selection)
         sql = f"SELECT c.name, r.id FROM records r {WITH_COLLECTION} WHERE {where.sql} ORDER BY r.key"
-        return [Address(*row) for row in self._rows(sql, *where.parameters)]
+        return [RecordKey(*row) for row in self._rows(sql, *where.parameters)]
 
-    def find(self, id: str, collection: str | None, *, prefix: bool, earlier: bool) -> list[Address]:
+    def find(self, id: str, collection: str | None, *, prefix: bool, earlier: bool) -> list[RecordKey]:
         versions = f"(SELECT * FROM versions WHERE replaced >= {oldest_version_time()} AND NOT {IS_UNDONE})"
         table = versions if earlier else "records"
         sql = f"""SELECT DISTINCT c.name, r.id FROM {table} r {WITH_COLLECTION}
             WHERE r.id BETWEEN ? AND ? AND c.name = ifnull(?, c.name) LIMIT 6"""
-        return [Address(*row) for row in self._rows(sql, id, id + _LAST if prefix else id, collection)]
+        return [RecordKey(*row) for row in self._rows(sql, id, id + _LAST if prefix else id, collection)]
 
-    def count(self, selection: Selection) -> int:
+    def count(self, selection: Filter) -> int:
         where = Where(selection)
         return int(self._value(f"SELECT count(*) FROM records r WHERE {where.sql}", *where.parameters))
 
@@ -129,18 +137,18 @@ class SqliteReader:
         sql = "SELECT DISTINCT project FROM records WHERE project IS NOT NULL ORDER BY project"
         return [name for (name,) in self._rows(sql)]
 
-    def last_version(self, address: Address, *, undone: bool = False) -> Record | None:
+    def last_version(self, address: RecordKey, *, undone: bool = False) -> Record | None:
         sql = f"SELECT record, {VECTOR} FROM versions WHERE key = ? AND replaced >= ?"
         row = self._value(sql, self._last_version_key(address, undone), oldest_version_time())
         return rows.version_from(row[0], address.collection, row[1]) if row else None
 
-    def _last_version_key(self, address: Address, undone: bool) -> int | None:
+    def _last_version_key(self, address: RecordKey, undone: bool) -> int | None:
         sql = f"""SELECT r.key FROM versions r {WITH_COLLECTION}
             WHERE c.name = ? AND r.id = ? AND {IS_UNDONE} = ? ORDER BY r.key DESC LIMIT 1"""
         key: int | None = self._value(sql, *address, undone)
         return key
 
-    def related_to(self, address: Address) -> list[Relation]:
+    def related_to(self, address: RecordKey) -> list[Relation]:
         types = {relation_field(type): type for type in trust.RELATIONS}
         sql = f"""SELECT f.name, s.id FROM {RELATED} {WITH_COLLECTION}
             WHERE f.name IN (SELECT value FROM json_each(?)) AND f.value = ?3 AND c.name = ?2"""
@@ -150,14 +158,14 @@ class SqliteReader:
         select = f"SELECT p.key FROM {RELATED} CROSS JOIN passages p ON p.record = r.key WHERE f.name = ?"
         return set(self._keys(select, relation_field("supersedes")))
 
-    def marks(self, topic: str, prefix: str = "") -> dict[str, Any]:
+    def list_state(self, topic: str, prefix: str = "") -> dict[str, Any]:
         sql = "SELECT name, value FROM marks WHERE topic = ? AND name BETWEEN ? AND ?"
         return {name: json.loads(value) for name, value in self._rows(sql, topic, prefix, prefix + _LAST)}
 
-    def topics(self) -> list[str]:
+    def namespaces(self) -> list[str]:
         return [topic for (topic,) in self._rows("SELECT DISTINCT topic FROM marks")]
 
-    def mark(self, topic: str, name: str) -> Any:
+    def get_state(self, topic: str, name: str) -> Any:
         return json.loads(
             self._value("SELECT value FROM marks WHERE topic = ? AND name = ?", topic, name) or "null"
         )
@@ -171,21 +179,21 @@ class SqliteReader:
         sql = "SELECT count(*) FROM (SELECT 1 FROM words WHERE words MATCH ? LIMIT ?)"
         return int(self._value(sql, any_of([term]), most))
 
-    def keyword_scores(self, terms: Sequence[str], selection: Selection, limit: int) -> Scores:
+    def keyword_scores(self, terms: Sequence[str], selection: Filter, limit: int) -> Scores:
         where = Where(selection, probing=True)
         join = "CROSS JOIN passages p ON p.key = words.rowid CROSS JOIN records r ON r.key = p.record"
         sql = f"""SELECT words.rowid, -bm25(words, {CONTEXT_WEIGHT}, 1.0) AS score
-            FROM words {join if selection != Selection() else ""} WHERE words MATCH ? AND {where.sql}
+            FROM words {join if selection != Filter() else ""} WHERE words MATCH ? AND {where.sql}
             ORDER BY score DESC, words.rowid LIMIT ?"""
         return dict(self._rows(sql, any_of(terms), *where.parameters, limit))
 
-    def matches(self, terms: Sequence[str], selection: Selection) -> Matches:
-        from perdure._storage.sqlite.matches import SqliteMatches
+    def matches(self, terms: Sequence[str], selection: Filter) -> Matches:
+        from perdure._storage.sqlite.bm25 import SqliteMatches
 
         found = ((term, self._outline().occurrences(self._connection, term)) for term in terms)
         return SqliteMatches(self._scope(selection), found)
 
-    def _scope(self, selection: Selection) -> Scope:
+    def _scope(self, selection: Filter) -> FilteredSet:
         return self._outline().scope(self._connection, selection)
 
     def occurring(self, terms: Sequence[str]) -> list[str]:
@@ -193,15 +201,15 @@ class SqliteReader:
             WHERE EXISTS (SELECT 1 FROM words WHERE words MATCH wanted.value)"""
         return [terms[number] for number in self._keys(sql, dumps([any_of([term]) for term in terms]))]
 
-    def _outline(self) -> "Outline":
-        from perdure._storage.sqlite.outline import Outline
+    def _outline(self) -> "PassageCache":
+        from perdure._storage.sqlite.passage_cache import PassageCache
 
         if self._own_outline is None:
             version = (self.change(), self._last_key("passages"))
             with self._indexes.setdefault("outline lock", threading.Lock()):  # Each builds on the last.
                 kept = self._indexes.get("outline")
                 is_current = kept and kept.version == version
-                self._own_outline = kept if is_current else Outline(self._connection, version, kept)
+                self._own_outline = kept if is_current else PassageCache(self._connection, version, kept)
                 if not kept or version > kept.version:
                     self._indexes["outline"] = self._own_outline
         assert self._own_outline
@@ -216,14 +224,14 @@ class SqliteReader:
             for key, text, first, last, heading, *row in self._rows(sql, dumps(list(scores)))
         ]
 
-    def heading(self, address: Address, line: int) -> str:
+    def heading(self, address: RecordKey, line: int) -> str:
         sql = f"""SELECT p.heading FROM records r {WITH_COLLECTION} CROSS JOIN passages p ON p.record = r.key
             WHERE c.name = ? AND r.id = ? AND ? BETWEEN p.first_line AND p.last_line LIMIT 1"""
         return self._value(sql, *address, line) or ""
 
     # Search by vector. numpy loads only here.
 
-    def nearest(self, vector: Vector, selection: Selection, limit: int) -> list[Hit]:
+    def nearest(self, vector: Vector, selection: Filter, limit: int) -> list[Hit]:
         from perdure._storage.sqlite.nearest import Stored, batches
 
         key, distance, change = self._value(
@@ -231,7 +239,7 @@ class SqliteReader:
             FROM collections WHERE name = ?""",
             selection.collection,
         )
-        whole = Selection(selection.collection)
+        whole = Filter(selection.collection)
 
         def passing(among: Sequence[int] | None) -> list[int]:
             if among is None:
@@ -261,7 +269,7 @@ class SqliteReader:
             for key, text, *row in self._rows(sql, dumps(list(distances)))
         ]
 
-    def semantic_scores(self, vector: Vector, selection: Selection, limit: int) -> Scores:
+    def semantic_scores(self, vector: Vector, selection: Filter, limit: int) -> Scores:
         import numpy as np
 
         from perdure._storage.sqlite.nearest import Stored, batches
@@ -293,7 +301,7 @@ class SqliteReader:
                 return scores
         return self._holders(index.nearest(stored, vector, limit), scope, limit)
 
-    def _holders(self, distances: dict[int, float], scope: Scope, limit: int) -> Scores:
+    def _holders(self, distances: dict[int, float], scope: FilteredSet, limit: int) -> Scores:
         """Equal passages share one vector, so a vector stands for all its passages that are in scope."""
         uses = """SELECT p.key, e.key FROM json_each(?) wanted CROSS JOIN embeddings e ON e.key = wanted.value
             CROSS JOIN passages p ON p.digest = e.digest"""
@@ -328,9 +336,7 @@ class SqliteReader:
     def pending(self) -> int:
         return int(self._value("SELECT (SELECT count(*) FROM backlog) + (SELECT count(*) FROM stale)"))
 
-    def backlog(
-        self, selection: Selection, limit: int, among: Sequence[int] | None = None
-    ) -> list[Unembedded]:
+    def backlog(self, selection: Filter, limit: int, among: Sequence[int] | None = None) -> list[Unembedded]:
         where = Where(selection, probing=True)
         only, keys = (
             ("", [])

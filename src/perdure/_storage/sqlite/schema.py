@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 import apsw
 
 from perdure._base.errors import StorageFailed
-from perdure._base.system import sync_folder
+from perdure._base.platform import sync_folder
 from perdure._storage.damage import damaged
 from perdure._storage.derived import TOKENIZER
 from perdure._storage.sqlite.connections import CHECKSUM_BYTES, PAGE_BYTES, connect

@@ -12,35 +12,35 @@ import apsw
 from perdure._base import failures, limits
 from perdure._base.config import read_config
 from perdure._base.errors import Busy, Damaged, Error, Notice, StorageFailed
-from perdure._base.filters import Selection
-from perdure._base.system import sync_folder
+from perdure._base.filters import Filter
+from perdure._base.platform import sync_folder
 from perdure._storage.damage import damaged
-from perdure._storage.protocol import Address, Copies, Marks, Snapshot, Unembedded
-from perdure._storage.sqlite import housekeeping, schema, swap
+from perdure._storage.protocol import BackupStatus, RecordKey, Snapshot, StateValues, Unembedded
+from perdure._storage.sqlite import maintenance, schema, swap
 from perdure._storage.sqlite.checksums import WalWatch
+from perdure._storage.sqlite.commit import Committer
 from perdure._storage.sqlite.connections import WAL_BYTES, Pool, connect, explained, require_database, waiting
 from perdure._storage.sqlite.files import Files, remove, size_of
 from perdure._storage.sqlite.journal import Head, Journal, Position
-from perdure._storage.sqlite.lockstep import Lockstep
+from perdure._storage.sqlite.lock import WriteLock, busy
 from perdure._storage.sqlite.reader import SqliteReader
-from perdure._storage.sqlite.turn import Turn, busy
 from perdure._storage.sqlite.writer import SqliteWriter
 
 if TYPE_CHECKING:
-    from perdure._storage.sqlite.mirror import Mirror
+    from perdure._storage.sqlite.replica import Replica
 
 _OUTSIDER = "a program other than perdure"
 # After housekeeping that came to nothing, writes leave it alone for this many times as long as it took.
 _REST = 10
 
 
-def mirror_of(files: Files) -> "Mirror | None":
+def mirror_of(files: Files) -> "Replica | None":
     root = read_config(files.folder).second_copy
     if root is None:
         return None
-    from perdure._storage.sqlite.mirror import Mirror
+    from perdure._storage.sqlite.replica import Replica
 
-    return Mirror(files, root)
+    return Replica(files, root)
 
 
 class SqliteStorage:
@@ -52,8 +52,8 @@ class SqliteStorage:
         self.files = Files(folder)
         self.journal = Journal(self.files)
         self.mirror = mirror_of(self.files)
-        self._turn = Turn(self.files.run)
-        self._lockstep = Lockstep(self.files)
+        self._turn = WriteLock(self.files.run)
+        self._lockstep = Committer(self.files)
         self._wal = WalWatch(self.files)
         self._pool = Pool(self._connect, self._identity)
         self._indexes: tuple[object, dict[str, Any]] = (None, {})  # With the tables that they are of.
@@ -113,7 +113,7 @@ class SqliteStorage:
                 sync_folder(os.path.dirname(self.folder))
             remove(self.files.checkpoint)  # It would be of an earlier store in this folder.
             schema.create(self.files.database)
-        from perdure._storage.sqlite.places import warning
+        from perdure._storage.sqlite.files import warning
 
         if risk := warning(self.folder):
             warnings.warn(risk, Notice, stacklevel=1)
@@ -185,7 +185,7 @@ class SqliteStorage:
     def write(self, wait: float | None = None) -> Iterator[SqliteWriter]:
         with self.exclusive(wait) as (connection, head), self.changing(connection, head, wait) as writer:
             yield writer
-        if head.offset > housekeeping.data_bytes(self.files):
+        if head.offset > maintenance.data_bytes(self.files):
             self._snapshot_if_due()
 
     @contextmanager
@@ -199,7 +199,7 @@ class SqliteStorage:
             writer = SqliteWriter(connection, self._indexes_of(connection, head.at))
             yield writer
             writer.finish()
-            housekeeping.release_space(connection)
+            maintenance.release_space(connection)
             if change := writer.journal_entry(head.at):
                 following = self._lockstep.commit(connection, head, change)
             else:
@@ -213,9 +213,9 @@ class SqliteStorage:
                 self.mirror.follow(following, following.offset - head.offset)
         if size_of(self.files.wal) > WAL_BYTES and (start := time.monotonic()) > self._resting_until:
             # Starting the WAL over cuts its file back to that size.
-            wait, mode = housekeeping.READER_WAIT_SECONDS, apsw.SQLITE_CHECKPOINT_RESTART
+            wait, mode = maintenance.READER_WAIT_SECONDS, apsw.SQLITE_CHECKPOINT_RESTART
             with self._recording("checkpoint"):
-                if not housekeeping.checkpoint(connection, self.files, wait, mode):
+                if not maintenance.checkpoint(connection, self.files, wait, mode):
                     self._rest(start)
 
     @contextmanager
@@ -241,7 +241,7 @@ class SqliteStorage:
         if self.read_only:
             raise read_only(self.folder)
 
-    def claim(self, selection: Selection, limit: int, among: Sequence[int] | None = None) -> list[Unembedded]:
+    def claim(self, selection: Filter, limit: int, among: Sequence[int] | None = None) -> list[Unembedded]:
         with self.read() as reader:
             return reader.backlog(selection, limit, among)
 
@@ -265,7 +265,7 @@ class SqliteStorage:
     def size(self) -> int:
         return size_of(self.files.database) + size_of(self.files.wal)
 
-    def copies(self) -> Copies:
+    def copies(self) -> BackupStatus:
         from perdure._storage.sqlite.recovery import chores
 
         with explained(self.folder):
@@ -277,7 +277,7 @@ class SqliteStorage:
         with explained(self.folder):
             return backups.backup(self, destination)
 
-    def purge(self, addresses: Sequence[Address], marks: Marks) -> list[str]:
+    def purge(self, addresses: Sequence[RecordKey], marks: StateValues) -> list[str]:
         from perdure._storage.sqlite.recovery import purge
 
         with explained(self.folder):
@@ -303,7 +303,7 @@ class SqliteStorage:
         if (start := time.monotonic()) > self._resting_until:
             with self._recording("snapshot"):
                 head = self.journal.head()
-                if head and housekeeping.snapshot_is_due(self.files, head, self._written):
+                if head and maintenance.snapshot_is_due(self.files, head, self._written):
                     if not self._in_background("snapshot"):
                         self._rest(start)
                     self._written = 0
@@ -338,7 +338,7 @@ class SqliteStorage:
             if not self.read_only and not self._pool.closed:
                 if size_of(self.files.wal):
                     with self._recording("checkpoint"), self.exclusive(0) as (connection, _):
-                        housekeeping.checkpoint(connection, self.files, wait=0)
+                        maintenance.checkpoint(connection, self.files, wait=0)
                 if self._written and self.mirror:
                     self._in_background("second copy")
                 if self._written:

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 from perdure._base import limits
 from perdure._base.errors import Busy, Damaged, StorageFailed
-from perdure._base.system import replacing, sync_folder
+from perdure._base.platform import atomic_write, sync_folder
 from perdure._storage.sqlite.connections import explained
 from perdure._storage.sqlite.files import Files, lock_file, make_folder, names_in, timestamp
 
@@ -89,7 +89,7 @@ def swap(files: Files, why: str) -> str:
         into = [(f"staging/{name}", name) for name in (*snapshots, "perdure.db", "journal")]
         staged = Files(files.staging).database
         with resumable(files, why, lambda: os.path.exists(files.swapping) or not os.path.exists(staged)):
-            with replacing(files.swapping) as marker:
+            with atomic_write(files.swapping) as marker:
                 marker.write(json.dumps([out, into]).encode())
             _rename_all(files)
         if not out:

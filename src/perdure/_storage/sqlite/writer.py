@@ -13,11 +13,10 @@ from perdure._base import limits
 from perdure._base.records import Collection, Vector
 from perdure._base.times import now, to_microseconds
 from perdure._storage import derived, rows
-from perdure._storage.protocol import Address, Entry, Model
+from perdure._storage.protocol import Model, RecordKey, SplitRecord
 from perdure._storage.rows import DAY_MICROSECONDS, dumps
-from perdure._storage.sqlite import schema, steps
-from perdure._storage.sqlite.columns import WITH_COLLECTION
-from perdure._storage.sqlite.fields import field_rows
+from perdure._storage.sqlite import journal_codec, schema
+from perdure._storage.sqlite.filters import WITH_COLLECTION, field_rows
 from perdure._storage.sqlite.journal import Change, Position
 from perdure._storage.sqlite.reader import IS_UNDONE, SqliteReader
 
@@ -28,7 +27,7 @@ _ROWS_A_STATEMENT = 200
 _WITNESS_DAYS = 7
 _EXPIRED_A_WRITE = 2000
 
-_Keyed = list[tuple[int, Entry]]
+_Keyed = list[tuple[int, SplitRecord]]
 _Collections = dict[str, tuple[int, bool]]
 _Words = list[tuple[int, str, str]]
 
@@ -38,7 +37,7 @@ class SqliteWriter(SqliteReader):
         super().__init__(connection, indexes)
         self._time = to_microseconds(now())
         self._number: int | None = None
-        self._steps = steps.Steps()
+        self._steps = journal_codec.Steps()
         self._released: set[int] = set()  # The digests of deleted passages.
 
     @classmethod
@@ -47,7 +46,7 @@ class SqliteWriter(SqliteReader):
         writer = cls(connection, {})
         writer._time, writer._number = change.time, change.at.change
         writer._run("UPDATE state SET value = ? WHERE name = 'change'", change.at.change)
-        steps.replay(writer, change.steps, change.vectors)
+        journal_codec.replay(writer, change.steps, change.vectors)
         writer.finish()
 
     def journal_entry(self, after: Position) -> Change | None:
@@ -130,7 +129,7 @@ class SqliteWriter(SqliteReader):
         self._indexes.pop(f"collection {key}", None)
         self._steps.add("drop_collection", name)
 
-    def put(self, entries: Sequence[Entry], *, keep_version: bool) -> None:
+    def put(self, entries: Sequence[SplitRecord], *, keep_version: bool) -> None:
         if not entries:
             return
         self._change()
@@ -163,7 +162,7 @@ class SqliteWriter(SqliteReader):
         self._insert("INSERT OR FAIL INTO texts (record, piece, line_ends, text)", texts)
         self._insert("INSERT OR FAIL INTO vectors (record, collection, change, vector)", vectors)
 
-    def append(self, entry: Entry) -> None:
+    def append(self, entry: SplitRecord) -> None:
         record, passages = entry
         text = record.text or ""
         [key] = self._record_keys([(record.collection, record.id)]).values()
@@ -185,9 +184,9 @@ class SqliteWriter(SqliteReader):
             passages = [
                 p._replace(first_line=p.first_line + lines, last_line=p.last_line + lines) for p in passages
             ]
-        self._add_words(self._add_derived([(key, Entry(record, passages))], collections))
+        self._add_words(self._add_derived([(key, SplitRecord(record, passages))], collections))
 
-    def remove(self, addresses: Sequence[Address], *, keep_version: bool) -> int:
+    def remove(self, addresses: Sequence[RecordKey], *, keep_version: bool) -> int:
         keys = list(self._record_keys(addresses).values())
         if keys:
             self._change()
@@ -197,19 +196,19 @@ class SqliteWriter(SqliteReader):
             self._steps.add("remove", addresses, keep_version)
         return len(keys)
 
-    def drop_last_version(self, address: Address) -> None:
+    def drop_last_version(self, address: RecordKey) -> None:
         self._change()
         last = f"SELECT max(r.key) FROM versions r {WITH_COLLECTION} WHERE c.name = ? AND r.id = ?"
         self._run(f"DELETE FROM versions WHERE key = ({last})", *address)
         self._steps.add("drop_last_version", address)
 
-    def swap_version(self, address: Address, *, undone: bool) -> None:
+    def swap_version(self, address: RecordKey, *, undone: bool) -> None:
         self._change()
         self._run("DELETE FROM versions WHERE key = ?", self._last_version_key(address, undone))
         self._keep_versions(self._record_keys([address]).values(), undone=not undone)
         self._steps.add("swap_version", address, undone)
 
-    def set_marks(self, topic: str, values: Mapping[str, Any]) -> None:
+    def set_state(self, topic: str, values: Mapping[str, Any]) -> None:
         for name, value in values.items():
             self._change()
             if value is None:
@@ -219,7 +218,7 @@ class SqliteWriter(SqliteReader):
         if values:
             self._steps.add("set_marks", topic, dict(values))
 
-    def _collections_of(self, entries: Sequence[Entry]) -> _Collections:
+    def _collections_of(self, entries: Sequence[SplitRecord]) -> _Collections:
         """Each collection's key, and whether it embeds records that came with a vector."""
         names = dumps(list({record.collection for record, _ in entries}))
         sql = f"SELECT name, key, settings ->> 'embed' FROM collections WHERE name {_AMONG}"
@@ -248,7 +247,7 @@ class SqliteWriter(SqliteReader):
 
     # What is derived
 
-    def derive(self, entries: Sequence[Entry]) -> None:
+    def derive(self, entries: Sequence[SplitRecord]) -> None:
         keys = self._record_keys((record.collection, record.id) for record, _ in entries)
         self._delete_derived(list(keys.values()))
         keyed = [(keys[entry.record.collection, entry.record.id], entry) for entry in entries]

@@ -8,9 +8,9 @@ from contextlib import nullcontext, suppress
 import apsw
 
 from perdure._base.errors import Damaged, InvalidInput, Notice
-from perdure._base.system import replacing
-from perdure._storage.destinations import may_exist as may_exist
-from perdure._storage.destinations import target
+from perdure._base.platform import atomic_write
+from perdure._storage.backup_paths import may_exist as may_exist
+from perdure._storage.backup_paths import target
 from perdure._storage.protocol import Snapshot
 from perdure._storage.sqlite import checksums, schema
 from perdure._storage.sqlite.connections import explained
@@ -49,7 +49,7 @@ def _write_elsewhere(storage: SqliteStorage, path: str) -> Snapshot:
 def _note(files: Files, paths: list[str]) -> None:
     """A full disk is when a backup elsewhere is most wanted, so this must not stop one."""
     try:
-        with replacing(files.exported) as file:
+        with atomic_write(files.exported) as file:
             file.write(json.dumps(paths).encode())
     except OSError as error:
         message = f"The store cannot note this backup ({error.strerror}), so a purge will not name it."

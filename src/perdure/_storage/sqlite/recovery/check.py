@@ -11,14 +11,13 @@ import apsw
 from perdure._base.errors import Busy, Damaged, NotFound, StorageFailed
 from perdure._base.records import Record
 from perdure._storage import damage, rows
-from perdure._storage.protocol import Cut
+from perdure._storage.protocol import Split
 from perdure._storage.sqlite import checksums, journal, schema, swap
-from perdure._storage.sqlite.columns import RECORD, WITH_COLLECTION
+from perdure._storage.sqlite.commit import Committer
 from perdure._storage.sqlite.connections import connect, explained, require_database
-from perdure._storage.sqlite.fields import field_rows
 from perdure._storage.sqlite.files import FIRST_TIMELINE, Files, size_of
+from perdure._storage.sqlite.filters import RECORD, WITH_COLLECTION, field_rows
 from perdure._storage.sqlite.journal import Head, Journal, Position
-from perdure._storage.sqlite.lockstep import Lockstep
 from perdure._storage.sqlite.recovery import purged, second_copy, snapshots, soundness
 from perdure._storage.sqlite.storage import mirror_of
 
@@ -55,7 +54,7 @@ def require_store(files: Files) -> None:
         raise NotFound(f"There is no store in {files.folder}. Name its folder with --store.")
 
 
-def examine(folder: str, cut: Cut, *, deep: bool, holds_upkeep: bool = False) -> list[Finding]:
+def examine(folder: str, cut: Split, *, deep: bool, holds_upkeep: bool = False) -> list[Finding]:
     files = Files(folder)
     with explained(folder):
         require_store(files)
@@ -89,7 +88,7 @@ def _purge_is_abandoned(files: Files) -> bool:
         return True
 
 
-def _examine(files: Files, cut: Cut, deep: bool) -> list[Finding]:
+def _examine(files: Files, cut: Split, deep: bool) -> list[Finding]:
     findings: list[Finding] = []
     mirror = mirror_of(files)
     far = mirror.head() if mirror else None
@@ -127,7 +126,7 @@ def _whole_part(far: Files, head: Head) -> Head:
 def _verified(
     files: Files, connection: apsw.Connection, head: Head | None, far: Head | None, writable: bool, deep: bool
 ) -> Position:
-    lockstep = Lockstep(files)
+    lockstep = Committer(files)
     # Writers carry on, so the database is read after each part of the journal that it is compared with.
     at = schema.position(connection)
     lockstep.require_level(head, at)
@@ -141,7 +140,7 @@ def _verified(
     return at
 
 
-def disagreements(connection: apsw.Connection, cut: Cut, deep: bool) -> list[str]:
+def disagreements(connection: apsw.Connection, cut: Split, deep: bool) -> list[str]:
     """Where the passages, the full-text index and the model's vectors do not match the records."""
     try:
         counts = {
@@ -157,7 +156,7 @@ def disagreements(connection: apsw.Connection, cut: Cut, deep: bool) -> list[str
     return [f"The index has {what} ({count:,})." for what, count in counts.items() if count]
 
 
-def _unlike_their_records(connection: apsw.Connection, cut: Cut) -> dict[str, int]:
+def _unlike_their_records(connection: apsw.Connection, cut: Split) -> dict[str, int]:
     """SQL finds the suspects. A blank text has no passages and a long line may repeat, so each is tried."""
 
     def suspects(keys: str) -> Iterator[Record]:

@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 
 from perdure._base.errors import Busy
 from perdure._storage import damage
-from perdure._storage.protocol import Copies
-from perdure._storage.sqlite import housekeeping, places
-from perdure._storage.sqlite.files import size_of
+from perdure._storage.protocol import BackupStatus
+from perdure._storage.sqlite import maintenance
+from perdure._storage.sqlite.files import size_of, warning
 from perdure._storage.sqlite.recovery import purge, second_copy, snapshots
 from perdure._storage.sqlite.storage import SqliteStorage
 
@@ -21,15 +21,15 @@ def _checkpoint(storage: SqliteStorage) -> None:
     more = True
     while more:
         with storage.exclusive(_WAIT_SECONDS) as (connection, _):
-            more = housekeeping.release_space(connection)
+            more = maintenance.release_space(connection)
             if size_of(storage.files.wal):
-                housekeeping.checkpoint(connection, storage.files, housekeeping.READER_WAIT_SECONDS)
+                maintenance.checkpoint(connection, storage.files, maintenance.READER_WAIT_SECONDS)
 
 
 def _snapshot(storage: SqliteStorage) -> None:
     with snapshots.upkeep(storage.files, wait=0):
         head = storage.journal.head()
-        if head and housekeeping.snapshot_is_due(storage.files, head):
+        if head and maintenance.snapshot_is_due(storage.files, head):
             snapshots.take(storage, _WAIT_SECONDS)
             second_copy.update(storage, _WAIT_SECONDS)
         elif head:
@@ -56,27 +56,27 @@ CHORES: dict[str, Callable[[SqliteStorage], None]] = {
 
 def compact(storage: SqliteStorage) -> None:
     with storage.exclusive() as (connection, _):
-        housekeeping.compact(connection)
-        if not housekeeping.checkpoint(connection, storage.files, _COMPACT_WAIT_SECONDS):
+        maintenance.compact(connection)
+        if not maintenance.checkpoint(connection, storage.files, _COMPACT_WAIT_SECONDS):
             raise Busy(
                 f"A long read keeps the store in {storage.folder} from giving its space back. "
                 "Compact it again when that has ended."
             )
     with snapshots.upkeep(storage.files):
         for _round in range(snapshots.KEPT):
-            if housekeeping.is_overgrown(storage.files):
+            if maintenance.is_overgrown(storage.files):
                 snapshots.take(storage)
         second_copy.update(storage)
 
 
-def copies(storage: SqliteStorage) -> Copies:
+def copies(storage: SqliteStorage) -> BackupStatus:
     files = storage.files
     kept = files.snapshots()
     quarantined = [os.path.join(top, name) for top, _, names in os.walk(files.quarantine) for name in names]
-    warnings = [risk] if (risk := places.warning(files.folder)) else []
+    warnings = [risk] if (risk := warning(files.folder)) else []
     if os.path.exists(files.purging):
         warnings.append("A purge is not finished, so what it erases is still on disk. Run `perdure repair`.")
-    return Copies(
+    return BackupStatus(
         wal_bytes=size_of(files.wal),
         journal_bytes=sum(size_of(one.path) for one in files.segments()),
         backup_bytes=sum(size_of(one.path) for one in kept),

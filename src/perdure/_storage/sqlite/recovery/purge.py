@@ -12,25 +12,25 @@ from pathlib import Path
 
 from perdure._base import failures
 from perdure._base.errors import Busy, Damaged
-from perdure._base.system import sync_folder
-from perdure._storage.protocol import Address, Marks
+from perdure._base.platform import sync_folder
+from perdure._storage.protocol import RecordKey, StateValues
 from perdure._storage.rows import dumps
 from perdure._storage.salvage import Salvage
-from perdure._storage.sqlite import housekeeping, swap
+from perdure._storage.sqlite import maintenance, swap
 from perdure._storage.sqlite.connections import CHECKSUM_BYTES, PAGE_BYTES
 from perdure._storage.sqlite.files import Files, names_in, remove, size_of
 from perdure._storage.sqlite.journal import Journal
 from perdure._storage.sqlite.reader import SqliteReader
-from perdure._storage.sqlite.recovery import backups, draft, purged, second_copy, snapshots, soundness
-from perdure._storage.sqlite.recovery.draft import Draft
+from perdure._storage.sqlite.recovery import backups, purged, second_copy, snapshots, soundness, staging
 from perdure._storage.sqlite.recovery.purged import Purge
+from perdure._storage.sqlite.recovery.staging import StagingDatabase
 from perdure._storage.sqlite.storage import SqliteStorage
 
 _READER_WAIT_SECONDS = 3.0
 _MOST_NEEDLES = 100  # Looking for more ids than this in a file takes longer than cleaning it.
 
 
-def purge(storage: SqliteStorage, addresses: Sequence[Address], marks: Marks) -> list[str]:
+def purge(storage: SqliteStorage, addresses: Sequence[RecordKey], marks: StateValues) -> list[str]:
     storage.require_writable()
     files = storage.files
     with snapshots.upkeep(files), swap.resumable(files, "purge", lambda: os.path.exists(files.purging)):
@@ -75,7 +75,7 @@ def resume(storage: SqliteStorage) -> None:
     with snapshots.upkeep(storage.files, wait=0):
         if os.path.exists(storage.files.purging):
             with storage.exclusive(0) as (connection, _):
-                if not housekeeping.checkpoint(connection, storage.files, wait=0):
+                if not maintenance.checkpoint(connection, storage.files, wait=0):
                     raise Busy("A reader still holds the old pages.")
             _finish(storage)
 
@@ -89,8 +89,8 @@ def _finish(storage: SqliteStorage) -> list[str]:
         with storage.changing(connection, head) as writer:
             for one in pending:
                 purged.erase(connection, writer, one, fully=True)
-        housekeeping.compact(connection)
-        clean = housekeeping.checkpoint(connection, files, _READER_WAIT_SECONDS)
+        maintenance.compact(connection)
+        clean = maintenance.checkpoint(connection, files, _READER_WAIT_SECONDS)
     fresh, head = snapshots.take(storage)
     remove(*(one.path for one in files.segments() if one[:2] < (head.at.timeline, head.segment)))
     for old in files.snapshots():
@@ -99,7 +99,7 @@ def _finish(storage: SqliteStorage) -> list[str]:
         elif old.path != fresh.path:
             remove(old.path)
     left = _clean_quarantine(files, pending)
-    draft.clear_staging(files)
+    staging.clear_staging(files)
     for folder in (files.journal, files.backups):
         sync_folder(folder)
     if storage.mirror:
@@ -117,11 +117,11 @@ def _clean(files: Files, snapshot: str, pending: list[Purge]) -> None:
     if soundness.flaw(snapshot):
         swap.quarantine(files, [snapshot])
         return
-    with draft.staging(files) as stage, closing(Draft(stage, snapshot)) as cleaned:
+    with staging.staging(files) as stage, closing(StagingDatabase(stage, snapshot)) as cleaned:
         with cleaned.write() as writer:
             for one in pending:
                 purged.erase(cleaned.connection, writer, one, fully=True)
-        housekeeping.compact(cleaned.connection)
+        maintenance.compact(cleaned.connection)
         with snapshots.drafted(cleaned.connection, files.partial):
             snapshots.publish(files.partial, snapshot)
 

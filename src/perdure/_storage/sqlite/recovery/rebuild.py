@@ -9,18 +9,18 @@ import apsw
 
 from perdure._base import limits
 from perdure._base.errors import Damaged
-from perdure._base.machines import PRIVACY_TOPICS
-from perdure._base.system import replacing
-from perdure._storage.protocol import Cut, Marks
+from perdure._base.paths import PRIVACY_TOPICS
+from perdure._base.platform import atomic_write
+from perdure._storage.protocol import Split, StateValues
 from perdure._storage.sqlite import checksums, journal, schema
 from perdure._storage.sqlite.connections import connect, explained, require_database
 from perdure._storage.sqlite.files import FIRST_TIMELINE, Files, size_of
 from perdure._storage.sqlite.journal import Journal, Place, Position
+from perdure._storage.sqlite.lock import WriteLock
 from perdure._storage.sqlite.reader import SqliteReader
-from perdure._storage.sqlite.recovery import draft, purged, second_copy, soundness
-from perdure._storage.sqlite.recovery.draft import Draft
-from perdure._storage.sqlite.recovery.wreck import Wreck
-from perdure._storage.sqlite.turn import Turn
+from perdure._storage.sqlite.recovery import purged, second_copy, soundness, staging
+from perdure._storage.sqlite.recovery.salvage import SalvagedDatabase
+from perdure._storage.sqlite.recovery.staging import StagingDatabase
 
 
 class Rebuilt(NamedTuple):
@@ -88,25 +88,29 @@ class _Remains:
 @contextmanager
 def _replacing(files: Files) -> Iterator[tuple[_Remains, Files, ExitStack]]:
     """The caller holds upkeep."""
-    with Turn(files.run).held(limits.WRITE_WAIT_SECONDS), draft.staging(files) as stage, ExitStack() as stack:
+    with (
+        WriteLock(files.run).held(limits.WRITE_WAIT_SECONDS),
+        staging.staging(files) as stage,
+        ExitStack() as stack,
+    ):
         yield _Remains(files), stage, stack
 
 
-def rebuild(files: Files, cut: Cut, *, end_is_lost: bool) -> Rebuilt:
+def rebuild(files: Files, cut: Split, *, end_is_lost: bool) -> Rebuilt:
     """`end_is_lost`: the caller has seen that even the damaged file lacks the last changes."""
     with _replacing(files) as (remains, stage, stack):
         base, damaged = _newest_snapshot(remains)
-        built = stack.enter_context(closing(Draft(stage, base)))
+        built = stack.enter_context(closing(StagingDatabase(stage, base)))
         since = built.at.change
         steps = [f"Started from the snapshot {base}."] if base else []
         if not base and remains.at.timeline > FIRST_TIMELINE and not remains.at.change:
             built.losses.append("The snapshot that the store was restored from could not be read.")
         verified = stack.enter_context(checksums.verifier())
-        wrecks: dict[str, Wreck] = {}
+        wrecks: dict[str, SalvagedDatabase] = {}
 
-        def wreck_of(path: str) -> Wreck:
+        def wreck_of(path: str) -> SalvagedDatabase:
             if path not in wrecks:
-                wrecks[path] = stack.enter_context(closing(Wreck(path, built, verified)))
+                wrecks[path] = stack.enter_context(closing(SalvagedDatabase(path, built, verified)))
             return wrecks[path]
 
         # A database that SQLite cannot read may yet be ahead of the journal.
@@ -119,7 +123,7 @@ def rebuild(files: Files, cut: Cut, *, end_is_lost: bool) -> Rebuilt:
                 newer = wreck.change > built.at.change or (wreck.change == built.at.change and built.losses)
                 if ours and newer and (built.losses or not remains.covers(built.at.change, wreck.change)):
                     built.replay(remains.places, wreck.change)
-                    spare, built = built, stack.enter_context(closing(Draft(stage)))
+                    spare, built = built, stack.enter_context(closing(StagingDatabase(stage)))
                     wreck.pour(built, spare)
                     steps.append(f"Salvaged {wreck.path} page by page, as of change {wreck.change:,}.")
         if replayed := built.replay(remains.places, remains.at.change):
@@ -136,7 +140,7 @@ def rebuild(files: Files, cut: Cut, *, end_is_lost: bool) -> Rebuilt:
             steps.append(f"Kept {kept:,} of the model's vectors from the damaged file.")
         folder, records = built.install(files, remains.following(built.at.change), "repair")
         if built.losses:
-            with suppress(OSError), replacing(os.path.join(folder, "lost.txt")) as report:
+            with suppress(OSError), atomic_write(os.path.join(folder, "lost.txt")) as report:
                 report.write("".join(f"{loss}\n" for loss in built.losses).encode())
         return Rebuilt(records, steps, built.losses, folder)
 
@@ -154,31 +158,31 @@ def _newest_snapshot(remains: _Remains) -> tuple[str | None, list[str]]:
     return None, damaged
 
 
-def restore(files: Files, snapshot: str, cut: Cut) -> Rebuilt:
+def restore(files: Files, snapshot: str, cut: Split) -> Rebuilt:
     purged.listed(files.purged)  # If it is damaged, what was purged would come back unannounced.
     with _replacing(files) as (remains, stage, stack):
-        built = stack.enter_context(closing(Draft(stage, snapshot)))
+        built = stack.enter_context(closing(StagingDatabase(stage, snapshot)))
         chosen = _read_privacy_marks(files, remains, stage)
         purged.honour(built, remains.purges, built.at)
         with built.write() as writer:
             for topic, values in chosen.items():
-                writer.set_marks(topic, values)
+                writer.set_state(topic, values)
         built.derive(cut)
         kept, records = built.install(files, remains.following(built.at.change), "restore")
         return Rebuilt(records, [], [], kept)
 
 
-def _read_privacy_marks(files: Files, remains: _Remains, stage: Files) -> Marks:
+def _read_privacy_marks(files: Files, remains: _Remains, stage: Files) -> StateValues:
     """What the store keeps out now. If its database is damaged, the journal still says."""
 
-    def read(connection: apsw.Connection) -> Marks:
-        return {topic: SqliteReader(connection, {}).marks(topic) for topic in PRIVACY_TOPICS}
+    def read(connection: apsw.Connection) -> StateValues:
+        return {topic: SqliteReader(connection, {}).list_state(topic) for topic in PRIVACY_TOPICS}
 
     if remains.database_opens:
         with suppress(Damaged), explained(files.folder), closing(connect(files.database)) as connection:
             if schema.position(connection) == remains.at:
                 return read(connection)
-    with closing(Draft(stage, _newest_snapshot(remains)[0])) as latest:
+    with closing(StagingDatabase(stage, _newest_snapshot(remains)[0])) as latest:
         latest.replay(remains.places, remains.at.change)
         return read(latest.connection)
 

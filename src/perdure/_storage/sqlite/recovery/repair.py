@@ -5,17 +5,17 @@ from contextlib import closing
 
 from perdure._base import failures
 from perdure._base.errors import Damaged, InvalidInput, NotFound, StorageFailed
-from perdure._storage.protocol import Cut, Repaired
+from perdure._storage.protocol import Repaired, Split
 from perdure._storage.sqlite import checksums, journal, swap
 from perdure._storage.sqlite.connections import explained
 from perdure._storage.sqlite.files import Files
-from perdure._storage.sqlite.recovery import check, draft, purge, rebuild, second_copy, snapshots
+from perdure._storage.sqlite.recovery import check, purge, rebuild, second_copy, snapshots, staging
 from perdure._storage.sqlite.recovery.check import Finding
 from perdure._storage.sqlite.recovery.rebuild import Rebuilt
 from perdure._storage.sqlite.storage import SqliteStorage, read_only
 
 
-def repair(folder: str, cut: Cut) -> Repaired:
+def repair(folder: str, cut: Split) -> Repaired:
     files, done = Files(folder), Repaired([], [], [])
     with explained(folder):
         check.require_store(files)
@@ -23,7 +23,7 @@ def repair(folder: str, cut: Cut) -> Repaired:
         with snapshots.upkeep(files):
             if os.path.exists(files.swapping):
                 done.steps.append("Finished an interrupted repair or restore.")
-            draft.clear_staging(files)
+            staging.clear_staging(files)
             findings = check.examine(folder, cut, deep=True, holds_upkeep=True)
             done.found.extend(finding.text for finding in findings)
             _mend_database(files, findings, cut, done)
@@ -37,7 +37,7 @@ def repair(folder: str, cut: Cut) -> Repaired:
     return done
 
 
-def _mend_database(files: Files, findings: list[Finding], cut: Cut, done: Repaired) -> None:
+def _mend_database(files: Files, findings: list[Finding], cut: Split, done: Repaired) -> None:
     parts = {finding.part for finding in findings}
     doubt = "The journal's end was lost, so nothing confirms that the last writes are here."
     end_is_unknown = rebuild.end_is_unknown(files)
@@ -67,7 +67,7 @@ def _mend_copies(files: Files, findings: list[Finding], done: Repaired) -> None:
         done.losses.append("The list of purged records is lost, so an older backup can bring them back.")
 
 
-def _reindex(folder: str, cut: Cut) -> bool:
+def _reindex(folder: str, cut: Split) -> bool:
     """Remake what is derived, in place and in batches. Return whether that was enough."""
     try:
         with closing(SqliteStorage(folder)) as storage:
@@ -76,9 +76,9 @@ def _reindex(folder: str, cut: Cut) -> bool:
             more = True
             while more:
                 with storage.write() as writer:
-                    more = draft.derive_some(writer, cut)
+                    more = staging.derive_some(writer, cut)
             with storage.exclusive() as (connection, _):
-                draft.drop_unused_vectors(connection)
+                staging.drop_unused_vectors(connection)
             with storage.view() as (connection, _):
                 return not check.disagreements(connection, cut, deep=True)
     except Damaged:
@@ -98,7 +98,7 @@ def _renew_copies(storage: SqliteStorage, findings: list[Finding]) -> list[str]:
     return steps
 
 
-def restore(folder: str, snapshot: str, cut: Cut) -> tuple[str, Rebuilt]:
+def restore(folder: str, snapshot: str, cut: Split) -> tuple[str, Rebuilt]:
     """The snapshot may be named as it is in backups/, or be a folder in quarantine/."""
     files = Files(folder)
     candidates = [snapshot, os.path.join(snapshot, "perdure.db"), os.path.join(files.backups, snapshot)]

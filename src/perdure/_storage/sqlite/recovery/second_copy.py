@@ -8,8 +8,8 @@ from contextlib import suppress
 from perdure._base import failures, limits
 from perdure._base.errors import Damaged, StorageFailed
 from perdure._storage.sqlite.files import Files, make_folder, remove, size_of
-from perdure._storage.sqlite.mirror import WHAT
 from perdure._storage.sqlite.recovery import purged, snapshots, soundness
+from perdure._storage.sqlite.replica import WHAT
 from perdure._storage.sqlite.storage import SqliteStorage, mirror_of
 
 

@@ -8,7 +8,7 @@ import apsw
 
 from perdure._base import failures, limits
 from perdure._base.errors import Busy
-from perdure._base.system import sync_file, sync_folder
+from perdure._base.platform import sync_file, sync_folder
 from perdure._storage.protocol import Snapshot
 from perdure._storage.sqlite import checksums, journal, schema, swap
 from perdure._storage.sqlite.files import Files, lock_file, make_folder, remove

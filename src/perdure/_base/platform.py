@@ -1,0 +1,107 @@
+"""Calls that differ by operating system, or that are easy to get subtly wrong: locks and syncs."""
+
+import fcntl
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO
+
+_open_locks: set["FileLock"] = set()
+_listing = threading.RLock()  # Held across a fork, so that the child finds every open lock in the set.
+
+
+class FileLock:
+    """A lock on a file. The kernel releases it when its holder dies, so it is never stale."""
+
+    def __init__(self, path: str) -> None:
+        with _listing:
+            self.descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+            _open_locks.add(self)
+
+    def acquire(self, wait: float = 0, poll: float = 0.001, *, shared: bool = False) -> bool:
+        deadline = time.monotonic() + wait
+        while True:
+            try:
+                fcntl.flock(self.descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if time.monotonic() >= deadline:
+                    return False
+                time.sleep(poll)
+            else:
+                return True
+
+    def close(self) -> None:
+        with _listing:
+            if self in _open_locks:
+                _open_locks.remove(self)
+                os.close(self.descriptor)
+
+    def __enter__(self) -> "FileLock":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _close_inherited_locks() -> None:
+    """A forked child's copy of a descriptor would keep the lock alive after its parent died."""
+    for lock in list(_open_locks):
+        lock.close()
+    _listing.release()
+
+
+os.register_at_fork(
+    before=_listing.acquire, after_in_parent=_listing.release, after_in_child=_close_inherited_locks
+)
+
+
+def sync(descriptor: int) -> None:
+    """Flush to the disk itself. On macOS fsync stops at the drive's cache."""
+    if sys.platform == "darwin":
+        with suppress(OSError):  # Not every file system there offers it.
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(descriptor)
+
+
+def sync_folder(folder: str) -> None:
+    """Make the names in a folder durable, after a file was created, renamed or removed."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        sync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def sync_file(path: str) -> None:
+    """Make a file and its name durable. Not for a database that is open: this would drop its locks."""
+    with open(path, "rb") as file:
+        sync(file.fileno())
+    sync_folder(os.path.dirname(path))
+
+
+def is_running(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except (OSError, OverflowError):
+        return False
+    return True
+
+
+@contextmanager
+def atomic_write(path: str) -> Iterator[IO[bytes]]:
+    """Write a private file beside `path` and swap it in, so that `path` is always old or new, and whole."""
+    draft = f"{path}.{os.urandom(4).hex()}.tmp"
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            yield file
+            file.flush()
+            sync(file.fileno())
+        os.replace(draft, path)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(draft)
+    sync_folder(os.path.dirname(path) or ".")

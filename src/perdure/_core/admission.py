@@ -1,0 +1,218 @@
+"""The one decision on what may come into a store, made before any byte of it is written.
+
+Scans, captures, imports, rescues and migrations gather things that nobody chose one by one. They all ask
+here. `remember` and `put` do not, because their caller chose each record.
+"""
+
+import math
+import os
+import re
+from typing import TYPE_CHECKING, NamedTuple
+
+from perdure._base import git
+from perdure._base.errors import NotAllowed
+from perdure._base.paths import is_within
+from perdure._base.records import Record
+from perdure._base.redaction import redact
+from perdure._core import privacy, projects, tombstones
+from perdure._core.privacy import EVERY_PROJECT, Gap
+from perdure._ingest import private
+from perdure._storage.protocol import Reader, Storage
+
+if TYPE_CHECKING:
+    from perdure._ingest.transcripts.transcript import Occasion
+
+WAS_FORGOTTEN = "forgotten; `perdure undo` with its path brings it back"
+_WEB_SERVICES = ("chatgpt", "claude.ai")
+
+
+class Refusal(NamedTuple):
+    reason: str
+    withheld: str | None = None
+    """The subject, if the record is refused only because this machine does not share that with its team."""
+
+
+class Admission:
+    """The rules for files and records. A long job keeps one, and calls `refresh` in each transaction."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._machine = reader.machine
+        self._tombstones = tombstones.Tombstones()
+        self.refresh(reader)
+
+    def refresh(self, reader: Reader) -> "Admission":
+        self._tombstones.refresh(reader)
+        self._withheld = privacy.list_withheld(reader)
+        self._forgotten_folders: dict[str, str | None] = {}
+        return self
+
+    def check_path(self, path: str) -> Refusal | None:
+        """For a file that the store does not hold, before it is opened."""
+        if not self._tombstones:
+            return None
+        if self._tombstones.find(tombstones.hash_path(path)):
+            return Refusal(WAS_FORGOTTEN)
+        if folder := self._find_forgotten_folder(os.path.dirname(path)):
+            return Refusal(f"its folder {folder} was forgotten; `perdure undo` with that path brings it back")
+        return None
+
+    def check_sharing(self, record: Record) -> Refusal | None:
+        if (subject := privacy.find_subject(record)) and subject in self._withheld:
+            return Refusal(privacy.explain_withheld(subject), subject)
+        return None
+
+    def check_forgotten(self, record: Record, *, by_id: bool = True, by_text: bool = True) -> Refusal | None:
+        """For a record that the store does not hold. One that it holds was put back on purpose."""
+        if not self._tombstones:
+            return None
+        keys = [tombstones.hash_record_id(record, self._machine)] if by_id else []
+        if by_text:  # A team's store had the text with its secrets masked.
+            keys += tombstones.hash_text(record) + (
+                tombstones.hash_text(redact(record)) if self._machine else []
+            )
+        return Refusal(WAS_FORGOTTEN) if self._tombstones.find(keys) else None
+
+    def _find_forgotten_folder(self, folder: str) -> str | None:
+        if folder not in self._forgotten_folders:
+            if self._tombstones.find(tombstones.hash_path(folder)):
+                self._forgotten_folders[folder] = folder
+            else:
+                parent = os.path.dirname(folder)
+                self._forgotten_folders[folder] = (
+                    None if parent == folder else self._find_forgotten_folder(parent)
+                )
+        return self._forgotten_folders[folder]
+
+
+def admits_session(reader: Reader, id: str) -> bool:
+    """A subagent's conversation is forgotten with its session. One that is stored was put back on purpose."""
+    return not any(
+        tombstones.has_id(reader, one) and not reader.find(one, None, prefix=False, earlier=False)
+        for one in {id, id.partition("/agent-")[0]}
+    )
+
+
+class CaptureRules:
+    """The rules for what was said to an agent, as they are now. Ask `still_hold` before writing."""
+
+    def __init__(self, storage: Storage, reader: Reader, *, is_live: bool = False) -> None:
+        """A live session is one that a hook reports, so whatever is new in it was said just now."""
+        self._storage, self._is_live = storage, is_live
+        self._off = privacy.read_off(reader)
+        self._gaps = privacy.read_gaps(reader)
+        self._withheld = privacy.list_withheld(reader)
+        self._scopes: dict[str, set[str]] = {}
+        self._sessions: dict[str, bool] = {"": True}
+        self._known_places: dict[tuple[str, ...], bool] = {}
+        self.unplaced = 0
+        """How many turns were refused because their project cannot be told."""
+
+    def still_hold(self, reader: Reader) -> bool:
+        now = CaptureRules(self._storage, reader)
+        return (now._off, now._gaps, now._withheld) == (self._off, self._gaps, self._withheld)
+
+    def admits_turn(self, occasion: "Occasion") -> bool:
+        if occasion.session not in self._sessions:
+            with self._storage.read() as reader:
+                self._sessions[occasion.session] = admits_session(reader, occasion.session)
+        if not self._sessions[occasion.session]:
+            return False
+        scopes = {EVERY_PROJECT}.union(*map(self._list_scopes, occasion.folders))
+        if self._may_be_in_any_project(occasion):
+            self.unplaced += 1
+            return False
+        for project, since in self._off.items():
+            if project in scopes and (project != EVERY_PROJECT or self._is_live or occasion.latest >= since):
+                return False
+        return not any(
+            gap.project in scopes and occasion.earliest < gap.until and occasion.latest >= gap.since
+            for gap in self._gaps
+        )
+
+    def _may_be_in_any_project(self, occasion: "Occasion") -> bool:
+        """Whether it was said while some project was off, in a folder that is gone and that is not known."""
+        spans = [*(Gap(project, since, math.inf) for project, since in self._off.items()), *self._gaps]
+        if not any(
+            one.project and occasion.earliest < one.until and occasion.latest >= one.since for one in spans
+        ):
+            return False
+        if occasion.folders not in self._known_places:
+            with self._storage.read() as reader:
+                known = (projects.can_place(reader, folder) for folder in occasion.folders)
+                self._known_places[occasion.folders] = any(known)
+        return not self._known_places[occasion.folders]
+
+    def admits_whole(self, session: Record) -> bool:
+        """For a session that is read in one piece. Chats with a web service are not an agent's work."""
+        from perdure._ingest.transcripts.transcript import Occasion
+
+        if session.metadata.get("client") in _WEB_SERVICES:
+            return True
+        earliest = session.created.timestamp() if session.created else 0.0
+        latest = session.updated.timestamp() if session.updated else math.inf
+        return self.admits_turn(
+            Occasion((session.metadata.get("cwd") or session.source or "",), "", earliest, latest)
+        )
+
+    def admits_summary(self, record: Record, path: str) -> bool:
+        """For a file that a client or another tool wrote about conversations, such as a memory file."""
+        places = [record.project or "", record.metadata.get("cwd") or ""]
+        places = places if any(places) else [path]
+        scopes = set[str]().union(*(self._list_scopes(place) for place in places if isinstance(place, str)))
+        return scopes.isdisjoint(self._off)
+
+    def _list_scopes(self, place: str) -> set[str]:
+        """The projects with capture settings that cover a folder, a project's name or a transcript's path."""
+        if place not in self._scopes:
+            named = {*self._off, *(gap.project for gap in self._gaps)} - {EVERY_PROJECT}
+            self._scopes[place] = set()
+            if named and place:
+                with self._storage.read() as reader:
+                    self._scopes[place] = _match_projects(reader, named, place)
+        return self._scopes[place]
+
+
+def _match_projects(reader: Reader, named: set[str], place: str) -> set[str]:
+    if slug := private.find_project_slug(place):  # The client has flattened the folder's path.
+        return {
+            project
+            for project in named
+            for folder in projects.list_folders(reader, [project])
+            if _flatten(slug).startswith(_flatten(folder))
+        }
+    names = projects.list_enclosing(reader, place) if os.path.isabs(place) else {place}
+    spellings = {one for name in names for one in (name, projects.short_name(name))}
+    return {project for project in named if project in spellings or project.lower() in spellings}
+
+
+def _flatten(path: str) -> str:
+    return "".join(f"{word}-" for word in re.findall(r"[A-Za-z0-9]+", path))
+
+
+class AgentReach:
+    """Which paths an agent may have perdure read: not ignored ones, nor hidden ones outside its project."""
+
+    def __init__(self, folder: str | None) -> None:
+        """`folder` is the agent's working folder. The home folder, and those above it, are no project."""
+        tops = [git.worktree_around(folder), folder] if folder else []
+        self._project = next((top for top in tops if top and not is_within(private.home(), top)), None)
+
+    def is_in_project(self, path: str) -> bool:
+        return self._project is not None and is_within(path, self._project)
+
+    def is_hidden(self, path: str) -> bool:
+        return not self.is_in_project(path) and private.is_hidden(path)
+
+    def require(self, path: str, root: str | None) -> None:
+        """`root` is the deepest root around the path. A person chose that, so an agent may search it."""
+        from perdure._ingest import discover
+
+        if private.is_hidden(path, below=root or "/") and self.is_hidden(path):
+            cause = "is hidden, and lies outside your project"
+        elif discover.is_ignored(path, below=root or "/"):
+            cause = "is listed in an ignore file"
+        else:
+            return
+        raise NotAllowed(
+            f"{path} {cause}, so it is not read for an agent. The user can run `perdure index` on it."
+        )

@@ -1,0 +1,123 @@
+"""A store in a process that lives long: a thread loads the model and feeds it, so no search has to."""
+
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from perdure._base.errors import ModelUnavailable
+from perdure._base.filters import Filter
+from perdure._base.records import Vector
+from perdure._core import backlog
+from perdure._core.reports import Progress
+from perdure._embed.model_files import is_local
+from perdure._embed.service import EmbeddingService
+from perdure._engine import Engine
+from perdure._storage.protocol import Storage
+
+if TYPE_CHECKING:
+    from perdure._embed.embedder import Embedder
+
+# A search embeds a backlog this small by itself. One that names paths has asked for them to be read.
+_FEW_PASSAGES = 16
+_FEW_PASSAGES_BELOW_PATHS = 200
+_LOADING_SECONDS = 10.0
+# A process answers its first query by an exact pass, and builds its index for the second.
+_WARMING_QUERIES = 2
+
+
+class BackgroundEmbedder(EmbeddingService):
+    """Its owner's thread calls `warm` once, and then `work_off` whenever `wake` has been called."""
+
+    def __init__(self, storage: Storage, model: str | None, wake: Callable[[], None]) -> None:
+        super().__init__(storage, model)
+        self.is_loaded = False
+        self._wake = wake
+        self._warmed = threading.Event()
+        self._patience_seconds = _LOADING_SECONDS
+        self._is_put_off = False
+        self._trouble = f"The model {self.model_name} is being fetched."
+
+    # For the owner's thread
+
+    def warm(self) -> None:
+        """Load a model that is on the disk, and index its vectors."""
+        try:
+            if is_local(self.model_name):
+                self._is_put_off = not self._is_needed()
+                if not self._is_put_off:
+                    self._index(self.embedder().embed_query("warm"))
+        finally:
+            self._warmed.set()
+
+    def work_off(self, progress: Progress) -> None:
+        backlog.work_off(self._storage, self, progress, retry_refused=False)
+        if not self.is_loaded and self._is_needed():
+            self.embedder()
+
+    def has_backlog(self) -> bool:
+        with self._storage.read() as reader:
+            return reader.pending() > len(self._find_refused(reader))
+
+    def _is_needed(self) -> bool:
+        """A store of given vectors alone never needs the model."""
+        with self._storage.read() as reader:
+            return bool(reader.model() or reader.pending())
+
+    def _index(self, vector: Vector) -> None:
+        with self._storage.read() as reader:
+            for _ in range(_WARMING_QUERIES if reader.model() else 0):
+                reader.semantic_scores(vector, Filter(), 1)
+
+    def embedder(self, *, patient: bool = False) -> "Embedder":
+        try:
+            embedder = super().embedder(patient=patient)
+        except ModelUnavailable as error:
+            self._trouble = str(error)
+            raise
+        self.is_loaded = True
+        return embedder
+
+    # For searches
+
+    def is_ready(self) -> bool:
+        """Wait for a model that is being read from the disk, but never for a download."""
+        if not self._warmed.wait(self._patience_seconds):
+            self._patience_seconds = 0  # Indexing a large store's vectors takes too long to wait for.
+            return False
+        if self._is_put_off:
+            with suppress(ModelUnavailable):  # A search by meaning tells of it.
+                self.embedder()
+            self._is_put_off = False
+        return self.is_loaded
+
+    def embedder_for_search(self) -> "Embedder":
+        if self.is_ready():
+            return super().embedder_for_search()
+        self._wake()
+        cause = self._trouble if self._warmed.is_set() else "The model and the vectors are being loaded."
+        raise ModelUnavailable(f"Search by meaning is not ready. {cause}")
+
+    def catch_up(self, selection: Filter, first: Sequence[int], seconds: float) -> dict[int, Vector]:
+        few = _FEW_PASSAGES_BELOW_PATHS if selection.paths else _FEW_PASSAGES
+        try:
+            with self._storage.read() as reader:
+                refused = self._find_refused(reader)
+                waiting = reader.backlog(selection, few + len(refused) + 1)
+                is_many = sum(item.passage not in refused for item in waiting) > few
+            return {} if is_many else super().catch_up(selection, first, seconds)
+        finally:
+            self._wake()
+
+
+class WarmEngine(Engine):
+    def __init__(self, folder: str, wake: Callable[[], None]) -> None:
+        super().__init__(folder)
+        self._meaning: BackgroundEmbedder = BackgroundEmbedder(self.storage, self.config.model, wake)
+
+    @property
+    def meaning(self) -> BackgroundEmbedder:
+        return self._meaning
+
+    def _local_meaning(self) -> EmbeddingService | None:
+        return self._meaning if self._meaning.is_ready() else None

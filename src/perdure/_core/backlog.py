@@ -1,0 +1,48 @@
+"""Finishing what writes leave pending: cutting stale records into passages, and embedding passages."""
+
+from collections.abc import Iterable
+
+from perdure._base.errors import ModelUnavailable
+from perdure._core.reports import Progress
+from perdure._core.writes import derive_stale
+from perdure._embed.service import EmbeddingService
+from perdure._storage.protocol import Storage
+
+
+def work_off(
+    storage: Storage,
+    meaning: EmbeddingService | None,
+    progress: Progress | None,
+    *,
+    retry_refused: bool = True,
+) -> int:
+    """Return how many passages were embedded. Without `meaning`, none are."""
+    _follow(storage, "cutting passages", derive_stale(storage), progress)
+    if meaning is None:
+        return 0
+    meaning.follow_settings()
+    return _follow(storage, "embedding", meaning.embed_all(retry_refused=retry_refused), progress)
+
+
+def finish(
+    storage: Storage, meaning: EmbeddingService | None, progress: Progress | None
+) -> tuple[int, list[str]]:
+    """Do as much as can be done. Return how much remains, and a notice if that is for want of a model."""
+    notices = []
+    try:
+        work_off(storage, meaning, progress)
+    except ModelUnavailable as error:
+        notices.append(f"The text is stored and found by keyword, but it is not embedded. {error}")
+    with storage.read() as reader:
+        return reader.pending(), notices + (meaning.refusals.describe(reader) if meaning else [])
+
+
+def _follow(storage: Storage, what: str, steps: Iterable[int], progress: Progress | None) -> int:
+    with storage.read() as reader:
+        total = reader.pending()
+    done = 0
+    for count in steps:
+        done += count
+        if progress:
+            progress(what, done, max(done, total))
+    return done

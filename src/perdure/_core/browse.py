@@ -1,0 +1,236 @@
+"""What somebody who looks through a store needs: pages of records, half-typed words, recent activity.
+
+Memories as they are shown: a page of them, each with its links and whether a change can be undone.
+
+Bounding a search by the dates that notes give themselves. `since` and `until` go by the last change.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from datetime import date, datetime, timedelta
+from itertools import islice, product
+from typing import Literal, NamedTuple
+
+from perdure._base import limits, trust, words
+from perdure._base.dates import written_at
+from perdure._base.filters import Filter, Junction, Text
+from perdure._base.records import Hit, Record, date_of, hit_of
+from perdure._base.times import parse_time
+from perdure._storage.protocol import Reader, RecordKey, Storage
+
+# The index knows only whole words, so finishing one reads texts. Past this size that outlasts a keystroke.
+COMPLETION_PASSAGES = 200_000
+_COMPLETION_RECORDS = 10
+_HALF_WORD = re.compile(r"(?<![\w\"“])[^\W\d_]{2,40}\Z")
+_OPENING_CHARACTERS = 3000
+_WRITINGS = ("note", "code", "session", "memory")
+_ACTIVITIES = {"files": ("note", "code"), "conversations": ("session",), "memories": ("memory",)}
+
+
+class Page(NamedTuple):
+    records: list[Record]
+    total: int
+
+
+def list_records(
+    storage: Storage,
+    selection: Filter,
+    limit: int,
+    offset: int,
+    *,
+    newest_first: bool,
+    text_limit: int | None,
+) -> Page:
+    """Records without their vectors. A page of long texts ends early, so that it has a bounded size."""
+    records, room = [], limits.TEXT_CHARACTERS
+    with storage.read() as reader:
+        for record in reader.records(selection, limit=limit, offset=offset, newest_first=newest_first):
+            record.text, record.vector = record.text and record.text[:text_limit], None
+            records.append(record)
+            if (room := room - len(record.text or "") - len(str(record.metadata))) < 0:
+                break
+        return Page(records, reader.count(selection))
+
+
+def complete_query(storage: Storage, query: str, selection: Filter) -> str:
+    """The query with its last word finished as stored texts finish it, unless that is a word already."""
+    half = _HALF_WORD.search(query)
+    terms = words.terms(half[0]) if half else []
+    if not half or len(terms) != 1:
+        return query
+    start = half[0].lower()
+    # The plain tests leave few texts for the pattern. Unsorted, the scan stops once it has enough.
+    spellings = Junction("or", tuple(Text(one, regex=False) for one in {half[0], start, start.capitalize()}))
+    begins_a_word = Junction("and", (spellings, Text(rf"(?i)(?:^|\PL){start}", regex=True)))
+    with storage.read() as reader:
+        if reader.frequency(terms[0], 1) or reader.passage_count() > COMPLETION_PASSAGES:
+            return query
+        found = list(reader.records(selection._replace(where=begins_a_word), limit=_COMPLETION_RECORDS))
+    whole = re.compile(rf"(?<![^\W\d_]){start}[^\W\d_]{{1,40}}", re.IGNORECASE)
+    counts = Counter(word.lower() for record in found for word in whole.findall(record.text or ""))
+    return query[: half.start()] + counts.most_common(1)[0][0] if counts else query
+
+
+def list_latest(storage: Storage, selection: Filter, limit: int) -> list[Hit]:
+    """What a search shows before there is a query."""
+    with storage.read() as reader:
+        writings = selection._replace(kinds=_WRITINGS)
+        if not selection.kinds and not selection.tags and reader.count(writings):
+            selection = writings  # Else an address book or next year's meetings would always come first.
+        return [hit_from_start(record) for record in iterate_newest(reader, selection, limit)]
+
+
+def iterate_newest(reader: Reader, selection: Filter, limit: int) -> Iterator[Record]:
+    """Like a search, it leaves superseded memories out."""
+    records = reader.records(selection, limit=limit + len(reader.superseded_passages()), newest_first=True)
+    return islice((record for record in records if is_current(reader, record)), limit)
+
+
+def is_current(reader: Reader, record: Record) -> bool:
+    incoming = reader.related_to(RecordKey(record.collection, record.id)) if record.kind == "memory" else []
+    return all(one.type != "supersedes" for one in incoming)
+
+
+def hit_from_start(record: Record) -> Hit:
+    """The start of a record, as a hit."""
+    return replace(hit_of(record, (record.text or "")[:_OPENING_CHARACTERS]), updated=date_of(record))
+
+
+def count_activity(storage: Storage, days: int) -> dict[date, dict[str, int]]:
+    """How many files, conversations and memories are dated on each of the last days."""
+    span = [date.today() - timedelta(ago) for ago in range(days - 1, -1, -1)]
+    counts = {day: dict.fromkeys(_ACTIVITIES, 0) for day in span}
+    with storage.read() as reader:
+        for day, (name, kinds) in product(span, _ACTIVITIES.items()):
+            on_that_day = Filter(kinds=kinds, since=parse_time(day), until=parse_time(day + timedelta(1)))
+            counts[day][name] = reader.count(on_that_day)
+    return counts
+
+
+MemoryGroup = Literal["golden", "agent", "review"]
+
+_LINK_CHARACTERS = 200
+
+
+class Link(NamedTuple):
+    """A relation as one of its two memories sees it."""
+
+    type: str
+    id: str
+    text: str | None
+    """The start of the other memory. None if that was forgotten."""
+    is_incoming: bool
+
+
+class MemoryView(NamedTuple):
+    memory: Record
+    can_undo: bool
+    links: list[Link]
+
+
+class MemoryPage(NamedTuple):
+    memories: list[MemoryView]
+    total: int
+
+
+def describe_memory(storage: Storage, memory: Record) -> MemoryView:
+    with storage.read() as reader:
+        return _describe_memory(reader, memory)
+
+
+def list_memories(
+    storage: Storage,
+    selection: Filter,
+    limit: int,
+    offset: int = 0,
+    *,
+    type: str | None = None,
+    shelf: MemoryGroup | None = None,
+) -> MemoryPage:
+    selection = selection._replace(kinds=("memory",))
+    if shelf == "golden":
+        selection, shelf = selection._replace(golden=True), None
+    with storage.read() as reader:
+        if type is None and shelf is None:
+            page = list(reader.records(selection, limit=limit, offset=offset, newest_first=True))
+            return MemoryPage([_describe_memory(reader, memory) for memory in page], reader.count(selection))
+        every = reader.records(selection, newest_first=True)
+        return _page(reader, [one for one in every if type in (None, type_of(one))], shelf, limit, offset)
+
+
+def list_found_memories(
+    storage: Storage, hits: Iterable[Hit], limit: int, *, shelf: MemoryGroup | None = None
+) -> MemoryPage:
+    """The memories that the hits are passages of, each once."""
+    addresses = dict.fromkeys(RecordKey(hit.collection, hit.id) for hit in hits)
+    with storage.read() as reader:
+        memories = [one for collection, id in addresses for one in reader.get(collection, [id]).values()]
+        return _page(reader, memories, shelf, limit, 0)
+
+
+def type_of(memory: Record) -> str:
+    return memory.type or "fact"
+
+
+def _page(
+    reader: Reader, memories: list[Record], shelf: MemoryGroup | None, limit: int, offset: int
+) -> MemoryPage:
+    kept = [memory for memory in memories if shelf is None or _is_on(shelf, reader, memory)]
+    return MemoryPage(
+        [_describe_memory(reader, memory) for memory in kept[offset : offset + limit]], len(kept)
+    )
+
+
+def _is_on(shelf: MemoryGroup, reader: Reader, memory: Record) -> bool:
+    if shelf != "review":
+        return memory.golden if shelf == "golden" else memory.origin == "agent"
+    if memory.origin == "file" or trust.is_nominated(memory):
+        return True
+    opposed = [one.target for one in memory.relations if one.type == "contradicts"]
+    return bool(opposed and reader.get(memory.collection, opposed))
+
+
+def _describe_memory(reader: Reader, memory: Record) -> MemoryView:
+    address = RecordKey(memory.collection, memory.id)
+    incoming = reader.related_to(address)
+    others = reader.get(memory.collection, list({one.target for one in (*memory.relations, *incoming)}))
+    texts = {id: (other.text or "")[:_LINK_CHARACTERS] for id, other in others.items()}
+    links = [
+        Link(type, id, texts.get(id), is_incoming)
+        for is_incoming, relations in ((False, memory.relations), (True, incoming))
+        for type, id in relations
+    ]
+    return MemoryView(memory, reader.last_version(address) is not None, links)
+
+
+def written_between(
+    storage: Storage, selection: Filter, since: datetime | None, until: datetime | None
+) -> Filter:
+    """Narrow it to the ids of that time, so that a search still fills its limit. This reads the notes."""
+
+    def is_timely(hit: Hit) -> bool:
+        written = written_at(hit)
+        return (since is None or since <= written) and (until is None or written < until)
+
+    with storage.read() as reader:
+        changed = set(reader.addresses(selection._replace(since=since, until=until)))
+        ids = set()
+        for notes in _notes(reader, selection):
+            for note in reader.records(notes):
+                changed.discard(RecordKey(note.collection, note.id))
+                if is_timely(hit_from_start(note)):
+                    ids.add(note.id)
+    return selection._replace(ids=tuple(ids | {address.id for address in changed}))
+
+
+def _notes(reader: Reader, selection: Filter) -> list[Filter]:
+    """The collections of Chroma's clients may be large, and hold no files."""
+    if selection.kinds and "note" not in selection.kinds:
+        return []
+    return [
+        selection._replace(collection=one.name, kinds=("note",))
+        for one in reader.collections()
+        if not one.chroma and selection.collection in (None, one.name)
+    ]

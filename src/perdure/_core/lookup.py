@@ -1,0 +1,137 @@
+"""Finding a record by its id, and turning a caller's filters into a selection."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any, TypedDict
+
+from perdure._base import limits
+from perdure._base.errors import InvalidInput, NotFound
+from perdure._base.filters import Filter, parse_where
+from perdure._base.paths import qualify, real_path
+from perdure._base.records import DEFAULT_COLLECTION, Record
+from perdure._base.times import When, parse_time
+from perdure._base.validation import KINDS, abbreviate, validate_name, validate_tags
+from perdure._storage.protocol import Reader, RecordKey, Storage
+
+Path = str | os.PathLike[str]
+
+
+class Filters(TypedDict, total=False):
+    """What `search`, `nearest`, `records` and `count` may be narrowed by, besides the collection."""
+
+    kind: str | Iterable[str] | None
+    """One kind, or any of several."""
+    tags: Iterable[str] | None
+    """All of these, in any letter case."""
+    since: When | None
+    """Inclusive. A date without an offset is local time."""
+    until: When | None
+    """Exclusive."""
+    paths: Path | Iterable[Path] | None
+    """The record's source is, or lies below, one of these."""
+    where: Mapping[str, Any] | None
+    """A test of the metadata, in Chroma's filter language."""
+    project: str | None
+    """This project's records and the global ones, with the project's preferred.
+
+    It is a name, as `project_of` gives it, or the absolute path of a folder.
+    """
+
+
+def build_filter(storage: Storage, collection: str | None, filters: Filters) -> Filter:
+    parsed = parse_filters(collection, filters)
+    if (project := filters.get("project")) is None:
+        return parsed
+    from perdure._core import projects
+
+    return parsed._replace(projects=(*projects.resolve(storage, project), None))
+
+
+def parse_filters(collection: str | None, filters: Filters) -> Filter:
+    """All but the project, whose names only the store knows."""
+    if unknown := filters.keys() - Filters.__annotations__.keys():
+        raise InvalidInput(f"There is no filter {min(unknown)!r}. Use {', '.join(Filters.__annotations__)}.")
+    kinds = one_or_many(filters.get("kind"))
+    for kind in kinds:
+        if kind not in KINDS:
+            raise InvalidInput(f"There is no kind {abbreviate(kind)}. Use one of {', '.join(KINDS)}.")
+    tags = validate_tags(filters.get("tags") or (), limits.FILTER_TAGS)
+    since, until, where = filters.get("since"), filters.get("until"), filters.get("where")
+    return Filter(
+        collection=None if collection is None else validate_name(collection, "The collection"),
+        kinds=tuple(dict.fromkeys(kinds)),
+        tags=tuple(tags),
+        since=None if since is None else parse_time(since),
+        until=None if until is None else parse_time(until),
+        paths=tuple(map(real_path, one_or_many(filters.get("paths")))),
+        where=None if where is None else parse_where(where),
+    )
+
+
+def one_or_many(value: Any) -> list[Any]:
+    if value is None:
+        return []
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
+def load(reader: Reader, address: RecordKey) -> Record:
+    return reader.get(address.collection, [address.id])[address.id]
+
+
+def find_exact(reader: Reader, id: str, collection: str | None, *, earlier: bool = False) -> RecordKey | None:
+    """The record with this very id; with `earlier`, the one that has a version to bring back.
+
+    In a team's store, a path stands for this machine's file.
+    """
+    if collection is not None:
+        validate_name(collection, "The collection")
+    found = reader.find(validate_name(id, "The id"), collection, prefix=False, earlier=earlier)
+    if not found and (as_file := qualify(reader.machine, id)) != id:
+        found = reader.find(as_file, collection, prefix=False, earlier=earlier)
+    if len(found) > 1:
+        names = ", ".join(abbreviate(address.collection) for address in found)
+        raise InvalidInput(
+            f"The id {abbreviate(id)} is in several collections ({names}). Name the collection."
+        )
+    return found[0] if found else None
+
+
+def resolve(reader: Reader, name: str, collection: str | None, *, earlier: bool = False) -> RecordKey:
+    """The record that a person means: by its id, else by its file's path, else by the start of its id."""
+    for id in (name, real_path(name)):
+        if address := find_exact(reader, id, collection, earlier=earlier):
+            return address
+    is_whole = earlier and reader.find(name, collection, prefix=False, earlier=False)  # So it is no prefix.
+    found = [] if is_whole else reader.find(name, collection, prefix=True, earlier=earlier)
+    if len(found) > 1:
+        ids = ", ".join(abbreviate(address.id) for address in found[:5]) + (", …" if len(found) > 5 else "")
+        raise InvalidInput(f"The id {abbreviate(name)} is ambiguous: it could be {ids}. Give more of it.")
+    if found:
+        return found[0]
+    if earlier:
+        raise NotFound(
+            f"There is nothing to undo for {abbreviate(name)}. What is revised or forgotten can be "
+            f"brought back for {limits.UNDO_DAYS} days."
+        )
+    if collection is None and os.path.isfile(real_path(name)):
+        raise NotFound(f"The file {abbreviate(name)} is not in the store. `perdure index` adds it.")
+    raise _no_record(name, collection)
+
+
+def require(reader: Reader, name: str, collection: str | None, *, loose: bool) -> Record:
+    """The record with this id. A `loose` name may also be a path or the start of an id."""
+    if address := (resolve if loose else find_exact)(reader, name, collection):
+        return load(reader, address)
+    raise _no_record(name, collection)
+
+
+def _no_record(name: str, collection: str | None) -> NotFound:
+    within = "" if collection is None else f" in the collection {abbreviate(collection)}"
+    return NotFound(f"No record{within} has the id {abbreviate(name)}. `perdure list` shows the ids.")
+
+
+def unknown_collection(reader: Reader, name: str | None) -> list[str]:
+    """A notice for an empty result that is probably a misspelt collection."""
+    if name is None or name == DEFAULT_COLLECTION or reader.collection(name):
+        return []
+    return [f"There is no collection {abbreviate(name)}. `perdure collections` lists them."]

@@ -1,0 +1,256 @@
+"""Memories: saving and revising them, their outcomes and relations, and what only a person may do.
+
+A `loose` name may be the start of an id.
+"""
+
+import dataclasses
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from perdure._base import trust
+from perdure._base.errors import Busy, InvalidInput, StorageFailed
+from perdure._base.records import Origin, Record, Relation
+from perdure._base.times import now
+from perdure._base.validation import abbreviate, content_id, validate_name
+from perdure._core import golden as rules
+from perdure._core import lookup, roots, writes
+from perdure._storage.protocol import Reader, RecordKey, SplitRecord, Storage, Writer
+
+# Noting each use would make every recall a write. Fading goes by months, so this is often enough.
+_USE_NOTED_AFTER_DAYS = 7
+
+
+def remember(
+    storage: Storage, memory: Record, *, any_collection: bool, supersedes: Sequence[str], loose: bool
+) -> Record:
+    """Save the memory. With `any_collection`, its id may name a memory in another collection."""
+    if not isinstance(memory.text, str) or not memory.text.strip():
+        raise InvalidInput("There is nothing to remember. Give some text.")
+    if memory.golden:
+        rules.require_person(memory.origin, "make a rule golden")
+    record, passages = writes.prepare(memory)
+    if storage.machine or record.project:
+        from perdure._core import projects
+
+        named = dataclasses.replace(memory, project=record.project and projects.current_name(record.project))
+        record, passages = writes.prepare(writes.redact_for(storage.machine, named))
+    record.type = record.type and record.type.strip().casefold()
+    with storage.write() as writer:
+        if memory.project:
+            projects.register(writer, memory.project)
+        old = _named(writer, record, any_collection) if memory.id else None
+        if not memory.id:
+            record, old = _deduplicated(writer, record)
+        record = _revised(writer, old, record) if old else _with_defaults(record)
+        if record.golden and not (old and old.golden):
+            rules.require_visible(writer, record)
+        if old and supersedes:
+            rules.protect(writer, old, memory.origin, "change")
+        for name in supersedes:
+            record = _linked(writer, record, "supersedes", name, memory.origin, loose)
+        writes.save(writer, [SplitRecord(record, passages)])
+        return writer.get(record.collection, [record.id])[record.id]
+
+
+def _with_defaults(record: Record) -> Record:
+    return dataclasses.replace(
+        record,
+        type=record.type or "fact",
+        importance=trust.importance(record),
+        confidence=trust.confidence(record),
+    )
+
+
+def _named(reader: Reader, record: Record, any_collection: bool) -> Record | None:
+    old = reader.get(record.collection, [record.id]).get(record.id)
+    if old or not any_collection:
+        return old
+    others = [
+        lookup.load(reader, address) for address in reader.find(record.id, None, prefix=False, earlier=False)
+    ]
+    memories = [other for other in others if other.kind == "memory"]
+    if len(memories) > 1:
+        raise InvalidInput(f"The id {abbreviate(record.id)} is in several collections. Name the collection.")
+    return memories[0] if memories else None
+
+
+def unabbreviated(reader: Reader, id: str, collection: str | None) -> str:
+    if not re.fullmatch("[0-9a-f]{4,}", id):
+        return id
+    ids = [address.id for address in reader.find(id, collection, prefix=True, earlier=False)]
+    is_generated = any(re.fullmatch("[0-9a-f]{16}", one) for one in ids)
+    return _memory(reader, id, collection, loose=True).id if is_generated and id not in ids else id
+
+
+def hidden_by(reader: Reader, memory: Record) -> list[str]:
+    """A notice for a memory that was saved again while another supersedes it."""
+    return [
+        f"{memory.id} stays hidden, because {successor} supersedes it. To go back to it, forget {successor} "
+        f"or run `perdure relate {successor} supersedes {memory.id} --remove`."
+        for type, successor in reader.related_to(RecordKey(memory.collection, memory.id))
+        if type == "supersedes"
+    ]
+
+
+def _deduplicated(reader: Reader, record: Record) -> tuple[Record, Record | None]:
+    """The same text again is the same memory. If that one was revised since, the text takes a new id."""
+    while old := reader.get(record.collection, [record.id]).get(record.id):
+        if old.text == record.text:
+            return dataclasses.replace(record, tags=list(dict.fromkeys(old.tags + record.tags))), old
+        record = dataclasses.replace(record, id=content_id(record.id))
+    return record, None
+
+
+def _revised(reader: Reader, old: Record, new: Record) -> Record:
+    """The new text, with whatever the caller did not give kept from the old record."""
+    if roots.mirrors_a_file(reader, old) or old.kind == "session":
+        what = "a conversation" if old.kind == "session" else "an indexed file, so edit the file"
+        raise InvalidInput(
+            f"{abbreviate(old.id)} cannot be revised: it is {what}. Use another id for a memory."
+        )
+    is_same_text = new.text == old.text
+    is_agents_text = not is_same_text and new.origin != "person"  # It has yet to earn its own confidence.
+    if new.origin != "person" and is_same_text and (old.golden or rules.find_superseded(reader, old)):
+        return old
+    rules.protect(reader, old, new.origin, "revise")
+    return dataclasses.replace(
+        old,
+        text=new.text,
+        title=new.title or old.title,
+        tags=new.tags or old.tags,
+        metadata=old.metadata | new.metadata,
+        project=new.project or old.project,
+        type=new.type or old.type,
+        importance=old.importance if new.importance is None else new.importance,
+        confidence=min(trust.confidence(old), trust.FIRST_CONFIDENCE) if is_agents_text else old.confidence,
+        golden=new.golden or old.golden,
+        vector=old.vector if is_same_text else None,
+        origin=old.origin if is_same_text and new.origin != "person" else new.origin,
+        updated=None,
+    )
+
+
+def feedback(
+    storage: Storage, name: str, collection: str | None, success: bool, origin: Origin, *, loose: bool
+) -> Record:
+    if not isinstance(success, bool):
+        raise InvalidInput(f"success must be true or false, not {abbreviate(success)}.")
+    with storage.write() as writer:
+        memory = _memory(writer, name, collection, loose)
+        if memory.golden and origin != "person":
+            if not success:
+                rules.require_person(origin, f"lower the confidence of the golden rule {memory.id}")
+            return memory
+        return _amend(writer, memory, confidence=trust.after_outcome(memory, success), used=now())
+
+
+def relate(
+    storage: Storage,
+    name: str,
+    type: str,
+    target: str,
+    collection: str | None,
+    origin: Origin,
+    remove: bool,
+    *,
+    loose: bool,
+) -> Record:
+    type = validate_name(type, "The relation").lower().replace("-", "_").replace(" ", "_")
+    with storage.write() as writer:
+        memory = _memory(writer, name, collection, loose)
+        rules.protect(writer, memory, origin, "change")
+        if remove:
+            return _amend(writer, _unlinked(memory, type, target, loose))
+        memory = _linked(writer, memory, type, target, origin, loose)
+        if memory.origin != "file" and rules.find_superseded(writer, memory):
+            memory.origin = origin  # A person vouches for what they put in a rule's place.
+        return _amend(writer, memory)
+
+
+def _unlinked(memory: Record, type: str, name: str, loose: bool) -> Record:
+    """The target may have been forgotten, so it is looked for among the relations alone."""
+    meant = [one for one in memory.relations if one == (type, name)]
+    if loose and not meant:
+        meant = [one for one in memory.relations if one.type == type and one.target.startswith(name)]
+    if len(meant) != 1:
+        raise InvalidInput(
+            f"{memory.id} has no one relation {type} {abbreviate(name)}. `perdure get` shows them."
+        )
+    return dataclasses.replace(memory, relations=[one for one in memory.relations if one not in meant])
+
+
+def _linked(
+    reader: Reader, memory: Record, type: str, name: str, origin: Origin | None, loose: bool
+) -> Record:
+    if type not in trust.RELATIONS:
+        raise InvalidInput(
+            f"There is no relation {abbreviate(type)}. Use one of {', '.join(trust.RELATIONS)}."
+        )
+    target = _memory(reader, name, memory.collection, loose)
+    if target.id == memory.id:
+        raise InvalidInput(f"{memory.id} cannot be related to itself. Name another memory.")
+    rules.protect_targets(reader, memory.collection, [Relation(type, target.id)], origin)
+    if type == "supersedes" and memory.id in _superseded_through(reader, target):
+        raise InvalidInput(
+            f"{target.id} supersedes {memory.id} already, and both would be hidden. "
+            f"Forget {target.id} instead, or remove that relation."
+        )
+    return dataclasses.replace(
+        memory, relations=list(dict.fromkeys([*memory.relations, Relation(type, target.id)]))
+    )
+
+
+def _superseded_through(reader: Reader, memory: Record) -> set[str]:
+    seen: set[str] = set()
+    waiting = [memory]
+    while waiting:
+        ids = {one.target for one in waiting.pop().relations if one.type == "supersedes"} - seen
+        seen |= ids
+        waiting += reader.get(memory.collection, list(ids)).values()
+    return seen
+
+
+def approve(
+    storage: Storage, name: str, collection: str | None, golden: bool | None, *, loose: bool
+) -> Record:
+    with storage.write() as writer:
+        memory = _memory(writer, name, collection, loose)
+        if golden:
+            rules.require_visible(writer, memory)
+        return _amend(writer, memory, origin="person", golden=memory.golden if golden is None else golden)
+
+
+def note_use(storage: Storage, addresses: Iterable[RecordKey]) -> None:
+    """Keep recalled memories from fading. A read never waits for the turn, so this may be left undone."""
+    with storage.read() as reader:
+        found = [reader.get(collection, [id]).get(id) for collection, id in addresses]
+    due = [
+        one for one in found if one and one.kind == "memory" and trust.idle_days(one) >= _USE_NOTED_AFTER_DAYS
+    ]
+    if due:
+        with suppress(Busy, StorageFailed), storage.write(wait=0) as writer:
+            for one in due:
+                if memory := writer.get(one.collection, [one.id]).get(one.id):
+                    _amend(writer, memory, confidence=trust.confidence(memory), used=now())
+
+
+def _memory(reader: Reader, name: str, collection: str | None, loose: bool) -> Record:
+    record = lookup.require(reader, name, collection, loose=loose)
+    if record.kind != "memory":
+        raise InvalidInput(
+            f"{abbreviate(record.id)} is a {record.kind}, and this is for memories. Name a memory."
+        )
+    return record
+
+
+def _amend(writer: Writer, memory: Record, **changes: Any) -> Record:
+    """Change what is known about a memory. That is no revision, so `undo` does not stop at it."""
+    writes.save(writer, [writes.prepare(dataclasses.replace(memory, **changes))], keep_version=False)
+    return lookup.load(writer, RecordKey(memory.collection, memory.id))
+
+
+def protect(record: Record, origin: Origin | None, action: str) -> None:
+    if record.golden:
+        rules.require_person(origin, f"{action} the golden rule {record.id}")

@@ -1,0 +1,223 @@
+"""Copying a whole store into another: a folder to a team's server, or back.
+
+The source is only read. Each batch is compared with what the destination has, written, and read back, so a
+run that stopped anywhere is finished by running it again. Earlier versions stay behind: what somebody
+forgot must not turn up in a team's store.
+"""
+
+import os
+from collections import Counter, defaultdict
+from dataclasses import replace
+
+from perdure._base import limits
+from perdure._base.errors import Damaged, InvalidInput
+from perdure._base.filters import Filter
+from perdure._base.records import Record, Relation
+from perdure._base.validation import abbreviate
+from perdure._core import privacy, roots, search_cache, state, tombstones, writes
+from perdure._core.admission import Admission
+from perdure._core.reports import Conflict, MigrationReport, Progress
+from perdure._ingest import discover, private
+from perdure._storage.protocol import Reader, SplitRecord, Storage, Writer
+
+_OF_CONVERSATIONS = (state.SESSIONS, state.LIVE_SESSIONS, state.DISTILLED)
+_OF_ONE_STORE = (state.EDITIONS, state.SHARED, state.UNSHARED, state.UPGRADES)
+
+
+def migrate(source: Storage, destination: Storage, progress: Progress | None) -> MigrationReport:
+    with source.read() as reader:
+        report, change = _Migration(reader, destination).run(progress), reader.change()
+    with source.read() as reader:
+        if reader.change() != change:
+            report.warnings.append("The source was written to meanwhile. Run it again to bring that over.")
+    return report
+
+
+class _Migration:
+    def __init__(self, source: Reader, destination: Storage) -> None:
+        self._source, self._destination = source, destination
+        self._counts: Counter[str] = Counter()
+        self._conflicts: list[Conflict] = []
+        self._withheld: Counter[str] = Counter()
+        self._files_left: set[str | None] = set()
+        self._warnings: list[str] = []
+        self._private: list[str] = []
+        self._roots = roots.read_roots(source)
+        self._cached = 0
+
+    def run(self, progress: Progress | None) -> MigrationReport:
+        with self._destination.write() as writer:
+            self._private = privacy.list_withheld(writer)
+            self._admission = Admission(writer)
+            for collection in self._source.collections():
+                writes.ensure_collection(writer, collection)
+        done, total = 0, self._source.count(Filter())
+        for batch in writes.batches(self._source.records(Filter()), writes.weight):
+            entries = [writes.prepare(self._renamed(record)) for record in batch if self._is_shared(record)]
+            self._verify(self._copy(entries))
+            done += len(batch)
+            if progress:
+                progress("copying records", done, total)
+        for topic in self._source.namespaces():
+            self._copy_marks(topic)
+        self._warnings += [
+            f"Your {what} ({count:,}) are not shared with the team, and stayed behind. "
+            f"Run this again with `--share {what}` to bring them."
+            for what, count in self._withheld.items()
+        ]
+        if self._cached:
+            self._warnings.append(
+                f"{self._cached:,} files that were only searched, or are private, stayed behind. "
+                "`perdure index` on the team's store shares a folder."
+            )
+        with self._destination.read() as reader:
+            return MigrationReport(
+                destination=self._destination.location,
+                records=self._counts["copied"] + self._counts["unchanged"],
+                copied=self._counts["copied"],
+                vectors=self._counts["vectors"],
+                withheld=dict(self._withheld),
+                conflicts=self._conflicts,
+                warnings=self._warnings,
+                pending=reader.pending(),
+            )
+
+    def _is_shared(self, record: Record) -> bool:
+        source, is_for_team = record.source or "", self._destination.machine is not None
+        if (refusal := self._admission.check_sharing(record)) and refusal.withheld:
+            self._withheld[refusal.withheld] += 1
+        elif is_for_team and record.origin == "file" and self._is_private_file(source):
+            self._cached += 1
+        else:
+            return True
+        self._files_left.add(record.source)
+        return False
+
+    def _is_private_file(self, path: str) -> bool:
+        """Format 1 also stored files that no scan reads any more, such as credentials and tool output."""
+        if not os.path.isabs(path):
+            return False
+        root = roots.find_deepest(self._roots, path)
+        if private.is_client_state(path) and not private.is_client_memory(path):
+            return True
+        return (
+            discover.is_left_out(path, below=root) if root else search_cache.is_cached(self._source, path, ())
+        )
+
+    def _renamed(self, record: Record) -> Record:
+        """A file's id has the machine's name in a team's store, and relations follow it."""
+        machine = self._destination.machine
+        if record.relations:
+            targets = self._source.get(record.collection, [target for _, target in record.relations])
+            ids = {id: roots.as_held_by(machine, one).id for id, one in targets.items()}
+            record.relations = [Relation(type, ids.get(target, target)) for type, target in record.relations]
+        return writes.redact_for(machine, roots.as_held_by(machine, record))
+
+    def _copy(self, entries: list[SplitRecord]) -> list[Record]:
+        """Return the records that were written, as they should now be stored."""
+
+        def reject(position: int, error: InvalidInput) -> None:
+            record = wanted[position].record
+            self._conflicts.append(Conflict(record.collection, record.id, str(error)))
+
+        with self._destination.write() as writer:
+            self._admission.refresh(writer)
+            stored = _counterparts(writer, [record for record, _ in entries])
+            wanted = [
+                entry
+                for entry, old in zip(entries, stored, strict=True)
+                if (self._is_to_replace(writer, old, entry.record) if old else self._is_to_add(entry.record))
+            ]
+            saved = writes.save(writer, wanted, reject=reject)
+            self._copy_model_vectors(writer, saved)
+            # A bookmark has to match its conversation at every moment, or a capture would repeat turns.
+            sessions = {record.id.partition("#")[0] for record in saved if record.kind == "session"}
+            writer.set_state(
+                state.SESSIONS, {id: self._source.get_state(state.SESSIONS, id) for id in sessions}
+            )
+        self._counts["copied"] += len(saved)
+        self._counts["vectors"] += sum(record.vector is not None for record in saved)
+        return saved
+
+    def _is_to_add(self, record: Record) -> bool:
+        if not self._admission.check_forgotten(record):
+            return True
+        self._conflicts.append(Conflict(record.collection, record.id, "It was forgotten in the destination."))
+        self._files_left.add(record.source)
+        return False
+
+    def _is_to_replace(self, writer: Writer, old: Record, record: Record) -> bool:
+        """Only what an earlier run brought, and only with something at least as new."""
+        assert old.updated and record.updated
+        is_ours = old.written_by in (record.written_by, writer.author)
+        if writes.is_same(record, old) or (not is_ours and _says_the_same(record, old)):
+            self._counts["unchanged"] += 1
+            return False
+        if not is_ours:
+            reason = f"{old.written_by or 'Somebody else'} has another record under this id."
+        elif old.updated > record.updated:
+            reason = "The destination's is newer."
+        elif old.golden and not record.golden:
+            reason = "It is a golden rule in the destination."
+        else:
+            return True
+        self._conflicts.append(Conflict(record.collection, record.id, reason))
+        return False
+
+    def _copy_model_vectors(self, writer: Writer, records: list[Record]) -> None:
+        model = self._source.model()
+        if not model or not records:
+            return
+        theirs = writer.model() or model
+        if theirs.fingerprint != model.fingerprint:
+            warning = f"The destination's model is {theirs.name}, so `perdure index` there has to embed anew."
+            self._warnings += [] if warning in self._warnings else [warning]
+            return
+        ids = tuple(record.id for record in records)
+        waiting = writer.backlog(Filter(ids=ids), limits.TEXT_CHARACTERS)
+        if vectors := self._source.embeddings(list({passage.digest for passage in waiting})):
+            writer.save_embeddings(theirs, vectors)
+
+    def _verify(self, records: list[Record]) -> None:
+        with self._destination.read() as reader:
+            for record, stored in zip(records, _counterparts(reader, records), strict=True):
+                if stored is None or not writes.is_same(record, stored):
+                    raise Damaged(
+                        f"{abbreviate(record.id)} did not read back from the destination as it was written. "
+                        "Unless somebody changed it just then, run `perdure check` there, then this again."
+                    )
+
+    def _copy_marks(self, topic: str) -> None:
+        """Marks come last and replace none, so no file counts as read unless its records are there."""
+        if topic in _OF_ONE_STORE or (topic in _OF_CONVERSATIONS and "conversations" in self._private):
+            return
+        if topic == state.TOMBSTONES or (topic == state.FORGOTTEN and self._destination.machine):
+            with self._destination.write() as writer:  # A team gets the hashes, and not the names.
+                tombstones.merge(writer, tombstones.read_all(self._source))
+            return
+        prefix = "/" if topic in state.OF_A_MACHINE else ""
+        values = self._source.list_state(topic, prefix)
+        with self._destination.read() as reader:
+            names = values.keys() - reader.list_state(topic, prefix).keys()
+            if topic == state.FILES:
+                names -= self._files_left
+                if self._destination.machine:  # The team is not told of files that it has no record of.
+                    names = {name for name in names if reader.count(Filter(paths=(name,)))}
+            if topic == state.FORGOTTEN:  # What one person forgot, another may have brought.
+                names = {name for name in names if not reader.find(name, None, prefix=False, earlier=False)}
+        for batch in writes.batches(sorted(names), len):
+            with self._destination.write() as writer:
+                writer.set_state(topic, {name: values[name] for name in batch})
+
+
+def _counterparts(reader: Reader, records: list[Record]) -> list[Record | None]:
+    ids = defaultdict(list)
+    for record in records:
+        ids[record.collection].append(record.id)
+    stored = {collection: reader.get(collection, wanted) for collection, wanted in ids.items()}
+    return [stored[record.collection].get(record.id) for record in records]
+
+
+def _says_the_same(record: Record, other: Record) -> bool:
+    """As when two people remembered one sentence, or indexed one meeting."""
+    return writes.is_same(replace(other, text=record.text, vector=record.vector), other)

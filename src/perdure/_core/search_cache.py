@@ -1,0 +1,82 @@
+"""The files that are read only because a search named them. The store holds them as a cache.
+
+A team never gets them: they go into a store of their own, inside this machine's folder for that team.
+"""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+
+from perdure._base.filters import Filter
+from perdure._base.records import DEFAULT_COLLECTION, Hit, Record
+from perdure._core import agent_view, roots, state
+from perdure._storage.backends import open_storage
+from perdure._storage.protocol import Reader, RecordKey, Storage
+
+_FOLDER = "searched"
+
+
+@contextmanager
+def open_local(storage: Storage) -> Iterator[Storage]:
+    with closing(open_storage(os.path.join(storage.folder, _FOLDER))) as local:
+        yield local
+
+
+def find_local(storage: Storage, path: str) -> list[Record]:
+    """The records that searches on a team's store have read below a path."""
+    if storage.machine is None or not os.path.isdir(os.path.join(storage.folder, _FOLDER)):
+        return []
+    with open_local(storage) as local, local.read() as reader:
+        return list(reader.records(Filter(paths=(path,))))
+
+
+def get_local(storage: Storage, id: str) -> Record | None:
+    if not os.path.isdir(os.path.join(storage.folder, _FOLDER)):
+        return None
+    with open_local(storage) as local, agent_view.like(storage, local).read() as reader:
+        return reader.get(DEFAULT_COLLECTION, [id]).get(id)
+
+
+def erase_local(storage: Storage, records: Sequence[Record]) -> None:
+    if records:
+        with open_local(storage) as local:
+            files = dict.fromkeys(record.source or "" for record in records)
+            local.purge([RecordKey(one.collection, one.id) for one in records], {state.FILES: files})
+
+
+def is_shared(reader: Reader, path: str) -> bool:
+    """Whether a scan of this machine's roots reads the path."""
+    from perdure._ingest import discover
+
+    root = roots.find_deepest(roots.read_roots(reader), path)
+    return root is not None and not discover.is_left_out(path, below=root)
+
+
+def is_cached(reader: Reader, path: str, root_paths: Iterable[str]) -> bool:
+    """Whether the store holds this file only because a search read it."""
+    if roots.find_deepest(root_paths, path):
+        return False
+    mark = roots.read_file(reader, path)
+    return mark is not None and mark.stamp != roots.IMPORTED
+
+
+def find_outdated(reader: Reader, hits: Iterable[Hit], paths: Sequence[str] = ()) -> set[str]:
+    """The files behind these hits that have changed, are gone, or are now ignored.
+
+    Only cached files and those below `paths` are looked at. Scans keep the others up to date.
+    """
+    sources = {hit.source for hit in hits if hit.source and hit.source[0] == "/" and hit.kind != "session"}
+    if not sources:
+        return set()
+    from perdure._ingest import discover
+
+    root_paths, outdated = roots.read_roots(reader), set()
+    for source in sources:
+        is_named = roots.find_deepest(paths, source) is not None
+        if not (is_named or is_cached(reader, source, root_paths)):
+            continue
+        mark, stamp = roots.read_file(reader, source), discover.stamp_of(source)
+        has_changed = mark and stamp is not None and stamp != mark.stamp
+        if has_changed or not (is_named or (stamp and not discover.is_left_out(source))):
+            outdated.add(source)
+    return outdated

@@ -1,0 +1,300 @@
+"""The passages that a model's server refused. They stay pending, and the others are embedded without them.
+
+The list is in run/ and holds no text. If it is lost, the passages are refused again and listed again.
+
+A store's model: loading it once, and working off the passages that await a vector.
+"""
+
+import json
+import os
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from perdure._base.config import model_in_file
+from perdure._base.errors import Busy, Damaged, ModelUnavailable, StorageFailed
+from perdure._base.filters import Filter
+from perdure._base.platform import atomic_write
+from perdure._base.records import Vector
+from perdure._embed.model_files import DEFAULT_MODEL, served
+from perdure._storage.protocol import Model, Reader, Storage, Unembedded
+
+if TYPE_CHECKING:
+    from perdure._embed.embedder import Embedder
+
+
+_NAMED_RECORDS = 3
+
+
+class Refusal(NamedTuple):
+    passage: int
+    digest: int
+    time: float
+
+
+class Refusals:
+    def __init__(self, folder: str, model: str) -> None:
+        self._path = os.path.join(folder, "run", "refused.json")
+        self._model = model
+
+    def find_pending(self, reader: Reader, since: float = 0.0) -> list[Refusal]:
+        """The refusals since a time whose passages are unchanged and still have no vector."""
+        now = time.time()
+        if not (listed := [one for one in self._read() if since <= one.time <= now]):
+            return []
+        waiting = reader.backlog(Filter(), len(listed), [one.passage for one in listed])
+        current = {(item.passage, item.digest) for item in waiting}
+        return [one for one in listed if (one.passage, one.digest) in current]
+
+    def add(self, reader: Reader, items: Sequence[Unembedded]) -> None:
+        listed = {one.passage: one for one in self.find_pending(reader)}
+        listed |= {item.passage: Refusal(item.passage, item.digest, time.time()) for item in items}
+        try:
+            os.makedirs(os.path.dirname(self._path), 0o700, exist_ok=True)
+            with atomic_write(self._path) as file:
+                file.write(json.dumps({self._model: list(listed.values())}).encode())
+        except OSError as error:
+            raise ModelUnavailable(
+                f"The model's server refused a passage, and {self._path} cannot be written to note that "
+                f"({error.strerror}). Check that folder."
+            ) from None
+
+    def describe(self, reader: Reader) -> list[str]:
+        if not (refused := self.find_pending(reader)):
+            return []
+        hits = reader.hits({one.passage: 0.0 for one in refused})
+        ids = list(dict.fromkeys(hit.id for hit in hits))
+        more = f" and {len(ids) - _NAMED_RECORDS:,} more" if len(ids) > _NAMED_RECORDS else ""
+        return [
+            f"The server of the model {self._model} refused {len(refused):,} "
+            f"passage{'s' if len(refused) > 1 else ''}, in {', '.join(ids[:_NAMED_RECORDS])}{more}. "
+            "That text is found by keyword only. See the server's log, then run `perdure index` to try again."
+        ]
+
+    def _read(self) -> list[Refusal]:
+        try:
+            with open(self._path, "rb") as file:
+                return [Refusal(*row) for row in json.load(file)[self._model]]
+        except (OSError, ValueError, LookupError, TypeError):
+            return []
+
+
+# About a second's work, which is all that an interrupted run has to do again.
+_BATCH_PASSAGES = 128
+_SEARCH_BATCH_PASSAGES = 24
+# Searches in one process do not each wait for a download that has just failed.
+_RETRY_SECONDS = 15.0
+# How often to look again while a team's other clients have claimed all that is left.
+_CLAIMED_SECONDS = 0.2
+# Searches and the daemon leave a passage alone for this long after a server has refused it.
+_REFUSED_SECONDS = 3600.0
+
+
+class EmbeddingService:
+    def __init__(self, storage: Storage, model: str | None) -> None:
+        self.model_name = model or DEFAULT_MODEL
+        self._storage = storage
+        self._is_shared = storage.machine is not None
+        self._follows_store = self._is_shared and model is None
+        self._embedder: Embedder | None = None
+        self._failure: tuple[float, str] | None = None
+        self._loading = threading.Lock()
+        if self._follows_store:
+            self._stored_model()
+
+    @property
+    def is_served(self) -> bool:
+        return served(self.model_name) is not None
+
+    @property
+    def refusals(self) -> Refusals:
+        return Refusals(self._storage.folder, self.model_name)
+
+    def _stored_model(self) -> Model | None:
+        """In a team a client without a setting uses the store's model, unless that is on some server."""
+        with self._storage.read() as reader:
+            stored = reader.model()
+        if self._follows_store and stored and stored.name != self.model_name and not served(stored.name):
+            with self._loading:
+                self.model_name, self._embedder, self._failure = stored.name, None, None
+        return stored
+
+    def embedder(self, *, patient: bool = False) -> "Embedder":
+        """The model, provided that it made the store's vectors or that the store is to change to it."""
+        stored = self._stored_model()
+        embedder = self._loaded_model(patient)
+        if not self._is_to_replace(stored):
+            self._require(stored)
+            return embedder
+        with self._storage.write() as writer:
+            if (stored := writer.model()) and self._is_to_replace(stored):
+                writer.save_embeddings(Model(self.model_name, embedder.fingerprint, stored.name), {})
+            self.require_same(writer)
+        return embedder
+
+    def _is_to_replace(self, stored: Model | None) -> bool:
+        """Only config.toml as it stands now decides, so that two processes never undo each other's work.
+
+        A team has many of those, so there only a rebuild changes the model.
+        """
+        if self._is_shared or not stored or stored.name == self.model_name or not self._differs(stored):
+            return False
+        return model_in_file(self._storage.folder) == self.model_name
+
+    def _differs(self, stored: Model) -> bool:
+        return self._embedder is not None and stored.fingerprint != self._embedder.fingerprint
+
+    def _loaded_model(self, patient: bool = False) -> "Embedder":
+        if (embedder := self._embedder) is None:
+            with self._loading:
+                try:
+                    embedder = self._embedder = self._embedder or self._load(patient)
+                except ModelUnavailable as error:
+                    self._failure = (time.monotonic(), str(error))
+                    raise
+        return embedder
+
+    def _load(self, patient: bool) -> "Embedder":
+        if server := served(self.model_name):
+            from perdure._embed.remote import ServedEmbedder
+
+            return ServedEmbedder(self.model_name, *server, self._storage.folder, patient=patient)
+        from perdure._embed.onnx import LocalEmbedder
+
+        return LocalEmbedder(self.model_name)
+
+    def embedder_for_search(self) -> "Embedder":
+        stored = self._stored_model()
+        if self._embedder is None and self._failure and time.monotonic() < self._failure[0] + _RETRY_SECONDS:
+            raise ModelUnavailable(self._failure[1])
+        embedder = self._loaded_model()
+        self._require(stored)
+        return embedder
+
+    def require_same(self, reader: Reader) -> None:
+        self._require(reader.model())
+
+    def _require(self, stored: Model | None) -> None:
+        if stored and self._differs(stored):
+            raise ModelUnavailable(mismatch(stored.name, self.model_name))
+
+    def follow_settings(self) -> None:
+        """If config.toml names another model than the store's, put every passage in the backlog for it."""
+        stored = self._stored_model()
+        if (
+            not self._is_shared
+            and stored
+            and stored.name != self.model_name == model_in_file(self._storage.folder)
+        ):
+            self.embedder()
+
+    def take_over(self) -> None:
+        """Ahead of a rebuild, make this client's model that of its team. The others then follow."""
+        if self._is_shared:
+            stored = self._stored_model()
+            if stored and (fingerprint := self._loaded_model().fingerprint) != stored.fingerprint:
+                with self._storage.write() as writer:
+                    writer.save_embeddings(Model(self.model_name, fingerprint, stored.name), {})
+
+    def embed_all(self, *, retry_refused: bool = True) -> Iterator[int]:
+        """Embed the backlog a batch at a time, each its own commit, yielding how many got a vector."""
+        since = time.time() - (0 if retry_refused else _REFUSED_SECONDS)
+        while True:
+            with self._storage.read() as reader:
+                refused = {one.passage for one in self.refusals.find_pending(reader, since)}
+                if len(reader.backlog(Filter(), len(refused) + 1)) <= len(refused):
+                    return
+            self.embedder(patient=True)  # A client that cannot embed must not claim what others could.
+            if batch := self._claim(Filter(), _BATCH_PASSAGES, refused):
+                model, vectors = self._vectors(batch, patient=True)
+                self._save(model, vectors, wait=None)
+                yield sum(item.digest in vectors for item in batch)
+            else:
+                time.sleep(_CLAIMED_SECONDS)
+                yield 0
+
+    def _find_refused(self, reader: Reader) -> set[int]:
+        """The passages that are not yet due to be tried again."""
+        return {one.passage for one in self.refusals.find_pending(reader, time.time() - _REFUSED_SECONDS)}
+
+    def _claim(
+        self, selection: Filter, limit: int, refused: set[int], among: Sequence[int] | None = None
+    ) -> list[Unembedded]:
+        claimed = self._storage.claim(selection, limit + len(refused), among)
+        return [item for item in claimed if item.passage not in refused][:limit]
+
+    def catch_up(self, selection: Filter, first: Sequence[int], seconds: float) -> dict[int, Vector]:
+        """Embed a little for a search: the passages in `first`, the newest, then more while time lasts.
+
+        A search never waits for the turn. Vectors that could not be saved are returned by passage instead.
+        """
+        deadline = time.monotonic() + seconds
+        with self._storage.read() as reader:
+            refused = self._find_refused(reader)
+        batch = self._claim(selection, _SEARCH_BATCH_PASSAGES, refused, first[:_SEARCH_BATCH_PASSAGES])
+        batch += self._claim(selection, _SEARCH_BATCH_PASSAGES, refused)
+        while batch:
+            model, vectors = self._vectors(batch, patient=False)
+            try:
+                self._save(model, vectors, wait=0)
+            except Damaged:
+                raise
+            except (Busy, StorageFailed):  # They stay pending, and the search says so.
+                return {item.passage: vectors[item.digest] for item in batch if item.digest in vectors}
+            refused |= {item.passage for item in batch if item.digest not in vectors}
+            has_time = time.monotonic() < deadline
+            batch = self._claim(selection, _SEARCH_BATCH_PASSAGES, refused) if has_time else []
+        return {}
+
+    def _vectors(self, batch: list[Unembedded], patient: bool) -> tuple[Model, dict[int, Vector]]:
+        """The vectors by digest. Passages that the model refuses are listed in `refusals` instead."""
+        embedder = self.embedder()
+        texts = self._mask(batch) if self.is_served else {item.digest: item.text for item in batch}
+        made = dict(zip(texts, embedder.embed_each(list(texts.values()), patient=patient), strict=True))
+        vectors: dict[int, Vector] = {digest: vector for digest, vector in made.items() if vector is not None}
+        if refused := [item for item in batch if item.digest not in vectors]:
+            with self._storage.read() as reader:
+                self.refusals.add(reader, refused)
+        return Model(self.model_name, embedder.fingerprint), vectors
+
+    def _mask(self, batch: list[Unembedded]) -> dict[int, str]:
+        """The masked texts by digest, without those of passages that were removed meanwhile."""
+        from perdure._embed.masking import Masker
+
+        with self._storage.read() as reader:
+            masker = Masker(reader)
+            return {
+                item.digest: masker.mask(hit, item.text)
+                for item in batch
+                for hit in reader.hits({item.passage: 0.0})
+            }
+
+    def _save(self, model: Model, vectors: dict[int, Vector], wait: float | None) -> None:
+        with self._storage.write(wait) as writer:
+            stored = writer.model()
+            if stored and stored.fingerprint != model.fingerprint:
+                raise ModelUnavailable(mismatch(stored.name, model.name))
+            # In a team the first name stands, so that one client's path to the same files misleads nobody.
+            writer.save_embeddings(stored if stored and self._is_shared else model, vectors)
+
+
+def mismatch(stored: str, configured: str) -> str:
+    other = (
+        "the files of that model have changed" if stored == configured else f"the model is now {configured}"
+    )
+    return (
+        f"The store's vectors were made by {stored}, but {other}. "
+        "Go back to that model, or embed everything again: `perdure index` does in a folder whose "
+        "config.toml names the new model, and `perdure index --rebuild` always does."
+    )
+
+
+def changing(model: Model | None, pending: int) -> list[str]:
+    """A notice for as long as a change of model is under way."""
+    if not (model and model.replaces and pending):
+        return []
+    return [
+        f"The model is changing from {model.replaces} to {model.name}. {pending:,} passages are found by "
+        "keyword alone until the daemon or `perdure index` has embedded them."
+    ]

@@ -1,0 +1,1 @@
+"""Extensions. They build on the core, which never imports them."""

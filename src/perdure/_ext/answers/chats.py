@@ -1,0 +1,153 @@
+"""The conversations that people have with `ask`. Each is a record, so it is searched, exported and undone."""
+
+import dataclasses
+import os
+import re
+from datetime import datetime
+from typing import Any, Literal, NamedTuple
+
+from perdure._base import limits
+from perdure._base.errors import InvalidInput, NotFound
+from perdure._base.filters import Field, Filter
+from perdure._base.records import DEFAULT_COLLECTION, Hit, Record
+from perdure._base.serialization import to_json
+from perdure._base.times import now, parse_time
+from perdure._base.validation import abbreviate, validate_name, validate_record, validate_text
+from perdure._core import privacy, writes
+from perdure._ingest.transcripts.turns import Turn, render, title_of
+from perdure._storage.protocol import Reader, RecordKey, SplitRecord, Storage
+
+CHATS = Field("client", "in", ("perdure",))
+MOST_EXCHANGES = 200
+PREFIX = "ask:"
+_MOST_LISTED = 50
+_UNTITLED = "New conversation"
+_SOURCE_FIELDS = ("id", "collection", "kind", "title", "source", "lines")
+
+
+class Message(NamedTuple):
+    id: str
+    role: Literal["user", "assistant"]
+    content: str
+    created: datetime
+    sources: list[dict[str, Any]]
+    """What an answer's numbers point at: the id, collection, kind, title, source and lines of each."""
+
+
+class Chat(NamedTuple):
+    id: str
+    title: str
+    created: datetime
+    updated: datetime
+    messages: list[Message]
+
+
+def is_chat(record_id: str) -> bool:
+    return record_id.startswith(PREFIX)
+
+
+def create(storage: Storage, title: str | None = None) -> Chat:
+    """Without a title, the first question gives one."""
+    record = _empty(
+        os.urandom(6).hex(), title_of(validate_text(title or "", "The title", limits.NAME_CHARACTERS))
+    )
+    with storage.write() as writer:
+        privacy.require_shared(writer, "conversations")
+        return _chat(writes.save(writer, [writes.prepare(record)])[0])
+
+
+def recent(storage: Storage) -> list[Chat]:
+    """The last active first."""
+    with storage.read() as reader:
+        records = reader.records(Filter(DEFAULT_COLLECTION, kinds=("session",), where=CHATS))
+        chats = [_chat(record) for record in records if is_chat(record.id)]
+    return sorted(chats, key=lambda chat: chat.updated, reverse=True)[:_MOST_LISTED]
+
+
+def get(storage: Storage, id: str) -> Chat:
+    with storage.read() as reader:
+        return _chat(_required(reader, id))
+
+
+def delete(storage: Storage, id: str) -> None:
+    with storage.write() as writer:
+        writer.remove([RecordKey(DEFAULT_COLLECTION, _required(writer, id).id)], keep_version=True)
+
+
+def history(storage: Storage, id: str) -> list[Message]:
+    """What was said so far in a conversation that is about to go on, or to begin."""
+    with storage.read() as reader:
+        privacy.require_shared(reader, "conversations")
+        record = _stored(reader, id)
+    messages = _chat(record).messages if record else []
+    if len(messages) >= 2 * MOST_EXCHANGES:
+        raise InvalidInput(
+            f"The conversation {abbreviate(id)} has {MOST_EXCHANGES} questions. Start another."
+        )
+    return messages
+
+
+def add(storage: Storage, id: str, question: str, answer: str, sources: list[Hit]) -> Chat:
+    text = render(Turn("User", question), "") + render(Turn("Assistant", answer), "User")
+    cited = [to_json({name: getattr(hit, name) for name in _SOURCE_FIELDS}) for hit in sources]
+    passages = writes.prepare(dataclasses.replace(_empty(id, ""), text=text)).passages
+    with storage.write() as writer:
+        old, time = _stored(writer, id) or _empty(id, ""), now()
+        exchanges = [*old.metadata.get("exchanges", ()), {"time": time.isoformat(), "sources": cited}]
+        record = dataclasses.replace(
+            old,
+            text=text,
+            title=old.title or title_of(question),
+            metadata=old.metadata | {"exchanges": exchanges},
+            updated=time,
+            written_by=writer.author,
+        )
+        if old.text:
+            writes.append(writer, SplitRecord(validate_record(record), passages))
+        else:
+            writes.save(writer, [SplitRecord(validate_record(record), passages)], keep_version=False)
+        return _chat(_required(writer, id))
+
+
+def citing(reader: Reader, ids: set[str]) -> list[str]:
+    """The kept conversations whose answers drew on these records, and so may quote them."""
+    return [
+        record.id
+        for record in reader.records(Filter(DEFAULT_COLLECTION, kinds=("session",), where=CHATS))
+        if any(
+            source.get("id") in ids
+            for one in record.metadata.get("exchanges", ())
+            for source in one["sources"]
+        )
+    ]
+
+
+def _empty(id: str, title: str) -> Record:
+    return Record(
+        PREFIX + id, "", kind="session", title=title or None, metadata={"client": "perdure"}, origin="agent"
+    )
+
+
+def _stored(reader: Reader, id: str) -> Record | None:
+    name = PREFIX + validate_name(id, "The conversation")
+    return reader.get(DEFAULT_COLLECTION, [name]).get(name)
+
+
+def _required(reader: Reader, id: str) -> Record:
+    if record := _stored(reader, id):
+        return record
+    raise NotFound(f"There is no conversation {abbreviate(id)}. `perdure list --kind session` shows them.")
+
+
+def _chat(record: Record) -> Chat:
+    assert record.created and record.updated
+    id = record.id.removeprefix(PREFIX)
+    said = [part.strip() for part in re.split(r"(?m)^## (?:User|Assistant)\n", record.text or "")[1:]]
+    messages: list[Message] = []
+    for question, answer, exchange in zip(
+        said[::2], said[1::2], record.metadata.get("exchanges", ()), strict=False
+    ):
+        time = parse_time(exchange["time"])
+        messages.append(Message(f"{id}-{len(messages)}", "user", question, time, []))
+        messages.append(Message(f"{id}-{len(messages)}", "assistant", answer, time, exchange["sources"]))
+    return Chat(id, record.title or _UNTITLED, record.created, record.updated, messages)

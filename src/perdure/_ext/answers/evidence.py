@@ -1,0 +1,205 @@
+"""What a question asks about, and when, given the questions before it.
+
+Finding the sources for a question. A date in it steers the search, but never hides the only answer.
+"""
+
+import re
+from dataclasses import replace
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from perdure._base import dates
+from perdure._base.filters import Field, Filter, Not
+from perdure._base.records import Hit, hit_of
+from perdure._base.times import now
+from perdure._core import browse, lookup, retrieval
+from perdure._embed.service import EmbeddingService
+from perdure._ext.answers import chats
+from perdure._ext.answers.quoting import Question, telling_words
+from perdure._ext.personal import agenda
+from perdure._ext.personal.series import Event
+from perdure._storage.protocol import Reader, Storage
+
+_FOLLOW_UP = re.compile(
+    r"^(?:and|also|but|so|(?:what|how) about)\b|\b(?:he|she|it|they|him|her|them|his|its|their|those|else)\b"
+    r"|\b(?:that|this|there|then)\W*$",
+    re.I,
+)
+# With more telling words than this, "it" points at something in the question itself.
+_FOLLOW_UP_WORDS = 2
+
+
+class Subject(NamedTuple):
+    """What is asked about, apart from when."""
+
+    words: str
+    since: datetime | None = None
+    until: datetime | None = None
+
+    def holds(self, moment: datetime) -> bool:
+        return (not self.since or self.since <= moment) and (not self.until or moment < self.until)
+
+
+def subject_of(questions: list[str]) -> Subject:
+    """Of the last question. One that leans on those before it takes over their words and dates."""
+    subject, topic = Subject(""), ""
+    for question in questions:
+        dated = dates.dates_in(question, now())
+        own = Subject(dated.rest, dated.since, dated.until) if dated else Subject(question)
+        telling = telling_words(own.words)
+        leans = _FOLLOW_UP.search(own.words) and len(telling) <= _FOLLOW_UP_WORDS
+        if topic and (leans or not (dated or telling)):
+            # "And in April?" asks the same of another time; "Who signed it?" asks more of the same things.
+            subject = (own if dated else subject)._replace(words=f"{topic} {own.words}")
+        else:
+            subject, topic = own, own.words
+    return subject
+
+
+_CANDIDATES = 30
+# The store cannot filter by a date in a note's name or text, so those notes are picked from many.
+_DATED_CANDIDATES = 300
+_SOURCES = 6
+_EVENTS = 20
+_OPEN_END = timedelta(366)
+_CALENDAR_WORDS = frozenset(
+    """calendar agenda schedule scheduled meeting meetings meet met event events appointment appointments plan
+    plans planned doing busy free time next upcoming coming last""".split()  # noqa: SIM905
+)
+
+
+class Evidence(NamedTuple):
+    events: list[Hit]
+    """The occurrences that were asked for, in order."""
+    passages: list[Hit]
+    question: Question
+    notices: list[str]
+
+
+def gather(storage: Storage, meaning: EmbeddingService, subject: Subject, selection: Filter) -> Evidence:
+    notices: list[str] = []
+    with storage.read() as reader:
+        question = Question(reader, subject.words)
+        events = _occurrences(reader, subject, selection, notices)
+        # An answer is no source for the next one.
+        if reader.find(chats.PREFIX, None, prefix=True, earlier=False):
+            selection = selection.narrowed(Not(chats.CHATS))
+
+    def bearing(query: str, within: Filter) -> list[Hit]:
+        limit = _DATED_CANDIDATES if subject.since or subject.until else _CANDIDATES
+        hits = retrieval.search(storage, meaning, query, within, limit, "hybrid", False)
+        notices.extend(hits.notices)
+        return [hit for hit in hits if question.is_answered_by(hit)]
+
+    topic = _topic(subject)
+    found = (
+        bearing(subject.words, selection) if topic or (telling_words(subject.words) and not events) else []
+    )
+    if subject.since or subject.until:
+        if topic:
+            found += bearing(subject.words, selection.during(subject.since, subject.until))
+        elif not events:
+            found = _written_during(storage, subject, selection)
+        timely = [hit for hit in found if hit.kind != "event" and _is_timely(hit, subject)]
+        if found and not timely and not events and topic:
+            notices.append(
+                "In the time asked about, the calendar has this only as cancelled, or not at all."
+                if all(hit.kind == "event" for hit in found)
+                else "Nothing on this is dated within the time asked about. "
+                "These sources are from other times."
+            )
+        else:
+            found = timely
+    others = [hit for hit in found if not (events and hit.kind == "event")]  # The occurrences say it better.
+    distinct = {(hit.collection, hit.id, hit.lines): hit for hit in others}
+    passages = sorted(distinct.values(), key=lambda hit: -hit.score)[:_SOURCES]
+    if len(events) > _EVENTS:
+        notices.append(f"Only the first {_EVENTS} events are given. `perdure agenda` lists them all.")
+    return Evidence(events[:_EVENTS], passages, question, list(dict.fromkeys(notices)))
+
+
+def _topic(subject: Subject) -> str:
+    return " ".join(word for word in telling_words(subject.words) if word not in _CALENDAR_WORDS)
+
+
+def _is_timely(hit: Hit, subject: Subject) -> bool:
+    """Whether it was written then, or speaks of then."""
+    written = dates.written_at(hit)
+    if subject.holds(written):
+        return True
+    spoken = (dates.dates_in(line, written) for line in re.split(r"\n|(?<=\w{4}\.) ", hit.text or ""))
+    return any(one and one.since and one.until and subject.holds(one.since) and
+               subject.holds(one.until - timedelta(seconds=1)) for one in spoken)  # fmt: skip
+
+
+def _written_during(storage: Storage, subject: Subject, selection: Filter) -> list[Hit]:
+    """For "what happened yesterday?", which has no words to search by."""
+    kinds = tuple(kind for kind in ("note", "memory", "session") if kind in (selection.kinds or (kind,)))
+    selection = selection._replace(kinds=kinds)
+    if not kinds or not _CALENDAR_WORDS.isdisjoint(telling_words(subject.words)):
+        return []
+    with storage.read() as reader:
+        records = list(
+            browse.iterate_newest(reader, selection.during(subject.since, subject.until), _CANDIDATES)
+        )
+        named = [(dates.in_name(one.id), one) for one in reader.addresses(selection)]
+        daily = sorted((day, one) for day, one in named if day and subject.holds(day))
+        records += [lookup.load(reader, one) for _, one in daily[-_CANDIDATES:]]
+    openings = [(record, (record.text or "")[:1000].rstrip()) for record in records]
+    return [hit_of(record, text, (1, text.count("\n") + 1)) for record, text in openings if text]
+
+
+def _occurrences(reader: Reader, subject: Subject, selection: Filter, notices: list[str]) -> list[Hit]:
+    """What the calendars have on the topic: in the time asked about, or else the last and the next."""
+    topic, is_dated = _topic(subject), bool(subject.since or subject.until)
+    asks_when = re.search(r"\bwhen\b|\bwhat time\b", subject.words, re.I)
+    about_calendar = not _CALENDAR_WORDS.isdisjoint(telling_words(subject.words))
+    if "event" not in (selection.kinds or ("event",)) or not (
+        is_dated or about_calendar or (asks_when and topic)
+    ):
+        return []
+    moment = now()
+    since = subject.since or min(subject.until or moment, moment) - _OPEN_END
+    until = subject.until or max(since, moment) + _OPEN_END
+    within = selection.during(since, until)._replace(kinds=("event",))
+    if topic:
+        terms = [*topic.split(), *agenda.emails_of(reader, topic)]
+        scores = reader.keyword_scores(terms, agenda.within_reach(within, under_way=True), _DATED_CANDIDATES)
+        uids = tuple({str(hit.metadata.get("uid")) for hit in reader.hits(scores)})
+        if not uids:
+            return []
+        within = within.narrowed(Field("uid", "in", uids))
+    listed = agenda.listed(reader, within, agenda.Wanted(topic), agenda.MOST_EVENTS, under_way=True)
+    notices += listed.notices
+    events = listed.events
+    if not is_dated:
+        past = [event for event in events if event.start < moment]
+        last, coming = past[-1:], events[len(past) :][:1]
+        asked = set(re.findall(r"\w+", subject.words.lower()))
+        events = last if asked & {"last", "did", "was"} else coming if "next" in asked else coming or last
+    return [_as_hit(reader, event) for event in events[: _EVENTS + 1]]
+
+
+def _as_hit(reader: Reader, event: Event) -> Hit:
+    """One occurrence may have another title than its series."""
+    series = reader.get(event.collection, [event.id])[event.id]
+    return replace(hit_of(series, _described(event)), title=event.title)
+
+
+def _described(event: Event) -> str:
+    last = event.end - timedelta(seconds=1) if event.end > event.start else event.start
+    start, end = (f"{one:%A} {one.day} {one:%B %Y}" for one in (event.start, last))
+    if event.all_day:
+        when = start if start == end else f"{start} to {end}"
+    elif event.end == event.start:
+        when = f"{start}, {event.start:%H:%M}"
+    else:
+        when = f"{start}, {event.start:%H:%M} to {'' if start == end else f'{end}, '}{event.end:%H:%M}"
+    lines = [
+        event.title,
+        f"When: {when}",
+        event.location and f"Where: {event.location}",
+        event.attendees and f"With: {', '.join(event.attendees[:10])}",
+        event.description and f"\n{event.description[:500]}",
+    ]
+    return "\n".join(str(line) for line in lines if line)

@@ -1,0 +1,89 @@
+"""What `ask`, `agenda`, `people` and `brief` return."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from perdure._base.records import Hit, Kind
+from perdure._ext.personal.series import Event
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Answer:
+    """The answer to a question, with what it rests on."""
+
+    answer: str
+    sources: list[Hit]
+    """[1] in the answer is the first of these."""
+    generated: bool
+    """Whether an LLM wrote it."""
+    notices: list[str]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Agenda:
+    """The occurrences of events in a span of time."""
+
+    events: list[Event]
+    """In the order of their starts."""
+    since: datetime
+    until: datetime
+    notices: list[str]
+    """What was left out, and why."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Person:
+    """Somebody in the address books, calendars or notes, joined across all of them."""
+
+    name: str
+    emails: list[str]
+    aliases: list[str]
+    phones: list[str]
+    company: str | None
+    position: str | None
+    birthday: str | None
+    """MM-DD."""
+    urls: list[str]
+    tags: list[str]
+    cards: list[str]
+    """The ids of their cards' records."""
+    sources: list[str]
+    """The address books and calendars that have them."""
+    meeting_count: int
+    """Past and coming. A series counts once."""
+    mention_count: int
+    """How many notes, memories and conversations name them."""
+    last_seen: datetime | None
+    """The start of the last meeting."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Mention:
+    """A line that names somebody, or an open task of theirs. `id` is its record's."""
+
+    id: str
+    collection: str
+    kind: Kind
+    title: str | None
+    text: str
+    date: datetime
+    source: str | None
+    line: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Briefing:
+    """Who somebody is, and what one has to do with them."""
+
+    person: Person
+    last_meetings: list[Event]
+    """Latest first."""
+    next_meetings: list[Event]
+    notes: list[Mention]
+    """Newest first, one for each record."""
+    tasks: list[Mention]
+
+    @property
+    def has_history(self) -> bool:
+        """Whether any meeting, note or task names them."""
+        return any((self.last_meetings, self.next_meetings, self.notes, self.tasks))

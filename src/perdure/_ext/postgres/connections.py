@@ -1,0 +1,307 @@
+"""Connections to the server: making them, keeping them, and saying what went wrong with one.
+
+psycopg_pool would not do. It connects in worker threads that log a refusal and try again, so a wrong
+password or a server that is away only shows as a timeout. It knows nothing of a fork, checks a connection
+with a round trip of its own, and closes one that comes back before its COMMIT is answered.
+"""
+
+import itertools
+import os
+import re
+import select
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import psycopg
+from psycopg import errors
+
+from perdure._base import team_folder
+from perdure._base.errors import Busy, Damaged, Error, InvalidInput, StorageFailed
+from perdure._base.team_folder import Server
+from perdure._ext.postgres import wire
+from perdure._storage import damage
+from perdure._storage.protocol import Unreachable
+
+FROZEN_SECONDS = 20
+"""A writer that is silent for this long loses its connection, before those behind it give up waiting."""
+
+# These apply unless the URL says otherwise. A server that has vanished is given up after 15 seconds.
+_DEFAULTS = {
+    "connect_timeout": 4,
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+    "keepalives_count": 5,
+    "tcp_user_timeout": 15_000,
+}
+# Planning takes longer than most statements do, so plans are kept. One that was made while a table was
+# small must not scan all of it once it is large.
+_SETTINGS = """SET jit = off; SET enable_seqscan = off; SET random_page_cost = 1.1; SET work_mem = '32MB';
+    SET plan_cache_mode = force_generic_plan;
+    SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3;
+    SET client_min_messages = error;
+    SET hnsw.iterative_scan = relaxed_order; SET hnsw.scan_mem_multiplier = 2;
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
+    """
+_FIND_VECTOR = """SELECT t.oid, set_config('search_path', 'perdure, ' || t.typnamespace::regnamespace, false)
+    FROM pg_extension e JOIN pg_type t ON t.typnamespace = e.extnamespace AND t.typname = e.extname
+    WHERE e.extname = 'vector'"""
+
+_CONNECTIONS = 8
+# Past this a thread opens one more, because it may hold the very connection that it would be waiting for.
+_CONNECTION_WAIT_SECONDS = 1.0
+_IDLE_SECONDS = 60.0
+_WRONG_PASSWORD = "password authentication failed|no password supplied"
+_ADVICE = {
+    _WRONG_PASSWORD: "Give the right password in the URL, in PGPASSWORD or in ~/.pgpass.",
+    r"database .* does not exist": "Correct its name, or create it with `createdb`.",
+    r"role .* does not exist|not permitted to log in|authentication failed": "Check the role in the URL.",
+    "permission denied": "Have its owner grant the role CONNECT on the database.",
+    "too many|connection slots": "Raise the server's max_connections.",
+    "pg_hba.conf": "Have the server's pg_hba.conf admit this role from this address.",
+    "certificate|does not support SSL": "Check sslmode and sslrootcert in the URL, and the server's TLS.",
+    "invalid .*(value|option|parameter)|definition of service|service file": "Correct the URL.",
+}
+_ADAPTERS = wire.adapters()
+
+
+class Session:
+    """One connection. Statements whose result nobody awaits wait for the next that has one, and go along."""
+
+    def __init__(self, server: Server) -> None:
+        given = psycopg.conninfo.conninfo_to_dict(server.url)
+        defaults: dict[str, Any] = {name: value for name, value in _DEFAULTS.items() if name not in given}
+        if "PGCONNECT_TIMEOUT" in os.environ:
+            defaults.pop("connect_timeout", None)
+        self.connection = psycopg.connect(
+            server.url,
+            autocommit=True,
+            prepare_threshold=2,
+            context=_ADAPTERS,
+            cursor_factory=psycopg.RawCursor,
+            client_encoding="UTF8",
+            fallback_application_name="perdure",
+            **defaults,
+        )
+        self.vector_oid = 0
+        self._queued: list[tuple[str, tuple[Any, ...]]] = []
+        self._is_ending = False
+
+    def set_up(self) -> None:
+        """`vector_oid` stays 0 if the database lacks pgvector."""
+        found = self.script(_SETTINGS + _FIND_VECTOR)
+        self.vector_oid = found[0][0] if found else 0
+
+    def script(self, sql: str) -> list[Any]:
+        """Several statements without parameters, in one round trip. Return the rows of the last."""
+        cursor = self.connection.execute(sql, prepare=False)
+        while cursor.nextset():
+            pass
+        return cursor.fetchall() if cursor.rownumber is not None else []
+
+    def later(self, sql: str, *parameters: Any) -> None:
+        self._queued.append((sql, parameters))
+
+    def run(self, sql: str, *parameters: Any) -> psycopg.Cursor[Any]:
+        if not self._queued:
+            return self.connection.execute(sql, parameters, binary=True)
+        queued, self._queued = [*self._queued, (sql, parameters)], []
+        with self.connection.pipeline():
+            return [self.connection.execute(*statement, binary=True) for statement in queued][-1]
+
+    def rows(self, sql: str, *parameters: Any) -> list[Any]:
+        return self.run(sql, *parameters).fetchall()
+
+    def value(self, sql: str, *parameters: Any) -> Any:
+        row = self.run(sql, *parameters).fetchone()
+        return row[0] if row else None
+
+    def end(self) -> None:
+        """End a transaction that wrote nothing, without waiting to hear that it has ended."""
+        self.connection.pgconn.send_query(b"COMMIT")
+        self._is_ending = True
+
+    def abandon(self) -> None:
+        self._queued = []
+        try:
+            self.connection.rollback()
+        except psycopg.Error:
+            self.close()
+
+    def resume(self) -> None:
+        """Take the answer that `end` did not wait for. libpq's own wait would hold up every thread."""
+        link = self.connection.pgconn
+        while self._is_ending:
+            if link.is_busy():
+                poll = select.poll()
+                poll.register(link.socket, select.POLLIN)
+                poll.poll()
+                link.consume_input()
+            else:
+                self._is_ending = link.get_result() is not None
+
+    def is_reusable(self) -> bool:
+        return (
+            self._is_ending or self.connection.pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE
+        )
+
+    def close(self) -> None:
+        self.connection.close()
+
+
+class Pool:
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self.location = team_folder.servers(folder)[0].location
+        self.closed = False
+        # By process: a forked child neither uses its parent's connections nor closes them.
+        self._idle: dict[int, list[tuple[float, Session]]] = {}
+        self._slots: dict[int, threading.Semaphore] = {}
+
+    def connect(self) -> Session:
+        """A connection that the caller closes. The URL is read afresh, so a new password takes effect."""
+        if self.closed:
+            raise StorageFailed("The store is closed. Open it again.")
+        refusals = []
+        for server in team_folder.servers(self._folder):
+            try:
+                session = Session(server)
+            except (psycopg.Error, UnicodeError) as error:
+                refusals.append(self._refusal(error))
+                if re.search(_WRONG_PASSWORD, str(error)):
+                    continue
+                break
+            team_folder.accept(self._folder, server)
+            self._folder = str(self._folder)  # Without the URL that it came with: the file rules from now on.
+            try:
+                session.set_up()
+            except BaseException:
+                session.close()
+                raise
+            return session
+        raise refusals[0]
+
+    def _refusal(self, error: Exception) -> Error:
+        if isinstance(error, psycopg.ProgrammingError | UnicodeError):  # These would quote the URL.
+            return InvalidInput(
+                f"{self.location} has an option or a character that libpq does not take. Correct it."
+            )
+        # Each of a host's addresses is tried and has a line. The first line only repeats the last attempt.
+        first, *others = str(error).split("\n")
+        lines = [first, *(line for line in others if "failed: " in line)]
+        causes = [_cause(line).rpartition("failed: ")[2].removeprefix("FATAL: ") for line in lines]
+        for cause, (pattern, advice) in itertools.product(causes, _ADVICE.items()):
+            if re.search(pattern, cause):
+                return StorageFailed(f"Cannot connect to {self.location}: {cause}. {advice}")
+        return Unreachable(
+            f"Cannot reach {self.location}: {causes[0]}. Check the host, the port and the network, and that "
+            "the server is running."
+        )
+
+    @contextmanager
+    def lend(self, opening: str) -> Iterator[tuple[Session, list[Any]]]:
+        """A session that has run the opening statements, and their rows. It is safe to run them twice."""
+        pid = os.getpid()
+        slots = self._slots.get(pid) or self._slots.setdefault(pid, threading.Semaphore(_CONNECTIONS))
+        has_slot = slots.acquire(timeout=_CONNECTION_WAIT_SECONDS)
+        try:
+            while True:
+                kept = self._take()
+                session = kept or self.connect()
+                try:
+                    try:
+                        session.resume()
+                        rows = session.script(opening)
+                    except psycopg.Error:
+                        if kept and session.connection.closed:
+                            continue  # The server restarted, or the network dropped it, while it lay idle.
+                        raise
+                    yield session, rows
+                    return
+                except Exception:
+                    session.abandon()
+                    raise
+                except BaseException:  # Ctrl-C may have come in the middle of a message.
+                    session.close()
+                    raise
+                finally:
+                    self._give_back(session)
+        finally:
+            if has_slot:
+                slots.release()
+
+    def _take(self) -> Session | None:
+        self.trim()
+        with suppress(IndexError):
+            return self._idle.setdefault(os.getpid(), []).pop()[1]
+        return None
+
+    def _give_back(self, session: Session) -> None:
+        idle = self._idle.setdefault(os.getpid(), [])
+        if session.is_reusable() and not self.closed and len(idle) < _CONNECTIONS:
+            idle.append((time.time(), session))  # The wall clock, which goes on while a laptop sleeps.
+        else:
+            session.close()
+
+    def trim(self) -> None:
+        """Give the server back the connections that have lain idle."""
+        idle = self._idle.get(os.getpid(), [])
+        with suppress(IndexError):
+            while self.closed or idle[0][0] < time.time() - _IDLE_SECONDS:
+                idle.pop(0)[1].close()
+
+    def close(self) -> None:
+        self.closed = True
+        self.trim()
+
+
+def is_cut(error: psycopg.Error) -> bool:
+    """Whether the connection ended, as against the server turning a statement down."""
+    if error.sqlstate is None:
+        return isinstance(error, psycopg.OperationalError)
+    return error.sqlstate.startswith(("08", "57P", "25P03", "25P04"))
+
+
+@contextmanager
+def explained(location: str, outcome: str = "", folder: str | None = None) -> Iterator[None]:
+    """Turn the driver's errors into perdure's. `outcome` is what the user may then rely on.
+
+    Damage is noted in `folder`, for `status`.
+    """
+    try:
+        yield
+    except psycopg.Error as error:
+        explanation = _explanation(error, location, outcome)
+        if folder and isinstance(explanation, Damaged):
+            damage.add(folder, explanation)
+        raise explanation from None
+
+
+def _explanation(error: psycopg.Error, location: str, outcome: str) -> Error:
+    cause = f"{_cause(error)}.{outcome and ' '}{outcome}"
+    if is_cut(error):
+        return Unreachable(f"The connection to {location} was lost: {cause} Try again.")
+    match error:
+        case errors.InsufficientPrivilege():
+            return StorageFailed(
+                f"The role lacks rights in {location}: {cause} Make it the database's owner, or a member "
+                "of the role that is."
+            )
+        case errors.ReadOnlySqlTransaction():
+            return StorageFailed(f"The store in {location} is read-only: {cause} Name the primary server.")
+        case errors.LockNotAvailable() | errors.DeadlockDetected():
+            return Busy(f"Another program has locked the tables in {location}: {cause} Try again.")
+        case (
+            errors.UndefinedTable()
+            | errors.UndefinedFunction()
+            | errors.DataCorrupted()
+            | errors.IndexCorrupted()
+        ):
+            return damage.damaged(location, cause.removesuffix("."))
+    return StorageFailed(f"The server at {location} failed: {cause} Its log may say more.")
+
+
+def _cause(error: Exception | str) -> str:
+    return " ".join(str(error).partition("\n")[0].split()).rstrip(".")

@@ -1,0 +1,194 @@
+"""Search by word: the embedded store's tokens, and its BM25 worked out in the server.
+
+A passage's tokens are kept in order, each between two spaces. A GIN index finds the passages that hold a
+term, and how much shorter one becomes without the term tells how often it does. A phrase is found alike.
+"""
+
+import hashlib
+import shlex
+import threading
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import apsw
+
+from perdure._ext.postgres import wire
+from perdure._ext.postgres.connections import Session
+from perdure._storage import derived
+from perdure._storage.derived import TOKENIZER
+from perdure._storage.protocol import Scores
+
+_LONGEST_TOKEN = 100
+_NO_TOKEN = " - "
+# FTS5's own, which the plain search by word has in a folder.
+_PLAIN_SATURATION, _PLAIN_LENGTH_WEIGHT = 1.2, 0.75
+_HOLDS = "tokens(w.context, w.body) @> string_to_array(btrim(t.term), '  ')"
+_CONTAINS = f"{_HOLDS} AND (NOT t.term LIKE '%  %' OR strpos(w.body, t.term) + strpos(w.context, t.term) > 0)"
+
+_own = threading.local()
+
+Restriction = Callable[[wire.Parameters], str]
+"""Gives a condition on `words w`."""
+
+
+class Totals(NamedTuple):
+    """Of the records in a selection that have passages."""
+
+    records: int
+    passages: int
+    tokens: int
+
+
+def tokens(text: str) -> list[str]:
+    if not hasattr(_own, "split"):
+        stemmer, *arguments = shlex.split(TOKENIZER)
+        _own.split = apsw.Connection(":memory:").fts5_tokenizer(stemmer, arguments)
+    try:
+        found: list[str] = _own.split(
+            text.encode(), apsw.FTS5_TOKENIZE_DOCUMENT, None, include_offsets=False, include_colocated=False
+        )
+    except UnicodeDecodeError:  # The stemmer works on bytes, and can halve a letter before "ed" or "ing".
+        pieces = text.split()
+        found = pieces if len(pieces) == 1 else [token for piece in pieces for token in tokens(piece)]
+        found = [token.replace("\0", "") for token in found]
+    if max(map(len, found), default=0) > _LONGEST_TOKEN:
+        return [
+            one if len(one) <= _LONGEST_TOKEN else hashlib.sha256(one.encode()).hexdigest() for one in found
+        ]
+    return found
+
+
+def spaced(found: list[str]) -> str:
+    return f" {'  '.join(found)} " if found else ""
+
+
+def _terms(terms: Sequence[str]) -> wire.Packed:
+    return wire.texts(spaced(tokens(term)) or _NO_TOKEN for term in terms)
+
+
+def frequencies(session: Session, terms: Sequence[str], most: int) -> list[int]:
+    sql = f"""SELECT (SELECT count(*) FROM (SELECT FROM words w WHERE {_CONTAINS} LIMIT $2) found)
+        FROM unnest($1::text[]) WITH ORDINALITY t (term, n) ORDER BY n"""
+    return [count for (count,) in session.rows(sql, _terms(terms), most)] if terms else []
+
+
+def _found(terms: str, within: str, most_of_a_phrase: str) -> str:
+    """A row for each term n and passage that holds it, with how many times."""
+
+    def times(column: str) -> str:
+        removed = f"octet_length(w.{column}) - octet_length(replace(w.{column}, t.term, ''))"
+        return f"least(({removed}) / octet_length(t.term), t.most)"
+
+    return f"""found AS MATERIALIZED (SELECT * FROM (
+        SELECT t.n::int, w.passage, w.record, w.length::float8,
+            {derived.CONTEXT_WEIGHT}::float8 * {times("context")} + {times("body")} AS times
+        FROM (SELECT *, CASE WHEN term LIKE '%  %' THEN {most_of_a_phrase} END AS most
+            FROM unnest({terms}) WITH ORDINALITY t (term, n) OFFSET 0) t,
+        LATERAL (SELECT * FROM words w WHERE {_HOLDS} OFFSET 0) w
+        WHERE {within} OFFSET 0) counted WHERE times > 0)"""
+
+
+def _gain(saturation: float, length_weight: float, length: str) -> str:
+    """What `times` occurrences are worth in a text of that length, as a multiple of the average."""
+    damping = f"{saturation * (1 - length_weight)}::float8 + {saturation * length_weight}::float8 * {length}"
+    return f"{saturation + 1}::float8 * times / (times + {damping})"
+
+
+def keyword_scores(
+    session: Session, terms: Sequence[str], totals: Totals, passing: Restriction, limit: int
+) -> Scores:
+    """As FTS5's bm25(), which counts rarity over the whole store."""
+    parameters = wire.Parameters(
+        [_terms(terms), float(totals.passages), totals.passages / max(totals.tokens, 1)]
+    )
+    sql = f"""WITH {_found("$1::text[]", "true", "NULL::int")},
+        rarities AS (SELECT n, greatest(ln((greatest($2, count(*)) - count(*) + 0.5) / (count(*) + 0.5)),
+            1e-6) AS rarity
+            FROM found GROUP BY n)
+        SELECT passage, score FROM (
+            SELECT passage, record,
+            sum(rarity * {_gain(_PLAIN_SATURATION, _PLAIN_LENGTH_WEIGHT, "length * $3")}) AS score
+            FROM found FULL JOIN rarities USING (n) GROUP BY passage, record) w
+        WHERE {passing(parameters)} ORDER BY score DESC, passage LIMIT {limit}"""
+    return dict(session.rows(sql, *parameters))
+
+
+# Both are scored with `weights`: each term's rarity as a share of what an ideal match would gain.
+_IN_RECORDS = (
+    "in_records AS MATERIALIZED (SELECT n, record, sum(times) AS times FROM found GROUP BY n, record)"
+)
+_SCORES = f"""of_passages AS (
+        SELECT passage, record, sum((SELECT passage FROM weights)[n]
+            * {_gain(derived.PASSAGE_SATURATION, derived.LENGTH_WEIGHT, "length * $2")}) AS score
+        FROM found GROUP BY passage, record),
+    of_records AS (
+        SELECT record, sum((SELECT record FROM weights)[n]
+            * {_gain(derived.RECORD_SATURATION, derived.LENGTH_WEIGHT, "length * $3")}) AS score
+        FROM in_records i, LATERAL (SELECT length::float8 FROM lengths WHERE record = i.record OFFSET 0) l
+        GROUP BY record)"""
+
+
+def _weights(rows: str, total: str, if_missing: str) -> str:
+    return f"""SELECT array_agg(rarity / greatest(ideal, 1e-9) ORDER BY n) FROM (
+        SELECT n, rarity, sum(CASE WHEN holders > 0 THEN rarity ELSE if_missing * rarity END) OVER () AS ideal
+        FROM unnest({if_missing}) WITH ORDINALITY t (if_missing, n)
+        FULL JOIN (SELECT n, count(*) AS holders FROM {rows} GROUP BY n) counted USING (n),
+        ln((greatest({total}, holders) + 1) / (coalesce(holders, 0) + 0.5)) rarity) rarities"""
+
+
+class PostgresMatches:
+    """The methods are those of `Matches` in the protocol."""
+
+    def __init__(self, session: Session, terms: Sequence[str], totals: Totals, passing: Restriction) -> None:
+        self._session, self._terms, self._totals, self._passing = session, terms, totals, passing
+        tokens = max(totals.tokens, 1)
+        self._shared = (_terms(terms), totals.passages / tokens, totals.records / tokens)
+        self._weights: tuple[list[float], list[float]] | None = None
+
+    def best(self, count: int) -> list[int]:
+        if not self._terms:
+            return []
+        parameters = wire.Parameters(self._shared)
+        # A phrase is only ever a bonus.
+        if_missing = [0.0 if " " in term else derived.MISSING_WEIGHT for term in self._terms]
+        missing = parameters.bind(if_missing, "float8[]")
+        passages, records = (parameters.bind(float(n)) for n in (self._totals.passages, self._totals.records))
+        # A full join can only be done by hashing or merging, however few rows the planner expects.
+        sql = f"""WITH {_found("$1::text[]", self._passing(parameters), "1")}, {_IN_RECORDS},
+            weights AS MATERIALIZED (SELECT ({_weights("found", passages, missing)}) AS passage,
+                ({_weights("in_records", records, missing)}) AS record),
+            {_SCORES},
+            pool AS (SELECT passage, record, p.score + r.score AS score
+                FROM of_passages p FULL JOIN of_records r USING (record)
+                ORDER BY score DESC, passage LIMIT {derived.POOL * count})
+            SELECT passage, record, ARRAY(SELECT passage FROM pool
+                ORDER BY score / sqrt(row_number() OVER (PARTITION BY record
+                    ORDER BY score DESC, passage)) DESC,
+                    record, passage LIMIT {count})
+            FROM weights"""
+        [(passage_weights, record_weights, keys)] = self._session.rows(sql, *parameters)
+        self._weights = passage_weights, record_weights
+        return list(keys)
+
+    def of(self, passages: Sequence[int]) -> tuple[list[float], list[float]]:
+        if not self._terms or not passages:
+            return [0.0] * len(passages), [0.0] * len(passages)
+        if self._weights is None:
+            self.best(1)
+        assert self._weights
+        sql = f"""WITH wanted AS MATERIALIZED (SELECT key AS passage, record FROM passages
+            WHERE key = ANY ($4::bigint[])),
+            {_found("$1::text[]", "w.record IN (SELECT record FROM wanted)", "1")}, {_IN_RECORDS},
+            weights AS (SELECT $5::float8[] AS passage, $6::float8[] AS record),
+            {_SCORES}
+            SELECT w.passage, coalesce(p.score, 0), coalesce(r.score, 0) FROM wanted w
+            LEFT JOIN of_passages p ON p.passage = w.passage LEFT JOIN of_records r ON r.record = w.record"""
+        found = self._session.rows(sql, *self._shared, wire.integers(passages), *self._weights)
+        scores = {passage: both for passage, *both in found}
+        own, records = ([scores[passage][side] for passage in passages] for side in (0, 1))
+        return _scaled(own), _scaled(records)
+
+
+def _scaled(scores: list[float]) -> list[float]:
+    top = max(1.0, *scores)
+    return [score / top for score in scores]

@@ -1,0 +1,131 @@
+"""The writers' turn, which is an advisory lock that lasts for one transaction, and its commit.
+
+The server queues the waiters in order, so none starves and change numbers follow the order of commits.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import Any
+
+import psycopg
+from psycopg import errors
+
+from perdure._base.errors import Busy, Error, StorageFailed
+from perdure._ext.postgres import schema
+from perdure._ext.postgres.connections import FROZEN_SECONDS, Pool, Session, is_cut
+from perdure._ext.postgres.writer import KEPT_RECEIPTS
+from perdure._storage.protocol import Unreachable
+
+_BLOCKED_AFTER_SECONDS = 0.5
+# Even a write that will not wait lets the one ahead of it finish: over a network that takes a while.
+_SHORTEST_WAIT_SECONDS = 0.01
+_SHORTEST_INQUIRY_SECONDS = 1.0
+# The team's role, which a login takes on, has no right to end that login's connections.
+_AS_LOGIN = "SET LOCAL ROLE NONE;"
+_RESTORING = "perdure restore"
+UNHURRIED = f"""SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL statement_timeout = 0;
+    SET LOCAL application_name = '{_RESTORING}'"""
+"""For a restore, which is silent while it works on files, and is not to be taken for frozen."""
+_HOLDER = f"""FROM pg_locks l JOIN pg_stat_activity a USING (pid)
+    WHERE l.locktype = 'advisory' AND (l.classid, l.objid) = ({schema.TURN}) AND l.granted
+    AND l.database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
+
+
+def _taking(wait: float) -> str:
+    # Only the turn has the short limit: a row that upkeep or a claim has locked is free in a moment.
+    return f"""BEGIN ISOLATION LEVEL READ COMMITTED;
+        SET LOCAL idle_in_transaction_session_timeout = {FROZEN_SECONDS * 1000};
+        SET LOCAL lock_timeout = {int(1000 * max(wait, _SHORTEST_WAIT_SECONDS))};
+        SELECT pg_advisory_xact_lock({schema.TURN});
+        SET LOCAL lock_timeout = {int(1000 * max(wait, 1))};"""
+
+
+@contextmanager
+def held(pool: Pool, wait: float, first: str) -> Iterator[tuple[Session, list[Any]]]:
+    """A transaction that holds the turn, and the rows of its first statement."""
+    with ExitStack() as stack:
+        try:
+            lent = stack.enter_context(pool.lend(_taking(wait) + first))
+        except errors.LockNotAvailable:
+            if not (wait and _evict_frozen(pool)):
+                holder = (wait and _holder(pool, 0)) or "another client"
+                raise Busy(
+                    f"The store is busy: {holder} held the write lock for longer than {wait:g} s, so nothing "
+                    "was written. Try again."
+                ) from None
+            lent = stack.enter_context(pool.lend(_taking(wait) + first))
+        yield lent
+
+
+def _evict_frozen(pool: Pool) -> bool:
+    """The server's own limit misses a client that froze halfway through a message, or after a pipeline."""
+    sql = f"""{_AS_LOGIN} SELECT pg_terminate_backend(pid) {_HOLDER}
+        AND a.wait_event IN ('ClientRead', 'ClientWrite')
+        AND a.state_change < clock_timestamp() - interval '{FROZEN_SECONDS} seconds'
+        AND a.application_name != '{_RESTORING}'"""
+    with suppress(errors.InsufficientPrivilege), pool.lend(sql) as (_, ended):
+        return bool(ended)
+    return False
+
+
+def _holder(pool: Pool, seconds: float) -> str | None:
+    sql = f"""SELECT format('the role %s%s (server process %s)', usename, ' at ' || host(client_addr), pid)
+        {_HOLDER} AND coalesce(a.xact_start <= clock_timestamp() - interval '{seconds} seconds', true)"""
+    with pool.lend(sql) as (_, found):
+        return found[0][0] if found else None
+
+
+def blocker(pool: Pool) -> str | None:
+    """Name the client that holds the turn now and still does a while later."""
+    turn = f"SELECT l.virtualtransaction {_HOLDER}"
+    with pool.lend(turn) as (session, found):
+        if not found:
+            return None
+        time.sleep(_BLOCKED_AFTER_SECONDS)
+        if session.script(turn) != found:
+            return None
+    return _holder(pool, _BLOCKED_AFTER_SECONDS)
+
+
+def commit(pool: Pool, session: Session, edition: int, receipt: int, wait: float) -> None:
+    """Return only if the write is committed. A failure says whether it is known not to be."""
+    pid = session.connection.info.backend_pid
+    try:
+        session.run("COMMIT")
+    except psycopg.Error as error:
+        if not is_cut(error):
+            raise
+        session.close()
+        if not _was_committed(pool, pid, edition, receipt, max(wait, _SHORTEST_INQUIRY_SECONDS)):
+            raise
+
+
+def _was_committed(pool: Pool, pid: int, edition: int, receipt: int, wait: float) -> bool:
+    """Once the turn is ours again the lost transaction has ended, and its receipt is there or never will be.
+
+    pg_xact_status would not do: after a crash the server can give the same number to another transaction.
+    """
+    deadline = time.monotonic() + wait
+    while True:
+        try:
+            with closing(pool.connect()) as session:
+                # The server may not know yet that the connection is gone.
+                session.script(f"""{_AS_LOGIN} SELECT pg_terminate_backend(pid) {_HOLDER} AND pid = {pid}
+                    AND usename = session_user AND (SELECT edition FROM state) < {edition}""")
+                look = f"SELECT (SELECT token FROM receipts WHERE edition = {edition}), edition FROM state"
+                [(found, reached)] = session.script(_taking(deadline - time.monotonic()) + look)
+            if reached < edition + KEPT_RECEIPTS:
+                return bool(found == receipt)
+            deadline = 0
+        except (psycopg.Error, Error):
+            time.sleep(0.2)
+        if time.monotonic() >= deadline:
+            raise _unknown(pool.location, wait) from None
+
+
+def _unknown(location: str, wait: float) -> StorageFailed:
+    return Unreachable(
+        f"The connection to {location} was lost as a write was being committed, and the server did not "
+        f"answer within {wait:g} s. The write is there whole or not at all: look, or make it again."
+    )

@@ -1,0 +1,474 @@
+"""Every query. The methods are those of `Reader` in the protocol, which says what they do."""
+
+import json
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from perdure._base import filters, limits, trust
+from perdure._base.filters import Filter
+from perdure._base.paths import qualify, unqualify
+from perdure._base.records import Collection, Hit, Record, Relation, Vector
+from perdure._base.words import for_model
+from perdure._ext.postgres import hnsw, keyword, wire
+from perdure._ext.postgres.connections import Session
+from perdure._ext.postgres.filters import TEXT, Where, by_id, starts_with
+from perdure._ext.postgres.hnsw import Graph, Space
+from perdure._ext.postgres.nearest import CompiledFilter, Search
+from perdure._ext.postgres.schema import State
+from perdure._storage import rows
+from perdure._storage.protocol import RANKED_MEMORIES, Matches, Model, RecordKey, Scores, Unembedded
+
+# In every query, r is a row of records.
+NAME = "(SELECT name FROM collections WHERE key = r.collection)"
+RECORD = f"""r.id, {TEXT}, {NAME}, r.kind, r.title, r.tags, r.metadata, r.source, r.project, r.created,
+    r.updated, (SELECT vector FROM vectors WHERE key = r.key
+        AND space + 0 = r.collection), r.origin, r.author,
+    r.memory"""
+KEY_OF_COLLECTION = "(SELECT key FROM collections WHERE short(name) = short($1))"
+_HIT = "r.id, {}, r.kind, r.title, r.source, r.tags, r.metadata, r.project, r.updated"
+# Each relation f is from the memory s to the memory r.
+_HAS_A_SAY = "(s.origin IS DISTINCT FROM 'file' OR r.origin = 'file')"
+_INCOMING = f"""ARRAY(SELECT ARRAY[f.type, s.id] FROM relations f JOIN records s ON s.key = f.record
+    WHERE short(f.target) = short(r.id) AND s.collection + 0 = r.collection AND {_HAS_A_SAY}
+    ORDER BY s.key + 0)"""
+_SUPERSEDED = f"""relations f, LATERAL (SELECT * FROM records WHERE key = f.record OFFSET 0) s,
+    {by_id("records", "f.target", "s.collection")} r WHERE f.type = 'supersedes' AND {_HAS_A_SAY}"""
+
+_PAGE_RECORDS = 250
+# The server ranks in single precision, so a few more are fetched and all are measured again.
+_SPARE_NEIGHBOURS = 2
+_GRAPH_SECONDS = 2.0
+# In a large selection the totals hardly move, and adding them up is a good part of a search.
+_MANY_PASSAGES, _TOTALS_SECONDS = 10_000, 60.0
+_KEPT_FACTS = 500
+
+
+def by_key(table: str, key: str) -> str:
+    """One row, for a FROM list. OFFSET keeps it one lookup, whatever the statistics say."""
+    return f"LATERAL (SELECT * FROM {table} WHERE key = {key} OFFSET 0)"
+
+
+def version_test(undone: bool) -> str:
+    """Whether a row of versions is of this sort."""
+    return f"substr(record, 1, {len(rows.UNDONE)}) {'=' if undone else '!='} '{rows.UNDONE}'"
+
+
+def _memory_value(name: str) -> str:
+    """A number or a time in the column `memory`. PostgreSQL's JSON types would refuse a string with NUL."""
+    after = f"""split_part(encode(r.memory, 'escape'), '"{name}":', 2)"""
+    return f"""nullif(rtrim(split_part({after}, ',', 1), '}}'), 'null')"""
+
+
+class Client:
+    """Who reads, and what this process remembers between views. Threads share it without a lock."""
+
+    def __init__(self, machine: str, author: str, want_graphs: Callable[[], None]) -> None:
+        self.machine, self.author, self.want_graphs = machine, author, want_graphs
+        self.facts: dict[tuple[object, ...], Any] = {}
+
+    def keep(self, name: tuple[object, ...], fact: Any) -> Any:
+        if len(self.facts) > _KEPT_FACTS:
+            self.facts = {}
+        self.facts[name] = fact
+        return fact
+
+
+class PostgresReader:
+    _is_unchanging = True
+
+    def __init__(self, session: Session, state: State, client: Client) -> None:
+        self.machine: str | None = client.machine
+        self.author: str | None = client.author
+        self.session, self.state, self._client = session, state, client
+        self._rows, self._value = session.rows, session.value
+        self._matched: dict[str, list[int]] = {}
+        # A search goes on to ask about each memory among its hits, so the first question fetches them all.
+        self._shown: dict[RecordKey, int] = {}
+        self._memories: dict[RecordKey, tuple[Any, list[Relation]]] = {}
+
+    def change(self) -> int:
+        return self.state.change
+
+    def _where(self, selection: Filter, parameters: wire.Parameters) -> Where:
+        return Where(selection, parameters, self.machine, lambda pattern: self._matching(pattern, selection))
+
+    def _matching(self, pattern: str, selection: Filter) -> list[int]:
+        """RE2 runs here. The server's expressions are another dialect, and one of them can run for ever."""
+        among = selection._replace(where=None)
+        if (name := repr((pattern, among))) not in self._matched:
+            expression = filters.compile_regex(pattern)
+            found = self._pages(f"r.key, {TEXT}", self._keys(among))
+            self._matched[name] = [key for key, text in found if text is not None and expression.search(text)]
+        return self._matched[name]
+
+    # Records
+
+    def _collection(self, name: str) -> Any:
+        """Its key, and its row."""
+        known = ("collection", self.state.store, self.state.catalogue, name)
+        sql = "SELECT key, name, id, settings FROM collections WHERE short(name) = short($1)"
+        found = self._client.facts.get(known) or self._client.keep(known, self._rows(sql, name))
+        return found[0] if found else None
+
+    def collection(self, name: str) -> Collection | None:
+        row = self._collection(name)
+        return rows.collection_from(row[1:]) if row else None
+
+    def collections(self) -> list[Collection]:
+        return list(
+            map(rows.collection_from, self._rows("SELECT name, id, settings FROM collections ORDER BY key"))
+        )
+
+    def _record(self, row: Any) -> Record:
+        record = rows.record_from((*row[:11], row[11] and wire.floats(row[11]), *row[12:]))
+        record.source = record.source and unqualify(self.machine, record.source)
+        return record
+
+    def _hit(self, row: Any, *rest: Any, **more: Any) -> Hit:
+        hit = rows.hit_from(row, *rest, **more)
+        hit.source = hit.source and unqualify(self.machine, hit.source)
+        return hit
+
+    def get(self, collection: str, ids: Sequence[str]) -> dict[str, Record]:
+        if len(ids) == 1 and (memory := self._shown_memory(RecordKey(collection, ids[0]))):
+            return {ids[0]: self._record(memory[0])}
+        sql = f"""SELECT {RECORD}
+            FROM unnest($2::bytea[]) wanted, {by_id("records", "wanted", KEY_OF_COLLECTION)} r"""
+        found = self._rows(sql, collection, wire.strings(ids)) if ids else []
+        return {row[0]: self._record(row) for row in found}
+
+    def records(
+        self, selection: Filter, *, limit: int | None = None, offset: int = 0, newest_first: bool = False
+    ) -> Iterator[Record]:
+        keys = self._keys(selection, "r.dated DESC, r.key DESC" if newest_first else "r.key", limit, offset)
+        yield from map(self._record, self._pages(RECORD, keys))
+
+    def top_memories(self, selection: Filter, limit: int) -> list[Record]:
+        parameters = wire.Parameters()
+        used = f"""extract(epoch FROM btrim({_memory_value("used")}, '"')::timestamptz) * 1000000"""
+        sql = f"""SELECT ARRAY(SELECT key FROM (SELECT r.key, r.project IS NULL AS is_global,
+                coalesce({_memory_value("importance")}::numeric, {trust.USUAL_IMPORTANCE}) AS importance,
+                coalesce({_memory_value("confidence")}::numeric, {trust.FIRST_CONFIDENCE}) AS confidence,
+                greatest(r.updated, ({used})::bigint) AS active
+                FROM (SELECT r.key, r.project, r.updated, r.memory FROM records r
+                WHERE {self._where(selection, parameters).finding()}
+                AND r.key NOT IN (SELECT r.key FROM {_SUPERSEDED})
+                ORDER BY r.key DESC LIMIT {RANKED_MEMORIES}) r OFFSET 0) memories
+            WHERE confidence > 0 ORDER BY is_global, {rows.weight_sql("greatest")} DESC, key DESC
+            LIMIT {parameters.bind(limit)})"""
+        return [record for _, record in self.at_keys(self._value(sql, *parameters))]
+
+    def _keys(
+        self, selection: Filter, order: str = "r.key", limit: int | None = None, offset: int = 0
+    ) -> list[int]:
+        parameters = wire.Parameters()
+        sql = f"""SELECT ARRAY(SELECT r.key FROM records r
+            WHERE {self._where(selection, parameters).finding()}
+            ORDER BY {order} LIMIT {parameters.bind(limit)} OFFSET {parameters.bind(offset)})"""
+        return list(self._value(sql, *parameters))
+
+    def at_keys(self, keys: Sequence[int]) -> Iterator[tuple[int, Record]]:
+        return ((key, self._record(row)) for key, *row in self._pages(f"r.key, {RECORD}", keys))
+
+    def _pages(self, columns: str, keys: Sequence[int]) -> Iterator[Any]:
+        sql = f"""SELECT {columns} FROM unnest($1::bigint[]) WITH ORDINALITY w (wanted, place),
+            {by_key("records", "wanted")} r ORDER BY place"""
+        for start in range(0, len(keys), _PAGE_RECORDS):
+            yield from self._rows(sql, wire.integers(keys[start : start + _PAGE_RECORDS]))
+
+    def _select(self, columns: str, selection: Filter, rest: str = "") -> list[Any]:
+        parameters = wire.Parameters()
+        where = self._where(selection, parameters).finding()
+        return self._rows(f"SELECT {columns} FROM records r WHERE {where} {rest}", *parameters)
+
+    def addresses(self, selection: Filter) -> list[RecordKey]:
+        return [RecordKey(*row) for row in self._select(f"{NAME}, r.id", selection, "ORDER BY r.key")]
+
+    def find(self, id: str, collection: str | None, *, prefix: bool, earlier: bool) -> list[RecordKey]:
+        parameters = wire.Parameters([id, collection])
+        test = starts_with("r.id", "$1") if prefix else "short(r.id) = short($1)"
+        if earlier:
+            test += (
+                f" AND r.replaced >= {parameters.bind(rows.oldest_version_time())} AND {version_test(False)}"
+            )
+        sql = f"""SELECT {NAME}, r.id FROM {"versions" if earlier else "records"} r
+            WHERE {test} AND ($2::bytea IS NULL OR {NAME} = $2) ORDER BY short(r.id), r.collection
+            LIMIT {6 * limits.UNDO_VERSIONS if earlier else 6}"""
+        return [RecordKey(*row) for row in dict.fromkeys(self._rows(sql, *parameters))][:6]
+
+    def count(self, selection: Filter) -> int:
+        return int(self._select("count(*)", selection)[0][0])
+
+    def kinds(self) -> dict[str, int]:
+        return dict(self._rows("SELECT kind, count(*) FROM records GROUP BY kind ORDER BY kind"))
+
+    def projects(self) -> list[str]:
+        sql = "SELECT DISTINCT project FROM records WHERE project IS NOT NULL ORDER BY project"
+        return [name for (name,) in self._rows(sql)]
+
+    def last_version(self, address: RecordKey, *, undone: bool = False) -> Record | None:
+        sql = f"""SELECT record, vector FROM (SELECT * FROM {by_id("versions", "$2", KEY_OF_COLLECTION)} v
+            WHERE {version_test(undone)} ORDER BY change DESC, place DESC LIMIT 1) last
+            WHERE replaced >= $3"""
+        for shape, vector in self._rows(sql, *address, rows.oldest_version_time()):
+            record = rows.version_from(shape, address.collection, vector and wire.floats(vector).tobytes())
+            record.source = record.source and unqualify(self.machine, record.source)
+            return record
+        return None
+
+    def related_to(self, address: RecordKey) -> list[Relation]:
+        if memory := self._shown_memory(address):
+            return list(memory[1])
+        sql = f"SELECT {_INCOMING} FROM {by_id('records', '$2', KEY_OF_COLLECTION)} r"
+        return _relations(self._value(sql, *address) or [])
+
+    def _shown_memory(self, address: RecordKey) -> tuple[Any, list[Relation]] | None:
+        if address in self._shown:
+            shown, self._shown = self._shown, {}
+            for incoming, *row in self._pages(f"{_INCOMING}, {RECORD}", list(shown.values())):
+                self._memories[RecordKey(row[2], row[0])] = row, _relations(incoming)
+        return self._memories.get(address)
+
+    def superseded_passages(self) -> set[int]:
+        sql = f"""SELECT ARRAY(SELECT unnest(ARRAY(SELECT key FROM passages WHERE record = r.key))
+            FROM {_SUPERSEDED})"""
+        return set(self._value(sql))
+
+    def list_state(self, topic: str, prefix: str = "") -> dict[str, Any]:
+        sql = f"SELECT name, value FROM marks WHERE short(topic) = short($1) AND {starts_with('name', '$2')}"
+        found = self._rows(sql, topic, qualify(self.machine, prefix))
+        return {
+            name: json.loads(value)
+            for name, value in sorted((unqualify(self.machine, n), v) for n, v in found)
+        }
+
+    def namespaces(self) -> list[str]:
+        return [topic for (topic,) in self._rows("SELECT DISTINCT topic FROM marks ORDER BY topic")]
+
+    def get_state(self, topic: str, name: str) -> Any:
+        sql = "SELECT value FROM marks WHERE short(topic) = short($1) AND short(name) = short($2)"
+        return json.loads(self._value(sql, topic, qualify(self.machine, name)) or "null")
+
+    # Search by word
+
+    def _totals(self, selection: Filter) -> keyword.Totals:
+        name = ("totals", self.state.store, repr(selection))  # Unlike equality, repr tells 1 from true.
+        edition, until, totals = self._client.facts.get(name, (None, 0.0, None))
+        if edition != self.state.edition and time.monotonic() >= until:
+            parameters = wire.Parameters()
+            sql = f"""SELECT count(*), coalesce(sum(passages), 0)::bigint, coalesce(sum(length), 0)::bigint
+                FROM lengths w WHERE {self._passing(selection)(parameters)}"""
+            totals = keyword.Totals(*self._rows(sql, *parameters)[0])
+            until = time.monotonic() + _TOTALS_SECONDS if totals.passages >= _MANY_PASSAGES else 0.0
+            if self._is_unchanging:  # What a write has seen may never be committed.
+                self._client.keep(name, (self.state.edition, until, totals))
+        return keyword.Totals(*totals)
+
+    def _passing(self, selection: Filter) -> keyword.Restriction:
+        if selection == Filter():
+            return lambda _: "true"
+        return lambda parameters: f"w.record IN ({self._where(selection, parameters).keys()})"
+
+    def passage_count(self) -> int:
+        return self._totals(Filter()).passages
+
+    def frequency(self, term: str, most: int) -> int:
+        return keyword.frequencies(self.session, [term], most)[0]
+
+    def occurring(self, terms: Sequence[str]) -> list[str]:
+        counts = keyword.frequencies(self.session, terms, 1)
+        return [term for term, count in zip(terms, counts, strict=True) if count]
+
+    def keyword_scores(self, terms: Sequence[str], selection: Filter, limit: int) -> Scores:
+        return keyword.keyword_scores(
+            self.session, terms, self._totals(Filter()), self._passing(selection), limit
+        )
+
+    def matches(self, terms: Sequence[str], selection: Filter) -> Matches:
+        return keyword.PostgresMatches(self.session, terms, self._totals(selection), self._passing(selection))
+
+    def hits(self, scores: Scores) -> list[Hit]:
+        sql = f"""SELECT p.key, r.key, p.text, p.first_line, p.last_line, p.heading, {_HIT.format(NAME)}
+            FROM unnest($1::bigint[]) wanted, {by_key("passages", "wanted")} p,
+            {by_key("records", "p.record")} r"""
+        found = {}
+        for key, record, text, first, last, heading, *row in self._rows(sql, wire.integers(scores)):
+            hit = found[key] = self._hit(row, text, scores[key], (first, last), heading)
+            if hit.kind == "memory" and self._is_unchanging:
+                self._shown[RecordKey(hit.collection, hit.id)] = record
+        return [found[key] for key in scores if key in found]
+
+    def heading(self, address: RecordKey, line: int) -> str:
+        sql = f"""SELECT p.heading FROM {by_id("records", "$2", KEY_OF_COLLECTION)} r
+            JOIN passages p ON p.record = r.key
+            WHERE $3 BETWEEN p.first_line AND p.last_line ORDER BY p.key + 0 LIMIT 1"""
+        return self._value(sql, *address, line) or ""
+
+    # Search by vector. numpy loads only here.
+
+    def nearest(self, vector: Vector, selection: Filter, limit: int) -> list[Hit]:
+        import numpy as np
+
+        from perdure._storage.distances import distances
+
+        key, *row = self._collection(selection.collection or "")
+        collection, rest = rows.collection_from(row), selection._replace(collection=None)
+
+        def columns(parameters: wire.Parameters) -> tuple[str, str]:
+            hit = _HIT.format(parameters.bind(collection.name))
+            return f"n.key, n.vector, {TEXT}, {hit}", f", {by_key('records', 'n.key')} r"
+
+        found = self._closest(
+            Search(
+                self.session,
+                Space(key, collection.distance, len(vector)),
+                vector,
+                limit + _SPARE_NEIGHBOURS,
+                columns,
+            ),
+            key,
+            rest,
+            keys=lambda where: where.keys(),
+            test=lambda where: where.probing("v.key"),
+        )
+        matrix = np.frombuffer(b"".join(one[1] for one in found), ">f4").reshape(-1, len(vector) + 1)[:, 1:]
+        measured = distances(collection.distance, matrix, vector).tolist()
+        ranked = sorted(zip(measured, found, strict=True))[:limit]
+        return [
+            self._hit(row, text, 1 - distance, distance=distance) for distance, (_, _, text, *row) in ranked
+        ]
+
+    def semantic_scores(self, vector: Vector, selection: Filter, limit: int) -> Scores:
+        if self.state.model is None:
+            return {}
+
+        def holders(where: Where, digest: str) -> str:
+            """Equal passages share one vector, so a vector stands for all its passages that pass."""
+            passes = "true" if selection == Filter() else where.probing("p.record")
+            return f"FROM passages p WHERE p.digest = {digest} AND {passes}"
+
+        def columns(parameters: wire.Parameters) -> tuple[str, str]:
+            passages = holders(self._where(selection, parameters), "n.key")
+            return f"n.distance, ARRAY(SELECT p.key {passages} LIMIT {limit})", ""
+
+        space = self.state.model_space
+        found = self._closest(
+            Search(self.session, Space(space, "ip", len(vector)), vector, limit, columns),
+            space,
+            selection,
+            keys=lambda where: f"SELECT digest AS key FROM passages WHERE record IN ({where.keys()})",
+            test=lambda where: f"(SELECT true {holders(where, 'v.key')} LIMIT 1) IS NOT NULL",
+        )
+        return dict([(key, -distance) for distance, keys in sorted(found) for key in sorted(keys)][:limit])
+
+    def _closest(
+        self,
+        search: Search,
+        space: int,
+        selection: Filter,
+        keys: Callable[[Where], str],
+        test: Callable[[Where], str],
+    ) -> list[Any]:
+        graph = self._graph(space)
+        if selection == Filter():
+            return search.rows(graph, None)
+        name = ("broad", space, hash(repr(selection)))
+        picks = not self._where(selection, wire.Parameters()).only_excludes()
+        filter = CompiledFilter(
+            lambda parameters: keys(self._where(selection, parameters)),
+            lambda parameters: test(self._where(selection, parameters)),
+            picks,
+            is_broad=self._client.facts.get(name, not picks),
+        )
+        found = search.rows(graph, filter)
+        self._client.keep(name, search.was_broad)
+        return found
+
+    def _graph(self, space: int) -> Graph:
+        """A graph that has been replaced or dropped since costs time, and changes no answer."""
+        name = ("graph", self.state.store, self.state.catalogue, space)
+        until, graph = self._client.facts.get(name, (0.0, None))
+        if time.monotonic() >= until:
+            graph = hnsw.graph_of(self.session, space)
+            self._client.keep(name, (time.monotonic() + _GRAPH_SECONDS, graph))
+            if graph.is_due():
+                self._client.want_graphs()
+        return Graph(*graph)
+
+    def vectors(self, passages: Sequence[int]) -> dict[int, Vector]:
+        import numpy as np
+
+        sql = f"""SELECT p.key, v.vector FROM unnest($1::bigint[]) wanted, {by_key("passages", "wanted")} p,
+            {by_key("vectors", "p.digest")} v WHERE v.space = $2"""
+        found = self._rows(sql, wire.integers(passages), self.state.model_space)
+        return {key: np.frombuffer(vector, ">f4", offset=4).astype("f4") for key, vector in found}
+
+    def embeddings(self, digests: Sequence[int]) -> dict[int, Vector]:
+        sql = f"""SELECT v.key, v.vector FROM unnest($1::bigint[]) wanted, {by_key("vectors", "wanted")} v
+            WHERE v.space = $2"""
+        found = self._rows(sql, wire.integers(digests), self.state.model_space)
+        return {digest: wire.floats(vector) for digest, vector in found}
+
+    # Work to do
+
+    def model(self) -> Model | None:
+        return Model(*json.loads(self.state.model)) if self.state.model else None
+
+    def pending(self) -> int:
+        return int(self._value("SELECT (SELECT count(*) FROM backlog) + (SELECT count(*) FROM stale)"))
+
+    def backlog(self, selection: Filter, limit: int, among: Sequence[int] | None = None) -> list[Unembedded]:
+        parameters = wire.Parameters()
+        return self._unembedded(self._waiting(selection, limit, among, parameters), parameters)
+
+    def claim(
+        self, selection: Filter, limit: int, among: Sequence[int] | None, holder: int, seconds: int
+    ) -> list[Unembedded]:
+        """For a session outside any transaction. It waits neither for the turn nor for a row."""
+        parameters = wire.Parameters([holder])
+        free = "(b.until IS NULL OR b.until < now() OR b.holder = $1)"
+        claimed = f"""UPDATE backlog SET holder = $1, until = now() + interval '{seconds} seconds'
+            WHERE passage = ANY (ARRAY({self._waiting(selection, limit, among, parameters, free)}
+                FOR UPDATE SKIP LOCKED))
+            RETURNING passage"""
+        return self._unembedded(claimed, parameters)
+
+    def _waiting(
+        self,
+        selection: Filter,
+        limit: int,
+        among: Sequence[int] | None,
+        parameters: wire.Parameters,
+        condition: str = "true",
+    ) -> str:
+        if among is not None:
+            condition += f" AND b.passage = ANY ({parameters.bind(wire.integers(among), 'bigint[]')})"
+        if selection != Filter():
+            passing = self._where(selection, parameters).keys()
+            condition += f" AND (SELECT record FROM passages WHERE key = b.passage) IN ({passing})"
+        return f"SELECT b.passage FROM backlog b WHERE {condition} ORDER BY b.passage DESC LIMIT {limit}"
+
+    def _unembedded(self, waiting: str, parameters: wire.Parameters) -> list[Unembedded]:
+        sql = f"""WITH b AS ({waiting}) SELECT p.key, p.digest, r.title, p.heading, p.text
+            FROM b, {by_key("passages", "b.passage")} p, {by_key("records", "p.record")} r
+            ORDER BY p.key DESC"""
+        return [
+            Unembedded(key, digest, for_model(*passage))
+            for key, digest, *passage in self._rows(sql, *parameters)
+        ]
+
+    def stale(self, limit: int) -> list[Record]:
+        found, characters = [], 0
+        for row in self._pages(
+            RECORD, self._value("SELECT ARRAY(SELECT record FROM stale ORDER BY 1 LIMIT $1)", limit)
+        ):
+            found.append(self._record(row))
+            characters += len(found[-1].text or "")
+            if characters > limits.BATCH_CHARACTERS:
+                break
+        return found
+
+
+def _relations(pairs: list[list[str]]) -> list[Relation]:
+    return [Relation(type, id) for wanted in trust.RELATIONS for type, id in pairs if type == wanted]

@@ -1,0 +1,170 @@
+"""Checking, repairing and restoring. What is derived can be mended here; lost data needs a backup."""
+
+import os
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Literal, NamedTuple
+
+from perdure._base import limits
+from perdure._base.errors import Damaged
+from perdure._base.filters import Filter
+from perdure._ext.postgres import filters, hnsw, schema, snapshots
+from perdure._ext.postgres.reader import PostgresReader
+from perdure._ext.postgres.storage import PostgresStorage
+from perdure._storage import damage
+from perdure._storage.protocol import Checked, Repaired, Restored, Split, SplitRecord
+
+_NO_JOURNAL = "perdure keeps no journal of a team's store. Use `perdure restore` or the server's backups."
+_FRESH = "NOT EXISTS (SELECT FROM stale s WHERE s.record = {})"
+_MODEL = "(SELECT model_space FROM state)"
+_UNUSED_VECTORS = f"""FROM vectors v WHERE space = {_MODEL} AND NOT EXISTS (SELECT FROM stale)
+    AND NOT EXISTS (SELECT FROM passages p WHERE p.digest = v.key)"""
+_DISAGREEMENTS = {
+    **{
+        f"{table} without a record": f"SELECT record FROM {table} EXCEPT SELECT key FROM records"
+        for table in schema.DERIVED
+        if table != "backlog"
+    },
+    "passages missing from the full-text index": f"""SELECT key FROM passages p
+        WHERE {_FRESH.format("p.record")}
+        EXCEPT SELECT passage FROM words""",
+    "full-text rows without a passage": "SELECT passage FROM words EXCEPT ALL SELECT key FROM passages",
+    "records of the wrong length": """SELECT record, count(*), sum(length) FROM words GROUP BY record
+        EXCEPT SELECT * FROM lengths""",
+    "passages that neither have nor await a vector": f"""SELECT FROM passages p WHERE digest IS NOT NULL
+        AND {_FRESH.format("p.record")} AND NOT EXISTS (SELECT FROM backlog WHERE passage = p.key)
+        AND NOT EXISTS (SELECT FROM vectors WHERE key = p.digest AND space = {_MODEL})""",
+    "vectors without a passage": f"SELECT {_UNUSED_VECTORS}",
+    "pending passages that do not exist": "SELECT passage FROM backlog EXCEPT SELECT key FROM passages",
+}
+_LOSSES = {
+    "records without a collection": """SELECT FROM records
+        WHERE collection NOT IN (SELECT key FROM collections)""",
+    "records with neither a text nor a vector": f"""SELECT key FROM records EXCEPT SELECT record FROM texts
+        EXCEPT SELECT key FROM vectors WHERE space != {_MODEL}""",
+    "texts or vectors without a record": f"""(SELECT record FROM texts UNION SELECT key FROM vectors
+        WHERE space != {_MODEL})
+        EXCEPT SELECT key FROM records""",
+}
+# A blank text has no passages, and some metadata gives no field, so each of these is tried.
+_SUSPECTS = f"""SELECT ARRAY(SELECT record FROM ((SELECT record FROM texts EXCEPT SELECT record FROM passages)
+    UNION (SELECT key FROM records WHERE metadata != '{{}}' OR tags != '[]' EXCEPT SELECT record FROM fields)
+    UNION (SELECT key FROM records WHERE position('"target"' IN memory) > 0 EXCEPT SELECT record
+        FROM relations)
+    ) suspects WHERE {_FRESH.format("suspects.record")})"""
+_DERIVED_OF = """SELECT (SELECT count(*) FROM passages WHERE record = key), (SELECT count(*) FROM fields
+    WHERE record = key),
+    (SELECT count(*) FROM relations WHERE record = key) FROM (SELECT $1::bigint AS key) wanted"""
+
+
+class _Finding(NamedTuple):
+    part: Literal["data", "index", "copy"]
+    text: str
+    path: str | None = None
+
+
+def examine(folder: str, cut: Split, *, deep: bool) -> Checked:
+    with closing(PostgresStorage(folder, create=False)) as storage:
+        problems = [one.text for one in _findings(storage, cut, deep or damage.is_known(folder))]
+        damage.record(folder, problems)
+        with storage.read() as reader:
+            return Checked(problems, schema.risks(reader.session))
+
+
+def _findings(storage: PostgresStorage, cut: Split, deep: bool) -> list[_Finding]:
+    findings: list[_Finding] = []
+    try:
+        with storage.read() as reader:
+            reader.session.script("SET LOCAL enable_seqscan = on; SET LOCAL statement_timeout = 0")
+            findings += _in_tables(reader, cut, deep)
+    except Damaged as error:
+        findings.append(_Finding("index", damage.describe_error(error)))
+    backups = snapshots.own(storage.folder)
+    for path in backups if deep else backups[-1:]:
+        if flaw := snapshots.flaw(path):
+            findings.append(_Finding("copy", flaw, path))
+    return findings
+
+
+def _in_tables(reader: PostgresReader, cut: Split, deep: bool) -> Iterator[_Finding]:
+    session = reader.session
+    if missing := schema.missing(session):
+        for name in missing:
+            yield _Finding("data" if name in schema.DATA else "index", f"perdure.{name} has been dropped.")
+        return
+    for what, sql in _LOSSES.items():
+        if count := session.value(f"SELECT count(*) FROM ({sql}) found"):
+            yield _Finding("data", f"The store has {what} ({count:,}).")
+    counts = {
+        what: session.value(f"SELECT count(*) FROM ({sql}) found") for what, sql in _DISAGREEMENTS.items()
+    }
+    suspects = session.value(_SUSPECTS)
+    counts["records that search or filters miss"] = sum(
+        any(
+            due and not has
+            for due, has in zip(
+                (cut(record), filters.terms(record), record.relations),
+                session.rows(_DERIVED_OF, key)[0],
+                strict=True,
+            )
+        )
+        for key, record in reader.at_keys(suspects)
+    )
+    yield from (
+        _Finding("index", f"The index has {what} ({count:,}).") for what, count in counts.items() if count
+    )
+    if deep:  # Reading every value has the server verify every page's checksum, if it keeps them.
+        for table in schema.CONTENT:
+            session.value(f"SELECT sum(length(record_send(t))) FROM {table} t")
+        try:
+            for _ in reader.records(Filter()):
+                pass
+        except (ValueError, TypeError) as error:
+            yield _Finding("data", f"A record cannot be read: {error}.")
+
+
+def repair(folder: str, cut: Split) -> Repaired:
+    with (
+        closing(PostgresStorage(folder, create=False)) as storage,
+        storage.upkeep(limits.WRITE_WAIT_SECONDS) as upkeep,
+    ):
+        findings, steps = _findings(storage, cut, deep=True), []
+        damage.record(folder, [one.text for one in findings])
+        lost = [one.text for one in findings if one.part == "data"]
+        if dropped := set(schema.missing(upkeep)).intersection(schema.DATA):
+            raise Damaged(f"The table perdure.{min(dropped)} has been dropped. {_NO_JOURNAL}")
+        if not lost and any(one.part == "index" for one in findings):
+            if schema.missing(upkeep):
+                upkeep.script(schema.TABLES)
+            hnsw.drop_all(upkeep)
+            upkeep.script("REINDEX SCHEMA CONCURRENTLY perdure")
+            _derive_again(storage, cut)
+            steps.append("Rebuilt the indexes from the records.")
+        for path in filter(None, (one.path for one in findings)):
+            os.makedirs(quarantine := os.path.join(folder, "quarantine"), 0o700, exist_ok=True)
+            os.rename(path, os.path.join(quarantine, os.path.basename(path)))
+            steps.append(f"Moved the damaged backup {path} to {quarantine}.")
+        left = [one.text for one in _findings(storage, cut, deep=True)] if findings else []
+        damage.record(folder, left)
+    return Repaired([one.text for one in findings], steps, [*left, _NO_JOURNAL] if left else [])
+
+
+def _derive_again(storage: PostgresStorage, cut: Split) -> None:
+    with storage.write() as writer:
+        writer.reset_derived(keep_vectors=True)
+    while True:
+        with storage.write() as writer:
+            stale = writer.stale(limits.BATCH_RECORDS)
+            writer.derive([SplitRecord(record, cut(record)) for record in stale])
+            if not stale:
+                writer.run(f"DELETE {_UNUSED_VECTORS}")
+                return
+
+
+def restore(folder: str, snapshot: str, cut: Split) -> Restored:
+    """A backup holds what is derived too, so nothing has to be cut."""
+    with closing(PostgresStorage(folder)) as storage:
+        restored = snapshots.restore(storage, snapshot)
+    if damage.is_known(folder):
+        examine(folder, cut, deep=True)
+    return restored

@@ -1,0 +1,376 @@
+"""Every change. The methods are those of `Writer` in the protocol, which says what they do.
+
+The writer holds the turn, so it hands out keys itself and saves the state once, at the end.
+"""
+
+import dataclasses
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from perdure._base import limits
+from perdure._base.paths import qualify, stored_source
+from perdure._base.records import Collection, Record, Vector
+from perdure._base.times import now, to_microseconds
+from perdure._ext.postgres import filters, hnsw, keyword, schema, wire
+from perdure._ext.postgres.connections import Session
+from perdure._ext.postgres.filters import by_id
+from perdure._ext.postgres.reader import KEY_OF_COLLECTION, RECORD, Client, PostgresReader, version_test
+from perdure._ext.postgres.schema import State
+from perdure._storage import derived, rows
+from perdure._storage.protocol import Model, RecordKey, SplitRecord
+
+KEPT_RECEIPTS = 50_000
+
+# The columns that are written to each table, and the type of each.
+_INTEGER, _STRING, _TEXT = ("bigint", wire.integers), ("bytea", wire.strings), ("text", wire.texts)
+_COLUMNS: dict[str, dict[str, Any]] = {
+    "records": dict.fromkeys(("key", "collection", "change", "lasts"), _INTEGER)
+    | dict.fromkeys(("id", "kind"), _STRING)
+    | dict.fromkeys(("created", "updated", "dated"), _INTEGER)
+    | dict.fromkeys(
+        ("origin", "author", "project", "source", "title", "tags", "memory", "metadata"), _STRING
+    ),
+    "texts": {"record": _INTEGER, "piece": _INTEGER, "line_ends": _INTEGER, "text": _STRING},
+    "fields": {"record": _INTEGER, "term": _STRING},
+    "relations": {"record": _INTEGER, "type": _STRING, "target": _STRING},
+    "passages": dict.fromkeys(("key", "record", "digest", "first_line", "last_line"), _INTEGER)
+    | {"heading": _STRING, "text": _STRING},
+    "words": {"passage": _INTEGER, "record": _INTEGER, "length": _INTEGER, "context": _TEXT, "body": _TEXT},
+    "lengths": {"record": _INTEGER, "passages": _INTEGER, "length": _INTEGER},
+    "stale": {"record": _INTEGER},
+    "marks": {"topic": _STRING, "name": _STRING, "value": _STRING},
+}
+_AMONG = "= ANY ($1::bigint[])"
+# A large write is sent in parts, so that the server hears from it often and no message is too long.
+_PART_CHARACTERS = 2 * limits.MB
+_LARGEST_SECONDS = 9e12
+# A version is old only by the clocks of both the client and the server, since either may be wrong.
+_SERVER_TIME = "(extract(epoch FROM now()) * 1000000)::bigint"
+
+
+def token() -> int:
+    return int.from_bytes(os.urandom(8), signed=True)
+
+
+class PostgresWriter(PostgresReader):
+    _is_unchanging = False
+
+    def __init__(self, session: Session, state: State, client: Client) -> None:
+        super().__init__(session, state._replace(edition=state.edition + 1), client)
+        self.has_written = False
+        self._before = state
+        self._versions = 0
+        self._has_loaded = False
+        self._released: set[int] = set()  # The digests of deleted passages.
+
+    def run(self, sql: str, *parameters: Any) -> None:
+        self.has_written = True
+        self._matched.clear()
+        self.session.later(sql, *parameters)
+
+    def _insert(self, table: str, found: Sequence[Sequence[Any]], rest: str = "") -> None:
+        if found:
+            types = _COLUMNS[table].values()
+            arrays = ", ".join(f"${number}::{type}[]" for number, (type, _) in enumerate(types, 1))
+            packed = (pack(column) for (_, pack), column in zip(types, zip(*found, strict=True), strict=True))
+            self.run(
+                f"INSERT INTO {table} ({', '.join(_COLUMNS[table])}) SELECT * FROM unnest({arrays}) {rest}",
+                *packed,
+            )
+
+    def _insert_vectors(self, found: Sequence[tuple[int, int, Vector]], among: int, rest: str = "") -> None:
+        if found:
+            spaces, keys, vectors = zip(*found, strict=True)
+            sql = f"""INSERT INTO vectors SELECT space, key, {hnsw.lot_of("vector", among, "$4")}, vector
+                FROM unnest($1::bigint[], $2::bigint[], $3::vector[]) new (space, key, vector) {rest}"""
+            packed = wire.vectors(self.session.vector_oid, vectors)
+            self.run(sql, wire.integers(spaces), wire.integers(keys), packed, self.state.edition)
+            self._has_loaded |= hnsw.is_bulk(among)
+
+    def _change(self) -> int:
+        """This change's number. Only a change to the data takes one; derived rows do not."""
+        if self.state.change == self._before.change:
+            self.state = self.state._replace(change=self.state.change + 1)
+        return self.state.change
+
+    def _stored(self, addresses: Iterable[tuple[str, str]], columns: str = "") -> dict[tuple[str, str], Any]:
+        """The key of each record that is there, then the columns."""
+        wanted = list(addresses)
+        collection = KEY_OF_COLLECTION.replace("$1", "w.name")
+        sql = f"""SELECT w.name, w.id, r.key {columns and ","} {columns}
+            FROM unnest($1::bytea[], $2::bytea[]) w (name, id), {by_id("records", "w.id", collection)} r"""
+        found = self._rows(sql, *map(wire.strings, zip(*wanted, strict=True))) if wanted else []
+        return {row[:2]: row[2:] for row in found}
+
+    def finish(self, receipt: int) -> None:
+        """Tidy up, just before the commit. Vectors go last, so that text which only moved keeps its own."""
+        if self._released:
+            sql = f"""DELETE FROM vectors v WHERE key {_AMONG} AND space + 0 = $2
+                AND (SELECT true FROM passages WHERE digest = v.key LIMIT 1) IS NULL"""
+            self.run(sql, wire.integers(self._released), self.state.model_space)
+        settings = ", ".join(f"{name} = ${number}" for number, name in enumerate(State._fields[2:], 1))
+        oldest = f"least($10, {_SERVER_TIME} - {limits.UNDO_DAYS * rows.DAY_MICROSECONDS})"
+        sql = f"""WITH receipt AS (INSERT INTO receipts VALUES ($2, $9)),
+            old_receipt AS (DELETE FROM receipts WHERE edition = $2 - {KEPT_RECEIPTS}),
+            old_versions AS (DELETE FROM versions WHERE ctid = ANY (ARRAY(
+                SELECT ctid FROM versions WHERE replaced < {oldest} ORDER BY replaced LIMIT 500)))
+            UPDATE state SET {settings}{", loaded = clock_timestamp()" * self._has_loaded}"""
+        self.run(sql, *self.state[2:], receipt, rows.oldest_version_time())
+
+    # Data
+
+    def save_collection(self, collection: Collection) -> None:
+        self._change()
+        self.state = self.state._replace(catalogue=token(), last_space=self.state.last_space + 1)
+        sql = """INSERT INTO collections VALUES ($1, $2, $3, $4)
+            ON CONFLICT (short(id)) DO UPDATE SET name = excluded.name, settings = excluded.settings"""
+        self.run(sql, self.state.last_space, *rows.collection_row(collection))
+
+    def drop_collection(self, name: str) -> None:
+        self._change()
+        if row := self._collection(name):
+            self._delete(self._value("SELECT ARRAY(SELECT key FROM records WHERE collection = $1)", row[0]))
+            self.run("DELETE FROM versions WHERE collection = $1", row[0])
+            self.run("DELETE FROM collections WHERE key = $1", row[0])
+            self.state = self.state._replace(catalogue=token())
+
+    def put(self, entries: Sequence[SplitRecord], *, keep_version: bool) -> None:
+        with_vectors = sum(record.vector is not None for record, _ in entries)
+        for part in _parts(entries):
+            known = self._take_out([(record.collection, record.id) for record, _ in part], keep_version)
+            collections = self._collections_of(part)
+            keyed, records, texts, vectors = [], [], [], []
+            last = self.state.last_record
+            for entry in part:
+                record = entry.record
+                key = known.get((record.collection, record.id)) or (last := last + 1)
+                collection = collections[record.collection][0]
+                keyed.append((key, entry))
+                records.append(self._row(key, collection, record))
+                if record.text is not None:
+                    texts.append((key, 0, record.text.count("\n"), record.text))
+                if record.vector is not None:
+                    vectors.append((collection, key, record.vector))
+            self.state = self.state._replace(last_record=last)
+            self._insert("records", records)
+            self._insert("texts", texts)
+            self._insert_vectors(vectors, with_vectors)
+            self._add_derived(keyed, collections)
+
+    def _row(self, key: int, collection: int, record: Record) -> tuple[Any, ...]:
+        if record.source:
+            record = dataclasses.replace(record, source=stored_source(self.machine, record))
+        last = record.metadata.get("last_seconds") if record.kind == "event" else None
+        lasts = (
+            int(max(-_LARGEST_SECONDS, min(last, _LARGEST_SECONDS)) * 1e6)
+            if isinstance(last, int | float)
+            else None
+        )
+        return key, collection, self._change(), lasts, record.id, *rows.record_row(record)
+
+    def append(self, entry: SplitRecord) -> None:
+        record, passages = entry
+        text = record.text or ""
+        last = "(SELECT ARRAY[piece, line_ends] FROM texts WHERE record = r.key ORDER BY piece DESC LIMIT 1)"
+        [(key, end)] = self._stored([(record.collection, record.id)], last).values()
+        piece, lines = end or (-1, 0)
+        collections = self._collections_of([entry])
+        for table, column in (("records", "key"), ("fields", "record"), ("relations", "record")):
+            self.run(f"DELETE FROM {table} WHERE {column} = $1", key)
+        self._insert("records", [self._row(key, collections[record.collection][0], record)])
+        self._insert("texts", [(key, piece + 1, lines + text.count("\n"), text)])
+        if passages is not None:
+            passages = [
+                p._replace(first_line=p.first_line + lines, last_line=p.last_line + lines) for p in passages
+            ]
+        self._add_derived([(key, SplitRecord(record, passages))], collections)
+
+    def remove(self, addresses: Sequence[RecordKey], *, keep_version: bool) -> int:
+        distinct, step = list(dict.fromkeys(addresses)), limits.BATCH_RECORDS
+        return sum(
+            len(self._take_out(distinct[at : at + step], keep_version))
+            for at in range(0, len(distinct), step)
+        )
+
+    def _take_out(
+        self, addresses: Sequence[tuple[str, str]], keep_version: bool
+    ) -> dict[tuple[str, str], int]:
+        """Delete those of the records that are there, and return their keys."""
+        stored = self._stored(addresses, f"r.collection, {RECORD}" if keep_version else "")
+        if stored:
+            self._change()
+            if keep_version:
+                self._keep_versions([(collection, row) for _, collection, *row in stored.values()])
+            self._delete([row[0] for row in stored.values()])
+        return {address: row[0] for address, row in stored.items()}
+
+    def _keep_versions(self, old: list[tuple[int, Any]], *, undone: bool = False) -> None:
+        records = [self._record(row) for _, row in old]
+        for record in records:
+            record.source = stored_source(self.machine, record)
+        addresses = wire.integers(key for key, _ in old), wire.strings(record.id for record in records)
+        sql = f"""INSERT INTO versions
+            SELECT $5, $6 + ordinality, collection, greatest($7, {_SERVER_TIME}), id, record, vector
+            FROM unnest($1::bigint[], $2::bytea[], $3::bytea[], $4::vector[])
+            WITH ORDINALITY old (collection, id, record, vector)"""
+        vectors = wire.vectors(self.session.vector_oid, [record.vector for record in records])
+        shapes = wire.strings(rows.version_row(record, undone=undone) for record in records)
+        self.run(sql, *addresses, shapes, vectors, self._change(), self._versions, to_microseconds(now()))
+        self._versions += len(old)
+        self._drop_versions(addresses, f"OFFSET {limits.UNDO_VERSIONS}", version_test(undone))
+
+    def _drop_versions(
+        self, addresses: tuple[wire.Packed, wire.Packed], which: str, test: str = "true"
+    ) -> None:
+        """`which` picks among each record's versions that pass the test, newest first."""
+        sql = f"""DELETE FROM versions WHERE ctid = ANY (ARRAY(
+            SELECT v.ctid FROM unnest($1::bigint[], $2::bytea[]) w (collection, id), LATERAL (
+                SELECT ctid FROM versions WHERE short(id) = short(w.id) AND collection = w.collection
+                AND {test} ORDER BY change + 0 DESC, place DESC {which}) v))"""
+        self.run(sql, *addresses)
+
+    def drop_last_version(self, address: RecordKey) -> None:
+        self._change()
+        if row := self._collection(address.collection):
+            self._drop_versions((wire.integers([row[0]]), wire.strings([address.id])), "LIMIT 1")
+
+    def swap_version(self, address: RecordKey, *, undone: bool) -> None:
+        self._change()
+        if row := self._collection(address.collection):
+            addresses = wire.integers([row[0]]), wire.strings([address.id])
+            self._drop_versions(addresses, "LIMIT 1", version_test(undone))
+            for _, *record in self._stored([address], RECORD).values():
+                self._keep_versions([(row[0], record)], undone=not undone)
+
+    def set_state(self, topic: str, values: Mapping[str, Any]) -> None:
+        named = {qualify(self.machine, name): value for name, value in values.items()}
+        if named:
+            self._change()
+        if gone := [name for name, value in named.items() if value is None]:
+            sql = """DELETE FROM marks WHERE short(topic) = short($1)
+                AND short(name) = ANY (ARRAY(SELECT short(gone) FROM unnest($2::bytea[]) gone))"""
+            self.run(sql, topic, wire.strings(gone))
+        kept = [(topic, name, rows.dumps(value)) for name, value in named.items() if value is not None]
+        self._insert(
+            "marks", kept, "ON CONFLICT (short(topic), short(name)) DO UPDATE SET value = excluded.value"
+        )
+
+    def _collections_of(self, entries: Sequence[SplitRecord]) -> dict[str, tuple[int, bool]]:
+        """Each collection's key, and whether it embeds records that came with a vector."""
+        found = map(self._collection, {record.collection for record, _ in entries})
+        return {row[0]: (key, rows.collection_from(row).embed) for key, *row in found}
+
+    def _delete(self, keys: Sequence[int]) -> None:
+        step = 10 * limits.BATCH_RECORDS
+        for at in range(0, len(keys), step):
+            sql = f"""WITH r AS (DELETE FROM records WHERE key {_AMONG} RETURNING key, collection),
+                t AS (DELETE FROM texts WHERE record {_AMONG})
+                DELETE FROM vectors WHERE ctid = ANY (ARRAY(
+                    SELECT (SELECT ctid FROM vectors WHERE key = r.key AND space + 0 = r.collection)
+                    FROM r))"""
+            self.run(sql, wire.integers(keys[at : at + step]))
+            self._delete_derived(keys[at : at + step])
+
+    # What is derived
+
+    def derive(self, entries: Sequence[SplitRecord]) -> None:
+        for part in _parts(entries):
+            stored = self._stored((record.collection, record.id) for record, _ in part)
+            self._delete_derived([key for (key,) in stored.values()])
+            keyed = [(stored[entry.record.collection, entry.record.id][0], entry) for entry in part]
+            self._add_derived(keyed, self._collections_of(part))
+
+    def save_embeddings(self, model: Model, vectors: Mapping[int, Vector]) -> None:
+        if (old := self.model()) and old.fingerprint != model.fingerprint:
+            self._drop_model_vectors()
+            self.run("DELETE FROM backlog")
+            self.run("INSERT INTO backlog (passage) SELECT key FROM passages WHERE digest IS NOT NULL")
+        elif old:
+            model = model._replace(replaces=old.replaces)
+        used = "WHERE (SELECT true FROM passages WHERE digest = new.key LIMIT 1) ON CONFLICT DO NOTHING"
+        self._insert_vectors(
+            [(self.state.model_space, *item) for item in vectors.items()], len(vectors), used
+        )
+        done = f"SELECT key FROM passages WHERE digest {_AMONG}"
+        self.run(f"DELETE FROM backlog WHERE passage = ANY (ARRAY({done}))", wire.integers(vectors))
+        if model.replaces and not self._value("SELECT EXISTS (SELECT FROM backlog)"):
+            model = model._replace(replaces=None)
+        self.state = self.state._replace(model=rows.dumps(model))
+
+    def _drop_model_vectors(self) -> None:
+        """The next ones get a space of their own, because a graph takes only one dimension."""
+        self.run("DELETE FROM vectors WHERE space = $1", self.state.model_space)
+        space = self.state.last_space + 1
+        self.state = self.state._replace(last_space=space, model_space=space)
+
+    def reset_derived(self, *, keep_vectors: bool = False) -> None:
+        # The rest is replaced record by record, so that others can search meanwhile.
+        for table in schema.DERIVED:
+            orphaned = "NOT EXISTS (SELECT FROM records r WHERE r.key = d.record)"
+            self.run(f"DELETE FROM {table} d WHERE {'true' if table in ('backlog', 'stale') else orphaned}")
+        self.run("INSERT INTO stale SELECT key FROM records")
+        if not keep_vectors:  # The model stays on record, or the quickest client would choose the next.
+            self._drop_model_vectors()
+
+    def _add_derived(
+        self, keyed: list[tuple[int, SplitRecord]], collections: dict[str, tuple[int, bool]]
+    ) -> None:
+        fields: list[Sequence[Any]] = []
+        relations: list[Sequence[Any]] = []
+        passages, tokens, lengths, stale = [], [], [], []
+        first = last = self.state.last_passage
+        for key, (record, cut) in keyed:
+            fields += ((key, term) for term in filters.terms(record))
+            relations += ((key, *relation) for relation in record.relations)
+            if cut is None:
+                stale.append((key,))
+            elif cut:
+                embedded, total = record.vector is None or collections[record.collection][1], 0
+                for passage, context, text in derived.passages(record, cut, embedded=embedded):
+                    last += 1
+                    above, within = keyword.tokens(context) if context else [], keyword.tokens(text)
+                    total += len(above) + len(within)
+                    passages.append((last, key, *passage))
+                    tokens.append(
+                        (last, key, len(above) + len(within), keyword.spaced(above), keyword.spaced(within))
+                    )
+                lengths.append((key, len(cut), total))
+        self.state = self.state._replace(last_passage=last)
+        self._insert("fields", fields)
+        self._insert("relations", relations)
+        self._insert("stale", stale, "ON CONFLICT DO NOTHING")
+        self._insert("passages", passages)
+        self._insert("words", tokens)
+        added = "passages = lengths.passages + excluded.passages, length = lengths.length + excluded.length"
+        self._insert("lengths", lengths, f"ON CONFLICT (record) DO UPDATE SET {added}")
+        if any(passage[2] is not None for passage in passages):
+            sql = """INSERT INTO backlog (passage) SELECT key FROM passages p WHERE key > $1
+                AND digest + 0 IS NOT NULL
+                AND (SELECT true FROM vectors WHERE key = p.digest AND space + 0 = $2) IS NULL"""
+            self.run(sql, first, self.state.model_space)
+
+    def _delete_derived(self, keys: Sequence[int]) -> None:
+        plain = [table for table in schema.DERIVED if table not in ("passages", "backlog")]
+        each = ", ".join(f"from_{table} AS (DELETE FROM {table} WHERE record {_AMONG})" for table in plain)
+        sql = f"""WITH {each},
+            gone AS (DELETE FROM passages WHERE record {_AMONG} RETURNING key, digest),
+            from_backlog AS (DELETE FROM backlog WHERE passage = ANY (ARRAY(SELECT key FROM gone)))
+            SELECT ARRAY(SELECT digest FROM gone WHERE digest IS NOT NULL)"""
+        self.has_written = True
+        self._released.update(self._value(sql, wire.integers(keys)))
+
+
+def _parts(entries: Sequence[SplitRecord]) -> Iterator[list[SplitRecord]]:
+    part: list[SplitRecord] = []
+    size = 0
+    for entry in entries:
+        part.append(entry)
+        size += len(entry.record.text or "") + (
+            0 if entry.record.vector is None else len(entry.record.vector)
+        )
+        if len(part) >= limits.BATCH_RECORDS or size >= _PART_CHARACTERS:
+            yield part
+            part, size = [], 0
+    if part:
+        yield part

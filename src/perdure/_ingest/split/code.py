@@ -1,0 +1,249 @@
+"""tree-sitter, kept away from the input that would stall it or crash the process.
+
+The sections of code: its definitions, as tree-sitter finds them.
+"""
+
+import importlib
+import re
+import time
+from collections.abc import Iterator
+from functools import cache
+from typing import Literal, NamedTuple
+
+from tree_sitter import Language, Node, Parser
+
+from perdure._base import limits
+from perdure._ingest.split import spans
+
+# A tree takes far more memory than its text, and people do not write files this long.
+_PARSED_BYTES = 1 * limits.MB
+_CHUNK_BYTES = 4096
+# Recovery from errors is quadratic on what is not code at all. Real code needs a tenth of this CPU time.
+_SECONDS = 0.5
+_SECONDS_PER_BYTE = 4e-6
+
+# These scanners save their open indents and here-documents in 1,024 bytes, and write past the end.
+_INDENT = re.compile(rb"^[ \t\f]++", re.M)
+_INDENTS = 200
+_HEREDOC = re.compile(rb"""<<[-~]?+(?:'[^'\n]*+|"[^"\n]*+|`[^`\n]*+|\w++)""")
+_HEREDOC_BYTES_PER_LINE = 200
+_NESTED_HEREDOC = re.compile(rb"#\{[^{}\n]*?<<")
+_NESTED_HEREDOCS = 3
+
+# Each `<` may open a type's arguments. Thousands left open take gigabytes, in one step of the parser.
+_OPEN_ANGLES = 400
+
+
+def parse(data: bytes, language: str) -> Node | None:
+    """The root of the syntax tree, or None where the text is better cut by lines."""
+    if len(data) > _PARSED_BYTES or _overflows_scanner(data, language) or _is_too_ambiguous(data, language):
+        return None
+    parser = Parser(_grammar(language))
+    deadline = time.thread_time() + _SECONDS + _SECONDS_PER_BYTE * len(data)
+    try:
+        tree = parser.parse(
+            lambda at, _point: data[at : at + _CHUNK_BYTES],
+            progress_callback=lambda _at, _is_broken: time.thread_time() > deadline,
+        )
+    except ValueError:  # How a cancelled parse ends.
+        return None
+    return tree.root_node
+
+
+def _overflows_scanner(data: bytes, language: str) -> bool:
+    if language == "python":
+        return len(set(_INDENT.findall(data))) > _INDENTS
+    if language in ("ruby", "bash"):
+        opened = (_HEREDOC.findall(line) for line in data.split(b"\n") if b"<<" in line)
+        return (
+            any(sum(len(word) + 4 for word in words) > _HEREDOC_BYTES_PER_LINE for words in opened)
+            or len(_NESTED_HEREDOC.findall(data)) > _NESTED_HEREDOCS
+        )
+    return False
+
+
+def _is_too_ambiguous(data: bytes, language: str) -> bool:
+    if language in ("python", "ruby", "bash", "go"):
+        return False
+    statements = (statement for statement in data.split(b";") if len(statement) > _OPEN_ANGLES)
+    return any(statement.count(b"<") - statement.count(b">") > _OPEN_ANGLES for statement in statements)
+
+
+@cache
+def _grammar(language: str) -> Language:
+    if language in ("typescript", "tsx"):
+        return Language(getattr(importlib.import_module("tree_sitter_typescript"), f"language_{language}")())
+    return Language(importlib.import_module(f"tree_sitter_{language}").language())
+
+
+# Node types, from all the grammars at once: where two share a name they agree on what it means.
+_TYPES = frozenset(
+    """class_definition class_declaration abstract_class_declaration interface_declaration enum_declaration
+    record_declaration struct_declaration annotation_type_declaration internal_module class module
+    struct_item enum_item union_item trait_item impl_item mod_item
+    class_specifier struct_specifier union_specifier enum_specifier""".split()  # noqa: SIM905
+)
+_ROUTINES = frozenset(
+    """function_definition function_declaration generator_function_declaration function_signature
+    method_definition method_declaration method_signature abstract_method_signature constructor_declaration
+    destructor_declaration property_declaration delegate_declaration method singleton_method
+    function_item function_signature_item macro_definition preproc_function_def
+    type_alias_declaration type_definition type_spec type_alias type_item""".split()  # noqa: SIM905
+)
+# JavaScript names many functions by assigning them. The value is the field that holds the name.
+_BINDINGS = {
+    "variable_declarator": "name",
+    "public_field_definition": "name",
+    "field_definition": "property",
+    "pair": "key",
+    "assignment_expression": "left",
+}
+_FUNCTION_VALUES = frozenset({"arrow_function", "function_expression", "generator_function", "class"})
+_C_DECLARATIONS = ("declaration", "field_declaration")  # Those that declare a function count.
+_PREAMBLES = ("comment", "decorator", "attribute_item", "template_parameter_list")  # How their types end.
+
+_TINY = 70 * spans.TOKEN
+_SCRAP = 8 * spans.TOKEN  # Closing braces, `end`, `#endif`.
+_DEPTH = 24
+_LINE_BYTES = 400
+_NAME_BYTES = 200
+
+
+class _Part(NamedTuple):
+    """A definition, or a stretch before or between definitions, named for the one around it."""
+
+    start: int
+    end: int
+    names: list[str]
+    role: Literal["whole", "opening", "between"] = "whole"
+
+
+def sections(data: bytes, language: str) -> list[spans.Section]:
+    """A section for each definition that fits a passage, and for each run of tiny ones."""
+    if not (root := parse(data, language)):
+        return []
+    groups: list[_Part] = []
+    is_open = False
+    for part in _parts(data, root, 0, len(data), "", 0):
+        weight = spans.weight(data[part.start : part.end].strip())
+        is_tiny = weight <= _TINY
+        if groups and part.role == "between" and weight <= _SCRAP:
+            groups[-1] = groups[-1]._replace(end=part.end)
+        elif (
+            is_open and is_tiny and part.role != "opening" and _fits(data, joined := _join(groups[-1], part))
+        ):
+            groups[-1] = joined
+        elif weight:
+            groups.append(part)
+            is_open = is_tiny
+        else:
+            is_open = False
+    return [(group.start, spans.shorten(", ".join(group.names)).rstrip(",")) for group in groups]
+
+
+def _join(first: _Part, second: _Part) -> _Part:
+    names = first.names if second.role == "between" else list(dict.fromkeys(first.names + second.names))
+    return _Part(first.start, second.end, names)
+
+
+def _fits(data: bytes, part: _Part) -> bool:
+    heading = spans.weight(spans.encode(", ".join(part.names)))
+    return heading <= spans.HEADING and heading + spans.weight(data[part.start : part.end]) <= spans.WINDOW
+
+
+def _parts(data: bytes, parent: Node, start: int, end: int, owner: str, depth: int) -> Iterator[_Part]:
+    """Divide data[start:end] among the definitions under `parent` and the stretches between them."""
+    around = [owner] if owner else []
+    at = start
+    for node, name, opening, node_depth in _definitions(data, parent, depth):
+        opening = min(max(opening, at), end)
+        closing = min(max(_line_end(data, node.end_byte), opening), end)
+        yield _Part(at, opening, around, "between" if at > start else "opening")
+        name = spans.shorten(f"{owner}.{name}" if owner else name)
+        whole = _Part(opening, closing, [name])
+        if node.type in _TYPES:
+            members = (f"{name}.{member}" for _, member, _, _ in _definitions(data, node, node_depth))
+            whole.names.extend(dict.fromkeys(members))
+        if _fits(data, whole):
+            yield whole
+        else:
+            yield from _parts(data, node, opening, closing, name, node_depth)
+        at = closing
+    yield _Part(at, end, around, "between" if at > start else "opening")
+
+
+def _definitions(data: bytes, parent: Node, depth: int) -> Iterator[tuple[Node, str, int, int]]:
+    """The outermost definitions under `parent`: node, name, where its comments begin, and depth."""
+    preamble_start = preamble_end = -_LINE_BYTES
+    stack = [(parent, depth)]
+    while stack:
+        node, depth = stack.pop()
+        is_preamble = node.type.endswith(_PREAMBLES)
+        name = "" if is_preamble or node is parent else _name(data, node)
+        if not (is_preamble or name):
+            if depth < _DEPTH:
+                stack.extend((child, depth + 1) for child in reversed(node.named_children))
+            continue
+        start = _line_start(data, node.start_byte)
+        stands_alone = data[start : node.start_byte].strip() in (b"", b"template")
+        if start <= preamble_end + 1:
+            start = preamble_start
+        if name:
+            yield node, name, start, depth
+            preamble_end = -_LINE_BYTES
+        elif stands_alone:
+            preamble_start, preamble_end = start, _line_end(data, node.end_byte) - 1
+
+
+def _name(data: bytes, node: Node) -> str:
+    """What the node defines, or "" if it is no definition."""
+    kind = node.type
+    field = node.child_by_field_name
+    if kind in _BINDINGS:
+        value = field("value") or field("right")
+        return _text(data, field(_BINDINGS[kind])) if value and value.type in _FUNCTION_VALUES else ""
+    if kind in _C_DECLARATIONS:
+        layers = _declarators(node)
+        return _c_name(data, layers) if len(layers) > 1 and layers[-2].type == "function_declarator" else ""
+    # `struct point p;` defines nothing. Only Ruby's classes and modules can do without a body.
+    if not (kind in _ROUTINES or kind in ("class", "module") or (kind in _TYPES and field("body"))):
+        return ""
+    if receiver := field("receiver"):  # Go: (c *Cache[K])
+        owner = _text(data, receiver).strip("()").partition("[")[0].replace("*", " ").rpartition(" ")[2]
+        return f"{owner}.{_text(data, field('name'))}"
+    if kind == "impl_item":
+        return _text(data, field("type")).partition("<")[0]
+    return _c_name(data, _declarators(node)) or _text(data, field("name"))
+
+
+def _declarators(node: Node) -> list[Node]:
+    """C wraps a name in its pointers and parameters. These are the layers, with the name last."""
+    layers = []
+    inner = node.child_by_field_name("declarator")
+    while inner:
+        layers.append(inner)
+        if not (inner.type.endswith("declarator") and inner.named_child_count):
+            break
+        inner = inner.child_by_field_name("declarator") or inner.named_children[-1]
+    return layers
+
+
+def _c_name(data: bytes, layers: list[Node]) -> str:
+    return _text(data, layers[-1]).replace("::", ".") if layers else ""
+
+
+def _text(data: bytes, node: Node | None) -> str:
+    if node is None:
+        return ""
+    written = data[node.start_byte : min(node.end_byte, node.start_byte + _NAME_BYTES)]
+    return " ".join(written.decode(errors="ignore").split()).strip("'\"")
+
+
+def _line_start(data: bytes, at: int) -> int:
+    """Where the line begins. On a very long line a definition has only its own bytes."""
+    newline = data.rfind(b"\n", max(0, at - _LINE_BYTES), at)
+    return newline + 1 if newline >= 0 or at <= _LINE_BYTES else at
+
+
+def _line_end(data: bytes, at: int) -> int:
+    return data.find(b"\n", max(0, at - 1), at + _LINE_BYTES) + 1 or at

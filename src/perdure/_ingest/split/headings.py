@@ -1,0 +1,123 @@
+"""The sections of prose: Markdown, reStructuredText, and the text taken from HTML, .docx and PDF."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from perdure._base import limits
+from perdure._ingest.split import spans
+
+_FRONT_MATTER = re.compile(
+    rb"(?:(---)|\+\+\+)[ \t\r]*+\n(.*?)^(?(1)(?:---|\.\.\.)|\+\+\+)[ \t\r]*+$", re.M | re.S
+)
+_FENCE = re.compile(rb"[ \t]*+(?:[-*+] ++|\d++\. ++)?(`{3,}+(?=[^`]*+$)|~{3,}+)")
+_HASHES = re.compile(rb" {0,3}(#{1,6})[ \t]++(\S.*)")
+_UNDERLINE = re.compile(rb" {0,3}(?:==++|--++)\s*+")
+_NOT_A_TITLE = re.compile(rb"\s*+$| {4}|\t| *+(?:[-*+>|<]|\d++[.)])")
+_ADORNMENT = re.compile(rb"([!-/:-@\[-`{-~])\1++\s*+")
+_CONVERTED = re.compile(rb"^(#{1,6}) (.+)", re.M)
+
+
+class Heading(NamedTuple):
+    start: int
+    end: int
+    level: int
+    title: str
+
+
+def sections(data: bytes, language: str) -> list[spans.Section]:
+    if language == "pdf":
+        starts = [0, *(feed.end() for feed in re.finditer(b"\f", data))]
+        return [(start, f"Page {number}") for number, start in enumerate(starts, 1)]
+    found: list[spans.Section] = []
+    above: list[Heading] = []
+    for heading in find(data, language):
+        start = heading.start
+        if len(found) == limits.SECTIONS:
+            return [*found, (start, "")]
+        if above and above[-1].level < heading.level and not data[above[-1].end : start].strip():
+            start = found.pop()[0]  # A title with nothing under it yet opens its first subsection.
+        above = [*(outer for outer in above if outer.level < heading.level), heading]
+        found.append((start, _path([each.title for each in above])))
+    return found
+
+
+def find(data: bytes, language: str) -> Iterator[Heading]:
+    if language == "markdown":
+        yield from _markdown(data)
+    elif language == "rst":
+        yield from _rst(data)
+    elif language in ("html", "docx"):
+        for line in _CONVERTED.finditer(data):
+            yield Heading(line.start(), line.end(), len(line[1]), _title(line[2]))
+
+
+def front_matter(data: bytes) -> re.Match[bytes] | None:
+    """Group 1 is set for YAML and not for TOML. Group 2 is what stands between the two marks."""
+    return _FRONT_MATTER.match(data)
+
+
+def prose_lines(data: bytes) -> Iterator[tuple[int, bytes]]:
+    """The lines of Markdown after its front matter, with their offsets. Fenced code comes as blank lines."""
+    matter = front_matter(data)
+    fence = b""
+    for start, line in _lines(data, matter.end() if matter else 0):
+        if fence:
+            if line.lstrip().startswith(fence) and not line.strip().strip(fence[:1]):
+                fence = b""
+            line = b""
+        elif opening := _FENCE.match(line):
+            fence, line = opening[1], b""
+        yield start, line
+
+
+def _markdown(data: bytes) -> Iterator[Heading]:
+    paragraph: list[tuple[int, bytes]] = []
+    for start, line in prose_lines(data):
+        end = start + len(line)
+        if hashes := _HASHES.match(line):
+            title = hashes[2].rstrip()
+            unclosed = title.rstrip(b"#")
+            yield Heading(start, end, len(hashes[1]), _title(unclosed if unclosed.endswith(b" ") else title))
+        elif len(paragraph) == 1 and _UNDERLINE.fullmatch(line) and not _NOT_A_TITLE.match(paragraph[0][1]):
+            yield Heading(paragraph[0][0], end, 1 if b"=" in line else 2, _title(paragraph[0][1]))
+        elif line.strip():
+            paragraph.append((start, line))
+            continue
+        paragraph.clear()
+
+
+def _rst(data: bytes) -> Iterator[Heading]:
+    """A title is the first line of a block, underlined. Each new style of line is one level deeper."""
+    levels: dict[tuple[int, int], int] = {}
+    block: list[tuple[int, bytes]] = []
+    for start, line in _lines(data, 0):
+        if not line.strip():
+            block.clear()
+            continue
+        if 1 <= len(block) <= 2 and _ADORNMENT.fullmatch(line):
+            title = block[-1][1]
+            is_framed = block[0][1].rstrip() == line.rstrip() if len(block) == 2 else not title[:1].isspace()
+            if is_framed and len(line.rstrip()) >= min(4, len(spans.decode(title.strip()))):
+                level = levels.setdefault((line[0], len(block)), len(levels) + 1)
+                yield Heading(block[0][0], start + len(line), level, _title(title))
+                block.clear()
+                continue
+        block.append((start, line))
+
+
+def _lines(data: bytes, start: int) -> Iterator[tuple[int, bytes]]:
+    for line in data[start:].split(b"\n"):
+        yield start, line
+        start += len(line) + 1
+
+
+def _title(written: bytes) -> str:
+    return spans.shorten(" ".join(spans.decode(written).split()))
+
+
+def _path(titles: list[str]) -> str:
+    """As many of the innermost titles as there is room for."""
+    while len(titles) > 1 and spans.weight(spans.encode(" > ".join(titles))) > spans.HEADING:
+        del titles[0]
+    return " > ".join(titles)

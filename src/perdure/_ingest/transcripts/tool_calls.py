@@ -1,0 +1,172 @@
+"""The tool calls in a piece of JavaScript, as Codex writes them: `await tools.exec_command({cmd: "ls"})`.
+
+The script is never run. Strings, lists of strings and the variables that hold them are read, and any other
+part of a value is shown as an ellipsis.
+
+The one line that a tool call leaves in a conversation: the command that ran, or the file it touched.
+"""
+
+import json
+import re
+import shlex
+from collections.abc import Iterator
+from contextlib import suppress
+
+from perdure._ingest.transcripts.turns import Entry, blocks_at, entry_at, safe, text_at, without
+
+_Value = str | list[str]
+
+_TOKEN = (
+    r"""(?s)//[^\n]*+|/\*.*?(?:\*/|\Z)|(?:String\.raw)?`(?:[^`\\]++|\\.)*+`?"""
+    r"""|"(?:[^"\\\n]++|\\.)*+"?|'(?:[^'\\\n]++|\\.)*+'?|[\w$]++|\S"""
+)
+_ESCAPE = r"(?s)\\(?:u\{([0-9a-fA-F]{1,5})\}|u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|(.))"
+_ESCAPED = {"n": "\n", "r": "\r", "t": "\t", "b": " ", "f": " ", "v": " ", "0": " ", "\n": ""}
+_OPENING, _CLOSING = ("(", "[", "{"), (")", "]", "}")
+# Bounds on one value, in tokens, and on the text that one variable can grow to.
+_VALUE_TOKENS = 200
+_VALUE_CHARACTERS = 1_000_000
+
+
+def find_calls(script: str) -> Iterator[tuple[str, Entry]]:
+    """Give each call's tool and arguments. A single argument that is no object is given as `command`."""
+    tokens = _split_tokens(script)
+    variables: dict[str, _Value] = {}
+    for at, token in enumerate(tokens):
+        if token in ("const", "let", "var", "tools"):
+            match [token, *tokens[at + 1 : at + 5]]:
+                case ["tools", ".", name, "(", *_]:
+                    yield name, _read_arguments(tokens, at + 4, variables)
+                case ["tools", "[", name, "]", "("]:
+                    yield _decode(name), _read_arguments(tokens, at + 5, variables)
+                case [_, name, "=" | "of" as sign, *_]:
+                    value = _evaluate(next(_split_values(tokens, at + 3)), variables)
+                    variables[name] = "; ".join(value) if sign == "of" and isinstance(value, list) else value
+
+
+def list_strings(script: str) -> list[str]:
+    return [_decode(token) for token in _split_tokens(script) if _is_string(token)]
+
+
+def _split_tokens(script: str) -> list[str]:
+    return [token for token in re.findall(_TOKEN, script) if not token.startswith(("//", "/*"))]
+
+
+def _is_string(token: str) -> bool:
+    return token.startswith(('"', "'", "`", "String.raw`"))
+
+
+def _decode(token: str) -> str:
+    """The text of a string, or a name as it is."""
+
+    def unescape(match: re.Match[str]) -> str:
+        if match[4]:
+            return _ESCAPED.get(match[4], match[4])
+        return chr(int(match[1] or match[2] or match[3], 16))
+
+    if token.startswith("String.raw`"):
+        return token.removeprefix("String.raw`").removesuffix("`")
+    return re.sub(_ESCAPE, unescape, token[1:].removesuffix(token[0])) if _is_string(token) else token
+
+
+def _split_values(tokens: list[str], start: int) -> Iterator[list[str]]:
+    """Split at the commas outside brackets, up to the end of the enclosing bracket or the statement."""
+    value: list[str] = []
+    depth = 0
+    for token in tokens[start : start + _VALUE_TOKENS]:
+        depth += (token in _OPENING) - (token in _CLOSING)
+        # A line may end without a semicolon.
+        follows_string = bool(value) and _is_string(value[-1]) and token.isidentifier()
+        if depth < 0 or (not depth and (token == ";" or follows_string)):
+            break
+        if token == "," and not depth:
+            yield value
+            value = []
+        else:
+            value.append(token)
+    yield value
+
+
+def _read_arguments(tokens: list[str], start: int, variables: dict[str, _Value]) -> Entry:
+    if tokens[start : start + 1] != ["{"]:
+        return {"command": _evaluate(next(_split_values(tokens, start)), variables)}
+    # `{cmd}` is short for `{cmd: cmd}`.
+    fields = filter(None, _split_values(tokens, start + 1))
+    return {_decode(field[0]): _evaluate(field[2:] or field, variables) for field in fields}
+
+
+def _evaluate(tokens: list[str], variables: dict[str, _Value]) -> _Value:
+    """The text of an expression. It is empty if no part of it is known."""
+    if len(tokens) == 1 and tokens[0] in variables:
+        return variables[tokens[0]]
+    if tokens[:1] == ["["]:
+        return [_decode(token) for token in tokens if _is_string(token)]
+    parts: list[str] = []
+    depth = size = 0
+    for token in tokens:
+        depth += (token in _OPENING) - (token in _CLOSING)
+        known = None if depth else _decode(token) if _is_string(token) else variables.get(token)
+        if known and isinstance(known, str) and size < _VALUE_CHARACTERS:
+            parts.append(known)
+            size += len(known)
+        elif token != "+" and parts[-1:] != ["…"]:
+            parts.append("…")
+    return "".join(parts) if size else ""
+
+
+_TRACE_CHARACTERS = 400
+# The argument that says most about a call, under the names that clients give it.
+_SUBJECTS = (
+    "command cmd file_path filePath absolute_path notebook_path target_file pattern query url path dir_path "
+    "description"
+)
+_OWN_TOOL = re.compile(r"(?:mcp[_:.-]+)?(?:user-|plugin_\w+?_)?perdure(?:$|[_:./-])", re.IGNORECASE)
+_OWN_RECALL = re.compile(
+    r"""(?:^|[\s;&|(/"'`])perdure["']?(?:\s++(?:--store[= ](?:"[^"]*+"|'[^']*+'|\S++)|--json))*+"""
+    r"\s++(?:search|ask|get|brief|hook)\b"
+)
+_PATCHED_FILE = re.compile(r"^\*\*\* (?:Add|Update|Delete) File: (.+)", re.MULTILINE)
+
+
+def trace(name: str, arguments: Entry) -> str:
+    """Describe a call. perdure's own leave no trace, so that a search never finds the search before it."""
+    subject = next(filter(None, (_spelt(arguments.get(key)) for key in _SUBJECTS.split())), "")
+    if name == "apply_patch":
+        subject = "\n".join(map(_spelt, arguments.values()))
+    if (files := _PATCHED_FILE.findall(subject)) or name == "apply_patch":
+        subject = ", ".join(files)
+    # Masked before it is cut, because half a secret is no longer recognised.
+    subject = " ".join(safe(subject[: _TRACE_CHARACTERS * 50]).split())
+    if _OWN_TOOL.match(name) or _OWN_TOOL.match(text_at(arguments, "server")) or _OWN_RECALL.search(subject):
+        return ""
+    line = f"> {' '.join(name.split()) or 'Tool'}: {subject}".removesuffix(": ")
+    return line if len(line) <= _TRACE_CHARACTERS else f"{line[: _TRACE_CHARACTERS - 1]}…"
+
+
+def parse_arguments(arguments: object) -> Entry:
+    """Clients give a call's arguments as an object, as JSON in a string, or as one plain string."""
+    if isinstance(arguments, str):
+        with suppress(ValueError, RecursionError):
+            return entry_at(json.loads(arguments))
+        return {"command": arguments}
+    return entry_at(arguments)
+
+
+def words_and_traces(message: Entry) -> str:
+    """An assistant's message in the block format that Claude Code and Cursor share."""
+    parts = []
+    for block in blocks_at(message, "content"):
+        if block.get("type") == "text":
+            parts.append(without(text_at(block, "text")))
+        elif block.get("type") == "tool_use":
+            arguments = entry_at(block, "input") or {"command": block.get("input")}
+            parts.append(trace(text_at(block, "name"), arguments))
+    return "\n\n".join(filter(None, parts))
+
+
+def _spelt(value: object) -> str:
+    """A command as it would be typed. Codex gives it as words, usually wrapped in `bash -lc`."""
+    if isinstance(value, list):
+        words = [str(word) for word in value]
+        return words[2] if len(words) == 3 and words[1] in ("-c", "-lc") else shlex.join(words)
+    return value if isinstance(value, str) else ""

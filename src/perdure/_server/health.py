@@ -1,0 +1,68 @@
+"""`/health`, and how any check is run: on threads of its own, so that slow requests cannot hold it up."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from starlette.responses import JSONResponse
+
+import perdure
+from perdure._engine import Engine
+from perdure._server.log import explained, log
+
+Check = Callable[[Engine], object]
+Result = dict[str, Any]
+
+# Less than the 5 s for which `daemon status` and many monitors wait.
+CHECK_SECONDS = 4
+
+
+class Checks:
+    """Used from the event loop alone. Callers share a check that is under way, so one that hangs costs one
+    thread."""
+
+    def __init__(self, checks: Mapping[str, Check]) -> None:
+        self._checks = checks
+        self._threads = ThreadPoolExecutor(len(checks), "health")
+        self._running: dict[str, asyncio.Future[Result]] = {}
+
+    async def results(self, store: Engine) -> dict[str, Result]:
+        for name in self._checks:
+            if name not in self._running or self._running[name].done():
+                self._running[name] = asyncio.wrap_future(self._threads.submit(self._run, name, store))
+        running = dict(self._running)
+        await asyncio.wait(running.values(), timeout=CHECK_SECONDS)
+        late = {
+            "status": "error",
+            "error": f"No answer in {CHECK_SECONDS} s.",
+            "latency_ms": CHECK_SECONDS * 1000,
+        }
+        return {name: one.result() if one.done() else late for name, one in running.items()}
+
+    def _run(self, name: str, store: Engine) -> Result:
+        start = time.perf_counter()
+        try:
+            result = {"status": "ok", "detail": self._checks[name](store)}
+        except Exception as error:  # noqa: BLE001
+            result = {"status": "error", "error": explained(error, name)}
+        return {**result, "latency_ms": round((time.perf_counter() - start) * 1000)}
+
+
+class Pulse:
+    def __init__(self, store: Engine) -> None:
+        self._store = store
+        self._checks = Checks({"store": Engine.collections})
+
+    async def answer(self, _: object) -> JSONResponse:
+        """Anybody may ask, so the answer names no path. LifeOS's clients read `api_key_configured`."""
+        if error := (await self._checks.results(self._store))["store"].get("error"):
+            log.warning("The health check failed: %s", error)
+        answer = {
+            "status": "unhealthy" if error else "healthy",
+            "service": "perdure",
+            "version": perdure.__version__,
+            "checks": {"store": not error, "api_key_configured": self._store.config.llm_url is not None},
+        }
+        return JSONResponse(answer, 503 if error else 200)

@@ -1,0 +1,98 @@
+"""The HTTP side: the routes behind the door, and the server that serves them."""
+
+import asyncio
+import functools
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, contextmanager
+
+import uvicorn
+from mcp.server.streamable_http_manager import StreamableHTTPASGIApp, StreamableHTTPSessionManager
+from starlette.applications import Starlette
+from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from perdure._daemon.options import Options
+from perdure._daemon.relay import MESSAGE_BYTES
+from perdure._server.activity import Activity
+from perdure._server.auth import CHROMA_PATHS, AuthMiddleware
+from perdure._server.health import Pulse
+from perdure._server.mcp import server as mcp_server
+from perdure._server.service import Service
+
+# Longer than the 40 s for which Chroma's client keeps a connection, so that it never reuses a closing one.
+_KEEP_ALIVE_SECONDS = 75
+
+
+def application(service: Service, token: str, options: Options, clients: Activity) -> ASGIApp:
+    # Without sessions a client does not notice a restart. The door checks Host and Origin for the SDK.
+    sessions = StreamableHTTPSessionManager(
+        mcp_server.build(lambda: service, None, clients),
+        stateless=True,
+        json_response=True,
+        max_request_body_size=MESSAGE_BYTES,
+    )
+
+    @asynccontextmanager
+    async def lifespan(_: Starlette) -> AsyncIterator[None]:
+        async with sessions.run():
+            yield
+
+    def own_api() -> ASGIApp:
+        from perdure._server.api.app import build
+
+        return build(service)
+
+    def chroma_api() -> ASGIApp:
+        from perdure._ext.chroma_api.app import build
+
+        return build(service.store, options.allow_reset)
+
+    loader = ThreadPoolExecutor(1, "loader")  # The default threads may all be busy.
+
+    @functools.cache
+    def loading(api: Callable[[], ASGIApp]) -> asyncio.Future[ASGIApp]:
+        """Most daemons only ever serve their socket, so each API is loaded by its first request."""
+        return asyncio.wrap_future(loader.submit(api))
+
+    health = Route("/health", Pulse(service.store).answer)
+    core = Starlette(routes=[health, Route("/mcp", StreamableHTTPASGIApp(sessions))], lifespan=lifespan)
+
+    async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan" or scope["path"] in ("/health", "/mcp"):
+            await core(scope, receive, send)
+        else:
+            api = await asyncio.shield(
+                loading(chroma_api if scope["path"].startswith(CHROMA_PATHS) else own_api)
+            )
+            await api(scope, receive, send)
+
+    return AuthMiddleware(dispatch, token=token, options=options, clients=clients)
+
+
+class WebServer(uvicorn.Server):
+    """uvicorn without its signal handlers, and without the ten wake-ups a second of its main loop."""
+
+    def __init__(self, app: ASGIApp, stop: asyncio.Event, patience_seconds: int) -> None:
+        config = uvicorn.Config(
+            app,
+            lifespan="on",
+            http="httptools",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            date_header=False,
+            server_header=False,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=patience_seconds,
+        )
+        super().__init__(config)
+        self._stop = stop
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield
+
+    async def main_loop(self) -> None:
+        await self._stop.wait()

@@ -1,1 +1,0 @@
-"""The port: who may come in, and which application answers."""

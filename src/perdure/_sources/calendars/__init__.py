@@ -1,1 +1,0 @@
-"""Calendar files become one record for each event or series, and such a record gives its occurrences."""

@@ -1,1 +1,0 @@
-"""Address books become one record for each card."""

@@ -1,0 +1,204 @@
+"""The columns that `_storage.rows` reads. In every query, r is a row of records and c is its collection.
+
+Filters: the rows of `fields` that a record gives, and the SQL that asks for them.
+"""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from itertools import starmap
+from typing import Any, assert_never
+
+from perdure._base.filters import Condition, Field, Filter, Junction, Not, Scalar, Text
+from perdure._base.records import Record
+from perdure._base.times import to_microseconds
+from perdure._storage.derived import MEMBER, TAG, VALUE, fields, plain_tag
+from perdure._storage.rows import GOLDEN, dumps, encode_type
+
+TEXT = """(SELECT group_concat(iif(seal, text, wiped()), '')
+    FROM (SELECT seal, text FROM texts WHERE record = r.key ORDER BY piece))"""
+VECTOR = "iif(seal, vector, wiped())"
+RECORD = f"""r.id, {TEXT}, c.name, r.kind, r.title, r.tags, r.metadata, r.source, r.project, r.created,
+    r.updated, (SELECT {VECTOR} FROM vectors WHERE record = r.key), r.origin, r.author, r.memory"""
+HIT = "r.id, c.name, r.kind, r.title, r.source, r.tags, r.metadata, r.project, r.updated"
+WITH_COLLECTION = "CROSS JOIN collections c ON c.key = r.collection"
+
+
+_RELATION = ">"
+_LONGEST_STRING = 100
+
+# Each relation f, from the memory s to the memory r.
+RELATED = """fields f CROSS JOIN records s ON s.key = f.record
+    CROSS JOIN records r ON r.id = f.value AND r.collection = s.collection
+    AND (s.origin IS NOT 'file' OR r.origin IS 'file')"""
+
+
+def field_rows(key: int, record: Record) -> Iterator[tuple[int, str, str | float]]:
+    for name, value in fields(record):
+        yield key, name, _comparable(value)
+    for relation in record.relations:
+        yield key, relation_field(relation.type), relation.target
+
+
+def relation_field(type: str) -> str:
+    return _RELATION + type
+
+
+def _comparable(value: Scalar) -> str | float:
+    """A value as SQLite should compare it: 1 equals 1.0 but not true, and numbers sort before the rest."""
+    if isinstance(value, str):
+        if len(value) <= _LONGEST_STRING and "\0" not in value:
+            return f'"{value}'
+        return hashlib.blake2b(value.encode(), digest_size=16).hexdigest()
+    if isinstance(value, bool):
+        return str(value)
+    return value if abs(value) < 2**63 else float(value)
+
+
+def _conjuncts(condition: Condition) -> Iterator[Condition]:
+    if isinstance(condition, Junction) and condition.operator == "and":
+        for part in condition.parts:
+            yield from _conjuncts(part)
+    else:
+        yield condition
+
+
+def _reads_text(condition: Condition) -> bool:
+    match condition:
+        case Junction(_, parts):
+            return any(map(_reads_text, parts))
+        case Not(part):
+            return _reads_text(part)
+    return isinstance(condition, Text)
+
+
+def _joined(operator: str, tests: list[str]) -> str:
+    """As a balanced tree, since SQLite limits an expression's depth."""
+    if half := len(tests) // 2:
+        return f"({_joined(operator, tests[:half])} {operator} {_joined(operator, tests[half:])})"
+    return f"({tests[0]})"
+
+
+class Where:
+    """A selection as an SQL condition on `records r`, with its parameters.
+
+    With `probing`, it suits a query that has its rows already and tests each one. Otherwise it suits a
+    query that starts from the condition, and finds the rows through the index of values.
+    """
+
+    def __init__(self, selection: Filter, *, probing: bool = False) -> None:
+        self.parameters: list[Any] = []
+        self._probing = probing
+        self.sql = " AND ".join(self._parts(selection)) or "true"
+
+    def _parts(self, selection: Filter) -> Iterator[str]:
+        # A plus keeps SQLite from the index of a column that is likely to select most of the store.
+        broad = (
+            "+"
+            if self._probing or selection.where or selection.tags or selection.paths or selection.ids
+            else ""
+        )
+        if selection.collection is not None:
+            name = self._bind(selection.collection)
+            yield f"{broad}r.collection = (SELECT key FROM collections WHERE name = {name})"
+        if selection.kinds:
+            yield f"{broad}r.kind IN ({', '.join(map(self._bind, selection.kinds))})"
+        for tag in selection.tags:
+            yield self._among(TAG, (plain_tag(tag),))
+        if selection.since:
+            since = to_microseconds(selection.since)
+            recurs = "r.kind = 'event' AND r.metadata ->> 'last_seconds'"
+            yield f"(r.dated >= {self._bind(since)} OR {recurs} >= {self._bind(since / 1e6)})"
+        if selection.until:
+            yield f"r.dated < {self._bind(to_microseconds(selection.until))}"
+        if selection.ids is not None:
+            probing = "+" if self._probing else ""
+            yield f"{probing}r.id IN (SELECT value FROM json_each({self._bind(dumps(selection.ids))}))"
+        if selection.golden is not None:
+            yield f"ifnull(instr(r.memory, {self._bind(GOLDEN)}), 0) {'>' if selection.golden else '='} 0"
+        if selection.types:
+            tests = (f"instr(r.memory, {self._bind(encode_type(one))}) = 1" for one in selection.types)
+            yield f"({' OR '.join(tests)})"
+        if selection.projects:
+            tests = (
+                f"r.project IS {self._bind(one)}{' COLLATE NOCASE' * (one is not None and '/' not in one)}"
+                for one in selection.projects
+            )
+            yield f"({' OR '.join(tests)})"
+        if selection.trusted:
+            yield "r.origin IS NOT 'file'"
+        if selection.paths:
+            yield self._paths(selection.paths)
+        if selection.where:
+            yield from self._where(selection.where)
+
+    def _where(self, where: Condition) -> Iterator[str]:
+        """The tests of the text share one reading. With a subquery each, time grows as their square."""
+        parts = list(_conjuncts(where))
+        yield from self._all(part for part in parts if not _reads_text(part))
+        if tests := list(self._all(filter(_reads_text, parts))):
+            yield f"(SELECT {_joined('AND', tests)} FROM (SELECT {TEXT} AS text) own)"
+
+    def _paths(self, paths: tuple[str, ...]) -> str:
+        # "0" is the character after "/".
+        within = """{0}.source >= p.value AND {0}.source < p.value || '0'
+            AND ({0}.source = p.value OR {0}.source > p.value || '/')"""
+        each = f"json_each({self._bind(dumps([path.rstrip('/') for path in paths]))}) p"
+        if self._probing:
+            return f"EXISTS (SELECT 1 FROM {each} WHERE {within.format('r')})"
+        return f"r.key IN (SELECT s.key FROM {each} CROSS JOIN records s ON {within.format('s')})"
+
+    def _condition(self, condition: Condition) -> str:
+        match condition:
+            case Junction("and", parts):
+                return _joined("AND", list(self._all(parts)))
+            case Junction(_, parts):
+                return _joined("OR", list(map(self._condition, parts)))
+            case Not(part):
+                return f"NOT {self._condition(part)}"
+            case Field(key, "contains", values):
+                return self._among(MEMBER + key, values)
+            case Field(key, "in", values):
+                return self._among(VALUE + key, values)
+            case Field(key):
+                return self._within(key, [condition])
+            case Text(pattern, regex):
+                if regex:
+                    return f"regexp({self._bind(pattern)}, own.text)"
+                return f"ifnull(instr(own.text, {self._bind(pattern)}) > 0, false)"
+        assert_never(condition)
+
+    def _all(self, parts: Iterable[Condition]) -> Iterator[str]:
+        """A key's bounds become one range. Apart, each would list much of the store."""
+        bounds: dict[str, list[Field]] = {}
+        for part in parts:
+            if isinstance(part, Field) and part.operator[0] in "<>":
+                bounds.setdefault(part.key, []).append(part)
+            else:
+                yield self._condition(part)
+        yield from starmap(self._within, bounds.items())
+
+    def _within(self, key: str, bounds: list[Field]) -> str:
+        tests = []
+        for operator in dict.fromkeys(one.operator for one in bounds):  # Of each kind, the tightest will do.
+            values = [_comparable(one.values[0]) for one in bounds if one.operator == operator]
+            tests.append(f"value {operator} {self._bind(max(values) if operator[0] == '>' else min(values))}")
+        if all(one.operator[0] == ">" for one in bounds):
+            tests.append("value < ''")  # Numbers alone.
+        return self._field(VALUE + key, " AND ".join(tests))
+
+    def _among(self, name: str, values: tuple[Scalar, ...]) -> str:
+        comparable = [_comparable(value) for value in values]
+        if len(comparable) == 1:
+            return self._field(name, f"value = {self._bind(comparable[0])}")
+        listed = f"(SELECT value FROM json_each({self._bind(dumps(comparable))}))"
+        return self._field(name, f"{'+' if self._probing else ''}value IN {listed}")
+
+    def _field(self, name: str, test: str) -> str:
+        test += f" AND name = {self._bind(name)}"
+        if self._probing:
+            return f"(SELECT true FROM fields WHERE record = r.key AND {test}) IS NOT NULL"
+        return f"r.key IN (SELECT record FROM fields WHERE {test})"
+
+    def _bind(self, value: object) -> str:
+        self.parameters.append(value)
+        return "?"

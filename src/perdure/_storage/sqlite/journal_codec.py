@@ -1,0 +1,115 @@
+"""What a journal entry says: the calls that a writer made, as JSON, with the vectors' bytes apart."""
+
+import dataclasses
+import functools
+import json
+import operator
+from array import array
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from perdure._base.errors import StorageFailed
+from perdure._base.records import Collection, Passage, Record, Relation
+from perdure._base.times import from_microseconds, to_microseconds
+from perdure._storage.protocol import RecordKey, SplitRecord, Writer
+from perdure._storage.rows import packed
+
+_FIELDS = tuple(field.name for field in dataclasses.fields(Record) if field.name != "vector")
+_TIMES = ("created", "updated", "used")
+_values = operator.attrgetter(*_FIELDS)
+_DEFAULTS = _values(Record())
+_dumps = json.JSONEncoder(
+    ensure_ascii=False, separators=(",", ":"), check_circular=False, default=to_microseconds
+).encode
+# How far from the one before it a passage is looked for. One that is not found is written out.
+_REACH_CHARACTERS = 4096
+
+
+class Steps:
+    """The calls of one change, encoded as they are made."""
+
+    def __init__(self) -> None:
+        self._steps: list[bytes] = []
+        self._vectors: list[bytes] = []
+
+    def add(self, method: str, *arguments: object) -> None:
+        self._steps.append(_dumps((method, *arguments)).encode())
+
+    def add_entries(self, method: str, entries: Sequence[SplitRecord], *arguments: object) -> None:
+        """A record is a row of its fields, then its vector's dimension, then its passages.
+
+        A field that every record leaves at its default is left out. The id never is, and comes first.
+        """
+        records = [record for record, _ in entries]
+        self._vectors += [packed(record.vector) for record in records if record.vector is not None]
+        microseconds = functools.cache(lambda when: when and to_microseconds(when))
+        columns = {
+            name: map(microseconds, column) if name in _TIMES else column
+            for name, default, *column in zip(_FIELDS, _DEFAULTS, *map(_values, records), strict=True)
+            if column.count(default) < len(records)
+        }
+        dimensions = [None if record.vector is None else len(record.vector) for record in records]
+        slices = [passages and _slices(record.text or "", passages) for record, passages in entries]
+        rows = list(zip(*columns.values(), dimensions, slices, strict=True))
+        self.add(method, list(columns), rows, *arguments)
+
+    def parts(self) -> tuple[bytes, bytes]:
+        return b"\n".join(self._steps), b"".join(self._vectors)
+
+
+def _slices(text: str, passages: Sequence[Passage]) -> list[tuple[object, ...]]:
+    """Passages as offsets into the text, so that what is replayed can be found at once."""
+    slices: list[tuple[object, ...]] = []
+    start = end = 0
+    for passage in passages:
+        found = text.find(passage.text, start, end + len(passage.text) + _REACH_CHARACTERS)
+        if found >= 0:
+            start, end = found, found + len(passage.text)
+        slices.append(((start, end) if found >= 0 else passage.text, *passage[1:]))
+    return slices
+
+
+def replay(writer: Writer, steps: bytes, vectors: bytes) -> None:
+    """Make the same calls again."""
+    numbers = array("f", vectors)
+    taken = 0
+
+    def entries(fields: list[str], rows: list[Any]) -> Iterator[SplitRecord]:
+        nonlocal taken
+        for *values, dimension, slices in rows:
+            vector = numbers[taken : taken + dimension] if dimension else None
+            taken += dimension or 0
+            yield _entry(dict(zip(fields, values, strict=True), vector=vector), slices)
+
+    for step in steps.splitlines():
+        match json.loads(step):
+            case ["save_collection", fields]:
+                writer.save_collection(Collection(**fields))
+            case ["drop_collection", name]:
+                writer.drop_collection(name)
+            case ["put", fields, rows, keep_version]:
+                writer.put(list(entries(fields, rows)), keep_version=keep_version)
+            case ["append", fields, rows]:
+                writer.append(*entries(fields, rows))
+            case ["remove", addresses, keep_version]:
+                writer.remove([RecordKey(*address) for address in addresses], keep_version=keep_version)
+            case ["drop_last_version", address]:
+                writer.drop_last_version(RecordKey(*address))
+            case ["swap_version", address, undone]:
+                writer.swap_version(RecordKey(*address), undone=undone)
+            case ["set_marks", topic, values]:
+                writer.set_state(topic, values)
+            case unknown:
+                raise StorageFailed(
+                    f"The journal has a step from a newer perdure ({unknown[0]}). Upgrade perdure."
+                )
+
+
+def _entry(fields: dict[str, Any], slices: list[Any] | None) -> SplitRecord:
+    fields |= {name: from_microseconds(fields[name]) for name in _TIMES if fields.get(name) is not None}
+    fields["relations"] = [Relation(*relation) for relation in fields.get("relations", ())]
+    text = fields.get("text") or ""
+    passages = slices and [
+        Passage(where if isinstance(where, str) else text[slice(*where)], *rest) for where, *rest in slices
+    ]
+    return SplitRecord(Record(**fields), passages)

@@ -1,0 +1,538 @@
+"""The public face of a store. Each method checks its arguments and hands over to the module that does it.
+
+Modules are imported where they are needed, so that a short command pays only for what it uses.
+"""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import IO, TYPE_CHECKING, Any, Self, Unpack
+
+from perdure._base import limits
+from perdure._base.config import read_config
+from perdure._base.errors import InvalidInput, NotAllowed, NotFound, Notice
+from perdure._base.location import store_folder
+from perdure._base.paths import real_path
+from perdure._base.records import DEFAULT_COLLECTION, Collection, Distance, Hit, Hits, Origin, Record, Vector
+from perdure._base.times import When
+from perdure._base.validation import abbreviate, validate_count, validate_name, validate_tags, validate_vector
+from perdure._core import lookup, memories, state, writes
+from perdure._core import roots as known
+from perdure._core.lookup import Filters, Path
+from perdure._core.upgrade import upgrade
+from perdure._storage.backends import open_storage
+from perdure._storage.protocol import Storage
+
+if TYPE_CHECKING:
+    from perdure._core.reports import (
+        BackupReport,
+        ImportReport,
+        IndexReport,
+        MigrationReport,
+        Progress,
+        PurgeReport,
+        RescueReport,
+        Root,
+        Status,
+    )
+    from perdure._embed.service import EmbeddingService
+    from perdure._ext.answers.asking import Step
+    from perdure._ext.personal.results import Agenda, Answer, Briefing, Person
+    from perdure._search.search import Mode
+
+
+def open(location: Path | None = None) -> Store:
+    """Open the store in a folder, creating it if need be. The default is $PERDURE_STORE, else ~/.perdure."""
+    return Store(location)
+
+
+class Store:
+    """Records that any number of threads and processes may read and write at once.
+
+    A write is on disk when its method returns, and happens whole or not at all.
+    """
+
+    _takes_prefixes = False  # Whether a memory may be named by the start of its id, as people do.
+
+    def __init__(self, location: Path | None = None) -> None:
+        folder = store_folder(location)
+        self._config = read_config(folder)
+        self._storage: Storage = open_storage(folder)
+        upgrade(self._storage)
+
+    def close(self) -> None:
+        self._storage.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<perdure.Store {self._storage.folder}>"
+
+    @functools.cached_property
+    def _meaning(self) -> EmbeddingService:
+        from perdure._embed.service import EmbeddingService
+
+        return EmbeddingService(self._storage, self._config.model)
+
+    def _local_meaning(self) -> EmbeddingService | None:
+        """The model, for callers that must not wait for a download."""
+        from perdure._embed.model_files import is_local
+
+        return self._meaning if is_local(self._meaning.model_name) else None
+
+    # Writing
+
+    def remember(
+        self,
+        text: str,
+        *,
+        tags: Iterable[str] | None = None,
+        id: str | None = None,
+        collection: str | None = None,
+        title: str | None = None,
+        metadata: dict[str, Any] | None = None,
+        type: str | None = None,
+        importance: float | None = None,
+        project: str | None = None,
+        golden: bool = False,
+        supersedes: str | Iterable[str] | None = None,
+        origin: Origin = "person",
+    ) -> Record:
+        """Save a memory. The same text twice is one memory; an existing `id` is revised.
+
+        Without a `project` it is global. A program that acts for an agent passes `origin="agent"`.
+        """
+        memory = Record(
+            id="" if id is None else validate_name(id, "The id"),
+            text=text,
+            collection=DEFAULT_COLLECTION if collection is None else collection,
+            kind="memory",
+            title=title,
+            tags=validate_tags(tags or ()),
+            metadata={} if metadata is None else metadata,
+            project=project,
+            origin=origin,
+            type=type,
+            importance=importance,
+            golden=golden,
+        )
+        memory = memories.remember(
+            self._storage,
+            memory,
+            any_collection=collection is None,
+            supersedes=lookup.one_or_many(supersedes),
+            loose=self._takes_prefixes,
+        )
+        with self._storage.read() as reader:
+            _say(memories.hidden_by(reader, memory))
+        if memory.text != text:
+            _say([writes.MASKED_FOR_TEAM])
+        return memory
+
+    def put(self, records: Iterable[Record]) -> list[str]:
+        """Insert or replace whole records, all or none, and return their ids. Collections are created."""
+        from perdure._core import put
+
+        return put.put(self._storage, records)
+
+    def forget(
+        self,
+        *ids: Path,
+        collection: str | None = None,
+        force: bool = False,
+        origin: Origin = "person",
+    ) -> int:
+        """Remove records, and return how many there were. A `pathlib.Path` means all the files below it.
+
+        A golden rule needs `force`, from a person.
+        """
+        from perdure._core import forget
+
+        return forget.forget(self._storage, ids, collection, loose=False, origin=origin, force=force)
+
+    def undo(self, id: Path, *, collection: str | None = None, origin: Origin = "person") -> int:
+        """Bring back what was last revised or forgotten under an id, and return how many records came."""
+        from perdure._core import forget
+
+        return forget.undo(self._storage, id, collection, loose=False, origin=origin)
+
+    def redo(self, id: str, *, collection: str | None = None, origin: Origin = "person") -> int:
+        """Bring back the version that `undo` last replaced under an id. Return 1, or 0 if there is none."""
+        from perdure._core import forget
+
+        return forget.redo(self._storage, id, collection, origin)
+
+    # Memories
+
+    def feedback(
+        self, id: str, *, success: bool, collection: str | None = None, origin: Origin = "person"
+    ) -> Record:
+        """Report how acting on a memory turned out, which raises or lowers its confidence."""
+        return memories.feedback(self._storage, id, collection, success, origin, loose=self._takes_prefixes)
+
+    def relate(
+        self,
+        id: str,
+        type: str,
+        target: str,
+        *,
+        collection: str | None = None,
+        remove: bool = False,
+        origin: Origin = "person",
+    ) -> Record:
+        """Say that a memory relates_to, supersedes, is caused_by or contradicts another."""
+        return memories.relate(
+            self._storage, id, type, target, collection, origin, remove, loose=self._takes_prefixes
+        )
+
+    def approve(self, id: str, *, golden: bool | None = None, collection: str | None = None) -> Record:
+        """Vouch for a memory as a person, so that hooks may offer it. `golden` grants or takes that rank."""
+        return memories.approve(self._storage, id, collection, golden, loose=self._takes_prefixes)
+
+    def similar(self, memory: Record, *, by_meaning: bool = True) -> list[Hit]:
+        """The other memories that say nearly the same. Words alone decide until the model is at hand."""
+        from perdure._core import recall
+
+        if not isinstance(memory, Record):
+            raise InvalidInput("similar takes a Record, such as the one that remember returns.")
+        return recall.similar(self._storage, self._local_meaning() if by_meaning else None, memory)
+
+    # Reading
+
+    def get(self, id: str, collection: str | None = None) -> Record | None:
+        """The record with this id, in any collection unless one is named."""
+        with self._storage.read() as reader:
+            address = lookup.find_exact(reader, id, collection)
+            if address:
+                return lookup.load(reader, address)
+        return self._get_searched(id, collection)
+
+    def _get_searched(self, id: str, collection: str | None) -> Record | None:
+        """A hit from a path that was only searched is not in a team's store, but on this machine."""
+        if (
+            self._storage.machine is None
+            or not id.startswith("/")
+            or collection not in (None, DEFAULT_COLLECTION)
+        ):
+            return None
+        from perdure._core import search_cache
+
+        return search_cache.get_local(self._storage, id)
+
+    def records(
+        self,
+        collection: str | None = None,
+        *,
+        limit: int | None = None,
+        offset: int = 0,
+        newest_first: bool = False,
+        **filters: Unpack[Filters],
+    ) -> list[Record]:
+        """The records that pass the filters, in the order in which they were first stored."""
+        selection = lookup.build_filter(self._storage, collection, filters)
+        limit = None if limit is None else validate_count(limit, "The limit", 2**62, least=0)
+        offset = validate_count(offset, "The offset", 2**62, least=0)
+        with self._storage.read() as reader:
+            _say(lookup.unknown_collection(reader, collection))
+            return list(reader.records(selection, limit=limit, offset=offset, newest_first=newest_first))
+
+    def count(self, collection: str | None = None, **filters: Unpack[Filters]) -> int:
+        selection = lookup.build_filter(self._storage, collection, filters)
+        with self._storage.read() as reader:
+            return reader.count(selection)
+
+    def search(
+        self,
+        query: str,
+        limit: int = 10,
+        mode: Mode = "hybrid",
+        collection: str | None = None,
+        *,
+        superseded: bool = False,
+        **filters: Unpack[Filters],
+    ) -> Hits:
+        """Find passages by word and by meaning, or as `mode` says. `paths` are indexed first, for a while.
+
+        Superseded memories are left out unless asked for. Without a model, a hybrid search uses words
+        alone and warns with a `Notice`.
+        """
+        from perdure._core.retrieval import search
+
+        selection = lookup.build_filter(self._storage, collection, filters)
+        hits = search(self._storage, self._meaning, query, selection, limit, mode, superseded)
+        _say(hits.notices)
+        return hits
+
+    def nearest(
+        self,
+        vector: Vector,
+        limit: int = 10,
+        collection: str = DEFAULT_COLLECTION,
+        **filters: Unpack[Filters],
+    ) -> list[Hit]:
+        """The records whose given vectors are closest, under the collection's distance."""
+        query = validate_vector(vector)
+        limit = validate_count(limit, "The limit", limits.HITS)
+        selection = lookup.build_filter(self._storage, validate_name(collection, "The collection"), filters)
+        with self._storage.read() as reader:
+            found = reader.collection(collection)
+            if found is None or found.dimension is None:
+                _say(lookup.unknown_collection(reader, collection))
+                return []
+            if found.dimension != len(query):
+                raise writes.wrong_dimension(found, len(query), "the query")
+            return reader.nearest(query, selection, limit)
+
+    def status(self) -> Status:
+        from perdure._core.status import status
+
+        return status(self._storage, self._meaning)
+
+    # A person's own knowledge
+
+    def ask(
+        self,
+        question: str,
+        *,
+        collection: str | None = None,
+        conversation: str | None = None,
+        **filters: Unpack[Filters],
+    ) -> Answer:
+        """Answer with numbered sources: written by the configured LLM, else quoted from them.
+
+        A `conversation` id keeps the exchange, and lets the question follow on from the earlier ones.
+        """
+        from perdure._ext.answers import asking
+
+        return asking.finished(self._ask(question, collection, conversation, filters))
+
+    def _ask(
+        self, question: str, collection: str | None, conversation: str | None, filters: Filters
+    ) -> Iterator[Step]:
+        from perdure._ext.answers import asking
+
+        selection = lookup.build_filter(self._storage, collection, filters)
+        return asking.stream(self._storage, self._meaning, self._config, question, selection, conversation)
+
+    def agenda(
+        self,
+        since: When | None = None,
+        until: When | None = None,
+        *,
+        query: str = "",
+        attendee: str = "",
+        calendar: str = "",
+        limit: int | None = None,
+    ) -> Agenda:
+        """The occurrences that start in a span of time. By default: this week's, and those under way.
+
+        Each word of `query` must be in the event. `attendee` starts a name or an email, or is an @domain.
+        """
+        from perdure._ext.personal import agenda
+
+        return agenda.agenda(self._storage, since, until, agenda.Wanted(query, attendee, calendar), limit)
+
+    def people(self, query: str = "", limit: int = 50) -> list[Person]:
+        """The people whose name, alias or email matches, joined across cards and meetings."""
+        from perdure._ext.personal import people
+
+        return people.find(self._storage, query, limit)
+
+    def brief(self, name: str) -> Briefing:
+        """Who somebody is, with meetings, recent notes and open tasks, each with its source."""
+        from perdure._ext.personal import people
+
+        return people.brief(self._storage, name)
+
+    # Files
+
+    def index(
+        self,
+        *paths: Path,
+        collection: str | None = None,
+        embed: bool = True,
+        rebuild: bool = False,
+        progress: Progress | None = None,
+    ) -> IndexReport:
+        """Bring the index up to date with folders and files, which become roots; with none, every root.
+
+        `rebuild` also remakes everything derived, in the whole store. A run may be interrupted at any point.
+        """
+        from perdure._core.indexer import Scan
+
+        if collection is not None and not paths:
+            raise InvalidInput("A collection applies to paths. Name the folders or files to put in it.")
+        name = None if collection is None else validate_name(collection, "The collection")
+        if rebuild:
+            self._meaning.take_over()
+        scan = Scan(self._storage, name, rebuild=rebuild, progress=progress)
+        report = scan.run([real_path(path) for path in paths], as_roots=True)
+        return replace(report, pending=self._finish(embed, progress, report.warnings))
+
+    def roots(self) -> list[Root]:
+        with self._storage.read() as reader:
+            return known.list_roots(reader)
+
+    def remove_root(self, path: Path) -> int:
+        """Stop indexing a root and drop its files from the store. Return how many there were."""
+        return known.remove_root(self._storage, real_path(path))
+
+    def embed(self, *, progress: Progress | None = None) -> int:
+        """Embed everything pending, and return how many passages that was."""
+        from perdure._core.backlog import work_off
+
+        return work_off(self._storage, self._meaning, progress)
+
+    def _finish(self, embed: bool, progress: Progress | None, said: list[str]) -> int:
+        """Do the work that a write left pending, as far as it can be done, and return what remains."""
+        from perdure._core.backlog import finish
+
+        pending, notices = finish(self._storage, self._meaning if embed else None, progress)
+        said += notices
+        _say(notices)
+        return pending
+
+    # Collections
+
+    def collections(self) -> list[Collection]:
+        with self._storage.read() as reader:
+            return reader.collections()
+
+    def create_collection(
+        self,
+        name: str,
+        *,
+        distance: Distance = "cosine",
+        metadata: dict[str, Any] | None = None,
+        embed: bool = False,
+        chroma: bool = False,
+    ) -> Collection:
+        """Create a collection, or return it if it exists.
+
+        `embed` also embeds text that comes with a vector, and `chroma` gives it to Chroma's clients.
+        """
+        wanted = Collection(name, distance=distance, metadata=metadata or {}, embed=embed, chroma=chroma)
+        with self._storage.write() as writer:
+            return writes.ensure_collection(writer, wanted)
+
+    def drop_collection(self, name: str) -> None:
+        """Delete a collection with all its records and roots, in one change. This cannot be undone."""
+        with self._storage.write() as writer:
+            if not writer.collection(validate_name(name, "The collection")):
+                raise NotFound(
+                    f"There is no collection {abbreviate(name)}. `perdure collections` lists them."
+                )
+            for memory in writer.records(lookup.parse_filters(name, {"kind": "memory"})):
+                if memory.golden:
+                    raise NotAllowed(f"It holds the golden rule {memory.id}. Forget that first, with force.")
+            state.drop_for_collection(writer, name)
+            writer.drop_collection(name)
+
+    # The whole store
+
+    def export(self, file: Path | IO[bytes]) -> int:
+        """Write every record as JSON Lines, as of one moment, and return how many there were."""
+        from perdure._core import transfer
+
+        return transfer.export(self._storage, file)
+
+    def import_(
+        self,
+        file: Path | IO[bytes],
+        *,
+        embed: bool = True,
+        forgotten: bool = False,
+        progress: Progress | None = None,
+    ) -> ImportReport:
+        """Read records from JSON Lines. A bad line is rejected by number and the rest are stored.
+
+        Records that were forgotten or purged in this store stay out, unless `forgotten` is true.
+        """
+        from perdure._core.transfer import Import
+
+        report = Import(self._storage, forgotten=forgotten).run(file)
+        return replace(report, pending=self._finish(embed, progress, report.warnings))
+
+    def export_markdown(self, folder: Path, *, project: str | None = None) -> int:
+        """Write sessions and memories as Markdown files that `index` reads back. Return how many.
+
+        Secrets are masked. With a `project`, or inside a repository, only that project's records are written.
+        """
+        from perdure._core import transfer
+
+        return transfer.export_markdown(self._storage, folder, project)
+
+    def backup(self, destination: Path | None = None) -> BackupReport:
+        """Take a verified snapshot while others write, into the store's backups or to `destination`."""
+        from perdure._core import recovery
+
+        return recovery.backup(self._storage, destination)
+
+    def purge(self, *ids: Path, collection: str | None = None) -> PurgeReport:
+        """Forget records and erase their bytes from every file of the store. This cannot be undone."""
+        from perdure._core import recovery
+
+        return recovery.purge(self._storage, ids, collection, loose=False)
+
+    def rescue(
+        self,
+        source: Path,
+        *,
+        into: str | None = None,
+        embed: bool = True,
+        plain: bool = False,
+        unverified: bool = False,
+        progress: Progress | None = None,
+    ) -> RescueReport:
+        """Bring in what can be read of another program's store. Running it again adds nothing twice."""
+        from perdure._ext.rescue import run
+
+        report = run.into_store(
+            self._storage, source, into=into, plain=plain, unverified=unverified, progress=progress
+        )
+        return replace(report, pending=self._finish(embed, progress, report.warnings))
+
+    def export_to_chroma(self, folder: Path, *, progress: Progress | None = None) -> RescueReport:
+        """Write every record into a new Chroma store."""
+        from perdure._ext.rescue import run
+
+        return run.export_to_chroma(self._storage, folder, progress)
+
+    def migrate(
+        self, destination: Path, *, share: Iterable[str] = (), progress: Progress | None = None
+    ) -> MigrationReport:
+        """Copy everything into another store, a folder or a postgresql:// URL, and verify each record.
+
+        A team gets conversations, events and people only if they are shared, as by naming them in `share`.
+        """
+        from perdure._core import migrate, privacy
+
+        subjects = privacy.validate_subjects(share)
+        if store_folder(destination) == self._storage.folder:
+            raise InvalidInput("The destination is this very store. Name another folder or URL.")
+        with Store(destination) as other:
+            if subjects:
+                other.share(*subjects)
+            return migrate.migrate(self._storage, other._storage, progress)
+
+    def share(self, *subjects: str, stop: bool = False) -> list[str]:
+        """Let a team's store have this machine's conversations, events or people. Return what it may have."""
+        from perdure._core import privacy
+
+        return privacy.set_shared(self._storage, subjects, not stop)
+
+    def compact(self) -> None:
+        """Give back the space of what was forgotten. In a folder, writers wait meanwhile."""
+        self._storage.compact()
+
+
+def _say(notices: list[str]) -> None:
+    for notice in notices:
+        warnings.warn(notice, Notice, stacklevel=3)

@@ -1,1 +1,0 @@
-"""Searching and browsing, and the embedding that they wait on."""

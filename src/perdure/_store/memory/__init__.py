@@ -1,1 +1,0 @@
-"""Memories: their rules, what is recalled unasked, and how they are shown."""

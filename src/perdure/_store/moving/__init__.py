@@ -1,1 +1,0 @@
-"""Whole stores on the move: export and import, migration, and rescue from other programs."""

@@ -1,0 +1,25 @@
+import threading
+
+import pytest
+
+import perdure
+from perdure._core import background_embedder
+
+
+def test_a_search_goes_by_words_while_the_vectors_are_still_being_indexed(store, location, monkeypatch):
+    memory = store.remember("A bee makes honey.")
+    store.embed()
+    indexing, indexed = threading.Event(), threading.Event()
+    monkeypatch.setattr(background_embedder, "_LOADING_SECONDS", 0.01)
+    monkeypatch.setattr(
+        background_embedder.BackgroundEmbedder, "_index", lambda *_: (indexing.set(), indexed.wait(30))
+    )
+    with background_embedder.WarmEngine(location, wake=lambda: None) as engine:
+        thread = threading.Thread(target=engine.meaning.warm)
+        thread.start()
+        indexing.wait(30)
+        with pytest.warns(perdure.Notice, match="being loaded"):
+            assert engine.search("honey")[0].id == memory.id
+        indexed.set()
+        thread.join()
+        assert engine.search("bee", mode="semantic")[0].id == memory.id
