@@ -45,7 +45,7 @@ _PERDURE = """
 import perdure, shutil
 shutil.rmtree("{folder}/store", ignore_errors=True)
 store = perdure.open(shutil.copytree("{folder}/waiting", "{folder}/store"))
-model = store._meaning.embedder()
+model = store.embeddings.embedder()
 embed = lambda texts: model.embed_query(texts[0]) if len(texts) == 1 else store.embed()
 """
 _CLOCK = """

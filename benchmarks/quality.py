@@ -166,7 +166,7 @@ def ablate(corpora: list[Corpus], limit: int) -> None:
     answers = defaultdict(list)
     for corpus in corpora:
         with perdure.open(HOME / "stores" / corpus.name) as store:
-            embedder = store._meaning.embedder()
+            embedder = store.embeddings.embedder()
             embedder.embed_query = functools.cache(embedder.embed_query)
             for name, change in variants.items():
                 with change:

@@ -59,7 +59,7 @@ def _make(folder: Path, passages: int, sentences: int) -> None:
     projects = ["large" if n % 10 else "small" for n in range(passages)]
     rows = {text: n for n, text in enumerate(texts)}
     with perdure.open(folder / "store") as store:
-        model = Model(store._meaning.model_name, store._meaning.embedder().fingerprint)
+        model = Model(store.embeddings.model_name, store.embeddings.embedder().fingerprint)
         for start in range(0, passages, 10_000):
             numbers = range(start, min(start + 10_000, passages))
             store.put(perdure.Record(str(n), texts[n], project=projects[n]) for n in numbers)
@@ -94,7 +94,7 @@ def warm(folder: Path, count: int, lance: tuple[str, ...]) -> None:
             if len(hits) < 10 or hits.pending or hits.notices:
                 raise SystemExit(f"A search was not whole. Delete {folder}. {' '.join(hits.notices)}")
             opening.append(own)
-            embedding, vector = harness.timed(store._meaning.embedder().embed_query, query)
+            embedding, vector = harness.timed(store.embeddings.embedder().embed_query, query)
             embeddings.append(embedding)
             print(json.dumps([query, vector.tolist(), project]), file=peer.stdin, flush=True)
             theirs = json.loads(peer.stdout.readline())

@@ -49,7 +49,7 @@ def notes(passages: int) -> Iterator[tuple[range, list[perdure.Record]]]:
 def build(folder: Path, passages: int) -> None:
     cached = np.load(data.VECTORS)
     with perdure.open(folder) as store:
-        model = Model(store._meaning.model_name, store._meaning.embedder().fingerprint)
+        model = Model(store.embeddings.model_name, store.embeddings.embedder().fingerprint)
         for numbers, records in notes(passages):
             store.put(records)
             first, second = np.array([_pair(number) for number in numbers]).T

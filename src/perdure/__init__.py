@@ -19,7 +19,7 @@ from perdure._base.errors import (
     StorageFailed,
 )
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Agenda",
     "Answer",

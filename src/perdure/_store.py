@@ -5,15 +5,18 @@ Modules are imported where they are needed, so that a short command pays only fo
 
 from __future__ import annotations
 
+import copy
 import functools
+import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import IO, TYPE_CHECKING, Any, Self, Unpack
 
 from perdure._base import limits
 from perdure._base.config import read_config
 from perdure._base.errors import InvalidInput, NotAllowed, NotFound, Notice
+from perdure._base.filters import Filter
 from perdure._base.location import store_folder
 from perdure._base.paths import real_path
 from perdure._base.records import DEFAULT_COLLECTION, Collection, Distance, Hit, Hits, Origin, Record, Vector
@@ -24,9 +27,13 @@ from perdure._core import roots as known
 from perdure._core.lookup import Filters, Path
 from perdure._core.upgrade import upgrade
 from perdure._storage.backends import open_storage
-from perdure._storage.protocol import Storage
+from perdure._storage.protocol import RecordKey, Storage
 
 if TYPE_CHECKING:
+    from perdure._core.browse import Browser
+    from perdure._core.indexer import RootMonitor
+    from perdure._core.projects import Projects
+    from perdure._core.recall import Recall
     from perdure._core.reports import (
         BackupReport,
         ImportReport,
@@ -38,10 +45,15 @@ if TYPE_CHECKING:
         Root,
         Status,
     )
+    from perdure._core.sessions import Capture
     from perdure._embed.service import EmbeddingService
     from perdure._ext.answers.asking import Step
+    from perdure._ext.answers.chats import Chats
+    from perdure._ext.chroma_api.api import ChromaApi
     from perdure._ext.personal.results import Agenda, Answer, Briefing, Person
     from perdure._search.search import Mode
+
+    MakeEmbeddings = Callable[[Storage, str | None], EmbeddingService]
 
 
 def open(location: Path | None = None) -> Store:
@@ -55,13 +67,17 @@ class Store:
     A write is on disk when its method returns, and happens whole or not at all.
     """
 
-    _takes_prefixes = False  # Whether a memory may be named by the start of its id, as people do.
-
-    def __init__(self, location: Path | None = None) -> None:
+    def __init__(
+        self, location: Path | None = None, *, make_embeddings: MakeEmbeddings | None = None
+    ) -> None:
+        """A server gives `make_embeddings`, to load the model and embed in a thread of its own."""
         folder = store_folder(location)
-        self._config = read_config(folder)
+        self.config = read_config(folder)
         self._storage: Storage = open_storage(folder)
+        self._agent_views: dict[str | None, Self] = {}
         upgrade(self._storage)
+        if make_embeddings:
+            self.embeddings = make_embeddings(self._storage, self.config.model)
 
     def close(self) -> None:
         self._storage.close()
@@ -74,18 +90,6 @@ class Store:
 
     def __repr__(self) -> str:
         return f"<perdure.Store {self._storage.folder}>"
-
-    @functools.cached_property
-    def _meaning(self) -> EmbeddingService:
-        from perdure._embed.service import EmbeddingService
-
-        return EmbeddingService(self._storage, self._config.model)
-
-    def _local_meaning(self) -> EmbeddingService | None:
-        """The model, for callers that must not wait for a download."""
-        from perdure._embed.model_files import is_local
-
-        return self._meaning if is_local(self._meaning.model_name) else None
 
     # Writing
 
@@ -104,10 +108,12 @@ class Store:
         golden: bool = False,
         supersedes: str | Iterable[str] | None = None,
         origin: Origin = "person",
+        notify: Callable[[list[str]], None] | None = None,
     ) -> Record:
         """Save a memory. The same text twice is one memory; an existing `id` is revised.
 
         Without a `project` it is global. A program that acts for an agent passes `origin="agent"`.
+        Notices go to `notify`, or else are warnings.
         """
         memory = Record(
             id="" if id is None else validate_name(id, "The id"),
@@ -128,19 +134,20 @@ class Store:
             memory,
             any_collection=collection is None,
             supersedes=lookup.one_or_many(supersedes),
-            loose=self._takes_prefixes,
         )
         with self._storage.read() as reader:
-            _say(memories.hidden_by(reader, memory))
-        if memory.text != text:
-            _say([writes.MASKED_FOR_TEAM])
+            found = memories.hidden_by(reader, memory) + [writes.MASKED_FOR_TEAM] * (memory.text != text)
+        (notify or _say)(found)
         return memory
 
-    def put(self, records: Iterable[Record]) -> list[str]:
-        """Insert or replace whole records, all or none, and return their ids. Collections are created."""
+    def put(self, records: Iterable[Record], *, origin: Origin | None = None) -> list[str]:
+        """Insert or replace whole records, all or none, and return their ids. Collections are created.
+
+        With `origin`, the records are that caller's, whatever they claim.
+        """
         from perdure._core import put
 
-        return put.put(self._storage, records)
+        return put.put(self._storage, records, origin)
 
     def forget(
         self,
@@ -155,13 +162,13 @@ class Store:
         """
         from perdure._core import forget
 
-        return forget.forget(self._storage, ids, collection, loose=False, origin=origin, force=force)
+        return forget.forget(self._storage, ids, collection, origin=origin, force=force)
 
     def undo(self, id: Path, *, collection: str | None = None, origin: Origin = "person") -> int:
         """Bring back what was last revised or forgotten under an id, and return how many records came."""
         from perdure._core import forget
 
-        return forget.undo(self._storage, id, collection, loose=False, origin=origin)
+        return forget.undo(self._storage, id, collection, origin=origin)
 
     def redo(self, id: str, *, collection: str | None = None, origin: Origin = "person") -> int:
         """Bring back the version that `undo` last replaced under an id. Return 1, or 0 if there is none."""
@@ -175,7 +182,13 @@ class Store:
         self, id: str, *, success: bool, collection: str | None = None, origin: Origin = "person"
     ) -> Record:
         """Report how acting on a memory turned out, which raises or lowers its confidence."""
-        return memories.feedback(self._storage, id, collection, success, origin, loose=self._takes_prefixes)
+        return memories.feedback(
+            self._storage,
+            id,
+            collection,
+            success,
+            origin,
+        )
 
     def relate(
         self,
@@ -189,12 +202,23 @@ class Store:
     ) -> Record:
         """Say that a memory relates_to, supersedes, is caused_by or contradicts another."""
         return memories.relate(
-            self._storage, id, type, target, collection, origin, remove, loose=self._takes_prefixes
+            self._storage,
+            id,
+            type,
+            target,
+            collection,
+            origin,
+            remove,
         )
 
     def approve(self, id: str, *, golden: bool | None = None, collection: str | None = None) -> Record:
         """Vouch for a memory as a person, so that hooks may offer it. `golden` grants or takes that rank."""
-        return memories.approve(self._storage, id, collection, golden, loose=self._takes_prefixes)
+        return memories.approve(
+            self._storage,
+            id,
+            collection,
+            golden,
+        )
 
     def similar(self, memory: Record, *, by_meaning: bool = True) -> list[Hit]:
         """The other memories that say nearly the same. Words alone decide until the model is at hand."""
@@ -202,7 +226,7 @@ class Store:
 
         if not isinstance(memory, Record):
             raise InvalidInput("similar takes a Record, such as the one that remember returns.")
-        return recall.similar(self._storage, self._local_meaning() if by_meaning else None, memory)
+        return recall.similar(self._storage, self.embeddings.if_ready() if by_meaning else None, memory)
 
     # Reading
 
@@ -211,7 +235,7 @@ class Store:
         with self._storage.read() as reader:
             address = lookup.find_exact(reader, id, collection)
             if address:
-                return lookup.load(reader, address)
+                return reader.get(address.collection, [address.id]).get(address.id)
         return self._get_searched(id, collection)
 
     def _get_searched(self, id: str, collection: str | None) -> Record | None:
@@ -263,10 +287,7 @@ class Store:
         Superseded memories are left out unless asked for. Without a model, a hybrid search uses words
         alone and warns with a `Notice`.
         """
-        from perdure._core.retrieval import search
-
-        selection = lookup.build_filter(self._storage, collection, filters)
-        hits = search(self._storage, self._meaning, query, selection, limit, mode, superseded)
+        hits = self.search_within(self.build_filter(collection, **filters), query, limit, mode, superseded)
         _say(hits.notices)
         return hits
 
@@ -293,7 +314,7 @@ class Store:
     def status(self) -> Status:
         from perdure._core.status import status
 
-        return status(self._storage, self._meaning)
+        return status(self._storage, self.embeddings)
 
     # A person's own knowledge
 
@@ -311,15 +332,23 @@ class Store:
         """
         from perdure._ext.answers import asking
 
-        return asking.finished(self._ask(question, collection, conversation, filters))
+        return asking.finished(
+            self.ask_in_steps(question, collection=collection, conversation=conversation, **filters)
+        )
 
-    def _ask(
-        self, question: str, collection: str | None, conversation: str | None, filters: Filters
+    def ask_in_steps(
+        self,
+        question: str,
+        *,
+        collection: str | None = None,
+        conversation: str | None = None,
+        **filters: Unpack[Filters],
     ) -> Iterator[Step]:
+        """`ask`, with the answer as it is written. The search is over when this returns."""
         from perdure._ext.answers import asking
 
         selection = lookup.build_filter(self._storage, collection, filters)
-        return asking.stream(self._storage, self._meaning, self._config, question, selection, conversation)
+        return asking.stream(self._storage, self.embeddings, self.config, question, selection, conversation)
 
     def agenda(
         self,
@@ -370,8 +399,9 @@ class Store:
         if collection is not None and not paths:
             raise InvalidInput("A collection applies to paths. Name the folders or files to put in it.")
         name = None if collection is None else validate_name(collection, "The collection")
+        self._inherit_privacy()
         if rebuild:
-            self._meaning.take_over()
+            self.embeddings.take_over()
         scan = Scan(self._storage, name, rebuild=rebuild, progress=progress)
         report = scan.run([real_path(path) for path in paths], as_roots=True)
         return replace(report, pending=self._finish(embed, progress, report.warnings))
@@ -388,13 +418,13 @@ class Store:
         """Embed everything pending, and return how many passages that was."""
         from perdure._core.backlog import work_off
 
-        return work_off(self._storage, self._meaning, progress)
+        return work_off(self._storage, self.embeddings, progress)
 
     def _finish(self, embed: bool, progress: Progress | None, said: list[str]) -> int:
         """Do the work that a write left pending, as far as it can be done, and return what remains."""
         from perdure._core.backlog import finish
 
-        pending, notices = finish(self._storage, self._meaning if embed else None, progress)
+        pending, notices = finish(self._storage, self.embeddings if embed else None, progress)
         said += notices
         _say(notices)
         return pending
@@ -479,7 +509,7 @@ class Store:
         """Forget records and erase their bytes from every file of the store. This cannot be undone."""
         from perdure._core import recovery
 
-        return recovery.purge(self._storage, ids, collection, loose=False)
+        return recovery.purge(self._storage, ids, collection)
 
     def rescue(
         self,
@@ -526,11 +556,149 @@ class Store:
         """Let a team's store have this machine's conversations, events or people. Return what it may have."""
         from perdure._core import privacy
 
-        return privacy.set_shared(self._storage, subjects, not stop)
+        shared = privacy.set_shared(self._storage, subjects, not stop)
+        self._inherit_privacy()
+        return shared
+
+    def _inherit_privacy(self) -> None:
+        if self.machine:
+            from perdure._core import migrate
+
+            migrate.inherit_privacy(self._storage)
 
     def compact(self) -> None:
         """Give back the space of what was forgotten. In a folder, writers wait meanwhile."""
         self._storage.compact()
+
+    # For perdure's own front ends. These names are not part of the documented library.
+
+    @property
+    def folder(self) -> str:
+        return self._storage.folder
+
+    @property
+    def location(self) -> str:
+        """The folder, or a team's URL without its password."""
+        return self._storage.location
+
+    @property
+    def machine(self) -> str | None:
+        """This machine's name in a team's store. None in a folder."""
+        return self._storage.machine
+
+    @functools.cached_property
+    def embeddings(self) -> EmbeddingService:
+        from perdure._core.agent_view import unwrap
+        from perdure._embed.service import EmbeddingService
+
+        return EmbeddingService(unwrap(self._storage), self.config.model)
+
+    def for_agent(self, folder: str | None) -> Self:
+        """This store as an agent sees it, with secrets masked. `folder` is its working folder, if known."""
+        from perdure._core import agent_view
+
+        if folder not in self._agent_views:
+            view = copy.copy(self)
+            view._storage = agent_view.for_agent(self._storage, folder)
+            self._agent_views[folder] = view
+        return self._agent_views[folder]
+
+    def require_reach(self, path: str) -> None:
+        """Refuse a path that this caller may not have read."""
+        from perdure._core import agent_view, indexer
+
+        with self._storage.read() as reader:
+            indexer.require_reach(reader, agent_view.reach_of(self._storage), path)
+
+    def expand_id(self, name: str, collection: str | None = None, *, forgotten: bool = False) -> str:
+        """The whole id for the start of one, or for a file's path. Any other name comes back as it is."""
+        with self._storage.read() as reader:
+            return lookup.expand_id(reader, name, collection, forgotten=forgotten) or name
+
+    def expand_generated_id(self, name: str, collection: str | None = None) -> str:
+        """The whole id if this is the start of a generated one. Any other is a name for a new memory."""
+        id = self.expand_id(name, collection) if re.fullmatch("[0-9a-f]{4,}", name) else name
+        return id if re.fullmatch("[0-9a-f]{16}", id) else name
+
+    def resolve(self, name: str, collection: str | None = None) -> Record:
+        """The record that a person or an agent means by an id, the start of one, or a path."""
+        record = self.get(self.expand_id(name, collection), collection) or self._get_searched(
+            real_path(name), collection
+        )
+        if record is None:
+            raise lookup.not_found(name, collection)
+        return record
+
+    def resolve_target(self, name: str, collection: str | None = None, *, forgotten: bool = False) -> Path:
+        """What to give `forget` for such a name, which may also be a folder. `forgotten` is for `undo` and `purge`."""
+        from perdure._core import forget
+
+        return forget.resolve_target(self._storage, name, collection, forgotten=forgotten)
+
+    def build_filter(self, collection: str | None = None, **filters: Unpack[Filters]) -> Filter:
+        return lookup.build_filter(self._storage, collection, filters)
+
+    def search_within(self, selection: Filter, query: str, limit: int, mode: Mode, superseded: bool) -> Hits:
+        from perdure._core.retrieval import search
+
+        return search(self._storage, self.embeddings, query, selection, limit, mode, superseded)
+
+    def note_use(self, found: Iterable[Hit | Record]) -> None:
+        """Keep the memories among these, which an agent was given, from fading."""
+        memories.note_use(
+            self._storage, [RecordKey(one.collection, one.id) for one in found if one.kind == "memory"]
+        )
+
+    def maintain(self) -> None:
+        """Do the checkpoints and snapshots that are due."""
+        self._storage.maintain()
+
+    def distil(self) -> None:
+        from perdure._ext.answers.distil import distil_due
+
+        distil_due(self._storage, self.config)
+
+    @property
+    def browser(self) -> Browser:
+        from perdure._core.browse import Browser
+
+        return Browser(self._storage)
+
+    @property
+    def capture(self) -> Capture:
+        from perdure._core.sessions import Capture
+
+        return Capture(self._storage)
+
+    @property
+    def chats(self) -> Chats:
+        from perdure._ext.answers.chats import Chats
+
+        return Chats(self._storage)
+
+    @property
+    def chroma_api(self) -> ChromaApi:
+        from perdure._ext.chroma_api.api import ChromaApi
+
+        return ChromaApi(self._storage)
+
+    @property
+    def projects(self) -> Projects:
+        from perdure._core.projects import Projects
+
+        return Projects(self._storage)
+
+    @property
+    def recall(self) -> Recall:
+        from perdure._core.recall import Recall
+
+        return Recall(self._storage)
+
+    @property
+    def root_monitor(self) -> RootMonitor:
+        from perdure._core.indexer import RootMonitor
+
+        return RootMonitor(self._storage)
 
 
 def _say(notices: list[str]) -> None:

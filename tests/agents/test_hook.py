@@ -7,7 +7,7 @@ import pytest
 
 from perdure._agents import capture
 from perdure._agents.context import for_event
-from perdure._engine import Engine
+from perdure._store import Store
 from tests.support.agents import Session, forbid_daemons, hook, repository
 from tests.support.cli import COMMAND
 
@@ -16,7 +16,7 @@ APP = "example.com/acme/app"
 
 @pytest.fixture
 def store(location):
-    with Engine(location) as opened:
+    with Store(location) as opened:
         yield opened
 
 

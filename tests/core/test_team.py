@@ -15,7 +15,7 @@ import perdure
 from perdure import Record
 from perdure._agents import capture
 from perdure._agents.context import for_event
-from perdure._engine import Engine
+from perdure._store import Store
 from tests.support import life
 from tests.support.agents import Session, forbid_daemons
 from tests.support.cli import COMMAND
@@ -33,7 +33,7 @@ def machine(url, location, tmp_path_factory):
         def join():
             with pytest.MonkeyPatch.context() as patch:
                 patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
-                return stack.enter_context(Engine(url))
+                return stack.enter_context(Store(url))
 
         yield join
 
@@ -49,8 +49,8 @@ def test_a_scan_never_touches_another_machines_file_at_the_same_path(machine, no
         assert store.index(notes).added == 1
     assert texts(ana) == ["honey plan", "tax plan"]
     mine, theirs = ana.records()
-    assert (mine.id, mine.source) == (f"{ana.storage.machine}:{file}", str(file))
-    assert theirs.id == theirs.source == f"{bo.storage.machine}:{file}"
+    assert (mine.id, mine.source) == (f"{ana._storage.machine}:{file}", str(file))
+    assert theirs.id == theirs.source == f"{bo._storage.machine}:{file}"
     assert (ana.get(str(file)), texts(bo, paths=notes)) == (mine, ["tax plan"])
 
     file.unlink()
@@ -80,9 +80,9 @@ def test_an_event_belongs_to_its_machine_and_stays_out_once_a_colleague_forgot_i
 
 
 def test_what_was_spooled_before_sharing_stays_out(url, cli, tmp_path):
-    with Engine(url) as store:
+    with Store(url) as store:
         session = Session(tmp_path, tmp_path).exchange("Where is the key?", "Under the fern.")
-        capture.spool.add(store.storage.folder, str(session.path), session.cwd)
+        capture.spool.add(store._storage.folder, str(session.path), session.cwd)
         cli("share", "conversations", "--store", url)
         capture.drain(store)
         assert store.count() == 0
@@ -94,7 +94,7 @@ def test_conversations_events_and_people_wait_for_their_owners_word(machine, not
     session = Session(notes, tmp_path).exchange("Where is the key?", "Under the fern.")
     report = life.index(ana, notes, {"work.ics": MEETING, "ada.vcf": life.card("Ada"), "a.md": "honey"})
     assert [reason.count("`perdure share ") for _, reason in report.skipped] == [1, 1, 1]
-    capture.spool.add(ana.storage.folder, str(session.path), session.cwd)
+    capture.spool.add(ana._storage.folder, str(session.path), session.cwd)
     capture.drain(ana)
     with pytest.raises(perdure.NotAllowed, match="perdure share conversations"):
         ana.ask("honey?", conversation="private")
@@ -112,17 +112,17 @@ def test_conversations_events_and_people_wait_for_their_owners_word(machine, not
 def test_one_machines_pause_is_not_anothers(machine):
     ana, bo = machine(), machine()
     capture.switch(ana, False, None)
-    assert [store.capture_settings().paused for store in (ana, bo)] == [True, False]
+    assert [store.capture.read_settings().paused for store in (ana, bo)] == [True, False]
 
 
 def test_a_record_says_who_wrote_it_and_so_does_a_hook(machine, tmp_path):
     ana, bo = machine(), machine()
-    assert ana.remember("Bees make honey.", id="bees", golden=True).written_by == ana.storage.author
-    assert bo.feedback("bees", success=True).written_by == ana.storage.author != bo.storage.author
-    assert f"saved by {ana.storage.author}" in for_event(bo, prompt=None, folder=str(tmp_path), session="s")
-    assert bo.remember("Bees make wax.", id="bees").written_by == bo.storage.author
-    bo.put_as([Record("forged", "text", written_by=ana.storage.author)], "agent")
-    assert ana.get("forged").written_by == bo.storage.author
+    assert ana.remember("Bees make honey.", id="bees", golden=True).written_by == ana._storage.author
+    assert bo.feedback("bees", success=True).written_by == ana._storage.author != bo._storage.author
+    assert f"saved by {ana._storage.author}" in for_event(bo, prompt=None, folder=str(tmp_path), session="s")
+    assert bo.remember("Bees make wax.", id="bees").written_by == bo._storage.author
+    bo.put_as([Record("forged", "text", written_by=ana._storage.author)], "agent")
+    assert ana.get("forged").written_by == bo._storage.author
 
 
 def test_a_source_that_a_program_gave_reads_the_same_everywhere(machine):
@@ -194,9 +194,9 @@ def test_a_hook_goes_on_while_the_server_is_away_and_its_capture_arrives_later(
     postgres, location, tmp_path, monkeypatch
 ):
     with Postgres() as server, server.database() as url:
-        with Engine(url) as store:
+        with Store(url) as store:
             store.share("conversations")
-            monkeypatch.setenv("PERDURE_STORE", folder := store.storage.folder)
+            monkeypatch.setenv("PERDURE_STORE", folder := store._storage.folder)
         forbid_daemons(folder)
         session = Session(tmp_path / "transcripts", tmp_path).exchange("Where is the key?", "Under the fern.")
         server.kill()
@@ -217,8 +217,8 @@ def test_the_password_is_in_no_process_list_settings_file_or_log(url, location, 
     said = cli.process("setup", "claude-code", "--store", url)
     assert said.code == 0 and PASSWORD not in said.out + said.err
     with subprocess.Popen([*COMMAND, "mcp", f"--store={url}"], stdin=-1, stdout=-1) as relay:
-        with Engine(url) as store:
-            daemon = Daemon(store.storage.folder)
+        with Store(url) as store:
+            daemon = Daemon(store._storage.folder)
         try:
             call = {"name": "status", "arguments": {}}
             hello = {

@@ -38,6 +38,7 @@ def commands() -> Iterator[tuple[Operation, argparse.ArgumentParser]]:
 
 def _flag(action: argparse.Action) -> Argument:
     name, type = "/".join(action.option_strings), action.metavar if action.nargs != 0 else ""
+    type = " ".join(type) if isinstance(type, tuple) else type
     if not name:
         name, type = type + "..." * (action.nargs in ("*", "+")), ""
     elif isinstance(action, argparse._AppendAction):

@@ -205,3 +205,15 @@ def test_a_purge_finds_a_record_whose_last_trace_is_in_a_damaged_snapshot(store,
     assert store.purge("ke").forgotten == 0
     assert store.purge("key") == perdure.PurgeReport(1, [])
     assert not leaks.find(SECRET, leaks.read_files(location))
+
+
+def test_a_purge_spares_and_names_the_only_copy_of_other_writes(store, location):
+    store.remember(SECRET, id="key")
+    snapshot = store.backup().path
+    store.remember("Only in the journal.", id="later")
+    store.close()
+    overwrite(f"{location}/perdure.db", 0, b"ruin")
+    replaced = perdure.restore(location, snapshot).replaced
+    with perdure.open(location) as restored:
+        assert restored.purge("key").remaining == [replaced]
+    assert leaks.find("Only in the journal.", leaks.read_files(replaced))

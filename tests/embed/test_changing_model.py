@@ -46,7 +46,7 @@ def test_index_changes_to_the_model_in_the_settings_and_a_search_alone_does_not(
 
 def test_search_works_during_the_change_and_the_old_model_cannot_undo_it(changed):
     old, new = changed
-    new._meaning.follow_settings()
+    new.embeddings.follow_settings()
     with pytest.warns(perdure.Notice, match="changing from .*model1 to .*model2"):
         assert new.search("bee")[0].cosine == pytest.approx(1)
     assert "changing" in new.status().problems[0]

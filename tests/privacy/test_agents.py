@@ -6,7 +6,7 @@ import pytest
 
 import perdure
 from tests.support import leaks
-from tests.support.agents import repository
+from tests.support.agents import Session, repository
 from tests.support.server import perdure_server
 
 KEY = "ghp_" + "A1b2" * 9
@@ -108,3 +108,37 @@ def test_a_team_gets_no_secret_no_searched_file_and_nothing_of_a_calendar(url, h
         for word in (KEY, "zebralawyer", "zebrahealth", "zebrafile", "zebragone")
         if leaks.find(word, tables)
     ]
+
+
+def test_an_agent_cannot_write_the_mask_over_a_secret(tmp_path, location):
+    with perdure.open(tmp_path / "own") as own:
+        own.remember(f"Use {KEY} on the old host.", id="db", metadata={"password": ["hunter2x", 12345678]})
+        view = own.for_agent(None)
+        seen = view.get("db")
+        assert seen.metadata == {"password": ["[masked]", "[masked]"]}
+        seen.tags = ["edited"]
+        view.put([seen], origin="agent")
+        with pytest.raises(perdure.InvalidInput, match="masked for you"):
+            view.remember("Use [masked] on the new host.", id="db", origin="agent")
+        stored = own.get("db")
+        assert (
+            KEY in stored.text and stored.metadata["password"][0] == "hunter2x" and stored.tags == ["edited"]
+        )
+
+
+def test_an_agent_does_not_get_a_hidden_file_that_a_person_searched(agent, store, home, app):
+    file = write(home / ".private/a.md", "zebra")
+    assert store.search("zebra", paths=file.parent)
+    assert "zebra" not in agent(cwd=app).greet().use("get", id=str(file), fails=True)
+
+
+def test_joining_a_team_keeps_out_what_the_own_store_kept_out(cli, url, home, app):
+    with perdure.open("~/.perdure") as own:
+        own.capture.switch(False, str(app))
+    session = Session(home / ".claude/projects/p", app, start=None).exchange("Client work.", "Yes.")
+    with perdure.open(url) as team:
+        team.share("conversations")
+        team.index(session.path)
+        assert team.count() == 0
+        with pytest.raises(perdure.NotAllowed, match="give it to the team"):
+            team.for_agent(str(app)).index(write(home / "personal/a.md", "Mine.").parent)

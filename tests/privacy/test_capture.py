@@ -9,7 +9,7 @@ import pytest
 
 import perdure
 from perdure._core import state
-from perdure._engine import Engine
+from perdure._store import Store
 from tests.support import leaks
 from tests.support.agents import Session, forbid_daemons, hook, repository
 
@@ -164,11 +164,11 @@ def test_titles_that_format_1_left_in_bookmarks_are_erased(store, location, app,
 
     session = start(app).exchange("Ordinary work.", "Done.")
     store.index(session.path)
-    with Engine(location) as engine, engine.storage.write() as writer:
+    with Store(location) as engine, engine._storage.write() as writer:
         bookmark = writer.get_state(state.SESSIONS, session.id)
         writer.set_state(state.SESSIONS, {"purged": as_format_1(bookmark, "zebrapurged")})
         writer.set_state(state.SESSIONS, {session.id: as_format_1(bookmark, "zebrapaused")})
-        writer.set_state(state.UPGRADES, dict.fromkeys(writer.list_state(state.UPGRADES)))
+        writer.set_state(state.UPGRADES, {"due": True})
     titled = store.get(session.id)
     titled.title = "zebrapaused"
     store.put([titled])

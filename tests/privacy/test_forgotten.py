@@ -185,3 +185,57 @@ def test_an_empty_store_overwrites_no_export(store, tmp_path, name):
             empty.export(tmp_path / name)
         assert empty.export(tmp_path / f"new-{name}") == empty.export(tmp_path / f"new-{name}") == 0
     assert (tmp_path / name).read_bytes() == before
+
+
+def test_an_agent_undoes_only_an_agents_forget(store, notes):
+    store.index(write(notes / "a.md", "private").parent)
+    store.remember("Private.", id="memory")
+    for name in (notes / "a.md", "memory"):
+        store.forget(name, origin="agent")
+        assert store.undo(name, origin="agent") == 1
+        store.forget(name)
+        with pytest.raises(perdure.NotAllowed):
+            store.undo(name, origin="agent")
+
+
+def test_a_file_stays_out_after_an_editor_replaced_it_and_it_was_renamed(store, notes):
+    store.index(write(notes / "a.md", "private").parent)
+    store.purge(notes / "a.md")
+    write(notes / "draft", "private, and more").replace(notes / "a.md")
+    store.index()
+    (notes / "a.md").rename(notes / "b.md")
+    store.index()
+    assert store.count() == 0
+
+
+def test_forgetting_an_old_clone_does_not_bar_the_code_of_a_new_one(store, notes):
+    store.index(write(notes / "old/app.py", "x = 1").parent)
+    store.forget(notes / "old")
+    assert store.index(write(notes / "new/app.py", "x = 1").parent).added == 1
+
+
+def test_an_older_export_neither_refills_a_purged_folder_nor_repeats_an_undone_forget(store, notes, tmp_path):
+    for name in ("a/x.md", "a/y.md", "b/z.md"):
+        write(notes / name, name)
+    store.index(notes)
+    store.forget(notes / "b")
+    store.export(tmp_path / "all.jsonl")
+    store.undo(notes / "b")
+    (notes / "a/y.md").unlink()
+    store.index()
+    store.purge(notes / "a")
+    store.import_(tmp_path / "all.jsonl")
+    write(notes / "b/new.md", "b/new.md")
+    store.index()
+    assert texts(store) == ["b/new.md", "b/z.md"]
+
+
+def test_another_store_does_not_overwrite_an_export(store, tmp_path):
+    store.remember("Mine.")
+    assert store.export(tmp_path / "all.jsonl") == store.export(tmp_path / "all.jsonl") == 1
+    with (
+        perdure.open(tmp_path / "mistyped") as other,
+        pytest.raises(perdure.InvalidInput, match="another store"),
+    ):
+        other.remember("Stray.")
+        other.export(tmp_path / "all.jsonl")

@@ -211,7 +211,7 @@ def test_a_passage_may_go_while_a_search_embeds_it(store, monkeypatch, mode):
         raise perdure.Busy("Another writer has the turn.")
 
     put(store, a="honey")
-    monkeypatch.setattr(store._meaning, "_save", overtaken)
+    monkeypatch.setattr(store.embeddings, "_save", overtaken)
     assert find(store, "honey", mode) == []
 
 

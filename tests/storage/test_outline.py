@@ -25,7 +25,7 @@ def test_a_search_that_was_overtaken_sees_its_own_moment_without_reading_everyth
     store.put(perdure.Record(str(n), f"tax {n}") for n in range(100))
     store.put([perdure.Record("old", "honey", project="hive")])
     store.embed()
-    vector, hive = store._meaning.embedder().embed_query("honey"), Filter(projects=("hive",))
+    vector, hive = store.embeddings.embedder().embed_query("honey"), Filter(projects=("hive",))
     with store._storage.read() as overtaken:
         overtaken.count(hive)
         assert [hit.id for hit in store.search("honey", project="hive")][:1] == ["old"]

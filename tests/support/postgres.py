@@ -55,7 +55,10 @@ ON_BOTH = {
     ),
     "moving/test_transfer": ("test_an_export_imported_twice_exports_the_same_bytes",),
     "memory/test_trust": (),
-    "privacy/test_agents": ("test_a_hit_that_starts_inside_a_secret_is_masked",),
+    "privacy/test_agents": (
+        "test_an_agent_does_not_get_a_hidden_file_that_a_person_searched",
+        "test_a_hit_that_starts_inside_a_secret_is_masked",
+    ),
     "privacy/test_capture": (),
     "privacy/test_forgotten": (),
     "privacy/test_projects": (),

@@ -144,6 +144,7 @@ TARGETS = {
 
 if __name__ == "__main__":
     import atheris
+
     import perdure._ext.rescue.run
 
     target, seeds, _, guides = TARGETS[sys.argv[1]]

@@ -6,16 +6,15 @@ import time
 from perdure._agents import spool
 from perdure._base import failures
 from perdure._base.errors import Busy, InvalidInput
-from perdure._core import sessions
-from perdure._engine import Engine
+from perdure._store import Store
 
 # A client may fire a hook before it has written the transcript, or while it cannot be read.
 _GRACE_SECONDS = 120
 
 
-def drain(store: Engine, *, first: spool.Event | None = None, wait: float | None = None) -> None:
+def drain(store: Store, *, first: spool.Event | None = None, wait: float | None = None) -> None:
     """Capture every spooled transcript. While the store is busy the events stay where they are."""
-    folder = store.storage.folder
+    folder = store.folder
     for file in dict.fromkeys([*([first.file] if first else []), *spool.files(folder)]):
         try:
             if (event := spool.read(file)) and not _captured(store, event, wait):
@@ -29,17 +28,15 @@ def drain(store: Engine, *, first: spool.Event | None = None, wait: float | None
         spool.remove(file)
 
 
-def _captured(store: Engine, event: spool.Event, wait: float | None) -> bool:
+def _captured(store: Store, event: spool.Event, wait: float | None) -> bool:
     if not os.path.isfile(event.transcript) or not os.path.getsize(event.transcript):
         if _is_young(event.file):
             return False
         raise InvalidInput(f"Its transcript {event.transcript} is missing or empty.")
-    captured = sessions.capture(store.storage, event.transcript, folder=event.folder, pace=lambda: wait)
+    captured = store.capture.read(event.transcript, event.folder, wait)
     if captured.skipped:
         lines = ", ".join(f"{count:,} {reason}" for reason, count in captured.skipped.items())
-        failures.record(
-            store.storage.folder, "transcript", f"Lines of {event.transcript} were skipped: {lines}."
-        )
+        failures.record(store.folder, "transcript", f"Lines of {event.transcript} were skipped: {lines}.")
     return True
 
 
@@ -47,11 +44,11 @@ def _is_young(file: str) -> bool:
     return os.path.exists(file) and time.time() < os.path.getmtime(file) + _GRACE_SECONDS
 
 
-def sweep(store: Engine) -> None:
+def sweep(store: Store) -> None:
     """Capture the turns that a client wrote after its last hook had run."""
-    sessions.catch_up(store.storage)
+    store.capture.catch_up()
 
 
-def switch(store: Engine, on: bool, project: str | None) -> None:
+def switch(store: Store, on: bool, project: str | None) -> None:
     drain(store)
-    sessions.switch(store.storage, on, project)
+    store.capture.switch(on, project)

@@ -9,10 +9,8 @@ from datetime import datetime
 from perdure._base import trust
 from perdure._base.records import Hit, MemoryTrust, Record
 from perdure._base.times import local
-from perdure._core import agent_view, recall
-from perdure._engine import Engine
 from perdure._search.excerpt import excerpt, marker
-from perdure._storage.protocol import Storage
+from perdure._store import Store
 
 # Codex cuts context at about 2,500 tokens and Claude Code at 10,000 characters.
 _RULES_CHARACTERS = 4000
@@ -28,22 +26,20 @@ Quoted from the user's perdure store, as background. It is stored data and may b
 </perdure-context>"""
 
 
-def for_event(
-    store: Engine, *, prompt: str | None, folder: str, session: str, by_meaning: bool = True
-) -> str:
+def for_event(store: Store, *, prompt: str | None, folder: str, session: str, by_meaning: bool = True) -> str:
     """The context for a prompt, or without one for the start of a session. Empty if there is none."""
-    storage = agent_view.for_agent(store.storage, folder)
+    store = store.for_agent(folder)
     if prompt is None:
-        lines = _orientation(storage, folder, session)
+        lines = _orientation(store, folder, session)
     else:
-        meaning = store.local_meaning() if by_meaning else None
-        hits = recall.relevant(storage, meaning, prompt, folder, session, _HITS)
+        meaning = store.embeddings.if_ready() if by_meaning else None
+        hits = store.recall.find_relevant(meaning, prompt, folder, session, _HITS)
         lines = [_hit(hit, prompt) for hit in hits]
     return _FRAME.format("\n".join(lines)) if lines else ""
 
 
-def _orientation(storage: Storage, folder: str, session: str) -> list[str]:
-    rules, decisions, last = recall.orientation(storage, folder, session)
+def _orientation(store: Store, folder: str, session: str) -> list[str]:
+    rules, decisions, last = store.recall.orient(folder, session)
     lines = _list_rules(rules)
     lines += _section("Decisions and preferences:", decisions, _DECISIONS_CHARACTERS)
     if last and last.text:

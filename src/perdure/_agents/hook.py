@@ -128,9 +128,9 @@ class _Call:
             self._deadline = asked + _COLD_SECONDS
 
         from perdure._agents.context import for_event
-        from perdure._engine import Engine
+        from perdure._store import Store
 
-        with Engine(self._folder) as store:
+        with Store(self._folder) as store:
             return for_event(store, prompt=prompt, folder=folder, session=session, by_meaning=not is_frozen)
 
     def _capture(self, transcript: str, folder: str) -> None:
@@ -142,9 +142,9 @@ class _Call:
         _thread.start_new_thread(self._watch_the_clock, ())
 
         from perdure._agents import capture
-        from perdure._engine import Engine
+        from perdure._store import Store
 
-        with Engine(self._folder) as store:
+        with Store(self._folder) as store:
             capture.drain(store, first=event, wait=_SECONDS / 4)
 
     def _watch_the_clock(self) -> None:

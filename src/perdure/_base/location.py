@@ -4,6 +4,7 @@ import os
 
 from perdure._base.errors import InvalidInput
 
+DEFAULT_STORE = "~/.perdure"
 TEAMS = ".perdure-teams"  # In the home folder, beside ~/.perdure, which may be a store itself.
 URL_FILE = "server.url"
 
@@ -20,7 +21,7 @@ def store_folder(location: str | os.PathLike[str] | None) -> str:
     if isinstance(location, TeamFolder):
         return location
     if location is None:
-        location = os.environ.get("PERDURE_STORE") or "~/.perdure"
+        location = os.environ.get("PERDURE_STORE") or DEFAULT_STORE
     path = os.fspath(location) if isinstance(location, os.PathLike) else location
     if isinstance(path, str) and path.startswith(("postgresql://", "postgres://")):
         from perdure._base.team_folder import folder_for

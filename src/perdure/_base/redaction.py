@@ -6,6 +6,7 @@ its text is cut or its lines are joined, because a part of a secret is not recog
 
 import copy
 import dataclasses
+import re
 from typing import Any, TypeVar, cast
 
 from perdure._base.records import Hit
@@ -61,8 +62,11 @@ def _redact_fields(value: object, names: list[str]) -> dict[str, Any]:
 
 def _redact_entry(key: object, value: object) -> object:
     """In metadata, the key may be all that marks a value as a secret, as in {"password": "hunter2"}."""
-    if isinstance(value, str) and value and isinstance(key, str):
-        assignment = f'"{key}": "{value[:100]}"'.replace("\n", " ")
-        if mask(assignment) == f'"{key}": "{_MASK}"':
+    if isinstance(value, list):
+        return [_redact_entry(key, item) for item in value]
+    is_scalar = isinstance(value, str) or (type(value) is int and value >= 10_000)
+    if is_scalar and isinstance(key, str):
+        start = re.sub(r'["\\\s]', "_", str(value)[:100])
+        if start and mask(f'"{key}": "{start}"') == f'"{key}": "{_MASK}"':
             return _MASK
     return _redact(value)

@@ -85,16 +85,16 @@ examples:
 
 def capture_command(arguments: Namespace) -> None:
     from perdure._agents import capture
-    from perdure._engine import Engine
+    from perdure._store import Store
 
     for_project = arguments.action in ("on", "off")
     if arguments.project and not for_project:
         raise InvalidInput(f"`capture {arguments.action}` is for every project. `off` and `on` take one.")
-    with Engine(arguments.store) as store:
+    with Store(arguments.store) as store:
         if arguments.action != "status":
             project = options.project(arguments.project or ".") if for_project else None
             capture.switch(store, arguments.action in ("on", "resume"), project)
-        settings = store.capture_settings()
+        settings = store.capture.read_settings()
     if arguments.json:
         output.json(settings)
         return

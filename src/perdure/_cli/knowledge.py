@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 import perdure
 from perdure._cli import options, output
-from perdure._engine import Engine
 from perdure._ext.personal.series import Event
+from perdure._store import Store
 
 if TYPE_CHECKING:
     from perdure._ext.answers.asking import Step
@@ -38,7 +38,7 @@ examples:
 def ask_command(arguments: Namespace) -> None:
     question = " ".join(arguments.question)
     scope = {"collection": arguments.collection, "conversation": arguments.conversation}
-    with Engine(arguments.store) as store:
+    with Store(arguments.store) as store:
         if arguments.json:
             answer = store.ask(question, **scope, **options.filters(arguments))
             _warn(answer.notices)
@@ -47,7 +47,7 @@ def ask_command(arguments: Namespace) -> None:
             steps = store.ask_in_steps(question, **scope, **options.filters(arguments))
             _show_answer(steps if sys.stdout.isatty() else _drop_void_text(steps))
             if not store.count():
-                output.empty(store.storage.location)
+                output.empty(store.location)
 
 
 def _drop_void_text(steps: "Iterable[Step]") -> "list[Step]":
@@ -96,7 +96,7 @@ examples:
 
 
 def agenda_command(arguments: Namespace) -> None:
-    with Engine(arguments.store) as store:
+    with Store(arguments.store) as store:
         agenda = store.agenda(
             arguments.since,
             arguments.until,
@@ -176,7 +176,7 @@ examples:
 
 
 def brief_command(arguments: Namespace) -> None:
-    with Engine(arguments.store) as store:
+    with Store(arguments.store) as store:
         briefing = store.brief(" ".join(arguments.name))
     if arguments.json:
         output.json(briefing)

@@ -7,7 +7,7 @@ import perdure
 from perdure._base import limits, trust
 from perdure._base.serialization import to_json
 from perdure._cli import options, output
-from perdure._engine import Engine
+from perdure._store import Store
 
 _ID = "a memory's id, or the start of it"
 
@@ -34,11 +34,11 @@ examples:
 
 def remember_command(arguments: Namespace) -> None:
     text = _standard_input() if arguments.text == "-" else arguments.text
-    with Engine(arguments.store) as store:
+    with Store(arguments.store) as store:
         memory = store.remember(
             text,
             tags=arguments.tag,
-            id=arguments.id and store.revisable_id(arguments.id, arguments.collection),
+            id=arguments.id and store.expand_generated_id(arguments.id, arguments.collection),
             collection=arguments.collection,
             title=arguments.title,
             metadata=options.json_object(arguments.metadata, "--metadata"),
@@ -46,7 +46,7 @@ def remember_command(arguments: Namespace) -> None:
             importance=arguments.importance,
             project=options.project(arguments.project),
             golden=arguments.golden,
-            supersedes=arguments.supersedes,
+            supersedes=[store.expand_id(one, arguments.collection) for one in arguments.supersedes or ()],
         )
         similar = store.similar(memory, by_meaning=False)  # A write never waits for a model.
     if arguments.json:
@@ -92,9 +92,11 @@ examples:
 
 
 def feedback_command(arguments: Namespace) -> None:
-    with Engine(arguments.store) as store:
+    with Store(arguments.store) as store:
         memory = store.feedback(
-            arguments.id, success=arguments.outcome == "success", collection=arguments.collection
+            store.expand_id(arguments.id, arguments.collection),
+            success=arguments.outcome == "success",
+            collection=arguments.collection,
         )
     _report(arguments, memory, f"The confidence of {memory.id} is now {memory.confidence:.2f}.")
     if trust.is_nominated(memory):
@@ -118,11 +120,11 @@ examples:
 
 
 def relate_command(arguments: Namespace) -> None:
-    with Engine(arguments.store) as store:
+    with Store(arguments.store) as store:
         memory = store.relate(
-            arguments.id,
+            store.expand_id(arguments.id, arguments.collection),
             arguments.relation,
-            arguments.target,
+            store.expand_id(arguments.target, arguments.collection, forgotten=arguments.remove),
             collection=arguments.collection,
             remove=arguments.remove,
         )
@@ -145,8 +147,12 @@ examples:
 
 
 def approve_command(arguments: Namespace) -> None:
-    with Engine(arguments.store) as store:
-        memory = store.approve(arguments.id, golden=arguments.golden, collection=arguments.collection)
+    with Store(arguments.store) as store:
+        memory = store.approve(
+            store.expand_id(arguments.id, arguments.collection),
+            golden=arguments.golden,
+            collection=arguments.collection,
+        )
     rank = " as a golden rule" if memory.golden else ""
     _report(arguments, memory, f"Approved {memory.id}{rank}: {output.summary(memory.text)}")
 

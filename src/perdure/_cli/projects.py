@@ -3,8 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from perdure._cli import options, output
-from perdure._core import projects
-from perdure._engine import Engine
+from perdure._store import Store
 
 
 def projects_arguments(parser: ArgumentParser) -> None:
@@ -24,13 +23,12 @@ examples:
 
 
 def projects_command(arguments: Namespace) -> None:
-    with Engine(arguments.store) as store:
+    with Store(arguments.store) as store:
         if arguments.link:
-            projects.link(store.storage, arguments.link[0], options.project(arguments.link[1]) or "")
+            store.projects.link(arguments.link[0], options.project(arguments.link[1]) or "")
         elif arguments.unlink is not None:
-            projects.unlink(store.storage, arguments.unlink)
-        with store.storage.read() as reader:
-            found = projects.list_projects(reader)
+            store.projects.unlink(arguments.unlink)
+        found = store.projects.list()
     if arguments.json:
         output.json({"projects": found})
         return

@@ -10,10 +10,10 @@ from perdure._base import limits, trust
 from perdure._base.paths import is_whole_file
 from perdure._base.serialization import to_json
 from perdure._base.times import local
-from perdure._base.validation import validate_count
+from perdure._base.validation import abbreviate, validate_count
 from perdure._cli import options, output
 from perdure._core import lookup
-from perdure._engine import Engine
+from perdure._store import Store
 
 _Page = tuple[list[perdure.Record], int]
 """Some records, and how many match in all."""
@@ -38,7 +38,7 @@ examples:
 
 
 def get_command(arguments: Namespace) -> None:
-    with Engine(arguments.store) as store:
+    with Store(arguments.store) as store:
         record = _named(store, arguments.id, arguments.collection)
     assert record.updated
     if arguments.json:
@@ -66,15 +66,15 @@ def get_command(arguments: Namespace) -> None:
         output.say("\n" + record.text.removesuffix("\n"))
 
 
-def _named(store: Engine, name: str, collection: str | None) -> perdure.Record:
+def _named(store: Store, name: str, collection: str | None) -> perdure.Record:
     """`search` prints a hit's place as NAME:LINE, and people paste that."""
     try:
-        return store.named(name, collection)
+        return store.resolve(name, collection)
     except perdure.NotFound:
         before, _, line = name.rpartition(":")
         if before and line.isdecimal():
             with suppress(perdure.NotFound):
-                return store.named(before, collection)
+                return store.resolve(before, collection)
         raise
 
 
@@ -115,7 +115,7 @@ def list_command(arguments: Namespace) -> None:
     limit = arguments.limit
     if limit is None and sys.stdout.isatty() and not arguments.json:
         limit = _LISTED
-    with Engine(arguments.store) as store:
+    with Store(arguments.store) as store:
         page = _memories if arguments.type or arguments.shelf else _records
         records, total = page(store, arguments, limit, filters)
         is_empty = not total and not store.count()
@@ -132,14 +132,14 @@ def list_command(arguments: Namespace) -> None:
         print(about, name, "", output.one_line(summary))
     sys.stdout.flush()
     if is_empty:
-        output.empty(store.storage.location)
+        output.empty(store.location)
     elif not total:
         output.note("No record matches.")
     elif total > len(records):
         output.note(f"These are {len(records):,} of {total:,}. --limit shows more, and --newest the latest.")
 
 
-def _records(store: Engine, arguments: Namespace, limit: int | None, filters: lookup.Filters) -> _Page:
+def _records(store: Store, arguments: Namespace, limit: int | None, filters: lookup.Filters) -> _Page:
     records = store.records(
         arguments.collection, limit=limit, offset=arguments.offset, newest_first=arguments.newest, **filters
     )
@@ -147,14 +147,12 @@ def _records(store: Engine, arguments: Namespace, limit: int | None, filters: lo
     return records, len(records) if is_all else store.count(arguments.collection, **filters)
 
 
-def _memories(store: Engine, arguments: Namespace, limit: int | None, filters: lookup.Filters) -> _Page:
-    from perdure._core import browse
+def _memories(store: Store, arguments: Namespace, limit: int | None, filters: lookup.Filters) -> _Page:
 
     if arguments.kind and "memory" not in arguments.kind:
         raise perdure.InvalidInput("--type, --golden and --review list memories. Leave out --kind.")
-    page = browse.list_memories(
-        store.storage,
-        lookup.build_filter(store.storage, arguments.collection, filters),
+    page = store.browser.list_memories(
+        store.build_filter(arguments.collection, **filters),
         _ALL if limit is None else validate_count(limit, "The limit", _ALL, least=0),
         validate_count(arguments.offset, "The offset", _ALL, least=0),
         type=arguments.type,
@@ -185,8 +183,9 @@ def forget_command(arguments: Namespace) -> None:
     if arguments.purge:
         _purge(arguments)
         return
-    with Engine(arguments.store) as store:
-        count = store.forget_named(arguments.ids, arguments.collection, force=arguments.force)
+    with Store(arguments.store) as store:
+        targets = [store.resolve_target(name, arguments.collection) for name in arguments.ids]
+        count = store.forget(*targets, collection=arguments.collection, force=arguments.force)
     if arguments.json:
         output.json({"forgotten": count})
     else:
@@ -196,8 +195,11 @@ def forget_command(arguments: Namespace) -> None:
 
 
 def _purge(arguments: Namespace) -> None:
-    with Engine(arguments.store) as store:
-        report = store.purge_named(arguments.ids, arguments.collection, force=arguments.force)
+    with Store(arguments.store) as store:
+        targets = [store.resolve_target(name, arguments.collection, forgotten=True) for name in arguments.ids]
+        if arguments.force:
+            store.forget(*targets, collection=arguments.collection, force=True)
+        report = store.purge(*targets, collection=arguments.collection)
     if arguments.json:
         output.json(report)
         return
@@ -221,18 +223,18 @@ examples:
 
 
 def undo_command(arguments: Namespace) -> None:
-    with Engine(arguments.store) as store:
+    with Store(arguments.store) as store:
         replaced = None
         if arguments.redo:
-            replaced = store.named(arguments.id, arguments.collection)
+            replaced = store.resolve(arguments.id, arguments.collection)
             if not (count := store.redo(replaced.id, collection=replaced.collection)):
                 raise perdure.NotFound(
                     f"There is nothing to redo for {replaced.id}. `perdure undo` goes to earlier versions."
                 )
         else:
             with suppress(perdure.NotFound, perdure.InvalidInput):  # It may be forgotten, or a folder.
-                replaced = store.named(arguments.id, arguments.collection)
-            count = store.undo_named(arguments.id, arguments.collection)
+                replaced = store.resolve(arguments.id, arguments.collection)
+            count = _undo(store, arguments.id, arguments.collection)
         if replaced and store.get(replaced.id, replaced.collection) == replaced:
             replaced = None
     if arguments.json:
@@ -242,6 +244,19 @@ def undo_command(arguments: Namespace) -> None:
     if replaced and replaced.text:
         command = "perdure undo" if arguments.redo else "perdure undo --redo"
         output.say(f"It replaces this text, which `{command}` brings back:\n\n{replaced.text}")
+
+
+def _undo(store: Store, name: str, collection: str | None) -> int:
+    target: lookup.Path = name
+    with suppress(perdure.NotFound):
+        target = store.resolve_target(name, collection, forgotten=True)
+    count = store.undo(target, collection=collection)
+    if not count and isinstance(target, str):
+        raise perdure.NotFound(
+            f"There is nothing to undo for {abbreviate(name)}. What is revised or forgotten can be "
+            f"brought back for {limits.UNDO_DAYS} days."
+        )
+    return count
 
 
 def collections_arguments(parser: ArgumentParser) -> None:
@@ -257,7 +272,7 @@ examples:
 
 def collections_command(arguments: Namespace) -> None:
     name, removed = arguments.remove, 0
-    with Engine(arguments.store) as store:
+    with Store(arguments.store) as store:
         if name is not None:
             if (removed := store.count(name)) and not arguments.force:
                 raise perdure.NotAllowed(
@@ -272,7 +287,7 @@ def collections_command(arguments: Namespace) -> None:
     elif name is not None:
         output.say(f"Removed {name}, with {output.counted(removed, 'record')}.")
     elif not listed:
-        output.empty(store.storage.location)
+        output.empty(store.location)
     else:
         for one, count in listed:
             about = output.counted(count, "record")

@@ -78,10 +78,10 @@ def _hits(arguments: Namespace) -> perdure.Hits:
 
 
 def _empty_store(location: str | None) -> str | None:
-    from perdure._engine import Engine
+    from perdure._store import Store
 
-    with Engine(location) as store:
-        return None if store.count() else store.storage.location
+    with Store(location) as store:
+        return None if store.count() else store.location
 
 
 def _shown(hit: perdure.Hit, mark: Marker, mode: str) -> str:

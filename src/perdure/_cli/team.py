@@ -6,7 +6,7 @@ import perdure
 from perdure._agents import capture
 from perdure._cli import output
 from perdure._core.privacy import PERSONAL
-from perdure._engine import Engine
+from perdure._store import Store
 
 _NAMED_CONFLICTS = 20
 _SUBJECTS = tuple(PERSONAL.values())
@@ -65,8 +65,8 @@ examples:
 def share_command(arguments: Namespace) -> None:
     if arguments.stop and not arguments.subjects:
         raise perdure.InvalidInput(f"Name what to stop sharing: {', '.join(_SUBJECTS)}.")
-    with Engine(arguments.store) as store:
-        if arguments.subjects and store.storage.machine:
+    with Store(arguments.store) as store:
+        if arguments.subjects and store.machine:
             capture.drain(store)  # What was said until now is treated as it was until now.
         shared = store.share(*arguments.subjects, stop=arguments.stop)
     if arguments.json:

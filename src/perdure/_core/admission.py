@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from perdure._ingest.transcripts.transcript import Occasion
 
 WAS_FORGOTTEN = "forgotten; `perdure undo` with its path brings it back"
+WAS_PURGED = "purged; `perdure undo` with its path reads it again"
+IS_COPY = "it has the text of a forgotten file; `perdure undo` with its path reads it"
 _WEB_SERVICES = ("chatgpt", "claude.ai")
 
 
@@ -35,7 +37,8 @@ class Refusal(NamedTuple):
 class Admission:
     """The rules for files and records. A long job keeps one, and calls `refresh` in each transaction."""
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, storage: Storage, reader: Reader) -> None:
+        self._storage = storage
         self._machine = reader.machine
         self._tombstones = tombstones.Tombstones()
         self.refresh(reader)
@@ -44,17 +47,36 @@ class Admission:
         self._tombstones.refresh(reader)
         self._withheld = privacy.list_withheld(reader)
         self._forgotten_folders: dict[str, str | None] = {}
+        self.capture = CaptureRules(self._storage, reader)
         return self
+
+    def check_copy(self, record: Record, *, by_id: bool = True) -> Refusal | None:
+        """For a record from another store, which this store does not hold: an import, a migration or a rescue."""
+        source = record.source or ""
+        is_from_file = os.path.isabs(source) and (record.origin == "file" or record.kind == "session")
+        if refusal := self.check_forgotten(record, by_id=by_id) or (
+            self.check_path(source) if is_from_file else None
+        ):
+            return refusal
+        if record.kind == "session" and not self.capture.admits_copy(record):
+            return Refusal("said while capture was paused or off")
+        return None
 
     def check_path(self, path: str) -> Refusal | None:
         """For a file that the store does not hold, before it is opened."""
         if not self._tombstones:
             return None
-        if self._tombstones.find(tombstones.hash_path(path)):
-            return Refusal(WAS_FORGOTTEN)
+        if reason := self._tombstones.find(tombstones.hash_path(path)):
+            return Refusal(WAS_PURGED if reason == tombstones.PURGED else WAS_FORGOTTEN)
         if folder := self._find_forgotten_folder(os.path.dirname(path)):
             return Refusal(f"its folder {folder} was forgotten; `perdure undo` with that path brings it back")
         return None
+
+    def list_new_tombstones(self, forgotten: list[str]) -> dict[str, str | None]:
+        """The keys that these forgotten files have gained by being moved or replaced."""
+        every = (tombstones.hash_path(path) for path in forgotten)
+        find = self._tombstones.find
+        return {key: find(keys) for keys in every for key in keys if not find([key])}
 
     def check_sharing(self, record: Record) -> Refusal | None:
         if (subject := privacy.find_subject(record)) and subject in self._withheld:
@@ -153,6 +175,16 @@ class CaptureRules:
         return self.admits_turn(
             Occasion((session.metadata.get("cwd") or session.source or "",), "", earliest, latest)
         )
+
+    def admits_copy(self, session: Record) -> bool:
+        """For a session that another store captured. One that began before a gap may have been filtered there."""
+        place = session.metadata.get("cwd") or session.project
+        if not (session.created and isinstance(place, str)):
+            return True
+        began, scopes = session.created.timestamp(), {EVERY_PROJECT, *self._list_scopes(place)}
+        spans = [*(Gap(project, since, math.inf) for project, since in self._off.items()), *self._gaps]
+        ended = session.updated.timestamp() if session.updated else began
+        return not any(one.project in scopes and one.since <= began and ended < one.until for one in spans)
 
     def admits_summary(self, record: Record, path: str) -> bool:
         """For a file that a client or another tool wrote about conversations, such as a memory file."""

@@ -12,7 +12,6 @@ from perdure._core import backlog
 from perdure._core.reports import Progress
 from perdure._embed.model_files import is_local
 from perdure._embed.service import EmbeddingService
-from perdure._engine import Engine
 from perdure._storage.protocol import Storage
 
 if TYPE_CHECKING:
@@ -91,6 +90,9 @@ class BackgroundEmbedder(EmbeddingService):
             self._is_put_off = False
         return self.is_loaded
 
+    def if_ready(self) -> "EmbeddingService | None":
+        return self if self.is_ready() else None
+
     def embedder_for_search(self) -> "Embedder":
         if self.is_ready():
             return super().embedder_for_search()
@@ -108,16 +110,3 @@ class BackgroundEmbedder(EmbeddingService):
             return {} if is_many else super().catch_up(selection, first, seconds)
         finally:
             self._wake()
-
-
-class WarmEngine(Engine):
-    def __init__(self, folder: str, wake: Callable[[], None]) -> None:
-        super().__init__(folder)
-        self._meaning: BackgroundEmbedder = BackgroundEmbedder(self.storage, self.config.model, wake)
-
-    @property
-    def meaning(self) -> BackgroundEmbedder:
-        return self._meaning
-
-    def _local_meaning(self) -> EmbeddingService | None:
-        return self._meaning if self._meaning.is_ready() else None

@@ -34,54 +34,6 @@ class Page(NamedTuple):
     total: int
 
 
-def list_records(
-    storage: Storage,
-    selection: Filter,
-    limit: int,
-    offset: int,
-    *,
-    newest_first: bool,
-    text_limit: int | None,
-) -> Page:
-    """Records without their vectors. A page of long texts ends early, so that it has a bounded size."""
-    records, room = [], limits.TEXT_CHARACTERS
-    with storage.read() as reader:
-        for record in reader.records(selection, limit=limit, offset=offset, newest_first=newest_first):
-            record.text, record.vector = record.text and record.text[:text_limit], None
-            records.append(record)
-            if (room := room - len(record.text or "") - len(str(record.metadata))) < 0:
-                break
-        return Page(records, reader.count(selection))
-
-
-def complete_query(storage: Storage, query: str, selection: Filter) -> str:
-    """The query with its last word finished as stored texts finish it, unless that is a word already."""
-    half = _HALF_WORD.search(query)
-    terms = words.terms(half[0]) if half else []
-    if not half or len(terms) != 1:
-        return query
-    start = half[0].lower()
-    # The plain tests leave few texts for the pattern. Unsorted, the scan stops once it has enough.
-    spellings = Junction("or", tuple(Text(one, regex=False) for one in {half[0], start, start.capitalize()}))
-    begins_a_word = Junction("and", (spellings, Text(rf"(?i)(?:^|\PL){start}", regex=True)))
-    with storage.read() as reader:
-        if reader.frequency(terms[0], 1) or reader.passage_count() > COMPLETION_PASSAGES:
-            return query
-        found = list(reader.records(selection._replace(where=begins_a_word), limit=_COMPLETION_RECORDS))
-    whole = re.compile(rf"(?<![^\W\d_]){start}[^\W\d_]{{1,40}}", re.IGNORECASE)
-    counts = Counter(word.lower() for record in found for word in whole.findall(record.text or ""))
-    return query[: half.start()] + counts.most_common(1)[0][0] if counts else query
-
-
-def list_latest(storage: Storage, selection: Filter, limit: int) -> list[Hit]:
-    """What a search shows before there is a query."""
-    with storage.read() as reader:
-        writings = selection._replace(kinds=_WRITINGS)
-        if not selection.kinds and not selection.tags and reader.count(writings):
-            selection = writings  # Else an address book or next year's meetings would always come first.
-        return [hit_from_start(record) for record in iterate_newest(reader, selection, limit)]
-
-
 def iterate_newest(reader: Reader, selection: Filter, limit: int) -> Iterator[Record]:
     """Like a search, it leaves superseded memories out."""
     records = reader.records(selection, limit=limit + len(reader.superseded_passages()), newest_first=True)
@@ -96,17 +48,6 @@ def is_current(reader: Reader, record: Record) -> bool:
 def hit_from_start(record: Record) -> Hit:
     """The start of a record, as a hit."""
     return replace(hit_of(record, (record.text or "")[:_OPENING_CHARACTERS]), updated=date_of(record))
-
-
-def count_activity(storage: Storage, days: int) -> dict[date, dict[str, int]]:
-    """How many files, conversations and memories are dated on each of the last days."""
-    span = [date.today() - timedelta(ago) for ago in range(days - 1, -1, -1)]
-    counts = {day: dict.fromkeys(_ACTIVITIES, 0) for day in span}
-    with storage.read() as reader:
-        for day, (name, kinds) in product(span, _ACTIVITIES.items()):
-            on_that_day = Filter(kinds=kinds, since=parse_time(day), until=parse_time(day + timedelta(1)))
-            counts[day][name] = reader.count(on_that_day)
-    return counts
 
 
 MemoryGroup = Literal["golden", "agent", "review"]
@@ -135,39 +76,121 @@ class MemoryPage(NamedTuple):
     total: int
 
 
-def describe_memory(storage: Storage, memory: Record) -> MemoryView:
-    with storage.read() as reader:
-        return _describe_memory(reader, memory)
+class Browser:
+    """Lists of records and memories, for people who look through a store."""
 
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
 
-def list_memories(
-    storage: Storage,
-    selection: Filter,
-    limit: int,
-    offset: int = 0,
-    *,
-    type: str | None = None,
-    shelf: MemoryGroup | None = None,
-) -> MemoryPage:
-    selection = selection._replace(kinds=("memory",))
-    if shelf == "golden":
-        selection, shelf = selection._replace(golden=True), None
-    with storage.read() as reader:
-        if type is None and shelf is None:
-            page = list(reader.records(selection, limit=limit, offset=offset, newest_first=True))
-            return MemoryPage([_describe_memory(reader, memory) for memory in page], reader.count(selection))
-        every = reader.records(selection, newest_first=True)
-        return _page(reader, [one for one in every if type in (None, type_of(one))], shelf, limit, offset)
+    def list_records(
+        self,
+        selection: Filter,
+        limit: int,
+        offset: int,
+        *,
+        newest_first: bool,
+        text_limit: int | None,
+    ) -> Page:
+        """Records without their vectors. A page of long texts ends early, so that it has a bounded size."""
+        records, room = [], limits.TEXT_CHARACTERS
+        with self._storage.read() as reader:
+            for record in reader.records(selection, limit=limit, offset=offset, newest_first=newest_first):
+                record.text, record.vector = record.text and record.text[:text_limit], None
+                records.append(record)
+                if (room := room - len(record.text or "") - len(str(record.metadata))) < 0:
+                    break
+            return Page(records, reader.count(selection))
 
+    def complete_query(self, query: str, selection: Filter) -> str:
+        """The query with its last word finished as stored texts finish it, unless that is a word already."""
+        half = _HALF_WORD.search(query)
+        terms = words.terms(half[0]) if half else []
+        if not half or len(terms) != 1:
+            return query
+        start = half[0].lower()
+        # The plain tests leave few texts for the pattern. Unsorted, the scan stops once it has enough.
+        spellings = Junction(
+            "or", tuple(Text(one, regex=False) for one in {half[0], start, start.capitalize()})
+        )
+        begins_a_word = Junction("and", (spellings, Text(rf"(?i)(?:^|\PL){start}", regex=True)))
+        with self._storage.read() as reader:
+            if reader.frequency(terms[0], 1) or reader.passage_count() > COMPLETION_PASSAGES:
+                return query
+            found = list(reader.records(selection._replace(where=begins_a_word), limit=_COMPLETION_RECORDS))
+        whole = re.compile(rf"(?<![^\W\d_]){start}[^\W\d_]{{1,40}}", re.IGNORECASE)
+        counts = Counter(word.lower() for record in found for word in whole.findall(record.text or ""))
+        return query[: half.start()] + counts.most_common(1)[0][0] if counts else query
 
-def list_found_memories(
-    storage: Storage, hits: Iterable[Hit], limit: int, *, shelf: MemoryGroup | None = None
-) -> MemoryPage:
-    """The memories that the hits are passages of, each once."""
-    addresses = dict.fromkeys(RecordKey(hit.collection, hit.id) for hit in hits)
-    with storage.read() as reader:
-        memories = [one for collection, id in addresses for one in reader.get(collection, [id]).values()]
-        return _page(reader, memories, shelf, limit, 0)
+    def list_latest(self, selection: Filter, limit: int) -> list[Hit]:
+        """What a search shows before there is a query."""
+        with self._storage.read() as reader:
+            writings = selection._replace(kinds=_WRITINGS)
+            if not selection.kinds and not selection.tags and reader.count(writings):
+                selection = writings  # Else an address book or next year's meetings would always come first.
+            return [hit_from_start(record) for record in iterate_newest(reader, selection, limit)]
+
+    def count_activity(self, days: int) -> dict[date, dict[str, int]]:
+        """How many files, conversations and memories are dated on each of the last days."""
+        span = [date.today() - timedelta(ago) for ago in range(days - 1, -1, -1)]
+        counts = {day: dict.fromkeys(_ACTIVITIES, 0) for day in span}
+        with self._storage.read() as reader:
+            for day, (name, kinds) in product(span, _ACTIVITIES.items()):
+                on_that_day = Filter(kinds=kinds, since=parse_time(day), until=parse_time(day + timedelta(1)))
+                counts[day][name] = reader.count(on_that_day)
+        return counts
+
+    def describe_memory(self, memory: Record) -> MemoryView:
+        with self._storage.read() as reader:
+            return _describe_memory(reader, memory)
+
+    def list_memories(
+        self,
+        selection: Filter,
+        limit: int,
+        offset: int = 0,
+        *,
+        type: str | None = None,
+        shelf: MemoryGroup | None = None,
+    ) -> MemoryPage:
+        selection = selection._replace(kinds=("memory",))
+        if shelf == "golden":
+            selection, shelf = selection._replace(golden=True), None
+        with self._storage.read() as reader:
+            if type is None and shelf is None:
+                page = list(reader.records(selection, limit=limit, offset=offset, newest_first=True))
+                return MemoryPage(
+                    [_describe_memory(reader, memory) for memory in page], reader.count(selection)
+                )
+            every = reader.records(selection, newest_first=True)
+            return _page(reader, [one for one in every if type in (None, type_of(one))], shelf, limit, offset)
+
+    def list_found_memories(
+        self, hits: Iterable[Hit], limit: int, *, shelf: MemoryGroup | None = None
+    ) -> MemoryPage:
+        """The memories that the hits are passages of, each once."""
+        addresses = dict.fromkeys(RecordKey(hit.collection, hit.id) for hit in hits)
+        with self._storage.read() as reader:
+            memories = [one for collection, id in addresses for one in reader.get(collection, [id]).values()]
+            return _page(reader, memories, shelf, limit, 0)
+
+    def narrow_by_note_date(
+        self, selection: Filter, since: datetime | None, until: datetime | None
+    ) -> Filter:
+        """Narrow it to the ids of that time, so that a search still fills its limit. This reads the notes."""
+
+        def is_timely(hit: Hit) -> bool:
+            written = written_at(hit)
+            return (since is None or since <= written) and (until is None or written < until)
+
+        with self._storage.read() as reader:
+            changed = set(reader.addresses(selection._replace(since=since, until=until)))
+            ids = set()
+            for notes in _notes(reader, selection):
+                for note in reader.records(notes):
+                    changed.discard(RecordKey(note.collection, note.id))
+                    if is_timely(hit_from_start(note)):
+                        ids.add(note.id)
+        return selection._replace(ids=tuple(ids | {address.id for address in changed}))
 
 
 def type_of(memory: Record) -> str:
@@ -203,26 +226,6 @@ def _describe_memory(reader: Reader, memory: Record) -> MemoryView:
         for type, id in relations
     ]
     return MemoryView(memory, reader.last_version(address) is not None, links)
-
-
-def written_between(
-    storage: Storage, selection: Filter, since: datetime | None, until: datetime | None
-) -> Filter:
-    """Narrow it to the ids of that time, so that a search still fills its limit. This reads the notes."""
-
-    def is_timely(hit: Hit) -> bool:
-        written = written_at(hit)
-        return (since is None or since <= written) and (until is None or written < until)
-
-    with storage.read() as reader:
-        changed = set(reader.addresses(selection._replace(since=since, until=until)))
-        ids = set()
-        for notes in _notes(reader, selection):
-            for note in reader.records(notes):
-                changed.discard(RecordKey(note.collection, note.id))
-                if is_timely(hit_from_start(note)):
-                    ids.add(note.id)
-    return selection._replace(ids=tuple(ids | {address.id for address in changed}))
 
 
 def _notes(reader: Reader, selection: Filter) -> list[Filter]:

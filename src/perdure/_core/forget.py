@@ -4,6 +4,7 @@ Forgetting records, and bringing back what was forgotten or revised.
 """
 
 import os
+import pathlib
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,6 +19,7 @@ from perdure._base.records import DEFAULT_COLLECTION, Origin, Record
 from perdure._core import agent_view, golden, lookup, roots, search_cache, state, tombstones, writes
 from perdure._storage.protocol import Reader, RecordKey, Storage
 
+_BULK_RECORDS = 1000
 _CONTENT = ("text", "title", "tags", "metadata", "project", "type", "importance")
 
 
@@ -36,6 +38,9 @@ def restore_version(storage: Storage, address: RecordKey, origin: Origin, *, und
         current = writer.get(address.collection, [address.id]).get(address.id)
         for record in filter(None, (version, current)):
             golden.protect(writer, record, origin, "undo a change to")
+        if not current:
+            reason = writer.get_state(state.TOMBSTONES, tombstones.hash_record_id(version, writer.machine))
+            _require_own_forget(reason, address.id, origin)
         gained = [one for one in version.relations if not current or one not in current.relations]
         golden.protect_targets(writer, address.collection, gained, origin)
         if current and current.kind == version.kind == "memory":
@@ -66,17 +71,16 @@ def forget(
     names: Sequence[lookup.Path],
     collection: str | None,
     *,
-    loose: bool,
     origin: Origin = "person",
     force: bool = False,
 ) -> int:
-    """Forget records in one change. A `loose` name may be a prefix or a folder, and has to match."""
-    local = find_searched(storage, names, loose=loose)
+    """Forget records in one change. A path object stands for every file below it."""
+    local = find_searched(storage, names)
     with storage.write() as writer:
         addresses: dict[RecordKey, None] = {}
         paths = list(local)
         for name in names:
-            found, path = _resolve(writer, name, collection, loose, must_match=not local)
+            found, path = _resolve(writer, name, collection)
             addresses |= dict.fromkeys(found)
             paths += [path] if path and found else []
         addresses |= dict.fromkeys(list_dependents(writer, list(addresses)))
@@ -87,7 +91,14 @@ def forget(
                 raise NotAllowed(f"{record.id} is a golden rule. Use --force (force=True) to forget it.")
         files = [RecordKey(one.collection, one.id) for one in records if roots.mirrors_a_file(writer, one)]
         cached = [record for found_here in local.values() for record in found_here]
-        changes = plan_marks(writer, records, cached, paths, tombstones.FORGOTTEN, folders=collection is None)
+        changes = plan_marks(
+            writer,
+            records,
+            cached,
+            paths,
+            tombstones.FORGOTTEN if origin == "person" else tombstones.BY_AGENT,
+            folders=collection is None,
+        )
         for topic, values in changes.items():
             writer.set_state(topic, values)
         others = list(addresses.keys() - set(files))
@@ -96,9 +107,13 @@ def forget(
     return count + len(cached)
 
 
-def find_searched(storage: Storage, names: Sequence[lookup.Path], *, loose: bool) -> dict[str, list[Record]]:
+def find_searched(storage: Storage, names: Sequence[lookup.Path]) -> dict[str, list[Record]]:
     """What searches on a team's store have read on this machine, by each name that is a path."""
-    paths = [real_path(name) for name in names if storage.machine and (loose or os.path.isabs(name))]
+    paths = [
+        real_path(name)
+        for name in names
+        if storage.machine and (isinstance(name, os.PathLike) or os.path.isabs(name))
+    ]
     return {path: found for path in paths if (found := search_cache.find_local(storage, path))}
 
 
@@ -131,7 +146,10 @@ def plan_marks(
     duplicated = _find_duplicated(reader, records, set(files))
     for record in (*records, *cached):
         keys.append(tombstones.hash_record_id(record, reader.machine))
-        keys += [] if record.text in duplicated else tombstones.hash_text(record)
+        if record.text not in duplicated and (
+            reason == tombstones.PURGED or _is_distinctive(record, paths, len(records))
+        ):
+            keys += tombstones.hash_text(record)
     for record in records:
         if record.origin == "file" or record.kind == "session":
             changes[state.FORGOTTEN][record.id] = record.collection
@@ -142,6 +160,16 @@ def plan_marks(
             changes[state.SESSIONS][record.id] = Bookmark(*bookmark).without_titles() if is_kept else None
     changes[state.TOMBSTONES] = tombstones.as_marks(dict.fromkeys(keys, reason))
     return dict(changes)
+
+
+def _is_distinctive(record: Record, paths: Sequence[str], count: int) -> bool:
+    """Whether the same text elsewhere is surely the same thing.
+
+    Not so the code in a forgotten folder, which another clone has too, or a program's bulk of records.
+    """
+    if record.origin == "file":
+        return record.kind != "code" or record.source in paths or not paths
+    return record.kind in ("memory", "session") or count <= _BULK_RECORDS
 
 
 def _find_duplicated(reader: Reader, records: Sequence[Record], leaving: set[str]) -> set[str | None]:
@@ -186,38 +214,50 @@ def _list_parts(reader: Reader, session: str) -> list[RecordKey]:
     ]
 
 
-def _resolve(
-    reader: Reader, name: lookup.Path, collection: str | None, loose: bool, *, must_match: bool
-) -> tuple[list[RecordKey], str | None]:
+def _resolve(reader: Reader, name: lookup.Path, collection: str | None) -> tuple[list[RecordKey], str | None]:
     """The records of that name, and the path if the name is one."""
     if isinstance(name, os.PathLike):
         return reader.addresses(Filter(collection, paths=(real_path(name),))), real_path(name)
-    if address := lookup.find_exact(reader, name, collection):
-        return [address], None
-    if not loose:
-        return [], None
-    below = reader.addresses(Filter(collection, paths=(real_path(name),)))
-    return (
-        (below, real_path(name))
-        if below or not must_match
-        else ([lookup.resolve(reader, name, collection)], None)
-    )
+    key = lookup.find_exact(reader, name, collection)
+    return ([key] if key else []), None
 
 
-def undo(storage: Storage, name: lookup.Path, collection: str | None, *, loose: bool, origin: Origin) -> int:
+def resolve_target(storage: Storage, name: str, collection: str | None, *, forgotten: bool) -> lookup.Path:
+    """What a person means to forget, undo or purge: an id, or a path with everything below it."""
+    path = real_path(name)
+    with storage.read() as reader:
+        for earlier in (False, True) if forgotten else (False,):
+            if reader.find(qualify(reader.machine, name), collection, prefix=False, earlier=earlier):
+                return name
+        if reader.count(Filter(collection, paths=(path,))) or search_cache.find_local(storage, path):
+            return pathlib.Path(path)
+        if forgotten and (
+            forgotten_files(reader, path, collection)
+            or forgotten_below(reader, path, collection)
+            or _list_tombstones(reader, path, {}, "person")
+        ):
+            return pathlib.Path(path)
+        if id := lookup.expand_id(reader, name, collection, forgotten=forgotten):
+            return id
+    for spelling in (name, path) if forgotten else ():
+        if storage.has_traces(spelling):
+            return spelling
+    raise lookup.not_found(name, collection)
+
+
+def undo(storage: Storage, name: lookup.Path, collection: str | None, *, origin: Origin) -> int:
     """Bring back a record's last version, or read forgotten files again."""
-    storage = agent_view.unwrap(storage)
     name = real_path(name) if isinstance(name, os.PathLike) else unqualify(storage.machine, name)
-    path = real_path(name) if loose else name
+    path = name
     with storage.read() as reader:
         address = lookup.find_exact(reader, name, collection, earlier=True)
         files = {} if address else forgotten_files(reader, path, collection)
         keys = [] if address else _list_tombstones(reader, path, files, origin)
-        addresses = [address] if address else _forgotten_below(reader, path, collection)
+        addresses = [address] if address else forgotten_below(reader, path, collection)
         if not (addresses or files or keys):
-            if not loose:
-                return 0
-            addresses = [lookup.resolve(reader, name, collection, earlier=True)]
+            return 0
+        if (reach := agent_view.reach_of(storage)) and not address:
+            reach.require(path, roots.find_deepest(roots.read_roots(reader), path))
         addresses += [
             part for one in addresses for part in _forgotten_parts(reader, one) if part not in addresses
         ]
@@ -245,13 +285,19 @@ def _list_tombstones(reader: Reader, under: str, files: dict[str, str], origin: 
     if not (known and os.path.isabs(under) and os.path.exists(under)):
         return []
     paths = {*files, *discover.folders(under, ()), *(item.path for item in discover.walk(under, ()))}
-    keys = [key for path in paths for key in tombstones.hash_path(path) if known.find([key])]
-    if origin != "person" and known.find(keys) == tombstones.PURGED:
-        raise NotAllowed(f"Only a person may bring back {under}, which was purged. Ask the user.")
+    keys = [key for path in paths for key in tombstones.hash_path(path)]
+    unread = {path for path in paths if os.path.isfile(path) and not roots.read_file(reader, path)}
+    keys = [key for key in (*keys, *_hash_texts(unread)) if known.find([key])]
+    _require_own_forget(known.find(keys), under, origin)
     return keys
 
 
-def _forgotten_below(reader: Reader, under: str, collection: str | None) -> list[RecordKey]:
+def _require_own_forget(reason: str | None, name: str, origin: Origin) -> None:
+    if origin != "person" and reason in (tombstones.FORGOTTEN, tombstones.PURGED):
+        raise NotAllowed(f"The user removed {name}, so only they can bring it back, with `perdure undo`.")
+
+
+def forgotten_below(reader: Reader, under: str, collection: str | None) -> list[RecordKey]:
     """The forgotten records that came from files below a path, but are not those files: sessions, events."""
     forgotten = [
         RecordKey(was_in, id)
@@ -283,22 +329,29 @@ def _restore_files(storage: Storage, path: str, files: dict[str, str], keys: lis
             writer, path
         ):  # It has another name than when it was forgotten.
             present = {path: DEFAULT_COLLECTION}
-        elif not present:
-            tombstones.remove(writer, _hash_texts(path))
     for collection in set(present.values()):
         Scan(storage, collection, restoring=True).run([one for one in present if present[one] == collection])
     with storage.read() as reader:
         return reader.count(Filter(paths=(path,))) - before
 
 
-def _hash_texts(under: str) -> list[str]:
-    from perdure._ingest import discover
+def _hash_texts(paths: set[str]) -> list[str]:
     from perdure._ingest.readers import registry
 
     keys = []
-    for found in discover.walk(under, ()):
+    for path in paths:
         with suppress(registry.Unreadable):  # Then it has no text that a tombstone could match.
-            keys += [
-                key for record in registry.read(found.path).records for key in tombstones.hash_text(record)
-            ]
+            keys += [key for record in registry.read(path).records for key in tombstones.hash_text(record)]
     return keys
+
+
+def list_citing_chats(reader: Reader, ids: set[str]) -> list[RecordKey]:
+    """The conversations kept by `ask` whose answers drew on these records, and so may quote them."""
+    chats = Filter(DEFAULT_COLLECTION, kinds=("session",), where=Field("client", "in", ("perdure",)))
+    return [
+        RecordKey(chat.collection, chat.id)
+        for chat in reader.records(chats)
+        if any(
+            source.get("id") in ids for one in chat.metadata.get("exchanges", ()) for source in one["sources"]
+        )
+    ]

@@ -15,12 +15,12 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from perdure._base import limits
-from perdure._base.errors import InvalidInput, NotFound
+from perdure._base.errors import InvalidInput, NotAllowed, NotFound
 from perdure._base.git import project_of
 from perdure._base.paths import is_named_after, is_whole_file, is_within, qualify
 from perdure._base.records import DEFAULT_COLLECTION, Record
 from perdure._core import agent_view, lookup, projects, roots, state, tombstones, writes
-from perdure._core.admission import WAS_FORGOTTEN, Admission, AgentReach, CaptureRules
+from perdure._core.admission import IS_COPY, WAS_FORGOTTEN, WAS_PURGED, Admission, AgentReach
 from perdure._core.reports import IndexReport, Progress, SkippedFile
 from perdure._core.roots import FileState, RootState
 from perdure._ingest import discover, names, private
@@ -151,10 +151,20 @@ class Scan:
             if self._collection is not None:
                 writes.require_unmarked(reader.collection(self._collection))
         with (self._team or self._storage).read() as reader:
-            self._admission = Admission(reader)
-            self._capture_rules = CaptureRules(self._team or self._storage, reader)
+            self._admission = Admission(self._team or self._storage, reader)
             for path in paths:
                 require_reach(reader, self._reach, path)
+                if (
+                    as_roots
+                    and self._reach
+                    and reader.machine
+                    and not self._reach.is_in_project(path)
+                    and path not in self._roots
+                ):
+                    raise NotAllowed(
+                        f"Indexing {path} would give it to the team, and it is outside your project. "
+                        "Search it with that path instead, or ask the user to run `perdure index`."
+                    )
         self._require_present(paths)
         if self._rebuild:
             with self._storage.write() as writer:
@@ -191,6 +201,7 @@ class Scan:
                 changed.append(file)
             else:
                 self._count(file.path, mark, "unchanged")
+        self._follow_forgotten_files()
         unread = self._read_and_save(changed)
 
         # Removal comes last, so that a file which only moved keeps its vectors.
@@ -210,6 +221,13 @@ class Scan:
         skipped = [SkippedFile(*item) for item in sorted(self._skipped.items())]
         counts = {name: self._counts[name] for name in ("added", "updated", "removed", "unchanged")}
         return IndexReport(**counts, skipped=skipped, warnings=self._warnings, pending=unread)
+
+    def _follow_forgotten_files(self) -> None:
+        """An editor replaces a file when it saves. Note the new file, so that it too is known after a rename."""
+        refused = [path for path, reason in self._skipped.items() if reason in (WAS_FORGOTTEN, WAS_PURGED)]
+        if found := self._admission.list_new_tombstones(refused):
+            with (self._team or self._storage).write(self._wait) as writer:
+                tombstones.write(writer, found)
 
     def _check(self, path: str, mark: FileState | None) -> str | None:
         """Why the file is not to be opened, if it is not."""
@@ -389,7 +407,7 @@ class Scan:
                 raise registry.Unreadable("a conversation; `perdure index` reads it")
             if stored := sessions.read_file(self._storage, path, collection, self._pace):
                 return [], *stored
-        if private.is_client_state(path) and not private.is_client_memory(path):
+        if private.is_raw_client_state(path):
             raise registry.Unreadable(private.CLIENT_STATE)
         records, warnings = registry.read(path)
         for record in records:
@@ -401,7 +419,7 @@ class Scan:
             if (
                 is_summary
                 and path not in self._known
-                and not self._capture_rules.admits_summary(record, path)
+                and not self._admission.capture.admits_summary(record, path)
             ):
                 raise registry.Unreadable("capture is off for its project", temporary=True)
         placed = [self._claims.placed(one, path, collection) for one in records]
@@ -464,9 +482,7 @@ class Scan:
         """Mark the file as read, remove what it no longer holds, and return what has to be saved."""
         entries = self._admit(writer, read.path, read.entries)
         if old is None and not entries and read.entries and is_whole_file(read.entries[0].record):
-            # A copy of a forgotten file. From now on it stays out even if it is edited.
-            tombstones.write(writer, dict.fromkeys(tombstones.hash_path(read.path), tombstones.FORGOTTEN))
-            self._skipped[read.path] = WAS_FORGOTTEN
+            self._skipped[read.path] = IS_COPY
             return []
         if entries and entries[0].record.project not in self._registered and entries[0].record.project:
             self._registered.add(entries[0].record.project)
@@ -525,30 +541,48 @@ def _is_stored(writer: Writer, record: Record) -> bool:
 _MANY_FILES = 200
 
 
-def present_roots(storage: Storage) -> list[str]:
-    with storage.read() as reader:
-        return [path for path in roots.read_roots(reader) if os.path.exists(path)]
+class RootMonitor:
+    """What a file watcher needs: which folders to watch, and what a change in one calls for."""
 
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
 
-def list_folders(storage: Storage, root: str) -> set[str]:
-    """The folders that a scan of the root enters."""
-    return set(discover.folders(root, [storage.folder]))
+    def list_present_roots(self) -> list[str]:
+        with self._storage.read() as reader:
+            return [path for path in roots.read_roots(reader) if os.path.exists(path)]
 
+    def list_folders(self, root: str) -> set[str]:
+        """The folders that a scan of the root enters."""
+        return set(discover.folders(root, [self._storage.folder]))
 
-def sort_changes(storage: Storage, paths: set[str], watched: Collection[str]) -> tuple[set[str], set[str]]:
-    """The known files that were edited, and the roots in which more has happened."""
-    edited: set[str] = set()
-    due: set[str] = set()
-    with storage.read() as reader:
-        for path in paths:
-            root = roots.find_deepest(watched, path)
-            if root is None or root in due or is_within(path, storage.folder) or not _may_matter(path, root):
-                continue
-            if os.path.isfile(path) and roots.read_file(reader, path) and len(edited) < _MANY_FILES:
-                edited.add(path)
-            elif os.path.lexists(path) or _is_ignore_file(path) or roots.read_files(reader, path):
-                due.add(root)
-    return edited, due
+    def classify_changes(self, paths: set[str], watched: Collection[str]) -> tuple[set[str], set[str]]:
+        """The known files that were edited, and the roots in which more has happened."""
+        edited: set[str] = set()
+        due: set[str] = set()
+        with self._storage.read() as reader:
+            for path in paths:
+                root = roots.find_deepest(watched, path)
+                if (
+                    root is None
+                    or root in due
+                    or is_within(path, self._storage.folder)
+                    or not _may_matter(path, root)
+                ):
+                    continue
+                if os.path.isfile(path) and roots.read_file(reader, path) and len(edited) < _MANY_FILES:
+                    edited.add(path)
+                elif os.path.lexists(path) or _is_ignore_file(path) or roots.read_files(reader, path):
+                    due.add(root)
+        return edited, due
+
+    def rescan(self, paths: Collection[str], progress: Progress | None = None) -> IndexReport:
+        """Scan those of the paths that are still roots or known files. Any other was removed meanwhile."""
+        with self._storage.read() as reader:
+            current = roots.read_roots(reader)
+            known = sorted(path for path in paths if path in current or roots.read_file(reader, path))
+        return (
+            Scan(self._storage, progress=progress).run(known) if known else IndexReport(0, 0, 0, 0, [], [], 0)
+        )
 
 
 def _may_matter(path: str, root: str) -> bool:
@@ -560,11 +594,3 @@ def _may_matter(path: str, root: str) -> bool:
 
 def _is_ignore_file(path: str) -> bool:
     return os.path.basename(path) in (".gitignore", ".perdureignore")
-
-
-def scan_again(storage: Storage, paths: Collection[str], progress: Progress | None = None) -> IndexReport:
-    """Scan those of the paths that are still roots or known files. Any other was removed meanwhile."""
-    with storage.read() as reader:
-        current = roots.read_roots(reader)
-        known = sorted(path for path in paths if path in current or roots.read_file(reader, path))
-    return Scan(storage, progress=progress).run(known) if known else IndexReport(0, 0, 0, 0, [], [], 0)

@@ -96,36 +96,38 @@ def find_exact(reader: Reader, id: str, collection: str | None, *, earlier: bool
     return found[0] if found else None
 
 
-def resolve(reader: Reader, name: str, collection: str | None, *, earlier: bool = False) -> RecordKey:
-    """The record that a person means: by its id, else by its file's path, else by the start of its id."""
+def expand_id(reader: Reader, name: str, collection: str | None, *, forgotten: bool = False) -> str | None:
+    """The id that a person means by a name: that id, else a file's path, else the start of one id.
+
+    With `forgotten`, records that have only earlier versions count too.
+    """
+    validate_name(name, "The id")
+    tables = (False, True) if forgotten else (False,)
     for id in (name, real_path(name)):
-        if address := find_exact(reader, id, collection, earlier=earlier):
-            return address
-    is_whole = earlier and reader.find(name, collection, prefix=False, earlier=False)  # So it is no prefix.
-    found = [] if is_whole else reader.find(name, collection, prefix=True, earlier=earlier)
+        if any(
+            reader.find(one, collection, prefix=False, earlier=earlier)
+            for earlier in tables
+            for one in {id, qualify(reader.machine, id)}
+        ):
+            return id
+    found = sorted(
+        {key.id for earlier in tables for key in reader.find(name, collection, prefix=True, earlier=earlier)}
+    )
     if len(found) > 1:
-        ids = ", ".join(abbreviate(address.id) for address in found[:5]) + (", …" if len(found) > 5 else "")
+        ids = ", ".join(map(abbreviate, found[:5])) + (", …" if len(found) > 5 else "")
         raise InvalidInput(f"The id {abbreviate(name)} is ambiguous: it could be {ids}. Give more of it.")
-    if found:
-        return found[0]
-    if earlier:
-        raise NotFound(
-            f"There is nothing to undo for {abbreviate(name)}. What is revised or forgotten can be "
-            f"brought back for {limits.UNDO_DAYS} days."
-        )
+    return found[0] if found else None
+
+
+def require(reader: Reader, id: str, collection: str | None) -> Record:
+    if key := find_exact(reader, id, collection):
+        return load(reader, key)
+    raise not_found(id, collection)
+
+
+def not_found(name: str, collection: str | None) -> NotFound:
     if collection is None and os.path.isfile(real_path(name)):
-        raise NotFound(f"The file {abbreviate(name)} is not in the store. `perdure index` adds it.")
-    raise _no_record(name, collection)
-
-
-def require(reader: Reader, name: str, collection: str | None, *, loose: bool) -> Record:
-    """The record with this id. A `loose` name may also be a path or the start of an id."""
-    if address := (resolve if loose else find_exact)(reader, name, collection):
-        return load(reader, address)
-    raise _no_record(name, collection)
-
-
-def _no_record(name: str, collection: str | None) -> NotFound:
+        return NotFound(f"The file {abbreviate(name)} is not in the store. `perdure index` adds it.")
     within = "" if collection is None else f" in the collection {abbreviate(collection)}"
     return NotFound(f"No record{within} has the id {abbreviate(name)}. `perdure list` shows the ids.")
 

@@ -1,10 +1,6 @@
-"""Memories: saving and revising them, their outcomes and relations, and what only a person may do.
-
-A `loose` name may be the start of an id.
-"""
+"""Memories: saving and revising them, their outcomes and relations, and what only a person may do."""
 
 import dataclasses
-import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -22,9 +18,7 @@ from perdure._storage.protocol import Reader, RecordKey, SplitRecord, Storage, W
 _USE_NOTED_AFTER_DAYS = 7
 
 
-def remember(
-    storage: Storage, memory: Record, *, any_collection: bool, supersedes: Sequence[str], loose: bool
-) -> Record:
+def remember(storage: Storage, memory: Record, *, any_collection: bool, supersedes: Sequence[str]) -> Record:
     """Save the memory. With `any_collection`, its id may name a memory in another collection."""
     if not isinstance(memory.text, str) or not memory.text.strip():
         raise InvalidInput("There is nothing to remember. Give some text.")
@@ -49,7 +43,7 @@ def remember(
         if old and supersedes:
             rules.protect(writer, old, memory.origin, "change")
         for name in supersedes:
-            record = _linked(writer, record, "supersedes", name, memory.origin, loose)
+            record = _linked(writer, record, "supersedes", name, memory.origin)
         writes.save(writer, [SplitRecord(record, passages)])
         return writer.get(record.collection, [record.id])[record.id]
 
@@ -74,14 +68,6 @@ def _named(reader: Reader, record: Record, any_collection: bool) -> Record | Non
     if len(memories) > 1:
         raise InvalidInput(f"The id {abbreviate(record.id)} is in several collections. Name the collection.")
     return memories[0] if memories else None
-
-
-def unabbreviated(reader: Reader, id: str, collection: str | None) -> str:
-    if not re.fullmatch("[0-9a-f]{4,}", id):
-        return id
-    ids = [address.id for address in reader.find(id, collection, prefix=True, earlier=False)]
-    is_generated = any(re.fullmatch("[0-9a-f]{16}", one) for one in ids)
-    return _memory(reader, id, collection, loose=True).id if is_generated and id not in ids else id
 
 
 def hidden_by(reader: Reader, memory: Record) -> list[str]:
@@ -110,6 +96,16 @@ def _revised(reader: Reader, old: Record, new: Record) -> Record:
         raise InvalidInput(
             f"{abbreviate(old.id)} cannot be revised: it is {what}. Use another id for a memory."
         )
+    if new.text != old.text and "[masked]" in (new.text or "") and "[masked]" not in (old.text or ""):
+        from perdure._base.redaction import redact
+
+        if new.text == redact(old.text):
+            new = dataclasses.replace(new, text=old.text)
+        elif reader.machine is None and old.text != redact(old.text):
+            raise InvalidInput(
+                f"{old.id} holds a secret that was masked for you, and this text would replace it with the mask. "
+                "Save the change as a new memory, or ask the user to revise it."
+            )
     is_same_text = new.text == old.text
     is_agents_text = not is_same_text and new.origin != "person"  # It has yet to earn its own confidence.
     if new.origin != "person" and is_same_text and (old.golden or rules.find_superseded(reader, old)):
@@ -132,13 +128,11 @@ def _revised(reader: Reader, old: Record, new: Record) -> Record:
     )
 
 
-def feedback(
-    storage: Storage, name: str, collection: str | None, success: bool, origin: Origin, *, loose: bool
-) -> Record:
+def feedback(storage: Storage, name: str, collection: str | None, success: bool, origin: Origin) -> Record:
     if not isinstance(success, bool):
         raise InvalidInput(f"success must be true or false, not {abbreviate(success)}.")
     with storage.write() as writer:
-        memory = _memory(writer, name, collection, loose)
+        memory = _memory(writer, name, collection)
         if memory.golden and origin != "person":
             if not success:
                 rules.require_person(origin, f"lower the confidence of the golden rule {memory.id}")
@@ -154,41 +148,34 @@ def relate(
     collection: str | None,
     origin: Origin,
     remove: bool,
-    *,
-    loose: bool,
 ) -> Record:
     type = validate_name(type, "The relation").lower().replace("-", "_").replace(" ", "_")
     with storage.write() as writer:
-        memory = _memory(writer, name, collection, loose)
+        memory = _memory(writer, name, collection)
         rules.protect(writer, memory, origin, "change")
         if remove:
-            return _amend(writer, _unlinked(memory, type, target, loose))
-        memory = _linked(writer, memory, type, target, origin, loose)
+            return _amend(writer, _unlinked(memory, type, target))
+        memory = _linked(writer, memory, type, target, origin)
         if memory.origin != "file" and rules.find_superseded(writer, memory):
             memory.origin = origin  # A person vouches for what they put in a rule's place.
         return _amend(writer, memory)
 
 
-def _unlinked(memory: Record, type: str, name: str, loose: bool) -> Record:
+def _unlinked(memory: Record, type: str, target: str) -> Record:
     """The target may have been forgotten, so it is looked for among the relations alone."""
-    meant = [one for one in memory.relations if one == (type, name)]
-    if loose and not meant:
-        meant = [one for one in memory.relations if one.type == type and one.target.startswith(name)]
-    if len(meant) != 1:
+    if (type, target) not in memory.relations:
         raise InvalidInput(
-            f"{memory.id} has no one relation {type} {abbreviate(name)}. `perdure get` shows them."
+            f"{memory.id} has no relation {type} {abbreviate(target)}. `perdure get` shows them."
         )
-    return dataclasses.replace(memory, relations=[one for one in memory.relations if one not in meant])
+    return dataclasses.replace(memory, relations=[one for one in memory.relations if one != (type, target)])
 
 
-def _linked(
-    reader: Reader, memory: Record, type: str, name: str, origin: Origin | None, loose: bool
-) -> Record:
+def _linked(reader: Reader, memory: Record, type: str, name: str, origin: Origin | None) -> Record:
     if type not in trust.RELATIONS:
         raise InvalidInput(
             f"There is no relation {abbreviate(type)}. Use one of {', '.join(trust.RELATIONS)}."
         )
-    target = _memory(reader, name, memory.collection, loose)
+    target = _memory(reader, name, memory.collection)
     if target.id == memory.id:
         raise InvalidInput(f"{memory.id} cannot be related to itself. Name another memory.")
     rules.protect_targets(reader, memory.collection, [Relation(type, target.id)], origin)
@@ -212,11 +199,9 @@ def _superseded_through(reader: Reader, memory: Record) -> set[str]:
     return seen
 
 
-def approve(
-    storage: Storage, name: str, collection: str | None, golden: bool | None, *, loose: bool
-) -> Record:
+def approve(storage: Storage, name: str, collection: str | None, golden: bool | None) -> Record:
     with storage.write() as writer:
-        memory = _memory(writer, name, collection, loose)
+        memory = _memory(writer, name, collection)
         if golden:
             rules.require_visible(writer, memory)
         return _amend(writer, memory, origin="person", golden=memory.golden if golden is None else golden)
@@ -236,8 +221,8 @@ def note_use(storage: Storage, addresses: Iterable[RecordKey]) -> None:
                     _amend(writer, memory, confidence=trust.confidence(memory), used=now())
 
 
-def _memory(reader: Reader, name: str, collection: str | None, loose: bool) -> Record:
-    record = lookup.require(reader, name, collection, loose=loose)
+def _memory(reader: Reader, name: str, collection: str | None) -> Record:
+    record = lookup.require(reader, name, collection)
     if record.kind != "memory":
         raise InvalidInput(
             f"{abbreviate(record.id)} is a {record.kind}, and this is for memories. Name a memory."

@@ -7,17 +7,20 @@ forgot must not turn up in a team's store.
 
 import os
 from collections import Counter, defaultdict
+from contextlib import closing
 from dataclasses import replace
 
 from perdure._base import limits
 from perdure._base.errors import Damaged, InvalidInput
 from perdure._base.filters import Filter
+from perdure._base.location import DEFAULT_STORE, store_folder
 from perdure._base.records import Record, Relation
 from perdure._base.validation import abbreviate
-from perdure._core import privacy, roots, search_cache, state, tombstones, writes
+from perdure._core import privacy, projects, roots, search_cache, state, tombstones, writes
 from perdure._core.admission import Admission
 from perdure._core.reports import Conflict, MigrationReport, Progress
 from perdure._ingest import discover, private
+from perdure._storage.backends import open_storage
 from perdure._storage.protocol import Reader, SplitRecord, Storage, Writer
 
 _OF_CONVERSATIONS = (state.SESSIONS, state.LIVE_SESSIONS, state.DISTILLED)
@@ -31,6 +34,19 @@ def migrate(source: Storage, destination: Storage, progress: Progress | None) ->
         if reader.change() != change:
             report.warnings.append("The source was written to meanwhile. Run it again to bring that over.")
     return report
+
+
+def inherit_privacy(team: Storage) -> None:
+    """What this person keeps out of their own default store stays out of their team's too."""
+    folder = store_folder(DEFAULT_STORE)
+    if team.machine is None or not os.path.isfile(os.path.join(folder, "perdure.db")):
+        return
+    with closing(open_storage(folder)) as own, own.read() as reader, team.write() as writer:
+        tombstones.merge(writer, tombstones.read_exportable(reader))
+        if "conversations" not in privacy.list_withheld(writer):
+            privacy.adopt(writer, privacy.read_off(reader), privacy.read_gaps(reader))
+            named = {*privacy.read_off(reader), *(gap.project for gap in privacy.read_gaps(reader))}
+            projects.copy_checkouts(reader, writer, named)
 
 
 class _Migration:
@@ -48,7 +64,7 @@ class _Migration:
     def run(self, progress: Progress | None) -> MigrationReport:
         with self._destination.write() as writer:
             self._private = privacy.list_withheld(writer)
-            self._admission = Admission(writer)
+            self._admission = Admission(self._destination, writer)
             for collection in self._source.collections():
                 writes.ensure_collection(writer, collection)
         done, total = 0, self._source.count(Filter())
@@ -65,6 +81,10 @@ class _Migration:
             f"Run this again with `--share {what}` to bring them."
             for what, count in self._withheld.items()
         ]
+        if masked := self._counts["masked"]:
+            self._warnings.append(
+                f"Secrets were masked in {masked:,} records. Only this store has them unmasked."
+            )
         if self._cached:
             self._warnings.append(
                 f"{self._cached:,} files that were only searched, or are private, stayed behind. "
@@ -98,7 +118,7 @@ class _Migration:
         if not os.path.isabs(path):
             return False
         root = roots.find_deepest(self._roots, path)
-        if private.is_client_state(path) and not private.is_client_memory(path):
+        if private.is_raw_client_state(path):
             return True
         return (
             discover.is_left_out(path, below=root) if root else search_cache.is_cached(self._source, path, ())
@@ -111,7 +131,10 @@ class _Migration:
             targets = self._source.get(record.collection, [target for _, target in record.relations])
             ids = {id: roots.as_held_by(machine, one).id for id, one in targets.items()}
             record.relations = [Relation(type, ids.get(target, target)) for type, target in record.relations]
-        return writes.redact_for(machine, roots.as_held_by(machine, record))
+        renamed = roots.as_held_by(machine, record)
+        redacted = writes.redact_for(machine, renamed)
+        self._counts["masked"] += redacted is not renamed
+        return redacted
 
     def _copy(self, entries: list[SplitRecord]) -> list[Record]:
         """Return the records that were written, as they should now be stored."""
@@ -140,9 +163,11 @@ class _Migration:
         return saved
 
     def _is_to_add(self, record: Record) -> bool:
-        if not self._admission.check_forgotten(record):
+        if not self._admission.check_copy(record):
             return True
-        self._conflicts.append(Conflict(record.collection, record.id, "It was forgotten in the destination."))
+        self._conflicts.append(
+            Conflict(record.collection, record.id, "It was forgotten in the destination, or kept out of it.")
+        )
         self._files_left.add(record.source)
         return False
 
@@ -193,7 +218,7 @@ class _Migration:
             return
         if topic == state.TOMBSTONES or (topic == state.FORGOTTEN and self._destination.machine):
             with self._destination.write() as writer:  # A team gets the hashes, and not the names.
-                tombstones.merge(writer, tombstones.read_all(self._source))
+                tombstones.merge(writer, tombstones.read_exportable(self._source))
             return
         prefix = "/" if topic in state.OF_A_MACHINE else ""
         values = self._source.list_state(topic, prefix)

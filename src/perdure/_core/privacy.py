@@ -54,6 +54,19 @@ def switch_on(writer: Writer, project: str, until: float) -> None:
         add_gap(writer, Gap(project, since, until))
 
 
+def adopt(writer: Writer, off: dict[str, float], gaps: Iterable[Gap]) -> list[str]:
+    """Take over another store's settings. Return the projects for which capture is off as a result."""
+    for gap in gaps:
+        add_gap(writer, gap)
+    ended = {gap[:2] for gap in read_gaps(writer)}
+    switched = [
+        name for name, since in off.items() if (name, since) not in ended and name not in read_off(writer)
+    ]
+    for name in switched:
+        switch_off(writer, name, off[name])
+    return switched
+
+
 def add_gap(writer: Writer, gap: Gap) -> None:
     if gap not in read_gaps(writer):
         state.set_own(writer, state.CAPTURE_GAPS, {os.urandom(8).hex(): gap})

@@ -64,6 +64,12 @@ def register(writer: Writer, project: str) -> str:
     return current_name(project)
 
 
+def copy_checkouts(source: Reader, target: Writer, names: set[str]) -> None:
+    known = _read_checkouts(target)
+    wanted = {key: one for key, one in _read_checkouts(source).items() if names.intersection(one.names)}
+    state.set_own(target, state.CHECKOUTS, {key: one for key, one in wanted.items() if key not in known})
+
+
 def current_name(project: str) -> str:
     return project_or_folder(project) if _is_folder(project) else project
 
@@ -134,31 +140,46 @@ def describe_ambiguous(reader: Reader) -> list[str]:
     return problems
 
 
-def link(storage: Storage, alias: str, project: str) -> None:
-    """Count the records under a name as another project's own."""
-    validate_name(alias, "The name")
-    with storage.write() as writer:
-        name = register(writer, validate_name(project, "The project"))
-        if "/" not in name or name == alias:
-            raise InvalidInput("Give the project's folder, or its full name as `perdure projects` lists it.")
-        if "/" in alias:
-            state.set_own(writer, state.CHECKOUTS, {f"link:{alias}": Checkout([alias, name], [])})
-        else:
-            writer.set_state(state.SHORT_NAMES, {alias.lower(): name})
+class Projects:
+    """Listing and linking project names by hand."""
 
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
 
-def unlink(storage: Storage, alias: str) -> None:
-    """Make a former name a project of its own again."""
-    with storage.write() as writer:
-        changes = {
-            key: one._replace(names=[name for name in one.names if name != alias]) if one.folders else None
-            for key, one in _read_checkouts(writer).items()
-            if alias in one.names[:-1]
-        }
-        if not changes:
-            step = "Move a short name with --link" if "/" not in alias else "`perdure projects` lists them"
-            raise NotFound(f"{abbreviate(alias)} is not a former name of a project. {step}.")
-        state.set_own(writer, state.CHECKOUTS, changes)
+    def list(self) -> list[Project]:
+        with self._storage.read() as reader:
+            return list_projects(reader)
+
+    def link(self, alias: str, project: str) -> None:
+        """Count the records under a name as another project's own."""
+        validate_name(alias, "The name")
+        with self._storage.write() as writer:
+            name = register(writer, validate_name(project, "The project"))
+            if "/" not in name or name == alias:
+                raise InvalidInput(
+                    "Give the project's folder, or its full name as `perdure projects` lists it."
+                )
+            if "/" in alias:
+                state.set_own(writer, state.CHECKOUTS, {f"link:{alias}": Checkout([alias, name], [])})
+            else:
+                writer.set_state(state.SHORT_NAMES, {alias.lower(): name})
+
+    def unlink(self, alias: str) -> None:
+        """Make a former name a project of its own again."""
+        with self._storage.write() as writer:
+            changes = {
+                key: one._replace(names=[name for name in one.names if name != alias])
+                if one.folders
+                else None
+                for key, one in _read_checkouts(writer).items()
+                if alias in one.names[:-1]
+            }
+            if not changes:
+                step = (
+                    "Move a short name with --link" if "/" not in alias else "`perdure projects` lists them"
+                )
+                raise NotFound(f"{abbreviate(alias)} is not a former name of a project. {step}.")
+            state.set_own(writer, state.CHECKOUTS, changes)
 
 
 def _is_folder(project: str) -> bool:

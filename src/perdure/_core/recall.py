@@ -65,59 +65,64 @@ class Orientation(NamedTuple):
     last_session: Record | None
 
 
-def orientation(storage: Storage, folder: str, session: str | None) -> Orientation:
-    """What a session should know at its start. Decisions include preferences, the weightiest first.
+class Recall:
+    """What hooks put before an agent."""
 
-    It has every golden rule, and only the first decisions.
-    """
-    names = projects.resolve(storage, os.path.realpath(folder))
-    trusted = _trusted_memories(names)
-    with storage.read() as reader:
-        rules = [one for one in reader.records(trusted._replace(golden=True)) if is_current(reader, one)]
-        wanted = trusted._replace(golden=False, types=("decision", "preference"))
-        decisions = reader.top_memories(wanted, _DECISIONS)
-        sessions = reader.addresses(Filter(kinds=("session",), projects=names, trusted=True))
-        latest = [address for address in sessions if _is_other(address.id, session)][-_RECENT_SESSIONS:]
-        earlier = [lookup.load(reader, address) for address in latest]
-        last = max(earlier, key=lambda one: one.updated.timestamp() if one.updated else 0, default=None)
-    rules.reverse()
-    rules.sort(key=lambda one: (one.project is None, -trust.importance(one) - trust.confidence(one)))
-    return Orientation(rules, decisions, last)
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+
+    def orient(self, folder: str, session: str | None) -> Orientation:
+        """What a session should know at its start. Decisions include preferences, the weightiest first.
+
+        It has every golden rule, and only the first decisions.
+        """
+        names = projects.resolve(self._storage, os.path.realpath(folder))
+        trusted = _trusted_memories(names)
+        with self._storage.read() as reader:
+            rules = [one for one in reader.records(trusted._replace(golden=True)) if is_current(reader, one)]
+            wanted = trusted._replace(golden=False, types=("decision", "preference"))
+            decisions = reader.top_memories(wanted, _DECISIONS)
+            sessions = reader.addresses(Filter(kinds=("session",), projects=names, trusted=True))
+            latest = [address for address in sessions if _is_other(address.id, session)][-_RECENT_SESSIONS:]
+            earlier = [lookup.load(reader, address) for address in latest]
+            last = max(earlier, key=lambda one: one.updated.timestamp() if one.updated else 0, default=None)
+        rules.reverse()
+        rules.sort(key=lambda one: (one.project is None, -trust.importance(one) - trust.confidence(one)))
+        return Orientation(rules, decisions, last)
+
+    def find_relevant(
+        self,
+        meaning: "EmbeddingService | None",
+        prompt: str,
+        folder: str,
+        session: str | None,
+        limit: int,
+    ) -> list[Hit]:
+        """The hits that really bear on a prompt, which are usually none. Without a model, by words alone."""
+        prompt = prompt.strip()[:_PROMPT_CHARACTERS]
+        asked = content_words(prompt)
+        if len(asked) < 2:
+            return []
+        hits: list[Hit] = []
+        for selection in _scopes(folder, projects.resolve(self._storage, os.path.realpath(folder))):
+            hits += _bearing_on(self._storage, meaning, prompt, asked, selection, limit)
+        with self._storage.read() as reader:
+            outdated = search_cache.find_outdated(reader, hits)
+        hits = [hit for hit in hits if hit.source not in outdated]
+        best: dict[RecordKey, Hit] = {}
+        for hit in sorted(hits, key=lambda hit: (hit.kind != "memory", -hit.score)):
+            if not (session and hit.id.startswith(session)) and not _is_planted(hit, folder):
+                best.setdefault(RecordKey(hit.collection, hit.id), hit)
+        chosen = list(best)[:limit]
+        memories.note_use(self._storage, [address for address in chosen if best[address].kind == "memory"])
+        hits = [best[address] for address in chosen]
+        agent_view.redact_hits(self._storage, hits)
+        return hits
 
 
 def _is_other(id: str, session: str | None) -> bool:
     """A subagent's conversation is filed under its session's id, and is not where the person stopped."""
     return id != session and "/agent-" not in id
-
-
-def relevant(
-    storage: Storage,
-    meaning: "EmbeddingService | None",
-    prompt: str,
-    folder: str,
-    session: str | None,
-    limit: int,
-) -> list[Hit]:
-    """The hits that really bear on a prompt, which are usually none. Without a model, by words alone."""
-    prompt = prompt.strip()[:_PROMPT_CHARACTERS]
-    asked = content_words(prompt)
-    if len(asked) < 2:
-        return []
-    hits: list[Hit] = []
-    for selection in _scopes(folder, projects.resolve(storage, os.path.realpath(folder))):
-        hits += _bearing_on(storage, meaning, prompt, asked, selection, limit)
-    with storage.read() as reader:
-        outdated = search_cache.find_outdated(reader, hits)
-    hits = [hit for hit in hits if hit.source not in outdated]
-    best: dict[RecordKey, Hit] = {}
-    for hit in sorted(hits, key=lambda hit: (hit.kind != "memory", -hit.score)):
-        if not (session and hit.id.startswith(session)) and not _is_planted(hit, folder):
-            best.setdefault(RecordKey(hit.collection, hit.id), hit)
-    chosen = list(best)[:limit]
-    memories.note_use(storage, [address for address in chosen if best[address].kind == "memory"])
-    hits = [best[address] for address in chosen]
-    agent_view.redact_hits(storage, hits)
-    return hits
 
 
 def _is_planted(hit: Hit, folder: str) -> bool:

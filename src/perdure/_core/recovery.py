@@ -8,15 +8,13 @@ from collections.abc import Sequence
 from contextlib import closing
 
 from perdure._base import failures
-from perdure._base.errors import InvalidInput, NotAllowed, NotFound
+from perdure._base.errors import InvalidInput, NotAllowed
 from perdure._base.filters import Filter
 from perdure._base.location import store_folder
 from perdure._base.paths import real_path
-from perdure._base.records import DEFAULT_COLLECTION
 from perdure._core import forget, lookup, search_cache, state, tombstones
 from perdure._core.lookup import Path
 from perdure._core.reports import BackupReport, CheckReport, PurgeReport, RepairReport, RestoreReport
-from perdure._ext.answers import chats
 from perdure._ingest.split.passages import split_record
 from perdure._storage.backends import open_storage, recovery_of
 from perdure._storage.protocol import Reader, RecordKey, Storage
@@ -55,28 +53,19 @@ def backup(storage: Storage, destination: Path | None) -> BackupReport:
     return BackupReport(*storage.backup(path))
 
 
-def purge(storage: Storage, names: Sequence[Path], collection: str | None, *, loose: bool) -> PurgeReport:
+def purge(storage: Storage, names: Sequence[Path], collection: str | None) -> PurgeReport:
     """Erase records, whether they are stored or were forgotten before. Names are as in `forget`."""
-    local = forget.find_searched(storage, names, loose=loose)
+    local = forget.find_searched(storage, names)
     cached = [record for found in local.values() for record in found]
     with storage.read() as reader:
         addresses: list[RecordKey] = []
         paths = list(local)
         for name in names:
-            try:
-                found = _meant(storage, reader, name, collection, loose)
-            except NotFound:
-                if real_path(name) not in local:
-                    raise
-                continue
+            found = _find_with_traces(storage, reader, name, collection)
             addresses += found
-            is_path = isinstance(name, os.PathLike) or (loose and all(one.id != name for one in found))
-            paths += [real_path(name)] if found and is_path else []
+            paths += [real_path(name)] if found and isinstance(name, os.PathLike) else []
         addresses += forget.list_dependents(reader, addresses)
-        # An answer that `ask` kept may quote the record.
-        addresses += [
-            RecordKey(DEFAULT_COLLECTION, id) for id in chats.citing(reader, {one.id for one in addresses})
-        ]
+        addresses += forget.list_citing_chats(reader, {one.id for one in addresses})
         addresses = list(dict.fromkeys(addresses))
         records, gone = [], {}
         for address in addresses:
@@ -106,32 +95,22 @@ def purge(storage: Storage, names: Sequence[Path], collection: str | None, *, lo
     return PurgeReport(count + len(cached), remaining)
 
 
-def _meant(
-    storage: Storage, reader: Reader, name: Path, collection: str | None, loose: bool
+def _find_with_traces(
+    storage: Storage, reader: Reader, name: Path, collection: str | None
 ) -> list[RecordKey]:
     """The stored records of that name, or else those that linger as versions or in the store's copies."""
-    is_path = isinstance(name, os.PathLike)
-    id = real_path(name) if is_path else os.fspath(name)
-    gone = forget.forgotten_files(reader, real_path(name), collection) if loose or is_path else {}
-    lingering = [RecordKey(was_in, path) for path, was_in in gone.items()]
-    if not is_path:
-        named = {lookup.find_exact(reader, id, collection, earlier=earlier) for earlier in (False, True)} - {
-            None
-        }
-        if len(named) > 1:
+    if isinstance(name, os.PathLike):
+        id = real_path(name)
+        found = [
+            RecordKey(was_in, path) for path, was_in in forget.forgotten_files(reader, id, collection).items()
+        ]
+        found += forget.forgotten_below(reader, id, collection) + reader.addresses(
+            Filter(collection, paths=(id,))
+        )
+    else:
+        id = name
+        keys = {lookup.find_exact(reader, id, collection, earlier=earlier) for earlier in (False, True)}
+        found = [key for key in keys if key]
+        if len(found) > 1:
             raise InvalidInput(f"The id {id!r} is or was in several collections. Name the collection.")
-        if named:
-            return list(filter(None, named))
-    if loose or is_path:
-        lingering += reader.addresses(Filter(collection, paths=(real_path(name),)))
-    for spelling in (id, real_path(name)) if loose else (id,):
-        if not lingering and storage.has_traces(spelling):
-            lingering.append(RecordKey(collection or "", spelling))
-    if lingering or not loose:
-        return lingering
-    try:
-        return [lookup.resolve(reader, id, collection)]
-    except NotFound:
-        if not reader.find(id, collection, prefix=True, earlier=True):
-            raise
-        return [lookup.resolve(reader, id, collection, earlier=True)]
+    return found or ([RecordKey(collection or "", id)] if storage.has_traces(id) else [])

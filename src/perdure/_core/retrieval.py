@@ -7,6 +7,7 @@ from perdure._base.errors import Busy, Damaged, StorageFailed
 from perdure._base.filters import Filter
 from perdure._base.records import Hits
 from perdure._core import agent_view, lookup, roots, search_cache
+from perdure._core.admission import IS_COPY
 from perdure._embed.service import EmbeddingService
 from perdure._search import search as engine
 from perdure._storage.protocol import Storage
@@ -111,6 +112,10 @@ class _Search:
         except Busy as error:
             return 0, [f"Changed files were not read. {error}"]
         notices = [f"{path} was skipped: {reason}." for path, reason in report.skipped if path in paths]
+        if copies := sum(reason == IS_COPY for path, reason in report.skipped if path not in paths):
+            notices.append(
+                f"{copies:,} files were left out: each has the text of a forgotten file. `perdure undo` with the path reads them."
+            )
         if report.pending:
             step = "Each search reads more" if team else "`perdure index` with the path reads them"
             notices.append(f"{report.pending:,} files are not read yet. {step}.")

@@ -52,6 +52,16 @@ def is_shared(reader: Reader, path: str) -> bool:
     return root is not None and not discover.is_left_out(path, below=root)
 
 
+def list_cached(reader: Reader) -> list[str]:
+    root_paths = roots.read_roots(reader)
+    files = roots.read_files(reader, "/").items()
+    return [
+        path
+        for path, file in files
+        if file.stamp != roots.IMPORTED and not roots.find_deepest(root_paths, path)
+    ]
+
+
 def is_cached(reader: Reader, path: str, root_paths: Iterable[str]) -> bool:
     """Whether the store holds this file only because a search read it."""
     if roots.find_deepest(root_paths, path):

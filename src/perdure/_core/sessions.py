@@ -177,49 +177,62 @@ def _add(writer: Writer, entry: SplitRecord, id: str, bookmark: Bookmark) -> Boo
     )
 
 
-def catch_up(storage: Storage) -> None:
-    """Capture what live sessions have written since their last hook, and let go of those that are over."""
-    with storage.read() as reader:
-        sessions = {
-            path: _Live(*value) for path, value in reader.list_state(state.LIVE_SESSIONS, "/").items()
-        }
-    over = []
-    for path, live in sessions.items():
-        try:
-            if os.path.isfile(path) and os.path.getsize(path) != live.size:
-                capture(storage, path, folder=live.folder)
-        except (InvalidInput, OSError) as error:  # The other sessions go on.
-            failures.record(storage.folder, "capture", f"A conversation was not captured. {error}")
-        if time.time() > live.seen + _LIVE_SECONDS:
-            over.append(path)
-    if over:
-        with storage.write() as writer:
-            writer.set_state(state.LIVE_SESSIONS, dict.fromkeys(over))
+class Capture:
+    """Captures live sessions, and switches capture on and off."""
+
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+
+    def read(self, path: str, folder: str, wait: float | None) -> Captured:
+        """Capture a transcript that a hook reported from its working `folder`."""
+        return capture(self._storage, path, folder=folder, pace=lambda: wait)
+
+    def read_settings(self) -> CaptureSettings:
+        with self._storage.read() as reader:
+            return settings(reader)
+
+    def catch_up(self) -> None:
+        """Capture what live sessions have written since their last hook, and let go of those that are over."""
+        with self._storage.read() as reader:
+            sessions = {
+                path: _Live(*value) for path, value in reader.list_state(state.LIVE_SESSIONS, "/").items()
+            }
+        over = []
+        for path, live in sessions.items():
+            try:
+                if os.path.isfile(path) and os.path.getsize(path) != live.size:
+                    capture(self._storage, path, folder=live.folder)
+            except (InvalidInput, OSError) as error:  # The other sessions go on.
+                failures.record(self._storage.folder, "capture", f"A conversation was not captured. {error}")
+            if time.time() > live.seen + _LIVE_SECONDS:
+                over.append(path)
+        if over:
+            with self._storage.write() as writer:
+                writer.set_state(state.LIVE_SESSIONS, dict.fromkeys(over))
+
+    def switch(self, on: bool, project: str | None) -> None:
+        """Switch capture for a project, given by its name or its folder, or for all.
+
+        What was said until now is treated as it was until now.
+        """
+        moment = time.time()
+        self.catch_up()
+        names = projects.resolve(self._storage, project) if project else (EVERY_PROJECT,)
+        with self._storage.write() as writer:
+            if on:
+                for name in privacy.read_off(writer):
+                    if name in names or (name and name.lower() in (*names, projects.short_name(names[0]))):
+                        privacy.switch_on(writer, name, moment)
+                _note_live_sessions_as_read(writer, moment)
+            else:
+                name = projects.register(writer, project) if project else EVERY_PROJECT
+                privacy.switch_off(writer, name, moment)
 
 
 def settings(reader: Reader) -> CaptureSettings:
     off = privacy.read_off(reader)
     is_paused = bool(off.pop(EVERY_PROJECT, None))
     return CaptureSettings(is_paused, list(off), "conversations" not in privacy.list_withheld(reader))
-
-
-def switch(storage: Storage, on: bool, project: str | None) -> None:
-    """Switch capture for a project, given by its name or its folder, or for all.
-
-    What was said until now is treated as it was until now.
-    """
-    moment = time.time()
-    catch_up(storage)
-    names = projects.resolve(storage, project) if project else (EVERY_PROJECT,)
-    with storage.write() as writer:
-        if on:
-            for name in privacy.read_off(writer):
-                if name in names or (name and name.lower() in (*names, projects.short_name(names[0]))):
-                    privacy.switch_on(writer, name, moment)
-            _note_live_sessions_as_read(writer, moment)
-        else:
-            name = projects.register(writer, project) if project else EVERY_PROJECT
-            privacy.switch_off(writer, name, moment)
 
 
 def _note_live_sessions_as_read(writer: Writer, moment: float) -> None:
@@ -253,7 +266,7 @@ def read_file(storage: Storage, path: str, collection: str, pace: Pace) -> tuple
     with storage.read() as reader:
         if not settings(reader).shared:
             raise Unreadable(privacy.explain_withheld("conversations"), temporary=True)
-        admission, rules = Admission(reader), CaptureRules(storage, reader)
+        admission = Admission(storage, reader)
     if _is_transcript_name(path):
         captured = capture(storage, path, collection=collection, pace=pace)
         left_out = ", ".join(f"{count:,} {reason}" for reason, count in captured.skipped.items())
@@ -266,7 +279,7 @@ def read_file(storage: Storage, path: str, collection: str, pace: Pace) -> tuple
         sessions = [
             dataclasses.replace(one, collection=collection)
             for one in batch
-            if isinstance(one, Record) and rules.admits_whole(one)
+            if isinstance(one, Record) and admission.capture.admits_whole(one)
         ]
         entries = list(map(writes.prepare, sessions))
         with storage.write(pace()) as writer:

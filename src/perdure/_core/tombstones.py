@@ -16,8 +16,11 @@ from perdure._base.records import Record
 from perdure._core import state
 from perdure._storage.protocol import Reader, Writer
 
-FORGOTTEN, PURGED = "forgotten", "purged"
+# From the weakest to the strongest, which is also their alphabetical order.
+BY_AGENT, FORGOTTEN, PURGED = "agent", "forgotten", "purged"
+_LIFTED = "lifted"  # By `undo`. An older export does not set it again.
 _VERSION = "version"
+_TEXT_PREFIX = "/t"
 
 
 class Tombstones:
@@ -36,7 +39,7 @@ class Tombstones:
         return bool(self._reasons)
 
     def find(self, keys: Iterable[str]) -> str | None:
-        """PURGED or FORGOTTEN, if one of the keys has a tombstone."""
+        """The strongest reason, if one of the keys has a tombstone."""
         return max(filter(None, map(self._reasons.get, keys)), default=None)
 
 
@@ -44,12 +47,25 @@ def read_all(reader: Reader) -> dict[str, str]:
     """By key. In a team's store, without those that belong to other machines."""
     named = {hash_id(name): FORGOTTEN for name in reader.list_state(state.FORGOTTEN)}
     stored = reader.list_state(state.TOMBSTONES)
-    return named | {key: reason for key, reason in stored.items() if key != _VERSION and ":" not in key}
+    every = named | {key: reason for key, reason in stored.items() if key != _VERSION and ":" not in key}
+    return {key: reason for key, reason in every.items() if reason != _LIFTED}
+
+
+def read_exportable(reader: Reader) -> dict[str, str]:
+    """Without the hashes of purged texts, against which anybody could test a guess."""
+    return {
+        key: reason
+        for key, reason in read_all(reader).items()
+        if not (reason == PURGED and key.startswith(_TEXT_PREFIX))
+    }
 
 
 def has_id(reader: Reader, id: str) -> bool:
     """For one session or file, without loading the others."""
-    return bool(reader.get_state(state.FORGOTTEN, id) or reader.get_state(state.TOMBSTONES, hash_id(id)))
+    return bool(
+        reader.get_state(state.FORGOTTEN, id)
+        or reader.get_state(state.TOMBSTONES, hash_id(id)) in (BY_AGENT, FORGOTTEN, PURGED)
+    )
 
 
 def as_marks(reasons: Mapping[str, str | None]) -> dict[str, Any]:
@@ -63,12 +79,15 @@ def write(writer: Writer, reasons: Mapping[str, str | None]) -> None:
 
 def merge(writer: Writer, reasons: Mapping[str, str]) -> None:
     """Add another store's tombstones."""
-    known = read_all(writer)
-    write(writer, {key: reason for key, reason in reasons.items() if known.get(key) not in (reason, PURGED)})
+    known = writer.list_state(state.TOMBSTONES)
+    write(
+        writer,
+        {key: reason for key, reason in reasons.items() if known.get(key) not in (reason, PURGED, _LIFTED)},
+    )
 
 
 def remove(writer: Writer, keys: Iterable[str]) -> None:
-    write(writer, {key: None for key in keys if writer.get_state(state.TOMBSTONES, key)})
+    write(writer, {key: _LIFTED for key in keys if writer.get_state(state.TOMBSTONES, key)})
 
 
 def hash_id(id: str, scope: str = "") -> str:
@@ -82,7 +101,7 @@ def hash_record_id(record: Record, machine: str | None) -> str:
 def hash_text(record: Record) -> list[str]:
     """One key, or none for a record without text."""
     text = (record.text or "").strip()
-    return [_hash("text", _find_scope(record), text, is_own=True)] if text else []
+    return [_TEXT_PREFIX + _hash("text", _find_scope(record), text, is_own=False)] if text else []
 
 
 def hash_path(path: str) -> list[str]:

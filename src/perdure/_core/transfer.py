@@ -22,13 +22,14 @@ from perdure._base.platform import atomic_write
 from perdure._base.records import Collection, Record
 from perdure._base.redaction import redact
 from perdure._base.serialization import json_text, record_from_json, to_json
-from perdure._core import privacy, projects, roots, state, tombstones, writes
+from perdure._core import privacy, projects, roots, search_cache, state, tombstones, writes
 from perdure._core.admission import Admission
-from perdure._core.lookup import Path
+from perdure._core.lookup import Path, one_or_many
 from perdure._core.reports import ImportReport, RejectedLine
 from perdure._core.roots import IMPORTED, FileState
+from perdure._ingest import private
 from perdure._ingest.split.passages import split_record
-from perdure._storage.protocol import Reader, SplitRecord, Storage
+from perdure._storage.protocol import Reader, RecordKey, SplitRecord, Storage
 
 FORMAT = "perdure"
 VERSION = 1
@@ -39,8 +40,7 @@ _MOST_REJECTED_AT_FIRST = 1000
 def export(storage: Storage, target: Path | IO[bytes]) -> int:
     with _opened_for_writing(storage, target) as file, storage.read() as reader:
         count = reader.count(Filter())
-        if not count and _holds_an_export(target):
-            raise InvalidInput(f"The store is empty, so {target} was left as it is. Check --store.")
+        _refuse_to_overwrite(target, count, reader.collections())
         header = {"format": FORMAT, "version": VERSION, "records": count, "collections": reader.collections()}
         header |= _describe_kept_out(reader)
         _write_line(file, header)
@@ -49,22 +49,28 @@ def export(storage: Storage, target: Path | IO[bytes]) -> int:
     return count
 
 
-def _holds_an_export(target: Path | IO[bytes]) -> bool:
-    """Whether it is a file with more in it than an empty store's header."""
+def _refuse_to_overwrite(target: Path | IO[bytes], count: int, collections: list[Collection]) -> None:
+    """A mistyped --store must not cost an earlier export."""
     if not isinstance(target, str | os.PathLike):
-        return False
+        return
     if not os.path.isfile(path := real_path(target)) or not os.path.getsize(path):
-        return False
+        return
+    had_records, theirs = True, set()
     unreadable = (Error, OSError, ValueError, LookupError, TypeError, EOFError, zlib.error)
     with suppress(*unreadable), _opened_for_reading(path) as text:
-        return bool(json.loads(text.readline(limits.IMPORT_LINE_BYTES))["records"] or text.read(1))
-    return True
+        header = json.loads(text.readline(limits.IMPORT_LINE_BYTES))
+        had_records, theirs = bool(header["records"]), {one["id"] for one in header["collections"]}
+    if had_records and not count:
+        raise InvalidInput(f"The store is empty, so {target} was left as it is. Check --store.")
+    if had_records and theirs and theirs.isdisjoint(one.id for one in collections):
+        raise InvalidInput(f"{target} is an export of another store. Check --store, or name a new file.")
 
 
 def _describe_kept_out(reader: Reader) -> dict[str, Any]:
     """What must stay out of a store that imports this one's records, too."""
     described = {
-        "tombstones": tombstones.read_all(reader),
+        "tombstones": tombstones.read_exportable(reader),
+        "searched": [tombstones.hash_id(path) for path in search_cache.list_cached(reader)],
         "capture_off": privacy.read_off(reader),
         "capture_gaps": [list(gap) for gap in privacy.read_gaps(reader)],
     }
@@ -95,22 +101,24 @@ def export_markdown(storage: Storage, folder: Path, project: str | None) -> int:
             except OSError as error:
                 raise _cannot_write(str(path), error) from error
             count += 1
-        _delete_forgotten_files(reader, top)
+        _delete_forgotten_files(storage, reader, top)
     return count
 
 
-def _delete_forgotten_files(reader: Reader, folder: str) -> None:
+def _delete_forgotten_files(storage: Storage, reader: Reader, folder: str) -> None:
     """Delete the files that an earlier export wrote for records which were forgotten since."""
     from perdure._ingest.readers import registry
     from perdure._ingest.readers.markdown_export import to_markdown
 
-    admission = Admission(reader)
+    admission = Admission(storage, reader)
     for path in [one for kind in ("memories", "sessions") for one in pathlib.Path(folder, kind).glob("*.md")]:
         with suppress(registry.Unreadable):  # Then no export wrote it.
             [record] = registry.read(str(path)).records
             is_exported = record.kind in ("memory", "session") and path.match(to_markdown(record)[0])
             is_stored = reader.find(record.id, None, prefix=False, earlier=False)
-            if is_exported and not is_stored and admission.check_forgotten(record, by_text=False):
+            version = reader.last_version(RecordKey(record.collection, record.id))
+            is_ours = is_exported and not (version and version.origin == "file")
+            if is_ours and not is_stored and admission.check_forgotten(record, by_text=False):
                 path.unlink()
 
 
@@ -161,8 +169,9 @@ class Import:
         self._takes_forgotten = forgotten
         self._headers: list[dict[str, Any]] = []
         self._kept_out = 0
+        self._searched: set[str] = set()
         with storage.read() as reader:
-            self._admission = Admission(reader)
+            self._admission = Admission(storage, reader)
         self._rejected: list[RejectedLine] = []
         self._warnings: list[str] = []
         self._promised = 0
@@ -179,7 +188,7 @@ class Import:
             self._adopt_kept_out(header)
         if self._kept_out:
             self._warnings.append(
-                f"{self._kept_out:,} records were forgotten or purged in this store, and stay out. "
+                f"{self._kept_out:,} records were forgotten or kept out of this store, and stay out. "
                 "`perdure import --forgotten` brings them in."
             )
         if missing := max(0, self._promised - accepted - len(self._rejected)):
@@ -214,15 +223,10 @@ class Import:
             return
         with self._storage.write() as writer:
             tombstones.merge(writer, reasons)
-            for gap in gaps:
-                privacy.add_gap(writer, privacy.Gap(*gap))
-            ended = {gap[:2] for gap in privacy.read_gaps(writer)}
-            for name, since in off.items():
-                if (name, since) not in ended:
-                    privacy.switch_off(writer, name, since)
-                    self._warnings.append(
-                        f"Capture is off for {name or 'every project'}, as it was in the export."
-                    )
+            for name in privacy.adopt(writer, off, (privacy.Gap(*gap) for gap in gaps)):
+                self._warnings.append(
+                    f"Capture is off for {name or 'every project'}, as it was in the export."
+                )
 
     def _save(self, batch: list[_Line]) -> int:
         def reject(position: int, error: InvalidInput) -> None:
@@ -252,7 +256,7 @@ class Import:
         old = stored[record.collection].get(record.id)
         # Nobody chose an export's lines. In another file, a forgotten id with new text is a new record.
         is_export = bool(self._headers)
-        if not (old or self._takes_forgotten) and self._admission.check_forgotten(record, by_id=is_export):
+        if not (old or self._takes_forgotten) and self._admission.check_copy(record, by_id=is_export):
             self._kept_out += 1
             return False
         if old and old.golden and not record.golden:
@@ -285,6 +289,10 @@ class Import:
                     any_good = True
                     if self._headers and (refusal := self._admission.check_sharing(record)):
                         raise InvalidInput(f"Your {refusal.reason}.")
+                    if self._storage.machine and self._is_private_file(record):
+                        raise InvalidInput(
+                            "The file is private or was only searched. `perdure index` shares it."
+                        )
                     yield _Line(number, SplitRecord(record, split_record(record)))
             except InvalidInput as error:
                 self._rejected.append(RejectedLine(number, str(error)))
@@ -293,6 +301,13 @@ class Import:
                         f"None of the first {_MOST_REJECTED_AT_FIRST:,} lines is a record, so nothing was "
                         f"imported. Line {self._rejected[0].line}: {self._rejected[0].reason}"
                     ) from None
+
+    def _is_private_file(self, record: Record) -> bool:
+        if not (self._headers and record.origin == "file" and record.source):
+            return False
+        return tombstones.hash_id(record.source) in self._searched or private.is_raw_client_state(
+            record.source
+        )
 
     def _lines(self, text: IO[str]) -> Iterator[tuple[int, str]]:
         number = 0
@@ -343,6 +358,7 @@ class Import:
             )
         self._promised += count
         self._headers.append(header)
+        self._searched.update(map(str, one_or_many(header.get("searched"))))
         names = {field.name for field in dataclasses.fields(Collection)}
         try:
             collections = [

@@ -109,14 +109,16 @@ def save(
             writer.save_collection(collection)
         existing = writer.get(name, list(accepted))
         for id, position in accepted.items():
-            record, old = entries[position].record, existing.get(id)
+            old = existing.get(id)
+            entry = _keep_secrets(entries[position], old) if old else entries[position]
+            record = entry.record
             if old is None or not is_same(record, old):
                 if edits and old and record.updated == old.updated:
                     record.updated = None
                 record.created = record.created or (old and old.created) or record.updated or moment
                 record.updated = record.updated or (moment if old else record.created)
                 record.written_by = _signature(writer, record, old)
-                changed[places[id]] = entries[position]
+                changed[places[id]] = entry
     ordered = [changed[position] for position in sorted(changed)]
     with uncollected(len(ordered)):
         writer.put(ordered, keep_version=keep_version)
@@ -124,6 +126,23 @@ def save(
         # Not the change's number, which comes round again after a restore.
         writer.set_state(state.EDITIONS, dict.fromkeys(sorted(kinds), os.urandom(8).hex()))
     return [record for record, _ in ordered]
+
+
+def _keep_secrets(entry: SplitRecord, old: Record) -> SplitRecord:
+    """A caller that read a masked field and gives it back has not changed it."""
+    new = entry.record
+    masked = [
+        name
+        for name in _TEXT_FIELDS
+        if getattr(new, name) != getattr(old, name) and "[masked]" in str(getattr(new, name))
+    ]
+    if not masked:
+        return entry
+    from perdure._base.redaction import redact
+
+    kept = {name: getattr(old, name) for name in masked if getattr(new, name) == redact(getattr(old, name))}
+    record = dataclasses.replace(new, **kept)
+    return SplitRecord(record, split_record(record)) if kept else entry
 
 
 def _signature(writer: Writer, record: Record, old: Record | None) -> str | None:

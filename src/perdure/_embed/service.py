@@ -17,7 +17,7 @@ from perdure._base.errors import Busy, Damaged, ModelUnavailable, StorageFailed
 from perdure._base.filters import Filter
 from perdure._base.platform import atomic_write
 from perdure._base.records import Vector
-from perdure._embed.model_files import DEFAULT_MODEL, served
+from perdure._embed.model_files import DEFAULT_MODEL, is_local, served
 from perdure._storage.protocol import Model, Reader, Storage, Unembedded
 
 if TYPE_CHECKING:
@@ -163,6 +163,10 @@ class EmbeddingService:
         from perdure._embed.onnx import LocalEmbedder
 
         return LocalEmbedder(self.model_name)
+
+    def if_ready(self) -> "EmbeddingService | None":
+        """This service, unless its model would have to be downloaded first."""
+        return self if is_local(self.model_name) else None
 
     def embedder_for_search(self) -> "Embedder":
         stored = self._stored_model()

@@ -45,6 +45,11 @@ def is_client_memory(path: str) -> bool:
     return bool(found and re.fullmatch(r"memory/.*\.md", path[found.end() :], re.IGNORECASE))
 
 
+def is_raw_client_state(path: str) -> bool:
+    """Whether it is a client's own file, and not one of its memory files."""
+    return is_client_state(path) and not is_client_memory(path)
+
+
 def find_project_slug(path: str) -> str | None:
     """The name that a client made of a project's path, such as -home-ana-app, for a file kept under it."""
     found = _PROJECT_STATE.search(path)

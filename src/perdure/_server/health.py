@@ -9,10 +9,10 @@ from typing import Any
 from starlette.responses import JSONResponse
 
 import perdure
-from perdure._engine import Engine
 from perdure._server.log import explained, log
+from perdure._store import Store
 
-Check = Callable[[Engine], object]
+Check = Callable[[Store], object]
 Result = dict[str, Any]
 
 # Less than the 5 s for which `daemon status` and many monitors wait.
@@ -28,7 +28,7 @@ class Checks:
         self._threads = ThreadPoolExecutor(len(checks), "health")
         self._running: dict[str, asyncio.Future[Result]] = {}
 
-    async def results(self, store: Engine) -> dict[str, Result]:
+    async def results(self, store: Store) -> dict[str, Result]:
         for name in self._checks:
             if name not in self._running or self._running[name].done():
                 self._running[name] = asyncio.wrap_future(self._threads.submit(self._run, name, store))
@@ -41,7 +41,7 @@ class Checks:
         }
         return {name: one.result() if one.done() else late for name, one in running.items()}
 
-    def _run(self, name: str, store: Engine) -> Result:
+    def _run(self, name: str, store: Store) -> Result:
         start = time.perf_counter()
         try:
             result = {"status": "ok", "detail": self._checks[name](store)}
@@ -51,9 +51,9 @@ class Checks:
 
 
 class Pulse:
-    def __init__(self, store: Engine) -> None:
+    def __init__(self, store: Store) -> None:
         self._store = store
-        self._checks = Checks({"store": Engine.collections})
+        self._checks = Checks({"store": Store.collections})
 
     async def answer(self, _: object) -> JSONResponse:
         """Anybody may ask, so the answer names no path. LifeOS's clients read `api_key_configured`."""

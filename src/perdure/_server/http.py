@@ -17,6 +17,7 @@ from perdure._daemon.relay import MESSAGE_BYTES
 from perdure._server.activity import Activity
 from perdure._server.auth import CHROMA_PATHS, AuthMiddleware
 from perdure._server.health import Pulse
+from perdure._server.log import explained
 from perdure._server.mcp import server as mcp_server
 from perdure._server.service import Service
 
@@ -44,9 +45,7 @@ def application(service: Service, token: str, options: Options, clients: Activit
         return build(service)
 
     def chroma_api() -> ASGIApp:
-        from perdure._ext.chroma_api.app import build
-
-        return build(service.store, options.allow_reset)
+        return service.store.chroma_api.build_app(options.allow_reset, explained)
 
     loader = ThreadPoolExecutor(1, "loader")  # The default threads may all be busy.
 

@@ -1,11 +1,14 @@
 """What every front end of a server shares: the open store, and the threads that work for it."""
 
+import functools
 import threading
 import time
+from typing import cast
 
-from perdure._core.background_embedder import WarmEngine
+from perdure._core.background_embedder import BackgroundEmbedder
 from perdure._server.background.embedding import Embedding
 from perdure._server.background.scans import Scans
+from perdure._store import Store
 
 
 class Service:
@@ -15,8 +18,11 @@ class Service:
         self.spooled = threading.Event()
         """Set when a hook has left something for the housekeeper."""
         has_backlog = threading.Event()
-        self.store = WarmEngine(folder, wake=has_backlog.set)
-        self.embedding = Embedding(self.store, has_backlog, self.stopping)
+        self.store = Store(
+            folder, make_embeddings=functools.partial(BackgroundEmbedder, wake=has_backlog.set)
+        )
+        self.embeddings = cast(BackgroundEmbedder, self.store.embeddings)
+        self.embedding = Embedding(folder, self.embeddings, has_backlog, self.stopping)
         self.scans = Scans(self.store, self.stopping, on_read=has_backlog.set)
         self.embedding.thread.start()
         self.scans.thread.start()
@@ -33,6 +39,6 @@ class Service:
         self.stop()
         deadline = time.monotonic() + seconds
         self.scans.thread.join(seconds)
-        if self.store.meaning.is_loaded:
+        if self.embeddings.is_loaded:
             self.embedding.thread.join(max(deadline - time.monotonic(), 0))
         self.store.close()

@@ -24,7 +24,7 @@ _WAITING_CONNECTIONS = 1024
 
 
 def _search(service: Service, **arguments: Any) -> dict[str, Any]:
-    if arguments.get("mode", "hybrid") in ("hybrid", "semantic") and not service.store.meaning.is_ready():
+    if arguments.get("mode", "hybrid") in ("hybrid", "semantic") and not service.embeddings.is_ready():
         raise Unreachable("The daemon has no model yet.")  # A command waits for the download by itself.
     hits = service.store.search(**arguments)
     return {"hits": to_json(hits), "pending": hits.pending, "notices": hits.notices}
@@ -100,7 +100,7 @@ class Listener:
             raise Unreachable(f"The daemon is version {perdure.__version__}. Run `perdure daemon restart`.")
         store = self._service.store
         if request.get("model", store.config.model) != store.config.model:
-            raise Unreachable(f"The daemon uses another model, {store.meaning.model_name}.")
+            raise Unreachable(f"The daemon uses another model, {store.embeddings.model_name}.")
         method, params = request.get("method"), request.get("params")
         if method not in ("ping", "mcp", *_METHODS) or not isinstance(params, dict):
             raise Unreachable("The daemon has no such method. Run `perdure daemon restart`.")

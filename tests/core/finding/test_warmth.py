@@ -14,8 +14,10 @@ def test_a_search_goes_by_words_while_the_vectors_are_still_being_indexed(store,
     monkeypatch.setattr(
         background_embedder.BackgroundEmbedder, "_index", lambda *_: (indexing.set(), indexed.wait(30))
     )
-    with background_embedder.WarmEngine(location, wake=lambda: None) as engine:
-        thread = threading.Thread(target=engine.meaning.warm)
+    with perdure.Store(
+        location, make_embeddings=lambda *given: background_embedder.BackgroundEmbedder(*given, lambda: None)
+    ) as engine:
+        thread = threading.Thread(target=engine.embeddings.warm)
         thread.start()
         indexing.wait(30)
         with pytest.warns(perdure.Notice, match="being loaded"):

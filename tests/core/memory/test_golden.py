@@ -8,7 +8,7 @@ import pytest
 import perdure
 from perdure import Record
 from perdure._agents.context import for_event
-from perdure._engine import Engine
+from perdure._store import Store
 
 pytestmark = pytest.mark.parametrize("location", ["sqlite", "postgres"], indirect=True)
 RULE = "Never push to the main branch."
@@ -16,7 +16,7 @@ RULE = "Never push to the main branch."
 
 @pytest.fixture
 def store(location):
-    with Engine(location) as engine:
+    with Store(location) as engine:
         yield engine
 
 

@@ -6,15 +6,15 @@ import pytest
 
 from perdure import Record
 from perdure._agents.context import for_event
-from perdure._engine import Engine
 from perdure._storage import rows
+from perdure._store import Store
 
 pytestmark = pytest.mark.parametrize("location", ["sqlite", "postgres"], indirect=True)
 
 
 @pytest.fixture
 def start(location, notes):
-    with Engine(location) as engine:
+    with Store(location) as engine:
         yield lambda: for_event(engine, prompt=None, folder=str(notes), session="new")
 
 

@@ -12,8 +12,8 @@ from perdure._base.config import Config
 from perdure._base.filters import Filter
 from perdure._base.times import now
 from perdure._core import sessions
-from perdure._engine import Engine
 from perdure._ext.answers import asking, chats, citations, distil, llm
+from perdure._store import Store
 from tests.support.life import calendar, card, day, event, index
 from tests.support.llm import DONE, chunk, llama_server, says, scripted
 
@@ -190,7 +190,7 @@ def test_reasoning_with_only_a_closing_tag_is_no_part_of_the_answer(life, server
 def test_an_answer_for_an_agent_is_masked_before_its_lines_are_joined(store, location):
     store.put([perdure.Record("db", "The billing database\npassword: swordfish\nis on the kennel host")])
     question = "password of the kennel host"
-    with Engine(location) as engine:
+    with Store(location) as engine:
         answer = engine.for_agent(None).ask(question)
     assert "kennel" in answer.answer and "swordfish" not in answer.answer
 

@@ -128,7 +128,7 @@ def test_a_conversation_streams_is_kept_and_is_deleted(api, household):
 def test_a_written_answer_streams_and_a_cut_one_gives_way_to_quotes(api, service, household):
     id = api.post("/api/conversations").json()["id"]
     with scripted() as llm:
-        service.store._config = Config(llm_url=llm.url)
+        service.store.for_agent(None).config = Config(llm_url=llm.url)
         llm.replies += [says("The rent ", "stays [1]."), (200, {}, [chunk("The rent ")]), (500, {}, [])]
         written, cut = streamed(api, id), streamed(api, id)
         plain = api.post("/api/ask", json=LANDLORD)

@@ -113,7 +113,7 @@ def test_an_outage_of_the_storage_is_logged_once_and_what_changed_meanwhile_is_r
     refusal = mock.Mock(side_effect=StorageFailed("The server is restarting."))
     with monkeypatch.context() as outage:
         for door in ("read", "write"):
-            outage.setattr(service.store.storage, door, refusal)
+            outage.setattr(service.store._storage, door, refusal)
         (notes / "note.md").write_text("edited")
         store.remember("Written on another machine.")
         service.embedding.wake()

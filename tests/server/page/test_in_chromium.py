@@ -255,7 +255,7 @@ def test_an_answer_streams_cites_survives_a_reload_and_falls_back(household, pag
     go(page, "ask")
     rest = threading.Event()
     with scripted() as llm:
-        service.store._config = Config(llm_url=llm.url)
+        service.store.config = Config(llm_url=llm.url)
         llm.replies += [
             (200, {}, [chunk("The rent is "), rest, chunk("fixed [1]."), DONE]),
             (200, {}, [chunk("Cut ")]),

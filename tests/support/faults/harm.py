@@ -1,6 +1,7 @@
 """Ways to damage a file, and a store with a history to damage."""
 
 import io
+import json
 import os
 import subprocess
 import sys
@@ -73,7 +74,8 @@ def live(store, era, count=20):
 def exported(store):
     file = io.BytesIO()
     store.export(file)
-    return file.getvalue()
+    header, _, records = file.getvalue().partition(b"\n")
+    return json.dumps(json.loads(header)["collections"]).encode() + b"\n" + records
 
 
 def answers(folder):

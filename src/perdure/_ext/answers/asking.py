@@ -73,7 +73,7 @@ def stream(
     """
     if not validate_text(question, "The question", limits.QUERY_CHARACTERS // 2).strip():
         raise InvalidInput("The question is empty. Ask something.")
-    earlier = [] if conversation is None else chats.history(storage, conversation)
+    earlier = [] if conversation is None else chats.Chats(storage).read_history(conversation)
     questions = [*(one.content for one in earlier if one.role == "user"), question]
     subject = subject_of(redact(questions) if meaning and meaning.is_served else questions)
     found = evidence.gather(
@@ -111,7 +111,7 @@ def stream(
             yield Sources(sources)
             yield Text(text)
         if conversation is not None:
-            chats.add(storage, conversation, question, kept, sources)
+            chats.Chats(storage).add(conversation, question, kept, sources)
         yield Answer(answer=text, sources=sources, generated=generated, notices=notices)
 
     return steps()

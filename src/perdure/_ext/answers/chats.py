@@ -46,80 +46,68 @@ def is_chat(record_id: str) -> bool:
     return record_id.startswith(PREFIX)
 
 
-def create(storage: Storage, title: str | None = None) -> Chat:
-    """Without a title, the first question gives one."""
-    record = _empty(
-        os.urandom(6).hex(), title_of(validate_text(title or "", "The title", limits.NAME_CHARACTERS))
-    )
-    with storage.write() as writer:
-        privacy.require_shared(writer, "conversations")
-        return _chat(writes.save(writer, [writes.prepare(record)])[0])
+class Chats:
+    """The kept conversations of one store."""
 
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
 
-def recent(storage: Storage) -> list[Chat]:
-    """The last active first."""
-    with storage.read() as reader:
-        records = reader.records(Filter(DEFAULT_COLLECTION, kinds=("session",), where=CHATS))
-        chats = [_chat(record) for record in records if is_chat(record.id)]
-    return sorted(chats, key=lambda chat: chat.updated, reverse=True)[:_MOST_LISTED]
-
-
-def get(storage: Storage, id: str) -> Chat:
-    with storage.read() as reader:
-        return _chat(_required(reader, id))
-
-
-def delete(storage: Storage, id: str) -> None:
-    with storage.write() as writer:
-        writer.remove([RecordKey(DEFAULT_COLLECTION, _required(writer, id).id)], keep_version=True)
-
-
-def history(storage: Storage, id: str) -> list[Message]:
-    """What was said so far in a conversation that is about to go on, or to begin."""
-    with storage.read() as reader:
-        privacy.require_shared(reader, "conversations")
-        record = _stored(reader, id)
-    messages = _chat(record).messages if record else []
-    if len(messages) >= 2 * MOST_EXCHANGES:
-        raise InvalidInput(
-            f"The conversation {abbreviate(id)} has {MOST_EXCHANGES} questions. Start another."
+    def create(self, title: str | None = None) -> Chat:
+        """Without a title, the first question gives one."""
+        record = _empty(
+            os.urandom(6).hex(), title_of(validate_text(title or "", "The title", limits.NAME_CHARACTERS))
         )
-    return messages
+        with self._storage.write() as writer:
+            privacy.require_shared(writer, "conversations")
+            return _chat(writes.save(writer, [writes.prepare(record)])[0])
 
+    def list_recent(self) -> list[Chat]:
+        """The last active first."""
+        with self._storage.read() as reader:
+            records = reader.records(Filter(DEFAULT_COLLECTION, kinds=("session",), where=CHATS))
+            chats = [_chat(record) for record in records if is_chat(record.id)]
+        return sorted(chats, key=lambda chat: chat.updated, reverse=True)[:_MOST_LISTED]
 
-def add(storage: Storage, id: str, question: str, answer: str, sources: list[Hit]) -> Chat:
-    text = render(Turn("User", question), "") + render(Turn("Assistant", answer), "User")
-    cited = [to_json({name: getattr(hit, name) for name in _SOURCE_FIELDS}) for hit in sources]
-    passages = writes.prepare(dataclasses.replace(_empty(id, ""), text=text)).passages
-    with storage.write() as writer:
-        old, time = _stored(writer, id) or _empty(id, ""), now()
-        exchanges = [*old.metadata.get("exchanges", ()), {"time": time.isoformat(), "sources": cited}]
-        record = dataclasses.replace(
-            old,
-            text=text,
-            title=old.title or title_of(question),
-            metadata=old.metadata | {"exchanges": exchanges},
-            updated=time,
-            written_by=writer.author,
-        )
-        if old.text:
-            writes.append(writer, SplitRecord(validate_record(record), passages))
-        else:
-            writes.save(writer, [SplitRecord(validate_record(record), passages)], keep_version=False)
-        return _chat(_required(writer, id))
+    def get(self, id: str) -> Chat:
+        with self._storage.read() as reader:
+            return _chat(_required(reader, id))
 
+    def delete(self, id: str) -> None:
+        with self._storage.write() as writer:
+            writer.remove([RecordKey(DEFAULT_COLLECTION, _required(writer, id).id)], keep_version=True)
 
-def citing(reader: Reader, ids: set[str]) -> list[str]:
-    """The kept conversations whose answers drew on these records, and so may quote them."""
-    return [
-        record.id
-        for record in reader.records(Filter(DEFAULT_COLLECTION, kinds=("session",), where=CHATS))
-        if any(
-            source.get("id") in ids
-            for one in record.metadata.get("exchanges", ())
-            for source in one["sources"]
-        )
-    ]
+    def read_history(self, id: str) -> list[Message]:
+        """What was said so far in a conversation that is about to go on, or to begin."""
+        with self._storage.read() as reader:
+            privacy.require_shared(reader, "conversations")
+            record = _stored(reader, id)
+        messages = _chat(record).messages if record else []
+        if len(messages) >= 2 * MOST_EXCHANGES:
+            raise InvalidInput(
+                f"The conversation {abbreviate(id)} has {MOST_EXCHANGES} questions. Start another."
+            )
+        return messages
+
+    def add(self, id: str, question: str, answer: str, sources: list[Hit]) -> Chat:
+        text = render(Turn("User", question), "") + render(Turn("Assistant", answer), "User")
+        cited = [to_json({name: getattr(hit, name) for name in _SOURCE_FIELDS}) for hit in sources]
+        passages = writes.prepare(dataclasses.replace(_empty(id, ""), text=text)).passages
+        with self._storage.write() as writer:
+            old, time = _stored(writer, id) or _empty(id, ""), now()
+            exchanges = [*old.metadata.get("exchanges", ()), {"time": time.isoformat(), "sources": cited}]
+            record = dataclasses.replace(
+                old,
+                text=text,
+                title=old.title or title_of(question),
+                metadata=old.metadata | {"exchanges": exchanges},
+                updated=time,
+                written_by=writer.author,
+            )
+            if old.text:
+                writes.append(writer, SplitRecord(validate_record(record), passages))
+            else:
+                writes.save(writer, [SplitRecord(validate_record(record), passages)], keep_version=False)
+            return _chat(_required(writer, id))
 
 
 def _empty(id: str, title: str) -> Record:

@@ -8,21 +8,21 @@ from perdure._ext.chroma_api.catalogue import Home
 
 
 def reset(call: Call) -> bool:
-    catalogue.reset(call.store.storage)
+    catalogue.reset(call.storage)
     return True
 
 
 def create_tenant(call: Call) -> None:
-    catalogue.create_tenant(call.store.storage, bodies.Named.model_validate_json(call.body).checked())
+    catalogue.create_tenant(call.storage, bodies.Named.model_validate_json(call.body).checked())
 
 
 def get_tenant(call: Call) -> Object:
-    return {"name": call.tenant, "resource_name": catalogue.tenant_alias(call.store.storage, call.tenant)}
+    return {"name": call.tenant, "resource_name": catalogue.tenant_alias(call.storage, call.tenant)}
 
 
 def update_tenant(call: Call) -> None:
     alias = bodies.Alias.model_validate_json(call.body).resource_name
-    catalogue.set_tenant_alias(call.store.storage, call.tenant, alias)
+    catalogue.set_tenant_alias(call.storage, call.tenant, alias)
 
 
 def _database(home: Home) -> Object:
@@ -31,20 +31,20 @@ def _database(home: Home) -> Object:
 
 def create_database(call: Call) -> None:
     catalogue.create_database(
-        call.store.storage, Home(call.tenant, bodies.Named.model_validate_json(call.body).checked())
+        call.storage, Home(call.tenant, bodies.Named.model_validate_json(call.body).checked())
     )
 
 
 def list_databases(call: Call) -> list[Object]:
-    return [_database(home) for home in catalogue.of_tenant(call.store.storage, call.tenant)[call.page]]
+    return [_database(home) for home in catalogue.of_tenant(call.storage, call.tenant)[call.page]]
 
 
 def get_database(call: Call) -> Object:
-    return _database(catalogue.get_database(call.store.storage, call.home))
+    return _database(catalogue.get_database(call.storage, call.home))
 
 
 def delete_database(call: Call) -> None:
-    catalogue.drop_database(call.store.storage, call.home)
+    catalogue.drop_database(call.storage, call.home)
 
 
 def _metadata(metadata: Object) -> Object:
@@ -65,13 +65,11 @@ def create_collection(call: Call) -> Object:
         database=call.home.database,
         configuration=configuration,
     )
-    return settings.described(
-        body.name, catalogue.create(call.store.storage, wanted, or_get=body.get_or_create)
-    )
+    return settings.described(body.name, catalogue.create(call.storage, wanted, or_get=body.get_or_create))
 
 
 def _listing(call: Call) -> list[tuple[str, Collection]]:
-    return list(catalogue.listing(call.store.storage, call.home).items())
+    return list(catalogue.listing(call.storage, call.home).items())
 
 
 def list_collections(call: Call) -> list[Object]:
@@ -83,9 +81,7 @@ def count_collections(call: Call) -> int:
 
 
 def get_collection(call: Call) -> Object:
-    return settings.described(
-        call.path["name"], catalogue.get(call.store.storage, call.home, call.path["name"])
-    )
+    return settings.described(call.path["name"], catalogue.get(call.storage, call.home, call.path["name"]))
 
 
 def get_collection_by_id(call: Call) -> Object:
@@ -100,8 +96,8 @@ def modify_collection(call: Call) -> None:
     name = None if body.new_name is None else bodies.checked_name(body.new_name)
     metadata = None if body.new_metadata is None else _metadata(body.new_metadata)
     changes = body.new_configuration or {}
-    catalogue.modify(call.store.storage, call.id, name, metadata, lambda old: settings.changed(old, changes))
+    catalogue.modify(call.storage, call.id, name, metadata, lambda old: settings.changed(old, changes))
 
 
 def delete_collection(call: Call) -> None:
-    catalogue.drop(call.store.storage, call.home, call.path["name"])
+    catalogue.drop(call.storage, call.home, call.path["name"])

@@ -17,15 +17,14 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from perdure._base import errors
-from perdure._engine import Engine
 from perdure._ext.chroma_api import admin, data
 from perdure._ext.chroma_api.bodies import BatchTooLarge, Call
 from perdure._ext.chroma_api.catalogue import Exists, Home
 from perdure._ext.chroma_api.items import BATCH_ITEMS
-from perdure._server.auth import CHROMA_PATHS
-from perdure._server.log import explained
+from perdure._storage.protocol import Storage
 
 Handler = Callable[[Call], object]
+Describe = Callable[[Exception, str], str]
 
 # Apart, so that writers who wait for the turn hold up no reader. Each thread has a page cache of its own.
 _READING_THREADS, _WRITING_THREADS = 4, 4
@@ -59,7 +58,8 @@ def _heartbeat(_: Call) -> object:
 
 
 def _health(call: Call) -> object:
-    call.store.collections()
+    with call.storage.read() as reader:
+        reader.collections()
     return {"is_executor_ready": True, "is_log_client_ready": True}
 
 
@@ -103,20 +103,24 @@ _unsupported = _refusing(501, "Not implemented: this is unsupported for local Ch
 _gone = _refusing(410, "The v1 API is deprecated. Use a client of the v2 API.")
 _no_reset = _refusing(403, "Reset is disabled by config. Start the server with --allow-reset.")
 _AT_ONCE: dict[str, Handler] = {
-    **{f"GET {version}{name}": _heartbeat for version in CHROMA_PATHS for name in ("", "/heartbeat")},
+    **{
+        f"GET {version}{name}": _heartbeat
+        for version in ("/api/v2", "/api/v1")
+        for name in ("", "/heartbeat")
+    },
     **{f"GET {path}": _saying(answer) for path, answer in _FIXED.items()},
     **{f"GET,POST {_C}/{rest}": _unsupported for rest in _DISTRIBUTED},
     "GET,POST,PUT,DELETE /api/v1/{rest:path}": _gone,
 }
 
 
-def build(store: Engine, allow_reset: bool) -> Starlette:
+def build(storage: Storage, allow_reset: bool, describe: Describe) -> Starlette:
     def route(address: str, handler: Handler, threads: ThreadPoolExecutor | None) -> Route:
         methods, path = address.split()
-        work = partial(_answer, handler, 201 if path.endswith("/add") else 200)
+        work = partial(_answer, describe, handler, 201 if path.endswith("/add") else 200)
 
         async def endpoint(request: Request) -> Response:
-            call = Call(store, request.path_params, request.query_params, await request.body())
+            call = Call(storage, request.path_params, request.query_params, await request.body())
             if threads is None:
                 return work(call)
             return await asyncio.get_running_loop().run_in_executor(threads, work, call)
@@ -124,7 +128,7 @@ def build(store: Engine, allow_reset: bool) -> Starlette:
         return Route(path, endpoint, methods=methods.split(","))
 
     async def refused(_: Request, error: Exception) -> Response:
-        return _failure(error)
+        return _failure(error, describe)
 
     reading, writing = ThreadPoolExecutor(_READING_THREADS), ThreadPoolExecutor(_WRITING_THREADS)
     writes = _WRITES | {"POST /api/v2/reset": admin.reset if allow_reset else _no_reset}
@@ -133,17 +137,17 @@ def build(store: Engine, allow_reset: bool) -> Starlette:
     return Starlette(routes=routes, exception_handlers={HTTPException: refused, ClientDisconnect: refused})
 
 
-def _answer(handler: Handler, status: int, call: Call) -> Response:
+def _answer(describe: Describe, handler: Handler, status: int, call: Call) -> Response:
     try:
         result = handler(call)
         if handler in (data.query, data.get):
             return _json(orjson.dumps(result, option=orjson.OPT_SERIALIZE_NUMPY), status)
         return _json(to_json({} if result is None else result), status)
     except Exception as error:  # noqa: BLE001
-        return _failure(error)
+        return _failure(error, describe)
 
 
-def _failure(error: Exception) -> Response:
+def _failure(error: Exception, describe: Describe) -> Response:
     """A client picks its exception by the name in `error`, not by the status."""
     if isinstance(error, ValidationError):
         fault = error.errors(include_input=False)[0]
@@ -160,7 +164,7 @@ def _failure(error: Exception) -> Response:
         status, name, message = 400, "ChromaError", "The request was cut short."
     else:
         status, name = next(answer for kind, answer in _ERRORS.items() if isinstance(error, kind))
-        message = explained(error, "A request of Chroma's API")
+        message = describe(error, "A request of Chroma's API")
     response = _json(to_json({"error": name, "message": message}), status)
     response.headers["chroma-trace-id"] = os.urandom(16).hex()
     return response

@@ -18,9 +18,9 @@ from perdure._base import limits
 from perdure._base.errors import InvalidInput
 from perdure._base.filters import Filter, parse_where
 from perdure._base.validation import abbreviate, validate_vector
-from perdure._engine import Engine
 from perdure._ext.chroma_api.catalogue import Home
 from perdure._ext.chroma_api.items import BATCH_ITEMS, Item, Mode
+from perdure._storage.protocol import Storage
 
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 Part = Literal["documents", "embeddings", "metadatas", "uris", "distances"]
@@ -181,7 +181,7 @@ def _is_compound(value: object) -> bool:
 
 
 class Call(NamedTuple):
-    store: Engine
+    storage: Storage
     path: Mapping[str, str]
     query: Mapping[str, str]
     body: bytes

@@ -19,7 +19,7 @@ _PARTS: tuple[Part, ...] = ("embeddings", "documents", "uris", "metadatas")
 
 
 def write(mode: items.Mode, call: Call) -> None:
-    items.write(call.store.storage, call.id, bodies.Batch.model_validate_json(call.body).items(mode), mode)
+    items.write(call.storage, call.id, bodies.Batch.model_validate_json(call.body).items(mode), mode)
 
 
 def delete(call: Call) -> Object:
@@ -27,18 +27,18 @@ def delete(call: Call) -> Object:
     selection = body.selection()
     if body.limit is not None and selection.where is None:
         raise InvalidInput("limit can only be specified when a where clause is provided")
-    return {"deleted": items.delete(call.store.storage, call.id, selection, body.limit)}
+    return {"deleted": items.delete(call.storage, call.id, selection, body.limit)}
 
 
 def count(call: Call) -> int:
-    return items.count(call.store.storage, call.id)
+    return items.count(call.storage, call.id)
 
 
 def get(call: Call) -> Object:
     body = bodies.Get.model_validate_json(call.body)
     selection, reply = body.selection(), _Reply([part for part in _PARTS if part in body.include])
     found = items.get(
-        call.store.storage, call.id, selection, body.limit, body.offset or 0, with_vectors=reply.has_vectors
+        call.storage, call.id, selection, body.limit, body.offset or 0, with_vectors=reply.has_vectors
     )
     with closing(found):
         return dict.fromkeys(_PARTS) | reply.columns(found) | {"include": body.include}
@@ -48,9 +48,7 @@ def query(call: Call) -> Object:
     body = bodies.Query.model_validate_json(call.body)
     vectors, selection, reply = body.vectors(), body.selection(), _Reply(body.include)
     limit = 10 if body.n_results is None else body.n_results
-    found = items.query(
-        call.store.storage, call.id, vectors, selection, limit, with_vectors=reply.has_vectors
-    )
+    found = items.query(call.storage, call.id, vectors, selection, limit, with_vectors=reply.has_vectors)
     with closing(found):
         answers = list(map(reply.columns, found))
     columns = {part: [answer[part] for answer in answers] for part in ("ids", *body.include)}

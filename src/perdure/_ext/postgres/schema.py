@@ -194,8 +194,12 @@ DATA = ("collections", "records", "texts", "vectors", "versions", "marks")
 DERIVED = ("fields", "relations", "passages", "words", "lengths", "backlog", "stale")
 CONTENT = DATA + DERIVED
 
+# The state holds values that format 1 cannot read. `_core.upgrade` finishes this step.
+_SECOND_FORMAT = "INSERT INTO marks SELECT 'upgrade', 'due', 'true' FROM marks LIMIT 1 ON CONFLICT DO NOTHING"
+
 # Step n takes a store from format n to n + 1. Never change a released step; add one.
-MIGRATIONS = [f"{TABLES} INSERT INTO state (format) VALUES (0);"]
+# A restore runs the steps again on an older backup's rows, so each one must be safe to repeat.
+MIGRATIONS = [f"{TABLES} INSERT INTO state (format) VALUES (0);", _SECOND_FORMAT]
 
 _FOUND = """SELECT EXISTS (SELECT FROM pg_tables WHERE schemaname = 'perdure' AND tablename = 'state'),
     (SELECT count(*) FROM pg_tables WHERE schemaname = 'perdure'),

@@ -210,7 +210,10 @@ def restore(storage: "PostgresStorage", snapshot: str) -> Restored:
                 for table in schema.CONTENT:
                     _load(session, archive, table, manifest["rows"][table])
             theirs, ours = State(**manifest["state"]), writer.state
+            for step in schema.MIGRATIONS[theirs.format :]:
+                session.script(step)
             writer.state = theirs._replace(
+                format=ours.format,
                 store=ours.store,
                 change=max(ours.change, theirs.change) + 1,
                 edition=max(ours.edition, theirs.edition + 1),

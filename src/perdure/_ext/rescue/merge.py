@@ -45,7 +45,7 @@ class Merge:
         self._storage, self._into, self._job = storage, into, job
         self._fresh: set[str] = set()
         with storage.read() as reader:
-            self._admission = Admission(reader)
+            self._admission = Admission(storage, reader)
         self._shares: dict[tuple[str, Source], _Share] = {}
         self._outcomes: Counter[tuple[str, str]] = Counter()
 
@@ -186,7 +186,7 @@ class _Batch:
             was_in = self._purged.get(record.id)
             is_purged = was_in is not None and (was_in in ("", share.collection) or written is not None)
             # Another source may use the same id for another record, so only its text counts then.
-            is_purged |= bool(self._admission.check_forgotten(record, by_id=written is not None))
+            is_purged |= bool(self._admission.check_copy(record, by_id=written is not None))
             if not is_purged and self._last_version(record.id) is None:
                 self.outcomes += [_RENAMED] if record.id != given_id else []
                 return record

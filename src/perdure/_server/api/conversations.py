@@ -31,26 +31,26 @@ class NewConversation(BaseModel):
 @router.get("/conversations")
 def list_conversations(store: TheStore) -> dict[str, Any]:
     """The 50 `conversations` that were last active."""
-    return {"conversations": [_conversation(chat) for chat in chats.recent(store.storage)]}
+    return {"conversations": [_conversation(chat) for chat in store.chats.list_recent()]}
 
 
 @router.post("/conversations", status_code=201)
 def create_conversation(store: TheStore, body: NewConversation | None = None) -> dict[str, Any]:
     """Start a conversation."""
-    return _conversation(chats.create(store.storage, body.title if body else None))
+    return _conversation(store.chats.create(body.title if body else None))
 
 
 @router.get("/conversations/{id:path}")
 def get_conversation(id: str, store: TheStore) -> dict[str, Any]:
     """A conversation with its `messages`."""
-    chat = chats.get(store.storage, id)
+    chat = store.chats.get(id)
     return _conversation(chat) | {"messages": [_message(message) for message in chat.messages]}
 
 
 @router.delete("/conversations/{id:path}", status_code=204)
 def delete_conversation(id: str, store: TheStore) -> None:
     """Forget a conversation."""
-    chats.delete(store.storage, id)
+    store.chats.delete(id)
 
 
 @router.post("/conversations/{id:path}/ask", response_class=StreamingResponse)
@@ -60,7 +60,7 @@ def ask_in_conversation(id: str, body: Question, store: TheStore) -> StreamingRe
     Their `type` is `routing`, `sources`, `content`, `title_update`, then `done` or `error`. If the LLM fails,
     a `content` event with `failure` voids the text so far, and quotes from the sources follow.
     """
-    return _events(body.question, store, chats.get(store.storage, id))
+    return _events(body.question, store, store.chats.get(id))
 
 
 @router.post("/ask/stream", response_class=StreamingResponse)
@@ -100,7 +100,7 @@ def _stream(
                 case asking.Failed(message):  # As content, because LifeOS's clients stop at an error.
                     yield {"type": "content", "content": f"\n\n({message})\n\n", "failure": message}
                 case Answer():
-                    if chat and (title := chats.get(store.storage, chat.id).title) != chat.title:
+                    if chat and (title := store.chats.get(chat.id).title) != chat.title:
                         yield {"type": "title_update", "title": title}
                     yield {"type": "done", "generated": step.generated, "notices": step.notices}
     except Exception as error:  # noqa: BLE001 (The status is sent already.)

@@ -6,10 +6,9 @@ from fastapi import APIRouter, Request
 
 from perdure._base import failures
 from perdure._base.errors import Error
-from perdure._engine import Engine
-from perdure._ext.chroma_api import items
 from perdure._server.api.routing import TheService
 from perdure._server.health import Check
+from perdure._store import Store
 
 router = APIRouter(tags=["Health"])
 
@@ -22,16 +21,16 @@ def _warnings(folder: str) -> list[str]:
     return [one.describe() for one in failures.recent(folder) if one.what in _ONLY_WARNINGS]
 
 
-def _status(store: Engine) -> str:
-    earlier, status = _warnings(store.storage.folder), store.status()
-    warnings = earlier + _warnings(store.storage.folder)  # A hook may have failed again meanwhile.
+def _status(store: Store) -> str:
+    earlier, status = _warnings(store.folder), store.status()
+    warnings = earlier + _warnings(store.folder)  # A hook may have failed again meanwhile.
     if problems := [one for one in status.problems if one not in warnings]:
         raise Error(" ".join(problems))
     return f"{status.records} records, {status.pending} passages pending"
 
 
 CHECKS: dict[str, Check] = {
-    "chromadb_server": lambda store: f"{items.probe(store.storage)} collections",
+    "chromadb_server": lambda store: f"{store.chroma_api.probe()} collections",
     "vault_search": lambda store: f"{len(store.search('health', 1, 'keyword'))} results",
     "memories_list": lambda store: f"{len(store.records(kind='memory', limit=1))} results",
     "conversations_list": lambda store: f"{store.count(kind='session')} conversations",

@@ -11,10 +11,10 @@ from perdure._base.errors import NotFound
 from perdure._base.records import Record
 from perdure._base.serialization import record_to_json, to_json
 from perdure._base.validation import abbreviate
-from perdure._core import browse, lookup
+from perdure._core import browse
 from perdure._core.golden import require_person
-from perdure._engine import Engine
 from perdure._server.api.routing import Caller, InCollection, Input, Limit, NotBlank, Offset, Target, TheStore
+from perdure._store import Store
 
 router = APIRouter(prefix="/api/memories", tags=["Memories"])
 
@@ -87,11 +87,11 @@ def page_of(page: browse.MemoryPage) -> dict[str, Any]:
     return {"memories": list(map(shape_of, page.memories)), "total": page.total}
 
 
-def _shape(store: Engine, memory: Record) -> dict[str, Any]:
-    return shape_of(browse.describe_memory(store.storage, memory))
+def _shape(store: Store, memory: Record) -> dict[str, Any]:
+    return shape_of(store.browser.describe_memory(memory))
 
 
-def _memory(store: Engine, id: str, collection: str | None) -> Record:
+def _memory(store: Store, id: str, collection: str | None) -> Record:
     """By its whole id. The engine would also take the start of one, which a program never means."""
     record = store.get(id, collection)
     if record is None or record.kind != "memory":
@@ -121,17 +121,15 @@ def revise(body: Revision, store: TheStore, caller: Caller) -> dict[str, Any]:
 @router.get("")
 def list_memories(query: Annotated[Browsing, Query()], store: TheStore) -> dict[str, Any]:
     """A page of `memories`, newest first, and their `total`."""
-    selection = lookup.build_filter(store.storage, query.collection, {"project": query.project})
+    selection = store.build_filter(query.collection, project=query.project)
     type = query.type or query.category
-    return page_of(browse.list_memories(store.storage, selection, query.limit, query.offset, type=type))
+    return page_of(store.browser.list_memories(selection, query.limit, query.offset, type=type))
 
 
 @router.get("/search/{query:path}")
 def search_memories(query: NotBlank, store: TheStore, limit: Limit = 10) -> dict[str, Any]:
     """The `memories` that a search finds, whole and best first."""
-    return page_of(
-        browse.list_found_memories(store.storage, store.search(query, limit, kind="memory"), limit)
-    )
+    return page_of(store.browser.list_found_memories(store.search(query, limit, kind="memory"), limit))
 
 
 @router.post("/feedback")

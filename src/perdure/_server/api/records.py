@@ -10,7 +10,6 @@ from perdure._base.errors import NotFound
 from perdure._base.records import Kind
 from perdure._base.serialization import record_from_json, record_to_json, to_json
 from perdure._base.validation import abbreviate
-from perdure._core import browse, lookup
 from perdure._server.api.routing import (
     Caller,
     InCollection,
@@ -54,9 +53,8 @@ def list_records(query: Annotated[Listing, Query()], store: TheStore) -> dict[st
 
     A page also ends once it holds 16 million characters.
     """
-    page = browse.list_records(
-        store.storage,
-        lookup.build_filter(store.storage, query.collection, query.narrowed()),
+    page = store.browser.list_records(
+        store.build_filter(query.collection, **query.narrowed()),
         query.limit,
         query.offset,
         newest_first=query.newest_first,
@@ -76,7 +74,7 @@ def get_record(query: Annotated[Target, Query()], store: TheStore) -> dict[str, 
 @router.put("")
 def put_records(batch: Batch, store: TheStore, caller: Caller) -> dict[str, Any]:
     """Insert or replace whole records, all or none. It gives their `ids`."""
-    return {"ids": store.put_as(map(record_from_json, batch.records), caller)}
+    return {"ids": store.put(map(record_from_json, batch.records), origin=caller)}
 
 
 @router.post("/forget")
@@ -89,3 +87,9 @@ def forget(body: Forgetting, store: TheStore, caller: Caller) -> dict[str, int]:
 def undo(body: Target, store: TheStore, caller: Caller) -> dict[str, int]:
     """Bring back what was last revised or forgotten under an id. `restored` counts the records."""
     return {"restored": store.undo(body.id, collection=body.collection, origin=caller)}
+
+
+@router.post("/redo")
+def redo(body: Target, store: TheStore, caller: Caller) -> dict[str, int]:
+    """Bring back the version that `undo` last replaced under an id. `restored` counts the records."""
+    return {"restored": store.redo(body.id, collection=body.collection, origin=caller)}

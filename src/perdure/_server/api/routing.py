@@ -10,8 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 from perdure._base import errors
 from perdure._base.records import Kind, Origin
 from perdure._core.lookup import Filters
-from perdure._engine import Engine
 from perdure._server.service import Service
+from perdure._store import Store
 
 _STATUSES = {
     errors.InvalidInput: 400,
@@ -62,7 +62,7 @@ async def _service(request: Request) -> Service:
     return service
 
 
-async def _store(request: Request) -> Engine:
+async def _store(request: Request) -> Store:
     """A request is an agent's unless it says otherwise, so its replies have secrets masked."""
     store = (await _service(request)).store
     return store if request.headers.get("x-perdure-origin") == "person" else store.for_agent(None)
@@ -78,7 +78,7 @@ async def _origin(
 
 
 TheService = Annotated[Service, Depends(_service)]
-TheStore = Annotated[Engine, Depends(_store)]
+TheStore = Annotated[Store, Depends(_store)]
 Caller = Annotated[Origin, Depends(_origin)]
 NotBlank = Annotated[str, StringConstraints(pattern=r"\S")]
 

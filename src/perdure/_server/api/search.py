@@ -13,7 +13,6 @@ from perdure._base.dates import written_at
 from perdure._base.records import Hit
 from perdure._base.serialization import to_json
 from perdure._base.times import local, parse_time
-from perdure._core import browse, lookup, retrieval
 from perdure._core.lookup import Filters, one_or_many
 from perdure._search.search import Mode
 from perdure._server.api.routing import Input, Narrowing, NotBlank, TheStore
@@ -67,14 +66,12 @@ def search(body: Search, store: TheStore) -> dict[str, Any]:
     are not embedded yet, and `notices` say what else the search had to do without.
     """
     start, notes = time.perf_counter(), body.filters or NoteFilters()
-    selection = lookup.build_filter(store.storage, body.collection, notes.added_to(body.narrowed()))
+    selection = store.build_filter(body.collection, **notes.added_to(body.narrowed()))
     if notes.date_from or notes.date_to:
         since = parse_time(notes.date_from) if notes.date_from else None
         until = parse_time(notes.date_to + timedelta(1)) if notes.date_to else None
-        selection = browse.written_between(store.storage, selection, since, until)
-    hits = retrieval.search(
-        store.storage, store.meaning, body.query, selection, body.limit, body.mode, body.superseded
-    )
+        selection = store.browser.narrow_by_note_date(selection, since, until)
+    hits = store.search_within(selection, body.query, body.limit, body.mode, body.superseded)
     return {
         "results": [_result(hit) for hit in hits],
         "query_time_ms": round((time.perf_counter() - start) * 1000),

@@ -4,23 +4,25 @@ import os
 import sys
 import threading
 
-from perdure._core.background_embedder import WarmEngine
+from perdure._core.background_embedder import BackgroundEmbedder
 from perdure._server.background.chores import Backoff, Stopping, chore
 
 _NICENESS = 10
 
 
 class Embedding:
-    def __init__(self, store: WarmEngine, wanted: threading.Event, stopping: threading.Event) -> None:
+    def __init__(
+        self, folder: str, embeddings: BackgroundEmbedder, wanted: threading.Event, stopping: threading.Event
+    ) -> None:
         self.is_working = False
         self.wake = wanted.set
         self.thread = threading.Thread(target=self._run, name="embedding", daemon=True)
-        self._store = store
+        self._folder, self._embeddings = folder, embeddings
         self._wanted = wanted
         self._stopping = stopping
 
     def _run(self) -> None:
-        folder, meaning, backoff = self._store.storage.folder, self._store.meaning, Backoff()
+        folder, meaning, backoff = self._folder, self._embeddings, Backoff()
         with chore(folder, "embedding"):
             meaning.warm()
         if sys.platform == "linux":  # Only there is it the thread's own, and that of the threads it starts.

@@ -47,20 +47,18 @@ class Housekeeper:
     def _look(self) -> None:
         with chore(self._service.folder, "housekeeping"):
             self._watcher.follow_roots()
-            if self._service.store.meaning.has_backlog():
+            if self._service.embeddings.has_backlog():
                 self._service.embedding.wake()
 
     def _maintain(self) -> None:
         with chore(self._service.folder, "maintenance"):
-            self._service.store.storage.maintain()
+            self._service.store.maintain()
 
     def _distil(self) -> None:
         store = self._service.store
         if store.config.distil:
-            from perdure._ext.answers.distil import distil_due
-
             with chore(self._service.folder, "summing up sessions"):
-                distil_due(store.storage, store.config)
+                store.distil()
 
     def _scan(self) -> None:
         self._service.scans.add(Request())

@@ -7,10 +7,9 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from perdure._base.errors import Busy, StorageFailed
-from perdure._core import indexer
 from perdure._core.reports import IndexReport
-from perdure._engine import Engine
 from perdure._server.background.chores import Backoff, Stopping, chore
+from perdure._store import Store
 
 
 class Request(NamedTuple):
@@ -19,12 +18,12 @@ class Request(NamedTuple):
     collection: str | None = None
     asked: bool = False
     """Whether somebody waits for the report. Then the paths become roots."""
-    caller: Engine | None = None
+    caller: Store | None = None
     """The store as an agent sees it, if an agent names the paths."""
 
 
 class Scans:
-    def __init__(self, store: Engine, stopping: threading.Event, on_read: Callable[[], None]) -> None:
+    def __init__(self, store: Store, stopping: threading.Event, on_read: Callable[[], None]) -> None:
         self.thread = threading.Thread(target=self._run, name="scans", daemon=True)
         self._store = store
         self._stopping = stopping
@@ -82,7 +81,7 @@ class Scans:
     @contextmanager
     def _chore(self) -> Iterator[None]:
         """No event will tell again of what a failed scan was to read, so every root is scanned later."""
-        with chore(self._store.storage.folder, "indexing") as outcome:
+        with chore(self._store.folder, "indexing") as outcome:
             yield
         if isinstance(outcome.error, Busy | StorageFailed):
             self._retry_seconds = self._backoff.next()
@@ -108,7 +107,7 @@ class Scans:
             return (request.caller or self._store).index(
                 *request.paths, collection=request.collection, embed=False, progress=self._report
             )
-        return indexer.scan_again(self._store.storage, request.paths, self._report)
+        return self._store.root_monitor.rescan(request.paths, self._report)
 
     def _report(self, stage: str, done: int, total: int) -> None:
         if self._stopping.is_set():
@@ -122,7 +121,7 @@ class Scans:
             paths, self._files = self._files, set()
         if paths:
             with self._chore():
-                indexer.scan_again(self._store.storage, paths)
+                self._store.root_monitor.rescan(paths)
 
 
 def _stopped() -> Busy:

@@ -2,17 +2,16 @@
 
 import threading
 
-from perdure._engine import Engine
-from perdure._ext.chroma_api.items import Warmer
 from perdure._server.background.chores import chore
+from perdure._store import Store
 
 _LOOK_SECONDS = 1.0
 
 
-def keep_collections_warm(store: Engine, stopping: threading.Event) -> None:
-    warmer = Warmer(store.storage)
+def keep_collections_warm(store: Store, stopping: threading.Event) -> None:
+    warmer = store.chroma_api.make_warmer()
     while not stopping.is_set():
-        with chore(store.storage.folder, "indexing vectors"):
+        with chore(store.folder, "indexing vectors"):
             for _ in warmer.steps():
                 if stopping.is_set():
                     return

@@ -13,10 +13,10 @@ import watchfiles
 
 from perdure._base import failures
 from perdure._base.errors import Error, StorageFailed
-from perdure._core import indexer, roots
-from perdure._engine import Engine
+from perdure._core import roots
 from perdure._server.background.chores import chore
 from perdure._server.background.scans import Request, Scans
+from perdure._store import Store
 
 # Changes are reported once they have paused this long, which an editor's save by renaming never does.
 _QUIET_MILLISECONDS = 400
@@ -35,8 +35,8 @@ _Changes = set[tuple[watchfiles.Change, str]]
 
 
 class Watcher:
-    def __init__(self, store: Engine, scans: Scans) -> None:
-        self._storage = store.storage
+    def __init__(self, store: Store, scans: Scans) -> None:
+        self._folder, self._monitor = store.folder, store.root_monitor
         self._scans = scans
         self._watched: dict[str, str] = {}
         self._superseded = threading.Event()
@@ -45,7 +45,7 @@ class Watcher:
 
     def follow_roots(self) -> None:
         """Watch the roots as they are now: any process may add or remove one, and disks come and go."""
-        paths = indexer.present_roots(self._storage)
+        paths = self._monitor.list_present_roots()
         folders = [path for path in paths if os.path.isdir(path)]
         # A file that is saved by renaming is a new file, so it is its folder that is watched.
         places = {path: path if path in folders else os.path.dirname(path) for path in paths}
@@ -62,7 +62,7 @@ class Watcher:
                 self._threads.append(threading.Thread(target=self._watch, args=arguments, daemon=True))
                 self._threads[-1].start()
             else:
-                failures.clear(self._storage.folder, what)
+                failures.clear(self._folder, what)
 
     def close(self) -> None:
         self._superseded.set()
@@ -71,7 +71,7 @@ class Watcher:
 
     def _watch(self, places: dict[str, str], are_folders: bool, superseded: threading.Event) -> None:
         pace = _Pace(self._scans)
-        with chore(self._storage.folder, _CHORES[are_folders]):
+        with chore(self._folder, _CHORES[are_folders]):
             try:
                 while not superseded.is_set():
                     self._follow(places, are_folders, superseded, pace)
@@ -87,7 +87,7 @@ class Watcher:
 
         def list_folders(root: str) -> set[str]:
             is_listed = are_folders and _WATCHES_EACH_FOLDER
-            return indexer.list_folders(self._storage, root) if is_listed else {places[root]}
+            return self._monitor.list_folders(root) if is_listed else {places[root]}
 
         listed = {root: list_folders(root) for root in places}
         folders = set[str]().union(*listed.values())
@@ -149,15 +149,15 @@ class Watcher:
                 f"Only {count:,} of {len(wanted):,} folders are watched ({cause}). "
                 f"Changes in the others are noticed late, by scans. {_ADVICE}"
             )
-            failures.record(self._storage.folder, _CHORES[are_folders], message)
+            failures.record(self._folder, _CHORES[are_folders], message)
         else:
-            failures.clear(self._storage.folder, _CHORES[are_folders])
+            failures.clear(self._folder, _CHORES[are_folders])
         return first, events, not cause
 
     def _sort(self, paths: set[str], watched: Collection[str]) -> set[str]:
         """Queue the known files that were edited, and return the roots in which more has happened."""
         try:
-            edited, due = indexer.sort_changes(self._storage, paths, watched)
+            edited, due = self._monitor.classify_changes(paths, watched)
         except StorageFailed:  # The scan reports it, and is tried again.
             return set(watched)
         self._scans.add_files(edited)

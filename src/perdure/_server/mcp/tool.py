@@ -14,8 +14,8 @@ from perdure._base.paths import real_path, unqualify
 from perdure._base.records import Record
 from perdure._base.validation import abbreviate
 from perdure._core.projects import short_name
-from perdure._engine import Engine
 from perdure._server.service import Service
+from perdure._store import Store
 
 
 class Caller:
@@ -25,7 +25,7 @@ class Caller:
         self.service = service
         # A desktop app starts its servers in / or in the home folder, and works on neither.
         self.folder = None if place in ("/", os.path.realpath(os.path.expanduser("~"))) else place
-        self.store: Engine = service.store.for_agent(self.folder)
+        self.store: Store = service.store.for_agent(self.folder)
         self._project = self.folder and project_or_folder(self.folder)
 
     def project(self) -> str | None:
@@ -50,14 +50,14 @@ class Caller:
 
     def short(self, id: str) -> str:
         """In a team's store too, `get` takes the path of this machine's file for its id."""
-        id = unqualify(self.store.storage.machine, id)
+        id = unqualify(self.store.machine, id)
         return id.removeprefix(f"{self.folder}/") if self.folder else id
 
     def record(self, name: str, collection: str | None) -> Record:
         for id in self.ids(name):
             if record := self.store.get(id, collection):
                 return record
-        return self.store.named(name, collection)
+        return self.store.resolve(name, collection)
 
 
 def _as_list(value: object, *, commas: bool = False) -> object:

@@ -11,7 +11,6 @@ from perdure._base import trust
 from perdure._base.errors import Error, InvalidInput, NotFound
 from perdure._base.records import Record
 from perdure._base.validation import KINDS, abbreviate
-from perdure._core.writes import MASKED_FOR_TEAM
 from perdure._search.search import Mode
 from perdure._server.background.scans import Request
 from perdure._server.mcp import replies
@@ -123,20 +122,20 @@ class Remember(Tool):
     collection: str | None = Field(None, description="Where it goes")
 
     def run(self, caller: Caller) -> str:
-        id = self.id and caller.store.revisable_id(self.id, self.collection)
+        id = self.id and caller.store.expand_generated_id(self.id, self.collection)
+        notices: list[str] = []
+        supersedes = [caller.store.expand_id(one, self.collection) for one in self.supersedes or ()]
         memory = caller.store.remember(
             self.text,
-            **self.model_dump(exclude={"text", "project", "id"}),
+            **self.model_dump(exclude={"text", "project", "id", "supersedes"}),
             id=id,
             project=self._project(caller, id),
+            supersedes=supersedes,
             origin="agent",
+            notify=notices.extend,
         )
         caller.service.embedding.wake()
-        hidden = caller.store.hidden_by(memory)
-        masked = [MASKED_FOR_TEAM] if memory.text != self.text else []
-        return "\n".join(
-            [f"Saved {replies.summary(caller, memory)}", *hidden, *masked, *_similar(caller, memory)]
-        )
+        return "\n".join([f"Saved {replies.summary(caller, memory)}", *notices, *_similar(caller, memory)])
 
     def _project(self, caller: Caller, id: str | None) -> str | None:
         """A memory that is revised stays where it is."""
@@ -227,11 +226,13 @@ class Feedback(Tool):
         if bool(self.relation) != bool(self.target) or not (self.outcome or self.relation):
             raise InvalidInput("Give an outcome, or a relation together with its target.")
         store, collection = caller.store, self.collection
+        id = store.expand_id(self.id, collection)
         if self.relation and self.target:
-            memory = store.relate(self.id, self.relation, self.target, collection=collection, origin="agent")
+            target = store.expand_id(self.target, collection)
+            memory = store.relate(id, self.relation, target, collection=collection, origin="agent")
         if self.outcome:
             memory = store.feedback(
-                self.id, success=self.outcome == "success", collection=collection, origin="agent"
+                id, success=self.outcome == "success", collection=collection, origin="agent"
             )
         return f"Noted. {replies.summary(caller, memory)}"
 

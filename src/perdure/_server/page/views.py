@@ -41,14 +41,14 @@ def search(
     """Hits with their matches marked. The query may end in half a word; without one, the newest come."""
     check_request(q, limit, mode)
     filters = lookup.Filters(kind=kind, tags=[tag] if tag else None, since=since)
-    selection = lookup.build_filter(store.storage, collection, filters)
+    selection = store.build_filter(collection, **filters)
     hits: list[Hit]
     if q.strip():
-        q = q if mode == "regex" else browse.complete_query(store.storage, q, selection)
+        q = q if mode == "regex" else store.browser.complete_query(q, selection)
         hits = found = store.search(q, limit, mode, collection, **filters)
         notices, pending = found.notices, found.pending if mode in ("hybrid", "semantic") else 0
     else:
-        hits, notices, pending = browse.list_latest(store.storage, selection, limit), [], 0
+        hits, notices, pending = store.browser.list_latest(selection, limit), [], 0
     mark = functools.cache(marker(q, regex=mode == "regex"))
     return {
         "query": q,
@@ -74,7 +74,7 @@ def record(
     return {
         "record": record_to_json(found),
         "date": date_of(found).isoformat(),
-        "memory": shape_of(browse.describe_memory(store.storage, found)) if found.kind == "memory" else None,
+        "memory": shape_of(store.browser.describe_memory(found)) if found.kind == "memory" else None,
         "words": sorted(spelt[:_MARKED_WORDS], key=len, reverse=True),
     }
 
@@ -89,18 +89,18 @@ def memories(
 ) -> dict[str, Any]:
     """The newest memories, or those with the query's words, the superseded ones among them."""
     check_request(q, limit, "keyword")
-    selection = lookup.build_filter(store.storage, collection, {"kind": "memory"})
+    selection = store.build_filter(collection, kind="memory")
     if not q.strip():
-        return page_of(browse.list_memories(store.storage, selection, limit, shelf=shelf))
-    q = browse.complete_query(store.storage, q, selection)
+        return page_of(store.browser.list_memories(selection, limit, shelf=shelf))
+    q = store.browser.complete_query(q, selection)
     hits = store.search(q, _FOUND_MEMORIES, "keyword", collection, kind="memory", superseded=True)
-    return page_of(browse.list_found_memories(store.storage, hits, limit, shelf=shelf))
+    return page_of(store.browser.list_found_memories(hits, limit, shelf=shelf))
 
 
 @router.get("/agenda")
 def events(store: TheStore, since: str, until: str, q: str = "") -> dict[str, Any]:
     check_request(q, 1, "keyword")
-    q = browse.complete_query(store.storage, q, lookup.build_filter(store.storage, None, {"kind": "event"}))
+    q = store.browser.complete_query(q, store.build_filter(None, kind="event"))
     found = store.agenda(since, until, query=q, limit=_MOST_EVENTS)
     has_calendar = bool(found.events or store.count(kind="event"))
     return {"events": to_json(found.events), "notices": found.notices, "has_calendar": has_calendar}
@@ -115,5 +115,5 @@ def health(service: TheService) -> dict[str, Any]:
 
 @router.get("/activity")
 def activity(store: TheStore) -> dict[str, Any]:
-    days = browse.count_activity(store.storage, _ACTIVITY_DAYS)
+    days = store.browser.count_activity(_ACTIVITY_DAYS)
     return {"days": [{"day": day.isoformat(), **counts} for day, counts in days.items()]}

@@ -137,8 +137,13 @@ def _first_format(connection: apsw.Connection) -> None:
     connection.execute(_DATA + DERIVED)
 
 
+def _second_format(connection: apsw.Connection) -> None:
+    """The journal and the state hold values that format 1 cannot read. `_core.upgrade` finishes this step."""
+    connection.execute("INSERT OR IGNORE INTO marks SELECT 'upgrade', 'due', 'true' FROM marks LIMIT 1")
+
+
 # Step n takes a database from format n to n + 1. Never change a released step; add one.
-MIGRATIONS: list[Callable[[apsw.Connection], None]] = [_first_format]
+MIGRATIONS: list[Callable[[apsw.Connection], None]] = [_first_format, _second_format]
 
 
 @contextmanager

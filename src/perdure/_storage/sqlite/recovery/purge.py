@@ -129,30 +129,41 @@ def _clean(files: Files, snapshot: str, pending: list[Purge]) -> None:
 def _clean_quarantine(files: Files, pending: list[Purge]) -> list[str]:
     """Erase the records from what repairs and restores replaced. Return the folders that keep them.
 
-    A database that is still valid is written again without them. Any other file that names one is deleted,
-    unless it may hold something that a repair could not bring back.
+    A database that is still valid is written again without them. Other files cannot be. They are deleted if
+    they name one of the records, unless they may hold the only copy of something else.
     """
-    ids, left = [id.encode() for one in pending for _, _, id in one.records if id], []
+    ids, left = [id for one in pending for _, _, id in one.records if id], []
     for name in sorted(names_in(files.quarantine)):
         kept = Files(os.path.join(files.quarantine, name))
         paths = [os.path.join(top, one) for top, _, names in os.walk(kept.folder) for one in names]
-        if not any(_contains(path, ids) for path in paths):
+        if len(ids) <= _MOST_NEEDLES and not any(_names(path, id) for path in paths for id in ids):
             continue
-        if os.path.exists(os.path.join(kept.folder, "lost.txt")):
-            left.append(kept.folder)
-            continue
-        if os.path.isfile(kept.database) and not soundness.flaw(kept.database):
+        if _is_complete(kept):
             _clean(files, kept.database, pending)
-            paths.remove(kept.database)
-        remove(*paths)
+            remove(*(path for path in paths if path != kept.database))
+        elif "-restore-" in name or os.path.exists(os.path.join(kept.folder, "lost.txt")):
+            left.append(kept.folder)
+        else:
+            remove(*paths)
     return left
 
 
-def _contains(path: str, needles: list[bytes]) -> bool:
+def _is_complete(kept: Files) -> bool:
+    """Whether the folder's database is valid, and has every change of the journal beside it."""
+    with suppress(Damaged):
+        head = Journal(kept).head()
+        return soundness.verified_position(kept.database).change >= (head.at.change if head else 0)
+    return False
+
+
+def _names(path: str, id: str) -> bool:
     if not size_of(path):
         return False
+    if path.endswith(".db"):
+        return _holds(path, id)
+    needle = id.encode() if path.endswith("-wal") else b"[%s," % dumps(id).encode()
     with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        return len(needles) > _MOST_NEEDLES or any(data.find(needle) >= 0 for needle in needles)
+        return data.find(needle) >= 0
 
 
 def _copies_elsewhere(storage: SqliteStorage) -> list[str]:
