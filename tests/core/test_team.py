@@ -121,7 +121,7 @@ def test_a_record_says_who_wrote_it_and_so_does_a_hook(machine, tmp_path):
     assert bo.feedback("bees", success=True).written_by == ana._storage.author != bo._storage.author
     assert f"saved by {ana._storage.author}" in for_event(bo, prompt=None, folder=str(tmp_path), session="s")
     assert bo.remember("Bees make wax.", id="bees").written_by == bo._storage.author
-    bo.put_as([Record("forged", "text", written_by=ana._storage.author)], "agent")
+    bo.put([Record("forged", "text", written_by=ana._storage.author)], origin="agent")
     assert ana.get("forged").written_by == bo._storage.author
 
 

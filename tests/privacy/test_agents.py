@@ -37,7 +37,7 @@ def test_an_agent_reads_no_hidden_or_ignored_path_outside_its_project(agent, sto
             assert "not read for an agent" in client.use(tool, path=str(folder), fails=True, **arguments)
     found = client.use("search", query="topic", mode="keyword", path=str(home))
     assert "zebraown" in found and "zebraopen" in found and "zebrahidden" not in found
-    client.use("index", path=str(home / "docs"))
+    client.use("index", path=str(home / "docs"), fails=store.machine is not None)  # It would be the team's.
     store.index()
     assert not store.search("zebrahidden", mode="keyword")
 

@@ -1,11 +1,14 @@
 """The one place that picks a back end, by what a store's folder holds. Each loads only when it is used."""
 
+from importlib import import_module
 from importlib.util import find_spec
-from typing import Protocol
+from typing import Protocol, cast
 
 from perdure._base.errors import StorageFailed
 from perdure._base.location import is_team_folder
 from perdure._storage.protocol import Checked, Repaired, Restored, Split, Storage
+
+_POSTGRES = "perdure._ext.postgres"  # An extension, so it is named here and not imported.
 
 
 class Recovery(Protocol):
@@ -20,9 +23,7 @@ class Recovery(Protocol):
 
 def open_storage(folder: str) -> Storage:
     if _is_on_a_server(folder):
-        from perdure._ext.postgres.storage import PostgresStorage
-
-        return PostgresStorage(folder)
+        return cast(Storage, import_module(f"{_POSTGRES}.storage").PostgresStorage(folder))
     from perdure._storage.sqlite.storage import SqliteStorage
 
     return SqliteStorage(folder)
@@ -30,9 +31,7 @@ def open_storage(folder: str) -> Storage:
 
 def recovery_of(folder: str) -> Recovery:
     if _is_on_a_server(folder):
-        from perdure._ext.postgres import recovery
-
-        return recovery
+        return cast(Recovery, import_module(f"{_POSTGRES}.recovery"))
     from perdure._storage.sqlite.recovery import operations
 
     return operations

@@ -31,7 +31,7 @@ def against(id, relation, target):
         lambda store, id: store.remember(RULE, id=id, supersedes="other", origin="agent"),
         lambda store, id: store.feedback(id, success=False, origin="agent"),
         lambda store, id: store.relate("other", "contradicts", id, origin="agent"),
-        lambda store, id: store.put_as([against("new", "contradicts", id)], "agent"),
+        lambda store, id: store.put([against("new", "contradicts", id)], origin="agent"),
     ],
 )
 def test_an_agent_cannot_change_or_oppose_a_rule(store, attempt):
@@ -52,7 +52,7 @@ def test_a_rule_is_offered_whatever_its_confidence(store, notes):
     "attempt",
     [
         lambda store: store.relate("new", "supersedes", "rule", remove=True, origin="agent"),
-        lambda store: store.put_as([Record("new", "Nothing.", kind="memory")], "agent"),
+        lambda store: store.put([Record("new", "Nothing.", kind="memory")], origin="agent"),
         lambda store: store.remember("Nothing.", id="new", origin="agent"),
         lambda store: store.undo("new", origin="agent"),
     ],
