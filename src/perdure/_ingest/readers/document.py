@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from perdure._base.errors import Error
+from perdure._base.decoding import Unreadable as Unreadable
 from perdure._base.records import Record
 from perdure._ingest.split.languages import is_code
 
@@ -20,14 +20,6 @@ class Reading(NamedTuple):
 
     records: list[Record]
     warnings: list[str]
-
-
-class Unreadable(Error):
-    """A file gives no record, and the message says why. If `temporary`, the same file may read later."""
-
-    def __init__(self, reason: str, temporary: bool = False) -> None:
-        super().__init__(reason)
-        self.temporary = temporary
 
 
 @dataclass
