@@ -49,7 +49,7 @@ class Perdure:
     def load(self, size: int) -> None:
         for batch in vectors.batches(size):
             self.add(batch)
-        self.store.compact()  # Which builds the index now. Otherwise the next search would start that.
+        self.store.compact()  # Builds the index now, and not after the usual delay.
 
     def add(self, batch: vectors.Batch) -> None:
         self.store.put(
@@ -68,7 +68,7 @@ class _VectorDumper(Dumper):
         return len(vector).to_bytes(2) + b"\0\0" + vector.astype(">f4").tobytes()
 
 
-class ByHand:
+class PlainSql:
     """One table with an indexed column for each field, binary parameters, and the planner's own choice."""
 
     def __init__(self, url: str) -> None:
@@ -132,18 +132,18 @@ def _kept(path: Path, work: Callable[[], Any]) -> Any:
     return json.loads(path.read_text())
 
 
-def _load(engine: Perdure | ByHand, size: int) -> tuple[float, float]:
+def _load(engine: Perdure | PlainSql, size: int) -> tuple[float, float]:
     harness.progress(f"Loading {size:,} records: {type(engine).__name__}")
     before = _processor_seconds()
     return timed(engine.load, size)[0], _processor_seconds() - before
 
 
-def _ask(engine: Perdure | ByHand, search: vectors.Search) -> list[Any]:
+def _ask(engine: Perdure | PlainSql, search: vectors.Search) -> list[Any]:
     queries = np.load(data.QUERY_VECTORS)
     return [timed(engine.nearest, queries[n], search.where(n)) for n in range(search.queries)]
 
 
-def _narrowest(peer: ByHand, search: vectors.Search, expected: list[set[str]]) -> int:
+def _find_narrowest(peer: PlainSql, search: vectors.Search, expected: list[set[str]]) -> int:
     for width in WIDTHS:
         peer.widen(width)
         if vectors.recall(_ask(peer, search), expected) >= RECALL:
@@ -151,10 +151,10 @@ def _narrowest(peer: ByHand, search: vectors.Search, expected: list[set[str]]) -
     return width
 
 
-def _one_of_a_crowd(kind: type, url: str, width: int, number: int, gate: Any, results: Any) -> None:
+def _run_client(kind: type, url: str, width: int, number: int, gate: Any, results: Any) -> None:
     """Nine searches, then a write."""
     engine, queries = kind(url), np.load(data.QUERY_VECTORS)
-    if isinstance(engine, ByHand):
+    if isinstance(engine, PlainSql):
         engine.widen(width)
     engine.nearest(queries[0], None)
     gate.wait()
@@ -176,11 +176,11 @@ def _single(name: str, seed: int) -> vectors.Batch:
     return vectors.Batch([f"new-{time.time_ns()}-{name}"], ["a new record"], [metadata], vector)
 
 
-def _crowd(kind: type, url: str, width: int) -> tuple[list[float], list[float]]:
+def _run_clients(kind: type, url: str, width: int) -> tuple[list[float], list[float]]:
     context = multiprocessing.get_context("fork")
     gate, results = context.Barrier(CLIENTS), context.Queue()
     clients = [
-        context.Process(target=_one_of_a_crowd, args=(kind, url, width, n, gate, results), daemon=True)
+        context.Process(target=_run_client, args=(kind, url, width, n, gate, results), daemon=True)
         for n in range(CLIENTS)
     ]
     for client in clients:
@@ -202,7 +202,7 @@ def _times(seconds: list[float]) -> tuple[float, str]:
 def speed(server: Postgres, size: int, *, alone: bool) -> None:
     data.ensure_vectors()
     url = server.url("with_store")
-    ours, peer = Perdure(url), ByHand(url)
+    ours, peer = Perdure(url), PlainSql(url)
     engines = [ours] if alone else [ours, peer]
     loads = [
         _kept(server.folder / f"{type(one).__name__}.json", functools.partial(_load, one, size))
@@ -225,7 +225,7 @@ def speed(server: Postgres, size: int, *, alone: bool) -> None:
         harness.progress(name)
         expected = list(map(set, truth[name]))
         if not alone:
-            narrowest = functools.partial(_narrowest, peer, search, expected)
+            narrowest = functools.partial(_find_narrowest, peer, search, expected)
             peer.widen(widths.setdefault(name, _kept(server.folder / f"{name}.json", narrowest)))
         # The first round fills the server's cache. Then they take turns, so that no noise falls on one alone.
         rounds = [[_ask(engine, search) for engine in engines] for _ in range(3)][1:]
@@ -237,7 +237,7 @@ def speed(server: Postgres, size: int, *, alone: bool) -> None:
         )
     writes = [[timed(one.add, _single("alone", n))[0] for n in range(WRITES)] for one in engines]
     rows.append(_row("one durable write", *map(_times, writes)))
-    crowds = [_crowd(type(one), url, widths.get("nearest 10", 0)) for one in engines]
+    crowds = [_run_clients(type(one), url, widths.get("nearest 10", 0)) for one in engines]
     rates = [sum(map(len, crowd)) / CROWD_SECONDS for crowd in crowds]
     rows.append(
         _row(

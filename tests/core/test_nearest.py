@@ -97,7 +97,7 @@ def test_in_finds_every_float_that_equality_does(store):
 @pytest.fixture
 def quantised(monkeypatch):
     """Use the bits at a size that loads quickly."""
-    monkeypatch.setattr(scan, "_FEW", 500)
+    monkeypatch.setattr(scan, "_FULL_SCAN_VECTORS", 500)
 
 
 def sample(shape, count, width=WIDTH):

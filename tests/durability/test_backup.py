@@ -112,7 +112,7 @@ def test_a_restore_that_cannot_go_ahead_changes_nothing(store, location, tmp_pat
     with pytest.raises(perdure.NotFound):
         perdure.restore(location, tmp_path / "absent.db")
     monkeypatch.setattr(limits, "WRITE_WAIT_SECONDS", 0.1)
-    with swap.excluded(store._storage.files), pytest.raises(perdure.Busy):
+    with swap.open_lock(store._storage.files), pytest.raises(perdure.Busy):
         perdure.restore(location, good)
     assert exported(store) == truth
 
@@ -174,7 +174,7 @@ def test_a_stores_folder_is_not_taken_for_a_snapshot(store, location, tmp_path):
 def test_restoring_again_and_again_keeps_the_earlier_snapshots_and_piles_up_no_others(store, location):
     for era in ("first", "second"):
         live(store, era)
-        with snapshots.upkeep(store._storage.files):
+        with snapshots.maintenance_lock(store._storage.files):
             snapshots.take(store._storage)
     earlier = set(Path(location, "backups").iterdir())
     for _ in range(4):

@@ -5,7 +5,7 @@ import pytest
 from perdure._storage.sqlite import commit, connections, files, journal, swap
 from tests.support.faults import runs, workload
 
-EVERY_STEP = {"remember", *workload.UPKEEP}
+EVERY_STEP = {"remember", *workload.MAINTENANCE}
 
 
 def test_a_power_cut_loses_no_acknowledged_write(tmp_path):
@@ -39,7 +39,7 @@ def test_the_harness_catches_a_missing_sync(tmp_path, monkeypatch, module, name)
 
 
 def test_the_harness_catches_a_failed_commit_that_comes_back(tmp_path, monkeypatch):
-    monkeypatch.setattr(commit, "_void_failed_commit", lambda *_: None)
+    monkeypatch.setattr(commit, "_overwrite_failed_commit", lambda *_: None)
     monkeypatch.setattr(workload, "plan", lambda seed, plan=workload.plan: plan(seed)[:1])
     with pytest.raises(AssertionError, match="Replay"):
         runs.errors(1, tmp_path)

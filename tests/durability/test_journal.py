@@ -13,9 +13,9 @@ import pytest
 import perdure
 from perdure._base import failures, limits
 from perdure._storage.protocol import Writer
-from perdure._storage.sqlite import checksums, files, maintenance, replica
+from perdure._storage.sqlite import checksums, files, maintenance, replica, storage
 from perdure._storage.sqlite.connections import WAL_BYTES, connect
-from perdure._storage.sqlite.recovery import chores, soundness
+from perdure._storage.sqlite.recovery import snapshots
 from tests.support.faults.harm import answers, crash, exported, live
 
 DYING = """
@@ -73,7 +73,7 @@ def test_a_new_way_to_write_has_to_be_journaled_or_declared_derived():
         "remove",
         "drop_last_version",
         "swap_version",
-        "set_marks",
+        "set_state",
     }
     derived = {"derive", "save_embeddings", "reset_derived"}
     assert {name for name in vars(Writer) if not name.startswith("_")} == journaled | derived
@@ -116,9 +116,9 @@ def test_without_its_journal_a_store_works_says_so_and_is_covered_again(location
 
 def test_the_copies_stay_within_five_times_the_database_with_no_daemon(store, location):
     live(store, "first")
-    for edition in range(150):
+    for version in range(150):
         store.put(
-            [perdure.Record(str(n), collection="c", vector=array("f", [edition]) * 16000) for n in range(5)]
+            [perdure.Record(str(n), collection="c", vector=array("f", [version]) * 16000) for n in range(5)]
         )
         assert size(location, "journal", "backups") <= 5 * max(store._storage.size(), limits.MB)
     assert len(os.listdir(f"{location}/backups")) == 2
@@ -174,8 +174,8 @@ def test_the_wal_stays_bounded_under_constant_readers_and_is_emptied_by_the_last
         for reader in readers:
             reader.start()
         try:
-            for edition in range(100):
-                store.put([perdure.Record(f"{edition}-{n}", vector=[1] * 16000) for n in range(10)])
+            for version in range(100):
+                store.put([perdure.Record(f"{version}-{n}", vector=[1] * 16000) for n in range(10)])
                 assert os.path.getsize(f"{location}/perdure.db-wal") < 2 * WAL_BYTES
         finally:
             stop.set()
@@ -198,7 +198,7 @@ def test_a_checkpoint_that_a_reader_held_up_does_not_make_others_walk_every_tree
     with store._storage.read(), store._storage.exclusive() as (connection, _):
         assert not maintenance.checkpoint(connection, store._storage.files, wait=0)
     store.remember("second")
-    with mock.patch.object(checksums, "broken_tree", return_value=None) as walk:
+    with mock.patch.object(checksums, "find_tree_error", return_value=None) as walk:
         assert perdure.check(location).ok
     assert not walk.called
 
@@ -232,7 +232,7 @@ def test_a_real_limit_on_file_size_refuses_a_write_and_harms_nothing(location, s
 
 
 def test_a_compaction_that_a_long_read_holds_up_says_so(store, monkeypatch):
-    monkeypatch.setattr(chores, "_COMPACT_WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(storage, "_COMPACT_WAIT_SECONDS", 0.05)
     store.remember("amber")
     with store._storage.read(), pytest.raises(perdure.Busy, match="long read"):
         store.compact()
@@ -336,7 +336,7 @@ def test_writes_go_on_while_the_second_disk_is_away_and_it_catches_up(far, locat
 
 
 def test_a_second_copy_that_is_catching_up_is_not_taken_for_damage(far, location, monkeypatch):
-    monkeypatch.setattr(replica, "_BYTES_A_TURN", 100)
+    monkeypatch.setattr(replica, "_CATCH_UP_BYTES", 100)
     with perdure.open(location) as store:
         far.rename(far.with_name("away"))
         live(store, "first")
@@ -356,7 +356,7 @@ def test_check_starts_over_when_a_snapshot_is_pruned_as_it_opens_it(far, locatio
             doomed.unlink()
         return connect(path, **options)
 
-    monkeypatch.setattr(soundness, "connect", prune_and_connect)
+    monkeypatch.setattr(snapshots, "connect", prune_and_connect)
     assert perdure.check(location).problems == []
 
 
@@ -403,5 +403,5 @@ def test_a_store_in_a_synced_folder_gets_a_warning(tmp_path, place):
 
 def test_a_store_on_a_network_file_system_gets_a_warning(store, location, monkeypatch):
     assert store.status().problems == []
-    monkeypatch.setattr(files, "_mounts", lambda: [("/", "ext4"), (os.path.dirname(location), "nfs4")])
+    monkeypatch.setattr(files, "_list_mounts", lambda: [("/", "ext4"), (os.path.dirname(location), "nfs4")])
     assert "network file system (nfs4)" in store.status().problems[0]

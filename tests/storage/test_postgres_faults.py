@@ -16,8 +16,8 @@ from perdure import Record
 from perdure._core import sessions
 from tests.support.postgres import PASSWORD, Postgres, Relay
 
-turn = pytest.importorskip("perdure._ext.postgres.lock")
-snapshots = pytest.importorskip("perdure._ext.postgres.snapshots")
+lock = pytest.importorskip("perdure._ext.postgres.lock")
+backups = pytest.importorskip("perdure._ext.postgres.backups")
 pytestmark = pytest.mark.postgres
 
 # Each write adds one to a counter, so one that is lost, doubled or misreported shows.
@@ -105,9 +105,9 @@ def test_a_commit_that_is_cut_off_is_reported_as_it_turned_out(postgres, url, lo
 def test_a_frozen_writer_is_named_and_then_loses_its_turn(store, spawn):
     frozen = spawn("""
         import perdure, sys
-        from perdure._ext.postgres import turn
+        from perdure._ext.postgres import lock
         store = perdure.open()
-        turn.FROZEN_SECONDS = 6
+        lock.FROZEN_SECONDS = 6
         try:
             with store._storage.write() as writer:
                 writer.set_state("test", {"frozen": 1})
@@ -135,7 +135,7 @@ def test_a_writer_that_froze_in_the_middle_of_a_message_is_evicted(store, locati
             writer.session.connection.execute(
                 "SELECT 1"
             ).fetchall()  # The server now awaits the pipeline's end.
-            monkeypatch.setattr(turn, "FROZEN_SECONDS", 0.2)
+            monkeypatch.setattr(lock, "FROZEN_SECONDS", 0.2)
             with perdure.open(location) as other, other._storage.write(0.5) as second:
                 assert second.list_state("test") == {}
 
@@ -235,16 +235,16 @@ def test_a_restore_undoes_nobodys_wish_for_privacy(store, location, postgres):
 
 
 def test_a_restore_that_is_checking_a_file_is_not_taken_for_frozen(store, location, monkeypatch):
-    backup, verified = store.backup(), snapshots._verified
+    backup, verified = store.backup(), backups._verify_archive
 
     def slowly(file, path):
         if path.endswith("-replaced.zip"):
-            monkeypatch.setattr(turn, "FROZEN_SECONDS", 0.2)
+            monkeypatch.setattr(lock, "FROZEN_SECONDS", 0.2)
             with pytest.raises(perdure.Busy), store._storage.write(0.5):
                 pass
         return verified(file, path)
 
-    monkeypatch.setattr(snapshots, "_verified", slowly)
+    monkeypatch.setattr(backups, "_verify_archive", slowly)
     assert perdure.restore(location, backup.path).replaced
 
 

@@ -6,6 +6,7 @@ import signal
 import stat
 import tempfile
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import pytest
 
 import perdure
 from perdure._base import limits
-from perdure._storage.sqlite import schema
+from perdure._storage.sqlite import checksums, schema
 from perdure._storage.sqlite.connections import connect
 
 OPENER = """
@@ -168,10 +169,10 @@ def test_a_write_waits_for_the_holder_of_the_turn_and_lands(store, holder):
 def test_a_waiting_writer_goes_before_one_that_has_just_had_its_turn(store, location, spawn):
     program = """
         import sys
-        from perdure._storage.sqlite.lock import Turn
-        turn = Turn(sys.argv[1])
+        from perdure._storage.sqlite.lock import WriteLock
+        lock = WriteLock(sys.argv[1])
         while True:
-            with turn.held(60):
+            with lock.acquire(60):
                 print("holding")
                 input()
     """
@@ -270,17 +271,17 @@ def test_rebuild_remakes_whatever_is_derived(store, location, notes, harm):
 
 
 def test_the_database_levels_off_under_rewrites_and_shrinks_after_deletions(store, location, notes, tmp_path):
-    def write(edition):
+    def write(version):
         for number in range(100):
-            (notes / f"{number}.txt").write_text(f"edition{edition} " + f"word{number} " * 80)
+            (notes / f"{number}.txt").write_text(f"edition{version} " + f"word{number} " * 80)
 
     def used(folder):
         with closing(connect(f"{folder}/perdure.db")) as connection:
             return connection.pragma("page_count"), connection.execute("SELECT count(*) FROM embeddings").get
 
     sizes = []
-    for edition in range(12):
-        write(edition)
+    for version in range(12):
+        write(version)
         store.index(notes)
         sizes.append(used(location)[0])
     assert max(sizes[6:]) <= 1.25 * max(sizes[:6])
@@ -304,3 +305,61 @@ def test_rebuild_mends_dropped_tables_when_a_file_has_changed_too(store, locatio
     (notes / "a.md").write_text("honey")
     assert store.index(rebuild=True).updated == 1
     assert store.search("honey", mode="keyword")
+
+
+@pytest.fixture
+def verifications(monkeypatch):
+    """Each lingers, to give other threads time to start their own."""
+    started, verify = [], checksums.verify_all
+
+    def lingering(*arguments):
+        started.append(threading.get_ident())
+        threading.Event().wait(0.2)
+        verify(*arguments)
+
+    monkeypatch.setattr(checksums, "verify_all", lingering)
+    return started
+
+
+def test_after_a_writer_dies_one_thread_verifies_the_wal_for_all(store, location, verifications):
+    with perdure.open(location) as other:
+        other.remember("The last write.")
+        Path(location, "run", "wal").write_bytes(b"")
+        verifications.clear()
+        with ThreadPoolExecutor(8) as threads:
+            assert list(threads.map(lambda _: store.count(), range(8))) == [1] * 8
+        assert len(verifications) == 1
+
+
+def test_a_write_that_overtakes_a_look_is_not_taken_for_a_strangers(
+    store, location, verifications, monkeypatch
+):
+    watch = store._storage._wal
+    stamp = watch._stamp
+    with perdure.open(location) as other:
+
+        def overtaken():
+            before = stamp()
+            other.remember(f"Written after {before}.")
+            return before
+
+        other.remember("The first write.")
+        verifications.clear()
+        monkeypatch.setattr(watch, "_stamp", overtaken)
+        assert store.count() > 1
+        monkeypatch.undo()
+    assert verifications == []
+
+
+@pytest.mark.parametrize("place", [0.01, 0.5, 0.999])
+def test_a_changed_bit_is_found_anywhere_in_a_long_wal(store, location, place):
+    store.put(perdure.Record(str(n), vector=[n] * 2000, collection="wide") for n in range(700))
+    wal = Path(location, "perdure.db-wal")
+    assert wal.stat().st_size > 2 * checksums._FRAMES_AT_ONCE * checksums._FRAME_BYTES
+    with wal.open("r+b") as file:
+        file.seek(offset := int(wal.stat().st_size * place))
+        byte = file.read(1)[0]
+        file.seek(offset)
+        file.write(bytes([byte ^ 1]))
+    with pytest.raises(perdure.Damaged, match="does not match its checksum"):
+        store.count()

@@ -14,11 +14,11 @@ _POSTGRES = "perdure._ext.postgres"  # An extension, so it is named here and not
 class Recovery(Protocol):
     """A damaged store cannot be opened, so these take its folder."""
 
-    def examine(self, folder: str, cut: Split, *, deep: bool) -> Checked: ...
+    def examine(self, folder: str, split: Split, *, deep: bool) -> Checked: ...
 
-    def repair(self, folder: str, cut: Split) -> Repaired: ...
+    def repair(self, folder: str, split: Split) -> Repaired: ...
 
-    def restore(self, folder: str, snapshot: str, cut: Split) -> Restored: ...
+    def restore(self, folder: str, snapshot: str, split: Split) -> Restored: ...
 
 
 def open_storage(folder: str) -> Storage:
@@ -32,9 +32,9 @@ def open_storage(folder: str) -> Storage:
 def recovery_of(folder: str) -> Recovery:
     if _is_on_a_server(folder):
         return cast(Recovery, import_module(f"{_POSTGRES}.recovery"))
-    from perdure._storage.sqlite.recovery import operations
+    from perdure._storage.sqlite.recovery import repair
 
-    return operations
+    return repair
 
 
 def _is_on_a_server(folder: str) -> bool:

@@ -12,7 +12,7 @@ def stamp() -> str:
     return time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
 
 
-def target(destination: str, folder: str, suffix: str, is_snapshot: Callable[[str], bool]) -> str:
+def resolve_target(destination: str, folder: str, suffix: str, is_snapshot: Callable[[str], bool]) -> str:
     """The file to write, outside the store's folder. Nothing but an earlier snapshot is overwritten."""
     if is_within(destination, folder):
         raise InvalidInput(f"{destination} is inside the store. Name a place outside it, or none.")

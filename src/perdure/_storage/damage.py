@@ -8,7 +8,7 @@ from perdure._base.errors import Damaged
 from perdure._base.platform import atomic_write
 
 
-def damaged(location: str, cause: str) -> Damaged:
+def damage_error(location: str, cause: str) -> Damaged:
     """The error for a damaged store. `cause_of` gives the cause back, for `check` to word in its own way."""
     error = Damaged(f"The store in {location} is damaged: {cause}. Run `perdure repair`.")
     vars(error)["cause"] = cause

@@ -33,19 +33,19 @@ def fields(record: Record) -> Iterator[tuple[str, Scalar]]:
         elif isinstance(value, list):
             yield from ((MEMBER + name, one) for one in value if isinstance(one, _SCALARS))
     for tag in record.tags:
-        yield TAG, plain_tag(tag)
+        yield TAG, normalize_tag(tag)
 
 
-def plain_tag(tag: str) -> str:
+def normalize_tag(tag: str) -> str:
     return tag.removeprefix("#").casefold()
 
 
 def passages(
-    record: Record, cut: Sequence[Passage], *, embedded: bool
+    record: Record, split: Sequence[Passage], *, embedded: bool
 ) -> Iterator[tuple[PassageRow, str, str]]:
     """Each passage's row, then its context and its text as the tokenizer takes them."""
     labels = _labels(record)
-    for number, (text, first_line, last_line, heading) in enumerate(cut):
+    for number, (text, first_line, last_line, heading) in enumerate(split):
         digest = _digest(words.for_model(record.title, heading, text)) if embedded else None
         most = _REPEATED_CHARACTERS if number else None
         context = words.context(record.title, heading)[:most] + labels[:most]
@@ -76,4 +76,4 @@ LENGTH_WEIGHT = 0.5
 # How much a word that is nowhere to be found counts against every match, beside one that is found once.
 MISSING_WEIGHT = 0.5
 # Nominees come from this many times their number, so that one long record cannot supply them all.
-POOL = 10
+CANDIDATE_FACTOR = 10

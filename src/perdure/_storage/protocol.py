@@ -144,10 +144,10 @@ class Reader(Protocol):
     def projects(self) -> list[str]:
         """The project names that records have."""
 
-    def last_version(self, address: RecordKey, *, undone: bool = False) -> Record | None:
+    def last_version(self, record_key: RecordKey, *, undone: bool = False) -> Record | None:
         """The version that `undo` brings back. With `undone`, the one that it last replaced, for `redo`."""
 
-    def related_to(self, address: RecordKey) -> list[Relation]:
+    def related_to(self, record_key: RecordKey) -> list[Relation]:
         """The relations that point at a memory, each with the id of the memory that holds it.
 
         What came in a file has no say over what did not.
@@ -155,13 +155,13 @@ class Reader(Protocol):
 
     def superseded_passages(self) -> set[int]: ...
 
-    def list_state(self, topic: str, prefix: str = "") -> dict[str, Any]:
+    def list_state(self, namespace: str, prefix: str = "") -> dict[str, Any]:
         """Small facts that are kept beside the records, such as roots and what each file was when read."""
 
     def namespaces(self) -> list[str]:
         """Those that have a mark."""
 
-    def get_state(self, topic: str, name: str) -> Any: ...
+    def get_state(self, namespace: str, name: str) -> Any: ...
 
     def nearest(self, vector: Vector, selection: Filter, limit: int) -> list[Hit]:
         """The closest given vectors in the selection's collection."""
@@ -192,7 +192,7 @@ class Reader(Protocol):
     def hits(self, scores: Scores) -> list[Hit]:
         """The passages, in the order given."""
 
-    def heading(self, address: RecordKey, line: int) -> str: ...
+    def heading(self, record_key: RecordKey, line: int) -> str: ...
 
     def model(self) -> Model | None:
         """The model that made the store's model vectors."""
@@ -219,15 +219,15 @@ class Writer(Reader, Protocol):
     def append(self, entry: SplitRecord) -> None:
         """Add the entry's text and passages to the end of a stored record, and take its other fields."""
 
-    def remove(self, addresses: Sequence[RecordKey], *, keep_version: bool) -> int: ...
+    def remove(self, record_keys: Sequence[RecordKey], *, keep_version: bool) -> int: ...
 
-    def drop_last_version(self, address: RecordKey) -> None:
+    def drop_last_version(self, record_key: RecordKey) -> None:
         """Drop the newest version, whether it was undone or not."""
 
-    def swap_version(self, address: RecordKey, *, undone: bool) -> None:
+    def swap_version(self, record_key: RecordKey, *, undone: bool) -> None:
         """Drop what `last_version` gives, and keep the stored record as a version of the other sort."""
 
-    def set_state(self, topic: str, values: Mapping[str, Any]) -> None:
+    def set_state(self, namespace: str, values: Mapping[str, Any]) -> None:
         """Set each name to a JSON value. None removes the mark."""
 
     def derive(self, entries: Sequence[SplitRecord]) -> None:
@@ -268,7 +268,7 @@ class Storage(Protocol):
     def backup(self, destination: str | None) -> Snapshot:
         """Take a verified snapshot while others write, to a new file or among the store's own."""
 
-    def purge(self, addresses: Sequence[RecordKey], marks: StateValues) -> list[str]:
+    def purge(self, record_keys: Sequence[RecordKey], state: StateValues) -> list[str]:
         """Remove records, set the marks, and erase the records' bytes. Return the copies that keep them.
 
         The records need not be stored any more. An empty collection name stands for every collection.

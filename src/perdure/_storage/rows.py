@@ -139,5 +139,5 @@ def collection_from(row: Any) -> Collection:
     return Collection(name=name, id=id, **json.loads(settings))
 
 
-def packed(vector: Vector) -> bytes:
+def pack_vector(vector: Vector) -> bytes:
     return (vector if hasattr(vector, "tobytes") else array("f", vector)).tobytes()

@@ -96,10 +96,10 @@ class Disk(Watcher):
                     image[path + name] = None
                     folders.append((inode, f"{path}{name}/"))
                 elif parent == folder:
-                    image[path + name] = self._mixed(self._durable.get(inode, b""), self._content(inode))
+                    image[path + name] = self._mix(self._durable.get(inode, b""), self._content(inode))
         return image
 
-    def _mixed(self, old, new):
+    def _mix(self, old, new):
         share = self._random.choice([0, 0.5, 0.95, 1])
         if old == new or share == 1:
             return new

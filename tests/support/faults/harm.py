@@ -18,7 +18,7 @@ def overwrite(path, offset, data):
     subprocess.run([sys.executable, "-S", "-c", program, path, str(offset)], input=data, check=True)
 
 
-def _rewritten(change):
+def _rewrite(change):
     def harm(path, chance):
         data = bytearray(Path(path).read_bytes())
         change(data, chance)
@@ -46,10 +46,10 @@ HARMS = {
     "deleted": lambda path, chance: os.unlink(path),
     "emptied": lambda path, chance: os.truncate(path, 0),
     "cut": lambda path, chance: os.truncate(path, chance.randrange(os.path.getsize(path))),
-    "header": _rewritten(lambda data, chance: data.__setitem__(slice(0, 100), chance.randbytes(100))),
-    "garbage": _rewritten(_garbage),
-    "wiped page": _rewritten(_wiped_page),
-    "one letter": _rewritten(_one_letter),
+    "header": _rewrite(lambda data, chance: data.__setitem__(slice(0, 100), chance.randbytes(100))),
+    "garbage": _rewrite(_garbage),
+    "wiped page": _rewrite(_wiped_page),
+    "one letter": _rewrite(_one_letter),
 }
 
 

@@ -80,7 +80,7 @@ def _recover(folder, step, allowed, chance):
         workload.verify_second_copy(folder, held)
 
 
-def _rehearsed(seed, folder):
+def _rehearse(seed, folder):
     """Yield each step with the store as it is before it, and how many events and seconds the step takes."""
     for step in workload.plan(seed):
         workload.prepare(step, folder)
@@ -110,7 +110,7 @@ def errors(seed, scratch, share=1.0):
 
     counts = collections.Counter()
     folder, trial = f"{scratch}/store", f"{scratch}/trial"
-    for number, (step, events, _, done) in enumerate(_rehearsed(seed, folder)):
+    for number, (step, events, _, done) in enumerate(_rehearse(seed, folder)):
         for first, fault in [(first, fault) for first in range(1, events + 1) for fault in (broken, full)]:
             point = (number, first, fault.__name__)
             if random.Random(f"{seed} {point}").random() >= share:
@@ -139,7 +139,7 @@ def kills(seed, scratch, tries=5):
     counts = collections.Counter()
     chance = random.Random(seed)
     folder = f"{scratch}/store"
-    for step, events, seconds, _ in _rehearsed(seed, folder):
+    for step, events, seconds, _ in _rehearse(seed, folder):
         _copy(folder, f"{folder}-before")
         finished = False
         for _ in range(tries):
@@ -148,7 +148,7 @@ def kills(seed, scratch, tries=5):
             point = chance.randint(1, events) if chance.random() < 0.75 else chance.uniform(0, seconds)
             watching = chance.random() < 0.5 and step.name not in ("repair", "migration") and step.before
             with _replayable("kills", seed, step, point):
-                killed, allowed = _killed(step, folder, point, watching)
+                killed, allowed = _run_and_kill(step, folder, point, watching)
                 with _unsynced():
                     held = workload.verify(folder, step, allowed)
             counts[step.name] += killed
@@ -162,7 +162,7 @@ def kills(seed, scratch, tries=5):
     return counts
 
 
-def _killed(step, folder, point, watching):
+def _run_and_kill(step, folder, point, watching):
     """Run the step in a forked process, perhaps while this one has the store open.
 
     Return whether it was killed, and what the store may hold now.

@@ -15,7 +15,7 @@ from perdure._core import writes as saving
 from perdure._storage.sqlite import schema
 
 WRITES = ("remember", "put", "forget", "append")
-UPKEEP = ("checkpoint", "backup", "restore", "repair", "purge", "migration", "compact")
+MAINTENANCE = ("checkpoint", "backup", "restore", "repair", "purge", "migration", "compact")
 
 
 class Step(NamedTuple):
@@ -52,46 +52,51 @@ def plan(seed):
             records = [
                 perdure.Record(id, body, "vectors", vector=vector) for id, (body, vector) in batch.items()
             ]
-            add(name, _opened(lambda store: store.put(records), tidy), batch)
+            add(name, _with_store(lambda store: store.put(records), tidy), batch)
         elif name == "append":
             more = f"{text()}\n"
             whole = held.get("talk", ("",))[0] + more
-            add(name, _opened(lambda store: _append(store, more), tidy), {"talk": (whole, None)})
+            add(name, _with_store(lambda store: _append(store, more), tidy), {"talk": (whole, None)})
         elif name == "forget" and held:
             id = chance.choice(sorted(held))
-            add(name, _opened(lambda store: store.forget(id), tidy), {id: None})
+            add(name, _with_store(lambda store: store.forget(id), tidy), {id: None})
         else:
             id, body = f"m{chance.randrange(4)}", text()
-            add("remember", _opened(lambda store: store.remember(body, id=id), tidy), {id: (body, None)})
+            add("remember", _with_store(lambda store: store.remember(body, id=id), tidy), {id: (body, None)})
 
-    upkeep = chance.sample(UPKEEP, len(UPKEEP))
-    if upkeep.index("restore") < upkeep.index("backup"):
-        upkeep.insert(upkeep.index("restore"), "backup")
-    writes = chance.sample(WRITES * 3, len(upkeep) + 1)
+    maintenance = chance.sample(MAINTENANCE, len(MAINTENANCE))
+    if maintenance.index("restore") < maintenance.index("backup"):
+        maintenance.insert(maintenance.index("restore"), "backup")
+    writes = chance.sample(WRITES * 3, len(maintenance) + 1)
     secret = f"hunter{seed}swordfish"
     add(
         "remember",
-        _opened(lambda store: store.remember(secret, id="secret"), False),
+        _with_store(lambda store: store.remember(secret, id="secret"), False),
         {"secret": (secret, None)},
     )
-    for name in upkeep:
+    for name in maintenance:
         write(writes.pop())
         if name == "backup":
             backed_up = held
-            add(name, _opened(lambda store: store.backup()))
+            add(name, _with_store(lambda store: store.backup()))
         elif name == "restore":
             kept = {id: value for id, value in backed_up.items() if id not in purged}
             add(name, _restore, dict.fromkeys(held) | kept)
         elif name == "purge":
             purged.add("secret")
-            add(name, _opened(lambda store: store.purge("secret")), {"secret": None}, secret=secret.encode())
+            add(
+                name,
+                _with_store(lambda store: store.purge("secret")),
+                {"secret": None},
+                secret=secret.encode(),
+            )
         else:
-            add(name, _CHORES[name])
+            add(name, _MAINTENANCE_STEPS[name])
     write(writes.pop())
     return steps
 
 
-def _opened(action, checkpoint=True):
+def _with_store(action, checkpoint=True):
     def run(folder, acknowledge=lambda: None):
         with perdure.open(folder) as store:
             try:
@@ -129,10 +134,10 @@ def _checkpoint(store):
     store._storage.maintain()
 
 
-_CHORES = {
-    "checkpoint": _opened(_checkpoint),
-    "compact": _opened(lambda store: store.compact()),
-    "migration": _opened(lambda store: None),
+_MAINTENANCE_STEPS = {
+    "checkpoint": _with_store(_checkpoint),
+    "compact": _with_store(lambda store: store.compact()),
+    "migration": _with_store(lambda store: None),
     "repair": lambda folder, acknowledge=None: _require(perdure.repair(folder)),
 }
 

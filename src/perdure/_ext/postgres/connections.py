@@ -101,7 +101,7 @@ class Session:
             pass
         return cursor.fetchall() if cursor.rownumber is not None else []
 
-    def later(self, sql: str, *parameters: Any) -> None:
+    def queue(self, sql: str, *parameters: Any) -> None:
         self._queued.append((sql, parameters))
 
     def run(self, sql: str, *parameters: Any) -> psycopg.Cursor[Any]:
@@ -201,7 +201,7 @@ class Pool:
         )
 
     @contextmanager
-    def lend(self, opening: str) -> Iterator[tuple[Session, list[Any]]]:
+    def acquire(self, opening: str) -> Iterator[tuple[Session, list[Any]]]:
         """A session that has run the opening statements, and their rows. It is safe to run them twice."""
         pid = os.getpid()
         slots = self._slots.get(pid) or self._slots.setdefault(pid, threading.Semaphore(_CONNECTIONS))
@@ -227,7 +227,7 @@ class Pool:
                     session.close()
                     raise
                 finally:
-                    self._give_back(session)
+                    self._release(session)
         finally:
             if has_slot:
                 slots.release()
@@ -238,7 +238,7 @@ class Pool:
             return self._idle.setdefault(os.getpid(), []).pop()[1]
         return None
 
-    def _give_back(self, session: Session) -> None:
+    def _release(self, session: Session) -> None:
         idle = self._idle.setdefault(os.getpid(), [])
         if session.is_reusable() and not self.closed and len(idle) < _CONNECTIONS:
             idle.append((time.time(), session))  # The wall clock, which goes on while a laptop sleeps.
@@ -257,7 +257,7 @@ class Pool:
         self.trim()
 
 
-def is_cut(error: psycopg.Error) -> bool:
+def is_disconnect(error: psycopg.Error) -> bool:
     """Whether the connection ended, as against the server turning a statement down."""
     if error.sqlstate is None:
         return isinstance(error, psycopg.OperationalError)
@@ -265,7 +265,7 @@ def is_cut(error: psycopg.Error) -> bool:
 
 
 @contextmanager
-def explained(location: str, outcome: str = "", folder: str | None = None) -> Iterator[None]:
+def translate_errors(location: str, outcome: str = "", folder: str | None = None) -> Iterator[None]:
     """Turn the driver's errors into perdure's. `outcome` is what the user may then rely on.
 
     Damage is noted in `folder`, for `status`.
@@ -273,15 +273,15 @@ def explained(location: str, outcome: str = "", folder: str | None = None) -> It
     try:
         yield
     except psycopg.Error as error:
-        explanation = _explanation(error, location, outcome)
-        if folder and isinstance(explanation, Damaged):
-            damage.add(folder, explanation)
-        raise explanation from None
+        translated = _translate(error, location, outcome)
+        if folder and isinstance(translated, Damaged):
+            damage.add(folder, translated)
+        raise translated from None
 
 
-def _explanation(error: psycopg.Error, location: str, outcome: str) -> Error:
+def _translate(error: psycopg.Error, location: str, outcome: str) -> Error:
     cause = f"{_cause(error)}.{outcome and ' '}{outcome}"
-    if is_cut(error):
+    if is_disconnect(error):
         return Unreachable(f"The connection to {location} was lost: {cause} Try again.")
     match error:
         case errors.InsufficientPrivilege():
@@ -299,7 +299,7 @@ def _explanation(error: psycopg.Error, location: str, outcome: str) -> Error:
             | errors.DataCorrupted()
             | errors.IndexCorrupted()
         ):
-            return damage.damaged(location, cause.removesuffix("."))
+            return damage.damage_error(location, cause.removesuffix("."))
     return StorageFailed(f"The server at {location} failed: {cause} Its log may say more.")
 
 

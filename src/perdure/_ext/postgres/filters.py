@@ -16,7 +16,7 @@ from perdure._base.records import Record
 from perdure._base.times import to_microseconds
 from perdure._ext.postgres import wire
 from perdure._ext.postgres.schema import KEY_BYTES
-from perdure._storage import derived
+from perdure._storage import derived, shared
 from perdure._storage.rows import GOLDEN, encode_type
 
 # In every query, r is a row of records.
@@ -66,8 +66,8 @@ class _Between(NamedTuple):
 _Test = _Among | _Between
 
 
-def _test(field: Field) -> _Test:
-    name = (derived.MEMBER if field.operator == "contains" else derived.VALUE) + field.key
+def _compile_field(field: Field) -> _Test:
+    name = shared.field_name(field)
     found = [_term(name, value) for value in field.values]
     if field.operator in ("in", "contains"):
         return _Among(found)
@@ -77,18 +77,15 @@ def _test(field: Field) -> _Test:
     return _Between(name, _prefix(name) + b"n", bound)
 
 
-def _merged(conditions: Sequence[Condition]) -> tuple[list[_Test], list[Condition]]:
+def _merge_conditions(conditions: Sequence[Condition]) -> tuple[list[_Test], list[Condition]]:
     """Conditions that must all hold, as tests of fields and the rest. Two bounds on one key are one range."""
     among: list[_Test] = []
     ranges: dict[str, _Between] = {}
     others: list[Condition] = []
-    waiting = list(conditions)
-    for condition in waiting:
-        if isinstance(condition, Junction) and (condition.operator == "and" or len(condition.parts) == 1):
-            waiting += condition.parts
-        elif not isinstance(condition, Field):
+    for condition in shared.flatten_and(conditions):
+        if not isinstance(condition, Field):
             others.append(condition)
-        elif isinstance(test := _test(condition), _Among):
+        elif isinstance(test := _compile_field(condition), _Among):
             among.append(test)
         else:
             old = ranges.get(test.name, test)
@@ -114,11 +111,11 @@ class Where:
         matching: Callable[[str], list[int]],
     ) -> None:
         self._selection, self._bind, self._machine = selection, parameters.bind, machine
-        self._matching = matching
-        self._tests, self._others = _merged([selection.where] if selection.where else [])
-        self._tests += [_Among([_term(derived.TAG, derived.plain_tag(tag))]) for tag in selection.tags]
+        self._match_regex = matching
+        self._tests, self._others = _merge_conditions([selection.where] if selection.where else [])
+        self._tests += [_Among([_term(derived.TAG, derived.normalize_tag(tag))]) for tag in selection.tags]
 
-    def finding(self) -> str:
+    def condition(self) -> str:
         """A condition on `records r`, for a query that starts from it and finds its rows by index."""
         joined = [
             f"r.key IN (SELECT record FROM fields WHERE {self._on_term(test)})"
@@ -143,9 +140,9 @@ class Where:
         only_fields = self._selection._replace(where=None, tags=()) == Filter()
         if only_fields and not self._others and len(self._tests) == 1:
             return f"SELECT record AS key FROM fields WHERE {self._on_term(self._tests[0])}"
-        return f"SELECT r.key FROM records r WHERE {self.finding()}"
+        return f"SELECT r.key FROM records r WHERE {self.condition()}"
 
-    def only_excludes(self) -> bool:
+    def is_exclusion_only(self) -> bool:
         """Whether it says only what to leave out, and so most likely lets most records through."""
         rest = self._selection._replace(where=None, trusted=False)
         return rest == Filter() and not self._tests and all(isinstance(one, Not) for one in self._others)
@@ -180,7 +177,7 @@ class Where:
             )
             yield f"({' OR '.join(tests)})"
         if selection.trusted:
-            yield "r.origin IS DISTINCT FROM 'file'"
+            yield shared.IS_TRUSTED
         if selection.paths:
             spellings = {one for path in selection.paths for one in (path, qualify(self._machine, path))}
             paths = wire.strings(path.rstrip("/") for path in spellings)
@@ -194,16 +191,16 @@ class Where:
     def _condition(self, condition: Condition) -> str:
         match condition:
             case Junction("and", parts):
-                return f"({self._all(*_merged(parts))})"
+                return f"({self._all(*_merge_conditions(parts))})"
             case Junction(_, parts):
                 return f"({' OR '.join(map(self._condition, parts))})"
             case Not(part):
                 return f"NOT {self._condition(part)}"
             case Field():
-                return self._has(_test(condition))
+                return self._has(_compile_field(condition))
             case Text(pattern, regex):
                 if regex:
-                    keys = self._bind(wire.integers(self._matching(pattern)), "bigint[]")
+                    keys = self._bind(wire.integers(self._match_regex(pattern)), "bigint[]")
                     return f"r.key IN (SELECT unnest({keys}))"
                 return f"coalesce(position({self._bind(pattern)} IN {TEXT}) > 0, false)"
         assert_never(condition)

@@ -58,12 +58,12 @@ def tokens(text: str) -> list[str]:
     return found
 
 
-def spaced(found: list[str]) -> str:
+def join_tokens(found: list[str]) -> str:
     return f" {'  '.join(found)} " if found else ""
 
 
 def _terms(terms: Sequence[str]) -> wire.Packed:
-    return wire.texts(spaced(tokens(term)) or _NO_TOKEN for term in terms)
+    return wire.texts(join_tokens(tokens(term)) or _NO_TOKEN for term in terms)
 
 
 def frequencies(session: Session, terms: Sequence[str], most: int) -> list[int]:
@@ -72,7 +72,7 @@ def frequencies(session: Session, terms: Sequence[str], most: int) -> list[int]:
     return [count for (count,) in session.rows(sql, _terms(terms), most)] if terms else []
 
 
-def _found(terms: str, within: str, most_of_a_phrase: str) -> str:
+def _postings_sql(terms: str, within: str, most_of_a_phrase: str) -> str:
     """A row for each term n and passage that holds it, with how many times."""
 
     def times(column: str) -> str:
@@ -88,7 +88,7 @@ def _found(terms: str, within: str, most_of_a_phrase: str) -> str:
         WHERE {within} OFFSET 0) counted WHERE times > 0)"""
 
 
-def _gain(saturation: float, length_weight: float, length: str) -> str:
+def _gain_sql(saturation: float, length_weight: float, length: str) -> str:
     """What `times` occurrences are worth in a text of that length, as a multiple of the average."""
     damping = f"{saturation * (1 - length_weight)}::float8 + {saturation * length_weight}::float8 * {length}"
     return f"{saturation + 1}::float8 * times / (times + {damping})"
@@ -101,13 +101,13 @@ def keyword_scores(
     parameters = wire.Parameters(
         [_terms(terms), float(totals.passages), totals.passages / max(totals.tokens, 1)]
     )
-    sql = f"""WITH {_found("$1::text[]", "true", "NULL::int")},
+    sql = f"""WITH {_postings_sql("$1::text[]", "true", "NULL::int")},
         rarities AS (SELECT n, greatest(ln((greatest($2, count(*)) - count(*) + 0.5) / (count(*) + 0.5)),
             1e-6) AS rarity
             FROM found GROUP BY n)
         SELECT passage, score FROM (
             SELECT passage, record,
-            sum(rarity * {_gain(_PLAIN_SATURATION, _PLAIN_LENGTH_WEIGHT, "length * $3")}) AS score
+            sum(rarity * {_gain_sql(_PLAIN_SATURATION, _PLAIN_LENGTH_WEIGHT, "length * $3")}) AS score
             FROM found FULL JOIN rarities USING (n) GROUP BY passage, record) w
         WHERE {passing(parameters)} ORDER BY score DESC, passage LIMIT {limit}"""
     return dict(session.rows(sql, *parameters))
@@ -119,16 +119,16 @@ _IN_RECORDS = (
 )
 _SCORES = f"""of_passages AS (
         SELECT passage, record, sum((SELECT passage FROM weights)[n]
-            * {_gain(derived.PASSAGE_SATURATION, derived.LENGTH_WEIGHT, "length * $2")}) AS score
+            * {_gain_sql(derived.PASSAGE_SATURATION, derived.LENGTH_WEIGHT, "length * $2")}) AS score
         FROM found GROUP BY passage, record),
     of_records AS (
         SELECT record, sum((SELECT record FROM weights)[n]
-            * {_gain(derived.RECORD_SATURATION, derived.LENGTH_WEIGHT, "length * $3")}) AS score
+            * {_gain_sql(derived.RECORD_SATURATION, derived.LENGTH_WEIGHT, "length * $3")}) AS score
         FROM in_records i, LATERAL (SELECT length::float8 FROM lengths WHERE record = i.record OFFSET 0) l
         GROUP BY record)"""
 
 
-def _weights(rows: str, total: str, if_missing: str) -> str:
+def _weights_sql(rows: str, total: str, if_missing: str) -> str:
     return f"""SELECT array_agg(rarity / greatest(ideal, 1e-9) ORDER BY n) FROM (
         SELECT n, rarity, sum(CASE WHEN holders > 0 THEN rarity ELSE if_missing * rarity END) OVER () AS ideal
         FROM unnest({if_missing}) WITH ORDINALITY t (if_missing, n)
@@ -140,7 +140,7 @@ class PostgresMatches:
     """The methods are those of `Matches` in the protocol."""
 
     def __init__(self, session: Session, terms: Sequence[str], totals: Totals, passing: Restriction) -> None:
-        self._session, self._terms, self._totals, self._passing = session, terms, totals, passing
+        self._session, self._terms, self._totals, self._restrict = session, terms, totals, passing
         tokens = max(totals.tokens, 1)
         self._shared = (_terms(terms), totals.passages / tokens, totals.records / tokens)
         self._weights: tuple[list[float], list[float]] | None = None
@@ -154,13 +154,13 @@ class PostgresMatches:
         missing = parameters.bind(if_missing, "float8[]")
         passages, records = (parameters.bind(float(n)) for n in (self._totals.passages, self._totals.records))
         # A full join can only be done by hashing or merging, however few rows the planner expects.
-        sql = f"""WITH {_found("$1::text[]", self._passing(parameters), "1")}, {_IN_RECORDS},
-            weights AS MATERIALIZED (SELECT ({_weights("found", passages, missing)}) AS passage,
-                ({_weights("in_records", records, missing)}) AS record),
+        sql = f"""WITH {_postings_sql("$1::text[]", self._restrict(parameters), "1")}, {_IN_RECORDS},
+            weights AS MATERIALIZED (SELECT ({_weights_sql("found", passages, missing)}) AS passage,
+                ({_weights_sql("in_records", records, missing)}) AS record),
             {_SCORES},
             pool AS (SELECT passage, record, p.score + r.score AS score
                 FROM of_passages p FULL JOIN of_records r USING (record)
-                ORDER BY score DESC, passage LIMIT {derived.POOL * count})
+                ORDER BY score DESC, passage LIMIT {derived.CANDIDATE_FACTOR * count})
             SELECT passage, record, ARRAY(SELECT passage FROM pool
                 ORDER BY score / sqrt(row_number() OVER (PARTITION BY record
                     ORDER BY score DESC, passage)) DESC,
@@ -178,7 +178,7 @@ class PostgresMatches:
         assert self._weights
         sql = f"""WITH wanted AS MATERIALIZED (SELECT key AS passage, record FROM passages
             WHERE key = ANY ($4::bigint[])),
-            {_found("$1::text[]", "w.record IN (SELECT record FROM wanted)", "1")}, {_IN_RECORDS},
+            {_postings_sql("$1::text[]", "w.record IN (SELECT record FROM wanted)", "1")}, {_IN_RECORDS},
             weights AS (SELECT $5::float8[] AS passage, $6::float8[] AS record),
             {_SCORES}
             SELECT w.passage, coalesce(p.score, 0), coalesce(r.score, 0) FROM wanted w
@@ -186,9 +186,9 @@ class PostgresMatches:
         found = self._session.rows(sql, *self._shared, wire.integers(passages), *self._weights)
         scores = {passage: both for passage, *both in found}
         own, records = ([scores[passage][side] for passage in passages] for side in (0, 1))
-        return _scaled(own), _scaled(records)
+        return _scale(own), _scale(records)
 
 
-def _scaled(scores: list[float]) -> list[float]:
+def _scale(scores: list[float]) -> list[float]:
     top = max(1.0, *scores)
     return [score / top for score in scores]

@@ -13,7 +13,7 @@ from psycopg import errors
 
 from perdure._base.errors import Busy, Error, StorageFailed
 from perdure._ext.postgres import schema
-from perdure._ext.postgres.connections import FROZEN_SECONDS, Pool, Session, is_cut
+from perdure._ext.postgres.connections import FROZEN_SECONDS, Pool, Session, is_disconnect
 from perdure._ext.postgres.writer import KEPT_RECEIPTS
 from perdure._storage.protocol import Unreachable
 
@@ -24,38 +24,38 @@ _SHORTEST_INQUIRY_SECONDS = 1.0
 # The team's role, which a login takes on, has no right to end that login's connections.
 _AS_LOGIN = "SET LOCAL ROLE NONE;"
 _RESTORING = "perdure restore"
-UNHURRIED = f"""SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL statement_timeout = 0;
+NO_TIMEOUTS = f"""SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL statement_timeout = 0;
     SET LOCAL application_name = '{_RESTORING}'"""
 """For a restore, which is silent while it works on files, and is not to be taken for frozen."""
 _HOLDER = f"""FROM pg_locks l JOIN pg_stat_activity a USING (pid)
-    WHERE l.locktype = 'advisory' AND (l.classid, l.objid) = ({schema.TURN}) AND l.granted
+    WHERE l.locktype = 'advisory' AND (l.classid, l.objid) = ({schema.WRITE_LOCK}) AND l.granted
     AND l.database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
 
 
-def _taking(wait: float) -> str:
+def _lock_sql(wait: float) -> str:
     # Only the turn has the short limit: a row that upkeep or a claim has locked is free in a moment.
     return f"""BEGIN ISOLATION LEVEL READ COMMITTED;
         SET LOCAL idle_in_transaction_session_timeout = {FROZEN_SECONDS * 1000};
         SET LOCAL lock_timeout = {int(1000 * max(wait, _SHORTEST_WAIT_SECONDS))};
-        SELECT pg_advisory_xact_lock({schema.TURN});
+        SELECT pg_advisory_xact_lock({schema.WRITE_LOCK});
         SET LOCAL lock_timeout = {int(1000 * max(wait, 1))};"""
 
 
 @contextmanager
-def held(pool: Pool, wait: float, first: str) -> Iterator[tuple[Session, list[Any]]]:
+def acquire(pool: Pool, wait: float, first: str) -> Iterator[tuple[Session, list[Any]]]:
     """A transaction that holds the turn, and the rows of its first statement."""
     with ExitStack() as stack:
         try:
-            lent = stack.enter_context(pool.lend(_taking(wait) + first))
+            acquired = stack.enter_context(pool.acquire(_lock_sql(wait) + first))
         except errors.LockNotAvailable:
             if not (wait and _evict_frozen(pool)):
-                holder = (wait and _holder(pool, 0)) or "another client"
+                holder = (wait and _describe_holder(pool, 0)) or "another client"
                 raise Busy(
                     f"The store is busy: {holder} held the write lock for longer than {wait:g} s, so nothing "
                     "was written. Try again."
                 ) from None
-            lent = stack.enter_context(pool.lend(_taking(wait) + first))
-        yield lent
+            acquired = stack.enter_context(pool.acquire(_lock_sql(wait) + first))
+        yield acquired
 
 
 def _evict_frozen(pool: Pool) -> bool:
@@ -64,44 +64,44 @@ def _evict_frozen(pool: Pool) -> bool:
         AND a.wait_event IN ('ClientRead', 'ClientWrite')
         AND a.state_change < clock_timestamp() - interval '{FROZEN_SECONDS} seconds'
         AND a.application_name != '{_RESTORING}'"""
-    with suppress(errors.InsufficientPrivilege), pool.lend(sql) as (_, ended):
+    with suppress(errors.InsufficientPrivilege), pool.acquire(sql) as (_, ended):
         return bool(ended)
     return False
 
 
-def _holder(pool: Pool, seconds: float) -> str | None:
+def _describe_holder(pool: Pool, seconds: float) -> str | None:
     sql = f"""SELECT format('the role %s%s (server process %s)', usename, ' at ' || host(client_addr), pid)
         {_HOLDER} AND coalesce(a.xact_start <= clock_timestamp() - interval '{seconds} seconds', true)"""
-    with pool.lend(sql) as (_, found):
+    with pool.acquire(sql) as (_, found):
         return found[0][0] if found else None
 
 
 def blocker(pool: Pool) -> str | None:
     """Name the client that holds the turn now and still does a while later."""
-    turn = f"SELECT l.virtualtransaction {_HOLDER}"
-    with pool.lend(turn) as (session, found):
+    holder = f"SELECT l.virtualtransaction {_HOLDER}"
+    with pool.acquire(holder) as (session, found):
         if not found:
             return None
         time.sleep(_BLOCKED_AFTER_SECONDS)
-        if session.script(turn) != found:
+        if session.script(holder) != found:
             return None
-    return _holder(pool, _BLOCKED_AFTER_SECONDS)
+    return _describe_holder(pool, _BLOCKED_AFTER_SECONDS)
 
 
-def commit(pool: Pool, session: Session, edition: int, receipt: int, wait: float) -> None:
+def commit(pool: Pool, session: Session, version: int, receipt: int, wait: float) -> None:
     """Return only if the write is committed. A failure says whether it is known not to be."""
     pid = session.connection.info.backend_pid
     try:
         session.run("COMMIT")
     except psycopg.Error as error:
-        if not is_cut(error):
+        if not is_disconnect(error):
             raise
         session.close()
-        if not _was_committed(pool, pid, edition, receipt, max(wait, _SHORTEST_INQUIRY_SECONDS)):
+        if not _was_committed(pool, pid, version, receipt, max(wait, _SHORTEST_INQUIRY_SECONDS)):
             raise
 
 
-def _was_committed(pool: Pool, pid: int, edition: int, receipt: int, wait: float) -> bool:
+def _was_committed(pool: Pool, pid: int, version: int, receipt: int, wait: float) -> bool:
     """Once the turn is ours again the lost transaction has ended, and its receipt is there or never will be.
 
     pg_xact_status would not do: after a crash the server can give the same number to another transaction.
@@ -112,19 +112,19 @@ def _was_committed(pool: Pool, pid: int, edition: int, receipt: int, wait: float
             with closing(pool.connect()) as session:
                 # The server may not know yet that the connection is gone.
                 session.script(f"""{_AS_LOGIN} SELECT pg_terminate_backend(pid) {_HOLDER} AND pid = {pid}
-                    AND usename = session_user AND (SELECT edition FROM state) < {edition}""")
-                look = f"SELECT (SELECT token FROM receipts WHERE edition = {edition}), edition FROM state"
-                [(found, reached)] = session.script(_taking(deadline - time.monotonic()) + look)
-            if reached < edition + KEPT_RECEIPTS:
+                    AND usename = session_user AND (SELECT edition FROM state) < {version}""")
+                look = f"SELECT (SELECT token FROM receipts WHERE edition = {version}), edition FROM state"
+                [(found, reached)] = session.script(_lock_sql(deadline - time.monotonic()) + look)
+            if reached < version + KEPT_RECEIPTS:
                 return bool(found == receipt)
             deadline = 0
         except (psycopg.Error, Error):
             time.sleep(0.2)
         if time.monotonic() >= deadline:
-            raise _unknown(pool.location, wait) from None
+            raise _unknown_outcome_error(pool.location, wait) from None
 
 
-def _unknown(location: str, wait: float) -> StorageFailed:
+def _unknown_outcome_error(location: str, wait: float) -> StorageFailed:
     return Unreachable(
         f"The connection to {location} was lost as a write was being committed, and the server did not "
         f"answer within {wait:g} s. The write is there whole or not at all: look, or make it again."

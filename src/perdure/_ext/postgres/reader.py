@@ -13,10 +13,9 @@ from perdure._base.words import for_model
 from perdure._ext.postgres import hnsw, keyword, wire
 from perdure._ext.postgres.connections import Session
 from perdure._ext.postgres.filters import TEXT, Where, by_id, starts_with
-from perdure._ext.postgres.hnsw import Graph, Space
-from perdure._ext.postgres.nearest import CompiledFilter, Search
+from perdure._ext.postgres.hnsw import CompiledFilter, HnswIndex, Search, Space
 from perdure._ext.postgres.schema import State
-from perdure._storage import rows
+from perdure._storage import rows, shared
 from perdure._storage.protocol import RANKED_MEMORIES, Matches, Model, RecordKey, Scores, Unembedded
 
 # In every query, r is a row of records.
@@ -28,30 +27,24 @@ RECORD = f"""r.id, {TEXT}, {NAME}, r.kind, r.title, r.tags, r.metadata, r.source
 KEY_OF_COLLECTION = "(SELECT key FROM collections WHERE short(name) = short($1))"
 _HIT = "r.id, {}, r.kind, r.title, r.source, r.tags, r.metadata, r.project, r.updated"
 # Each relation f is from the memory s to the memory r.
-_HAS_A_SAY = "(s.origin IS DISTINCT FROM 'file' OR r.origin = 'file')"
 _INCOMING = f"""ARRAY(SELECT ARRAY[f.type, s.id] FROM relations f JOIN records s ON s.key = f.record
-    WHERE short(f.target) = short(r.id) AND s.collection + 0 = r.collection AND {_HAS_A_SAY}
+    WHERE short(f.target) = short(r.id) AND s.collection + 0 = r.collection AND {shared.IS_TRUSTED_RELATION}
     ORDER BY s.key + 0)"""
 _SUPERSEDED = f"""relations f, LATERAL (SELECT * FROM records WHERE key = f.record OFFSET 0) s,
-    {by_id("records", "f.target", "s.collection")} r WHERE f.type = 'supersedes' AND {_HAS_A_SAY}"""
+    {by_id("records", "f.target", "s.collection")} r WHERE f.type = 'supersedes' AND {shared.IS_TRUSTED_RELATION}"""
 
 _PAGE_RECORDS = 250
 # The server ranks in single precision, so a few more are fetched and all are measured again.
 _SPARE_NEIGHBOURS = 2
-_GRAPH_SECONDS = 2.0
+_INDEX_CACHE_SECONDS = 2.0
 # In a large selection the totals hardly move, and adding them up is a good part of a search.
 _MANY_PASSAGES, _TOTALS_SECONDS = 10_000, 60.0
-_KEPT_FACTS = 500
+_CACHE_ENTRIES = 500
 
 
 def by_key(table: str, key: str) -> str:
     """One row, for a FROM list. OFFSET keeps it one lookup, whatever the statistics say."""
     return f"LATERAL (SELECT * FROM {table} WHERE key = {key} OFFSET 0)"
-
-
-def version_test(undone: bool) -> str:
-    """Whether a row of versions is of this sort."""
-    return f"substr(record, 1, {len(rows.UNDONE)}) {'=' if undone else '!='} '{rows.UNDONE}'"
 
 
 def _memory_value(name: str) -> str:
@@ -63,19 +56,19 @@ def _memory_value(name: str) -> str:
 class Client:
     """Who reads, and what this process remembers between views. Threads share it without a lock."""
 
-    def __init__(self, machine: str, author: str, want_graphs: Callable[[], None]) -> None:
-        self.machine, self.author, self.want_graphs = machine, author, want_graphs
-        self.facts: dict[tuple[object, ...], Any] = {}
+    def __init__(self, machine: str, author: str) -> None:
+        self.machine, self.author = machine, author
+        self.cache: dict[tuple[object, ...], Any] = {}
 
     def keep(self, name: tuple[object, ...], fact: Any) -> Any:
-        if len(self.facts) > _KEPT_FACTS:
-            self.facts = {}
-        self.facts[name] = fact
+        if len(self.cache) > _CACHE_ENTRIES:
+            self.cache = {}
+        self.cache[name] = fact
         return fact
 
 
 class PostgresReader:
-    _is_unchanging = True
+    _is_read_only = True
 
     def __init__(self, session: Session, state: State, client: Client) -> None:
         self.machine: str | None = client.machine
@@ -84,16 +77,18 @@ class PostgresReader:
         self._rows, self._value = session.rows, session.value
         self._matched: dict[str, list[int]] = {}
         # A search goes on to ask about each memory among its hits, so the first question fetches them all.
-        self._shown: dict[RecordKey, int] = {}
+        self._hit_keys: dict[RecordKey, int] = {}
         self._memories: dict[RecordKey, tuple[Any, list[Relation]]] = {}
 
     def change(self) -> int:
         return self.state.change
 
     def _where(self, selection: Filter, parameters: wire.Parameters) -> Where:
-        return Where(selection, parameters, self.machine, lambda pattern: self._matching(pattern, selection))
+        return Where(
+            selection, parameters, self.machine, lambda pattern: self._match_regex(pattern, selection)
+        )
 
-    def _matching(self, pattern: str, selection: Filter) -> list[int]:
+    def _match_regex(self, pattern: str, selection: Filter) -> list[int]:
         """RE2 runs here. The server's expressions are another dialect, and one of them can run for ever."""
         among = selection._replace(where=None)
         if (name := repr((pattern, among))) not in self._matched:
@@ -108,7 +103,7 @@ class PostgresReader:
         """Its key, and its row."""
         known = ("collection", self.state.store, self.state.catalogue, name)
         sql = "SELECT key, name, id, settings FROM collections WHERE short(name) = short($1)"
-        found = self._client.facts.get(known) or self._client.keep(known, self._rows(sql, name))
+        found = self._client.cache.get(known) or self._client.keep(known, self._rows(sql, name))
         return found[0] if found else None
 
     def collection(self, name: str) -> Collection | None:
@@ -131,7 +126,7 @@ class PostgresReader:
         return hit
 
     def get(self, collection: str, ids: Sequence[str]) -> dict[str, Record]:
-        if len(ids) == 1 and (memory := self._shown_memory(RecordKey(collection, ids[0]))):
+        if len(ids) == 1 and (memory := self._get_prefetched(RecordKey(collection, ids[0]))):
             return {ids[0]: self._record(memory[0])}
         sql = f"""SELECT {RECORD}
             FROM unnest($2::bytea[]) wanted, {by_id("records", "wanted", KEY_OF_COLLECTION)} r"""
@@ -152,7 +147,7 @@ class PostgresReader:
                 coalesce({_memory_value("confidence")}::numeric, {trust.FIRST_CONFIDENCE}) AS confidence,
                 greatest(r.updated, ({used})::bigint) AS active
                 FROM (SELECT r.key, r.project, r.updated, r.memory FROM records r
-                WHERE {self._where(selection, parameters).finding()}
+                WHERE {self._where(selection, parameters).condition()}
                 AND r.key NOT IN (SELECT r.key FROM {_SUPERSEDED})
                 ORDER BY r.key DESC LIMIT {RANKED_MEMORIES}) r OFFSET 0) memories
             WHERE confidence > 0 ORDER BY is_global, {rows.weight_sql("greatest")} DESC, key DESC
@@ -164,7 +159,7 @@ class PostgresReader:
     ) -> list[int]:
         parameters = wire.Parameters()
         sql = f"""SELECT ARRAY(SELECT r.key FROM records r
-            WHERE {self._where(selection, parameters).finding()}
+            WHERE {self._where(selection, parameters).condition()}
             ORDER BY {order} LIMIT {parameters.bind(limit)} OFFSET {parameters.bind(offset)})"""
         return list(self._value(sql, *parameters))
 
@@ -179,7 +174,7 @@ class PostgresReader:
 
     def _select(self, columns: str, selection: Filter, rest: str = "") -> list[Any]:
         parameters = wire.Parameters()
-        where = self._where(selection, parameters).finding()
+        where = self._where(selection, parameters).condition()
         return self._rows(f"SELECT {columns} FROM records r WHERE {where} {rest}", *parameters)
 
     def addresses(self, selection: Filter) -> list[RecordKey]:
@@ -189,9 +184,8 @@ class PostgresReader:
         parameters = wire.Parameters([id, collection])
         test = starts_with("r.id", "$1") if prefix else "short(r.id) = short($1)"
         if earlier:
-            test += (
-                f" AND r.replaced >= {parameters.bind(rows.oldest_version_time())} AND {version_test(False)}"
-            )
+            oldest = parameters.bind(rows.oldest_version_time())
+            test += f" AND r.replaced >= {oldest} AND NOT {shared.IS_UNDONE}"
         sql = f"""SELECT {NAME}, r.id FROM {"versions" if earlier else "records"} r
             WHERE {test} AND ($2::bytea IS NULL OR {NAME} = $2) ORDER BY short(r.id), r.collection
             LIMIT {6 * limits.UNDO_VERSIONS if earlier else 6}"""
@@ -207,65 +201,65 @@ class PostgresReader:
         sql = "SELECT DISTINCT project FROM records WHERE project IS NOT NULL ORDER BY project"
         return [name for (name,) in self._rows(sql)]
 
-    def last_version(self, address: RecordKey, *, undone: bool = False) -> Record | None:
+    def last_version(self, record_key: RecordKey, *, undone: bool = False) -> Record | None:
         sql = f"""SELECT record, vector FROM (SELECT * FROM {by_id("versions", "$2", KEY_OF_COLLECTION)} v
-            WHERE {version_test(undone)} ORDER BY change DESC, place DESC LIMIT 1) last
+            WHERE {shared.IS_UNDONE} = {undone} ORDER BY change DESC, place DESC LIMIT 1) last
             WHERE replaced >= $3"""
-        for shape, vector in self._rows(sql, *address, rows.oldest_version_time()):
-            record = rows.version_from(shape, address.collection, vector and wire.floats(vector).tobytes())
+        for shape, vector in self._rows(sql, *record_key, rows.oldest_version_time()):
+            record = rows.version_from(shape, record_key.collection, vector and wire.floats(vector).tobytes())
             record.source = record.source and unqualify(self.machine, record.source)
             return record
         return None
 
-    def related_to(self, address: RecordKey) -> list[Relation]:
-        if memory := self._shown_memory(address):
+    def related_to(self, record_key: RecordKey) -> list[Relation]:
+        if memory := self._get_prefetched(record_key):
             return list(memory[1])
         sql = f"SELECT {_INCOMING} FROM {by_id('records', '$2', KEY_OF_COLLECTION)} r"
-        return _relations(self._value(sql, *address) or [])
+        return _relations(self._value(sql, *record_key) or [])
 
-    def _shown_memory(self, address: RecordKey) -> tuple[Any, list[Relation]] | None:
-        if address in self._shown:
-            shown, self._shown = self._shown, {}
+    def _get_prefetched(self, record_key: RecordKey) -> tuple[Any, list[Relation]] | None:
+        if record_key in self._hit_keys:
+            shown, self._hit_keys = self._hit_keys, {}
             for incoming, *row in self._pages(f"{_INCOMING}, {RECORD}", list(shown.values())):
                 self._memories[RecordKey(row[2], row[0])] = row, _relations(incoming)
-        return self._memories.get(address)
+        return self._memories.get(record_key)
 
     def superseded_passages(self) -> set[int]:
         sql = f"""SELECT ARRAY(SELECT unnest(ARRAY(SELECT key FROM passages WHERE record = r.key))
             FROM {_SUPERSEDED})"""
         return set(self._value(sql))
 
-    def list_state(self, topic: str, prefix: str = "") -> dict[str, Any]:
+    def list_state(self, namespace: str, prefix: str = "") -> dict[str, Any]:
         sql = f"SELECT name, value FROM marks WHERE short(topic) = short($1) AND {starts_with('name', '$2')}"
-        found = self._rows(sql, topic, qualify(self.machine, prefix))
+        found = self._rows(sql, namespace, qualify(self.machine, prefix))
         return {
             name: json.loads(value)
             for name, value in sorted((unqualify(self.machine, n), v) for n, v in found)
         }
 
     def namespaces(self) -> list[str]:
-        return [topic for (topic,) in self._rows("SELECT DISTINCT topic FROM marks ORDER BY topic")]
+        return [namespace for (namespace,) in self._rows("SELECT DISTINCT topic FROM marks ORDER BY topic")]
 
-    def get_state(self, topic: str, name: str) -> Any:
+    def get_state(self, namespace: str, name: str) -> Any:
         sql = "SELECT value FROM marks WHERE short(topic) = short($1) AND short(name) = short($2)"
-        return json.loads(self._value(sql, topic, qualify(self.machine, name)) or "null")
+        return json.loads(self._value(sql, namespace, qualify(self.machine, name)) or "null")
 
     # Search by word
 
     def _totals(self, selection: Filter) -> keyword.Totals:
         name = ("totals", self.state.store, repr(selection))  # Unlike equality, repr tells 1 from true.
-        edition, until, totals = self._client.facts.get(name, (None, 0.0, None))
-        if edition != self.state.edition and time.monotonic() >= until:
+        version, until, totals = self._client.cache.get(name, (None, 0.0, None))
+        if version != self.state.edition and time.monotonic() >= until:
             parameters = wire.Parameters()
             sql = f"""SELECT count(*), coalesce(sum(passages), 0)::bigint, coalesce(sum(length), 0)::bigint
-                FROM lengths w WHERE {self._passing(selection)(parameters)}"""
+                FROM lengths w WHERE {self._restrict(selection)(parameters)}"""
             totals = keyword.Totals(*self._rows(sql, *parameters)[0])
             until = time.monotonic() + _TOTALS_SECONDS if totals.passages >= _MANY_PASSAGES else 0.0
-            if self._is_unchanging:  # What a write has seen may never be committed.
+            if self._is_read_only:  # What a write has seen may never be committed.
                 self._client.keep(name, (self.state.edition, until, totals))
         return keyword.Totals(*totals)
 
-    def _passing(self, selection: Filter) -> keyword.Restriction:
+    def _restrict(self, selection: Filter) -> keyword.Restriction:
         if selection == Filter():
             return lambda _: "true"
         return lambda parameters: f"w.record IN ({self._where(selection, parameters).keys()})"
@@ -282,11 +276,13 @@ class PostgresReader:
 
     def keyword_scores(self, terms: Sequence[str], selection: Filter, limit: int) -> Scores:
         return keyword.keyword_scores(
-            self.session, terms, self._totals(Filter()), self._passing(selection), limit
+            self.session, terms, self._totals(Filter()), self._restrict(selection), limit
         )
 
     def matches(self, terms: Sequence[str], selection: Filter) -> Matches:
-        return keyword.PostgresMatches(self.session, terms, self._totals(selection), self._passing(selection))
+        return keyword.PostgresMatches(
+            self.session, terms, self._totals(selection), self._restrict(selection)
+        )
 
     def hits(self, scores: Scores) -> list[Hit]:
         sql = f"""SELECT p.key, r.key, p.text, p.first_line, p.last_line, p.heading, {_HIT.format(NAME)}
@@ -295,15 +291,15 @@ class PostgresReader:
         found = {}
         for key, record, text, first, last, heading, *row in self._rows(sql, wire.integers(scores)):
             hit = found[key] = self._hit(row, text, scores[key], (first, last), heading)
-            if hit.kind == "memory" and self._is_unchanging:
-                self._shown[RecordKey(hit.collection, hit.id)] = record
+            if hit.kind == "memory" and self._is_read_only:
+                self._hit_keys[RecordKey(hit.collection, hit.id)] = record
         return [found[key] for key in scores if key in found]
 
-    def heading(self, address: RecordKey, line: int) -> str:
+    def heading(self, record_key: RecordKey, line: int) -> str:
         sql = f"""SELECT p.heading FROM {by_id("records", "$2", KEY_OF_COLLECTION)} r
             JOIN passages p ON p.record = r.key
             WHERE $3 BETWEEN p.first_line AND p.last_line ORDER BY p.key + 0 LIMIT 1"""
-        return self._value(sql, *address, line) or ""
+        return self._value(sql, *record_key, line) or ""
 
     # Search by vector. numpy loads only here.
 
@@ -370,31 +366,25 @@ class PostgresReader:
         keys: Callable[[Where], str],
         test: Callable[[Where], str],
     ) -> list[Any]:
-        graph = self._graph(space)
+        index = self._get_index(space)
         if selection == Filter():
-            return search.rows(graph, None)
-        name = ("broad", space, hash(repr(selection)))
-        picks = not self._where(selection, wire.Parameters()).only_excludes()
+            return search.rows(index, None)
+        is_selective = not self._where(selection, wire.Parameters()).is_exclusion_only()
         filter = CompiledFilter(
             lambda parameters: keys(self._where(selection, parameters)),
             lambda parameters: test(self._where(selection, parameters)),
-            picks,
-            is_broad=self._client.facts.get(name, not picks),
+            is_selective,
         )
-        found = search.rows(graph, filter)
-        self._client.keep(name, search.was_broad)
-        return found
+        return search.rows(index, filter)
 
-    def _graph(self, space: int) -> Graph:
+    def _get_index(self, space: int) -> HnswIndex:
         """A graph that has been replaced or dropped since costs time, and changes no answer."""
         name = ("graph", self.state.store, self.state.catalogue, space)
-        until, graph = self._client.facts.get(name, (0.0, None))
+        until, index = self._client.cache.get(name, (0.0, None))
         if time.monotonic() >= until:
-            graph = hnsw.graph_of(self.session, space)
-            self._client.keep(name, (time.monotonic() + _GRAPH_SECONDS, graph))
-            if graph.is_due():
-                self._client.want_graphs()
-        return Graph(*graph)
+            index = hnsw.read_index(self.session, space)
+            self._client.keep(name, (time.monotonic() + _INDEX_CACHE_SECONDS, index))
+        return HnswIndex(*index)
 
     def vectors(self, passages: Sequence[int]) -> dict[int, Vector]:
         import numpy as np
@@ -420,7 +410,7 @@ class PostgresReader:
 
     def backlog(self, selection: Filter, limit: int, among: Sequence[int] | None = None) -> list[Unembedded]:
         parameters = wire.Parameters()
-        return self._unembedded(self._waiting(selection, limit, among, parameters), parameters)
+        return self._read_unembedded(self._backlog_sql(selection, limit, among, parameters), parameters)
 
     def claim(
         self, selection: Filter, limit: int, among: Sequence[int] | None, holder: int, seconds: int
@@ -429,12 +419,12 @@ class PostgresReader:
         parameters = wire.Parameters([holder])
         free = "(b.until IS NULL OR b.until < now() OR b.holder = $1)"
         claimed = f"""UPDATE backlog SET holder = $1, until = now() + interval '{seconds} seconds'
-            WHERE passage = ANY (ARRAY({self._waiting(selection, limit, among, parameters, free)}
+            WHERE passage = ANY (ARRAY({self._backlog_sql(selection, limit, among, parameters, free)}
                 FOR UPDATE SKIP LOCKED))
             RETURNING passage"""
-        return self._unembedded(claimed, parameters)
+        return self._read_unembedded(claimed, parameters)
 
-    def _waiting(
+    def _backlog_sql(
         self,
         selection: Filter,
         limit: int,
@@ -449,7 +439,7 @@ class PostgresReader:
             condition += f" AND (SELECT record FROM passages WHERE key = b.passage) IN ({passing})"
         return f"SELECT b.passage FROM backlog b WHERE {condition} ORDER BY b.passage DESC LIMIT {limit}"
 
-    def _unembedded(self, waiting: str, parameters: wire.Parameters) -> list[Unembedded]:
+    def _read_unembedded(self, waiting: str, parameters: wire.Parameters) -> list[Unembedded]:
         sql = f"""WITH b AS ({waiting}) SELECT p.key, p.digest, r.title, p.heading, p.text
             FROM b, {by_key("passages", "b.passage")} p, {by_key("records", "p.record")} r
             ORDER BY p.key DESC"""
@@ -459,15 +449,8 @@ class PostgresReader:
         ]
 
     def stale(self, limit: int) -> list[Record]:
-        found, characters = [], 0
-        for row in self._pages(
-            RECORD, self._value("SELECT ARRAY(SELECT record FROM stale ORDER BY 1 LIMIT $1)", limit)
-        ):
-            found.append(self._record(row))
-            characters += len(found[-1].text or "")
-            if characters > limits.BATCH_CHARACTERS:
-                break
-        return found
+        keys = self._value("SELECT ARRAY(SELECT record FROM stale ORDER BY 1 LIMIT $1)", limit)
+        return shared.take_batch(map(self._record, self._pages(RECORD, keys)))
 
 
 def _relations(pairs: list[list[str]]) -> list[Relation]:

@@ -8,18 +8,18 @@ from typing import Literal, NamedTuple
 from perdure._base import limits
 from perdure._base.errors import Damaged
 from perdure._base.filters import Filter
-from perdure._ext.postgres import filters, hnsw, schema, snapshots
+from perdure._ext.postgres import backups, filters, hnsw, schema
 from perdure._ext.postgres.reader import PostgresReader
 from perdure._ext.postgres.storage import PostgresStorage
-from perdure._storage import damage
-from perdure._storage.protocol import Checked, Repaired, Restored, Split, SplitRecord
+from perdure._storage import damage, shared
+from perdure._storage.protocol import Checked, Repaired, Restored, Split
 
 _NO_JOURNAL = "perdure keeps no journal of a team's store. Use `perdure restore` or the server's backups."
 _FRESH = "NOT EXISTS (SELECT FROM stale s WHERE s.record = {})"
 _MODEL = "(SELECT model_space FROM state)"
 _UNUSED_VECTORS = f"""FROM vectors v WHERE space = {_MODEL} AND NOT EXISTS (SELECT FROM stale)
     AND NOT EXISTS (SELECT FROM passages p WHERE p.digest = v.key)"""
-_DISAGREEMENTS = {
+_INDEX_CHECKS = {
     **{
         f"{table} without a record": f"SELECT record FROM {table} EXCEPT SELECT key FROM records"
         for table in schema.DERIVED
@@ -63,32 +63,32 @@ class _Finding(NamedTuple):
     path: str | None = None
 
 
-def examine(folder: str, cut: Split, *, deep: bool) -> Checked:
+def examine(folder: str, split: Split, *, deep: bool) -> Checked:
     with closing(PostgresStorage(folder, create=False)) as storage:
-        problems = [one.text for one in _findings(storage, cut, deep or damage.is_known(folder))]
+        problems = [one.text for one in _find_problems(storage, split, deep or damage.is_known(folder))]
         damage.record(folder, problems)
         with storage.read() as reader:
-            return Checked(problems, schema.risks(reader.session))
+            return Checked(problems, schema.list_risks(reader.session))
 
 
-def _findings(storage: PostgresStorage, cut: Split, deep: bool) -> list[_Finding]:
+def _find_problems(storage: PostgresStorage, split: Split, deep: bool) -> list[_Finding]:
     findings: list[_Finding] = []
     try:
         with storage.read() as reader:
             reader.session.script("SET LOCAL enable_seqscan = on; SET LOCAL statement_timeout = 0")
-            findings += _in_tables(reader, cut, deep)
+            findings += _check_tables(reader, split, deep)
     except Damaged as error:
         findings.append(_Finding("index", damage.describe_error(error)))
-    backups = snapshots.own(storage.folder)
-    for path in backups if deep else backups[-1:]:
-        if flaw := snapshots.flaw(path):
-            findings.append(_Finding("copy", flaw, path))
+    paths = backups.list_backups(storage.folder)
+    for path in paths if deep else paths[-1:]:
+        if corruption := backups.find_corruption(path):
+            findings.append(_Finding("copy", corruption, path))
     return findings
 
 
-def _in_tables(reader: PostgresReader, cut: Split, deep: bool) -> Iterator[_Finding]:
+def _check_tables(reader: PostgresReader, split: Split, deep: bool) -> Iterator[_Finding]:
     session = reader.session
-    if missing := schema.missing(session):
+    if missing := schema.list_missing(session):
         for name in missing:
             yield _Finding("data" if name in schema.DATA else "index", f"perdure.{name} has been dropped.")
         return
@@ -96,14 +96,14 @@ def _in_tables(reader: PostgresReader, cut: Split, deep: bool) -> Iterator[_Find
         if count := session.value(f"SELECT count(*) FROM ({sql}) found"):
             yield _Finding("data", f"The store has {what} ({count:,}).")
     counts = {
-        what: session.value(f"SELECT count(*) FROM ({sql}) found") for what, sql in _DISAGREEMENTS.items()
+        what: session.value(f"SELECT count(*) FROM ({sql}) found") for what, sql in _INDEX_CHECKS.items()
     }
     suspects = session.value(_SUSPECTS)
     counts["records that search or filters miss"] = sum(
         any(
             due and not has
             for due, has in zip(
-                (cut(record), filters.terms(record), record.relations),
+                (split(record), filters.terms(record), record.relations),
                 session.rows(_DERIVED_OF, key)[0],
                 strict=True,
             )
@@ -123,48 +123,46 @@ def _in_tables(reader: PostgresReader, cut: Split, deep: bool) -> Iterator[_Find
             yield _Finding("data", f"A record cannot be read: {error}.")
 
 
-def repair(folder: str, cut: Split) -> Repaired:
+def repair(folder: str, split: Split) -> Repaired:
     with (
         closing(PostgresStorage(folder, create=False)) as storage,
-        storage.upkeep(limits.WRITE_WAIT_SECONDS) as upkeep,
+        storage.maintenance_session(limits.WRITE_WAIT_SECONDS) as maintenance_session,
     ):
-        findings, steps = _findings(storage, cut, deep=True), []
+        findings, steps = _find_problems(storage, split, deep=True), []
         damage.record(folder, [one.text for one in findings])
         lost = [one.text for one in findings if one.part == "data"]
-        if dropped := set(schema.missing(upkeep)).intersection(schema.DATA):
+        if dropped := set(schema.list_missing(maintenance_session)).intersection(schema.DATA):
             raise Damaged(f"The table perdure.{min(dropped)} has been dropped. {_NO_JOURNAL}")
         if not lost and any(one.part == "index" for one in findings):
-            if schema.missing(upkeep):
-                upkeep.script(schema.TABLES)
-            hnsw.drop_all(upkeep)
-            upkeep.script("REINDEX SCHEMA CONCURRENTLY perdure")
-            _derive_again(storage, cut)
+            if schema.list_missing(maintenance_session):
+                maintenance_session.script(schema.TABLES)
+            hnsw.drop_all(maintenance_session)
+            maintenance_session.script("REINDEX SCHEMA CONCURRENTLY perdure")
+            _rebuild_derived(storage, split)
             steps.append("Rebuilt the indexes from the records.")
         for path in filter(None, (one.path for one in findings)):
             os.makedirs(quarantine := os.path.join(folder, "quarantine"), 0o700, exist_ok=True)
             os.rename(path, os.path.join(quarantine, os.path.basename(path)))
             steps.append(f"Moved the damaged backup {path} to {quarantine}.")
-        left = [one.text for one in _findings(storage, cut, deep=True)] if findings else []
+        left = [one.text for one in _find_problems(storage, split, deep=True)] if findings else []
         damage.record(folder, left)
     return Repaired([one.text for one in findings], steps, [*left, _NO_JOURNAL] if left else [])
 
 
-def _derive_again(storage: PostgresStorage, cut: Split) -> None:
+def _rebuild_derived(storage: PostgresStorage, split: Split) -> None:
     with storage.write() as writer:
         writer.reset_derived(keep_vectors=True)
     while True:
         with storage.write() as writer:
-            stale = writer.stale(limits.BATCH_RECORDS)
-            writer.derive([SplitRecord(record, cut(record)) for record in stale])
-            if not stale:
+            if not shared.derive_batch(writer, split):
                 writer.run(f"DELETE {_UNUSED_VECTORS}")
                 return
 
 
-def restore(folder: str, snapshot: str, cut: Split) -> Restored:
+def restore(folder: str, snapshot: str, split: Split) -> Restored:
     """A backup holds what is derived too, so nothing has to be cut."""
     with closing(PostgresStorage(folder)) as storage:
-        restored = snapshots.restore(storage, snapshot)
+        restored = backups.restore(storage, snapshot)
     if damage.is_known(folder):
-        examine(folder, cut, deep=True)
+        examine(folder, split, deep=True)
     return restored

@@ -14,7 +14,7 @@ from perdure._ext.postgres.connections import Session
 
 # The advisory locks, which the server keeps apart for each database. The first number spells "PRDU".
 LOCK_CLASS = 0x50524455
-TURN, UPKEEP = f"{LOCK_CLASS}, 1", f"{LOCK_CLASS}, 2"
+WRITE_LOCK, MAINTENANCE_LOCK = f"{LOCK_CLASS}, 1", f"{LOCK_CLASS}, 2"
 # A B-tree takes no long key, so names are indexed by this many bytes and a hash of the rest.
 KEY_BYTES = 600
 _OLDEST_PGVECTOR = (0, 8)
@@ -230,7 +230,7 @@ def migrate(session: Session, location: str) -> bool:
         )
     format = session.script("SELECT max(format) FROM perdure.state")[0][0] if has_state else 0
     if format is None:
-        raise lost_state(location)
+        raise lost_state_error(location)
     require_known(format, location)
     _require_pgvector(session, location)
     if not has_schema:  # IF NOT EXISTS would need the right to create one even where it is there.
@@ -241,7 +241,7 @@ def migrate(session: Session, location: str) -> bool:
     return not has_state
 
 
-def lost_state(location: str) -> StorageFailed:
+def lost_state_error(location: str) -> StorageFailed:
     return StorageFailed(
         f"The store in {location} has lost its state. Name another database, and restore a backup there."
     )
@@ -271,7 +271,7 @@ def _require_pgvector(session: Session, location: str) -> None:
     session.set_up()
 
 
-_SOUND_PGVECTOR = [0, 8, 4]
+_SAFE_PGVECTOR = [0, 8, 4]
 _RISKS = {
     "fsync": "so a power cut can lose acknowledged writes or damage the store",
     "full_page_writes": "so a power cut can damage the store",
@@ -279,7 +279,7 @@ _RISKS = {
 }
 
 
-def risks(session: Session) -> list[str]:
+def list_risks(session: Session) -> list[str]:
     settings = session.script(f"SELECT {', '.join(f'current_setting({name!r})' for name in _RISKS)}")[0]
     found = [
         f"The server has {name} off, {risk}. Turn it on in postgresql.conf."
@@ -287,7 +287,7 @@ def risks(session: Session) -> list[str]:
         if setting == "off"
     ]
     for (version,) in session.script(PGVECTOR):
-        if version < _SOUND_PGVECTOR and hnsw.exist(session):
+        if version < _SAFE_PGVECTOR and hnsw.has_index(session):
             found.append(
                 f"The server has pgvector {'.'.join(map(str, version))}, in which a vacuum can damage a "
                 "vector index. No record is at risk. Upgrade it to 0.8.4 or later."
@@ -295,7 +295,7 @@ def risks(session: Session) -> list[str]:
     return found
 
 
-def missing(session: Session) -> list[str]:
+def list_missing(session: Session) -> list[str]:
     """The tables and indexes that somebody has dropped."""
     present = session.script("SELECT relname FROM pg_class WHERE relnamespace = 'perdure'::regnamespace")
     return [name for name in re.findall(r"IF NOT EXISTS (\w+)", TABLES) if (name,) not in present]

@@ -15,7 +15,7 @@ from psycopg.pq import Format
 from psycopg.types.numeric import Int8BinaryDumper
 
 from perdure._base.records import Vector
-from perdure._storage.rows import packed
+from perdure._storage.rows import pack_vector
 
 _BYTEA, _BIGINT, _TEXT = (psycopg.postgres.types[name].oid for name in ("bytea", "int8", "text"))
 _NULL = b"\xff\xff\xff\xff"
@@ -59,7 +59,7 @@ def _array(oid: int, items: list[bytes]) -> Packed:
     return Packed(struct.pack(">5i", 1, 1, oid, len(items), 1) + b"".join(items))
 
 
-def _sized(values: Iterable[bytes | None]) -> list[bytes]:
+def _prefix_lengths(values: Iterable[bytes | None]) -> list[bytes]:
     return [_NULL if value is None else _length(len(value)) + value for value in values]
 
 
@@ -70,21 +70,23 @@ def integers(values: Iterable[int | None]) -> Packed:
 
 def strings(values: Iterable[str | bytes | None]) -> Packed:
     """For $1::bytea[]."""
-    return _array(_BYTEA, _sized(value.encode() if isinstance(value, str) else value for value in values))
+    return _array(
+        _BYTEA, _prefix_lengths(value.encode() if isinstance(value, str) else value for value in values)
+    )
 
 
 def texts(values: Iterable[str]) -> Packed:
     """For $1::text[]. They must hold no NUL."""
-    return _array(_TEXT, _sized(value.encode() for value in values))
+    return _array(_TEXT, _prefix_lengths(value.encode() for value in values))
 
 
 def vectors(oid: int, values: Sequence[Vector | None]) -> Packed:
     """For $1::vector[]. The type's oid differs from one database to the next."""
-    return _array(oid, _sized(None if value is None else vector(value).data for value in values))
+    return _array(oid, _prefix_lengths(None if value is None else vector(value).data for value in values))
 
 
 def vector(value: Vector) -> Packed:
-    numbers = array("f", packed(value))
+    numbers = array("f", pack_vector(value))
     numbers.byteswap()
     return Packed(struct.pack(">HH", len(numbers), 0) + numbers.tobytes())
 

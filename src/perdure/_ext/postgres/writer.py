@@ -15,9 +15,9 @@ from perdure._base.times import now, to_microseconds
 from perdure._ext.postgres import filters, hnsw, keyword, schema, wire
 from perdure._ext.postgres.connections import Session
 from perdure._ext.postgres.filters import by_id
-from perdure._ext.postgres.reader import KEY_OF_COLLECTION, RECORD, Client, PostgresReader, version_test
+from perdure._ext.postgres.reader import KEY_OF_COLLECTION, RECORD, Client, PostgresReader
 from perdure._ext.postgres.schema import State
-from perdure._storage import derived, rows
+from perdure._storage import derived, rows, shared
 from perdure._storage.protocol import Model, RecordKey, SplitRecord
 
 KEPT_RECEIPTS = 50_000
@@ -49,25 +49,25 @@ _LARGEST_SECONDS = 9e12
 _SERVER_TIME = "(extract(epoch FROM now()) * 1000000)::bigint"
 
 
-def token() -> int:
+def make_token() -> int:
     return int.from_bytes(os.urandom(8), signed=True)
 
 
 class PostgresWriter(PostgresReader):
-    _is_unchanging = False
+    _is_read_only = False
 
     def __init__(self, session: Session, state: State, client: Client) -> None:
         super().__init__(session, state._replace(edition=state.edition + 1), client)
         self.has_written = False
         self._before = state
         self._versions = 0
-        self._has_loaded = False
+        self.has_loaded = False
         self._released: set[int] = set()  # The digests of deleted passages.
 
     def run(self, sql: str, *parameters: Any) -> None:
         self.has_written = True
         self._matched.clear()
-        self.session.later(sql, *parameters)
+        self.session.queue(sql, *parameters)
 
     def _insert(self, table: str, found: Sequence[Sequence[Any]], rest: str = "") -> None:
         if found:
@@ -82,11 +82,11 @@ class PostgresWriter(PostgresReader):
     def _insert_vectors(self, found: Sequence[tuple[int, int, Vector]], among: int, rest: str = "") -> None:
         if found:
             spaces, keys, vectors = zip(*found, strict=True)
-            sql = f"""INSERT INTO vectors SELECT space, key, {hnsw.lot_of("vector", among, "$4")}, vector
+            sql = f"""INSERT INTO vectors SELECT space, key, {hnsw.batch_sql("vector", among, "$4")}, vector
                 FROM unnest($1::bigint[], $2::bigint[], $3::vector[]) new (space, key, vector) {rest}"""
             packed = wire.vectors(self.session.vector_oid, vectors)
             self.run(sql, wire.integers(spaces), wire.integers(keys), packed, self.state.edition)
-            self._has_loaded |= hnsw.is_bulk(among)
+            self.has_loaded |= hnsw.is_bulk(among)
 
     def _change(self) -> int:
         """This change's number. Only a change to the data takes one; derived rows do not."""
@@ -94,9 +94,11 @@ class PostgresWriter(PostgresReader):
             self.state = self.state._replace(change=self.state.change + 1)
         return self.state.change
 
-    def _stored(self, addresses: Iterable[tuple[str, str]], columns: str = "") -> dict[tuple[str, str], Any]:
+    def _find_stored(
+        self, record_keys: Iterable[tuple[str, str]], columns: str = ""
+    ) -> dict[tuple[str, str], Any]:
         """The key of each record that is there, then the columns."""
-        wanted = list(addresses)
+        wanted = list(record_keys)
         collection = KEY_OF_COLLECTION.replace("$1", "w.name")
         sql = f"""SELECT w.name, w.id, r.key {columns and ","} {columns}
             FROM unnest($1::bytea[], $2::bytea[]) w (name, id), {by_id("records", "w.id", collection)} r"""
@@ -115,14 +117,14 @@ class PostgresWriter(PostgresReader):
             old_receipt AS (DELETE FROM receipts WHERE edition = $2 - {KEPT_RECEIPTS}),
             old_versions AS (DELETE FROM versions WHERE ctid = ANY (ARRAY(
                 SELECT ctid FROM versions WHERE replaced < {oldest} ORDER BY replaced LIMIT 500)))
-            UPDATE state SET {settings}{", loaded = clock_timestamp()" * self._has_loaded}"""
+            UPDATE state SET {settings}{", loaded = clock_timestamp()" * self.has_loaded}"""
         self.run(sql, *self.state[2:], receipt, rows.oldest_version_time())
 
     # Data
 
     def save_collection(self, collection: Collection) -> None:
         self._change()
-        self.state = self.state._replace(catalogue=token(), last_space=self.state.last_space + 1)
+        self.state = self.state._replace(catalogue=make_token(), last_space=self.state.last_space + 1)
         sql = """INSERT INTO collections VALUES ($1, $2, $3, $4)
             ON CONFLICT (short(id)) DO UPDATE SET name = excluded.name, settings = excluded.settings"""
         self.run(sql, self.state.last_space, *rows.collection_row(collection))
@@ -133,12 +135,14 @@ class PostgresWriter(PostgresReader):
             self._delete(self._value("SELECT ARRAY(SELECT key FROM records WHERE collection = $1)", row[0]))
             self.run("DELETE FROM versions WHERE collection = $1", row[0])
             self.run("DELETE FROM collections WHERE key = $1", row[0])
-            self.state = self.state._replace(catalogue=token())
+            self.state = self.state._replace(catalogue=make_token())
 
     def put(self, entries: Sequence[SplitRecord], *, keep_version: bool) -> None:
         with_vectors = sum(record.vector is not None for record, _ in entries)
-        for part in _parts(entries):
-            known = self._take_out([(record.collection, record.id) for record, _ in part], keep_version)
+        for part in _split_into_parts(entries):
+            known = self._delete_existing(
+                [(record.collection, record.id) for record, _ in part], keep_version
+            )
             collections = self._collections_of(part)
             keyed, records, texts, vectors = [], [], [], []
             last = self.state.last_record
@@ -173,85 +177,82 @@ class PostgresWriter(PostgresReader):
         record, passages = entry
         text = record.text or ""
         last = "(SELECT ARRAY[piece, line_ends] FROM texts WHERE record = r.key ORDER BY piece DESC LIMIT 1)"
-        [(key, end)] = self._stored([(record.collection, record.id)], last).values()
+        [(key, end)] = self._find_stored([(record.collection, record.id)], last).values()
         piece, lines = end or (-1, 0)
         collections = self._collections_of([entry])
         for table, column in (("records", "key"), ("fields", "record"), ("relations", "record")):
             self.run(f"DELETE FROM {table} WHERE {column} = $1", key)
         self._insert("records", [self._row(key, collections[record.collection][0], record)])
         self._insert("texts", [(key, piece + 1, lines + text.count("\n"), text)])
-        if passages is not None:
-            passages = [
-                p._replace(first_line=p.first_line + lines, last_line=p.last_line + lines) for p in passages
-            ]
+        passages = shared.shift_lines(passages, lines)
         self._add_derived([(key, SplitRecord(record, passages))], collections)
 
-    def remove(self, addresses: Sequence[RecordKey], *, keep_version: bool) -> int:
-        distinct, step = list(dict.fromkeys(addresses)), limits.BATCH_RECORDS
+    def remove(self, record_keys: Sequence[RecordKey], *, keep_version: bool) -> int:
+        distinct, step = list(dict.fromkeys(record_keys)), limits.BATCH_RECORDS
         return sum(
-            len(self._take_out(distinct[at : at + step], keep_version))
+            len(self._delete_existing(distinct[at : at + step], keep_version))
             for at in range(0, len(distinct), step)
         )
 
-    def _take_out(
-        self, addresses: Sequence[tuple[str, str]], keep_version: bool
+    def _delete_existing(
+        self, record_keys: Sequence[tuple[str, str]], keep_version: bool
     ) -> dict[tuple[str, str], int]:
         """Delete those of the records that are there, and return their keys."""
-        stored = self._stored(addresses, f"r.collection, {RECORD}" if keep_version else "")
+        stored = self._find_stored(record_keys, f"r.collection, {RECORD}" if keep_version else "")
         if stored:
             self._change()
             if keep_version:
                 self._keep_versions([(collection, row) for _, collection, *row in stored.values()])
             self._delete([row[0] for row in stored.values()])
-        return {address: row[0] for address, row in stored.items()}
+        return {record_key: row[0] for record_key, row in stored.items()}
 
     def _keep_versions(self, old: list[tuple[int, Any]], *, undone: bool = False) -> None:
         records = [self._record(row) for _, row in old]
         for record in records:
             record.source = stored_source(self.machine, record)
-        addresses = wire.integers(key for key, _ in old), wire.strings(record.id for record in records)
+        record_keys = wire.integers(key for key, _ in old), wire.strings(record.id for record in records)
         sql = f"""INSERT INTO versions
             SELECT $5, $6 + ordinality, collection, greatest($7, {_SERVER_TIME}), id, record, vector
             FROM unnest($1::bigint[], $2::bytea[], $3::bytea[], $4::vector[])
             WITH ORDINALITY old (collection, id, record, vector)"""
         vectors = wire.vectors(self.session.vector_oid, [record.vector for record in records])
         shapes = wire.strings(rows.version_row(record, undone=undone) for record in records)
-        self.run(sql, *addresses, shapes, vectors, self._change(), self._versions, to_microseconds(now()))
+        self.run(sql, *record_keys, shapes, vectors, self._change(), self._versions, to_microseconds(now()))
         self._versions += len(old)
-        self._drop_versions(addresses, f"OFFSET {limits.UNDO_VERSIONS}", version_test(undone))
+        self._drop_versions(record_keys, f"OFFSET {limits.UNDO_VERSIONS}", f"{shared.IS_UNDONE} = {undone}")
 
     def _drop_versions(
-        self, addresses: tuple[wire.Packed, wire.Packed], which: str, test: str = "true"
+        self, record_keys: tuple[wire.Packed, wire.Packed], which: str, test: str = "true"
     ) -> None:
         """`which` picks among each record's versions that pass the test, newest first."""
         sql = f"""DELETE FROM versions WHERE ctid = ANY (ARRAY(
             SELECT v.ctid FROM unnest($1::bigint[], $2::bytea[]) w (collection, id), LATERAL (
                 SELECT ctid FROM versions WHERE short(id) = short(w.id) AND collection = w.collection
                 AND {test} ORDER BY change + 0 DESC, place DESC {which}) v))"""
-        self.run(sql, *addresses)
+        self.run(sql, *record_keys)
 
-    def drop_last_version(self, address: RecordKey) -> None:
+    def drop_last_version(self, record_key: RecordKey) -> None:
         self._change()
-        if row := self._collection(address.collection):
-            self._drop_versions((wire.integers([row[0]]), wire.strings([address.id])), "LIMIT 1")
+        if row := self._collection(record_key.collection):
+            self._drop_versions((wire.integers([row[0]]), wire.strings([record_key.id])), "LIMIT 1")
 
-    def swap_version(self, address: RecordKey, *, undone: bool) -> None:
+    def swap_version(self, record_key: RecordKey, *, undone: bool) -> None:
         self._change()
-        if row := self._collection(address.collection):
-            addresses = wire.integers([row[0]]), wire.strings([address.id])
-            self._drop_versions(addresses, "LIMIT 1", version_test(undone))
-            for _, *record in self._stored([address], RECORD).values():
+        if row := self._collection(record_key.collection):
+            record_keys = wire.integers([row[0]]), wire.strings([record_key.id])
+            self._drop_versions(record_keys, "LIMIT 1", f"{shared.IS_UNDONE} = {undone}")
+            for _, *record in self._find_stored([record_key], RECORD).values():
                 self._keep_versions([(row[0], record)], undone=not undone)
 
-    def set_state(self, topic: str, values: Mapping[str, Any]) -> None:
+    def set_state(self, namespace: str, values: Mapping[str, Any]) -> None:
         named = {qualify(self.machine, name): value for name, value in values.items()}
         if named:
             self._change()
         if gone := [name for name, value in named.items() if value is None]:
             sql = """DELETE FROM marks WHERE short(topic) = short($1)
                 AND short(name) = ANY (ARRAY(SELECT short(gone) FROM unnest($2::bytea[]) gone))"""
-            self.run(sql, topic, wire.strings(gone))
-        kept = [(topic, name, rows.dumps(value)) for name, value in named.items() if value is not None]
+            self.run(sql, namespace, wire.strings(gone))
+        kept = [(namespace, name, rows.dumps(value)) for name, value in named.items() if value is not None]
         self._insert(
             "marks", kept, "ON CONFLICT (short(topic), short(name)) DO UPDATE SET value = excluded.value"
         )
@@ -275,8 +276,8 @@ class PostgresWriter(PostgresReader):
     # What is derived
 
     def derive(self, entries: Sequence[SplitRecord]) -> None:
-        for part in _parts(entries):
-            stored = self._stored((record.collection, record.id) for record, _ in part)
+        for part in _split_into_parts(entries):
+            stored = self._find_stored((record.collection, record.id) for record, _ in part)
             self._delete_derived([key for (key,) in stored.values()])
             keyed = [(stored[entry.record.collection, entry.record.id][0], entry) for entry in part]
             self._add_derived(keyed, self._collections_of(part))
@@ -320,22 +321,28 @@ class PostgresWriter(PostgresReader):
         relations: list[Sequence[Any]] = []
         passages, tokens, lengths, stale = [], [], [], []
         first = last = self.state.last_passage
-        for key, (record, cut) in keyed:
+        for key, (record, split) in keyed:
             fields += ((key, term) for term in filters.terms(record))
             relations += ((key, *relation) for relation in record.relations)
-            if cut is None:
+            if split is None:
                 stale.append((key,))
-            elif cut:
+            elif split:
                 embedded, total = record.vector is None or collections[record.collection][1], 0
-                for passage, context, text in derived.passages(record, cut, embedded=embedded):
+                for passage, context, text in derived.passages(record, split, embedded=embedded):
                     last += 1
                     above, within = keyword.tokens(context) if context else [], keyword.tokens(text)
                     total += len(above) + len(within)
                     passages.append((last, key, *passage))
                     tokens.append(
-                        (last, key, len(above) + len(within), keyword.spaced(above), keyword.spaced(within))
+                        (
+                            last,
+                            key,
+                            len(above) + len(within),
+                            keyword.join_tokens(above),
+                            keyword.join_tokens(within),
+                        )
                     )
-                lengths.append((key, len(cut), total))
+                lengths.append((key, len(split), total))
         self.state = self.state._replace(last_passage=last)
         self._insert("fields", fields)
         self._insert("relations", relations)
@@ -361,7 +368,7 @@ class PostgresWriter(PostgresReader):
         self._released.update(self._value(sql, wire.integers(keys)))
 
 
-def _parts(entries: Sequence[SplitRecord]) -> Iterator[list[SplitRecord]]:
+def _split_into_parts(entries: Sequence[SplitRecord]) -> Iterator[list[SplitRecord]]:
     part: list[SplitRecord] = []
     size = 0
     for entry in entries:

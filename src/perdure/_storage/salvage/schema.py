@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import apsw
 
-from perdure._storage.salvage.cells import Value
+from perdure._storage.salvage.pages import Value
 
 _ANY = (int, float, str, bytes)
 # All that defining a table or an index needs. A statement from a damaged file gets no more.

@@ -7,8 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from perdure._storage.salvage.cells import BadCell, Page, Value, parse_page
-from perdure._storage.salvage.pages import Pages
+from perdure._storage.salvage.pages import BadCell, Page, Pages, Value, parse_page
 from perdure._storage.salvage.schema import CATALOGUE, Tree, describe
 
 Row = dict[str, Any]
@@ -26,7 +25,7 @@ _EVERYTHING = Gap(-(2**63), 2**63 - 1)
 
 
 @dataclass
-class _Reach:
+class _TreePages:
     """One tree's pages, each with the rowids it may hold, and the ranges that no page stands for."""
 
     pages: list[tuple[int, Gap]] = field(default_factory=list)
@@ -60,7 +59,7 @@ class Salvage:
         self._used: set[int] = set()
         self._gaps: dict[str, list[Gap]] = {}
         self._reach = {CATALOGUE.name: self._walk(CATALOGUE, 1)}
-        self._adopt([CATALOGUE])
+        self._assign_orphans([CATALOGUE])
         catalogue = list(self._rows(CATALOGUE, strays=True))
         roots = {row["name"]: row["rootpage"] for row in catalogue}
         self.statements: dict[str, str] = {row["name"]: row["sql"] for row in catalogue if row["sql"]}
@@ -69,7 +68,7 @@ class Salvage:
         """The tables and indexes that `rows` can read, by name."""
         for tree in self.trees.values():
             self._reach[tree.name] = self._walk(tree, roots.get(tree.name, 0))
-        self.certain = self._adopt(self.trees.values())
+        self.certain = self._assign_orphans(self.trees.values())
         """False if part of the free list is lost too, so that a stray page may be one of deleted rows."""
         self.behind = self._pages.behind
         """Whether part of the WAL is lost, so that a row may be as it was before its last change."""
@@ -106,13 +105,13 @@ class Salvage:
     def _page(self, number: int) -> Page | None:
         return parse_page(self._pages.get(number), number, self._pages.usable)
 
-    def _walk(self, tree: Tree, root: int) -> _Reach:
-        reach = _Reach()
+    def _walk(self, tree: Tree, root: int) -> _TreePages:
+        reach = _TreePages()
         stack = [(root, _EVERYTHING)]
         while stack:
             number, span = stack.pop()
             page = None if number in self._used else self._page(number)
-            if page is None or page.has_rowids != tree.has_rowids or not self._belongs(page, tree, span):
+            if page is None or page.has_rowids != tree.has_rowids or not self._is_plausible(page, tree, span):
                 reach.holes.append(span)
                 continue
             self._used.add(number)
@@ -122,19 +121,19 @@ class Salvage:
                 stack += reversed(_children(page, span))
         return reach
 
-    def _belongs(self, page: Page, tree: Tree, span: Gap) -> bool:
+    def _is_plausible(self, page: Page, tree: Tree, span: Gap) -> bool:
         """Whether a pointer that led here can be believed."""
         if page.has_rowids and not page.leaf:
             return True
         return not page.pointers or any(self._record(page, at, tree, span) for at in page.pointers)
 
-    def _adopt(self, trees: Iterable[Tree]) -> bool:
+    def _assign_orphans(self, trees: Iterable[Tree]) -> bool:
         """Give each page that is neither reached nor free to the one broken tree that it fits."""
         broken = [tree for tree in trees if self._reach[tree.name].holes]
         if not broken:
             return True
         free, certain = self._pages.free(self._used)
-        holes = {tree.name: _merged(self._reach[tree.name].holes) for tree in broken}
+        holes = {tree.name: _merge_gaps(self._reach[tree.name].holes) for tree in broken}
         for number in self._pages.numbers:
             page = None if number in self._used or number in free else self._page(number)
             if page is None or (page.has_rowids and not page.leaf):
@@ -180,15 +179,15 @@ class Salvage:
         gaps = list(reach.holes)
         pages = reach.pages + found
         if tree.has_rowids:
-            found = _apart(found)
-            gaps = _without(_merged(gaps), [span for _, span in found])
+            found = _drop_overlapping(found)
+            gaps = _subtract_spans(_merge_gaps(gaps), [span for _, span in found])
             pages = sorted(reach.pages + found, key=lambda page: page[1])
         for number, span in pages:
-            for record in self._sound_records(number, tree, span, gaps):
+            for record in self._read_valid_records(number, tree, span, gaps):
                 yield tree.row(*record)
-        self._gaps[tree.name] = _merged(gaps)
+        self._gaps[tree.name] = _merge_gaps(gaps)
 
-    def _sound_records(self, number: int, tree: Tree, span: Gap, gaps: list[Gap]) -> Iterator[_Record]:
+    def _read_valid_records(self, number: int, tree: Tree, span: Gap, gaps: list[Gap]) -> Iterator[_Record]:
         page = self._page(number)
         records = {at: self._record(page, at, tree, span) for at in page.pointers} if page else {}
         first, missed = span.first, page is None or len(records) < len(page.pointers)
@@ -226,7 +225,7 @@ def _children(page: Page, span: Gap) -> list[tuple[int, Gap]]:
     return [*children, (page.last_child, Gap(first, span.last))]
 
 
-def _merged(gaps: list[Gap]) -> list[Gap]:
+def _merge_gaps(gaps: list[Gap]) -> list[Gap]:
     merged: list[Gap] = []
     for gap in sorted(gap for gap in gaps if gap.first <= gap.last):
         if merged and gap.first <= merged[-1].last + 1:
@@ -235,7 +234,7 @@ def _merged(gaps: list[Gap]) -> list[Gap]:
     return merged
 
 
-def _apart(strays: list[tuple[int, Gap]]) -> list[tuple[int, Gap]]:
+def _drop_overlapping(strays: list[tuple[int, Gap]]) -> list[tuple[int, Gap]]:
     """The pages whose rowids overlap no other's. Of two that do, either may be an old copy."""
     strays = sorted(strays, key=lambda stray: stray[1])
     apart, reached = [], _EVERYTHING.first - 1
@@ -248,7 +247,7 @@ def _apart(strays: list[tuple[int, Gap]]) -> list[tuple[int, Gap]]:
     return apart
 
 
-def _without(holes: list[Gap], spans: list[Gap]) -> list[Gap]:
+def _subtract_spans(holes: list[Gap], spans: list[Gap]) -> list[Gap]:
     """What is left of the holes. Both lists are in order, and each span lies within one hole."""
     left, waiting = [], spans[::-1]
     for first, last in holes:

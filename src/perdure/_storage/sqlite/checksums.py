@@ -16,9 +16,9 @@ import apsw
 
 from perdure._base.errors import InvalidInput, NotAllowed, NotFound
 from perdure._base.platform import is_running
-from perdure._storage.damage import damaged
+from perdure._storage.damage import damage_error
 from perdure._storage.sqlite import schema
-from perdure._storage.sqlite.connections import PAGE_BYTES, connect_fixed
+from perdure._storage.sqlite.connections import PAGE_BYTES, connect_immutable
 from perdure._storage.sqlite.files import Files, read_note, size_of, write_note
 
 _WAL_HEADER_BYTES = 32
@@ -43,7 +43,7 @@ def verifier() -> Iterator[Callable[..., bool]]:
         yield verified
 
 
-def pages(path: str) -> Generator[bytes, None, None]:
+def read_pages(path: str) -> Generator[bytes, None, None]:
     """A database's pages, unverified. A plain open and close would drop this process's locks on it."""
     flags = [apsw.SQLITE_OPEN_MAIN_DB | apsw.SQLITE_OPEN_READONLY, 0]
     file = apsw.VFSFile("unix", path, flags)
@@ -64,7 +64,7 @@ def pages_in_wal(path: str) -> set[int]:
     return set()
 
 
-def wal_is_cut(files: Files) -> bool:
+def is_wal_truncated(files: Files) -> bool:
     """Whether the WAL ends in the middle of a frame."""
     size = size_of(files.wal)
     return bool(size and (size - _WAL_HEADER_BYTES) % _FRAME_BYTES)
@@ -72,12 +72,12 @@ def wal_is_cut(files: Files) -> bool:
 
 def verify_wal(connection: apsw.Connection, files: Files) -> None:
     """Raise unless every frame that is not yet checkpointed is sound. Others may be writing meanwhile."""
-    salt = _salt(files)
+    salt = _read_salt(files)
     count, copied = connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_NOOP)
-    if copied >= count or _are_sound(files.wal, copied, count):
+    if copied >= count or _are_frames_valid(files.wal, copied, count):
         return
-    if _frames(connection) >= count and _salt(files) == salt:  # Else it was started over.
-        raise damaged(files.folder, "a frame of perdure.db-wal does not match its checksum")
+    if _count_frames(connection) >= count and _read_salt(files) == salt:  # Else it was started over.
+        raise damage_error(files.folder, "a frame of perdure.db-wal does not match its checksum")
 
 
 class Checkpoint(NamedTuple):
@@ -104,11 +104,11 @@ class Checkpoint(NamedTuple):
 
 
 @contextmanager
-def checkpointing(connection: apsw.Connection, files: Files) -> Iterator[None]:
+def track_checkpoint(connection: apsw.Connection, files: Files) -> Iterator[None]:
     verify_wal(connection, files)
     _, timeline, change = schema.position(connection)
     begun = Checkpoint.read(files, timeline)._replace(
-        salt=_salt(files), frames=_frames(connection), done=False
+        salt=_read_salt(files), frames=_count_frames(connection), done=False
     )
     begun.write(files)
     try:
@@ -126,20 +126,22 @@ def verify_all(connection: apsw.Connection, files: Files) -> None:
     verify_wal(connection, files)
     at = schema.position(connection)
     noted = Checkpoint.read(files, at.timeline)
-    salt, frames = _salt(files), _frames(connection)
-    same_wal = frames and salt == noted.salt == _salt(files)
+    salt, frames = _read_salt(files), _count_frames(connection)
+    same_wal = frames and salt == noted.salt == _read_salt(files)
     if same_wal and frames < noted.frames:
-        raise damaged(files.folder, "perdure.db-wal has lost its end")
-    if not same_wal and not noted.done and broken_tree(connection):
-        raise damaged(files.folder, "perdure.db-wal was lost in the middle of a checkpoint")
+        raise damage_error(files.folder, "perdure.db-wal has lost its end")
+    if not same_wal and not noted.done and find_tree_error(connection):
+        raise damage_error(files.folder, "perdure.db-wal was lost in the middle of a checkpoint")
     # An error here means that a checkpoint is under way or was cut short, and the WAL has the pages.
-    with suppress(apsw.Error), closing(connect_fixed(files.database)) as alone:
+    with suppress(apsw.Error), closing(connect_immutable(files.database)) as alone:
         base = schema.position(alone)
         if base[:2] != at[:2] or base.change < noted.change or (frames and is_snapshot(files.database)):
-            raise damaged(files.folder, "another file, or an older copy, has taken the place of perdure.db")
+            raise damage_error(
+                files.folder, "another file, or an older copy, has taken the place of perdure.db"
+            )
 
 
-def broken_tree(connection: apsw.Connection) -> str | None:
+def find_tree_error(connection: apsw.Connection) -> str | None:
     """The first thing that SQLite finds wrong with a table or an index.
 
     Findings on the full-text index do not count: it can be made again, and a connection that was open
@@ -153,21 +155,21 @@ def broken_tree(connection: apsw.Connection) -> str | None:
 
 def is_snapshot(path: str) -> bool:
     """A store's live database is in WAL mode, and a snapshot never is."""
-    with closing(pages(path)) as content:
+    with closing(read_pages(path)) as content:
         header = next(content, b"")
     return header[68:72] == b"PRDU" and header[18:20] == b"\1\1"
 
 
-def _salt(files: Files) -> int:
+def _read_salt(files: Files) -> int:
     """It changes whenever the WAL is started over."""
     return int.from_bytes(read_note(files.wal)[16:24])
 
 
-def _frames(connection: apsw.Connection) -> int:
+def _count_frames(connection: apsw.Connection) -> int:
     return max(0, connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_NOOP)[0])
 
 
-def _are_sound(path: str, first: int, count: int) -> bool:
+def _are_frames_valid(path: str, first: int, count: int) -> bool:
     """A frame's checksum is a page's, but starts from the frame before. Two words in front make up for it."""
     with suppress(FileNotFoundError, struct.error), open(path, "rb") as wal, verifier() as verified:
         header = wal.read(_WAL_HEADER_BYTES)
@@ -202,11 +204,11 @@ class WalWatch:
         self._verified = b""
         self._verifying = threading.Lock()  # One thread does it for all.
 
-    def look(self, connection: apsw.Connection) -> None:
+    def verify_if_changed(self, connection: apsw.Connection) -> None:
         if self._stamp() != self._verified:
             with self._verifying:
-                noted, stamp = self._noted(), self._stamp()
-                if noted != self._noted() or (noted.isdigit() and is_running(int(noted))):
+                noted, stamp = self._read_note(), self._stamp()
+                if noted != self._read_note() or (noted.isdigit() and is_running(int(noted))):
                     return  # That writer looked before it began.
                 self._verify(connection, noted, stamp)
 
@@ -216,11 +218,11 @@ class WalWatch:
         self._verified = stamp
 
     @contextmanager
-    def writing(self, connection: apsw.Connection) -> Iterator[None]:
+    def track_write(self, connection: apsw.Connection) -> Iterator[None]:
         """For the holder of the turn."""
         with self._verifying:
             before = self._stamp()
-            self._verify(connection, self._noted(), before)
+            self._verify(connection, self._read_note(), before)
         write_note(self._note, b"%d" % os.getpid())
         stamp = b""
         try:
@@ -234,7 +236,7 @@ class WalWatch:
             with suppress(OSError):  # Without the note, the next process verifies the WAL.
                 write_note(self._note, stamp)
 
-    def _noted(self) -> bytes:
+    def _read_note(self) -> bytes:
         return read_note(self._note).strip()
 
     def _stamp(self) -> bytes:

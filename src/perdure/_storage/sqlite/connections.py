@@ -14,9 +14,9 @@ import apsw
 from perdure._base import filters, limits
 from perdure._base.errors import Busy, Damaged, Error, StorageFailed
 from perdure._storage import damage
-from perdure._storage.damage import damaged
+from perdure._storage.damage import damage_error
 from perdure._storage.sqlite.files import Files, size_of
-from perdure._storage.sqlite.lock import busy
+from perdure._storage.sqlite.lock import busy_error
 
 CHECKSUM_BYTES = 8
 # Five 384-dimension vectors fill a page of this size; at 4 kB a quarter of each page would be empty.
@@ -24,7 +24,12 @@ PAGE_BYTES = 8192
 WAL_BYTES = 16 * limits.MB
 _FORK_WAIT_SECONDS = 5.0
 # Damage that SQLite reports as a plain error.
-_SIGNS = ("no such table", "unsupported file format", "invalid fts5 file format", "vtable constructor failed")
+_CORRUPTION_MESSAGES = (
+    "no such table",
+    "unsupported file format",
+    "invalid fts5 file format",
+    "vtable constructor failed",
+)
 _PRAGMAS = f"""
     PRAGMA synchronous = FULL;
     PRAGMA fullfsync = ON;
@@ -37,7 +42,7 @@ _PRAGMAS = f"""
 """
 
 
-def _checksum_vfs() -> str:
+def _register_checksum_vfs() -> str:
     """Register SQLite's page-checksum shim, without leaving it as the default for the whole process."""
     if "cksmvfs" not in apsw.vfs_names():
         default = apsw.vfs_names()[0]
@@ -50,25 +55,25 @@ def _checksum_vfs() -> str:
     return "cksmvfs"
 
 
-VFS = _checksum_vfs()
+VFS = _register_checksum_vfs()
 
 
 def require_database(files: Files) -> None:
     """SQLite would take an empty file for a new database, and delete the WAL beside it."""
     if not os.path.isfile(files.database):
-        raise damaged(files.folder, "perdure.db is missing")
+        raise damage_error(files.folder, "perdure.db is missing")
     if (size := size_of(files.database)) < PAGE_BYTES:
-        raise damaged(files.folder, "perdure.db is cut short" if size else "perdure.db is empty")
+        raise damage_error(files.folder, "perdure.db is cut short" if size else "perdure.db is empty")
 
 
 def connect(path: str, *, read_only: bool = False, wait: float | None = None) -> apsw.Connection:
     if read_only and not size_of(f"{path}-wal"):
         # A WAL database cannot be read without creating files beside it, unless it is declared fixed.
-        return connect_fixed(path)
+        return connect_immutable(path)
     return _connect(path, apsw.SQLITE_OPEN_READONLY if read_only else apsw.SQLITE_OPEN_READWRITE, wait)
 
 
-def connect_fixed(path: str) -> apsw.Connection:
+def connect_immutable(path: str) -> apsw.Connection:
     """Read the main file alone, taking no locks."""
     escaped = path.replace("%", "%25").replace("?", "%3f").replace("#", "%23")
     return _connect(f"file:{escaped}?immutable=1", apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI, None)
@@ -84,14 +89,14 @@ def _connect(path: str, flags: int, wait: float | None) -> apsw.Connection:
     except BaseException:
         connection.close()
         raise
-    connection.create_scalar_function("wiped", _wiped, 0)
+    connection.create_scalar_function("wiped", _raise_wiped, 0)
     connection.create_scalar_function("regexp", _regexp, 2, deterministic=True)
     connection.register_fts5_function("hits_by_column", _hits_by_column)
     return connection
 
 
 @contextmanager
-def waiting(connection: apsw.Connection, seconds: float) -> Iterator[None]:
+def busy_timeout(connection: apsw.Connection, seconds: float) -> Iterator[None]:
     """Wait for SQLite's own locks for this long instead of the usual time."""
     connection.set_busy_timeout(int(seconds * 1000))
     try:
@@ -100,7 +105,7 @@ def waiting(connection: apsw.Connection, seconds: float) -> Iterator[None]:
         connection.set_busy_timeout(int(limits.WRITE_WAIT_SECONDS * 1000))
 
 
-def _wiped(*_: object) -> None:
+def _raise_wiped(*_: object) -> None:
     raise apsw.CorruptError("a page was wiped")
 
 
@@ -109,12 +114,12 @@ def _hits_by_column(match: apsw.FTS5ExtensionApi, *_: object) -> bytes:
     return bytes(column for column, offsets in enumerate(match.phrase_locations(0)) for _ in offsets)
 
 
-_compiled = functools.lru_cache(maxsize=limits.FILTER_CONDITIONS)(filters.compile_regex)
+_compile_regex = functools.lru_cache(maxsize=limits.FILTER_CONDITIONS)(filters.compile_regex)
 
 
 def _regexp(*arguments: object) -> bool:
     pattern, text = arguments
-    return text is not None and _compiled(pattern).search(text) is not None
+    return text is not None and _compile_regex(pattern).search(text) is not None
 
 
 class Pool:
@@ -125,7 +130,7 @@ class Pool:
         self._identify = identify
         self._identity: object = None
         self._idle: list[apsw.Connection] = []
-        self._lent = 0
+        self._in_use = 0
         self._refusal: str | None = None
         self._returned = threading.Condition()
         _pools.add(self)
@@ -139,7 +144,7 @@ class Pool:
                 self._close_idle()
                 self._identity = identity
             connection = self._idle.pop() if self._idle else None
-            self._lent += 1
+            self._in_use += 1
         try:
             connection = connection or self._connect()
             yield connection
@@ -149,7 +154,7 @@ class Pool:
                     connection.close()
                 elif connection:
                     self._idle.append(connection)
-                self._lent -= 1
+                self._in_use -= 1
                 self._returned.notify_all()
 
     @property
@@ -170,11 +175,11 @@ class Pool:
 
     def before_fork(self) -> None:
         self._returned.acquire()
-        self._returned.wait_for(lambda: self._lent == 0, _FORK_WAIT_SECONDS)
+        self._returned.wait_for(lambda: self._in_use == 0, _FORK_WAIT_SECONDS)
         self._close_idle()
 
     def after_fork(self, in_child: bool) -> None:
-        if in_child and self._lent:
+        if in_child and self._in_use:
             _unsafe.append(self)
         self._returned.release()
 
@@ -204,7 +209,9 @@ os.register_at_fork(
 
 
 @contextmanager
-def explained(folder: str, writing_to: str | None = None, *, note_damage: bool = False) -> Iterator[None]:
+def translate_errors(
+    folder: str, writing_to: str | None = None, *, note_damage: bool = False
+) -> Iterator[None]:
     """Turn the failures of SQLite and of the file system into errors that say what to do.
 
     With `note_damage`, `status` goes on to show the damage that SQLite reports here.
@@ -217,35 +224,37 @@ def explained(folder: str, writing_to: str | None = None, *, note_damage: bool =
     try:
         yield
     except (apsw.Error, OSError) as error:
-        explanation = _explanation(error, folder)
-        if note_damage and isinstance(explanation, Damaged):
-            damage.add(folder, explanation)
-        if writing_to and not isinstance(explanation, Damaged | Busy):
+        translated = _translate(error, folder)
+        if note_damage and isinstance(translated, Damaged):
+            damage.add(folder, translated)
+        if writing_to and not isinstance(translated, Damaged | Busy):
             raise StorageFailed(
                 f"{writing_to} cannot be written ({error}). Check its permissions and its free space."
             ) from error
-        raise explanation from error
+        raise translated from error
     except json.JSONDecodeError as error:
         if not error.doc.endswith("\0"):
             raise
-        wiped = damaged(folder, "a page was wiped")
+        wiped = damage_error(folder, "a page was wiped")
         if note_damage:
             damage.add(folder, wiped)
         raise wiped from error
 
 
-def _explanation(error: apsw.Error | OSError, folder: str) -> Error:
+def _translate(error: apsw.Error | OSError, folder: str) -> Error:
     # SQLite rolls back by itself after some errors, and the rollback that follows then fails in turn.
     if "no transaction is active" in str(error) and isinstance(error.__context__, apsw.Error):
         error = error.__context__
     if isinstance(error, apsw.BusyError):
-        return busy("another program", limits.WRITE_WAIT_SECONDS)
+        return busy_error("another program", limits.WRITE_WAIT_SECONDS)
     if getattr(error, "extendedresult", None) == apsw.SQLITE_IOERR_DATA:
-        return damaged(folder, "a page does not match its checksum")
+        return damage_error(folder, "a page does not match its checksum")
     if getattr(error, "extendedresult", None) == apsw.SQLITE_IOERR_SHORT_READ:
-        return damaged(folder, "one of its files is cut short")
-    if isinstance(error, apsw.CorruptError | apsw.NotADBError) or any(sign in str(error) for sign in _SIGNS):
-        return damaged(folder, str(error))
+        return damage_error(folder, "one of its files is cut short")
+    if isinstance(error, apsw.CorruptError | apsw.NotADBError) or any(
+        sign in str(error) for sign in _CORRUPTION_MESSAGES
+    ):
+        return damage_error(folder, str(error))
     if getattr(error, "errno", None) == errno.EFBIG or str(error) == "not an error":
         return StorageFailed(f"A file in {folder} cannot be written whole. Check the disk, and `ulimit -f`.")
     if isinstance(error, apsw.FullError) or getattr(error, "errno", None) in (

@@ -62,7 +62,8 @@ class Files:
     def segments(self) -> list[Segment]:
         """Oldest first."""
         return sorted(
-            Segment(int(found[1]), int(found[2]), path) for found, path in _named(self.journal, _SEGMENT)
+            Segment(int(found[1]), int(found[2]), path)
+            for found, path in _match_names(self.journal, _SEGMENT)
         )
 
     def new_snapshot(self, timeline: int, change: int, *, manual: bool) -> str:
@@ -75,22 +76,22 @@ class Files:
         """Oldest first."""
         return sorted(
             SnapshotFile(int(found[2]), int(found[3]), found[1], found[4] == "manual", path)
-            for found, path in _named(self.backups, _SNAPSHOT)
+            for found, path in _match_names(self.backups, _SNAPSHOT)
         )
 
-    def refuse_strangers(self, *welcome: str) -> None:
+    def refuse_foreign_files(self, *allowed: str) -> None:
         """A store is started only where it will move or remove nothing of somebody else's."""
-        own = {*_OWN_NAMES, *map(os.path.basename, welcome)}
+        own = {*_OWN_NAMES, *map(os.path.basename, allowed)}
         if os.path.exists(os.path.join(self.run, "upkeep.lock")):  # A restore has been at work here.
             own.add("staging")
-        strangers = [
+        foreign = [
             name
             for name in names_in(self.folder)
             if name not in own and not name.startswith((".", "perdure.", "config.toml", "swapping.json"))
         ]
-        if strangers and not self.has_history():
+        if foreign and not self.has_history():
             raise StorageFailed(
-                f"{self.folder} is not a store, and holds {min(strangers)}. Name a new or empty folder."
+                f"{self.folder} is not a store, and holds {min(foreign)}. Name a new or empty folder."
             )
 
     def has_history(self) -> bool:
@@ -110,7 +111,7 @@ def lock_file(run: str, name: str) -> FileLock:
         return FileLock(path)
 
 
-def _named(folder: str, pattern: str) -> list[tuple[re.Match[str], str]]:
+def _match_names(folder: str, pattern: str) -> list[tuple[re.Match[str], str]]:
     found = (re.fullmatch(pattern, name) for name in names_in(folder))
     return [(one, os.path.join(folder, one[0])) for one in found if one]
 
@@ -176,9 +177,9 @@ _SYNCED = rf"({_CLIENTS})( [-(].*)?|Mobile Documents|CloudStorage"
 _SYNC_MARKERS = (".stfolder", ".dropbox.cache")
 
 
-def warning(folder: str) -> str | None:
+def describe_location_risk(folder: str) -> str | None:
     advice = "Move the store to a local disk; `second_copy` and `perdure backup` can use this place instead."
-    mounts = [mount for mount in _mounts() if is_within(folder, mount[0])]
+    mounts = [mount for mount in _list_mounts() if is_within(folder, mount[0])]
     _, kind = max(reversed(mounts), key=lambda mount: len(mount[0]), default=("", ""))
     if re.fullmatch(_NETWORK, kind):
         return f"{folder} is on a network file system ({kind}), where locks can fail and damage it. {advice}"
@@ -191,7 +192,7 @@ def warning(folder: str) -> str | None:
     return None
 
 
-def _mounts() -> list[tuple[str, str]]:
+def _list_mounts() -> list[tuple[str, str]]:
     """Each mount point and its type of file system, as far as they can be learned."""
     try:
         if sys.platform == "darwin":

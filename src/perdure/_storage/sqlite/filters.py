@@ -4,14 +4,15 @@ Filters: the rows of `fields` that a record gives, and the SQL that asks for the
 """
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import starmap
 from typing import Any, assert_never
 
 from perdure._base.filters import Condition, Field, Filter, Junction, Not, Scalar, Text
 from perdure._base.records import Record
 from perdure._base.times import to_microseconds
-from perdure._storage.derived import MEMBER, TAG, VALUE, fields, plain_tag
+from perdure._storage import shared
+from perdure._storage.derived import TAG, VALUE, fields, normalize_tag
 from perdure._storage.rows import GOLDEN, dumps, encode_type
 
 TEXT = """(SELECT group_concat(iif(seal, text, wiped()), '')
@@ -27,14 +28,14 @@ _RELATION = ">"
 _LONGEST_STRING = 100
 
 # Each relation f, from the memory s to the memory r.
-RELATED = """fields f CROSS JOIN records s ON s.key = f.record
+RELATED = f"""fields f CROSS JOIN records s ON s.key = f.record
     CROSS JOIN records r ON r.id = f.value AND r.collection = s.collection
-    AND (s.origin IS NOT 'file' OR r.origin IS 'file')"""
+    AND {shared.IS_TRUSTED_RELATION}"""
 
 
 def field_rows(key: int, record: Record) -> Iterator[tuple[int, str, str | float]]:
     for name, value in fields(record):
-        yield key, name, _comparable(value)
+        yield key, name, _to_comparable(value)
     for relation in record.relations:
         yield key, relation_field(relation.type), relation.target
 
@@ -43,7 +44,7 @@ def relation_field(type: str) -> str:
     return _RELATION + type
 
 
-def _comparable(value: Scalar) -> str | float:
+def _to_comparable(value: Scalar) -> str | float:
     """A value as SQLite should compare it: 1 equals 1.0 but not true, and numbers sort before the rest."""
     if isinstance(value, str):
         if len(value) <= _LONGEST_STRING and "\0" not in value:
@@ -52,14 +53,6 @@ def _comparable(value: Scalar) -> str | float:
     if isinstance(value, bool):
         return str(value)
     return value if abs(value) < 2**63 else float(value)
-
-
-def _conjuncts(condition: Condition) -> Iterator[Condition]:
-    if isinstance(condition, Junction) and condition.operator == "and":
-        for part in condition.parts:
-            yield from _conjuncts(part)
-    else:
-        yield condition
 
 
 def _reads_text(condition: Condition) -> bool:
@@ -71,10 +64,10 @@ def _reads_text(condition: Condition) -> bool:
     return isinstance(condition, Text)
 
 
-def _joined(operator: str, tests: list[str]) -> str:
+def _join(operator: str, tests: list[str]) -> str:
     """As a balanced tree, since SQLite limits an expression's depth."""
     if half := len(tests) // 2:
-        return f"({_joined(operator, tests[:half])} {operator} {_joined(operator, tests[half:])})"
+        return f"({_join(operator, tests[:half])} {operator} {_join(operator, tests[half:])})"
     return f"({tests[0]})"
 
 
@@ -103,7 +96,7 @@ class Where:
         if selection.kinds:
             yield f"{broad}r.kind IN ({', '.join(map(self._bind, selection.kinds))})"
         for tag in selection.tags:
-            yield self._among(TAG, (plain_tag(tag),))
+            yield self._among(TAG, (normalize_tag(tag),))
         if selection.since:
             since = to_microseconds(selection.since)
             recurs = "r.kind = 'event' AND r.metadata ->> 'last_seconds'"
@@ -125,7 +118,7 @@ class Where:
             )
             yield f"({' OR '.join(tests)})"
         if selection.trusted:
-            yield "r.origin IS NOT 'file'"
+            yield shared.IS_TRUSTED
         if selection.paths:
             yield self._paths(selection.paths)
         if selection.where:
@@ -133,10 +126,10 @@ class Where:
 
     def _where(self, where: Condition) -> Iterator[str]:
         """The tests of the text share one reading. With a subquery each, time grows as their square."""
-        parts = list(_conjuncts(where))
+        parts = list(shared.flatten_and([where]))
         yield from self._all(part for part in parts if not _reads_text(part))
         if tests := list(self._all(filter(_reads_text, parts))):
-            yield f"(SELECT {_joined('AND', tests)} FROM (SELECT {TEXT} AS text) own)"
+            yield f"(SELECT {_join('AND', tests)} FROM (SELECT {TEXT} AS text) own)"
 
     def _paths(self, paths: tuple[str, ...]) -> str:
         # "0" is the character after "/".
@@ -150,15 +143,13 @@ class Where:
     def _condition(self, condition: Condition) -> str:
         match condition:
             case Junction("and", parts):
-                return _joined("AND", list(self._all(parts)))
+                return _join("AND", list(self._all(parts)))
             case Junction(_, parts):
-                return _joined("OR", list(map(self._condition, parts)))
+                return _join("OR", list(map(self._condition, parts)))
             case Not(part):
                 return f"NOT {self._condition(part)}"
-            case Field(key, "contains", values):
-                return self._among(MEMBER + key, values)
-            case Field(key, "in", values):
-                return self._among(VALUE + key, values)
+            case Field(_, "in" | "contains", values):
+                return self._among(shared.field_name(condition), values)
             case Field(key):
                 return self._within(key, [condition])
             case Text(pattern, regex):
@@ -180,14 +171,14 @@ class Where:
     def _within(self, key: str, bounds: list[Field]) -> str:
         tests = []
         for operator in dict.fromkeys(one.operator for one in bounds):  # Of each kind, the tightest will do.
-            values = [_comparable(one.values[0]) for one in bounds if one.operator == operator]
+            values = [_to_comparable(one.values[0]) for one in bounds if one.operator == operator]
             tests.append(f"value {operator} {self._bind(max(values) if operator[0] == '>' else min(values))}")
         if all(one.operator[0] == ">" for one in bounds):
             tests.append("value < ''")  # Numbers alone.
         return self._field(VALUE + key, " AND ".join(tests))
 
     def _among(self, name: str, values: tuple[Scalar, ...]) -> str:
-        comparable = [_comparable(value) for value in values]
+        comparable = [_to_comparable(value) for value in values]
         if len(comparable) == 1:
             return self._field(name, f"value = {self._bind(comparable[0])}")
         listed = f"(SELECT value FROM json_each({self._bind(dumps(comparable))}))"
@@ -202,3 +193,8 @@ class Where:
     def _bind(self, value: object) -> str:
         self.parameters.append(value)
         return "?"
+
+
+def match_any(terms: Sequence[str]) -> str:
+    """An FTS5 query in which every term is quoted, and so is never read as syntax."""
+    return " OR ".join('"{}"'.format(term.replace('"', '""')) for term in terms)

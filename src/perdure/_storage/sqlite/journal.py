@@ -44,7 +44,7 @@ class Change(NamedTuple):
     vectors: bytes
 
 
-class Place(NamedTuple):
+class Entry(NamedTuple):
     """Where a sound entry stands."""
 
     at: Position
@@ -66,7 +66,7 @@ class Journal:
                 return Head(Position(store, int(timeline), int(change)), int(segment), int(offset))
         return None
 
-    def get_state(self, head: Head) -> None:
+    def set_head(self, head: Head) -> None:
         """Move the head. It needs no sync: the entries past a head that lags are found by reading on."""
         text = " ".join(map(str, (*head.at, head.segment, head.offset))).encode()
         write_note(self._files.head, b"%08x %s" % (zlib.crc32(text), text))
@@ -75,7 +75,7 @@ class Journal:
         """Send the entries after `at` to a new file. This move is synced, since reading on cannot find it."""
         head = Head(at, at.change + 1, 0)
         make_folder(self._files.journal)
-        self.get_state(head)
+        self.set_head(head)
         sync_file(self._files.head)
         return head
 
@@ -101,7 +101,7 @@ class Journal:
             while written < len(data):
                 written += os.pwrite(descriptor, memoryview(data)[written:], head.offset + written)
 
-    def cut(self, head: Head) -> None:
+    def truncate(self, head: Head) -> None:
         """Durably drop whatever lies past the head, and keep whatever lies before it."""
         with self._syncing(head) as descriptor:
             os.ftruncate(descriptor, head.offset)
@@ -118,7 +118,7 @@ class Journal:
             sync_folder(self._files.journal)
 
 
-def places(path: str, offset: int = 0) -> Iterator[Place]:
+def scan_entries(path: str, offset: int = 0) -> Iterator[Entry]:
     """The sound entries of a segment from an offset on. Damage costs only the entries that it touches."""
     try:
         file = open(path, "rb")  # noqa: SIM115
@@ -127,33 +127,33 @@ def places(path: str, offset: int = 0) -> Iterator[Place]:
     with file:
         size = os.fstat(file.fileno()).st_size
         while offset < size:
-            if place := _place(file, offset, size):
-                yield place
-            offset = place.end if place else _next_magic(file, offset + 1, size)
+            if entry := _parse_entry(file, offset, size):
+                yield entry
+            offset = entry.end if entry else _find_magic(file, offset + 1, size)
 
 
-def read(place: Place) -> Change:
-    with open(place.path, "rb") as file:
-        file.seek(place.start + _START.size)
+def read(entry: Entry) -> Change:
+    with open(entry.path, "rb") as file:
+        file.seek(entry.start + _START.size)
         *_, time, steps, vectors = _FIELDS.unpack(file.read(_FIELDS.size))
-        return Change(place.at, time, file.read(steps), file.read(vectors))
+        return Change(entry.at, time, file.read(steps), file.read(vectors))
 
 
-def is_sound(path: str) -> bool:
-    return fill(places(path), size_of(path))
+def is_valid(path: str) -> bool:
+    return is_contiguous(scan_entries(path), size_of(path))
 
 
-def fill(found: Iterable[Place], end: int) -> bool:
+def is_contiguous(found: Iterable[Entry], end: int) -> bool:
     """Whether the entries fill their segment up to an offset, with nothing between them."""
     reached = 0
-    for place in found:
-        if reached >= end or place.start != reached:
+    for entry in found:
+        if reached >= end or entry.start != reached:
             break
-        reached = place.end
+        reached = entry.end
     return reached == end
 
 
-def _place(file: BinaryIO, offset: int, size: int) -> Place | None:
+def _parse_entry(file: BinaryIO, offset: int, size: int) -> Entry | None:
     file.seek(offset)
     header = file.read(_HEADER_BYTES)
     if len(header) < _HEADER_BYTES:
@@ -167,11 +167,11 @@ def _place(file: BinaryIO, offset: int, size: int) -> Place | None:
     for left in range(sum(lengths), 0, -_CHUNK_BYTES):
         checksum = zlib.crc32(file.read(min(left, _CHUNK_BYTES)), checksum)
     return (
-        Place(Position(store.hex(), timeline, change), file.name, offset, end) if checksum == stated else None
+        Entry(Position(store.hex(), timeline, change), file.name, offset, end) if checksum == stated else None
     )
 
 
-def _next_magic(file: BinaryIO, offset: int, size: int) -> int:
+def _find_magic(file: BinaryIO, offset: int, size: int) -> int:
     for start in range(offset, size, _CHUNK_BYTES):
         file.seek(start)
         if (found := file.read(_CHUNK_BYTES + len(_MAGIC)).find(_MAGIC)) >= 0:

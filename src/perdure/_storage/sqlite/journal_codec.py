@@ -12,7 +12,7 @@ from perdure._base.errors import StorageFailed
 from perdure._base.records import Collection, Passage, Record, Relation
 from perdure._base.times import from_microseconds, to_microseconds
 from perdure._storage.protocol import RecordKey, SplitRecord, Writer
-from perdure._storage.rows import packed
+from perdure._storage.rows import pack_vector
 
 _FIELDS = tuple(field.name for field in dataclasses.fields(Record) if field.name != "vector")
 _TIMES = ("created", "updated", "used")
@@ -22,7 +22,7 @@ _dumps = json.JSONEncoder(
     ensure_ascii=False, separators=(",", ":"), check_circular=False, default=to_microseconds
 ).encode
 # How far from the one before it a passage is looked for. One that is not found is written out.
-_REACH_CHARACTERS = 4096
+_SEARCH_CHARACTERS = 4096
 
 
 class Steps:
@@ -41,7 +41,7 @@ class Steps:
         A field that every record leaves at its default is left out. The id never is, and comes first.
         """
         records = [record for record, _ in entries]
-        self._vectors += [packed(record.vector) for record in records if record.vector is not None]
+        self._vectors += [pack_vector(record.vector) for record in records if record.vector is not None]
         microseconds = functools.cache(lambda when: when and to_microseconds(when))
         columns = {
             name: map(microseconds, column) if name in _TIMES else column
@@ -49,7 +49,7 @@ class Steps:
             if column.count(default) < len(records)
         }
         dimensions = [None if record.vector is None else len(record.vector) for record in records]
-        slices = [passages and _slices(record.text or "", passages) for record, passages in entries]
+        slices = [passages and _encode_passages(record.text or "", passages) for record, passages in entries]
         rows = list(zip(*columns.values(), dimensions, slices, strict=True))
         self.add(method, list(columns), rows, *arguments)
 
@@ -57,12 +57,12 @@ class Steps:
         return b"\n".join(self._steps), b"".join(self._vectors)
 
 
-def _slices(text: str, passages: Sequence[Passage]) -> list[tuple[object, ...]]:
+def _encode_passages(text: str, passages: Sequence[Passage]) -> list[tuple[object, ...]]:
     """Passages as offsets into the text, so that what is replayed can be found at once."""
     slices: list[tuple[object, ...]] = []
     start = end = 0
     for passage in passages:
-        found = text.find(passage.text, start, end + len(passage.text) + _REACH_CHARACTERS)
+        found = text.find(passage.text, start, end + len(passage.text) + _SEARCH_CHARACTERS)
         if found >= 0:
             start, end = found, found + len(passage.text)
         slices.append(((start, end) if found >= 0 else passage.text, *passage[1:]))
@@ -79,7 +79,7 @@ def replay(writer: Writer, steps: bytes, vectors: bytes) -> None:
         for *values, dimension, slices in rows:
             vector = numbers[taken : taken + dimension] if dimension else None
             taken += dimension or 0
-            yield _entry(dict(zip(fields, values, strict=True), vector=vector), slices)
+            yield _decode_record(dict(zip(fields, values, strict=True), vector=vector), slices)
 
     for step in steps.splitlines():
         match json.loads(step):
@@ -91,21 +91,23 @@ def replay(writer: Writer, steps: bytes, vectors: bytes) -> None:
                 writer.put(list(entries(fields, rows)), keep_version=keep_version)
             case ["append", fields, rows]:
                 writer.append(*entries(fields, rows))
-            case ["remove", addresses, keep_version]:
-                writer.remove([RecordKey(*address) for address in addresses], keep_version=keep_version)
-            case ["drop_last_version", address]:
-                writer.drop_last_version(RecordKey(*address))
-            case ["swap_version", address, undone]:
-                writer.swap_version(RecordKey(*address), undone=undone)
-            case ["set_marks", topic, values]:
-                writer.set_state(topic, values)
+            case ["remove", record_keys, keep_version]:
+                writer.remove(
+                    [RecordKey(*record_key) for record_key in record_keys], keep_version=keep_version
+                )
+            case ["drop_last_version", record_key]:
+                writer.drop_last_version(RecordKey(*record_key))
+            case ["swap_version", record_key, undone]:
+                writer.swap_version(RecordKey(*record_key), undone=undone)
+            case ["set_marks", namespace, values]:
+                writer.set_state(namespace, values)
             case unknown:
                 raise StorageFailed(
                     f"The journal has a step from a newer perdure ({unknown[0]}). Upgrade perdure."
                 )
 
 
-def _entry(fields: dict[str, Any], slices: list[Any] | None) -> SplitRecord:
+def _decode_record(fields: dict[str, Any], slices: list[Any] | None) -> SplitRecord:
     fields |= {name: from_microseconds(fields[name]) for name in _TIMES if fields.get(name) is not None}
     fields["relations"] = [Relation(*relation) for relation in fields.get("relations", ())]
     text = fields.get("text") or ""

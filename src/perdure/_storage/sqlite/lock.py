@@ -16,7 +16,7 @@ from perdure._storage.sqlite.files import lock_file
 
 # The queue only makes waiting fair. Past this, a writer goes around a process that froze while in it.
 _QUEUE_WAIT_SECONDS = 1.0
-_TURN_POLL_SECONDS = 0.0002
+_POLL_SECONDS = 0.0002
 _BLOCKED_AFTER_SECONDS = 0.5
 
 
@@ -26,43 +26,43 @@ class WriteLock:
         self._mutexes: dict[int, threading.Lock] = {}  # By process, so that a forked child has its own.
 
     @contextmanager
-    def held(self, wait: float) -> Iterator[None]:
+    def acquire(self, wait: float) -> Iterator[None]:
         deadline = time.monotonic() + wait
         mutex = self._mutexes.setdefault(os.getpid(), threading.Lock())
         if not mutex.acquire(timeout=wait):
-            raise busy(self._holder(), wait)
+            raise busy_error(self._holder(), wait)
         try:
-            with self._lock("turn") as turn:
+            with self._lock("turn") as lock:
                 with self._lock("queue") as queue:
                     queue.acquire(min(deadline - time.monotonic(), _QUEUE_WAIT_SECONDS))
-                    if not turn.acquire(deadline - time.monotonic(), _TURN_POLL_SECONDS):
-                        raise busy(self._holder(), wait)
-                os.pwrite(turn.descriptor, b"%-12d %-20.3f" % (os.getpid(), time.time()), 0)
+                    if not lock.acquire(deadline - time.monotonic(), _POLL_SECONDS):
+                        raise busy_error(self._holder(), wait)
+                os.pwrite(lock.descriptor, b"%-12d %-20.3f" % (os.getpid(), time.time()), 0)
                 yield
         finally:
             mutex.release()
 
     def blocker(self) -> str | None:
         """Name the process whose turn has lasted longer than a write should."""
-        with self._lock("turn") as turn:
-            if turn.acquire(_BLOCKED_AFTER_SECONDS, _TURN_POLL_SECONDS):
+        with self._lock("turn") as lock:
+            if lock.acquire(_BLOCKED_AFTER_SECONDS, _POLL_SECONDS):
                 return None
-        pid, seconds = self._signature()
+        pid, seconds = self._read_holder()
         return f"process {pid}, for {seconds:.0f} s" if seconds >= _BLOCKED_AFTER_SECONDS else None
 
     def _holder(self) -> str:
-        return f"process {self._signature()[0]}"
+        return f"process {self._read_holder()[0]}"
 
-    def _signature(self) -> tuple[str, float]:
-        with self._lock("turn") as turn:
+    def _read_holder(self) -> tuple[str, float]:
+        with self._lock("turn") as lock:
             try:
-                pid, since = os.pread(turn.descriptor, 64, 0).split()
+                pid, since = os.pread(lock.descriptor, 64, 0).split()
                 return str(int(pid)), time.time() - float(since)
             except ValueError:  # Its holder has not signed it.
                 return "unknown", _BLOCKED_AFTER_SECONDS
 
 
-def busy(holder: str, wait: float) -> Busy:
+def busy_error(holder: str, wait: float) -> Busy:
     return Busy(
         f"The store is busy: {holder} held the write lock for longer than {wait:g} s, so nothing was "
         "written. If it is suspended, resume it or end it, then try again."

@@ -7,14 +7,14 @@ import apsw
 
 from perdure._base import failures, limits
 from perdure._storage.sqlite import journal
-from perdure._storage.sqlite.checksums import checkpointing
-from perdure._storage.sqlite.connections import waiting
+from perdure._storage.sqlite.checksums import track_checkpoint
+from perdure._storage.sqlite.connections import busy_timeout
 from perdure._storage.sqlite.files import FIRST_TIMELINE, Files, size_of, timestamp
 from perdure._storage.sqlite.journal import Head
 
 # Readers hold a view for milliseconds. One that holds it longer only postpones the checkpoint.
 READER_WAIT_SECONDS = 0.1
-_PAGES_RELEASED_A_TURN = 2000
+_PAGES_RELEASED_AT_ONCE = 2000
 
 _SMALLEST_DATA_BYTES = 1 * limits.MB
 # Up to this size a snapshot takes about as long as starting the command does.
@@ -28,7 +28,7 @@ def checkpoint(
 ) -> bool:
     """Return whether it was done. The writes are durable in the WAL, so it can be left for a later turn."""
     try:
-        with checkpointing(connection, files), waiting(connection, wait):
+        with track_checkpoint(connection, files), busy_timeout(connection, wait):
             connection.wal_checkpoint(mode=mode)
     except apsw.BusyError:
         return False
@@ -41,7 +41,7 @@ def release_space(connection: apsw.Connection) -> bool:
     free = connection.pragma("freelist_count")
     if free <= 64 or free * 4 <= connection.pragma("page_count"):
         return False
-    connection.execute(f"PRAGMA incremental_vacuum({_PAGES_RELEASED_A_TURN})").fetchall()
+    connection.execute(f"PRAGMA incremental_vacuum({_PAGES_RELEASED_AT_ONCE})").fetchall()
     return True
 
 
@@ -61,7 +61,7 @@ def is_overgrown(files: Files) -> bool:
     return sum(map(size_of, paths)) > 3 * data_bytes(files)
 
 
-def snapshot_is_due(files: Files, head: Head, written: int | None = None) -> bool:
+def is_snapshot_due(files: Files, head: Head, written: int | None = None) -> bool:
     """It is when the journal since the last one outweighs the database or has a gap, and else daily.
 
     A process that has only `written` a little leaves a large one to others, until it is overdue.
@@ -75,11 +75,11 @@ def snapshot_is_due(files: Files, head: Head, written: int | None = None) -> boo
     load = sum(size_of(one.path) for one in since) / size if changed else 0
     if written is not None and size > max(_QUICK_SNAPSHOT_BYTES, 20 * written):
         return load > _OVERDUE
-    unfounded = not last and head.at.timeline > FIRST_TIMELINE
+    has_no_base = not last and head.at.timeline > FIRST_TIMELINE
     gap = changed and (
-        not since or since[0].first > covered + 1 or _journal_failed(files, last and last.path)
+        not since or since[0].first > covered + 1 or _has_journal_failed(files, last and last.path)
     )
-    if unfounded or gap or load > 1:
+    if has_no_base or gap or load > 1:
         return True
     if last:
         if last.taken > timestamp(-_DAY_SECONDS):  # The clock was ahead, so its age is unknown.
@@ -89,10 +89,10 @@ def snapshot_is_due(files: Files, head: Head, written: int | None = None) -> boo
 
 
 def _is_a_day_old(segment: str) -> bool:
-    first = next(journal.places(segment), None)
+    first = next(journal.scan_entries(segment), None)
     return first is None or abs(time.time() - journal.read(first).time / 1e6) > _DAY_SECONDS
 
 
-def _journal_failed(files: Files, snapshot: str | None) -> bool:
+def _has_journal_failed(files: Files, snapshot: str | None) -> bool:
     taken = os.path.getmtime(snapshot) if snapshot else 0
     return any(one.what == "journal" and one.time > taken for one in failures.recent(files.folder))

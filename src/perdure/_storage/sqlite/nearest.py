@@ -27,7 +27,7 @@ _LONGEST_SHORTLIST = 20_000
 _SAMPLE = 2400
 
 
-class Stored(NamedTuple):
+class VectorSource(NamedTuple):
     """One set of vectors as one reader sees it."""
 
     version: int
@@ -50,7 +50,7 @@ class VectorIndex:
         self._asked = False
         self._filters: dict[str, Keys | None] = {}  # Recent narrow ones, and their keys once listed.
 
-    def nearest(self, stored: Stored, vector: Vector, limit: int) -> dict[int, float]:
+    def nearest(self, stored: VectorSource, vector: Vector, limit: int) -> dict[int, float]:
         """The distances of the closest vectors by key, closest first."""
         query = np.asarray(vector, dtype=np.float32)
         asked, self._asked = self._asked, True
@@ -59,10 +59,10 @@ class VectorIndex:
             batches = stored.fetch(stored.passing(None)) if stored.passing else stored.since(0)
             return self._closest(batches, query, limit)
         with self._lock:
-            scan = self._refreshed(stored)
+            scan = self._refresh(stored)
             return self._search(scan, stored, query, limit) if scan else {}
 
-    def _refreshed(self, stored: Stored) -> Scan | None:
+    def _refresh(self, stored: VectorSource) -> Scan | None:
         if stored.version <= self._version:
             return self._scan
         scan, self._scan = self._scan, None
@@ -79,9 +79,9 @@ class VectorIndex:
         self._scan, self._version = scan, stored.version
         return scan
 
-    def _search(self, scan: Scan, stored: Stored, query: Matrix, limit: int) -> dict[int, float]:
+    def _search(self, scan: Scan, stored: VectorSource, query: Matrix, limit: int) -> dict[int, float]:
         size = limit + 4
-        allowed = self._listed(stored) if stored.passing and stored.filter in self._filters else None
+        allowed = self._list_passing(stored) if stored.passing and stored.filter in self._filters else None
         found: dict[int, float] = {}
         while True:
             is_probing = stored.passing and allowed is None
@@ -96,8 +96,8 @@ class VectorIndex:
             best = self._rescore(stored, query, floors.tolist(), keys.tolist(), limit, found)
             last = best[limit - 1][0] if len(best) >= limit else math.inf
             # Among a crowd of equal vectors any will do, and reading them all would take long.
-            is_crowd = len(best) > 10 * limit and best[10 * limit][0] == last
-            if last <= beyond or is_crowd or (size >= _LONGEST_SHORTLIST + limit and not is_probing):
+            is_tie = len(best) > 10 * limit and best[10 * limit][0] == last
+            if last <= beyond or is_tie or (size >= _LONGEST_SHORTLIST + limit and not is_probing):
                 return {key: distance for distance, key in best[:limit]}
             if (gone := len(found) - len(best)) and stored.version >= self._version:
                 missing = [key for key, distance in found.items() if distance == math.inf]
@@ -105,11 +105,11 @@ class VectorIndex:
                 scan.remove(np.array(missing) if gone < 10 else np.setdiff1d(scan.keys(), stored.keys()))
                 found = {key: distance for distance, key in best}
             elif is_probing and len(keys) / asked * scan.used < _PROBE_COST * 4 * asked:
-                allowed = self._listed(stored)
+                allowed = self._list_passing(stored)
             else:
                 size *= 4
 
-    def _listed(self, stored: Stored) -> Keys:
+    def _list_passing(self, stored: VectorSource) -> Keys:
         """All the keys that pass. A narrow filter that comes twice tends to come again, so they are kept."""
         assert stored.passing
         keys = self._filters.get(stored.filter)
@@ -125,7 +125,7 @@ class VectorIndex:
 
     def _rescore(
         self,
-        stored: Stored,
+        stored: VectorSource,
         query: Matrix,
         floors: list[float],
         keys: list[int],

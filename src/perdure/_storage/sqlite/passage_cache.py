@@ -1,13 +1,20 @@
-"""What a process remembers of the passages, so that a search need not ask SQLite about each one.
+"""What a search may count on: the passages that pass its filter, and where a term occurs. All are arrays.
+
+What a process remembers of the passages, so that a search need not ask SQLite about each one.
 
 A passage never changes and its key is never used again, so catching up means reading the keys past the last
 one seen. Arrays are replaced and never altered, so threads read them without a lock.
 
 What a search may count on: the passages that pass its filter, and where a term occurs. All are arrays.
+
+Where a term occurs, and how often, as the full-text index has it.
+
+Integers from SQLite as arrays. A column arrives as one string, which is several times as fast as rows.
 """
 
+import shlex
 import threading
-from typing import Any
+from typing import Any, NamedTuple
 
 import apsw
 import numpy as np
@@ -15,15 +22,38 @@ from numpy.typing import NDArray
 
 from perdure._base.errors import Damaged
 from perdure._base.filters import Filter
-from perdure._storage.sqlite import postings
-from perdure._storage.sqlite.filtered_set import FilteredSet, Occurrences
-from perdure._storage.sqlite.filters import Where
-from perdure._storage.sqlite.integers import columns, numbers_in
+from perdure._storage.derived import TOKENIZER
+from perdure._storage.sqlite.filters import Where, match_any
 from perdure._storage.sqlite.scan import Keys
+
+
+class FilteredSet(NamedTuple):
+    """The passages of a selection, each in a numbered slot. Their records are numbered from 0 as well."""
+
+    passages: NDArray[np.int64]
+    """The key in each slot, in rising order."""
+    slots: NDArray[np.int32]
+    """The slot of each key, or -1. The last is -1, and stands for every key past it."""
+    lengths: NDArray[np.float32]
+    """How many words each slot holds, as a multiple of the average."""
+    records: NDArray[np.int64]
+    """The number of each slot's record."""
+    record_lengths: NDArray[np.float32]
+    share: float
+    """Of all the passages in the store."""
+
+
+class Postings(NamedTuple):
+    """The passages that hold a term, and how often. It may name passages that are gone."""
+
+    passages: NDArray[np.int64]
+    in_context: NDArray[np.float32]
+    in_text: NDArray[np.float32]
+
 
 _KEPT_SELECTIONS = 6
 _KEPT_OCCURRENCES = 4_000_000  # At 16 bytes each.
-_OCCURRENCES_A_TERM = 40  # What keeping a term costs besides.
+_TERM_OVERHEAD = 40  # What keeping a term costs besides.
 _NEWER_COST = 30  # Reading only a term's newer occurrences takes this many times as long for each.
 _RARE_PASSAGES = 10  # A term in fewer seldom comes again.
 
@@ -39,11 +69,11 @@ class _VectorKeys:
     def up_to(self, connection: apsw.Connection, passages: int, vectors: int) -> Keys:
         with self._lock:
             if (passages, vectors) > (self._passages, self._vectors):
-                known = _grown(self._known, passages + 2)
+                known = _grow(self._known, passages + 2)
                 pairs = "FROM passages p JOIN embeddings e ON e.digest = p.digest"
                 newer = (f"e.key > {self._vectors}", f"p.key > {self._passages}")
                 for condition in newer if self._passages else ("true",):
-                    keys, theirs = columns(connection, ("p.key", "e.key"), f"{pairs} WHERE {condition}")
+                    keys, theirs = _read_columns(connection, ("p.key", "e.key"), f"{pairs} WHERE {condition}")
                     known[keys] = theirs
                 self._passages, self._vectors, self._known = passages, vectors, known
             return self._known
@@ -57,23 +87,25 @@ class PassageCache:
     ) -> None:
         self.version = version
         count = connection.execute("SELECT count(*) FROM passages").get
-        known, size = old._known_of(connection, version, count) if old else 0, version[1] + 2
-        self._records: Keys = _grown(old._records[: known + 1] if old else None, size)
-        self._lengths: Keys = _grown(old._lengths[: known + 1] if old else None, size)
+        known, size = old._last_known_key(connection, version, count) if old else 0, version[1] + 2
+        self._records: Keys = _grow(old._records[: known + 1] if old else None, size)
+        self._lengths: Keys = _grow(old._lengths[: known + 1] if old else None, size)
         self._vectors: _VectorKeys = old._vectors if old else _VectorKeys()
-        self._terms: dict[str, tuple[int, Occurrences]] = old._terms if old and old.version < version else {}
+        self._terms: dict[str, tuple[int, Postings]] = old._terms if old and old.version < version else {}
         self._kept: int = old._kept if old else 0
-        self._scopes: dict[str, FilteredSet] = {}
+        self._filtered_sets: dict[str, FilteredSet] = {}
         self._allowed: dict[str, tuple[int, NDArray[np.bool_]]] = {}
 
         # The index holds both columns, and is far smaller than the table.
         newer = "WHERE key > ?" if known else "INDEXED BY passages_by_record WHERE ? = 0"
-        keys, records = columns(connection, ("key", "record"), f"FROM passages {newer}", known)
+        keys, records = _read_columns(connection, ("key", "record"), f"FROM passages {newer}", known)
         self._records[keys] = records
         self._drop_deleted(connection, count)
         sql = "SELECT group_concat(id), group_concat(hex(sz), '') FROM words_docsize WHERE id > ? AND id <= ?"
         ids, sizes = connection.execute(sql, (known, version[1])).get
-        self._lengths[numbers_in(ids)] = _varints(bytes.fromhex(sizes or "")).reshape(-1, 2).sum(axis=1)
+        self._lengths[_parse_integers(ids)] = (
+            _decode_varints(bytes.fromhex(sizes or "")).reshape(-1, 2).sum(axis=1)
+        )
 
     def _drop_deleted(self, connection: apsw.Connection, count: int) -> None:
         """Most were written lately, so look among the newest first, and stop when all are found."""
@@ -81,36 +113,38 @@ class PassageCache:
         for start in (size - size // 256, size - size // 16, 0):
             if np.count_nonzero(self._records) != count:
                 among = f"WHERE key >= {start}" if start else ""  # With no condition, a narrow index serves.
-                [living] = columns(connection, ("key",), f"FROM passages {among}")
-                self._records[start:] *= _mask(living - start, size - start)
+                [living] = _read_columns(connection, ("key",), f"FROM passages {among}")
+                self._records[start:] *= _make_mask(living - start, size - start)
 
-    def _known_of(self, connection: apsw.Connection, version: tuple[int, int], count: int) -> int:
+    def _last_known_key(self, connection: apsw.Connection, version: tuple[int, int], count: int) -> int:
         """Up to which key this holds all the passages of a version. An earlier one may have some it lacks."""
         last = min(self.version[1], version[1])
         if version >= self.version or np.count_nonzero(self._records[: last + 1]) == count:
             return last
-        [living] = columns(connection, ("key",), "FROM passages")
+        [living] = _read_columns(connection, ("key",), "FROM passages")
         return int(living[self._records[living] == 0].min(initial=last + 1)) - 1
 
-    def scope(self, connection: apsw.Connection, selection: Filter) -> FilteredSet:
+    def filter(self, connection: apsw.Connection, selection: Filter) -> FilteredSet:
         name = repr(selection)  # Unlike equality, this tells 1 from true.
-        if scope := self._scopes.get(name):
-            return scope
+        if filtered := self._filtered_sets.get(name):
+            return filtered
         passes = self._records > 0
         if selection != Filter():
             where = Where(selection)
-            [chosen] = columns(connection, ("r.key",), f"FROM records r WHERE {where.sql}", *where.parameters)
+            [chosen] = _read_columns(
+                connection, ("r.key",), f"FROM records r WHERE {where.sql}", *where.parameters
+            )
             passes &= np.isin(self._records, chosen, kind="table")
         passages = np.flatnonzero(passes)
         slots = np.full(len(passes), -1, np.int32)
         slots[passages] = np.arange(len(passages))
         lengths = self._lengths[passages]
-        records = _numbered(self._records[passages])
-        record_lengths = _relative(np.bincount(records, lengths))
+        records = _rank_keys(self._records[passages])
+        record_lengths = _divide_by_mean(np.bincount(records, lengths))
         share = len(passages) / max(int(np.count_nonzero(self._records)), 1)
-        scope = FilteredSet(passages, slots, _relative(lengths), records, record_lengths, share)
-        self._scopes = _with(self._scopes, name, scope)
-        return scope
+        filtered = FilteredSet(passages, slots, _divide_by_mean(lengths), records, record_lengths, share)
+        self._filtered_sets = _add_to_cache(self._filtered_sets, name, filtered)
+        return filtered
 
     def allowed(self, connection: apsw.Connection, selection: Filter, last: int) -> NDArray[np.bool_]:
         """For each model vector up to the `last`, whether a passage in the selection has it."""
@@ -118,61 +152,61 @@ class PassageCache:
         if (kept := self._allowed.get(name)) and kept[0] == last:
             return kept[1]
         known = self._vectors.up_to(connection, self.version[1], last)
-        allowed = _mask(known[self.scope(connection, selection).passages], last + 2)
+        allowed = _make_mask(known[self.filter(connection, selection).passages], last + 2)
         allowed[[0, -1]] = False
-        self._allowed = _with(self._allowed, name, (last, allowed))
+        self._allowed = _add_to_cache(self._allowed, name, (last, allowed))
         return allowed
 
-    def occurrences(self, connection: apsw.Connection, term: str) -> Occurrences:
+    def occurrences(self, connection: apsw.Connection, term: str) -> Postings:
         last = self.version[1]
         seen, kept = self._terms.get(term, (0, None))
         if kept and seen >= last:
             return kept
         if kept and (last - seen) * _NEWER_COST < last:
-            found = self._extended(kept, self._existing(postings.past(connection, term, seen)))
+            found = self._extend(kept, self._require_existing(_read_postings_after(connection, term, seen)))
         else:
-            found = self._existing(postings.read(connection, term))
+            found = self._require_existing(_read_postings(connection, term))
         if len(found.passages) < _RARE_PASSAGES:
             return found
-        self._kept += len(found.passages) + _OCCURRENCES_A_TERM - (len(kept.passages) if kept else 0)
+        self._kept += len(found.passages) + _TERM_OVERHEAD - (len(kept.passages) if kept else 0)
         if self._kept > _KEPT_OCCURRENCES:
             self._terms, self._kept = {}, 0
         self._terms[term] = (last, found)
         return found
 
-    def _extended(self, kept: Occurrences, newer: Occurrences) -> Occurrences:
+    def _extend(self, kept: Postings, newer: Postings) -> Postings:
         if not len(newer.passages):
             return kept
         living = self._records[kept.passages] > 0
-        return Occurrences._make(np.concatenate([kept[n][living], newer[n]]) for n in range(len(kept)))
+        return Postings._make(np.concatenate([kept[n][living], newer[n]]) for n in range(len(kept)))
 
-    def _existing(self, found: Occurrences) -> Occurrences:
+    def _require_existing(self, found: Postings) -> Postings:
         if not self._records.take(found.passages, mode="clip").all():
             raise Damaged("The search index names passages that are gone. Run `perdure index --rebuild`.")
         return found
 
 
-def _varints(data: bytes) -> Keys:
+def _decode_varints(data: bytes) -> Keys:
     """SQLite's variable-length integers, of which no passage's length needs more than two bytes."""
     raw = np.frombuffer(b"\0" + data, np.uint8).astype(np.int64)
     ends = np.flatnonzero(raw < 128)[1:]
     return np.asarray(raw[ends] + np.maximum(raw[ends - 1] - 128, 0) * 128)
 
 
-def _grown(old: Keys | None, size: int) -> Keys:
+def _grow(old: Keys | None, size: int) -> Keys:
     grown = np.zeros(size, np.int64)
     if old is not None:
         grown[: len(old)] = old
     return grown
 
 
-def _mask(keys: Keys, size: int) -> NDArray[np.bool_]:
+def _make_mask(keys: Keys, size: int) -> NDArray[np.bool_]:
     mask = np.zeros(size, np.bool_)
     mask.put(keys, True, mode="clip")
     return mask
 
 
-def _numbered(keys: Keys) -> Keys:
+def _rank_keys(keys: Keys) -> Keys:
     """Each key's rank among the distinct ones, without the sort that np.unique needs."""
     is_present = np.zeros(keys.max(initial=0) + 1, np.bool_)
     is_present[keys] = True
@@ -180,9 +214,68 @@ def _numbered(keys: Keys) -> Keys:
     return ranks
 
 
-def _relative(lengths: NDArray[Any]) -> NDArray[np.float32]:
+def _divide_by_mean(lengths: NDArray[Any]) -> NDArray[np.float32]:
     return np.asarray(lengths * (len(lengths) / max(lengths.sum(), 1)), np.float32)
 
 
-def _with(kept: dict[str, Any], name: str, value: object) -> dict[str, Any]:
+def _add_to_cache(kept: dict[str, Any], name: str, value: object) -> dict[str, Any]:
     return dict([*kept.items(), (name, value)][-_KEPT_SELECTIONS:])
+
+
+_STEMMER, *_STEMMER_ARGUMENTS = shlex.split(TOKENIZER)
+# The first statement makes a lost index fail as a missing table does, which is reported as damage.
+_CREATE_VOCABULARY = """SELECT 1 FROM words WHERE rowid = 0;
+    CREATE VIRTUAL TABLE IF NOT EXISTS temp.places USING fts5vocab(main, words, instance)"""
+
+
+def _read_postings(connection: apsw.Connection, term: str) -> Postings:
+    """Listing them takes a fifth of the time that FTS5 takes to score them."""
+    if (token := _get_single_token(connection, term)) is None:
+        return _read_phrase_postings(connection, term, 0)
+    connection.execute(_CREATE_VOCABULARY).fetchall()
+    [places] = _read_columns(
+        connection, ("2 * doc + (col = 'text')",), "FROM temp.places WHERE term = ?", token
+    )
+    return _count_postings(places)
+
+
+def _read_postings_after(connection: apsw.Connection, term: str, seen: int) -> Postings:
+    """Those past a key. The list of all places cannot be entered halfway, but a match can."""
+    if _get_single_token(connection, term) is None:
+        return _read_phrase_postings(connection, term, seen)
+    sql = "SELECT rowid, hits_by_column(words) FROM words WHERE words MATCH ? AND rowid > ?"
+    rows = connection.execute(sql, (match_any([term]), seen))
+    return _count_postings(np.array([2 * key + column for key, found in rows for column in found], np.int64))
+
+
+def _read_phrase_postings(connection: apsw.Connection, term: str, seen: int) -> Postings:
+    """A phrase counts once."""
+    matching = "FROM words WHERE words MATCH ? AND rowid > ?"
+    [above] = _read_columns(connection, ("2 * rowid",), matching, f"context: {match_any([term])}", seen)
+    [within] = _read_columns(connection, ("2 * rowid + 1",), matching, f"text: {match_any([term])}", seen)
+    return _count_postings(np.concatenate([above, within]))
+
+
+def _get_single_token(connection: apsw.Connection, term: str) -> str | None:
+    split = connection.fts5_tokenizer(_STEMMER, _STEMMER_ARGUMENTS)
+    tokens = list(split(term.encode(), apsw.FTS5_TOKENIZE_QUERY, None, include_offsets=False))
+    return str(tokens[0][0]) if len(tokens) == 1 else None
+
+
+def _count_postings(places: Keys) -> Postings:
+    """A place is twice a passage's key, plus one if it is in the text and not in the context."""
+    passages, numbers = np.unique(places >> 1, return_inverse=True)
+    counts = np.bincount(2 * numbers + (places & 1), minlength=2 * len(passages)).astype(np.float32)
+    return Postings(passages, counts[0::2].copy(), counts[1::2].copy())
+
+
+def _read_columns(
+    connection: apsw.Connection, names: tuple[str, ...], rest: str, *parameters: Any
+) -> list[Keys]:
+    select = ", ".join(f"group_concat({name})" for name in names)
+    [row] = connection.execute(f"SELECT {select} {rest}", parameters)
+    return [_parse_integers(column) for column in row]
+
+
+def _parse_integers(text: str | None) -> Keys:
+    return np.fromstring(text, np.int64, sep=",") if text else np.zeros(0, np.int64)

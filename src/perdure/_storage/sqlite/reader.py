@@ -10,14 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import apsw
 
-from perdure._base import limits, trust, words
+from perdure._base import trust, words
 from perdure._base.filters import Filter
 from perdure._base.records import Collection, Distance, Hit, Record, Relation, Vector
-from perdure._storage import rows
+from perdure._storage import rows, shared
 from perdure._storage.derived import CONTEXT_WEIGHT
 from perdure._storage.protocol import RANKED_MEMORIES, Matches, Model, RecordKey, Scores, Unembedded
 from perdure._storage.rows import dumps, oldest_version_time
-from perdure._storage.sqlite.filtered_set import FilteredSet
 from perdure._storage.sqlite.filters import (
     HIT,
     RECORD,
@@ -26,18 +25,18 @@ from perdure._storage.sqlite.filters import (
     VECTOR,
     WITH_COLLECTION,
     Where,
+    match_any,
     relation_field,
 )
 
 if TYPE_CHECKING:
     from perdure._storage.sqlite.nearest import VectorIndex
-    from perdure._storage.sqlite.passage_cache import PassageCache
+    from perdure._storage.sqlite.passage_cache import FilteredSet, PassageCache
 
 # Sorts after every string with the same start, so that a prefix is a range of an index.
 _LAST = "\U0010ffff"
 # A filter that lets this share of the passages through is applied after the search for vectors.
 _BROAD = 0.5
-IS_UNDONE = f"(substr(record, 1, {len(rows.UNDONE)}) = '{rows.UNDONE}')"
 
 
 class SqliteReader:
@@ -47,7 +46,7 @@ class SqliteReader:
     def __init__(self, connection: apsw.Connection, indexes: dict[str, Any]) -> None:
         self._connection = connection
         self._indexes = indexes  # What the process keeps in memory: vector indexes and the outline.
-        self._own_outline: PassageCache | None = None
+        self._own_cache: PassageCache | None = None
 
     def _rows(self, sql: str, *parameters: Any) -> Iterator[Any]:
         return self._connection.execute(sql, parameters)
@@ -120,7 +119,9 @@ class SqliteReader:
         return [RecordKey(*row) for row in self._rows(sql, *where.parameters)]
 
     def find(self, id: str, collection: str | None, *, prefix: bool, earlier: bool) -> list[RecordKey]:
-        versions = f"(SELECT * FROM versions WHERE replaced >= {oldest_version_time()} AND NOT {IS_UNDONE})"
+        versions = (
+            f"(SELECT * FROM versions WHERE replaced >= {oldest_version_time()} AND NOT {shared.IS_UNDONE})"
+        )
         table = versions if earlier else "records"
         sql = f"""SELECT DISTINCT c.name, r.id FROM {table} r {WITH_COLLECTION}
             WHERE r.id BETWEEN ? AND ? AND c.name = ifnull(?, c.name) LIMIT 6"""
@@ -137,37 +138,37 @@ class SqliteReader:
         sql = "SELECT DISTINCT project FROM records WHERE project IS NOT NULL ORDER BY project"
         return [name for (name,) in self._rows(sql)]
 
-    def last_version(self, address: RecordKey, *, undone: bool = False) -> Record | None:
+    def last_version(self, record_key: RecordKey, *, undone: bool = False) -> Record | None:
         sql = f"SELECT record, {VECTOR} FROM versions WHERE key = ? AND replaced >= ?"
-        row = self._value(sql, self._last_version_key(address, undone), oldest_version_time())
-        return rows.version_from(row[0], address.collection, row[1]) if row else None
+        row = self._value(sql, self._last_version_key(record_key, undone), oldest_version_time())
+        return rows.version_from(row[0], record_key.collection, row[1]) if row else None
 
-    def _last_version_key(self, address: RecordKey, undone: bool) -> int | None:
+    def _last_version_key(self, record_key: RecordKey, undone: bool) -> int | None:
         sql = f"""SELECT r.key FROM versions r {WITH_COLLECTION}
-            WHERE c.name = ? AND r.id = ? AND {IS_UNDONE} = ? ORDER BY r.key DESC LIMIT 1"""
-        key: int | None = self._value(sql, *address, undone)
+            WHERE c.name = ? AND r.id = ? AND {shared.IS_UNDONE} = ? ORDER BY r.key DESC LIMIT 1"""
+        key: int | None = self._value(sql, *record_key, undone)
         return key
 
-    def related_to(self, address: RecordKey) -> list[Relation]:
+    def related_to(self, record_key: RecordKey) -> list[Relation]:
         types = {relation_field(type): type for type in trust.RELATIONS}
         sql = f"""SELECT f.name, s.id FROM {RELATED} {WITH_COLLECTION}
             WHERE f.name IN (SELECT value FROM json_each(?)) AND f.value = ?3 AND c.name = ?2"""
-        return [Relation(types[name], id) for name, id in self._rows(sql, dumps(list(types)), *address)]
+        return [Relation(types[name], id) for name, id in self._rows(sql, dumps(list(types)), *record_key)]
 
     def superseded_passages(self) -> set[int]:
         select = f"SELECT p.key FROM {RELATED} CROSS JOIN passages p ON p.record = r.key WHERE f.name = ?"
         return set(self._keys(select, relation_field("supersedes")))
 
-    def list_state(self, topic: str, prefix: str = "") -> dict[str, Any]:
+    def list_state(self, namespace: str, prefix: str = "") -> dict[str, Any]:
         sql = "SELECT name, value FROM marks WHERE topic = ? AND name BETWEEN ? AND ?"
-        return {name: json.loads(value) for name, value in self._rows(sql, topic, prefix, prefix + _LAST)}
+        return {name: json.loads(value) for name, value in self._rows(sql, namespace, prefix, prefix + _LAST)}
 
     def namespaces(self) -> list[str]:
-        return [topic for (topic,) in self._rows("SELECT DISTINCT topic FROM marks")]
+        return [namespace for (namespace,) in self._rows("SELECT DISTINCT topic FROM marks")]
 
-    def get_state(self, topic: str, name: str) -> Any:
+    def get_state(self, namespace: str, name: str) -> Any:
         return json.loads(
-            self._value("SELECT value FROM marks WHERE topic = ? AND name = ?", topic, name) or "null"
+            self._value("SELECT value FROM marks WHERE topic = ? AND name = ?", namespace, name) or "null"
         )
 
     # Search by word
@@ -177,7 +178,7 @@ class SqliteReader:
 
     def frequency(self, term: str, most: int) -> int:
         sql = "SELECT count(*) FROM (SELECT 1 FROM words WHERE words MATCH ? LIMIT ?)"
-        return int(self._value(sql, any_of([term]), most))
+        return int(self._value(sql, match_any([term]), most))
 
     def keyword_scores(self, terms: Sequence[str], selection: Filter, limit: int) -> Scores:
         where = Where(selection, probing=True)
@@ -185,35 +186,35 @@ class SqliteReader:
         sql = f"""SELECT words.rowid, -bm25(words, {CONTEXT_WEIGHT}, 1.0) AS score
             FROM words {join if selection != Filter() else ""} WHERE words MATCH ? AND {where.sql}
             ORDER BY score DESC, words.rowid LIMIT ?"""
-        return dict(self._rows(sql, any_of(terms), *where.parameters, limit))
+        return dict(self._rows(sql, match_any(terms), *where.parameters, limit))
 
     def matches(self, terms: Sequence[str], selection: Filter) -> Matches:
         from perdure._storage.sqlite.bm25 import SqliteMatches
 
-        found = ((term, self._outline().occurrences(self._connection, term)) for term in terms)
-        return SqliteMatches(self._scope(selection), found)
+        found = ((term, self._passage_cache().occurrences(self._connection, term)) for term in terms)
+        return SqliteMatches(self._filtered_set(selection), found)
 
-    def _scope(self, selection: Filter) -> FilteredSet:
-        return self._outline().scope(self._connection, selection)
+    def _filtered_set(self, selection: Filter) -> "FilteredSet":
+        return self._passage_cache().filter(self._connection, selection)
 
     def occurring(self, terms: Sequence[str]) -> list[str]:
         sql = """SELECT key FROM json_each(?) wanted
             WHERE EXISTS (SELECT 1 FROM words WHERE words MATCH wanted.value)"""
-        return [terms[number] for number in self._keys(sql, dumps([any_of([term]) for term in terms]))]
+        return [terms[number] for number in self._keys(sql, dumps([match_any([term]) for term in terms]))]
 
-    def _outline(self) -> "PassageCache":
+    def _passage_cache(self) -> "PassageCache":
         from perdure._storage.sqlite.passage_cache import PassageCache
 
-        if self._own_outline is None:
+        if self._own_cache is None:
             version = (self.change(), self._last_key("passages"))
-            with self._indexes.setdefault("outline lock", threading.Lock()):  # Each builds on the last.
-                kept = self._indexes.get("outline")
+            with self._indexes.setdefault("passages lock", threading.Lock()):  # Each builds on the last.
+                kept = self._indexes.get("passages")
                 is_current = kept and kept.version == version
-                self._own_outline = kept if is_current else PassageCache(self._connection, version, kept)
+                self._own_cache = kept if is_current else PassageCache(self._connection, version, kept)
                 if not kept or version > kept.version:
-                    self._indexes["outline"] = self._own_outline
-        assert self._own_outline
-        return self._own_outline
+                    self._indexes["passages"] = self._own_cache
+        assert self._own_cache
+        return self._own_cache
 
     def hits(self, scores: Scores) -> list[Hit]:
         sql = f"""SELECT p.key, p.text, p.first_line, p.last_line, p.heading, {HIT}
@@ -224,15 +225,15 @@ class SqliteReader:
             for key, text, first, last, heading, *row in self._rows(sql, dumps(list(scores)))
         ]
 
-    def heading(self, address: RecordKey, line: int) -> str:
+    def heading(self, record_key: RecordKey, line: int) -> str:
         sql = f"""SELECT p.heading FROM records r {WITH_COLLECTION} CROSS JOIN passages p ON p.record = r.key
             WHERE c.name = ? AND r.id = ? AND ? BETWEEN p.first_line AND p.last_line LIMIT 1"""
-        return self._value(sql, *address, line) or ""
+        return self._value(sql, *record_key, line) or ""
 
     # Search by vector. numpy loads only here.
 
     def nearest(self, vector: Vector, selection: Filter, limit: int) -> list[Hit]:
-        from perdure._storage.sqlite.nearest import Stored, batches
+        from perdure._storage.sqlite.nearest import VectorSource, batches
 
         key, distance, change = self._value(
             """SELECT key, settings ->> 'distance', (SELECT value FROM state WHERE name = 'change')
@@ -253,7 +254,7 @@ class SqliteReader:
 
         since = f"SELECT record, {VECTOR} FROM vectors WHERE collection = ? AND change > ?"
         fetch = f"SELECT record, {VECTOR} FROM json_each(?) CROSS JOIN vectors ON record = value"
-        stored = Stored(
+        stored = VectorSource(
             version=change,
             since=lambda version: batches(self._rows(since, key, version)),
             fetch=lambda keys: batches(self._rows(fetch, dumps(keys))),
@@ -272,41 +273,43 @@ class SqliteReader:
     def semantic_scores(self, vector: Vector, selection: Filter, limit: int) -> Scores:
         import numpy as np
 
-        from perdure._storage.sqlite.nearest import Stored, batches
+        from perdure._storage.sqlite.nearest import VectorSource, batches
 
         model = self.model()
         if model is None:
             return {}
-        version, scope = self._last_key("embeddings"), self._scope(selection)
+        version, filtered = self._last_key("embeddings"), self._filtered_set(selection)
 
         def passing(among: Sequence[int] | None) -> list[int]:
-            allowed = self._outline().allowed(self._connection, selection, version)
+            allowed = self._passage_cache().allowed(self._connection, selection, version)
             keys = np.flatnonzero(allowed) if among is None else np.array(among, np.int64)
             passed: list[int] = keys[allowed.take(keys, mode="clip")].tolist()
             return passed
 
         fetch = "SELECT e.key, vector FROM json_each(?) CROSS JOIN embeddings e ON e.key = value"
-        stored = Stored(
+        stored = VectorSource(
             version=version,
             since=lambda key: batches(self._rows("SELECT key, vector FROM embeddings WHERE key > ?", key)),
             fetch=lambda keys: batches(self._rows(fetch, dumps(keys))),
             keys=lambda: self._keys("SELECT key FROM embeddings"),
-            passing=None if scope.share == 1 else passing,
-            filter=f"{self._outline().version} {version} {selection}",
+            passing=None if filtered.share == 1 else passing,
+            filter=f"{self._passage_cache().version} {version} {selection}",
         )
         index = self._index(f"model {model.fingerprint}", "ip")
-        if _BROAD <= scope.share < 1:  # Asking for a few more is quicker than filtering, and mostly enough.
-            nearest = index.nearest(stored._replace(passing=None), vector, int(1.3 * limit / scope.share))
-            if len(scores := self._holders(nearest, scope, limit)) == limit:
+        if (
+            _BROAD <= filtered.share < 1
+        ):  # Asking for a few more is quicker than filtering, and mostly enough.
+            nearest = index.nearest(stored._replace(passing=None), vector, int(1.3 * limit / filtered.share))
+            if len(scores := self._holders(nearest, filtered, limit)) == limit:
                 return scores
-        return self._holders(index.nearest(stored, vector, limit), scope, limit)
+        return self._holders(index.nearest(stored, vector, limit), filtered, limit)
 
-    def _holders(self, distances: dict[int, float], scope: FilteredSet, limit: int) -> Scores:
+    def _holders(self, distances: dict[int, float], filtered: "FilteredSet", limit: int) -> Scores:
         """Equal passages share one vector, so a vector stands for all its passages that are in scope."""
         uses = """SELECT p.key, e.key FROM json_each(?) wanted CROSS JOIN embeddings e ON e.key = wanted.value
             CROSS JOIN passages p ON p.digest = e.digest"""
         with closing(self._connection.execute(uses, [dumps(list(distances))])) as found:
-            passed = ((passage, 1 - distances[key]) for passage, key in found if scope.slots[passage] >= 0)
+            passed = ((passage, 1 - distances[key]) for passage, key in found if filtered.slots[passage] >= 0)
             return dict(islice(passed, limit))
 
     def vectors(self, passages: Sequence[int]) -> dict[int, Vector]:
@@ -350,15 +353,5 @@ class SqliteReader:
         return [Unembedded(key, digest, words.for_model(*passage)) for key, digest, *passage in found]
 
     def stale(self, limit: int) -> list[Record]:
-        found, characters = [], 0
-        for key in self._keys("SELECT record AS key FROM stale LIMIT ?", limit):
-            found.append(self._record(key))
-            characters += len(found[-1].text or "")
-            if characters > limits.BATCH_CHARACTERS:
-                break
-        return found
-
-
-def any_of(terms: Sequence[str]) -> str:
-    """An FTS5 query in which every term is quoted, and so is never read as syntax."""
-    return " OR ".join('"{}"'.format(term.replace('"', '""')) for term in terms)
+        keys = self._keys("SELECT record AS key FROM stale LIMIT ?", limit)
+        return shared.take_batch(map(self._record, keys))

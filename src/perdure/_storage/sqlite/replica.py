@@ -10,12 +10,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from perdure._base import failures, limits
+from perdure._base.config import read_config
 from perdure._base.errors import StorageFailed
 from perdure._storage.sqlite.files import Files, make_folder, size_of
 from perdure._storage.sqlite.journal import Head, Journal
 
-WHAT = "second copy"
-_BYTES_A_TURN = 16 * limits.MB
+REPLICA_JOB = "second copy"
+_CATCH_UP_BYTES = 16 * limits.MB
 
 
 class Replica:
@@ -34,10 +35,10 @@ class Replica:
             return None
 
     def is_failing(self) -> bool:
-        return any(failure.what == WHAT for failure in failures.recent(self._source.folder))
+        return any(failure.what == REPLICA_JOB for failure in failures.recent(self._source.folder))
 
     @contextmanager
-    def reporting(self) -> Iterator[None]:
+    def record_failures(self) -> Iterator[None]:
         """A write does not fail for want of this copy. `status` says that it is behind."""
         try:
             yield
@@ -45,7 +46,7 @@ class Replica:
             message = (
                 f"{self.files.folder} cannot be written ({error}). Connect its disk, or free some space."
             )
-            failures.record(self._source.folder, WHAT, message)
+            failures.record(self._source.folder, REPLICA_JOB, message)
 
     def follow(self, head: Head, fresh: int = 0) -> bool:
         """Copy the `fresh` bytes and some of any arrears. Return whether it has reached the head.
@@ -60,7 +61,7 @@ class Replica:
         if not reached or reached.at.timeline != head.at.timeline:
             make_folder(self.files.folder)
             reached = self._journal.start_segment(head.at._replace(change=0))
-        room = fresh + _BYTES_A_TURN
+        room = fresh + _CATCH_UP_BYTES
         for timeline, first, path in self._source.segments():
             if timeline != head.at.timeline or not reached.segment <= first <= head.segment:
                 continue
@@ -75,7 +76,13 @@ class Replica:
             reached = reached._replace(offset=offset + len(data))
             room -= len(data)
             if not room:
-                self._journal.get_state(reached)
+                self._journal.set_head(reached)
                 return False
-        self._journal.get_state(head)
+        self._journal.set_head(head)
         return True
+
+
+def open_replica(files: Files) -> Replica | None:
+    """The replica that the setting `second_copy` names, if any."""
+    root = read_config(files.folder).second_copy
+    return None if root is None else Replica(files, root)

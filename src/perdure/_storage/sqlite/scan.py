@@ -17,12 +17,12 @@ Matrix = NDArray[np.float32]
 Floats = NDArray[np.float64]
 
 # Up to this many vectors, the bytes of all are scanned and the bits are not needed.
-_FEW = 2000
+_FULL_SCAN_VECTORS = 2000
 # The bits keep the principal directions that hold this share of the variance.
 _KEPT_VARIANCE = 0.9
 _FEWEST_BITS, _MOST_BITS = 256, 1024
 # The bits say too little about a query that has less than this share in those directions.
-_FAMILIAR = 0.7
+_MIN_QUERY_SHARE = 0.7
 # A vector is ruled out only if its bits or its bytes are this many standard errors short of a place.
 _BITS_MARGIN = 1.7
 _BYTES_MARGIN = 4.0
@@ -33,14 +33,16 @@ _BLOCK = 256  # Rows whose floats fit the processor's cache.
 class Scan:
     def __init__(self, distance: Distance, sample: Matrix, expected: int) -> None:
         self._distance = distance
-        rows = self._directed(sample)
+        rows = self._prepare_rows(sample)
         self._centre = rows.mean(axis=0)
         room = expected + expected // 2 + 500
         self._directions = (
-            _directions(rows - self._centre) if room > _FEW else np.zeros((rows.shape[1], 0), "f4")
+            _fit_directions(rows - self._centre)
+            if room > _FULL_SCAN_VECTORS
+            else np.zeros((rows.shape[1], 0), "f4")
         )
         bits = self._directions.shape[1]
-        self._reach = _reach(bits)
+        self._reach = _max_cosines(bits)
         self.used = 0
         self._slots = np.zeros(0, dtype=np.int64)  # By key, and -1 where there is none.
         self._keys = np.empty(room, dtype=np.int64)  # By slot, like the rest, and -1 once removed.
@@ -63,7 +65,7 @@ class Scan:
         if (lacking := int(keys.max()) + 1 - len(self._slots)) > 0:
             self._slots = np.pad(self._slots, (0, lacking + len(self._slots)), constant_values=-1)
         self.remove(keys)
-        rows = self._directed(matrix)
+        rows = self._prepare_rows(matrix)
         rows -= self._centre
         squares = np.einsum("ij,ij->i", rows, rows)
         step = np.maximum(rows.max(axis=1), -rows.min(axis=1)) / 127
@@ -104,9 +106,9 @@ class Scan:
 
         among = None if allowed is None else self._slots_of(allowed)
         projected = unit @ self._directions
-        is_few = (self.used if among is None else len(among)) <= max(_FEW, 20 * count)
-        if is_few or projected @ projected < _FAMILIAR:
-            slots = self._living(np.arange(self.used)) if among is None else among
+        is_few = (self.used if among is None else len(among)) <= max(_FULL_SCAN_VECTORS, 20 * count)
+        if is_few or projected @ projected < _MIN_QUERY_SHARE:
+            slots = self._drop_removed(np.arange(self.used)) if among is None else among
             scores = self._scores(slots, unit, length, weight)
         else:
             slots, scores = self._by_bits(
@@ -140,7 +142,7 @@ class Scan:
         stride, first = 32, 100 + 4 * count
         radius = int(np.bincount(differences[::stride]).cumsum().searchsorted(first / stride))
         [places] = (differences <= radius).nonzero()
-        slots = self._living(places if among is None else among[places])
+        slots = self._drop_removed(places if among is None else among[places])
         scores = self._scores(slots, unit, length, weight)
         needed = np.partition(scores, -count)[-count] if len(scores) >= count else -math.inf
 
@@ -150,7 +152,7 @@ class Scan:
         [places] = (differences <= widest).nonzero()
         others, apart = places if among is None else among[places], differences[places]
         hoped = self._reach.take(apart) * self._length[others] * length + weight * self._bias[others]
-        others = self._living(others[(hoped >= needed) & (apart > radius)])
+        others = self._drop_removed(others[(hoped >= needed) & (apart > radius)])
         return np.concatenate([slots, others]), np.concatenate(
             [scores, self._scores(others, unit, length, weight)]
         )
@@ -174,25 +176,25 @@ class Scan:
         slots = self._slots[keys[keys < len(self._slots)]]
         return slots[slots >= 0]
 
-    def _living(self, slots: Keys) -> Keys:
+    def _drop_removed(self, slots: Keys) -> Keys:
         return slots[self._keys[slots] >= 0]
 
-    def _directed(self, matrix: Matrix) -> Floats:
+    def _prepare_rows(self, matrix: Matrix) -> Floats:
         rows = matrix.astype(np.float64)
-        return _unit(rows) if self._distance == "cosine" else rows
+        return _normalize(rows) if self._distance == "cosine" else rows
 
 
-def _unit(rows: Floats) -> Floats:
+def _normalize(rows: Floats) -> Floats:
     rows /= np.sqrt(np.einsum("ij,ij->i", rows, rows) + 1e-300)[:, None]
     return rows
 
 
-def _directions(sample: Floats) -> Matrix:
+def _fit_directions(sample: Floats) -> Matrix:
     """The directions whose signs become a vector's bits, as columns that keep a familiar vector's length."""
     chance, dimension = np.random.default_rng(0), sample.shape[1]
     if dimension > _MOST_BITS:  # Finding principal directions takes the cube of the dimension.
         return (chance.normal(size=(dimension, _MOST_BITS)) / math.sqrt(_MOST_BITS)).astype(np.float32)
-    rows = _unit(sample).astype(np.float32)
+    rows = _normalize(sample).astype(np.float32)
     fitted, unseen = rows[len(rows) // 4 :], rows[: len(rows) // 4]
     principal = np.linalg.eigh(fitted.T @ fitted)[1][:, ::-1]
     kept = np.square(unseen @ principal).sum(axis=0).cumsum() / max(len(unseen), 1)
@@ -202,7 +204,7 @@ def _directions(sample: Floats) -> Matrix:
     return np.asarray(principal[:, :bits] @ rotation, dtype=np.float32)
 
 
-def _reach(bits: int) -> Floats:
+def _max_cosines(bits: int) -> Floats:
     """For each count of differing bits, the largest cosine that is likely to give it."""
     share = np.arange(bits + 1) / max(bits, 1)
     least = share - _BITS_MARGIN * np.sqrt((share * (1 - share) + 1 / max(bits, 1)) / max(bits, 1))

@@ -8,7 +8,7 @@ import apsw
 
 from perdure._base.errors import StorageFailed
 from perdure._base.platform import sync_folder
-from perdure._storage.damage import damaged
+from perdure._storage.damage import damage_error
 from perdure._storage.derived import TOKENIZER
 from perdure._storage.sqlite.connections import CHECKSUM_BYTES, PAGE_BYTES, connect
 from perdure._storage.sqlite.files import FIRST_TIMELINE, remove
@@ -147,7 +147,7 @@ MIGRATIONS: list[Callable[[apsw.Connection], None]] = [_first_format, _second_fo
 
 
 @contextmanager
-def blank(path: str) -> Iterator[apsw.Connection]:
+def create_empty(path: str) -> Iterator[apsw.Connection]:
     """A new, private database with its header written. Only from then on do its pages get checksums."""
     discard(path)
     os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
@@ -159,29 +159,29 @@ def blank(path: str) -> Iterator[apsw.Connection]:
         yield connection
 
 
-def discard(draft: str) -> None:
-    remove(draft, f"{draft}-journal", f"{draft}-wal", f"{draft}-shm")
+def discard(temporary: str) -> None:
+    remove(temporary, f"{temporary}-journal", f"{temporary}-wal", f"{temporary}-shm")
 
 
 def create(path: str) -> None:
     """Build a database beside `path` and rename it, so that a file of that name is always complete."""
-    draft = f"{path}.new"
-    with blank(draft) as connection:
+    temporary = f"{path}.new"
+    with create_empty(temporary) as connection:
         migrate(connection, os.path.dirname(path))
         connection.pragma("journal_mode", "WAL")
-    os.rename(draft, path)
+    os.rename(temporary, path)
     sync_folder(os.path.dirname(path))
 
 
 def is_current(connection: apsw.Connection, folder: str) -> bool:
     """Whether the database needs no migration. One that is not perdure's, or is newer, is refused."""
     if connection.pragma("application_id") != _APPLICATION_ID:
-        raise damaged(folder, "perdure.db is empty or is not a perdure database")
+        raise damage_error(folder, "perdure.db is empty or is not a perdure database")
     if (
         connection.reserve_bytes("main") != CHECKSUM_BYTES
         or connection.pragma("checksum_verification") != "1"
     ):
-        raise damaged(folder, "its pages have lost their checksums")
+        raise damage_error(folder, "its pages have lost their checksums")
     return _format(connection, folder) == len(MIGRATIONS)
 
 

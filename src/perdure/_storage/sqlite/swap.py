@@ -12,14 +12,14 @@ from contextlib import contextmanager
 from perdure._base import limits
 from perdure._base.errors import Busy, Damaged, StorageFailed
 from perdure._base.platform import atomic_write, sync_folder
-from perdure._storage.sqlite.connections import explained
+from perdure._storage.sqlite.connections import translate_errors
 from perdure._storage.sqlite.files import Files, lock_file, make_folder, names_in, timestamp
 
 _REPLACED = ("perdure.db", "perdure.db-wal", "perdure.db-shm", "perdure.db-journal", "journal")
 
 
 @contextmanager
-def excluded(files: Files, wait: float | None = None, *, shared: bool = True) -> Iterator[None]:
+def open_lock(files: Files, wait: float | None = None, *, shared: bool = True) -> Iterator[None]:
     """Keep swaps away; without `shared`, openers too."""
     with lock_file(files.run, "open") as lock:
         if not lock.acquire(limits.WRITE_WAIT_SECONDS if wait is None else wait, shared=shared):
@@ -31,10 +31,10 @@ def excluded(files: Files, wait: float | None = None, *, shared: bool = True) ->
 
 
 @contextmanager
-def opening(files: Files) -> Iterator[None]:
+def guard_open(files: Files) -> Iterator[None]:
     """Hold the files still, so that a database is never opened with another's WAL."""
     while True:
-        with excluded(files):
+        with open_lock(files):
             if not os.path.exists(files.swapping):
                 yield
                 return
@@ -44,7 +44,7 @@ def opening(files: Files) -> Iterator[None]:
 def finish(files: Files) -> None:
     """Complete a swap whose maker died."""
     if os.path.exists(files.swapping):
-        with excluded(files, shared=False):
+        with open_lock(files, shared=False):
             if os.path.exists(files.swapping):
                 _rename_all(files)
 
@@ -53,7 +53,7 @@ def finish(files: Files) -> None:
 def resumable(files: Files, what: str, has_begun: Callable[[], bool]) -> Iterator[None]:
     """Once its marker is written a job will be finished, so its failure must not read as a refusal."""
     try:
-        with explained(files.folder):
+        with translate_errors(files.folder):
             yield
     except (Busy, StorageFailed) as error:
         if isinstance(error, Damaged) or not has_begun():
@@ -81,7 +81,7 @@ def quarantine(files: Files, paths: list[str]) -> str:
 
 def swap(files: Files, why: str) -> str:
     """Bring in what is staged, and return where the old files went. The caller holds the turn."""
-    with excluded(files, shared=False):
+    with open_lock(files, shared=False):
         make_folder(files.backups)
         kept = os.path.relpath(new_quarantine(files, why), files.folder)
         snapshots = [f"backups/{name}" for name in names_in(Files(files.staging).backups)]

@@ -12,20 +12,20 @@ import apsw
 from perdure._base import limits
 from perdure._base.records import Collection, Vector
 from perdure._base.times import now, to_microseconds
-from perdure._storage import derived, rows
+from perdure._storage import derived, rows, shared
 from perdure._storage.protocol import Model, RecordKey, SplitRecord
 from perdure._storage.rows import DAY_MICROSECONDS, dumps
 from perdure._storage.sqlite import journal_codec, schema
 from perdure._storage.sqlite.filters import WITH_COLLECTION, field_rows
 from perdure._storage.sqlite.journal import Change, Position
-from perdure._storage.sqlite.reader import IS_UNDONE, SqliteReader
+from perdure._storage.sqlite.reader import SqliteReader
 
 _AMONG = "IN (SELECT value FROM json_each(?))"
 _RECORDS = """records (key, collection, id, change, kind, created, updated, dated, origin, author, project,
     source, title, tags, memory, metadata)"""
-_ROWS_A_STATEMENT = 200
-_WITNESS_DAYS = 7
-_EXPIRED_A_WRITE = 2000
+_ROWS_PER_STATEMENT = 200
+_TRACKED_DAYS = 7
+_EXPIRED_PER_WRITE = 2000
 
 _Keyed = list[tuple[int, SplitRecord]]
 _Collections = dict[str, tuple[int, bool]]
@@ -63,12 +63,12 @@ class SqliteWriter(SqliteReader):
 
     def _insert(self, command: str, rows: Sequence[Sequence[Any]]) -> None:
         """Insert many rows with each statement, which takes half the time of one statement a row."""
-        whole = len(rows) - len(rows) % _ROWS_A_STATEMENT
+        whole = len(rows) - len(rows) % _ROWS_PER_STATEMENT
         values = f"({', '.join('?' * len(rows[0]))})" if rows else ""
         if whole:
-            starts = range(0, whole, _ROWS_A_STATEMENT)
-            flat = (tuple(chain.from_iterable(rows[start : start + _ROWS_A_STATEMENT])) for start in starts)
-            self._run_each(f"{command} VALUES {', '.join([values] * _ROWS_A_STATEMENT)}", flat)
+            starts = range(0, whole, _ROWS_PER_STATEMENT)
+            flat = (tuple(chain.from_iterable(rows[start : start + _ROWS_PER_STATEMENT])) for start in starts)
+            self._run_each(f"{command} VALUES {', '.join([values] * _ROWS_PER_STATEMENT)}", flat)
         if whole < len(rows):
             self._run_each(f"{command} VALUES {values}", rows[whole:])
 
@@ -80,9 +80,9 @@ class SqliteWriter(SqliteReader):
             )
         return self._number
 
-    def _record_keys(self, addresses: Iterable[tuple[str, str]]) -> dict[tuple[str, str], int]:
+    def _record_keys(self, record_keys: Iterable[tuple[str, str]]) -> dict[tuple[str, str], int]:
         ids: defaultdict[str, list[str]] = defaultdict(list)
-        for name, id in addresses:
+        for name, id in record_keys:
             ids[name].append(id)
         sql = """SELECT r.id, r.key FROM collections c CROSS JOIN json_each(?) wanted
             CROSS JOIN records r ON r.id = wanted.value AND r.collection = c.key WHERE c.name = ?"""
@@ -103,12 +103,12 @@ class SqliteWriter(SqliteReader):
         days, today = json.loads(self.state("days") or "[]"), self._time // DAY_MICROSECONDS
         if today in days:
             return
-        days = [*days, today][-_WITNESS_DAYS:]
-        if len(days) == _WITNESS_DAYS:
-            expired = f"SELECT key FROM versions WHERE replaced < ? LIMIT {_EXPIRED_A_WRITE}"
+        days = [*days, today][-_TRACKED_DAYS:]
+        if len(days) == _TRACKED_DAYS:
+            expired = f"SELECT key FROM versions WHERE replaced < ? LIMIT {_EXPIRED_PER_WRITE}"
             oldest = (min(days) - limits.UNDO_DAYS) * DAY_MICROSECONDS
             self._run(f"DELETE FROM versions WHERE key IN ({expired})", oldest)
-            if self._connection.changes() == _EXPIRED_A_WRITE:
+            if self._connection.changes() == _EXPIRED_PER_WRITE:
                 return  # The next write goes on.
         self._run("REPLACE INTO state VALUES ('days', ?)", dumps(days))
 
@@ -140,8 +140,8 @@ class SqliteWriter(SqliteReader):
         collections = self._collections_of(entries)
         fresh = count(self._last_key("records") + 1)
         words = []
-        for start in range(0, len(entries), _ROWS_A_STATEMENT):  # So few stay in the processor's cache.
-            part = entries[start : start + _ROWS_A_STATEMENT]
+        for start in range(0, len(entries), _ROWS_PER_STATEMENT):  # So few stay in the processor's cache.
+            part = entries[start : start + _ROWS_PER_STATEMENT]
             self._steps.add_entries("put", part, keep_version)
             keyed = [(known.get((one.record.collection, one.record.id)) or next(fresh), one) for one in part]
             self._add_records(keyed, collections)
@@ -157,7 +157,7 @@ class SqliteWriter(SqliteReader):
             if record.text is not None:
                 texts.append((key, 0, record.text.count("\n"), record.text))
             if record.vector is not None:
-                vectors.append((key, collection, change, rows.packed(record.vector)))
+                vectors.append((key, collection, change, rows.pack_vector(record.vector)))
         self._insert(f"INSERT OR FAIL INTO {_RECORDS}", records)
         self._insert("INSERT OR FAIL INTO texts (record, piece, line_ends, text)", texts)
         self._insert("INSERT OR FAIL INTO vectors (record, collection, change, vector)", vectors)
@@ -180,43 +180,40 @@ class SqliteWriter(SqliteReader):
             text,
         )
         self._run("DELETE FROM fields WHERE record = ?", key)
-        if passages is not None:
-            passages = [
-                p._replace(first_line=p.first_line + lines, last_line=p.last_line + lines) for p in passages
-            ]
+        passages = shared.shift_lines(passages, lines)
         self._add_words(self._add_derived([(key, SplitRecord(record, passages))], collections))
 
-    def remove(self, addresses: Sequence[RecordKey], *, keep_version: bool) -> int:
-        keys = list(self._record_keys(addresses).values())
+    def remove(self, record_keys: Sequence[RecordKey], *, keep_version: bool) -> int:
+        keys = list(self._record_keys(record_keys).values())
         if keys:
             self._change()
             if keep_version:
                 self._keep_versions(keys)
             self._delete(keys)
-            self._steps.add("remove", addresses, keep_version)
+            self._steps.add("remove", record_keys, keep_version)
         return len(keys)
 
-    def drop_last_version(self, address: RecordKey) -> None:
+    def drop_last_version(self, record_key: RecordKey) -> None:
         self._change()
         last = f"SELECT max(r.key) FROM versions r {WITH_COLLECTION} WHERE c.name = ? AND r.id = ?"
-        self._run(f"DELETE FROM versions WHERE key = ({last})", *address)
-        self._steps.add("drop_last_version", address)
+        self._run(f"DELETE FROM versions WHERE key = ({last})", *record_key)
+        self._steps.add("drop_last_version", record_key)
 
-    def swap_version(self, address: RecordKey, *, undone: bool) -> None:
+    def swap_version(self, record_key: RecordKey, *, undone: bool) -> None:
         self._change()
-        self._run("DELETE FROM versions WHERE key = ?", self._last_version_key(address, undone))
-        self._keep_versions(self._record_keys([address]).values(), undone=not undone)
-        self._steps.add("swap_version", address, undone)
+        self._run("DELETE FROM versions WHERE key = ?", self._last_version_key(record_key, undone))
+        self._keep_versions(self._record_keys([record_key]).values(), undone=not undone)
+        self._steps.add("swap_version", record_key, undone)
 
-    def set_state(self, topic: str, values: Mapping[str, Any]) -> None:
+    def set_state(self, namespace: str, values: Mapping[str, Any]) -> None:
         for name, value in values.items():
             self._change()
             if value is None:
-                self._run("DELETE FROM marks WHERE topic = ? AND name = ?", topic, name)
+                self._run("DELETE FROM marks WHERE topic = ? AND name = ?", namespace, name)
             else:
-                self._run("REPLACE INTO marks VALUES (?, ?, ?)", topic, name, dumps(value))
+                self._run("REPLACE INTO marks VALUES (?, ?, ?)", namespace, name, dumps(value))
         if values:
-            self._steps.add("set_marks", topic, dict(values))
+            self._steps.add("set_marks", namespace, dict(values))
 
     def _collections_of(self, entries: Sequence[SplitRecord]) -> _Collections:
         """Each collection's key, and whether it embeds records that came with a vector."""
@@ -229,13 +226,13 @@ class SqliteWriter(SqliteReader):
             record = self._record(key)
             collection = self._value("SELECT collection FROM records WHERE key = ?", key)
             shape = rows.version_row(record, undone=undone)
-            vector = None if record.vector is None else rows.packed(record.vector)
+            vector = None if record.vector is None else rows.pack_vector(record.vector)
             assert record.updated
             replaced = max(self._time, to_microseconds(record.updated))  # The clock may be behind.
             row = (collection, record.id, self._change(), replaced, shape, vector)
             columns = "collection, id, change, replaced, record, vector"
             self._run(f"INSERT INTO versions ({columns}) VALUES (?, ?, ?, ?, ?, ?)", *row)
-            surplus = f"""SELECT key FROM versions WHERE collection = ? AND id = ? AND {IS_UNDONE} = ?
+            surplus = f"""SELECT key FROM versions WHERE collection = ? AND id = ? AND {shared.IS_UNDONE} = ?
                 ORDER BY key DESC LIMIT -1 OFFSET {limits.UNDO_VERSIONS}"""
             self._run(f"DELETE FROM versions WHERE key IN ({surplus})", collection, record.id, undone)
 
@@ -262,7 +259,7 @@ class SqliteWriter(SqliteReader):
             model = model._replace(replaces=old.replaces)
         sql = """INSERT OR IGNORE INTO embeddings (digest, vector)
             SELECT ?1, ?2 WHERE EXISTS (SELECT 1 FROM passages WHERE digest = ?1)"""
-        self._run_each(sql, [(digest, rows.packed(vector)) for digest, vector in vectors.items()])
+        self._run_each(sql, [(digest, rows.pack_vector(vector)) for digest, vector in vectors.items()])
         done = f"SELECT key FROM passages WHERE digest {_AMONG}"
         self._run(f"DELETE FROM backlog WHERE passage IN ({done})", dumps(list(vectors)))
         if not self._value("SELECT passage FROM backlog LIMIT 1"):
@@ -290,13 +287,13 @@ class SqliteWriter(SqliteReader):
         fields: list[Sequence[Any]] = []
         passages, texts, stale = [], [], []
         first = last = self._last_key("passages")
-        for key, (record, cut) in keyed:
+        for key, (record, split) in keyed:
             fields += field_rows(key, record)
-            if cut is None:
+            if split is None:
                 stale.append((key,))
                 continue
             embedded = record.vector is None or collections[record.collection][1]
-            for passage, context, text in derived.passages(record, cut, embedded=embedded):
+            for passage, context, text in derived.passages(record, split, embedded=embedded):
                 last += 1
                 passages.append((last, key, *passage))
                 texts.append((last, context, text))

@@ -14,16 +14,16 @@ from perdure._storage import damage, rows
 from perdure._storage.protocol import Split
 from perdure._storage.sqlite import checksums, journal, schema, swap
 from perdure._storage.sqlite.commit import Committer
-from perdure._storage.sqlite.connections import connect, explained, require_database
+from perdure._storage.sqlite.connections import connect, require_database, translate_errors
 from perdure._storage.sqlite.files import FIRST_TIMELINE, Files, size_of
 from perdure._storage.sqlite.filters import RECORD, WITH_COLLECTION, field_rows
 from perdure._storage.sqlite.journal import Head, Journal, Position
-from perdure._storage.sqlite.recovery import purged, second_copy, snapshots, soundness
-from perdure._storage.sqlite.storage import mirror_of
+from perdure._storage.sqlite.recovery import backups, snapshots
+from perdure._storage.sqlite.replica import open_replica
 
 _WAIT_SECONDS = 2.0
 _FRESH = "record NOT IN stale"
-_DISAGREEMENTS = {
+_INDEX_CHECKS = {
     "passages without a record": "SELECT 1 FROM passages WHERE record NOT IN (SELECT key FROM records)",
     "passages missing from the full-text index": f"""SELECT key FROM passages WHERE {_FRESH}
         AND key NOT IN (SELECT id FROM words_docsize)""",
@@ -46,41 +46,41 @@ class Finding(NamedTuple):
 
 
 def require_store(files: Files) -> None:
-    mirror = mirror_of(files)
+    replica = open_replica(files)
     known = files.database, files.swapping
     if not os.path.isdir(files.folder) or not (
-        any(map(os.path.lexists, known)) or files.has_history() or (mirror and mirror.files.has_history())
+        any(map(os.path.lexists, known)) or files.has_history() or (replica and replica.files.has_history())
     ):
         raise NotFound(f"There is no store in {files.folder}. Name its folder with --store.")
 
 
-def examine(folder: str, cut: Split, *, deep: bool, holds_upkeep: bool = False) -> list[Finding]:
+def find_problems(folder: str, split: Split, *, deep: bool, has_lock: bool = False) -> list[Finding]:
     files = Files(folder)
-    with explained(folder):
+    with translate_errors(folder):
         require_store(files)
         for last in (False, False, True):
-            before = _listing(files)
+            before = _list_files(files)
             try:
-                findings = _examine(files, cut, deep)
+                findings = _examine(files, split, deep)
             except StorageFailed:
-                if last or before == _listing(files):
+                if last or before == _list_files(files):
                     raise
             else:
-                if not findings or before == _listing(files):
+                if not findings or before == _list_files(files):
                     break  # Else another process pruned or swapped files under it.
-        if os.path.exists(files.purging) and (holds_upkeep or _purge_is_abandoned(files)):
+        if os.path.exists(files.purging) and (has_lock or _is_purge_abandoned(files)):
             findings.append(Finding("unfinished", "A purge is not finished."))
     return findings
 
 
-def _listing(files: Files) -> object:
-    return [(home.segments(), home.snapshots()) for home in second_copy.homes(files)]
+def _list_files(files: Files) -> object:
+    return [(local.segments(), local.snapshots()) for local in backups.list_folders(files)]
 
 
-def _purge_is_abandoned(files: Files) -> bool:
+def _is_purge_abandoned(files: Files) -> bool:
     """A purge that is under way holds upkeep."""
     try:
-        with snapshots.upkeep(files, wait=0):
+        with snapshots.maintenance_lock(files, wait=0):
             return os.path.exists(files.purging)
     except Busy:
         return False
@@ -88,66 +88,76 @@ def _purge_is_abandoned(files: Files) -> bool:
         return True
 
 
-def _examine(files: Files, cut: Split, deep: bool) -> list[Finding]:
+def _examine(files: Files, split: Split, deep: bool) -> list[Finding]:
     findings: list[Finding] = []
-    mirror = mirror_of(files)
-    far = mirror.head() if mirror else None
+    replica = open_replica(files)
+    remote = replica.head() if replica else None
     head = Journal(files).head()
     at = head and head.at
     writable = os.access(files.folder, os.W_OK) and os.access(files.database, os.W_OK)
     with ExitStack() as stack:
         try:
-            with explained(files.folder), ExitStack() as opening:
+            with translate_errors(files.folder), ExitStack() as opening:
                 if os.access(files.folder, os.W_OK):
-                    opening.enter_context(swap.excluded(files, _WAIT_SECONDS))
+                    opening.enter_context(swap.open_lock(files, _WAIT_SECONDS))
                 if os.path.exists(files.swapping):
                     return [Finding("unfinished", "A repair or a restore was interrupted.")]
                 require_database(files)
                 connection = connect(files.database, read_only=not writable, wait=_WAIT_SECONDS)
                 stack.enter_context(closing(connection))
                 opening.close()
-                at = _verified(files, connection, head, far, writable, deep)
+                at = _verify_database(files, connection, head, remote, writable, deep)
                 with connection:
-                    findings += [Finding("index", text) for text in disagreements(connection, cut, deep)]
+                    findings += [Finding("index", text) for text in check_indexes(connection, split, deep)]
         except Damaged as error:
             findings.append(Finding("database", damage.describe_error(error)))
-    findings += _copies(files, head, at, deep)
-    if mirror and far:
-        findings += _copies(mirror.files, far if far == head else _whole_part(mirror.files, far), None, deep)
+    findings += _check_copies(files, head, at, deep)
+    if replica and remote:
+        findings += _check_copies(
+            replica.files,
+            remote if remote == head else _last_complete_entry(replica.files, remote),
+            None,
+            deep,
+        )
     return findings
 
 
-def _whole_part(far: Files, head: Head) -> Head:
+def _last_complete_entry(remote: Files, head: Head) -> Head:
     """A second copy that is catching up may have stopped in the middle of an entry."""
-    ends = (place.end for place in journal.places(Journal(far).path(head)))
+    ends = (entry.end for entry in journal.scan_entries(Journal(remote).path(head)))
     return head._replace(offset=max((end for end in ends if end <= head.offset), default=0))
 
 
-def _verified(
-    files: Files, connection: apsw.Connection, head: Head | None, far: Head | None, writable: bool, deep: bool
+def _verify_database(
+    files: Files,
+    connection: apsw.Connection,
+    head: Head | None,
+    remote: Head | None,
+    writable: bool,
+    deep: bool,
 ) -> Position:
-    lockstep = Committer(files)
+    committer = Committer(files)
     # Writers carry on, so the database is read after each part of the journal that it is compared with.
     at = schema.position(connection)
-    lockstep.require_level(head, at)
-    lockstep.require_not_behind(far, at)
-    lockstep.unmarked(head, at, lambda: schema.position(connection))
+    committer.require_up_to_date(head, at)
+    committer.require_not_behind(remote, at)
+    committer.find_entries_past_head(head, at, lambda: schema.position(connection))
     if writable:
         checksums.verify_all(connection, files)
     with connection:
         at = schema.position(connection)
-        soundness.verify(connection, deep=deep)
+        snapshots.verify_database(connection, deep=deep)
     return at
 
 
-def disagreements(connection: apsw.Connection, cut: Split, deep: bool) -> list[str]:
+def check_indexes(connection: apsw.Connection, split: Split, deep: bool) -> list[str]:
     """Where the passages, the full-text index and the model's vectors do not match the records."""
     try:
         counts = {
             what: connection.execute(f"SELECT count(*) FROM ({sql})").get
-            for what, sql in _DISAGREEMENTS.items()
+            for what, sql in _INDEX_CHECKS.items()
         }
-        counts |= _unlike_their_records(connection, cut)
+        counts |= _count_mismatches(connection, split)
         connection.execute("SELECT 1 FROM words WHERE words MATCH 'a' LIMIT 1").fetchall()
         if deep and (verdict := connection.execute("PRAGMA quick_check(words)").get) != "ok":
             return [f"The full-text index is broken: {verdict}."]
@@ -156,7 +166,7 @@ def disagreements(connection: apsw.Connection, cut: Split, deep: bool) -> list[s
     return [f"The index has {what} ({count:,})." for what, count in counts.items() if count]
 
 
-def _unlike_their_records(connection: apsw.Connection, cut: Split) -> dict[str, int]:
+def _count_mismatches(connection: apsw.Connection, split: Split) -> dict[str, int]:
     """SQL finds the suspects. A blank text has no passages and a long line may repeat, so each is tried."""
 
     def suspects(keys: str) -> Iterator[Record]:
@@ -170,33 +180,33 @@ def _unlike_their_records(connection: apsw.Connection, cut: Split) -> dict[str, 
     unfiltered = suspects("""SELECT key FROM records WHERE metadata != '{}' OR tags != '[]'
         EXCEPT SELECT record FROM fields""")
     return {
-        "records without passages": sum(bool(cut(record)) for record in bare),
+        "records without passages": sum(bool(split(record)) for record in bare),
         "records with duplicate passages": sum(
-            max(Counter(cut(one)).values(), default=0) < 2 for one in doubled
+            max(Counter(split(one)).values(), default=0) < 2 for one in doubled
         ),
         "records that filters miss": sum(any(field_rows(0, record)) for record in unfiltered),
     }
 
 
-def _copies(files: Files, head: Head | None, at: Position | None, deep: bool) -> Iterator[Finding]:
+def _check_copies(files: Files, head: Head | None, at: Position | None, deep: bool) -> Iterator[Finding]:
     """Whether the snapshots and the journal are sound, and between them hold every change up to `at`."""
     if head is None and (os.path.exists(files.head) or (at and at.change)):
         yield Finding("copy", f"The journal's head, {files.head}, is missing or damaged.")
     base = None
     for snapshot in reversed(files.snapshots()):
         if deep or base is None:
-            if cause := soundness.flaw(snapshot.path, deep=deep):
+            if cause := snapshots.find_corruption(snapshot.path, deep=deep):
                 yield Finding("copy", f"The snapshot {snapshot.path} is damaged: {cause}.", snapshot.path)
             elif base is None:
                 base = snapshot
     present: set[int] = set()
     for segment in files.segments():
-        found = list(journal.places(segment.path))
-        present.update(place.at.change for place in found if at and place.at[:2] == at[:2])
+        found = list(journal.scan_entries(segment.path))
+        present.update(entry.at.change for entry in found if at and entry.at[:2] == at[:2])
         # Past the head a writer may be at work, or may have died there.
         if head and segment[:2] <= (head.at.timeline, head.segment):
             end = head.offset if segment.path == Journal(files).path(head) else size_of(segment.path)
-            if not journal.fill(found, end):
+            if not journal.is_contiguous(found, end):
                 yield Finding("copy", f"The journal file {segment.path} is damaged.", segment.path)
     if at:
         covered = base.change if base and base.timeline == at.timeline else None
@@ -205,6 +215,6 @@ def _copies(files: Files, head: Head | None, at: Position | None, deep: bool) ->
         elif missing := sum(number not in present for number in range((covered or 0) + 1, at.change + 1)):
             yield Finding("copy", f"The journal lacks {missing:,} of the changes since the last snapshot.")
     try:
-        purged.listed(files.purged)
+        backups.read_purges(files.purged)
     except Damaged:
         yield Finding("copy", f"The list of purged records, {files.purged}, is damaged.", files.purged)

@@ -1,20 +1,84 @@
-"""Taking snapshots, and pruning them together with the journal that they make needless."""
+"""Whether a database file, the store's or a snapshot, still holds what was written to it.
+
+Taking snapshots, and pruning them together with the journal that they make needless.
+"""
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import apsw
 
 from perdure._base import failures, limits
-from perdure._base.errors import Busy
+from perdure._base.errors import Busy, Damaged
 from perdure._base.platform import sync_file, sync_folder
+from perdure._storage.damage import cause_of, damage_error
 from perdure._storage.protocol import Snapshot
 from perdure._storage.sqlite import checksums, journal, schema, swap
-from perdure._storage.sqlite.files import Files, lock_file, make_folder, remove
+from perdure._storage.sqlite.connections import PAGE_BYTES, connect, translate_errors
+from perdure._storage.sqlite.database import SqliteDatabase
+from perdure._storage.sqlite.files import Files, lock_file, make_folder, remove, size_of
 from perdure._storage.sqlite.journal import Head, Position
-from perdure._storage.sqlite.recovery import soundness
-from perdure._storage.sqlite.storage import SqliteStorage
+
+_BROKEN_DATA = {
+    "a page was wiped": """SELECT 1 FROM texts WHERE NOT seal UNION ALL SELECT 1 FROM vectors WHERE NOT seal
+        UNION ALL SELECT 1 FROM versions WHERE NOT seal
+        UNION ALL SELECT 1 FROM records WHERE NOT json_valid(metadata)
+        UNION ALL SELECT 1 FROM marks WHERE NOT json_valid(value)
+        UNION ALL SELECT 1 FROM collections WHERE NOT json_valid(settings)""",
+    "a text or a vector has lost its record": """SELECT record FROM texts UNION SELECT record FROM vectors
+        EXCEPT SELECT key FROM records""",
+    "a record has lost its content": """SELECT key FROM records
+        EXCEPT SELECT record FROM texts EXCEPT SELECT record FROM vectors""",
+    "a record has lost its collection": "SELECT collection FROM records EXCEPT SELECT key FROM collections",
+}
+
+
+def verify_database(connection: apsw.Connection, *, deep: bool) -> None:
+    """Raise Damaged unless every page and the data are sound. With a WAL, call it in a read transaction."""
+    path = connection.filename
+    folder = os.path.dirname(path)
+    current = schema.is_current(connection, folder)
+    wrong, empty = set(), False
+    with checksums.verifier() as verified:
+        for number, page in enumerate(checksums.read_pages(path), 1):
+            empty = empty or page == checksums.EMPTY_PAGE
+            if len(page) < PAGE_BYTES or not verified(page):
+                wrong.add(number)
+    if wrong := wrong and wrong - checksums.pages_in_wal(f"{path}-wal"):
+        raise damage_error(
+            folder, f"the checksum fails on {len(wrong):,} of its pages, from page {min(wrong):,} on"
+        )
+    if (deep or empty) and (finding := checksums.find_tree_error(connection)):
+        raise damage_error(folder, finding)
+    for cause, sql in _BROKEN_DATA.items() if current else ():
+        if connection.execute(f"{sql} LIMIT 1").get:
+            raise damage_error(folder, cause)
+
+
+@contextmanager
+def open_snapshot(path: str) -> Iterator[apsw.Connection]:
+    """A snapshot, for reading."""
+    folder = os.path.dirname(path)
+    if size_of(path) < PAGE_BYTES:
+        raise damage_error(folder, "it is empty or cut short")
+    with translate_errors(folder), closing(connect(path, read_only=True)) as connection:
+        yield connection
+
+
+def verify_file(path: str, *, deep: bool = False) -> Position:
+    with open_snapshot(path) as connection:
+        verify_database(connection, deep=deep)
+        return schema.position(connection)
+
+
+def find_corruption(path: str, *, deep: bool = False) -> str | None:
+    try:
+        verify_file(path, deep=deep)
+    except Damaged as error:
+        return cause_of(error)
+    return None
+
 
 # With two, the older one and its journal stand in for a newer one that is damaged.
 KEPT = 2
@@ -22,7 +86,7 @@ KEPT_MANUAL = 5
 
 
 @contextmanager
-def upkeep(files: Files, wait: float | None = None) -> Iterator[None]:
+def maintenance_lock(files: Files, wait: float | None = None) -> Iterator[None]:
     """The lock on the snapshots. Writers do not need it."""
     with lock_file(files.run, "upkeep") as lock:
         if not lock.acquire(limits.WRITE_WAIT_SECONDS if wait is None else wait, poll=0.01):
@@ -33,12 +97,12 @@ def upkeep(files: Files, wait: float | None = None) -> Iterator[None]:
         yield
 
 
-def copy(connection: apsw.Connection, path: str) -> None:
+def copy_database(connection: apsw.Connection, path: str) -> None:
     """Write the database as of one moment to a new file that needs no WAL. It is not synced.
 
     VACUUM INTO would not do: it writes the header last, so a large copy has no checksums.
     """
-    with schema.blank(path) as target:
+    with schema.create_empty(path) as target:
         target.execute(
             "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF"
         ).fetchall()
@@ -49,47 +113,49 @@ def copy(connection: apsw.Connection, path: str) -> None:
 
 
 @contextmanager
-def drafted(connection: apsw.Connection, draft: str) -> Iterator[tuple[Position, int]]:
+def verified_copy(connection: apsw.Connection, temporary: str) -> Iterator[tuple[Position, int]]:
     """A verified copy, its position and its count of records. It is removed unless it is published."""
     try:
-        copy(connection, draft)
-        with soundness.opened(draft) as snapshot:
-            soundness.verify(snapshot, deep=False)
-            facts = schema.position(snapshot), snapshot.execute("SELECT count(*) FROM records").get
-        yield facts
+        copy_database(connection, temporary)
+        with open_snapshot(temporary) as snapshot:
+            verify_database(snapshot, deep=False)
+            summary = schema.position(snapshot), snapshot.execute("SELECT count(*) FROM records").get
+        yield summary
     finally:
-        schema.discard(draft)
+        schema.discard(temporary)
 
 
-def publish(draft: str, path: str) -> None:
-    sync_file(draft)
-    os.replace(draft, path)
+def publish(temporary: str, path: str) -> None:
+    sync_file(temporary)
+    os.replace(temporary, path)
     sync_folder(os.path.dirname(path))
 
 
 def save(connection: apsw.Connection, files: Files, *, manual: bool = False) -> Snapshot:
     make_folder(files.backups)
-    with drafted(connection, files.partial) as (at, records):
+    with verified_copy(connection, files.partial) as (at, records):
         path = files.new_snapshot(at.timeline, at.change, manual=manual)
         publish(files.partial, path)
     return Snapshot(path, records)
 
 
 @contextmanager
-def original(storage: SqliteStorage) -> Iterator[apsw.Connection]:
+def open_source(storage: SqliteDatabase) -> Iterator[apsw.Connection]:
     """A connection to copy from. The copy would give a damaged frame of the WAL a fresh checksum."""
-    with storage.lend() as connection:
+    with storage.acquire() as connection:
         if not storage.read_only:
             checksums.verify_wal(connection, storage.files)
         yield connection
 
 
-def take(storage: SqliteStorage, wait: float | None = None, *, manual: bool = False) -> tuple[Snapshot, Head]:
+def take(
+    storage: SqliteDatabase, wait: float | None = None, *, manual: bool = False
+) -> tuple[Snapshot, Head]:
     """Add one to the store's own, and return the head before which it covers all. The caller holds upkeep."""
     with storage.exclusive(wait) as (_, head):
         if head.offset:
             head = storage.journal.start_segment(head.at)
-    with original(storage) as connection:
+    with open_source(storage) as connection:
         snapshot = save(connection, storage.files, manual=manual)
     _prune(storage.files, head, snapshot.path)
     failures.clear(storage.folder, "snapshot")
@@ -110,18 +176,18 @@ def _prune(files: Files, head: Head, newest: str) -> None:
     covered = [
         one.path for one in segments if any(one.first < start <= bases[0].change + 1 for start in starts)
     ]
-    _retire(files, old, covered)
+    _remove_or_quarantine(files, old, covered)
 
 
 def prune_replaced(files: Files, head: Head) -> None:
     """Each repair or restore adds a snapshot. Of a run of them keep the last, and those from before it."""
     earlier = [one.path for one in files.snapshots() if one.timeline < head.at.timeline and not one.manual]
-    _retire(files, earlier[KEPT:], [])
+    _remove_or_quarantine(files, earlier[KEPT:], [])
 
 
-def _retire(files: Files, snapshots: list[str], segments: list[str]) -> None:
-    evidence = [path for path in snapshots if soundness.flaw(path)]
-    evidence += [path for path in segments if not journal.is_sound(path)]
+def _remove_or_quarantine(files: Files, snapshots: list[str], segments: list[str]) -> None:
+    evidence = [path for path in snapshots if find_corruption(path)]
+    evidence += [path for path in segments if not journal.is_valid(path)]
     if evidence:
         swap.quarantine(files, evidence)
     remove(*snapshots, *segments)

@@ -1,0 +1,421 @@
+"""Backups: every table as of one moment, in a ZIP file that needs no pg_dump to write or to restore.
+
+Erasing records from the tables, and saying where the server may still have them.
+
+What was purged is listed for good, so that a restore does not bring it back.
+"""
+
+import glob
+import json
+import os
+import re
+import tempfile
+import warnings
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from typing import IO, Any, NamedTuple
+
+from psycopg import errors
+
+from perdure._base import limits
+from perdure._base.errors import Busy, Damaged, NotFound, Notice, StorageFailed
+from perdure._base.filters import Filter
+from perdure._base.paths import PRIVACY_TOPICS, SHARED, qualify
+from perdure._base.platform import sync, sync_folder
+from perdure._ext.postgres import hnsw, lock, schema, wire
+from perdure._ext.postgres.connections import Session
+from perdure._ext.postgres.database import PostgresDatabase
+from perdure._ext.postgres.filters import by_id
+from perdure._ext.postgres.reader import PostgresReader
+from perdure._ext.postgres.schema import State
+from perdure._ext.postgres.writer import PostgresWriter, make_token
+from perdure._storage import backup_paths, damage, shared
+from perdure._storage.backup_paths import may_exist
+from perdure._storage.protocol import BackupStatus, RecordKey, Restored, Snapshot, StateValues
+from perdure._storage.rows import dumps
+
+_MANIFEST = "perdure.json"
+_KEPT = 5
+_UNREADABLE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    KeyError,
+    ValueError,
+    TypeError,
+    NotImplementedError,
+    RuntimeError,
+)
+
+
+def list_backups(folder: str) -> list[str]:
+    """The backups in the local folder, oldest first. The time in a name may come from a wrong clock."""
+    with suppress(FileNotFoundError):
+        backups = os.path.join(folder, "backups")
+        names = sorted(os.listdir(backups), key=lambda name: (_change_in(name), name))
+        return [os.path.join(backups, name) for name in names if name.endswith(".zip")]
+    return []
+
+
+def _change_in(name: str) -> int:
+    found = re.search(r"-c(\d+)-", name)
+    return int(found[1]) if found else 0
+
+
+def _prune(folder: str, store: str, newest: str) -> None:
+    """The backups of a store that was here before, and damaged ones, are left alone."""
+    manual = [
+        one for one in list_backups(folder) if one.endswith("-manual.zip") and _read_store_id(one) == store
+    ]
+    for old in sorted(manual, key=lambda one: one == newest)[:-_KEPT]:
+        if not find_corruption(old):
+            os.unlink(old)
+
+
+def backup(storage: PostgresDatabase, destination: str | None) -> Snapshot:
+    with storage.read() as reader:
+        if destination in (None, os.path.join(storage.folder, "backups")):
+            path = _make_path(storage.folder, reader, "manual")
+        else:
+            path = backup_paths.resolve_target(
+                destination or "",
+                storage.folder,
+                ".zip",
+                lambda old: _read_store_id(old) == reader.state.store,
+            )
+        snapshot = _save(reader, path)
+    with _translate_write_errors(storage.folder):
+        _prune(storage.folder, reader.state.store, path)
+    try:
+        with storage.translate_errors(), storage.pool.acquire("SELECT") as (session, _):
+            _record_backup(session, storage, path)
+    except StorageFailed as error:  # A full or read-only server is when a backup is most wanted.
+        warnings.warn(
+            f"The store cannot note this backup, so a purge will not name it. {error}", Notice, stacklevel=1
+        )
+    return snapshot
+
+
+def _record_backup(session: Session, storage: PostgresDatabase, path: str) -> None:
+    known = session.rows("SELECT path FROM backups WHERE machine = $1", storage.machine)
+    for (old,) in known:
+        if old == path or not backup_paths.may_exist(old):
+            session.queue("DELETE FROM backups WHERE machine = $1 AND path = $2", storage.machine, old)
+    session.run("INSERT INTO backups VALUES ($1, $2, now())", storage.machine, path)
+
+
+def _make_path(folder: str, reader: PostgresReader, why: str) -> str:
+    with _translate_write_errors(folder):
+        os.makedirs(os.path.join(folder, "backups"), 0o700, exist_ok=True)
+    return os.path.join(folder, "backups", f"{backup_paths.stamp()}-c{reader.change()}-{why}.zip")
+
+
+def _read_store_id(path: str) -> str | None:
+    with suppress(OSError, *_UNREADABLE), zipfile.ZipFile(path) as archive:
+        return str(json.loads(archive.read(_MANIFEST))["state"]["store"])
+    return None
+
+
+@contextmanager
+def _translate_write_errors(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StorageFailed(f"{path} cannot be written: {error.strerror}. Name another place.") from None
+
+
+@contextmanager
+def _write_and_publish(path: str) -> Iterator[IO[bytes]]:
+    """A private file, which can be read back, and which takes the name if the block ends well."""
+    descriptor, temporary = tempfile.mkstemp(".partial", "perdure-", os.path.dirname(path))
+    try:
+        with open(descriptor, "w+b") as file:
+            yield file
+            sync(descriptor)
+        os.replace(temporary, path)
+        sync_folder(os.path.dirname(path))
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(temporary)
+
+
+def _save(reader: PostgresReader, path: str) -> Snapshot:
+    """The file takes its name only once it has been read back against its checksums."""
+    records = reader.count(Filter())
+    counts = {}
+    with _translate_write_errors(path), _write_and_publish(path) as file:
+        with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+            for table in schema.CONTENT:
+                cursor = reader.session.connection.cursor()
+                with (
+                    archive.open(table, "w", force_zip64=True) as member,
+                    cursor.copy(f"COPY {table} TO STDOUT (FORMAT binary)") as copy,
+                ):
+                    buffer = bytearray()
+                    for row in copy:
+                        buffer += row
+                        if len(buffer) > limits.MB:
+                            member.write(buffer)
+                            buffer.clear()
+                    member.write(buffer)
+                counts[table] = cursor.rowcount
+            purges = _read_purges(reader.session)
+            archive.writestr(
+                _MANIFEST, json.dumps({"state": reader.state._asdict(), "rows": counts, "purges": purges})
+            )
+        file.flush()
+        if counts["records"] != records:
+            raise Damaged(
+                "The table of records and its index disagree, so no backup was made. Run `perdure repair`."
+            )
+        _verify_archive(file, path)
+    return Snapshot(path, records)
+
+
+def _verify_archive(file: str | IO[bytes], path: str) -> dict[str, Any]:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            if broken := archive.testzip():
+                raise zipfile.BadZipFile(f"its part {broken} fails its checksum")
+            manifest: dict[str, Any] = json.loads(archive.read(_MANIFEST))
+            schema.require_known(manifest["state"]["format"], path)
+            for table in schema.CONTENT:
+                archive.getinfo(table)
+            return manifest
+    except (OSError, *_UNREADABLE) as error:
+        raise Damaged(f"{path} is not a sound backup of a team's store ({error}).") from None
+
+
+def find_corruption(path: str) -> str | None:
+    try:
+        _verify_archive(path, path)
+    except Damaged as error:
+        return str(error)
+    return None
+
+
+def restore(storage: PostgresDatabase, snapshot: str) -> Restored:
+    """One transaction replaces every row, so readers see the old store until they see the new one."""
+    candidates = [snapshot, os.path.join(storage.folder, "backups", snapshot)]
+    path = next((os.path.realpath(path) for path in candidates if os.path.isfile(path)), None)
+    if path is None:
+        raise NotFound(f"There is no snapshot {snapshot}. This machine's are in {storage.folder}/backups.")
+    try:
+        manifest = _verify_archive(path, path)
+    except Damaged as error:
+        raise Damaged(
+            f"{error} Nothing was changed. Name another one. A folder store's snapshot is restored to a "
+            "folder, and brought here by `perdure migrate`."
+        ) from None
+    with storage.maintenance_session(limits.WRITE_WAIT_SECONDS) as maintenance_session:
+        if schema.list_missing(maintenance_session):
+            maintenance_session.script(schema.TABLES)
+        hnsw.drop_all(
+            maintenance_session
+        )  # They are for the old spaces, and are built again when they are needed.
+        with storage.write() as writer, zipfile.ZipFile(path) as archive:
+            session = writer.session
+            session.script(lock.NO_TIMEOUTS)
+            kept = None
+            if writer.change():
+                kept = _save(writer, _make_path(storage.folder, writer, "replaced")).path
+                _record_backup(session, storage, kept)
+            with _preserve_privacy(writer):
+                for table in schema.CONTENT:
+                    _load(session, archive, table, manifest["rows"][table])
+            theirs, ours = State(**manifest["state"]), writer.state
+            for step in schema.MIGRATIONS[theirs.format :]:
+                session.script(step)
+            writer.state = theirs._replace(
+                format=ours.format,
+                store=ours.store,
+                change=max(ours.change, theirs.change) + 1,
+                edition=max(ours.edition, theirs.edition + 1),
+                catalogue=make_token(),
+                last_space=max(ours.last_space, theirs.last_space),
+            )
+            writer.run("UPDATE backlog SET until = NULL")
+            _reapply_purges(writer, manifest["purges"], theirs.change)
+            records = writer.count(Filter())
+    return Restored(path, records, kept)
+
+
+@contextmanager
+def _preserve_privacy(writer: PostgresWriter) -> Iterator[None]:
+    """One person's restore must not start sending what another has since chosen to keep from the team."""
+    sql = "SELECT topic, name, value FROM marks WHERE topic = ANY ($1::bytea[])"
+    chosen = writer.session.rows(sql, wire.strings(PRIVACY_TOPICS))
+    yield
+    if writer.change():  # An empty database knows of no later choice.
+        writer.run("DELETE FROM marks WHERE topic = $1", SHARED)
+        for namespace, name, value in chosen:
+            writer.set_state(namespace, {name: json.loads(value)})
+
+
+def _load(session: Session, archive: zipfile.ZipFile, table: str, rows: int) -> None:
+    cursor = session.connection.execute(f"DELETE FROM {table}")
+    with archive.open(table) as member, cursor.copy(f"COPY {table} FROM STDIN (FORMAT binary)") as copy:
+        while chunk := member.read(limits.MB):
+            copy.write(chunk)
+    if cursor.rowcount != rows:
+        raise Damaged(
+            f"{archive.filename} lacks some of its {table}, so nothing was changed. Name another one."
+        )
+
+
+def _rewrite_backup(storage: PostgresDatabase, path: str, edit: Callable[[PostgresWriter], None]) -> None:
+    """Change a backup. It is loaded into temporary tables, which hide the store's own from one connection."""
+    manifest = _verify_archive(path, path)
+    state = State(**manifest["state"])
+    with (
+        storage.translate_errors(),
+        closing(storage.pool.connect()) as session,
+        zipfile.ZipFile(path) as archive,
+    ):
+        session.script(f"BEGIN; {lock.NO_TIMEOUTS}")
+        for table in (*schema.CONTENT, "state", "receipts"):
+            indexes = "" if table == "vectors" else "INCLUDING INDEXES"  # No graph is needed.
+            session.script(f"CREATE TEMPORARY TABLE {table} (LIKE perdure.{table} {indexes})")
+        session.script("ALTER TABLE pg_temp.vectors ADD PRIMARY KEY (key, space)")
+        for table in schema.CONTENT:
+            _load(session, archive, table, manifest["rows"][table])
+        writer = PostgresWriter(session, state, storage.client)
+        edit(writer)
+        writer.finish(make_token())
+        writer.state = state
+        _save(writer, path)
+        session.abandon()
+
+
+def has_traces(folder: str, id: str) -> bool:
+    field = len(id.encode()).to_bytes(4) + id.encode()
+    for path in list_backups(folder):
+        with suppress(OSError, *_UNREADABLE), zipfile.ZipFile(path) as archive:
+            for table in ("records", "versions"):
+                with archive.open(table) as member:
+                    window = b""
+                    while chunk := member.read(limits.MB):
+                        if field in (window := window[-len(field) :] + chunk):
+                            return True
+    return False
+
+
+def read_status(storage: PostgresDatabase) -> BackupStatus:
+    """The server's WAL and checkpoints are its own affair, and need rights to see."""
+    with storage.read() as reader:
+        last, risks = (
+            reader.session.value("SELECT max(taken) FROM backups"),
+            schema.list_risks(reader.session),
+        )
+    return BackupStatus(
+        wal_bytes=0,
+        journal_bytes=0,
+        backup_bytes=sum(map(os.path.getsize, list_backups(storage.folder))),
+        quarantine_bytes=0,
+        last_checkpoint=None,
+        last_snapshot=last,
+        second_copy=None,
+        warnings=damage.describe(storage.folder) + risks,
+    )
+
+
+# Rewriting a table keeps everybody out of it, which is for an administrator to decide in a large store.
+# So it is where there is a graph, which would be built again meanwhile.
+_LARGEST_REWRITTEN = 100 * limits.MB
+# Whatever keeps dead rows: a view in this database, or a replica's. A write in any database holds back this
+# connection's own view, and so the vacuum's.
+_OLDER_VIEWS = """SELECT EXISTS (SELECT FROM (
+        SELECT backend_xmin FROM pg_stat_activity WHERE datname = current_database() OR datname IS NULL
+        UNION ALL SELECT xmin FROM pg_replication_slots) views (oldest)
+    WHERE age(oldest) >= age($1::bigint::text::xid))"""
+
+
+class Purge(NamedTuple):
+    change: int
+    """What was written under these ids from this change on is new, and stays."""
+    records: str
+    """As JSON: the collection's id and name, and the record's id."""
+    marks: str
+
+
+def _read_purges(session: Session) -> list[Purge]:
+    return [Purge(*row) for row in session.rows("SELECT change, records, marks FROM purges")]
+
+
+def purge(storage: PostgresDatabase, record_keys: Sequence[RecordKey], state: StateValues) -> list[str]:
+    with storage.write() as writer:
+        ids = {one.name: one.id for one in writer.collections()}
+        records = [(ids.get(collection, ""), collection, id) for collection, id in record_keys]
+        named = {
+            namespace: {qualify(storage.machine, name): value for name, value in values.items()}
+            for namespace, values in state.items()
+        }
+        new = Purge(writer.change() + 1, dumps(records), dumps(named))
+        writer.run("INSERT INTO purges VALUES ($1, $2, $3)", *new)
+        _erase(writer, new, fully=True)
+        backups = writer.session.rows("SELECT machine, path FROM backups ORDER BY taken")
+        transaction = writer.session.value("SELECT pg_current_xact_id()::xid::text::bigint")
+    left = [f"the WAL, replicas and backups of the server at {storage.location}, until they expire"]
+    if not _rewrite_tables(storage, transaction):
+        left.append("the server's table files, until `vacuumdb --full --analyze` is run on the database")
+    cleaned = _erase_from_backups(storage, new)
+    noted = [path for machine, path in backups if machine == storage.machine and may_exist(path)]
+    left += [path for path in dict.fromkeys([*noted, *cleaned]) if not cleaned.get(path)]
+    for strays in ("backups/*.partial", "quarantine/*"):
+        left += sorted(glob.glob(f"{glob.escape(storage.folder)}/{strays}"))
+    return left + [f"{path} on {machine}" for machine, path in backups if machine != storage.machine]
+
+
+def _erase_from_backups(storage: PostgresDatabase, purge: Purge) -> dict[str, bool]:
+    """Whether each backup in this machine's folder could be cleaned. The caller names the others."""
+    cleaned = dict.fromkeys(list_backups(storage.folder), False)
+    for path in cleaned:
+        with suppress(Busy, StorageFailed, OSError):
+            if os.path.getsize(path) <= _LARGEST_REWRITTEN:
+                _rewrite_backup(storage, path, lambda writer: _erase(writer, purge, fully=True))
+                cleaned[path] = True
+    return cleaned
+
+
+def _rewrite_tables(storage: PostgresDatabase, transaction: int) -> bool:
+    """Write the tables anew without their dead rows. Return whether that is sure to have been done."""
+    if storage.size() > _LARGEST_REWRITTEN:
+        return False
+    with (
+        storage.translate_errors(),
+        closing(storage.pool.connect()) as session,
+        suppress(errors.LockNotAvailable, errors.DeadlockDetected),
+    ):
+        is_owner = "SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = 'records'::regclass"
+        if session.value(is_owner) and not (
+            hnsw.has_index(session) or session.value(_OLDER_VIEWS, transaction)
+        ):
+            session.script("SET lock_timeout = 500")
+            session.script(f"VACUUM (FULL, ANALYZE) {', '.join(schema.CONTENT)}")
+            return True
+    return False
+
+
+def _reapply_purges(writer: PostgresWriter, theirs: list[Any], change: int) -> None:
+    """Erase what was purged from data that was restored as of a change, and learn of the backup's purges."""
+    ours = _read_purges(writer.session)
+    for one in [one for row in theirs if (one := Purge(*row)) not in ours]:
+        writer.run("INSERT INTO purges VALUES ($1, $2, $3)", *one)
+    for one in ours:
+        _erase(writer, one, fully=change < one.change)
+
+
+def _erase(writer: PostgresWriter, purge: Purge, *, fully: bool) -> None:
+    """Remove the records as they were before the purge; `fully`, all their versions too."""
+
+    def matching(table: str, before: int | None) -> list[RecordKey]:
+        sql = f"""SELECT c.name, r.id FROM unnest($1::bytea[], $2::bytea[], $3::bytea[]) w (collection, name,
+            id),
+            {by_id(table, "w.id")} r, collections c WHERE c.key = r.collection
+            AND (c.id = w.collection OR w.name IN (c.name, '')) AND ($4::bigint IS NULL OR r.change < $4)"""
+        columns = map(wire.strings, zip(*json.loads(purge.records), strict=True))
+        return [RecordKey(*row) for row in writer.session.rows(sql, *columns, before)]
+
+    shared.apply_purge(writer, matching, purge.change, json.loads(purge.marks), fully=fully)
