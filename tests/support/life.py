@@ -1,4 +1,4 @@
-"""Calendars and address books, written in a line or two."""
+"""Builders for the calendars and address books that tests use."""
 
 import time
 from contextlib import contextmanager

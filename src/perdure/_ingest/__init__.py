@@ -1,5 +1,5 @@
-"""Files become records, and records become passages. Nothing here touches the store.
+"""Turns files into records, and records into passages. Nothing here touches the store.
 
-`finding` lists the files under a root. `files` hands each to its reader in `documents`, `calendars` or
-`contacts`; transcripts are streamed by `conversations`. `passages` cuts any record, wherever it came from.
+`discover` lists the files under a root. `formats` maps each suffix to a reader, which `readers.registry`
+calls. `transcripts` streams conversations with agents. `split` divides any record into passages.
 """

@@ -1,12 +1,13 @@
-"""Which files lie under a root. Only ignore files are opened.
+"""Lists the files under a root, applying ignore files as git does.
 
-Which files to read first, when a search cannot wait for all of them.
+It also decides which files to read first when a search cannot wait for all of them.
 """
 
 import bisect
 import itertools
 import math
 import os
+import re
 import stat
 import time
 from collections import Counter
@@ -16,18 +17,24 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+import re2
+
+from perdure._base import limits
+from perdure._base.decoding import decode_as_is
 from perdure._base.paths import is_within
-from perdure._ingest import ignore, names, private
+from perdure._ingest import names, private
 
 _DATABASE = "perdure.db"
-_IGNORE_SIGNS = (".git", ".gitignore", ".perdureignore")
+_IGNORE_NAMES = (".git", ".gitignore", ".perdureignore")
 _STORE_PARTS = frozenset({"journal", "backups", "quarantine", "spool", "run", "config.toml"})
-# A folder that holds one of these is a store, a virtual environment or a cache, whatever its name.
+# A folder that contains one of these is a store, a virtual environment or a cache, whatever its name.
 _MARKERS = frozenset({_DATABASE, "pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"})
+_FINAL_GLOBSTAR = re.compile(r"/\*\*(/?) *$")
+_PATTERN_MEMORY_BYTES = 256 * limits.MB  # An upper limit. An ordinary ignore file needs a few kilobytes.
 
 
 class Found(NamedTuple):
-    """A file to read. `stamp` changes whenever its content may have."""
+    """A file to read. `stamp` changes whenever the content may have changed."""
 
     path: str
     stamp: str
@@ -35,100 +42,158 @@ class Found(NamedTuple):
     size: int
 
 
-class Skipped(NamedTuple):
-    """A file or folder that is not read. If `unavailable`, that may pass: keep what is known below it."""
+class SkippedPath(NamedTuple):
+    """A file or folder that is not read. If `unavailable`, the cause may be temporary: keep its records."""
 
     path: str
     reason: str
     unavailable: bool = False
 
 
-class _Ignores(NamedTuple):
-    """The ignore files in force in a folder, nearest first. perdure's own overrule git's."""
+class _IgnoreFile:
+    """The patterns of one ignore file, which apply below `folder`.
 
-    own: tuple[ignore.Rules, ...] = ()
-    git: tuple[ignore.Rules, ...] = ()
+    pathspec translates the patterns. They are matched as one RE2 set, so that 500 patterns cost no more than
+    5 and none can backtrack. As in git, they match bytes.
+    """
 
-    def entering(self, folder: str, held: Collection[str]) -> "_Ignores":
+    def __init__(self, folder: str, text: str) -> None:
+        from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
+
+        options = re2.Options()
+        options.encoding = re2.Options.Encoding.LATIN1
+        options.max_mem = _PATTERN_MEMORY_BYTES
+        options.dot_nl, options.log_errors = True, False
+        self._prefix_length = len(os.fsencode(os.path.join(folder, "")))
+        self._patterns = re2.Set.SearchSet(options)
+        self._ignores: list[bool] = []
+        for line in text.split("\n"):
+            # pathspec lets a pattern match everything below a folder too, so `!docs` would cancel the rules
+            # for the files in it. The walk tests each level itself: anchor the end, and expand a final `**`.
+            line = _FINAL_GLOBSTAR.sub(r"/**/*\1", line.removesuffix("\r"))
+            with suppress(ValueError, re2.error):  # git also skips an invalid pattern.
+                regex, ignores = GitIgnoreSpecPattern.pattern_to_regex(line)
+                if regex:
+                    # pathspec escapes the last bracket of a class like [[:digit:]], which RE2 supports.
+                    regex = regex.replace(r":]\]", ":]]")
+                    self._patterns.Add(f"{regex}$".encode())
+                    self._ignores.append(bool(ignores))
+        self._patterns.Compile()
+
+    def match(self, path: str, is_folder: bool) -> bool | None:
+        """Return whether the last matching pattern ignores the path, or None if no pattern matches."""
+        matches = self._patterns.Match(os.fsencode(path)[self._prefix_length :] + b"/" * is_folder)
+        return self._ignores[max(matches)] if matches else None
+
+
+def _load_ignore_file(folder: str, path: str) -> tuple[_IgnoreFile, ...]:
+    """Load the file at `path`. As in git, a missing file or a symbolic link gives no rules.
+
+    Any other failure raises OSError, because continuing would index files that the user wants to exclude.
+    """
+    try:
+        status = os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return ()
+    if not stat.S_ISREG(status.st_mode):
+        return ()
+    if status.st_size > limits.TEXT_FILE_BYTES:
+        raise OSError(0, "too large for an ignore file", path)
+    data = Path(path).read_bytes()
+    # Searches and hooks read these files, and plain ASCII is not worth the 90 ms of loading chardet.
+    text = data.decode() if data.isascii() and b"\0" not in data else decode_as_is(data)[0]
+    try:
+        return (_IgnoreFile(folder, text),)
+    except re2.error:
+        raise OSError(0, "too many patterns", path) from None
+
+
+class _IgnoreStack(NamedTuple):
+    """The ignore files that apply in a folder, nearest first. perdure's take precedence over git's."""
+
+    own: tuple[_IgnoreFile, ...] = ()
+    git: tuple[_IgnoreFile, ...] = ()
+
+    def enter(self, folder: str, children: Collection[str]) -> "_IgnoreStack":
         own, git = self
-        if ".git" in held:  # An outer repository has no say in an inner one.
-            git = ignore.load(folder, os.path.join(_git_folder(folder), "info", "exclude"))
-        if ".gitignore" in held:
-            git = ignore.load(folder, os.path.join(folder, ".gitignore")) + git
-        if ".perdureignore" in held:
-            own = ignore.load(folder, os.path.join(folder, ".perdureignore")) + own
-        return _Ignores(own, git)
+        if ".git" in children:  # The rules of an outer repository do not apply in an inner one.
+            git = _load_ignore_file(folder, os.path.join(_find_git_folder(folder), "info", "exclude"))
+        if ".gitignore" in children:
+            git = _load_ignore_file(folder, os.path.join(folder, ".gitignore")) + git
+        if ".perdureignore" in children:
+            own = _load_ignore_file(folder, os.path.join(folder, ".perdureignore")) + own
+        return _IgnoreStack(own, git)
 
-    def hide(self, path: str, is_folder: bool) -> bool:
+    def matches(self, path: str, is_folder: bool) -> bool:
         for rules in self.own + self.git:
-            verdict = rules.verdict(path, is_folder)
-            if verdict is not None:
-                return verdict
+            is_match = rules.match(path, is_folder)
+            if is_match is not None:
+                return is_match
         return False
 
 
-def walk(root: str, exclude: Collection[str]) -> Iterator[Found | Skipped]:
-    """Every file under `root`, an absolute real path, except in the folders of `exclude`.
+def walk(root: str, exclude: Collection[str]) -> Iterator[Found | SkippedPath]:
+    """Yield every file under `root`, an absolute real path, except in the folders of `exclude`.
 
-    Naming a root overrules any ignore file that lists it.
+    The root itself is read even if an ignore file lists it.
     """
     return (item for item in _traverse(root, exclude) if not isinstance(item, str))
 
 
 def folders(root: str, exclude: Collection[str]) -> Iterator[str]:
-    """The folders that `walk` enters, each before those below it."""
+    """Yield the folders that `walk` enters, each before its subfolders."""
     return (item for item in _traverse(root, exclude, files=False) if isinstance(item, str))
 
 
 def is_ignored(path: str, below: str = "/") -> bool:
     """Whether an ignore file lists the path, or a folder between `below` and it."""
     try:
-        ignores = _inherited(below)
+        ignores = _load_parent_ignores(below)
         for folder, inner in pairwise(map(str, [*reversed(Path(path).parents), Path(path)])):
             if is_within(folder, below):
-                held = [name for name in _IGNORE_SIGNS if os.path.lexists(os.path.join(folder, name))]
-                ignores = ignores.entering(folder, held)
-                if ignores.hide(inner, is_folder=os.path.isdir(inner)):
+                children = [name for name in _IGNORE_NAMES if os.path.lexists(os.path.join(folder, name))]
+                ignores = ignores.enter(folder, children)
+                if ignores.matches(inner, is_folder=os.path.isdir(inner)):
                     return True
-    except OSError:  # An ignore file that cannot be read may list it.
+    except OSError:  # An unreadable ignore file might list the path.
         return True
     return False
 
 
 def is_left_out(path: str, below: str = "/") -> bool:
-    """Whether a walk from `below` passes over the path, as ignored or as hidden in the home folder."""
+    """Whether a walk from `below` skips the path, because it is ignored or hidden in the home folder."""
     home = private.home()
     top = os.path.join(home, os.path.relpath(path, home).partition("/")[0])
     is_hidden_at_home = is_within(home, below) and is_within(path, home) and path != home
     return (is_hidden_at_home and private.is_hidden(top, below=home)) or is_ignored(path, below)
 
 
-def _traverse(root: str, exclude: Collection[str], files: bool = True) -> Iterator[Found | Skipped | str]:
-    """The path of each folder that is entered, followed by what is in it."""
-    databases, home = _databases(exclude), private.home()
+def _traverse(root: str, exclude: Collection[str], files: bool = True) -> Iterator[Found | SkippedPath | str]:
+    """Yield the path of each folder that is entered, followed by its contents."""
+    databases, home = _find_database_inodes(exclude), private.home()
     try:
         status = os.lstat(root)
-        if reason := _root_refusal(root):
-            yield Skipped(_printable(root), reason)
+        if reason := _find_root_skip_reason(root):
+            yield SkippedPath(_make_printable(root), reason)
             return
         if not stat.S_ISDIR(status.st_mode):
-            yield _file(root, os.path.basename(root), status, databases)
+            yield _classify_file(root, os.path.basename(root), status, databases)
             return
-        waiting = [(root, _inherited(root))]
+        pending = [(root, _load_parent_ignores(root))]
     except OSError as error:
-        yield _unavailable(root, error)
+        yield _describe_error(root, error)
         return
 
-    while waiting:
-        folder, ignores = waiting.pop()
+    while pending:
+        folder, ignores = pending.pop()
         try:
             with os.scandir(folder) as listing:
                 entries = {entry.name: entry for entry in listing}
             if folder != root and not _MARKERS.isdisjoint(entries):
                 continue
-            ignores = ignores.entering(folder, entries)
+            ignores = ignores.enter(folder, entries)
         except OSError as error:
-            yield _unavailable(folder, error)
+            yield _describe_error(folder, error)
             continue
         yield folder
         below = []
@@ -138,52 +203,58 @@ def _traverse(root: str, exclude: Collection[str], files: bool = True) -> Iterat
                 if not (is_folder or files):
                     continue
                 is_clutter = name.lower() in names.CLUTTER_FOLDERS if is_folder else names.is_clutter(name)
-                if is_clutter or (is_folder and entry.path in exclude) or ignores.hide(entry.path, is_folder):
+                if (
+                    is_clutter
+                    or (is_folder and entry.path in exclude)
+                    or ignores.matches(entry.path, is_folder)
+                ):
                     continue
                 if folder == home and private.is_hidden(entry.path, below=home):
-                    yield Skipped(
-                        _printable(entry.path), "hidden in the home folder; name it to have it read"
+                    yield SkippedPath(
+                        _make_printable(entry.path), "hidden in the home folder; give its path to index it"
                     )
-                elif not name.isascii() and _printable(name) != name:
-                    yield Skipped(_printable(entry.path), "its name is not UTF-8")
+                elif not name.isascii() and _make_printable(name) != name:
+                    yield SkippedPath(_make_printable(entry.path), "its name is not UTF-8")
                 elif not is_folder:
-                    yield _file(entry.path, name, entry.stat(follow_symlinks=False), databases)
+                    yield _classify_file(entry.path, name, entry.stat(follow_symlinks=False), databases)
                 elif name.lower() in names.SECRET_FOLDERS:
-                    yield Skipped(entry.path, names.SECRET)
+                    yield SkippedPath(entry.path, names.SECRET_REASON)
                 else:
                     below.append((entry.path, ignores))
             except OSError as error:
-                yield _unavailable(entry.path, error)
-        waiting.extend(reversed(below))
+                yield _describe_error(entry.path, error)
+        pending.extend(reversed(below))
 
 
-def _file(path: str, name: str, status: os.stat_result, databases: set[tuple[int, int]]) -> Found | Skipped:
+def _classify_file(
+    path: str, name: str, status: os.stat_result, databases: set[tuple[int, int]]
+) -> Found | SkippedPath:
     if stat.S_ISLNK(status.st_mode):
-        return Skipped(path, "a symbolic link; index its target instead")
+        return SkippedPath(path, "a symbolic link; index its target instead")
     if not stat.S_ISREG(status.st_mode):
-        return Skipped(path, "a pipe, socket or device")
+        return SkippedPath(path, "a pipe, socket or device")
     if status.st_nlink > 1 and (status.st_dev, status.st_ino) in databases:
-        return Skipped(path, "a hard link to a database")
-    reason = names.refusal(name, status.st_size)
-    if reason and (reason == names.SECRET or not names.may_hold_conversations(name)):
-        return Skipped(path, reason)
-    return Found(path, _stamp(status), status.st_mtime, status.st_size)
+        return SkippedPath(path, "a hard link to a database")
+    reason = names.find_skip_reason(name, status.st_size)
+    if reason and (reason == names.SECRET_REASON or not names.may_hold_conversations(name)):
+        return SkippedPath(path, reason)
+    return Found(path, _make_stamp(status), status.st_mtime, status.st_size)
 
 
 def stamp_of(path: str) -> str | None:
-    """A file's stamp as it is now, if it can be seen."""
+    """Return the file's current stamp, or None if the file cannot be accessed."""
     try:
-        return _stamp(os.lstat(path))
+        return _make_stamp(os.lstat(path))
     except OSError:
         return None
 
 
-def _stamp(status: os.stat_result) -> str:
+def _make_stamp(status: os.stat_result) -> str:
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
-def _databases(folders: Collection[str]) -> set[tuple[int, int]]:
-    """The store's files by inode. Closing one, under any name, drops this process's POSIX locks on it."""
+def _find_database_inodes(folders: Collection[str]) -> set[tuple[int, int]]:
+    """Return the store's inodes. Closing one, under any name, releases this process's POSIX locks on it."""
     inodes = set()
     for folder in folders:
         for ending in ("", "-wal", "-shm"):
@@ -193,108 +264,110 @@ def _databases(folders: Collection[str]) -> set[tuple[int, int]]:
     return inodes
 
 
-def _root_refusal(root: str) -> str | None:
-    if _printable(root) != root:
+def _find_root_skip_reason(root: str) -> str | None:
+    if _make_printable(root) != root:
         return "its name is not UTF-8"
     path = Path(root)
     stores = [path, *(part.parent for part in (path, *path.parents) if part.name in _STORE_PARTS)]
     if any(os.path.lexists(store / _DATABASE) for store in stores):
         return "a perdure store is not indexed"
-    return None if names.SECRET_FOLDERS.isdisjoint(path.parts) else names.SECRET
+    return None if names.SECRET_FOLDERS.isdisjoint(path.parts) else names.SECRET_REASON
 
 
-def _inherited(root: str) -> _Ignores:
-    """What the folders above the root say: every .perdureignore, and git's files within a repository."""
-    ignores = _Ignores()
-    held = {".perdureignore"}
+def _load_parent_ignores(root: str) -> _IgnoreStack:
+    """Load the rules from above the root: every .perdureignore, and git's files inside a repository."""
+    ignores = _IgnoreStack()
+    children = {".perdureignore"}
     for folder, below in pairwise([*map(str, reversed(Path(root).parents)), root]):
         is_top = os.path.lexists(os.path.join(folder, ".git"))
         if is_top:
-            held.add(".gitignore")
-        own, git = ignores.entering(folder, held | {".git"} if is_top else held)
-        # A file that hides the root itself has no say in it. Think of a home folder in git with `*` ignored.
-        ignores = _Ignores(
-            tuple(rules for rules in own if not rules.verdict(below, is_folder=True)),
-            tuple(rules for rules in git if not rules.verdict(below, is_folder=True)),
+            children.add(".gitignore")
+        own, git = ignores.enter(folder, children | {".git"} if is_top else children)
+        # Drop an ignore file that matches the root itself, such as `*` in a home folder that is in git.
+        ignores = _IgnoreStack(
+            tuple(rules for rules in own if not rules.match(below, is_folder=True)),
+            tuple(rules for rules in git if not rules.match(below, is_folder=True)),
         )
     return ignores
 
 
-def _git_folder(top: str) -> str:
-    """Where the repository keeps info/exclude. In a submodule or a worktree, `.git` is a file that says."""
+def _find_git_folder(top: str) -> str:
+    """Find the folder that has info/exclude. In a submodule or worktree, `.git` is a file that names it."""
     folder = os.path.join(top, ".git")
     if os.path.isfile(folder):
-        folder = os.path.join(top, _first_line(folder).removeprefix("gitdir: "))
+        folder = os.path.join(top, _read_first_line(folder).removeprefix("gitdir: "))
         if os.path.isfile(common := os.path.join(folder, "commondir")):
-            folder = os.path.join(folder, _first_line(common))
+            folder = os.path.join(folder, _read_first_line(common))
     return folder
 
 
-def _first_line(path: str) -> str:
+def _read_first_line(path: str) -> str:
     with open(path, "rb") as file:
         return os.fsdecode(file.readline(4096).partition(b"\0")[0].strip())
 
 
-def _unavailable(path: str, error: OSError) -> Skipped:
-    culprit = f": {error.filename}" if error.filename not in (None, path) else ""
-    return Skipped(_printable(path), _printable(f"cannot be read ({error.strerror}{culprit})"), True)
+def _describe_error(path: str, error: OSError) -> SkippedPath:
+    failed_path = f": {error.filename}" if error.filename not in (None, path) else ""
+    return SkippedPath(
+        _make_printable(path), _make_printable(f"cannot be read ({error.strerror}{failed_path})"), True
+    )
 
 
-def _printable(path: str) -> str:
+def _make_printable(path: str) -> str:
     return os.fsencode(path).decode("utf-8", "backslashreplace")
 
 
 _FEW_FILES = 100
 _SAMPLE_BYTES = 256 * 1024
-# Up to this much may be read in a search's time. Of more, only the likeliest part is worth waiting for.
-_MOST_BYTES, _SHORTLIST_BYTES = 4_000_000, 1_000_000
-# BM25's two constants, and what a term in a file's name adds to the 1 that its text can reach.
+# A search can wait for this many bytes to be indexed. Above that, it waits only for the best-ranked files.
+_MAX_BYTES, _SHORTLIST_BYTES = 4_000_000, 1_000_000
+# BM25's k1 and b, and the bonus for a term in the file's name. A term in the text scores at most 1.
 _SATURATION, _LENGTH_WEIGHT, _NAME_WEIGHT = 4.0, 0.75, 0.5
 
 
 def shortlist(files: list[Found], terms: Sequence[str], seconds: float) -> list[Found]:
-    """All the files, likeliest first, unless a search could not read them all anyway."""
+    """Sort the files by relevance, and keep only the first ones if a search could not read them all."""
     ordered = likeliest_first(files, terms, seconds)
-    if len(files) <= _FEW_FILES or sum(map(_bytes, files)) <= _MOST_BYTES:
+    if len(files) <= _FEW_FILES or sum(map(_cap_size, files)) <= _MAX_BYTES:
         return ordered
-    return ordered[: bisect.bisect(list(itertools.accumulate(map(_bytes, ordered))), _SHORTLIST_BYTES)]
+    return ordered[: bisect.bisect(list(itertools.accumulate(map(_cap_size, ordered))), _SHORTLIST_BYTES)]
 
 
 def likeliest_first(files: list[Found], terms: Sequence[str], seconds: float) -> list[Found]:
-    """Order files by BM25 over their raw bytes and their names. Looking costs a hundredth of reading."""
+    """Sort files by BM25 over their raw bytes and names. This takes about 1% of the time of indexing them."""
     if len(files) <= _FEW_FILES:
         return files
     deadline = time.monotonic() + seconds
-    # Without its ending, a word also finds its other forms.
+    # Remove each word's ending, so that it also matches its other forms.
     needles = sorted({term[: max(5, len(term) - 3)].encode() for term in terms[:20] if " " not in term})
-    usual_bytes = sum(map(_bytes, files)) / len(files) or 1
+    average_bytes = sum(map(_cap_size, files)) / len(files) or 1
     matches: dict[str, dict[bytes, float]] = {}
     for file in files:
         name = os.fsencode(os.path.basename(file.path)).lower()
-        sample = _sample(file.path) if time.monotonic() < deadline else b""
-        damping = _SATURATION * (1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT * len(sample) / usual_bytes)
+        sample = _read_sample(file.path) if time.monotonic() < deadline else b""
+        damping = _SATURATION * (1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT * len(sample) / average_bytes)
         matches[file.path] = {
             needle: count / (count + damping) + _NAME_WEIGHT * (needle in name)
             for needle in needles
             if (count := sample.count(needle)) or needle in name
         }
-    holders = Counter(needle for found in matches.values() for needle in found)
-    rarity = {needle: math.log(1 + len(files) / count) for needle, count in holders.items()}
+    document_counts = Counter(needle for found in matches.values() for needle in found)
+    idf = {needle: math.log(1 + len(files) / count) for needle, count in document_counts.items()}
 
-    def promise(file: Found) -> float:
-        return sum(rarity[needle] * strength for needle, strength in matches[file.path].items())
+    def score(file: Found) -> float:
+        return sum(idf[needle] * strength for needle, strength in matches[file.path].items())
 
-    return sorted(files, key=promise, reverse=True)
+    return sorted(files, key=score, reverse=True)
 
 
-def _bytes(file: Found) -> int:
-    """Capped, so that one large file neither makes a folder large nor fills the shortlist."""
+def _cap_size(file: Found) -> int:
+    """Cap the size, so that one large file neither makes a folder count as large nor fills the shortlist."""
     return min(file.size, _SAMPLE_BYTES)
 
 
-def _sample(path: str) -> bytes:
+def _read_sample(path: str) -> bytes:
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", buffering=0) as file:
             return (file.read(_SAMPLE_BYTES) or b"").lower()
     except OSError:
-        return b""  # The scan reports it when it gets there.
+        return b""  # The scan reports the error when it reaches this file.

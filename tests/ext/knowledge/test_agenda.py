@@ -8,7 +8,7 @@ import recurring_ical_events
 
 import perdure
 from perdure._ext.personal import agenda
-from perdure._ext.personal.series import instant
+from perdure._ext.personal.series import to_local
 from tests.support.life import block, calendar, card, day, event, guest, index, local_zone
 
 EXPORTS = Path(__file__).parents[4] / "shared" / "data" / "life"
@@ -21,16 +21,16 @@ def in_new_york():
         yield
 
 
-def listed(store, since="2026", until="2027"):
+def list_events(store, since="2026", until="2027"):
     return [
         f"{one.start.astimezone(UTC):%m-%d %H:%M} {one.title}" for one in store.agenda(since, until).events
     ]
 
 
 def assert_agrees_with_the_library(store, text, since, until):
-    since, until = instant(since), instant(until)
+    since, until = to_local(since), to_local(until)
     theirs = recurring_ical_events.of(icalendar.Calendar.from_ical(text)).between(since, until)
-    expected = [(instant(one.start), str(one["SUMMARY"])) for one in theirs]
+    expected = [(to_local(one.start), str(one["SUMMARY"])) for one in theirs]
     found = [(one.start, one.title) for one in store.agenda(since, until).events]
     assert sorted(found) == sorted(one for one in expected if since <= one[0] < until)
     return len(found)
@@ -65,11 +65,11 @@ def test_starting_at_the_window_finds_what_starting_at_the_beginning_does(store,
 
 
 def test_a_series_keeps_its_clock_time_and_its_exceptions_without_its_file(store, notes):
-    def changed(was, title, start, *lines):
+    def make_change(was, title, start, *lines):
         return event(title, BERLIN + start, was, *lines, uid="Sync")
 
     text = calendar(
-        changed("RECURRENCE-ID:20260330T070000Z", "Moved", "20260301T120000"),
+        make_change("RECURRENCE-ID:20260330T070000Z", "Moved", "20260301T120000"),
         event(
             "Sync",
             f"{BERLIN}20260316T090000",
@@ -77,13 +77,13 @@ def test_a_series_keeps_its_clock_time_and_its_exceptions_without_its_file(store
             "EXDATE:20260406T070000Z",
             f"RDATE;{BERLIN}20260401T090000",
         ),
-        changed(f"RECURRENCE-ID;{BERLIN}20260413T090000", "Sync", "20260413T090000", "STATUS:CANCELLED"),
-        changed(f"RECURRENCE-ID;RANGE=THISANDFUTURE;{BERLIN}20260427T090000", "Later", "20260428T100000"),
+        make_change(f"RECURRENCE-ID;{BERLIN}20260413T090000", "Sync", "20260413T090000", "STATUS:CANCELLED"),
+        make_change(f"RECURRENCE-ID;RANGE=THISANDFUTURE;{BERLIN}20260427T090000", "Later", "20260428T100000"),
         event("Off", "20260320T100000Z", "STATUS:CANCELLED"),
     )
     index(store, notes, {"a.ics": text})
     (notes / "a.ics").unlink()
-    assert listed(store) == [
+    assert list_events(store) == [
         "03-01 11:00 Moved",
         "03-16 08:00 Sync",
         "03-23 08:00 Sync",
@@ -92,8 +92,8 @@ def test_a_series_keeps_its_clock_time_and_its_exceptions_without_its_file(store
         "04-28 08:00 Later",
         "05-05 08:00 Later",
     ]
-    assert listed(store, "2026-05-05", "2026-05-06") == ["05-05 08:00 Later"]
-    assert listed(store, "2026-03-01", "2026-03-02") == ["03-01 11:00 Moved"]
+    assert list_events(store, "2026-05-05", "2026-05-06") == ["05-05 08:00 Later"]
+    assert list_events(store, "2026-03-01", "2026-03-02") == ["03-01 11:00 Moved"]
 
 
 def test_whole_days_and_floating_times_follow_the_reader_to_another_zone(store, notes):
@@ -121,7 +121,12 @@ def test_a_zone_is_known_by_its_windows_name_or_its_definition(store, notes):
     )
     [warning] = index(store, notes, {"a.ics": text}).warnings
     assert "'Atlantis' is unknown" in warning
-    assert listed(store) == ["07-01 10:00 Windows", "07-02 06:30 Own", "07-03 06:30 Own", "07-04 16:00 Lost"]
+    assert list_events(store) == [
+        "07-01 10:00 Windows",
+        "07-02 06:30 Own",
+        "07-03 06:30 Own",
+        "07-04 16:00 Lost",
+    ]
 
 
 def test_a_broken_event_is_skipped_with_its_reason_and_the_rest_is_read(store, notes):
@@ -133,13 +138,13 @@ def test_a_broken_event_is_skipped_with_its_reason_and_the_rest_is_read(store, n
         event("Fine", "20260101T100000Z", "a line without a colon", block("VALARM", "SUMMARY:Alarm")),
     )
     warnings = "\n".join(index(store, notes, {"a.ics": text}).warnings)
-    assert listed(store) == ["01-01 10:00 Fine"]
+    assert list_events(store) == ["01-01 10:00 Fine"]
     assert "'Bad date' at line 3 was skipped: '20261345T100000Z' is not a date" in warnings
     assert "it is not NAME:value" in warnings
     assert all(reason in warnings for reason in ("INTERVAL=0' is not valid", "no END:VEVENT", "no start"))
 
 
-def test_an_endless_or_impossible_rule_costs_only_the_window(store, notes):
+def test_an_endless_or_impossible_rule_is_expanded_only_for_the_requested_range(store, notes):
     text = calendar(
         event("Tick", "19700101T000000Z", "RRULE:FREQ=SECONDLY"),
         event("Counted", "19700101T000000Z", "RRULE:FREQ=SECONDLY;COUNT=1767225602"),
@@ -149,25 +154,25 @@ def test_an_endless_or_impossible_rule_costs_only_the_window(store, notes):
     titles = [one.title for one in store.agenda("2026-01-01T00:00:00Z", "2026-01-01T00:00:05Z").events]
     assert (titles.count("Tick"), titles.count("Counted"), len(titles)) == (5, 2, 7)
     forever = store.agenda("2030", "9999")
-    assert len(forever.events) == agenda.MOST_OF_A_SERIES and "'Tick'" in forever.notices[0]
+    assert len(forever.events) == agenda.MAX_OCCURRENCES_PER_SERIES and "'Tick'" in forever.notices[0]
 
 
-def test_the_newest_copy_of_a_meeting_counts_and_the_other_returns_when_it_goes(store, notes):
+def test_the_newest_copy_of_a_meeting_is_used_until_it_is_deleted(store, notes):
     old, new = event("Talk", "20260101T100000Z"), event("Talk", "20260601T100000Z", "SEQUENCE:1")
     index(store, notes, {"old.ics": calendar(old), "new.ics": calendar(new), "same.ics": calendar(old)})
-    assert (listed(store), listed(store, until="2026-02")) == (["06-01 10:00 Talk"], [])
+    assert (list_events(store), list_events(store, until="2026-02")) == (["06-01 10:00 Talk"], [])
     (notes / "new.ics").unlink()
     (notes / "same.ics").unlink()
     (notes / "old.ics").rename(notes / "renamed.ics")
     index(store, notes, {})
-    assert listed(store) == ["01-01 10:00 Talk"]
+    assert list_events(store) == ["01-01 10:00 Talk"]
 
 
 def test_an_invitation_to_one_occurrence_changes_only_that_one(store, notes):
     series = event("Gym", f"{BERLIN}20260101T100000", "RRULE:FREQ=DAILY;COUNT=2")
     one = event("Gym", "20260102T090000Z", "RECURRENCE-ID:20260102T090000Z", "SEQUENCE:1")
     index(store, notes, {"all.ics": calendar(series), "one.ics": calendar("METHOD:CANCEL", one)})
-    assert listed(store) == ["01-01 09:00 Gym"]
+    assert list_events(store) == ["01-01 09:00 Gym"]
 
 
 def test_a_new_export_keeps_ids_and_drops_what_was_deleted(store, notes):
@@ -189,16 +194,16 @@ def test_events_are_found_by_words_attendee_and_date(store, notes):
     )
     index(store, notes, {"a.ics": text, "a.vcf": card("Anita Vega", "EMAIL:a@x.org")})
 
-    def found(**filters):
+    def find(**filters):
         return {one.title for one in store.agenda("2025", "2027", **filters).events}
 
     assert (
-        found(query="review budget")
-        == found(attendee="ana nunez")
-        == found(attendee="vega")
+        find(query="review budget")
+        == find(attendee="ana nunez")
+        == find(attendee="vega")
         == {"Budget reviews"}
     )
-    assert found(query="budget dentist") == found(attendee="bo@") == found(calendar="b") == set()
+    assert find(query="budget dentist") == find(attendee="bo@") == find(calendar="b") == set()
     assert store.agenda("2025").events[0].description == "Bring the x-ray, please"
     assert [hit.title for hit in store.search("nunez dentist", mode="keyword", since="2030")] == [
         "Budget reviews"
@@ -217,7 +222,7 @@ def test_the_command_lists_the_coming_week(cli, store, notes):
         store.agenda("2027", "2026")
 
 
-def test_without_a_first_date_the_events_under_way_are_listed_too(store, notes):
+def test_without_a_first_date_the_events_in_progress_are_listed_too(store, notes):
     def days(title, first, last, *lines):
         return event(title, f"VALUE=DATE:{day(first)}", f"DTEND;VALUE=DATE:{day(last)}", *lines)
 

@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 import perdure
-from perdure._ext.personal import briefings, identities
+from perdure._ext.personal import identities
+from perdure._ext.personal import people as people_module
 from tests.support.life import block, calendar, card, day, event, guest, index
 
 EXPORTS = Path(__file__).parents[4] / "shared" / "data" / "life"
@@ -105,7 +106,7 @@ def test_a_briefing_joins_the_card_the_invitations_and_the_notes(life, notes, na
     assert [one.text for one in found.tasks] == ["Pay Nita", "Send Ana the plan"]
 
 
-def test_a_first_name_joins_nobody_and_a_doubt_is_put_to_the_user(life, cli):
+def test_a_first_name_joins_nobody_and_an_ambiguous_name_lists_the_choices(life, cli):
     assert [one.name for one in life.people("ana")] == ["Ana", "Will Banks", "Dr. Ana Silva", "Ana Costa"]
     assert not life.brief("Will Banks").notes
     assert cli("people", "silva").out.startswith("Dr. Ana Silva  ana@home.org · Acme · last met ")
@@ -117,7 +118,7 @@ def test_a_first_name_joins_nobody_and_a_doubt_is_put_to_the_user(life, cli):
     assert cli.json("brief", "Nita Jones")["notes"][0]["title"] == "vague"
 
 
-def test_namesakes_stay_apart_unless_something_else_is_shared(store, notes):
+def test_people_with_one_name_stay_apart_unless_something_else_is_shared(store, notes):
     first, second = card("Jo Li", "EMAIL:a@x.org", "TEL:+44 20 7946 0000"), card("Jo Li", "EMAIL:b@x.org")
     index(store, notes, {"a.vcf": first + second + card("Jo Li", "EMAIL:c@x.org", "TEL:020 7946 0000")})
     assert sorted(one.emails for one in store.people()) == [["a@x.org", "c@x.org"], ["b@x.org"]]
@@ -128,15 +129,19 @@ def test_namesakes_stay_apart_unless_something_else_is_shared(store, notes):
 def test_looking_one_person_up_joins_as_reading_everybody_does(store, notes):
     chance = random.Random(3)
 
-    def anybody():
+    def pick_person():
         return f"{chance.choice(['Al', 'Bo', 'Cy'])} {chance.choice(['', *'ABCDEFGHIJKL'])}x".removesuffix(
             " x"
         )
 
     emails = [f"p{chance.randrange(120)}@x.org" for _ in range(90)]
-    cards = "".join(card(anybody(), f"EMAIL:{email}", f"NICKNAME:{anybody()}") for email in emails[:30])
+    cards = "".join(
+        card(pick_person(), f"EMAIL:{email}", f"NICKNAME:{pick_person()}") for email in emails[:30]
+    )
     cards += card("Di Ax", f"EMAIL:{emails[0]}") + card("Di Bx", f"EMAIL:{emails[1]}", "EMAIL:di@x.org")
-    events = [event(f"e{n}", "20200101T100000Z", guest(anybody(), one)) for n, one in enumerate(emails[30:])]
+    events = [
+        event(f"e{n}", "20200101T100000Z", guest(pick_person(), one)) for n, one in enumerate(emails[30:])
+    ]
     index(store, notes, {"a.vcf": cards, "a.ics": calendar(*events)})
     everybody = store.people(limit=1000)
     owners = Counter(email for person in everybody for email in person.emails)
@@ -152,8 +157,8 @@ def test_a_person_stored_by_hand_is_found(store):
 
 
 def test_everybody_is_read_again_only_when_a_card_or_an_event_has_changed(life, location, monkeypatch):
-    readings, everybody = [], identities.everybody
-    monkeypatch.setattr(identities, "everybody", lambda reader: readings.append(1) or everybody(reader))
+    readings, everybody = [], identities.load_all
+    monkeypatch.setattr(identities, "load_all", lambda reader: readings.append(1) or everybody(reader))
     costa = life.get(life.brief("Costa").person.cards[0])
     with perdure.open(location) as other:
         other.remember("Ana Costa likes ferns.")
@@ -167,7 +172,7 @@ def test_everybody_is_read_again_only_when_a_card_or_an_event_has_changed(life, 
         assert life.people("costa@")
 
 
-def test_people_come_by_their_last_meeting_and_the_rest_are_not_worked_out(store, notes, monkeypatch):
+def test_people_are_sorted_lazily_by_their_last_meeting(store, notes, monkeypatch):
     events = [event(f"e{n}", f"{day(-n)}T090000", guest(f"Al B{n}", f"{n}@x.org")) for n in range(3, 40)]
     events += [
         event("Soon", f"{day(5)}T090000", guest("Al B30", "30@x.org")),
@@ -177,9 +182,9 @@ def test_people_come_by_their_last_meeting_and_the_rest_are_not_worked_out(store
     index(store, notes, {"a.ics": calendar(*events), "a.vcf": card("Al Aa")})
     names = [one.name for one in store.people()]
     assert names == [f"Al B{n}" for n in (32, *range(3, 32), *range(33, 40))] + ["Al Aa"]
-    asked, last = set(), briefings.last_meetings
+    asked, last = set(), people_module._find_last_meetings
     monkeypatch.setattr(
-        briefings, "last_meetings", lambda one, *rest: asked.add(one.name) or last(one, *rest)
+        people_module, "_find_last_meetings", lambda one, *rest: asked.add(one.name) or last(one, *rest)
     )
     assert [one.name for one in store.people(limit=2)] == names[:2] and len(asked) < 8
 

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from perdure._base import limits
-from perdure._ingest.discover import Found, Skipped, walk
+from perdure._ingest.discover import Found, SkippedPath, walk
 
 
 def make(root, files):
@@ -15,13 +15,13 @@ def make(root, files):
         (root / name).write_bytes(content if isinstance(content, bytes) else content.encode())
 
 
-def found(root, exclude=()):
+def list_found(root, exclude=()):
     return {os.path.relpath(each.path, root) for each in walk(str(root), exclude) if isinstance(each, Found)}
 
 
-def skipped(root, exclude=()):
+def list_skipped(root, exclude=()):
     results = walk(str(root), exclude)
-    return {os.path.relpath(each.path, root): each for each in results if isinstance(each, Skipped)}
+    return {os.path.relpath(each.path, root): each for each in results if isinstance(each, SkippedPath)}
 
 
 def git(folder, *arguments):
@@ -31,34 +31,39 @@ def git(folder, *arguments):
     return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
 
 
-def kept_by_git(folder):
+def list_with_git(folder):
     listed = git(folder, "ls-files", "-z", "--others", "--exclude-standard").split("\0")
     return {name for name in listed if name and not name.endswith(".gitignore")}
 
 
 GLOBS = [
     *("a", "b", "ab", "é", "x y", "*", "**", "*.md", "a*", "*b*", "?", "??"),
-    *("[ab]", "[!a]", "[a-c]*", "[[:alpha:]]b", "[]a]", "[b-a]", "[", "[[:no:]]"),
-    *("\\#c", "#c", "\\!d", "a ", "a\\ ", "\\a", "a\\"),
+    *("[ab]", "[!a]", "[a-c]*", "[[:alpha:]]b", "[]a]", "[[:no:]]"),
+    *("\\#c", "#c", "\\!d", "a ", "a\\ ", "\\a"),
 ]
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_ignore_files_are_read_as_git_reads_them(tmp_path, seed):
-    chance = random.Random(seed)
+    rng = random.Random(seed)
     git(tmp_path, "init")
     folders = ["", "a/", "b/", "a/b/", "a/b/a/", "b/x y/"]
     make(tmp_path, [f + name for f in folders for name in ("ab", "c.md", "é", "#c", "!d", "a ", "]", "c")])
 
     def line():
-        glob = "/".join(chance.choices(GLOBS, k=chance.choice([1, 1, 1, 2, 2, 3])))
-        return chance.choice(["", "", "!", "/", "!/"]) + glob + chance.choice(["", "", "/", "\r"]) + "\n"
+        glob = "/".join(rng.choices(GLOBS, k=rng.choice([1, 1, 1, 2, 2, 3])))
+        return rng.choice(["", "", "!", "/", "!/"]) + glob + rng.choice(["", "", "/", "\r"]) + "\n"
 
     for _ in range(30):
         rules = [".git/info/exclude", ".gitignore", "a/.gitignore", "a/b/.gitignore"]
-        rules = {name: "".join(line() for _ in range(chance.randrange(7))) for name in rules}
+        rules = {name: "".join(line() for _ in range(rng.randrange(7))) for name in rules}
         make(tmp_path, rules)
-        assert found(tmp_path) == kept_by_git(tmp_path), rules
+        assert list_found(tmp_path) == list_with_git(tmp_path), rules
+
+
+def test_an_invalid_pattern_is_skipped_and_the_others_apply(tmp_path):
+    make(tmp_path, {".gitignore": "a\\\n[z-a]\n[\n!\n*.log\n", "a.log": "x", "a": "x"})
+    assert list_found(tmp_path) == {"a"}
 
 
 def test_ignore_files_above_the_root_count_up_to_the_top_of_the_repository(tmp_path):
@@ -67,18 +72,18 @@ def test_ignore_files_above_the_root_count_up_to_the_top_of_the_repository(tmp_p
         {".gitignore": "*.md", "repo/.gitignore": "/docs/draft.*", "repo/.git/info/exclude": "*.log"},
     )
     make(tmp_path / "repo/docs", ["draft.txt", "run.log", "guide.md"])
-    assert found(tmp_path / "repo/docs") == {"guide.md"}
-    assert found(tmp_path) == {"repo/docs/guide.md"}
+    assert list_found(tmp_path / "repo/docs") == {"guide.md"}
+    assert list_found(tmp_path) == {"repo/docs/guide.md"}
 
 
 def test_a_perdureignore_above_the_root_counts_without_a_repository(tmp_path):
     make(tmp_path, {".perdureignore": "diary.md", "notes/diary.md": "x", "notes/a.md": "x"})
-    assert found(tmp_path / "notes") == {"a.md"}
+    assert list_found(tmp_path / "notes") == {"a.md"}
 
 
 def test_one_file_can_be_kept_from_a_folder_whose_contents_are_ignored(tmp_path):
     make(tmp_path, {".gitignore": "out/*\n!out/keep.md", "out/keep.md": "x", "out/a.md": "x"})
-    assert found(tmp_path) == {"out/keep.md"}
+    assert list_found(tmp_path) == {"out/keep.md"}
 
 
 def test_a_worktree_shares_the_excludes_of_its_repository(tmp_path):
@@ -86,40 +91,40 @@ def test_a_worktree_shares_the_excludes_of_its_repository(tmp_path):
     git(tmp_path / "main", "commit", "--allow-empty", "-m", "Start")
     git(tmp_path / "main", "worktree", "add", "../other")
     make(tmp_path, {"main/.git/info/exclude": "*.log", "other/a.log": "x", "other/a.md": "x"})
-    assert found(tmp_path / "other") == kept_by_git(tmp_path / "other") == {"a.md"}
+    assert list_found(tmp_path / "other") == list_with_git(tmp_path / "other") == {"a.md"}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_perdureignore_overrules_gitignore_even_outside_a_repository(tmp_path, encoding):
     make(tmp_path, {".gitignore": "*.log", ".perdureignore": "private/\r\n!keep.log\r\n".encode(encoding)})
     make(tmp_path, ["a.log", "keep.log", "private/diary.md", "a.md"])
-    assert found(tmp_path) == {"keep.log", "a.md"}
-    assert not skipped(tmp_path)
+    assert list_found(tmp_path) == {"keep.log", "a.md"}
+    assert not list_skipped(tmp_path)
 
 
 def test_naming_a_root_overrules_ignore_files_but_not_the_rule_on_keys(tmp_path):
     make(tmp_path, {".git/HEAD": "", ".gitignore": "*", "notes/a.md": "x", ".env": "A=1", ".ssh/config": "x"})
-    assert found(tmp_path / "notes") == {"a.md"}
-    assert found(tmp_path / "notes/a.md") == {"."}
-    assert "keys" in skipped(tmp_path / ".env")["."].reason
-    assert "keys" in skipped(tmp_path / ".ssh/config")["."].reason
+    assert list_found(tmp_path / "notes") == {"a.md"}
+    assert list_found(tmp_path / "notes/a.md") == {"."}
+    assert "keys" in list_skipped(tmp_path / ".env")["."].reason
+    assert "keys" in list_skipped(tmp_path / ".ssh/config")["."].reason
 
 
-def test_clutter_and_stores_are_passed_over_in_silence(tmp_path):
+def test_clutter_and_stores_are_skipped_without_a_report(tmp_path):
     make(
         tmp_path, [".hg/a", "node_modules/a.js", "any/pyvenv.cfg", "any/a.py", "target/CACHEDIR.TAG", "a.md"]
     )
     make(tmp_path, ["store/perdure.db", "store/run/token", "nested/b.md"])
     make(tmp_path, [".a.md.swp", "a.md~", "#a.md#", ".#a.md", "~$a.docx", "a.md.tmp", "4913", ".DS_Store"])
-    assert found(tmp_path, {str(tmp_path / "nested")}) == {"a.md"}
-    assert not skipped(tmp_path)
+    assert list_found(tmp_path, {str(tmp_path / "nested")}) == {"a.md"}
+    assert not list_skipped(tmp_path)
 
 
 @pytest.mark.parametrize("root", ["", "run", "run/token"])
 def test_a_store_is_refused_as_a_root(tmp_path, root):
     make(tmp_path, ["perdure.db", "run/token"])
     assert list(walk(str(tmp_path / root), ())) == [
-        Skipped(str(tmp_path / root), "a perdure store is not indexed")
+        SkippedPath(str(tmp_path / root), "a perdure store is not indexed")
     ]
 
 
@@ -135,16 +140,16 @@ def test_a_store_is_refused_as_a_root(tmp_path, root):
 )
 def test_some_names_are_skipped_with_a_reason(tmp_path, reason, names):
     make(tmp_path, [*names, "environment.md", "key.py", "id_rsa.md"])
-    assert {name for name, each in skipped(tmp_path).items() if reason in each.reason} == set(names)
-    assert found(tmp_path) == {"environment.md", "key.py", "id_rsa.md"}
+    assert {name for name, each in list_skipped(tmp_path).items() if reason in each.reason} == set(names)
+    assert list_found(tmp_path) == {"environment.md", "key.py", "id_rsa.md"}
 
 
 def test_documents_may_be_larger_than_text_files(tmp_path):
     make(tmp_path, ["dump.json", "scan.pdf"])
     for path in tmp_path.iterdir():
         os.truncate(path, limits.TEXT_FILE_BYTES + 1)
-    assert found(tmp_path) == {"scan.pdf"}
-    assert skipped(tmp_path)["dump.json"].reason == "larger than 4 MB"
+    assert list_found(tmp_path) == {"scan.pdf"}
+    assert list_skipped(tmp_path)["dump.json"].reason == "larger than 4 MB"
 
 
 def test_links_and_pipes_are_never_opened(tmp_path):
@@ -157,19 +162,19 @@ def test_links_and_pipes_are_never_opened(tmp_path):
     os.link(tmp_path / "store/perdure.db-shm", root / "hard.md")
     os.link(tmp_path / "outside.md", root / "harmless.md")
     exclude = {str(tmp_path / "store")}
-    assert found(root, exclude) == {"a.md", "harmless.md"}
-    assert set(skipped(root, exclude)) == {"loop", "twin.md", "out.md", "pipe.md", "hard.md"}
+    assert list_found(root, exclude) == {"a.md", "harmless.md"}
+    assert set(list_skipped(root, exclude)) == {"loop", "twin.md", "out.md", "pipe.md", "hard.md"}
 
 
 @pytest.mark.skipif(os.uname().sysname == "Darwin", reason="macOS refuses such names")
 def test_a_name_that_is_not_utf8_is_reported_in_a_form_that_can_be_printed(tmp_path):
     make(tmp_path, [os.fsdecode(b"caf\xe9.md"), "café.md"])
-    assert found(tmp_path) == {"café.md"}
-    assert skipped(tmp_path)["caf\\xe9.md"].reason == "its name is not UTF-8"
+    assert list_found(tmp_path) == {"café.md"}
+    assert list_skipped(tmp_path)["caf\\xe9.md"].reason == "its name is not UTF-8"
 
 
 def test_a_missing_root_is_unavailable(tmp_path):
-    assert skipped(tmp_path / "unplugged")["."].unavailable
+    assert list_skipped(tmp_path / "unplugged")["."].unavailable
 
 
 def test_a_folder_that_cannot_be_listed_is_unavailable_and_the_walk_goes_on(tmp_path, monkeypatch):
@@ -183,8 +188,8 @@ def test_a_folder_that_cannot_be_listed_is_unavailable_and_the_walk_goes_on(tmp_
 
     with monkeypatch.context() as patch:
         patch.setattr(os, "scandir", refuse)
-        assert found(tmp_path) == {"open/b.md"}
-        assert skipped(tmp_path)["closed"][1:] == ("cannot be read (Permission denied)", True)
+        assert list_found(tmp_path) == {"open/b.md"}
+        assert list_skipped(tmp_path)["closed"][1:] == ("cannot be read (Permission denied)", True)
 
 
 def test_a_folder_whose_ignore_file_cannot_be_read_is_not_indexed_without_it(tmp_path):
@@ -209,4 +214,4 @@ def test_the_stamp_changes_when_an_edit_keeps_the_size_and_the_time(tmp_path):
 
 def test_a_pattern_full_of_stars_does_not_stall_the_walk(tmp_path):
     make(tmp_path, {".gitignore": "*a" * 40 + "b", "a" * 200: "x"})
-    assert found(tmp_path) == {"a" * 200}
+    assert list_found(tmp_path) == {"a" * 200}

@@ -21,7 +21,7 @@ def headings(record):
     return [passage.heading for passage in split_record(record)]
 
 
-def assert_faithful(record):
+def assert_covers_text(record):
     """Passages are slices in order, with only blanks between them, and on the lines that they claim."""
     text, at = record.text, 0
     for passage in split_record(record):
@@ -44,7 +44,7 @@ FRAGMENTS = [
 @settings(max_examples=400, derandomize=True, deadline=None, database=None)
 @given(st.sampled_from(NAMES), st.lists(st.sampled_from(FRAGMENTS) | st.text(max_size=5), max_size=40))
 def test_every_character_is_in_one_passage_with_exact_lines(name, fragments):
-    assert_faithful(file(name, "".join(fragments)))
+    assert_covers_text(file(name, "".join(fragments)))
 
 
 @pytest.mark.parametrize("text", [None, "", " \n\t\u3000"])
@@ -52,7 +52,7 @@ def test_blank_text_has_no_passages(text):
     assert split_record(Record(text=text)) == []
 
 
-def test_markdown_is_cut_at_headings_outside_fences_and_front_matter():
+def test_markdown_is_split_at_headings_outside_fences_and_front_matter():
     text = (
         "---\n# no\na: 1\n---\n# Setup\n## Linux ##\n````sh\n```\n# no\n````\n\nC#\n--\nText\n# Use\n#tag\n"
     )
@@ -64,19 +64,19 @@ def test_markdown_is_cut_at_headings_outside_fences_and_front_matter():
     ]
 
 
-def test_a_record_with_no_file_is_cut_as_markdown():
+def test_a_record_with_no_file_is_split_as_markdown():
     text = "## Question\nWhy?\n\n## Answer\nBecause."
     assert headings(Record(text=text, kind="memory")) == ["Question", "Answer"]
     assert headings(Record(text=text, kind="session", source="/a.jsonl")) == ["Question", "Answer"]
     assert headings(Record(id="7", text=text, source="paper.pdf")) == ["Question", "Answer"]
 
 
-def test_a_dialogue_is_cut_every_few_turns_and_a_list_of_fields_is_not():
+def test_a_dialogue_is_split_every_few_turns_and_a_list_of_fields_is_not():
     talk = Record(text="".join(f"{name}: {SENTENCE}\n" for name in ["Ann", "[10:02] Bob Lee"] * 6))
     fields = Record(text="".join(f"{name}: {SENTENCE}\n" for name in "abcdefghijkl"))
     assert len(split_record(talk)) > len(split_record(fields))
     assert all(passage.text.startswith(("Ann: ", "[10:02] Bob Lee: ")) for passage in split_record(talk))
-    assert_faithful(talk)
+    assert_covers_text(talk)
 
 
 def test_restructuredtext_levels_follow_the_order_of_underlines():
@@ -95,7 +95,7 @@ def test_long_prose_breaks_at_paragraphs_and_then_at_sentences():
 
 
 @pytest.mark.parametrize(("unit", "tokens"), [("日", 1), ("한", 3), ("1,", 2), ("(),", 3), ("ж", 1)])
-def test_dense_text_is_cut_shorter_to_fit_the_window(unit, tokens):
+def test_dense_text_is_split_shorter_to_fit_the_window(unit, tokens):
     passages = split_record(Record(text=f"# {unit * 500}\n{unit * 2000}"))
     assert max(len(each.text + each.heading) for each in passages) / len(unit) * tokens <= 254
 
@@ -148,14 +148,14 @@ CODE = {
 
 
 @pytest.mark.parametrize("name", CODE)
-def test_code_is_cut_at_definitions_with_their_comments(name):
+def test_code_is_split_at_definitions_with_their_comments(name):
     layout, lines = CODE[name]
     record = file(name, layout % (lines, lines))
     owner = "Cache." if "Cache" in layout else ""
     *_, load, save = split_record(record)
     assert (load.heading, save.heading) == (f"{owner}load", f"{owner}save")
     assert "Why" in save.text.split("\n")[0]
-    assert_faithful(record)
+    assert_covers_text(record)
 
 
 @pytest.mark.parametrize("name", CODE)
@@ -206,14 +206,14 @@ def test_tiny_definitions_share_a_passage_that_names_them_all():
     ],
     ids=range(8),
 )
-def test_text_that_parsers_choke_on_is_still_cut(name, text):
-    assert_faithful(file(name, text))
+def test_text_that_is_hard_to_parse_is_still_split(name, text):
+    assert_covers_text(file(name, text))
 
 
-def test_cutting_a_memory_loads_no_parser():
+def test_splitting_a_memory_loads_no_parser():
     script = (
-        "import sys, perdure; from perdure._ingest.split.passages import cut;"
-        "cut(perdure.Record(text='# A\\nb')); print(*sys.modules)"
+        "import sys, perdure; from perdure._ingest.split.passages import split_record;"
+        "split_record(perdure.Record(text='# A\\nb')); print(*sys.modules)"
     )
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
-    assert not {"tree_sitter", "yaml", "pypdfium2", "re2", "charset_normalizer"} & set(loaded.split())
+    assert not {"tree_sitter", "yaml", "pypdfium2", "re2", "chardet"} & set(loaded.split())

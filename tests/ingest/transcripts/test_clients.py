@@ -38,7 +38,7 @@ def codex_start(**more):
 
 
 @pytest.mark.parametrize(
-    ("script", "traces"),
+    ("script", "summaries"),
     [
         (
             'text(await tools.exec_command({cmd: "ls \\"a b\\"", yield_time_ms: 5}))',
@@ -65,7 +65,7 @@ def codex_start(**more):
         pytest.param("tools.a({b: [" * 3000, ["a"] * 3000, id="deep"),
     ],
 )
-def test_codexs_javascript_is_read_as_the_calls_that_it_holds(tmp_path, script, traces):
+def test_codexs_javascript_is_read_as_the_calls_that_it_holds(tmp_path, script, summaries):
     call = {"type": "custom_tool_call", "name": "exec", "input": script}
     lines = [
         codex_start(),
@@ -73,7 +73,7 @@ def test_codexs_javascript_is_read_as_the_calls_that_it_holds(tmp_path, script, 
         {"type": "response_item", "payload": call},
     ]
     session, _ = capture(tmp_path / "rollout.jsonl", lines)
-    assert session.text == "## Assistant\n\nLooking.\n\n" + "".join(f"> {line}\n\n" for line in traces)
+    assert session.text == "## Assistant\n\nLooking.\n\n" + "".join(f"> {line}\n\n" for line in summaries)
 
 
 @pytest.mark.parametrize(
@@ -102,7 +102,7 @@ def test_each_file_of_a_codex_thread_has_its_own_name(tmp_path, ids, segment, en
     assert (facts.id, facts.segment) == (THREAD, segment)
 
 
-def test_bookkeeping_is_not_taken_for_a_lost_message(tmp_path):
+def test_a_metadata_line_is_not_reported_as_a_lost_message(tmp_path):
     hello = {"role": "user", "content": "Hello."}
     claude = [{"type": kind, "sessionId": "s", "message": hello} for kind in ("user", "api-request-blob")]
     assert capture(tmp_path / "a.jsonl", claude)[1] == {"bookkeeping": 1}
@@ -162,7 +162,7 @@ def test_geminis_older_file_is_read_whole_and_its_folder_found_by_hash(tmp_path,
     path.write_text(path.read_text()[:-20])
     assert exports.recognise(path)
     [problem] = exports.read(path)
-    assert "cut off" in problem.reason
+    assert "truncated" in problem.reason
 
     # On resuming, Gemini copies the messages to a file in the newer format.
     write(path.with_suffix(".jsonl"), [gemini_start()])
@@ -174,7 +174,7 @@ def copilot(second, kind, **data):
 
 
 @pytest.mark.parametrize("context", [{"cwd": "/work/app"}, {}])
-def test_copilot_gives_words_and_a_trace_of_tools(tmp_path, context):
+def test_copilot_gives_text_and_tool_summaries(tmp_path, context):
     if not context:
         (tmp_path / "workspace.yaml").write_text("id: c1\ncwd: /work/app\n")
     calls = [

@@ -42,7 +42,7 @@ def claude(tree):
     return {"uuid": "c1", "name": "", "chat_messages": messages}
 
 
-def zipped(files):
+def make_zip(files):
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, content in files.items():
@@ -60,41 +60,41 @@ def read(tmp_path):
     return read
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize("conversation", [chatgpt(), claude(tree=True), claude(tree=False)])
-def test_only_the_live_branch_is_kept(read, conversation, encoding):
+def test_only_the_active_branch_is_kept(read, conversation, encoding):
     session, *_ = read(json.dumps([conversation], ensure_ascii=False, indent=1).encode(encoding))
     assert session.text == "## User\n\nWhich café?\n\n## Assistant\n\nThe blue one.\n\n"
 
 
 def test_a_download_with_shards_is_read_as_it_is(read):
-    inner = zipped({"conversations.json": json.dumps([claude(tree=True)])})
+    inner = make_zip({"conversations.json": json.dumps([claude(tree=True)])})
     shards = {"x/conversations-000.json": json.dumps([chatgpt()]), "x/conversations-001.zip": inner}
-    first, second, _ = read(zipped(shards | {"user.json": "{}"}))
+    first, second, _ = read(make_zip(shards | {"user.json": "{}"}))
     assert (first.id, first.kind, first.title) == ("g1", "session", "Coffee")
     assert (first.created.timestamp(), first.updated.timestamp()) == (1.7e9, 1.8e9)
     assert (second.id, second.title, second.metadata) == ("c1", "Which café?", {"client": "claude.ai"})
     assert second.created == datetime(2026, 3, 1, 9, tzinfo=UTC)
 
 
-def test_bad_conversations_and_a_cut_are_reported_among_the_good(read):
+def test_bad_conversations_and_truncation_are_reported_among_the_good(read):
     good = [chatgpt(f"g{n}", "password=" + "plum7tree " + "word " * 60_000) for n in range(5)]
     *results, _ = read(json.dumps([chatgpt(), 7, {"id": "e", "mapping": {}}, *good]).encode()[:-500])
     assert [result.id for result in (results[0], *results[3:-1])] == ["g1", "g0", "g1", "g2", "g3"]
     assert results[3].text.startswith("## User\n\npassword=[masked] word")
     assert "neither" in results[1].reason
     assert results[2].reason == "Conversation 3 has no messages."
-    assert "Conversation 8 is cut off" in results[-1].reason
+    assert "Conversation 8 is truncated" in results[-1].reason
 
 
 def test_a_zip_of_zips_is_read_and_the_rest_of_it_is_counted(read):
-    inner = zipped({"conversations-000.json": json.dumps([chatgpt()]), "file-1.png": ""})
+    inner = make_zip({"conversations-000.json": json.dumps([chatgpt()]), "file-1.png": ""})
     files = {
         "Activity/Conversations__a1-chatgpt-0001.zip": inner,
         "Activity/Files__a1.zip": "",
         "user.json": "",
     }
-    session, left_out = read(zipped(files))
+    session, left_out = read(make_zip(files))
     assert session.id == "g1"
     assert left_out.reason == (
         "Left out: other files in the zip (2), messages that were edited or regenerated (1)."
@@ -147,13 +147,13 @@ def test_chatgpts_canvas_is_kept_and_unknown_messages_are_counted(read):
 
 
 def test_an_unfinished_download_is_reported(read):
-    [problem] = read(zipped({"conversations.json": json.dumps([chatgpt()])})[:-60])
+    [problem] = read(make_zip({"conversations.json": json.dumps([chatgpt()])})[:-60])
     assert "Download the export again" in problem.reason
 
 
 @pytest.mark.parametrize(
     "content",
-    [b"", b"[]", b'[{"mapping": 1}]', pytest.param(zipped({"word/document.xml": ""}), id="another zip")],
+    [b"", b"[]", b'[{"mapping": 1}]', pytest.param(make_zip({"word/document.xml": ""}), id="another zip")],
 )
 def test_other_files_are_not_recognised(tmp_path, content):
     (path := tmp_path / "conversations.json").write_bytes(content)

@@ -38,11 +38,11 @@ def cursor_line(_, role, content):
     return {"role": role, "message": {"content": content}}
 
 
-def said(text):
+def text_block(text):
     return {"type": "text", "text": text}
 
 
-def called(name, **arguments):
+def tool_block(name, **arguments):
     return {"type": "tool_use", "name": name, "input": arguments}
 
 
@@ -51,7 +51,7 @@ def jsonl(lines):
 
 
 def chat(line, numbers):
-    return [line(n, "assistant" if n % 2 else "user", [said(f"turn {n} é.")]) for n in numbers]
+    return [line(n, "assistant" if n % 2 else "user", [text_block(f"turn {n} é.")]) for n in numbers]
 
 
 class Capture:
@@ -80,15 +80,19 @@ def capture(tmp_path):
     return Capture(tmp_path / "s1.jsonl")
 
 
-def test_claude_code_gives_words_and_a_trace_of_tools(capture, tmp_path):
+def test_claude_code_gives_text_and_tool_summaries(capture, tmp_path):
     subprocess.run(["git", "init", "-q", tmp_path], check=True)
     queued = {"type": "queued_command", "commandMode": "prompt", "prompt": "And the docs."}
     text = capture(
         [
             {"type": "file-history-snapshot"},
             claude(0, "user", "<system-reminder>Be good.</system-reminder>Fix the build.", cwd=str(tmp_path)),
-            claude(1, "assistant", [{"type": "thinking", "thinking": "Hm."}, said("Looking.")]),
-            claude(2, "assistant", [called("Bash", command="make \n all"), called("Edit", file_path="a.py")]),
+            claude(1, "assistant", [{"type": "thinking", "thinking": "Hm."}, text_block("Looking.")]),
+            claude(
+                2,
+                "assistant",
+                [tool_block("Bash", command="make \n all"), tool_block("Edit", file_path="a.py")],
+            ),
             claude(3, "user", [{"type": "tool_result", "content": "noise"}]),
             claude(4, "attachment", None, attachment=queued),
             claude(5, "user", "Summary so far", isCompactSummary=True),
@@ -116,7 +120,7 @@ def test_claude_code_gives_words_and_a_trace_of_tools(capture, tmp_path):
 def test_a_subagent_is_a_session_of_its_own(tmp_path):
     capture = Capture(tmp_path / "s1/subagents/agent-a7.jsonl")
     assert capture([claude(0, "user", "Find it.", isSidechain=True)]) == "## Task\n\nFind it.\n\n"
-    assert transcript.session_id(capture.path) == capture.session.id == "s1/agent-a7"
+    assert transcript.read_session_id(capture.path) == capture.session.id == "s1/agent-a7"
 
 
 @pytest.mark.parametrize("generation", ["old", "new"])
@@ -131,7 +135,7 @@ def test_codex_is_read_in_both_generations_and_after_compression(capture, genera
     patch = "*** Begin Patch\n*** Update File: a.py\n+body\n*** End Patch"
     lines = [
         codex(0, "session_meta", id="t1", cwd="/none"),
-        codex(1, "response_item", type="message", role="user", content=[said("Fix it.")]),
+        codex(1, "response_item", type="message", role="user", content=[text_block("Fix it.")]),
         event(1, "User", "# Open tabs\n## My request for Codex:\nFix it."),
         codex(2, "response_item", type="function_call", name="shell", arguments=shell),
         codex(3, "response_item", type="function_call", namespace="mcp__perdure", name="get", arguments="{}"),
@@ -143,19 +147,19 @@ def test_codex_is_read_in_both_generations_and_after_compression(capture, genera
     assert (
         text == "## User\n\nFix it.\n\n## Assistant\n\n> shell: make all\n\n> apply_patch: a.py\n\nDone.\n\n"
     )
-    assert transcript.session_id(capture.path) == "t1"
+    assert transcript.read_session_id(capture.path) == "t1"
 
 
-def test_codexs_new_bookkeeping_is_not_taken_for_a_lost_message(capture):
+def test_codexs_new_metadata_lines_are_not_reported_as_a_lost_message(capture):
     lines = {"session_meta": {"id": "s1"}, "event_msg": {"type": "user_message", "message": "Hello."}}
     lines |= {"token_usage_record": {"tokens": 7}, "from_the_future": {"message": "Hello again."}}
     capture([{"type": kind, "payload": payload} for kind, payload in lines.items()])
     assert capture.skipped == {"bookkeeping": 2, "unknown type": 1}
 
 
-def test_a_cut_off_compressed_file_gives_what_it_has_and_says_so(capture):
+def test_a_truncated_compressed_file_gives_what_it_has_and_says_so(capture):
     packed = zstd.compress(jsonl(chat(claude, range(5000))))
-    with pytest.raises(InvalidInput, match="cut off"):
+    with pytest.raises(InvalidInput, match="truncated"):
         capture(packed[: len(packed) // 2])
     assert capture.numbers()
     capture(packed)
@@ -166,7 +170,7 @@ def test_cursor_finds_its_folder_from_the_path(tmp_path):
     (folder := tmp_path / "my-app.v2").mkdir()
     name = "".join(c if c.isalnum() else "-" for c in str(folder)).strip("-")
     capture = Capture(tmp_path / f".cursor/projects/{name}/agent-transcripts/c1/c1.jsonl")
-    yes = cursor_line(0, "user", [said("<user_info>x</user_info><user_query>\nyes\n</user_query>")])
+    yes = cursor_line(0, "user", [text_block("<user_info>x</user_info><user_query>\nyes\n</user_query>")])
     assert capture([yes, yes]) == "## User\n\nyes\n\n" * 2
     assert (capture.session.id, capture.session.metadata["cwd"]) == ("c1", str(folder))
 
@@ -174,10 +178,10 @@ def test_cursor_finds_its_folder_from_the_path(tmp_path):
 def test_secrets_and_perdures_own_recall_never_leave_the_reader(capture):
     secret = "plum" + "-Tree7"
     calls = [
-        called("mcp__perdure__remember", text="recalled"),
-        called("CallMcpTool", server="user-perdure", query="recalled"),
-        called("Bash", command="cd x && /bin/perdure --store '/a b' search recalled"),
-        called("Bash", command=f"DB_PASSWORD={secret} ./migrate"),
+        tool_block("mcp__perdure__remember", text="recalled"),
+        tool_block("CallMcpTool", server="user-perdure", query="recalled"),
+        tool_block("Bash", command="cd x && /bin/perdure --store '/a b' search recalled"),
+        tool_block("Bash", command=f"DB_PASSWORD={secret} ./migrate"),
     ]
     text = capture(
         [
@@ -193,7 +197,7 @@ def test_secrets_and_perdures_own_recall_never_leave_the_reader(capture):
     assert "> Bash: DB_PASSWORD=[masked] ./migrate\n\n## User\n\nGo on.\n\n" in text
 
 
-def test_a_turn_cannot_pose_as_another_or_swallow_the_next(capture):
+def test_a_turn_cannot_imitate_a_heading_or_leave_a_fence_open(capture):
     text = capture([claude(0, "user", "# Plan\r\nTitle\n===\n```sh\n# comment\n## Assistant\nls\0")])
     assert text == "## User\n\n\\# Plan\nTitle\n\\===\n```sh\n# comment\n\\## Assistant\nls\n```\n\n"
 
@@ -257,7 +261,7 @@ def test_a_last_line_that_lacks_only_its_newline_is_read_once(capture):
 
 def test_huge_lines_and_turns_are_read_in_bounded_memory(capture):
     picture = {"type": "image", "source": {"data": "iVBO" * 5 * MB}}
-    lines = [claude(0, "user", [picture, said("turn 0 é.")]), claude(1, "user", "a " * 40 * MB)]
+    lines = [claude(0, "user", [picture, text_block("turn 0 é.")]), claude(1, "user", "a " * 40 * MB)]
     capture.path.write_bytes(jsonl([*lines, claude(2, "user", "b " * 300_000), *chat(claude, [3])]))
     tracemalloc.start()
     capture()
@@ -269,7 +273,7 @@ def test_huge_lines_and_turns_are_read_in_bounded_memory(capture):
     assert "[99,999 more characters were left out.]" in capture.text
 
 
-def test_a_long_file_comes_in_stretches_that_can_each_be_resumed(capture):
+def test_a_long_file_comes_in_batches_that_can_each_be_resumed(capture):
     capture([claude(n, "user", f"{n} " + "word " * 20_000) for n in range(12)])
     first, *rest = transcript.read(capture.path, None)
     assert rest == list(transcript.read(capture.path, first.cursor))

@@ -1,4 +1,4 @@
-"""What is worked out from a person's records when they ask: answers, an agenda, and who somebody is.
+"""Calendars, address books and the people in them.
 
-`asking`, `agenda`, `people` and `distilling` are the operations, and `results` is what they return.
+`ics` and `contacts` read the files. `agenda` and `people` are the operations, and `results` has their types.
 """

@@ -1,8 +1,7 @@
-"""A contact as any address book has it, and the record that it becomes.
+"""Reads address books into person records.
 
-vCard 2.1, 3.0 and 4.0.
-
-The contact CSVs of Google, Outlook and Thunderbird, also after a spreadsheet has saved them again.
+It reads vCard 2.1, 3.0 and 4.0, and the contact CSVs of Google, Outlook and Thunderbird, also after a
+spreadsheet has saved them again.
 """
 
 import csv
@@ -17,11 +16,11 @@ from perdure._base.decoding import decode
 from perdure._base.records import Record
 from perdure._base.validation import content_id
 from perdure._ext.personal import content_lines, naming
-from perdure._ext.personal.content_lines import Block, phrase
-from perdure._ingest.readers.document import Reading, Unreadable
+from perdure._ext.personal.content_lines import Block, to_one_line
+from perdure._ingest.readers.document import ReadResult, Unreadable
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_MOST_VALUES = 100
+_MAX_VALUES = 100
 _NOTE_CHARACTERS = 100_000
 
 
@@ -44,56 +43,56 @@ class Card:
     tags: list[str] = field(default_factory=list)
 
 
-def records(path: str, cards: Iterable[tuple[int, Card]], warnings: list[str]) -> list[Record]:
-    """Each card comes with its line in the file. Without a UID, its name identifies it."""
+def _make_records(path: str, cards: Iterable[tuple[int, Card]], warnings: list[str]) -> list[Record]:
+    """Each card comes with its line number. A card without a UID is identified by its name."""
     found = []
     seen: Counter[str] = Counter()
     for line, card in cards:
-        emails = _distinct(email for written in card.emails for email in naming.emails_in(written))
-        spelled = phrase(f"{card.given} {card.middle} {card.family}")
-        name = phrase(card.name) or spelled
-        title = next(iter(_distinct([name, *card.nicknames, card.company, *emails, *card.phones])), "")
+        emails = _deduplicate(email for written in card.emails for email in naming.find_emails(written))
+        full_name = to_one_line(f"{card.given} {card.middle} {card.family}")
+        name = to_one_line(card.name) or full_name
+        title = next(iter(_deduplicate([name, *card.nicknames, card.company, *emails, *card.phones])), "")
         if not title.strip("`"):
             warnings.append(f"the card at line {line} was skipped: it has no name, email or phone")
             continue
-        if card.birthday and not month_and_day(card.birthday):
+        if card.birthday and not _parse_birthday(card.birthday):
             warnings.append(f"the birthday at line {line} is kept as text only: write it like 1980-03-24")
         identity = content_id(card.uid or title)
         seen[identity] += 1
         number = f"-{seen[identity]}" if seen[identity] > 1 else ""
-        found.append(_record(f"{path}#{identity}{number}", title, name, emails, card))
+        found.append(_make_record(f"{path}#{identity}{number}", title, name, emails, card))
     return found
 
 
-def _record(id: str, title: str, name: str, emails: list[str], card: Card) -> Record:
-    nicknames = _distinct(card.nicknames)
+def _make_record(id: str, title: str, name: str, emails: list[str], card: Card) -> Record:
+    nicknames = _deduplicate(card.nicknames)
     others = list(nicknames)
     if card.family:
         others += [
             f"{first} {card.family}" for first in (card.given, *nicknames) if first and " " not in first
         ]
         others += [f"{card.given} {card.family}"] if card.given else []
-    aliases = [other for other in _distinct(others) if naming.key(other) != naming.key(name)]
-    phones, urls = _distinct(card.phones), _distinct(card.urls)
+    aliases = [other for other in _deduplicate(others) if naming.make_key(other) != naming.make_key(name)]
+    phones, urls = _deduplicate(card.phones), _deduplicate(card.urls)
     facts = {
         "Also known as": ", ".join(nicknames),
-        "Company": phrase(card.company),
-        "Position": phrase(card.position),
+        "Company": to_one_line(card.company),
+        "Position": to_one_line(card.position),
         "Email": ", ".join(emails),
         "Phone": ", ".join(phones),
-        "Address": "; ".join(_distinct(card.addresses)),
-        "Birthday": phrase(card.birthday),
+        "Address": "; ".join(_deduplicate(card.addresses)),
+        "Birthday": to_one_line(card.birthday),
         "Web": ", ".join(urls),
     }
     lines = [title, *(f"{label}: {value}" for label, value in facts.items() if value)]
     metadata = {
         "aliases": aliases,
-        "names": naming.lookup_keys([title if "@" not in title else "", *aliases]),
+        "names": naming.make_lookup_keys([title if "@" not in title else "", *aliases]),
         "emails": emails,
         "phone_numbers": phones,
         "company": facts["Company"],
         "position": facts["Position"],
-        "birthday": month_and_day(card.birthday),
+        "birthday": _parse_birthday(card.birthday),
         "urls": urls,
     }
     return Record(
@@ -101,13 +100,13 @@ def _record(id: str, title: str, name: str, emails: list[str], card: Card) -> Re
         kind="person",
         title=title,
         text="\n\n".join(["\n".join(lines), *filter(None, dict.fromkeys(card.notes))])[:_NOTE_CHARACTERS],
-        tags=_distinct(card.tags),
+        tags=_deduplicate(card.tags),
         metadata={name: value for name, value in metadata.items() if value},
     )
 
 
-def month_and_day(birthday: str) -> str:
-    """MM-DD, or nothing for a date such as 3/4/1980, which reads two ways."""
+def _parse_birthday(birthday: str) -> str:
+    """Return MM-DD, or "" for an invalid date or an ambiguous one such as 3/4/1980."""
     if parts := re.match(r"(?:\d{4}|-)[-/.]?(\d\d?)[-/.]?(\d\d?)(?!\d)", birthday.strip()):
         month, day = int(parts[1]), int(parts[2])
     elif parts := re.match(r"(\d\d?)[-/.](\d\d?)[-/.]\d\d", birthday.strip()):
@@ -126,11 +125,11 @@ def month_and_day(birthday: str) -> str:
         return ""
 
 
-def _distinct(values: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(filter(None, map(phrase, values))))[:_MOST_VALUES]
+def _deduplicate(values: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(filter(None, map(to_one_line, values))))[:_MAX_VALUES]
 
 
-def read_vcards(path: str, data: bytes) -> Reading:
+def read_vcards(path: str, data: bytes) -> ReadResult:
     blocks, warnings = content_lines.read(data, ("VCARD",))
     if not blocks:
         raise Unreadable("not a vCard file: it has no BEGIN:VCARD")
@@ -138,42 +137,42 @@ def read_vcards(path: str, data: bytes) -> Reading:
     for block in blocks:
         if not block.is_whole:
             warnings.append(f"the card at line {block.number} was skipped: it has no END:VCARD")
-        elif (block.text("KIND") or block.text("X-ADDRESSBOOKSERVER-KIND")).lower() != "group":
-            found.append((block.number, _card(block)))
-    return Reading(records(path, found, warnings), warnings)
+        elif (block.get_text("KIND") or block.get_text("X-ADDRESSBOOKSERVER-KIND")).lower() != "group":
+            found.append((block.number, _parse_vcard(block)))
+    return ReadResult(_make_records(path, found, warnings), warnings)
 
 
-def _card(block: Block) -> Card:
-    def texts(name: str) -> list[str]:
-        return [line.text for line in block.all(name)]
+def _parse_vcard(block: Block) -> Card:
+    def get_texts(name: str) -> list[str]:
+        return [line.text for line in block.get_all(name)]
 
-    def lists(name: str) -> list[str]:
-        return [part for line in block.all(name) for part in line.parts(",")]
+    def get_lists(name: str) -> list[str]:
+        return [part for line in block.get_all(name) for part in line.split(",")]
 
-    def fields(name: str) -> list[str]:
-        return [*(part for line in block.all(name)[:1] for part in line.parts(";")), "", "", ""]
+    def get_fields(name: str) -> list[str]:
+        return [*(part for line in block.get_all(name)[:1] for part in line.split(";")), "", "", ""]
 
-    family, given, middle = (part.replace(",", " ") for part in fields("N")[:3])
+    family, given, middle = (part.replace(",", " ") for part in get_fields("N")[:3])
     return Card(
-        uid=block.text("UID"),
-        name=block.text("FN"),
+        uid=block.get_text("UID"),
+        name=block.get_text("FN"),
         given=given,
         middle=middle,
         family=family,
-        company=fields("ORG")[0],
-        position=block.text("TITLE") or block.text("ROLE"),
-        birthday=block.text("BDAY"),
-        nicknames=lists("NICKNAME"),
-        emails=texts("EMAIL"),
-        phones=[phone.removeprefix("tel:") for phone in texts("TEL")],
-        addresses=[", ".join(filter(None, line.parts(";"))) for line in block.all("ADR")],
-        urls=texts("URL"),
-        notes=texts("NOTE"),
-        tags=lists("CATEGORIES"),
+        company=get_fields("ORG")[0],
+        position=block.get_text("TITLE") or block.get_text("ROLE"),
+        birthday=block.get_text("BDAY"),
+        nicknames=get_lists("NICKNAME"),
+        emails=get_texts("EMAIL"),
+        phones=[phone.removeprefix("tel:") for phone in get_texts("TEL")],
+        addresses=[", ".join(filter(None, line.split(";"))) for line in block.get_all("ADR")],
+        urls=get_texts("URL"),
+        notes=get_texts("NOTE"),
+        tags=get_lists("CATEGORIES"),
     )
 
 
-# A heading, in lower case and without its spaces and punctuation, and the field of a card that it fills.
+# Maps each field of a card to its column headings, in lower case and without spaces or punctuation.
 _COLUMNS = {
     "name": "name|displayname|fullname",
     "given": "firstname|givenname",
@@ -190,36 +189,38 @@ _COLUMNS = {
     "notes": "notes",
     "tags": "labels|groupmembership|categories",
 }
-# Any table may have names and emails. Only an address book heads its columns like this.
-_TELLING = re.compile(
+# Any table may have names and emails, but only an address book has these headings.
+_ADDRESS_BOOK_HEADING = re.compile(
     r"(email|phone)\dvalue|email[23]address|emaildisplayname|(business|mobile)phone|primaryemail"
 )
-_LINES_ABOVE = 10
+_MAX_HEADER_LINE = 10
 _NO_DATE = "0/0/00"
 
 
-def read_table(path: str, data: bytes) -> Reading | None:
-    """None if the table is not a contact export."""
+def read_table(path: str, data: bytes) -> ReadResult | None:
+    """Return None if the table is not a contact export."""
     text, warnings = decode(data)
     file = io.StringIO(text)
-    for above in range(1, _LINES_ABOVE + 1):
+    for above in range(1, _MAX_HEADER_LINE + 1):
         line = file.readline()[:20_000]
         delimiter = max(",;\t|", key=line.count)
         written = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
         headings = [re.sub(r"[\W_]", "", heading.lower()) for heading in written]
-        fields = [_field(heading) for heading in headings]
-        is_telling = any(map(_TELLING.fullmatch, headings)) or "e-mail address" in line.lower()
-        if is_telling and {"given", "name"} & set(fields):
-            found = _cards(file, delimiter, written, fields, above, warnings)
-            return Reading(records(path, found, warnings), warnings)
+        fields = [_match_column(heading) for heading in headings]
+        is_address_book = (
+            any(map(_ADDRESS_BOOK_HEADING.fullmatch, headings)) or "e-mail address" in line.lower()
+        )
+        if is_address_book and {"given", "name"} & set(fields):
+            found = _read_rows(file, delimiter, written, fields, above, warnings)
+            return ReadResult(_make_records(path, found, warnings), warnings)
     return None
 
 
-def _field(heading: str) -> str | None:
+def _match_column(heading: str) -> str | None:
     return next((name for name, pattern in _COLUMNS.items() if re.fullmatch(pattern, heading)), None)
 
 
-def _cards(
+def _read_rows(
     file: io.StringIO,
     delimiter: str,
     headings: list[str],

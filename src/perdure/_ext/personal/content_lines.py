@@ -1,6 +1,6 @@
-"""The `NAME;PARAMETER=x:value` lines and BEGIN/END blocks that iCalendar and vCard files share.
+"""Parses the `NAME;PARAMETER=x:value` lines and BEGIN/END blocks of iCalendar and vCard files.
 
-Here a block stands or falls alone. icalendar gives nothing for a file that is cut short, and vobject stops
+A broken block does not affect the others. icalendar returns nothing for a truncated file, and vobject stops
 at lines that iPhones and Android phones write.
 """
 
@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from perdure._base.decoding import decode
+from perdure._base.decoding import decode, decode_as_is
 
 _LINE = re.compile(r'(?:[\w-]++\.)?([\w-]++)((?:;(?:"[^"]*+"|[^;:])*+)*+)[ \t]*+:(.*)')
 _PARAMETER = re.compile(r';(?:([\w-]++)=)?((?:"[^"]*+"|[^;])*+)')
@@ -18,7 +18,7 @@ _BREAK_IN_A_CHARACTER = re.compile(rb"\r?\n[ \t](?=[\x80-\xbf])")
 _ESCAPED = re.compile(r"\\([\\;,:nN])")
 _QUOTED_PRINTABLE = re.compile(r"[^:]*;(?:ENCODING=)?QUOTED-PRINTABLE", re.I)
 _CARETS = {"^n": "\n", "^'": '"', "^^": "^"}  # RFC 6868.
-_UNWANTED = frozenset(("PHOTO", "LOGO", "SOUND", "KEY", "ATTACH"))
+_BINARY_PROPERTIES = frozenset(("PHOTO", "LOGO", "SOUND", "KEY", "ATTACH"))
 
 
 class Line(NamedTuple):
@@ -30,7 +30,7 @@ class Line(NamedTuple):
     def text(self) -> str:
         return _ESCAPED.sub(lambda match: "\n" if match[1] in "nN" else match[1], self.value).strip()
 
-    def parts(self, separator: str) -> list[str]:
+    def split(self, separator: str) -> list[str]:
         pieces = re.findall(rf"((?:\\.?|[^\\{separator}])*+){separator}?", self.value)
         return [Line({}, piece).text for piece in pieces[:-1]]
 
@@ -44,31 +44,32 @@ class Block:
     inner: list["Block"] = field(default_factory=list)
     is_whole: bool = False
 
-    def all(self, name: str) -> list[Line]:
+    def get_all(self, name: str) -> list[Line]:
         return [line for line in self.lines.get(name, ()) if line.value.strip()]
 
-    def text(self, name: str) -> str:
-        return next((line.text for line in self.all(name)), "")
+    def get_text(self, name: str) -> str:
+        return next((line.text for line in self.get_all(name)), "")
 
-    def phrase(self, name: str) -> str:
-        return phrase(self.text(name))
+    def get_one_line(self, name: str) -> str:
+        return to_one_line(self.get_text(name))
 
 
-def phrase(text: str) -> str:
-    """One line, short enough for a title."""
+def to_one_line(text: str) -> str:
+    """Reduce text to one line that is short enough for a title."""
     return " ".join(text.replace("\0", " ").split())[:500]
 
 
 def read(data: bytes, items: tuple[str, ...]) -> tuple[list[Block], list[str]]:
-    """The blocks named in `items`, which never nest, in the order in which they begin, and warnings."""
+    """Return the blocks named in `items`, which never nest, in file order, and a list of warnings."""
     # Writers fold lines after 75 bytes, even within a character.
-    text, warnings = decode(data if b"\0" in data[:100] else _BREAK_IN_A_CHARACTER.sub(b"", data))
+    text, warnings = decode(_BREAK_IN_A_CHARACTER.sub(b"", data))
     blocks: list[Block] = []
     stack: list[Block] = []
     name = ""
-    for number, written in _unfolded(text):
+    for number, written in _unfold_lines(text):
         if not (match := _LINE.match(written.lstrip("\ufeff"))):
-            if stack and written.strip() and name not in _UNWANTED:  # Some do not indent a picture's lines.
+            # Some programs do not indent the lines of a picture.
+            if stack and written.strip() and name not in _BINARY_PROPERTIES:
                 warnings.append(f"line {number} was skipped: it is not NAME:value")
             continue
         name, word = match[1].upper(), match[3][:40].strip().upper()
@@ -84,12 +85,12 @@ def read(data: bytes, items: tuple[str, ...]) -> tuple[list[Block], list[str]]:
             if word in (names := [one.name for one in stack]):
                 stack[names.index(word)].is_whole = True
                 del stack[names.index(word) :]
-        elif stack and name not in _UNWANTED:
-            stack[-1].lines.setdefault(name, []).append(_line(match[2], match[3]))
+        elif stack and name not in _BINARY_PROPERTIES:
+            stack[-1].lines.setdefault(name, []).append(_parse_line(match[2], match[3]))
     return blocks, warnings
 
 
-def _unfolded(text: str) -> Iterator[tuple[int, str]]:
+def _unfold_lines(text: str) -> Iterator[tuple[int, str]]:
     pieces: list[str] = []
     first, is_quoted = 0, False
     for number, line in enumerate(text.split("\n"), 1):
@@ -104,7 +105,7 @@ def _unfolded(text: str) -> Iterator[tuple[int, str]]:
     yield first, "".join(pieces)
 
 
-def _line(written: str, value: str) -> Line:
+def _parse_line(written: str, value: str) -> Line:
     parameters: dict[str, str] = {}
     for name, setting in _PARAMETER.findall(written):  # vCard 2.1 leaves out the names.
         name = name.upper() or ("ENCODING" if setting.upper() == "QUOTED-PRINTABLE" else "TYPE")
@@ -112,8 +113,8 @@ def _line(written: str, value: str) -> Line:
     if parameters.get("ENCODING", "").upper() == "QUOTED-PRINTABLE":
         data = quopri.decodestring(value.encode())
         try:
-            value = data.decode(parameters.get("CHARSET", "utf-8"))
-        except (LookupError, ValueError):
-            value = data.decode("cp1252", "replace")
+            value = data.decode(parameters["CHARSET"])
+        except (LookupError, ValueError):  # The charset is missing, unknown or wrong.
+            value, _ = decode_as_is(data)
         value = value.encode(errors="replace").decode().replace("\r\n", "\n").replace("\0", " ")
     return Line(parameters, value)

@@ -1,4 +1,4 @@
-"""iCalendar files. An event and all its exceptions make one record, whose metadata `series` expands."""
+"""Reads iCalendar files. An event and its exceptions become one record, which `series` expands."""
 
 import html
 import re
@@ -10,9 +10,9 @@ from perdure._base.errors import InvalidInput
 from perdure._base.records import Record
 from perdure._base.validation import content_id, validate_metadata
 from perdure._ext.personal import content_lines, naming, recurrence
-from perdure._ext.personal.content_lines import Block, Line, phrase
-from perdure._ext.personal.series import ENDLESS, instant, months_between, wall_clock
-from perdure._ingest.readers.document import Reading, Unreadable
+from perdure._ext.personal.content_lines import Block, Line, to_one_line
+from perdure._ext.personal.series import ENDLESS, list_months, to_local, to_wall_clock
+from perdure._ingest.readers.document import ReadResult, Unreadable
 
 _TIME = re.compile(r"(\d{4})-?(\d\d)-?(\d\d)(?:[T ](\d\d):?(\d\d):?(\d\d)?(?:\.\d+)? ?(Z)?|Z)?", re.I)
 _MARKUP = re.compile(
@@ -25,11 +25,11 @@ _DETAILS = ("title", "location", "attendees", "description")
 
 class _Time(NamedTuple):
     value: date
-    """A date for a whole day, and otherwise a datetime, which is naive if it floats."""
+    """A date for an all-day event. Otherwise a datetime, which is naive for floating time."""
     zone: str | None
 
 
-def read(path: str, data: bytes) -> Reading:
+def read(path: str, data: bytes) -> ReadResult:
     blocks, warnings = content_lines.read(data, ("VCALENDAR", "VTIMEZONE", "VEVENT", "VTODO"))
     if not blocks:
         raise Unreadable("not an iCalendar file: it has no BEGIN:VCALENDAR")
@@ -39,73 +39,78 @@ def read(path: str, data: bytes) -> Reading:
             calendars.append([])
         calendars[-1].append(block)
     found = [
-        record for head, *rest in calendars for record in _Calendar(path, head, rest, warnings).records()
+        record for head, *rest in calendars for record in _Calendar(path, head, rest, warnings).make_records()
     ]
     if not calendars[-1][0].is_whole and len(calendars) > 1:
-        warnings.append("it has no END:VCALENDAR, so it may be cut short")
-    return Reading(list({record.id: record for record in found}.values()), warnings)
+        warnings.append("it has no END:VCALENDAR, so it may be truncated")
+    return ReadResult(list({record.id: record for record in found}.values()), warnings)
 
 
 class _Calendar:
     def __init__(self, path: str, head: Block, blocks: list[Block], warnings: list[str]) -> None:
         self._path, self._blocks, self._warnings = path, blocks, warnings
         self._name = (
-            head.phrase("X-WR-CALNAME") or head.phrase("NAME") or path.rpartition("/")[2].rpartition(".")[0]
+            head.get_one_line("X-WR-CALNAME")
+            or head.get_one_line("NAME")
+            or path.rpartition("/")[2].rpartition(".")[0]
         )
-        self._home = recurrence.named(head.text("X-WR-TIMEZONE"))
-        self._is_cancellation = head.text("METHOD").upper() == "CANCEL"
+        self._default_zone = recurrence.find_zone_name(head.get_text("X-WR-TIMEZONE"))
+        self._is_cancellation = head.get_text("METHOD").upper() == "CANCEL"
         self._zones = {
-            block.text("TZID").strip('"'): recurrence.named(block.text("TZID")) or recurrence.defined(block)
+            block.get_text("TZID").strip('"'): recurrence.find_zone_name(block.get_text("TZID"))
+            or recurrence.make_zone_definition(block)
             for block in blocks
             if block.name == "VTIMEZONE"
         }
 
-    def records(self) -> list[Record]:
-        found = [self._task(block) for block in self._blocks if block.name == "VTODO"]
+    def make_records(self) -> list[Record]:
+        found = [self._read_task(block) for block in self._blocks if block.name == "VTODO"]
         by_uid: defaultdict[str, list[Block]] = defaultdict(list)
         for block in self._blocks:
             if block.name == "VEVENT":
-                by_uid[block.phrase("UID") or _made_uid(block)].append(block)
+                by_uid[block.get_one_line("UID") or _make_uid(block)].append(block)
         for uid, blocks in by_uid.items():
-            blocks.sort(key=_version)
-            changes = [block for block in blocks if block.all("RECURRENCE-ID")]
-            masters = [block for block in blocks if not block.all("RECURRENCE-ID")]
+            blocks.sort(key=_get_version)
+            changes = [block for block in blocks if block.get_all("RECURRENCE-ID")]
+            masters = [block for block in blocks if not block.get_all("RECURRENCE-ID")]
             # Some feeds give all their events one UID. Those are not versions of each other.
-            twins = [block for block in masters if _version(block) == _version(masters[-1])]
-            distinct = {_made_uid(block): block for block in twins}
+            same_version = [block for block in masters if _get_version(block) == _get_version(masters[-1])]
+            distinct = {_make_uid(block): block for block in same_version}
             if len(distinct) > 1:
-                for number, (made, block) in enumerate(distinct.items()):
-                    found += self._event(f"{uid} {made}", block, [] if number else changes)
+                for number, (made_uid, block) in enumerate(distinct.items()):
+                    found += self._read_event(f"{uid} {made_uid}", block, [] if number else changes)
             else:
-                found += self._event(uid, masters[-1] if masters else None, changes)
+                found += self._read_event(uid, masters[-1] if masters else None, changes)
         return found
 
     def _skip(self, block: Block, problem: Exception) -> None:
-        title = f" {block.phrase('SUMMARY')[:60]!r}" if block.phrase("SUMMARY") else ""
+        title = f" {block.get_one_line('SUMMARY')[:60]!r}" if block.get_one_line("SUMMARY") else ""
         reason = "its dates are out of range" if isinstance(problem, OverflowError) else problem
         self._warnings.append(f"the event{title} at line {block.number} was skipped: {reason}")
 
-    def _event(self, uid: str, master: Block | None, exceptions: list[Block]) -> list[Record]:
-        lead = master or exceptions[0]
+    def _read_event(self, uid: str, master: Block | None, exceptions: list[Block]) -> list[Record]:
+        main = master or exceptions[0]
         try:
-            details, start = self._details(lead)
+            details, start = self._read_details(main)
             series: dict[str, Any] = {"zone": start.zone}
-            series |= self._series(lead, start) if master else {"only_changes": True}
+            series |= self._read_series(main, start) if master else {"only_changes": True}
             changes = {}
             for block in exceptions:
                 try:
-                    change = self._change(block, details, start)
+                    change = self._read_change(block, details, start)
                     changes[change["was"]] = change
                 except (ValueError, OverflowError) as problem:
                     self._skip(block, problem)
             if changes:
                 series["changes"] = [changes[was] for was in sorted(changes)]
-            return [self._record(uid, lead, details, series, max(map(_version, [lead, *exceptions])))]
+            return [
+                self._make_record(uid, main, details, series, max(map(_get_version, [main, *exceptions])))
+            ]
         except (ValueError, OverflowError, InvalidInput) as problem:
-            self._skip(lead, problem)
+            self._skip(main, problem)
             return []
 
-    def _time(self, written: str, line: Line, otherwise: str | None) -> _Time:
+    def _parse_time(self, written: str, line: Line, default_zone: str | None) -> _Time:
         if not (match := _TIME.fullmatch(written.strip())):
             raise ValueError(f"{written[:40]!r} is not a date")
         year, month, day, hour, minute, second = (int(part or 0) for part in match.groups()[:6])
@@ -115,98 +120,108 @@ class _Calendar:
             raise ValueError(f"{written[:40]!r} is not a date") from None
         if not match[4]:
             return _Time(value.date(), None)
-        zone = "UTC" if match[7] else otherwise
+        zone = "UTC" if match[7] else default_zone
         if not match[7] and (tzid := line.parameters.get("TZID")):
-            zone = self._zones.get(tzid) or recurrence.named(tzid)
+            zone = self._zones.get(tzid) or recurrence.find_zone_name(tzid)
             if not zone:
-                zone = otherwise
+                zone = default_zone
                 self._warnings.append(f"the time zone {tzid[:60]!r} is unknown, so its times count as local")
-        return _Time(value.replace(tzinfo=recurrence.load(zone)), zone)
+        return _Time(value.replace(tzinfo=recurrence.load_zone(zone)), zone)
 
-    def _details(self, block: Block) -> tuple[dict[str, Any], _Time]:
+    def _read_details(self, block: Block) -> tuple[dict[str, Any], _Time]:
         if not block.is_whole:
             raise ValueError("it has no END:VEVENT")
-        if not (lines := block.all("DTSTART") or block.all("RECURRENCE-ID")):
+        if not (lines := block.get_all("DTSTART") or block.get_all("RECURRENCE-ID")):
             raise ValueError("it has no start (DTSTART)")
-        start, zone = self._time(lines[0].value, lines[0], self._home)
-        if isinstance(start, datetime) and zone == "UTC" and self._home and lines[0].text.endswith("Z"):
-            start, zone = start.astimezone(recurrence.load(self._home)), self._home  # As Google means it.
+        start, zone = self._parse_time(lines[0].value, lines[0], self._default_zone)
+        if (
+            isinstance(start, datetime)
+            and zone == "UTC"
+            and self._default_zone
+            and lines[0].text.endswith("Z")
+        ):
+            # Google writes UTC times, but means the calendar's zone.
+            start, zone = start.astimezone(recurrence.load_zone(self._default_zone)), self._default_zone
         end = start
-        if lines := block.all("DTEND"):
-            end = self._time(lines[0].value, lines[0], zone).value
-        elif block.all("DURATION"):
-            end = _after(start, _duration(block.text("DURATION")))
-        if not isinstance(start, datetime) or block.text("X-MICROSOFT-CDO-ALLDAYEVENT").upper() == "TRUE":
-            start, end, zone = _day(start), max(_day(end), _day(start) + timedelta(1)), None
+        if lines := block.get_all("DTEND"):
+            end = self._parse_time(lines[0].value, lines[0], zone).value
+        elif block.get_all("DURATION"):
+            end = _add_duration(start, _parse_duration(block.get_text("DURATION")))
+        if not isinstance(start, datetime) or block.get_text("X-MICROSOFT-CDO-ALLDAYEVENT").upper() == "TRUE":
+            start, end, zone = _to_date(start), max(_to_date(end), _to_date(start) + timedelta(1)), None
         else:
             end = (
                 end if isinstance(end, datetime) else datetime.combine(end, datetime.min.time(), start.tzinfo)
             )
-            end = max(start, end, key=instant)
-        if not 100 < instant(start).year <= instant(end).year < 9999:
+            end = max(start, end, key=to_local)
+        if not 100 < to_local(start).year <= to_local(end).year < 9999:
             raise OverflowError
         details: dict[str, Any] = {
-            "title": block.phrase("SUMMARY"),
+            "title": block.get_one_line("SUMMARY"),
             "start": start.isoformat(),
             "end": end.isoformat(),
-            "location": block.phrase("LOCATION"),
-            "attendees": _attendees(block),
-            "description": _plain(block.text("DESCRIPTION")[:_DESCRIPTION_CHARACTERS]),
+            "location": block.get_one_line("LOCATION"),
+            "attendees": _read_attendees(block),
+            "description": _strip_html(block.get_text("DESCRIPTION")[:_DESCRIPTION_CHARACTERS]),
         }
-        if self._is_cancellation or block.text("STATUS").upper() in ("CANCELLED", "CANCELED"):
+        if self._is_cancellation or block.get_text("STATUS").upper() in ("CANCELLED", "CANCELED"):
             details["cancelled"] = True
         return details, _Time(start, zone)
 
-    def _on_clock(self, written: str, line: Line, start: _Time) -> date:
-        """A time that names an occurrence, on the series' wall clock. A date stands for its whole day."""
-        value = self._time(written, line, start.zone).value
+    def _parse_wall_clock(self, written: str, line: Line, start: _Time) -> date:
+        """Parse an occurrence's time onto the wall clock of its series. A date means the whole day."""
+        value = self._parse_time(written, line, start.zone).value
         if not isinstance(value, datetime) or not isinstance(start.value, datetime):
-            return _day(value)
-        return wall_clock(value, start.zone)
+            return _to_date(value)
+        return to_wall_clock(value, start.zone)
 
-    def _series(self, block: Block, start: _Time) -> dict[str, Any]:
-        first = wall_clock(start.value, start.zone)
+    def _read_series(self, block: Block, start: _Time) -> dict[str, Any]:
+        first = to_wall_clock(start.value, start.zone)
         series: dict[str, Any] = {"rules": [], "added": {}, "removed": []}
-        for line in block.all("RRULE"):
-            parts = recurrence.parts(line.value)
-            rule, last = recurrence.settled(parts, first)
+        for line in block.get_all("RRULE"):
+            parts = recurrence.split_rule(line.value)
+            rule, last = recurrence.normalize_rule(parts, first)
             if "UNTIL" in parts and not parts["UNTIL"].startswith("9999"):
-                until = self._on_clock(parts["UNTIL"], Line({}, ""), start)
+                until = self._parse_wall_clock(parts["UNTIL"], Line({}, ""), start)
                 until = until if isinstance(until, datetime) else datetime.combine(until, datetime.max.time())
                 last = min(last or until, until.replace(microsecond=0))
             series["rules"].append({"rule": rule, "until": last and last.isoformat()})
-        for line in block.all("RDATE"):
-            for written in filter(None, line.parts(",")):
+        for line in block.get_all("RDATE"):
+            for written in filter(None, line.split(",")):
                 begin, _, end = written.partition("/")
-                at = self._on_clock(begin, line, start)
+                at = self._parse_wall_clock(begin, line, start)
                 at = at if isinstance(at, datetime) else datetime.combine(at, first.time())
-                ends = end and (at + _duration(end) if "P" in end else self._on_clock(end, line, start))
+                ends = end and (
+                    at + _parse_duration(end) if "P" in end else self._parse_wall_clock(end, line, start)
+                )
                 series["added"][at.isoformat()] = ends.isoformat() if ends else None
-        for line in block.all("EXDATE"):
+        for line in block.get_all("EXDATE"):
             series["removed"] += [
-                self._on_clock(one, line, start).isoformat() for one in line.parts(",") if one
+                self._parse_wall_clock(one, line, start).isoformat() for one in line.split(",") if one
             ]
-        if block.all("EXRULE"):
+        if block.get_all("EXRULE"):
             self._warnings.append(f"the obsolete EXRULE of the event at line {block.number} is not applied")
         return {name: value for name, value in series.items() if value}
 
-    def _change(self, block: Block, usual: dict[str, Any], start: _Time) -> dict[str, Any]:
-        details, _ = self._details(block)
-        line = block.all("RECURRENCE-ID")[0]
-        details["title"] = details["title"] or usual["title"]
+    def _read_change(self, block: Block, base: dict[str, Any], start: _Time) -> dict[str, Any]:
+        details, _ = self._read_details(block)
+        line = block.get_all("RECURRENCE-ID")[0]
+        details["title"] = details["title"] or base["title"]
         change = {
-            name: value for name, value in details.items() if name not in _DETAILS or value != usual[name]
+            name: value for name, value in details.items() if name not in _DETAILS or value != base[name]
         }
-        change["was"] = self._on_clock(line.value, line, start).isoformat()
+        change["was"] = self._parse_wall_clock(line.value, line, start).isoformat()
         if line.parameters.get("RANGE", "").upper() == "THISANDFUTURE":
             change["onward"] = True
         return change
 
-    def _record(
-        self, uid: str, lead: Block, details: dict[str, Any], series: dict[str, Any], version: tuple[int, str]
+    def _make_record(
+        self, uid: str, main: Block, details: dict[str, Any], series: dict[str, Any], version: tuple[int, str]
     ) -> Record:
         changes = series.get("changes", [])
-        people = [naming.attendee(one) for each in (details, *changes) for one in each.get("attendees", ())]
+        people = [
+            naming.parse_attendee(one) for each in (details, *changes) for one in each.get("attendees", ())
+        ]
         metadata = {
             name: value for name, value in details.items() if name not in ("title", "description")
         } | {
@@ -214,61 +229,67 @@ class _Calendar:
             "calendar": self._name,
             "sequence": version[0],
             "emails": sorted({one.email for one in people if one.email}),
-            "names": naming.lookup_keys(one.name for one in people),
+            "names": naming.make_lookup_keys(one.name for one in people),
         }
         metadata = {name: value for name, value in metadata.items() if value}
-        reach = _reach(details, series)
+        bounds = _compute_bounds(details, series)
         if series.keys() - {"zone"}:
             metadata["series"] = series
         return Record(
             id=f"{self._path}#{content_id(uid)}",
             kind="event",
             title=details["title"] or "(no title)",
-            text=_text(details, series),
+            text=_make_text(details, series),
             tags=list(
-                dict.fromkeys(phrase(tag) for one in lead.all("CATEGORIES") for tag in one.parts(",") if tag)
+                dict.fromkeys(
+                    to_one_line(tag) for one in main.get_all("CATEGORIES") for tag in one.split(",") if tag
+                )
             )[:100],
-            metadata=validate_metadata(metadata | reach | {"months": _months(details, series, reach)}),
-            created=_stamp(lead.text("CREATED")),
-            updated=_stamp(version[1]),
+            metadata=validate_metadata(
+                metadata | bounds | {"months": _list_start_months(details, series, bounds)}
+            ),
+            created=_parse_timestamp(main.get_text("CREATED")),
+            updated=_parse_timestamp(version[1]),
         )
 
-    def _task(self, block: Block) -> Record:
-        is_done = block.text("STATUS").upper() in ("COMPLETED", "CANCELLED") or block.all("COMPLETED")
-        due = _TIME.match(block.text("DUE"))
-        title = block.phrase("SUMMARY") or "(no title)"
+    def _read_task(self, block: Block) -> Record:
+        is_done = block.get_text("STATUS").upper() in ("COMPLETED", "CANCELLED") or block.get_all("COMPLETED")
+        due = _TIME.match(block.get_text("DUE"))
+        title = block.get_one_line("SUMMARY") or "(no title)"
         line = f"- [{'x' if is_done else ' '}] {title}" + (
             f" (due {due[1]}-{due[2]}-{due[3]})" if due else ""
         )
         return Record(
-            id=f"{self._path}#{content_id('task', block.phrase('UID') or _made_uid(block))}",
+            id=f"{self._path}#{content_id('task', block.get_one_line('UID') or _make_uid(block))}",
             title=title,
-            text=f"{line}\n\n{block.text('DESCRIPTION')[:_DESCRIPTION_CHARACTERS]}".strip(),
-            updated=_stamp(_version(block)[1]),
+            text=f"{line}\n\n{block.get_text('DESCRIPTION')[:_DESCRIPTION_CHARACTERS]}".strip(),
+            updated=_parse_timestamp(_get_version(block)[1]),
         )
 
 
-def _made_uid(block: Block) -> str:
-    return content_id(block.text("SUMMARY"), block.text("DTSTART"), block.text("LOCATION"))
+def _make_uid(block: Block) -> str:
+    return content_id(block.get_text("SUMMARY"), block.get_text("DTSTART"), block.get_text("LOCATION"))
 
 
-def _version(block: Block) -> tuple[int, str]:
-    sequence = block.text("SEQUENCE")[:9]
-    return int(sequence) if sequence.isdecimal() else 0, block.text("LAST-MODIFIED") or block.text("DTSTAMP")
+def _get_version(block: Block) -> tuple[int, str]:
+    sequence = block.get_text("SEQUENCE")[:9]
+    return int(sequence) if sequence.isdecimal() else 0, block.get_text("LAST-MODIFIED") or block.get_text(
+        "DTSTAMP"
+    )
 
 
-def _stamp(written: str) -> datetime | None:
+def _parse_timestamp(written: str) -> datetime | None:
     try:
         return datetime.fromisoformat(written.upper()).astimezone(UTC)
-    except (ValueError, OverflowError):  # The file's own time then stands in.
+    except (ValueError, OverflowError):  # The file's modification time is used instead.
         return None
 
 
-def _day(value: date) -> date:
+def _to_date(value: date) -> date:
     return value.date() if isinstance(value, datetime) else value
 
 
-def _duration(written: str) -> timedelta:
+def _parse_duration(written: str) -> timedelta:
     from icalendar import vDuration
 
     try:
@@ -277,31 +298,31 @@ def _duration(written: str) -> timedelta:
         raise ValueError(f"{written[:40]!r} is not a duration") from None
 
 
-def _after(start: date, length: timedelta) -> date:
-    """Where the clocks change, a duration's days go by the clock and its hours do not."""
+def _add_duration(start: date, length: timedelta) -> date:
+    """Add a duration. Across a daylight saving change, days follow the clock and hours are elapsed time."""
     if not isinstance(start, datetime) or not start.tzinfo:
         return start + length
     days = timedelta(length.days)
     return ((start + days).astimezone(UTC) + length - days).astimezone(start.tzinfo)
 
 
-def _plain(description: str) -> str:
-    """Google writes HTML here."""
+def _strip_html(description: str) -> str:
+    """Google writes HTML in descriptions."""
     if not _MARKUP.search(description):
         return description
     broken = re.sub(r"(?i)<(?:br ?/?|/p|/div|/li)>", "\n", description)
     return html.unescape(_MARKUP.sub("", broken)).strip()
 
 
-def _attendees(block: Block) -> list[str]:
-    """The people who take part: neither rooms nor those who declined."""
+def _read_attendees(block: Block) -> list[str]:
+    """List the people who take part, without rooms and those who declined."""
     found: dict[str, naming.Attendee] = {}
     declined = set()
-    for line in (*block.all("ORGANIZER"), *block.all("ATTENDEE")):
+    for line in (*block.get_all("ORGANIZER"), *block.get_all("ATTENDEE")):
         settings = line.parameters
-        email = next(iter(naming.emails_in(f"{settings.get('EMAIL', '')} {line.text}")), "")
-        name = phrase(settings.get("CN", "").replace("\\", "")).strip("'")
-        one = naming.Attendee("" if "@" in name else naming.in_order(name), email)
+        email = next(iter(naming.find_emails(f"{settings.get('EMAIL', '')} {line.text}")), "")
+        name = to_one_line(settings.get("CN", "").replace("\\", "")).strip("'")
+        one = naming.Attendee("" if "@" in name else naming.put_given_name_first(name), email)
         if settings.get("PARTSTAT", "").upper() == "DECLINED":
             declined.add(one.email or one.name)
         is_place = (
@@ -312,11 +333,11 @@ def _attendees(block: Block) -> list[str]:
     return [str(one) for key, one in found.items() if key not in declined]
 
 
-def _months(details: dict[str, Any], series: dict[str, Any], reach: dict[str, int]) -> list[int]:
-    """When it may start, for the index: the months like 202603, or for a long series those of any year."""
-    first, last = reach["start_seconds"], reach.get("last_seconds", reach["start_seconds"])
+def _list_start_months(details: dict[str, Any], series: dict[str, Any], bounds: dict[str, int]) -> list[int]:
+    """List the months in which it may start, for the index: like 202603, or 1 to 12 for a long series."""
+    first, last = bounds["start_seconds"], bounds.get("last_seconds", bounds["start_seconds"])
     if last - first < _SHORT_SERIES_SECONDS:
-        return months_between(datetime.fromtimestamp(first, UTC), datetime.fromtimestamp(last, UTC))
+        return list_months(datetime.fromtimestamp(first, UTC), datetime.fromtimestamp(last, UTC))
     changes = series.get("changes", [])
     if any(one.get("onward") for one in changes) or any(
         not rule["rule"].startswith("FREQ=YEARLY") or "BY" in rule["rule"] for rule in series.get("rules", ())
@@ -326,28 +347,28 @@ def _months(details: dict[str, Any], series: dict[str, Any], reach: dict[str, in
     return sorted({datetime.fromisoformat(start).month for start in starts})
 
 
-def _reach(details: dict[str, Any], series: dict[str, Any]) -> dict[str, int]:
-    """The first start, the last start and the last end, by which the store finds the record."""
+def _compute_bounds(details: dict[str, Any], series: dict[str, Any]) -> dict[str, int]:
+    """Return the first start, last start and last end, which the store uses to find the record."""
 
-    def seconds(written: str) -> int:
+    def to_seconds(written: str) -> int:
         value = datetime.fromisoformat(written)
-        return int(value.replace(tzinfo=value.tzinfo or recurrence.load(series["zone"])).timestamp())
+        return int(value.replace(tzinfo=value.tzinfo or recurrence.load_zone(series["zone"])).timestamp())
 
     changes = series.get("changes", [])
-    times = [(seconds(one["start"]), seconds(one["end"])) for one in (details, *changes)]
-    starts = [start for start, _ in times] + [seconds(start) for start in series.get("added", ())]
+    times = [(to_seconds(one["start"]), to_seconds(one["end"])) for one in (details, *changes)]
+    starts = [start for start, _ in times] + [to_seconds(start) for start in series.get("added", ())]
     first = min(starts)
-    starts += [seconds(rule["until"]) if rule["until"] else ENDLESS for rule in series.get("rules", ())]
-    moved = [seconds(one["start"]) - seconds(one["was"]) for one in changes if one.get("onward")]
+    starts += [to_seconds(rule["until"]) if rule["until"] else ENDLESS for rule in series.get("rules", ())]
+    moved = [to_seconds(one["start"]) - to_seconds(one["was"]) for one in changes if one.get("onward")]
     last = max(starts) + max([0, *moved])
-    ends = [seconds(end) for end in series.get("added", {}).values() if end]
-    reach = {"start_seconds": first, "end_seconds": max([last + max(b - a for a, b in times), *ends])}
-    return reach | ({"last_seconds": last} if last > first else {})
+    ends = [to_seconds(end) for end in series.get("added", {}).values() if end]
+    bounds = {"start_seconds": first, "end_seconds": max([last + max(b - a for a, b in times), *ends])}
+    return bounds | ({"last_seconds": last} if last > first else {})
 
 
-def _text(details: dict[str, Any], series: dict[str, Any]) -> str:
-    """What search reads: a few lines of facts, a blank line, and the description."""
-    how_often = (recurrence.parts(rule["rule"]) for rule in series.get("rules", ()))
+def _make_text(details: dict[str, Any], series: dict[str, Any]) -> str:
+    """Make the searchable text: a few lines of facts, a blank line, and the description."""
+    how_often = (recurrence.split_rule(rule["rule"]) for rule in series.get("rules", ()))
     repeats = "".join(
         f", repeats {rule['FREQ'].lower()}"
         + (f" (every {n})" if (n := rule.get("INTERVAL", "1")) != "1" else "")
@@ -355,25 +376,29 @@ def _text(details: dict[str, Any], series: dict[str, Any]) -> str:
     )
     lines = [
         details["title"] + (" (cancelled)" if details.get("cancelled") else ""),
-        f"When: {_spoken(details['start'])}{repeats}",
+        f"When: {_format_time(details['start'])}{repeats}",
         details["location"] and f"Where: {details['location']}",
         details["attendees"] and f"With: {', '.join(details['attendees'])}",
     ]
     for change in series.get("changes", ()):
-        news = [
+        changed_values = [
             change.get("title"),
             change.get("location"),
             *change.get("attendees", ()),
             change.get("description"),
         ]
-        if any(news) and not change.get("cancelled"):
-            lines.append(" ".join(f"On {_spoken(change['start'])}: {', '.join(filter(None, news))}".split()))
+        if any(changed_values) and not change.get("cancelled"):
+            lines.append(
+                " ".join(
+                    f"On {_format_time(change['start'])}: {', '.join(filter(None, changed_values))}".split()
+                )
+            )
     return "\n".join(filter(None, lines)) + (
         f"\n\n{details['description']}" if details["description"] else ""
     )
 
 
-def _spoken(written: str) -> str:
+def _format_time(written: str) -> str:
     value = datetime.fromisoformat(written)
     clock = f" {value:%H:%M %Z}".rstrip() if "T" in written else ""
     return f"{value:%A} {value.day} {value:%B %Y}{clock}"

@@ -1,4 +1,4 @@
-"""Names and addresses, in the forms by which people are compared."""
+"""Normalises names and emails, so that people can be compared."""
 
 import functools
 import re
@@ -15,7 +15,7 @@ _GENERATIONS = {"jr", "ii", "iii", "iv"}
 _SUFFIX = re.compile(r"(?:jr|sr|ii|iii|iv|ph\.?d|m\.?d|esq|inc|ltd|llc)\b", re.I)
 _EMAIL = re.compile(r"(?<![\w.+'%=-])[\w.+'%=-]++@[\w-]++(?:\.[\w-]++)*+")
 # Addresses that stand for a service, or for many people at once.
-_NOBODY = re.compile(
+_NOT_A_PERSON = re.compile(
     r"no-?reply|do-?not-?reply|unknownorganizer@|calendar-notification@|\.calendar\.google\."
 )
 
@@ -28,20 +28,20 @@ class Attendee(NamedTuple):
         return f"{self.name} <{self.email}>" if self.name and self.email else self.name or self.email
 
 
-def attendee(written: str) -> Attendee:
-    """The reverse of `str`."""
+def parse_attendee(written: str) -> Attendee:
+    """Parse the result of `str(attendee)`."""
     name, _, address = written.rpartition(" <")
     if name and address.endswith(">") and "@" in address:
         return Attendee(name, address[:-1])
     return Attendee("", written) if _EMAIL.fullmatch(written) else Attendee(written, "")
 
 
-def emails_in(text: str) -> list[str]:
+def find_emails(text: str) -> list[str]:
     found = (email.lower().strip("'") for email in _EMAIL.findall(text))
-    return [email for email in found if not _NOBODY.search(email)]
+    return [email for email in found if not _NOT_A_PERSON.search(email)]
 
 
-def in_order(name: str) -> str:
+def put_given_name_first(name: str) -> str:
     """Turn "Doe, Jane" into "Jane Doe"."""
     family, comma, given = name.partition(",")
     given = given.strip()
@@ -49,9 +49,9 @@ def in_order(name: str) -> str:
 
 
 @functools.lru_cache(maxsize=50_000)
-def key(name: str) -> str:
-    """A name without case, accents, punctuation, titles and remarks in brackets."""
-    written = re.sub(r"\([^()]*+\)", " ", in_order(name)).replace("_", " ").casefold()
+def make_key(name: str) -> str:
+    """Return the name without case, accents, punctuation, titles and remarks in brackets."""
+    written = re.sub(r"\([^()]*+\)", " ", put_given_name_first(name)).replace("_", " ").casefold()
     parts = ["".join(words.split(words.indexed(word))) for word in written.split()]
     return " ".join(part for part in parts if part and part not in _TITLES)
 
@@ -62,18 +62,18 @@ def is_full(key: str) -> bool:
 
 
 class Name(NamedTuple):
-    """All that one card or attendee is called, in the form in which two of them are compared."""
+    """All the names of one card or attendee, normalised for comparison."""
 
     keys: tuple[str, ...]
-    """Where there is a full name, a nickname alone is left out."""
+    """If there is a full name, single-word nicknames are omitted."""
     is_male: bool | None
-    """As far as a title says."""
+    """Known only from a title such as Mr."""
     generation: frozenset[str]
 
 
 def parse_name(names: Sequence[str]) -> Name:
     """The first of the names is the main one, and the others are aliases."""
-    keys = [one for name in names if (one := key(name))]
+    keys = [one for name in names if (one := make_key(name))]
     parts = set(re.findall(r"\w+", names[0].casefold())) if names else set()
     is_male, is_female = bool(parts & _MALE_TITLES), bool(parts & _FEMALE_TITLES)
     return Name(
@@ -84,16 +84,16 @@ def parse_name(names: Sequence[str]) -> Name:
 
 
 def are_compatible(one: Name, other: Name) -> bool:
-    """Whether they can be one person's. A missing name is compatible with any."""
+    """Whether both names can belong to one person. A missing name is compatible with any other."""
     if not (one.keys and other.keys):
         return True
     if one.generation != other.generation or {one.is_male, other.is_male} == {True, False}:
         return False
-    return any(_shortens(a, b) or _shortens(b, a) for a in one.keys for b in other.keys)
+    return any(_is_short_form(a, b) or _is_short_form(b, a) for a in one.keys for b in other.keys)
 
 
-def _shortens(short: str, long: str) -> bool:
-    """Whether one is the other's first name, or has only its words and their initials, in any order."""
+def _is_short_form(short: str, long: str) -> bool:
+    """Whether `short` is the first name of `long`, or has only its words and initials, in any order."""
     parts, rest = sorted(short.split(), key=len, reverse=True), long.split()
     if len(parts) == 1:
         return parts == rest[:1]
@@ -104,7 +104,7 @@ def _shortens(short: str, long: str) -> bool:
     return True
 
 
-def lookup_keys(names: Iterable[str]) -> list[str]:
-    """What a record's `names` holds: each name, and each first name, to tell when one is shared."""
-    keys = [one for name in names if (one := key(name))]
+def make_lookup_keys(names: Iterable[str]) -> list[str]:
+    """Return a record's `names`: each name, and each first name, which shows when a first name is shared."""
+    keys = [one for name in names if (one := make_key(name))]
     return sorted({*keys, *(one.split()[0] for one in keys)})

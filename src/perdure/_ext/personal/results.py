@@ -6,10 +6,13 @@ from datetime import datetime
 from perdure._base.records import Hit, Kind
 from perdure._ext.personal.series import Event
 
+CHAT_ID_PREFIX = "ask:"
+"""Starts the id of a saved conversation with `ask`. Its text repeats other records."""
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Answer:
-    """The answer to a question, with what it rests on."""
+    """The answer to a question, with its sources."""
 
     answer: str
     sources: list[Hit]
@@ -48,9 +51,9 @@ class Person:
     cards: list[str]
     """The ids of their cards' records."""
     sources: list[str]
-    """The address books and calendars that have them."""
+    """The address books and calendars that contain them."""
     meeting_count: int
-    """Past and coming. A series counts once."""
+    """Past and future meetings. A series counts once."""
     mention_count: int
     """How many notes, memories and conversations name them."""
     last_seen: datetime | None
@@ -59,7 +62,7 @@ class Person:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Mention:
-    """A line that names somebody, or an open task of theirs. `id` is its record's."""
+    """A line that mentions somebody, or one of their open tasks. `id` is the id of its record."""
 
     id: str
     collection: str
@@ -73,7 +76,7 @@ class Mention:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Briefing:
-    """Who somebody is, and what one has to do with them."""
+    """A person's details, with the meetings, notes and tasks that involve them."""
 
     person: Person
     last_meetings: list[Event]

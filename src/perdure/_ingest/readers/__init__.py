@@ -1,1 +1,1 @@
-"""Readers of the formats in which one file is one text."""
+"""Readers that turn one file into records. `_ingest.formats` says which reader takes which suffix."""

@@ -1,16 +1,17 @@
-"""The words of an HTML page, each on the line where the source has it, with headings marked by `#`.
+"""Reads the text of an HTML page, keeping its source line numbers, with headings marked by `#`.
 
-The standard library's parser takes quadratic time on unclosed tags in many releases, and those that build
-a tree do not say on which line a text stands. So tags are found here.
+Tags are found with a regular expression. In many releases the standard library's parser takes quadratic time
+on unclosed tags, and the parsers that build a tree do not report line numbers.
 """
 
 import re
 from collections.abc import Iterator
 from html import unescape
 
+from perdure._base.decoding import decode
 from perdure._ingest.readers.document import Document
 
-# Every branch succeeds once begun, at the end of the page if need be, so nothing is scanned twice.
+# Once a branch starts it always matches, up to the end of the page if needed, so nothing is scanned twice.
 _MARKUP = re.compile(
     r"""<!--.*?(?:-->|\Z)
       | <(?P<hidden>script|style|template)(?=[\s>]).*?(?:</(?P=hidden)\s*+>|\Z)
@@ -20,25 +21,26 @@ _MARKUP = re.compile(
 )
 _HEADING = re.compile("h[1-6]")
 _INLINE = re.compile(
-    "/?(?:a|abbr|b|big|cite|code|em|font|i|kbd|mark|s|small|span|strong|su[bp]|tt|u|var|wbr)"
+    "/?(?:a|abbr|b|big|cite|code|em|font|i|kbd|prefix|s|small|span|strong|su[bp]|tt|u|var|wbr)"
 )
 _LONG_NUMBER = re.compile(r"&#\d{10,}")
 
 
-def read(source: str) -> Document:
+def read(path: str, data: bytes) -> Document:
+    source, warnings = decode(data)
     lines: list[list[str]] = [[]]
-    marks: dict[int, str] = {}
+    prefixes: dict[int, str] = {}
     title: list[str] = []
     inside = ""
-    for number, words, tag in _pieces(source):
+    for number, words, tag in _tokenize(source):
         if inside == "title":
             title.append(words)
         if words.strip() and not _HEADING.fullmatch(inside):
-            _advance(lines, marks, number)
+            _advance(lines, prefixes, number)
         lines[-1].append(words)
         if _HEADING.fullmatch(tag):
-            _advance(lines, marks, max(number, len(lines)) if "".join(lines[-1]).strip() else number)
-            marks[len(lines) - 1] = "#" * int(tag[1]) + " "
+            _advance(lines, prefixes, max(number, len(lines)) if "".join(lines[-1]).strip() else number)
+            prefixes[len(lines) - 1] = "#" * int(tag[1]) + " "
             inside = tag
         elif tag == "title" and not title:
             inside = tag
@@ -46,12 +48,14 @@ def read(source: str) -> Document:
             lines[-1].append(" ")
             if tag != "br" and (tag[0] == "/" or tag == "p"):
                 inside = ""
-    text = "\n".join(_line("".join(parts), marks.get(number, "")) for number, parts in enumerate(lines))
-    return Document(text, title=" ".join(title))
+    text = "\n".join(
+        _format_line("".join(parts), prefixes.get(number, "")) for number, parts in enumerate(lines)
+    )
+    return Document(text, title=" ".join(title), warnings=warnings)
 
 
-def _pieces(source: str) -> Iterator[tuple[int, str, str]]:
-    """Each stretch of text on one line: its line from 0, its words, and the tag that follows it."""
+def _tokenize(source: str) -> Iterator[tuple[int, str, str]]:
+    """Yield each run of text within a line: its line number from 0, its text, and the tag that follows."""
     number = at = 0
     for markup in _MARKUP.finditer(source + "<!>"):
         *earlier, last = _LONG_NUMBER.sub("\ufffd", source[at : markup.start()]).split("\n")
@@ -63,15 +67,15 @@ def _pieces(source: str) -> Iterator[tuple[int, str, str]]:
         at = markup.end()
 
 
-def _advance(lines: list[list[str]], marks: dict[int, str], number: int) -> None:
-    """Go on to line `number`. A heading needs a line to itself, so the text may run ahead of the source."""
-    if len(lines) - 1 in marks:
+def _advance(lines: list[list[str]], prefixes: dict[int, str], number: int) -> None:
+    """Move to line `number`. A heading needs its own line, so the output may get ahead of the source."""
+    if len(lines) - 1 in prefixes:
         number = max(number, len(lines))
     lines.extend([] for _ in range(number + 1 - len(lines)))
 
 
-def _line(words: str, mark: str) -> str:
+def _format_line(words: str, prefix: str) -> str:
     words = " ".join(words.split())
-    if mark and words:
-        return mark + words.rstrip("¶ ")
+    if prefix and words:
+        return prefix + words.rstrip("¶ ")
     return " " + words if words.startswith("#") else words

@@ -1,4 +1,4 @@
-"""The text layer of a PDF. A form feed ends each page."""
+"""Reads the text layer of a PDF. A form feed ends each page."""
 
 import os
 import threading
@@ -13,29 +13,29 @@ from perdure._ingest.readers.document import Document, Unreadable
 _PDFIUM = threading.Lock()
 os.register_at_fork(before=_PDFIUM.acquire, after_in_parent=_PDFIUM.release, after_in_child=_PDFIUM.release)
 
-# PDFium joins a word that was hyphenated at a line's end, and leaves a mark where the hyphen was.
-_CLEANING = str.maketrans({"\ufffe": "", "\x02": "", "\r": "", "\0": "", "\f": "\n"} | dict(
+# PDFium joins a word that was hyphenated at the end of a line, and leaves a marker in place of the hyphen.
+_REPLACEMENTS = str.maketrans({"\ufffe": "", "\x02": "", "\r": "", "\0": "", "\f": "\n"} | dict(
     zip("ﬀﬁﬂﬃﬄ", ("ff", "fi", "fl", "ffi", "ffl"), strict=True)
 ))  # fmt: skip
 
 
-def read(data: bytes) -> Document:
+def read(path: str, data: bytes) -> Document:
     try:
         with _PDFIUM, closing(pypdfium2.PdfDocument(data)) as pdf:
-            return _document(pdf)
+            return _extract_text(pdf)
     except pypdfium2.PdfiumError as error:
         if error.err_code in (pypdfium2.raw.FPDF_ERR_PASSWORD, pypdfium2.raw.FPDF_ERR_SECURITY):
             raise Unreadable("an encrypted PDF; save a copy without the password") from None
         raise Unreadable("a damaged PDF, or not a PDF") from None
 
 
-def _document(pdf: pypdfium2.PdfDocument) -> Document:
+def _extract_text(pdf: pypdfium2.PdfDocument) -> Document:
     pages, damaged = [], []
     characters = 0
     for number in range(len(pdf)):
         try:
             with closing(pdf[number]) as page, closing(page.get_textpage()) as layer:
-                pages.append(layer.get_text_range().translate(_CLEANING).rstrip())
+                pages.append(layer.get_text_range().translate(_REPLACEMENTS).rstrip())
         except pypdfium2.PdfiumError:
             pages.append("")
             damaged.append(number + 1)

@@ -1,7 +1,8 @@
-"""A file becomes records. Each format's reader, and the library behind it, loads on first use."""
+"""Reads a file into records, with the reader that `formats` lists for its suffix."""
 
 import dataclasses
 import os
+import pkgutil
 import re
 import stat
 from datetime import UTC, datetime
@@ -11,25 +12,25 @@ from perdure._base.decoding import decode
 from perdure._base.errors import InvalidInput
 from perdure._base.records import FIRST_LINE, Record
 from perdure._ingest import names
-from perdure._ingest.readers.document import Document, Reading, Unreadable, refuse_unwanted
+from perdure._ingest.formats import FORMATS, detect_language, get_suffix, is_code
+from perdure._ingest.readers.document import Document, ReadResult, Unreadable, reject_unwanted
 from perdure._ingest.split import headings
-from perdure._ingest.split.languages import is_code, language
 
-__all__ = ["Reading", "Unreadable", "read"]
+__all__ = ["ReadResult", "Unreadable", "read"]
 
 _TITLE_CHARACTERS = 300
-_MOST_WARNINGS = 100
+_MAX_WARNINGS = 100
 _LAST_SECOND = 253_402_000_000  # Late in the year 9999. A file system can hold times that a datetime cannot.
 
 
-def read(path: str) -> Reading:
+def read(path: str) -> ReadResult:
     """Read a file that `walk` found. The only error is Unreadable."""
     try:
         data, modified = _load(path)
-        return _reading(path, data, modified)
+        return _parse(path, data, modified)
     except Unreadable:
         raise
-    except Exception as error:  # The outer edge: whatever one file does to a parser, the scan goes on.
+    except Exception as error:  # One file that breaks a parser must not stop the scan.
         temporary = isinstance(error, MemoryError | ImportError | OSError)
         cause = error.strerror if isinstance(error, OSError) else None
         raise Unreadable(f"cannot be read ({cause or ascii(error)[:200]})", temporary) from error
@@ -40,7 +41,7 @@ def _load(path: str) -> tuple[bytes, datetime]:
     status = os.lstat(path)
     if not stat.S_ISREG(status.st_mode):
         raise Unreadable("not a regular file")
-    if reason := names.refusal(os.path.basename(path), status.st_size):
+    if reason := names.find_skip_reason(os.path.basename(path), status.st_size):
         raise Unreadable(reason)
     with open(
         path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
@@ -49,28 +50,36 @@ def _load(path: str) -> tuple[bytes, datetime]:
     return data, datetime.fromtimestamp(min(max(status.st_mtime, 0), _LAST_SECOND), UTC)
 
 
-def _reading(path: str, data: bytes, modified: datetime) -> Reading:
+def _parse(path: str, data: bytes, modified: datetime) -> ReadResult:
     if not data:
         raise Unreadable("empty")
-    if re.match(rb'\W{0,3}\{\s*"format":\s*"perdure"', data):  # It may hold what was forgotten since.
+    # An export may contain records that were forgotten later.
+    if re.match(rb'\W{0,3}\{\s*"format":\s*"perdure"', data):
         raise Unreadable("an export of a store; `perdure import` reads it")
-    listed = _listed(path, data)
-    return _dated(listed, path, modified) if listed else _single(path, data, modified)
+    format = FORMATS.get(get_suffix(path))
+    result: Document | ReadResult | None = pkgutil.resolve_name(format.reader)(path, data) if format else None
+    if isinstance(result, ReadResult):
+        return _complete_records(result, path, modified)
+    return _make_record(path, result or _read_plain_text(data), modified)
 
 
-def _single(path: str, data: bytes, modified: datetime) -> Reading:
-    # A table may be let in at any size in case it is an address book.
-    if names.extension(path) == "csv" and len(data) > limits.TEXT_FILE_BYTES:
+def _read_plain_text(data: bytes) -> Document:
+    # A large table gets this far if its name suggests an address book.
+    if len(data) > limits.TEXT_FILE_BYTES:
         raise Unreadable(f"larger than {limits.TEXT_FILE_BYTES // limits.MB} MB")
-    document = _document(data, language(path))
-    name = language(path, document.text)
+    text, warnings = decode(data)
+    return Document(text, warnings=warnings)
+
+
+def _make_record(path: str, document: Document, modified: datetime) -> ReadResult:
+    language = detect_language(path, document.text)
     if not document.text.strip():
         raise Unreadable("holds no text")
     if len(document.text) > limits.TEXT_CHARACTERS:
         raise Unreadable(f"holds more than {limits.TEXT_CHARACTERS:,} characters")
-    refuse_unwanted(document.text, name)
-    if name == "markdown" and (remembered := _remembered(path, document, modified)):
-        return Reading([remembered], [])
+    reject_unwanted(document.text, language)
+    if language == "markdown" and (memory := _parse_memory_file(path, document, modified)):
+        return ReadResult([memory], [])
     tags = [tag for tag in dict.fromkeys(document.tags) if tag.strip() and len(tag) <= limits.NAME_CHARACTERS]
     if len(tags) > limits.TAGS:
         document.warnings.append(f"only the first {limits.TAGS} of its {len(tags)} tags were kept")
@@ -78,52 +87,34 @@ def _single(path: str, data: bytes, modified: datetime) -> Reading:
         id=path,
         source=path,
         origin="file",
-        kind="code" if is_code(name) else "note",
+        kind="code" if is_code(language) else "note",
         text=document.text,
-        title=_title(path, document, name),
+        title=_choose_title(path, document, language),
         tags=tags[: limits.TAGS],
         metadata=document.metadata,
         created=document.created or modified,
         updated=modified,
     )
-    return Reading([record], document.warnings)
+    return ReadResult([record], document.warnings)
 
 
-def _listed(path: str, data: bytes) -> Reading | None:
-    """The events of a calendar or the cards of an address book. None for any other file."""
-    ending = names.extension(path)
-    if ending in ("ics", "ical"):
-        from perdure._ext.personal import ics
-
-        return ics.read(path, data)
-    if ending in ("vcf", "vcard"):
-        from perdure._ext.personal import contacts
-
-        return contacts.read_vcards(path, data)
-    if ending in ("csv", "tsv"):
-        from perdure._ext.personal import contacts
-
-        return contacts.read_table(path, data)
-    return None
-
-
-def _dated(listed: Reading, path: str, modified: datetime) -> Reading:
-    warnings = list(dict.fromkeys(listed.warnings))
-    if len(warnings) > _MOST_WARNINGS:
-        warnings[_MOST_WARNINGS:] = [f"and {len(warnings) - _MOST_WARNINGS:,} more warnings"]
-    placed = [
+def _complete_records(result: ReadResult, path: str, modified: datetime) -> ReadResult:
+    warnings = list(dict.fromkeys(result.warnings))
+    if len(warnings) > _MAX_WARNINGS:
+        warnings[_MAX_WARNINGS:] = [f"and {len(warnings) - _MAX_WARNINGS:,} more warnings"]
+    records = [
         dataclasses.replace(one, source=path, origin="file", updated=one.updated or modified)
-        for one in listed.records
+        for one in result.records
     ]
-    return Reading(placed, warnings)
+    return ReadResult(records, warnings)
 
 
-def _remembered(path: str, document: Document, modified: datetime) -> Record | None:
-    """The session or memory that a Markdown file stands for, if it is not just a note."""
-    from perdure._ingest.readers.memory_files import record_in
+def _parse_memory_file(path: str, document: Document, modified: datetime) -> Record | None:
+    """Return the session or memory that a Markdown file contains, or None for an ordinary note."""
+    from perdure._ingest.readers.markdown_export import parse_memory_file
 
     try:
-        record = record_in(path, document)
+        record = parse_memory_file(path, document)
     except InvalidInput as error:
         raise Unreadable(str(error)) from None
     if record:
@@ -135,37 +126,13 @@ def _remembered(path: str, document: Document, modified: datetime) -> Record | N
     return record
 
 
-def _document(data: bytes, name: str) -> Document:
-    if name == "pdf":
-        from perdure._ingest.readers import pdf
-
-        return pdf.read(data)
-    if name == "docx":
-        from perdure._ingest.readers import docx
-
-        return docx.read(data)
-    text, warnings = decode(data)
-    if name == "markdown":
-        from perdure._ingest.readers import markdown
-
-        document = markdown.read(text)
-    elif name == "html":
-        from perdure._ingest.readers import html
-
-        document = html.read(text)
-    else:
-        document = Document(text)
-    document.warnings += warnings
-    return document
-
-
-def _title(path: str, document: Document, name: str) -> str:
-    """The title that the document states, else an opening top-level heading, else the file's name."""
+def _choose_title(path: str, document: Document, language: str) -> str:
+    """Use the document's stated title, else an opening top-level heading, else the file's name."""
     if stated := " ".join((document.title or "").replace("\0", " ").split()):
         return stated[:_TITLE_CHARACTERS]
-    if is_code(name):
+    if is_code(language):
         return os.path.basename(path)
-    first = next(headings.find(document.text.encode(), name), None)
+    first = next(headings.find_headings(document.text.encode(), language), None)
     if first and first.level == 1 and first.title:
         return first.title
     return os.path.splitext(os.path.basename(path))[0]

@@ -1,1 +1,1 @@
-"""Records become passages, cut where their kind of text has its seams."""
+"""Splits records into passages: prose at its headings, and code at its definitions."""

@@ -1,6 +1,6 @@
-"""tree-sitter, kept away from the input that would stall it or crash the process.
+"""Finds the sections of source code: its definitions, as tree-sitter parses them.
 
-The sections of code: its definitions, as tree-sitter finds them.
+Input that would stall tree-sitter or crash the process is not parsed.
 """
 
 import importlib
@@ -16,48 +16,52 @@ from perdure._base import limits
 from perdure._ingest.split import spans
 
 # A tree takes far more memory than its text, and people do not write files this long.
-_PARSED_BYTES = 1 * limits.MB
+_MAX_PARSED_BYTES = 1 * limits.MB
 _CHUNK_BYTES = 4096
-# Recovery from errors is quadratic on what is not code at all. Real code needs a tenth of this CPU time.
+# Error recovery takes quadratic time on text that is not code. Real code needs a tenth of this CPU time.
 _SECONDS = 0.5
 _SECONDS_PER_BYTE = 4e-6
 
-# These scanners save their open indents and here-documents in 1,024 bytes, and write past the end.
+# These scanners store open indents and here-documents in a 1,024-byte buffer, and can overflow it.
 _INDENT = re.compile(rb"^[ \t\f]++", re.M)
-_INDENTS = 200
+_MAX_INDENTS = 200
 _HEREDOC = re.compile(rb"""<<[-~]?+(?:'[^'\n]*+|"[^"\n]*+|`[^`\n]*+|\w++)""")
 _HEREDOC_BYTES_PER_LINE = 200
 _NESTED_HEREDOC = re.compile(rb"#\{[^{}\n]*?<<")
-_NESTED_HEREDOCS = 3
+_MAX_NESTED_HEREDOCS = 3
 
-# Each `<` may open a type's arguments. Thousands left open take gigabytes, in one step of the parser.
-_OPEN_ANGLES = 400
+# Each `<` may open a list of type arguments. Thousands of open ones take gigabytes in one parser step.
+_MAX_OPEN_ANGLES = 400
 
 
 def parse(data: bytes, language: str) -> Node | None:
-    """The root of the syntax tree, or None where the text is better cut by lines."""
-    if len(data) > _PARSED_BYTES or _overflows_scanner(data, language) or _is_too_ambiguous(data, language):
+    """Return the root of the syntax tree, or None if the text should be split by lines."""
+    if (
+        len(data) > _MAX_PARSED_BYTES
+        or _would_overflow_scanner(data, language)
+        or _is_too_ambiguous(data, language)
+    ):
         return None
-    parser = Parser(_grammar(language))
+    parser = Parser(_load_grammar(language))
     deadline = time.thread_time() + _SECONDS + _SECONDS_PER_BYTE * len(data)
     try:
         tree = parser.parse(
             lambda at, _point: data[at : at + _CHUNK_BYTES],
             progress_callback=lambda _at, _is_broken: time.thread_time() > deadline,
         )
-    except ValueError:  # How a cancelled parse ends.
+    except ValueError:  # The parse was cancelled at the deadline.
         return None
     return tree.root_node
 
 
-def _overflows_scanner(data: bytes, language: str) -> bool:
+def _would_overflow_scanner(data: bytes, language: str) -> bool:
     if language == "python":
-        return len(set(_INDENT.findall(data))) > _INDENTS
+        return len(set(_INDENT.findall(data))) > _MAX_INDENTS
     if language in ("ruby", "bash"):
         opened = (_HEREDOC.findall(line) for line in data.split(b"\n") if b"<<" in line)
         return (
             any(sum(len(word) + 4 for word in words) > _HEREDOC_BYTES_PER_LINE for words in opened)
-            or len(_NESTED_HEREDOC.findall(data)) > _NESTED_HEREDOCS
+            or len(_NESTED_HEREDOC.findall(data)) > _MAX_NESTED_HEREDOCS
         )
     return False
 
@@ -65,18 +69,18 @@ def _overflows_scanner(data: bytes, language: str) -> bool:
 def _is_too_ambiguous(data: bytes, language: str) -> bool:
     if language in ("python", "ruby", "bash", "go"):
         return False
-    statements = (statement for statement in data.split(b";") if len(statement) > _OPEN_ANGLES)
-    return any(statement.count(b"<") - statement.count(b">") > _OPEN_ANGLES for statement in statements)
+    statements = (statement for statement in data.split(b";") if len(statement) > _MAX_OPEN_ANGLES)
+    return any(statement.count(b"<") - statement.count(b">") > _MAX_OPEN_ANGLES for statement in statements)
 
 
 @cache
-def _grammar(language: str) -> Language:
+def _load_grammar(language: str) -> Language:
     if language in ("typescript", "tsx"):
         return Language(getattr(importlib.import_module("tree_sitter_typescript"), f"language_{language}")())
     return Language(importlib.import_module(f"tree_sitter_{language}").language())
 
 
-# Node types, from all the grammars at once: where two share a name they agree on what it means.
+# Node types of all the grammars together. Where two grammars share a name, it has the same meaning.
 _TYPES = frozenset(
     """class_definition class_declaration abstract_class_declaration interface_declaration enum_declaration
     record_declaration struct_declaration annotation_type_declaration internal_module class module
@@ -99,18 +103,18 @@ _BINDINGS = {
     "assignment_expression": "left",
 }
 _FUNCTION_VALUES = frozenset({"arrow_function", "function_expression", "generator_function", "class"})
-_C_DECLARATIONS = ("declaration", "field_declaration")  # Those that declare a function count.
-_PREAMBLES = ("comment", "decorator", "attribute_item", "template_parameter_list")  # How their types end.
+_C_DECLARATIONS = ("declaration", "field_declaration")  # These count only if they declare a function.
+_PREAMBLES = ("comment", "decorator", "attribute_item", "template_parameter_list")  # Suffixes of node types.
 
 _TINY = 70 * spans.TOKEN
-_SCRAP = 8 * spans.TOKEN  # Closing braces, `end`, `#endif`.
-_DEPTH = 24
+_FRAGMENT = 8 * spans.TOKEN  # Closing braces, `end`, `#endif`.
+_MAX_DEPTH = 24
 _LINE_BYTES = 400
 _NAME_BYTES = 200
 
 
 class _Part(NamedTuple):
-    """A definition, or a stretch before or between definitions, named for the one around it."""
+    """A definition, or the code before or between definitions, which is named after the enclosing one."""
 
     start: int
     end: int
@@ -118,19 +122,22 @@ class _Part(NamedTuple):
     role: Literal["whole", "opening", "between"] = "whole"
 
 
-def sections(data: bytes, language: str) -> list[spans.Section]:
-    """A section for each definition that fits a passage, and for each run of tiny ones."""
+def find_sections(data: bytes, language: str) -> list[spans.Section]:
+    """Return a section for each definition that fits a passage, and for each run of tiny definitions."""
     if not (root := parse(data, language)):
         return []
     groups: list[_Part] = []
     is_open = False
-    for part in _parts(data, root, 0, len(data), "", 0):
-        weight = spans.weight(data[part.start : part.end].strip())
+    for part in _split_parts(data, root, 0, len(data), "", 0):
+        weight = spans.weigh(data[part.start : part.end].strip())
         is_tiny = weight <= _TINY
-        if groups and part.role == "between" and weight <= _SCRAP:
+        if groups and part.role == "between" and weight <= _FRAGMENT:
             groups[-1] = groups[-1]._replace(end=part.end)
         elif (
-            is_open and is_tiny and part.role != "opening" and _fits(data, joined := _join(groups[-1], part))
+            is_open
+            and is_tiny
+            and part.role != "opening"
+            and _is_within_window(data, joined := _join(groups[-1], part))
         ):
             groups[-1] = joined
         elif weight:
@@ -146,78 +153,80 @@ def _join(first: _Part, second: _Part) -> _Part:
     return _Part(first.start, second.end, names)
 
 
-def _fits(data: bytes, part: _Part) -> bool:
-    heading = spans.weight(spans.encode(", ".join(part.names)))
-    return heading <= spans.HEADING and heading + spans.weight(data[part.start : part.end]) <= spans.WINDOW
+def _is_within_window(data: bytes, part: _Part) -> bool:
+    heading = spans.weigh(spans.encode(", ".join(part.names)))
+    return heading <= spans.HEADING and heading + spans.weigh(data[part.start : part.end]) <= spans.WINDOW
 
 
-def _parts(data: bytes, parent: Node, start: int, end: int, owner: str, depth: int) -> Iterator[_Part]:
-    """Divide data[start:end] among the definitions under `parent` and the stretches between them."""
+def _split_parts(data: bytes, parent: Node, start: int, end: int, owner: str, depth: int) -> Iterator[_Part]:
+    """Divide data[start:end] into the definitions under `parent` and the code between them."""
     around = [owner] if owner else []
     at = start
-    for node, name, opening, node_depth in _definitions(data, parent, depth):
+    for node, name, opening, node_depth in _find_definitions(data, parent, depth):
         opening = min(max(opening, at), end)
-        closing = min(max(_line_end(data, node.end_byte), opening), end)
+        closing = min(max(_find_line_end(data, node.end_byte), opening), end)
         yield _Part(at, opening, around, "between" if at > start else "opening")
         name = spans.shorten(f"{owner}.{name}" if owner else name)
         whole = _Part(opening, closing, [name])
         if node.type in _TYPES:
-            members = (f"{name}.{member}" for _, member, _, _ in _definitions(data, node, node_depth))
+            members = (f"{name}.{member}" for _, member, _, _ in _find_definitions(data, node, node_depth))
             whole.names.extend(dict.fromkeys(members))
-        if _fits(data, whole):
+        if _is_within_window(data, whole):
             yield whole
         else:
-            yield from _parts(data, node, opening, closing, name, node_depth)
+            yield from _split_parts(data, node, opening, closing, name, node_depth)
         at = closing
     yield _Part(at, end, around, "between" if at > start else "opening")
 
 
-def _definitions(data: bytes, parent: Node, depth: int) -> Iterator[tuple[Node, str, int, int]]:
-    """The outermost definitions under `parent`: node, name, where its comments begin, and depth."""
+def _find_definitions(data: bytes, parent: Node, depth: int) -> Iterator[tuple[Node, str, int, int]]:
+    """Yield the outermost definitions under `parent`: node, name, start of its comments, and depth."""
     preamble_start = preamble_end = -_LINE_BYTES
     stack = [(parent, depth)]
     while stack:
         node, depth = stack.pop()
         is_preamble = node.type.endswith(_PREAMBLES)
-        name = "" if is_preamble or node is parent else _name(data, node)
+        name = "" if is_preamble or node is parent else _get_name(data, node)
         if not (is_preamble or name):
-            if depth < _DEPTH:
+            if depth < _MAX_DEPTH:
                 stack.extend((child, depth + 1) for child in reversed(node.named_children))
             continue
-        start = _line_start(data, node.start_byte)
-        stands_alone = data[start : node.start_byte].strip() in (b"", b"template")
+        start = _find_line_start(data, node.start_byte)
+        is_on_own_line = data[start : node.start_byte].strip() in (b"", b"template")
         if start <= preamble_end + 1:
             start = preamble_start
         if name:
             yield node, name, start, depth
             preamble_end = -_LINE_BYTES
-        elif stands_alone:
-            preamble_start, preamble_end = start, _line_end(data, node.end_byte) - 1
+        elif is_on_own_line:
+            preamble_start, preamble_end = start, _find_line_end(data, node.end_byte) - 1
 
 
-def _name(data: bytes, node: Node) -> str:
-    """What the node defines, or "" if it is no definition."""
+def _get_name(data: bytes, node: Node) -> str:
+    """Return the name that the node defines, or "" if it is not a definition."""
     kind = node.type
     field = node.child_by_field_name
     if kind in _BINDINGS:
         value = field("value") or field("right")
-        return _text(data, field(_BINDINGS[kind])) if value and value.type in _FUNCTION_VALUES else ""
+        return _get_text(data, field(_BINDINGS[kind])) if value and value.type in _FUNCTION_VALUES else ""
     if kind in _C_DECLARATIONS:
-        layers = _declarators(node)
-        return _c_name(data, layers) if len(layers) > 1 and layers[-2].type == "function_declarator" else ""
-    # `struct point p;` defines nothing. Only Ruby's classes and modules can do without a body.
+        layers = _list_declarators(node)
+        return (
+            _get_c_name(data, layers) if len(layers) > 1 and layers[-2].type == "function_declarator" else ""
+        )
+    # `struct point p;` defines nothing. Only Ruby's classes and modules may have no body.
     if not (kind in _ROUTINES or kind in ("class", "module") or (kind in _TYPES and field("body"))):
         return ""
     if receiver := field("receiver"):  # Go: (c *Cache[K])
-        owner = _text(data, receiver).strip("()").partition("[")[0].replace("*", " ").rpartition(" ")[2]
-        return f"{owner}.{_text(data, field('name'))}"
+        owner = _get_text(data, receiver).strip("()").partition("[")[0].replace("*", " ").rpartition(" ")[2]
+        return f"{owner}.{_get_text(data, field('name'))}"
     if kind == "impl_item":
-        return _text(data, field("type")).partition("<")[0]
-    return _c_name(data, _declarators(node)) or _text(data, field("name"))
+        return _get_text(data, field("type")).partition("<")[0]
+    return _get_c_name(data, _list_declarators(node)) or _get_text(data, field("name"))
 
 
-def _declarators(node: Node) -> list[Node]:
-    """C wraps a name in its pointers and parameters. These are the layers, with the name last."""
+def _list_declarators(node: Node) -> list[Node]:
+    """Return the nested declarators (pointers, parameters) around a C name, with the name last."""
     layers = []
     inner = node.child_by_field_name("declarator")
     while inner:
@@ -228,22 +237,22 @@ def _declarators(node: Node) -> list[Node]:
     return layers
 
 
-def _c_name(data: bytes, layers: list[Node]) -> str:
-    return _text(data, layers[-1]).replace("::", ".") if layers else ""
+def _get_c_name(data: bytes, layers: list[Node]) -> str:
+    return _get_text(data, layers[-1]).replace("::", ".") if layers else ""
 
 
-def _text(data: bytes, node: Node | None) -> str:
+def _get_text(data: bytes, node: Node | None) -> str:
     if node is None:
         return ""
     written = data[node.start_byte : min(node.end_byte, node.start_byte + _NAME_BYTES)]
     return " ".join(written.decode(errors="ignore").split()).strip("'\"")
 
 
-def _line_start(data: bytes, at: int) -> int:
-    """Where the line begins. On a very long line a definition has only its own bytes."""
+def _find_line_start(data: bytes, at: int) -> int:
+    """Return the start of the line, or `at` itself on a very long line."""
     newline = data.rfind(b"\n", max(0, at - _LINE_BYTES), at)
     return newline + 1 if newline >= 0 or at <= _LINE_BYTES else at
 
 
-def _line_end(data: bytes, at: int) -> int:
+def _find_line_end(data: bytes, at: int) -> int:
     return data.find(b"\n", max(0, at - 1), at + _LINE_BYTES) + 1 or at

@@ -1,4 +1,4 @@
-"""The sections of prose: Markdown, reStructuredText, and the text taken from HTML, .docx and PDF."""
+"""Finds the sections of prose: Markdown, reStructuredText, and the text of HTML, .docx and PDF files."""
 
 import re
 from collections.abc import Iterator
@@ -25,43 +25,43 @@ class Heading(NamedTuple):
     title: str
 
 
-def sections(data: bytes, language: str) -> list[spans.Section]:
+def find_sections(data: bytes, language: str) -> list[spans.Section]:
     if language == "pdf":
         starts = [0, *(feed.end() for feed in re.finditer(b"\f", data))]
         return [(start, f"Page {number}") for number, start in enumerate(starts, 1)]
     found: list[spans.Section] = []
     above: list[Heading] = []
-    for heading in find(data, language):
+    for heading in find_headings(data, language):
         start = heading.start
         if len(found) == limits.SECTIONS:
             return [*found, (start, "")]
         if above and above[-1].level < heading.level and not data[above[-1].end : start].strip():
-            start = found.pop()[0]  # A title with nothing under it yet opens its first subsection.
+            start = found.pop()[0]  # A heading with no text of its own joins its first subsection.
         above = [*(outer for outer in above if outer.level < heading.level), heading]
-        found.append((start, _path([each.title for each in above])))
+        found.append((start, _join_titles([each.title for each in above])))
     return found
 
 
-def find(data: bytes, language: str) -> Iterator[Heading]:
+def find_headings(data: bytes, language: str) -> Iterator[Heading]:
     if language == "markdown":
-        yield from _markdown(data)
+        yield from _find_markdown_headings(data)
     elif language == "rst":
-        yield from _rst(data)
+        yield from _find_rst_headings(data)
     elif language in ("html", "docx"):
         for line in _CONVERTED.finditer(data):
-            yield Heading(line.start(), line.end(), len(line[1]), _title(line[2]))
+            yield Heading(line.start(), line.end(), len(line[1]), _clean_title(line[2]))
 
 
-def front_matter(data: bytes) -> re.Match[bytes] | None:
-    """Group 1 is set for YAML and not for TOML. Group 2 is what stands between the two marks."""
+def match_front_matter(data: bytes) -> re.Match[bytes] | None:
+    """Group 1 is set for YAML and not for TOML. Group 2 is the text between the two delimiters."""
     return _FRONT_MATTER.match(data)
 
 
-def prose_lines(data: bytes) -> Iterator[tuple[int, bytes]]:
-    """The lines of Markdown after its front matter, with their offsets. Fenced code comes as blank lines."""
-    matter = front_matter(data)
+def iter_prose_lines(data: bytes) -> Iterator[tuple[int, bytes]]:
+    """Yield the lines after the front matter, with their offsets. Fenced code is given as blank lines."""
+    matter = match_front_matter(data)
     fence = b""
-    for start, line in _lines(data, matter.end() if matter else 0):
+    for start, line in _iter_lines(data, matter.end() if matter else 0):
         if fence:
             if line.lstrip().startswith(fence) and not line.strip().strip(fence[:1]):
                 fence = b""
@@ -71,27 +71,29 @@ def prose_lines(data: bytes) -> Iterator[tuple[int, bytes]]:
         yield start, line
 
 
-def _markdown(data: bytes) -> Iterator[Heading]:
+def _find_markdown_headings(data: bytes) -> Iterator[Heading]:
     paragraph: list[tuple[int, bytes]] = []
-    for start, line in prose_lines(data):
+    for start, line in iter_prose_lines(data):
         end = start + len(line)
         if hashes := _HASHES.match(line):
             title = hashes[2].rstrip()
             unclosed = title.rstrip(b"#")
-            yield Heading(start, end, len(hashes[1]), _title(unclosed if unclosed.endswith(b" ") else title))
+            yield Heading(
+                start, end, len(hashes[1]), _clean_title(unclosed if unclosed.endswith(b" ") else title)
+            )
         elif len(paragraph) == 1 and _UNDERLINE.fullmatch(line) and not _NOT_A_TITLE.match(paragraph[0][1]):
-            yield Heading(paragraph[0][0], end, 1 if b"=" in line else 2, _title(paragraph[0][1]))
+            yield Heading(paragraph[0][0], end, 1 if b"=" in line else 2, _clean_title(paragraph[0][1]))
         elif line.strip():
             paragraph.append((start, line))
             continue
         paragraph.clear()
 
 
-def _rst(data: bytes) -> Iterator[Heading]:
-    """A title is the first line of a block, underlined. Each new style of line is one level deeper."""
+def _find_rst_headings(data: bytes) -> Iterator[Heading]:
+    """A title is the underlined first line of a block. Each new underline style is one level deeper."""
     levels: dict[tuple[int, int], int] = {}
     block: list[tuple[int, bytes]] = []
-    for start, line in _lines(data, 0):
+    for start, line in _iter_lines(data, 0):
         if not line.strip():
             block.clear()
             continue
@@ -100,24 +102,24 @@ def _rst(data: bytes) -> Iterator[Heading]:
             is_framed = block[0][1].rstrip() == line.rstrip() if len(block) == 2 else not title[:1].isspace()
             if is_framed and len(line.rstrip()) >= min(4, len(spans.decode(title.strip()))):
                 level = levels.setdefault((line[0], len(block)), len(levels) + 1)
-                yield Heading(block[0][0], start + len(line), level, _title(title))
+                yield Heading(block[0][0], start + len(line), level, _clean_title(title))
                 block.clear()
                 continue
         block.append((start, line))
 
 
-def _lines(data: bytes, start: int) -> Iterator[tuple[int, bytes]]:
+def _iter_lines(data: bytes, start: int) -> Iterator[tuple[int, bytes]]:
     for line in data[start:].split(b"\n"):
         yield start, line
         start += len(line) + 1
 
 
-def _title(written: bytes) -> str:
+def _clean_title(written: bytes) -> str:
     return spans.shorten(" ".join(spans.decode(written).split()))
 
 
-def _path(titles: list[str]) -> str:
-    """As many of the innermost titles as there is room for."""
-    while len(titles) > 1 and spans.weight(spans.encode(" > ".join(titles))) > spans.HEADING:
+def _join_titles(titles: list[str]) -> str:
+    """Join as many of the innermost titles as fit."""
+    while len(titles) > 1 and spans.weigh(spans.encode(" > ".join(titles))) > spans.HEADING:
         del titles[0]
     return " > ".join(titles)

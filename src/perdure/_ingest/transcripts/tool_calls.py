@@ -1,9 +1,8 @@
-"""The tool calls in a piece of JavaScript, as Codex writes them: `await tools.exec_command({cmd: "ls"})`.
+"""Summarises a tool call in one line: the command that ran, or the file that it used.
 
-The script is never run. Strings, lists of strings and the variables that hold them are read, and any other
-part of a value is shown as an ellipsis.
-
-The one line that a tool call leaves in a conversation: the command that ran, or the file it touched.
+Codex calls tools from JavaScript, such as `await tools.exec_command({cmd: "ls"})`. The script is never run.
+Strings, lists of strings and variables that hold them are read, and any other part of a value is shown as an
+ellipsis.
 """
 
 import json
@@ -12,7 +11,7 @@ import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 
-from perdure._ingest.transcripts.turns import Entry, blocks_at, entry_at, safe, text_at, without
+from perdure._ingest.transcripts.turns import Entry, get_blocks, get_entry, get_text, safe, strip_elements
 
 _Value = str | list[str]
 
@@ -23,13 +22,13 @@ _TOKEN = (
 _ESCAPE = r"(?s)\\(?:u\{([0-9a-fA-F]{1,5})\}|u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|(.))"
 _ESCAPED = {"n": "\n", "r": "\r", "t": "\t", "b": " ", "f": " ", "v": " ", "0": " ", "\n": ""}
 _OPENING, _CLOSING = ("(", "[", "{"), (")", "]", "}")
-# Bounds on one value, in tokens, and on the text that one variable can grow to.
+# Limits on the tokens in one value, and on the length that one variable can grow to.
 _VALUE_TOKENS = 200
 _VALUE_CHARACTERS = 1_000_000
 
 
 def find_calls(script: str) -> Iterator[tuple[str, Entry]]:
-    """Give each call's tool and arguments. A single argument that is no object is given as `command`."""
+    """Yield each call's tool and arguments. A single argument that is not an object is named `command`."""
     tokens = _split_tokens(script)
     variables: dict[str, _Value] = {}
     for at, token in enumerate(tokens):
@@ -57,7 +56,7 @@ def _is_string(token: str) -> bool:
 
 
 def _decode(token: str) -> str:
-    """The text of a string, or a name as it is."""
+    """Return the value of a string literal. Any other token is returned unchanged."""
 
     def unescape(match: re.Match[str]) -> str:
         if match[4]:
@@ -96,7 +95,7 @@ def _read_arguments(tokens: list[str], start: int, variables: dict[str, _Value])
 
 
 def _evaluate(tokens: list[str], variables: dict[str, _Value]) -> _Value:
-    """The text of an expression. It is empty if no part of it is known."""
+    """Return the text of an expression, or "" if no part of it is known."""
     if len(tokens) == 1 and tokens[0] in variables:
         return variables[tokens[0]]
     if tokens[:1] == ["["]:
@@ -114,8 +113,8 @@ def _evaluate(tokens: list[str], variables: dict[str, _Value]) -> _Value:
     return "".join(parts) if size else ""
 
 
-_TRACE_CHARACTERS = 400
-# The argument that says most about a call, under the names that clients give it.
+_SUMMARY_CHARACTERS = 400
+# The names that clients use for the most informative argument of a call.
 _SUBJECTS = (
     "command cmd file_path filePath absolute_path notebook_path target_file pattern query url path dir_path "
     "description"
@@ -128,44 +127,44 @@ _OWN_RECALL = re.compile(
 _PATCHED_FILE = re.compile(r"^\*\*\* (?:Add|Update|Delete) File: (.+)", re.MULTILINE)
 
 
-def trace(name: str, arguments: Entry) -> str:
-    """Describe a call. perdure's own leave no trace, so that a search never finds the search before it."""
-    subject = next(filter(None, (_spelt(arguments.get(key)) for key in _SUBJECTS.split())), "")
+def summarize_call(name: str, arguments: Entry) -> str:
+    """Summarise a call. Return "" for perdure's own tools, so that a search never finds earlier searches."""
+    subject = next(filter(None, (_format_command(arguments.get(key)) for key in _SUBJECTS.split())), "")
     if name == "apply_patch":
-        subject = "\n".join(map(_spelt, arguments.values()))
+        subject = "\n".join(map(_format_command, arguments.values()))
     if (files := _PATCHED_FILE.findall(subject)) or name == "apply_patch":
         subject = ", ".join(files)
-    # Masked before it is cut, because half a secret is no longer recognised.
-    subject = " ".join(safe(subject[: _TRACE_CHARACTERS * 50]).split())
-    if _OWN_TOOL.match(name) or _OWN_TOOL.match(text_at(arguments, "server")) or _OWN_RECALL.search(subject):
+    # Mask before truncating, because half a secret is not recognised.
+    subject = " ".join(safe(subject[: _SUMMARY_CHARACTERS * 50]).split())
+    if _OWN_TOOL.match(name) or _OWN_TOOL.match(get_text(arguments, "server")) or _OWN_RECALL.search(subject):
         return ""
     line = f"> {' '.join(name.split()) or 'Tool'}: {subject}".removesuffix(": ")
-    return line if len(line) <= _TRACE_CHARACTERS else f"{line[: _TRACE_CHARACTERS - 1]}…"
+    return line if len(line) <= _SUMMARY_CHARACTERS else f"{line[: _SUMMARY_CHARACTERS - 1]}…"
 
 
 def parse_arguments(arguments: object) -> Entry:
     """Clients give a call's arguments as an object, as JSON in a string, or as one plain string."""
     if isinstance(arguments, str):
         with suppress(ValueError, RecursionError):
-            return entry_at(json.loads(arguments))
+            return get_entry(json.loads(arguments))
         return {"command": arguments}
-    return entry_at(arguments)
+    return get_entry(arguments)
 
 
-def words_and_traces(message: Entry) -> str:
-    """An assistant's message in the block format that Claude Code and Cursor share."""
+def read_assistant_message(message: Entry) -> str:
+    """Return the text and tool calls of an assistant's message in Claude Code's and Cursor's format."""
     parts = []
-    for block in blocks_at(message, "content"):
+    for block in get_blocks(message, "content"):
         if block.get("type") == "text":
-            parts.append(without(text_at(block, "text")))
+            parts.append(strip_elements(get_text(block, "text")))
         elif block.get("type") == "tool_use":
-            arguments = entry_at(block, "input") or {"command": block.get("input")}
-            parts.append(trace(text_at(block, "name"), arguments))
+            arguments = get_entry(block, "input") or {"command": block.get("input")}
+            parts.append(summarize_call(get_text(block, "name"), arguments))
     return "\n\n".join(filter(None, parts))
 
 
-def _spelt(value: object) -> str:
-    """A command as it would be typed. Codex gives it as words, usually wrapped in `bash -lc`."""
+def _format_command(value: object) -> str:
+    """Format a command as it would be typed. Codex gives a list of words, usually wrapped in `bash -lc`."""
     if isinstance(value, list):
         words = [str(word) for word in value]
         return words[2] if len(words) == 3 and words[1] in ("-c", "-lc") else shlex.join(words)

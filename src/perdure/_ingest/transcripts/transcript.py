@@ -1,57 +1,138 @@
-"""How far a transcript has been read, and just enough about its turns to know them when they come again.
+"""Reads a live transcript in batches, from where the last read stopped.
 
-Live transcripts, read a stretch at a time from where the last reading stopped.
-
-The stretches of one file add up to the same text whenever they were read. A caller that saves each stretch's
-cursor together with its text therefore captures every turn once, however often it is interrupted.
+The batches of a file add up to the same text whenever they were read. So a caller that saves each batch's
+cursor together with its text captures every turn exactly once, however often it is interrupted.
 """
 
 import glob
 import hashlib
+import json
 import os
+import re
+import sys
 import time
 import warnings
 from base64 import b64encode
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
+from io import BufferedIOBase
 from itertools import islice, pairwise
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
-from perdure._base.errors import Notice
+from perdure._base.errors import InvalidInput, Notice
 from perdure._base.git import project_of
 from perdure._base.identity import creation_time
 from perdure._base.limits import MB
 from perdure._base.records import Record
 from perdure._base.times import from_microseconds, to_microseconds
-from perdure._ingest.transcripts import claude_code, codex, copilot, gemini
-from perdure._ingest.transcripts import cursor as cursor_editor
-from perdure._ingest.transcripts.lines import Lines, lines_of, parse
+from perdure._ingest.transcripts.clients import CLIENTS, Client
 from perdure._ingest.transcripts.turns import (
-    TURN_CHARACTERS,
+    MAX_TURN_CHARACTERS,
     Entry,
     Facts,
     Skip,
     Turn,
+    get_text,
     render,
-    text_at,
     title_of,
 )
 
-# Progress is saved with every capture, so it has to stay near a kilobyte.
-RECENT_TURNS = 100
+# The limit excludes pictures. Only tool output produces a longer line.
+_MAX_LINE_BYTES = 16 * MB
+_DIGEST_BYTES = 4096
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+_PICTURE = re.compile(rb"(?<![A-Za-z0-9+/])([A-Za-z0-9+/]{8})[A-Za-z0-9+/]{4096,}+")
 
 
-def key_of(turn: Turn) -> str:
+class _LineReader:
+    """Reads complete lines, in bounded memory, from a file that another program may still be writing.
+
+    `offset` is always at the end of a complete line.
+    """
+
+    def __init__(self, file: BufferedIOBase, offset: int) -> None:
+        self._file = file
+        self.offset = offset
+        file.seek(max(0, offset - _DIGEST_BYTES))
+        self._tail = file.read(min(offset, _DIGEST_BYTES))
+
+    @property
+    def digest(self) -> str:
+        """A digest of the bytes just before `offset`. It changes if the file is truncated or replaced."""
+        return hashlib.blake2b(self._tail, digest_size=8).hexdigest()
+
+    def __iter__(self) -> Iterator[bytes | None]:
+        """Yield each complete line, or None in place of a line that is too long."""
+        line, size, tail = bytearray(), 0, self._tail
+        while piece := self._file.readline(MB):
+            size += len(piece)
+            tail = (tail + piece)[-_DIGEST_BYTES:]
+            if len(line) <= _MAX_LINE_BYTES:
+                line += piece if size < MB else _PICTURE.sub(rb"\1", piece)
+            if piece.endswith(b"\n") or (len(piece) < MB and _is_complete_json(line)):
+                self.offset += size
+                self._tail = tail
+                yield bytes(line) if len(line) <= _MAX_LINE_BYTES else None
+                line, size = bytearray(), 0
+
+
+@contextmanager
+def _open_lines(path: Path, offset: int = 0) -> Iterator[_LineReader]:
+    """Open a plain or Zstandard file. Offsets count uncompressed bytes, so compression keeps them valid."""
+    with path.open("rb") as file:
+        if file.read(len(_ZSTD_MAGIC)) != _ZSTD_MAGIC:
+            yield _LineReader(file, offset)
+            return
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+    try:
+        with zstd.ZstdFile(path) as unpacked:
+            yield _LineReader(unpacked, offset)
+    except (zstd.ZstdError, EOFError) as error:
+        raise InvalidInput(
+            f"{path} is truncated or damaged ({error}). Restore it and index again."
+        ) from error
+
+
+def _is_complete_json(last_line: bytearray) -> bool:
+    """A complete JSON object cannot grow, so do not wait for a newline that a saved copy may lack."""
+    with suppress(Skip):
+        return bool(_parse_line(bytes(last_line)))
+    return False
+
+
+def _parse_line(line: bytes | None) -> Entry:
+    if line is None:
+        raise Skip("line too long")
+    try:
+        entry = json.loads(line.decode(errors="replace").lstrip("\ufeff\0"), strict=False)
+    except (ValueError, RecursionError):
+        raise Skip("not JSON" if line.strip() else "blank") from None
+    if not isinstance(entry, dict):
+        raise Skip("unknown type")
+    return entry
+
+
+# Progress is saved with every capture, so it must stay at about a kilobyte.
+_RECENT_TURNS = 100
+
+
+def _hash_turn(turn: Turn) -> str:
     identity = f"{turn.id} {turn.time} {turn.speaker} {turn.text}".encode(errors="replace")
     return b64encode(hashlib.blake2b(identity, digest_size=6).digest()).decode()
 
 
 @dataclass(slots=True)
 class Progress:
-    """Times are in microseconds, and 0 until a turn has had one."""
+    """How far a transcript has been read, with enough about its turns to recognise repeats.
+
+    The field names are saved in cursors. Times are in microseconds, and 0 until a turn has had a time.
+    """
 
     offset: int = 0
     seal: str = ""
@@ -63,27 +144,27 @@ class Progress:
     latest: int = 0
 
     read_at: float = 0.0
-    """In seconds since 1970. An unread turn with no time of its own was said after this."""
+    """In seconds since 1970. An unread turn without a time is later than this."""
     has_gap: bool = False
-    """Whether a turn was refused. A title that the client makes may then tell of that turn."""
+    """Whether a turn was rejected. A title that the client generates could then reveal that turn."""
     is_in_gap: bool = False
-    """Whether the user's last turn was refused. The answers to it are refused too."""
+    """Whether the user's last turn was rejected. The replies to it are rejected too."""
 
     floor: int = 0
-    """After a rewrite, turns before this time count as captured, since `recent` cannot vouch for them."""
+    """After a rewrite, turns before this time count as captured, because `recent` does not reach them."""
     replaying: bool = False
-    """After a rewrite, turns with no time count as captured for as long as they are familiar."""
+    """After a rewrite, turns without a time count as captured as long as they are in `recent`."""
     replayed: list[str] = field(default_factory=list)
     finish: list[str] = field(default_factory=list)
-    """The last two turns before the rewrite. The replay is over once it has come through them."""
+    """The last two turns before the rewrite. The replay ends when it has passed them."""
     familiar_until: int = 0
     """A changed turn before this offset does not end the replay."""
 
     def rewind(self) -> None:
-        """Start again on a file that is no longer the one that was read."""
+        """Start from the beginning, because the file has been rewritten."""
         self.offset = self.familiar_until = 0
         self.replaying, self.replayed, self.finish = True, [], self.recent[-2:]
-        if self.turns > RECENT_TURNS:
+        if self.turns > _RECENT_TURNS:
             self.floor = self.latest
 
     def is_repeat(self, turn: Turn, key: str) -> bool:
@@ -92,7 +173,7 @@ class Progress:
             return key in self.recent or to_microseconds(turn.time) < self.floor
         return key in self.recent and (self.replaying or bool(turn.id))
 
-    def pass_over(self, key: str) -> None:
+    def skip_repeat(self, key: str) -> None:
         if self.replaying:
             self.replayed = [*self.replayed[-1:], key]
             self.replaying = self.replayed != self.finish
@@ -100,7 +181,7 @@ class Progress:
     def add(self, turn: Turn, key: str, *, is_kept: bool) -> None:
         self.turns += 1
         self.recent.append(key)
-        del self.recent[:-RECENT_TURNS]
+        del self.recent[:-_RECENT_TURNS]
         time = to_microseconds(turn.time) if turn.time else 0
         self.latest, self.replaying = max(self.latest, time), False
         if is_kept:
@@ -112,27 +193,27 @@ class Progress:
             self.is_in_gap = not is_kept
 
 
-_STRETCH_CHARACTERS = MB // 2
-# A long file with little to keep still reports its progress.
-_STRETCH_BYTES = 64 * MB
+_BATCH_CHARACTERS = MB // 2
+# Save progress at this interval even if a long file has little to keep.
+_BATCH_BYTES = 64 * MB
 # A resumed session can open with hundreds of snapshots that do not name it.
 _OPENING_LINES = 1000
-# About 50 MB of keys. Past this, a repeated line is known only while it is recent.
-_REMEMBERED_TURNS = 500_000
-# Where the clients say which folder they work in. That can change during a session.
+# About 50 MB of keys. Beyond this, a repeated line is recognised only if it is recent.
+_MAX_SEEN_TURNS = 500_000
+# The keys under which clients give their working folder, which can change during a session.
 _FOLDER_KEYS = (("cwd",), ("payload", "cwd"), ("data", "cwd"), ("data", "context", "cwd"))
 
 
-class Stretch(NamedTuple):
+class Batch(NamedTuple):
     session: Record
-    """The session as it stands, but with only the new turns as its text, which may be empty."""
+    """The session in its current state, but its text has only the new turns and may be empty."""
     cursor: dict[str, Any]
     skipped: dict[str, int]
-    """How many of this stretch's lines were left out, by reason."""
+    """How many of this batch's lines were skipped, by reason."""
 
 
 class Occasion(NamedTuple):
-    """Where and when a turn was said, without its words."""
+    """Where and when a turn happened, without its text."""
 
     folders: tuple[str, ...]
     """The session's working folder and the turn's own. Where neither is known, the transcript's path."""
@@ -146,25 +227,12 @@ class Occasion(NamedTuple):
 Admit = Callable[[Occasion], bool]
 
 
-class _Client(Protocol):
-    NAME: str
-
-    def identify(self, entry: Entry, path: Path) -> Facts | None:
-        """The session, if this line shows the file to be this client's."""
-
-    def turn(self, entry: Entry, facts: Facts) -> Turn:
-        """What a line says, noting in `facts` what it tells about the session. Raises Skip."""
-
-
-_CLIENTS: tuple[_Client, ...] = (claude_code, codex, cursor_editor, gemini, copilot)
-
-
 def recognise(path: str | Path) -> bool:
-    return session_id(path) is not None
+    return read_session_id(path) is not None
 
 
-def session_id(path: str | Path) -> str | None:
-    """What to keep a cursor under, since clients move and compress their files. None for any other file."""
+def read_session_id(path: str | Path) -> str | None:
+    """Return the key for a cursor, or None for a file that is not a transcript. Paths are not stable."""
     facts = identify(path)
     return facts.id if facts else None
 
@@ -175,7 +243,7 @@ def identify(path: str | Path) -> Facts | None:
 
 
 def list_earlier_segments(path: str, facts: Facts) -> list[str]:
-    """The files that hold the earlier turns of a thread that spans several, oldest first."""
+    """List the files with the earlier turns of a thread that has several files, oldest first."""
     if not facts.segment:
         return []
     file = Path(path)
@@ -183,19 +251,19 @@ def list_earlier_segments(path: str, facts: Facts) -> list[str]:
     folders = [top.with_name("sessions"), top.with_name("archived_sessions")] if top else [file.parent]
     found = [one for folder in folders for one in folder.rglob(f"rollout-*{glob.escape(facts.id)}*.jsonl*")]
     earlier = sorted((one for one in found if one.name < file.name), key=lambda one: one.name)
-    return [str(one) for one in earlier if session_id(one) == facts.id]
+    return [str(one) for one in earlier if read_session_id(one) == facts.id]
 
 
 def read(
     path: str | Path, cursor: dict[str, Any] | None = None, *, cwd: str = "", admit: Admit = lambda _: True
-) -> Iterator[Stretch]:
-    """Give what was written since `cursor`. `cwd` stands in where the transcript names no working folder.
+) -> Iterator[Batch]:
+    """Yield what was written since `cursor`. `cwd` is used if the transcript names no working folder.
 
-    No word of a turn that `admit` refuses is in a stretch: not in its text, its title or its cursor.
+    Nothing from a turn that `admit` rejects appears in a batch: not in its text, title or cursor.
     """
     path = Path(os.path.abspath(path))
     if not (found := _identify(path)):
-        with lines_of(path) as lines:
+        with _open_lines(path) as lines:
             if any(True for _ in lines):
                 _warn_of_no_messages(path)
         return
@@ -204,13 +272,13 @@ def read(
     if cursor and cursor["facts"]["id"] == facts.id:
         facts, progress = Facts(**cursor["facts"]), Progress(**cursor["progress"])
         progress.recent = list(progress.recent)
-    yield from _Reading(path, client, facts, progress, cwd, admit).stretches()
+    yield from _ReadPass(path, client, facts, progress, cwd, admit).read_batches()
     if not progress.turns:
         _warn_of_no_messages(path)
 
 
 def strip_titles(cursor: dict[str, Any]) -> dict[str, Any]:
-    """A cursor holds the session's title. This one holds none of the conversation's words."""
+    """Return the cursor without the session's titles, so that it has no text from the conversation."""
     facts = cursor["facts"] | {"given_title": "", "made_title": ""}
     return {"facts": facts, "progress": cursor["progress"] | {"opening": ""}}
 
@@ -220,22 +288,22 @@ def _warn_of_no_messages(path: Path) -> None:
     warnings.warn(message, Notice, stacklevel=3)
 
 
-def _identify(path: Path) -> tuple[_Client, Facts] | None:
-    with lines_of(path) as lines:
+def _identify(path: Path) -> tuple[Client, Facts] | None:
+    with _open_lines(path) as lines:
         for line in islice(lines, _OPENING_LINES):
             with suppress(Skip):
-                entry = parse(line)
-                for client in _CLIENTS:
+                entry = _parse_line(line)
+                for client in CLIENTS:
                     if facts := client.identify(entry, path.absolute()):
                         return client, facts
     return None
 
 
-class _Reading:
+class _ReadPass:
     """One pass from a saved position to the end of the file."""
 
     def __init__(
-        self, path: Path, client: _Client, facts: Facts, progress: Progress, cwd: str, admit: Admit
+        self, path: Path, client: Client, facts: Facts, progress: Progress, cwd: str, admit: Admit
     ) -> None:
         self.admit, self.started = admit, time.time()
         self.unread_since = progress.read_at or creation_time(str(path)) or 0.0
@@ -246,43 +314,43 @@ class _Reading:
         self.characters = 0
         self.seen: set[str] = set()
 
-        with lines_of(path, progress.offset) as lines:
-            rewritten = progress.offset and lines.seal != progress.seal
+        with _open_lines(path, progress.offset) as lines:
+            rewritten = progress.offset and lines.digest != progress.seal
         if rewritten:
             progress.rewind()
             if not progress.floor:
-                self._find_familiar_turns()
-        # The part read on earlier occasions, which `seen` does not cover yet.
+                self._find_known_turns()
+        # The part that earlier passes read, which `seen` does not cover yet.
         self.earlier_bytes, self.earlier_time = progress.offset, progress.latest
 
-    def stretches(self) -> Iterator[Stretch]:
-        with lines_of(self.path, self.progress.offset) as lines:
+    def read_batches(self) -> Iterator[Batch]:
+        with _open_lines(self.path, self.progress.offset) as lines:
             try:
                 for line in lines:
                     self.progress.replaying |= lines.offset <= self.progress.familiar_until
                     try:
-                        self._take(self._turn(line))
+                        self._add_turn(self._parse_turn(line))
                     except Skip as reason:
                         self.skipped[str(reason)] += 1
                     unreported = lines.offset - self.progress.offset
-                    if self.characters >= _STRETCH_CHARACTERS or unreported >= _STRETCH_BYTES:
-                        yield self._stretch(lines)
-            except EOFError:  # A compressed file that was cut off still gives what it has.
-                yield self._stretch(lines)
+                    if self.characters >= _BATCH_CHARACTERS or unreported >= _BATCH_BYTES:
+                        yield self._make_batch(lines)
+            except EOFError:  # A truncated compressed file still gives its readable turns.
+                yield self._make_batch(lines)
                 raise
             if lines.offset > self.progress.offset:
                 self.progress.read_at = self.started
-                yield self._stretch(lines)
+                yield self._make_batch(lines)
 
-    def _turn(self, line: bytes | None, facts: Facts | None = None) -> Turn:
-        entry, titles = parse(line), (self.facts.given_title, self.facts.made_title)
+    def _parse_turn(self, line: bytes | None, facts: Facts | None = None) -> Turn:
+        entry, titles = _parse_line(line), (self.facts.given_title, self.facts.made_title)
         if facts is None:
             self.line_folder = next(
-                filter(None, (text_at(entry, *keys) for keys in _FOLDER_KEYS)), self.line_folder
+                filter(None, (get_text(entry, *keys) for keys in _FOLDER_KEYS)), self.line_folder
             )
-            self.line_session = text_at(entry, "sessionId")
+            self.line_session = get_text(entry, "sessionId")
         try:
-            turn = self.client.turn(entry, facts or self.facts)
+            turn = self.client.parse_turn(entry, facts or self.facts)
         finally:
             if self.progress.has_gap:
                 self.facts.given_title, self.facts.made_title = titles
@@ -290,17 +358,17 @@ class _Reading:
             raise Skip("no words")
         return turn
 
-    def _take(self, turn: Turn) -> None:
-        key, progress = key_of(turn), self.progress
+    def _add_turn(self, turn: Turn) -> None:
+        key, progress = _hash_turn(turn), self.progress
         if progress.is_repeat(turn, key) or self._was_seen(turn, key):
-            progress.pass_over(key)
+            progress.skip_repeat(key)
             raise Skip("repeated")
-        if (progress.is_in_gap and turn.speaker == "Assistant") or not self.admit(self._place(turn)):
+        if (progress.is_in_gap and turn.speaker == "Assistant") or not self.admit(self._make_context(turn)):
             if not progress.speaker:
                 self.facts.given_title = self.facts.made_title = ""
             progress.add(turn, key, is_kept=False)
             raise Skip("kept out")
-        if len(turn.text) > TURN_CHARACTERS:
+        if len(turn.text) > MAX_TURN_CHARACTERS:
             self.skipped["end of a very long turn"] += 1
         if not progress.opening and turn.speaker != "Assistant":
             progress.opening = title_of(turn.text)
@@ -308,50 +376,50 @@ class _Reading:
         self.characters += len(self.texts[-1])
         progress.add(turn, key, is_kept=True)
 
-    def _place(self, turn: Turn) -> Occasion:
+    def _make_context(self, turn: Turn) -> Occasion:
         folders = tuple(filter(None, (self.facts.cwd, self.line_folder, self.cwd))) or (str(self.path),)
         if turn.time:
             return Occasion(folders, self.line_session, turn.time.timestamp(), turn.time.timestamp())
         return Occasion(folders, self.line_session, self.unread_since, self.path.stat().st_mtime)
 
     def _was_seen(self, turn: Turn, key: str) -> bool:
-        """Whether a line stands earlier in the file. Only a step back in time makes it worth looking."""
+        """Whether the turn occurred earlier in the file. Reread the file only if time has gone backwards."""
         if not turn.time:
             return False
         if self.earlier_bytes and to_microseconds(turn.time) <= self.earlier_time:
-            keys = (earlier for _, _, earlier in self._keys(self.earlier_bytes))
-            while len(self.seen) < _REMEMBERED_TURNS and (batch := list(islice(keys, 1000))):
+            keys = (earlier for _, _, earlier in self._iter_keys(self.earlier_bytes))
+            while len(self.seen) < _MAX_SEEN_TURNS and (batch := list(islice(keys, 1000))):
                 self.seen.update(batch)
             self.earlier_bytes = 0
         seen = key in self.seen
-        if len(self.seen) < _REMEMBERED_TURNS:
+        if len(self.seen) < _MAX_SEEN_TURNS:
             self.seen.add(key)
         return seen
 
-    def _find_familiar_turns(self) -> None:
-        """Place the recent turns in a rewritten file. If older ones exist, they are what stands before."""
+    def _find_known_turns(self) -> None:
+        """Locate the recent turns in a rewritten file. Turns before them count as already captured."""
         progress = self.progress
-        familiar, found = set(pairwise(progress.recent)), False
-        for (start, _, key), (_, next_end, next_key) in pairwise(self._keys(float("inf"))):
-            if (key, next_key) in familiar:
-                if not found and progress.turns > RECENT_TURNS:
+        known, found = set(pairwise(progress.recent)), False
+        for (start, _, key), (_, next_end, next_key) in pairwise(self._iter_keys(float("inf"))):
+            if (key, next_key) in known:
+                if not found and progress.turns > _RECENT_TURNS:
                     progress.offset = start
                 progress.familiar_until, found = next_end, True
 
-    def _keys(self, end: float) -> Iterator[tuple[int, int, str]]:
-        """The start, end and key of each turn before `end`."""
+    def _iter_keys(self, end: float) -> Iterator[tuple[int, int, str]]:
+        """Yield the start, end and key of each turn before `end`."""
         start, facts = 0, Facts(self.facts.id, subagent=self.facts.subagent)
-        with lines_of(self.path) as lines:
+        with _open_lines(self.path) as lines:
             for line in lines:
                 if start >= end:
                     return
                 with suppress(Skip):
-                    yield start, lines.offset, key_of(self._turn(line, facts))
+                    yield start, lines.offset, _hash_turn(self._parse_turn(line, facts))
                 start = lines.offset
 
-    def _stretch(self, lines: Lines) -> Stretch:
+    def _make_batch(self, lines: _LineReader) -> Batch:
         facts, progress = self.facts, self.progress
-        progress.offset, progress.seal = lines.offset, lines.seal
+        progress.offset, progress.seal = lines.offset, lines.digest
         modified = self.path.stat().st_mtime_ns // 1000
         progress.earliest = progress.earliest or (modified if progress.speaker else 0)
         facts.cwd = facts.cwd or self.cwd
@@ -364,9 +432,9 @@ class _Reading:
             source=str(self.path),
             created=from_microseconds(progress.earliest or modified),
             updated=from_microseconds(progress.latest or modified),
-            metadata={"client": self.client.NAME} | ({"cwd": facts.cwd} if facts.cwd else {}),
+            metadata={"client": self.client.name} | ({"cwd": facts.cwd} if facts.cwd else {}),
         )
         cursor = {"facts": asdict(facts), "progress": asdict(progress)}
-        stretch = Stretch(session, cursor if progress.speaker else strip_titles(cursor), dict(self.skipped))
+        batch = Batch(session, cursor if progress.speaker else strip_titles(cursor), dict(self.skipped))
         self.texts, self.characters, self.skipped = [], 0, Counter()
-        return stretch
+        return batch

@@ -1,7 +1,4 @@
-"""A conversation's turns, whichever client they came from, and the Markdown that they become.
-
-Finds the working folder behind a name like `-home-me-my-app`, as clients name their project folders.
-"""
+"""The turns of a conversation from any client: reading their JSON, and rendering them as Markdown."""
 
 import os
 import re
@@ -18,7 +15,7 @@ Entry = dict[str, Any]
 """One object of a client's JSON. Any of its fields may be missing or of another type."""
 
 # Anything longer is a pasted log or dump.
-TURN_CHARACTERS = 500_000
+MAX_TURN_CHARACTERS = 500_000
 _TITLE_CHARACTERS = 100
 
 _FENCE = re.compile(r" {0,3}(`{3,}+(?=[^`]*$)|~{3,}+)(.*)")
@@ -29,7 +26,7 @@ _UNPRINTABLE = re.compile(r"\x1b\[[\d;]{0,32}m|[\x00-\x08\x0e-\x1f\x7f]")
 
 
 class Turn(NamedTuple):
-    """Something that was said or done. `Task` is what one agent asked of another."""
+    """One message or tool call. `Task` is a request from one agent to another."""
 
     speaker: Literal["User", "Assistant", "Task"]
     text: str
@@ -38,12 +35,12 @@ class Turn(NamedTuple):
 
 
 class Skip(Exception):
-    """A line holds nothing to keep. The argument is the reason under which it is counted."""
+    """A line has nothing to keep. The argument is the reason under which it is counted."""
 
 
 @dataclass(slots=True)
 class Facts:
-    """What a transcript has told about its session so far."""
+    """What is known about a transcript's session so far. The field names are saved in cursors."""
 
     id: str
     cwd: str = ""
@@ -51,54 +48,54 @@ class Facts:
     given_title: str = ""
     made_title: str = ""
     internal: bool = False
-    """The client ran this thread for itself, as for an automatic approval. None of it is to be stored."""
+    """The client ran this thread for its own use, such as an automatic approval. It must not be stored."""
     segment: str = ""
-    """Which file this is of a thread that spans several, whatever its path. Empty for the first."""
+    """Identifies this file, whatever its path, in a thread that has several files. Empty for the first."""
     last_message: str = ""
     parts_read: int = 0
-    """For a client that writes a message again as it grows: the last one's id, and how much was read."""
+    """For a client that rewrites a message as it grows: how many parts of `last_message` have been read."""
 
 
-def text_at(value: object, *keys: str) -> str:
-    """The string under these keys, or an empty one."""
-    found = _at(value, keys)
+def get_text(value: object, *keys: str) -> str:
+    """Return the string under these keys, or ""."""
+    found = _get_nested(value, keys)
     return found if isinstance(found, str) else ""
 
 
-def entry_at(value: object, *keys: str) -> Entry:
-    found = _at(value, keys)
+def get_entry(value: object, *keys: str) -> Entry:
+    found = _get_nested(value, keys)
     return found if isinstance(found, dict) else {}
 
 
-def blocks_at(value: object, *keys: str) -> list[Entry]:
-    """A message's content as a list of blocks. Clients write plain text as a bare string."""
-    found = _at(value, keys)
+def get_blocks(value: object, *keys: str) -> list[Entry]:
+    """Return a message's content as a list of blocks. Clients write plain text as a bare string."""
+    found = _get_nested(value, keys)
     blocks = found if isinstance(found, list) else [found]
-    return [{"type": "text", "text": b} if isinstance(b, str) else entry_at(b) for b in blocks]
+    return [{"type": "text", "text": b} if isinstance(b, str) else get_entry(b) for b in blocks]
 
 
-def words_at(value: object, *keys: str) -> str:
-    """The text blocks of a message's content, without its pictures, thinking and tool output."""
-    texts = (text_at(b, "text") for b in blocks_at(value, *keys) if text_at(b, "type").lower() == "text")
+def join_text_blocks(value: object, *keys: str) -> str:
+    """Join the text blocks of a message's content, omitting pictures, thinking and tool output."""
+    texts = (get_text(b, "text") for b in get_blocks(value, *keys) if get_text(b, "type").lower() == "text")
     return "\n\n".join(filter(None, texts))
 
 
-def time_at(value: object, *keys: str) -> datetime | None:
-    """A message whose time cannot be read is still worth keeping."""
+def get_time(value: object, *keys: str) -> datetime | None:
+    """Return None for an invalid time, because the message is still worth keeping."""
     try:
-        return parse_time(_at(value, keys))
+        return parse_time(_get_nested(value, keys))
     except InvalidInput:
         return None
 
 
-def _at(value: object, keys: tuple[str, ...]) -> object:
+def _get_nested(value: object, keys: tuple[str, ...]) -> object:
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
 
 
-def without(text: str, *tags: str) -> str:
-    """Drop these elements, and perdure's own recall, which would otherwise feed on itself."""
+def strip_elements(text: str, *tags: str) -> str:
+    """Remove these elements, and the context that perdure injected, so that it is not stored again."""
     for tag in ("perdure-context", *tags):
         kept, position = [], 0
         while (start := text.find(f"<{tag}>", position)) >= 0:
@@ -107,12 +104,12 @@ def without(text: str, *tags: str) -> str:
             kept.append(text[position:start])
             position = end + len(f"</{tag}>")
         text = "".join([*kept, text[position:]])
-    # Clients cut long hook output short, closing tag and all.
+    # Clients truncate long hook output, which removes the closing tag.
     return f"\n{text}".partition("\n<perdure-context>\n")[0].strip()
 
 
 def safe(text: str) -> str:
-    """Text that is fit to store: valid Unicode, with plain line ends, no terminal codes and no secrets."""
+    """Make text safe to store: valid Unicode, plain line ends, no terminal codes and no secrets."""
     text = text.encode(errors="replace").decode()
     return mask(_UNPRINTABLE.sub("", "\n".join(text.splitlines())))
 
@@ -123,17 +120,17 @@ def title_of(text: str) -> str:
 
 
 def render(turn: Turn, previous_speaker: str) -> str:
-    """A turn as Markdown. An assistant's run of words and tool calls shares one heading."""
-    text = _contained(safe(turn.text[:TURN_CHARACTERS]))
-    if len(turn.text) > TURN_CHARACTERS:
-        text += f"\n\n[{len(turn.text) - TURN_CHARACTERS:,} more characters were left out.]"
+    """Render a turn as Markdown. Consecutive messages and tool calls of the assistant share one heading."""
+    text = _escape_structure(safe(turn.text[:MAX_TURN_CHARACTERS]))
+    if len(turn.text) > MAX_TURN_CHARACTERS:
+        text += f"\n\n[{len(turn.text) - MAX_TURN_CHARACTERS:,} more characters were left out.]"
     if turn.speaker == previous_speaker == "Assistant":
         return f"{text}\n\n"
     return f"## {turn.speaker}\n\n{text}\n\n"
 
 
-def _contained(text: str) -> str:
-    """Keep a turn's own Markdown from starting a section, or from swallowing the next in an open fence."""
+def _escape_structure(text: str) -> str:
+    """Escape a turn's headings and close its open code fence, so that it cannot affect the next turn."""
     lines: list[str] = []
     open_fence = ""
     for line in text.split("\n"):
@@ -141,32 +138,41 @@ def _contained(text: str) -> str:
         if open_fence:
             if fence and fence[1].startswith(open_fence) and not fence[2].strip():
                 open_fence = ""
-            defuse = bool(_SPEAKER.match(line))
+            needs_escape = bool(_SPEAKER.match(line))
         else:
             open_fence = fence[1] if fence else ""
-            defuse = bool(_HEADING.match(line) or (lines and lines[-1].strip() and _UNDERLINE.match(line)))
-        lines.append(f"\\{line.lstrip()}" if defuse else line)
+            needs_escape = bool(
+                _HEADING.match(line) or (lines and lines[-1].strip() and _UNDERLINE.match(line))
+            )
+        lines.append(f"\\{line.lstrip()}" if needs_escape else line)
     return "\n".join([*lines, open_fence] if open_fence else lines)
 
 
-def folder_named(name: str) -> str:
-    """The one existing folder that flattens to this name, or "". The name alone cannot be reversed."""
-    found = {os.path.realpath(folder) for folder in _matches("/", _flat(name))} if _flat(name) else set()
+def find_folder_by_slug(name: str) -> str:
+    """Return the only existing folder with this slug, such as `-home-me-my-app`, or "".
+
+    Clients name their project folders by slug. A slug is ambiguous, so the file system is searched.
+    """
+    found = (
+        {os.path.realpath(folder) for folder in _find_matching_folders("/", _slugify(name))}
+        if _slugify(name)
+        else set()
+    )
     return found.pop() if len(found) == 1 else ""
 
 
-def _flat(name: str) -> str:
+def _slugify(name: str) -> str:
     return "".join(f"{word}-" for word in re.findall(r"[A-Za-z0-9]+", name))
 
 
-def _matches(folder: str, rest: str) -> Iterator[str]:
+def _find_matching_folders(folder: str, rest: str) -> Iterator[str]:
     if not rest:
         yield folder
     else:
         try:
             names = os.listdir(folder)
-        except PermissionError:  # macOS keeps Documents and Desktop from background processes.
+        except PermissionError:  # macOS denies background processes access to Documents and Desktop.
             return
         for name in names:
-            if (flat := _flat(name)) and rest.startswith(flat) and os.path.isdir(f"{folder}/{name}"):
-                yield from _matches(os.path.join(folder, name), rest.removeprefix(flat))
+            if (slug := _slugify(name)) and rest.startswith(slug) and os.path.isdir(f"{folder}/{name}"):
+                yield from _find_matching_folders(os.path.join(folder, name), rest.removeprefix(slug))
