@@ -55,7 +55,7 @@ def location(request, home, tiny_model_folder, tmp_path_factory, monkeypatch):
 
 @pytest.fixture(scope="session")
 def postgres():
-    """A PostgreSQL server with pgvector, of this run's own."""
+    """A PostgreSQL server with pgvector, started for this test run."""
     pytest.importorskip("psycopg")
     if not programs():
         pytest.skip("PostgreSQL with pgvector is not installed")
@@ -65,7 +65,7 @@ def postgres():
 
 @pytest.fixture
 def url(postgres):
-    """Of a database of the test's own, which holds an empty store."""
+    """The URL of a new database for this test, which holds an empty store."""
     with postgres.database() as made:
         yield made
 

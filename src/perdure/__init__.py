@@ -61,7 +61,7 @@ __all__ = [
 ]
 
 # The other names load on first use: a hook that only asks the daemon should not pay for the store.
-_HOMES = {
+_LAZY_NAMES = {
     "perdure._base.git": ("project_of",),
     "perdure._base.records": ("Collection", "Hit", "Hits", "Record", "Relation"),
     "perdure._ext.personal.series": ("Event",),
@@ -107,9 +107,9 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name):
-        for home, names in _HOMES.items():
+        for module, names in _LAZY_NAMES.items():
             if name in names:
-                globals()[name] = getattr(__import__(home, fromlist=[name]), name)
+                globals()[name] = getattr(__import__(module, fromlist=[name]), name)
                 return globals()[name]
         raise AttributeError(f"module 'perdure' has no attribute {name!r}")
 

@@ -1,6 +1,6 @@
-"""The public face of a store. Each method checks its arguments and hands over to the module that does it.
+"""`Store`, the library's public interface. Each method checks its arguments and calls a module in `_core`.
 
-Modules are imported where they are needed, so that a short command pays only for what it uses.
+Modules are imported where they are needed, so that a short command loads only what it uses.
 """
 
 from __future__ import annotations
@@ -22,10 +22,8 @@ from perdure._base.paths import real_path
 from perdure._base.records import DEFAULT_COLLECTION, Collection, Distance, Hit, Hits, Origin, Record, Vector
 from perdure._base.times import When
 from perdure._base.validation import abbreviate, validate_count, validate_name, validate_tags, validate_vector
-from perdure._core import lookup, memories, state, writes
-from perdure._core import roots as known
+from perdure._core import lookup, memories, roots, state, writes
 from perdure._core.lookup import Filters, Path
-from perdure._core.upgrade import upgrade
 from perdure._storage.backends import open_storage
 from perdure._storage.protocol import RecordKey, Storage
 
@@ -75,7 +73,12 @@ class Store:
         self.config = read_config(folder)
         self._storage: Storage = open_storage(folder)
         self._agent_views: dict[str | None, Self] = {}
-        upgrade(self._storage)
+        with self._storage.read() as reader:
+            is_upgrade_due = state.is_upgrade_due(reader)
+        if is_upgrade_due:
+            from perdure._core.upgrade import upgrade
+
+            upgrade(self._storage)
         if make_embeddings:
             self.embeddings = make_embeddings(self._storage, self.config.model)
 
@@ -137,17 +140,15 @@ class Store:
         )
         with self._storage.read() as reader:
             found = memories.hidden_by(reader, memory) + [writes.MASKED_FOR_TEAM] * (memory.text != text)
-        (notify or _say)(found)
+        (notify or _warn)(found)
         return memory
 
     def put(self, records: Iterable[Record], *, origin: Origin | None = None) -> list[str]:
         """Insert or replace whole records, all or none, and return their ids. Collections are created.
 
-        With `origin`, the records are that caller's, whatever they claim.
+        With `origin`, the records get that origin instead of their own.
         """
-        from perdure._core import put
-
-        return put.put(self._storage, records, origin)
+        return writes.put(self._storage, records, origin)
 
     def forget(
         self,
@@ -165,7 +166,7 @@ class Store:
         return forget.forget(self._storage, ids, collection, origin=origin, force=force)
 
     def undo(self, id: Path, *, collection: str | None = None, origin: Origin = "person") -> int:
-        """Bring back what was last revised or forgotten under an id, and return how many records came."""
+        """Restore what was last revised or forgotten under an id. Return the number of records restored."""
         from perdure._core import forget
 
         return forget.undo(self._storage, id, collection, origin=origin)
@@ -182,13 +183,7 @@ class Store:
         self, id: str, *, success: bool, collection: str | None = None, origin: Origin = "person"
     ) -> Record:
         """Report how acting on a memory turned out, which raises or lowers its confidence."""
-        return memories.feedback(
-            self._storage,
-            id,
-            collection,
-            success,
-            origin,
-        )
+        return memories.feedback(self._storage, id, collection, success, origin)
 
     def relate(
         self,
@@ -201,45 +196,32 @@ class Store:
         origin: Origin = "person",
     ) -> Record:
         """Say that a memory relates_to, supersedes, is caused_by or contradicts another."""
-        return memories.relate(
-            self._storage,
-            id,
-            type,
-            target,
-            collection,
-            origin,
-            remove,
-        )
+        return memories.relate(self._storage, id, type, target, collection, origin, remove)
 
     def approve(self, id: str, *, golden: bool | None = None, collection: str | None = None) -> Record:
-        """Vouch for a memory as a person, so that hooks may offer it. `golden` grants or takes that rank."""
-        return memories.approve(
-            self._storage,
-            id,
-            collection,
-            golden,
-        )
+        """Approve a memory as a person, so that hooks may offer it. `golden` sets or clears that status."""
+        return memories.approve(self._storage, id, collection, golden)
 
     def similar(self, memory: Record, *, by_meaning: bool = True) -> list[Hit]:
-        """The other memories that say nearly the same. Words alone decide until the model is at hand."""
+        """Find other memories that say nearly the same. Until the model is available, only words are used."""
         from perdure._core import recall
 
         if not isinstance(memory, Record):
             raise InvalidInput("similar takes a Record, such as the one that remember returns.")
-        return recall.similar(self._storage, self.embeddings.if_ready() if by_meaning else None, memory)
+        return recall.find_similar(self._storage, self.embeddings.if_ready() if by_meaning else None, memory)
 
     # Reading
 
     def get(self, id: str, collection: str | None = None) -> Record | None:
         """The record with this id, in any collection unless one is named."""
         with self._storage.read() as reader:
-            address = lookup.find_exact(reader, id, collection)
-            if address:
-                return reader.get(address.collection, [address.id]).get(address.id)
+            key = lookup.find_exact(reader, id, collection)
+            if key:
+                return reader.get(key.collection, [key.id]).get(key.id)
         return self._get_searched(id, collection)
 
     def _get_searched(self, id: str, collection: str | None) -> Record | None:
-        """A hit from a path that was only searched is not in a team's store, but on this machine."""
+        """Get a file that was only searched. With a team's store, it is cached on this machine."""
         if (
             self._storage.machine is None
             or not id.startswith("/")
@@ -264,7 +246,7 @@ class Store:
         limit = None if limit is None else validate_count(limit, "The limit", 2**62, least=0)
         offset = validate_count(offset, "The offset", 2**62, least=0)
         with self._storage.read() as reader:
-            _say(lookup.unknown_collection(reader, collection))
+            _warn(lookup.unknown_collection(reader, collection))
             return list(reader.records(selection, limit=limit, offset=offset, newest_first=newest_first))
 
     def count(self, collection: str | None = None, **filters: Unpack[Filters]) -> int:
@@ -282,13 +264,13 @@ class Store:
         superseded: bool = False,
         **filters: Unpack[Filters],
     ) -> Hits:
-        """Find passages by word and by meaning, or as `mode` says. `paths` are indexed first, for a while.
+        """Find passages by word and by meaning, or as `mode` says. `paths` get a short indexing run first.
 
         Superseded memories are left out unless asked for. Without a model, a hybrid search uses words
         alone and warns with a `Notice`.
         """
         hits = self.search_within(self.build_filter(collection, **filters), query, limit, mode, superseded)
-        _say(hits.notices)
+        _warn(hits.notices)
         return hits
 
     def nearest(
@@ -305,16 +287,16 @@ class Store:
         with self._storage.read() as reader:
             found = reader.collection(collection)
             if found is None or found.dimension is None:
-                _say(lookup.unknown_collection(reader, collection))
+                _warn(lookup.unknown_collection(reader, collection))
                 return []
             if found.dimension != len(query):
                 raise writes.wrong_dimension(found, len(query), "the query")
             return reader.nearest(query, selection, limit)
 
     def status(self) -> Status:
-        from perdure._core.status import status
+        from perdure._core import recovery
 
-        return status(self._storage, self.embeddings)
+        return recovery.read_status(self._storage, self.embeddings)
 
     # A person's own knowledge
 
@@ -328,7 +310,7 @@ class Store:
     ) -> Answer:
         """Answer with numbered sources: written by the configured LLM, else quoted from them.
 
-        A `conversation` id keeps the exchange, and lets the question follow on from the earlier ones.
+        A `conversation` id keeps the exchange, and lets the question refer to the earlier ones.
         """
         from perdure._ext.answers import asking
 
@@ -344,7 +326,7 @@ class Store:
         conversation: str | None = None,
         **filters: Unpack[Filters],
     ) -> Iterator[Step]:
-        """`ask`, with the answer as it is written. The search is over when this returns."""
+        """Like `ask`, but stream the answer. The search is complete when this returns."""
         from perdure._ext.answers import asking
 
         selection = lookup.build_filter(self._storage, collection, filters)
@@ -392,7 +374,7 @@ class Store:
     ) -> IndexReport:
         """Bring the index up to date with folders and files, which become roots; with none, every root.
 
-        `rebuild` also remakes everything derived, in the whole store. A run may be interrupted at any point.
+        `rebuild` also rebuilds all derived data, in the whole store. A run may be interrupted at any point.
         """
         from perdure._core.indexer import Scan
 
@@ -408,11 +390,11 @@ class Store:
 
     def roots(self) -> list[Root]:
         with self._storage.read() as reader:
-            return known.list_roots(reader)
+            return roots.list_roots(reader)
 
     def remove_root(self, path: Path) -> int:
         """Stop indexing a root and drop its files from the store. Return how many there were."""
-        return known.remove_root(self._storage, real_path(path))
+        return roots.remove_root(self._storage, real_path(path))
 
     def embed(self, *, progress: Progress | None = None) -> int:
         """Embed everything pending, and return how many passages that was."""
@@ -420,13 +402,13 @@ class Store:
 
         return work_off(self._storage, self.embeddings, progress)
 
-    def _finish(self, embed: bool, progress: Progress | None, said: list[str]) -> int:
+    def _finish(self, embed: bool, progress: Progress | None, report_warnings: list[str]) -> int:
         """Do the work that a write left pending, as far as it can be done, and return what remains."""
         from perdure._core.backlog import finish
 
         pending, notices = finish(self._storage, self.embeddings if embed else None, progress)
-        said += notices
-        _say(notices)
+        report_warnings += notices
+        _warn(notices)
         return pending
 
     # Collections
@@ -507,9 +489,9 @@ class Store:
 
     def purge(self, *ids: Path, collection: str | None = None) -> PurgeReport:
         """Forget records and erase their bytes from every file of the store. This cannot be undone."""
-        from perdure._core import recovery
+        from perdure._core import forget
 
-        return recovery.purge(self._storage, ids, collection)
+        return forget.purge(self._storage, ids, collection)
 
     def rescue(
         self,
@@ -521,7 +503,7 @@ class Store:
         unverified: bool = False,
         progress: Progress | None = None,
     ) -> RescueReport:
-        """Bring in what can be read of another program's store. Running it again adds nothing twice."""
+        """Copy what can be read from another program's store. Running it again adds nothing twice."""
         from perdure._ext.rescue import run
 
         report = run.into_store(
@@ -553,7 +535,7 @@ class Store:
             return migrate.migrate(self._storage, other._storage, progress)
 
     def share(self, *subjects: str, stop: bool = False) -> list[str]:
-        """Let a team's store have this machine's conversations, events or people. Return what it may have."""
+        """Share this machine's conversations, events or people with a team. Return what is shared now."""
         from perdure._core import privacy
 
         shared = privacy.set_shared(self._storage, subjects, not stop)
@@ -567,7 +549,7 @@ class Store:
             migrate.inherit_privacy(self._storage)
 
     def compact(self) -> None:
-        """Give back the space of what was forgotten. In a folder, writers wait meanwhile."""
+        """Free the space of forgotten records. In a local store, writers wait meanwhile."""
         self._storage.compact()
 
     # For perdure's own front ends. These names are not part of the documented library.
@@ -604,24 +586,24 @@ class Store:
         return self._agent_views[folder]
 
     def require_reach(self, path: str) -> None:
-        """Refuse a path that this caller may not have read."""
+        """Refuse a path that perdure must not read for this caller."""
         from perdure._core import agent_view, indexer
 
         with self._storage.read() as reader:
             indexer.require_reach(reader, agent_view.reach_of(self._storage), path)
 
     def expand_id(self, name: str, collection: str | None = None, *, forgotten: bool = False) -> str:
-        """The whole id for the start of one, or for a file's path. Any other name comes back as it is."""
+        """Return the full id for an id prefix or a file's path. Any other name is returned unchanged."""
         with self._storage.read() as reader:
             return lookup.expand_id(reader, name, collection, forgotten=forgotten) or name
 
     def expand_generated_id(self, name: str, collection: str | None = None) -> str:
-        """The whole id if this is the start of a generated one. Any other is a name for a new memory."""
+        """Return the full id if the name is a prefix of a generated id. Otherwise return the name."""
         id = self.expand_id(name, collection) if re.fullmatch("[0-9a-f]{4,}", name) else name
         return id if re.fullmatch("[0-9a-f]{16}", id) else name
 
     def resolve(self, name: str, collection: str | None = None) -> Record:
-        """The record that a person or an agent means by an id, the start of one, or a path."""
+        """Find a record by its id, an id prefix or a path."""
         record = self.get(self.expand_id(name, collection), collection) or self._get_searched(
             real_path(name), collection
         )
@@ -630,7 +612,7 @@ class Store:
         return record
 
     def resolve_target(self, name: str, collection: str | None = None, *, forgotten: bool = False) -> Path:
-        """What to give `forget` for such a name, which may also be a folder. `forgotten` is for `undo` and `purge`."""
+        """Like `resolve`, for `forget`, which also takes a folder. `undo` and `purge` set `forgotten`."""
         from perdure._core import forget
 
         return forget.resolve_target(self._storage, name, collection, forgotten=forgotten)
@@ -644,7 +626,7 @@ class Store:
         return search(self._storage, self.embeddings, query, selection, limit, mode, superseded)
 
     def note_use(self, found: Iterable[Hit | Record]) -> None:
-        """Keep the memories among these, which an agent was given, from fading."""
+        """Record that an agent received these memories, so that their confidence does not decay."""
         memories.note_use(
             self._storage, [RecordKey(one.collection, one.id) for one in found if one.kind == "memory"]
         )
@@ -701,6 +683,6 @@ class Store:
         return RootMonitor(self._storage)
 
 
-def _say(notices: list[str]) -> None:
+def _warn(notices: list[str]) -> None:
     for notice in notices:
         warnings.warn(notice, Notice, stacklevel=3)

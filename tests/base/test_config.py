@@ -10,14 +10,14 @@ def test_a_models_folder_is_relative_to_the_store(tmp_path, encoding):
     assert read_config(str(tmp_path)).model == str(tmp_path / "mine")
 
 
-def test_the_environment_outranks_the_file(tmp_path, monkeypatch):
+def test_the_environment_overrides_the_file(tmp_path, monkeypatch):
     (tmp_path / "config.toml").write_text('model = "acme/one"')
     monkeypatch.setenv("PERDURE_MODEL", "acme/two")
     assert read_config(str(tmp_path)).model == "acme/two"
 
 
 @pytest.mark.parametrize("text", ["model = ", 'modle = "x"', "model = 3"])
-def test_a_mistake_names_the_file(tmp_path, text):
+def test_an_invalid_setting_is_reported_with_the_file_name(tmp_path, text):
     (tmp_path / "config.toml").write_text(text)
     with pytest.raises(InvalidInput, match=r"config\.toml"):
         read_config(str(tmp_path))

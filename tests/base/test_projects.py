@@ -56,7 +56,7 @@ def test_a_submodule_is_a_project_of_its_own(tmp_path):
     assert project_of(str(main / "gears")) == str(main / "gears")
 
 
-def test_origin_wins_over_other_remotes_and_shorthands_are_undone(tmp_path):
+def test_origin_is_preferred_and_url_shorthands_are_expanded(tmp_path):
     main = repository(tmp_path / "main")
     git(main, "remote", "add", "backup", "https://example.com/backup.git")
     assert project_of(str(main)) == "example.com/backup"

@@ -17,7 +17,7 @@ VALUES = [0, 1, 1.0, 2.5, True, False, "1", "x", None, [1, "x"], [True]]
 COLLECTIONS = ["default", "work"]
 
 
-def essence(record):
+def to_comparable(record):
     """As JSON, where 1, 1.0 and true differ."""
     return json.dumps([record.text, record.kind, record.tags, record.metadata, record.vector])
 
@@ -29,8 +29,8 @@ class Model:
 
     def put(self, record):
         key = (record.collection, record.id)
-        if key not in self.records or essence(self.records[key]) != essence(record):
-            self._keep(key)
+        if key not in self.records or to_comparable(self.records[key]) != to_comparable(record):
+            self._keep_version(key)
             self.records[key] = record
 
     def remember(self, key, text, tags):
@@ -39,7 +39,7 @@ class Model:
         self.put(Record(key[1], text, key[0], old.kind, None, tags or old.tags, old.metadata, vector=vector))
 
     def forget(self, key):
-        self._keep(key)
+        self._keep_version(key)
         return int(self.records.pop(key, None) is not None)
 
     def undo(self, key):
@@ -48,7 +48,7 @@ class Model:
         self.records[key] = self.versions[key].pop()
         return 1
 
-    def _keep(self, key):
+    def _keep_version(self, key):
         if key in self.records:
             self.versions[key] = [*self.versions[key], self.records[key]][-limits.UNDO_VERSIONS :]
 
@@ -65,7 +65,7 @@ def random_filter(chance, depth=0):
         return {name: [where for where, _ in parts]}, lambda data: join(test(data) for _, test in parts)
     key, (a, b), bound = chance.choice("pq"), chance.sample(VALUES[:8], 2), chance.choice([0, 1, 1.5])
 
-    def ranged(compare):
+    def is_in_range(compare):
         return lambda value: type(value) in (int, float) and compare(value, bound)
 
     def contains(value):
@@ -77,8 +77,8 @@ def random_filter(chance, depth=0):
             ({"$ne": a}, lambda value: not equal(value, a)),
             ({"$in": [a, b]}, lambda value: equal(value, a) or equal(value, b)),
             ({"$nin": [a, b]}, lambda value: not (equal(value, a) or equal(value, b))),
-            ({"$gt": bound}, ranged(operator.gt)),
-            ({"$lte": bound}, ranged(operator.le)),
+            ({"$gt": bound}, is_in_range(operator.gt)),
+            ({"$lte": bound}, is_in_range(operator.le)),
             ({"$contains": a}, contains),
             ({"$not_contains": a}, lambda value: not contains(value)),
         ]
@@ -119,7 +119,7 @@ def compare(chance, store, model):
 
     stored = store.records()
     assert keys(stored) == list(model.records)
-    assert [*map(essence, stored)] == [*map(essence, model.records.values())]
+    assert [*map(to_comparable, stored)] == [*map(to_comparable, model.records.values())]
 
     where, test = random_filter(chance)
     tags, collection = chance.choice([[], [], ["red"]]), chance.choice(COLLECTIONS)

@@ -57,7 +57,7 @@ def test_many_captures_at_once_store_each_turn_once(store, session):
     assert store.get(session.id).text.count("question") == 30
 
 
-def test_a_session_too_long_for_one_record_goes_on_in_another(store, session, monkeypatch):
+def test_a_session_too_long_for_one_record_continues_in_another(store, session, monkeypatch):
     monkeypatch.setattr(limits, "TEXT_CHARACTERS", 250)
     for number in range(5):
         session.exchange(f"question {number}", "x" * 60)
@@ -81,7 +81,7 @@ def test_other_json_lines_are_read_as_text(store, notes):
     assert store.search("quince", mode="keyword")[0].kind != "session"
 
 
-def test_an_older_download_does_not_cut_a_conversation_back(store, notes):
+def test_an_older_download_does_not_shorten_a_conversation(store, notes):
     def download(name, day, texts):
         messages = [{"uuid": text, "sender": "human", "text": text} for text in texts]
         chat = {
@@ -126,7 +126,7 @@ def test_a_summary_and_its_conversation_are_both_kept(store, session, tmp_path, 
     assert "Chose SQLite" in store.get(str(summary)).text
 
 
-def test_markdown_comes_back_without_duplicates(store, cli, session, notes, tmp_path):
+def test_indexing_a_markdown_export_makes_no_duplicates(store, cli, session, notes, tmp_path):
     session.exchange("Why is the build slow?", "The linker runs twice.")
     store.index(notes)
     store.remember("Never push to main.", golden=True, tags=["git"])
@@ -189,7 +189,7 @@ def test_markdown_for_a_repository_holds_no_chats_from_elsewhere(store, cli, ses
     assert cli.json("export", "--markdown", f"{session.cwd}/memory")["records"] == 0
 
 
-def test_a_pause_also_holds_for_a_scan_but_not_for_the_past(store, cli, session, notes):
+def test_a_pause_applies_to_scans_but_not_to_earlier_turns(store, cli, session, notes):
     cli.json("capture", "pause")
     session.exchange("long ago", "ok")
     live = Session(notes, session.cwd, "live", start=datetime.now(UTC)).exchange("private", "ok")
@@ -197,7 +197,7 @@ def test_a_pause_also_holds_for_a_scan_but_not_for_the_past(store, cli, session,
     assert store.get(session.id) and not store.get(live.id)
 
 
-def test_an_older_export_does_not_cut_a_conversation(store, session, notes, tmp_path):
+def test_an_older_export_does_not_shorten_a_conversation(store, session, notes, tmp_path):
     session.exchange("one", "ok")
     store.index(notes)
     store.export(tmp_path / "old.jsonl")

@@ -15,7 +15,7 @@ on_both = pytest.mark.parametrize("location", ["sqlite", "postgres"], indirect=T
 
 
 @contextmanager
-def clock_moved(days):
+def move_clock(days):
     then = datetime.now(UTC) + timedelta(days)
     with (
         mock.patch.object(times, "datetime", wraps=datetime) as clock,
@@ -70,7 +70,7 @@ def test_undoing_an_edit_keeps_what_the_memory_gained_since(store):
 
 
 @on_both
-def test_undo_takes_back_a_change_of_standing_alone(store):
+def test_undo_reverses_a_change_of_trust_only(store):
     first = store.remember("one", id="m")
     store.remember("one", id="m", golden=True)
     store.undo("m")
@@ -111,7 +111,7 @@ def test_a_repair_from_the_journal_keeps_what_was_undone(location):
 def test_a_clock_that_was_ahead_removes_no_history(store):
     revise(store, "one", "two")
     for days in (400, 401):
-        with clock_moved(days):
+        with move_clock(days):
             store.put([Record("other", f"{days} {number}") for number in range(2)])
     assert walk(store, store.undo) == ["one"]
 
@@ -119,18 +119,18 @@ def test_a_clock_that_was_ahead_removes_no_history(store):
 @on_both
 def test_a_clock_that_was_behind_does_not_age_a_version(store):
     revise(store, "one")
-    with clock_moved(-400):
+    with move_clock(-400):
         store.put([Record("m", "two")])
     assert walk(store, store.undo) == ["one"]
 
 
 def test_old_versions_are_removed_once_time_has_really_passed(store):
-    with clock_moved(4000):
+    with move_clock(4000):
         store.put([Record("ahead", "one")])
         store.forget("ahead")
     revise(store, "one", "two")
     for day in range(10):
-        with clock_moved(limits.UNDO_DAYS + 1 + day):
+        with move_clock(limits.UNDO_DAYS + 1 + day):
             store.put([Record(f"day {day}", "text")])
     assert store.undo("m") == 0
 
@@ -139,7 +139,7 @@ def test_old_versions_are_removed_once_time_has_really_passed(store):
 def test_backups_dated_in_the_future_do_not_push_out_newer_ones(store):
     for number in range(5):
         store.remember(f"early {number}")
-        with clock_moved(400):
+        with move_clock(400):
             store.backup()
     paths = []
     for number in range(4):
@@ -153,6 +153,6 @@ def test_backups_dated_in_the_future_do_not_push_out_newer_ones(store):
 def test_a_new_backup_is_never_the_one_that_is_pruned(store):
     store.remember("one")
     for day in range(5):
-        with clock_moved(400 + day):
+        with move_clock(400 + day):
             store.backup()
     assert os.path.exists(store.backup().path)

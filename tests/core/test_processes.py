@@ -32,7 +32,7 @@ READER = """
         for line in sys.stdin:
             print(json.dumps([hit.id for hit in store.search(line, mode="keyword")]))
 """
-# It stands still at the second report of a stage, until a signal comes.
+# It waits for a signal at the second progress report of a stage.
 INDEXER = """
     import contextlib, sys, time
     from perdure._base import limits
@@ -59,7 +59,7 @@ def parts(name):
     return [f"{name}-{part}" for part in range(3)]
 
 
-def test_eight_writers_killed_at_random_lose_and_tear_nothing(location, spawn):
+def test_eight_writers_killed_at_random_leave_no_lost_or_partial_write(location, spawn):
     chance = random.Random(1)
     writers = [spawn(WRITER, f"w{number}") for number in range(8)]
     reader = spawn(READER)
@@ -105,7 +105,7 @@ def test_eight_writers_killed_at_random_lose_and_tear_nothing(location, spawn):
         (signal.SIGTERM, "embedding", 60),
     ],
 )
-def test_index_stopped_by_a_signal_goes_on_from_there(store, notes, spawn, stop, stage, pause):
+def test_index_resumes_after_a_signal(store, notes, spawn, stop, stage, pause):
     texts = {str(notes / f"{number}.txt"): f"The note about topic{number}.\n" for number in range(300)}
     for path, text in texts.items():
         (notes / path).write_text(text)
@@ -157,7 +157,7 @@ def test_a_long_lived_reader_sees_what_another_process_adds_and_forgets(store, c
         assert found[0] == new and old.id not in found
 
 
-def test_a_writer_gets_its_turns_beside_writers_that_never_pause(store, spawn):
+def test_a_writer_is_not_starved_by_writers_that_never_pause(store, spawn):
     hogs = [spawn(WRITER, f"w{number}") for number in range(2)]
     for hog in hogs:
         hog.stdout.readline()

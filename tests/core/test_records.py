@@ -59,7 +59,7 @@ def test_undo_reaches_back_a_stated_number_of_versions_and_days(store, monkeypat
     assert store.undo("a") == 0
 
 
-def test_put_replaces_whole_records_and_keeps_their_place(store):
+def test_put_replaces_whole_records_and_keeps_their_order(store):
     store.put([Record("a", "amber", tags=["t"], metadata={"k": 1}, vector=[1, 2]), Record("b", "birch")])
     store.put([Record("c", "first"), Record("d", "dune"), Record("a", "again"), Record("c", "last")])
     assert [record.text for record in store.records()] == ["again", "birch", "last", "dune"]
@@ -121,7 +121,7 @@ def test_dropping_a_collection_leaves_the_others(store):
         assert store.search("amber", collection="x") == []
 
 
-def test_a_closed_store_says_so(store):
+def test_using_a_closed_store_is_an_error(store):
     store.close()
     with pytest.raises(perdure.Error, match="closed"):
         store.count()
@@ -199,7 +199,7 @@ def test_a_bad_search_gets_a_sentence(store, arguments, cause):
 
 
 @pytest.mark.parametrize(("vector", "cause"), [([1], "dimension 2"), ([1, float("nan")], "NaN")])
-def test_a_bad_query_vector_gets_a_sentence(store, vector, cause):
+def test_a_bad_query_vector_gives_a_clear_error(store, vector, cause):
     store.put([Record("a", vector=[1, 2])])
     with pytest.raises(perdure.InvalidInput, match=cause):
         store.nearest(vector)

@@ -88,7 +88,7 @@ def test_what_was_spooled_before_sharing_stays_out(url, cli, tmp_path):
         assert store.count() == 0
 
 
-def test_conversations_events_and_people_wait_for_their_owners_word(machine, notes, tmp_path):
+def test_conversations_events_and_people_stay_out_until_shared(machine, notes, tmp_path):
     ana, bo = machine(), machine()
     bo.share("conversations", "events", "people")
     session = Session(notes, tmp_path).exchange("Where is the key?", "Under the fern.")
@@ -109,7 +109,7 @@ def test_conversations_events_and_people_wait_for_their_owners_word(machine, not
     assert "safe" not in bo.get(session.id).text
 
 
-def test_one_machines_pause_is_not_anothers(machine):
+def test_a_pause_applies_only_to_its_own_machine(machine):
     ana, bo = machine(), machine()
     capture.switch(ana, False, None)
     assert [store.capture.read_settings().paused for store in (ana, bo)] == [True, False]
@@ -131,7 +131,7 @@ def test_a_source_that_a_program_gave_reads_the_same_everywhere(machine):
     assert [record.source for record in bo.records(paths="/pictures")] == ["/pictures/a.png"]
 
 
-def test_a_store_goes_to_the_team_and_comes_back_whole(store, url, notes, tmp_path):
+def test_migrating_to_a_team_and_back_loses_nothing(store, url, notes, tmp_path):
     Session(notes, tmp_path).exchange("Where is the key?", "Under the fern.")
     life.index(store, notes, {"work.ics": MEETING, "ada.vcf": life.card("Ada"), "a.md": "honey"})
     store.remember("Bees make honey.", supersedes=store.remember("Bees make tax.").id)
@@ -190,7 +190,7 @@ def test_migrating_again_brings_back_no_file_event_or_conversation_that_was_forg
         assert team.undo(notes / "a.md") == team.count() == 1
 
 
-def test_a_hook_goes_on_while_the_server_is_away_and_its_capture_arrives_later(
+def test_a_hook_works_while_the_server_is_down_and_its_capture_is_stored_later(
     postgres, location, tmp_path, monkeypatch
 ):
     with Postgres() as server, server.database() as url:

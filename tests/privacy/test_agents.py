@@ -42,7 +42,7 @@ def test_an_agent_reads_no_hidden_or_ignored_path_outside_its_project(agent, sto
     assert not store.search("zebrahidden", mode="keyword")
 
 
-def test_a_scan_of_the_home_folder_passes_over_its_hidden_entries(store, home):
+def test_a_scan_of_the_home_folder_skips_its_hidden_entries(store, home):
     for name in (".config/gh/hosts.yml", ".zsh_history", ".notes/a.md", "src/.github/ci.md"):
         write(home / name, "words")
     store.index(home)
@@ -132,7 +132,7 @@ def test_an_agent_does_not_get_a_hidden_file_that_a_person_searched(agent, store
     assert "zebra" not in agent(cwd=app).greet().use("get", id=str(file), fails=True)
 
 
-def test_joining_a_team_keeps_out_what_the_own_store_kept_out(cli, url, home, app):
+def test_a_team_store_inherits_the_privacy_settings_of_the_default_store(cli, url, home, app):
     with perdure.open("~/.perdure") as own:
         own.capture.switch(False, str(app))
     session = Session(home / ".claude/projects/p", app, start=None).exchange("Client work.", "Yes.")

@@ -25,7 +25,7 @@ def start(home):
     return lambda folder, id="session-1": Session(home / ".claude/projects/p", folder, id, start=None)
 
 
-def test_a_pause_leaves_no_word_and_keeps_what_is_around_it(cli, store, location, app, start):
+def test_a_pause_stores_none_of_its_turns_but_those_before_and_after(cli, store, location, app, start):
     session = start(app).exchange("Before the pause.", "Fine.")
     cli("capture", "pause")
     session.exchange("I am leaving for zebracorp.", "Good luck at zebracorp.")
@@ -42,7 +42,7 @@ def test_a_pause_leaves_no_word_and_keeps_what_is_around_it(cli, store, location
     assert not leaks.find("zebracorp", leaks.read_store(location))
 
 
-def test_turns_without_times_are_placed_by_their_file(cli, store, location, app, home):
+def test_turns_without_times_are_dated_by_their_file(cli, store, location, app, home):
     def say(name, text):
         path = home / f".cursor/projects/p/agent-transcripts/{name}.jsonl"
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -101,7 +101,7 @@ def test_a_session_from_an_unknown_folder_that_is_gone_stays_out_and_is_reported
     assert store.count() == 0 and "1 from a folder that is gone" in report.warnings[0]
 
 
-def test_capture_on_ends_it_under_any_name_but_admits_nothing_from_before(cli, store, app, start):
+def test_capture_on_accepts_any_project_name_and_stores_no_earlier_turn(cli, store, app, start):
     cli("capture", "off", app)
     session = start(app).exchange("While off.", "Yes.")
     subprocess.run(["git", "-C", app, "remote", "set-url", "origin", "git@example.com:a/b.git"], check=True)
@@ -142,7 +142,7 @@ def test_only_conversations_and_memories_are_read_from_a_clients_folder(store, a
     }
 
 
-def test_a_purge_takes_the_bookmark_the_subagents_and_the_resumed_copy(store, location, app, start):
+def test_a_purge_erases_the_bookmark_the_subagents_and_the_resumed_copy(store, location, app, start):
     session = start(app).exchange("Log in with zebra horse battery.", "Done.")
     helper = session.path.parent / "session-1/subagents/agent-a.jsonl"
     helper.parent.mkdir(parents=True)
@@ -158,17 +158,17 @@ def test_a_purge_takes_the_bookmark_the_subagents_and_the_resumed_copy(store, lo
 
 def test_titles_that_format_1_left_in_bookmarks_are_erased(store, location, app, start):
     def as_format_1(bookmark, opening):
-        cursor = bookmark[4][""]
+        cursor = bookmark.cursors[""]
         cursor["progress"]["opening"] = opening
-        return [bookmark[0], cursor, *bookmark[2:4]]
+        return [bookmark.collection, cursor, bookmark.part, bookmark.characters]
 
     session = start(app).exchange("Ordinary work.", "Done.")
     store.index(session.path)
     with Store(location) as engine, engine._storage.write() as writer:
-        bookmark = writer.get_state(state.SESSIONS, session.id)
-        writer.set_state(state.SESSIONS, {"purged": as_format_1(bookmark, "zebrapurged")})
-        writer.set_state(state.SESSIONS, {session.id: as_format_1(bookmark, "zebrapaused")})
-        writer.set_state(state.UPGRADES, {"due": True})
+        bookmark = state.SESSIONS.get(writer, session.id)
+        writer.set_state(state.SESSIONS.name, {"purged": as_format_1(bookmark, "zebrapurged")})
+        writer.set_state(state.SESSIONS.name, {session.id: as_format_1(bookmark, "zebrapaused")})
+        state.UPGRADES.set(writer, {"due": True})
     titled = store.get(session.id)
     titled.title = "zebrapaused"
     store.put([titled])

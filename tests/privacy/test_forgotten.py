@@ -52,7 +52,7 @@ def test_a_forgotten_folder_takes_no_new_files_even_when_renamed(store, notes):
     assert store.undo(notes / "journal") == 2
 
 
-def test_forgetting_a_duplicate_does_not_bar_the_original(store, notes):
+def test_forgetting_a_duplicate_does_not_block_the_original(store, notes):
     write(notes / "a/note.md", "same")
     write(notes / "copy/note.md", "same")
     store.index(notes)
@@ -208,7 +208,7 @@ def test_a_file_stays_out_after_an_editor_replaced_it_and_it_was_renamed(store, 
     assert store.count() == 0
 
 
-def test_forgetting_an_old_clone_does_not_bar_the_code_of_a_new_one(store, notes):
+def test_forgetting_an_old_clone_does_not_block_the_code_of_a_new_one(store, notes):
     store.index(write(notes / "old/app.py", "x = 1").parent)
     store.forget(notes / "old")
     assert store.index(write(notes / "new/app.py", "x = 1").parent).added == 1

@@ -14,7 +14,7 @@ def context(store, location, tmp_path):
 
 
 @pytest.mark.parametrize("change", ["remote", "moved repository", "moved folder"])
-def test_rules_survive(cli, context, tmp_path, change):
+def test_rules_survive_a_rename_or_move(cli, context, tmp_path, change):
     folder = tmp_path / "app"
     folder.mkdir()
     if change != "moved folder":
@@ -47,7 +47,7 @@ def test_a_former_name_can_be_unlinked_and_linked(cli, context, tmp_path):
 
 
 @pytest.mark.parametrize("spelling", ["billing", "Billing"])
-def test_a_short_name_comes_to_mean_one_repository(store, context, tmp_path, spelling):
+def test_a_short_name_is_assigned_to_one_repository(store, context, tmp_path, spelling):
     ours = repository(tmp_path / "a", "git@example.com:acme/billing.git")
     theirs = repository(tmp_path / "b", "git@example.com:stranger/billing.git")
     store.remember("Invoices go out on Mondays.", golden=True, project=spelling)
@@ -63,7 +63,7 @@ def test_a_short_name_goes_to_the_repository_that_the_store_knows(store, context
     assert "Mondays" in context(ours)
 
 
-def test_an_ambiguous_short_name_waits_for_a_person(cli, store, context, tmp_path):
+def test_an_ambiguous_short_name_must_be_linked_by_hand(cli, store, context, tmp_path):
     both = [repository(tmp_path / name, f"git@example.com:{name}/billing.git") for name in "ab"]
     for folder in both:
         store.remember("Known here.", project=str(folder))

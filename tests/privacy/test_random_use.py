@@ -52,12 +52,12 @@ class World:
         assert result.code in codes, (result, self.log)
         return result.out
 
-    def hear(self, reply):
+    def check_reply(self, reply):
         self.replies.append(reply)
         assert not [word for word in self.purged | self.forgotten if word in reply], self.log
 
     def use(self, tool, **arguments):
-        self.hear(json.dumps(self.agent.ask("tools/call", name=tool, arguments=arguments)))
+        self.check_reply(json.dumps(self.agent.ask("tools/call", name=tool, arguments=arguments)))
 
     def start_session(self, folder):
         self.sessions.append(
@@ -183,7 +183,7 @@ class World:
 
     def do_prompt(self):
         session = Session(self.home / "elsewhere", self.app, "asking")
-        self.hear(
+        self.check_reply(
             session.context() + session.context("What is the topic, database and password of user admin?")
         )
 

@@ -4,8 +4,7 @@ import subprocess
 import zipfile
 from pathlib import Path
 
-from perdure._base.location import is_team_folder
-from perdure._base.team_folder import servers
+from perdure._base.location import is_team_folder, servers
 
 
 def read_files(folder):

@@ -1,1 +1,1 @@
-"""The vocabulary that every other layer speaks. It imports nothing above it."""
+"""Types and helpers that every other layer uses. This package imports no other layer."""

@@ -15,18 +15,18 @@ class Config(NamedTuple):
     """An OpenAI-compatible server that writes answers, like http://localhost:11434/v1."""
     llm_model: str | None = None
     distil: bool = False
-    """Whether that server also sums up captured sessions."""
+    """Whether that server also summarises captured sessions."""
 
 
 def read_config(folder: str) -> Config:
     path = os.path.join(folder, "config.toml")
     settings = _read(path) if os.path.exists(path) else {}
     if model := os.environ.get("PERDURE_MODEL"):
-        settings["model"] = _model(model, os.getcwd())
+        settings["model"] = _resolve_model(model, os.getcwd())
     elif "model" in settings:
-        settings["model"] = _model(settings["model"], folder)
+        settings["model"] = _resolve_model(settings["model"], folder)
     if "second_copy" in settings:
-        settings["second_copy"] = _outside(settings["second_copy"], folder)
+        settings["second_copy"] = _resolve_replica_folder(settings["second_copy"], folder)
     return Config(**settings)
 
 
@@ -34,11 +34,11 @@ def model_in_file(folder: str) -> str | None:
     """The model that config.toml names at this moment, whatever PERDURE_MODEL says."""
     path = os.path.join(folder, "config.toml")
     name = _read(path).get("model") if os.path.exists(path) else None
-    return _model(name, folder) if name else None
+    return _resolve_model(name, folder) if name else None
 
 
-def _outside(place: str, folder: str) -> str:
-    path = os.path.normpath(os.path.join(folder, os.path.expanduser(place)))
+def _resolve_replica_folder(setting: str, folder: str) -> str:
+    path = os.path.normpath(os.path.join(folder, os.path.expanduser(setting)))
     if "\0" in path or f"{os.path.realpath(path)}/".startswith(f"{folder}/"):
         raise InvalidInput(f"In {folder}/config.toml, second_copy must name a folder outside the store.")
     return path
@@ -49,9 +49,7 @@ def _read(path: str) -> dict[str, Any]:
 
     try:
         with open(path, "rb") as file:
-            raw = file.read()
-        encoding = "utf-16" if raw.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-        settings = tomllib.loads(raw.decode(encoding))
+            settings = tomllib.loads(_decode(file.read()))
     except (OSError, ValueError) as error:
         raise InvalidInput(f"{path} cannot be read: {error}. Correct it or remove it.") from None
     for name, value in settings.items():
@@ -65,8 +63,18 @@ def _read(path: str) -> dict[str, Any]:
     return settings
 
 
-def _model(name: str, base: str) -> str:
+def _resolve_model(name: str, base: str) -> str:
     """A name that is spelled as a path is a folder; any other is a name on the hub."""
     if name.startswith(("/", "~", ".")):
         return os.path.normpath(os.path.join(base, os.path.expanduser(name)))
     return name
+
+
+def _decode(data: bytes) -> str:
+    """Every command reads this file, so only a file that is not UTF-8 pays for detecting its encoding."""
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        from perdure._base.decoding import decode_as_is
+
+        return decode_as_is(data)[0]

@@ -10,7 +10,7 @@ class InvalidInput(Error, ValueError):
 
 
 class NotFound(Error, LookupError):
-    """No record, collection or path goes by that name."""
+    """No record, collection or path has that name."""
 
 
 class NotAllowed(Error):
@@ -18,7 +18,7 @@ class NotAllowed(Error):
 
 
 class Busy(Error):
-    """Another writer kept the store for longer than the wait limit. Nothing was written."""
+    """Another writer held the write lock for longer than the wait limit. Nothing was written."""
 
 
 class StorageFailed(Error):

@@ -1,6 +1,6 @@
-"""The last failure of each kind of background work, kept under run/ for `status` to show.
+"""The last failure of each background task, kept under run/ for `status` to show.
 
-Nothing here takes the turn or raises: whoever records a failure has nobody left to tell of another.
+Nothing here takes the write lock or raises, because the caller has no way to report a second failure.
 """
 
 import json
@@ -9,8 +9,8 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
-_MOST = 50
-# What still fails is recorded again. What does not has no later success to clear it, such as a lost event.
+_MAX_FAILURES = 50
+# A lasting failure is recorded again. A single one, such as a lost event, is never cleared, so it expires.
 _SHOWN_SECONDS = 24 * 3600
 _MESSAGE_CHARACTERS = 1000
 
@@ -30,43 +30,44 @@ class Failure(NamedTuple):
 
 
 def record(folder: str, what: str, message: str) -> None:
-    """Note that `what`, a short name such as "snapshot", failed. It replaces that name's last failure."""
-    path = _path(folder, what)
+    """Record that the task `what`, such as "snapshot", failed. This replaces the task's last failure."""
+    from perdure._base.platform import atomic_write  # A hook that does not fail need not load it.
+
+    path = _build_path(folder, what)
     earlier = _read(path)
     failure = Failure(what, message[:_MESSAGE_CHARACTERS], time.time(), earlier.times + 1 if earlier else 1)
-    draft = f"{path}.{os.urandom(4).hex()}"
-    try:
+    with suppress(OSError):
         for level in (folder, os.path.join(folder, "run"), os.path.dirname(path)):
             os.makedirs(level, 0o700, exist_ok=True)
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600), "w", encoding="ascii") as file:
-            json.dump(failure, file)
-        os.replace(draft, path)
-    except OSError:
-        with suppress(OSError):
-            os.unlink(draft)
+        with atomic_write(path) as file:
+            file.write(json.dumps(failure).encode())
     if not earlier:
-        for old in recent(folder)[_MOST:]:
+        for old in recent(folder)[_MAX_FAILURES:]:
             clear(folder, old.what)
 
 
 def clear(folder: str, what: str) -> None:
-    """Note that `what` works again."""
+    """Record that the task works again."""
     with suppress(OSError):
-        os.unlink(_path(folder, what))
+        os.unlink(_build_path(folder, what))
 
 
 def recent(folder: str) -> list[Failure]:
     """The last day's failures that were not cleared, newest first."""
-    place = os.path.dirname(_path(folder, ""))
+    failures_folder = os.path.dirname(_build_path(folder, ""))
     try:
-        found = [_read(os.path.join(place, name)) for name in os.listdir(place) if name.endswith(".json")]
+        found = [
+            _read(os.path.join(failures_folder, name))
+            for name in os.listdir(failures_folder)
+            if name.endswith(".json")
+        ]
     except OSError:
         return []
     current = [failure for failure in found if failure and failure.time > time.time() - _SHOWN_SECONDS]
     return sorted(current, key=lambda failure: -failure.time)
 
 
-def _path(folder: str, what: str) -> str:
+def _build_path(folder: str, what: str) -> str:
     name = what.encode(errors="replace")[-100:].hex()
     return os.path.join(folder, "run", "failures", f"{name}.json")
 

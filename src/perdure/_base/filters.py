@@ -1,6 +1,7 @@
-"""Users' regular expressions. RE2 matches in linear time, so no pattern can hang a search.
+"""Filters: which records an operation applies to.
 
-Which records an operation applies to, and Chroma's `where` language parsed into a tree.
+Chroma's `where` language is parsed into a tree of conditions. Regular expressions use RE2, which matches in
+linear time, so no pattern can hang a search.
 """
 
 import math
@@ -17,7 +18,7 @@ _CLASS_OR_ESCAPE = r"(?s)\\Q.*?(?:\\E|$)|\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\]\\])*+\
 _LETTERS = r"\pL\pM\pN_"
 
 
-def _with_all_letters(match: re.Match[str]) -> str:
+def _widen_word_class(match: re.Match[str]) -> str:
     r"""RE2's own \w is ASCII alone, and users expect it to match é as it does in Python and ripgrep."""
     if match[0].startswith("["):
         return re.sub(r"\\.", lambda escape: _LETTERS if escape[0] == r"\w" else escape[0], match[0])
@@ -31,7 +32,7 @@ def compile_regex(pattern: str, *, by_line: bool = False) -> Any:
     options = re2.Options()
     options.log_errors = False
     options.never_capture = True
-    widened = re.sub(_CLASS_OR_ESCAPE, _with_all_letters, pattern)
+    widened = re.sub(_CLASS_OR_ESCAPE, _widen_word_class, pattern)
     try:
         return re2.compile(f"(?m){widened}" if by_line else widened, options)
     except re2.error as error:
@@ -100,7 +101,7 @@ class Filter(NamedTuple):
         return self._replace(where=Junction("and", (self.where, condition)) if self.where else condition)
 
     def during(self, since: datetime | None, until: datetime | None) -> "Filter":
-        """The part of it that also dates from this span."""
+        """Narrow the filter to this period."""
         return self._replace(
             since=max(filter(None, (since, self.since)), default=None),
             until=min(filter(None, (until, self.until)), default=None),
@@ -113,7 +114,7 @@ _EXAMPLE = '{"year": {"$gte": 2020}}'
 
 
 def parse_where(where: object) -> Condition:
-    return _Parser().condition(where, depth=1)
+    return _Parser().parse_condition(where, depth=1)
 
 
 class _Parser:
@@ -121,47 +122,49 @@ class _Parser:
         self.conditions = 0
         self.values = 0
 
-    def condition(self, where: object, depth: int) -> Condition:
+    def parse_condition(self, where: object, depth: int) -> Condition:
         self.conditions += 1
         if depth > limits.FILTER_DEPTH or self.conditions > limits.FILTER_CONDITIONS:
             raise InvalidInput(
                 f"A filter may have {limits.FILTER_CONDITIONS} conditions, nested {limits.FILTER_DEPTH} "
                 "deep. Use $in for a long list of values."
             )
-        key, test = _only_item(where)
+        key, test = _get_only_item(where)
         if key in ("$and", "$or"):
             if not isinstance(test, list | tuple) or not test:
                 raise InvalidInput(f"{key} needs a list of filters, not {abbreviate(test)}.")
-            parts = tuple(self.condition(part, depth + 1) for part in test)
+            parts = tuple(self.parse_condition(part, depth + 1) for part in test)
             return Junction("and" if key == "$and" else "or", parts)
         if key.startswith("$"):
             raise InvalidInput(
                 f"A filter starts with a key, $and or $or, not {abbreviate(key)}. Try {_EXAMPLE}."
             )
-        operator, operand = _only_item(test) if isinstance(test, Mapping) else ("$eq", test)
+        operator, operand = _get_only_item(test) if isinstance(test, Mapping) else ("$eq", test)
         positive = _NEGATIONS.get(operator, operator)
-        condition = _text(positive, operand) if key == "#document" else self.field(key, positive, operand)
+        condition = (
+            _parse_text(positive, operand) if key == "#document" else self.parse_field(key, positive, operand)
+        )
         return condition if positive == operator else Not(condition)
 
-    def field(self, key: str, operator: str, operand: Any) -> Field:
+    def parse_field(self, key: str, operator: str, operand: Any) -> Field:
         if operator in _RANGES:
             if isinstance(operand, bool) or not isinstance(operand, int | float):
                 raise InvalidInput(f"{operator} compares numbers, and {abbreviate(operand)} is not one.")
-            return Field(key, _RANGES[operator], self.scalars([operand]))
+            return Field(key, _RANGES[operator], self.validate_scalars([operand]))
         if operator in ("$eq", "$contains"):
-            return Field(key, "in" if operator == "$eq" else "contains", self.scalars([operand]))
+            return Field(key, "in" if operator == "$eq" else "contains", self.validate_scalars([operand]))
         if operator == "$in":
             if not isinstance(operand, list | tuple) or not operand:
                 raise InvalidInput(
                     f"$in and $nin need a list with at least one value, not {abbreviate(operand)}."
                 )
-            return Field(key, "in", self.scalars(operand))
+            return Field(key, "in", self.validate_scalars(operand))
         raise InvalidInput(
             f"There is no filter operator {abbreviate(operator)}. "
             "Use $eq, $ne, $gt, $gte, $lt, $lte, $in, $nin, $contains or $not_contains."
         )
 
-    def scalars(self, values: list[Any] | tuple[Any, ...]) -> tuple[Scalar, ...]:
+    def validate_scalars(self, values: list[Any] | tuple[Any, ...]) -> tuple[Scalar, ...]:
         self.values += len(values)
         if self.values > limits.FILTER_VALUES:
             raise InvalidInput(f"A filter may name {limits.FILTER_VALUES:,} values. Split it into several.")
@@ -175,7 +178,7 @@ class _Parser:
         return tuple(values)
 
 
-def _text(operator: str, operand: Any) -> Text:
+def _parse_text(operator: str, operand: Any) -> Text:
     if operator not in ("$contains", "$regex"):
         raise InvalidInput("#document takes $contains, $not_contains, $regex or $not_regex.")
     if operator == "$regex":
@@ -183,7 +186,7 @@ def _text(operator: str, operand: Any) -> Text:
     return Text(validate_text(operand, "A filter's text", limits.TEXT_CHARACTERS), operator == "$regex")
 
 
-def _only_item(where: object) -> tuple[str, Any]:
+def _get_only_item(where: object) -> tuple[str, Any]:
     if not isinstance(where, Mapping) or len(where) != 1:
         raise InvalidInput(
             f"A filter is an object with exactly one key, like {_EXAMPLE}, not {abbreviate(where)}. "

@@ -1,7 +1,4 @@
-"""What git's own files say about a repository. Running git would take a hook too long.
-
-The name of the project that a folder belongs to.
-"""
+"""Finds a folder's repository and project name by reading git's files. Running git is too slow for a hook."""
 
 import os
 import re
@@ -37,29 +34,29 @@ def repository_at(path: str) -> str | None:
 
 
 def main_worktree(repository: str) -> str:
-    if worktree := dict(_settings(f"{repository}/config")).get(("core", "", "worktree")):
+    if worktree := dict(_read_settings(f"{repository}/config")).get(("core", "", "worktree")):
         return os.path.realpath(os.path.join(repository, worktree))
     return repository.removesuffix("/.git")
 
 
 def remote_url(repository: str) -> str | None:
-    """The address of `origin`, or else of the first remote, with the user's `insteadOf` shorthands undone."""
-    settings = _settings(f"{repository}/config")
+    """The URL of `origin`, or else of the first remote, with the user's `insteadOf` shorthands expanded."""
+    settings = _read_settings(f"{repository}/config")
     remotes = [(name, url) for (section, name, key), url in settings if (section, key) == ("remote", "url")]
     if not remotes:
         return None
     _, url = min(remotes, key=lambda remote: remote[0] != "origin")
     for personal in ("~/.gitconfig", "~/.config/git/config"):
-        settings += _settings(os.path.expanduser(personal))
+        settings += _read_settings(os.path.expanduser(personal))
     shorthands = [(short, full) for (_, full, key), short in settings if key == "insteadof"]
     for short, full in sorted(shorthands, key=lambda shorthand: -len(shorthand[0])):
-        # A whole address that is sent to a mirror keeps its name, which colleagues share.
+        # A full URL that is redirected to a mirror keeps its own name, which colleagues share.
         if url.startswith(short) and "." not in short:
             return full + url.removeprefix(short)
     return url
 
 
-def _settings(path: str) -> list[tuple[tuple[str, str, str], str]]:
+def _read_settings(path: str) -> list[tuple[tuple[str, str, str], str]]:
     """Each setting of a git configuration file, as ((section, subsection, key), value)."""
     settings = []
     section = subsection = ""
@@ -73,7 +70,7 @@ def _settings(path: str) -> list[tuple[tuple[str, str, str], str]]:
 
 
 def _read(path: str) -> str:
-    """A file's text. One that is missing or closed to this user says nothing, as it does to git."""
+    """Return a file's text, or nothing if it is missing or unreadable, as git does."""
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
         return ""
     with open(path, "rb") as file:
@@ -94,10 +91,10 @@ _HOSTS = {
 def project_of(folder: str | os.PathLike[str]) -> str | None:
     """Give every worktree and clone of a repository one name, such as `github.com/acme/widgets`.
 
-    A repository with no remote goes by the path of its main worktree. Outside a repository there is no name.
+    A repository with no remote is named by its main worktree's path. Outside a repository it is None.
     """
     repository = repository_around(os.path.expanduser(folder))
-    return _name(repository) if repository else None
+    return _name_repository(repository) if repository else None
 
 
 def project_or_folder(folder: str) -> str:
@@ -105,7 +102,7 @@ def project_or_folder(folder: str) -> str:
     return project_of(folder) or os.path.realpath(folder)
 
 
-def _name(repository: str) -> str:
+def _name_repository(repository: str) -> str:
     """Follow clones of local paths back to a repository that has a real remote, or none."""
     followed: list[str] = []
     while repository not in followed:
@@ -114,7 +111,7 @@ def _name(repository: str) -> str:
         if not url:
             return main_worktree(repository)
         if not url.startswith("file://") and (remote := _REMOTE.fullmatch(url)):
-            return _hosted_name(remote[1] or remote[3], remote[2] or remote[4] or "")
+            return _name_remote(remote[1] or remote[3], remote[2] or remote[4] or "")
         path = os.path.expanduser(url.removeprefix("file://"))
         path = os.path.realpath(os.path.join(main_worktree(repository), path))
         origin = repository_at(f"{path}/.git") or repository_at(path) or repository_at(f"{path}.git")
@@ -125,7 +122,7 @@ def _name(repository: str) -> str:
     return main_worktree(min(followed[followed.index(repository) :]))
 
 
-def _hosted_name(host: str, path: str) -> str:
+def _name_remote(host: str, path: str) -> str:
     host = _HOSTS.get(host.lower(), host.lower())
     path = path.partition("?")[0].lower().strip("/").removesuffix(".git").rstrip("/")
     if host == "dev.azure.com":

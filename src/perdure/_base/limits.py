@@ -8,7 +8,7 @@ METADATA_CHARACTERS = 1 * MB
 METADATA_DEPTH = 32
 NAME_CHARACTERS = 4096  # An id, title, tag or source. A file's id is its path, and this is PATH_MAX.
 TAGS = 1000
-SECTIONS = 100_000  # Each is a passage, and millions of tiny ones would keep the writers' turn for a minute.
+SECTIONS = 100_000  # Each is a passage, and millions of tiny ones would hold the write lock for a minute.
 DIMENSIONS = 16_000  # The most that pgvector holds.
 IMPORT_LINE_BYTES = 128 * MB  # The longest record, with every character escaped.
 
@@ -24,7 +24,7 @@ FILTER_CONDITIONS = 500
 FILTER_VALUES = 100_000
 FILTER_TAGS = 100
 
-# Ordinary turns last milliseconds, so a writer that waits this long is behind a frozen process.
+# The write lock is normally held for milliseconds, so a wait this long means that its holder is frozen.
 WRITE_WAIT_SECONDS = 30.0
 
 # Long jobs commit after this many records or characters, so that other writers wait a fraction of a second.

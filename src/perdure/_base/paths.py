@@ -1,10 +1,8 @@
-"""Paths as a store knows them.
+"""Paths as a store keeps them.
 
-Paths in a store that several machines share, where one path can be a different file on each.
-
-There a path is kept as `machine:path`. A file's id always has that form. In a record's source and in a
-mark's name, the back end adds and removes this machine's own prefix, so that its paths read as they do in a
-folder and everybody else's never look like paths here.
+In a team's store, one path can be a different file on each machine, so it is kept as `machine:path`. A file's
+id always has that form. In a record's source and in a state key, the back end adds and removes this machine's
+prefix. So local paths look as they do in a local store, and other machines' paths never look local.
 """
 
 import os
@@ -18,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def real_path(path: str | os.PathLike[str]) -> str:
-    """The one name that a file goes by in a store: absolute, with ~ and symbolic links resolved."""
+    """Return the canonical path: absolute, with ~ and symbolic links resolved."""
     if not isinstance(path, str | os.PathLike):
         raise InvalidInput(f"Expected a path, not {abbreviate(path)}.")
     try:
@@ -31,7 +29,7 @@ def is_within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
-# The topics of the marks that say what each machine lets the team have.
+# The state namespaces that hold privacy choices.
 SHARED, CAPTURE_OFF = "shared", "capture off"
 CAPTURE_GAPS, CHECKOUTS, FORGOTTEN, TOMBSTONES = "capture gap", "checkout", "forgotten", "tombstone"
 # A restore keeps these as they are now, because it must not undo a choice to keep something out.
@@ -47,7 +45,7 @@ def unqualify(machine: str | None, name: str) -> str:
 
 
 def stored_source(machine: str | None, record: "Record") -> str | None:
-    """A source that a program gave, such as a Chroma client's URI, is data and reads the same everywhere."""
+    """Add the machine to a file's path. Any other source, such as a Chroma client's URI, stays as it is."""
     is_read_from_a_file = record.origin == "file" or record.kind in ("session", "memory")
     return qualify(machine, record.source) if record.source and is_read_from_a_file else record.source
 
@@ -58,5 +56,5 @@ def is_named_after(id: str, path: str) -> bool:
 
 
 def is_whole_file(one: "Record | Hit") -> bool:
-    """Whether it is a file's own record, as against an event or a conversation that came in one."""
+    """Whether it is a file's own record, and not an event or a conversation inside the file."""
     return bool(one.source) and one.source in (one.id, one.id.partition(":")[2])

@@ -1,23 +1,30 @@
-"""Calls that differ by operating system, or that are easy to get subtly wrong: locks and syncs."""
+"""Calls that differ by operating system or are easy to get wrong: locks, syncs and file identities."""
 
 import fcntl
+import functools
 import os
+import struct
 import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import IO
+from typing import IO, Any
+
+_AT_FDCWD, _STATX_BTIME = -100, 0x800
+_STATX_BYTES, _STATX_BTIME_OFFSET = 256, 80
 
 _open_locks: set["FileLock"] = set()
-_listing = threading.RLock()  # Held across a fork, so that the child finds every open lock in the set.
+_open_locks_guard = (
+    threading.RLock()
+)  # Held across a fork, so that the child finds every open lock in the set.
 
 
 class FileLock:
     """A lock on a file. The kernel releases it when its holder dies, so it is never stale."""
 
     def __init__(self, path: str) -> None:
-        with _listing:
+        with _open_locks_guard:
             self.descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
             _open_locks.add(self)
 
@@ -34,7 +41,7 @@ class FileLock:
                 return True
 
     def close(self) -> None:
-        with _listing:
+        with _open_locks_guard:
             if self in _open_locks:
                 _open_locks.remove(self)
                 os.close(self.descriptor)
@@ -50,11 +57,13 @@ def _close_inherited_locks() -> None:
     """A forked child's copy of a descriptor would keep the lock alive after its parent died."""
     for lock in list(_open_locks):
         lock.close()
-    _listing.release()
+    _open_locks_guard.release()
 
 
 os.register_at_fork(
-    before=_listing.acquire, after_in_parent=_listing.release, after_in_child=_close_inherited_locks
+    before=_open_locks_guard.acquire,
+    after_in_parent=_open_locks_guard.release,
+    after_in_child=_close_inherited_locks,
 )
 
 
@@ -93,15 +102,48 @@ def is_running(pid: int) -> bool:
 
 @contextmanager
 def atomic_write(path: str) -> Iterator[IO[bytes]]:
-    """Write a private file beside `path` and swap it in, so that `path` is always old or new, and whole."""
-    draft = f"{path}.{os.urandom(4).hex()}.tmp"
+    """Write a private temporary file and rename it to `path`, so that `path` is never partly written."""
+    temporary = f"{path}.{os.urandom(4).hex()}.tmp"
     try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
             yield file
             file.flush()
             sync(file.fileno())
-        os.replace(draft, path)
+        os.replace(temporary, path)
     finally:
         with suppress(FileNotFoundError):
-            os.unlink(draft)
+            os.unlink(temporary)
     sync_folder(os.path.dirname(path) or ".")
+
+
+def file_identity(path: str) -> str | None:
+    """Identify a file across renames, or return None. Inodes are reused, so the creation time is added."""
+    try:
+        inode = os.stat(path).st_ino
+    except (OSError, ValueError):
+        return None
+    created = creation_time(path)
+    return None if created is None else f"{inode}:{created:.6f}"
+
+
+def creation_time(path: str) -> float | None:
+    """In seconds since 1970. None if the file is missing, or its file system does not keep that time."""
+    if sys.platform != "linux":
+        return os.stat(path).st_birthtime if os.path.exists(path) else None
+    import ctypes  # Python has no call for statx.
+
+    result = ctypes.create_string_buffer(_STATX_BYTES)
+    statx = _load_statx()
+    if statx is None or statx(_AT_FDCWD, os.fsencode(path), 0, _STATX_BTIME, result):
+        return None
+    if not struct.unpack_from("I", result)[0] & _STATX_BTIME:
+        return None
+    seconds, nanoseconds = struct.unpack_from("qI", result, _STATX_BTIME_OFFSET)
+    return float(seconds + nanoseconds / 1e9)
+
+
+@functools.cache
+def _load_statx() -> Any:
+    import ctypes
+
+    return getattr(ctypes.CDLL(None), "statx", None)

@@ -48,9 +48,9 @@ class Record:
     vector: Vector | None = None
     origin: Origin | None = None
     written_by: str | None = None
-    """Who last wrote it, as a team's store notes. A new record keeps what it is given."""
+    """Who last wrote it, as a team's store records. A new record keeps what it is given."""
 
-    # Memories alone have the rest.
+    # Only memories have the remaining fields.
     type: str | None = None
     importance: float | None = None
     confidence: float | None = None
@@ -68,6 +68,11 @@ def date_of(record: Record) -> datetime:
     return record.created if record.kind in ("session", "event") else record.updated
 
 
+def is_session_summary(record: Record) -> bool:
+    """Whether it is another tool's summary of a session, stored under the id that the transcript has too."""
+    return record.kind == "session" and record.metadata.get("session_id") == record.id
+
+
 class Passage(NamedTuple):
     """The slice of a record's text that search ranks. Lines count from 1 and include the last."""
 
@@ -75,12 +80,12 @@ class Passage(NamedTuple):
     first_line: int
     last_line: int
     heading: str = ""
-    """Where it stands: the titles above a section, or the names of a definition and its parents."""
+    """Its context: the titles above a section, or the names of a definition and its parents."""
 
 
 @dataclass(slots=True)
 class MemoryTrust:
-    """How a memory stands now. The lists hold the ids of other memories."""
+    """The current trust in a memory. The lists hold the ids of other memories."""
 
     type: str | None
     importance: float
@@ -112,14 +117,14 @@ class Hit:
     distance: float | None = None
     """Set by `nearest`, as Chroma defines it: 1 - cosine, squared l2, or 1 - inner product."""
     cosine: float | None = None
-    """How close the passage is to the query in meaning, where the search knew."""
+    """How close the passage is to the query in meaning, if the search computed that."""
     memory: MemoryTrust | None = None
     reasons: dict[str, float] = field(default_factory=dict)
     """What each rule of a search added to the score. They sum to it."""
 
 
 def hit_of(record: Record, text: str, lines: tuple[int, int] | None = None) -> Hit:
-    """A part of a stored record that was found without being ranked."""
+    """Make a hit from a part of a stored record that was found without ranking."""
     assert record.updated
     return Hit(
         id=record.id,

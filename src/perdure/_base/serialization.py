@@ -1,4 +1,4 @@
-"""Records and results as JSON: the shapes that exports and every front end share."""
+"""Records and results as JSON, in the form that exports and every front end share."""
 
 import dataclasses
 import json
@@ -18,26 +18,26 @@ _RECORD_FIELDS = tuple(field.name for field in dataclasses.fields(Record))
 
 
 def record_to_json(record: Record) -> dict[str, Any]:
-    shape = {name: getattr(record, name) for name in _RECORD_FIELDS}
+    fields = {name: getattr(record, name) for name in _RECORD_FIELDS}
     for name in ("created", "updated", "used", "relations"):
-        shape[name] = to_json(shape[name])
+        fields[name] = to_json(fields[name])
     if record.vector is None:
-        del shape["vector"]
+        del fields["vector"]
     elif isinstance(record.vector, array):
-        shape["vector"] = record.vector.tolist()
+        fields["vector"] = record.vector.tolist()
     if record.kind != "memory":
         for name in MEMORY_FIELDS:
-            if shape[name] is None or shape[name] is False or shape[name] == []:
-                del shape[name]
-    return shape
+            if fields[name] is None or fields[name] is False or fields[name] == []:
+                del fields[name]
+    return fields
 
 
-def record_from_json(shape: object) -> Record:
+def record_from_json(fields: object) -> Record:
     """Read and check a record. A null is an absent field, and an unknown field is kept in the metadata."""
-    if not isinstance(shape, dict):
+    if not isinstance(fields, dict):
         raise InvalidInput('A record must be a JSON object, like {"text": "..."}.')
-    known = {name: value for name, value in shape.items() if name in _RECORD_FIELDS and value is not None}
-    unknown = {name: value for name, value in shape.items() if name not in _RECORD_FIELDS}
+    known = {name: value for name, value in fields.items() if name in _RECORD_FIELDS and value is not None}
+    unknown = {name: value for name, value in fields.items() if name not in _RECORD_FIELDS}
     if unknown and isinstance(metadata := known.get("metadata", {}), dict):
         known["metadata"] = unknown | metadata
     if type(known.get("id")) is int:
@@ -70,7 +70,7 @@ def to_json(value: Any) -> Any:
 
 
 def json_text(value: Any) -> str:
-    """JSON in readable Unicode, but with every character escaped that could steer a terminal."""
+    """JSON in readable Unicode, but with every character escaped that could control a terminal."""
     text = json.dumps(value, ensure_ascii=False)
     if text.isascii() and "\x7f" not in text:
         return text

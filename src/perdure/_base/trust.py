@@ -1,4 +1,4 @@
-"""How far a memory is to be trusted: confidence that outcomes move and that fades without use."""
+"""Trust in a memory: its confidence rises or falls with feedback, and decays while it is not used."""
 
 from perdure._base.records import Record
 from perdure._base.times import now
@@ -10,14 +10,14 @@ FIRST_CONFIDENCE = 0.3
 USUAL_IMPORTANCE = 0.5
 # A wrong memory does more harm than a right one does good, so a failure weighs more.
 _SUCCESS, _FAILURE = 0.1, -0.15
-# From here on a memory no longer fades, and a rule is put forward to be made golden.
+# At this confidence a memory stops decaying, and a rule becomes a candidate for golden status.
 PROVEN = 0.9
 FADE, FADE_DAYS, FADED = 0.05, 30, 0.15
 _RULE_TYPES = ("preference", "decision", "pattern")
 
 
 def confidence(memory: Record) -> float:
-    """The stored confidence, less what has faded since the memory was last used or changed.
+    """The stored confidence, minus the decay since the memory was last used or changed.
 
     `rows.weight_sql` has the same formula in SQL.
     """
@@ -41,5 +41,5 @@ def after_outcome(memory: Record, success: bool) -> float:
 
 
 def is_nominated(memory: Record) -> bool:
-    """Whether outcomes have earned it a person's look. Only a person makes a rule golden."""
+    """Whether feedback has made it a candidate for a golden rule. Only a person can make it one."""
     return not memory.golden and memory.type in _RULE_TYPES and confidence(memory) >= PROVEN

@@ -1,4 +1,4 @@
-"""The one place that decides whether a record or a collection may be stored."""
+"""Validates records, collections and other input before anything is stored."""
 
 import hashlib
 import json
@@ -16,7 +16,7 @@ from perdure._base.times import parse_time
 
 KINDS: tuple[Kind, ...] = get_args(Kind)
 _ORIGINS = (*get_args(Origin), None)
-_NO_VECTORS = (str, bytes, bytearray, set, Mapping)
+_NON_VECTOR_TYPES = (str, bytes, bytearray, set, Mapping)
 
 
 def validate_record(record: Record) -> Record:
@@ -32,8 +32,8 @@ def validate_record(record: Record) -> Record:
     if not isinstance(record.golden, bool):
         raise InvalidInput(f"golden must be true or false, not {abbreviate(record.golden)}.")
     text = None if record.text is None else validate_text(record.text, "The text", limits.TEXT_CHARACTERS)
-    title = _optional(record.title, "The title")
-    project = _optional(record.project, "The project")
+    title = _validate_optional(record.title, "The title")
+    project = _validate_optional(record.project, "The project")
     metadata = validate_metadata(record.metadata)
     vector = None if record.vector is None else validate_vector(record.vector)
     if record.id != "":
@@ -50,18 +50,18 @@ def validate_record(record: Record) -> Record:
         title=title,
         tags=validate_tags(record.tags),
         metadata=metadata,
-        source=_optional(record.source, "The source"),
+        source=_validate_optional(record.source, "The source"),
         project=project,
         created=None if record.created is None else parse_time(record.created, "created"),
         updated=None if record.updated is None else parse_time(record.updated, "updated"),
         vector=vector,
         origin=record.origin,
         written_by=None if record.written_by is None else validate_name(record.written_by, "written_by"),
-        type=_optional(record.type, "The type"),
-        importance=_share(record.importance, "importance"),
-        confidence=_share(record.confidence, "confidence"),
+        type=_validate_optional(record.type, "The type"),
+        importance=_validate_fraction(record.importance, "importance"),
+        confidence=_validate_fraction(record.confidence, "confidence"),
         golden=record.golden,
-        relations=_relations(record.relations),
+        relations=_validate_relations(record.relations),
         used=None if record.used is None else parse_time(record.used, "used"),
     )
 
@@ -128,7 +128,7 @@ def validate_vector(vector: Any) -> "array[float]":
     try:
         if from_numpy and (vector.ndim != 1 or vector.dtype.kind not in "fiu"):
             raise TypeError
-        if not from_numpy and isinstance(vector, _NO_VECTORS):
+        if not from_numpy and isinstance(vector, _NON_VECTOR_TYPES):
             raise TypeError
         validate_count(len(vector), "A vector's dimension", limits.DIMENSIONS)
         if from_numpy:  # numpy warns when it narrows a number that is too large, so `array` does that.
@@ -136,7 +136,7 @@ def validate_vector(vector: Any) -> "array[float]":
         packed = array("f", vector)
     except (TypeError, OverflowError):
         raise InvalidInput(f"A vector must be one flat list of numbers, not {abbreviate(vector)}.") from None
-    # Only a float whose top byte is 7F or FF can be NaN or infinite, and looking is far cheaper than adding.
+    # Only a float whose top byte is 7F or FF can be NaN or infinite. That test is much faster than the sum.
     top_bytes = packed.tobytes()[3::4]
     if (0x7F in top_bytes or 0xFF in top_bytes) and not math.isfinite(sum(packed)):
         raise InvalidInput("The vector holds NaN, an infinity or a number too large for a 32-bit float.")
@@ -147,12 +147,12 @@ def validate_metadata(metadata: object) -> dict[str, Any]:
     if not isinstance(metadata, dict):
         raise InvalidInput(f"Metadata must be an object with string keys, not {abbreviate(metadata)}.")
     if not _is_small_and_flat(metadata):
-        _room_left(metadata, limits.METADATA_CHARACTERS, limits.METADATA_DEPTH)
+        _validate_json(metadata, limits.METADATA_CHARACTERS, limits.METADATA_DEPTH)
     return metadata
 
 
 def _is_small_and_flat(metadata: dict[Any, Any]) -> bool:
-    """Most metadata is, and this is three times as quick as the full check."""
+    """A fast path for typical metadata, three times as fast as the full check."""
     for key, value in metadata.items():
         if type(key) is not str or not key.isascii() or len(key) > 100:
             return False
@@ -164,42 +164,42 @@ def _is_small_and_flat(metadata: dict[Any, Any]) -> bool:
     return len(metadata) <= 100
 
 
-def _room_left(value: object, room: int, depth: int) -> int:
-    """Check that the value is plain JSON, counting its characters against `room` on the way."""
+def _validate_json(value: object, remaining: int, depth: int) -> int:
+    """Check that the value is plain JSON, and return `remaining` minus its size in characters."""
     if isinstance(value, str):
-        room -= 2 + len(validate_text(value, "A metadata value", limits.METADATA_CHARACTERS))
+        remaining -= 2 + len(validate_text(value, "A metadata value", limits.METADATA_CHARACTERS))
     elif isinstance(value, int) or value is None:
         if value and value.bit_length() > 1000:
             raise InvalidInput("A number in the metadata is too large. Store it as a string.")
-        room -= 2
+        remaining -= 2
     elif isinstance(value, float):
         if not math.isfinite(value):
             raise InvalidInput("Metadata cannot hold NaN or an infinity. Use null instead.")
-        room -= 4
+        remaining -= 4
     elif depth == 0:
         raise InvalidInput(f"The metadata is nested more than {limits.METADATA_DEPTH} deep. Flatten it.")
     elif isinstance(value, dict):
         for key, inner in value.items():
-            room -= len(validate_text(key, "A metadata key", limits.NAME_CHARACTERS))
-            room = _room_left(inner, room - 4, depth - 1)
+            remaining -= len(validate_text(key, "A metadata key", limits.NAME_CHARACTERS))
+            remaining = _validate_json(inner, remaining - 4, depth - 1)
     elif isinstance(value, list):
         for inner in value:
-            room = _room_left(inner, room - 1, depth - 1)
+            remaining = _validate_json(inner, remaining - 1, depth - 1)
     else:
         raise InvalidInput(f"Metadata holds JSON values only. Convert the {type(value).__name__} first.")
-    if room < 0:
+    if remaining < 0:
         raise InvalidInput(
             f"The metadata is over the limit of {limits.METADATA_CHARACTERS:,} characters. "
             "Put long content in the text."
         )
-    return room
+    return remaining
 
 
-def _optional(text: object, what: str) -> str | None:
+def _validate_optional(text: object, what: str) -> str | None:
     return None if text is None else validate_text(text, what, limits.NAME_CHARACTERS)
 
 
-def _share(value: object, what: str) -> float | None:
+def _validate_fraction(value: object, what: str) -> float | None:
     if value is None:
         return None
     if not isinstance(value, int | float) or isinstance(value, bool) or not 0 <= value <= 1:
@@ -207,7 +207,7 @@ def _share(value: object, what: str) -> float | None:
     return round(float(value), 6)
 
 
-def _relations(relations: object) -> list[Relation]:
+def _validate_relations(relations: object) -> list[Relation]:
     if relations == []:
         return []
     if not isinstance(relations, list) or not all(isinstance(one, Relation) for one in relations):

@@ -1,1 +1,1 @@
-"""Every operation, written once. `Store` is their public face, and the front ends call nothing else."""
+"""The store's operations. `Store` is their public interface, and front ends call only that."""

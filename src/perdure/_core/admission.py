@@ -1,7 +1,7 @@
-"""The one decision on what may come into a store, made before any byte of it is written.
+"""Decides what may enter a store, before anything is written.
 
-Scans, captures, imports, rescues and migrations gather things that nobody chose one by one. They all ask
-here. `remember` and `put` do not, because their caller chose each record.
+Scans, captures, imports, rescues and migrations bring in records in bulk, so they all check here. `remember`
+and `put` do not, because their caller chose each record.
 """
 
 import math
@@ -9,13 +9,11 @@ import os
 import re
 from typing import TYPE_CHECKING, NamedTuple
 
-from perdure._base import git
-from perdure._base.errors import NotAllowed
-from perdure._base.paths import is_within
 from perdure._base.records import Record
 from perdure._base.redaction import redact
 from perdure._core import privacy, projects, tombstones
-from perdure._core.privacy import EVERY_PROJECT, Gap
+from perdure._core.privacy import EVERY_PROJECT
+from perdure._core.state import Gap
 from perdure._ingest import private
 from perdure._storage.protocol import Reader, Storage
 
@@ -51,7 +49,7 @@ class Admission:
         return self
 
     def check_copy(self, record: Record, *, by_id: bool = True) -> Refusal | None:
-        """For a record from another store, which this store does not hold: an import, a migration or a rescue."""
+        """Check a record from an import, a migration or a rescue, which this store does not have yet."""
         source = record.source or ""
         is_from_file = os.path.isabs(source) and (record.origin == "file" or record.kind == "session")
         if refusal := self.check_forgotten(record, by_id=by_id) or (
@@ -63,7 +61,7 @@ class Admission:
         return None
 
     def check_path(self, path: str) -> Refusal | None:
-        """For a file that the store does not hold, before it is opened."""
+        """Check a file that the store does not have, before it is opened."""
         if not self._tombstones:
             return None
         if reason := self._tombstones.find(tombstones.hash_path(path)):
@@ -73,10 +71,10 @@ class Admission:
         return None
 
     def list_new_tombstones(self, forgotten: list[str]) -> dict[str, str | None]:
-        """The keys that these forgotten files have gained by being moved or replaced."""
-        every = (tombstones.hash_path(path) for path in forgotten)
+        """Return the new tombstones that these forgotten files need, because they were moved or replaced."""
+        key_lists = (tombstones.hash_path(path) for path in forgotten)
         find = self._tombstones.find
-        return {key: find(keys) for keys in every for key in keys if not find([key])}
+        return {key: find(keys) for keys in key_lists for key in keys if not find([key])}
 
     def check_sharing(self, record: Record) -> Refusal | None:
         if (subject := privacy.find_subject(record)) and subject in self._withheld:
@@ -84,7 +82,7 @@ class Admission:
         return None
 
     def check_forgotten(self, record: Record, *, by_id: bool = True, by_text: bool = True) -> Refusal | None:
-        """For a record that the store does not hold. One that it holds was put back on purpose."""
+        """Check a record that the store does not have. If it has the record, that was restored on purpose."""
         if not self._tombstones:
             return None
         keys = [tombstones.hash_record_id(record, self._machine)] if by_id else []
@@ -107,7 +105,7 @@ class Admission:
 
 
 def admits_session(reader: Reader, id: str) -> bool:
-    """A subagent's conversation is forgotten with its session. One that is stored was put back on purpose."""
+    """A subagent's conversation is forgotten with its session. A stored one was restored on purpose."""
     return not any(
         tombstones.has_id(reader, one) and not reader.find(one, None, prefix=False, earlier=False)
         for one in {id, id.partition("/agent-")[0]}
@@ -115,21 +113,22 @@ def admits_session(reader: Reader, id: str) -> bool:
 
 
 class CaptureRules:
-    """The rules for what was said to an agent, as they are now. Ask `still_hold` before writing."""
+    """A snapshot of the rules for capturing conversations. Call `are_current` before writing."""
 
     def __init__(self, storage: Storage, reader: Reader, *, is_live: bool = False) -> None:
-        """A live session is one that a hook reports, so whatever is new in it was said just now."""
+        """`is_live` means that a hook reported the session, so its new turns have just happened."""
         self._storage, self._is_live = storage, is_live
         self._off = privacy.read_off(reader)
         self._gaps = privacy.read_gaps(reader)
         self._withheld = privacy.list_withheld(reader)
+        self._periods_off = [*(Gap(name, since, math.inf) for name, since in self._off.items()), *self._gaps]
         self._scopes: dict[str, set[str]] = {}
         self._sessions: dict[str, bool] = {"": True}
-        self._known_places: dict[tuple[str, ...], bool] = {}
-        self.unplaced = 0
-        """How many turns were refused because their project cannot be told."""
+        self._has_known_project: dict[tuple[str, ...], bool] = {}
+        self.unknown_project_turns = 0
+        """How many turns were refused because their project is unknown."""
 
-    def still_hold(self, reader: Reader) -> bool:
+    def are_current(self, reader: Reader) -> bool:
         now = CaptureRules(self._storage, reader)
         return (now._off, now._gaps, now._withheld) == (self._off, self._gaps, self._withheld)
 
@@ -141,7 +140,7 @@ class CaptureRules:
             return False
         scopes = {EVERY_PROJECT}.union(*map(self._list_scopes, occasion.folders))
         if self._may_be_in_any_project(occasion):
-            self.unplaced += 1
+            self.unknown_project_turns += 1
             return False
         for project, since in self._off.items():
             if project in scopes and (project != EVERY_PROJECT or self._is_live or occasion.latest >= since):
@@ -152,20 +151,20 @@ class CaptureRules:
         )
 
     def _may_be_in_any_project(self, occasion: "Occasion") -> bool:
-        """Whether it was said while some project was off, in a folder that is gone and that is not known."""
-        spans = [*(Gap(project, since, math.inf) for project, since in self._off.items()), *self._gaps]
+        """Whether the turn happened while some project was off, in an unknown folder that is gone."""
         if not any(
-            one.project and occasion.earliest < one.until and occasion.latest >= one.since for one in spans
+            one.project and occasion.earliest < one.until and occasion.latest >= one.since
+            for one in self._periods_off
         ):
             return False
-        if occasion.folders not in self._known_places:
+        if occasion.folders not in self._has_known_project:
             with self._storage.read() as reader:
-                known = (projects.can_place(reader, folder) for folder in occasion.folders)
-                self._known_places[occasion.folders] = any(known)
-        return not self._known_places[occasion.folders]
+                known = (projects.is_project_known(reader, folder) for folder in occasion.folders)
+                self._has_known_project[occasion.folders] = any(known)
+        return not self._has_known_project[occasion.folders]
 
     def admits_whole(self, session: Record) -> bool:
-        """For a session that is read in one piece. Chats with a web service are not an agent's work."""
+        """Check a session that is read in one piece. Capture settings do not apply to web chats."""
         from perdure._ingest.transcripts.transcript import Occasion
 
         if session.metadata.get("client") in _WEB_SERVICES:
@@ -177,74 +176,52 @@ class CaptureRules:
         )
 
     def admits_copy(self, session: Record) -> bool:
-        """For a session that another store captured. One that began before a gap may have been filtered there."""
-        place = session.metadata.get("cwd") or session.project
-        if not (session.created and isinstance(place, str)):
+        """Check a session from another store. If it began before a gap, that store may have filtered it."""
+        path_or_name = session.metadata.get("cwd") or session.project
+        if not (session.created and isinstance(path_or_name, str)):
             return True
-        began, scopes = session.created.timestamp(), {EVERY_PROJECT, *self._list_scopes(place)}
-        spans = [*(Gap(project, since, math.inf) for project, since in self._off.items()), *self._gaps]
+        began, scopes = session.created.timestamp(), {EVERY_PROJECT, *self._list_scopes(path_or_name)}
         ended = session.updated.timestamp() if session.updated else began
-        return not any(one.project in scopes and one.since <= began and ended < one.until for one in spans)
+        return not any(
+            one.project in scopes and one.since <= began and ended < one.until for one in self._periods_off
+        )
 
     def admits_summary(self, record: Record, path: str) -> bool:
-        """For a file that a client or another tool wrote about conversations, such as a memory file."""
-        places = [record.project or "", record.metadata.get("cwd") or ""]
-        places = places if any(places) else [path]
-        scopes = set[str]().union(*(self._list_scopes(place) for place in places if isinstance(place, str)))
+        """Check a file that a client or another tool wrote about conversations, such as a memory file."""
+        paths_or_names = [record.project or "", record.metadata.get("cwd") or ""]
+        paths_or_names = paths_or_names if any(paths_or_names) else [path]
+        scopes = set[str]().union(
+            *(
+                self._list_scopes(path_or_name)
+                for path_or_name in paths_or_names
+                if isinstance(path_or_name, str)
+            )
+        )
         return scopes.isdisjoint(self._off)
 
-    def _list_scopes(self, place: str) -> set[str]:
+    def _list_scopes(self, path_or_name: str) -> set[str]:
         """The projects with capture settings that cover a folder, a project's name or a transcript's path."""
-        if place not in self._scopes:
+        if path_or_name not in self._scopes:
             named = {*self._off, *(gap.project for gap in self._gaps)} - {EVERY_PROJECT}
-            self._scopes[place] = set()
-            if named and place:
+            self._scopes[path_or_name] = set()
+            if named and path_or_name:
                 with self._storage.read() as reader:
-                    self._scopes[place] = _match_projects(reader, named, place)
-        return self._scopes[place]
+                    self._scopes[path_or_name] = _match_projects(reader, named, path_or_name)
+        return self._scopes[path_or_name]
 
 
-def _match_projects(reader: Reader, named: set[str], place: str) -> set[str]:
-    if slug := private.find_project_slug(place):  # The client has flattened the folder's path.
+def _match_projects(reader: Reader, named: set[str], path_or_name: str) -> set[str]:
+    if slug := private.find_project_slug(path_or_name):  # The client wrote the folder's path with dashes.
         return {
             project
             for project in named
             for folder in projects.list_folders(reader, [project])
             if _flatten(slug).startswith(_flatten(folder))
         }
-    names = projects.list_enclosing(reader, place) if os.path.isabs(place) else {place}
+    names = projects.list_enclosing(reader, path_or_name) if os.path.isabs(path_or_name) else {path_or_name}
     spellings = {one for name in names for one in (name, projects.short_name(name))}
     return {project for project in named if project in spellings or project.lower() in spellings}
 
 
 def _flatten(path: str) -> str:
     return "".join(f"{word}-" for word in re.findall(r"[A-Za-z0-9]+", path))
-
-
-class AgentReach:
-    """Which paths an agent may have perdure read: not ignored ones, nor hidden ones outside its project."""
-
-    def __init__(self, folder: str | None) -> None:
-        """`folder` is the agent's working folder. The home folder, and those above it, are no project."""
-        tops = [git.worktree_around(folder), folder] if folder else []
-        self._project = next((top for top in tops if top and not is_within(private.home(), top)), None)
-
-    def is_in_project(self, path: str) -> bool:
-        return self._project is not None and is_within(path, self._project)
-
-    def is_hidden(self, path: str) -> bool:
-        return not self.is_in_project(path) and private.is_hidden(path)
-
-    def require(self, path: str, root: str | None) -> None:
-        """`root` is the deepest root around the path. A person chose that, so an agent may search it."""
-        from perdure._ingest import discover
-
-        if private.is_hidden(path, below=root or "/") and self.is_hidden(path):
-            cause = "is hidden, and lies outside your project"
-        elif discover.is_ignored(path, below=root or "/"):
-            cause = "is listed in an ignore file"
-        else:
-            return
-        raise NotAllowed(
-            f"{path} {cause}, so it is not read for an agent. The user can run `perdure index` on it."
-        )

@@ -1,4 +1,4 @@
-"""The store as an agent sees it: a record is redacted as it is read, before anything cuts or quotes it."""
+"""The store as an agent sees it. Records are redacted on reading, before they are shortened or quoted."""
 
 import functools
 import os
@@ -6,16 +6,55 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, cast
 
+from perdure._base import git
+from perdure._base.errors import NotAllowed
 from perdure._base.filters import Filter
+from perdure._base.paths import is_within
 from perdure._base.records import Hit, Record, Vector
 from perdure._base.redaction import redact, redact_hit
 from perdure._core import roots
-from perdure._core.admission import AgentReach
+from perdure._ingest import private
 from perdure._storage.protocol import Reader, RecordKey, Storage
 
 
+class AgentReach:
+    """The paths that perdure reads for an agent: none that is ignored, or hidden outside its project."""
+
+    def __init__(self, folder: str | None) -> None:
+        """`folder` is the agent's working folder. The home folder and its parents are not projects."""
+        candidates = [git.worktree_around(folder), folder] if folder else []
+        self._project = next(
+            (
+                path_of_project
+                for path_of_project in candidates
+                if path_of_project and not is_within(private.home(), path_of_project)
+            ),
+            None,
+        )
+
+    def is_in_project(self, path: str) -> bool:
+        return self._project is not None and is_within(path, self._project)
+
+    def is_hidden(self, path: str) -> bool:
+        return not self.is_in_project(path) and private.is_hidden(path)
+
+    def require(self, path: str, root: str | None) -> None:
+        """`root` is the deepest root around the path. A person chose that, so an agent may search it."""
+        from perdure._ingest import discover
+
+        if private.is_hidden(path, below=root or "/") and self.is_hidden(path):
+            cause = "is hidden, and lies outside your project"
+        elif discover.is_ignored(path, below=root or "/"):
+            cause = "is listed in an ignore file"
+        else:
+            return
+        raise NotAllowed(
+            f"{path} {cause}, so it is not read for an agent. The user can run `perdure index` on it."
+        )
+
+
 class _RedactingReader:
-    """A search reads hundreds of passages to rank them. `redact_hits` masks the few that it returns."""
+    """Redacts whole records. Passages are not redacted for ranking: `redact_hits` masks the returned ones."""
 
     def __init__(self, reader: Reader, reach: AgentReach) -> None:
         self._reader, self._reach = reader, reach
@@ -25,7 +64,7 @@ class _RedactingReader:
         return list(roots.read_roots(self._reader))
 
     def is_visible(self, record: Record) -> bool:
-        """A file that only a person's search has read is not for an agent if it is hidden or ignored."""
+        """Hide a hidden or ignored file that is in the store only because a person searched it."""
         path = record.source or ""
         if record.origin != "file" or not os.path.isabs(path) or roots.find_deepest(self._roots, path):
             return True
@@ -48,18 +87,18 @@ class _RedactingReader:
     def records(self, selection: Filter, **options: Any) -> Iterator[Record]:
         return map(redact, filter(self.is_visible, self._reader.records(selection, **options)))
 
-    def last_version(self, address: RecordKey, **options: Any) -> Record | None:
-        return redact(self._reader.last_version(address, **options))
+    def last_version(self, key: RecordKey, **options: Any) -> Record | None:
+        return redact(self._reader.last_version(key, **options))
 
     def nearest(self, vector: Vector, selection: Filter, limit: int) -> list[Hit]:
         return redact(self._reader.nearest(vector, selection, limit))
 
-    def heading(self, address: RecordKey, line: int) -> str:
-        return redact(self._reader.heading(address, line))
+    def heading(self, key: RecordKey, line: int) -> str:
+        return redact(self._reader.heading(key, line))
 
 
 class AgentStorage:
-    """A write transaction sees the true text, so that no change stores a mask in place of a secret."""
+    """Redacts reads. A write transaction sees the real text, so that it never stores a mask."""
 
     def __init__(self, storage: Storage, reach: AgentReach) -> None:
         self.storage = storage
@@ -69,7 +108,7 @@ class AgentStorage:
         return getattr(self.storage, name)
 
     def __eq__(self, other: object) -> bool:
-        """All agents read the same, so they share what is cached by storage."""
+        """The views of one storage are equal, so that they share the caches that are keyed by storage."""
         return isinstance(other, AgentStorage) and other.storage is self.storage
 
     def __hash__(self) -> int:
@@ -87,13 +126,15 @@ def for_agent(storage: Storage, folder: str | None) -> Storage:
 
 
 def redact_hits(storage: Storage, hits: list[Hit]) -> None:
-    """Mask the hits in place, if an agent is to get them."""
+    """Mask the hits in place, if the caller is an agent."""
     if isinstance(storage, AgentStorage):
         with storage.storage.read() as reader:
-            addresses = {RecordKey(hit.collection, hit.id) for hit in hits}
+            record_keys = {RecordKey(hit.collection, hit.id) for hit in hits}
             view = _RedactingReader(reader, storage.reach)
             found = [
-                (key, record) for key in addresses for record in reader.get(key.collection, [key.id]).values()
+                (key, record)
+                for key in record_keys
+                for record in reader.get(key.collection, [key.id]).values()
             ]
             texts = {key: record.text for key, record in found if view.is_visible(record)}
         keys = (RecordKey(hit.collection, hit.id) for hit in hits)
@@ -103,7 +144,7 @@ def redact_hits(storage: Storage, hits: list[Hit]) -> None:
 
 
 def like(view: Storage, other: Storage) -> Storage:
-    """Another storage, as the same caller sees it."""
+    """Wrap `other` for the same caller as `view`."""
     return cast(Storage, AgentStorage(other, view.reach)) if isinstance(view, AgentStorage) else other
 
 
@@ -112,5 +153,5 @@ def unwrap(storage: Storage) -> Storage:
 
 
 def reach_of(storage: Storage) -> AgentReach | None:
-    """None for a person."""
+    """Return None if the caller is a person."""
     return storage.reach if isinstance(storage, AgentStorage) else None

@@ -1,9 +1,4 @@
-"""What somebody who looks through a store needs: pages of records, half-typed words, recent activity.
-
-Memories as they are shown: a page of them, each with its links and whether a change can be undone.
-
-Bounding a search by the dates that notes give themselves. `since` and `until` go by the last change.
-"""
+"""Queries for browsing a store: pages of records and memories, word completion and recent activity."""
 
 import re
 from collections import Counter
@@ -20,12 +15,12 @@ from perdure._base.records import Hit, Record, date_of, hit_of
 from perdure._base.times import parse_time
 from perdure._storage.protocol import Reader, RecordKey, Storage
 
-# The index knows only whole words, so finishing one reads texts. Past this size that outlasts a keystroke.
+# The index has only whole words, so completion scans the texts. Above this size it is too slow for typing.
 COMPLETION_PASSAGES = 200_000
 _COMPLETION_RECORDS = 10
-_HALF_WORD = re.compile(r"(?<![\w\"“])[^\W\d_]{2,40}\Z")
-_OPENING_CHARACTERS = 3000
-_WRITINGS = ("note", "code", "session", "memory")
+_PARTIAL_WORD = re.compile(r"(?<![\w\"“])[^\W\d_]{2,40}\Z")
+_PREVIEW_CHARACTERS = 3000
+_TEXT_KINDS = ("note", "code", "session", "memory")
 _ACTIVITIES = {"files": ("note", "code"), "conversations": ("session",), "memories": ("memory",)}
 
 
@@ -46,8 +41,8 @@ def is_current(reader: Reader, record: Record) -> bool:
 
 
 def hit_from_start(record: Record) -> Hit:
-    """The start of a record, as a hit."""
-    return replace(hit_of(record, (record.text or "")[:_OPENING_CHARACTERS]), updated=date_of(record))
+    """Make a hit from the start of a record."""
+    return replace(hit_of(record, (record.text or "")[:_PREVIEW_CHARACTERS]), updated=date_of(record))
 
 
 MemoryGroup = Literal["golden", "agent", "review"]
@@ -56,7 +51,7 @@ _LINK_CHARACTERS = 200
 
 
 class Link(NamedTuple):
-    """A relation as one of its two memories sees it."""
+    """A relation, from the point of view of one of its two memories."""
 
     type: str
     id: str
@@ -92,41 +87,43 @@ class Browser:
         text_limit: int | None,
     ) -> Page:
         """Records without their vectors. A page of long texts ends early, so that it has a bounded size."""
-        records, room = [], limits.TEXT_CHARACTERS
+        records, characters_left = [], limits.TEXT_CHARACTERS
         with self._storage.read() as reader:
             for record in reader.records(selection, limit=limit, offset=offset, newest_first=newest_first):
                 record.text, record.vector = record.text and record.text[:text_limit], None
                 records.append(record)
-                if (room := room - len(record.text or "") - len(str(record.metadata))) < 0:
+                if (
+                    characters_left := characters_left - len(record.text or "") - len(str(record.metadata))
+                ) < 0:
                     break
             return Page(records, reader.count(selection))
 
     def complete_query(self, query: str, selection: Filter) -> str:
-        """The query with its last word finished as stored texts finish it, unless that is a word already."""
-        half = _HALF_WORD.search(query)
-        terms = words.terms(half[0]) if half else []
-        if not half or len(terms) != 1:
+        """Complete the query's last word from the stored texts, unless it is a stored word already."""
+        partial = _PARTIAL_WORD.search(query)
+        terms = words.terms(partial[0]) if partial else []
+        if not partial or len(terms) != 1:
             return query
-        start = half[0].lower()
-        # The plain tests leave few texts for the pattern. Unsorted, the scan stops once it has enough.
+        start = partial[0].lower()
+        # The substring tests leave few texts for the regex. Without sorting, the scan stops at the limit.
         spellings = Junction(
-            "or", tuple(Text(one, regex=False) for one in {half[0], start, start.capitalize()})
+            "or", tuple(Text(one, regex=False) for one in {partial[0], start, start.capitalize()})
         )
-        begins_a_word = Junction("and", (spellings, Text(rf"(?i)(?:^|\PL){start}", regex=True)))
+        word_prefix = Junction("and", (spellings, Text(rf"(?i)(?:^|\PL){start}", regex=True)))
         with self._storage.read() as reader:
             if reader.frequency(terms[0], 1) or reader.passage_count() > COMPLETION_PASSAGES:
                 return query
-            found = list(reader.records(selection._replace(where=begins_a_word), limit=_COMPLETION_RECORDS))
+            found = list(reader.records(selection._replace(where=word_prefix), limit=_COMPLETION_RECORDS))
         whole = re.compile(rf"(?<![^\W\d_]){start}[^\W\d_]{{1,40}}", re.IGNORECASE)
         counts = Counter(word.lower() for record in found for word in whole.findall(record.text or ""))
-        return query[: half.start()] + counts.most_common(1)[0][0] if counts else query
+        return query[: partial.start()] + counts.most_common(1)[0][0] if counts else query
 
     def list_latest(self, selection: Filter, limit: int) -> list[Hit]:
         """What a search shows before there is a query."""
         with self._storage.read() as reader:
-            writings = selection._replace(kinds=_WRITINGS)
-            if not selection.kinds and not selection.tags and reader.count(writings):
-                selection = writings  # Else an address book or next year's meetings would always come first.
+            texts_only = selection._replace(kinds=_TEXT_KINDS)
+            if not selection.kinds and not selection.tags and reader.count(texts_only):
+                selection = texts_only  # Otherwise contacts or future events would always come first.
             return [hit_from_start(record) for record in iterate_newest(reader, selection, limit)]
 
     def count_activity(self, days: int) -> dict[date, dict[str, int]]:
@@ -161,52 +158,57 @@ class Browser:
                 return MemoryPage(
                     [_describe_memory(reader, memory) for memory in page], reader.count(selection)
                 )
-            every = reader.records(selection, newest_first=True)
-            return _page(reader, [one for one in every if type in (None, type_of(one))], shelf, limit, offset)
+            memories = reader.records(selection, newest_first=True)
+            return _build_page(
+                reader, [one for one in memories if type in (None, type_of(one))], shelf, limit, offset
+            )
 
     def list_found_memories(
         self, hits: Iterable[Hit], limit: int, *, shelf: MemoryGroup | None = None
     ) -> MemoryPage:
-        """The memories that the hits are passages of, each once."""
-        addresses = dict.fromkeys(RecordKey(hit.collection, hit.id) for hit in hits)
+        """List the memories that the hits belong to, without duplicates."""
+        keys = dict.fromkeys(RecordKey(hit.collection, hit.id) for hit in hits)
         with self._storage.read() as reader:
-            memories = [one for collection, id in addresses for one in reader.get(collection, [id]).values()]
-            return _page(reader, memories, shelf, limit, 0)
+            memories = [one for collection, id in keys for one in reader.get(collection, [id]).values()]
+            return _build_page(reader, memories, shelf, limit, 0)
 
     def narrow_by_note_date(
         self, selection: Filter, since: datetime | None, until: datetime | None
     ) -> Filter:
-        """Narrow it to the ids of that time, so that a search still fills its limit. This reads the notes."""
+        """Limit the filter to a period, using the date that a note states instead of its last change.
 
-        def is_timely(hit: Hit) -> bool:
+        This reads the notes and filters by id, so that a search still returns its full limit.
+        """
+
+        def is_in_range(hit: Hit) -> bool:
             written = written_at(hit)
             return (since is None or since <= written) and (until is None or written < until)
 
         with self._storage.read() as reader:
             changed = set(reader.addresses(selection._replace(since=since, until=until)))
             ids = set()
-            for notes in _notes(reader, selection):
+            for notes in _build_note_filters(reader, selection):
                 for note in reader.records(notes):
                     changed.discard(RecordKey(note.collection, note.id))
-                    if is_timely(hit_from_start(note)):
+                    if is_in_range(hit_from_start(note)):
                         ids.add(note.id)
-        return selection._replace(ids=tuple(ids | {address.id for address in changed}))
+        return selection._replace(ids=tuple(ids | {key.id for key in changed}))
 
 
 def type_of(memory: Record) -> str:
     return memory.type or "fact"
 
 
-def _page(
+def _build_page(
     reader: Reader, memories: list[Record], shelf: MemoryGroup | None, limit: int, offset: int
 ) -> MemoryPage:
-    kept = [memory for memory in memories if shelf is None or _is_on(shelf, reader, memory)]
+    kept = [memory for memory in memories if shelf is None or _is_in_group(shelf, reader, memory)]
     return MemoryPage(
         [_describe_memory(reader, memory) for memory in kept[offset : offset + limit]], len(kept)
     )
 
 
-def _is_on(shelf: MemoryGroup, reader: Reader, memory: Record) -> bool:
+def _is_in_group(shelf: MemoryGroup, reader: Reader, memory: Record) -> bool:
     if shelf != "review":
         return memory.golden if shelf == "golden" else memory.origin == "agent"
     if memory.origin == "file" or trust.is_nominated(memory):
@@ -216,8 +218,8 @@ def _is_on(shelf: MemoryGroup, reader: Reader, memory: Record) -> bool:
 
 
 def _describe_memory(reader: Reader, memory: Record) -> MemoryView:
-    address = RecordKey(memory.collection, memory.id)
-    incoming = reader.related_to(address)
+    key = RecordKey(memory.collection, memory.id)
+    incoming = reader.related_to(key)
     others = reader.get(memory.collection, list({one.target for one in (*memory.relations, *incoming)}))
     texts = {id: (other.text or "")[:_LINK_CHARACTERS] for id, other in others.items()}
     links = [
@@ -225,11 +227,11 @@ def _describe_memory(reader: Reader, memory: Record) -> MemoryView:
         for is_incoming, relations in ((False, memory.relations), (True, incoming))
         for type, id in relations
     ]
-    return MemoryView(memory, reader.last_version(address) is not None, links)
+    return MemoryView(memory, reader.last_version(key) is not None, links)
 
 
-def _notes(reader: Reader, selection: Filter) -> list[Filter]:
-    """The collections of Chroma's clients may be large, and hold no files."""
+def _build_note_filters(reader: Reader, selection: Filter) -> list[Filter]:
+    """Skip the collections of Chroma's clients, which may be large and contain no files."""
     if selection.kinds and "note" not in selection.kinds:
         return []
     return [

@@ -1,6 +1,6 @@
-"""Undo and redo. Each keeps the version that it replaces, so the other one can bring it back.
+"""Removing records (forget and purge) and restoring earlier versions (undo and redo).
 
-Forgetting records, and bringing back what was forgotten or revised.
+Undo and redo each keep the version that they replace, so each can reverse the other.
 """
 
 import os
@@ -12,218 +12,20 @@ from dataclasses import replace
 from typing import Any
 
 from perdure._base import trust
-from perdure._base.errors import NotAllowed, NotFound
+from perdure._base.errors import InvalidInput, NotAllowed, NotFound
 from perdure._base.filters import Field, Filter
 from perdure._base.paths import is_within, qualify, real_path, unqualify
 from perdure._base.records import DEFAULT_COLLECTION, Origin, Record
 from perdure._core import agent_view, golden, lookup, roots, search_cache, state, tombstones, writes
+from perdure._core.reports import PurgeReport
 from perdure._storage.protocol import Reader, RecordKey, Storage
 
 _BULK_RECORDS = 1000
 _CONTENT = ("text", "title", "tags", "metadata", "project", "type", "importance")
 
 
-def redo(storage: Storage, id: str, collection: str | None, origin: Origin) -> int:
-    with storage.read() as reader:
-        address = lookup.find_exact(reader, id, collection)
-    return restore_version(storage, address, origin, undone=True) if address else 0
-
-
-def restore_version(storage: Storage, address: RecordKey, origin: Origin, *, undone: bool = False) -> int:
-    """Bring back the last version, or with `undone` the one that an undo replaced."""
-    with storage.write() as writer:
-        version = writer.last_version(address, undone=undone)
-        if version is None:
-            return 0
-        current = writer.get(address.collection, [address.id]).get(address.id)
-        for record in filter(None, (version, current)):
-            golden.protect(writer, record, origin, "undo a change to")
-        if not current:
-            reason = writer.get_state(state.TOMBSTONES, tombstones.hash_record_id(version, writer.machine))
-            _require_own_forget(reason, address.id, origin)
-        gained = [one for one in version.relations if not current or one not in current.relations]
-        golden.protect_targets(writer, address.collection, gained, origin)
-        if current and current.kind == version.kind == "memory":
-            version = _keep_standing(version, current)
-        writer.swap_version(address, undone=undone)
-        if writer.get_state(state.FORGOTTEN, address.id):
-            writer.set_state(state.FORGOTTEN, {address.id: None})
-        tombstones.remove(
-            writer, [tombstones.hash_record_id(version, writer.machine), *tombstones.hash_text(version)]
-        )
-        writes.save(writer, [writes.prepare(version)], keep_version=False)
-        return 1
-
-
-def _keep_standing(version: Record, current: Record) -> Record:
-    """The version, with the rank, confidence and relations that the memory has gained since."""
-    if all(getattr(version, name) == getattr(current, name) for name in _CONTENT):
-        return version  # The edit changed the standing alone, so that is what is taken back.
-    if trust.confidence(current) > trust.confidence(version):
-        version = replace(version, confidence=current.confidence, used=current.used)
-    if current.golden:
-        version = replace(version, golden=True, origin=current.origin)
-    return replace(version, relations=list(dict.fromkeys([*version.relations, *current.relations])))
-
-
-def forget(
-    storage: Storage,
-    names: Sequence[lookup.Path],
-    collection: str | None,
-    *,
-    origin: Origin = "person",
-    force: bool = False,
-) -> int:
-    """Forget records in one change. A path object stands for every file below it."""
-    local = find_searched(storage, names)
-    with storage.write() as writer:
-        addresses: dict[RecordKey, None] = {}
-        paths = list(local)
-        for name in names:
-            found, path = _resolve(writer, name, collection)
-            addresses |= dict.fromkeys(found)
-            paths += [path] if path and found else []
-        addresses |= dict.fromkeys(list_dependents(writer, list(addresses)))
-        records = [lookup.load(writer, address) for address in addresses]
-        for record in records:
-            golden.protect(writer, record, origin, "forget")
-            if record.golden and not force:
-                raise NotAllowed(f"{record.id} is a golden rule. Use --force (force=True) to forget it.")
-        files = [RecordKey(one.collection, one.id) for one in records if roots.mirrors_a_file(writer, one)]
-        cached = [record for found_here in local.values() for record in found_here]
-        changes = plan_marks(
-            writer,
-            records,
-            cached,
-            paths,
-            tombstones.FORGOTTEN if origin == "person" else tombstones.BY_AGENT,
-            folders=collection is None,
-        )
-        for topic, values in changes.items():
-            writer.set_state(topic, values)
-        others = list(addresses.keys() - set(files))
-        count = writer.remove(files, keep_version=False) + writer.remove(sorted(others), keep_version=True)
-    search_cache.erase_local(storage, cached)
-    return count + len(cached)
-
-
-def find_searched(storage: Storage, names: Sequence[lookup.Path]) -> dict[str, list[Record]]:
-    """What searches on a team's store have read on this machine, by each name that is a path."""
-    paths = [
-        real_path(name)
-        for name in names
-        if storage.machine and (isinstance(name, os.PathLike) or os.path.isabs(name))
-    ]
-    return {path: found for path in paths if (found := search_cache.find_local(storage, path))}
-
-
-def plan_marks(
-    reader: Reader,
-    records: Sequence[Record],
-    cached: Sequence[Record],
-    paths: Sequence[str],
-    reason: str,
-    *,
-    folders: bool,
-) -> dict[str, dict[str, Any]]:
-    """The marks that keep these records out from now on, with the files and folders that were named.
-
-    `cached` are records that a team does not have, so they leave only hashes.
-    """
-    changes: defaultdict[str, dict[str, Any]] = defaultdict(dict)
-    sources = {record.source: record.collection for record in records}
-    files = {one.source or "": one.collection for one in records if roots.mirrors_a_file(reader, one)}
-    keys = [key for record in cached for key in tombstones.hash_path(record.source or "")]
-    for path in paths:  # A file that was named is forgotten as a whole, with the events that it gains later.
-        files |= {file: sources[file] for file in roots.read_files(reader, path).keys() & sources.keys()}
-        if folders and os.path.isdir(path):
-            keys += tombstones.hash_path(path)
-            if below := [was_in for source, was_in in sources.items() if is_within(source or "", path)]:
-                changes[state.FORGOTTEN][path] = below[0]
-    for file, was_in in files.items():
-        changes[state.FORGOTTEN][file], changes[state.FILES][file] = was_in, None
-        keys += tombstones.hash_path(file)
-    duplicated = _find_duplicated(reader, records, set(files))
-    for record in (*records, *cached):
-        keys.append(tombstones.hash_record_id(record, reader.machine))
-        if record.text not in duplicated and (
-            reason == tombstones.PURGED or _is_distinctive(record, paths, len(records))
-        ):
-            keys += tombstones.hash_text(record)
-    for record in records:
-        if record.origin == "file" or record.kind == "session":
-            changes[state.FORGOTTEN][record.id] = record.collection
-        if record.kind == "session" and (bookmark := reader.get_state(state.SESSIONS, record.id)):
-            from perdure._core.sessions import Bookmark
-
-            is_kept = reason != tombstones.PURGED  # After `undo`, the capture goes on from there.
-            changes[state.SESSIONS][record.id] = Bookmark(*bookmark).without_titles() if is_kept else None
-    changes[state.TOMBSTONES] = tombstones.as_marks(dict.fromkeys(keys, reason))
-    return dict(changes)
-
-
-def _is_distinctive(record: Record, paths: Sequence[str], count: int) -> bool:
-    """Whether the same text elsewhere is surely the same thing.
-
-    Not so the code in a forgotten folder, which another clone has too, or a program's bulk of records.
-    """
-    if record.origin == "file":
-        return record.kind != "code" or record.source in paths or not paths
-    return record.kind in ("memory", "session") or count <= _BULK_RECORDS
-
-
-def _find_duplicated(reader: Reader, records: Sequence[Record], leaving: set[str]) -> set[str | None]:
-    """The texts that a file which stays has too. Whoever forgets a copy does not mean the original."""
-    sizes = {mark.size for path in leaving if (mark := roots.read_file(reader, path))}
-    if not sizes:
-        return set()
-    texts = {record.text for record in records}
-    rivals = [
-        record
-        for path, mark in roots.read_files(reader, "/").items()
-        if mark.size in sizes and path not in leaving
-        for record in reader.get(mark.collection, [qualify(reader.machine, path)]).values()
-    ]
-    return {record.text for record in rivals if record.text in texts}
-
-
-def list_dependents(reader: Reader, addresses: Sequence[RecordKey]) -> list[RecordKey]:
-    """What must not outlive these sessions: their later parts, their subagents and their summaries."""
-    ids = {address.id for address in addresses}
-    if not ids:
-        return []
-    parts = [
-        address
-        for id in ids
-        if reader.get_state(state.SESSIONS, id)
-        for address in _list_parts(reader, id)
-        if address.id not in ids
-    ]
-    summed_up = Field("distilled_from", "in", (*ids, *(address.id for address in parts)))
-    return parts + reader.addresses(Filter(kinds=("note",), where=summed_up))
-
-
-def _list_parts(reader: Reader, session: str) -> list[RecordKey]:
-    bookmarks = reader.list_state(state.SESSIONS, f"{session}/agent-") | {
-        session: reader.get_state(state.SESSIONS, session)
-    }
-    return [
-        RecordKey(collection, id)
-        for name, (collection, _, parts, *_) in bookmarks.items()
-        for id in reader.get(collection, [name, *(f"{name}#{part}" for part in range(2, parts + 1))])
-    ]
-
-
-def _resolve(reader: Reader, name: lookup.Path, collection: str | None) -> tuple[list[RecordKey], str | None]:
-    """The records of that name, and the path if the name is one."""
-    if isinstance(name, os.PathLike):
-        return reader.addresses(Filter(collection, paths=(real_path(name),))), real_path(name)
-    key = lookup.find_exact(reader, name, collection)
-    return ([key] if key else []), None
-
-
 def resolve_target(storage: Storage, name: str, collection: str | None, *, forgotten: bool) -> lookup.Path:
-    """What a person means to forget, undo or purge: an id, or a path with everything below it."""
+    """Resolve the name given to forget, undo or purge: an id, or a path with everything below it."""
     path = real_path(name)
     with storage.read() as reader:
         for earlier in (False, True) if forgotten else (False,):
@@ -232,8 +34,8 @@ def resolve_target(storage: Storage, name: str, collection: str | None, *, forgo
         if reader.count(Filter(collection, paths=(path,))) or search_cache.find_local(storage, path):
             return pathlib.Path(path)
         if forgotten and (
-            forgotten_files(reader, path, collection)
-            or forgotten_below(reader, path, collection)
+            _list_forgotten_files(reader, path, collection)
+            or _list_forgotten_below(reader, path, collection)
             or _list_tombstones(reader, path, {}, "person")
         ):
             return pathlib.Path(path)
@@ -245,108 +47,234 @@ def resolve_target(storage: Storage, name: str, collection: str | None, *, forgo
     raise lookup.not_found(name, collection)
 
 
-def undo(storage: Storage, name: lookup.Path, collection: str | None, *, origin: Origin) -> int:
-    """Bring back a record's last version, or read forgotten files again."""
-    name = real_path(name) if isinstance(name, os.PathLike) else unqualify(storage.machine, name)
-    path = name
-    with storage.read() as reader:
-        address = lookup.find_exact(reader, name, collection, earlier=True)
-        files = {} if address else forgotten_files(reader, path, collection)
-        keys = [] if address else _list_tombstones(reader, path, files, origin)
-        addresses = [address] if address else forgotten_below(reader, path, collection)
-        if not (addresses or files or keys):
-            return 0
-        if (reach := agent_view.reach_of(storage)) and not address:
-            reach.require(path, roots.find_deepest(roots.read_roots(reader), path))
-        addresses += [
-            part for one in addresses for part in _forgotten_parts(reader, one) if part not in addresses
-        ]
-    restored = sum(restore_version(storage, address, origin) for address in addresses)
-    if files and not restored and not any(map(os.path.exists, files)):
-        raise NotFound(
-            f"{min(files)} is gone or unreadable, and the store keeps no copy of a forgotten file."
-        )
-    return restored + (_restore_files(storage, path, files, keys) if files or keys else 0)
-
-
-def _forgotten_parts(reader: Reader, session: RecordKey) -> list[RecordKey]:
-    """The later parts and the subagents of a forgotten session."""
-    if not reader.get_state(state.FORGOTTEN, session.id):
-        return []
-    ids = [id for end in ("#", "/agent-") for id in reader.list_state(state.FORGOTTEN, session.id + end)]
-    return [session._replace(id=id) for id in ids]
-
-
-def _list_tombstones(reader: Reader, under: str, files: dict[str, str], origin: Origin) -> list[str]:
-    """The keys that keep out a path or anything below it, under its present name or an earlier one."""
-    from perdure._ingest import discover
-
-    known = tombstones.Tombstones().refresh(reader)
-    if not (known and os.path.isabs(under) and os.path.exists(under)):
-        return []
-    paths = {*files, *discover.folders(under, ()), *(item.path for item in discover.walk(under, ()))}
-    keys = [key for path in paths for key in tombstones.hash_path(path)]
-    unread = {path for path in paths if os.path.isfile(path) and not roots.read_file(reader, path)}
-    keys = [key for key in (*keys, *_hash_texts(unread)) if known.find([key])]
-    _require_own_forget(known.find(keys), under, origin)
-    return keys
-
-
-def _require_own_forget(reason: str | None, name: str, origin: Origin) -> None:
-    if origin != "person" and reason in (tombstones.FORGOTTEN, tombstones.PURGED):
-        raise NotAllowed(f"The user removed {name}, so only they can bring it back, with `perdure undo`.")
-
-
-def forgotten_below(reader: Reader, under: str, collection: str | None) -> list[RecordKey]:
-    """The forgotten records that came from files below a path, but are not those files: sessions, events."""
-    forgotten = [
-        RecordKey(was_in, id)
-        for name, was_in in reader.list_state(state.FORGOTTEN).items()
-        for id in (name, qualify(reader.machine, name))  # A mark's name comes without this machine's.
-    ]
-    versions = {one: reader.last_version(one) for one in forgotten if collection in (None, one.collection)}
-    return [one for one, version in versions.items() if version and is_within(version.source or "", under)]
-
-
-def forgotten_files(reader: Reader, under: str, collection: str | None) -> dict[str, str]:
-    return {
-        path: was_in
-        for path, was_in in reader.list_state(state.FORGOTTEN, under).items()
-        if os.path.isabs(path) and is_within(path, under) and collection in (None, was_in)
-    }
-
-
-def _restore_files(storage: Storage, path: str, files: dict[str, str], keys: list[str]) -> int:
-    """Return how many files are in the store again. One that only a search had read is not read now."""
-    from perdure._core.indexer import Scan
-
-    present = {file: was_in for file, was_in in files.items() if os.path.exists(file)}
+def forget(
+    storage: Storage,
+    names: Sequence[lookup.Path],
+    collection: str | None,
+    *,
+    origin: Origin = "person",
+    force: bool = False,
+) -> int:
+    """Forget records in one change. A path object stands for every file below it."""
+    local = _find_searched(storage, names)
     with storage.write() as writer:
-        before = writer.count(Filter(paths=(path,)))
-        writer.set_state(state.FORGOTTEN, dict.fromkeys(present))
-        tombstones.remove(writer, keys)
-        if not present and search_cache.is_shared(
-            writer, path
-        ):  # It has another name than when it was forgotten.
-            present = {path: DEFAULT_COLLECTION}
-    for collection in set(present.values()):
-        Scan(storage, collection, restoring=True).run([one for one in present if present[one] == collection])
+        record_keys: dict[RecordKey, None] = {}
+        paths = list(local)
+        for name in names:
+            found, path = _resolve(writer, name, collection)
+            record_keys |= dict.fromkeys(found)
+            paths += [path] if path and found else []
+        record_keys |= dict.fromkeys(_list_dependents(writer, list(record_keys)))
+        records = [lookup.load(writer, record_key) for record_key in record_keys]
+        for record in records:
+            golden.protect(writer, record, origin, "forget")
+            if record.golden and not force:
+                raise NotAllowed(f"{record.id} is a golden rule. Use --force (force=True) to forget it.")
+        files = [RecordKey(one.collection, one.id) for one in records if roots.mirrors_a_file(writer, one)]
+        cached = [record for found in local.values() for record in found]
+        changes = _plan_state_changes(
+            writer,
+            records,
+            cached,
+            paths,
+            tombstones.FORGOTTEN if origin == "person" else tombstones.BY_AGENT,
+            folders=collection is None,
+        )
+        for namespace, values in changes.items():
+            writer.set_state(namespace, values)
+        others = list(record_keys.keys() - set(files))
+        count = writer.remove(files, keep_version=False) + writer.remove(sorted(others), keep_version=True)
+    search_cache.erase_local(storage, cached)
+    return count + len(cached)
+
+
+def purge(storage: Storage, names: Sequence[lookup.Path], collection: str | None) -> PurgeReport:
+    """Erase records, whether they are stored or were forgotten before. Names are as in `forget`."""
+    local = _find_searched(storage, names)
+    cached = [record for found in local.values() for record in found]
     with storage.read() as reader:
-        return reader.count(Filter(paths=(path,))) - before
+        record_keys: list[RecordKey] = []
+        paths = list(local)
+        for name in names:
+            found = _find_with_traces(storage, reader, name, collection)
+            record_keys += found
+            paths += [real_path(name)] if found and isinstance(name, os.PathLike) else []
+        record_keys += _list_dependents(reader, record_keys)
+        record_keys += _list_citing_chats(reader, {one.id for one in record_keys})
+        record_keys = list(dict.fromkeys(record_keys))
+        records, gone = [], {}
+        for record_key in record_keys:
+            stored = reader.get(record_key.collection, [record_key.id]).get(record_key.id)
+            if stored and stored.golden:
+                raise NotAllowed(f"{stored.id} is a golden rule. Forget it with --force (force=True) first.")
+            if record := stored or reader.last_version(record_key):
+                records.append(record)
+            else:
+                gone[record_key.id] = state.FORGOTTEN_IDS.get(reader, record_key.id)
+        changes = _plan_state_changes(
+            reader, records, cached, paths, tombstones.PURGED, folders=not collection
+        )
+    if not (record_keys or cached):
+        return PurgeReport(0, [])
+    forgotten = {id: old_collection for id, old_collection in gone.items() if old_collection} | {
+        one.id: one.collection for one in records
+    }
+    changes[state.FORGOTTEN_IDS.name] = changes.get(state.FORGOTTEN_IDS.name, {}) | forgotten
+    changes[state.SESSIONS.name] = changes.get(state.SESSIONS.name, {}) | {
+        id: None for id in gone if id[:1] != "/"
+    }
+    changes[state.TOMBSTONES.name] |= tombstones.to_state(
+        {tombstones.hash_id(id): tombstones.PURGED for id in gone}
+    )
+    search_cache.erase_local(storage, cached)
+    remaining = storage.purge(record_keys or [RecordKey("", "")], changes)
+    sources = {one.source for one in (*records, *cached) if one.origin == "file" or one.kind == "session"}
+    remaining += sorted(source for source in sources | gone.keys() if source and os.path.isfile(source))
+    count = sum(not os.path.isdir(record_key.id) or record_key.id not in gone for record_key in record_keys)
+    return PurgeReport(count + len(cached), remaining)
 
 
-def _hash_texts(paths: set[str]) -> list[str]:
-    from perdure._ingest.readers import registry
+def _find_with_traces(
+    storage: Storage, reader: Reader, name: lookup.Path, collection: str | None
+) -> list[RecordKey]:
+    """Find the records with that name, including earlier versions and those that only backups have."""
+    if isinstance(name, os.PathLike):
+        id = real_path(name)
+        found = [
+            RecordKey(old_collection, path)
+            for path, old_collection in _list_forgotten_files(reader, id, collection).items()
+        ]
+        found += _list_forgotten_below(reader, id, collection) + reader.addresses(
+            Filter(collection, paths=(id,))
+        )
+    else:
+        id = name
+        keys = {lookup.find_exact(reader, id, collection, earlier=earlier) for earlier in (False, True)}
+        found = [key for key in keys if key]
+        if len(found) > 1:
+            raise InvalidInput(f"The id {id!r} is or was in several collections. Name the collection.")
+    return found or ([RecordKey(collection or "", id)] if storage.has_traces(id) else [])
 
-    keys = []
-    for path in paths:
-        with suppress(registry.Unreadable):  # Then it has no text that a tombstone could match.
-            keys += [key for record in registry.read(path).records for key in tombstones.hash_text(record)]
-    return keys
+
+def _find_searched(storage: Storage, names: Sequence[lookup.Path]) -> dict[str, list[Record]]:
+    """Return the locally cached records of a team's store, for each name that is a path."""
+    paths = [
+        real_path(name)
+        for name in names
+        if storage.machine and (isinstance(name, os.PathLike) or os.path.isabs(name))
+    ]
+    return {path: found for path in paths if (found := search_cache.find_local(storage, path))}
 
 
-def list_citing_chats(reader: Reader, ids: set[str]) -> list[RecordKey]:
-    """The conversations kept by `ask` whose answers drew on these records, and so may quote them."""
+def _resolve(reader: Reader, name: lookup.Path, collection: str | None) -> tuple[list[RecordKey], str | None]:
+    """Return the keys of the records with that name, and the path if the name is one."""
+    if isinstance(name, os.PathLike):
+        return reader.addresses(Filter(collection, paths=(real_path(name),))), real_path(name)
+    key = lookup.find_exact(reader, name, collection)
+    return ([key] if key else []), None
+
+
+def _plan_state_changes(
+    reader: Reader,
+    records: Sequence[Record],
+    cached: Sequence[Record],
+    paths: Sequence[str],
+    reason: str,
+    *,
+    folders: bool,
+) -> dict[str, dict[str, Any]]:
+    """Return the state changes that keep these records and paths out of the store from now on.
+
+    `cached` are records that the team does not have, so only their hashes are stored.
+    """
+    changes: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+    sources = {record.source: record.collection for record in records}
+    files = {one.source or "": one.collection for one in records if roots.mirrors_a_file(reader, one)}
+    hashes = [key for record in cached for key in tombstones.hash_path(record.source or "")]
+    for path in paths:  # A named file is forgotten as a whole, including events added to it later.
+        files |= {file: sources[file] for file in roots.read_files(reader, path).keys() & sources.keys()}
+        if folders and os.path.isdir(path):
+            hashes += tombstones.hash_path(path)
+            if below := [
+                old_collection for source, old_collection in sources.items() if is_within(source or "", path)
+            ]:
+                changes[state.FORGOTTEN_IDS.name][path] = below[0]
+    for file, old_collection in files.items():
+        changes[state.FORGOTTEN_IDS.name][file], changes[state.FILES.name][file] = old_collection, None
+        hashes += tombstones.hash_path(file)
+    duplicated = _find_duplicated(reader, records, set(files))
+    for record in (*records, *cached):
+        hashes.append(tombstones.hash_record_id(record, reader.machine))
+        if record.text not in duplicated and (
+            reason == tombstones.PURGED or _is_distinctive(record, paths, len(records))
+        ):
+            hashes += tombstones.hash_text(record)
+    for record in records:
+        if record.origin == "file" or record.kind == "session":
+            changes[state.FORGOTTEN_IDS.name][record.id] = record.collection
+        if record.kind == "session" and (bookmark := state.SESSIONS.get(reader, record.id)):
+            from perdure._core.sessions import strip_titles
+
+            is_kept = reason != tombstones.PURGED  # After `undo`, capture continues from the bookmark.
+            changes[state.SESSIONS.name][record.id] = strip_titles(bookmark) if is_kept else None
+    changes[state.TOMBSTONES.name] = tombstones.to_state(dict.fromkeys(hashes, reason))
+    return dict(changes)
+
+
+def _is_distinctive(record: Record, paths: Sequence[str], count: int) -> bool:
+    """Whether the same text elsewhere must be a copy of this record.
+
+    That is not true of code in a forgotten folder, which other clones have too, or of bulk data.
+    """
+    if record.origin == "file":
+        return record.kind != "code" or record.source in paths or not paths
+    return record.kind in ("memory", "session") or count <= _BULK_RECORDS
+
+
+def _find_duplicated(reader: Reader, records: Sequence[Record], removed: set[str]) -> set[str | None]:
+    """Return the texts that a remaining file has too. Forgetting a copy must not block the original."""
+    sizes = {file_state.size for path in removed if (file_state := roots.read_file(reader, path))}
+    if not sizes:
+        return set()
+    texts = {record.text for record in records}
+    remaining = [
+        record
+        for path, file_state in roots.read_files(reader, "/").items()
+        if file_state.size in sizes and path not in removed
+        for record in reader.get(file_state.collection, [qualify(reader.machine, path)]).values()
+    ]
+    return {record.text for record in remaining if record.text in texts}
+
+
+def _list_dependents(reader: Reader, record_keys: Sequence[RecordKey]) -> list[RecordKey]:
+    """List what is removed with these sessions: their later parts, subagents and summaries."""
+    ids = {record_key.id for record_key in record_keys}
+    if not ids:
+        return []
+    parts = [
+        record_key
+        for id in ids
+        if state.SESSIONS.get(reader, id)
+        for record_key in _list_parts(reader, id)
+        if record_key.id not in ids
+    ]
+    is_summary = Field("distilled_from", "in", (*ids, *(record_key.id for record_key in parts)))
+    return parts + reader.addresses(Filter(kinds=("note",), where=is_summary))
+
+
+def _list_parts(reader: Reader, session: str) -> list[RecordKey]:
+    bookmarks = state.SESSIONS.list(reader, f"{session}/agent-")
+    if own := state.SESSIONS.get(reader, session):
+        bookmarks[session] = own
+    return [
+        RecordKey(one.collection, id)
+        for name, one in bookmarks.items()
+        for id in reader.get(one.collection, [name, *(f"{name}#{part}" for part in range(2, one.part + 1))])
+    ]
+
+
+def _list_citing_chats(reader: Reader, ids: set[str]) -> list[RecordKey]:
+    """List the conversations saved by `ask` that cite these records, and so may quote them."""
     chats = Filter(DEFAULT_COLLECTION, kinds=("session",), where=Field("client", "in", ("perdure",)))
     return [
         RecordKey(chat.collection, chat.id)
@@ -355,3 +283,151 @@ def list_citing_chats(reader: Reader, ids: set[str]) -> list[RecordKey]:
             source.get("id") in ids for one in chat.metadata.get("exchanges", ()) for source in one["sources"]
         )
     ]
+
+
+def undo(storage: Storage, name: lookup.Path, collection: str | None, *, origin: Origin) -> int:
+    """Bring back a record's last version, or read forgotten files again."""
+    name = real_path(name) if isinstance(name, os.PathLike) else unqualify(storage.machine, name)
+    path = name
+    with storage.read() as reader:
+        record_key = lookup.find_exact(reader, name, collection, earlier=True)
+        files = {} if record_key else _list_forgotten_files(reader, path, collection)
+        hashes = [] if record_key else _list_tombstones(reader, path, files, origin)
+        record_keys = [record_key] if record_key else _list_forgotten_below(reader, path, collection)
+        if not (record_keys or files or hashes):
+            return 0
+        if (reach := agent_view.reach_of(storage)) and not record_key:
+            reach.require(path, roots.find_deepest(roots.read_roots(reader), path))
+        record_keys += [
+            part
+            for one in record_keys
+            for part in _list_forgotten_parts(reader, one)
+            if part not in record_keys
+        ]
+    restored = sum(_restore_version(storage, record_key, origin) for record_key in record_keys)
+    if files and not restored and not any(map(os.path.exists, files)):
+        raise NotFound(
+            f"{min(files)} is gone or unreadable, and the store keeps no copy of a forgotten file."
+        )
+    return restored + (_restore_files(storage, path, files, hashes) if files or hashes else 0)
+
+
+def redo(storage: Storage, id: str, collection: str | None, origin: Origin) -> int:
+    with storage.read() as reader:
+        record_key = lookup.find_exact(reader, id, collection)
+    return _restore_version(storage, record_key, origin, undone=True) if record_key else 0
+
+
+def _restore_version(storage: Storage, record_key: RecordKey, origin: Origin, *, undone: bool = False) -> int:
+    """Bring back the last version, or with `undone` the one that an undo replaced."""
+    with storage.write() as writer:
+        version = writer.last_version(record_key, undone=undone)
+        if version is None:
+            return 0
+        current = writer.get(record_key.collection, [record_key.id]).get(record_key.id)
+        for record in filter(None, (version, current)):
+            golden.protect(writer, record, origin, "undo a change to")
+        if not current:
+            reason = state.TOMBSTONES.get(writer, tombstones.hash_record_id(version, writer.machine))
+            _require_may_restore(reason, record_key.id, origin)
+        gained = [one for one in version.relations if not current or one not in current.relations]
+        golden.protect_targets(writer, record_key.collection, gained, origin)
+        if current and current.kind == version.kind == "memory":
+            version = _keep_trust(version, current)
+        writer.swap_version(record_key, undone=undone)
+        if state.FORGOTTEN_IDS.get(writer, record_key.id):
+            state.FORGOTTEN_IDS.set(writer, {record_key.id: None})
+        tombstones.remove(
+            writer, [tombstones.hash_record_id(version, writer.machine), *tombstones.hash_text(version)]
+        )
+        writes.save(writer, [writes.prepare(version)], keep_version=False)
+        return 1
+
+
+def _keep_trust(version: Record, current: Record) -> Record:
+    """Return the version with the golden status, confidence and relations that the memory has now."""
+    if all(getattr(version, name) == getattr(current, name) for name in _CONTENT):
+        return version  # The edit changed only the trust, so that is what undo reverses.
+    if trust.confidence(current) > trust.confidence(version):
+        version = replace(version, confidence=current.confidence, used=current.used)
+    if current.golden:
+        version = replace(version, golden=True, origin=current.origin)
+    return replace(version, relations=list(dict.fromkeys([*version.relations, *current.relations])))
+
+
+def _list_forgotten_parts(reader: Reader, session: RecordKey) -> list[RecordKey]:
+    """The later parts and the subagents of a forgotten session."""
+    if not state.FORGOTTEN_IDS.get(reader, session.id):
+        return []
+    ids = [id for end in ("#", "/agent-") for id in state.FORGOTTEN_IDS.list(reader, session.id + end)]
+    return [session._replace(id=id) for id in ids]
+
+
+def _list_tombstones(reader: Reader, under: str, files: dict[str, str], origin: Origin) -> list[str]:
+    """List the tombstone keys that block a path or anything below it, under its current or an old name."""
+    from perdure._ingest import discover
+
+    known = tombstones.Tombstones().refresh(reader)
+    if not (known and os.path.isabs(under) and os.path.exists(under)):
+        return []
+    paths = {*files, *discover.folders(under, ()), *(item.path for item in discover.walk(under, ()))}
+    hashes = [key for path in paths for key in tombstones.hash_path(path)]
+    unread = {path for path in paths if os.path.isfile(path) and not roots.read_file(reader, path)}
+    hashes = [key for key in (*hashes, *_hash_texts(unread)) if known.find([key])]
+    _require_may_restore(known.find(hashes), under, origin)
+    return hashes
+
+
+def _hash_texts(paths: set[str]) -> list[str]:
+    from perdure._ingest.readers import registry
+
+    hashes = []
+    for path in paths:
+        with suppress(registry.Unreadable):  # Then it has no text that a tombstone could match.
+            hashes += [key for record in registry.read(path).records for key in tombstones.hash_text(record)]
+    return hashes
+
+
+def _require_may_restore(reason: str | None, name: str, origin: Origin) -> None:
+    if origin != "person" and reason in (tombstones.FORGOTTEN, tombstones.PURGED):
+        raise NotAllowed(f"The user removed {name}, so only they can bring it back, with `perdure undo`.")
+
+
+def _list_forgotten_below(reader: Reader, under: str, collection: str | None) -> list[RecordKey]:
+    """List the forgotten sessions and events that came from files below a path."""
+    forgotten = [
+        RecordKey(old_collection, id)
+        for name, old_collection in state.FORGOTTEN_IDS.list(reader).items()
+        for id in (
+            name,
+            qualify(reader.machine, name),
+        )  # State keys are listed without this machine's prefix.
+    ]
+    versions = {one: reader.last_version(one) for one in forgotten if collection in (None, one.collection)}
+    return [one for one, version in versions.items() if version and is_within(version.source or "", under)]
+
+
+def _list_forgotten_files(reader: Reader, under: str, collection: str | None) -> dict[str, str]:
+    return {
+        path: old_collection
+        for path, old_collection in state.FORGOTTEN_IDS.list(reader, under).items()
+        if os.path.isabs(path) and is_within(path, under) and collection in (None, old_collection)
+    }
+
+
+def _restore_files(storage: Storage, path: str, files: dict[str, str], hashes: list[str]) -> int:
+    """Return how many files are in the store again. One that only a search had read is not read now."""
+    from perdure._core.indexer import Scan
+
+    present = {file: old_collection for file, old_collection in files.items() if os.path.exists(file)}
+    with storage.write() as writer:
+        before = writer.count(Filter(paths=(path,)))
+        state.FORGOTTEN_IDS.set(writer, dict.fromkeys(present))
+        tombstones.remove(writer, hashes)
+        # The file may have been renamed since it was forgotten.
+        if not present and search_cache.is_shared(writer, path):
+            present = {path: DEFAULT_COLLECTION}
+    for collection in set(present.values()):
+        Scan(storage, collection, restoring=True).run([one for one in present if present[one] == collection])
+    with storage.read() as reader:
+        return reader.count(Filter(paths=(path,))) - before

@@ -1,4 +1,4 @@
-"""Only a person makes, changes or mutes a golden rule. Every route asks here."""
+"""Checks that only a person creates, changes or mutes a golden rule. Every write path calls them."""
 
 from collections.abc import Iterable
 
@@ -25,7 +25,7 @@ def protect(reader: Reader, record: Record, origin: Origin | None, action: str) 
 def protect_targets(
     reader: Reader, collection: str, relations: Iterable[Relation], origin: Origin | None
 ) -> None:
-    """Refuse an agent's relations that would hide a rule or cast doubt on it."""
+    """Refuse an agent's relations that supersede or contradict a rule."""
     for type, verb in _OPPOSING.items() if origin != "person" else ():
         for rule in _find_rules(reader, collection, relations, type):
             require_person(origin, f"{verb} the golden rule {rule}")
@@ -37,7 +37,7 @@ def find_superseded(reader: Reader, memory: Record) -> list[str]:
 
 
 def require_visible(reader: Reader, memory: Record) -> None:
-    """Refuse to make a rule that no session would be told."""
+    """Refuse to make a superseded memory golden, because no session would receive it."""
     for type, successor in reader.related_to(RecordKey(memory.collection, memory.id)):
         if type == "supersedes":
             raise InvalidInput(
@@ -49,7 +49,7 @@ def require_visible(reader: Reader, memory: Record) -> None:
 def check_imported(reader: Reader, record: Record) -> None:
     """Refuse a record that no person wrote, if it would rewrite or hide a stored rule."""
     if record.origin in ("person", "file") or not (record.golden or record.relations):
-        return  # What came in a file hides nothing, and is never offered as a rule.
+        return  # A memory from a file supersedes nothing, and is never offered as a rule.
     old = reader.get(record.collection, [record.id]).get(record.id)
     gained = [one for one in record.relations if not old or one not in old.relations]
     rules = _find_rules(reader, record.collection, gained, "supersedes")

@@ -1,8 +1,6 @@
-"""What a file may make of its records. Anybody may have written it, so its own claims count for little.
+"""Indexing files: a scan makes the index match the files below some paths.
 
-A scan: bringing the index into line with the files below some paths.
-
-Keeping up with the roots unasked: what to watch, what a change below one calls for, and those scans.
+`Scan` does one run, and `RootMonitor` tells a file watcher what to scan.
 """
 
 import dataclasses
@@ -18,25 +16,26 @@ from perdure._base import limits
 from perdure._base.errors import InvalidInput, NotAllowed, NotFound
 from perdure._base.git import project_of
 from perdure._base.paths import is_named_after, is_whole_file, is_within, qualify
-from perdure._base.records import DEFAULT_COLLECTION, Record
+from perdure._base.records import DEFAULT_COLLECTION, Record, is_session_summary
 from perdure._core import agent_view, lookup, projects, roots, state, tombstones, writes
-from perdure._core.admission import IS_COPY, WAS_FORGOTTEN, WAS_PURGED, Admission, AgentReach
+from perdure._core.admission import IS_COPY, WAS_FORGOTTEN, WAS_PURGED, Admission
+from perdure._core.agent_view import AgentReach
 from perdure._core.reports import IndexReport, Progress, SkippedFile
-from perdure._core.roots import FileState, RootState
+from perdure._core.state import FileState, RootState
 from perdure._ingest import discover, names, private
 from perdure._ingest.discover import Found, is_left_out, likeliest_first, shortlist, stamp_of, walk
 from perdure._ingest.readers import registry
 from perdure._storage.protocol import Reader, RecordKey, SplitRecord, Storage, Writer
 
 
-class Claims:
-    """For one scan."""
+class _FileRecordRules:
+    """Limits what the records in a file may claim, because anybody may have written the file."""
 
     def __init__(self, machine: str | None) -> None:
         self._machine = machine
         self._project_of = functools.cache(project_of)
 
-    def placed(self, record: Record, path: str, collection: str) -> Record:
+    def locate(self, record: Record, path: str, collection: str) -> Record:
         """Give a record its file, collection and project. A memory from a file is never global."""
         folder = os.path.dirname(path)
         here = self._project_of(folder)
@@ -49,58 +48,58 @@ class Claims:
             project=project or (folder if record.kind == "memory" else None),
         )
 
-    def admitted(
+    def drop_conflicts(
         self, reader: Reader, entries: list[SplitRecord], path: str
     ) -> tuple[list[SplitRecord], bool]:
-        """Leave out what is stored already. Also say if another file was in the way."""
+        """Drop the entries whose id is taken. Also return whether another file took one."""
         allowed, shadowed = [], False
         for record, passages in entries:
-            rivals = _rivals(reader, record, path)
-            if not rivals:
+            conflicts = _find_conflicts(reader, record, path)
+            if not conflicts:
                 allowed.append(SplitRecord(record, passages))
-            elif record.metadata.get("client") == "thehook":  # A summary may stand beside its conversation.
+            elif is_session_summary(record):  # Keep it beside the transcript, under its file's id.
                 allowed.append(
                     SplitRecord(dataclasses.replace(record, id=qualify(self._machine, path)), passages)
                 )
             else:
-                shadowed |= any(rival.origin == "file" for rival in rivals)
+                shadowed |= any(other.origin == "file" for other in conflicts)
         return allowed, shadowed
 
 
-def _rivals(reader: Reader, record: Record, path: str) -> list[Record]:
+def _find_conflicts(reader: Reader, record: Record, path: str) -> list[Record]:
     if is_whole_file(record) and record.kind != "memory":
         return []
     others = [lookup.load(reader, one) for one in reader.find(record.id, None, prefix=False, earlier=False)]
-    if is_whole_file(record):  # Approval holds for the text that was approved.
+    if is_whole_file(record):  # An approval stays valid while the text is the same.
         return [other for other in others if other.origin != "file" and other.text == record.text]
     return [one for one in others if one.origin != "file" or (one.source != path and not _has_moved(one))]
 
 
 def _has_moved(record: Record) -> bool:
-    """A record whose file is gone has probably moved. Of another machine's file there is no telling."""
+    """A record whose file is gone has probably moved. Another machine's file cannot be checked."""
     return not record.source or (os.path.isabs(record.source) and not os.path.exists(record.source))
 
 
-# Some file systems keep times to two seconds. A file that new can change again under the same stamp.
+# Some file systems round times to two seconds, so a newer file can change without a change of its stamp.
 _COARSE_CLOCK_SECONDS = 2.0
-_UNSURE = "?"
+_UNCERTAIN_STAMP = "?"
 _HIDDEN = "hidden, and outside the agent's project"
 _COMMIT_EVERY_SECONDS = 1.0
-_RECORDS_A_COMMIT = 500
+_RECORDS_PER_COMMIT = 500
 
 
-class _Read(NamedTuple):
+class _FileResult(NamedTuple):
     path: str
-    mark: FileState
+    state: FileState
     entries: list[SplitRecord]
     captured: bool = False
-    """Whether it gave something new that is stored already, such as conversations."""
+    """Whether new data from it was already stored while it was read, such as conversations."""
     saved: frozenset[RecordKey] = frozenset()
-    """The records that were too many for one commit, and were stored ahead of the mark."""
+    """The records that were too many for one commit, and were stored before the file's state."""
 
 
 class Scan:
-    """One run. Each file's records and its mark are written together, so a run can stop anywhere."""
+    """One run. Each file's records and its state are written together, so a run can stop at any point."""
 
     def __init__(
         self,
@@ -122,12 +121,12 @@ class Scan:
         self._progress = progress
         self._roots: dict[str, RootState] = {}
         self._known: dict[str, FileState] = {}
-        self._claims = Claims(storage.machine)
+        self._record_rules = _FileRecordRules(storage.machine)
         self._registered: set[str] = set()
         self._counts: Counter[str] = Counter()
         self._skipped: dict[str, str] = {}
         self._warnings: list[str] = []
-        self._released = 0  # Records that files no longer hold.
+        self._removed_records = 0  # Records that were removed from files that still exist.
         self._deadline = math.inf
         self._wait: float | None = None
         self._terms: Sequence[str] = ()
@@ -174,76 +173,84 @@ class Scan:
             self._add_roots(paths)
             moved = self._drop_moved_roots(paths)
         nested = [root for root in self._roots if not paths or roots.find_deepest(paths, root)]
-        tops = sorted({*paths, *nested})
-        found, unavailable = self._walk(tops)
+        start_paths = sorted({*paths, *nested})
+        found, unavailable = self._walk(start_paths)
 
         ignored: set[str] = set()
-        if not paths:  # What a search read outside every root stays true to its file as well.
-            strays = [
-                path for path in self._known if path not in found and not roots.find_deepest(tops, path)
+        if not paths:  # Also update the files outside every root that searches have read.
+            outside_roots = [
+                path
+                for path in self._known
+                if path not in found and not roots.find_deepest(start_paths, path)
             ]
             ignored = {
-                path for path in strays if self._known[path].stamp != roots.IMPORTED and is_left_out(path)
+                path
+                for path in outside_roots
+                if self._known[path].stamp != roots.IMPORTED and is_left_out(path)
             }
             edited = [
                 path
-                for path in strays
+                for path in outside_roots
                 if path not in ignored and stamp_of(path) not in (None, self._known[path].stamp)
             ]
             found |= self._walk(edited)[0]
 
         changed = []
         for file in found.values():
-            mark = self._known.get(file.path)
-            if reason := self._check(file.path, mark):
+            known = self._known.get(file.path)
+            if reason := self._check(file.path, known):
                 self._skipped[file.path] = reason
-            elif self._rebuild or not mark or mark[:2] != (self._collection_of(file.path), file.stamp):
+            elif (
+                self._rebuild
+                or not known
+                or (known.collection, known.stamp) != (self._choose_collection(file.path), file.stamp)
+            ):
                 changed.append(file)
             else:
-                self._count(file.path, mark, "unchanged")
-        self._follow_forgotten_files()
+                self._count(file.path, known, "unchanged")
+        self._update_tombstones()
         unread = self._read_and_save(changed)
 
         # Removal comes last, so that a file which only moved keeps its vectors.
         gone: dict[str, FileState | None] = {
-            path: mark
-            for path, mark in self._known.items()
+            path: known
+            for path, known in self._known.items()
             if path in ignored
             or (
                 path not in found
                 and not roots.find_deepest(unavailable, path)
-                and _was_missed(path, mark, tops)
+                and _is_gone(path, known, start_paths)
             )
         }
         self._counts["removed"] += roots.drop_files(self._storage, gone | moved, self._wait)
-        if self._released or self._counts["removed"]:
+        if self._removed_records or self._counts["removed"]:
             self._read_shadowed()
         skipped = [SkippedFile(*item) for item in sorted(self._skipped.items())]
         counts = {name: self._counts[name] for name in ("added", "updated", "removed", "unchanged")}
         return IndexReport(**counts, skipped=skipped, warnings=self._warnings, pending=unread)
 
-    def _follow_forgotten_files(self) -> None:
-        """An editor replaces a file when it saves. Note the new file, so that it too is known after a rename."""
+    def _update_tombstones(self) -> None:
+        """An editor replaces a file when it saves. Add the new file's identity, to know it after a rename."""
         refused = [path for path, reason in self._skipped.items() if reason in (WAS_FORGOTTEN, WAS_PURGED)]
         if found := self._admission.list_new_tombstones(refused):
             with (self._team or self._storage).write(self._wait) as writer:
                 tombstones.write(writer, found)
 
-    def _check(self, path: str, mark: FileState | None) -> str | None:
-        """Why the file is not to be opened, if it is not."""
+    def _check(self, path: str, known: FileState | None) -> str | None:
+        """Return the reason not to open the file, if there is one."""
         root = roots.find_deepest(self._roots, path)
         if root and self._roots[root].skips_hidden and private.is_hidden(path, below=root):
             return _HIDDEN
         if not root and self._reach and self._reach.is_hidden(path):
             return _HIDDEN
-        refusal = None if mark or self._restoring else self._admission.check_path(path)
+        refusal = None if known or self._restoring else self._admission.check_path(path)
         return refusal.reason if refusal else None
 
     def _read_shadowed(self) -> None:
-        """A record that one file gave up may be in another as well, such as a meeting in two calendars."""
+        """Read again the files that lost an id conflict: a removed meeting may be in a second calendar."""
         with self._storage.read() as reader:
             self._known = {
-                path: mark for path, mark in roots.read_files(reader, "/").items() if mark.shadowed
+                path: known for path, known in roots.read_files(reader, "/").items() if known.shadowed
             }
         counts, self._collection = self._counts.copy(), None
         self._read_and_save([one for path in self._known for one in walk(path, ()) if isinstance(one, Found)])
@@ -268,51 +275,51 @@ class Scan:
         for path in paths:
             old = self._roots.get(path)
             if old or os.path.lexists(path):
-                collection = self._collection or self._collection_of(path)
+                collection = self._collection or self._choose_collection(path)
                 is_outside = self._reach is not None and not self._reach.is_in_project(path)
                 skips_hidden = is_outside and (old is None or old.skips_hidden)
                 wanted[path] = RootState(
                     collection, old.identity if old else roots.identity(path), skips_hidden
                 )
-        self._set_roots({path: mark for path, mark in wanted.items() if mark != self._roots.get(path)})
+        self._set_roots({path: known for path, known in wanted.items() if known != self._roots.get(path)})
 
     def _drop_moved_roots(self, paths: Sequence[str]) -> dict[str, FileState]:
         """Drop each root that was renamed to one of these paths, and return the files under its old name."""
         identities = {roots.identity(path) for path in paths}
         moved = [
             root
-            for root, mark in self._roots.items()
-            if mark.identity in identities and not os.path.lexists(root)
-            # Another disk may get the numbers of one that was unplugged.
-            if roots.identity(os.path.dirname(root)).partition(":")[0] == mark.identity.partition(":")[0]
+            for root, known in self._roots.items()
+            if known.identity in identities and not os.path.lexists(root)
+            # Another disk may get the device and inode numbers of one that was unplugged.
+            if roots.identity(os.path.dirname(root)).partition(":")[0] == known.identity.partition(":")[0]
         ]
         self._set_roots(dict.fromkeys(moved))
         with self._storage.read() as reader:
-            return {path: mark for root in moved for path, mark in roots.read_files(reader, root).items()}
+            return {path: known for root in moved for path, known in roots.read_files(reader, root).items()}
 
     def _set_roots(self, changes: dict[str, RootState] | dict[str, None]) -> None:
         if changes:
             with self._storage.write(self._wait) as writer:
-                writer.set_state(state.ROOTS, changes)
+                state.ROOTS.set(writer, changes)
                 self._roots = roots.read_roots(writer)
 
-    def _collection_of(self, path: str) -> str:
+    def _choose_collection(self, path: str) -> str:
         if root := roots.find_deepest(self._roots, path):
             return self._roots[root].collection
         return self._collection or (
             self._known[path].collection if path in self._known else DEFAULT_COLLECTION
         )
 
-    def _walk(self, tops: list[str]) -> tuple[dict[str, Found], list[str]]:
-        """The files to keep, and the paths that cannot be seen now, below which nothing is removed."""
+    def _walk(self, start_paths: list[str]) -> tuple[dict[str, Found], list[str]]:
+        """Return the files found, and the unavailable paths, below which nothing is removed."""
         found: dict[str, Found] = {}
         unavailable = []
-        for top in tops:
-            if self._was_deleted(top):
-                self._set_roots({top: None} if top in self._roots else {})
+        for start in start_paths:
+            if self._was_deleted(start):
+                self._set_roots({start: None} if start in self._roots else {})
                 continue
             files_seen = 0
-            for item in walk(top, [self._storage.folder]):
+            for item in walk(start, [self._storage.folder]):
                 if isinstance(item, Found) and _is_raw_client_state(item.path):
                     self._skipped[item.path] = private.CLIENT_STATE
                 elif isinstance(item, Found):
@@ -321,27 +328,27 @@ class Scan:
                 else:
                     self._skipped[item.path] = item.reason
                     unavailable += [item.path] if item.unavailable else []
-            mark = self._roots.get(top)
+            known = self._roots.get(start)
             if (
-                mark
-                and top not in unavailable
-                and os.path.isdir(top)
-                and roots.identity(top) != mark.identity
+                known
+                and start not in unavailable
+                and os.path.isdir(start)
+                and roots.identity(start) != known.identity
             ):
-                if files_seen or not self._has_files(top):
-                    self._set_roots({top: mark._replace(identity=roots.identity(top))})
+                if files_seen or not self._has_files(start):
+                    self._set_roots({start: known._replace(identity=roots.identity(start))})
                 else:
-                    self._skipped[top] = "unavailable: it is empty, as if its disk were not mounted"
-                    unavailable.append(top)
-            if top in unavailable and self._has_files(top):
+                    self._skipped[start] = "unavailable: it is empty, as if its disk were not mounted"
+                    unavailable.append(start)
+            if start in unavailable and self._has_files(start):
                 self._warnings.append(
-                    f"{top} is unavailable, so its files stay in the index. "
+                    f"{start} is unavailable, so its files stay in the index. "
                     "If it is gone for good, run `perdure roots --remove` with its path."
                 )
         return found, unavailable
 
     def _was_deleted(self, path: str) -> bool:
-        """A missing path may be on an unplugged disk, unless it was on that of the root around it."""
+        """A missing path may be on an unplugged disk, unless it was on the same disk as its outer root."""
         if os.path.lexists(path) or not (outer := roots.find_deepest(self._roots.keys() - {path}, path)):
             return False
         around, own = self._roots[outer].identity, self._roots.get(path, self._roots[outer]).identity
@@ -352,7 +359,7 @@ class Scan:
         count = len(changed)
         if self._terms:
             changed = self._choose(changed, self._terms, (self._deadline - time.monotonic()) / 3)
-        batch: list[_Read] = []
+        batch: list[_FileResult] = []
         characters, started = 0, time.monotonic()
         for done, file in enumerate(changed, 1):
             for read in self._read(file):
@@ -369,37 +376,37 @@ class Scan:
                 return count - done
         return count
 
-    def _read(self, file: Found) -> Iterator[_Read]:
-        collection = self._collection_of(file.path)
+    def _read(self, file: Found) -> Iterator[_FileResult]:
+        collection = self._choose_collection(file.path)
         is_new = abs(time.time() - file.modified) < _COARSE_CLOCK_SECONDS and file.modified % 1 == 0
-        stamp = _UNSURE if is_new else file.stamp
+        stamp = _UNCERTAIN_STAMP if is_new else file.stamp
         try:
-            entries, captured, warnings = self._contents(file.path, collection)
+            entries, captured, warnings = self._read_contents(file.path, collection)
         except (registry.Unreadable, InvalidInput, OSError) as problem:
             self._skipped[file.path] = str(problem)
             is_temporary = isinstance(problem, OSError) or getattr(problem, "temporary", False)
-            if not is_temporary:  # Else what was read before is kept.
-                yield _Read(file.path, FileState(collection, stamp, str(problem)), [])
+            if not is_temporary:  # After a temporary problem, the earlier records are kept.
+                yield _FileResult(file.path, FileState(collection, stamp, str(problem)), [])
         else:
             self._warnings += [f"{file.path}: {warning}" for warning in warnings]
-            read = _Read(file.path, FileState(collection, stamp, None), entries, captured)
-            yield self._saved_ahead(read) if len(entries) > _RECORDS_A_COMMIT else read
+            read = _FileResult(file.path, FileState(collection, stamp, None), entries, captured)
+            yield self._save_in_batches(read) if len(entries) > _RECORDS_PER_COMMIT else read
 
-    def _saved_ahead(self, read: _Read) -> _Read:
+    def _save_in_batches(self, read: _FileResult) -> _FileResult:
         saved: set[RecordKey] = set()
         changed = False
-        for start in range(0, len(read.entries), _RECORDS_A_COMMIT):
+        for start in range(0, len(read.entries), _RECORDS_PER_COMMIT):
             with self._storage.write(self._wait) as writer:
                 self._refresh(writer)
-                entries = self._admit(writer, read.path, read.entries[start : start + _RECORDS_A_COMMIT])
-                entries, _ = self._claims.admitted(writer, entries, read.path)
+                entries = self._admit(writer, read.path, read.entries[start : start + _RECORDS_PER_COMMIT])
+                entries, _ = self._record_rules.drop_conflicts(writer, entries, read.path)
                 saved.update(RecordKey(record.collection, record.id) for record, _ in entries)
                 differing = [entry for entry in entries if not _is_stored(writer, entry.record)]
                 self._store(writer, differing)
                 changed |= bool(differing)
         return read._replace(entries=[], captured=changed, saved=frozenset(saved))
 
-    def _contents(self, path: str, collection: str) -> tuple[list[SplitRecord], bool, list[str]]:
+    def _read_contents(self, path: str, collection: str) -> tuple[list[SplitRecord], bool, list[str]]:
         if names.may_hold_conversations(os.path.basename(path)):
             from perdure._core import sessions
 
@@ -422,8 +429,8 @@ class Scan:
                 and not self._admission.capture.admits_summary(record, path)
             ):
                 raise registry.Unreadable("capture is off for its project", temporary=True)
-        placed = [self._claims.placed(one, path, collection) for one in records]
-        return [writes.prepare(one) for one in placed], False, warnings
+        located = [self._record_rules.locate(one, path, collection) for one in records]
+        return [writes.prepare(one) for one in located], False, warnings
 
     def _refresh(self, writer: Writer) -> None:
         if not self._team:
@@ -444,12 +451,12 @@ class Scan:
         ]
 
     def _pace(self) -> float | None:
-        """Asked before each commit within one long file: how long to wait for the turn, if there is time."""
+        """Called before each commit in a long file. Return the wait for the write lock, or stop if late."""
         if time.monotonic() > self._deadline:
             raise registry.Unreadable("not read to its end yet; `perdure index` finishes it", temporary=True)
         return self._wait
 
-    def _save(self, batch: list[_Read]) -> None:
+    def _save(self, batch: list[_FileResult]) -> None:
         if not batch:
             return
         with self._storage.write(self._wait) as writer:
@@ -457,8 +464,8 @@ class Scan:
             entries: list[SplitRecord] = []
             for read in batch:
                 old = roots.read_file(writer, read.path)
-                if self._was_overtaken(read, old):
-                    self._count(read.path, read.mark, "unchanged")
+                if self._was_saved_meanwhile(read, old):
+                    self._count(read.path, read.state, "unchanged")
                 elif not self._check(read.path, old):  # It may have been forgotten meanwhile.
                     entries += self._replace(writer, read, old)
                 if entries and not is_whole_file(entries[-1].record):
@@ -466,11 +473,11 @@ class Scan:
                     entries = []
             self._store(writer, entries)
 
-    def _was_overtaken(self, read: _Read, stored: FileState | None) -> bool:
-        """Whether another scan has stored this file meanwhile, with a reading at least as new."""
+    def _was_saved_meanwhile(self, read: _FileResult, stored: FileState | None) -> bool:
+        """Whether another scan has meanwhile stored the same or a newer version of this file."""
         if stored is None or stored == self._known.get(read.path):
             return False
-        return stored.stamp == read.mark.stamp or stamp_of(read.path) != read.mark.stamp
+        return stored.stamp == read.state.stamp or stamp_of(read.path) != read.state.stamp
 
     def _store(self, writer: Writer, entries: list[SplitRecord]) -> None:
         def reject(position: int, error: InvalidInput) -> None:
@@ -478,8 +485,8 @@ class Scan:
 
         writes.save(writer, entries, keep_version=False, reject=reject)
 
-    def _replace(self, writer: Writer, read: _Read, old: FileState | None) -> list[SplitRecord]:
-        """Mark the file as read, remove what it no longer holds, and return what has to be saved."""
+    def _replace(self, writer: Writer, read: _FileResult, old: FileState | None) -> list[SplitRecord]:
+        """Save the file's state, remove the records that it no longer has, and return those to save."""
         entries = self._admit(writer, read.path, read.entries)
         if old is None and not entries and read.entries and is_whole_file(read.entries[0].record):
             self._skipped[read.path] = IS_COPY
@@ -487,28 +494,28 @@ class Scan:
         if entries and entries[0].record.project not in self._registered and entries[0].record.project:
             self._registered.add(entries[0].record.project)
             projects.register(writer, os.path.dirname(read.path))
-        entries, shadowed = self._claims.admitted(writer, entries, read.path)
-        writer.set_state(state.FILES, {read.path: read.mark._replace(shadowed=shadowed)})
+        entries, shadowed = self._record_rules.drop_conflicts(writer, entries, read.path)
+        state.FILES.set(writer, {read.path: read.state._replace(shadowed=shadowed)})
         if old is None or old.problem:
-            self._count(read.path, read.mark, "added")
+            self._count(read.path, read.state, "added")
             return entries
-        held = {RecordKey(record.collection, record.id) for record, _ in entries} | read.saved
-        lost = [address for address in roots.records_of(writer, read.path) if address not in held]
-        self._released += writer.remove(lost, keep_version=False)
+        kept = {RecordKey(record.collection, record.id) for record, _ in entries} | read.saved
+        lost = [key for key in roots.records_of(writer, read.path) if key not in kept]
+        self._removed_records += writer.remove(lost, keep_version=False)
         differing = [entry for entry in entries if not _is_stored(writer, entry.record)]
-        self._counts["removed"] += bool(read.mark.problem)
-        self._count(read.path, read.mark, "updated" if differing or lost or read.captured else "unchanged")
+        self._counts["removed"] += bool(read.state.problem)
+        self._count(read.path, read.state, "updated" if differing or lost or read.captured else "unchanged")
         return differing
 
-    def _count(self, path: str, mark: FileState, outcome: str) -> None:
-        if mark.problem:
-            self._skipped[path] = mark.problem
+    def _count(self, path: str, known: FileState, outcome: str) -> None:
+        if known.problem:
+            self._skipped[path] = known.problem
         else:
             self._counts[outcome] += 1
 
 
 def require_reach(reader: Reader, reach: AgentReach | None, path: str) -> None:
-    """Refuse a path that an agent may not have read."""
+    """Refuse a path that perdure must not read for this agent."""
     if reach:
         reach.require(path, roots.find_deepest(roots.read_roots(reader), path))
 
@@ -519,10 +526,10 @@ def _is_raw_client_state(path: str) -> bool:
     return not (private.is_client_memory(path) or names.may_hold_conversations(os.path.basename(path)))
 
 
-def _was_missed(path: str, mark: FileState, tops: list[str]) -> bool:
-    """Whether a known file that was not found is gone. One that a search read may lie outside the scan."""
-    return bool(roots.find_deepest(tops, path)) or (
-        mark.stamp != roots.IMPORTED and not os.path.lexists(path)
+def _is_gone(path: str, known: FileState, start_paths: list[str]) -> bool:
+    """Whether a known file that the scan did not find is gone. A searched file may be outside the scan."""
+    return bool(roots.find_deepest(start_paths, path)) or (
+        known.stamp != roots.IMPORTED and not os.path.lexists(path)
     )
 
 
@@ -537,12 +544,12 @@ def _is_stored(writer: Writer, record: Record) -> bool:
     )
 
 
-# Past this many, one scan of the root costs less than reading them one by one.
-_MANY_FILES = 200
+# Above this number of edited files, one scan of the root is faster than reading them one by one.
+_MAX_SINGLE_FILES = 200
 
 
 class RootMonitor:
-    """What a file watcher needs: which folders to watch, and what a change in one calls for."""
+    """Tells a file watcher which folders to watch, and what to scan after a change."""
 
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
@@ -556,7 +563,7 @@ class RootMonitor:
         return set(discover.folders(root, [self._storage.folder]))
 
     def classify_changes(self, paths: set[str], watched: Collection[str]) -> tuple[set[str], set[str]]:
-        """The known files that were edited, and the roots in which more has happened."""
+        """Return the known files that were edited, and the roots that need a full scan."""
         edited: set[str] = set()
         due: set[str] = set()
         with self._storage.read() as reader:
@@ -569,7 +576,7 @@ class RootMonitor:
                     or not _may_matter(path, root)
                 ):
                     continue
-                if os.path.isfile(path) and roots.read_file(reader, path) and len(edited) < _MANY_FILES:
+                if os.path.isfile(path) and roots.read_file(reader, path) and len(edited) < _MAX_SINGLE_FILES:
                     edited.add(path)
                 elif os.path.lexists(path) or _is_ignore_file(path) or roots.read_files(reader, path):
                     due.add(root)

@@ -1,4 +1,4 @@
-"""Finding a record by its id, and turning a caller's filters into a selection."""
+"""Finding a record by its id, and turning a caller's filter arguments into a `Filter`."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -17,7 +17,7 @@ Path = str | os.PathLike[str]
 
 
 class Filters(TypedDict, total=False):
-    """What `search`, `nearest`, `records` and `count` may be narrowed by, besides the collection."""
+    """The filters that `search`, `nearest`, `records` and `count` accept, besides the collection."""
 
     kind: str | Iterable[str] | None
     """One kind, or any of several."""
@@ -48,7 +48,7 @@ def build_filter(storage: Storage, collection: str | None, filters: Filters) -> 
 
 
 def parse_filters(collection: str | None, filters: Filters) -> Filter:
-    """All but the project, whose names only the store knows."""
+    """Parse every filter except the project, because only the store knows a project's names."""
     if unknown := filters.keys() - Filters.__annotations__.keys():
         raise InvalidInput(f"There is no filter {min(unknown)!r}. Use {', '.join(Filters.__annotations__)}.")
     kinds = one_or_many(filters.get("kind"))
@@ -74,14 +74,14 @@ def one_or_many(value: Any) -> list[Any]:
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
-def load(reader: Reader, address: RecordKey) -> Record:
-    return reader.get(address.collection, [address.id])[address.id]
+def load(reader: Reader, key: RecordKey) -> Record:
+    return reader.get(key.collection, [key.id])[key.id]
 
 
 def find_exact(reader: Reader, id: str, collection: str | None, *, earlier: bool = False) -> RecordKey | None:
-    """The record with this very id; with `earlier`, the one that has a version to bring back.
+    """Find the record with exactly this id. With `earlier`, search the earlier versions instead.
 
-    In a team's store, a path stands for this machine's file.
+    In a team's store, a path means this machine's file.
     """
     if collection is not None:
         validate_name(collection, "The collection")
@@ -89,7 +89,7 @@ def find_exact(reader: Reader, id: str, collection: str | None, *, earlier: bool
     if not found and (as_file := qualify(reader.machine, id)) != id:
         found = reader.find(as_file, collection, prefix=False, earlier=earlier)
     if len(found) > 1:
-        names = ", ".join(abbreviate(address.collection) for address in found)
+        names = ", ".join(abbreviate(key.collection) for key in found)
         raise InvalidInput(
             f"The id {abbreviate(id)} is in several collections ({names}). Name the collection."
         )
@@ -97,7 +97,7 @@ def find_exact(reader: Reader, id: str, collection: str | None, *, earlier: bool
 
 
 def expand_id(reader: Reader, name: str, collection: str | None, *, forgotten: bool = False) -> str | None:
-    """The id that a person means by a name: that id, else a file's path, else the start of one id.
+    """Find the id for a name: an exact id, else a file's path, else the prefix of exactly one id.
 
     With `forgotten`, records that have only earlier versions count too.
     """

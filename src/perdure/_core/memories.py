@@ -1,4 +1,4 @@
-"""Memories: saving and revising them, their outcomes and relations, and what only a person may do."""
+"""Memories: saving, revising, feedback, relations and approval."""
 
 import dataclasses
 from collections.abc import Iterable, Sequence
@@ -14,8 +14,8 @@ from perdure._core import golden as rules
 from perdure._core import lookup, roots, writes
 from perdure._storage.protocol import Reader, RecordKey, SplitRecord, Storage, Writer
 
-# Noting each use would make every recall a write. Fading goes by months, so this is often enough.
-_USE_NOTED_AFTER_DAYS = 7
+# Recording each use would make every recall a write. Confidence decays by the month, so this is enough.
+_RECORD_USE_AFTER_DAYS = 7
 
 
 def remember(storage: Storage, memory: Record, *, any_collection: bool, supersedes: Sequence[str]) -> Record:
@@ -34,21 +34,21 @@ def remember(storage: Storage, memory: Record, *, any_collection: bool, supersed
     with storage.write() as writer:
         if memory.project:
             projects.register(writer, memory.project)
-        old = _named(writer, record, any_collection) if memory.id else None
+        old = _find_by_id(writer, record, any_collection) if memory.id else None
         if not memory.id:
-            record, old = _deduplicated(writer, record)
-        record = _revised(writer, old, record) if old else _with_defaults(record)
+            record, old = _deduplicate(writer, record)
+        record = _revise(writer, old, record) if old else _add_defaults(record)
         if record.golden and not (old and old.golden):
             rules.require_visible(writer, record)
         if old and supersedes:
             rules.protect(writer, old, memory.origin, "change")
         for name in supersedes:
-            record = _linked(writer, record, "supersedes", name, memory.origin)
+            record = _link(writer, record, "supersedes", name, memory.origin)
         writes.save(writer, [SplitRecord(record, passages)])
         return writer.get(record.collection, [record.id])[record.id]
 
 
-def _with_defaults(record: Record) -> Record:
+def _add_defaults(record: Record) -> Record:
     return dataclasses.replace(
         record,
         type=record.type or "fact",
@@ -57,13 +57,11 @@ def _with_defaults(record: Record) -> Record:
     )
 
 
-def _named(reader: Reader, record: Record, any_collection: bool) -> Record | None:
+def _find_by_id(reader: Reader, record: Record, any_collection: bool) -> Record | None:
     old = reader.get(record.collection, [record.id]).get(record.id)
     if old or not any_collection:
         return old
-    others = [
-        lookup.load(reader, address) for address in reader.find(record.id, None, prefix=False, earlier=False)
-    ]
+    others = [lookup.load(reader, key) for key in reader.find(record.id, None, prefix=False, earlier=False)]
     memories = [other for other in others if other.kind == "memory"]
     if len(memories) > 1:
         raise InvalidInput(f"The id {abbreviate(record.id)} is in several collections. Name the collection.")
@@ -71,7 +69,7 @@ def _named(reader: Reader, record: Record, any_collection: bool) -> Record | Non
 
 
 def hidden_by(reader: Reader, memory: Record) -> list[str]:
-    """A notice for a memory that was saved again while another supersedes it."""
+    """Return a notice for each memory that supersedes this one."""
     return [
         f"{memory.id} stays hidden, because {successor} supersedes it. To go back to it, forget {successor} "
         f"or run `perdure relate {successor} supersedes {memory.id} --remove`."
@@ -80,8 +78,8 @@ def hidden_by(reader: Reader, memory: Record) -> list[str]:
     ]
 
 
-def _deduplicated(reader: Reader, record: Record) -> tuple[Record, Record | None]:
-    """The same text again is the same memory. If that one was revised since, the text takes a new id."""
+def _deduplicate(reader: Reader, record: Record) -> tuple[Record, Record | None]:
+    """The same text is the same memory. If that memory was revised since, the text gets a new id."""
     while old := reader.get(record.collection, [record.id]).get(record.id):
         if old.text == record.text:
             return dataclasses.replace(record, tags=list(dict.fromkeys(old.tags + record.tags))), old
@@ -89,8 +87,8 @@ def _deduplicated(reader: Reader, record: Record) -> tuple[Record, Record | None
     return record, None
 
 
-def _revised(reader: Reader, old: Record, new: Record) -> Record:
-    """The new text, with whatever the caller did not give kept from the old record."""
+def _revise(reader: Reader, old: Record, new: Record) -> Record:
+    """Return the old record with the new text, and with each other field that the caller gave."""
     if roots.mirrors_a_file(reader, old) or old.kind == "session":
         what = "a conversation" if old.kind == "session" else "an indexed file, so edit the file"
         raise InvalidInput(
@@ -103,11 +101,11 @@ def _revised(reader: Reader, old: Record, new: Record) -> Record:
             new = dataclasses.replace(new, text=old.text)
         elif reader.machine is None and old.text != redact(old.text):
             raise InvalidInput(
-                f"{old.id} holds a secret that was masked for you, and this text would replace it with the mask. "
-                "Save the change as a new memory, or ask the user to revise it."
+                f"{old.id} holds a secret that was masked for you, and this text would replace it with the "
+                "mask. Save the change as a new memory, or ask the user to revise it."
             )
     is_same_text = new.text == old.text
-    is_agents_text = not is_same_text and new.origin != "person"  # It has yet to earn its own confidence.
+    is_agent_edit = not is_same_text and new.origin != "person"  # So it does not inherit the confidence.
     if new.origin != "person" and is_same_text and (old.golden or rules.find_superseded(reader, old)):
         return old
     rules.protect(reader, old, new.origin, "revise")
@@ -120,7 +118,7 @@ def _revised(reader: Reader, old: Record, new: Record) -> Record:
         project=new.project or old.project,
         type=new.type or old.type,
         importance=old.importance if new.importance is None else new.importance,
-        confidence=min(trust.confidence(old), trust.FIRST_CONFIDENCE) if is_agents_text else old.confidence,
+        confidence=min(trust.confidence(old), trust.FIRST_CONFIDENCE) if is_agent_edit else old.confidence,
         golden=new.golden or old.golden,
         vector=old.vector if is_same_text else None,
         origin=old.origin if is_same_text and new.origin != "person" else new.origin,
@@ -132,7 +130,7 @@ def feedback(storage: Storage, name: str, collection: str | None, success: bool,
     if not isinstance(success, bool):
         raise InvalidInput(f"success must be true or false, not {abbreviate(success)}.")
     with storage.write() as writer:
-        memory = _memory(writer, name, collection)
+        memory = _require_memory(writer, name, collection)
         if memory.golden and origin != "person":
             if not success:
                 rules.require_person(origin, f"lower the confidence of the golden rule {memory.id}")
@@ -151,18 +149,18 @@ def relate(
 ) -> Record:
     type = validate_name(type, "The relation").lower().replace("-", "_").replace(" ", "_")
     with storage.write() as writer:
-        memory = _memory(writer, name, collection)
+        memory = _require_memory(writer, name, collection)
         rules.protect(writer, memory, origin, "change")
         if remove:
-            return _amend(writer, _unlinked(memory, type, target))
-        memory = _linked(writer, memory, type, target, origin)
+            return _amend(writer, _unlink(memory, type, target))
+        memory = _link(writer, memory, type, target, origin)
         if memory.origin != "file" and rules.find_superseded(writer, memory):
-            memory.origin = origin  # A person vouches for what they put in a rule's place.
+            memory.origin = origin  # A person approves the memory with which they replace a rule.
         return _amend(writer, memory)
 
 
-def _unlinked(memory: Record, type: str, target: str) -> Record:
-    """The target may have been forgotten, so it is looked for among the relations alone."""
+def _unlink(memory: Record, type: str, target: str) -> Record:
+    """The target may have been forgotten, so only the memory's own relations are searched."""
     if (type, target) not in memory.relations:
         raise InvalidInput(
             f"{memory.id} has no relation {type} {abbreviate(target)}. `perdure get` shows them."
@@ -170,16 +168,16 @@ def _unlinked(memory: Record, type: str, target: str) -> Record:
     return dataclasses.replace(memory, relations=[one for one in memory.relations if one != (type, target)])
 
 
-def _linked(reader: Reader, memory: Record, type: str, name: str, origin: Origin | None) -> Record:
+def _link(reader: Reader, memory: Record, type: str, name: str, origin: Origin | None) -> Record:
     if type not in trust.RELATIONS:
         raise InvalidInput(
             f"There is no relation {abbreviate(type)}. Use one of {', '.join(trust.RELATIONS)}."
         )
-    target = _memory(reader, name, memory.collection)
+    target = _require_memory(reader, name, memory.collection)
     if target.id == memory.id:
         raise InvalidInput(f"{memory.id} cannot be related to itself. Name another memory.")
     rules.protect_targets(reader, memory.collection, [Relation(type, target.id)], origin)
-    if type == "supersedes" and memory.id in _superseded_through(reader, target):
+    if type == "supersedes" and memory.id in _list_superseded(reader, target):
         raise InvalidInput(
             f"{target.id} supersedes {memory.id} already, and both would be hidden. "
             f"Forget {target.id} instead, or remove that relation."
@@ -189,30 +187,33 @@ def _linked(reader: Reader, memory: Record, type: str, name: str, origin: Origin
     )
 
 
-def _superseded_through(reader: Reader, memory: Record) -> set[str]:
+def _list_superseded(reader: Reader, memory: Record) -> set[str]:
+    """The ids that the memory supersedes, directly or through others."""
     seen: set[str] = set()
-    waiting = [memory]
-    while waiting:
-        ids = {one.target for one in waiting.pop().relations if one.type == "supersedes"} - seen
+    pending = [memory]
+    while pending:
+        ids = {one.target for one in pending.pop().relations if one.type == "supersedes"} - seen
         seen |= ids
-        waiting += reader.get(memory.collection, list(ids)).values()
+        pending += reader.get(memory.collection, list(ids)).values()
     return seen
 
 
 def approve(storage: Storage, name: str, collection: str | None, golden: bool | None) -> Record:
     with storage.write() as writer:
-        memory = _memory(writer, name, collection)
+        memory = _require_memory(writer, name, collection)
         if golden:
             rules.require_visible(writer, memory)
         return _amend(writer, memory, origin="person", golden=memory.golden if golden is None else golden)
 
 
-def note_use(storage: Storage, addresses: Iterable[RecordKey]) -> None:
-    """Keep recalled memories from fading. A read never waits for the turn, so this may be left undone."""
+def note_use(storage: Storage, keys: Iterable[RecordKey]) -> None:
+    """Record that memories were used, so that they do not decay. It is skipped if the write lock is held."""
     with storage.read() as reader:
-        found = [reader.get(collection, [id]).get(id) for collection, id in addresses]
+        found = [reader.get(collection, [id]).get(id) for collection, id in keys]
     due = [
-        one for one in found if one and one.kind == "memory" and trust.idle_days(one) >= _USE_NOTED_AFTER_DAYS
+        one
+        for one in found
+        if one and one.kind == "memory" and trust.idle_days(one) >= _RECORD_USE_AFTER_DAYS
     ]
     if due:
         with suppress(Busy, StorageFailed), storage.write(wait=0) as writer:
@@ -221,7 +222,7 @@ def note_use(storage: Storage, addresses: Iterable[RecordKey]) -> None:
                     _amend(writer, memory, confidence=trust.confidence(memory), used=now())
 
 
-def _memory(reader: Reader, name: str, collection: str | None) -> Record:
+def _require_memory(reader: Reader, name: str, collection: str | None) -> Record:
     record = lookup.require(reader, name, collection)
     if record.kind != "memory":
         raise InvalidInput(
@@ -231,11 +232,6 @@ def _memory(reader: Reader, name: str, collection: str | None) -> Record:
 
 
 def _amend(writer: Writer, memory: Record, **changes: Any) -> Record:
-    """Change what is known about a memory. That is no revision, so `undo` does not stop at it."""
+    """Change a memory's attributes without keeping a version, so `undo` does not reverse this."""
     writes.save(writer, [writes.prepare(dataclasses.replace(memory, **changes))], keep_version=False)
     return lookup.load(writer, RecordKey(memory.collection, memory.id))
-
-
-def protect(record: Record, origin: Origin | None, action: str) -> None:
-    if record.golden:
-        rules.require_person(origin, f"{action} the golden rule {record.id}")

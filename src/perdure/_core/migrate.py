@@ -1,8 +1,8 @@
-"""Copying a whole store into another: a folder to a team's server, or back.
+"""Copying a whole store into another: from a folder to a team's server, or back.
 
-The source is only read. Each batch is compared with what the destination has, written, and read back, so a
-run that stopped anywhere is finished by running it again. Earlier versions stay behind: what somebody
-forgot must not turn up in a team's store.
+The source is only read. Each batch is compared with the destination, written and read back, so an interrupted
+run is finished by running it again. Earlier versions are not copied, because what somebody forgot must not
+appear in a team's store.
 """
 
 import os
@@ -16,15 +16,24 @@ from perdure._base.filters import Filter
 from perdure._base.location import DEFAULT_STORE, store_folder
 from perdure._base.records import Record, Relation
 from perdure._base.validation import abbreviate
-from perdure._core import privacy, projects, roots, search_cache, state, tombstones, writes
+from perdure._core import jobs, privacy, projects, roots, search_cache, state, tombstones, writes
 from perdure._core.admission import Admission
 from perdure._core.reports import Conflict, MigrationReport, Progress
 from perdure._ingest import discover, private
 from perdure._storage.backends import open_storage
 from perdure._storage.protocol import Reader, SplitRecord, Storage, Writer
 
-_OF_CONVERSATIONS = (state.SESSIONS, state.LIVE_SESSIONS, state.DISTILLED)
-_OF_ONE_STORE = (state.EDITIONS, state.SHARED, state.UNSHARED, state.UPGRADES)
+_CONVERSATION_STATE = (state.SESSIONS, state.LIVE_SESSIONS, jobs.DISTIL.jobs)
+_NEVER_COPIED = (state.KIND_VERSIONS, state.SHARED, state.UNSHARED, state.UPGRADES)
+# Of these, only this machine's keys are copied.
+_MACHINE_STATE = (
+    state.ROOTS,
+    state.FILES,
+    state.LIVE_SESSIONS,
+    state.CAPTURE_OFF,
+    state.CAPTURE_GAPS,
+    state.CHECKOUTS,
+)
 
 
 def migrate(source: Storage, destination: Storage, progress: Progress | None) -> MigrationReport:
@@ -37,7 +46,7 @@ def migrate(source: Storage, destination: Storage, progress: Progress | None) ->
 
 
 def inherit_privacy(team: Storage) -> None:
-    """What this person keeps out of their own default store stays out of their team's too."""
+    """Copy the tombstones and capture settings of this person's default store to their team's store."""
     folder = store_folder(DEFAULT_STORE)
     if team.machine is None or not os.path.isfile(os.path.join(folder, "perdure.db")):
         return
@@ -55,27 +64,27 @@ class _Migration:
         self._counts: Counter[str] = Counter()
         self._conflicts: list[Conflict] = []
         self._withheld: Counter[str] = Counter()
-        self._files_left: set[str | None] = set()
+        self._skipped_files: set[str | None] = set()
         self._warnings: list[str] = []
-        self._private: list[str] = []
+        self._withheld_subjects: list[str] = []
         self._roots = roots.read_roots(source)
         self._cached = 0
 
     def run(self, progress: Progress | None) -> MigrationReport:
         with self._destination.write() as writer:
-            self._private = privacy.list_withheld(writer)
+            self._withheld_subjects = privacy.list_withheld(writer)
             self._admission = Admission(self._destination, writer)
             for collection in self._source.collections():
                 writes.ensure_collection(writer, collection)
         done, total = 0, self._source.count(Filter())
         for batch in writes.batches(self._source.records(Filter()), writes.weight):
-            entries = [writes.prepare(self._renamed(record)) for record in batch if self._is_shared(record)]
+            entries = [writes.prepare(self._convert(record)) for record in batch if self._is_shared(record)]
             self._verify(self._copy(entries))
             done += len(batch)
             if progress:
                 progress("copying records", done, total)
-        for topic in self._source.namespaces():
-            self._copy_marks(topic)
+        for namespace in self._source.namespaces():
+            self._copy_state(namespace)
         self._warnings += [
             f"Your {what} ({count:,}) are not shared with the team, and stayed behind. "
             f"Run this again with `--share {what}` to bring them."
@@ -110,7 +119,7 @@ class _Migration:
             self._cached += 1
         else:
             return True
-        self._files_left.add(record.source)
+        self._skipped_files.add(record.source)
         return False
 
     def _is_private_file(self, path: str) -> bool:
@@ -124,8 +133,8 @@ class _Migration:
             discover.is_left_out(path, below=root) if root else search_cache.is_cached(self._source, path, ())
         )
 
-    def _renamed(self, record: Record) -> Record:
-        """A file's id has the machine's name in a team's store, and relations follow it."""
+    def _convert(self, record: Record) -> Record:
+        """Mask secrets for a team, and add or remove the machine's name in file ids and their relations."""
         machine = self._destination.machine
         if record.relations:
             targets = self._source.get(record.collection, [target for _, target in record.relations])
@@ -145,37 +154,37 @@ class _Migration:
 
         with self._destination.write() as writer:
             self._admission.refresh(writer)
-            stored = _counterparts(writer, [record for record, _ in entries])
+            stored = _load_stored(writer, [record for record, _ in entries])
             wanted = [
                 entry
                 for entry, old in zip(entries, stored, strict=True)
-                if (self._is_to_replace(writer, old, entry.record) if old else self._is_to_add(entry.record))
+                if (
+                    self._should_replace(writer, old, entry.record) if old else self._should_add(entry.record)
+                )
             ]
             saved = writes.save(writer, wanted, reject=reject)
             self._copy_model_vectors(writer, saved)
             # A bookmark has to match its conversation at every moment, or a capture would repeat turns.
             sessions = {record.id.partition("#")[0] for record in saved if record.kind == "session"}
-            writer.set_state(
-                state.SESSIONS, {id: self._source.get_state(state.SESSIONS, id) for id in sessions}
-            )
+            state.SESSIONS.set(writer, {id: state.SESSIONS.get(self._source, id) for id in sessions})
         self._counts["copied"] += len(saved)
         self._counts["vectors"] += sum(record.vector is not None for record in saved)
         return saved
 
-    def _is_to_add(self, record: Record) -> bool:
+    def _should_add(self, record: Record) -> bool:
         if not self._admission.check_copy(record):
             return True
         self._conflicts.append(
             Conflict(record.collection, record.id, "It was forgotten in the destination, or kept out of it.")
         )
-        self._files_left.add(record.source)
+        self._skipped_files.add(record.source)
         return False
 
-    def _is_to_replace(self, writer: Writer, old: Record, record: Record) -> bool:
-        """Only what an earlier run brought, and only with something at least as new."""
+    def _should_replace(self, writer: Writer, old: Record, record: Record) -> bool:
+        """Replace only what an earlier run copied, and only with a record that is at least as new."""
         assert old.updated and record.updated
         is_ours = old.written_by in (record.written_by, writer.author)
-        if writes.is_same(record, old) or (not is_ours and _says_the_same(record, old)):
+        if writes.is_same(record, old) or (not is_ours and _has_same_content(record, old)):
             self._counts["unchanged"] += 1
             return False
         if not is_ours:
@@ -193,49 +202,55 @@ class _Migration:
         model = self._source.model()
         if not model or not records:
             return
-        theirs = writer.model() or model
-        if theirs.fingerprint != model.fingerprint:
-            warning = f"The destination's model is {theirs.name}, so `perdure index` there has to embed anew."
+        target_model = writer.model() or model
+        if target_model.fingerprint != model.fingerprint:
+            warning = f"The destination's model is {target_model.name}, so run `perdure index` there."
             self._warnings += [] if warning in self._warnings else [warning]
             return
         ids = tuple(record.id for record in records)
-        waiting = writer.backlog(Filter(ids=ids), limits.TEXT_CHARACTERS)
-        if vectors := self._source.embeddings(list({passage.digest for passage in waiting})):
-            writer.save_embeddings(theirs, vectors)
+        backlog = writer.backlog(Filter(ids=ids), limits.TEXT_CHARACTERS)
+        if vectors := self._source.embeddings(list({passage.digest for passage in backlog})):
+            writer.save_embeddings(target_model, vectors)
 
     def _verify(self, records: list[Record]) -> None:
         with self._destination.read() as reader:
-            for record, stored in zip(records, _counterparts(reader, records), strict=True):
+            for record, stored in zip(records, _load_stored(reader, records), strict=True):
                 if stored is None or not writes.is_same(record, stored):
                     raise Damaged(
                         f"{abbreviate(record.id)} did not read back from the destination as it was written. "
                         "Unless somebody changed it just then, run `perdure check` there, then this again."
                     )
 
-    def _copy_marks(self, topic: str) -> None:
-        """Marks come last and replace none, so no file counts as read unless its records are there."""
-        if topic in _OF_ONE_STORE or (topic in _OF_CONVERSATIONS and "conversations" in self._private):
+    def _copy_state(self, namespace: str) -> None:
+        """Copy missing keys. This runs last, so that no file counts as read before its records are there."""
+        skipped = (
+            *_NEVER_COPIED,
+            *(_CONVERSATION_STATE if "conversations" in self._withheld_subjects else ()),
+        )
+        if any(namespace == one.name for one in skipped):
             return
-        if topic == state.TOMBSTONES or (topic == state.FORGOTTEN and self._destination.machine):
+        if namespace == state.TOMBSTONES.name or (
+            namespace == state.FORGOTTEN_IDS.name and self._destination.machine
+        ):
             with self._destination.write() as writer:  # A team gets the hashes, and not the names.
                 tombstones.merge(writer, tombstones.read_exportable(self._source))
             return
-        prefix = "/" if topic in state.OF_A_MACHINE else ""
-        values = self._source.list_state(topic, prefix)
+        prefix = "/" if any(namespace == one.name for one in _MACHINE_STATE) else ""
+        values = self._source.list_state(namespace, prefix)
         with self._destination.read() as reader:
-            names = values.keys() - reader.list_state(topic, prefix).keys()
-            if topic == state.FILES:
-                names -= self._files_left
+            names = values.keys() - reader.list_state(namespace, prefix).keys()
+            if namespace == state.FILES.name:
+                names -= self._skipped_files
                 if self._destination.machine:  # The team is not told of files that it has no record of.
                     names = {name for name in names if reader.count(Filter(paths=(name,)))}
-            if topic == state.FORGOTTEN:  # What one person forgot, another may have brought.
+            if namespace == state.FORGOTTEN_IDS.name:  # Another person may have stored the same id.
                 names = {name for name in names if not reader.find(name, None, prefix=False, earlier=False)}
         for batch in writes.batches(sorted(names), len):
             with self._destination.write() as writer:
-                writer.set_state(topic, {name: values[name] for name in batch})
+                writer.set_state(namespace, {name: values[name] for name in batch})
 
 
-def _counterparts(reader: Reader, records: list[Record]) -> list[Record | None]:
+def _load_stored(reader: Reader, records: list[Record]) -> list[Record | None]:
     ids = defaultdict(list)
     for record in records:
         ids[record.collection].append(record.id)
@@ -243,6 +258,6 @@ def _counterparts(reader: Reader, records: list[Record]) -> list[Record | None]:
     return [stored[record.collection].get(record.id) for record in records]
 
 
-def _says_the_same(record: Record, other: Record) -> bool:
-    """As when two people remembered one sentence, or indexed one meeting."""
+def _has_same_content(record: Record, other: Record) -> bool:
+    """Whether text and vector are equal, as when two people remembered the same sentence."""
     return writes.is_same(replace(other, text=record.text, vector=record.vector), other)

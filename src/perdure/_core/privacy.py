@@ -1,6 +1,7 @@
-"""When and where conversations are not captured: now, and in the past.
+"""Privacy settings: when and for which projects capture is off, and what this machine shares with a team.
 
-What reaches a team's store only once its owner says so. A folder is its owner's, and takes everything.
+A team's store gets conversations, events and people only after their owner shares them. A local store accepts
+everything.
 """
 
 import os
@@ -12,18 +13,11 @@ from perdure._base.errors import InvalidInput, NotAllowed
 from perdure._base.records import Record
 from perdure._base.validation import abbreviate
 from perdure._core import state
+from perdure._core.state import Gap
 from perdure._ingest import private
 from perdure._storage.protocol import Reader, Storage, Writer
 
 EVERY_PROJECT = ""
-
-
-class Gap(NamedTuple):
-    """A time in which capture was paused or off, in seconds since 1970. Nothing said in it is ever stored."""
-
-    project: str
-    since: float
-    until: float
 
 
 class CaptureSettings(NamedTuple):
@@ -31,34 +25,34 @@ class CaptureSettings(NamedTuple):
     off: list[str]
     """The projects whose conversations are never captured."""
     shared: bool
-    """False while this machine keeps its conversations from a team's store, which then gets none."""
+    """False if the store is a team's and this machine does not share conversations with it."""
 
 
 def read_off(reader: Reader) -> dict[str, float]:
-    """Since when capture is off, by project."""
-    return state.own(reader, state.CAPTURE_OFF)
+    """Return when capture was switched off, by project."""
+    return state.CAPTURE_OFF.list(reader)
 
 
 def read_gaps(reader: Reader) -> list[Gap]:
-    return [Gap(*value) for value in state.own(reader, state.CAPTURE_GAPS).values()]
+    return list(state.CAPTURE_GAPS.list(reader).values())
 
 
 def switch_off(writer: Writer, project: str, since: float) -> None:
     if project not in read_off(writer):
-        state.set_own(writer, state.CAPTURE_OFF, {project: since})
+        state.CAPTURE_OFF.set(writer, {project: since})
 
 
 def switch_on(writer: Writer, project: str, until: float) -> None:
     if since := read_off(writer).get(project):
-        state.set_own(writer, state.CAPTURE_OFF, {project: None})
+        state.CAPTURE_OFF.set(writer, {project: None})
         add_gap(writer, Gap(project, since, until))
 
 
 def adopt(writer: Writer, off: dict[str, float], gaps: Iterable[Gap]) -> list[str]:
-    """Take over another store's settings. Return the projects for which capture is off as a result."""
+    """Copy another store's settings. Return the projects for which this switched capture off."""
     for gap in gaps:
         add_gap(writer, gap)
-    ended = {gap[:2] for gap in read_gaps(writer)}
+    ended = {(gap.project, gap.since) for gap in read_gaps(writer)}
     switched = [
         name for name, since in off.items() if (name, since) not in ended and name not in read_off(writer)
     ]
@@ -69,15 +63,15 @@ def adopt(writer: Writer, off: dict[str, float], gaps: Iterable[Gap]) -> list[st
 
 def add_gap(writer: Writer, gap: Gap) -> None:
     if gap not in read_gaps(writer):
-        state.set_own(writer, state.CAPTURE_GAPS, {os.urandom(8).hex(): gap})
+        state.CAPTURE_GAPS.set(writer, {os.urandom(8).hex(): gap})
 
 
 PERSONAL = {"session": "conversations", "event": "events", "person": "people"}
-"""The kinds of record, and what their owner calls them."""
+"""The subjects that can be shared, by the kind of their records."""
 
 
 def find_subject(record: Record) -> str | None:
-    """Which of the personal things a record is, if any. What comes with one counts too, such as a to-do."""
+    """Return the subject that a record belongs to, if any. A to-do from a calendar counts as an event."""
     source = record.source or ""
     is_from_file = record.origin == "file"
     if "distilled_from" in record.metadata or (is_from_file and private.is_client_state(source)):
@@ -88,10 +82,10 @@ def find_subject(record: Record) -> str | None:
 
 
 def list_withheld(reader: Reader) -> list[str]:
-    """What this machine keeps to itself."""
+    """List the subjects that this machine does not share."""
     if reader.machine is None:
         return []
-    shared = state.own(reader, state.SHARED)
+    shared = state.SHARED.list(reader)
     return [one for one in PERSONAL.values() if one not in shared]
 
 
@@ -123,18 +117,18 @@ def set_shared(storage: Storage, subjects: Iterable[str], on: bool) -> list[str]
     if given:
         with storage.write() as writer:
             if "conversations" in given:
-                _note_gap(writer, on)
-            state.set_own(writer, state.SHARED, dict.fromkeys(given, on or None))
+                _record_sharing_gap(writer, on)
+            state.SHARED.set(writer, dict.fromkeys(given, on or None))
     with storage.read() as reader:
         return [one for one in PERSONAL.values() if one not in list_withheld(reader)]
 
 
-def _note_gap(writer: Writer, on: bool) -> None:
-    """What is said after sharing was stopped stays out when it is started again."""
-    since = state.own(writer, state.UNSHARED).get("conversations")
+def _record_sharing_gap(writer: Writer, on: bool) -> None:
+    """Record the period without sharing, so that its turns are not captured when sharing starts again."""
+    since = state.UNSHARED.list(writer).get("conversations")
     if on and since:
         gap = Gap(EVERY_PROJECT, since, time.time())
         add_gap(writer, gap)
-        state.set_own(writer, state.UNSHARED, {"conversations": None})
+        state.UNSHARED.set(writer, {"conversations": None})
     elif not on and "conversations" not in list_withheld(writer):
-        state.set_own(writer, state.UNSHARED, {"conversations": time.time()})
+        state.UNSHARED.set(writer, {"conversations": time.time()})

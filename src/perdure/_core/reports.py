@@ -1,4 +1,4 @@
-"""What the store's longer operations return. They are not tuples, so that a release can add to them."""
+"""The results of the store's longer operations. They are not tuples, so that a release can add fields."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 Progress = Callable[[str, int, int], None]
-"""Called with what is being done, how much of it is done, and how much there is."""
+"""Called with the name of the stage, the amount that is done, and the total."""
 
 
 class SkippedFile(NamedTuple):
@@ -56,7 +56,7 @@ class ImportReport:
     warnings: list[str]
     pending: int
     forgotten: int = 0
-    """How many records stayed out because they were forgotten or purged in this store."""
+    """How many records were skipped because they were forgotten or purged in this store."""
 
 
 class Conflict(NamedTuple):
@@ -69,14 +69,14 @@ class Conflict(NamedTuple):
 class MigrationReport:
     destination: str
     records: int
-    """How many the destination now has as the source has them, copied or there already."""
+    """How many records the destination now shares with the source, whether copied or already there."""
     copied: int
     vectors: int
     """How many of those copied have a given vector."""
     withheld: dict[str, int]
-    """The conversations, events and people that stayed behind, since they are not shared."""
+    """How many conversations, events and people were not copied, because they are not shared."""
     conflicts: list[Conflict]
-    """The records that the destination has otherwise, and keeps."""
+    """The records that differ in the destination, which keeps its own."""
     warnings: list[str]
     pending: int
 
@@ -92,7 +92,7 @@ class CheckReport:
 class RepairReport:
     ok: bool
     problems: list[str]
-    """What did not come back, or is still wrong."""
+    """What was not recovered, or is still wrong."""
     records: int
     pending: int
     found: list[str]
@@ -110,7 +110,7 @@ class RestoreReport:
     path: str
     records: int
     replaced: str | None
-    """The folder that holds what the store was before. It can be restored in turn."""
+    """The folder with the store's previous contents. It can be restored too."""
 
 
 @dataclass(frozen=True)
@@ -141,14 +141,14 @@ class Status:
     last_snapshot: datetime | None
     second_copy: str | None
     problems: list[str]
-    """What keeps the store from doing all that it should, each with its remedy."""
+    """The store's current problems, each with the way to fix it."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class RescuedCollection:
     name: str
     found: int
-    """The living records of which there is any trace: those rescued and those lost."""
+    """How many records that were not deleted left any trace: those rescued and those lost."""
     records: int
     vectors: int
     added: int
@@ -158,7 +158,7 @@ class RescuedCollection:
     """The rescued records that lack their text or some metadata."""
     lost_vectors: int
     skipped: int
-    """The rows left out on purpose: those that their tool had deleted, and its bookkeeping."""
+    """The rows skipped on purpose: those that their tool had deleted, and its internal rows."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -168,7 +168,7 @@ class RescueReport:
     vectors: int
     collections: list[RescuedCollection]
     problems: list[str]
-    """The damage that was found, then what it cost."""
+    """The damage that was found, followed by what was lost because of it."""
     lost: bool
     """Whether anything may be missing."""
     warnings: list[str]

@@ -1,15 +1,15 @@
-"""What the store knows of the file system: its roots, the files it has read, and what was forgotten."""
+"""The roots that `index` keeps up to date, and the state of each file that it has read."""
 
 import os
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from perdure._base.errors import NotFound
 from perdure._base.filters import Filter
 from perdure._base.paths import is_named_after, is_whole_file, is_within, qualify
 from perdure._base.records import Record
-from perdure._core.state import FILES, ROOTS
+from perdure._core.state import FILES, ROOTS, FileState, RootState
 from perdure._core.writes import batches
 from perdure._storage.protocol import Reader, RecordKey, Storage
 
@@ -17,52 +17,30 @@ if TYPE_CHECKING:
     from perdure._core.reports import Root
 
 
-class RootState(NamedTuple):
-    collection: str
-    identity: str
-    """The folder's device and inode when it last had files, to tell an emptied folder from a mount point."""
-    skips_hidden: bool = False
-    """Set if an agent added it from outside its project."""
-
-
 IMPORTED = "imported"
 """The stamp of a file whose record came in an import. The file itself may be on another machine."""
 
 
-class FileState(NamedTuple):
-    collection: str
-    stamp: str
-    problem: str | None
-    """Why it gave no records. It is not read again until it changes."""
-    shadowed: bool = False
-    """Whether another file's record stood in the way of one of its own."""
-
-    @property
-    def size(self) -> str:
-        return self.stamp.partition(":")[0]
-
-
 def read_roots(reader: Reader) -> dict[str, RootState]:
-    return {path: RootState(*value) for path, value in reader.list_state(ROOTS, "/").items()}
+    return ROOTS.list(reader, "/")
 
 
 def read_files(reader: Reader, under: str) -> dict[str, FileState]:
-    marks = reader.list_state(FILES, under)
-    return {path: FileState(*value) for path, value in marks.items() if is_within(path, under)}
+    return {path: file for path, file in FILES.list(reader, under).items() if is_within(path, under)}
 
 
 def read_file(reader: Reader, path: str) -> FileState | None:
-    value = reader.get_state(FILES, path)
-    return FileState(*value) if value else None
+    return FILES.get(reader, path)
 
 
 def mirrors_a_file(reader: Reader, record: Record) -> bool:
-    mark = is_whole_file(record) and read_file(reader, record.id)
-    return bool(mark and mark.collection == record.collection and mark.stamp != IMPORTED)
+    """Whether the record is the content of a file that scans keep up to date."""
+    known = is_whole_file(record) and read_file(reader, record.id)
+    return bool(known and known.collection == record.collection and known.stamp != IMPORTED)
 
 
 def as_held_by(machine: str | None, record: Record) -> Record:
-    """A record from another store, with the id that a scan of this machine's file would give it here."""
+    """Give a record from another store the id that a scan of this machine's file would give it."""
     path, plain = record.source or "", record.id if record.id[:1] == "/" else record.id.partition(":")[2]
     if not (os.path.isabs(path) and is_named_after(plain, path)):
         return record
@@ -87,18 +65,18 @@ def list_roots(reader: Reader) -> "list[Root]":
     from perdure._core.reports import Root
 
     found = []
-    for path, mark in read_roots(reader).items():
+    for path, known in read_roots(reader).items():
         files = sum(file.problem is None for file in read_files(reader, path).values())
-        found.append(Root(path, mark.collection, files, _is_available(path, mark, files)))
+        found.append(Root(path, known.collection, files, _is_available(path, known, files)))
     return found
 
 
-def _is_available(path: str, mark: RootState, files: int) -> bool:
+def _is_available(path: str, known: RootState, files: int) -> bool:
     try:
         if not os.path.isdir(path):
             return os.access(path, os.R_OK)
         with os.scandir(path) as entries:
-            return any(entries) or not files or identity(path) == mark.identity
+            return any(entries) or not files or identity(path) == known.identity
     except OSError:
         return False
 
@@ -113,25 +91,25 @@ def remove_root(storage: Storage, path: str) -> int:
             outer = find_deepest(others, path)
             step = f"It is part of the root {outer}; list it in a .perdureignore there" if outer else None
             raise NotFound(f"{path} is not a root. {step or '`perdure roots` lists them'}.")
-        writer.set_state(ROOTS, {path: None})
+        ROOTS.set(writer, {path: None})
     return drop_files(storage, dict.fromkeys(files))
 
 
 def drop_files(storage: Storage, files: dict[str, FileState | None], wait: float | None = None) -> int:
-    """Remove files from the index, unless another scan has read one since it was given this mark."""
+    """Remove files from the index. Skip one whose state differs from the given one: it was scanned again."""
     dropped = 0
     for batch in batches(files, lambda _: 5000):
         with storage.write(wait) as writer:
             for path in batch:
-                mark = read_file(writer, path)
-                if mark and files[path] in (None, mark):
+                known = read_file(writer, path)
+                if known and files[path] in (None, known):
                     dropped += bool(writer.remove(records_of(writer, path), keep_version=False))
-                    writer.set_state(FILES, {path: None})
+                    FILES.set(writer, {path: None})
     return dropped
 
 
 def records_of(reader: Reader, path: str) -> list[RecordKey]:
-    """The records that mirror a file. A conversation outlives its file, so it is not among them."""
+    """List the records that came from a file. Conversations are left out, because they outlive the file."""
     records = reader.records(Filter(kinds=("memory", "note", "code", "event", "person"), paths=(path,)))
     return [
         RecordKey(record.collection, record.id)

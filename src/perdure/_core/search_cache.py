@@ -1,6 +1,6 @@
-"""The files that are read only because a search named them. The store holds them as a cache.
+"""The search cache: files that the store holds only because a search named their path.
 
-A team never gets them: they go into a store of their own, inside this machine's folder for that team.
+They never reach a team. With a team's store they go into a separate local store, in the team's folder.
 """
 
 import os
@@ -23,7 +23,7 @@ def open_local(storage: Storage) -> Iterator[Storage]:
 
 
 def find_local(storage: Storage, path: str) -> list[Record]:
-    """The records that searches on a team's store have read below a path."""
+    """Return the records below a path that searches on a team's store have cached locally."""
     if storage.machine is None or not os.path.isdir(os.path.join(storage.folder, _FOLDER)):
         return []
     with open_local(storage) as local, local.read() as reader:
@@ -41,7 +41,7 @@ def erase_local(storage: Storage, records: Sequence[Record]) -> None:
     if records:
         with open_local(storage) as local:
             files = dict.fromkeys(record.source or "" for record in records)
-            local.purge([RecordKey(one.collection, one.id) for one in records], {state.FILES: files})
+            local.purge([RecordKey(one.collection, one.id) for one in records], {state.FILES.name: files})
 
 
 def is_shared(reader: Reader, path: str) -> bool:
@@ -66,14 +66,14 @@ def is_cached(reader: Reader, path: str, root_paths: Iterable[str]) -> bool:
     """Whether the store holds this file only because a search read it."""
     if roots.find_deepest(root_paths, path):
         return False
-    mark = roots.read_file(reader, path)
-    return mark is not None and mark.stamp != roots.IMPORTED
+    file = roots.read_file(reader, path)
+    return file is not None and file.stamp != roots.IMPORTED
 
 
 def find_outdated(reader: Reader, hits: Iterable[Hit], paths: Sequence[str] = ()) -> set[str]:
     """The files behind these hits that have changed, are gone, or are now ignored.
 
-    Only cached files and those below `paths` are looked at. Scans keep the others up to date.
+    Only cached files and those below `paths` are checked. Scans keep the others up to date.
     """
     sources = {hit.source for hit in hits if hit.source and hit.source[0] == "/" and hit.kind != "session"}
     if not sources:
@@ -85,8 +85,8 @@ def find_outdated(reader: Reader, hits: Iterable[Hit], paths: Sequence[str] = ()
         is_named = roots.find_deepest(paths, source) is not None
         if not (is_named or is_cached(reader, source, root_paths)):
             continue
-        mark, stamp = roots.read_file(reader, source), discover.stamp_of(source)
-        has_changed = mark and stamp is not None and stamp != mark.stamp
+        file, stamp = roots.read_file(reader, source), discover.stamp_of(source)
+        has_changed = file and stamp is not None and stamp != file.stamp
         if has_changed or not (is_named or (stamp and not discover.is_left_out(source))):
             outdated.add(source)
     return outdated

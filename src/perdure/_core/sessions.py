@@ -1,4 +1,4 @@
-"""Conversations: capturing what a transcript has gained, and reading the exports of chat services."""
+"""Sessions: capturing the new turns of a transcript, and reading the exports of chat services."""
 
 import dataclasses
 import os
@@ -6,56 +6,28 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from perdure._base import failures, limits
 from perdure._base.errors import InvalidInput
 from perdure._base.git import project_or_folder
-from perdure._base.records import DEFAULT_COLLECTION, Record
+from perdure._base.records import DEFAULT_COLLECTION, Record, is_session_summary
 from perdure._core import privacy, projects, state, writes
 from perdure._core.admission import Admission, CaptureRules, admits_session
 from perdure._core.privacy import EVERY_PROJECT, CaptureSettings
+from perdure._core.state import Bookmark, LiveSession
 from perdure._ingest.readers.document import Unreadable
 from perdure._ingest.transcripts import transcript
 from perdure._ingest.transcripts.turns import Facts
 from perdure._storage.protocol import Reader, SplitRecord, Storage, Writer
 
 Pace = Callable[[], float | None]
-"""Called before each commit. It says how long to wait for the turn, or raises to end the work."""
+"""Called before each commit. Returns how long to wait for the write lock, or raises to stop the work."""
 
-# Lines that are left out for any other reason were never the user's or the agent's words.
-_TROUBLE = ("not JSON", "line too long", "unknown type", "end of a very long turn")
-# A client writes its transcript after the hook has fired, so a live session is looked at for this long.
+# Lines that are skipped for any other reason contain nothing that the user or the agent said.
+_REPORTED_SKIP_REASONS = ("not JSON", "line too long", "unknown type", "end of a very long turn")
+# A client writes its transcript after the hook has fired, so a live session is polled for this long.
 _LIVE_SECONDS = 2 * 24 * 3600
-
-
-class Bookmark(NamedTuple):
-    """How far a session has been captured. It is saved in the same change as the text."""
-
-    collection: str
-    cursor: dict[str, Any] | None = None
-    """Format 1 kept one cursor for a whole session. It stands in for each file that has none of its own."""
-    part: int = 1
-    characters: int = 0
-    """In the current part. A record that is full is continued in another."""
-    cursors: dict[str, dict[str, Any]] | None = None
-    """One for each of the session's files, by segment."""
-
-    def cursor_of(self, segment: str) -> dict[str, Any] | None:
-        return (self.cursors or {}).get(segment, self.cursor)
-
-    def with_cursor(self, segment: str, cursor: dict[str, Any]) -> "Bookmark":
-        return self._replace(cursors=(self.cursors or {}) | {segment: cursor})
-
-    def without_titles(self) -> "Bookmark":
-        cursors = self.cursors and {name: transcript.strip_titles(one) for name, one in self.cursors.items()}
-        return self._replace(cursor=self.cursor and transcript.strip_titles(self.cursor), cursors=cursors)
-
-
-class _Live(NamedTuple):
-    folder: str
-    size: int
-    seen: float
 
 
 class Captured(NamedTuple):
@@ -64,8 +36,8 @@ class Captured(NamedTuple):
     """How many lines could not be understood, by reason."""
 
 
-class _Overtaken(Exception):
-    """Another process captured the same stretch first, or changed what may be captured."""
+class _Conflict(Exception):
+    """Another process captured the same turns first, or changed the capture settings."""
 
 
 def capture(
@@ -77,7 +49,7 @@ def capture(
         raise InvalidInput(f"No messages were found in {path}. If it has some, upgrade perdure.")
     if facts is None or facts.internal:
         return Captured(0, {})
-    job = _Capture(storage, collection, pace)
+    job = _CaptureRun(storage, collection, pace)
     for earlier in transcript.list_earlier_segments(path, facts):
         if earlier_facts := transcript.identify(earlier):
             job.run(earlier, earlier_facts, folder="")
@@ -85,7 +57,7 @@ def capture(
     return Captured(job.characters, dict(job.skipped))
 
 
-class _Capture:
+class _CaptureRun:
     def __init__(self, storage: Storage, collection: str | None, pace: Pace) -> None:
         self._storage, self._collection, self._pace = storage, collection, pace
         self.characters = 0
@@ -93,7 +65,7 @@ class _Capture:
 
     def run(self, path: str, facts: Facts, folder: str) -> None:
         while True:
-            with suppress(_Overtaken):
+            with suppress(_Conflict):
                 return self._read(path, facts, folder)
 
     def _read(self, path: str, facts: Facts, folder: str) -> None:
@@ -108,38 +80,39 @@ class _Capture:
             has_title = cursor and cursor["progress"]["opening"]
             stored = None if has_title else reader.get(bookmark.collection, [id]).get(id)
         cwd = folder or str(stored.metadata.get("cwd", "") if stored else "")
-        for stretch in transcript.read(path, cursor, cwd=cwd, admit=rules.admits_turn):
-            session = _placed(stretch.session, bookmark)
+        for chunk in transcript.read(path, cursor, cwd=cwd, admit=rules.admits_turn):
+            session = _assign_part(chunk.session, bookmark)
             if stored and bookmark.characters:
                 session = _join(stored, session)
             entry = writes.prepare(session)
             with self._storage.write(self._pace()) as writer:
-                if self._load_bookmark(writer, id) != bookmark or not rules.still_hold(writer):
-                    raise _Overtaken
+                if self._load_bookmark(writer, id) != bookmark or not rules.are_current(writer):
+                    raise _Conflict
                 if not (admits_session(writer, id) and admits_session(writer, session.id)):
                     return
                 if session.text:
                     bookmark = _add(writer, entry, id, bookmark)
                     self.characters += len(session.text)
-                    if place := session.metadata.get("cwd"):
-                        projects.register(writer, place)
-                writer.set_state(state.SESSIONS, {id: bookmark.with_cursor(facts.segment, stretch.cursor)})
+                    if working_folder := session.metadata.get("cwd"):
+                        projects.register(writer, working_folder)
+                state.SESSIONS.set(writer, {id: bookmark.with_cursor(facts.segment, chunk.cursor)})
                 if folder:
-                    writer.set_state(state.LIVE_SESSIONS, {path: _Live(folder, size, time.time())})
+                    state.LIVE_SESSIONS.set(writer, {path: LiveSession(folder, size, time.time())})
                 bookmark = self._load_bookmark(writer, id)
-            self.skipped.update({reason: n for reason, n in stretch.skipped.items() if reason in _TROUBLE})
-        if rules.unplaced:
+            self.skipped.update(
+                {reason: n for reason, n in chunk.skipped.items() if reason in _REPORTED_SKIP_REASONS}
+            )
+        if rules.unknown_project_turns:
             self.skipped["from a folder that is gone, while capture was off for some project"] += (
-                rules.unplaced
+                rules.unknown_project_turns
             )
 
     def _load_bookmark(self, reader: Reader, id: str) -> Bookmark:
-        stored = reader.get_state(state.SESSIONS, id)
-        return Bookmark(*stored) if stored else Bookmark(self._collection or DEFAULT_COLLECTION)
+        return state.SESSIONS.get(reader, id) or Bookmark(self._collection or DEFAULT_COLLECTION)
 
 
 def _join(stored: Record, session: Record) -> Record:
-    """The new turns, with the title and the dates of the whole session."""
+    """Return the new turns with the title and the dates of the whole session."""
     return dataclasses.replace(
         session,
         title=stored.title or session.title,
@@ -148,7 +121,8 @@ def _join(stored: Record, session: Record) -> Record:
     )
 
 
-def _placed(session: Record, bookmark: Bookmark) -> Record:
+def _assign_part(session: Record, bookmark: Bookmark) -> Record:
+    """Set the session's collection and project, and its id for the part that has room for the text."""
     part = bookmark.part + (bookmark.characters + len(session.text or "") > limits.TEXT_CHARACTERS)
     folder = session.metadata.get("cwd")
     return dataclasses.replace(
@@ -167,9 +141,9 @@ def _add(writer: Writer, entry: SplitRecord, id: str, bookmark: Bookmark) -> Boo
         session.written_by = writer.author
         writes.append(writer, entry)
         return bookmark._replace(characters=bookmark.characters + size)
-    # A record of that id came from an import or a file. The transcript itself is the better copy.
+    # A record with this id came from an import or a file. The transcript replaces it, but a summary is kept.
     old = writer.get(session.collection, [session.id]).get(session.id)
-    if old and old.source and old.metadata.get("client") == "thehook":
+    if old and old.source and is_session_summary(old):
         writes.save(writer, [writes.prepare(dataclasses.replace(old, id=old.source))])
     writes.save(writer, [entry])
     return bookmark._replace(
@@ -192,28 +166,26 @@ class Capture:
             return settings(reader)
 
     def catch_up(self) -> None:
-        """Capture what live sessions have written since their last hook, and let go of those that are over."""
+        """Capture what live sessions have written since their last hook, and stop polling the old ones."""
         with self._storage.read() as reader:
-            sessions = {
-                path: _Live(*value) for path, value in reader.list_state(state.LIVE_SESSIONS, "/").items()
-            }
-        over = []
+            sessions = state.LIVE_SESSIONS.list(reader, "/")
+        ended = []
         for path, live in sessions.items():
             try:
                 if os.path.isfile(path) and os.path.getsize(path) != live.size:
                     capture(self._storage, path, folder=live.folder)
-            except (InvalidInput, OSError) as error:  # The other sessions go on.
+            except (InvalidInput, OSError) as error:  # Continue with the other sessions.
                 failures.record(self._storage.folder, "capture", f"A conversation was not captured. {error}")
             if time.time() > live.seen + _LIVE_SECONDS:
-                over.append(path)
-        if over:
+                ended.append(path)
+        if ended:
             with self._storage.write() as writer:
-                writer.set_state(state.LIVE_SESSIONS, dict.fromkeys(over))
+                state.LIVE_SESSIONS.set(writer, dict.fromkeys(ended))
 
     def switch(self, on: bool, project: str | None) -> None:
         """Switch capture for a project, given by its name or its folder, or for all.
 
-        What was said until now is treated as it was until now.
+        Earlier turns are first captured under the old setting.
         """
         moment = time.time()
         self.catch_up()
@@ -223,7 +195,7 @@ class Capture:
                 for name in privacy.read_off(writer):
                     if name in names or (name and name.lower() in (*names, projects.short_name(names[0]))):
                         privacy.switch_on(writer, name, moment)
-                _note_live_sessions_as_read(writer, moment)
+                _record_read_time(writer, moment)
             else:
                 name = projects.register(writer, project) if project else EVERY_PROJECT
                 privacy.switch_off(writer, name, moment)
@@ -235,16 +207,25 @@ def settings(reader: Reader) -> CaptureSettings:
     return CaptureSettings(is_paused, list(off), "conversations" not in privacy.list_withheld(reader))
 
 
-def _note_live_sessions_as_read(writer: Writer, moment: float) -> None:
-    """So that a later turn with no time of its own is known to come after the gap."""
-    for path, value in writer.list_state(state.LIVE_SESSIONS, "/").items():
-        if not os.path.isfile(path) or os.path.getsize(path) != _Live(*value).size:
+def _record_read_time(writer: Writer, moment: float) -> None:
+    """Record the time in each cursor, so that a later turn without a time is placed after the gap."""
+    for path, live in state.LIVE_SESSIONS.list(writer, "/").items():
+        if not os.path.isfile(path) or os.path.getsize(path) != live.size:
             continue
         facts = transcript.identify(path)
-        stored = facts and writer.get_state(state.SESSIONS, facts.id)
-        if facts and stored and (cursor := Bookmark(*stored).cursor_of(facts.segment)):
+        stored = facts and state.SESSIONS.get(writer, facts.id)
+        if facts and stored and (cursor := stored.cursor_of(facts.segment)):
             cursor["progress"]["read_at"] = moment
-            writer.set_state(state.SESSIONS, {facts.id: Bookmark(*stored).with_cursor(facts.segment, cursor)})
+            state.SESSIONS.set(writer, {facts.id: stored.with_cursor(facts.segment, cursor)})
+
+
+def strip_titles(bookmark: Bookmark) -> Bookmark:
+    """Remove the words of the conversation that the bookmark's cursors contain."""
+    cursor, cursors = bookmark.cursor, bookmark.cursors
+    return bookmark._replace(
+        cursor=cursor and transcript.strip_titles(cursor),
+        cursors=cursors and {segment: transcript.strip_titles(one) for segment, one in cursors.items()},
+    )
 
 
 def _is_transcript_name(path: str) -> bool:
@@ -284,13 +265,13 @@ def read_file(storage: Storage, path: str, collection: str, pace: Pace) -> tuple
         entries = list(map(writes.prepare, sessions))
         with storage.write(pace()) as writer:
             admission.refresh(writer)
-            wanted = [entry for entry in entries if _is_news(writer, admission, entry.record)]
+            wanted = [entry for entry in entries if _is_newer(writer, admission, entry.record)]
             changed |= bool(writes.save(writer, wanted, keep_version=False))
     return changed, warnings
 
 
-def _is_news(reader: Reader, admission: Admission, session: Record) -> bool:
-    """An older download must not cut a conversation back to what it was then."""
+def _is_newer(reader: Reader, admission: Admission, session: Record) -> bool:
+    """Whether to store the session. An older download must not remove the newer turns."""
     old = reader.get(session.collection, [session.id]).get(session.id)
     if old is None:
         return not admission.check_forgotten(session, by_text=False)

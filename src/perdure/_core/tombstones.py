@@ -1,7 +1,7 @@
-"""What a person forgot or purged, kept so that no scan, capture, import or migration brings it back.
+"""Tombstones record what was forgotten or purged, so that no scan, capture, import or migration re-adds it.
 
-A tombstone is a hash: of an id, of a text, or of a file's identity on disk. So it still matches after a
-rename, and it can go into an export or to a team without naming what it stands for.
+A tombstone's key is a hash of an id, of a text, or of a file's identity on disk. So it still matches after a
+rename, and it can be exported or shared without revealing what was removed.
 """
 
 import hashlib
@@ -10,15 +10,15 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from perdure._base.identity import file_identity
 from perdure._base.paths import unqualify
+from perdure._base.platform import file_identity
 from perdure._base.records import Record
 from perdure._core import state
 from perdure._storage.protocol import Reader, Writer
 
 # From the weakest to the strongest, which is also their alphabetical order.
 BY_AGENT, FORGOTTEN, PURGED = "agent", "forgotten", "purged"
-_LIFTED = "lifted"  # By `undo`. An older export does not set it again.
+_UNDONE = "lifted"  # Set by `undo`, so that an older export does not add the tombstone again.
 _VERSION = "version"
 _TEXT_PREFIX = "/t"
 
@@ -31,7 +31,7 @@ class Tombstones:
         self._reasons: dict[str, str] = {}
 
     def refresh(self, reader: Reader) -> "Tombstones":
-        if (version := reader.get_state(state.TOMBSTONES, _VERSION)) != self._version:
+        if (version := state.TOMBSTONES.get(reader, _VERSION)) != self._version:
             self._version, self._reasons = version, read_all(reader)
         return self
 
@@ -44,15 +44,15 @@ class Tombstones:
 
 
 def read_all(reader: Reader) -> dict[str, str]:
-    """By key. In a team's store, without those that belong to other machines."""
-    named = {hash_id(name): FORGOTTEN for name in reader.list_state(state.FORGOTTEN)}
-    stored = reader.list_state(state.TOMBSTONES)
-    every = named | {key: reason for key, reason in stored.items() if key != _VERSION and ":" not in key}
-    return {key: reason for key, reason in every.items() if reason != _LIFTED}
+    """Return the reason for each key. In a team's store, other machines' keys are left out."""
+    named = {hash_id(name): FORGOTTEN for name in state.FORGOTTEN_IDS.list(reader)}
+    stored = state.TOMBSTONES.list(reader)
+    merged = named | {key: reason for key, reason in stored.items() if key != _VERSION and ":" not in key}
+    return {key: reason for key, reason in merged.items() if reason != _UNDONE}
 
 
 def read_exportable(reader: Reader) -> dict[str, str]:
-    """Without the hashes of purged texts, against which anybody could test a guess."""
+    """Leave out the hashes of purged texts, because anybody could use them to test a guess."""
     return {
         key: reason
         for key, reason in read_all(reader).items()
@@ -61,37 +61,37 @@ def read_exportable(reader: Reader) -> dict[str, str]:
 
 
 def has_id(reader: Reader, id: str) -> bool:
-    """For one session or file, without loading the others."""
+    """Check one session or file, without loading all tombstones."""
     return bool(
-        reader.get_state(state.FORGOTTEN, id)
-        or reader.get_state(state.TOMBSTONES, hash_id(id)) in (BY_AGENT, FORGOTTEN, PURGED)
+        state.FORGOTTEN_IDS.get(reader, id)
+        or state.TOMBSTONES.get(reader, hash_id(id)) in (BY_AGENT, FORGOTTEN, PURGED)
     )
 
 
-def as_marks(reasons: Mapping[str, str | None]) -> dict[str, Any]:
-    """The marks that set these tombstones, or remove them where the reason is None."""
+def to_state(reasons: Mapping[str, str | None]) -> dict[str, Any]:
+    """Return the state values that set these tombstones. A reason of None removes one."""
     return {**reasons, _VERSION: os.urandom(8).hex()} if reasons else {}
 
 
 def write(writer: Writer, reasons: Mapping[str, str | None]) -> None:
-    writer.set_state(state.TOMBSTONES, as_marks(reasons))
+    state.TOMBSTONES.set(writer, to_state(reasons))
 
 
 def merge(writer: Writer, reasons: Mapping[str, str]) -> None:
     """Add another store's tombstones."""
-    known = writer.list_state(state.TOMBSTONES)
+    known = state.TOMBSTONES.list(writer)
     write(
         writer,
-        {key: reason for key, reason in reasons.items() if known.get(key) not in (reason, PURGED, _LIFTED)},
+        {key: reason for key, reason in reasons.items() if known.get(key) not in (reason, PURGED, _UNDONE)},
     )
 
 
 def remove(writer: Writer, keys: Iterable[str]) -> None:
-    write(writer, {key: _LIFTED for key in keys if writer.get_state(state.TOMBSTONES, key)})
+    write(writer, {key: _UNDONE for key in keys if state.TOMBSTONES.get(writer, key)})
 
 
 def hash_id(id: str, scope: str = "") -> str:
-    return _hash("id", scope, id, is_own=id.startswith("/"))
+    return _hash("id", scope, id, is_local=id.startswith("/"))
 
 
 def hash_record_id(record: Record, machine: str | None) -> str:
@@ -101,27 +101,27 @@ def hash_record_id(record: Record, machine: str | None) -> str:
 def hash_text(record: Record) -> list[str]:
     """One key, or none for a record without text."""
     text = (record.text or "").strip()
-    return [_TEXT_PREFIX + _hash("text", _find_scope(record), text, is_own=False)] if text else []
+    return [_TEXT_PREFIX + _hash("text", _find_scope(record), text, is_local=False)] if text else []
 
 
 def hash_path(path: str) -> list[str]:
-    """The path, the file or folder itself wherever it moves, and its name in its parent wherever that moves.
+    """Return the keys for the path, the file's identity, and the parent's identity with the file's name.
 
-    The last one still matches after an editor has replaced the file with a new one.
+    The last two survive a move. The last one also matches after an editor has replaced the file.
     """
     keys = [hash_id(path)]
     if identity := file_identity(path):
-        keys.append(_hash("file", identity, is_own=True))
+        keys.append(_hash("file", identity, is_local=True))
     if parent := file_identity(os.path.dirname(path)):
-        keys.append(_hash("entry", parent, os.path.basename(path), is_own=True))
+        keys.append(_hash("entry", parent, os.path.basename(path), is_local=True))
     return keys
 
 
 def _find_scope(record: Record) -> str:
-    """A program's own records often have ids such as 1 and 2, which mean nothing outside their collection."""
+    """Programs often use ids such as 1 and 2, which are unique only within their collection."""
     return "" if record.kind in ("memory", "session") or record.origin == "file" else record.collection
 
 
-def _hash(*parts: str, is_own: bool) -> str:
-    """A key that starts with a slash belongs to this machine, so my copy of a file does not bar yours."""
-    return "/" * is_own + hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+def _hash(*parts: str, is_local: bool) -> str:
+    """A key that starts with a slash belongs to this machine, so it does not block a colleague's copy."""
+    return "/" * is_local + hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]

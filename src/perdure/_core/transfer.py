@@ -1,4 +1,4 @@
-"""Export and import as JSON Lines: a header, then one record a line."""
+"""Export and import as JSON Lines (a header, then one record on each line), and export as Markdown."""
 
 import codecs
 import dataclasses
@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any, NamedTuple, cast
 
-from perdure._base import limits
+from perdure._base import decoding, limits
 from perdure._base.errors import Error, InvalidInput, NotFound, StorageFailed
 from perdure._base.filters import Filter
 from perdure._base.git import project_of
@@ -26,23 +26,25 @@ from perdure._core import privacy, projects, roots, search_cache, state, tombsto
 from perdure._core.admission import Admission
 from perdure._core.lookup import Path, one_or_many
 from perdure._core.reports import ImportReport, RejectedLine
-from perdure._core.roots import IMPORTED, FileState
+from perdure._core.roots import IMPORTED
+from perdure._core.state import FileState, Gap
 from perdure._ingest import private
 from perdure._ingest.split.passages import split_record
 from perdure._storage.protocol import Reader, RecordKey, SplitRecord, Storage
 
 FORMAT = "perdure"
 VERSION = 1
-# Past this many bad lines and no good one, the file is something else.
-_MOST_REJECTED_AT_FIRST = 1000
+_SAMPLE_BYTES = 64 * 1024
+# After this many bad lines and no good one, the file is taken to be in another format.
+_MAX_LEADING_BAD_LINES = 1000
 
 
 def export(storage: Storage, target: Path | IO[bytes]) -> int:
-    with _opened_for_writing(storage, target) as file, storage.read() as reader:
+    with _open_for_writing(storage, target) as file, storage.read() as reader:
         count = reader.count(Filter())
         _refuse_to_overwrite(target, count, reader.collections())
         header = {"format": FORMAT, "version": VERSION, "records": count, "collections": reader.collections()}
-        header |= _describe_kept_out(reader)
+        header |= _describe_exclusions(reader)
         _write_line(file, header)
         for record in reader.records(Filter()):
             _write_line(file, record)
@@ -50,24 +52,24 @@ def export(storage: Storage, target: Path | IO[bytes]) -> int:
 
 
 def _refuse_to_overwrite(target: Path | IO[bytes], count: int, collections: list[Collection]) -> None:
-    """A mistyped --store must not cost an earlier export."""
+    """A mistyped --store must not overwrite an earlier export."""
     if not isinstance(target, str | os.PathLike):
         return
     if not os.path.isfile(path := real_path(target)) or not os.path.getsize(path):
         return
-    had_records, theirs = True, set()
+    had_records, collection_ids = True, set()
     unreadable = (Error, OSError, ValueError, LookupError, TypeError, EOFError, zlib.error)
-    with suppress(*unreadable), _opened_for_reading(path) as text:
+    with suppress(*unreadable), _open_for_reading(path, []) as text:
         header = json.loads(text.readline(limits.IMPORT_LINE_BYTES))
-        had_records, theirs = bool(header["records"]), {one["id"] for one in header["collections"]}
+        had_records, collection_ids = bool(header["records"]), {one["id"] for one in header["collections"]}
     if had_records and not count:
         raise InvalidInput(f"The store is empty, so {target} was left as it is. Check --store.")
-    if had_records and theirs and theirs.isdisjoint(one.id for one in collections):
+    if had_records and collection_ids and collection_ids.isdisjoint(one.id for one in collections):
         raise InvalidInput(f"{target} is an export of another store. Check --store, or name a new file.")
 
 
-def _describe_kept_out(reader: Reader) -> dict[str, Any]:
-    """What must stay out of a store that imports this one's records, too."""
+def _describe_exclusions(reader: Reader) -> dict[str, Any]:
+    """Return the tombstones and capture settings, which a store that imports the records must also obey."""
     described = {
         "tombstones": tombstones.read_exportable(reader),
         "searched": [tombstones.hash_id(path) for path in search_cache.list_cached(reader)],
@@ -99,7 +101,7 @@ def export_markdown(storage: Storage, folder: Path, project: str | None) -> int:
                     with atomic_write(str(path)) as file:
                         file.write(text.encode())
             except OSError as error:
-                raise _cannot_write(str(path), error) from error
+                raise _make_write_error(str(path), error) from error
             count += 1
         _delete_forgotten_files(storage, reader, top)
     return count
@@ -125,12 +127,12 @@ def _delete_forgotten_files(storage: Storage, reader: Reader, folder: str) -> No
 def _write_line(file: IO[bytes], value: object) -> None:
     try:
         file.write(json_text(to_json(value)).encode() + b"\n")
-    except OSError as error:  # Said here, or it would be taken for a failure of the store.
-        raise _cannot_write("The export", error) from error
+    except OSError as error:  # Otherwise it would be reported as a failure of the store.
+        raise _make_write_error("The export", error) from error
 
 
 @contextmanager
-def _opened_for_writing(storage: Storage, target: Path | IO[bytes]) -> Iterator[IO[bytes]]:
+def _open_for_writing(storage: Storage, target: Path | IO[bytes]) -> Iterator[IO[bytes]]:
     if isinstance(target, io.TextIOBase):
         raise InvalidInput('Open the file in binary mode ("wb"), or give its path.')
     if not isinstance(target, str | os.PathLike):
@@ -148,10 +150,10 @@ def _opened_for_writing(storage: Storage, target: Path | IO[bytes]) -> Iterator[
             else:
                 yield file
     except OSError as error:
-        raise _cannot_write(path, error) from error
+        raise _make_write_error(path, error) from error
 
 
-def _cannot_write(what: str, error: OSError) -> StorageFailed:
+def _make_write_error(what: str, error: OSError) -> StorageFailed:
     return StorageFailed(f"{what} cannot be written ({error.strerror}). Name a file in a folder with room.")
 
 
@@ -166,32 +168,34 @@ class Import:
     def __init__(self, storage: Storage, *, forgotten: bool = False) -> None:
         """With `forgotten`, records that were forgotten or purged in this store are imported too."""
         self._storage = storage
-        self._takes_forgotten = forgotten
+        self._includes_forgotten = forgotten
         self._headers: list[dict[str, Any]] = []
-        self._kept_out = 0
+        self._excluded = 0
         self._searched: set[str] = set()
         with storage.read() as reader:
             self._admission = Admission(storage, reader)
         self._rejected: list[RejectedLine] = []
         self._warnings: list[str] = []
-        self._promised = 0
+        self._expected = 0
         self._older: Counter[str] = Counter()
 
     def run(self, source: Path | IO[bytes]) -> ImportReport:
         imported = accepted = 0
-        with _opened_for_reading(source) as text:
-            for batch in writes.batches(self._entries(text), lambda line: writes.weight(line.entry.record)):
+        with _open_for_reading(source, self._warnings) as text:
+            for batch in writes.batches(
+                self._read_entries(text), lambda line: writes.weight(line.entry.record)
+            ):
                 before = len(self._rejected)
                 imported += self._save(batch)
                 accepted += len(batch) - (len(self._rejected) - before)
-        for header in self._headers:  # Last, so that they do not bar the export's own records.
-            self._adopt_kept_out(header)
-        if self._kept_out:
+        for header in self._headers:  # Last, so that they do not block the export's own records.
+            self._import_exclusions(header)
+        if self._excluded:
             self._warnings.append(
-                f"{self._kept_out:,} records were forgotten or kept out of this store, and stay out. "
+                f"{self._excluded:,} records were forgotten or kept out of this store, and stay out. "
                 "`perdure import --forgotten` brings them in."
             )
-        if missing := max(0, self._promised - accepted - len(self._rejected)):
+        if missing := max(0, self._expected - accepted - len(self._rejected)):
             self._warnings.append(f"The export was made with {missing:,} more records. It may be cut short.")
         if count := self._older["kept"]:
             self._warnings.append(
@@ -203,14 +207,14 @@ class Import:
             )
         return ImportReport(
             imported,
-            accepted - imported - self._kept_out,
+            accepted - imported - self._excluded,
             sorted(self._rejected),
             self._warnings,
             0,
-            self._kept_out,
+            self._excluded,
         )
 
-    def _adopt_kept_out(self, header: dict[str, Any]) -> None:
+    def _import_exclusions(self, header: dict[str, Any]) -> None:
         try:
             reasons = {str(key): str(reason) for key, reason in header.get("tombstones", {}).items()}
             off = {str(name): float(since) for name, since in header.get("capture_off", {}).items()}
@@ -223,7 +227,7 @@ class Import:
             return
         with self._storage.write() as writer:
             tombstones.merge(writer, reasons)
-            for name in privacy.adopt(writer, off, (privacy.Gap(*gap) for gap in gaps)):
+            for name in privacy.adopt(writer, off, (Gap(*gap) for gap in gaps)):
                 self._warnings.append(
                     f"Capture is off for {name or 'every project'}, as it was in the export."
                 )
@@ -245,19 +249,17 @@ class Import:
                 for one in saved
                 if one.origin == "file" and is_whole_file(one) and os.path.isabs(one.source or "")
             ]
-            writer.set_state(
-                state.FILES, {one.id: FileState(one.collection, IMPORTED, None) for one in files}
-            )
+            state.FILES.set(writer, {one.id: FileState(one.collection, IMPORTED, None) for one in files})
             return len(saved)
 
     def _may_replace(self, line: _Line, stored: dict[str, dict[str, Record]]) -> bool:
-        """A conversation that has grown since would lose turns that no later capture brings back."""
+        """Whether to store the line. An older copy of a conversation would lose its newer turns for good."""
         record = line.entry.record
         old = stored[record.collection].get(record.id)
-        # Nobody chose an export's lines. In another file, a forgotten id with new text is a new record.
+        # An export is matched by id too. In any other file, a forgotten id with new text is a new record.
         is_export = bool(self._headers)
-        if not (old or self._takes_forgotten) and self._admission.check_copy(record, by_id=is_export):
-            self._kept_out += 1
+        if not (old or self._includes_forgotten) and self._admission.check_copy(record, by_id=is_export):
+            self._excluded += 1
             return False
         if old and old.golden and not record.golden:
             reason = f"{old.id} is a golden rule. To replace it, first run `perdure forget --force` on it."
@@ -268,25 +270,25 @@ class Import:
         self._older["kept" if old.kind == "session" else "replaced"] += 1
         return old.kind != "session"
 
-    def _entries(self, text: IO[str]) -> Iterator[_Line]:
-        any_good = False
-        for number, line in self._lines(text):
-            if not any_good and not self._rejected and line.lstrip().startswith("["):
+    def _read_entries(self, text: IO[str]) -> Iterator[_Line]:
+        has_valid_line = False
+        for number, line in self._read_lines(text):
+            if not has_valid_line and not self._rejected and line.lstrip().startswith("["):
                 raise InvalidInput(
                     "The file is a JSON array, and import takes one object a line. "
                     "Convert it with `jq -c '.[]'`."
                 )
             try:
-                shape = self._parsed(number, line)
+                value = self._parse(line)
                 if (
-                    isinstance(shape, dict)
-                    and "format" in shape
-                    and not shape.keys() & {"id", "text", "vector"}
+                    isinstance(value, dict)
+                    and "format" in value
+                    and not value.keys() & {"id", "text", "vector"}
                 ):
-                    self._read_header(shape)
+                    self._read_header(value)
                 else:
-                    record = roots.as_held_by(self._storage.machine, record_from_json(shape))
-                    any_good = True
+                    record = roots.as_held_by(self._storage.machine, record_from_json(value))
+                    has_valid_line = True
                     if self._headers and (refusal := self._admission.check_sharing(record)):
                         raise InvalidInput(f"Your {refusal.reason}.")
                     if self._storage.machine and self._is_private_file(record):
@@ -296,9 +298,9 @@ class Import:
                     yield _Line(number, SplitRecord(record, split_record(record)))
             except InvalidInput as error:
                 self._rejected.append(RejectedLine(number, str(error)))
-                if not any_good and len(self._rejected) > _MOST_REJECTED_AT_FIRST:
+                if not has_valid_line and len(self._rejected) > _MAX_LEADING_BAD_LINES:
                     raise InvalidInput(
-                        f"None of the first {_MOST_REJECTED_AT_FIRST:,} lines is a record, so nothing was "
+                        f"None of the first {_MAX_LEADING_BAD_LINES:,} lines is a record, so nothing was "
                         f"imported. Line {self._rejected[0].line}: {self._rejected[0].reason}"
                     ) from None
 
@@ -309,7 +311,7 @@ class Import:
             record.source
         )
 
-    def _lines(self, text: IO[str]) -> Iterator[tuple[int, str]]:
+    def _read_lines(self, text: IO[str]) -> Iterator[tuple[int, str]]:
         number = 0
         try:
             while line := text.readline(limits.IMPORT_LINE_BYTES):
@@ -326,15 +328,11 @@ class Import:
                 RejectedLine(number + 1, f"The file cannot be read from here on ({error}).")
             )
 
-    def _parsed(self, number: int, line: str) -> Any:
+    def _parse(self, line: str) -> Any:
         try:
             line.encode()
         except UnicodeEncodeError:
-            if not any("Windows-1252" in warning for warning in self._warnings):
-                self._warnings.append(
-                    f"Lines that are not UTF-8, from {number} on, were read as Windows-1252."
-                )
-            line = line.encode(errors="surrogateescape").decode("cp1252", errors="surrogateescape")
+            raise InvalidInput("The line is not valid UTF-8. Save the file as UTF-8.") from None
         try:
             return json.loads(line.removeprefix("\ufeff"), strict=False)
         except json.JSONDecodeError as error:
@@ -356,7 +354,7 @@ class Import:
                 f"The export has format {version}, from a newer perdure; this one reads up to format "
                 f"{VERSION}. Upgrade perdure."
             )
-        self._promised += count
+        self._expected += count
         self._headers.append(header)
         self._searched.update(map(str, one_or_many(header.get("searched"))))
         names = {field.name for field in dataclasses.fields(Collection)}
@@ -377,10 +375,10 @@ class Import:
 
 
 @contextmanager
-def _opened_for_reading(source: Path | IO[bytes]) -> Iterator[IO[str]]:
-    """The source as text, whether it is gzipped, UTF-8 or UTF-16, with any line ends."""
+def _open_for_reading(source: Path | IO[bytes], warnings: list[str]) -> Iterator[IO[str]]:
+    """Open the source as text. It may be gzipped, and have any line ends."""
     if not isinstance(source, str | os.PathLike):
-        yield from _as_text(source)
+        yield from _wrap_as_text(source, warnings)
         return
     if os.path.basename(path := real_path(source)).startswith("perdure.db"):
         raise InvalidInput(
@@ -391,25 +389,47 @@ def _opened_for_reading(source: Path | IO[bytes]) -> Iterator[IO[str]]:
     except OSError as error:
         raise NotFound(f"{source} cannot be read ({error.strerror}). Name a file of JSON Lines.") from None
     with file:
-        yield from _as_text(file)
+        yield from _wrap_as_text(file, warnings)
 
 
-def _as_text(file: Any) -> Iterator[IO[str]]:
+def _wrap_as_text(file: Any, warnings: list[str]) -> Iterator[IO[str]]:
     if isinstance(file, io.TextIOBase):
         raise InvalidInput('Open the file in binary mode ("rb"), or give its path.')
-    buffered = stream = io.BufferedReader(file)
+    buffered = stream = io.BufferedReader(file, _SAMPLE_BYTES)
     try:
-        if buffered.peek(2).startswith(b"\x1f\x8b"):
+        sample = buffered.peek()
+        if sample.startswith(b"\x1f\x8b"):
             stream = io.BufferedReader(gzip.GzipFile(fileobj=buffered))
-        try:
-            encoding = json.detect_encoding(stream.peek(4)[:4])
-        except (OSError, EOFError, zlib.error) as error:
-            raise InvalidInput(f"The file cannot be unpacked ({error}). Export it again.") from None
-        errors = "surrogateescape" if codecs.lookup(encoding).name.startswith("utf-8") else "strict"
-        text = io.TextIOWrapper(stream, encoding, errors)
+            try:
+                stream.peek()
+            except (OSError, EOFError, zlib.error) as error:
+                raise InvalidInput(f"The file cannot be unpacked ({error}). Export it again.") from None
+        elif not _is_utf8(sample):
+            yield io.StringIO(_decode_whole(buffered, warnings))
+            return
+        text = io.TextIOWrapper(stream, "utf-8", "surrogateescape")
         try:
             yield text
         finally:
             text.detach()
     finally:
         buffered.detach()  # The caller's file stays open.
+
+
+def _is_utf8(sample: bytes) -> bool:
+    """An export is always UTF-8, so that a damaged byte costs only its own line."""
+    if sample.startswith(b'{"format": "perdure"'):
+        return True
+    try:
+        return "\0" not in codecs.getincrementaldecoder("utf-8")().decode(sample)
+    except UnicodeDecodeError:
+        return False
+
+
+def _decode_whole(file: IO[bytes], warnings: list[str]) -> str:
+    data = file.read(limits.DOCUMENT_FILE_BYTES + 1)
+    if len(data) > limits.DOCUMENT_FILE_BYTES:
+        raise InvalidInput("The file is not UTF-8, and is too large to convert. Save it as UTF-8.")
+    text, notes = decoding.decode_as_is(data)
+    warnings += [f"The file's encoding: {note}." for note in notes]
+    return text

@@ -1,18 +1,17 @@
-"""The rules for putting records into a store, whoever puts them there."""
+"""The one write path: validating records, and saving them with their passages."""
 
 import dataclasses
-import gc
 import json
 import os
+import warnings
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from typing import TypeVar
 
-from perdure._base import limits
-from perdure._base.errors import InvalidInput
-from perdure._base.records import DEFAULT_COLLECTION, Collection, Record
+from perdure._base import limits, trust
+from perdure._base.errors import InvalidInput, Notice
+from perdure._base.records import DEFAULT_COLLECTION, Collection, Origin, Record
 from perdure._base.serialization import record_to_json
 from perdure._base.times import now
 from perdure._base.validation import abbreviate, validate_collection, validate_record
@@ -24,31 +23,17 @@ T = TypeVar("T")
 
 MASKED_FOR_TEAM = "A secret was masked, because the team can read what you store."
 
-_MANY = 200
 _TEXT_FIELDS = ("text", "title", "tags", "metadata", "source")
 
 
-@contextmanager
-def uncollected(records: int) -> Iterator[None]:
-    """Hold Python's cycle collector off a large write. It finds nothing, and takes a tenth of the time."""
-    pausing = records >= _MANY and gc.isenabled()
-    try:
-        if pausing:
-            gc.disable()
-        yield
-    finally:
-        if pausing:
-            gc.enable()
-
-
 def prepare(record: Record) -> SplitRecord:
-    """Check and cut a record. This is the slow part of a write, so it is done before taking the turn."""
+    """Validate and split a record. This is slow, so do it before taking the write lock."""
     checked = validate_record(record)
     return SplitRecord(checked, split_record(checked))
 
 
 def redact_for(machine: str | None, record: Record) -> Record:
-    """The record as a store may hold it. A team's store, which has machines, gets no secrets."""
+    """Mask the record's secrets if the store is a team's, which is when `machine` is set."""
     if machine is None:
         return record
     from perdure._base.redaction import redact
@@ -78,8 +63,8 @@ def save(
 ) -> list[Record]:
     """Store the entries that differ from what is there, and return their records.
 
-    An entry that does not suit its collection fails them all, or goes to `reject` with its position.
-    With `edits`, a record that was read, changed and given back with its old time is updated now.
+    An entry that does not fit its collection raises an error, or is passed to `reject` with its position.
+    With `edits`, a changed record that still has its old `updated` time gets the current time.
     `verbatim` is for Chroma's clients, whose programs must read back exactly what they wrote.
     """
     if writer.machine and not verbatim:
@@ -91,16 +76,16 @@ def save(
     moment = now()
     for name, positions in grouped.items():
         stored = writer.collection(name)
-        collection = stored or _collection_for(name, [entries[position].record for position in positions])
-        accepted = {}  # Of several entries with one id, the last counts, in the place of the first.
-        places: dict[str, int] = {}
+        collection = stored or _make_collection(name, [entries[position].record for position in positions])
+        accepted = {}  # Of several entries with one id, the last is stored at the position of the first.
+        first_positions: dict[str, int] = {}
         for position in positions:
             try:
-                if reject:  # These come from a file or from another store, and nobody chose them one by one.
+                if reject:  # These come in bulk from a file or another store, and nobody reviewed them.
                     golden.check_imported(writer, entries[position].record)
-                collection = _admit(collection, entries[position].record)
+                collection = _check_fit(collection, entries[position].record)
                 accepted[entries[position].record.id] = position
-                places.setdefault(entries[position].record.id, position)
+                first_positions.setdefault(entries[position].record.id, position)
             except InvalidInput as error:
                 if reject is None:
                     raise
@@ -117,19 +102,62 @@ def save(
                     record.updated = None
                 record.created = record.created or (old and old.created) or record.updated or moment
                 record.updated = record.updated or (moment if old else record.created)
-                record.written_by = _signature(writer, record, old)
-                changed[places[id]] = entry
+                record.written_by = _choose_author(writer, record, old)
+                changed[first_positions[id]] = entry
     ordered = [changed[position] for position in sorted(changed)]
-    with uncollected(len(ordered)):
-        writer.put(ordered, keep_version=keep_version)
+    writer.put(ordered, keep_version=keep_version)
     if kinds := {record.kind for record, _ in ordered}.intersection(state.EDITION_KINDS):
-        # Not the change's number, which comes round again after a restore.
-        writer.set_state(state.EDITIONS, dict.fromkeys(sorted(kinds), os.urandom(8).hex()))
+        # A random value, because change numbers repeat after a restore.
+        state.KIND_VERSIONS.set(writer, dict.fromkeys(sorted(kinds), os.urandom(8).hex()))
     return [record for record, _ in ordered]
 
 
+def put(storage: Storage, records: Iterable[Record], caller: Origin | None) -> list[str]:
+    """Store whole records. A `caller` limits their origin and trust to what that caller may set."""
+    if not isinstance(records, Iterable):
+        raise InvalidInput(f"put takes a list of records, not a {type(records).__name__}.")
+    entries = []
+    for number, record in enumerate(records):
+        try:
+            entries.append(prepare(_attribute_to(caller, record) if caller else record))
+        except InvalidInput as error:
+            name = getattr(record, "id", "") or number
+            raise InvalidInput(f"Nothing was stored, because of record {abbreviate(name)}. {error}") from None
+    if entries:
+        has_secrets = storage.machine and any(
+            redact_for(storage.machine, one) is not one for one, _ in entries
+        )
+        with storage.write() as writer:
+            if caller not in (None, "person"):
+                _protect_golden_rules(writer, entries, caller)
+            save(writer, entries, edits=True)
+        if has_secrets:
+            warnings.warn(MASKED_FOR_TEAM, Notice, stacklevel=3)
+    return [record.id for record, _ in entries]
+
+
+def _attribute_to(caller: Origin, record: Record) -> Record:
+    record = dataclasses.replace(record, written_by=None)
+    if caller == "person":
+        return dataclasses.replace(record, origin=record.origin or caller)
+    if record.golden:
+        golden.require_person(caller, "make a rule golden")
+    confidence = record.confidence and min(record.confidence, trust.FIRST_CONFIDENCE)
+    return dataclasses.replace(
+        record, origin="file" if record.origin == "file" else caller, confidence=confidence
+    )
+
+
+def _protect_golden_rules(reader: Reader, entries: list[SplitRecord], caller: Origin | None) -> None:
+    for name in {record.collection for record, _ in entries}:
+        given = [record for record, _ in entries if record.collection == name]
+        for old in reader.get(name, [one.id for one in given]).values():
+            golden.protect(reader, old, caller, "replace")
+        golden.protect_targets(reader, name, [link for one in given for link in one.relations], caller)
+
+
 def _keep_secrets(entry: SplitRecord, old: Record) -> SplitRecord:
-    """A caller that read a masked field and gives it back has not changed it."""
+    """Keep the stored value of each field that the caller read masked and sent back unchanged."""
     new = entry.record
     masked = [
         name
@@ -145,8 +173,8 @@ def _keep_secrets(entry: SplitRecord, old: Record) -> SplitRecord:
     return SplitRecord(record, split_record(record)) if kept else entry
 
 
-def _signature(writer: Writer, record: Record, old: Record | None) -> str | None:
-    """A new record may bring its author, as it may its times. An outcome or a use is no new writing."""
+def _choose_author(writer: Writer, record: Record, old: Record | None) -> str | None:
+    """A new record may name its author. Feedback or a use does not change a stored record's author."""
     if old is None:
         return record.written_by or writer.author
     return old.written_by if record.updated == old.updated and record.text == old.text else writer.author
@@ -156,37 +184,37 @@ def is_same(record: Record, old: Record) -> bool:
     """Whether storing it would change nothing. Compared as JSON, where 1, 1.0 and true differ."""
     if record.text != old.text:
         return False
-    timed = dataclasses.replace(
+    with_old_times = dataclasses.replace(
         record,
         created=record.created or old.created,
         updated=record.updated or old.updated,
         written_by=old.written_by,
     )
-    if _bits(record) != _bits(old):
+    if _pack_vector(record) != _pack_vector(old):
         return False
     new_json, old_json = (
-        record_to_json(dataclasses.replace(one, text=None, vector=None)) for one in (timed, old)
+        record_to_json(dataclasses.replace(one, text=None, vector=None)) for one in (with_old_times, old)
     )
     return json.dumps(new_json) == json.dumps(old_json)
 
 
-def _bits(record: Record) -> bytes | None:
+def _pack_vector(record: Record) -> bytes | None:
     return None if record.vector is None else array("f", record.vector).tobytes()
 
 
-def _collection_for(name: str, records: list[Record]) -> Collection:
+def _make_collection(name: str, records: list[Record]) -> Collection:
     with_vectors = any(record.vector is not None for record in records)
     chroma = with_vectors and name != DEFAULT_COLLECTION and not any(map(_is_personal, records))
     return Collection(name, id=new_collection_id(), chroma=chroma)
 
 
 def _is_personal(record: Record) -> bool:
-    """Whether it must stay out of reach of Chroma's clients, which may reset their collections."""
+    """Whether Chroma's clients must not see it, because they may reset their collections."""
     return record.kind in ("memory", "session") or record.origin == "file"
 
 
-def _admit(collection: Collection, record: Record) -> Collection:
-    """Refuse a record that does not belong in the collection. The first vector sets its dimension."""
+def _check_fit(collection: Collection, record: Record) -> Collection:
+    """Refuse a record that does not fit the collection. The first vector sets the dimension."""
     if _is_personal(record):
         require_unmarked(collection)
     if record.vector is None or len(record.vector) == collection.dimension:
@@ -197,6 +225,7 @@ def _admit(collection: Collection, record: Record) -> Collection:
 
 
 def require_unmarked(collection: Collection | None) -> None:
+    """Refuse a collection that belongs to Chroma's clients."""
     if collection and collection.chroma:
         raise InvalidInput(
             f"The collection {abbreviate(collection.name)} was made for given vectors, so it takes no "
@@ -206,8 +235,8 @@ def require_unmarked(collection: Collection | None) -> None:
 
 def wrong_dimension(collection: Collection, dimension: int, what: str) -> InvalidInput:
     return InvalidInput(
-        f"The collection {abbreviate(collection.name)} holds vectors of dimension {collection.dimension}, but "
-        f"{what} has {dimension}. Use the model that made the others, or another collection."
+        f"The collection {abbreviate(collection.name)} holds vectors of dimension {collection.dimension}, "
+        f"but {what} has {dimension}. Use the model that made the others, or another collection."
     )
 
 
@@ -221,24 +250,25 @@ def ensure_collection(writer: Writer, wanted: Collection) -> Collection:
                 f"cannot change to {wanted.distance}. Use another name."
             )
         return stored
-    id = wanted.id if wanted.id and not _id_is_taken(writer, wanted.id) else new_collection_id()
+    id = wanted.id if wanted.id and not _is_id_taken(writer, wanted.id) else new_collection_id()
     created = dataclasses.replace(wanted, id=id, chroma=wanted.chroma and wanted.name != DEFAULT_COLLECTION)
     writer.save_collection(created)
     return created
 
 
-def _id_is_taken(reader: Reader, id: str) -> bool:
+def _is_id_taken(reader: Reader, id: str) -> bool:
     return any(collection.id == id for collection in reader.collections())
 
 
 def new_collection_id() -> str:
-    """A random UUID, as Chroma's clients expect. The uuid module alone would add a tenth to `remember`."""
-    digits = os.urandom(16).hex()
-    return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-8{digits[17:20]}-{digits[20:]}"
+    """A random UUID, as Chroma's clients expect."""
+    import uuid  # Most writes create no collection, and need not load it.
+
+    return str(uuid.uuid4())
 
 
 def batches(items: Iterable[T], characters: Callable[[T], int]) -> Iterator[list[T]]:
-    """Group a long job's items so that each commit holds the turn only briefly."""
+    """Group a long job's items so that each commit holds the write lock only briefly."""
     batch: list[T] = []
     size = 0
     for item in items:
@@ -257,7 +287,7 @@ def weight(record: Record) -> int:
 
 
 def derive_stale(storage: Storage, wait: float | None = None) -> Iterator[int]:
-    """Cut the stale records into passages, a batch at a time, yielding how many each had."""
+    """Split the stale records into passages, and yield the number of records in each batch."""
     while True:
         with storage.read() as reader:
             entries = [SplitRecord(record, None) for record in reader.stale(limits.BATCH_RECORDS)]

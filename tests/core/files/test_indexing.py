@@ -9,7 +9,7 @@ from perdure._core import retrieval
 from perdure._ingest.readers import registry
 
 
-def counts(report):
+def count_files(report):
     return report.added, report.updated, report.removed, report.unchanged
 
 
@@ -19,15 +19,15 @@ def write(folder, texts):
         (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
 
 
-def names(found):
+def list_names(found):
     return sorted(os.path.basename(one.id) for one in found)
 
 
 def find(store, query, **filters):
-    return names(store.search(query, 100, "keyword", **filters))
+    return list_names(store.search(query, 100, "keyword", **filters))
 
 
-def skipped(report):
+def list_skipped(report):
     return {os.path.basename(path): reason for path, reason in report.skipped}
 
 
@@ -41,12 +41,12 @@ def reads(monkeypatch):
 
 def test_a_rescan_reads_only_what_changed(store, notes, reads):
     write(notes, {"same.md": "amber", "edited.md": "birch", "deleted.md": "cobalt", "touched.md": "dune"})
-    assert counts(store.index(notes)) == (4, 0, 0, 0)
+    assert count_files(store.index(notes)) == (4, 0, 0, 0)
     write(notes, {"edited.md": "elm", "new.md": "fir"})
     (notes / "deleted.md").unlink()
     os.utime(notes / "touched.md", (1e9, 1e9))
     reads.clear()
-    assert counts(store.index()) == (1, 1, 1, 2)
+    assert count_files(store.index()) == (1, 1, 1, 2)
     assert sorted(reads) == ["edited.md", "new.md", "touched.md"]
     assert find(store, "birch cobalt") == []
     assert find(store, "amber dune elm fir") == ["edited.md", "new.md", "same.md", "touched.md"]
@@ -84,7 +84,7 @@ def test_a_file_that_becomes_ignored_or_unreadable_leaves_the_index(store, notes
     store.index(notes)
     write(notes, {".perdureignore": "a.md\n", "b.md": b"\0\1\2\3" * 100})
     report = store.index()
-    assert report.removed == 2 and "b.md" in skipped(report)
+    assert report.removed == 2 and "b.md" in list_skipped(report)
     assert find(store, "amber") == ["c.md"]
 
 
@@ -106,7 +106,7 @@ def test_a_store_inside_a_root_is_not_indexed(notes):
     with perdure.open(notes / "store") as store:
         (notes / "store" / "config.toml").write_text("# amber\n")
         store.index(notes, embed=False)
-        assert names(store.records()) == ["a.md"]
+        assert list_names(store.records()) == ["a.md"]
         with pytest.raises(perdure.InvalidInput, match="the store itself"):
             store.index(notes / "store")
 
@@ -115,14 +115,17 @@ def test_nested_roots_share_their_files_and_the_inner_one_decides_the_collection
     write(notes, {"a.md": "amber", "work/b.md": "amber", "work2/c.md": "amber"})
     store.index(notes)
     store.index(notes / "work", collection="work")
-    assert counts(store.index()) == (0, 0, 0, 3)
-    assert (names(store.records("default")), names(store.records("work"))) == (["a.md", "c.md"], ["b.md"])
+    assert count_files(store.index()) == (0, 0, 0, 3)
+    assert (list_names(store.records("default")), list_names(store.records("work"))) == (
+        ["a.md", "c.md"],
+        ["b.md"],
+    )
     assert store.remove_root(notes) == 2
     assert [(root.path, root.files) for root in store.roots()] == [(str(notes / "work"), 1)]
     assert find(store, "amber") == ["b.md"]
 
 
-def test_a_deleted_inner_root_goes_with_its_files(store, notes):
+def test_a_deleted_inner_root_is_removed_with_its_files(store, notes):
     write(notes, {"a.md": "amber", "work/b.md": "amber"})
     store.index(notes, notes / "work")
     shutil.rmtree(notes / "work")
@@ -166,7 +169,7 @@ def test_an_unavailable_root_loses_nothing(store, notes, monkeypatch, absence):
 
     away.replace(notes)
     report = store.index(embed=False)
-    assert (*counts(report), report.pending) == (0, 0, 0, 50, 0)
+    assert (*count_files(report), report.pending) == (0, 0, 0, 50, 0)
     assert store.roots()[0].available
 
 
@@ -182,10 +185,10 @@ def test_forgotten_files_stay_forgotten_until_undone(store, notes):
     store.index(notes, collection="mine")
     assert store.forget(notes / "diary") == 2
     write(notes, {"diary/b.md": "amber, edited"})
-    assert "forgotten" in skipped(store.index(rebuild=True))["b.md"]
+    assert "forgotten" in list_skipped(store.index(rebuild=True))["b.md"]
     assert find(store, "amber", paths=notes) == ["a.md", "d.md"]
     assert store.undo(notes / "diary") == 2
-    assert names(store.records("mine")) == ["a.md", "b.md", "c.md", "d.md"]
+    assert list_names(store.records("mine")) == ["a.md", "b.md", "c.md", "d.md"]
 
 
 def test_a_forgotten_record_of_another_machines_file_can_be_undone(store):
@@ -200,13 +203,13 @@ def test_remember_does_not_overwrite_an_indexed_file(store, notes):
         store.remember("other", id=str(notes / "a.md"))
 
 
-def test_a_search_reads_its_paths_first_and_is_bounded_by_them(store, notes):
+def test_a_search_indexes_its_paths_first_and_returns_only_their_files(store, notes):
     write(notes, {"work/a.md": "bee honey", "work2/b.md": "bee honey"})
     store.remember("bee honey")
-    assert names(store.search("honey", paths=notes / "work2")) == ["b.md"]
-    assert names(store.search("honey", paths=[notes / "work"])) == ["a.md"]
+    assert list_names(store.search("honey", paths=notes / "work2")) == ["b.md"]
+    assert list_names(store.search("honey", paths=[notes / "work"])) == ["a.md"]
     (notes / "work/a.md").rename(notes / "work/c.md")
-    assert names(store.search("honey", paths=notes / "work")) == ["c.md"]
+    assert list_names(store.search("honey", paths=notes / "work")) == ["c.md"]
     assert store.roots() == []
 
 
@@ -217,8 +220,8 @@ def test_a_search_of_a_big_folder_starts_with_the_likeliest_file_and_counts_the_
     monkeypatch.setattr(retrieval, "_READ_SECONDS", 0)
     with pytest.warns(perdure.Notice, match="150 files are not read yet"):
         hits = store.search("beekeeping", mode="keyword", paths=notes)
-    assert names(hits) == ["beekeeping.md"] and hits.pending >= 150
-    assert counts(store.index(notes)) == (150, 0, 0, 1)
+    assert list_names(hits) == ["beekeeping.md"] and hits.pending >= 150
+    assert count_files(store.index(notes)) == (150, 0, 0, 1)
 
 
 def test_interrupted_embedding_is_pending_and_the_next_run_finishes_it(store, notes):
@@ -235,7 +238,7 @@ def test_interrupted_embedding_is_pending_and_the_next_run_finishes_it(store, no
     assert store.search("bee", mode="semantic")[0].heading == "Last"
 
 
-def test_broken_front_matter_costs_a_warning_and_no_text(store, notes):
+def test_broken_front_matter_gives_a_warning_and_keeps_the_text(store, notes):
     broken = {
         "colon.md": "---\ntitle: Plan: part two\n---\namber\n",
         "star.md": "---\ntitle: *Draft*\n---\namber\n",
@@ -256,7 +259,7 @@ def test_every_encoding_is_read_and_a_bad_file_stops_nothing(store, notes):
     write(notes, dict.fromkeys(["junk.md", "junk.pdf", "junk.docx"], random.Random(0).randbytes(4000)))
     os.mkfifo(notes / "pipe.md")
     for _ in range(2):
-        reasons = skipped(store.index(notes))
+        reasons = list_skipped(store.index(notes))
         assert sorted(reasons) == ["junk.docx", "junk.md", "junk.pdf", "pipe.md"] and all(reasons.values())
     assert find(store, "café") == sorted(f"{encoding}.md" for encoding in encodings)
 
@@ -305,7 +308,7 @@ def test_a_nested_root_keeps_its_own_collection(store, notes):
     assert store.count("inner") == 1
 
 
-def test_imported_files_mirror_their_source_once_it_is_scanned(store, notes, tmp_path):
+def test_imported_files_are_updated_once_their_source_is_scanned(store, notes, tmp_path):
     (notes / "a.md").write_text("old")
     (notes / "b.md").write_text("gone")
     store.index(notes)
@@ -328,7 +331,7 @@ def cards(count):
     return "".join(f"BEGIN:VCARD\nVERSION:3.0\nUID:{n}\nFN:Person {n}\nEND:VCARD\n" for n in range(count))
 
 
-def test_a_file_of_many_records_is_mirrored_across_commits(store, notes):
+def test_a_file_with_many_records_is_indexed_across_commits(store, notes):
     (notes / "all.vcf").write_text(cards(700))
     assert store.index(notes, embed=False).added == 1
     (notes / "all.vcf").write_text(cards(600))

@@ -57,7 +57,7 @@ def test_a_rule_is_offered_whatever_its_confidence(store, notes):
         lambda store: store.undo("new", origin="agent"),
     ],
 )
-def test_an_agent_cannot_touch_what_a_person_put_in_a_rules_place(store, attempt):
+def test_an_agent_cannot_change_the_memory_that_superseded_a_rule(store, attempt):
     store.remember(RULE, id="rule", golden=True)
     store.remember("A draft.", id="new")
     successor = store.remember("Push after review.", id="new", supersedes="rule")
@@ -75,7 +75,7 @@ def test_an_agent_cannot_bring_back_a_memory_that_would_hide_a_newer_rule(store)
         store.undo("other", origin="agent")
 
 
-def test_a_rule_is_not_made_where_it_would_be_hidden(store):
+def test_a_superseded_memory_cannot_become_golden(store):
     hidden = store.remember(RULE, origin="agent")
     store.remember("Push freely.", supersedes=hidden.id, origin="agent")
     with pytest.raises(perdure.InvalidInput, match="superseded"):
@@ -94,7 +94,7 @@ def test_an_import_hides_or_rewrites_a_rule_only_with_a_persons_record(store, or
     assert store.records() == [rule]
 
 
-def test_a_person_vouches_for_the_memory_that_they_put_in_a_rules_place(store):
+def test_superseding_a_rule_as_a_person_approves_the_new_memory(store):
     store.remember(RULE, id="rule", golden=True)
     store.remember("Push after review.", id="new", origin="agent")
     assert store.relate("new", "supersedes", "rule").origin == "person"

@@ -12,7 +12,7 @@ def ids(hits):
     return [hit.id for hit in hits]
 
 
-def aged(store, id, days, **fields):
+def make_older(store, id, days, **fields):
     then = datetime.now(UTC) - timedelta(days=days)
     store.put([Record(id=id, kind="memory", text=f"Use tabs in {id}.", updated=then, **fields)])
     return store.get(id)
@@ -36,15 +36,15 @@ def test_six_successes_nominate_a_rule_but_do_not_make_it_golden(store, cli):
 
 
 def test_confidence_fades_without_use_but_not_once_proven(store):
-    assert trust.confidence(aged(store, "fresh", 29, confidence=0.5)) == 0.5
-    assert trust.confidence(aged(store, "old", 65, confidence=0.5)) == 0.4
-    assert trust.confidence(aged(store, "ancient", 3000, confidence=0.5)) == 0.15
-    assert trust.confidence(aged(store, "proven", 3000, confidence=0.9)) == 0.9
-    assert trust.confidence(aged(store, "golden", 3000, confidence=0.5, golden=True)) == 0.5
+    assert trust.confidence(make_older(store, "fresh", 29, confidence=0.5)) == 0.5
+    assert trust.confidence(make_older(store, "old", 65, confidence=0.5)) == 0.4
+    assert trust.confidence(make_older(store, "ancient", 3000, confidence=0.5)) == 0.15
+    assert trust.confidence(make_older(store, "proven", 3000, confidence=0.9)) == 0.9
+    assert trust.confidence(make_older(store, "golden", 3000, confidence=0.5, golden=True)) == 0.5
     assert store.feedback("old", success=True).confidence == 0.5
 
 
-def test_feedback_is_no_revision_for_undo_to_stop_at(store):
+def test_undo_skips_feedback(store):
     store.remember("one", id="m")
     store.remember("two", id="m")
     store.feedback("m", success=True)
@@ -86,7 +86,7 @@ def test_a_person_forgets_a_golden_rule_by_force_and_no_agent_brings_it_back(sto
     assert store.undo(rule.id) == 1
 
 
-def test_a_superseded_memory_is_hidden_until_its_successor_goes(store):
+def test_a_superseded_memory_is_hidden_until_its_successor_is_forgotten(store):
     old = store.remember("We deploy on Fridays.")
     new = store.remember("We deploy on Mondays.", supersedes=old.id)
     for mode in ("keyword", "semantic", "hybrid"):
@@ -97,7 +97,7 @@ def test_a_superseded_memory_is_hidden_until_its_successor_goes(store):
     assert ids(store.search("deploy")) == [old.id]
 
 
-def test_superseding_cannot_go_round_in_a_circle(store):
+def test_a_cycle_of_supersedes_relations_is_refused(store):
     store.remember("one", id="a")
     store.remember("two", id="b", supersedes="a")
     store.remember("three", id="c", supersedes="b")
@@ -106,7 +106,7 @@ def test_superseding_cannot_go_round_in_a_circle(store):
     assert store.relate("c", "supersedes", "b", remove=True).relations == []
 
 
-def test_the_library_never_takes_an_id_for_the_start_of_another(store):
+def test_the_library_does_not_expand_id_prefixes(store):
     rule, other = store.remember("Use tabs.", id="rule-10"), store.remember("Use spaces.", id="other")
     for attempt in (
         lambda: store.feedback("rule-1", success=False),
@@ -123,14 +123,14 @@ def test_the_library_never_takes_an_id_for_the_start_of_another(store):
         store.relate("other", "contradicts", "rule-1", remove=True)
 
 
-def test_commands_take_the_start_of_a_memorys_id(store, cli):
+def test_commands_accept_an_id_prefix(store, cli):
     store.remember("Use tabs.", id="tabs")
     assert cli.json("remember", "Use spaces.", "--id", "spaces", "--supersedes", "ta")["relations"]
     assert cli.json("relate", "sp", "supersedes", "ta", "--remove")["relations"] == []
     assert cli.json("approve", "ta")["id"] == "tabs"
 
 
-def test_a_relation_is_removed_by_its_whole_target_though_another_starts_so(store, cli):
+def test_removing_a_relation_matches_the_target_id_exactly(store, cli):
     for id in ("rule-1", "rule-10"):
         store.remember(f"This is {id}.", id=id)
     store.remember("There are no rules.", id="none", supersedes=["rule-1", "rule-10"])
@@ -156,7 +156,7 @@ def test_saving_something_close_names_the_memory_it_resembles(cli):
 
 
 @pytest.mark.real_model
-def test_a_paraphrase_counts_as_close_once_the_model_is_here(store):
+def test_a_paraphrase_is_similar_once_the_model_is_available(store):
     old = store.remember("The user prefers dark mode in every editor.")
     store.remember("Invoices go out on the first of the month.")
     store.embed()
@@ -176,12 +176,12 @@ def test_recall_prefers_this_project_includes_the_global_and_leaves_out_others(s
 
 
 def test_an_agents_new_text_does_not_inherit_the_old_ones_confidence(store):
-    aged(store, "m", 0, confidence=1.0)
+    make_older(store, "m", 0, confidence=1.0)
     assert store.remember("Something else.", id="m", origin="agent", type="Decision").confidence == 0.3
     assert store.get("m").type == "decision"
 
 
-def test_a_golden_rule_is_neither_hidden_nor_dropped_by_the_way(store):
+def test_a_golden_rule_is_not_hidden_or_dropped_as_a_side_effect(store):
     store.remember("one", id="a")
     store.remember("two", id="b", supersedes="a", golden=True)
     with pytest.raises(perdure.InvalidInput, match="superseded"):
@@ -190,7 +190,7 @@ def test_a_golden_rule_is_neither_hidden_nor_dropped_by_the_way(store):
         store.drop_collection("default")
 
 
-def test_a_shortened_id_revises_and_a_hidden_memory_says_so(store, cli):
+def test_an_id_prefix_revises_and_a_superseded_memory_gives_a_notice(store, cli):
     old = cli.json("remember", "Use black.")["id"]
     new = cli.json("remember", "Use ruff.", "--supersedes", old)["id"]
     assert cli.json("remember", "Use ruff format.", "--id", new[:4])["id"] == new
@@ -203,7 +203,7 @@ def test_an_import_does_not_take_a_golden_rule_away(store, cli):
     assert store.get("g").golden
 
 
-def test_undo_of_a_whole_id_does_not_reach_a_longer_one(store, cli):
+def test_undo_of_an_exact_id_does_not_match_a_longer_id(store, cli):
     for id, text in (("doc1", "one"), ("doc10", "ten"), ("doc10", "ten again")):
         store.remember(text, id=id)
     assert "nothing to undo" in cli("undo", "doc1").err

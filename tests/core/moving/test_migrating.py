@@ -1,4 +1,4 @@
-"""From one folder to another. test_team.py has what a team's server adds."""
+"""Migrating from one folder to another. test_team.py covers migrating to a team's server."""
 
 import signal
 from dataclasses import replace
@@ -56,7 +56,7 @@ def test_a_run_that_was_killed_is_finished_by_the_next(store, spawn, copy):
         assert other.records() == store.records()
 
 
-def test_another_run_brings_edits_but_never_undoes_the_destinations(store, cli, copy):
+def test_a_second_run_copies_edits_but_keeps_newer_edits_in_the_destination(store, cli, copy):
     store.put([Record("mine", "one"), Record("theirs", "one")])
     store.migrate(copy)
     store.put([Record("mine", "two")])
@@ -67,18 +67,18 @@ def test_another_run_brings_edits_but_never_undoes_the_destinations(store, cli, 
         assert [one.text for one in other.records()] == ["two", "edited there"]
 
 
-def test_a_record_that_arrives_altered_stops_it(store, copy, monkeypatch):
+def test_a_record_that_fails_verification_stops_the_migration(store, copy, monkeypatch):
     store.put([Record("a", "text", "papers", vector=[0.1, 0.2])])
     put = SqliteWriter.put
 
-    def rounding(writer, entries, **options):
+    def put_rounded(writer, entries, **options):
         put(
             writer,
             [one._replace(record=replace(one.record, vector=[0.1, 0.25])) for one in entries],
             **options,
         )
 
-    monkeypatch.setattr(SqliteWriter, "put", rounding)
+    monkeypatch.setattr(SqliteWriter, "put", put_rounded)
     with pytest.raises(perdure.Damaged, match="did not read back"):
         store.migrate(copy)
 

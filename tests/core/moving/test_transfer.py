@@ -13,7 +13,7 @@ from perdure._base.validation import KINDS
 LINES = '{"id": "a", "text": "café"}\n{"id": "b", "text": "two"}\n'
 
 
-def exported(store):
+def export_bytes(store):
     file = io.BytesIO()
     store.export(file)
     return file.getvalue()
@@ -40,7 +40,7 @@ def test_an_export_imported_twice_exports_the_same_bytes(store, notes, tmp_path)
         assert second.import_(tmp_path / "all.jsonl") == perdure.ImportReport(10, 0, [], [], 0)
         assert second.import_(tmp_path / "all.jsonl") == perdure.ImportReport(0, 10, [], [], 0)
         assert (second.records(), second.collections()) == (store.records(), store.collections())
-        assert exported(second) == exported(store)
+        assert export_bytes(second) == export_bytes(store)
 
 
 def test_bad_lines_are_rejected_by_number_and_the_rest_are_stored(store):
@@ -90,9 +90,9 @@ def test_lines_without_ids_are_not_doubled_and_unknown_fields_are_kept(store):
     assert [record.metadata for record in store.records()] == [{"author": "Ada"}, {"author": "Bo"}]
 
 
-def test_an_export_that_was_cut_short_is_noticed(store):
+def test_a_truncated_export_gives_a_warning(store):
     store.put(Record(str(number), "x") for number in range(5))
-    assert "2 more records" in imported(store, *exported(store).decode().splitlines()[:-2]).warnings[0]
+    assert "2 more records" in imported(store, *export_bytes(store).decode().splitlines()[:-2]).warnings[0]
     report = store.import_(io.BytesIO(gzip.compress(LINES.encode() * 500)[:-9]))
     assert report.imported == 2 and "cannot be read" in report.rejected[0].reason
 
@@ -103,14 +103,14 @@ def test_an_export_from_a_newer_perdure_is_refused(store):
     assert store.count() == 0
 
 
-def test_a_file_that_is_something_else_is_refused_early(store):
+def test_a_file_in_another_format_is_refused_early(store):
     with pytest.raises(perdure.InvalidInput, match="None of the first"):
         imported(store, *["a,b,c"] * 5000)
     with pytest.raises(perdure.InvalidInput, match="JSON array"):
         imported(store, json.dumps([{"text": "x"}], indent=2))
 
 
-def test_paths_that_cannot_be_used_get_a_sentence(store, tmp_path):
+def test_unusable_paths_give_a_clear_error(store, tmp_path):
     with pytest.raises(perdure.Error, match="cannot be read"):
         store.import_(tmp_path / "absent.jsonl")
     for target in (tmp_path, tmp_path / "absent" / "out.jsonl"):
@@ -118,9 +118,18 @@ def test_paths_that_cannot_be_used_get_a_sentence(store, tmp_path):
             store.export(target)
 
 
-def test_an_empty_store_spares_an_earlier_export_that_is_named_from_home(store, home):
+def test_an_empty_store_does_not_overwrite_an_export_named_with_a_tilde(store, home):
     earlier = '{"text": "A memory."}\n' * 1000
     (home / "all.jsonl").write_text(earlier)
     with pytest.raises(perdure.InvalidInput, match="The store is empty"):
         store.export("~/all.jsonl")
     assert (home / "all.jsonl").read_text() == earlier
+
+
+def test_a_damaged_byte_in_an_export_rejects_only_its_line(store, tmp_path):
+    with perdure.open(tmp_path / "other") as other:
+        other.put([Record("a", "café"), Record("b", "broken")])
+        data = export_bytes(other)
+    report = store.import_(io.BytesIO(data.replace(b"broken", b"br\xe9ken")))
+    assert [line for line, _ in report.rejected] == [3]
+    assert [record.text for record in store.records()] == ["café"]
