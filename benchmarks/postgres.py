@@ -1,4 +1,4 @@
-"""A team's store beside hand-written pgvector SQL, on one PostgreSQL server that this starts.
+"""Compares a team's store with plain pgvector SQL, on a PostgreSQL server that this script starts.
 
 `python -m benchmarks.postgres` loads and asks 100,000 vectors, and `--size 1000000` a million.
 `--quality DATA` instead asks the questions of `benchmarks.quality` of a folder store and of its copy here.
@@ -227,7 +227,7 @@ def speed(server: Postgres, size: int, *, alone: bool) -> None:
         if not alone:
             narrowest = functools.partial(_find_narrowest, peer, search, expected)
             peer.widen(widths.setdefault(name, _kept(server.folder / f"{name}.json", narrowest)))
-        # The first round fills the server's cache. Then they take turns, so that no noise falls on one alone.
+        # The first round warms the server's cache. Then the engines alternate, so that noise affects both.
         rounds = [[_ask(engine, search) for engine in engines] for _ in range(3)][1:]
         own, *theirs = (
             vectors.searched(first + second, expected) for first, second in zip(*rounds, strict=True)
@@ -295,7 +295,7 @@ def quality(server: Postgres, sets: Path) -> None:
 
 @contextlib.contextmanager
 def _server(name: str, size: int, *, keep: bool) -> Iterator[Postgres]:
-    """With memory for both engines' data and for building a graph."""
+    """With memory for both engines' data and for building an HNSW index."""
     folder = Path(tempfile.gettempdir()) / f"perdure-benchmark-{name}"
     if not keep:
         shutil.rmtree(folder, ignore_errors=True)

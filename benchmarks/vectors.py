@@ -1,7 +1,7 @@
 """Given vectors: perdure beside embedded Chroma, on the same records, queries and batches.
 
-Each engine loads in one process, then answers and takes single writes in another. The workers read the data
-a batch at a time and the exact answers are worked out here, so a worker's memory is its engine's.
+Each engine loads in one process, then answers and takes single writes in another. The workers read the data a
+batch at a time and the exact answers are computed here, so a worker's memory is its engine's.
 """
 
 import argparse
@@ -257,7 +257,7 @@ def measure(trials: list[Trial], truth: dict[str, list[set[str]]]) -> list[dict[
     loads = [trial.run("load")["bulk load"] for trial in trials]
     disks = [harness.disk_bytes(trial.folder) for trial in trials]
     widths = [trial.narrowest_width(truth["nearest 10"]) for trial in trials]
-    # The engines take turns, so that a noisy minute does not fall on one of them.
+    # The engines alternate, so that noise affects them equally.
     runs: dict[tuple[Trial, int], list[dict[str, Any]]] = {}
     for _ in range(ROUNDS):
         for trial, width in zip(trials, widths, strict=True):

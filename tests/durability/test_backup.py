@@ -34,7 +34,7 @@ def test_a_backup_beside_a_writer_is_of_one_moment(store, spawn, tmp_path):
     assert os.stat(snapshot.path).st_mode & 0o077 == 0
 
 
-def test_a_snapshot_larger_than_sqlites_cache_is_sound(store, location):
+def test_a_snapshot_larger_than_sqlites_cache_is_valid(store, location):
     store.put([perdure.Record(str(n), collection="c", vector=[1] * 16000) for n in range(600)])
     assert perdure.restore(location, store.backup().path).records == 600
 
@@ -117,7 +117,7 @@ def test_a_restore_that_cannot_go_ahead_changes_nothing(store, location, tmp_pat
     assert exported(store) == truth
 
 
-def test_the_commands_take_a_user_from_damage_to_health(cli, location, tmp_path):
+def test_the_commands_check_and_repair_a_damaged_store(cli, location, tmp_path):
     cli.json("remember", "Deploys wait for the nightly backup.")
     secret = cli.json("remember", "swordfish")["id"]
     snapshot = cli.json("backup")
@@ -145,7 +145,7 @@ def test_a_restore_leaves_a_folder_of_other_things_alone(store, tmp_path):
         assert mine.read_text() == "mine"
 
 
-def test_a_restore_into_a_new_folder_that_was_cut_short_is_finished_by_the_next_use(store, tmp_path):
+def test_a_restore_into_a_new_folder_that_was_interrupted_is_finished_by_the_next_use(store, tmp_path):
     store.remember("kept")
     snapshot = store.backup().path
     with (
@@ -165,7 +165,7 @@ def test_a_backup_of_a_mistyped_store_leaves_the_good_one(store, tmp_path):
     assert store.backup(tmp_path / "night.db").records == 1
 
 
-def test_a_stores_folder_is_not_taken_for_a_snapshot(store, location, tmp_path):
+def test_a_stores_folder_is_not_mistaken_for_a_snapshot(store, location, tmp_path):
     store.remember("amber")
     with pytest.raises(perdure.InvalidInput, match="not a snapshot"):
         perdure.restore(tmp_path / "new", location)

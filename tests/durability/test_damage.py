@@ -52,7 +52,7 @@ def run_sql(folder, sql):
 
 
 def never_wrong(folder, truth):
-    """Looked at in a copy, so that the repair meets the damage as it was."""
+    """Check a copy, so that the repair still finds the original damage."""
     with suppress(perdure.Damaged):
         assert answers(shutil.copytree(folder, folder.with_name("looked-at"))) == truth
 
@@ -81,7 +81,7 @@ def test_one_damaged_file_loses_nothing(original, folder, file, harm):
     assert report.ok, report
     assert answers(folder) == original[1]
     assert perdure.check(folder, deep=True).ok
-    # A page that the WAL overrules is not damage, and nor is a spare snapshot's absence.
+    # A page that the WAL overrides is not damage, and nor is a spare snapshot's absence.
     if not found.ok and evidence:
         assert evidence in [kept.read_bytes() for kept in folder.glob("quarantine/**/*") if kept.is_file()]
     assert not found.ok or file == "database" or (file, harm) == ("snapshot", "deleted")
@@ -209,7 +209,7 @@ def test_another_file_in_the_databases_place_is_damage(location, tmp_path, impos
     assert answers(location)[0] == truth
 
 
-def test_the_start_of_a_wal_is_not_laid_over_a_file_that_has_moved_on(location):
+def test_the_start_of_a_wal_is_not_applied_to_a_file_that_has_moved_on(location):
     store = perdure.open(location)
     live(store, "first")
     truth = exported(store)
@@ -236,7 +236,7 @@ def test_a_changed_letter_in_the_wal_of_an_open_store_is_not_served(store, locat
     assert [record.text for record in store.records()] == ["The zebra sleeps."]
 
 
-def test_a_wal_that_rots_unnoticed_is_not_checkpointed(store, location, monkeypatch):
+def test_a_wal_that_is_silently_corrupted_is_not_checkpointed(store, location, monkeypatch):
     monkeypatch.setattr(store._storage._wal, "_stamp", lambda: b"as if nobody had touched it")
     store.remember("The zebra sleeps.")
     wal = Path(location, "perdure.db-wal")
@@ -310,7 +310,7 @@ def test_a_repair_keeps_the_model_vectors_that_survive(location):
         assert store.search("honey", mode="semantic")
 
 
-def test_a_sound_store_is_left_alone_and_a_missing_one_is_not_made(folder, tmp_path):
+def test_a_valid_store_is_left_alone_and_a_missing_one_is_not_made(folder, tmp_path):
     again = perdure.repair(folder)
     assert again.found == again.steps == []
     for look in (perdure.check, perdure.repair):
@@ -338,7 +338,9 @@ def test_check_finds_nothing_while_others_write_and_take_snapshots(store, locati
 
 
 @pytest.mark.parametrize("outside", [False, True])
-def test_a_wal_that_rots_unnoticed_does_not_reach_a_snapshot(store, location, tmp_path, monkeypatch, outside):
+def test_a_wal_that_is_silently_corrupted_does_not_reach_a_snapshot(
+    store, location, tmp_path, monkeypatch, outside
+):
     monkeypatch.setattr(checksums.WalWatch, "_stamp", lambda self: b"unchanged")
     store.remember("The balance is 100.", id="sum")
     wal = Path(location, "perdure.db-wal")
@@ -350,7 +352,7 @@ def test_a_wal_that_rots_unnoticed_does_not_reach_a_snapshot(store, location, tm
     assert store.get("sum").text == "The balance is 100."
 
 
-def test_frames_from_before_the_wal_was_started_over_excuse_no_damaged_page(store, location):
+def test_frames_from_before_the_wal_was_started_over_hide_no_damaged_page(store, location):
     store.put([perdure.Record(str(n), f"word{n} " * 50) for n in range(200)])
     with store._storage.exclusive() as (connection, _):
         maintenance.checkpoint(connection, store._storage.files, 1, apsw.SQLITE_CHECKPOINT_RESTART)
@@ -362,7 +364,7 @@ def test_frames_from_before_the_wal_was_started_over_excuse_no_damaged_page(stor
 
 
 @pytest.mark.parametrize("database", ["sound", "damaged", "deleted"])
-def test_a_cut_wal_beside_an_emptied_journal_is_not_called_lossless(location, database):
+def test_a_truncated_wal_beside_an_emptied_journal_is_not_called_lossless(location, database):
     store = perdure.open(location)
     store.remember("the first")
     store.backup()

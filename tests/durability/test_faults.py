@@ -1,4 +1,4 @@
-"""The quick run of the fault harness, and proof that it notices a store which cuts corners."""
+"""A quick run of the fault harness, and proof that it detects missing syncs."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""The journal holds every change, stays in step with the database, and stays bounded."""
+"""The journal holds every change, stays in sync with the database, and stays bounded."""
 
 import os
 import shutil
@@ -107,7 +107,7 @@ def test_without_its_journal_a_store_works_says_so_and_is_covered_again(location
     assert not perdure.check(location).ok
     with perdure.open(location) as store:
         store.remember("second")
-        assert "no second copy" in " ".join(store.status().problems)
+        assert "only the database" in " ".join(store.status().problems)
     truth = answers(location)
     os.unlink(f"{location}/perdure.db")
     assert perdure.repair(location).ok
@@ -203,7 +203,7 @@ def test_a_checkpoint_that_a_reader_held_up_does_not_make_others_walk_every_tree
     assert not walk.called
 
 
-def test_a_store_started_over_in_the_same_folder_is_not_taken_for_damage(location):
+def test_a_store_started_over_in_the_same_folder_is_not_mistaken_for_damage(location):
     with perdure.open(location) as store:
         live(store, "first")
     shutil.rmtree(f"{location}/journal")
@@ -253,14 +253,14 @@ def test_space_comes_back_after_deletes(store, location):
 
 @pytest.fixture
 def far(location, tmp_path):
-    """The folder that the store's second copy is set to."""
+    """The folder that the store's replica is set to."""
     os.mkdir(location)
     (tmp_path / "far").mkdir()
     Path(location, "config.toml").write_text(f'second_copy = "{tmp_path / "far"}"')
     return tmp_path / "far"
 
 
-def test_the_second_copy_brings_back_a_store_whose_whole_folder_is_lost(far, location):
+def test_the_replica_brings_back_a_store_whose_whole_folder_is_lost(far, location):
     store = perdure.open(location)
     for era in ("first", "second", "third"):
         store.backup()
@@ -286,7 +286,7 @@ def lose_the_folder(location):
     Path(location, "config.toml").write_text(settings)
 
 
-def test_the_second_copy_gives_back_the_requested_backups_too(far, location):
+def test_the_replica_gives_back_the_requested_backups_too(far, location):
     with perdure.open(location) as store:
         store.remember("first")
         snapshot = store.backup().path
@@ -297,7 +297,7 @@ def test_the_second_copy_gives_back_the_requested_backups_too(far, location):
 
 
 @pytest.mark.parametrize("lost", ["folder", "list"])
-def test_the_second_copy_gives_back_the_list_of_purges(far, location, tmp_path, lost):
+def test_the_replica_gives_back_the_list_of_purges(far, location, tmp_path, lost):
     with perdure.open(location) as store:
         for id in ("one", "two"):
             store.remember(f"secret {id}", id=id)
@@ -314,7 +314,7 @@ def test_the_second_copy_gives_back_the_list_of_purges(far, location, tmp_path, 
     assert perdure.restore(location, snapshot).records == 0
 
 
-def test_writes_go_on_while_the_second_disk_is_away_and_it_catches_up(far, location):
+def test_writes_go_on_while_the_replica_disk_is_unplugged_and_it_catches_up(far, location):
     with perdure.open(location) as store:
         live(store, "first")
         far.rename(far.with_name("away"))
@@ -335,7 +335,7 @@ def test_writes_go_on_while_the_second_disk_is_away_and_it_catches_up(far, locat
     assert answers(location)[0] == truth
 
 
-def test_a_second_copy_that_is_catching_up_is_not_taken_for_damage(far, location, monkeypatch):
+def test_a_replica_that_is_catching_up_is_not_mistaken_for_damage(far, location, monkeypatch):
     monkeypatch.setattr(replica, "_CATCH_UP_BYTES", 100)
     with perdure.open(location) as store:
         far.rename(far.with_name("away"))
@@ -360,7 +360,7 @@ def test_check_starts_over_when_a_snapshot_is_pruned_as_it_opens_it(far, locatio
     assert perdure.check(location).problems == []
 
 
-def test_a_copied_store_works_and_leaves_the_originals_second_copy_alone(far, location, tmp_path):
+def test_a_copied_store_works_and_leaves_the_originals_replica_alone(far, location, tmp_path):
     with perdure.open(location) as store:
         live(store, "first")
     [original] = far.iterdir()
@@ -373,7 +373,7 @@ def test_a_copied_store_works_and_leaves_the_originals_second_copy_alone(far, lo
     assert len(list(far.iterdir())) == 2
 
 
-def test_a_folder_put_back_from_an_old_copy_is_behind_its_second_copy(far, location, tmp_path):
+def test_a_folder_put_back_from_an_old_copy_is_behind_its_replica(far, location, tmp_path):
     with perdure.open(location) as store:
         live(store, "first")
     shutil.copytree(location, tmp_path / "old")
@@ -388,7 +388,7 @@ def test_a_folder_put_back_from_an_old_copy_is_behind_its_second_copy(far, locat
     assert answers(location)[0] == truth
 
 
-def test_a_second_copy_inside_the_store_is_refused(far, location):
+def test_a_replica_inside_the_store_is_refused(far, location):
     Path(location, "config.toml").write_text('second_copy = "inner"')
     with pytest.raises(perdure.InvalidInput, match="outside the store"):
         perdure.open(location)

@@ -1,4 +1,4 @@
-"""A purge erases a record from every file of the store, for good, and names what it cannot reach."""
+"""A purge erases a record from every file of the store, permanently, and names what it cannot reach."""
 
 import os
 import shutil
@@ -95,7 +95,7 @@ def test_a_purge_that_a_long_read_holds_up_says_so_and_finishes_later(location, 
     assert perdure.check(location).ok
 
 
-def test_a_restore_honours_a_list_of_purges_that_is_all_that_is_left(location, tmp_path):
+def test_a_restore_applies_a_list_of_purges_that_is_all_that_is_left(location, tmp_path):
     with perdure.open(location) as store:
         store.remember(SECRET, id="key")
         snapshot = store.backup(tmp_path / "before.db").path
@@ -118,7 +118,7 @@ def test_a_damaged_list_of_purges_stops_a_restore_and_counts_as_a_loss(store, lo
     assert perdure.check(location).ok
 
 
-def test_check_tells_a_purge_that_is_under_way_from_one_that_was_cut_short(store, location):
+def test_check_tells_a_purge_that_is_under_way_from_one_that_was_interrupted(store, location):
     store.remember(SECRET, id="key")
     during = []
 

@@ -20,7 +20,7 @@ def test_a_filter_that_most_passages_but_few_vectors_pass_can_be_repeated(store)
     assert [store.search("honey", kind="note")[0].id for _ in range(5)] == ["note"] * 5
 
 
-def test_a_store_that_was_deleted_and_made_again_is_not_taken_for_the_old_one(store, location):
+def test_a_store_that_was_deleted_and_made_again_is_not_mistaken_for_the_old_one(store, location):
     store.put(Record(str(n), f"apple {n}" if n < 12 else f"pear {n}") for n in range(24))
     assert len(store.search("apple", mode="keyword")) == 10
     shutil.rmtree(location)
@@ -30,7 +30,7 @@ def test_a_store_that_was_deleted_and_made_again_is_not_taken_for_the_old_one(st
 
 
 @pytest.mark.parametrize("table", ["passages", "embeddings", "words"])
-def test_an_index_that_repair_made_again_is_read_afresh(store, location, table):
+def test_an_index_that_repair_made_again_is_read_again(store, location, table):
     for edit in range(3):
         store.put(Record(str(n), f"{'honey' if n < 12 else 'tax'} {n} {edit}") for n in range(24))
         store.embed()
@@ -44,7 +44,7 @@ def test_an_index_that_repair_made_again_is_read_afresh(store, location, table):
 
 @pytest.fixture
 def keys_read(monkeypatch):
-    """How many passages each of the outline's queries has listed with their records or vectors."""
+    """How many passages each of the passage cache's queries has listed with their records or vectors."""
     counts, columns = [], passage_cache._read_columns
 
     def counting(connection, names, *rest):

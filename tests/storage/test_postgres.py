@@ -1,4 +1,4 @@
-"""What only a team's store has: a URL, a server to search in, graphs, and other clients."""
+"""PostgreSQL only: URLs, server-side search, HNSW indexes and multiple clients."""
 
 import os
 import random
@@ -25,7 +25,7 @@ pytestmark = pytest.mark.postgres
 
 
 def refusal(location):
-    """The sentence that opening gives. Nothing that comes with it holds a password."""
+    """The error message from opening the store. The traceback must not contain the password."""
     with pytest.raises(perdure.Error) as caught:
         perdure.open(location)
     assert "Horse" not in "".join(traceback.format_exception(caught.value)[1:])
@@ -70,7 +70,7 @@ def test_a_new_password_reaches_a_store_that_is_open_and_libpq_may_supply_it(
         assert store.count() == 1
 
 
-def test_whatever_keeps_a_client_out_gets_one_sentence(postgres, url, monkeypatch):
+def test_every_connection_failure_gives_a_one_line_error(postgres, url, monkeypatch):
     postgres.sql(f"CREATE ROLE guest LOGIN PASSWORD '{PASSWORD}'")
     with (
         socket.create_server(("127.0.0.1", 0)) as silent,
@@ -103,14 +103,14 @@ def test_whatever_keeps_a_client_out_gets_one_sentence(postgres, url, monkeypatc
     assert "the extra `postgres`" in refusal(url)
 
 
-def test_a_refusal_is_heard_though_the_hosts_next_address_is_closed(postgres, url):
+def test_a_refusal_is_reported_even_if_the_hosts_next_address_is_closed(postgres, url):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         both = url.replace(f":{postgres.port}/", f":{postgres.port},127.0.0.1:{closed.getsockname()[1]}/")
         assert "Give the right password" in refusal(both.replace(PASSWORD, "wrong-Horse"))
 
 
-def test_a_name_that_does_not_resolve_is_a_server_that_is_away(monkeypatch):
+def test_a_name_that_does_not_resolve_is_a_server_that_is_unreachable(monkeypatch):
     def unknown(*_, **__):
         raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
 
@@ -189,7 +189,7 @@ def index_names(postgres, url):
 @pytest.mark.parametrize(
     ("distance", "width", "count"), [("cosine", 16, 600), ("l2", 16, 600), ("ip", 2100, 110)]
 )
-def test_a_graph_is_built_after_a_load_and_no_vector_is_missed_meanwhile(
+def test_an_hnsw_index_is_built_after_a_load_and_no_vector_is_missed_meanwhile(
     store, postgres, url, monkeypatch, distance, width, count
 ):
     monkeypatch.setattr(hnsw, "MIN_VECTORS", 100)
@@ -225,7 +225,8 @@ def test_a_graph_is_built_after_a_load_and_no_vector_is_missed_meanwhile(
         store.compact()
     assert postgres.sql("SELECT count(*) FROM perdure.vectors WHERE lot = 0", url) == [(30,)]
     with store._storage.read() as reader:
-        # The planner would rather sort so few vectors. It still sorts if the query does not fit the graph.
+        # The planner would rather sort so few vectors. It still sorts if the query does not fit the HNSW
+        # index.
         reader.session.script("SET LOCAL enable_sort = off; DISCARD PLANS")
         scans = f"SELECT pg_stat_get_xact_numscans('{index_names(postgres, url)[0]}'::regclass)"
         earlier = reader.session.value(scans)  # It includes past transactions that are not yet reported.
@@ -247,14 +248,14 @@ def test_a_bulk_load_gets_its_index_without_a_daemon(store, postgres, url, monke
     assert len(index_names(postgres, url)) == 1
 
 
-def test_a_purge_locks_nobody_out_to_build_a_graph_again(store, monkeypatch):
+def test_a_purge_locks_nobody_out_to_build_an_hnsw_index_again(store, monkeypatch):
     monkeypatch.setattr(hnsw, "MIN_VECTORS", 20)
     store.put(Record(str(n), None, "c", vector=[1, n]) for n in range(30))
     store.compact()
     assert "vacuumdb" in store.purge("1").remaining[1]
 
 
-def test_a_search_by_meaning_goes_through_the_graph_under_any_filter(store, postgres, url, monkeypatch):
+def test_a_semantic_search_goes_through_the_hnsw_index_under_any_filter(store, postgres, url, monkeypatch):
     monkeypatch.setattr(hnsw, "MIN_VECTORS", 100)
     chance = random.Random(0)
     texts = [" ".join(chance.choices(["bee", "honey", "tax", "fern", "key"], k=12)) for _ in range(400)]

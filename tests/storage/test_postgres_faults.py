@@ -84,7 +84,7 @@ def test_no_acknowledged_write_is_lost_or_doubled_when_the_server_or_the_network
         assert perdure.check(server.url("with_store"), deep=True).ok
 
 
-def test_a_commit_that_is_cut_off_is_reported_as_it_turned_out(postgres, url, location):
+def test_a_commit_that_is_cut_off_is_reported_as_it_write_locked_out(postgres, url, location):
     postgres.sql(f"CREATE ROLE ana LOGIN PASSWORD '{PASSWORD}' IN ROLE team; ALTER ROLE ana SET role = team")
     with closing(Relay(url.replace("team:", "ana:"))) as relay, perdure.open(relay.url) as store:
         relay.cut_before = b"INSERT INTO receipts"
@@ -102,7 +102,7 @@ def test_a_commit_that_is_cut_off_is_reported_as_it_turned_out(postgres, url, lo
             writer.set_state("test", {"a": 1})
 
 
-def test_a_frozen_writer_is_named_and_then_loses_its_turn(store, spawn):
+def test_a_frozen_writer_is_named_and_then_loses_its_write_lock(store, spawn):
     frozen = spawn("""
         import perdure, sys
         from perdure._ext.postgres import lock
@@ -111,7 +111,7 @@ def test_a_frozen_writer_is_named_and_then_loses_its_turn(store, spawn):
         try:
             with store._storage.write() as writer:
                 writer.set_state("test", {"frozen": 1})
-                writer.get_state("test", "frozen")  # A pipeline, whose last message stops the clock in the server.
+                writer.get_state("test", "frozen")  # A pipeline. It stops the server's idle timer.
                 print(writer.get_state("test", "frozen"))
                 sys.stdin.readline()
         except perdure.StorageFailed as error:
@@ -220,7 +220,7 @@ def test_a_backup_restores_whole_here_or_in_another_database(store, location, po
     assert store.get("later")
 
 
-def test_a_restore_undoes_nobodys_wish_for_privacy(store, location, postgres):
+def test_a_restore_keeps_the_current_privacy_settings(store, location, postgres):
     backup = store.backup()
     store.share("conversations", stop=True)
     sessions.switch(store._storage, False, "diary")
@@ -234,7 +234,7 @@ def test_a_restore_undoes_nobodys_wish_for_privacy(store, location, postgres):
             assert copy.share() == ["conversations", "events", "people"]
 
 
-def test_a_restore_that_is_checking_a_file_is_not_taken_for_frozen(store, location, monkeypatch):
+def test_a_restore_that_is_checking_a_file_is_not_mistaken_for_frozen(store, location, monkeypatch):
     backup, verified = store.backup(), backups._verify_archive
 
     def slowly(file, path):
@@ -264,7 +264,7 @@ def is_in_table_files(postgres, url):
     return any(b"hunter2" in file.read_bytes() for file in (postgres.folder / f"data/base/{oid}").iterdir())
 
 
-def test_a_purge_admits_what_a_write_in_another_database_or_a_stray_file_keeps(
+def test_a_purge_reports_what_a_write_in_another_database_or_a_stray_file_keeps(
     store, location, postgres, url
 ):
     fill(store)
@@ -312,7 +312,7 @@ def test_a_purge_erases_from_the_backups_in_the_stores_folder(store, location):
     assert perdure.check(location, deep=True).ok
 
 
-def test_repair_mends_what_is_derived_and_admits_what_is_lost(store, location, postgres, url):
+def test_repair_restores_what_is_derived_and_reports_what_is_lost(store, location, postgres, url):
     fill(store)
     backup = store.backup()
     for harm in ("DELETE FROM perdure.words", "DELETE FROM perdure.fields", "DROP TABLE perdure.passages"):

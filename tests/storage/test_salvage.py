@@ -84,7 +84,7 @@ def test_leaves_cut_off_from_their_tree_come_back_and_deleted_rows_do_not(path, 
         assert list(file.rows("notes")) == notes
 
 
-def test_known_definitions_stand_in_for_a_lost_first_page(path):
+def test_known_definitions_replace_a_lost_first_page(path):
     db = build(path, reserved=8)
     notes, pairs = truth(db), truth(db, "pairs")
     wipe(path, 1)
@@ -110,7 +110,7 @@ def test_a_lost_leaf_is_a_gap_and_the_index_still_names_its_rows(path):
         assert names == {row["id"]: row["name"] for row in notes}
 
 
-def test_stray_pages_are_withheld_when_the_free_list_is_lost_too(path):
+def test_orphaned_pages_are_withheld_when_the_free_list_is_lost_too(path):
     db = build(path)
     notes, root = truth(db), pages(db, "notes", "internal")[0]
     wipe(path, int.from_bytes(path.read_bytes()[32:36]))

@@ -119,7 +119,7 @@ def test_a_changed_byte_in_any_page_is_never_served(location, tmp_path):
 
 
 @pytest.mark.parametrize("content", [b"", b"not a database" * 1000], ids=["empty", "overwritten"])
-def test_a_ruined_database_is_damage_and_is_left_as_it_is(location, content):
+def test_a_corrupt_database_is_damage_and_is_left_as_it_is(location, content):
     with perdure.open(location) as store:
         store.remember("precious")
     Path(location, "perdure.db").write_bytes(content)
@@ -155,7 +155,7 @@ def test_a_store_that_cannot_be_made_is_refused_in_plain_words(tmp_path):
         perdure.open(tmp_path / "file" / "store")
 
 
-def test_a_write_waits_for_the_holder_of_the_turn_and_lands(store, holder):
+def test_a_write_waits_for_the_lock_holder_and_lands(store, holder):
     writer = threading.Thread(target=store.remember, args=["patient"])
     writer.start()
     writer.join(0.3)
@@ -166,7 +166,7 @@ def test_a_write_waits_for_the_holder_of_the_turn_and_lands(store, holder):
     assert store.search("patient", mode="keyword")
 
 
-def test_a_waiting_writer_goes_before_one_that_has_just_had_its_turn(store, location, spawn):
+def test_a_waiting_writer_goes_before_one_that_has_just_written(store, location, spawn):
     program = """
         import sys
         from perdure._storage.sqlite.lock import WriteLock
@@ -254,7 +254,7 @@ def test_a_read_only_copy_is_searched_and_exported_but_not_written(spawn):
         "DELETE FROM words_data WHERE id > 10",
     ],
 )
-def test_rebuild_remakes_whatever_is_derived(store, location, notes, harm):
+def test_rebuild_rebuilds_whatever_is_derived(store, location, notes, harm):
     def answers():
         searches = [store.search("honey", mode=mode) for mode in ("keyword", "semantic")]
         return store.records(tags=["food"]), [[(hit.id, hit.text) for hit in hits] for hits in searches]
@@ -297,7 +297,7 @@ def test_the_database_levels_off_under_rewrites_and_shrinks_after_deletions(stor
     assert vectors == fresh_vectors
 
 
-def test_rebuild_mends_dropped_tables_when_a_file_has_changed_too(store, location, notes):
+def test_rebuild_restores_dropped_tables_when_a_file_has_changed_too(store, location, notes):
     (notes / "a.md").write_text("bee")
     store.index(notes)
     with closing(connect(f"{location}/perdure.db")) as connection:
@@ -309,7 +309,7 @@ def test_rebuild_mends_dropped_tables_when_a_file_has_changed_too(store, locatio
 
 @pytest.fixture
 def verifications(monkeypatch):
-    """Each lingers, to give other threads time to start their own."""
+    """Record verifications. Each is delayed, to give other threads time to start their own."""
     started, verify = [], checksums.verify_all
 
     def lingering(*arguments):
@@ -331,7 +331,7 @@ def test_after_a_writer_dies_one_thread_verifies_the_wal_for_all(store, location
         assert len(verifications) == 1
 
 
-def test_a_write_that_overtakes_a_look_is_not_taken_for_a_strangers(
+def test_a_write_that_races_with_a_verification_is_not_mistaken_for_another_programs(
     store, location, verifications, monkeypatch
 ):
     watch = store._storage._wal

@@ -1,4 +1,4 @@
-"""The one place that picks a back end, by what a store's folder holds. Each loads only when it is used."""
+"""Chooses the back end from the contents of a store's folder, and imports only that one."""
 
 from importlib import import_module
 from importlib.util import find_spec

@@ -1,4 +1,4 @@
-"""Where a backup that somebody asks for goes, in either back end."""
+"""The paths of manual backups, for both back ends."""
 
 import os
 import time
@@ -15,7 +15,7 @@ def stamp() -> str:
 def resolve_target(destination: str, folder: str, suffix: str, is_snapshot: Callable[[str], bool]) -> str:
     """The file to write, outside the store's folder. Nothing but an earlier snapshot is overwritten."""
     if is_within(destination, folder):
-        raise InvalidInput(f"{destination} is inside the store. Name a place outside it, or none.")
+        raise InvalidInput(f"{destination} is inside the store. Give a path outside it, or no path.")
     if os.path.isdir(destination):
         return os.path.join(destination, f"perdure-{stamp()}{suffix}")
     if not os.path.isdir(os.path.dirname(destination)):
@@ -28,5 +28,5 @@ def resolve_target(destination: str, folder: str, suffix: str, is_snapshot: Call
 
 
 def may_exist(path: str) -> bool:
-    """Where the folder is missing too, it may be on a disk that is unplugged."""
+    """Whether a backup may still exist. If its folder is missing too, the disk may be unplugged."""
     return os.path.exists(path) or not os.path.isdir(os.path.dirname(path))

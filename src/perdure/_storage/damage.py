@@ -9,7 +9,7 @@ from perdure._base.platform import atomic_write
 
 
 def damage_error(location: str, cause: str) -> Damaged:
-    """The error for a damaged store. `cause_of` gives the cause back, for `check` to word in its own way."""
+    """The error for a damaged store. `cause_of` returns the cause alone, for `check`."""
     error = Damaged(f"The store in {location} is damaged: {cause}. Run `perdure repair`.")
     vars(error)["cause"] = cause
     return error
@@ -38,7 +38,7 @@ def record(folder: str, problems: Sequence[str]) -> None:
 
 
 def add(folder: str, error: Damaged) -> None:
-    """Note what a read or a write met. An existing note stays, because a check says more."""
+    """Record damage that a read or write found. An existing record stays, because a check says more."""
     if not is_known(folder):
         record(folder, [describe_error(error)])
 

@@ -1,6 +1,6 @@
-"""What every back end derives from a record, so that they all find the same things.
+"""What both back ends derive from a record, so that they find the same things.
 
-The constants of BM25, which both back ends follow so that they rank alike.
+The BM25 constants are here too, so that they also rank alike.
 """
 
 import hashlib
@@ -13,9 +13,9 @@ from perdure._base.paths import is_whole_file
 from perdure._base.records import Passage, Record
 
 TOKENIZER = "porter unicode61 remove_diacritics 0 categories 'L* N* M*'"
-"""FTS5's, which splits and stems the words."""
+"""The FTS5 tokenizer, which splits and stems words."""
 
-# A field's name starts with what it is, so that no metadata key can pass for something else.
+# Prefixes of field names, so that a metadata key cannot collide with a list member or a tag.
 VALUE, MEMBER, TAG = "=", "[", "#"
 _SCALARS = (str, int, float)
 # The first passage is found by all of the title and tags. Each later one repeats only this much of them.
@@ -70,10 +70,10 @@ def _digest(text: str) -> int:
 
 # A word in a title or a heading counts this many times a word of the text.
 CONTEXT_WEIGHT = 2.0
-# BM25's k1 and b. In a whole record, a word that keeps coming back goes on saying something.
+# BM25's k1 and b. In a whole record, repeats of a word saturate more slowly.
 PASSAGE_SATURATION, RECORD_SATURATION = 1.2, 4.0
 LENGTH_WEIGHT = 0.5
-# How much a word that is nowhere to be found counts against every match, beside one that is found once.
+# The weight of a query word that occurs nowhere, relative to one that occurs once. It lowers every score.
 MISSING_WEIGHT = 0.5
-# Nominees come from this many times their number, so that one long record cannot supply them all.
+# Candidates are chosen from this many times their number, so that one long record cannot supply them all.
 CANDIDATE_FACTOR = 10

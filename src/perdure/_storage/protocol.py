@@ -1,7 +1,7 @@
-"""What a back end must do. It keeps and finds things; every rule about them lives above it.
+"""The interface of a storage back end.
 
-Records, collections, earlier versions and marks are the data. Passages, the full-text index and model
-vectors are derived from them and can be made again.
+Records, collections, earlier versions and key-value state are the data. Passages, the full-text index and
+embeddings are derived from them and can be rebuilt.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,10 +17,10 @@ Scores = dict[int, float]
 """A score for each of some passages, by the passage's key."""
 
 StateValues = Mapping[str, Mapping[str, Any]]
-"""Values by topic and name."""
+"""Values by namespace and name."""
 
 Split = Callable[[Record], Sequence[Passage]]
-"""Makes a record's passages. Checking and mending borrow it from above."""
+"""Splits a record into passages. The caller passes it to check and repair."""
 
 RANKED_MEMORIES = 60_000
 
@@ -35,7 +35,7 @@ class RecordKey(NamedTuple):
 
 
 class SplitRecord(NamedTuple):
-    """A checked record, and its passages. Without them the record is stale until it is cut."""
+    """A checked record, and its passages. Without them the record is stale until it is split."""
 
     record: Record
     passages: Sequence[Passage] | None
@@ -78,7 +78,7 @@ class Restored(NamedTuple):
 
 
 class BackupStatus(NamedTuple):
-    """What stands between a store and loss."""
+    """Sizes and ages of the WAL, the journal and the backups."""
 
     wal_bytes: int
     journal_bytes: int
@@ -91,14 +91,14 @@ class BackupStatus(NamedTuple):
 
 
 class Matches(Protocol):
-    """How well everything in a selection matches some terms, by BM25 with the constants in `bm25`.
+    """BM25 scores of some terms within a selection, with the constants in `derived`.
 
-    An average text that holds each term once scores 1. Rarity is counted inside the selection: a name
-    that fills one project or one conversation says nothing there, however rare it is in the store.
+    An average text that contains each term once scores 1. IDF is computed within the selection: a name that
+    is everywhere in one project is no signal there, however rare it is in the store.
     """
 
     def best(self, count: int) -> list[int]:
-        """The keys of the best passages, where each further one of a record counts for less."""
+        """The keys of the best passages. Each further passage of the same record is discounted."""
 
     def of(self, passages: Sequence[int]) -> tuple[list[float], list[float]]:
         """The scores of some passages and those of their records, scaled down if the best is over 1."""
@@ -109,10 +109,10 @@ class Reader(Protocol):
 
     machine: str | None
     author: str | None
-    """As on the storage. `_base.machines` says what a back end that has a machine does with paths."""
+    """Both are the same as on `Storage`."""
 
     def change(self) -> int:
-        """The number of the last change to the data. What is worked out at one holds until the next."""
+        """The number of the last change to the data. It can serve as a cache key."""
 
     def collection(self, name: str) -> Collection | None: ...
 
@@ -150,16 +150,16 @@ class Reader(Protocol):
     def related_to(self, record_key: RecordKey) -> list[Relation]:
         """The relations that point at a memory, each with the id of the memory that holds it.
 
-        What came in a file has no say over what did not.
+        Relations from file-imported memories to other memories are ignored.
         """
 
     def superseded_passages(self) -> set[int]: ...
 
     def list_state(self, namespace: str, prefix: str = "") -> dict[str, Any]:
-        """Small facts that are kept beside the records, such as roots and what each file was when read."""
+        """The key-value state in a namespace, such as roots or the fingerprints of indexed files."""
 
     def namespaces(self) -> list[str]:
-        """Those that have a mark."""
+        """The namespaces that hold any state."""
 
     def get_state(self, namespace: str, name: str) -> Any: ...
 
@@ -175,19 +175,22 @@ class Reader(Protocol):
         """BM25 for the best passages that hold any of the terms."""
 
     def matches(self, terms: Sequence[str], selection: Filter) -> Matches:
-        """A closer look than `keyword_scores`, which may load numpy. It lasts as long as the view."""
+        """More detailed scores than `keyword_scores`.
+
+        It may import numpy, and is valid while the reader is open.
+        """
 
     def occurring(self, terms: Sequence[str]) -> list[str]:
-        """Those of the terms that some passage holds."""
+        """The terms that occur in at least one passage."""
 
     def semantic_scores(self, vector: Vector, selection: Filter, limit: int) -> Scores:
-        """The cosine for the passages whose model vectors are closest."""
+        """The cosine for the passages whose embeddings are closest."""
 
     def vectors(self, passages: Sequence[int]) -> dict[int, Vector]:
-        """The model vectors of those of the passages that are embedded."""
+        """The embeddings of those of the passages that are embedded."""
 
     def embeddings(self, digests: Sequence[int]) -> dict[int, Vector]:
-        """The model vectors that are kept under these digests, bit for bit."""
+        """The embeddings that are kept under these digests, bit for bit."""
 
     def hits(self, scores: Scores) -> list[Hit]:
         """The passages, in the order given."""
@@ -195,7 +198,7 @@ class Reader(Protocol):
     def heading(self, record_key: RecordKey, line: int) -> str: ...
 
     def model(self) -> Model | None:
-        """The model that made the store's model vectors."""
+        """The model that made the store's embeddings."""
 
     def pending(self) -> int:
         """How many passages await a vector, plus how many records are stale."""
@@ -207,7 +210,7 @@ class Reader(Protocol):
 
 
 class Writer(Reader, Protocol):
-    """One change: it is applied whole or not at all, and no other writer runs meanwhile."""
+    """One atomic change. No other writer runs meanwhile."""
 
     def save_collection(self, collection: Collection) -> None: ...
 
@@ -225,19 +228,21 @@ class Writer(Reader, Protocol):
         """Drop the newest version, whether it was undone or not."""
 
     def swap_version(self, record_key: RecordKey, *, undone: bool) -> None:
-        """Drop what `last_version` gives, and keep the stored record as a version of the other sort."""
+        """Drop the result of `last_version`, and save the current record as a version with the opposite
+        `undone`.
+        """
 
     def set_state(self, namespace: str, values: Mapping[str, Any]) -> None:
-        """Set each name to a JSON value. None removes the mark."""
+        """Set each name to a JSON value. None deletes the name."""
 
     def derive(self, entries: Sequence[SplitRecord]) -> None:
-        """Make everything derived from these stored records again."""
+        """Rebuild the derived rows of these stored records."""
 
     def save_embeddings(self, model: Model, vectors: Mapping[int, Vector]) -> None:
         """Keep vectors by digest. Those of any other model are dropped, and their passages are pending."""
 
     def reset_derived(self, *, keep_vectors: bool = False) -> None:
-        """Drop the model vectors and whatever is broken or orphaned, and mark every record stale."""
+        """Drop the embeddings and whatever is broken or orphaned, and mark every record stale."""
 
 
 class Storage(Protocol):
@@ -253,13 +258,16 @@ class Storage(Protocol):
         """Never waits for a writer."""
 
     def write(self, wait: float | None = None) -> AbstractContextManager[Writer]:
-        """The doorway. The change is durable when the block ends; past the wait, it raises Busy."""
+        """The only way to write.
+
+        The change is durable when the block ends. Raises Busy after `wait` seconds.
+        """
 
     def claim(self, selection: Filter, limit: int, among: Sequence[int] | None = None) -> list[Unembedded]:
         """Like `Reader.backlog`, but a team's other clients leave these to the caller for a while."""
 
     def blocker(self) -> str | None:
-        """Who is keeping writers waiting, if anybody is."""
+        """Describe the process that is blocking writers, if any."""
 
     def size(self) -> int: ...
 
@@ -269,17 +277,17 @@ class Storage(Protocol):
         """Take a verified snapshot while others write, to a new file or among the store's own."""
 
     def purge(self, record_keys: Sequence[RecordKey], state: StateValues) -> list[str]:
-        """Remove records, set the marks, and erase the records' bytes. Return the copies that keep them.
+        """Remove records, set `state`, and erase the records' bytes. Return the copies that still hold them.
 
         The records need not be stored any more. An empty collection name stands for every collection.
         """
 
     def has_traces(self, id: str) -> bool:
-        """Whether a record that is gone may linger in the store's own copies."""
+        """Whether a deleted record may remain in the store's journal or backups."""
 
     def compact(self) -> None: ...
 
     def maintain(self) -> None:
-        """Do whatever housekeeping is due. It is cheap when there is none, and `status` shows a failure."""
+        """Run any maintenance that is due. It is cheap if there is none. `status` reports failures."""
 
     def close(self) -> None: ...

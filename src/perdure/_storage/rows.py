@@ -1,4 +1,4 @@
-"""Records, hits and collections as rows, and back."""
+"""Conversion of records, hits and collections to and from rows."""
 
 import dataclasses
 import json
@@ -114,7 +114,7 @@ def hit_from(
 
 
 def version_row(record: Record, *, undone: bool = False) -> str:
-    """An earlier version, but for its vector."""
+    """Serialize an earlier version, without its vector."""
     row = dumps(record_to_json(dataclasses.replace(record, vector=None)))
     return UNDONE + row[1:] if undone else row
 

@@ -52,7 +52,7 @@ class Disk(Watcher):
             _apply(self._durable_names, change)
 
     def settle(self):
-        """Let everything arrive, as it does in time."""
+        """Make all pending writes durable, as the system eventually does."""
         self._look()
         for inode in (*self._folders, *self._names.values()):
             self.synced(inode)
@@ -62,7 +62,7 @@ class Disk(Watcher):
         folders = [(self._root, self._path)]
         for folder, path in folders:
             for entry in os.scandir(path):
-                if entry.name.endswith("-shm"):  # It is made anew, and closing it would drop SQLite's locks.
+                if entry.name.endswith("-shm"):  # It is recreated, and closing it would drop SQLite's locks.
                     continue
                 inode = names[folder, entry.name] = entry.inode()
                 if inode not in self._descriptors:
@@ -103,7 +103,7 @@ class Disk(Watcher):
         share = self._random.choice([0, 0.5, 0.95, 1])
         if old == new or share == 1:
             return new
-        # A file grows bit by bit, but is cut in one step.
+        # A file grows bit by bit, but is truncated in one step.
         size = self._random.choice(
             [len(old), len(new), self._random.randint(len(old), max(len(old), len(new)))]
         )

@@ -86,5 +86,5 @@ def answers(folder):
 
 
 def crash(store):
-    """Let go of a store as a killed process does, with its WAL not checkpointed."""
+    """Close a store as a killed process does, without a checkpoint."""
     store._storage._pool.close()

@@ -108,7 +108,7 @@ def watched(watcher):
         return real_open(path, flags, *arguments, **options)
 
     def pwrite(descriptor, data, offset):
-        # A long write is cut in two, as the system may do, so that a fault can fall in the middle of it.
+        # A long write is split in two, as the system may do, so that a fault can fall in the middle of it.
         data = data[: len(data) // 2] if len(data) > 300 else data
         _before("write", offset + len(data) > os.fstat(descriptor).st_size)
         return real_pwrite(descriptor, data, offset)

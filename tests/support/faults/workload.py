@@ -1,4 +1,4 @@
-"""A seeded life of a store, with what the store must hold after each step, worked out apart from it."""
+"""A seeded workload, with the expected contents after each step, computed independently of the store."""
 
 import os
 import random
@@ -147,7 +147,7 @@ def _require(report):
 
 
 def prepare(step, folder):
-    """Give a repair something to do."""
+    """Damage the database before a repair step."""
     if step.name == "repair":
         with open(f"{folder}/perdure.db", "r+b") as database:
             database.write(b"\xff" * 20_000)
@@ -169,7 +169,7 @@ def contents(store):
 
 
 def verify(folder, step, allowed):
-    """Reopen the store and return what it holds, or None if it still awaits the repair that was cut short."""
+    """Reopen the store and return what it holds, or None if an interrupted repair must be run again."""
     try:
         with perdure.open(folder) as store:
             held = contents(store)

@@ -1,8 +1,9 @@
-"""Backups: every table as of one moment, in a ZIP file that needs no pg_dump to write or to restore.
+"""Backup, restore and purge.
 
-Erasing records from the tables, and saying where the server may still have them.
+A backup is a ZIP file with a consistent copy of every table, and needs no pg_dump. Purged records are listed
+permanently, so that a restore does not bring them back.
 
-What was purged is listed for good, so that a restore does not bring it back.
+What was purged is listed permanently, so that a restore does not bring it back.
 """
 
 import glob
@@ -91,9 +92,9 @@ def backup(storage: PostgresDatabase, destination: str | None) -> Snapshot:
     try:
         with storage.translate_errors(), storage.pool.acquire("SELECT") as (session, _):
             _record_backup(session, storage, path)
-    except StorageFailed as error:  # A full or read-only server is when a backup is most wanted.
+    except StorageFailed as error:  # The backup must succeed even if the server is full or read-only.
         warnings.warn(
-            f"The store cannot note this backup, so a purge will not name it. {error}", Notice, stacklevel=1
+            f"The store cannot record this backup, so a purge will not list it. {error}", Notice, stacklevel=1
         )
     return snapshot
 
@@ -123,12 +124,12 @@ def _translate_write_errors(path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise StorageFailed(f"{path} cannot be written: {error.strerror}. Name another place.") from None
+        raise StorageFailed(f"{path} cannot be written: {error.strerror}. Choose another path.") from None
 
 
 @contextmanager
 def _write_and_publish(path: str) -> Iterator[IO[bytes]]:
-    """A private file, which can be read back, and which takes the name if the block ends well."""
+    """Like `atomic_write`, but the file can be read back, and a purge reports one left by a crash."""
     descriptor, temporary = tempfile.mkstemp(".partial", "perdure-", os.path.dirname(path))
     try:
         with open(descriptor, "w+b") as file:
@@ -142,7 +143,7 @@ def _write_and_publish(path: str) -> Iterator[IO[bytes]]:
 
 
 def _save(reader: PostgresReader, path: str) -> Snapshot:
-    """The file takes its name only once it has been read back against its checksums."""
+    """Write a backup. It gets its final name only after its checksums are verified."""
     records = reader.count(Filter())
     counts = {}
     with _translate_write_errors(path), _write_and_publish(path) as file:
@@ -185,7 +186,7 @@ def _verify_archive(file: str | IO[bytes], path: str) -> dict[str, Any]:
                 archive.getinfo(table)
             return manifest
     except (OSError, *_UNREADABLE) as error:
-        raise Damaged(f"{path} is not a sound backup of a team's store ({error}).") from None
+        raise Damaged(f"{path} is not a valid backup of a team's store ({error}).") from None
 
 
 def find_corruption(path: str) -> str | None:
@@ -206,7 +207,7 @@ def restore(storage: PostgresDatabase, snapshot: str) -> Restored:
         manifest = _verify_archive(path, path)
     except Damaged as error:
         raise Damaged(
-            f"{error} Nothing was changed. Name another one. A folder store's snapshot is restored to a "
+            f"{error} Nothing was changed. Choose another backup. A folder store's snapshot is restored to a "
             "folder, and brought here by `perdure migrate`."
         ) from None
     with storage.maintenance_session(limits.WRITE_WAIT_SECONDS) as maintenance_session:
@@ -244,7 +245,9 @@ def restore(storage: PostgresDatabase, snapshot: str) -> Restored:
 
 @contextmanager
 def _preserve_privacy(writer: PostgresWriter) -> Iterator[None]:
-    """One person's restore must not start sending what another has since chosen to keep from the team."""
+    """Keep the current privacy settings, so that a restore does not share what somebody has since made
+    private.
+    """
     sql = "SELECT topic, name, value FROM marks WHERE topic = ANY ($1::bytea[])"
     chosen = writer.session.rows(sql, wire.strings(PRIVACY_TOPICS))
     yield
@@ -261,7 +264,7 @@ def _load(session: Session, archive: zipfile.ZipFile, table: str, rows: int) -> 
             copy.write(chunk)
     if cursor.rowcount != rows:
         raise Damaged(
-            f"{archive.filename} lacks some of its {table}, so nothing was changed. Name another one."
+            f"{archive.filename} lacks some of its {table}, so nothing was changed. Choose another backup."
         )
 
 
@@ -276,7 +279,7 @@ def _rewrite_backup(storage: PostgresDatabase, path: str, edit: Callable[[Postgr
     ):
         session.script(f"BEGIN; {lock.NO_TIMEOUTS}")
         for table in (*schema.CONTENT, "state", "receipts"):
-            indexes = "" if table == "vectors" else "INCLUDING INDEXES"  # No graph is needed.
+            indexes = "" if table == "vectors" else "INCLUDING INDEXES"  # No HNSW index is needed.
             session.script(f"CREATE TEMPORARY TABLE {table} (LIKE perdure.{table} {indexes})")
         session.script("ALTER TABLE pg_temp.vectors ADD PRIMARY KEY (key, space)")
         for table in schema.CONTENT:
@@ -303,7 +306,7 @@ def has_traces(folder: str, id: str) -> bool:
 
 
 def read_status(storage: PostgresDatabase) -> BackupStatus:
-    """The server's WAL and checkpoints are its own affair, and need rights to see."""
+    """WAL and checkpoint figures are left out: the server manages them, and reading them needs privileges."""
     with storage.read() as reader:
         last, risks = (
             reader.session.value("SELECT max(taken) FROM backups"),
@@ -321,11 +324,11 @@ def read_status(storage: PostgresDatabase) -> BackupStatus:
     )
 
 
-# Rewriting a table keeps everybody out of it, which is for an administrator to decide in a large store.
-# So it is where there is a graph, which would be built again meanwhile.
+# Rewriting a table locks out all clients. That is left to an administrator if the store is larger than this,
+# or has an HNSW index, which would be rebuilt meanwhile.
 _LARGEST_REWRITTEN = 100 * limits.MB
-# Whatever keeps dead rows: a view in this database, or a replica's. A write in any database holds back this
-# connection's own view, and so the vacuum's.
+# Whether an older transaction or a replica still needs the dead rows. A write in any database also holds back
+# this connection's horizon, and so the vacuum's.
 _OLDER_VIEWS = """SELECT EXISTS (SELECT FROM (
         SELECT backend_xmin FROM pg_stat_activity WHERE datname = current_database() OR datname IS NULL
         UNION ALL SELECT xmin FROM pg_replication_slots) views (oldest)
@@ -334,7 +337,7 @@ _OLDER_VIEWS = """SELECT EXISTS (SELECT FROM (
 
 class Purge(NamedTuple):
     change: int
-    """What was written under these ids from this change on is new, and stays."""
+    """Records written under these ids from this change on are new, and are kept."""
     records: str
     """As JSON: the collection's id and name, and the record's id."""
     marks: str
@@ -380,7 +383,7 @@ def _erase_from_backups(storage: PostgresDatabase, purge: Purge) -> dict[str, bo
 
 
 def _rewrite_tables(storage: PostgresDatabase, transaction: int) -> bool:
-    """Write the tables anew without their dead rows. Return whether that is sure to have been done."""
+    """Rewrite the tables without their dead rows. Return whether the rows are certainly gone."""
     if storage.size() > _LARGEST_REWRITTEN:
         return False
     with (
@@ -399,7 +402,7 @@ def _rewrite_tables(storage: PostgresDatabase, transaction: int) -> bool:
 
 
 def _reapply_purges(writer: PostgresWriter, theirs: list[Any], change: int) -> None:
-    """Erase what was purged from data that was restored as of a change, and learn of the backup's purges."""
+    """Purge again from data that was restored as of `change`, and adopt the backup's own purges."""
     ours = _read_purges(writer.session)
     for one in [one for row in theirs if (one := Purge(*row)) not in ours]:
         writer.run("INSERT INTO purges VALUES ($1, $2, $3)", *one)
@@ -408,7 +411,7 @@ def _reapply_purges(writer: PostgresWriter, theirs: list[Any], change: int) -> N
 
 
 def _erase(writer: PostgresWriter, purge: Purge, *, fully: bool) -> None:
-    """Remove the records as they were before the purge; `fully`, all their versions too."""
+    """Remove the purged records. See `shared.apply_purge`."""
 
     def matching(table: str, before: int | None) -> list[RecordKey]:
         sql = f"""SELECT c.name, r.id FROM unnest($1::bytea[], $2::bytea[], $3::bytea[]) w (collection, name,

@@ -1,8 +1,8 @@
-"""Connections to the server: making them, keeping them, and saying what went wrong with one.
+"""Connecting to the server, pooling connections, and translating the driver's errors.
 
-psycopg_pool would not do. It connects in worker threads that log a refusal and try again, so a wrong
-password or a server that is away only shows as a timeout. It knows nothing of a fork, checks a connection
-with a round trip of its own, and closes one that comes back before its COMMIT is answered.
+psycopg_pool does not fit. It connects in worker threads that log a refusal and retry, so a wrong password or
+an unreachable server only shows as a timeout. It also does not handle forks, spends a round trip on checking
+a connection, and closes one that is returned before its COMMIT is answered.
 """
 
 import itertools
@@ -26,7 +26,7 @@ from perdure._storage import damage
 from perdure._storage.protocol import Unreachable
 
 FROZEN_SECONDS = 20
-"""A writer that is silent for this long loses its connection, before those behind it give up waiting."""
+"""A writer that is idle for this long is disconnected, before the waiting writers time out."""
 
 # These apply unless the URL says otherwise. A server that has vanished is given up after 15 seconds.
 _DEFAULTS = {
@@ -36,8 +36,8 @@ _DEFAULTS = {
     "keepalives_count": 5,
     "tcp_user_timeout": 15_000,
 }
-# Planning takes longer than most statements do, so plans are kept. One that was made while a table was
-# small must not scan all of it once it is large.
+# Plans are cached, because planning takes longer than most statements. Sequential scans are off, so that a
+# plan made for a small table is still fast when the table is large.
 _SETTINGS = """SET jit = off; SET enable_seqscan = off; SET random_page_cost = 1.1; SET work_mem = '32MB';
     SET plan_cache_mode = force_generic_plan;
     SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3;
@@ -50,7 +50,7 @@ _FIND_VECTOR = """SELECT t.oid, set_config('search_path', 'perdure, ' || t.typna
     WHERE e.extname = 'vector'"""
 
 _CONNECTIONS = 8
-# Past this a thread opens one more, because it may hold the very connection that it would be waiting for.
+# After this long a thread opens an extra connection, because it may be waiting for one that it holds itself.
 _CONNECTION_WAIT_SECONDS = 1.0
 _IDLE_SECONDS = 60.0
 _WRONG_PASSWORD = "password authentication failed|no password supplied"
@@ -60,7 +60,7 @@ _ADVICE = {
     r"role .* does not exist|not permitted to log in|authentication failed": "Check the role in the URL.",
     "permission denied": "Have its owner grant the role CONNECT on the database.",
     "too many|connection slots": "Raise the server's max_connections.",
-    "pg_hba.conf": "Have the server's pg_hba.conf admit this role from this address.",
+    "pg_hba.conf": "Have the server's pg_hba.conf allow this role from this address.",
     "certificate|does not support SSL": "Check sslmode and sslrootcert in the URL, and the server's TLS.",
     "invalid .*(value|option|parameter)|definition of service|service file": "Correct the URL.",
 }
@@ -68,7 +68,7 @@ _ADAPTERS = wire.adapters()
 
 
 class Session:
-    """One connection. Statements whose result nobody awaits wait for the next that has one, and go along."""
+    """One connection. Queued statements are sent together with the next one whose result is needed."""
 
     def __init__(self, server: Server) -> None:
         given = psycopg.conninfo.conninfo_to_dict(server.url)
@@ -119,7 +119,7 @@ class Session:
         return row[0] if row else None
 
     def end(self) -> None:
-        """End a transaction that wrote nothing, without waiting to hear that it has ended."""
+        """End a read-only transaction without waiting for the server's reply."""
         self.connection.pgconn.send_query(b"COMMIT")
         self._is_ending = True
 
@@ -131,7 +131,7 @@ class Session:
             self.close()
 
     def resume(self) -> None:
-        """Take the answer that `end` did not wait for. libpq's own wait would hold up every thread."""
+        """Read the reply that `end` did not wait for. Waiting inside libpq would block every thread."""
         link = self.connection.pgconn
         while self._is_ending:
             if link.is_busy():
@@ -161,7 +161,7 @@ class Pool:
         self._slots: dict[int, threading.Semaphore] = {}
 
     def connect(self) -> Session:
-        """A connection that the caller closes. The URL is read afresh, so a new password takes effect."""
+        """Open a connection that the caller closes. The URL is reread, so a new password takes effect."""
         if self.closed:
             raise StorageFailed("The store is closed. Open it again.")
         refusals = []
@@ -174,7 +174,7 @@ class Pool:
                     continue
                 break
             team_folder.accept(self._folder, server)
-            self._folder = str(self._folder)  # Without the URL that it came with: the file rules from now on.
+            self._folder = str(self._folder)  # Drop the attached URL, and read it from the file from now on.
             try:
                 session.set_up()
             except BaseException:
@@ -186,7 +186,7 @@ class Pool:
     def _refusal(self, error: Exception) -> Error:
         if isinstance(error, psycopg.ProgrammingError | UnicodeError):  # These would quote the URL.
             return InvalidInput(
-                f"{self.location} has an option or a character that libpq does not take. Correct it."
+                f"{self.location} has an option or a character that libpq does not accept. Correct it."
             )
         # Each of a host's addresses is tried and has a line. The first line only repeats the last attempt.
         first, *others = str(error).split("\n")
@@ -202,7 +202,7 @@ class Pool:
 
     @contextmanager
     def acquire(self, opening: str) -> Iterator[tuple[Session, list[Any]]]:
-        """A session that has run the opening statements, and their rows. It is safe to run them twice."""
+        """Run `opening` on a pooled session, and yield both it and the rows. `opening` may be run twice."""
         pid = os.getpid()
         slots = self._slots.get(pid) or self._slots.setdefault(pid, threading.Semaphore(_CONNECTIONS))
         has_slot = slots.acquire(timeout=_CONNECTION_WAIT_SECONDS)
@@ -216,7 +216,7 @@ class Pool:
                         rows = session.script(opening)
                     except psycopg.Error:
                         if kept and session.connection.closed:
-                            continue  # The server restarted, or the network dropped it, while it lay idle.
+                            continue  # The idle connection was lost. Try another.
                         raise
                     yield session, rows
                     return
@@ -241,12 +241,12 @@ class Pool:
     def _release(self, session: Session) -> None:
         idle = self._idle.setdefault(os.getpid(), [])
         if session.is_reusable() and not self.closed and len(idle) < _CONNECTIONS:
-            idle.append((time.time(), session))  # The wall clock, which goes on while a laptop sleeps.
+            idle.append((time.time(), session))  # The wall clock also counts a laptop's sleep.
         else:
             session.close()
 
     def trim(self) -> None:
-        """Give the server back the connections that have lain idle."""
+        """Close the connections that have been idle for too long."""
         idle = self._idle.get(os.getpid(), [])
         with suppress(IndexError):
             while self.closed or idle[0][0] < time.time() - _IDLE_SECONDS:
@@ -258,7 +258,7 @@ class Pool:
 
 
 def is_disconnect(error: psycopg.Error) -> bool:
-    """Whether the connection ended, as against the server turning a statement down."""
+    """Whether the connection was lost, as opposed to the server rejecting a statement."""
     if error.sqlstate is None:
         return isinstance(error, psycopg.OperationalError)
     return error.sqlstate.startswith(("08", "57P", "25P03", "25P04"))
@@ -266,7 +266,7 @@ def is_disconnect(error: psycopg.Error) -> bool:
 
 @contextmanager
 def translate_errors(location: str, outcome: str = "", folder: str | None = None) -> Iterator[None]:
-    """Turn the driver's errors into perdure's. `outcome` is what the user may then rely on.
+    """Translate the driver's errors into perdure's. `outcome` tells the user what happened to the data.
 
     Damage is noted in `folder`, for `status`.
     """

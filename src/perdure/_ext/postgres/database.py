@@ -1,4 +1,4 @@
-"""A team's store: opening it, reading it, and the one doorway through which it is written."""
+"""A connection to a team's database: opening it, and its read and write transactions."""
 
 import getpass
 import os
@@ -54,7 +54,8 @@ class PostgresDatabase:
                 raise NotFound(f"There is no store in {self.location}. Name its database with --store.")
             is_new = schema.migrate(session, self.location)
             store = session.script(f"COMMIT; {schema.STATE}")[0][1]
-            session.close()  # Those who waited for the turn may have connected before pgvector was there.
+            # Those who waited for the write lock may have connected before pgvector was there.
+            session.close()
         if team_folder.remembered(self.folder, "store", store) != store and is_new:
             message = f"{self.location} held a store before, and it is gone. This one is new and empty."
             failures.record(self.folder, "opening", f"{message} `perdure restore` brings back a backup.")
@@ -103,10 +104,12 @@ class PostgresDatabase:
 
     @contextmanager
     def maintenance_session(self, wait: float) -> Iterator[Session]:
-        """A connection of its own, with the lock that keeps two clients from changing the indexes at once."""
+        """A dedicated connection that holds the maintenance lock, so that only one client changes the
+        indexes.
+        """
         with self.translate_errors(), closing(self.pool.connect()) as session:
             deadline = time.monotonic() + wait
-            # Waiting in the server would hold a snapshot, for which a concurrent build waits in turn.
+            # Poll. Waiting on the server would hold a snapshot, which would block a concurrent index build.
             while not session.value(f"SELECT pg_try_advisory_lock({schema.MAINTENANCE_LOCK})"):
                 if time.monotonic() >= deadline:
                     raise Busy(
@@ -119,12 +122,12 @@ class PostgresDatabase:
 
     @contextmanager
     def _record_failures(self, what: str) -> Iterator[None]:
-        """For work that nobody asked for. `status` tells of a failure."""
+        """For background work. A failure is recorded for `status` and not raised."""
         try:
             with self.translate_errors():
                 yield
         except Busy:
-            pass  # Whoever is busy will see to it.
+            pass  # The lock's holder, or a later run, does the work.
         except Error as error:
             if not self.pool.closed:
                 failures.record(self.folder, what, str(error))

@@ -1,7 +1,7 @@
-"""Filters: the terms that a record gives, and the SQL that asks for them.
+"""Filters: the index terms of a record, and the SQL that matches them.
 
-A term is a hash of a field's name, then its value, in bytes that sort as the numbers do. So 1 equals 1.0 but
-not true, a range is a range of one index, and no key is too long for it.
+A term is a hash of a field's name followed by its value, encoded so that byte order is numeric order. So 1
+equals 1.0 but not true, a range query is one index range, and no key is too long for the index.
 """
 
 import functools
@@ -23,7 +23,7 @@ from perdure._storage.rows import GOLDEN, encode_type
 TEXT = "(SELECT string_agg(text, ''::bytea ORDER BY piece) FROM texts WHERE record = r.key)"
 
 _LONGEST_STRING = 32
-# The planner weighs this many fields as joins. It would take minutes over hundreds.
+# At most this many fields become joins. Planning hundreds of joins would take minutes.
 _JOINED_FIELDS = 3
 
 
@@ -44,7 +44,7 @@ def _term(name: str, value: Scalar) -> bytes:
         return _prefix(name) + b"s" + text
     if isinstance(value, bool):
         return _prefix(name) + (b"t" if value else b"f")
-    # The nearest float, then what a 64-bit integer has beyond it.
+    # Encode the nearest float, then the remainder of a 64-bit integer.
     nearest = float(value) + 0.0
     rest = value - int(nearest) if isinstance(value, int) and abs(value) < 2**63 else 0
     bits = int.from_bytes(struct.pack(">d", nearest))
@@ -78,7 +78,7 @@ def _compile_field(field: Field) -> _Test:
 
 
 def _merge_conditions(conditions: Sequence[Condition]) -> tuple[list[_Test], list[Condition]]:
-    """Conditions that must all hold, as tests of fields and the rest. Two bounds on one key are one range."""
+    """Split ANDed conditions into field tests and the rest. Bounds on one key become one range."""
     among: list[_Test] = []
     ranges: dict[str, _Between] = {}
     others: list[Condition] = []
@@ -101,7 +101,10 @@ def starts_with(column: str, prefix: str) -> str:
 
 
 class Where:
-    """A selection as SQL. `matching` gives the keys of the records that a regular expression matches."""
+    """A filter compiled to SQL.
+
+    `matching` returns the keys of the records that a regular expression matches.
+    """
 
     def __init__(
         self,
@@ -143,7 +146,7 @@ class Where:
         return f"SELECT r.key FROM records r WHERE {self.condition()}"
 
     def is_exclusion_only(self) -> bool:
-        """Whether it says only what to leave out, and so most likely lets most records through."""
+        """Whether the filter only excludes records, so that most records probably pass."""
         rest = self._selection._replace(where=None, trusted=False)
         return rest == Filter() and not self._tests and all(isinstance(one, Not) for one in self._others)
 
@@ -206,7 +209,8 @@ class Where:
         assert_never(condition)
 
     def _has(self, test: _Test) -> str:
-        # OFFSET keeps a range from the other index, where it would be read whole for each record.
+        # OFFSET stops the planner from using the term index, which would scan the whole range for each
+        # record.
         own = f"SELECT term FROM fields WHERE record = r.key {'OFFSET 0' * isinstance(test, _Between)}"
         return f"(SELECT true FROM ({own}) own WHERE {self._on_term(test)} LIMIT 1) IS NOT NULL"
 

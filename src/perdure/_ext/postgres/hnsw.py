@@ -1,11 +1,11 @@
-"""The HNSW indexes, one for each space that is large enough, and when they are built.
+"""Vector search, and the HNSW index that each large vector space gets.
 
-Adding a vector to a graph takes far longer than storing it, and a write holds the team's turn. So a few
-vectors are stored in lot 0, but many at once in a lot numbered after their write. A graph covers the lots
-up to the number in its name. Later lots are its tail, which a search scans exactly until upkeep has moved
-it to lot 0 or built a new graph. Answers never depend on how far that has come; only their speed does.
+Adding a vector to an HNSW index is much slower than storing it, and a write holds the write lock. So a small
+write stores its vectors in batch 0, and a bulk write in a batch numbered after the write (the column is
+`lot`). An index covers the batches up to the number in its name. Later batches are its tail, which a search
+scans exactly until maintenance moves it to batch 0 or builds a new index. Maintenance only affects speed.
 
-Nearest neighbours, in one statement: by the graph, exactly, or by whichever the filter calls for.
+A search is one statement. It uses the index, an exact scan, or whichever suits the filter.
 """
 
 import math
@@ -17,14 +17,14 @@ from perdure._ext.postgres import wire
 from perdure._ext.postgres.connections import Session
 from perdure._storage import rows
 
-# An exact scan of fewer takes a few milliseconds.
+# Smaller spaces get no index, because an exact scan takes only a few milliseconds.
 MIN_VECTORS = 10_000
 _BULK_THRESHOLD = 16
-# From this share of the graph on, building anew is quicker than adding.
+# When the tail is this large relative to the index, rebuilding is faster than inserting.
 _REBUILD_SHARE = 0.3
 _MOVED_AT_ONCE = 50
 _UNINDEXABLE = 2**62
-# pgvector indexes no more dimensions than these, in single and in half precision.
+# The most dimensions that pgvector can index in single and in half precision.
 _MOST_SINGLE, _MOST_HALF = 2000, 4000
 BUILDING = "m = 16, ef_construction = 64"
 
@@ -51,21 +51,21 @@ class Space(NamedTuple):
 
 class HnswIndex(NamedTuple):
     batch: int
-    """The last that it covers, or -1 if the space has no graph."""
+    """The last batch that the index covers, or -1 if the space has no index."""
     size: int
     tail: int
-    """Counted no further than is needed to tell what is due."""
+    """The number of vectors in the tail, counted only up to the threshold for a rebuild."""
 
 
 def norm_range(dimension: int) -> tuple[float, float]:
-    """Outside these a graph's arithmetic overflows or loses the vector, which then stays in the tail."""
+    """The vector norms that can be indexed. Others overflow or underflow, so they stay in the tail."""
     if dimension > _MOST_HALF:
         return math.inf, 0.0
     return (1e-15, 1e15) if dimension <= _MOST_SINGLE else (1e-2, 6e4)
 
 
 def batch_sql(vector: str, count: int, version: str) -> str:
-    """SQL for the lot of one of `count` vectors that are written together."""
+    """SQL for the batch of one of `count` vectors that are written together."""
     single, half = norm_range(_MOST_SINGLE), norm_range(_MOST_HALF)
     fits = f"""CASE WHEN vector_dims({vector}) <= {_MOST_SINGLE}
         THEN vector_norm({vector}) BETWEEN {single[0]} AND {single[1]}
@@ -94,7 +94,7 @@ def has_index(session: Session) -> bool:
 
 
 def maintain(session: Session) -> None:
-    """Build, extend and drop graphs as is due. Others write meanwhile. The caller holds upkeep."""
+    """Build, extend and drop indexes as needed, while others write. The caller holds the maintenance lock."""
     session.script("SET statement_timeout = 0; SET lock_timeout = 0; RESET enable_seqscan")
     _drop_obsolete(session)
     for space in _list_spaces(session):
@@ -123,7 +123,7 @@ def _list_spaces(session: Session) -> list[Space]:
 
 
 def _drop_obsolete(session: Session) -> None:
-    """Those whose build was cut short, whose space is gone, or that have a successor."""
+    """Drop the indexes that are incomplete, superseded, or whose space was deleted."""
     sql = f"""WITH g AS ({_INDEXES}) SELECT relname FROM g WHERE NOT valid
         OR space NOT IN (SELECT key FROM collections UNION ALL SELECT model_space FROM state)
         OR EXISTS (SELECT FROM g newer WHERE newer.valid AND newer.space = g.space AND newer.lot > g.lot)"""
@@ -132,8 +132,11 @@ def _drop_obsolete(session: Session) -> None:
 
 
 def _build(session: Session, space: Space) -> None:
-    """The server finishes the build even if this client leaves, and the index's name says all about it."""
-    # A graph that does not fit is built many times slower. A server can spare as much as it has buffers.
+    """The server finishes the build even if this client disconnects.
+
+    The index's name records what it covers.
+    """
+    # A build is many times slower if the index does not fit in memory, so allow it as much as shared_buffers.
     session.script("""SELECT set_config('maintenance_work_mem', current_setting('shared_buffers'), false)
         WHERE pg_size_bytes(current_setting('shared_buffers'))
             > pg_size_bytes(current_setting('maintenance_work_mem'));
@@ -145,18 +148,19 @@ def _build(session: Session, space: Space) -> None:
 
 
 def _move_tail(session: Session, space: Space, index: HnswIndex) -> None:
-    """In small steps that wait for no row, so that a writer who wants one waits only a moment."""
+    """Move the tail into the index in small steps that skip locked rows, so that writers barely wait."""
     sql = f"""UPDATE vectors SET lot = 0 WHERE ctid = ANY (ARRAY(SELECT ctid FROM vectors
-        WHERE space = $1 AND lot > $2 AND lot < {_UNINDEXABLE} LIMIT {_MOVED_AT_ONCE} FOR UPDATE SKIP LOCKED))"""
+        WHERE space = $1 AND lot > $2 AND lot < {_UNINDEXABLE}
+        LIMIT {_MOVED_AT_ONCE} FOR UPDATE SKIP LOCKED))"""
     for _ in range(0, index.tail, _MOVED_AT_ONCE):
         session.run(sql, space.key, index.batch)
 
 
-# How many candidates a walk through the graph keeps (ef_search), for a recall of 0.98 among 100,000. A
-# million need 3.5 times as many. A filter that picks takes its answers from further down, and needs more.
+# The ef_search that gives a recall of 0.98 among 100,000 vectors. A million need 3.5 times as much. A
+# selective filter needs more, because its results are further from the query.
 _WIDTH, _GROWTH, _FILTERED = 220, 0.55, 1.5
 _WIDEST = 1000
-# A vector met in the graph costs about this many times one that is scanned exactly.
+# Visiting a vector in the index costs about this many times as much as scanning one.
 _INDEX_COST = 8
 
 
@@ -166,7 +170,10 @@ class CompiledFilter(NamedTuple):
     test: Callable[[wire.Parameters], str]
     """Gives a condition on `vectors v`."""
     is_selective: bool
-    """Whether it says what to keep, and not only what to leave out."""
+    """False if the filter only excludes records.
+
+    Its matches are then assumed to be many, and are not counted.
+    """
 
 
 class Search:
@@ -210,7 +217,7 @@ class Search:
         return self._scan(condition, f"(SELECT * FROM vectors WHERE {wanted} OFFSET 0)")
 
     def _search_index(self, index: HnswIndex, filter: CompiledFilter | None) -> list[Any] | None:
-        """None if the walk came up short."""
+        """Return None if the index gave too few results."""
         parameters = wire.Parameters([wire.vector(self._vector)])
         test = filter.test(parameters) if filter else "true"
         usual = _WIDTH * max(1, index.size / 100_000) ** _GROWTH
@@ -219,7 +226,7 @@ class Search:
         width = min(_WIDEST, max(int(usual), 4 * self._count))
         few, broad, exact = "", "true", ""
         if filter and filter.is_selective:
-            # With this many that pass, scanning them takes as long as meeting enough of them in the graph.
+            # If this many vectors pass, an exact scan is as slow as a filtered index scan.
             many = int(math.sqrt(_INDEX_COST * self._count * index.size))
             few = f"few AS MATERIALIZED ({filter.keys(parameters)} LIMIT {many}),"
             broad = f"(SELECT count(*) = {many} FROM few)"

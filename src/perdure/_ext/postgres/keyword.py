@@ -1,7 +1,7 @@
-"""Search by word: the embedded store's tokens, and its BM25 worked out in the server.
+"""Keyword search with the same tokens and BM25 as in SQLite, computed on the server.
 
-A passage's tokens are kept in order, each between two spaces. A GIN index finds the passages that hold a
-term, and how much shorter one becomes without the term tells how often it does. A phrase is found alike.
+A passage's tokens are stored in order, each between two spaces. A GIN index finds the passages that contain a
+term or phrase. Its frequency follows from how much shorter the string becomes when it is removed.
 """
 
 import hashlib
@@ -20,7 +20,7 @@ from perdure._storage.protocol import Scores
 
 _LONGEST_TOKEN = 100
 _NO_TOKEN = " - "
-# FTS5's own, which the plain search by word has in a folder.
+# FTS5's BM25 constants, which `keyword_scores` uses in SQLite.
 _PLAIN_SATURATION, _PLAIN_LENGTH_WEIGHT = 1.2, 0.75
 _HOLDS = "tokens(w.context, w.body) @> string_to_array(btrim(t.term), '  ')"
 _CONTAINS = f"{_HOLDS} AND (NOT t.term LIKE '%  %' OR strpos(w.body, t.term) + strpos(w.context, t.term) > 0)"
@@ -32,7 +32,7 @@ Restriction = Callable[[wire.Parameters], str]
 
 
 class Totals(NamedTuple):
-    """Of the records in a selection that have passages."""
+    """Totals over the selected records that have passages."""
 
     records: int
     passages: int
@@ -89,7 +89,7 @@ def _postings_sql(terms: str, within: str, most_of_a_phrase: str) -> str:
 
 
 def _gain_sql(saturation: float, length_weight: float, length: str) -> str:
-    """What `times` occurrences are worth in a text of that length, as a multiple of the average."""
+    """SQL for BM25's term frequency part. `length` is relative to the average length."""
     damping = f"{saturation * (1 - length_weight)}::float8 + {saturation * length_weight}::float8 * {length}"
     return f"{saturation + 1}::float8 * times / (times + {damping})"
 
@@ -113,7 +113,7 @@ def keyword_scores(
     return dict(session.rows(sql, *parameters))
 
 
-# Both are scored with `weights`: each term's rarity as a share of what an ideal match would gain.
+# Passages and records are scored with `weights`: each term's IDF divided by the score of an ideal match.
 _IN_RECORDS = (
     "in_records AS MATERIALIZED (SELECT n, record, sum(times) AS times FROM found GROUP BY n, record)"
 )
@@ -137,7 +137,7 @@ def _weights_sql(rows: str, total: str, if_missing: str) -> str:
 
 
 class PostgresMatches:
-    """The methods are those of `Matches` in the protocol."""
+    """Implements the `Matches` protocol."""
 
     def __init__(self, session: Session, terms: Sequence[str], totals: Totals, passing: Restriction) -> None:
         self._session, self._terms, self._totals, self._restrict = session, terms, totals, passing
@@ -149,7 +149,7 @@ class PostgresMatches:
         if not self._terms:
             return []
         parameters = wire.Parameters(self._shared)
-        # A phrase is only ever a bonus.
+        # A missing phrase carries no penalty.
         if_missing = [0.0 if " " in term else derived.MISSING_WEIGHT for term in self._terms]
         missing = parameters.bind(if_missing, "float8[]")
         passages, records = (parameters.bind(float(n)) for n in (self._totals.passages, self._totals.records))

@@ -1,4 +1,4 @@
-"""The writers' turn, which is an advisory lock that lasts for one transaction, and its commit.
+"""The write lock, an advisory lock that lasts for one transaction, and the commit.
 
 The server queues the waiters in order, so none starves and change numbers follow the order of commits.
 """
@@ -18,22 +18,22 @@ from perdure._ext.postgres.writer import KEPT_RECEIPTS
 from perdure._storage.protocol import Unreachable
 
 _BLOCKED_AFTER_SECONDS = 0.5
-# Even a write that will not wait lets the one ahead of it finish: over a network that takes a while.
+# Even with no wait, give the current writer a moment to finish over the network.
 _SHORTEST_WAIT_SECONDS = 0.01
 _SHORTEST_INQUIRY_SECONDS = 1.0
-# The team's role, which a login takes on, has no right to end that login's connections.
+# The shared team role may not terminate a login's connections, so act as the login itself.
 _AS_LOGIN = "SET LOCAL ROLE NONE;"
 _RESTORING = "perdure restore"
 NO_TIMEOUTS = f"""SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL statement_timeout = 0;
     SET LOCAL application_name = '{_RESTORING}'"""
-"""For a restore, which is silent while it works on files, and is not to be taken for frozen."""
+"""For a restore, which is idle while it works on files and must not be treated as frozen."""
 _HOLDER = f"""FROM pg_locks l JOIN pg_stat_activity a USING (pid)
     WHERE l.locktype = 'advisory' AND (l.classid, l.objid) = ({schema.WRITE_LOCK}) AND l.granted
     AND l.database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
 
 
 def _lock_sql(wait: float) -> str:
-    # Only the turn has the short limit: a row that upkeep or a claim has locked is free in a moment.
+    # Only the write lock gets the short timeout. Row locks of maintenance or claims are released quickly.
     return f"""BEGIN ISOLATION LEVEL READ COMMITTED;
         SET LOCAL idle_in_transaction_session_timeout = {FROZEN_SECONDS * 1000};
         SET LOCAL lock_timeout = {int(1000 * max(wait, _SHORTEST_WAIT_SECONDS))};
@@ -43,7 +43,7 @@ def _lock_sql(wait: float) -> str:
 
 @contextmanager
 def acquire(pool: Pool, wait: float, first: str) -> Iterator[tuple[Session, list[Any]]]:
-    """A transaction that holds the turn, and the rows of its first statement."""
+    """A transaction that holds the write lock, and the rows of its first statement."""
     with ExitStack() as stack:
         try:
             acquired = stack.enter_context(pool.acquire(_lock_sql(wait) + first))
@@ -59,7 +59,10 @@ def acquire(pool: Pool, wait: float, first: str) -> Iterator[tuple[Session, list
 
 
 def _evict_frozen(pool: Pool) -> bool:
-    """The server's own limit misses a client that froze halfway through a message, or after a pipeline."""
+    """Disconnect a frozen holder.
+
+    The server's timeout misses one that froze mid-message or after a pipeline.
+    """
     sql = f"""{_AS_LOGIN} SELECT pg_terminate_backend(pid) {_HOLDER}
         AND a.wait_event IN ('ClientRead', 'ClientWrite')
         AND a.state_change < clock_timestamp() - interval '{FROZEN_SECONDS} seconds'
@@ -77,7 +80,7 @@ def _describe_holder(pool: Pool, seconds: float) -> str | None:
 
 
 def blocker(pool: Pool) -> str | None:
-    """Name the client that holds the turn now and still does a while later."""
+    """Name the client that holds the write lock now and still does a while later."""
     holder = f"SELECT l.virtualtransaction {_HOLDER}"
     with pool.acquire(holder) as (session, found):
         if not found:
@@ -102,9 +105,9 @@ def commit(pool: Pool, session: Session, version: int, receipt: int, wait: float
 
 
 def _was_committed(pool: Pool, pid: int, version: int, receipt: int, wait: float) -> bool:
-    """Once the turn is ours again the lost transaction has ended, and its receipt is there or never will be.
+    """Look for the write's receipt. Once we hold the write lock, the lost transaction has certainly ended.
 
-    pg_xact_status would not do: after a crash the server can give the same number to another transaction.
+    pg_xact_status is not reliable here: after a crash the server can reuse a transaction id.
     """
     deadline = time.monotonic() + wait
     while True:
@@ -127,5 +130,5 @@ def _was_committed(pool: Pool, pid: int, version: int, receipt: int, wait: float
 def _unknown_outcome_error(location: str, wait: float) -> StorageFailed:
     return Unreachable(
         f"The connection to {location} was lost as a write was being committed, and the server did not "
-        f"answer within {wait:g} s. The write is there whole or not at all: look, or make it again."
+        f"answer within {wait:g} s. The write was applied whole or not at all. Check, or repeat it."
     )

@@ -1,4 +1,4 @@
-"""Every query. The methods are those of `Reader` in the protocol, which says what they do."""
+"""All queries. The `Reader` protocol documents the methods."""
 
 import json
 import time
@@ -31,7 +31,8 @@ _INCOMING = f"""ARRAY(SELECT ARRAY[f.type, s.id] FROM relations f JOIN records s
     WHERE short(f.target) = short(r.id) AND s.collection + 0 = r.collection AND {shared.IS_TRUSTED_RELATION}
     ORDER BY s.key + 0)"""
 _SUPERSEDED = f"""relations f, LATERAL (SELECT * FROM records WHERE key = f.record OFFSET 0) s,
-    {by_id("records", "f.target", "s.collection")} r WHERE f.type = 'supersedes' AND {shared.IS_TRUSTED_RELATION}"""
+    {by_id("records", "f.target", "s.collection")} r
+    WHERE f.type = 'supersedes' AND {shared.IS_TRUSTED_RELATION}"""
 
 _PAGE_RECORDS = 250
 # The server ranks in single precision, so a few more are fetched and all are measured again.
@@ -54,7 +55,7 @@ def _memory_value(name: str) -> str:
 
 
 class Client:
-    """Who reads, and what this process remembers between views. Threads share it without a lock."""
+    """This client's identity, and a cache that saves round trips. Threads share it without a lock."""
 
     def __init__(self, machine: str, author: str) -> None:
         self.machine, self.author = machine, author
@@ -76,7 +77,7 @@ class PostgresReader:
         self.session, self.state, self._client = session, state, client
         self._rows, self._value = session.rows, session.value
         self._matched: dict[str, list[int]] = {}
-        # A search goes on to ask about each memory among its hits, so the first question fetches them all.
+        # A search looks up each memory among its hits. The first lookup fetches them all in one round trip.
         self._hit_keys: dict[RecordKey, int] = {}
         self._memories: dict[RecordKey, tuple[Any, list[Relation]]] = {}
 
@@ -89,7 +90,7 @@ class PostgresReader:
         )
 
     def _match_regex(self, pattern: str, selection: Filter) -> list[int]:
-        """RE2 runs here. The server's expressions are another dialect, and one of them can run for ever."""
+        """Match with RE2 in the client. The server's dialect differs, and its matching time is unbounded."""
         among = selection._replace(where=None)
         if (name := repr((pattern, among))) not in self._matched:
             expression = filters.compile_regex(pattern)
@@ -244,7 +245,7 @@ class PostgresReader:
         sql = "SELECT value FROM marks WHERE short(topic) = short($1) AND short(name) = short($2)"
         return json.loads(self._value(sql, namespace, qualify(self.machine, name)) or "null")
 
-    # Search by word
+    # Keyword search
 
     def _totals(self, selection: Filter) -> keyword.Totals:
         name = ("totals", self.state.store, repr(selection))  # Unlike equality, repr tells 1 from true.
@@ -255,7 +256,7 @@ class PostgresReader:
                 FROM lengths w WHERE {self._restrict(selection)(parameters)}"""
             totals = keyword.Totals(*self._rows(sql, *parameters)[0])
             until = time.monotonic() + _TOTALS_SECONDS if totals.passages >= _MANY_PASSAGES else 0.0
-            if self._is_read_only:  # What a write has seen may never be committed.
+            if self._is_read_only:  # A writer's changes may be rolled back.
                 self._client.keep(name, (self.state.edition, until, totals))
         return keyword.Totals(*totals)
 
@@ -301,7 +302,7 @@ class PostgresReader:
             WHERE $3 BETWEEN p.first_line AND p.last_line ORDER BY p.key + 0 LIMIT 1"""
         return self._value(sql, *record_key, line) or ""
 
-    # Search by vector. numpy loads only here.
+    # Vector search. numpy is imported only here, to keep start-up fast.
 
     def nearest(self, vector: Vector, selection: Filter, limit: int) -> list[Hit]:
         import numpy as np
@@ -378,8 +379,8 @@ class PostgresReader:
         return search.rows(index, filter)
 
     def _get_index(self, space: int) -> HnswIndex:
-        """A graph that has been replaced or dropped since costs time, and changes no answer."""
-        name = ("graph", self.state.store, self.state.catalogue, space)
+        """The result is cached. An outdated entry only slows a search down."""
+        name = ("hnsw", self.state.store, self.state.catalogue, space)
         until, index = self._client.cache.get(name, (0.0, None))
         if time.monotonic() >= until:
             index = hnsw.read_index(self.session, space)
@@ -400,7 +401,7 @@ class PostgresReader:
         found = self._rows(sql, wire.integers(digests), self.state.model_space)
         return {digest: wire.floats(vector) for digest, vector in found}
 
-    # Work to do
+    # Pending work
 
     def model(self) -> Model | None:
         return Model(*json.loads(self.state.model)) if self.state.model else None
@@ -415,7 +416,7 @@ class PostgresReader:
     def claim(
         self, selection: Filter, limit: int, among: Sequence[int] | None, holder: int, seconds: int
     ) -> list[Unembedded]:
-        """For a session outside any transaction. It waits neither for the turn nor for a row."""
+        """Claim passages to embed, outside any transaction. It waits for no lock."""
         parameters = wire.Parameters([holder])
         free = "(b.until IS NULL OR b.until < now() OR b.holder = $1)"
         claimed = f"""UPDATE backlog SET holder = $1, until = now() + interval '{seconds} seconds'

@@ -1,4 +1,4 @@
-"""Checking, repairing and restoring. What is derived can be mended here; lost data needs a backup."""
+"""Check, repair and restore. Derived rows can be rebuilt, but lost data needs a backup."""
 
 import os
 from collections.abc import Iterator
@@ -46,7 +46,7 @@ _LOSSES = {
         WHERE space != {_MODEL})
         EXCEPT SELECT key FROM records""",
 }
-# A blank text has no passages, and some metadata gives no field, so each of these is tried.
+# Records that may lack derived rows. Each is checked, because a blank text, for example, has no passages.
 _SUSPECTS = f"""SELECT ARRAY(SELECT record FROM ((SELECT record FROM texts EXCEPT SELECT record FROM passages)
     UNION (SELECT key FROM records WHERE metadata != '{{}}' OR tags != '[]' EXCEPT SELECT record FROM fields)
     UNION (SELECT key FROM records WHERE position('"target"' IN memory) > 0 EXCEPT SELECT record
@@ -160,7 +160,7 @@ def _rebuild_derived(storage: PostgresStorage, split: Split) -> None:
 
 
 def restore(folder: str, snapshot: str, split: Split) -> Restored:
-    """A backup holds what is derived too, so nothing has to be cut."""
+    """A backup includes the derived rows, so no record has to be split."""
     with closing(PostgresStorage(folder)) as storage:
         restored = backups.restore(storage, snapshot)
     if damage.is_known(folder):

@@ -1,6 +1,6 @@
-"""The tables, and the steps that bring an older store up to them.
+"""The schema and its migrations.
 
-What the server's catalogue and settings say about a store's safety.
+Also checks for missing tables and unsafe server settings.
 """
 
 import re
@@ -28,7 +28,7 @@ class State(NamedTuple):
     edition: int
     """Counts every write, those of derived rows too."""
     catalogue: int
-    """A random number that changes with the collections, so that a client can remember them."""
+    """A random number that changes with the collections, so that clients can cache them."""
     last_record: int
     last_passage: int
     last_space: int
@@ -36,7 +36,7 @@ class State(NamedTuple):
     model: str | None
 
 
-# The state comes as text, which is all that a script can give.
+# The model is converted to text, because `Session.script` does not use the binary format.
 STATE = f"SELECT {', '.join(State._fields[:-1])}, convert_from(model, 'UTF8') FROM perdure.state"
 
 # Whatever users write is bytea that holds UTF-8; see `wire`. Times are microseconds since 1970, UTC.
@@ -64,7 +64,7 @@ CREATE TABLE IF NOT EXISTS state (
     loaded timestamptz NOT NULL DEFAULT now()  -- When vectors last came in bulk.
 );
 
--- One for each recent write, so that a client that was cut off can learn whether its own is there.
+-- One for each recent write, so that a disconnected client can learn whether its write was committed.
 CREATE TABLE IF NOT EXISTS receipts (edition bigint PRIMARY KEY, token bigint NOT NULL);
 
 CREATE TABLE IF NOT EXISTS collections (
@@ -109,7 +109,7 @@ CREATE TABLE IF NOT EXISTS texts (
     PRIMARY KEY (record, piece)
 );
 
--- A space is a collection, with records' keys, or a model, with digests. `graphs` explains the lot.
+-- A space is a collection, with records' keys, or a model, with digests. `hnsw.py` explains `lot`.
 CREATE TABLE IF NOT EXISTS vectors (
     space bigint NOT NULL,
     key bigint NOT NULL,
@@ -140,7 +140,7 @@ CREATE UNIQUE INDEX IF NOT EXISTS marks_by_name ON marks (short(topic), short(na
 CREATE TABLE IF NOT EXISTS purges (change bigint NOT NULL, records bytea NOT NULL, marks bytea NOT NULL);
 CREATE TABLE IF NOT EXISTS backups (machine bytea NOT NULL, path bytea NOT NULL, taken timestamptz NOT NULL);
 
--- The rest is derived. A term is a field's name and value; see `where`.
+-- The rest is derived. A term is a field's name and value; see filters.py.
 CREATE TABLE IF NOT EXISTS fields (record bigint NOT NULL, term bytea NOT NULL, PRIMARY KEY (record, term));
 CREATE INDEX IF NOT EXISTS fields_by_term ON fields (term, record);
 
@@ -161,7 +161,7 @@ CREATE TABLE IF NOT EXISTS passages (
 CREATE INDEX IF NOT EXISTS passages_by_record ON passages (record);
 CREATE INDEX IF NOT EXISTS passages_by_digest ON passages (digest) WHERE digest IS NOT NULL;
 
--- Each passage's tokens; see `words`. Every lookup reads the index's pending list, so that stays short.
+-- Each passage's tokens; see keyword.py. Every lookup reads the index's pending list, so that stays short.
 CREATE TABLE IF NOT EXISTS words (
     passage bigint NOT NULL,
     record bigint NOT NULL,
@@ -175,7 +175,7 @@ CREATE INDEX IF NOT EXISTS words_by_token ON words USING gin (tokens(context, bo
 CREATE TABLE IF NOT EXISTS lengths (record bigint PRIMARY KEY, passages bigint NOT NULL,
     length bigint NOT NULL);
 
--- Work to do: passages to embed, each perhaps claimed by a client, and records to cut again.
+-- Work to do: passages to embed, each perhaps claimed by a client, and records to split again.
 CREATE TABLE IF NOT EXISTS backlog (passage bigint PRIMARY KEY, holder bigint, until timestamptz);
 CREATE TABLE IF NOT EXISTS stale (record bigint PRIMARY KEY);
 
@@ -221,7 +221,7 @@ def require_known(format: int, location: str) -> None:
 
 
 def migrate(session: Session, location: str) -> bool:
-    """Apply the missing steps, and return whether the store is new. The caller holds the turn."""
+    """Apply the missing steps, and return whether the store is new. The caller holds the write lock."""
     [(has_state, tables, has_schema)] = session.script(_FOUND)
     if tables and not has_state:
         raise StorageFailed(

@@ -97,6 +97,7 @@ class PostgresStorage(PostgresDatabase):
         if self._has_claimed and not self.pool.closed:
             release = f"""UPDATE backlog SET until = NULL WHERE passage IN (SELECT passage FROM backlog
                 WHERE holder = {self._holder + os.getpid()} FOR UPDATE SKIP LOCKED)"""
-            with suppress(psycopg.Error, Error), self.pool.acquire(release):  # Else the claims run out.
+            # If this fails, the claims expire.
+            with suppress(psycopg.Error, Error), self.pool.acquire(release):
                 pass
         self.pool.close()

@@ -1,4 +1,4 @@
-"""Values as the server takes and gives them, all in its binary format.
+"""Encoding and decoding of values in PostgreSQL's binary format.
 
 A Python string travels as bytea. PostgreSQL's text refuses NUL and sorts by the server's locale, and bytes
 do neither. Arrays are packed here because psycopg's own take several times as long on a large write.
@@ -99,7 +99,7 @@ def floats(stored: bytes) -> "array[float]":
 
 
 class Parameters(list[Any]):
-    """Those of a statement that is being put together."""
+    """The parameters of a statement that is being built."""
 
     def bind(self, value: object, type: str = "") -> str:
         self.append(value)

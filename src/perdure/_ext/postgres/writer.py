@@ -1,6 +1,6 @@
-"""Every change. The methods are those of `Writer` in the protocol, which says what they do.
+"""All writes. The `Writer` protocol documents the methods.
 
-The writer holds the turn, so it hands out keys itself and saves the state once, at the end.
+The writer holds the write lock, so it assigns keys itself and saves the state once, at the end.
 """
 
 import dataclasses
@@ -42,7 +42,7 @@ _COLUMNS: dict[str, dict[str, Any]] = {
     "marks": {"topic": _STRING, "name": _STRING, "value": _STRING},
 }
 _AMONG = "= ANY ($1::bigint[])"
-# A large write is sent in parts, so that the server hears from it often and no message is too long.
+# A large write is sent in parts, so that the connection is never idle for long and no message is too big.
 _PART_CHARACTERS = 2 * limits.MB
 _LARGEST_SECONDS = 9e12
 # A version is old only by the clocks of both the client and the server, since either may be wrong.
@@ -106,7 +106,10 @@ class PostgresWriter(PostgresReader):
         return {row[:2]: row[2:] for row in found}
 
     def finish(self, receipt: int) -> None:
-        """Tidy up, just before the commit. Vectors go last, so that text which only moved keeps its own."""
+        """Clean up before the commit.
+
+        Unused vectors are deleted last, so that moved text keeps its vector.
+        """
         if self._released:
             sql = f"""DELETE FROM vectors v WHERE key {_AMONG} AND space + 0 = $2
                 AND (SELECT true FROM passages WHERE digest = v.key LIMIT 1) IS NULL"""
@@ -273,7 +276,7 @@ class PostgresWriter(PostgresReader):
             self.run(sql, wire.integers(keys[at : at + step]))
             self._delete_derived(keys[at : at + step])
 
-    # What is derived
+    # Derived rows
 
     def derive(self, entries: Sequence[SplitRecord]) -> None:
         for part in _split_into_parts(entries):
@@ -300,7 +303,7 @@ class PostgresWriter(PostgresReader):
         self.state = self.state._replace(model=rows.dumps(model))
 
     def _drop_model_vectors(self) -> None:
-        """The next ones get a space of their own, because a graph takes only one dimension."""
+        """New vectors get a new space, because an HNSW index has a fixed dimension."""
         self.run("DELETE FROM vectors WHERE space = $1", self.state.model_space)
         space = self.state.last_space + 1
         self.state = self.state._replace(last_space=space, model_space=space)

@@ -1,8 +1,8 @@
-"""What is inside one b-tree page: cells, and the records in them.
+"""Reads SQLite's file format: b-tree pages, their cells and the records in them.
 
-The two files that can overrule a database's pages: its write-ahead log and its rollback journal.
+Pages in the write-ahead log or the rollback journal override those in the main file.
 
-A database's pages as of its last commit.
+`Pages` combines them into the database as of its last commit.
 """
 
 import io
@@ -101,7 +101,7 @@ def parse_page(data: bytes | None, number: int, usable: int) -> Page | None:
     if free_block >= usable or not at + 2 * count <= (content or 65536) <= usable:
         return None
     pointers = struct.unpack_from(f">{count}H", data, at)
-    # Whatever points before the cells' area points at deleted rows, so make it point at nothing.
+    # A pointer before the cell content area leads to a deleted row, so invalidate it.
     pointers = tuple(pointer if pointer >= content else usable for pointer in pointers)
     return Page(data, usable, kind in (_TABLE_INNER, _TABLE_LEAF), leaf, last_child, pointers)
 
@@ -162,10 +162,10 @@ class Overlay:
     """The committed pages that a log holds."""
 
     offsets: dict[int, int | None] = field(default_factory=dict)
-    """Where each page stands in the log. None if its committed version is damaged."""
+    """Each page's offset in the log. None if its committed version is damaged."""
     page_count: int | None = None
     behind: bool = False
-    """Whether a committed change may be missing, with nothing to say from which page."""
+    """Whether a committed change to an unknown page may be missing."""
     problems: list[str] = field(default_factory=list)
 
 
@@ -220,7 +220,7 @@ def read_wal(log: BinaryIO, page_size: int) -> Overlay:
 
 
 def read_journal(log: BinaryIO, page_size: int) -> Overlay:
-    """Find the pages as they were before the transaction that a crash cut short."""
+    """Find the pages as they were before the transaction that a crash interrupted."""
     overlay = Overlay()
     offset, record_size = 0, page_size + 8
     while len(header := _read(log, offset, _JOURNAL_HEADER.size)) == _JOURNAL_HEADER.size:
@@ -262,7 +262,7 @@ _SAMPLE_BYTES = 4 << 20
 
 
 class Pages:
-    """The file with its log laid over it. What a lost header said is worked out from the pages."""
+    """The main file combined with its log. If the header is lost, its values are inferred from the pages."""
 
     def __init__(
         self, path: Path, page_size: int | None, reserved: int | None, accept: Callable[[bytes], bool] | None
@@ -318,7 +318,7 @@ class Pages:
     def free(self, used: set[int]) -> tuple[set[int], bool]:
         """The free pages, which hold deleted rows, and whether that is all of them.
 
-        The free list's trunks are known by their look, so that a break in their chain hides no others.
+        Freelist trunk pages are recognised by their layout, so a broken chain does not hide later ones.
         """
         free: set[int] = set()
         trunks, linked = set(), {self._read_header_field(32)}
@@ -333,7 +333,7 @@ class Pages:
                 free |= leaves
                 trunks.add(number)
                 linked.add(following)
-        # A trunk that lists no pages has no look of its own.
+        # An empty trunk page cannot be recognised by its layout, so follow the links to it.
         for number in (unseen := list(linked - trunks - {0})):
             page = self.get(number)
             if page is not None and number not in trunks and page[4:8] == bytes(4):
@@ -378,7 +378,9 @@ def _infer_reserved(sample: bytes, size: int) -> int:
 
 
 def _content_ends(sample: bytes, size: int) -> list[int]:
-    """Where the last cell ends, in each page that is filled to within the most that can be reserved."""
+    """The end of the last cell in each page where it is within 255 bytes (the most reserved) of the page's
+    end.
+    """
     pages = (parse_page(sample[at : at + size], 0, size) for at in range(size, len(sample) - size + 1, size))
     ends = (page.content_end() for page in pages if page and page.pointers)
     return [end for end in ends if size - 255 <= end <= size]

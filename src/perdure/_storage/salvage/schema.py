@@ -9,7 +9,7 @@ import apsw
 from perdure._storage.salvage.pages import Value
 
 _ANY = (int, float, str, bytes)
-# All that defining a table or an index needs. A statement from a damaged file gets no more.
+# The only actions allowed to a statement from a damaged file: those that define a table or an index.
 _DEFINING = {
     apsw.SQLITE_CREATE_TABLE,
     apsw.SQLITE_CREATE_INDEX,
@@ -81,7 +81,7 @@ CATALOGUE = Tree(
 
 
 def describe(statements: Iterable[str]) -> dict[str, Tree]:
-    """The trees that the statements define. Of two with one name the first counts; broken ones do not."""
+    """The trees that the statements define. Invalid statements and duplicate names are skipped."""
     with closing(apsw.Connection(":memory:")) as db:
         db.pragma("writable_schema", True)  # Lets SQLite's own tables be defined.
         db.authorizer = lambda action, *_: apsw.SQLITE_OK if action in _DEFINING else apsw.SQLITE_DENY

@@ -1,4 +1,4 @@
-"""The rows of a damaged database: those its trees still reach, and those on pages cut off from them."""
+"""Reads the rows of a damaged database: those reachable from its b-trees, and those on orphaned pages."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -26,7 +26,7 @@ _EVERYTHING = Gap(-(2**63), 2**63 - 1)
 
 @dataclass
 class _TreePages:
-    """One tree's pages, each with the rowids it may hold, and the ranges that no page stands for."""
+    """One tree's pages with their rowid ranges, the missing ranges, and the orphaned pages that fit."""
 
     pages: list[tuple[int, Gap]] = field(default_factory=list)
     holes: list[Gap] = field(default_factory=list)
@@ -39,9 +39,9 @@ class Salvage:
     Open it on a copy, or when this process has no connection to it: closing a file drops SQLite's locks.
 
     - `known`: CREATE statements, one each, for the tables and indexes whose definitions the file has lost.
-    - `page_size`, `reserved`: worked out from the file unless given.
-    - `accept(page)`: whether a page of the main file is sound. A log's pages have checksums of their own.
-    - `fits(name, row)`: whether a stray row may be that table's or index's, where columns cannot tell.
+    - `page_size`, `reserved`: computed from the file unless given.
+    - `accept(page)`: whether a page of the main file is valid. A log's pages have checksums of their own.
+    - `fits(name, row)`: whether a orphaned row may be that table's or index's, where columns cannot tell.
     """
 
     def __init__(
@@ -69,7 +69,7 @@ class Salvage:
         for tree in self.trees.values():
             self._reach[tree.name] = self._walk(tree, roots.get(tree.name, 0))
         self.certain = self._assign_orphans(self.trees.values())
-        """False if part of the free list is lost too, so that a stray page may be one of deleted rows."""
+        """False if part of the free list is lost too, so that a orphaned page may be one of deleted rows."""
         self.behind = self._pages.behind
         """Whether part of the WAL is lost, so that a row may be as it was before its last change."""
         self.wal_is_damaged = self._pages.wal_is_damaged
@@ -81,7 +81,7 @@ class Salvage:
     def rows(self, name: str, *, doubtful: bool = False) -> Iterator[Row]:
         """Each surviving row of a table or entry of an index, by column name and with its `rowid`.
 
-        Unless the file is `certain`, stray pages are left out. `doubtful` takes them all the same, for a
+        Unless the file is `certain`, orphaned pages are left out. `doubtful` takes them all the same, for a
         caller who can tell a deleted row or an old version by other means.
         """
         return self._rows(self.trees[name], strays=self.certain or doubtful)
@@ -122,13 +122,13 @@ class Salvage:
         return reach
 
     def _is_plausible(self, page: Page, tree: Tree, span: Gap) -> bool:
-        """Whether a pointer that led here can be believed."""
+        """Whether this page plausibly belongs to the tree."""
         if page.has_rowids and not page.leaf:
             return True
         return not page.pointers or any(self._record(page, at, tree, span) for at in page.pointers)
 
     def _assign_orphans(self, trees: Iterable[Tree]) -> bool:
-        """Give each page that is neither reached nor free to the one broken tree that it fits."""
+        """Assign each page that is neither reachable nor free to the only broken tree that it fits."""
         broken = [tree for tree in trees if self._reach[tree.name].holes]
         if not broken:
             return True
@@ -191,7 +191,7 @@ class Salvage:
         page = self._page(number)
         records = {at: self._record(page, at, tree, span) for at in page.pointers} if page else {}
         first, missed = span.first, page is None or len(records) < len(page.pointers)
-        # Damage that took one cell's start may have begun in the end of the cell that lies before it.
+        # Damage at the start of one cell may also have hit the end of the cell before it.
         places = sorted(at for at in records if at < self._pages.usable)
         suspects = {at for at, after in pairwise(places) if not records[after]}
         for at, record in records.items():
@@ -220,7 +220,7 @@ def _children(page: Page, span: Gap) -> list[tuple[int, Gap]]:
             children.append((cell.child, Gap(first, cell.rowid)))
             first = cell.rowid + 1
         else:
-            # The keys can no longer be believed, so let the rest be found as strays.
+            # The keys are unreliable from here on, so the remaining children must be found as orphans.
             return [*children[:-1], (0, Gap(children[-1][1].first if children else first, span.last))]
     return [*children, (page.last_child, Gap(first, span.last))]
 

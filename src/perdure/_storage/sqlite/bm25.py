@@ -1,4 +1,4 @@
-"""BM25 for each passage and for its whole record, worked out in memory from the full-text index."""
+"""BM25 for each passage and its record, computed in memory from the full-text index."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -23,19 +23,19 @@ _NO_POSTINGS = Postings(np.zeros(0, np.int64), np.zeros(0, np.float32), np.zeros
 
 
 class SqliteMatches:
-    """The methods are those of `Matches` in the protocol."""
+    """Implements the `Matches` protocol."""
 
     def __init__(self, filtered: FilteredSet, terms: Iterable[tuple[str, Postings]]) -> None:
         self._filtered_set = filtered
         named = list(terms)
-        # All terms are worked out together, since a call to numpy costs more than a rare term's occurrences.
+        # All terms are processed together, because a numpy call costs more than a rare term's postings.
         found = Postings(*map(np.concatenate, zip(_NO_POSTINGS, *(one for _, one in named), strict=True)))
         numbers = np.arange(len(named)).repeat([len(one.passages) for _, one in named])
         slots = filtered.slots.take(found.passages, mode="clip").astype(np.int64)
         counts = CONTEXT_WEIGHT * found.in_context + found.in_text
         [inside] = (slots >= 0).nonzero()
         places = _Counts(numbers[inside], slots[inside], counts[inside])
-        # A phrase is only ever a bonus.
+        # A missing phrase carries no penalty.
         missing = np.array([0 if " " in term else MISSING_WEIGHT for term, _ in named])
         self._passages = _Scorer(places, missing, filtered.lengths, PASSAGE_SATURATION)
         self._records = _Scorer(
@@ -71,7 +71,7 @@ class _Counts(NamedTuple):
 
 class _Scorer:
     def __init__(self, places: _Counts, missing: NDArray[np.float64], lengths: Floats, saturation: float):
-        """`missing` is the weight of each term in the ideal score if it is nowhere to be found."""
+        """`missing` is each term's weight in the ideal score if the term occurs nowhere."""
         terms, holders, counts = places
         frequencies = np.bincount(terms, minlength=len(missing))
         rarities = np.log((len(lengths) + 1) / (frequencies + 0.5))

@@ -1,4 +1,4 @@
-"""Verifying pages and WAL frames by hand, where SQLite's checksum shim does not.
+"""Verification of the pages and WAL frames that SQLite's checksum shim does not cover.
 
 The shim covers the main file alone. SQLite checks the WAL only when the first process opens it, and a
 checkpoint gives a page that was damaged since then a fresh checksum. So the WAL is verified before every
@@ -23,7 +23,7 @@ from perdure._storage.sqlite.files import Files, read_note, size_of, write_note
 
 _WAL_HEADER_BYTES = 32
 _FRAME_BYTES = 24 + PAGE_BYTES
-# Each read and each statement lets go of the interpreter's lock, which a busy server is slow to hand back.
+# Frames are verified in batches, because each call releases the GIL, which a busy server is slow to return.
 _FRAMES_AT_ONCE = 128
 _PADDING = bytes(PAGE_BYTES - 24)
 EMPTY_PAGE = bytes(PAGE_BYTES)
@@ -55,7 +55,10 @@ def read_pages(path: str) -> Generator[bytes, None, None]:
 
 
 def pages_in_wal(path: str) -> set[int]:
-    """Frames with another salt are left over from before the WAL was started over, and stand for nothing."""
+    """The numbers of the pages in the WAL.
+
+    Frames with another salt predate its last restart, and are ignored.
+    """
     with suppress(FileNotFoundError), open(path, "rb") as wal:
         salt = wal.read(_WAL_HEADER_BYTES)[16:24]
         starts = range(_WAL_HEADER_BYTES, os.fstat(wal.fileno()).st_size, _FRAME_BYTES)
@@ -71,21 +74,24 @@ def is_wal_truncated(files: Files) -> bool:
 
 
 def verify_wal(connection: apsw.Connection, files: Files) -> None:
-    """Raise unless every frame that is not yet checkpointed is sound. Others may be writing meanwhile."""
+    """Raise unless every frame that is not yet checkpointed is valid. Others may be writing meanwhile."""
     salt = _read_salt(files)
     count, copied = connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_NOOP)
     if copied >= count or _are_frames_valid(files.wal, copied, count):
         return
-    if _count_frames(connection) >= count and _read_salt(files) == salt:  # Else it was started over.
+    if _count_frames(connection) >= count and _read_salt(files) == salt:  # Otherwise it was restarted.
         raise damage_error(files.folder, "a frame of perdure.db-wal does not match its checksum")
 
 
 class Checkpoint(NamedTuple):
-    """What is noted of the latest checkpoint, before it starts and again when it is done."""
+    """The record of the latest checkpoint.
+
+    It is written before the checkpoint starts and again when it ends.
+    """
 
     timeline: int
     change: int
-    """The main file has reached this one."""
+    """The change that the main file has reached."""
     salt: int
     frames: int
     done: bool
@@ -122,30 +128,28 @@ def track_checkpoint(connection: apsw.Connection, files: Files) -> Iterator[None
 
 
 def verify_all(connection: apsw.Connection, files: Files) -> None:
-    """Verify the WAL, and that it fits the main file. If it does not, every page still looks sound."""
+    """Verify the WAL, and that it belongs to the main file. Page checksums cannot detect a mismatch."""
     verify_wal(connection, files)
     at = schema.position(connection)
     noted = Checkpoint.read(files, at.timeline)
     salt, frames = _read_salt(files), _count_frames(connection)
     same_wal = frames and salt == noted.salt == _read_salt(files)
     if same_wal and frames < noted.frames:
-        raise damage_error(files.folder, "perdure.db-wal has lost its end")
+        raise damage_error(files.folder, "perdure.db-wal is truncated")
     if not same_wal and not noted.done and find_tree_error(connection):
         raise damage_error(files.folder, "perdure.db-wal was lost in the middle of a checkpoint")
-    # An error here means that a checkpoint is under way or was cut short, and the WAL has the pages.
+    # An error here means that a checkpoint is under way or was interrupted, and the WAL has the pages.
     with suppress(apsw.Error), closing(connect_immutable(files.database)) as alone:
         base = schema.position(alone)
         if base[:2] != at[:2] or base.change < noted.change or (frames and is_snapshot(files.database)):
-            raise damage_error(
-                files.folder, "another file, or an older copy, has taken the place of perdure.db"
-            )
+            raise damage_error(files.folder, "another file, or an older copy, has replaced perdure.db")
 
 
 def find_tree_error(connection: apsw.Connection) -> str | None:
     """The first thing that SQLite finds wrong with a table or an index.
 
-    Findings on the full-text index do not count: it can be made again, and a connection that was open
-    while another merged it finds fault with its own stale picture.
+    Errors in the full-text index are ignored. It can be rebuilt, and a connection that was open while another
+    merged it reports false errors from its stale cache.
     """
     for (finding,) in connection.execute("PRAGMA integrity_check(10)").fetchall():
         if finding != "ok" and "fts5" not in str(finding).lower():
@@ -161,7 +165,7 @@ def is_snapshot(path: str) -> bool:
 
 
 def _read_salt(files: Files) -> int:
-    """It changes whenever the WAL is started over."""
+    """It changes whenever the WAL is restarted."""
     return int.from_bytes(read_note(files.wal)[16:24])
 
 
@@ -170,7 +174,7 @@ def _count_frames(connection: apsw.Connection) -> int:
 
 
 def _are_frames_valid(path: str, first: int, count: int) -> bool:
-    """A frame's checksum is a page's, but starts from the frame before. Two words in front make up for it."""
+    """Verify frames with the page checksum function. Two seed words chain each frame to the one before it."""
     with suppress(FileNotFoundError, struct.error), open(path, "rb") as wal, verifier() as verified:
         header = wal.read(_WAL_HEADER_BYTES)
         start = _WAL_HEADER_BYTES + first * _FRAME_BYTES
@@ -196,7 +200,7 @@ def _are_frames_valid(path: str, first: int, count: int) -> bool:
 
 
 class WalWatch:
-    """Notices a stranger's write to the WAL, or under it, by the times that the last writer noted."""
+    """Detects outside writes to the WAL or database, from the file times saved by the last writer."""
 
     def __init__(self, files: Files) -> None:
         self._files = files
@@ -209,7 +213,7 @@ class WalWatch:
             with self._verifying:
                 noted, stamp = self._read_note(), self._stamp()
                 if noted != self._read_note() or (noted.isdigit() and is_running(int(noted))):
-                    return  # That writer looked before it began.
+                    return  # That writer verified the WAL before it began.
                 self._verify(connection, noted, stamp)
 
     def _verify(self, connection: apsw.Connection, noted: bytes, stamp: bytes) -> None:
@@ -219,7 +223,10 @@ class WalWatch:
 
     @contextmanager
     def track_write(self, connection: apsw.Connection) -> Iterator[None]:
-        """For the holder of the turn."""
+        """Verify the WAL before a write, and save its file times afterwards.
+
+        The caller holds the write lock.
+        """
         with self._verifying:
             before = self._stamp()
             self._verify(connection, self._read_note(), before)
@@ -229,7 +236,7 @@ class WalWatch:
             yield
             stamp = self._stamp()
         except (InvalidInput, NotFound, NotAllowed):
-            stamp = before  # A refusal casts no doubt on the WAL. If it was written to, this will not match.
+            stamp = before  # Rejected input is no reason to verify. A real write changes the stamp.
             raise
         finally:
             self._verified = stamp

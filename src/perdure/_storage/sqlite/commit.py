@@ -1,4 +1,4 @@
-"""Keeping the database and the journal in step: committing to both, and making up for a crash between."""
+"""The commit protocol: write to the journal and the database, and recover from a crash between the two."""
 
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
@@ -17,7 +17,7 @@ from perdure._storage.sqlite.writer import SqliteWriter
 
 
 class Committer:
-    """`commit` and `settle` are for the holder of the turn."""
+    """Callers of `commit` and `recover` must hold the write lock."""
 
     def __init__(self, files: Files) -> None:
         self._files = files
@@ -41,8 +41,8 @@ class Committer:
                     apsw.SQLITE_IOERR_WRITE,
                 )
                 self._roll_back(head, connection, is_incomplete)
-            raise  # After an interrupt, the next turn finds the entry and goes on from it.
-        with suppress(OSError):  # The change is durable, and the next turn moves the head.
+            raise  # After an interrupt, the next writer finds the entry and replays it.
+        with suppress(OSError):  # The change is durable, and the next writer moves the head.
             self._journal.set_head(following)
         return following
 
@@ -57,7 +57,7 @@ class Committer:
         except (apsw.Error, OSError) as error:
             raise StorageFailed(
                 f"The disk that holds {self._files.folder} failed ({error}) while a failed write was being "
-                "taken back, so that write may yet take effect, whole. Check the disk, then try again."
+                "rolled back, so that write may yet take effect in full. Check the disk, then try again."
             ) from error
 
     def require_up_to_date(self, head: Head | None, at: Position) -> None:
@@ -69,19 +69,19 @@ class Committer:
             raise self._behind(at, head.at)
 
     def require_not_behind(self, remote: Head | None, at: Position) -> None:
-        """The second copy may lag. It is ahead only if the store's folder was put back from an old copy."""
+        """The replica may lag. It is ahead only if the store's folder was replaced with an old copy."""
         if remote and remote.at.store == at.store and remote.at > at:
             self.require_up_to_date(remote, at)
 
     def find_entries_past_head(
         self, head: Head | None, at: Position, again: Callable[[], Position] | None = None
     ) -> tuple[Head, list[Entry]]:
-        """The head, or one to stand in for it, and the entries past it.
+        """Return the head, or a substitute if it is lost, and the entries after it.
 
-        Without the turn, writers may add entries meanwhile, so the position has to be read `again`.
+        Without the write lock, writers may add entries meanwhile, so `again` rereads the position.
         """
         if head is None:
-            if is_wal_corrupt(self._files):  # Without the head, nothing else would tell.
+            if is_wal_corrupt(self._files):  # Without the head, nothing else would reveal the loss.
                 raise damage_error(
                     self._files.folder, "perdure.db-wal is broken and the journal's head is lost"
                 )
@@ -99,7 +99,7 @@ class Committer:
         return head, found
 
     def recover(self, connection: apsw.Connection) -> Head:
-        """Finish or drop what a dead writer left half done, and return the head."""
+        """Complete or discard the unfinished write of a crashed process, and return the head."""
         head, at = self._journal.head(), schema.position(connection)
         if head and head.at == at and self._journal.ends_at(head):
             return head
@@ -116,7 +116,7 @@ class Committer:
                 SqliteWriter.replay(connection, journal.read(found[-1]))
             at = end.at
         if not unbroken or end.at != at:
-            cause = f"changes up to {at.change:,} are missing from it, so they had no second copy"
+            cause = f"changes up to {at.change:,} are missing from it, so only the database had them"
             failures.record(self._files.folder, "journal", f"{cause}. Run `perdure repair`.")
             return self._journal.start_segment(at)
         if head is None and not end.offset:
@@ -143,9 +143,9 @@ def is_wal_corrupt(files: Files) -> bool:
 
 
 def _overwrite_failed_commit(connection: apsw.Connection, is_incomplete: bool) -> None:
-    """If only its sync failed, a commit stands whole in the WAL, and the next recovery would revive it.
+    """If only its sync failed, a commit is complete in the WAL, and the next recovery would apply it.
 
-    Any other commit overwrites its first frame. A `hollow` one failed in a write, and never stood whole.
+    An empty commit overwrites its first frame. That is optional if the failed commit `is_incomplete`.
     """
     with suppress(apsw.Error) if is_incomplete else nullcontext():
         connection.pragma("user_version", connection.pragma("user_version"))

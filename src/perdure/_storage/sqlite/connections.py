@@ -1,4 +1,4 @@
-"""Opening SQLite the one safe way, lending connections to threads, and putting its errors into words."""
+"""Opening SQLite connections safely, pooling them, and translating SQLite's errors."""
 
 import errno
 import functools
@@ -63,7 +63,7 @@ def require_database(files: Files) -> None:
     if not os.path.isfile(files.database):
         raise damage_error(files.folder, "perdure.db is missing")
     if (size := size_of(files.database)) < PAGE_BYTES:
-        raise damage_error(files.folder, "perdure.db is cut short" if size else "perdure.db is empty")
+        raise damage_error(files.folder, "perdure.db is truncated" if size else "perdure.db is empty")
 
 
 def connect(path: str, *, read_only: bool = False, wait: float | None = None) -> apsw.Connection:
@@ -82,7 +82,7 @@ def connect_immutable(path: str) -> apsw.Connection:
 def _connect(path: str, flags: int, wait: float | None) -> apsw.Connection:
     connection = apsw.Connection(path, flags=flags, vfs=VFS)
     connection.set_busy_timeout(int((limits.WRITE_WAIT_SECONDS if wait is None else wait) * 1000))
-    # Only the holder of the turn checkpoints.
+    # Only the holder of the write lock checkpoints.
     connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
     try:
         connection.execute(_PRAGMAS).fetchall()
@@ -123,7 +123,7 @@ def _regexp(*arguments: object) -> bool:
 
 
 class Pool:
-    """Lends each thread a connection of its own, so that reads never wait for each other or for a write."""
+    """Gives each thread its own connection, so that reads never wait for each other or for a write."""
 
     def __init__(self, connect: Callable[[], apsw.Connection], identify: Callable[[], object]) -> None:
         self._connect = connect
@@ -212,7 +212,7 @@ os.register_at_fork(
 def translate_errors(
     folder: str, writing_to: str | None = None, *, note_damage: bool = False
 ) -> Iterator[None]:
-    """Turn the failures of SQLite and of the file system into errors that say what to do.
+    """Translate SQLite and file system errors into errors that say what to do next.
 
     With `note_damage`, `status` goes on to show the damage that SQLite reports here.
     """
@@ -250,7 +250,7 @@ def _translate(error: apsw.Error | OSError, folder: str) -> Error:
     if getattr(error, "extendedresult", None) == apsw.SQLITE_IOERR_DATA:
         return damage_error(folder, "a page does not match its checksum")
     if getattr(error, "extendedresult", None) == apsw.SQLITE_IOERR_SHORT_READ:
-        return damage_error(folder, "one of its files is cut short")
+        return damage_error(folder, "one of its files is truncated")
     if isinstance(error, apsw.CorruptError | apsw.NotADBError) or any(
         sign in str(error) for sign in _CORRUPTION_MESSAGES
     ):

@@ -1,4 +1,4 @@
-"""A store's folder: opening it, reading it, and the one doorway through which it is written."""
+"""A store's SQLite database: opening it, and its read and write transactions."""
 
 import os
 import time
@@ -32,7 +32,7 @@ from perdure._storage.sqlite.replica import open_replica
 from perdure._storage.sqlite.writer import SqliteWriter
 
 _OTHER_PROGRAM = "a program other than perdure"
-# After housekeeping that came to nothing, writes leave it alone for this many times as long as it took.
+# After failed maintenance, writes do not retry it for this many times as long as it took.
 _BACKOFF_FACTOR = 10
 
 
@@ -46,7 +46,7 @@ class SqliteDatabase:
         self._committer = Committer(self.files)
         self._wal = WalWatch(self.files)
         self._pool = Pool(self._connect, self._identity)
-        self._indexes: tuple[object, dict[str, Any]] = (None, {})  # With the tables that they are of.
+        self._indexes: tuple[object, dict[str, Any]] = (None, {})  # (version of the tables, indexes)
         self._written = 0
         self._backoff_until = 0.0
         self.read_only = not all(
@@ -81,7 +81,7 @@ class SqliteDatabase:
             if not up_to_date and self.read_only:
                 self._committer.find_entries_past_head(head, at)
         if not up_to_date:
-            # If the turn is taken or the disk is full, what is acknowledged can be read all the same.
+            # If the write lock is taken or the disk is full, acknowledged writes can still be read.
             with _suppress_unless_damaged(), self.exclusive(0):
                 pass
 
@@ -110,7 +110,7 @@ class SqliteDatabase:
             return connect(self.files.database, read_only=self.read_only)
 
     def _identity(self) -> object:
-        """Which files the names stand for now. Connections to other ones are dropped."""
+        """Identify the current database and WAL files. Connections to replaced files are dropped."""
         with suppress(FileNotFoundError):
             database = os.stat(self.files.database)
             with suppress(FileNotFoundError):
@@ -151,14 +151,17 @@ class SqliteDatabase:
 
     @contextmanager
     def acquire(self) -> Iterator[apsw.Connection]:
-        """A connection to a store that has just been found in order, outside any transaction."""
+        """A connection outside any transaction, to a store that has just been verified."""
         with self.view():
             pass
         with self._pool.lend() as connection:
             yield connection
 
     def _indexes_of(self, connection: apsw.Connection, at: Position) -> dict[str, Any]:
-        """Keys start over in another store, on another timeline, and in a table that was made again."""
+        """The in-memory indexes.
+
+        They are dropped when keys restart: in another store, timeline or rebuilt table.
+        """
         tables = (at.store, at.timeline, connection.execute("PRAGMA schema_version").get)
         known, indexes = self._indexes
         if known != tables:
@@ -171,7 +174,7 @@ class SqliteDatabase:
     def transaction(
         self, connection: apsw.Connection, head: Head, wait: float | None = None
     ) -> Iterator[SqliteWriter]:
-        """One change, for the holder of the turn."""
+        """One write transaction. The caller holds the write lock."""
         _begin(connection, limits.WRITE_WAIT_SECONDS if wait is None else wait)
         following = head
         try:
@@ -191,7 +194,7 @@ class SqliteDatabase:
             with self.replica.record_failures():
                 self.replica.follow(following, following.offset - head.offset)
         if size_of(self.files.wal) > WAL_BYTES and (start := time.monotonic()) > self._backoff_until:
-            # Starting the WAL over cuts its file back to that size.
+            # Restarting the WAL truncates its file to that size.
             wait, mode = maintenance.READER_WAIT_SECONDS, apsw.SQLITE_CHECKPOINT_RESTART
             with self._record_failures("checkpoint"):
                 if not maintenance.checkpoint(connection, self.files, wait, mode):
@@ -199,7 +202,7 @@ class SqliteDatabase:
 
     @contextmanager
     def exclusive(self, wait: float | None = None) -> Iterator[tuple[apsw.Connection, Head]]:
-        """The turn, with the database and the journal in step."""
+        """Hold the write lock, with the database and the journal at the same change."""
         with self._lock_connection(wait) as connection:
             schema.is_current(connection, self.folder)  # A newer perdure may have migrated it.
             head = self._committer.recover(connection)
@@ -240,12 +243,12 @@ class SqliteDatabase:
 
     @contextmanager
     def _record_failures(self, what: str) -> Iterator[None]:
-        """A write that is durable must not look as if it failed, so `status` tells of what came after."""
+        """Record a failure for `status` without raising it, because the preceding write is already durable."""
         try:
             with translate_errors(self.folder):
                 yield
         except Busy:
-            pass  # Whoever is busy will see to it.
+            pass  # The lock's holder, or a later run, does the work.
         except Error as error:
             if os.path.isdir(self.folder):
                 failures.record(self.folder, what, str(error))

@@ -1,6 +1,6 @@
 """The names of the files in a store's folder. docs/format.md describes what they hold.
 
-Folders where a database is not safe: SQLite needs one host's locks, and its files kept together.
+Also detects unsafe locations: SQLite needs local locks, and its files must not be synced separately.
 """
 
 import itertools
@@ -67,7 +67,7 @@ class Files:
         )
 
     def new_snapshot(self, timeline: int, change: int, *, manual: bool) -> str:
-        """A name that is free: a second snapshot in one second takes the next."""
+        """An unused path. A second snapshot within one second takes the next second."""
         rest = f"t{timeline}-c{change}-{'manual' if manual else 'auto'}.db"
         paths = (os.path.join(self.backups, f"{timestamp(-later)}-{rest}") for later in itertools.count())
         return next(path for path in paths if not os.path.exists(path))
@@ -80,7 +80,7 @@ class Files:
         )
 
     def refuse_foreign_files(self, *allowed: str) -> None:
-        """A store is started only where it will move or remove nothing of somebody else's."""
+        """Refuse to create a store in a folder that holds unrelated files, which it might move or delete."""
         own = {*_OWN_NAMES, *map(os.path.basename, allowed)}
         if os.path.exists(os.path.join(self.run, "upkeep.lock")):  # A restore has been at work here.
             own.add("staging")
@@ -95,7 +95,7 @@ class Files:
             )
 
     def has_history(self) -> bool:
-        """Whether there has been a store here, whatever became of its database."""
+        """Whether this folder has held a store, even if its database is now missing."""
         return bool(
             os.path.exists(self.wal) or os.path.exists(self.head) or self.segments() or self.snapshots()
         )

@@ -1,6 +1,6 @@
-"""The columns that `_storage.rows` reads. In every query, r is a row of records and c is its collection.
+"""SQL fragments and the filter compiler. In every query, r is a row of records and c is its collection.
 
-Filters: the rows of `fields` that a record gives, and the SQL that asks for them.
+Filters are matched against the table `fields`, whose rows `field_rows` produces.
 """
 
 import hashlib
@@ -125,7 +125,7 @@ class Where:
             yield from self._where(selection.where)
 
     def _where(self, where: Condition) -> Iterator[str]:
-        """The tests of the text share one reading. With a subquery each, time grows as their square."""
+        """All text tests share one subquery. With one each, the time would be quadratic."""
         parts = list(shared.flatten_and([where]))
         yield from self._all(part for part in parts if not _reads_text(part))
         if tests := list(self._all(filter(_reads_text, parts))):
@@ -159,7 +159,7 @@ class Where:
         assert_never(condition)
 
     def _all(self, parts: Iterable[Condition]) -> Iterator[str]:
-        """A key's bounds become one range. Apart, each would list much of the store."""
+        """Merge the bounds on a key into one range. Separately, each would match much of the store."""
         bounds: dict[str, list[Field]] = {}
         for part in parts:
             if isinstance(part, Field) and part.operator[0] in "<>":

@@ -1,4 +1,4 @@
-"""The journal: a second copy of every change, in checksummed entries, and the head that marks its end.
+"""The journal: a redundant log of every change in checksummed entries, and the head that marks its end.
 
 An entry is synced before its change is committed, and the head moves only afterwards. So the database
 is never behind the head, and at most one entry lies past the database, unless something is damaged.
@@ -45,7 +45,7 @@ class Change(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """Where a sound entry stands."""
+    """The location of a valid entry."""
 
     at: Position
     path: str
@@ -67,12 +67,15 @@ class Journal:
         return None
 
     def set_head(self, head: Head) -> None:
-        """Move the head. It needs no sync: the entries past a head that lags are found by reading on."""
+        """Move the head. No sync is needed: if it lags, recovery scans the entries after it."""
         text = " ".join(map(str, (*head.at, head.segment, head.offset))).encode()
         write_note(self._files.head, b"%08x %s" % (zlib.crc32(text), text))
 
     def start_segment(self, at: Position) -> Head:
-        """Send the entries after `at` to a new file. This move is synced, since reading on cannot find it."""
+        """Start a new file for the entries after `at`.
+
+        The head is synced, because a scan would not find the file.
+        """
         head = Head(at, at.change + 1, 0)
         make_folder(self._files.journal)
         self.set_head(head)
@@ -119,7 +122,7 @@ class Journal:
 
 
 def scan_entries(path: str, offset: int = 0) -> Iterator[Entry]:
-    """The sound entries of a segment from an offset on. Damage costs only the entries that it touches."""
+    """The valid entries of a segment from an offset on. Damage costs only the entries that it touches."""
     try:
         file = open(path, "rb")  # noqa: SIM115
     except FileNotFoundError:
@@ -144,7 +147,7 @@ def is_valid(path: str) -> bool:
 
 
 def is_contiguous(found: Iterable[Entry], end: int) -> bool:
-    """Whether the entries fill their segment up to an offset, with nothing between them."""
+    """Whether the entries cover their segment up to `end`, without gaps."""
     reached = 0
     for entry in found:
         if reached >= end or entry.start != reached:

@@ -1,4 +1,4 @@
-"""What a journal entry says: the calls that a writer made, as JSON, with the vectors' bytes apart."""
+"""The contents of a journal entry: the writer's calls as JSON, followed by the vectors' bytes."""
 
 import dataclasses
 import functools
@@ -21,7 +21,7 @@ _DEFAULTS = _values(Record())
 _dumps = json.JSONEncoder(
     ensure_ascii=False, separators=(",", ":"), check_circular=False, default=to_microseconds
 ).encode
-# How far from the one before it a passage is looked for. One that is not found is written out.
+# How far after the previous passage to search for the next. A passage that is not found is stored in full.
 _SEARCH_CHARACTERS = 4096
 
 
@@ -58,7 +58,7 @@ class Steps:
 
 
 def _encode_passages(text: str, passages: Sequence[Passage]) -> list[tuple[object, ...]]:
-    """Passages as offsets into the text, so that what is replayed can be found at once."""
+    """Encode passages as offsets into the text, so that a replayed record is searchable at once."""
     slices: list[tuple[object, ...]] = []
     start = end = 0
     for passage in passages:
@@ -70,7 +70,7 @@ def _encode_passages(text: str, passages: Sequence[Passage]) -> list[tuple[objec
 
 
 def replay(writer: Writer, steps: bytes, vectors: bytes) -> None:
-    """Make the same calls again."""
+    """Repeat the journaled calls on a writer."""
     numbers = array("f", vectors)
     taken = 0
 

@@ -1,7 +1,7 @@
-"""The writers' turn: one writer at a time, across threads and processes, and none of them starves.
+"""The write lock: one writer at a time, across threads and processes, without starvation.
 
-A writer takes a thread mutex, then the queue lock, then the turn lock, and lets the queue go. Whoever
-has just written must pass the queue again, where the next writer already stands.
+A writer takes a thread mutex, then `queue.lock`, then `turn.lock`, and releases `queue.lock`. A process that
+has just written must take `queue.lock` again, which the next writer already holds.
 """
 
 import functools
@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from perdure._base.errors import Busy
 from perdure._storage.sqlite.files import lock_file
 
-# The queue only makes waiting fair. Past this, a writer goes around a process that froze while in it.
+# The queue lock is only for fairness. After this long, a writer bypasses a process that froze holding it.
 _QUEUE_WAIT_SECONDS = 1.0
 _POLL_SECONDS = 0.0002
 _BLOCKED_AFTER_SECONDS = 0.5
@@ -43,7 +43,7 @@ class WriteLock:
             mutex.release()
 
     def blocker(self) -> str | None:
-        """Name the process whose turn has lasted longer than a write should."""
+        """Describe the process that has held the lock for longer than a write should take."""
         with self._lock("turn") as lock:
             if lock.acquire(_BLOCKED_AFTER_SECONDS, _POLL_SECONDS):
                 return None
@@ -58,7 +58,7 @@ class WriteLock:
             try:
                 pid, since = os.pread(lock.descriptor, 64, 0).split()
                 return str(int(pid)), time.time() - float(since)
-            except ValueError:  # Its holder has not signed it.
+            except ValueError:  # The holder has not written its pid yet.
                 return "unknown", _BLOCKED_AFTER_SECONDS
 
 

@@ -1,4 +1,4 @@
-"""Keeping the WAL short, giving space back, and knowing when a snapshot is due."""
+"""Checkpoints, releasing free space, and deciding when a snapshot is due."""
 
 import os
 import time
@@ -26,7 +26,7 @@ _OVERDUE = 1.5
 def checkpoint(
     connection: apsw.Connection, files: Files, wait: float, mode: int = apsw.SQLITE_CHECKPOINT_TRUNCATE
 ) -> bool:
-    """Return whether it was done. The writes are durable in the WAL, so it can be left for a later turn."""
+    """Return whether it completed. Writes are already durable in the WAL, so it can be retried later."""
     try:
         with track_checkpoint(connection, files), busy_timeout(connection, wait):
             connection.wal_checkpoint(mode=mode)
@@ -62,9 +62,10 @@ def is_overgrown(files: Files) -> bool:
 
 
 def is_snapshot_due(files: Files, head: Head, written: int | None = None) -> bool:
-    """It is when the journal since the last one outweighs the database or has a gap, and else daily.
+    """A snapshot is due daily, or when the journal since the last one is larger than the database or has a
+    gap.
 
-    A process that has only `written` a little leaves a large one to others, until it is overdue.
+    A process that has `written` few bytes leaves a large snapshot to others, unless it is overdue.
     """
     last = max((one for one in files.snapshots() if one.timeline == head.at.timeline), default=None)
     covered = last.change if last else 0

@@ -1,4 +1,4 @@
-"""Nearest neighbours: a fast, rough scan in memory picks a shortlist, and the stored vectors settle it.
+"""Nearest neighbours: an approximate in-memory scan makes a shortlist, which is rescored with exact vectors.
 
 Nothing here is on disk, so nothing can be corrupted. The index learns of new vectors by their version,
 and of deleted ones when it fails to read them back.
@@ -95,13 +95,13 @@ class VectorIndex:
                     self._note_filter(stored.filter, None)
             best = self._rescore(stored, query, floors.tolist(), keys.tolist(), limit, found)
             last = best[limit - 1][0] if len(best) >= limit else math.inf
-            # Among a crowd of equal vectors any will do, and reading them all would take long.
+            # Among many equal vectors any will do, and reading them all would be slow.
             is_tie = len(best) > 10 * limit and best[10 * limit][0] == last
             if last <= beyond or is_tie or (size >= _LONGEST_SHORTLIST + limit and not is_probing):
                 return {key: distance for distance, key in best[:limit]}
             if (gone := len(found) - len(best)) and stored.version >= self._version:
                 missing = [key for key, distance in found.items() if distance == math.inf]
-                # Many at once point to a mass deletion, so then look at them all.
+                # Many missing vectors suggest a mass deletion, so check all the keys.
                 scan.remove(np.array(missing) if gone < 10 else np.setdiff1d(scan.keys(), stored.keys()))
                 found = {key: distance for distance, key in best}
             elif is_probing and len(keys) / asked * scan.used < _PROBE_COST * 4 * asked:
@@ -110,7 +110,10 @@ class VectorIndex:
                 size *= 4
 
     def _list_passing(self, stored: VectorSource) -> Keys:
-        """All the keys that pass. A narrow filter that comes twice tends to come again, so they are kept."""
+        """All the keys that pass.
+
+        They are cached, because a narrow filter that is used twice is likely to recur.
+        """
         assert stored.passing
         keys = self._filters.get(stored.filter)
         keys = np.array(stored.passing(None), dtype=np.int64) if keys is None else keys
@@ -132,7 +135,9 @@ class VectorIndex:
         limit: int,
         found: dict[int, float],
     ) -> list[tuple[float, int]]:
-        """Read vectors down the shortlist while one could still place, and return all so far in order.
+        """Rescore the shortlist while a vector could still enter the top results.
+
+        Return all rescored, in order.
 
         `found` gains their distances, which is infinite for a vector that is gone.
         """

@@ -1,15 +1,9 @@
-"""What a search may count on: the passages that pass its filter, and where a term occurs. All are arrays.
-
-What a process remembers of the passages, so that a search need not ask SQLite about each one.
+"""An in-memory cache of passage data and postings, so that a search need not query SQLite for each passage.
 
 A passage never changes and its key is never used again, so catching up means reading the keys past the last
 one seen. Arrays are replaced and never altered, so threads read them without a lock.
 
-What a search may count on: the passages that pass its filter, and where a term occurs. All are arrays.
-
-Where a term occurs, and how often, as the full-text index has it.
-
-Integers from SQLite as arrays. A column arrives as one string, which is several times as fast as rows.
+Integer columns are fetched as one string each, which is several times as fast as fetching rows.
 """
 
 import shlex
@@ -33,14 +27,14 @@ class FilteredSet(NamedTuple):
     passages: NDArray[np.int64]
     """The key in each slot, in rising order."""
     slots: NDArray[np.int32]
-    """The slot of each key, or -1. The last is -1, and stands for every key past it."""
+    """The slot of each key, or -1. The last element is -1, and covers all larger keys."""
     lengths: NDArray[np.float32]
     """How many words each slot holds, as a multiple of the average."""
     records: NDArray[np.int64]
     """The number of each slot's record."""
     record_lengths: NDArray[np.float32]
     share: float
-    """Of all the passages in the store."""
+    """The fraction of the store's passages that is in the set."""
 
 
 class Postings(NamedTuple):
@@ -53,13 +47,16 @@ class Postings(NamedTuple):
 
 _KEPT_SELECTIONS = 6
 _KEPT_OCCURRENCES = 4_000_000  # At 16 bytes each.
-_TERM_OVERHEAD = 40  # What keeping a term costs besides.
+_TERM_OVERHEAD = 40  # The fixed cost of caching a term, in postings.
 _NEWER_COST = 30  # Reading only a term's newer occurrences takes this many times as long for each.
-_RARE_PASSAGES = 10  # A term in fewer seldom comes again.
+_RARE_PASSAGES = 10  # A term in fewer passages is not worth caching.
 
 
 class _VectorKeys:
-    """Each passage's model vector. All versions of an outline share it, because it is slow to make."""
+    """The key of each passage's embedding.
+
+    All versions of the cache share it, because it is slow to build.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -108,7 +105,7 @@ class PassageCache:
         )
 
     def _drop_deleted(self, connection: apsw.Connection, count: int) -> None:
-        """Most were written lately, so look among the newest first, and stop when all are found."""
+        """Most deleted passages are recent, so check the newest first, and stop when all are found."""
         size = len(self._records)
         for start in (size - size // 256, size - size // 16, 0):
             if np.count_nonzero(self._records) != count:
@@ -117,7 +114,10 @@ class PassageCache:
                 self._records[start:] *= _make_mask(living - start, size - start)
 
     def _last_known_key(self, connection: apsw.Connection, version: tuple[int, int], count: int) -> int:
-        """Up to which key this holds all the passages of a version. An earlier one may have some it lacks."""
+        """The key up to which this cache has all passages of `version`.
+
+        An older version may have deleted ones.
+        """
         last = min(self.version[1], version[1])
         if version >= self.version or np.count_nonzero(self._records[: last + 1]) == count:
             return last
@@ -147,7 +147,7 @@ class PassageCache:
         return filtered
 
     def allowed(self, connection: apsw.Connection, selection: Filter, last: int) -> NDArray[np.bool_]:
-        """For each model vector up to the `last`, whether a passage in the selection has it."""
+        """For each embedding up to the `last`, whether a passage in the selection has it."""
         name = repr(selection)
         if (kept := self._allowed.get(name)) and kept[0] == last:
             return kept[1]
@@ -229,7 +229,7 @@ _CREATE_VOCABULARY = """SELECT 1 FROM words WHERE rowid = 0;
 
 
 def _read_postings(connection: apsw.Connection, term: str) -> Postings:
-    """Listing them takes a fifth of the time that FTS5 takes to score them."""
+    """Read a term's postings. This takes a fifth of the time that FTS5 takes to score them."""
     if (token := _get_single_token(connection, term)) is None:
         return _read_phrase_postings(connection, term, 0)
     connection.execute(_CREATE_VOCABULARY).fetchall()
@@ -240,7 +240,7 @@ def _read_postings(connection: apsw.Connection, term: str) -> Postings:
 
 
 def _read_postings_after(connection: apsw.Connection, term: str, seen: int) -> Postings:
-    """Those past a key. The list of all places cannot be entered halfway, but a match can."""
+    """Read the postings after the key `seen`. MATCH can start at a key, but the vocabulary table cannot."""
     if _get_single_token(connection, term) is None:
         return _read_phrase_postings(connection, term, seen)
     sql = "SELECT rowid, hits_by_column(words) FROM words WHERE words MATCH ? AND rowid > ?"
@@ -263,7 +263,7 @@ def _get_single_token(connection: apsw.Connection, term: str) -> str | None:
 
 
 def _count_postings(places: Keys) -> Postings:
-    """A place is twice a passage's key, plus one if it is in the text and not in the context."""
+    """Each occurrence is twice the passage's key, plus one if it is in the text and not in the context."""
     passages, numbers = np.unique(places >> 1, return_inverse=True)
     counts = np.bincount(2 * numbers + (places & 1), minlength=2 * len(passages)).astype(np.float32)
     return Postings(passages, counts[0::2].copy(), counts[1::2].copy())

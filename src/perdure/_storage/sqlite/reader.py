@@ -1,4 +1,4 @@
-"""Every query. The methods are those of `Reader` in the protocol, which says what they do."""
+"""All queries. The `Reader` protocol documents the methods."""
 
 import json
 import threading
@@ -45,7 +45,7 @@ class SqliteReader:
 
     def __init__(self, connection: apsw.Connection, indexes: dict[str, Any]) -> None:
         self._connection = connection
-        self._indexes = indexes  # What the process keeps in memory: vector indexes and the outline.
+        self._indexes = indexes  # The process's vector indexes and passage cache.
         self._own_cache: PassageCache | None = None
 
     def _rows(self, sql: str, *parameters: Any) -> Iterator[Any]:
@@ -171,7 +171,7 @@ class SqliteReader:
             self._value("SELECT value FROM marks WHERE topic = ? AND name = ?", namespace, name) or "null"
         )
 
-    # Search by word
+    # Keyword search
 
     def passage_count(self) -> int:
         return int(self._value("SELECT count(*) FROM passages"))
@@ -230,7 +230,7 @@ class SqliteReader:
             WHERE c.name = ? AND r.id = ? AND ? BETWEEN p.first_line AND p.last_line LIMIT 1"""
         return self._value(sql, *record_key, line) or ""
 
-    # Search by vector. numpy loads only here.
+    # Vector search. numpy is imported only here, to keep start-up fast.
 
     def nearest(self, vector: Vector, selection: Filter, limit: int) -> list[Hit]:
         from perdure._storage.sqlite.nearest import VectorSource, batches
@@ -330,7 +330,7 @@ class SqliteReader:
         index: VectorIndex = self._indexes.get(name) or self._indexes.setdefault(name, VectorIndex(distance))
         return index
 
-    # Work to do
+    # Pending work
 
     def model(self) -> Model | None:
         stored = self.state("model")

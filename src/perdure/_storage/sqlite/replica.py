@@ -1,4 +1,4 @@
-"""The copy on another disk: a folder with the same journal and snapshots as the store's own.
+"""The replica: a folder on another disk with the same journal and snapshots as the store.
 
 The store keeps its own as well, so it stays whole when it is moved or the other disk is away. The
 folder is named after the store's path, so a copy of the store gets another one.
@@ -39,7 +39,7 @@ class Replica:
 
     @contextmanager
     def record_failures(self) -> Iterator[None]:
-        """A write does not fail for want of this copy. `status` says that it is behind."""
+        """A write does not fail because of the replica. `status` reports that the replica is behind."""
         try:
             yield
         except (OSError, StorageFailed) as error:
@@ -49,9 +49,9 @@ class Replica:
             failures.record(self._source.folder, REPLICA_JOB, message)
 
     def follow(self, head: Head, fresh: int = 0) -> bool:
-        """Copy the `fresh` bytes and some of any arrears. Return whether it has reached the head.
+        """Copy the `fresh` bytes and part of any backlog. Return whether the replica has reached the head.
 
-        The caller holds the turn.
+        The caller holds the write lock.
         """
         reached = self._journal.head()
         if reached == head:

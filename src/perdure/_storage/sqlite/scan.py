@@ -1,7 +1,7 @@
-"""The scan in memory. One bit a direction rules out nearly all vectors, and one byte a number ranks the rest.
+"""A quantised in-memory scan. Sign bits rule out most vectors, and one byte per dimension ranks the rest.
 
-Vectors are centred on a sample's mean, because embeddings crowd around one direction and the bits should go
-on what tells them apart. Under each distance a vector x then ranks by `q . x + weight * bias(x)`.
+Vectors are centred on a sample's mean, because embeddings cluster around one direction and the bits should
+encode their differences. For every distance, a vector x then ranks by `q . x + weight * bias(x)`.
 """
 
 import math
@@ -21,12 +21,12 @@ _FULL_SCAN_VECTORS = 2000
 # The bits keep the principal directions that hold this share of the variance.
 _KEPT_VARIANCE = 0.9
 _FEWEST_BITS, _MOST_BITS = 256, 1024
-# The bits say too little about a query that has less than this share in those directions.
+# The bits are not used for a query that has less than this share of its variance in those directions.
 _MIN_QUERY_SHARE = 0.7
-# A vector is ruled out only if its bits or its bytes are this many standard errors short of a place.
+# A vector is ruled out only if its estimate misses the top results by this many standard errors.
 _BITS_MARGIN = 1.7
 _BYTES_MARGIN = 4.0
-_BANDS = 16  # Long vectors and biased ones are seldom the same, so their limits are kept by length.
+_BANDS = 16  # Bounds are kept per band of length, because the longest vectors are seldom the most biased.
 _BLOCK = 256  # Rows whose floats fit the processor's cache.
 
 
@@ -58,7 +58,7 @@ class Scan:
         return np.flatnonzero(self._slots >= 0)
 
     def add(self, keys: Keys, matrix: Matrix) -> bool:
-        """Return False if there is no room. By then the sample may no longer be typical, so start anew."""
+        """Return False if there is no room. By then the sample may no longer be typical, so rebuild."""
         slots = slice(self.used, self.used + len(keys))
         if slots.stop > len(self._keys):
             return False
@@ -119,7 +119,7 @@ class Scan:
         return offset - slope * scores[best], self._keys[slots[best]]
 
     def _differences(self, projected: Matrix, among: Keys | None) -> NDArray[np.uint16]:
-        """In how many bits each vector differs from the query, which tells the angle between them."""
+        """Each vector's Hamming distance from the query, which estimates the angle between them."""
         size = self.used if among is None else len(among)
         words, counts = np.empty(size, np.uint64), np.empty(size, np.uint8)
         # A byte wraps only at all 256 bits, and that merely makes one more candidate.
@@ -138,7 +138,7 @@ class Scan:
         length: float,
         weight: float,
     ) -> tuple[Keys, Floats]:
-        """Score the vectors with the most bits alike, then any other whose bits leave it a chance."""
+        """Score the vectors with the smallest Hamming distance, then any others that could beat them."""
         stride, first = 32, 100 + 4 * count
         radius = int(np.bincount(differences[::stride]).cumsum().searchsorted(first / stride))
         [places] = (differences <= radius).nonzero()
@@ -158,13 +158,13 @@ class Scan:
         )
 
     def _widest(self, needed: float, length: float, weight: float) -> int:
-        """In how many bits a vector may differ from the query and still score what is needed."""
+        """The largest Hamming distance at which a vector could still reach the needed score."""
         biases = weight * (self._most_bias if weight > 0 else self._least_bias)
         cosine = float(((needed - biases) / self._longest).min()) / length
         return int(np.count_nonzero(self._reach >= cosine) if cosine > 0 else len(self._reach)) - 1
 
     def _scores(self, slots: Keys, unit: Matrix, length: float, weight: float) -> Floats:
-        """The most that each vector can score, going by its bytes. Rounding errs by a step over root 12."""
+        """An upper bound on each vector's score, from its bytes. The rounding error is step / sqrt(12)."""
         products = np.empty(len(slots), np.float32)
         for start in range(0, len(slots), _BLOCK):
             block = self._bytes.take(slots[start : start + _BLOCK], axis=0).astype(np.float32)
@@ -190,7 +190,7 @@ def _normalize(rows: Floats) -> Floats:
 
 
 def _fit_directions(sample: Floats) -> Matrix:
-    """The directions whose signs become a vector's bits, as columns that keep a familiar vector's length."""
+    """The projection whose signs are a vector's bits. It preserves the length of a typical vector."""
     chance, dimension = np.random.default_rng(0), sample.shape[1]
     if dimension > _MOST_BITS:  # Finding principal directions takes the cube of the dimension.
         return (chance.normal(size=(dimension, _MOST_BITS)) / math.sqrt(_MOST_BITS)).astype(np.float32)

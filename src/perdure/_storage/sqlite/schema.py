@@ -1,4 +1,4 @@
-"""The format of the database, and the steps that bring an older one up to it."""
+"""The database schema and its migrations."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -16,8 +16,8 @@ from perdure._storage.sqlite.journal import Position
 
 _APPLICATION_ID = 0x50524455  # "PRDU"
 
-# Keys are never reused, so an index in memory cannot mistake a new row for one that it knows.
-# A page of zeros passes its checksum. Where one ends a long value it wipes the `seal` after it too.
+# Keys are never reused, so an in-memory index cannot mistake a new row for an old one. A page of zeros passes
+# its checksum. If it ends a long value it also zeroes the `seal` column, which reveals it.
 _DATA = """
 CREATE TABLE state (name TEXT PRIMARY KEY, value ANY) STRICT, WITHOUT ROWID;
 INSERT INTO state VALUES ('store', lower(hex(randomblob(16)))), ('change', 0);
@@ -29,7 +29,7 @@ CREATE TABLE collections (
     settings TEXT NOT NULL
 ) STRICT;
 
--- Text and vectors stand apart, so that filters read narrow rows.
+-- Text and vectors have their own tables, so that filters read narrow rows.
 CREATE TABLE records (
     key INTEGER PRIMARY KEY AUTOINCREMENT,
     collection INTEGER NOT NULL,
@@ -127,7 +127,7 @@ CREATE TABLE IF NOT EXISTS embeddings (
     vector BLOB NOT NULL
 ) STRICT;
 
--- Work to do: passages to embed, and records to cut into passages again.
+-- Work to do: passages to embed, and records to split into passages again.
 CREATE TABLE IF NOT EXISTS backlog (passage INTEGER PRIMARY KEY) STRICT;
 CREATE TABLE IF NOT EXISTS stale (record INTEGER PRIMARY KEY) STRICT;
 """
@@ -189,7 +189,7 @@ def position(connection: apsw.Connection) -> Position:
     sql = "SELECT name, value FROM state WHERE name IN ('store', 'timeline', 'change')"
     state = dict(connection.execute(sql))
     if "store" not in state or "change" not in state:
-        raise apsw.CorruptError("perdure.db does not say which change it has reached")
+        raise apsw.CorruptError("perdure.db has no change number")
     return Position(state["store"], state.get("timeline", FIRST_TIMELINE), state["change"])
 
 
@@ -198,7 +198,10 @@ def set_position(connection: apsw.Connection, at: Position) -> None:
 
 
 def migrate(connection: apsw.Connection, folder: str) -> None:
-    """Apply the missing steps in one transaction. The caller holds the turn, so only one process does."""
+    """Apply the missing steps in one transaction.
+
+    The caller holds the write lock, so only one process does.
+    """
     with connection:
         for step in MIGRATIONS[_format(connection, folder) :]:
             step(connection)

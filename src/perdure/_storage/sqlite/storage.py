@@ -95,7 +95,7 @@ class SqliteStorage(SqliteDatabase):
                 maintenance.compact(connection)
                 if not maintenance.checkpoint(connection, self.files, _COMPACT_WAIT_SECONDS):
                     raise Busy(
-                        f"A long read keeps the store in {self.folder} from giving its space back. "
+                        f"A long read keeps the store in {self.folder} from releasing its free space. "
                         "Compact it again when that has ended."
                     )
             with snapshots.maintenance_lock(self.files):

@@ -1,7 +1,7 @@
-"""Putting a new database and journal in the place of the old ones.
+"""Replacing the database and the journal with new ones.
 
-They are several files, which cannot be renamed at once. So the renames are listed in a synced marker
-first, from which anybody can finish them, and nobody opens the database while the marker stands.
+Several files cannot be renamed atomically. So the renames are first listed in a synced marker file, from
+which any process can finish them. Nobody opens the database while the marker exists.
 """
 
 import json
@@ -20,7 +20,7 @@ _REPLACED = ("perdure.db", "perdure.db-wal", "perdure.db-shm", "perdure.db-journ
 
 @contextmanager
 def open_lock(files: Files, wait: float | None = None, *, shared: bool = True) -> Iterator[None]:
-    """Keep swaps away; without `shared`, openers too."""
+    """Block swaps. Without `shared`, also block processes that open the database."""
     with lock_file(files.run, "open") as lock:
         if not lock.acquire(limits.WRITE_WAIT_SECONDS if wait is None else wait, shared=shared):
             raise Busy(
@@ -32,7 +32,7 @@ def open_lock(files: Files, wait: float | None = None, *, shared: bool = True) -
 
 @contextmanager
 def guard_open(files: Files) -> Iterator[None]:
-    """Hold the files still, so that a database is never opened with another's WAL."""
+    """Finish any swap and block new ones, so that a database is never opened with another database's WAL."""
     while True:
         with open_lock(files):
             if not os.path.exists(files.swapping):
@@ -42,7 +42,7 @@ def guard_open(files: Files) -> Iterator[None]:
 
 
 def finish(files: Files) -> None:
-    """Complete a swap whose maker died."""
+    """Complete a swap that a crashed process started."""
     if os.path.exists(files.swapping):
         with open_lock(files, shared=False):
             if os.path.exists(files.swapping):
@@ -51,7 +51,7 @@ def finish(files: Files) -> None:
 
 @contextmanager
 def resumable(files: Files, what: str, has_begun: Callable[[], bool]) -> Iterator[None]:
-    """Once its marker is written a job will be finished, so its failure must not read as a refusal."""
+    """Once its marker is written a job will be finished later, so an error must say that."""
     try:
         with translate_errors(files.folder):
             yield
@@ -80,7 +80,7 @@ def quarantine(files: Files, paths: list[str]) -> str:
 
 
 def swap(files: Files, why: str) -> str:
-    """Bring in what is staged, and return where the old files went. The caller holds the turn."""
+    """Bring in what is staged, and return where the old files went. The caller holds the write lock."""
     with open_lock(files, shared=False):
         make_folder(files.backups)
         kept = os.path.relpath(new_quarantine(files, why), files.folder)

@@ -1,4 +1,4 @@
-"""Every change. The methods are those of `Writer` in the protocol, which says what they do."""
+"""All writes. The `Writer` protocol documents the methods."""
 
 import dataclasses
 import json
@@ -89,7 +89,10 @@ class SqliteWriter(SqliteReader):
         return {(name, id): key for name in ids for id, key in self._rows(sql, dumps(ids[name]), name)}
 
     def finish(self) -> None:
-        """Tidy up, just before the commit. Vectors go last, so that text which only moved keeps its own."""
+        """Clean up before the commit.
+
+        Unused vectors are deleted last, so that moved text keeps its vector.
+        """
         if self._released:
             unused = "NOT EXISTS (SELECT 1 FROM passages p WHERE p.digest = embeddings.digest)"
             self._run(
@@ -99,7 +102,10 @@ class SqliteWriter(SqliteReader):
             self._drop_expired_versions()
 
     def _drop_expired_versions(self) -> None:
-        """Once a day. The clock may be wrong, so a version must be old on all recent days of writing."""
+        """Runs once a day.
+
+        The clock may be wrong, so a version must be expired on each recent day with a write.
+        """
         days, today = json.loads(self.state("days") or "[]"), self._time // DAY_MICROSECONDS
         if today in days:
             return
@@ -112,7 +118,7 @@ class SqliteWriter(SqliteReader):
                 return  # The next write goes on.
         self._run("REPLACE INTO state VALUES ('days', ?)", dumps(days))
 
-    # Data. Each of these adds itself to the steps, which `steps.replay` has to know.
+    # Data. Each method adds a journal step, which `journal_codec.replay` must handle.
 
     def save_collection(self, collection: Collection) -> None:
         self._change()
@@ -140,7 +146,7 @@ class SqliteWriter(SqliteReader):
         collections = self._collections_of(entries)
         fresh = count(self._last_key("records") + 1)
         words = []
-        for start in range(0, len(entries), _ROWS_PER_STATEMENT):  # So few stay in the processor's cache.
+        for start in range(0, len(entries), _ROWS_PER_STATEMENT):  # Small batches fit the CPU cache.
             part = entries[start : start + _ROWS_PER_STATEMENT]
             self._steps.add_entries("put", part, keep_version)
             keyed = [(known.get((one.record.collection, one.record.id)) or next(fresh), one) for one in part]
@@ -242,7 +248,7 @@ class SqliteWriter(SqliteReader):
             for table, column in (("texts", "record"), ("vectors", "record"), ("records", "key")):
                 self._run(f"DELETE FROM {table} WHERE {column} {_AMONG}", dumps(keys))
 
-    # What is derived
+    # Derived rows
 
     def derive(self, entries: Sequence[SplitRecord]) -> None:
         keys = self._record_keys((record.collection, record.id) for record, _ in entries)

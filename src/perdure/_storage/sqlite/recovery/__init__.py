@@ -1,7 +1,7 @@
-"""Snapshots, and everything that finds damage, mends it, or erases on purpose. An ordinary write loads none.
+"""Snapshots, backups, check, repair and purge. An ordinary write imports none of them.
 
-A repair runs `check`, then `rebuild`, which fills a `draft` from a snapshot and the journal, reads the
-`wreck` where those fall short, leaves out what is `purged`, and swaps the draft in.
+A repair runs `check`, then fills a staging database from a snapshot and the journal. It salvages what those
+lack from the damaged file, removes purged records, and swaps the new database in.
 
-Whoever needs several locks takes them in one order: upkeep, the turn, the lock on opening.
+Locks are always taken in this order: the maintenance lock, the write lock, the open lock.
 """

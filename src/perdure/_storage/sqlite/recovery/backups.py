@@ -1,8 +1,6 @@
-"""What was purged, listed for good, so that neither a restore nor a repair brings it back.
+"""Manual backups, the replica's snapshots, and the list of purges.
 
-Giving the copy on another disk the store's snapshots and list of purges, and getting them back from it.
-
-The snapshots that somebody asks for: among the store's own, or anywhere else.
+The list of purges is permanent, so that neither a restore nor a repair brings a purged record back.
 """
 
 import json
@@ -33,7 +31,7 @@ class Purge(NamedTuple):
     store: str
     timeline: int
     change: int
-    """What was written under these ids from this change on is new, and stays."""
+    """Records written under these ids from this change on are new, and are kept."""
     records: list[tuple[str, str, str]]
     """The collection's id and name, and the record's id."""
     marks: StateValues
@@ -65,13 +63,13 @@ def add_purges(path: str, purges: list[Purge]) -> None:
 
 
 def list_folders(files: Files) -> list[Files]:
-    """The store's folder, and its second copy if there is one and its disk is there."""
+    """The store's folder, and its replica if there is one and its disk is there."""
     replica = open_replica(files)
     return [files, replica.files] if replica and os.access(replica.files.folder, os.R_OK) else [files]
 
 
 def update_replica(storage: SqliteDatabase, wait: float | None = None) -> None:
-    """Make the second copy the same as the store's own. The caller holds upkeep."""
+    """Make the replica the same as the store's own. The caller holds the maintenance lock."""
     if not storage.replica:
         failures.clear(storage.folder, REPLICA_JOB)
         return
@@ -97,7 +95,9 @@ def update_replica(storage: SqliteDatabase, wait: float | None = None) -> None:
 
 
 def fetch_backups(files: Files) -> None:
-    """Give a store that has lost its snapshots those that it was asked for, or `update` would drop them."""
+    """Copy the replica's manual backups to a store that has lost its own, before `update_replica` deletes
+    them.
+    """
     for remote in list_folders(files)[1:]:
         if not files.snapshots() and _has_same_purges(files, remote):
             for path in [
@@ -110,7 +110,7 @@ def fetch_backups(files: Files) -> None:
 
 
 def fetch_purges(files: Files) -> bool:
-    """Add what the second copy lists to the store's own list. Return whether it lists anything."""
+    """Add what the replica lists to the store's own list. Return whether it lists anything."""
     for remote in list_folders(files)[1:]:
         with suppress(Damaged):  # `check` reports it.
             theirs, ours = read_purges(remote.purged), read_purges(files.purged)
@@ -121,7 +121,7 @@ def fetch_purges(files: Files) -> bool:
 
 
 def _has_same_purges(files: Files, remote: Files) -> bool:
-    """Whether the second copy is known to be clean of all that the store has purged."""
+    """Whether the replica has applied every purge of the store."""
     with suppress(Damaged):
         theirs = read_purges(remote.purged)
         return all(one in theirs for one in read_purges(files.purged))
@@ -193,12 +193,15 @@ def _write_external(storage: SqliteDatabase, path: str) -> Snapshot:
 
 
 def _record_external(files: Files, paths: list[str]) -> None:
-    """A full disk is when a backup elsewhere is most wanted, so this must not stop one."""
+    """Record the paths.
+
+    A failure is only a warning, because a backup must work when the store's disk is full.
+    """
     try:
         with atomic_write(files.exported) as file:
             file.write(json.dumps(paths).encode())
     except OSError as error:
-        message = f"The store cannot note this backup ({error.strerror}), so a purge will not name it."
+        message = f"The store cannot record this backup ({error.strerror}), so a purge will not list it."
         warnings.warn(message, Notice, stacklevel=1)
 
 

@@ -1,4 +1,4 @@
-"""Looking for damage. Nothing here takes the turn or changes a file."""
+"""Checks a store for damage. Nothing here takes the write lock or changes a file."""
 
 import os
 from collections import Counter
@@ -67,7 +67,7 @@ def find_problems(folder: str, split: Split, *, deep: bool, has_lock: bool = Fal
                     raise
             else:
                 if not findings or before == _list_files(files):
-                    break  # Else another process pruned or swapped files under it.
+                    break  # Otherwise another process pruned or swapped files under it.
         if os.path.exists(files.purging) and (has_lock or _is_purge_abandoned(files)):
             findings.append(Finding("unfinished", "A purge is not finished."))
     return findings
@@ -78,7 +78,7 @@ def _list_files(files: Files) -> object:
 
 
 def _is_purge_abandoned(files: Files) -> bool:
-    """A purge that is under way holds upkeep."""
+    """A purge that is under way holds the maintenance lock."""
     try:
         with snapshots.maintenance_lock(files, wait=0):
             return os.path.exists(files.purging)
@@ -123,7 +123,7 @@ def _examine(files: Files, split: Split, deep: bool) -> list[Finding]:
 
 
 def _last_complete_entry(remote: Files, head: Head) -> Head:
-    """A second copy that is catching up may have stopped in the middle of an entry."""
+    """A replica that is catching up may have stopped in the middle of an entry."""
     ends = (entry.end for entry in journal.scan_entries(Journal(remote).path(head)))
     return head._replace(offset=max((end for end in ends if end <= head.offset), default=0))
 
@@ -151,7 +151,7 @@ def _verify_database(
 
 
 def check_indexes(connection: apsw.Connection, split: Split, deep: bool) -> list[str]:
-    """Where the passages, the full-text index and the model's vectors do not match the records."""
+    """Where the passages, the full-text index and the embeddings do not match the records."""
     try:
         counts = {
             what: connection.execute(f"SELECT count(*) FROM ({sql})").get
@@ -167,7 +167,9 @@ def check_indexes(connection: apsw.Connection, split: Split, deep: bool) -> list
 
 
 def _count_mismatches(connection: apsw.Connection, split: Split) -> dict[str, int]:
-    """SQL finds the suspects. A blank text has no passages and a long line may repeat, so each is tried."""
+    """SQL finds candidates, and each is split to confirm: a blank text has no passages, and a line may
+    repeat.
+    """
 
     def suspects(keys: str) -> Iterator[Record]:
         sql = f"SELECT {RECORD} FROM records r {WITH_COLLECTION} WHERE r.key IN ({keys})"
@@ -189,7 +191,7 @@ def _count_mismatches(connection: apsw.Connection, split: Split) -> dict[str, in
 
 
 def _check_copies(files: Files, head: Head | None, at: Position | None, deep: bool) -> Iterator[Finding]:
-    """Whether the snapshots and the journal are sound, and between them hold every change up to `at`."""
+    """Whether the snapshots and the journal are valid, and between them hold every change up to `at`."""
     if head is None and (os.path.exists(files.head) or (at and at.change)):
         yield Finding("copy", f"The journal's head, {files.head}, is missing or damaged.")
     base = None
@@ -211,7 +213,7 @@ def _check_copies(files: Files, head: Head | None, at: Position | None, deep: bo
     if at:
         covered = base.change if base and base.timeline == at.timeline else None
         if covered is None and at.timeline > FIRST_TIMELINE:
-            yield Finding("copy", "The store has no sound snapshot, so the database is its only copy.")
+            yield Finding("copy", "The store has no valid snapshot, so the database is its only copy.")
         elif missing := sum(number not in present for number in range((covered or 0) + 1, at.change + 1)):
             yield Finding("copy", f"The journal lacks {missing:,} of the changes since the last snapshot.")
     try:

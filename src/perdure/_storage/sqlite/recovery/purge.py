@@ -59,7 +59,10 @@ def purge(storage: SqliteDatabase, record_keys: Sequence[RecordKey], state: Stat
 
 
 def replace_damaged_marker(files: Files) -> bool:
-    """Put an empty one in its place, so that the store's files are still swept. The caller holds upkeep."""
+    """Replace a damaged marker with an empty one, so the purge still ends.
+
+    The caller holds the maintenance lock.
+    """
     try:
         backups.read_purges(files.purging)
     except Damaged:
@@ -186,7 +189,7 @@ def _list_external_copies(storage: SqliteDatabase) -> list[str]:
         if replica.is_failing():
             return [*left, f"{replica.files.folder}, until its disk can be written again"]
         left += [replica.files.quarantine] if names_in(replica.files.quarantine) else []
-        for name in sorted(names_in(replica.root)):  # Those of this store's copies and earlier homes.
+        for name in sorted(names_in(replica.root)):  # Replicas of copies of this store, or of its old paths.
             other = Files(os.path.join(replica.root, name))
             if other.folder != replica.files.folder and os.access(other.head, os.R_OK):
                 theirs = Journal(other).head()
@@ -215,7 +218,7 @@ def _has_record(snapshot: str, id: str) -> bool:
 
 
 def reapply(built: StagingDatabase, purges: list[Purge], origin: Position) -> None:
-    """Erase what was purged from a draft that was built on the data of `origin`."""
+    """Apply earlier purges to a staging database that was built from the data at `origin`."""
     change = built.at.change
     with built.write() as writer:
         collections = {one.id for one in writer.collections()}
@@ -226,7 +229,7 @@ def reapply(built: StagingDatabase, purges: list[Purge], origin: Position) -> No
 
 
 def erase(connection: apsw.Connection, writer: SqliteWriter, purge: Purge, *, fully: bool) -> bool:
-    """Remove the records as they were before the purge; `fully`, all their versions too."""
+    """Remove the purged records. See `shared.apply_purge`."""
 
     def matching(table: str, before: int | None) -> list[RecordKey]:
         sql = f"""SELECT c.name, r.id FROM json_each(?1) wanted

@@ -1,8 +1,8 @@
-"""`Recovery` in `backends`, for a folder.
+"""Repair and restore: the `Recovery` protocol for SQLite.
 
-Mending a store by the least drastic step that works, and restoring one.
+A repair takes the least drastic step that works.
 
-Replacing the database: with the newest state that any copy yields, or with a snapshot.
+If it must replace the database, it uses the newest state that any copy provides.
 """
 
 import os
@@ -114,7 +114,7 @@ def _repair_copies(files: Files, findings: list[Finding], done: Repaired) -> Non
 
 
 def _reindex(folder: str, split: Split) -> bool:
-    """Remake what is derived, in place and in batches. Return whether that was enough."""
+    """Rebuild the derived rows in place, in batches. Return whether that fixed the indexes."""
     try:
         with closing(SqliteStorage(folder)) as storage:
             with storage.write() as writer:
@@ -179,7 +179,7 @@ def _require_writable(files: Files) -> None:
 
 
 def _run_maintenance(folder: str) -> None:
-    """The work itself is done, so a failure here is for `status` to show."""
+    """The repair or restore is complete, so a failure here is only recorded for `status`."""
     try:
         with closing(SqliteStorage(folder)) as storage:
             storage.maintain()
@@ -196,7 +196,9 @@ def is_end_unknown(files: Files) -> bool:
 
 
 class _Inventory:
-    """What the store's folder and its second copy hold, and how far they say that the store had come."""
+    """The snapshots, journal entries and purges in the store and its replica, and the latest position among
+    them.
+    """
 
     def __init__(self, files: Files) -> None:
         folders = backups.list_folders(files)
@@ -236,7 +238,7 @@ class _Inventory:
         return all(number in self.entries for number in range(after + 1, last + 1))
 
     def following(self, change: int) -> Position:
-        """The start of the next timeline. Both numbers only ever rise, so that purges keep their place."""
+        """The start of the next timeline. Both numbers only increase, so that purges stay in order."""
         timeline = max([self.at.timeline, *(one.timeline for one in self.snapshots)])
         for one in self.purges:
             timeline, change = max(timeline, one.timeline), max(change, one.change)
@@ -245,7 +247,7 @@ class _Inventory:
 
 @contextmanager
 def _begin_replacement(files: Files) -> Iterator[tuple[_Inventory, Files, ExitStack]]:
-    """The caller holds upkeep."""
+    """The caller holds the maintenance lock."""
     with (
         WriteLock(files.run).acquire(limits.WRITE_WAIT_SECONDS),
         staging.staging_folder(files) as stage,
@@ -316,7 +318,7 @@ def _rebuild(files: Files, split: Split, *, end_is_lost: bool) -> Rebuilt:
 
 
 def _find_newest_snapshot(inventory: _Inventory) -> tuple[str | None, list[str]]:
-    """The newest sound snapshot of the timeline, and the damaged ones that are newer."""
+    """The newest valid snapshot of the timeline, and the damaged ones that are newer."""
     damaged: list[str] = []
     for snapshot in inventory.snapshots:
         if snapshot.timeline == inventory.at.timeline:
@@ -343,7 +345,7 @@ def _replace_with_snapshot(files: Files, snapshot: str, split: Split) -> Rebuilt
 
 
 def _read_privacy_state(files: Files, inventory: _Inventory, stage: Files) -> StateValues:
-    """What the store keeps out now. If its database is damaged, the journal still says."""
+    """The current privacy settings, read from the journal if the database is damaged."""
 
     def read(connection: apsw.Connection) -> StateValues:
         return {namespace: SqliteReader(connection, {}).list_state(namespace) for namespace in PRIVACY_TOPICS}
@@ -364,5 +366,5 @@ def _read_privacy_state(files: Files, inventory: _Inventory, stage: Files) -> St
 def _require_valid(snapshot: str) -> None:
     if cause := snapshots.find_corruption(snapshot, deep=True):
         raise Damaged(
-            f"{snapshot} is not a sound snapshot ({cause}), so nothing was changed. Name another one."
+            f"{snapshot} is not a valid snapshot ({cause}), so nothing was changed. Choose another backup."
         )

@@ -1,6 +1,6 @@
-"""Whether a database file, the store's or a snapshot, still holds what was written to it.
+"""Verifying database files, and taking and pruning snapshots.
 
-Taking snapshots, and pruning them together with the journal that they make needless.
+Pruning also deletes the journal segments that the remaining snapshots make unnecessary.
 """
 
 import os
@@ -35,7 +35,7 @@ _BROKEN_DATA = {
 
 
 def verify_database(connection: apsw.Connection, *, deep: bool) -> None:
-    """Raise Damaged unless every page and the data are sound. With a WAL, call it in a read transaction."""
+    """Raise Damaged unless every page and the data are valid. With a WAL, call it in a read transaction."""
     path = connection.filename
     folder = os.path.dirname(path)
     current = schema.is_current(connection, folder)
@@ -61,7 +61,7 @@ def open_snapshot(path: str) -> Iterator[apsw.Connection]:
     """A snapshot, for reading."""
     folder = os.path.dirname(path)
     if size_of(path) < PAGE_BYTES:
-        raise damage_error(folder, "it is empty or cut short")
+        raise damage_error(folder, "it is empty or truncated")
     with translate_errors(folder), closing(connect(path, read_only=True)) as connection:
         yield connection
 
@@ -80,7 +80,7 @@ def find_corruption(path: str, *, deep: bool = False) -> str | None:
     return None
 
 
-# With two, the older one and its journal stand in for a newer one that is damaged.
+# Keep two, so that the older one and the journal can replace a damaged newer one.
 KEPT = 2
 KEPT_MANUAL = 5
 
@@ -100,7 +100,7 @@ def maintenance_lock(files: Files, wait: float | None = None) -> Iterator[None]:
 def copy_database(connection: apsw.Connection, path: str) -> None:
     """Write the database as of one moment to a new file that needs no WAL. It is not synced.
 
-    VACUUM INTO would not do: it writes the header last, so a large copy has no checksums.
+    VACUUM INTO does not work: it writes the header last, so a large copy has no checksums.
     """
     with schema.create_empty(path) as target:
         target.execute(
@@ -151,7 +151,10 @@ def open_source(storage: SqliteDatabase) -> Iterator[apsw.Connection]:
 def take(
     storage: SqliteDatabase, wait: float | None = None, *, manual: bool = False
 ) -> tuple[Snapshot, Head]:
-    """Add one to the store's own, and return the head before which it covers all. The caller holds upkeep."""
+    """Take a snapshot, and return a head up to which it is complete.
+
+    The caller holds the maintenance lock.
+    """
     with storage.exclusive(wait) as (_, head):
         if head.offset:
             head = storage.journal.start_segment(head.at)

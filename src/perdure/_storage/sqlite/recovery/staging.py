@@ -1,6 +1,6 @@
-"""A database that is being built beside the store's, and may take its place.
+"""The staging database, which is built beside the store's database and may replace it.
 
-Taking what a damaged database still holds, page by page, where the journal and snapshots fall short.
+What the journal and the snapshots lack is salvaged from the damaged file, page by page.
 """
 
 import dataclasses
@@ -31,13 +31,13 @@ from perdure._storage.sqlite.writer import SqliteWriter
 
 @contextmanager
 def staging_folder(files: Files) -> Iterator[Files]:
-    """An empty folder to build in. The caller holds upkeep."""
+    """An empty folder to build in. The caller holds the maintenance lock."""
     clear_staging(files)
     make_folder(files.staging)
     try:
         yield Files(files.staging)
     finally:
-        if not os.path.exists(files.swapping):  # Else the next process finishes the swap from it.
+        if not os.path.exists(files.swapping):  # Otherwise the next process finishes the swap from it.
             shutil.rmtree(files.staging, ignore_errors=True)
 
 
@@ -54,7 +54,7 @@ class StagingDatabase:
         self._stage = stage
         self._path = os.path.join(stage.folder, f"draft-{os.urandom(4).hex()}.db")
         self.losses: list[str] = []
-        """What the store held at this draft's position, and the draft does not."""
+        """Descriptions of the data that could not be recovered up to the current position."""
         if snapshot:
             with snapshots.open_snapshot(snapshot) as source:
                 snapshots.copy_database(source, self._path)
@@ -73,7 +73,7 @@ class StagingDatabase:
 
     @contextmanager
     def write(self) -> Iterator[SqliteWriter]:
-        """Mend the draft without moving it."""
+        """Write to the staging database without advancing its position."""
         change = self.at.change
         with self.connection:
             self.set_change(change - 1)
@@ -83,7 +83,7 @@ class StagingDatabase:
             self.set_change(change)
 
     def replay(self, entries: Mapping[int, Entry], last: int) -> int:
-        """Go on to the change `last`, past any that are missing. Return how many were replayed."""
+        """Replay up to the change `last`, skipping missing ones. Return how many were replayed."""
         reached = self.at.change
         numbers = sorted(number for number in entries if reached < number <= last)
         for number in [*numbers, last + 1]:
@@ -128,7 +128,7 @@ def drop_unused_vectors(connection: apsw.Connection) -> None:
 
 
 class _TolerantWriter(SqliteWriter):
-    """Replays changes whose forerunners may be lost."""
+    """Replays changes even if earlier changes that they depend on are lost."""
 
     def save_collection(self, collection: Collection) -> None:
         self._run("UPDATE OR IGNORE collections SET id = ? WHERE name = ?", collection.id, collection.name)
@@ -151,12 +151,12 @@ class _TolerantWriter(SqliteWriter):
 
 
 def make_placeholder(name: str, dimension: int | None) -> Collection:
-    """A collection for records that have outlived their own."""
+    """A placeholder collection for records whose own collection is lost."""
     return Collection(name, id=str(uuid.uuid4()), dimension=dimension)
 
 
 _DATA = ("collections", "records", "texts", "vectors", "versions", "marks")
-# What a record is given when only its place in the index of ids is left.
+# A placeholder for a record of which only the entry in the id index is left.
 _STUB = """INSERT OR IGNORE INTO records (key, collection, id, change, kind, created, updated, dated, tags,
     metadata) VALUES (:rowid, :collection, :id, 0, 'note', 0, 0, 0, '[]', '{}')"""
 
@@ -180,14 +180,17 @@ class SalvagedDatabase:
 
     @property
     def has_known_end(self) -> bool:
-        """Whether `change` is the last that the file was given."""
+        """Whether `change` is the last change that was written to the file."""
         return "change" in self._state and not self._salvage.wal_is_damaged
 
     def close(self) -> None:
         self._salvage.close()
 
     def belongs_to(self, at: Position) -> bool:
-        """Unless it says otherwise. Before a swap the first timeline goes without saying."""
+        """True unless the file names another store or timeline.
+
+        The first timeline is not stored explicitly.
+        """
         stated = (
             self._state.get("store", at.store),
             self._state.get("timeline", 1 if self._state else at.timeline),
@@ -201,7 +204,7 @@ class SalvagedDatabase:
         return name in self._salvage.trees and not self._salvage.gaps(name)
 
     def copy_embeddings(self, target: StagingDatabase) -> int:
-        """Spare the model the passages whose vectors have survived. Return how many vectors those are."""
+        """Copy the surviving embeddings, so that they need not be computed again. Return their number."""
         connection, model = target.connection, self._state.get("model")
         if model is None or SqliteReader(connection, {}).state("model") not in (None, model):
             return 0
@@ -217,7 +220,7 @@ class SalvagedDatabase:
         return kept
 
     def copy_into(self, target: StagingDatabase, fallback: StagingDatabase) -> None:
-        """Fill an empty draft with the data, and patch its holes from `spare`, the best other account."""
+        """Copy the data into an empty staging database, and fill its gaps from `fallback`."""
         connection = target.connection
         target.set_change(self.change)
         with connection:
@@ -229,7 +232,7 @@ class SalvagedDatabase:
             if not whole["marks"]:
                 marks = fallback.connection.execute("SELECT * FROM marks")
                 connection.executemany("INSERT OR IGNORE INTO marks VALUES (?, ?, ?)", marks)
-                target.losses.append("Some roots, and notes of what was forgotten, may be out of date.")
+                target.losses.append("The lists of roots and of forgotten records may be out of date.")
             if not whole["versions"]:
                 target.losses.append("Some earlier versions are lost, so `perdure undo` cannot reach them.")
             for table in ("texts", "vectors"):
@@ -282,7 +285,7 @@ class SalvagedDatabase:
 
 
 def _patch_collections(connection: apsw.Connection, fallback: apsw.Connection) -> list[str]:
-    """Collections are numbered in the order of their creation, so the two accounts mostly agree."""
+    """Collections are numbered in order of creation, so the keys in both databases mostly agree."""
     insert = "INSERT OR IGNORE INTO collections VALUES (?, ?, ?, ?)"
     connection.executemany(insert, fallback.execute("SELECT * FROM collections"))
     losses = ["The list of collections was damaged, so their names and settings may be out of date."]
@@ -306,7 +309,9 @@ def _patch_record(target: StagingDatabase, fallback: StagingDatabase, key: int) 
     other = SqliteReader(fallback.connection, {}).get(collection, [id]).get(id)
     with target.write() as writer:
         if other is None and has_content:
-            return [f"{name} came back in part: some of its text, its vector or its other fields are lost."]
+            return [
+                f"{name} was recovered in part: some of its text, its vector or its other fields are lost."
+            ]
         if other is None:
             writer.remove([RecordKey(collection, id)], keep_version=False)
             return [f"{name} is lost."]
@@ -314,12 +319,12 @@ def _patch_record(target: StagingDatabase, fallback: StagingDatabase, key: int) 
     same = fallback.connection.execute(
         f"SELECT r.change {located} c.name = ? AND r.id = ?", (collection, id)
     ).get
-    # A conversation is the sum of many changes, and the spare may lack one in the middle.
+    # A conversation is built from many changes, and the fallback may lack one in the middle.
     return [] if same == change and other.kind != "session" else [f"{name} may be an earlier version."]
 
 
 def _add_absent(target: StagingDatabase, fallback: StagingDatabase) -> None:
-    """With no whole list of ids, a record that is absent was more likely lost than forgotten."""
+    """Without a complete list of ids, assume that a missing record was lost and not deleted."""
     reader = SqliteReader(fallback.connection, {})
     sql = f"SELECT c.name, r.id FROM records r {WITH_COLLECTION} ORDER BY r.key"
     present = set(target.connection.execute(sql))
