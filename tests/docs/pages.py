@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from markdown_it import MarkdownIt
+from markdown_it.token import Token
 
 from perdure._cli import parsing
 
@@ -25,33 +26,52 @@ class Example(NamedTuple):
     runs: bool
 
 
-def name_of(page: Path) -> str:
+def get_name(page: Path) -> str:
     return str(page.relative_to(ROOT))
 
 
 @functools.cache
-def _tokens(page: Path):
-    return MarkdownIt().enable("table").parse(page.read_text())
+def parse(markdown: str) -> list[Token]:
+    return MarkdownIt().enable("table").parse(markdown)
 
 
-def examples(page: Path) -> Iterator[Example]:
-    tokens = _tokens(page)
+def _read_tokens(page: Path) -> list[Token]:
+    return parse(page.read_text(encoding="utf-8"))
+
+
+def find_code_spans(markdown: str) -> Iterator[tuple[str, str]]:
+    """Each piece of inline code, with the heading of its table column, or "" outside a table's body."""
+    headings: list[str] = []
+    cell = 0
+    for opening, token in pairwise(parse(markdown)):
+        column = ""
+        if opening.type == "table_open":
+            headings, cell = [], 0
+        elif opening.type == "th_open":
+            headings.append(token.content)
+        elif opening.type == "td_open":
+            column, cell = headings[cell % len(headings)], cell + 1
+        yield from ((child.content, column) for child in token.children or () if child.type == "code_inline")
+
+
+def find_examples(page: Path) -> Iterator[Example]:
+    tokens = _read_tokens(page)
     for before, token in pairwise([None, *tokens]):
         if token.type == "fence" and token.info in ("python", "console", "sh"):
             is_marked = before and before.type == "html_block" and _NOT_RUN.fullmatch(before.content)
             yield Example(token.map[0] + 1, token.info, token.content, token.info != "sh" and not is_marked)
 
 
-def links(page: Path) -> Iterator[str]:
-    for token in _tokens(page):
+def find_links(page: Path) -> Iterator[str]:
+    for token in _read_tokens(page):
         for child in token.children or ():
             if child.type in ("link_open", "image"):
                 yield child.attrs.get("href") or child.attrs["src"]
 
 
-def anchors(page: Path) -> set[str]:
-    """As GitHub makes them from the headings."""
-    tokens, found = _tokens(page), set()
+def find_anchors(page: Path) -> set[str]:
+    """The anchors that GitHub makes from the headings."""
+    tokens, found = _read_tokens(page), set()
     for opening, heading in pairwise(tokens):
         if opening.type == "heading_open":
             text = "".join(child.content for child in heading.children)
@@ -60,14 +80,14 @@ def anchors(page: Path) -> set[str]:
     return found
 
 
-def steps(console: str) -> list[tuple[str, str]]:
+def split_commands(console: str) -> list[tuple[str, str]]:
     """Each command of a console block, with what is shown under it."""
     before, *parts = re.split(r"(?m)^\$ ((?:.*\\\n)*.*)\n", console)
     assert not before, "A console block starts with `$ `."
     return list(zip(parts[::2], parts[1::2], strict=True))
 
 
-def matches(shown: str, printed: str) -> bool:
+def is_match(shown: str, printed: str) -> bool:
     """`...` stands for anything in a line, and alone on a line for any number of lines."""
     lines = [line.rstrip().replace("…", "...") for line in shown.strip("\n").split("\n")]
     pattern = "".join(

@@ -14,15 +14,15 @@ COMMAND = "python -m tests.docs.reference"
 FOLDER = ROOT / "docs" / "reference"
 
 
-def cli() -> Iterator[str]:
-    (top, _), *rest = interfaces.commands()
+def render_cli() -> Iterator[str]:
+    (top, _), *rest = interfaces.list_commands()
     commands = {command.name.split()[1]: (command, parser) for command, parser in rest}
     yield "# Command-line reference"
     yield "[The command line](../commands.md) explains exit codes, ids and dates."
     rows = [[task, ", ".join(f"[`{name}`](#{name})" for name in names)] for task, names in TASKS.items()]
-    yield _table(["Task", "Commands"], rows)
-    yield "All but the last of these options may stand before or after any command."
-    yield _flags(top.arguments)
+    yield _render_table(["Task", "Commands"], rows)
+    yield "All but the last of these options may come before or after any command."
+    yield _render_flags(top.arguments)
     for task, names in TASKS.items():
         yield f"## {task}"
         for name in names:
@@ -35,73 +35,73 @@ def cli() -> Iterator[str]:
             notes, _, examples = (parser.epilog or "").partition("examples:\n")
             yield f"### {name}"
             yield f"`{' '.join([command.name, *words])}`"
-            yield _text(f"{command.description} {notes}")
-            yield _flags(command.arguments)
+            yield _escape(f"{command.description} {notes}")
+            yield _render_flags(command.arguments)
             yield examples and "```sh\n" + re.sub(r"(?m)^  ", "", examples) + "\n```"
 
 
-def mcp() -> Iterator[str]:
+def render_mcp() -> Iterator[str]:
     yield "# MCP reference"
     yield "[MCP](../mcp.md) explains how to connect, and what the replies hold. An agent is told this first:"
-    yield f"> {_text(INSTRUCTIONS)}"
-    for tool in interfaces.tools():
+    yield f"> {_escape(INSTRUCTIONS)}"
+    for tool in interfaces.list_tools():
         yield f"## {tool.name}"
-        yield _text(tool.description)
-        yield _fields(tool.arguments)
+        yield _escape(tool.description)
+        yield _render_fields(tool.arguments)
 
 
-def http() -> Iterator[str]:
+def render_http() -> Iterator[str]:
     yield "# HTTP reference"
     yield (
         "[HTTP](../http.md) explains the token, the replies and the errors, and [Chroma](../chroma.md) the "
         "routes under `/api/v2`. A server gives this description at `/openapi.json`. `{name}` is in the "
         "path, `?name` in the query string, `Name:` a header, and any other argument in a JSON body."
     )
-    for group, routes in groupby(interfaces.routes(), key=lambda route: route.group):
+    for group, routes in groupby(interfaces.list_routes(), key=lambda route: route.group):
         yield f"## {group}"
         for route in routes:
             yield f"### `{route.name}`"
-            yield _text(route.description)
-            yield _fields(route.arguments)
+            yield _escape(route.description)
+            yield _render_fields(route.arguments)
 
 
-def _flags(arguments: list[Argument]) -> str:
-    rows = [[f"`{f'{one.name} {one.type}'.strip()}`", _text(one.description)] for one in arguments]
-    return _table(["Argument", "Meaning"], rows)
+def _render_flags(arguments: list[Argument]) -> str:
+    rows = [[f"`{f'{one.name} {one.type}'.strip()}`", _escape(one.description)] for one in arguments]
+    return _render_table(["Argument", "Meaning"], rows)
 
 
-def _fields(arguments: list[Argument]) -> str:
-    def meaning(one: Argument) -> str:
+def _render_fields(arguments: list[Argument]) -> str:
+    def describe(one: Argument) -> str:
         sentences = [
             one.required and "Required",
-            _text(one.description).removesuffix("."),
+            _escape(one.description).removesuffix("."),
             one.choices and "One of " + ", ".join(f"`{choice}`" for choice in one.choices),
             one.default and f"Default `{one.default}`",
         ]
         return " ".join(f"{sentence}." for sentence in sentences if sentence)
 
-    return _table(
-        ["Argument", "Type", "Meaning"], [[f"`{one.name}`", one.type, meaning(one)] for one in arguments]
+    return _render_table(
+        ["Argument", "Type", "Meaning"], [[f"`{one.name}`", one.type, describe(one)] for one in arguments]
     )
 
 
-def _table(head: list[str], rows: list[list[str]]) -> str:
+def _render_table(head: list[str], rows: list[list[str]]) -> str:
     lines = ["| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in (head, *rows)]
     return "\n".join([lines[0], "|---" * len(head) + "|", *lines[1:]]) if rows else ""
 
 
-def _text(plain: str) -> str:
-    """Help is plain text, but for what stands in backticks."""
+def _escape(plain: str) -> str:
+    """Escape Markdown in a help text, except inside backticks."""
     return re.sub(r"(`[^`]*`)|[<*$~]", lambda match: match[1] or f"\\{match[0]}", " ".join(plain.split()))
 
 
-def page(name: str) -> str:
+def render_page(name: str) -> str:
     blocks = [f"<!-- Generated by `{COMMAND}`. Edit the code, not this page. -->", *PAGES[name]()]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-PAGES = {"cli.md": cli, "mcp.md": mcp, "http.md": http}
+PAGES = {"cli.md": render_cli, "mcp.md": render_mcp, "http.md": render_http}
 
 if __name__ == "__main__":
     for name in PAGES:
-        (FOLDER / name).write_text(page(name))
+        (FOLDER / name).write_text(render_page(name))
