@@ -103,7 +103,7 @@ def cpu_seconds(pid: int) -> float:
 
 
 def waits(bench: Bench) -> Iterator[list[str]]:
-    # In turns, so that all meet the same machine. The first round compiles.
+    # Interleaved, so that all run under the same load. The first round compiles.
     rounds = [
         (
             bench.run([sys.executable, "-c", "import chromadb"]),

@@ -43,14 +43,14 @@ def median(runs: Sequence[Finished]) -> float:
 
 
 def expect(finished: Finished, **counts: int) -> None:
-    """A command that did less than its whole job must not pass for a fast one."""
+    """Check the output, so that an incomplete run is not counted as a fast one."""
     report = json.loads(finished.output)
     if actual := {name: report[name] for name, count in counts.items() if report[name] != count}:
         raise SystemExit(f"Expected {counts}, but the command reported {actual}.")
 
 
 def start_up(commands: Commands) -> Iterator[list[str]]:
-    # In turns, so that all meet the same machine. The first round compiles and creates the store.
+    # Interleaved, so that all run under the same load. The first round compiles and creates the store.
     rounds = [
         (
             commands.python("pass"),

@@ -1,4 +1,4 @@
-"""How often the prompt hook speaks up, on prompts that a memory bears on and on prompts that none does.
+"""How often the prompt hook adds context, for prompts that have a relevant memory and prompts that do not.
 
 Run `python -m benchmarks.recall`. The memories and prompts in recall.json are model-written and
 model-labelled. Thresholds were chosen on the even-numbered ones, so the odd-numbered are the fair figure.

@@ -10,10 +10,10 @@ _HIDDEN = "_PERDURE_ARGUMENTS"
 
 
 def main() -> int:
-    # Imports and bulk writes make many objects and little garbage. Looking for it slows them both.
+    # Imports and bulk writes create many objects but little garbage, so collect less often.
     gc.set_threshold(100_000)
     argv = _arguments()
-    # A hook never meets the argument parser: its exit code for a bad flag, 2, would erase the user's prompt.
+    # Hooks bypass argparse: its exit code for a bad flag, 2, would erase the user's prompt.
     words = [word for before, word in zip(["", *argv], argv, strict=False) if before != "--store"]
     if [word for word in words if not word.startswith("-")][:1] == ["hook"] and not {"-h", "--help"} & {
         *argv
@@ -25,12 +25,12 @@ def main() -> int:
     from perdure._cli.main import run
 
     code = run(argv)
-    gc.freeze()  # Nor is there any need to collect on the way out.
+    gc.freeze()  # Skip the collection at exit.
     return code
 
 
 def _arguments() -> list[str]:
-    """A URL may hold a password, and any user can list processes. So start again without it in the list."""
+    """Any user can list processes, so if an argument contains a password, re-execute without showing it."""
     if hidden := os.environ.pop(_HIDDEN, None):
         import json
 

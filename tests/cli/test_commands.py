@@ -213,7 +213,7 @@ def test_stored_control_characters_are_never_printed_raw(cli, store, notes):
 
 
 @pytest.mark.parametrize("words", [["list"], ["list", "--json"], ["export"], ["status"]])
-def test_a_reader_that_leaves_ends_the_command_quietly(store, words):
+def test_a_closed_pipe_ends_the_command_quietly(store, words):
     store.put(Record(str(number), "amber " * 20) for number in range(200))
     gone, pipe = os.pipe()
     os.close(gone)

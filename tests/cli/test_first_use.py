@@ -1,6 +1,5 @@
-"""What somebody meets who does not know the commands yet."""
+"""Help and error messages for new users."""
 
-import fcntl
 import os
 import pty
 import shutil
@@ -10,12 +9,11 @@ from contextlib import suppress
 import pytest
 
 from perdure._cli.commands import COMMANDS
-from perdure._daemon import paths
 from tests.docs.pages import parsed_commands
 from tests.support.hub import Hub, tiny_model
 
 
-def test_alone_it_says_what_to_do_first_on_one_screen(cli, location):
+def test_no_arguments_shows_first_steps_on_one_screen(cli, location):
     code, out, _ = cli()
     assert code == 0 and len(out.splitlines()) <= 24 and not os.path.exists(location)
     assert set(COMMANDS) <= set(out.split()) and out.index("perdure search") < out.index("Commands:")
@@ -45,12 +43,12 @@ def test_a_commands_help_has_examples_that_parse(cli, name):
         (["--limit", "3", "search", "x"], "go after the command"),
         (["search", "when", "is", "rent", "due"], "goes in quotes"),
         (["remember", "buy", "milk"], "goes in quotes"),
-        (["feedback", "abc"], "OUTCOME is missing: success or failure."),
-        (["list", "--kind", "notes"], "--kind cannot be 'notes'. Choose from "),
-        (["list", "--since"], "--since needs a value: from this date on"),
+        (["feedback", "abc"], "required: OUTCOME"),
+        (["list", "--kind", "notes"], "--kind: invalid choice: 'notes'"),
+        (["list", "--since"], "--since: expected one argument"),
     ],
 )
-def test_a_slip_is_answered_with_what_was_meant(cli, words, advice):
+def test_a_typing_mistake_gets_a_suggestion(cli, words, advice):
     code, out, err = cli(*words)
     assert code and not out and advice in err
 
@@ -58,7 +56,7 @@ def test_a_slip_is_answered_with_what_was_meant(cli, words, advice):
 @pytest.mark.parametrize(
     "words", ["search x", "ask x", "list", "index", "roots", "collections", "agenda", "people"]
 )
-def test_an_empty_store_is_met_with_the_next_step(cli, words):
+def test_an_empty_store_suggests_the_next_step(cli, words):
     code, _, err = cli(*words.split())
     assert code == 0 and "index" in err
 
@@ -68,7 +66,7 @@ def test_an_empty_store_is_named_since_it_may_be_the_wrong_one(cli, location, wo
     assert location in cli(*words.split()).err
 
 
-def test_importing_what_is_no_export_is_answered_briefly_with_the_right_command(cli):
+def test_importing_another_format_suggests_the_right_command(cli):
     code, _, err = cli("import", "-", stdin="BEGIN:VCARD\n" * 50)
     assert code == 1 and len(err.splitlines()) <= 3 and "`perdure index`" in err
 
@@ -78,20 +76,6 @@ def test_the_first_download_shows_on_a_terminal(cli, tmp_path):
     with Hub(tiny_model()) as hub:
         variables = hub.environment | {"PERDURE_MODEL": "acme/tiny", "PERDURE_MODEL_CACHE": str(tmp_path)}
         assert "fetching acme/tiny" in cli.terminal("search", "bee", **variables)
-
-
-def test_removal_ends_with_what_is_left_of_every_store(cli, home):
-    (home / ".perdure").mkdir()
-    (team := home / ".perdure-teams/db-0").mkdir(parents=True)
-    paths.make_run(str(team))
-    cli("setup", "codex")
-    with open(paths.lock(str(team)), "w") as lock:  # As a running daemon holds it.
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        print('{"pid": 7}', file=lock, flush=True)
-        shown = cli.terminal("setup", "--remove")
-    assert shown.index("server removed") < shown.index("What is left")
-    assert f"{home}/.perdure," in shown and f"{home}/.perdure-teams," in shown
-    assert f"`perdure daemon stop --store {team}`" in shown
 
 
 TYPED = {

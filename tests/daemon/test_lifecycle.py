@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import perdure
-from perdure._daemon import client, paths
+from perdure._daemon import client, lifecycle, paths
 from tests.support.daemon import Daemon, eventually
 
 ASKER = """
@@ -17,7 +17,7 @@ ASKER = """
     from perdure._daemon import client, lifecycle
     print("ready")
     sys.stdin.readline()
-    client.start(sys.argv[1], wait=True)
+    lifecycle.start(sys.argv[1], wait=True)
     print(lifecycle.holder(sys.argv[1])["pid"])
 """
 COUNT_STARTS = """
@@ -59,10 +59,10 @@ def test_one_process_is_started_however_many_ask(daemon, spawn, at_startup, home
     assert (home / "starts").read_text() == "x"
 
 
-def test_it_takes_nothing_from_its_starter_and_leaves_with_its_store(daemon, tmp_path):
+def test_it_inherits_no_descriptors_and_exits_when_its_store_is_deleted(daemon, tmp_path):
     (tmp_path / "asyncio.py").write_text("raise SystemExit('imported from the working folder')")
     ours, theirs = os.pipe()
-    code = f"from perdure._daemon import client; client.start({daemon.folder!r})"
+    code = f"from perdure._daemon import lifecycle; lifecycle.start({daemon.folder!r})"
     command = [sys.executable, "-P", "-c", code]
     subprocess.run(command, cwd=tmp_path, pass_fds=[theirs], capture_output=True, check=True, timeout=30)
     os.close(theirs)
@@ -81,14 +81,8 @@ def test_it_takes_nothing_from_its_starter_and_leaves_with_its_store(daemon, tmp
     assert not os.path.exists(daemon.folder)
 
 
-def test_it_starts_on_a_python_built_for_an_old_c_library(daemon, monkeypatch):
-    """As conda-forge's is."""
-
-    def refuse(*_, **__):
-        raise NotImplementedError("posix_spawn: setsid unavailable on this platform")
-
-    monkeypatch.setattr(os, "posix_spawn", refuse)
-    client.start(daemon.folder, wait=True)
+def test_the_daemon_runs_in_its_own_session(daemon):
+    lifecycle.start(daemon.folder, wait=True)
     assert os.getsid(daemon.pid) != os.getsid(0)
 
 
@@ -156,7 +150,7 @@ def test_a_call_gives_a_result_the_daemons_own_error_or_unreachable(location, tm
         os.unlink(paths.socket(daemon.folder))
 
 
-def test_it_exits_when_idle_but_not_under_an_agent(daemon, agent, at_startup):
+def test_it_exits_when_idle_unless_an_agent_is_connected(daemon, agent, at_startup):
     at_startup(
         "import sys\nif 'perdure._server' in sys.orig_argv:\n"
         "    from perdure._server import process\n"
@@ -172,7 +166,7 @@ def test_it_exits_when_idle_but_not_under_an_agent(daemon, agent, at_startup):
     assert "Stopping: idle" in daemon.log
 
 
-def test_it_gives_way_when_the_settings_change(daemon, monkeypatch, tiny_model_folder):
+def test_it_exits_when_the_settings_change(daemon, monkeypatch, tiny_model_folder):
     monkeypatch.delenv("PERDURE_MODEL")
     daemon.start()
     Path(daemon.folder, "config.toml").write_text(f'model = "{tiny_model_folder}"')

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import pytest
 
-from perdure import Notice
 from perdure._daemon.login import Launchd, Systemd
 from tests.support.server import free_port
 
@@ -74,7 +73,7 @@ def test_an_installed_service_keeps_its_port_and_flags_until_it_is_removed(manag
 def test_an_install_that_cannot_work_says_why_and_leaves_nothing(manager, cli, home):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "is taken" in cli.process("daemon", "install", "--port", taken.getsockname()[1]).err
-    assert "stays the same" in cli.process("daemon", "install", "--port", 0).err
+    assert "fixed port" in cli.process("daemon", "install", "--port", 0).err
     assert cli.process("daemon", "start", "--no-auth").code == 2
     manager(*["raise SystemExit('Failed to connect to bus')"] * 2)
     result = cli.process("daemon", "install", "--port", free_port())
@@ -82,20 +81,15 @@ def test_an_install_that_cannot_work_says_why_and_leaves_nothing(manager, cli, h
     assert [path for path in home.rglob("*perdure*") if path.is_file()] == []
 
 
-def test_uninstall_clears_up_even_if_systemd_does_not_answer_and_says_what_is_left(manager, daemon, home):
+def test_uninstall_clears_up_even_if_systemd_does_not_answer(manager, daemon, home):
     service = Systemd(daemon.folder)
     unit = Path(service.path)
     (unit.parent / "default.target.wants").mkdir(parents=True)
     unit.touch()
     (unit.parent / "default.target.wants" / unit.name).symlink_to(unit)
     manager(*["raise SystemExit('Failed to connect to bus')"] * 2)
-    pid = daemon.start().pid
-    with pytest.warns(Notice) as said:
-        assert service.uninstall()
+    assert service.uninstall()
     assert list((home / ".config").iterdir()) == []
-    assert all(
-        left in " ".join(str(one.message) for one in said) for left in (f"process {pid}", daemon.folder)
-    )
 
 
 def test_systemd_accepts_the_unit_with_awkward_paths(tmp_path):

@@ -25,7 +25,7 @@ meaning.Meaning._load = noisy
 """
 
 
-def test_the_official_client_of_either_era_goes_on_after_the_daemon_is_killed(daemon):
+def test_the_official_client_of_either_protocol_version_continues_after_the_daemon_is_killed(daemon):
     server = StdioServerParameters(command=COMMAND[0], args=[*COMMAND[1:], "mcp"], env=dict(os.environ))
 
     async def converse():
@@ -44,7 +44,7 @@ def test_the_official_client_of_either_era_goes_on_after_the_daemon_is_killed(da
     asyncio.run(converse())
 
 
-def test_a_request_that_was_cut_off_is_sent_again_if_that_is_safe(daemon, agent, store):
+def test_a_request_that_was_interrupted_is_sent_again_if_that_is_safe(daemon, agent, store):
     window = agent().greet()
     window.use("remember", text="The key is under the fern.")
     daemon.signal(signal.SIGSTOP)
@@ -62,7 +62,7 @@ def test_a_request_that_was_cut_off_is_sent_again_if_that_is_safe(daemon, agent,
     assert len(window.lines) == 6  # The repeated handshake has no reply of its own.
 
 
-def test_a_daemon_that_is_told_to_stop_finishes_its_writes_and_passes_on_the_rest(daemon, agent, store):
+def test_a_daemon_that_is_logged_at_to_stop_finishes_its_writes_and_passes_on_the_rest(daemon, agent, store):
     window = agent(modern=True).greet()
     pid = daemon.pid
     with store._storage.write():

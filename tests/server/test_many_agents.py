@@ -60,7 +60,7 @@ def test_seven_writers_start_together_on_an_empty_folder(daemon, agent, cli, spa
 def test_the_wal_stays_bounded_under_twenty_windows_and_a_changing_folder(daemon, agent, at_startup, notes):
     at_startup(
         "import sys\nif 'perdure._server' in sys.orig_argv:\n"
-        "    from perdure._server.background import housekeeping\n    housekeeping._UPKEEP_SECONDS = 2\n"
+        "    from perdure._server.background import maintenance\n    maintenance._MAINTENANCE_SECONDS = 2\n"
     )
     windows = [agent() for _ in range(20)]
     for window in windows:
@@ -114,7 +114,7 @@ def test_hooks_go_through_while_the_daemon_is_frozen(daemon, store, tmp_path):
     session = Session(tmp_path / "transcripts", tmp_path)
     daemon.start()
     eventually(lambda: store.status().pending == 0)
-    with store._storage.write():  # So that it does not freeze while it has the turn.
+    with store._storage.write():  # So that it does not freeze while it holds the write lock.
         daemon.signal(signal.SIGSTOP)
     for n, name in enumerate(["Stop", "PreCompact"] * 2):
         answer = session.fire("UserPromptSubmit", prompt="Where is the spare key?")

@@ -1,4 +1,4 @@
-"""A coding agent as perdure meets it: a repository, a growing transcript, and events for the hook."""
+"""A simulated coding agent: a repository, a growing transcript, and events for the hook."""
 
 import json
 import subprocess
@@ -16,7 +16,7 @@ def repository(folder, remote=None):
 
 
 def forbid_daemons(location):
-    """Leave the trace of a daemon that has just failed to start, so that no hook tries for a while."""
+    """Record a failed daemon start, so that no hook starts a daemon for a while."""
     lock = Path(location, "run", "start.lock")
     lock.parent.mkdir(parents=True, exist_ok=True)
     lock.write_text("starting\n")

@@ -62,7 +62,7 @@ class Daemon:
         return processes("perdure._server", self.folder)
 
     def start(self):
-        client.start(self.folder, wait=True)
+        lifecycle.start(self.folder, wait=True)
         return self
 
     def answers(self):
@@ -86,7 +86,7 @@ class Daemon:
 
 
 class Agent:
-    """An MCP client that writes its own lines, to send what the official one would not, when it would not."""
+    """A raw MCP client, for sending messages that the official client would not send."""
 
     def __init__(self, *words, modern=False, **options):
         self.process = subprocess.Popen(

@@ -6,10 +6,9 @@ import threading
 
 import pytest
 
-from perdure._daemon.options import Options
+from perdure._daemon.network import Options
 from perdure._server import auth, http
-from perdure._server.activity import Activity
-from perdure._server.service import Service
+from perdure._server.service import Activity, Service
 from tests.support.household import furnish
 from tests.support.server import Server
 
@@ -24,7 +23,7 @@ def service(location):
 @pytest.fixture
 def served(service):
     token, stop, loop = auth.load_token(service.folder), asyncio.Event(), asyncio.new_event_loop()
-    web = http.WebServer(http.application(service, token, Options(), Activity()), stop, 1)
+    web = http.WebServer(http.build_app(service, token, Options(), Activity()), stop, 1)
     with socket.create_server(("127.0.0.1", 0)) as port:
         server = Server(None, port.getsockname()[1], token)
         thread = threading.Thread(target=loop.run_until_complete, args=[web.serve([port])], daemon=True)

@@ -1,1 +1,1 @@
-"""What coding agents talk to: the MCP server, the hooks, and the setup that registers both."""
+"""Integration with coding agents: the hooks, and the setup that registers them and the MCP server."""

@@ -1,4 +1,4 @@
-"""Turning the hooks' spooled events into stored conversations."""
+"""Stores the conversations that hooks have spooled."""
 
 import os
 import time
@@ -13,24 +13,24 @@ _GRACE_SECONDS = 120
 
 
 def drain(store: Store, *, first: spool.Event | None = None, wait: float | None = None) -> None:
-    """Capture every spooled transcript. While the store is busy the events stay where they are."""
+    """Capture every spooled transcript. If the store is busy, the events stay in the spool."""
     folder = store.folder
-    for file in dict.fromkeys([*([first.file] if first else []), *spool.files(folder)]):
+    for file in dict.fromkeys([*([first.file] if first else []), *spool.list_files(folder)]):
         try:
-            if (event := spool.read(file)) and not _captured(store, event, wait):
+            if (event := spool.read(file)) and not _capture_event(store, event, wait):
                 continue
         except Busy:
             return
         except (InvalidInput, OSError, ValueError, LookupError, TypeError) as error:
             failures.record(folder, "capture", f"A conversation was not captured. {error}")
-            if isinstance(error, OSError) and _is_young(file):
+            if isinstance(error, OSError) and _is_recent(file):
                 continue
         spool.remove(file)
 
 
-def _captured(store: Store, event: spool.Event, wait: float | None) -> bool:
+def _capture_event(store: Store, event: spool.Event, wait: float | None) -> bool:
     if not os.path.isfile(event.transcript) or not os.path.getsize(event.transcript):
-        if _is_young(event.file):
+        if _is_recent(event.file):
             return False
         raise InvalidInput(f"Its transcript {event.transcript} is missing or empty.")
     captured = store.capture.read(event.transcript, event.folder, wait)
@@ -40,7 +40,7 @@ def _captured(store: Store, event: spool.Event, wait: float | None) -> bool:
     return True
 
 
-def _is_young(file: str) -> bool:
+def _is_recent(file: str) -> bool:
     return os.path.exists(file) and time.time() < os.path.getmtime(file) + _GRACE_SECONDS
 
 

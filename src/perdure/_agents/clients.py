@@ -1,10 +1,18 @@
-"""The agents that `perdure setup` knows, and where each keeps its settings on Linux and macOS."""
+"""The agents that `perdure setup` supports, their settings files, and the commands that they are given.
+
+Clients clear the environment, so every path in a command is absolute.
+"""
 
 import os
+import re
+import shlex
 import shutil
 import sys
+import sysconfig
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,31 +32,31 @@ class Client:
     hook_seconds: tuple[tuple[str, int], ...] = ()
     """The events that perdure listens to, each with the time that the client should allow."""
     flat_hooks: bool = False
-    """Whether hooks stand directly under their event, in a file with a version, and not in groups."""
+    """Whether the file has a version and lists hooks directly under their event, without groups."""
 
     def is_installed(self) -> bool:
         return self.folder.is_dir() or bool(self.program and shutil.which(self.program))
 
 
-def known_clients() -> list[Client]:
+def list_clients() -> list[Client]:
     home = Path.home()
-    applications = _folder("XDG_CONFIG_HOME", home / ".config")
+    applications = _resolve_folder("XDG_CONFIG_HOME", home / ".config")
     if sys.platform == "darwin":
         applications = home / "Library/Application Support"
-    claude = _folder("CLAUDE_CONFIG_DIR", home / ".claude")
-    codex = _folder("CODEX_HOME", home / ".codex")
-    gemini = _folder("GEMINI_CLI_HOME", home) / ".gemini"
-    events = _allow(10, "SessionStart", "UserPromptSubmit", "Stop", "PreCompact")
+    claude = _resolve_folder("CLAUDE_CONFIG_DIR", home / ".claude")
+    codex = _resolve_folder("CODEX_HOME", home / ".codex")
+    gemini = _resolve_folder("GEMINI_CLI_HOME", home) / ".gemini"
+    events = _build_timeouts(10, "SessionStart", "UserPromptSubmit", "Stop", "PreCompact")
     return [
         Client(
             "claude-code",
             claude,
             "claude",
-            _folder("CLAUDE_CONFIG_DIR", home) / ".claude.json",
+            _resolve_folder("CLAUDE_CONFIG_DIR", home) / ".claude.json",
             "Start a new Claude Code session.",
             typed=True,
             hooks_file=claude / "settings.json",
-            hook_seconds=events + _allow(10, "SessionEnd"),
+            hook_seconds=events + _build_timeouts(10, "SessionEnd"),
         ),
         Client(
             "claude-desktop",
@@ -65,7 +73,7 @@ def known_clients() -> list[Client]:
             "Start Codex and trust perdure's hooks under /hooks. It skips them until you do.",
             servers_key="mcp_servers",
             hooks_file=codex / "hooks.json",
-            hook_seconds=events + _allow(3, "SessionEnd"),  # The most that Codex grants.
+            hook_seconds=events + _build_timeouts(3, "SessionEnd"),  # Codex's maximum.
         ),
         Client(
             "cursor",
@@ -75,9 +83,9 @@ def known_clients() -> list[Client]:
             "Restart Cursor.",
             comments=True,
             hooks_file=home / ".cursor/hooks.json",
-            hook_seconds=_allow(
+            hook_seconds=_build_timeouts(
                 10, "sessionStart", "stop", "preCompact", "sessionEnd"
-            ),  # A prompt takes no context.
+            ),  # Cursor accepts no context with a prompt.
             flat_hooks=True,
         ),
         Client(
@@ -101,9 +109,51 @@ def known_clients() -> list[Client]:
     ]
 
 
-def _folder(variable: str, default: Path) -> Path:
+def _resolve_folder(variable: str, default: Path) -> Path:
     return Path(os.environ.get(variable) or default).expanduser().absolute()
 
 
-def _allow(seconds: int, *events: str) -> tuple[tuple[str, int], ...]:
+def _build_timeouts(seconds: int, *events: str) -> tuple[tuple[str, int], ...]:
     return tuple((event, seconds) for event in events)
+
+
+_CACHES = {".cache", "Caches", "archive-v0"}  # Where `uvx` and `pipx run` keep their environments.
+_WORD = r"""(?:[^\s'"\\;&|]|'[^']*+'|"[^"]*+"|\\.)++"""
+_STORE = rf"(?: --store[ =]{_WORD})?"
+_HOOK = re.compile(rf"({_WORD})( -m perdure)?{_STORE} hook{_STORE}(?: \|\| true)?")
+
+
+class Launcher(NamedTuple):
+    program: list[str]
+    store: str
+
+    @property
+    def server(self) -> dict[str, object]:
+        return {"command": self.program[0], "args": [*self.program[1:], "--store", self.store, "mcp"]}
+
+    @property
+    def hook(self) -> str:
+        """A hook that exits with 2 erases the user's prompt, and Python exits with 2 on a missing script."""
+        return f"{shlex.join([*self.program, 'hook', '--store', self.store])} || true"
+
+    def is_temporary(self) -> bool:
+        path = Path(self.program[0]).parent.resolve()
+        return path.is_relative_to(Path(tempfile.gettempdir()).resolve()) or bool(_CACHES & set(path.parts))
+
+
+def make_launcher(store: str) -> Launcher:
+    return Launcher(_find_program(), os.path.abspath(os.path.expanduser(store)))
+
+
+def is_own_hook(command: object) -> bool:
+    """Whether a command runs some installation's `perdure hook` and nothing else."""
+    match = _HOOK.fullmatch(command.strip()) if isinstance(command, str) else None
+    return bool(match and (match[2] or os.path.basename(match[1].strip("'\"")) == "perdure"))
+
+
+def _find_program() -> list[str]:
+    """Do not resolve symlinks: `~/.local/bin/perdure` stays valid after a reinstall."""
+    for script in (sys.argv[0], os.path.join(sysconfig.get_path("scripts"), "perdure")):
+        if os.path.basename(script) == "perdure" and (found := shutil.which(script)):
+            return [os.path.abspath(found)]
+    return [sys.executable, "-m", "perdure"]

@@ -1,7 +1,7 @@
-"""`perdure hook`: one event from a coding client in, one answer out, in time, and never a failure.
+"""`perdure hook`: reads one event from a coding client and answers before a deadline. It always exits 0.
 
-Whatever goes wrong is recorded for `perdure status`. Imports wait until they are needed, because the user
-waits for this process at every prompt.
+Errors are recorded for `perdure status`. Imports are lazy, because the user waits for this process at every
+prompt.
 """
 
 import _thread
@@ -18,7 +18,7 @@ from perdure._daemon import client
 # Codex allows the end of a session one second.
 _SECONDS = 0.8
 _DAEMON_SECONDS = 0.45
-# With no daemon running, this process loads the model itself, once, while one starts.
+# If no daemon runs, this process loads the model itself, and starts a daemon for the next call.
 _COLD_SECONDS = 4.0
 # How long a client may stay silent before it has written the whole event.
 _INPUT_SECONDS = 3.0
@@ -35,20 +35,20 @@ _EVENTS = {
 
 def run(argv: list[str]) -> int:
     try:
-        call = _Call(_store_folder(argv))
+        call = _Call(_find_store_folder(argv))
     except InvalidInput as error:  # There is no store to record this in.
         print(f"perdure: {error}", file=sys.stderr)
         return 0
     try:
         call.handle(_read_event())
-    except BaseException as error:  # noqa: BLE001  The outer edge: a prompt must go through whatever happens.
+    except BaseException as error:  # noqa: BLE001  A prompt must go through whatever happens.
         call.failure = str(error) or type(error).__name__
     call.finish()
     return 0
 
 
 def _read_event() -> object:
-    """Read until the event is whole. What has arrived is always read, however slow this process is."""
+    """Read until the event is complete. Data that has arrived is read even if this process is slow."""
     written = bytearray()
     while len(written) < _EVENT_BYTES:
         if not select.select([0], [], [], _INPUT_SECONDS)[0]:
@@ -63,12 +63,12 @@ def _read_event() -> object:
 
 def _parse(written: bytearray) -> object:
     try:
-        return json.loads(written.decode(json.detect_encoding(written), "replace"))
+        return json.loads(written.decode(errors="replace"))
     except (ValueError, RecursionError):
         return None
 
 
-def _store_folder(argv: list[str]) -> str:
+def _find_store_folder(argv: list[str]) -> str:
     words = [
         part for word in argv for part in (word.split("=", 1) if word.startswith("--store=") else [word])
     ]
@@ -81,7 +81,7 @@ class _Call:
         self.failure: str | None = None
         self._folder = folder
         self._deadline = time.monotonic() + _SECONDS
-        self._if_late: str | None = None
+        self._timeout_message: str | None = None
         self._answer: dict[str, object] = {}
         self._needs_daemon = False
         self._spooled = ""
@@ -97,12 +97,14 @@ class _Call:
             self._answer = {"continue": True}  # Cursor takes no context with a prompt.
             return
         roots = event.get("workspace_roots")
-        folder = _text(roots[0] if isinstance(roots, list) and roots else None) or _text(event.get("cwd"))
+        folder = _read_text(roots[0] if isinstance(roots, list) and roots else None) or _read_text(
+            event.get("cwd")
+        )
         folder = folder or os.environ.get("CLAUDE_PROJECT_DIR") or os.getcwd()
         kind = _EVENTS.get(name)
         if kind == _CAPTURE:
             transcript = os.path.expanduser(
-                _text(event.get("agent_transcript_path") or event.get("transcript_path"))
+                _read_text(event.get("agent_transcript_path") or event.get("transcript_path"))
             )
             # A session that ends before anything was said has no transcript, and that is no failure.
             if transcript and (name != "sessionend" or os.path.exists(transcript)):
@@ -112,11 +114,11 @@ class _Call:
             self._answer = {"additional_context": context} if is_cursor else {"hookSpecificOutput": specific}
 
     def _context(self, kind: str, event: dict[str, object], folder: str) -> str:
-        self._if_late = "Recall took too long, so a prompt went on without it."
+        self._timeout_message = "Recall took too long, so a prompt went on without it."
         self._deadline = time.monotonic() + _SECONDS
-        _thread.start_new_thread(self._watch_the_clock, ())
-        prompt = _text(event.get("prompt"))[:_PROMPT_CHARACTERS] if kind == _PROMPT else None
-        session = _text(event.get("session_id") or event.get("conversation_id"))
+        _thread.start_new_thread(self._enforce_deadline, ())
+        prompt = _read_text(event.get("prompt"))[:_PROMPT_CHARACTERS] if kind == _PROMPT else None
+        session = _read_text(event.get("session_id") or event.get("conversation_id"))
         asked = time.monotonic()
         try:
             request = {"prompt": prompt, "folder": folder, "session": session}
@@ -137,9 +139,9 @@ class _Call:
         from perdure._agents import spool
 
         event = spool.add(self._folder, transcript, folder)
-        # Only now may the deadline end the process: the daemon or the next hook finds the event.
+        # The deadline is safe from here on: the daemon or the next hook will find the spooled event.
         self._needs_daemon, self._spooled = True, event.file
-        _thread.start_new_thread(self._watch_the_clock, ())
+        _thread.start_new_thread(self._enforce_deadline, ())
 
         from perdure._agents import capture
         from perdure._store import Store
@@ -147,11 +149,11 @@ class _Call:
         with Store(self._folder) as store:
             capture.drain(store, first=event, wait=_SECONDS / 4)
 
-    def _watch_the_clock(self) -> None:
-        """End the process at the deadline, whatever it is stuck in. The store is built to be killed."""
+    def _enforce_deadline(self) -> None:
+        """End the process at the deadline, even if it is blocked. The store is safe against that."""
         while (left := self._deadline - time.monotonic()) > 0:
             time.sleep(left)
-        self.failure = self.failure or self._if_late
+        self.failure = self.failure or self._timeout_message
         self.finish()
 
     def finish(self) -> None:
@@ -165,13 +167,15 @@ class _Call:
 
                 failures.record(self._folder, "hook", self.failure)
             if self._needs_daemon:
-                client.start(self._folder)
+                from perdure._daemon import lifecycle
+
+                lifecycle.start(self._folder)
             if os.path.exists(self._spooled):
                 client.call(self._folder, "drain", {}, timeout=0.05)
         finally:  # A daemon that does not answer drains the spool by itself, a little later.
             os._exit(0)
 
 
-def _text(value: object) -> str:
-    """A field that should be a string. Half of a surrogate pair, where a client cut a text, is replaced."""
+def _read_text(value: object) -> str:
+    """Read a string field. Replace the lone surrogates that a client leaves when it truncates text."""
     return value.encode(errors="replace").decode() if isinstance(value, str) else ""

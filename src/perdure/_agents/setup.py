@@ -1,26 +1,22 @@
-"""`perdure setup`: give the user's agents the MCP server and the hooks, or take them away again."""
+"""`perdure setup`: add the MCP server and the hooks to the user's agents, or remove them.
+
+Each edit raises ValueError for settings that it cannot parse.
+"""
 
 import warnings
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from perdure._agents import receipts
-from perdure._agents.clients import Client, known_clients
-from perdure._agents.entries import with_hooks, with_server
-from perdure._agents.launcher import Launcher, launcher_for
-from perdure._agents.settings_file import SettingsFile
+from perdure._agents.clients import Client, Launcher, is_own_hook, list_clients, make_launcher
+from perdure._agents.settings import JsonPath, JsonText, SettingsFile, edit_toml_server, read_toml_servers
 from perdure._base.errors import InvalidInput, NotFound, Notice
-from perdure._daemon import leftovers
-from perdure._daemon.login import service_of
 
 Part = Literal["server", "hooks"]
 Action = Literal["added", "updated", "removed", "unchanged", "refused"]
-_Edit = Callable[[str, Client, Launcher | None, list[str]], str]
+_Edit = Callable[[str, Client, Launcher | None], str]
 
 _ALIASES = {"claude": "claude-code", "code": "vscode", "vs-code": "vscode", "gemini-cli": "gemini"}
-_THE_FILE = "(file)"
 
 
 class Change(NamedTuple):
@@ -31,32 +27,27 @@ class Change(NamedTuple):
     path: str
     action: Action
     message: str = ""
-    """Why it was refused, or on a client's last change what the user does next."""
+    """Why it was refused or, on a client's last change, the user's next step."""
 
 
 def setup(clients: Sequence[str], *, store: str, dry_run: bool = False, remove: bool = False) -> list[Change]:
-    """Set up the clients named, or else every one that is installed. A refused file stops no other."""
-    chosen = _chosen(clients, remove)
-    launcher = None if remove else launcher_for(store)
+    """Set up the named clients, or all installed ones. If one file is refused, the others still change."""
+    chosen = _select_clients(clients, remove)
+    launcher = None if remove else make_launcher(store)
     if launcher:
-        _warn_about(launcher)
-    missing = receipts.missing_folders(file for client in chosen for file in _files(client).values())
-    changes = [change for client in chosen for change in _set_up(client, launcher, dry_run)]
-    if not dry_run:
-        with suppress(OSError, ValueError):  # Without the note, only some empty folders stay behind.
-            receipts.note_folders(missing)
-        if remove:
-            _finish_removal(store)
-    return changes
+        _warn_if_temporary(launcher)
+    return [change for client in chosen for change in _set_up(client, launcher, dry_run)]
 
 
-def _files(client: Client) -> dict[Part, Path]:
+def _list_files(client: Client) -> dict[Part, Path]:
     files: dict[Part, Path | None] = {"server": client.servers_file, "hooks": client.hooks_file}
     return {part: path for part, path in files.items() if path}
 
 
 def _set_up(client: Client, launcher: Launcher | None, dry_run: bool) -> list[Change]:
-    planned = [Change(client.name, part, str(path), "unchanged") for part, path in _files(client).items()]
+    planned = [
+        Change(client.name, part, str(path), "unchanged") for part, path in _list_files(client).items()
+    ]
     changes = [_attempt(change, client, launcher, dry_run) for change in planned]
     if made := [n for n, change in enumerate(changes) if change.action not in ("unchanged", "refused")]:
         next_step = client.next_step if launcher else "Restart it to finish."
@@ -64,29 +55,8 @@ def _set_up(client: Client, launcher: Launcher | None, dry_run: bool) -> list[Ch
     return changes
 
 
-def _finish_removal(store: str) -> None:
-    """Once no client has perdure, clear away what setup made for itself and say what else there is."""
-    still = [
-        client.name
-        for client in known_clients()
-        if any(change.action == "removed" for change in _set_up(client, None, dry_run=True))
-    ]
-    if still:
-        message = f"What is left: perdure's entries for {', '.join(still)}."
-        warnings.warn(message, Notice, stacklevel=3)
-        return
-    with suppress(OSError, ValueError):
-        receipts.remove_folders()
-    services = [
-        f"the service that starts at login. `perdure daemon uninstall{option}` removes it."
-        for folder, option in leftovers.stores(store).items()
-        if service_of(folder).is_installed
-    ]
-    leftovers.tell(store, *services)
-
-
-def _chosen(names: Sequence[str], remove: bool) -> list[Client]:
-    known = {client.name: client for client in known_clients()}
+def _select_clients(names: Sequence[str], remove: bool) -> list[Client]:
+    known = {client.name: client for client in list_clients()}
     choices = ", ".join(known)
     if not names:
         found = [client for client in known.values() if client.is_installed() or client.servers_file.exists()]
@@ -95,15 +65,15 @@ def _chosen(names: Sequence[str], remove: bool) -> list[Client]:
         return found
     chosen = {}
     for name in names:
-        spelt = "-".join(name.lower().replace("_", " ").split())
-        if not (client := known.get(_ALIASES.get(spelt, spelt))):
+        spelled = "-".join(name.lower().replace("_", " ").split())
+        if not (client := known.get(_ALIASES.get(spelled, spelled))):
             raise InvalidInput(f"There is no client named {name!r}. Choose from {choices}.")
         chosen[client.name] = client
     return list(chosen.values())
 
 
-def _warn_about(launcher: Launcher) -> None:
-    if launcher.is_throw_away():
+def _warn_if_temporary(launcher: Launcher) -> None:
+    if launcher.is_temporary():
         message = (
             f"{launcher.program[0]} is in a temporary folder or a cache, and agents will lose perdure when "
             "that is cleared. Install it with `uv tool install` or `pipx install`, and run setup again."
@@ -112,38 +82,126 @@ def _warn_about(launcher: Launcher) -> None:
 
 
 def _attempt(change: Change, client: Client, launcher: Launcher | None, dry_run: bool) -> Change:
-    edit = with_server if change.part == "server" else with_hooks
+    edit = edit_server if change.part == "server" else edit_hooks
     try:
         return change._replace(action=_apply(Path(change.path), edit, client, launcher, dry_run))
     except (ValueError, OSError, RecursionError) as error:
         reason = getattr(error, "strerror", None) or error
-        message = f"{change.path} was left as it is: {reason}. Put that right and run setup again."
+        message = f"{change.path} was left as it is: {reason}. Fix that and run setup again."
         return change._replace(action="refused", message=message)
 
 
 def _apply(path: Path, edit: _Edit, client: Client, launcher: Launcher | None, dry_run: bool) -> Action:
-    file, receipt = SettingsFile(path), receipts.of(path)
-    keep = receipt.text.split()
-    if (text := edit(file.text, client, launcher, keep)) == file.text:
-        if not launcher and not dry_run:
-            receipt.delete()
+    file = SettingsFile(path)
+    if (text := edit(file.text, client, launcher)) == file.text:
         return "unchanged"
     file.check_writable()
-    if launcher and file.existed and _is_blank(file.text):
-        keep.append(_THE_FILE)
     if not dry_run:
-        if launcher and keep:
-            receipt.replace("\n".join(sorted(set(keep))))
-        if _is_blank(text) and _THE_FILE not in keep and not path.is_symlink():
+        if _is_blank(text) and not path.is_symlink():
             file.delete()
         else:
             file.replace(text)
-        if not launcher:
-            receipt.delete()
     if not launcher:
         return "removed"
-    return "added" if edit(file.text, client, None, []) == file.text else "updated"
+    return "added" if edit(file.text, client, None) == file.text else "updated"
 
 
 def _is_blank(text: str) -> bool:
     return "".join(text.split()) in ("", "{}")
+
+
+_NAME = "perdure"
+
+
+def edit_server(text: str, client: Client, launcher: Launcher | None) -> str:
+    """Register the MCP server. With no launcher, remove it and any container that this leaves empty."""
+    key = client.servers_key
+    if client.servers_file.suffix == ".toml":
+        old = read_toml_servers(text, key).get(_NAME)
+        return edit_toml_server(text, key, _NAME, _build_server_entry(old, client, launcher))
+    settings = JsonText(text, comments=client.comments)
+    old = _expect(settings, [key], dict).get(_NAME)
+    if (new := _build_server_entry(old, client, launcher)) == old:
+        return text
+    if new is None:
+        _delete(settings, [key, _NAME])
+    elif isinstance(old, dict):
+        for field, value in new.items():
+            settings.set([key, _NAME, field], value)
+    else:
+        settings.set([key, _NAME], new)
+    return settings.text
+
+
+def _build_server_entry(old: Any, client: Client, launcher: Launcher | None) -> Any:
+    """Keep the fields that the user added, such as `env`, when the command changes."""
+    if old and not (isinstance(old, dict) and "command" in old):
+        if launcher:
+            raise ValueError(f"it has a server named {_NAME} that setup did not write")
+        return old
+    if not launcher:
+        return None
+    return ({"type": "stdio"} if client.typed else {}) | (old or {}) | launcher.server
+
+
+def edit_hooks(text: str, client: Client, launcher: Launcher | None) -> str:
+    """Like `with_server`. An outdated hook is updated in place, because Codex trusts hooks by position."""
+    settings = JsonText(text, comments=client.comments)
+    unedited = settings.text
+    wanted = dict(client.hook_seconds) if launcher else {}
+    for event in [*_expect(settings, ["hooks"], dict) | wanted]:
+        own = list(_find_own_hooks(settings, event))
+        for path in reversed(own[1:] if event in wanted else own):
+            _delete(settings, path)
+        if not launcher or event not in wanted:
+            continue
+        if own:
+            settings.set([*own[0], "command"], launcher.hook)
+            continue
+        hook: dict[str, Any] = {"command": launcher.hook, "timeout": wanted[event]}
+        if not client.flat_hooks:
+            hook = {"hooks": [{"type": "command"} | hook]}
+        elif settings.get(["version"]) is None:
+            settings.set(["version"], 1)
+        settings.set(["hooks", event, len(_expect(settings, ["hooks", event], list))], hook)
+    if settings.text == unedited:
+        return text
+    if client.flat_hooks and settings.get([]) == {"version": 1}:
+        settings.delete(["version"])
+    return settings.text
+
+
+def _find_own_hooks(settings: JsonText, event: str) -> Iterator[JsonPath]:
+    """Yield the JSON paths of perdure's hooks for an event."""
+    entries = settings.get(["hooks", event])
+    for position, entry in enumerate(entries if isinstance(entries, list) else []):
+        match entry:
+            case {"command": command} if is_own_hook(command):
+                yield ["hooks", event, position]
+            case {"hooks": list(group)}:
+                for inner, hook in enumerate(group):
+                    if isinstance(hook, dict) and is_own_hook(hook.get("command")):
+                        yield ["hooks", event, position, "hooks", inner]
+
+
+def _expect(settings: JsonText, path: list[str], shape: type) -> Any:
+    if not isinstance(settings.get([]), dict):
+        raise ValueError("it is not a JSON object")
+    value = settings.get(path)
+    if not isinstance(value, shape) and value is not None:
+        raise ValueError(f"`{_format_path(path)}` is not {'a list' if shape is list else 'an object'}")
+    return value or shape()
+
+
+def _delete(settings: JsonText, path: JsonPath) -> None:
+    """Delete a value, and the containers that held nothing else."""
+    while len(path) > 1:
+        is_group = len(path) == 4  # Its matcher means nothing without its hooks.
+        if len(settings.get(path[:-1])) > 1 and not is_group:
+            break
+        path = path[:-1]
+    settings.delete(path)
+
+
+def _format_path(path: JsonPath) -> str:
+    return ".".join(map(str, path))

@@ -1,4 +1,4 @@
-"""Captures that are asked for but not yet written: a small file for each transcript, holding no text."""
+"""Pending captures: one small file for each transcript. It holds paths, and no conversation text."""
 
 import hashlib
 import json
@@ -16,24 +16,24 @@ class Event(NamedTuple):
 
 
 def add(store: str, transcript: str, folder: str) -> Event:
-    for level in (store, _spool(store)):
+    for level in (store, _get_folder(store)):
         os.makedirs(level, 0o700, exist_ok=True)
     name = hashlib.sha256(os.fsencode(transcript)).hexdigest()[:32]
-    event = Event(os.path.join(_spool(store), f"{name}.json"), transcript, folder)
+    event = Event(os.path.join(_get_folder(store), f"{name}.json"), transcript, folder)
     with atomic_write(event.file) as file:
         file.write(json.dumps({"transcript": transcript, "folder": folder}).encode())
     return event
 
 
-def files(store: str) -> list[str]:
+def list_files(store: str) -> list[str]:
     try:
-        return [entry.path for entry in os.scandir(_spool(store)) if entry.name.endswith(".json")]
+        return [entry.path for entry in os.scandir(_get_folder(store)) if entry.name.endswith(".json")]
     except FileNotFoundError:
         return []
 
 
 def read(file: str) -> Event | None:
-    """None if another process has dealt with it."""
+    """Return None if another process has already handled the event."""
     try:
         with open(file, "rb") as opened:
             written = json.load(opened)
@@ -47,5 +47,5 @@ def remove(file: str) -> None:
         os.unlink(file)
 
 
-def _spool(store: str) -> str:
+def _get_folder(store: str) -> str:
     return os.path.join(store, "spool")

@@ -10,12 +10,12 @@ from perdure._cli import options, output
 
 
 def setup_arguments(parser: ArgumentParser) -> None:
-    from perdure._agents.clients import known_clients
+    from perdure._agents.clients import list_clients
 
-    names = ", ".join(client.name for client in known_clients())
+    names = ", ".join(client.name for client in list_clients())
     parser.add_argument("clients", nargs="*", metavar="CLIENT", help=f"{names} (default: those installed)")
-    parser.add_argument("--dry-run", action="store_true", help="say what would change, and change nothing")
-    parser.add_argument("--remove", action="store_true", help="take perdure out of their settings again")
+    parser.add_argument("--dry-run", action="store_true", help="show what would change, without changing it")
+    parser.add_argument("--remove", action="store_true", help="remove perdure from their settings")
     parser.epilog = """\
 examples:
   perdure setup --dry-run
@@ -37,7 +37,7 @@ def setup_command(arguments: Namespace) -> int:
         if not arguments.json:
             print(
                 f"{change.client}: {change.part} {would}{change.action}",
-                output.styled(change.path, "faint"),
+                output.colorize(change.path, "faint"),
                 sep="  ",
             )
         if change.action == "refused":
@@ -75,7 +75,7 @@ def capture_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("action", nargs="?", choices=actions, default="status", metavar="ACTION", help=help)
     parser.add_argument("project", nargs="?", metavar="PROJECT", help="its folder or name (default: .)")
     parser.epilog = """\
-What is said while capture is paused or off is not captured later either.
+Messages sent while capture is paused or off are never captured, even later.
 
 examples:
   perdure capture
@@ -89,10 +89,12 @@ def capture_command(arguments: Namespace) -> None:
 
     for_project = arguments.action in ("on", "off")
     if arguments.project and not for_project:
-        raise InvalidInput(f"`capture {arguments.action}` is for every project. `off` and `on` take one.")
+        raise InvalidInput(
+            f"`capture {arguments.action}` applies to all projects. For one, use `off` or `on`."
+        )
     with Store(arguments.store) as store:
         if arguments.action != "status":
-            project = options.project(arguments.project or ".") if for_project else None
+            project = options.resolve_project(arguments.project or ".") if for_project else None
             capture.switch(store, arguments.action in ("on", "resume"), project)
         settings = store.capture.read_settings()
     if arguments.json:
@@ -105,4 +107,4 @@ def capture_command(arguments: Namespace) -> None:
     else:
         output.say("Capture is on.")
     for project in settings.off:
-        output.say(f"It is off for {output.one_line(project)}")
+        output.say(f"It is off for {output.escape_line(project)}")

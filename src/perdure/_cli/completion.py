@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from perdure._agents.clients import known_clients
+from perdure._agents.clients import list_clients
 from perdure._base import trust
 from perdure._cli import output, parsing
 from perdure._core.privacy import PERSONAL
@@ -26,9 +26,9 @@ def completion_command(arguments: Namespace) -> None:
     import shtab
 
     top, commands = parsing.everything()
-    # Offered by the shell, though their parsers accept other words too.
+    # The shell suggests these values, although the parser accepts others too.
     usual = {
-        "clients": [client.name for client in known_clients()],
+        "clients": [client.name for client in list_clients()],
         "subjects": list(PERSONAL.values()),
         "type": list(trust.TYPES),
     }

@@ -9,7 +9,7 @@ import perdure
 from perdure._cli import options, output
 from perdure._core.reports import SkippedFile
 
-_NAMED_FOR_A_REASON = 3
+_PATHS_PER_REASON = 3
 _NO_ROOTS = "No folder is indexed yet. Add one with `perdure index FOLDER`."
 
 
@@ -20,10 +20,10 @@ def index_arguments(parser: ArgumentParser) -> None:
     options.add_collection(parser, "the collection to keep them in")
     options.add_no_embed(parser)
     parser.add_argument(
-        "--rebuild", action="store_true", help="also remake all passages, indexes and vectors"
+        "--rebuild", action="store_true", help="also rebuild all passages, indexes and vectors"
     )
     parser.epilog = """\
-It is safe to interrupt: the next run goes on from there.
+It is safe to interrupt: the next run continues where this one stopped.
 
 examples:
   perdure index ~/notes ~/src/app
@@ -52,7 +52,7 @@ def index_command(arguments: Namespace) -> None:
         output.say(str(report))
         if arguments.no_embed:  # Otherwise a warning has said why some are pending.
             sys.stdout.flush()
-            output.pending(report.pending)
+            output.note_pending(report.pending)
     else:
         output.note(_NO_ROOTS if arguments.no_embed or report.pending else f"Nothing is pending. {_NO_ROOTS}")
 
@@ -60,11 +60,11 @@ def index_command(arguments: Namespace) -> None:
 def _note_skipped(skipped: list[SkippedFile]) -> None:
     by_reason = defaultdict(list)
     for path, reason in skipped:
-        by_reason[reason].append(output.place(path))
+        by_reason[reason].append(output.format_path(path))
     for reason, paths in by_reason.items():
-        rest = len(paths) - _NAMED_FOR_A_REASON
+        rest = len(paths) - _PATHS_PER_REASON
         more = f" and {rest:,} more (--json lists all)" if rest > 0 else ""
-        output.note(f"Skipped {', '.join(paths[:_NAMED_FOR_A_REASON])}{more}: {reason}")
+        output.note(f"Skipped {', '.join(paths[:_PATHS_PER_REASON])}{more}: {reason}")
 
 
 def roots_arguments(parser: ArgumentParser) -> None:
@@ -85,13 +85,14 @@ def roots_command(arguments: Namespace) -> None:
         output.json({"roots": roots, "removed": removed})
     elif arguments.remove is not None:
         output.say(
-            f"Removed {output.counted(removed, 'file')} from the store. The files themselves are untouched."
+            f"Removed {output.format_count(removed, 'file')} from the store. "
+            "The files themselves are untouched."
         )
     elif not roots:
         output.note(_NO_ROOTS)
     else:
         for root in roots:
-            about = output.counted(root.files, "file")
+            about = output.format_count(root.files, "file")
             about += "" if root.collection == "default" else f", in {root.collection}"
             about += "" if root.available else ", unavailable"
-            print(output.styled(root.path, "place"), output.styled(about, "faint"), sep="  ")
+            print(output.colorize(root.path, "path"), output.colorize(about, "faint"), sep="  ")

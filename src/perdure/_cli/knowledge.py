@@ -19,12 +19,12 @@ if TYPE_CHECKING:
 
 def ask_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "question", nargs="+", metavar="QUESTION", help="in plain words; dates in it steer the search"
+        "question", nargs="+", metavar="QUESTION", help="in plain words; dates in it guide the search"
     )
     parser.add_argument(
         "--conversation",
         metavar="NAME",
-        help="keep the exchange under this name, and follow on from its last",
+        help="continue the conversation with this name, or start it",
     )
     options.add_filters(parser)
     parser.epilog = """\
@@ -40,21 +40,21 @@ def ask_command(arguments: Namespace) -> None:
     scope = {"collection": arguments.collection, "conversation": arguments.conversation}
     with Store(arguments.store) as store:
         if arguments.json:
-            answer = store.ask(question, **scope, **options.filters(arguments))
+            answer = store.ask(question, **scope, **options.parse_filters(arguments))
             _warn(answer.notices)
             output.json(answer)
         else:
-            steps = store.ask_in_steps(question, **scope, **options.filters(arguments))
-            _show_answer(steps if sys.stdout.isatty() else _drop_void_text(steps))
+            steps = store.ask_in_steps(question, **scope, **options.parse_filters(arguments))
+            _show_answer(steps if sys.stdout.isatty() else _keep_final_answer(steps))
             if not store.count():
-                output.empty(store.location)
+                output.note_empty_store(store.location)
 
 
-def _drop_void_text(steps: "Iterable[Step]") -> "list[Step]":
-    """A pipe gets only the final answer, and no text that a later step takes back."""
-    from perdure._ext.answers.asking import Text, finished
+def _keep_final_answer(steps: "Iterable[Step]") -> "list[Step]":
+    """Send only the final answer to a pipe, because a later step can replace earlier text."""
+    from perdure._ext.answers.asking import Text
 
-    answer = finished(steps)
+    [answer] = [step for step in steps if isinstance(step, perdure.Answer)]
     return [Text(answer.answer), answer]
 
 
@@ -65,15 +65,15 @@ def _show_answer(steps: "Iterable[Step]") -> None:
     for step in steps:
         if isinstance(step, Text):
             has_begun = True
-            print(output.visible(step.text), end="", flush=True)
+            print(output.escape(step.text), end="", flush=True)
         elif isinstance(step, Failed):
             print(" […]\n\n" if has_begun else "", end="", flush=True)
             output.note(said := step.message)
         elif isinstance(step, perdure.Answer):
             print("\n" if step.sources else "")
             for number, hit in enumerate(step.sources, 1):
-                place = _place(hit.id, hit.kind, hit.source, hit.lines[0] if hit.lines else 1)
-                print(f"[{number}] {place}  {output.styled(hit.title or '', 'faint')}".rstrip())
+                location = _format_location(hit.id, hit.kind, hit.source, hit.lines[0] if hit.lines else 1)
+                print(f"[{number}] {location}  {output.colorize(hit.title or '', 'faint')}".rstrip())
             _warn(notice for notice in step.notices if notice != said)
 
 
@@ -87,7 +87,7 @@ def agenda_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--calendar", default="", metavar="NAME", help="only this calendar")
     parser.add_argument("--limit", type=int, metavar="N", help="only the first N")
     parser.epilog = """\
-Without --since, the events that are under way are listed too.
+Without --since, events in progress are listed too.
 
 examples:
   perdure agenda
@@ -110,10 +110,13 @@ def agenda_command(arguments: Namespace) -> None:
         elif events := agenda.events:
             for number, (day, same) in enumerate(groupby(events, key=lambda event: event.start.date())):
                 print(
-                    "\n" if number else "", output.styled(f"{day:%A} {day.day} {day:%B %Y}", "place"), sep=""
+                    "\n" if number else "",
+                    output.colorize(f"{day:%A} {day.day} {day:%B %Y}", "path"),
+                    sep="",
                 )
                 for event in same:
-                    print(f"  {output.styled(f'{_hours(event):<11}', 'number')}  {_what(event)}")
+                    hours = output.colorize(f"{_format_hours(event):<11}", "number")
+                    print(f"  {hours}  {_format_event(event)}")
         elif store.count(kind="event"):
             kind = "such " if arguments.query or arguments.attendee or arguments.calendar else ""
             output.note(f"No {kind}event starts from {agenda.since:%Y-%m-%d} until {agenda.until:%Y-%m-%d}.")
@@ -122,13 +125,13 @@ def agenda_command(arguments: Namespace) -> None:
     _warn(agenda.notices)
 
 
-def _hours(event: Event) -> str:
+def _format_hours(event: Event) -> str:
     if event.all_day:
         return "all day"
     return f"{event.start:%H:%M}" + (f"-{event.end:%H:%M}" if event.end > event.start else "")
 
 
-def _what(event: Event) -> str:
+def _format_event(event: Event) -> str:
     last = max(event.start, event.end - timedelta(seconds=1))
     names = [one.rpartition(" <")[0] or one for one in event.attendees]
     details = [
@@ -136,15 +139,15 @@ def _what(event: Event) -> str:
         event.location,
         names and f"with {', '.join(names[:4])}" + (f" and {len(names) - 4} more" if len(names) > 4 else ""),
     ]
-    faint = output.styled(" · ".join(str(one) for one in details if one), "faint")
-    return f"{output.one_line(event.title)}  {faint}".rstrip()
+    faint = output.colorize(" · ".join(str(one) for one in details if one), "faint")
+    return f"{output.escape_line(event.title)}  {faint}".rstrip()
 
 
 def people_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("query", nargs="*", metavar="QUERY", help="part of a name, a nickname or an email")
     parser.add_argument("--limit", type=int, default=50, metavar="N", help="how many people (default: 50)")
     parser.epilog = """\
-Those whom you met last come first.
+The people you met most recently come first.
 
 examples:
   perdure people
@@ -160,7 +163,7 @@ def people_command(arguments: Namespace) -> None:
     for person in people:
         met = f"last met {person.last_seen:%Y-%m-%d}" if person.last_seen else None
         about = " · ".join(filter(None, [*person.emails[:1], person.company, met]))
-        print(f"{output.one_line(person.name)}  {output.styled(about, 'faint')}".rstrip())
+        print(f"{output.escape_line(person.name)}  {output.colorize(about, 'faint')}".rstrip())
     if not people:
         _warn(["Nobody was found. People come from indexed address books (.vcf, .csv) and calendars (.ics)."])
     elif len(people) == arguments.limit:
@@ -182,7 +185,7 @@ def brief_command(arguments: Namespace) -> None:
         output.json(briefing)
         return
     person = briefing.person
-    print(output.styled(person.name, "match"))
+    print(output.colorize(person.name, "match"))
     facts = {
         "Works as" if person.position else "Works at": [
             " at ".join(filter(None, [person.position, person.company]))
@@ -191,38 +194,40 @@ def brief_command(arguments: Namespace) -> None:
         "Email": person.emails,
         "Phone": person.phones,
         "Birthday": [person.birthday or ""],
-        "From": [output.place(source) for source in person.sources] or ["no card or invitation"],
+        "From": [output.format_path(source) for source in person.sources] or ["no card or invitation"],
     }
     for label, values in facts.items():
         if any(values):
-            print(f"  {label:<9} {output.one_line(', '.join(values))}")
+            print(f"  {label:<9} {output.escape_line(', '.join(values))}")
     sections = {
-        "Next meetings": map(_meeting, briefing.next_meetings),
-        "Last meetings": map(_meeting, briefing.last_meetings),
-        "Open tasks": map(_mention, briefing.tasks),
-        "Recent notes": map(_mention, briefing.notes),
+        "Next meetings": map(_format_meeting, briefing.next_meetings),
+        "Last meetings": map(_format_meeting, briefing.last_meetings),
+        "Open tasks": map(_format_mention, briefing.tasks),
+        "Recent notes": map(_format_mention, briefing.notes),
     }
     for title, lines in sections.items():
         if text := "\n  ".join(lines):
             print(f"\n{title}\n  {text}")
 
 
-def _meeting(event: Event) -> str:
-    when = output.styled(f"{event.start:%Y-%m-%d} {_hours(event):<11}", "number")
-    return f"{when}  {output.one_line(event.title)}  {_place(event.id, 'event', event.source, 1)}"
+def _format_meeting(event: Event) -> str:
+    when = output.colorize(f"{event.start:%Y-%m-%d} {_format_hours(event):<11}", "number")
+    return (
+        f"{when}  {output.escape_line(event.title)}  {_format_location(event.id, 'event', event.source, 1)}"
+    )
 
 
-def _mention(mention: "Mention") -> str:
-    when = output.styled(f"{mention.date.astimezone():%Y-%m-%d}", "number")
-    place = _place(mention.id, mention.kind, mention.source, mention.line)
-    return f"{when}  {output.one_line(mention.text)}  {place}"
+def _format_mention(mention: "Mention") -> str:
+    when = output.colorize(f"{mention.date.astimezone():%Y-%m-%d}", "number")
+    location = _format_location(mention.id, mention.kind, mention.source, mention.line)
+    return f"{when}  {output.escape_line(mention.text)}  {location}"
 
 
-def _place(id: str, kind: str, source: str | None, line: int) -> str:
-    """A file and its line; an event's or a card's file; or else the id that `perdure get` takes."""
-    if not source or source not in id:  # In a team's store, a machine's name stands before the path.
-        return output.styled(f"{kind} {id}", "place")
-    return output.styled(output.place(source) + (f":{line}" if id.endswith(source) else ""), "place")
+def _format_location(id: str, kind: str, source: str | None, line: int) -> str:
+    """Return a file and line, the file of an event or contact, or else the id for `perdure get`."""
+    if not source or source not in id:  # In a team's store, the machine's name precedes the path.
+        return output.colorize(f"{kind} {id}", "path")
+    return output.colorize(output.format_path(source) + (f":{line}" if id.endswith(source) else ""), "path")
 
 
 def _warn(notices: Iterable[str]) -> None:

@@ -1,4 +1,4 @@
-"""The outer edge, where errors become sentences and exit codes."""
+"""Runs a command, and turns errors into messages and exit codes."""
 
 import io
 import os
@@ -19,7 +19,7 @@ def run(argv: Sequence[str]) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    signal.signal(signal.SIGTERM, _terminated)
+    signal.signal(signal.SIGTERM, _on_sigterm)
     warnings.simplefilter("always", perdure.Notice)
     warnings.showwarning = lambda message, *_, **__: output.note(str(message))
     wants_json = "--json" in argv[: argv.index("--") if "--" in argv else None]
@@ -30,32 +30,34 @@ def run(argv: Sequence[str]) -> int:
         return code
     except perdure.Error as error:
         if isinstance(error.__cause__, BrokenPipeError):
-            return _reader_left()
-        return _failed(str(error), 2 if isinstance(error, perdure.InvalidInput) else 1, wants_json)
+            return _silence_stdout()
+        return _report_error(str(error), 2 if isinstance(error, perdure.InvalidInput) else 1, wants_json)
     except KeyboardInterrupt as interrupt:
         number = signal.SIGTERM if interrupt.args else signal.SIGINT
-        return _failed(
-            "Interrupted. What was finished is kept; run it again to go on.", 128 + number, wants_json
+        return _report_error(
+            "Interrupted. Finished work is saved. Run the command again to continue.",
+            128 + number,
+            wants_json,
         )
     except BrokenPipeError:
-        return _reader_left()
-    except OSError as error:  # The store explains its own, so this one is from the output or a named file.
-        _reader_left()
-        return _failed(f"{error.filename or 'The output'} cannot be used: {error.strerror}.", 1, False)
+        return _silence_stdout()
+    except OSError as error:  # The store translates its own, so this is from the output or a file.
+        _silence_stdout()
+        return _report_error(f"{error.filename or 'The output'} cannot be used: {error.strerror}.", 1, False)
 
 
-def _terminated(number: int, _frame: object) -> NoReturn:
+def _on_sigterm(number: int, _frame: object) -> NoReturn:
     raise KeyboardInterrupt(number)
 
 
-def _failed(message: str, code: int, wants_json: bool) -> int:
+def _report_error(message: str, code: int, wants_json: bool) -> int:
     output.note(message)
     if wants_json:
         output.json({"error": message})
     return code
 
 
-def _reader_left() -> int:
-    """End quietly, as in `perdure list | head`. Python would complain when it flushes at exit."""
+def _silence_stdout() -> int:
+    """Exit quietly, as in `perdure list | head`. Otherwise Python reports an error when it flushes."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 128 + signal.SIGPIPE

@@ -9,7 +9,7 @@ from perdure._base.serialization import to_json
 from perdure._cli import options, output
 from perdure._store import Store
 
-_ID = "a memory's id, or the start of it"
+_ID = "a memory's id, or a prefix of it"
 
 
 def remember_arguments(parser: ArgumentParser) -> None:
@@ -22,7 +22,7 @@ def remember_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--type", metavar="T", help=f"{', '.join(trust.TYPES)} (default: fact)")
     parser.add_argument("--importance", type=float, metavar="X", help="from 0 to 1 (default: 0.5)")
     parser.add_argument(
-        "--project", metavar="PROJECT", help="for this project alone, like . (default: global)"
+        "--project", metavar="PROJECT", help="for this project only, like . (default: global)"
     )
     parser.add_argument("--supersedes", action="append", metavar="ID", help="a memory that it replaces")
     parser.add_argument("--golden", action="store_true", help="a rule that every session starts with")
@@ -33,7 +33,7 @@ examples:
 
 
 def remember_command(arguments: Namespace) -> None:
-    text = _standard_input() if arguments.text == "-" else arguments.text
+    text = _read_stdin() if arguments.text == "-" else arguments.text
     with Store(arguments.store) as store:
         memory = store.remember(
             text,
@@ -41,10 +41,10 @@ def remember_command(arguments: Namespace) -> None:
             id=arguments.id and store.expand_generated_id(arguments.id, arguments.collection),
             collection=arguments.collection,
             title=arguments.title,
-            metadata=options.json_object(arguments.metadata, "--metadata"),
+            metadata=options.parse_json_object(arguments.metadata, "--metadata"),
             type=arguments.type,
             importance=arguments.importance,
-            project=options.project(arguments.project),
+            project=options.resolve_project(arguments.project),
             golden=arguments.golden,
             supersedes=[store.expand_id(one, arguments.collection) for one in arguments.supersedes or ()],
         )
@@ -55,16 +55,16 @@ def remember_command(arguments: Namespace) -> None:
     output.say(f"Remembered {memory.id}")
     for hit in similar:
         output.note(
-            f"It is close to {hit.id}: {output.summary(hit.text)!r}. If it replaces that one, run "
+            f"It is close to {hit.id}: {output.summarize(hit.text)!r}. If it replaces that one, run "
             f"`perdure relate {memory.id} supersedes {hit.id}`."
         )
 
 
-def _standard_input() -> str:
+def _read_stdin() -> str:
     from perdure._base.decoding import decode
     from perdure._ingest.readers.document import Unreadable
 
-    output.say_if_waiting()
+    output.note_if_reading_keyboard()
     most = 4 * limits.TEXT_CHARACTERS
     data = sys.stdin.buffer.read(most + 1)
     if len(data) > most:
@@ -100,7 +100,7 @@ def feedback_command(arguments: Namespace) -> None:
         )
     _report(arguments, memory, f"The confidence of {memory.id} is now {memory.confidence:.2f}.")
     if trust.is_nominated(memory):
-        output.note(f"It has proved itself. `perdure approve {memory.id} --golden` makes it a golden rule.")
+        output.note(f"It has been reliable. `perdure approve {memory.id} --golden` makes it a golden rule.")
 
 
 def relate_arguments(parser: ArgumentParser) -> None:
@@ -108,8 +108,8 @@ def relate_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "relation", choices=trust.RELATIONS, metavar="RELATION", help=", ".join(trust.RELATIONS)
     )
-    parser.add_argument("target", metavar="TARGET", help="the other memory's id, or the start of it")
-    parser.add_argument("--remove", action="store_true", help="take the relation back")
+    parser.add_argument("target", metavar="TARGET", help="the other memory's id, or a prefix of it")
+    parser.add_argument("--remove", action="store_true", help="remove the relation")
     options.add_collection(parser)
     parser.epilog = """\
 A superseded memory is kept, but search and hooks leave it out.
@@ -135,11 +135,11 @@ def relate_command(arguments: Namespace) -> None:
 def approve_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("id", metavar="ID", help=_ID)
     parser.add_argument(
-        "--golden", action=BooleanOptionalAction, help="make it a golden rule, or no longer one"
+        "--golden", action=BooleanOptionalAction, help="make it a golden rule, or an ordinary memory again"
     )
     options.add_collection(parser)
     parser.epilog = """\
-A memory that came in a file is not offered to agents until a person approves it.
+A memory imported from a file is not offered to agents until a person approves it.
 
 examples:
   perdure approve 6682b0
@@ -154,7 +154,7 @@ def approve_command(arguments: Namespace) -> None:
             collection=arguments.collection,
         )
     rank = " as a golden rule" if memory.golden else ""
-    _report(arguments, memory, f"Approved {memory.id}{rank}: {output.summary(memory.text)}")
+    _report(arguments, memory, f"Approved {memory.id}{rank}: {output.summarize(memory.text)}")
 
 
 def _report(arguments: Namespace, memory: perdure.Record, sentence: str) -> None:

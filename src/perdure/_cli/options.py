@@ -27,17 +27,19 @@ def add_filters(parser: ArgumentParser) -> None:
         "--kind", action="append", choices=KINDS, metavar="K", help=f"one of {', '.join(KINDS)}"
     )
     parser.add_argument(
-        "--tag", action="append", metavar="T", help="only with this tag; repeat to need several"
+        "--tag", action="append", metavar="T", help="only with this tag; repeat to require several"
     )
     parser.add_argument("--since", metavar="D", help="from this date on, like 2026-03-14, yesterday or 7d")
     parser.add_argument("--until", metavar="D", help="before this date")
-    parser.add_argument("--project", metavar="PROJECT", help="only this project, like ., and what is global")
+    parser.add_argument(
+        "--project", metavar="PROJECT", help="only this project (such as .) and global records"
+    )
     parser.add_argument(
         "--where", metavar="JSON", help="""a metadata filter, like '{"year": {"$gte": 2020}}'"""
     )
 
 
-def project(name: str | None) -> str | None:
+def resolve_project(name: str | None) -> str | None:
     """A project is named by its folder, or by the name that `perdure get` shows.
 
     Inside a repository, its short name means that repository.
@@ -52,7 +54,7 @@ def project(name: str | None) -> str | None:
     return real_path(".") if here and here.rpartition("/")[2].lower() == name.lower() else name
 
 
-def json_object(text: str | None, option: str) -> dict[str, Any] | None:
+def parse_json_object(text: str | None, option: str) -> dict[str, Any] | None:
     if text is None:
         return None
     advice = """Write it like '{"year": 2024}'."""
@@ -65,12 +67,12 @@ def json_object(text: str | None, option: str) -> dict[str, Any] | None:
     return value
 
 
-def filters(arguments: Namespace) -> Filters:
+def parse_filters(arguments: Namespace) -> Filters:
     return Filters(
         kind=arguments.kind,
         tags=arguments.tag,
         since=arguments.since,
         until=arguments.until,
-        where=json_object(arguments.where, "--where"),
-        project=project(arguments.project),
+        where=parse_json_object(arguments.where, "--where"),
+        project=resolve_project(arguments.project),
     )

@@ -12,7 +12,7 @@ from perdure._daemon import lifecycle
 from perdure._daemon.client import Unreachable
 from perdure._server.page import sign_in
 
-# A browser that was not running yet may keep its launcher until it is closed.
+# If the browser was not running yet, its launcher may not exit until the browser does.
 _LAUNCH_SECONDS = 3.0
 _OPEN = "import sys, webbrowser; sys.exit(not webbrowser.open(sys.argv[1]))"
 
@@ -29,21 +29,21 @@ examples:
 
 def ui_command(arguments: Namespace) -> None:
     folder = store_folder(arguments.store)
-    perdure.open(folder).close()  # What is wrong with the store is better said here than in the log.
-    lifecycle.start(folder, wait=True, insist=True)
+    perdure.open(folder).close()  # Report a problem with the store here, and not only in the log.
+    lifecycle.start(folder, wait=True, force=True)
     if (daemon := lifecycle.holder(folder)) is None:
         raise Unreachable("The daemon was stopped meanwhile. Run `perdure ui` again.")
     link = f"{daemon['url']}/#code={sign_in.new_code(folder)}"
     if arguments.json:
         output.json({"url": link, "expires_in": sign_in.CODE_SECONDS})
-    elif not arguments.no_browser and _opened(link):
+    elif not arguments.no_browser and _open_browser(link):
         output.say(f"Opened {daemon['url']} in your browser.")
     else:
         output.say(link)
         output.note(f"Open this link within {sign_in.CODE_SECONDS // 60} minutes. It works once.")
 
 
-def _opened(link: str) -> bool:
+def _open_browser(link: str) -> bool:
     """Without a display Python would start a text browser, which runs no scripts."""
     if sys.platform != "darwin" and not any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY"))):
         return False

@@ -1,4 +1,4 @@
-"""The commands for records of any kind: get, list, forget, undo and collections."""
+"""The commands for records of any kind: get, list, forget, undo, collections and projects."""
 
 import json
 import sys
@@ -19,16 +19,16 @@ _Page = tuple[list[perdure.Record], int]
 """Some records, and how many match in all."""
 
 _ALL = 2**62
-_LISTED = 50
-_SHELVES = {
+_TERMINAL_LIMIT = 50
+_GROUPS = {
     "golden": "the golden rules",
-    "review": "those that came in a file, contradict another or have earned a golden rule",
+    "review": "those imported from a file, in conflict with another, or nominated as a golden rule",
 }
 
 
 def get_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "id", metavar="ID|PATH", help="an id, the start of one, or a file; a :LINE after it is ignored"
+        "id", metavar="ID|PATH", help="an id, an id prefix, or a file; a :LINE after it is ignored"
     )
     options.add_collection(parser)
     parser.epilog = """\
@@ -39,7 +39,7 @@ examples:
 
 def get_command(arguments: Namespace) -> None:
     with Store(arguments.store) as store:
-        record = _named(store, arguments.id, arguments.collection)
+        record = _resolve_record(store, arguments.id, arguments.collection)
     assert record.updated
     if arguments.json:
         output.json(record)
@@ -54,20 +54,20 @@ def get_command(arguments: Namespace) -> None:
         "written by": record.written_by,
         "project": record.project,
         "updated": f"{local(record.updated):%Y-%m-%d %H:%M}",
-        "standing": record.kind == "memory" and _standing(record),
+        "standing": record.kind == "memory" and _describe_trust(record),
         "relations": ", ".join(f"{type} {target}" for type, target in record.relations),
         "metadata": record.metadata and json.dumps(record.metadata, ensure_ascii=False),
-        "vector": record.vector is not None and output.counted(len(record.vector), "dimension"),
+        "vector": record.vector is not None and output.format_count(len(record.vector), "dimension"),
     }
     for name, value in about.items():
         if value:
-            print(output.styled(f"{name}: {value}", "faint"))
+            print(output.colorize(f"{name}: {value}", "faint"))
     if record.text:
         output.say("\n" + record.text.removesuffix("\n"))
 
 
-def _named(store: Store, name: str, collection: str | None) -> perdure.Record:
-    """`search` prints a hit's place as NAME:LINE, and people paste that."""
+def _resolve_record(store: Store, name: str, collection: str | None) -> perdure.Record:
+    """Also accept NAME:LINE, which people copy from the output of `search`."""
     try:
         return store.resolve(name, collection)
     except perdure.NotFound:
@@ -78,7 +78,7 @@ def _named(store: Store, name: str, collection: str | None) -> perdure.Record:
         raise
 
 
-def _standing(memory: perdure.Record) -> str:
+def _describe_trust(memory: perdure.Record) -> str:
     rank = "golden rule" if memory.golden else f"confidence {trust.confidence(memory):.2f}"
     origin = {
         "person": "from a person",
@@ -92,15 +92,17 @@ def _standing(memory: perdure.Record) -> str:
 
 def list_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("paths", nargs="*", metavar="PATH", help="only the files below these")
-    parser.add_argument("--limit", type=int, metavar="N", help=f"only the first N (on a terminal: {_LISTED})")
+    parser.add_argument(
+        "--limit", type=int, metavar="N", help=f"only the first N (on a terminal: {_TERMINAL_LIMIT})"
+    )
     parser.add_argument("--offset", type=int, default=0, metavar="N", help="leave out the first N")
     parser.add_argument("--newest", action="store_true", help="newest first, instead of in the order stored")
     options.add_filters(parser)
     memories = parser.add_argument_group("only memories, newest first")
     memories.add_argument("--type", metavar="T", help=f"of this type: {', '.join(trust.TYPES)}")
-    shelf = memories.add_mutually_exclusive_group()
-    for name, help in _SHELVES.items():
-        shelf.add_argument(f"--{name}", dest="shelf", action="store_const", const=name, help=help)
+    group = memories.add_mutually_exclusive_group()
+    for name, help in _GROUPS.items():
+        group.add_argument(f"--{name}", dest="group", action="store_const", const=name, help=help)
     parser.epilog = """\
 examples:
   perdure list --kind memory --newest
@@ -110,13 +112,13 @@ examples:
 
 
 def list_command(arguments: Namespace) -> None:
-    filters = options.filters(arguments)
+    filters = options.parse_filters(arguments)
     filters["paths"] = arguments.paths
     limit = arguments.limit
     if limit is None and sys.stdout.isatty() and not arguments.json:
-        limit = _LISTED
+        limit = _TERMINAL_LIMIT
     with Store(arguments.store) as store:
-        page = _memories if arguments.type or arguments.shelf else _records
+        page = _list_memories if arguments.type or arguments.group else _list_records
         records, total = page(store, arguments, limit, filters)
         is_empty = not total and not store.count()
     if arguments.json:
@@ -124,22 +126,22 @@ def list_command(arguments: Namespace) -> None:
         return
     for record in records:
         assert record.updated
-        summary = output.summary(record.title or record.text)
-        name = output.styled(
-            output.place(record.source or "") if is_whole_file(record) else record.id, "place"
+        summary = output.summarize(record.title or record.text)
+        name = output.colorize(
+            output.format_path(record.source or "") if is_whole_file(record) else record.id, "path"
         )
-        about = output.styled(f"{local(record.updated):%Y-%m-%d} {record.kind:<7}", "faint")
-        print(about, name, "", output.one_line(summary))
+        about = output.colorize(f"{local(record.updated):%Y-%m-%d} {record.kind:<7}", "faint")
+        print(about, name, "", output.escape_line(summary))
     sys.stdout.flush()
     if is_empty:
-        output.empty(store.location)
+        output.note_empty_store(store.location)
     elif not total:
         output.note("No record matches.")
     elif total > len(records):
         output.note(f"These are {len(records):,} of {total:,}. --limit shows more, and --newest the latest.")
 
 
-def _records(store: Store, arguments: Namespace, limit: int | None, filters: lookup.Filters) -> _Page:
+def _list_records(store: Store, arguments: Namespace, limit: int | None, filters: lookup.Filters) -> _Page:
     records = store.records(
         arguments.collection, limit=limit, offset=arguments.offset, newest_first=arguments.newest, **filters
     )
@@ -147,7 +149,7 @@ def _records(store: Store, arguments: Namespace, limit: int | None, filters: loo
     return records, len(records) if is_all else store.count(arguments.collection, **filters)
 
 
-def _memories(store: Store, arguments: Namespace, limit: int | None, filters: lookup.Filters) -> _Page:
+def _list_memories(store: Store, arguments: Namespace, limit: int | None, filters: lookup.Filters) -> _Page:
 
     if arguments.kind and "memory" not in arguments.kind:
         raise perdure.InvalidInput("--type, --golden and --review list memories. Leave out --kind.")
@@ -156,22 +158,22 @@ def _memories(store: Store, arguments: Namespace, limit: int | None, filters: lo
         _ALL if limit is None else validate_count(limit, "The limit", _ALL, least=0),
         validate_count(arguments.offset, "The offset", _ALL, least=0),
         type=arguments.type,
-        shelf=arguments.shelf,
+        shelf=arguments.group,
     )
     return [shown.memory for shown in page.memories], page.total
 
 
 def forget_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("ids", nargs="+", metavar="ID|PATH", help="ids, their starts, files or folders")
+    parser.add_argument("ids", nargs="+", metavar="ID|PATH", help="ids, id prefixes, files or folders")
     options.add_collection(parser)
-    parser.add_argument("--force", action="store_true", help="even a golden rule")
+    parser.add_argument("--force", action="store_true", help="also forget a golden rule")
     parser.add_argument(
         "--purge",
         action="store_true",
-        help="also erase its bytes from the store's files and snapshots, for good",
+        help="also erase its bytes from the store's files and snapshots, permanently",
     )
     parser.epilog = """\
-Files stay on disk, and later scans pass over them. `perdure undo` reverses it.
+Files stay on disk, and later scans skip them. `perdure undo` reverses it.
 
 examples:
   perdure forget 6682b0
@@ -190,7 +192,7 @@ def forget_command(arguments: Namespace) -> None:
         output.json({"forgotten": count})
     else:
         output.say(
-            f"Forgot {output.counted(count, 'record')}. `perdure undo` with the same name reverses it."
+            f"Forgot {output.format_count(count, 'record')}. `perdure undo` with the same name reverses it."
         )
 
 
@@ -203,13 +205,13 @@ def _purge(arguments: Namespace) -> None:
     if arguments.json:
         output.json(report)
         return
-    output.say(f"Erased {output.counted(report.forgotten, 'record')} from the store.")
+    output.say(f"Erased {output.format_count(report.forgotten, 'record')} from the store.")
     for copy in report.remaining:
         output.note(f"A copy may remain in {copy}")
 
 
 def undo_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("id", metavar="ID|PATH", help="an id, the start of one, a file or a folder")
+    parser.add_argument("id", metavar="ID|PATH", help="an id, an id prefix, a file or a folder")
     options.add_collection(parser)
     parser.add_argument("--redo", action="store_true", help="bring back what the last undo replaced")
     parser.epilog = f"""\
@@ -240,7 +242,7 @@ def undo_command(arguments: Namespace) -> None:
     if arguments.json:
         output.json({"restored": count} | ({"replaced": replaced} if replaced else {}))
         return
-    output.say(f"Restored {output.counted(count, 'record')}.")
+    output.say(f"Restored {output.format_count(count, 'record')}.")
     if replaced and replaced.text:
         command = "perdure undo" if arguments.redo else "perdure undo --redo"
         output.say(f"It replaces this text, which `{command}` brings back:\n\n{replaced.text}")
@@ -260,7 +262,7 @@ def _undo(store: Store, name: str, collection: str | None) -> int:
 
 
 def collections_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--remove", metavar="C", help="delete it with its records and roots, for good")
+    parser.add_argument("--remove", metavar="C", help="delete it with its records and roots, permanently")
     parser.add_argument("--force", action="store_true", help="with --remove: even if it holds records")
     parser.epilog = """\
 A collection is made by the first `index`, `remember` or `import` that names it.
@@ -276,7 +278,7 @@ def collections_command(arguments: Namespace) -> None:
         if name is not None:
             if (removed := store.count(name)) and not arguments.force:
                 raise perdure.NotAllowed(
-                    f"{name} holds {output.counted(removed, 'record')}, and `undo` cannot bring a "
+                    f"{name} holds {output.format_count(removed, 'record')}, and `undo` cannot bring a "
                     "collection back. Add --force to remove it."
                 )
             store.drop_collection(name)
@@ -285,14 +287,49 @@ def collections_command(arguments: Namespace) -> None:
         collections = [to_json(one) | {"records": count} for one, count in listed]
         output.json({"collections": collections, "removed": removed})
     elif name is not None:
-        output.say(f"Removed {name}, with {output.counted(removed, 'record')}.")
+        output.say(f"Removed {name}, with {output.format_count(removed, 'record')}.")
     elif not listed:
-        output.empty(store.location)
+        output.note_empty_store(store.location)
     else:
         for one, count in listed:
-            about = output.counted(count, "record")
+            about = output.format_count(count, "record")
             about += (
-                f", {output.counted(one.dimension, 'dimension')}, {one.distance}" if one.dimension else ""
+                f", {output.format_count(one.dimension, 'dimension')}, {one.distance}"
+                if one.dimension
+                else ""
             )
             about += ", open to Chroma's clients" if one.chroma else ""
-            print(output.styled(one.name, "place"), output.styled(about, "faint"), sep="  ")
+            print(output.colorize(one.name, "path"), output.colorize(about, "faint"), sep="  ")
+
+
+def projects_arguments(parser: ArgumentParser) -> None:
+    change = parser.add_mutually_exclusive_group()
+    change.add_argument(
+        "--link", nargs=2, metavar=("NAME", "FOLDER"), help="make NAME an alias of that project"
+    )
+    change.add_argument("--unlink", metavar="NAME", help="make an alias a separate project again")
+    parser.epilog = """\
+A project keeps its records when its remote changes or its folder moves. Link a name if perdure could not see
+that happen, as after a new clone, or if a short name could mean several projects.
+
+examples:
+  perdure projects
+  perdure projects --link billing ~/src/billing
+  perdure projects --unlink github.com/acme/template"""
+
+
+def projects_command(arguments: Namespace) -> None:
+    with Store(arguments.store) as store:
+        if arguments.link:
+            store.projects.link(arguments.link[0], options.resolve_project(arguments.link[1]) or "")
+        elif arguments.unlink is not None:
+            store.projects.unlink(arguments.unlink)
+        found = store.projects.list()
+    if arguments.json:
+        output.json({"projects": found})
+        return
+    if not found:
+        output.note("No record belongs to a project yet.")
+    for name, aliases in found:
+        also = output.colorize(f"  also {', '.join(aliases)}", "faint") if aliases else ""
+        print(output.colorize(name, "path") + also)

@@ -34,7 +34,7 @@ _COUNTS = {
 def rescue_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("source", nargs="?", metavar="SOURCE", help="a file or folder (default: list some)")
     parser.add_argument(
-        "--check", action="store_true", help="only say what is damaged and what would come back"
+        "--check", action="store_true", help="only report what is damaged and what can be recovered"
     )
     parser.add_argument("--into", metavar="C", help="put everything in this collection")
     parser.add_argument("--to-chroma", metavar="DIR", help="write a clean Chroma store instead of importing")
@@ -43,20 +43,22 @@ def rescue_arguments(parser: ArgumentParser) -> None:
         "--plain", action="store_true", help="keep a known tool's Chroma collections as they are"
     )
     parser.add_argument(
-        "--unverified", action="store_true", help="also take what may be deleted, old or mixed up"
+        "--unverified",
+        action="store_true",
+        help="also import data that may be deleted, outdated or mismatched",
     )
     parser.epilog = _EPILOG
 
 
 def rescue_command(arguments: Namespace) -> int:
     if arguments.to_chroma is not None and (arguments.check or arguments.into is not None):
-        raise perdure.InvalidInput("--to-chroma goes with neither --check nor --into. Leave one out.")
+        raise perdure.InvalidInput("--to-chroma cannot be combined with --check or --into. Remove one.")
     if arguments.source is None:
         if arguments.to_chroma or arguments.into:
             raise perdure.InvalidInput("Name the store to rescue. `perdure rescue` alone lists some.")
         _list_stores(arguments.json)
         return 0
-    gc.set_threshold(100_000)  # Going over a large store's ids again and again took a twelfth of the time.
+    gc.set_threshold(100_000)  # Collections took 8% of the time on a large store.
     with output.progress_bar() as progress:
         report = _rescue(arguments, progress)
     if arguments.json:
@@ -76,7 +78,7 @@ def export_to_chroma(arguments: Namespace) -> int:
     else:
         for line in report.problems + report.warnings:
             output.note(line)
-        output.say(f"Exported {output.counted(report.records, 'record')} to {arguments.to_chroma}.")
+        output.say(f"Exported {output.format_count(report.records, 'record')} to {arguments.to_chroma}.")
     return 1 if report.lost else 0
 
 
@@ -106,12 +108,12 @@ def _list_stores(as_json: bool) -> None:
     elif not stores:
         output.say("There is no store in the usual places. Name one: perdure rescue PATH")
     for format, path in [] if as_json else stores:
-        output.say(f"{format:<20}perdure rescue {output.one_line(shlex.quote(path))}")
+        output.say(f"{format:<20}perdure rescue {output.escape_line(shlex.quote(path))}")
 
 
 def _show(report: RescueReport, arguments: Namespace) -> None:
     rows = [
-        [output.one_line(row.name), *(f"{getattr(row, count):,}" for count in _COUNTS)]
+        [output.escape_line(row.name), *(f"{getattr(row, count):,}" for count in _COUNTS)]
         for row in report.collections
     ]
     table = [["collection", *_COUNTS.values()], *rows]
@@ -121,8 +123,10 @@ def _show(report: RescueReport, arguments: Namespace) -> None:
         output.say("  ".join([name.ljust(widths[0]), *cells]))
     for heading, lines in (("Problems", report.problems), ("Warnings", report.warnings)):
         if lines:
-            output.say("\n".join([f"\n{heading}:", *(f"- {output.one_line(line)}" for line in lines)]))
-    what = f"{output.counted(report.records, 'record')} and {output.counted(report.vectors, 'vector')}"
+            output.say("\n".join([f"\n{heading}:", *(f"- {output.escape_line(line)}" for line in lines)]))
+    what = (
+        f"{output.format_count(report.records, 'record')} and {output.format_count(report.vectors, 'vector')}"
+    )
     verdict = "Keep the source, since not all of it came back." if report.lost else "Nothing was lost."
     if arguments.check:
         verdict = "Some of it is lost." if report.lost else "Nothing is lost."
@@ -130,4 +134,4 @@ def _show(report: RescueReport, arguments: Namespace) -> None:
     else:
         where = f" into {arguments.to_chroma}" if arguments.to_chroma else ""
         output.say(f"\nRescued {what} from {report.format}{where}. {verdict}")
-    output.pending(report.pending)
+    output.note_pending(report.pending)

@@ -12,7 +12,7 @@ from perdure._cli import options, output
 from perdure._daemon.remote_search import search_in_daemon
 from perdure._search.excerpt import Line, Marker, excerpt, marker
 
-_LINES_A_HIT = 3
+_LINES_PER_HIT = 3
 _PIPE_WIDTH = 240
 
 
@@ -39,17 +39,18 @@ examples:
 
 
 def search_command(arguments: Namespace) -> None:
-    hits = _hits(arguments)
+    hits = _search(arguments)
     if arguments.json:
         output.json({"hits": hits, "pending": hits.pending, "notices": hits.notices})
         return
     mark = marker(arguments.query, regex=arguments.mode == "regex")
     if hits:
         shown = [
-            _shown(hit, mark, arguments.mode) + (_explained(hit) if arguments.explain else "") for hit in hits
+            _format_hit(hit, mark, arguments.mode) + (_format_score(hit) if arguments.explain else "")
+            for hit in hits
         ]
         print(("\n" if arguments.mode == "regex" else "\n\n").join(shown))
-    elif not arguments.paths and (location := _empty_store(arguments.store)):
+    elif not arguments.paths and (location := _locate_empty_store(arguments.store)):
         output.note(
             f"The store in {location} is empty. Name a folder after the query, or run `perdure index FOLDER`."
         )
@@ -57,16 +58,16 @@ def search_command(arguments: Namespace) -> None:
         output.note("Nothing was found.")
     sys.stdout.flush()
     if arguments.mode in ("hybrid", "semantic") and not hits.notices:
-        output.pending(hits.pending)
+        output.note_pending(hits.pending)
 
 
-def _hits(arguments: Namespace) -> perdure.Hits:
+def _search(arguments: Namespace) -> perdure.Hits:
     for word in arguments.paths:
         if word.isalnum() and not os.path.lexists(word):
             raise perdure.NotFound(
                 f"There is no file or folder {word!r}. A query of several words goes in quotes."
             )
-    filters = options.filters(arguments)
+    filters = options.parse_filters(arguments)
     filters["paths"] = arguments.paths
     request = (arguments.query, arguments.limit, arguments.mode, arguments.collection)
     if not arguments.superseded:
@@ -77,42 +78,42 @@ def _hits(arguments: Namespace) -> perdure.Hits:
         return store.search(*request, superseded=arguments.superseded, **filters)
 
 
-def _empty_store(location: str | None) -> str | None:
+def _locate_empty_store(location: str | None) -> str | None:
     from perdure._store import Store
 
     with Store(location) as store:
         return None if store.count() else store.location
 
 
-def _shown(hit: perdure.Hit, mark: Marker, mode: str) -> str:
+def _format_hit(hit: perdure.Hit, mark: Marker, mode: str) -> str:
     width = max(40, shutil.get_terminal_size().columns - 6) if sys.stdout.isatty() else _PIPE_WIDTH
-    lines = excerpt(hit, mark, lines=_LINES_A_HIT, width=width)
-    if len(lines) == 1 and mode != "regex":  # An unwrapped paragraph gets the room of several lines.
+    lines = excerpt(hit, mark, lines=_LINES_PER_HIT, width=width)
+    if len(lines) == 1 and mode != "regex":  # One long paragraph may use the space of several lines.
         lines = excerpt(hit, mark, lines=1, width=width * 2)
     is_file = is_whole_file(hit)
-    where = output.styled(output.place(hit.source or "") if is_file else hit.id, "place")
+    where = output.colorize(output.format_path(hit.source or "") if is_file else hit.id, "path")
     if lines and (is_file or mode == "regex" or lines[0].number > 1):
-        where += ":" + output.styled(str(lines[0].number), "number")
+        where += ":" + output.colorize(str(lines[0].number), "number")
     if mode == "regex":
-        return f"{where}:" + "\n".join(map(_marked, lines))
+        return f"{where}:" + "\n".join(map(_highlight, lines))
     about = [hit.heading] if is_file else [hit.kind, hit.title or "", *(f"#{tag}" for tag in hit.tags)]
     if hit.memory:
         about += ["golden"] if hit.memory.golden else []
         about += [f"contradicts {id}" for id in hit.memory.contradicts]
     if not is_file and hit.collection != "default":
         about.append(f"in {hit.collection}")
-    label = output.styled("  ".join(filter(None, about))[:width], "faint")
-    return "\n".join([f"{where}  {label}".rstrip(), *(f"    {_marked(line)}" for line in lines)])
+    label = output.colorize("  ".join(filter(None, about))[:width], "faint")
+    return "\n".join([f"{where}  {label}".rstrip(), *(f"    {_highlight(line)}" for line in lines)])
 
 
-def _explained(hit: perdure.Hit) -> str:
+def _format_score(hit: perdure.Hit) -> str:
     parts = ", ".join(f"{name} {amount:+.3f}" for name, amount in hit.reasons.items())
-    return "\n    " + output.styled(f"score {hit.score:.3f}: {parts}", "faint") if parts else ""
+    return "\n    " + output.colorize(f"score {hit.score:.3f}: {parts}", "faint") if parts else ""
 
 
-def _marked(line: Line) -> str:
+def _highlight(line: Line) -> str:
     pieces, position = [], 0
     for start, end in line.marks:
-        pieces += [output.visible(line.text[position:start]), output.styled(line.text[start:end], "match")]
+        pieces += [output.escape(line.text[position:start]), output.colorize(line.text[start:end], "match")]
         position = end
-    return "".join([*pieces, output.visible(line.text[position:])])
+    return "".join([*pieces, output.escape(line.text[position:])])

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from socket import socket
 
     from perdure._daemon.login import Service
-    from perdure._daemon.options import Options
+    from perdure._daemon.network import Options
 
 _PORT = 8001
 _SHOWN = {"health": "health", "url": "url", "token": "token_file", "log": "log", "service": "service"}
@@ -34,9 +34,9 @@ def mcp_command(arguments: Namespace) -> None:
 
     if sys.stdin.isatty():
         output.note("Waiting for an agent. `perdure setup` has your agents run this. Ctrl-D ends it.")
-    folder, place = store_folder(arguments.store), None
+    folder, working_folder = store_folder(arguments.store), None
     with suppress(FileNotFoundError):  # The working folder was deleted.
-        place = os.path.realpath(os.environ.get("CLAUDE_PROJECT_DIR") or os.getcwd())
+        working_folder = os.path.realpath(os.environ.get("CLAUDE_PROJECT_DIR") or os.getcwd())
     with ExitStack() as stack:
 
         def serve_here() -> "socket":
@@ -44,11 +44,11 @@ def mcp_command(arguments: Namespace) -> None:
             from perdure._server.mcp import server as mcp_server
 
             log.write_to(None)
-            server = mcp_server.InProcess(folder, place)
+            server = mcp_server.InProcess(folder, working_folder)
             stack.callback(server.close)
             return server.connection
 
-        Relay(folder, place, serve_here).run()
+        Relay(folder, working_folder, serve_here).run()
 
 
 def daemon_arguments(parser: ArgumentParser) -> None:
@@ -66,14 +66,14 @@ examples:
 
 
 def daemon_command(arguments: Namespace) -> int:
-    from perdure._daemon.login import service_of
-    from perdure._daemon.options import Options
+    from perdure._daemon.login import make_service
+    from perdure._daemon.network import Options
 
-    service, options = service_of(store_folder(arguments.store)), _options(arguments)
+    service, options = make_service(store_folder(arguments.store)), _parse_options(arguments)
     if arguments.action != "install" and options != Options(port=_PORT):
         raise perdure.InvalidInput("These flags are for `perdure daemon install` and `perdure serve`.")
-    done = _act(arguments.action, service, options)
-    state = _state(service)
+    done = _run_action(arguments.action, service, options)
+    state = _read_state(service)
     if arguments.json:
         output.json(state)
     elif done:
@@ -85,7 +85,7 @@ def daemon_command(arguments: Namespace) -> int:
         output.say(f"The daemon is running: process {state['pid']}, version {state['version']}.")
         for name, key in _SHOWN.items():
             if state[key]:
-                print(output.styled(f"{name:<8}", "faint"), output.one_line(state[key]))
+                print(output.colorize(f"{name:<8}", "faint"), output.escape_line(state[key]))
     if state["running"] and not state["answers"]:
         output.note("It does not answer. `perdure daemon restart` replaces it.")
         return 1
@@ -97,8 +97,8 @@ def daemon_command(arguments: Namespace) -> int:
     return 0
 
 
-def _act(action: str, service: "Service", options: "Options") -> str | None:
-    """Return what to say, unless that is the daemon's state. An installed service is the daemon."""
+def _run_action(action: str, service: "Service", options: "Options") -> str | None:
+    """Return a message, or None to show the daemon's state. An installed service acts as the daemon."""
     folder = service.folder
     if action == "uninstall":
         return (
@@ -117,23 +117,23 @@ def _act(action: str, service: "Service", options: "Options") -> str | None:
         if action == "stop" and pid:
             return f"Stopped the daemon, process {pid}."
     if action in ("start", "restart", "install"):
-        perdure.open(folder).close()  # What is wrong with the store is better said here than in the log.
+        perdure.open(folder).close()  # Report a problem with the store here, and not only in the log.
         if action == "install":
-            from perdure._agents.launcher import launcher_for
+            from perdure._agents.clients import make_launcher
 
-            launcher = launcher_for(folder)
+            launcher = make_launcher(folder)
             service.install(launcher.program, options)
-            if launcher.is_throw_away():
-                output.note(f"{launcher.program[0]} lies in a temporary folder. The service ends with it.")
+            if launcher.is_temporary():
+                output.note(f"{launcher.program[0]} is in a temporary folder. Install it elsewhere.")
         elif service.is_installed:
             service.start()
         else:
-            lifecycle.start(folder, wait=True, insist=True)
+            lifecycle.start(folder, wait=True, force=True)
     return None
 
 
-def _state(service: "Service") -> dict[str, Any]:
-    from perdure._daemon import ports
+def _read_state(service: "Service") -> dict[str, Any]:
+    from perdure._daemon import network
 
     folder = service.folder
     daemon = lifecycle.holder(folder) or {}
@@ -141,7 +141,7 @@ def _state(service: "Service") -> dict[str, Any]:
     return {
         "running": bool(daemon),
         "answers": answers,
-        "health": ports.health(daemon["url"]) if answers else None,
+        "health": network.check_health(daemon["url"]) if answers else None,
         **{name: daemon.get(name) for name in ("pid", "url", "version", "foreground")},
         "token_file": paths.token(folder),
         "log": None if daemon.get("foreground") and not service.is_installed else paths.log(folder),
@@ -153,23 +153,23 @@ def _add_server_options(parser: ArgumentParser, title: str) -> None:
     add = parser.add_argument_group(title).add_argument
     add("--host", default="127.0.0.1", metavar="H", help="the address (default: 127.0.0.1)")
     add("--port", type=int, default=_PORT, metavar="N", help=f"the port (default: {_PORT})")
-    add("--allow-host", action="append", default=[], metavar="NAME", help="a name that clients reach it by")
-    add("--no-auth", action="store_true", help="let Chroma's clients in without the token (loopback only)")
+    add("--allow-host", action="append", default=[], metavar="NAME", help="also accept this Host header")
+    add("--no-auth", action="store_true", help="accept Chroma clients without the token (loopback only)")
     add("--allow-reset", action="store_true", help="let Chroma's `reset` delete all of its collections")
 
 
-def _options(arguments: Namespace) -> "Options":
-    from perdure._daemon.options import Options
+def _parse_options(arguments: Namespace) -> "Options":
+    from perdure._daemon.network import Options
 
     given = Options(*(getattr(arguments, name) for name in Options._fields))
-    return given._replace(allow_host=tuple(given.allow_host)).checked()
+    return given._replace(allow_host=tuple(given.allow_host)).validate()
 
 
 def serve_arguments(parser: ArgumentParser) -> None:
     _add_server_options(parser, "the server")
     parser.add_argument("--log", action="store_true", help="log to the store's run/daemon.log, not to stderr")
     parser.epilog = """\
-It takes the place of the daemon, and runs until it is interrupted.
+It replaces the daemon, and runs until it is interrupted.
 
 examples:
   perdure serve
@@ -177,7 +177,7 @@ examples:
 
 
 def serve_command(arguments: Namespace) -> None:
-    folder, options = store_folder(arguments.store), _options(arguments)
+    folder, options = store_folder(arguments.store), _parse_options(arguments)
     from perdure._server.process import run_in_foreground
 
     def announce(url: str) -> None:

@@ -1,4 +1,4 @@
-"""`perdure export` and `perdure import`."""
+"""`perdure export`, `import`, `migrate` and `share`."""
 
 import os
 import sys
@@ -6,8 +6,11 @@ import warnings
 from argparse import ArgumentParser, Namespace
 
 import perdure
+from perdure._agents import capture
 from perdure._base.paths import real_path
 from perdure._cli import options, output
+from perdure._core.privacy import PERSONAL
+from perdure._store import Store
 
 _NAMED_LINES = 20
 _OTHER_WAYS = (
@@ -48,7 +51,7 @@ def export_command(arguments: Namespace) -> int:
     if arguments.json:
         output.json({"records": count})
     elif not to_stdout:
-        output.say(f"Exported {output.counted(count, 'record')} to {arguments.file}.")
+        output.say(f"Exported {output.format_count(count, 'record')} to {arguments.file}.")
     return 0
 
 
@@ -62,7 +65,7 @@ def _export_markdown(arguments: Namespace) -> None:
         output.json({"records": count, "project": project})
     else:
         scope = f", of {project}" if project else ""
-        output.say(f"Exported {output.counted(count, 'record')} to {arguments.markdown}{scope}.")
+        output.say(f"Exported {output.format_count(count, 'record')} to {arguments.markdown}{scope}.")
 
 
 def import_arguments(parser: ArgumentParser) -> None:
@@ -81,7 +84,7 @@ examples:
 
 def import_command(arguments: Namespace) -> int:
     if arguments.file == "-":
-        output.say_if_waiting()
+        output.note_if_reading_keyboard()
     elif os.path.isdir(os.path.expanduser(arguments.file)):
         raise perdure.InvalidInput(f"{arguments.file} is a folder, not a file of JSON Lines. {_OTHER_WAYS}")
     source = sys.stdin.buffer if arguments.file == "-" else arguments.file
@@ -105,5 +108,76 @@ def import_command(arguments: Namespace) -> int:
             output.note(f"`import` reads JSON Lines. {_OTHER_WAYS}")
         counts = f"{report.imported:,} imported, {report.unchanged:,} unchanged"
         output.say(f"Records: {counts}, {len(report.rejected):,} rejected.")
-        output.pending(report.pending)
+        output.note_pending(report.pending)
     return 1 if report.rejected else 0
+
+
+_NAMED_CONFLICTS = 20
+_SUBJECTS = tuple(PERSONAL.values())
+
+
+def migrate_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("destination", metavar="DEST", help="a postgresql:// URL, or a folder")
+    parser.add_argument(
+        "--share",
+        action="append",
+        choices=_SUBJECTS,
+        metavar="WHAT",
+        help=f"also share your {', '.join(_SUBJECTS)}, from now on; may be repeated",
+    )
+    parser.epilog = """\
+The source is only read. Run it again to finish after an interruption, or to copy new records.
+A record that differs in the destination is not overwritten, and the exit code is then 1.
+
+examples:
+  perdure migrate postgresql://ana@db.example.com/perdure
+  perdure migrate ~/perdure-copy --store postgresql://ana@db.example.com/perdure"""
+
+
+def migrate_command(arguments: Namespace) -> int:
+    with perdure.open(arguments.store) as store, output.progress_bar() as progress:
+        report = store.migrate(arguments.destination, share=arguments.share or (), progress=progress)
+    for warning in report.warnings:
+        output.note(warning)
+    if arguments.json:
+        output.json(report)
+        return 1 if report.conflicts else 0
+    for collection, id, reason in report.conflicts[:_NAMED_CONFLICTS]:
+        output.note(f"{id} in {collection} was not copied. {reason}")
+    if len(report.conflicts) > _NAMED_CONFLICTS:
+        output.note(f"{len(report.conflicts) - _NAMED_CONFLICTS:,} more were not copied; --json lists all.")
+    output.say(
+        f"Verified {output.format_count(report.records, 'record')} in {report.destination}: "
+        f"{report.copied:,} copied, {report.records - report.copied:,} there already.\n"
+        "To use that store, set PERDURE_STORE to it and run `perdure setup` again."
+    )
+    output.note_pending(report.pending)
+    return 1 if report.conflicts else 0
+
+
+def share_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("subjects", nargs="*", metavar="WHAT", help=f"any of {', '.join(_SUBJECTS)}")
+    parser.add_argument("--stop", action="store_true", help="stop sharing; what is already shared stays")
+    parser.epilog = """\
+By default a machine shares none of these. Without arguments, this shows what is shared.
+
+examples:
+  perdure share conversations
+  perdure share events people --stop"""
+
+
+def share_command(arguments: Namespace) -> None:
+    if arguments.stop and not arguments.subjects:
+        raise perdure.InvalidInput(f"Name what to stop sharing: {', '.join(_SUBJECTS)}.")
+    with Store(arguments.store) as store:
+        if arguments.subjects and store.machine:
+            capture.drain(store)  # Capture pending events under the old setting.
+        shared = store.share(*arguments.subjects, stop=arguments.stop)
+    if arguments.json:
+        output.json({"shared": shared})
+        return
+    output.say(f"Shared with the team from this machine: {', '.join(shared) or 'none'}.")
+    if private := [one for one in _SUBJECTS if one not in shared]:
+        output.say(f"Kept from it: {', '.join(private)}.")
+    if arguments.subjects and not arguments.stop:
+        output.say("`perdure index` reads the files that were skipped.")

@@ -1,1 +1,1 @@
-"""The light side of the daemon: finding it, starting it and talking to it. Hooks import this."""
+"""Finds, starts and calls the daemon. Hooks import this package, so it must load quickly."""

@@ -1,4 +1,4 @@
-"""Asking the daemon. A connection opens with one line of JSON each way: a request, and its result or error.
+"""The daemon's client. A connection starts with one line of JSON each way: a request, then a reply.
 
 `folder` is always the store's real path.
 """
@@ -17,7 +17,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-# The daemon sends a space this often while it works, so that a slow answer differs from none.
+# While it works, the daemon sends a space at this interval, to show that it is still alive.
 HEARTBEAT_SECONDS = 0.25
 
 
@@ -33,19 +33,12 @@ def call(folder: str, method: str, params: dict[str, Any], *, timeout: float) ->
     return result
 
 
-def start(folder: str, *, wait: bool = False) -> None:
-    """See that a daemon runs that is no older than this. Only a caller that waits hears of a failure."""
-    from perdure._daemon import lifecycle
-
-    lifecycle.start(folder, wait=wait)
-
-
 def connect(
-    folder: str, request: dict[str, Any], *, timeout: float, patient: bool = False
+    folder: str, request: dict[str, Any], *, timeout: float, allow_slow: bool = False
 ) -> tuple[_socket.socket, Any]:
     """Send a request, and return its result with the connection, which is still open.
 
-    The timeout bounds the whole call. For a `patient` caller it bounds only the daemon's silence.
+    The timeout bounds the whole call. For `allow_slow` it bounds only the daemon's silence.
     """
     deadline = time.monotonic() + timeout
     connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
@@ -55,7 +48,7 @@ def connect(
         connection.settimeout(timeout)
         connection.connect(paths.socket(folder))
         connection.sendall(json.dumps(request | {"token": token}).encode() + b"\n")
-        reply = json.loads(_line(connection, None if patient else deadline))
+        reply = json.loads(_read_line(connection, None if allow_slow else deadline))
     except (OSError, ValueError) as error:
         connection.close()
         raise Unreachable(f"The daemon of {folder} does not answer ({error}).") from None
@@ -65,7 +58,7 @@ def connect(
     return connection, reply["result"]
 
 
-def _line(connection: _socket.socket, deadline: float | None) -> bytearray:
+def _read_line(connection: _socket.socket, deadline: float | None) -> bytearray:
     line = bytearray()
     while not line.endswith(b"\n"):
         if deadline is not None:

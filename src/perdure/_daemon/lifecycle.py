@@ -1,4 +1,4 @@
-"""Starting and stopping the daemon. It is known by the lock it holds, so nothing about it is ever stale."""
+"""Starts and stops the daemon. A daemon is identified by the lock it holds, so there is no stale state."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 # The descriptor on which a new daemon inherits the start lock.
 START_LOCK_DESCRIPTOR = 3
-# After a daemon has failed to start, nobody tries again for this long, except a person.
+# After a failed start, automatic starts pause for this long. Explicit commands still try.
 _RETRY_SECONDS = 30.0
 _START_SECONDS = 30.0
 _ANSWER_SECONDS = 2.0
@@ -29,25 +29,28 @@ _POLL_SECONDS = 0.01
 
 
 def holder(folder: str) -> dict[str, Any] | None:
-    """The living daemon's `pid`, `version`, `url` and `foreground`, whether or not it answers."""
+    """Return the running daemon's `pid`, `version`, `url` and `foreground`, whether or not it answers."""
     for _ in range(50):
         try:
             with open(paths.lock(folder), "rb") as file:
-                if _take(file.fileno(), fcntl.LOCK_SH):
+                if _try_lock(file.fileno(), fcntl.LOCK_SH):
                     return None
                 signature: dict[str, Any] = json.loads(file.read())
                 return signature
         except OSError:
             return None
-        except ValueError:  # It has the lock and is about to sign it.
+        except ValueError:  # It has the lock, but has not written its details yet.
             time.sleep(0.001)
     return None
 
 
-def start(folder: str, *, wait: bool = False, insist: bool = False) -> None:
-    """`insist` tries even if a daemon has just failed to start."""
+def start(folder: str, *, wait: bool = False, force: bool = False) -> None:
+    """Make sure that a daemon of this version or a newer one runs. Failures are raised only with `wait`.
+
+    `force` tries even if a daemon has just failed to start.
+    """
     try:
-        _spawn_once(folder, insist)
+        _spawn_once(folder, force)
         if wait:
             _await_answer(folder)
     except OSError as error:
@@ -55,32 +58,32 @@ def start(folder: str, *, wait: bool = False, insist: bool = False) -> None:
             raise Unreachable(f"No daemon can start for {folder} ({error}). Check that folder.") from None
 
 
-def will_do(daemon: dict[str, Any] | None) -> bool:
-    """Only an older daemon is replaced, or two installations would end each other's for ever.
+def is_acceptable(daemon: dict[str, Any] | None) -> bool:
+    """Only an older daemon is replaced, or two installations would keep stopping each other's.
 
-    A server that somebody runs in the foreground is theirs to restart, whatever its version.
+    A foreground server is never replaced, whatever its version.
     """
     return daemon is not None and (
-        daemon["foreground"] or _order(daemon["version"]) >= _order(perdure.__version__)
+        daemon["foreground"] or _parse_version(daemon["version"]) >= _parse_version(perdure.__version__)
     )
 
 
-def _order(version: str) -> tuple[list[int], bool, str]:
+def _parse_version(version: str) -> tuple[list[int], bool, str]:
     """A release comes after its previews, such as 1.2.0rc1."""
     preview = version.lstrip("0123456789.")
     return [int(part) for part in version.removesuffix(preview).split(".") if part], not preview, preview
 
 
-def _spawn_once(folder: str, insist: bool) -> None:
-    if will_do(holder(folder)):
+def _spawn_once(folder: str, force: bool) -> None:
+    if is_acceptable(holder(folder)):
         return
     paths.make_run(folder)
     lock = os.open(paths.start_lock(folder), os.O_RDWR | os.O_CREAT, 0o600)
     try:
-        if not _take(lock, fcntl.LOCK_EX) or will_do(holder(folder)):
+        if not _try_lock(lock, fcntl.LOCK_EX) or is_acceptable(holder(folder)):
             return
         last = os.fstat(lock)
-        if last.st_size and abs(time.time() - last.st_mtime) < _RETRY_SECONDS and not insist:
+        if last.st_size and abs(time.time() - last.st_mtime) < _RETRY_SECONDS and not force:
             return
         os.pwrite(lock, b"starting\n", 0)
         _spawn(folder, lock)
@@ -88,8 +91,8 @@ def _spawn_once(folder: str, insist: bool) -> None:
         os.close(lock)
 
 
-def environment() -> dict[str, str]:
-    """This process's, made fit for a server that runs in another folder."""
+def build_environment() -> dict[str, str]:
+    """Return this process's environment with absolute paths, for a server that runs in another folder."""
     variables = dict(os.environ)
     if variables.get("PERDURE_MODEL", "").startswith("."):
         variables["PERDURE_MODEL"] = os.path.abspath(variables["PERDURE_MODEL"])
@@ -99,10 +102,10 @@ def environment() -> dict[str, str]:
 
 
 def _spawn(folder: str, lock: int) -> None:
-    """A shell that exits at once stands between, so the daemon is not the caller's child to reap or kill."""
+    """Start it through a shell that exits at once, so that the daemon is not a child of the caller."""
     import subprocess  # os.posix_spawn is lighter, but makes no new session in conda-forge's Python.
 
-    # subprocess cannot hand a descriptor on under another number, so the lock travels as standard input.
+    # subprocess cannot renumber a descriptor, so the lock is passed as standard input.
     script = f'exec {START_LOCK_DESCRIPTOR}<&0 </dev/null; exec "$@" &'
     log = os.open(paths.log(folder), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
     try:
@@ -112,7 +115,7 @@ def _spawn(folder: str, lock: int) -> None:
             stdout=log,
             stderr=log,
             cwd="/",
-            env=environment(),
+            env=build_environment(),
             start_new_session=True,
         )
     finally:
@@ -122,7 +125,7 @@ def _spawn(folder: str, lock: int) -> None:
 def _is_starting(folder: str) -> bool:
     try:
         with open(paths.start_lock(folder), "rb") as file:
-            return not _take(file.fileno(), fcntl.LOCK_SH)
+            return not _try_lock(file.fileno(), fcntl.LOCK_SH)
     except OSError:
         return False
 
@@ -132,8 +135,8 @@ def _await_answer(folder: str) -> None:
     while time.monotonic() < deadline:
         if not _is_starting(folder):
             daemon = holder(folder)
-            if daemon is None:  # The one that was there has ended since, or the new one has failed.
-                _spawn_once(folder, insist=False)
+            if daemon is None:  # The old daemon has exited, or the new one has failed.
+                _spawn_once(folder, force=False)
                 if not _is_starting(folder) and holder(folder) is None:
                     break
             elif answers(folder, _ANSWER_SECONDS):
@@ -147,7 +150,7 @@ def _await_answer(folder: str) -> None:
 
 
 def answers(folder: str, timeout: float) -> bool:
-    """Whether a daemon of any version does."""
+    """Whether a daemon of any version answers a ping."""
     try:
         connect(folder, {"method": "ping", "params": {}}, timeout=timeout)[0].close()
     except Unreachable:
@@ -161,20 +164,20 @@ def stop(folder: str) -> int | None:
     while _is_starting(folder) and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
     daemon = holder(folder)
-    return end(folder, daemon["pid"]) if daemon else None
+    return terminate(folder, daemon["pid"]) if daemon else None
 
 
-def end(folder: str, pid: int) -> int:
-    """Ask the lock's holder to end, waking it if it is frozen, then kill it. Even that loses nothing."""
+def terminate(folder: str, pid: int) -> int:
+    """Ask the daemon to exit, resuming it if it is suspended, and then kill it. No data is lost."""
     import signal
 
     for signals in ((signal.SIGTERM, signal.SIGCONT), (signal.SIGKILL,)):
-        if _ends(folder, pid, signals):
+        if _signal_and_wait(folder, pid, signals):
             return pid
     raise Busy(f"The daemon, process {pid}, does not end even when killed. Check the disk of {folder}.")
 
 
-def _ends(folder: str, pid: int, signals: tuple[int, ...]) -> bool:
+def _signal_and_wait(folder: str, pid: int, signals: tuple[int, ...]) -> bool:
     try:
         for number in signals:
             os.kill(pid, number)
@@ -190,7 +193,7 @@ def _ends(folder: str, pid: int, signals: tuple[int, ...]) -> bool:
     return True
 
 
-def _take(descriptor: int, kind: int) -> bool:
+def _try_lock(descriptor: int, kind: int) -> bool:
     try:
         fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
     except BlockingIOError:

@@ -13,16 +13,16 @@ from pathlib import Path
 
 from perdure._base.errors import Error, InvalidInput
 from perdure._base.platform import atomic_write
-from perdure._daemon import leftovers, lifecycle, paths, ports
-from perdure._daemon.options import Options
+from perdure._daemon import lifecycle, network, paths
+from perdure._daemon.network import Options
 
 _KEPT_VARIABLES = ("PERDURE_MODEL", "PERDURE_MODEL_CACHE", "PERDURE_MACHINE", "HF_HUB_OFFLINE")
-_PATIENCE_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 _STOP_SECONDS = 20
 
 
 class Service(ABC):
-    """That of one store, whether or not it is installed."""
+    """The login service of one store, whether or not it is installed."""
 
     path: str
 
@@ -38,7 +38,7 @@ class Service(ABC):
 
     @abstractmethod
     def stop(self) -> None:
-        """Until the next login."""
+        """Stop the service until the next login."""
 
     @abstractmethod
     def _start(self) -> None: ...
@@ -48,40 +48,38 @@ class Service(ABC):
 
     @abstractmethod
     def _delete(self) -> None:
-        """Take the definition away, whether or not the service manager answers."""
+        """Delete the definition, even if the service manager does not answer."""
 
     @property
     def is_installed(self) -> bool:
         return os.path.exists(self.path)
 
-    def _serving(self) -> str | None:
-        """The URL of the server that stays, as opposed to a daemon that was started on demand."""
+    def _find_server_url(self) -> str | None:
+        """Return the URL of the foreground server. An on-demand daemon does not count."""
         daemon = lifecycle.holder(self.folder)
         return daemon["url"] if daemon and daemon["foreground"] else None
 
     def install(self, program: list[str], options: Options) -> None:
         """Installing again changes the flags. A first attempt that fails leaves nothing behind."""
         if not options.port:
-            raise InvalidInput("A service needs a port that stays the same. Choose one with --port.")
+            raise InvalidInput("A service needs a fixed port. Choose one with --port.")
         command = [*program, "serve", f"--store={self.folder}", *options.flags(), "--log"]
         if not all(word.isprintable() for word in command):
             raise InvalidInput("A service's paths and names must be printable text. Move the store.")
-        was_installed, url = self.is_installed, self._serving()
+        was_installed, url = self.is_installed, self._find_server_url()
         if url and not was_installed:
             raise Error(
                 f"`perdure serve` is serving this store at {url}. Stop it first: `perdure daemon stop`."
             )
         if not (url and url.endswith(f":{options.port}")):
-            ports.listen(options.host, options.port).close()
+            network.listen(options.host, options.port).close()
         if was_installed:
             self.stop()
-        inherited = lifecycle.environment()
+        inherited = lifecycle.build_environment()
         paths.make_run(self.folder)
         os.makedirs(os.path.dirname(self.path), exist_ok=True)
-        with atomic_write(self.path) as draft:
-            draft.write(
-                self.definition(command, {n: inherited[n] for n in _KEPT_VARIABLES if n in inherited})
-            )
+        with atomic_write(self.path) as file:
+            file.write(self.definition(command, {n: inherited[n] for n in _KEPT_VARIABLES if n in inherited}))
         try:
             self._enable()
             self.start()
@@ -91,26 +89,23 @@ class Service(ABC):
             raise
 
     def start(self) -> None:
-        if not self._serving():
+        if not self._find_server_url():
             self._start()
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        while not (self._serving() and lifecycle.answers(self.folder, 1)):
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
+        while not (self._find_server_url() and lifecycle.answers(self.folder, 1)):
             if time.monotonic() > deadline:
                 raise Error(f"The service {self.name} did not start. Run `perdure serve` to see why.")
             time.sleep(0.05)
 
     def uninstall(self) -> bool:
-        """Return whether there was one, and tell in notices what else there is to remove."""
+        """Return whether a service was installed."""
         if not self.is_installed:
             return False
         self._remove()
-        leftovers.tell(
-            self.folder, "any entries in your agents' settings. `perdure setup --remove` takes them out."
-        )
         return True
 
     def _remove(self) -> None:
-        with suppress(Error):  # A server that goes on running is among the leftovers.
+        with suppress(Error):  # Delete the definition even if the service manager does not answer.
             self.stop()
         self._delete()
 
@@ -123,7 +118,7 @@ class Systemd(Service):
         self.path = os.path.join(settings, "systemd", "user", self._unit)
 
     def definition(self, command: list[str], environment: dict[str, str]) -> bytes:
-        program, *words = map(_quoted, command)  # systemd expands variables in the arguments alone.
+        program, *words = map(_quote, command)  # systemd expands variables in the arguments alone.
         lines = [
             "[Unit]",
             "Description=perdure, the memory and search engine",
@@ -131,10 +126,10 @@ class Systemd(Service):
             "[Service]",
             "Type=exec",
             f"ExecStart={program} {' '.join(words).replace('$', '$$')}",
-            *(f"Environment={_quoted(f'{name}={value}')}" for name, value in environment.items()),
+            *(f"Environment={_quote(f'{name}={value}')}" for name, value in environment.items()),
             "Restart=on-failure",
             "RestartSec=3",
-            "RestartPreventExitStatus=2",  # Wrong flags do not get better by themselves.
+            "RestartPreventExitStatus=2",  # A restart does not fix wrong flags.
             f"TimeoutStopSec={_STOP_SECONDS}",
             "UMask=0077",
             "[Install]",
@@ -166,7 +161,7 @@ class Systemd(Service):
                 _run("systemctl", "--user", *command)
 
 
-def _quoted(word: str) -> str:
+def _quote(word: str) -> str:
     return '"{}"'.format(re.sub(r'["\\]', r"\\\g<0>", word).replace("%", "%%").replace("\n", r"\n"))
 
 
@@ -203,10 +198,10 @@ class Launchd(Service):
         """`bootout` may return before the job is gone, and `bootstrap` fails until it is."""
         with suppress(Error):  # It was not loaded.
             _run("launchctl", "bootout", self._target)
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
         while self._is_loaded():
             if time.monotonic() > deadline:
-                raise Error(f"launchd does not let go of the service. See `launchctl print {self._target}`.")
+                raise Error(f"launchd did not unload the service. See `launchctl print {self._target}`.")
             time.sleep(0.1)
 
     def _start(self) -> None:
@@ -220,14 +215,14 @@ class Launchd(Service):
         os.unlink(self.path)  # launchd loads what it finds in the folder.
 
 
-def service_of(folder: str) -> Service:
+def make_service(folder: str) -> Service:
     return Launchd(folder) if sys.platform == "darwin" else Systemd(folder)
 
 
 def _run(*command: str) -> None:
     try:
         result = subprocess.run(
-            command, capture_output=True, text=True, errors="replace", timeout=_PATIENCE_SECONDS
+            command, capture_output=True, text=True, errors="replace", timeout=_TIMEOUT_SECONDS
         )
         if not result.returncode:
             return

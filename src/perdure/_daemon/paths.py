@@ -1,4 +1,4 @@
-"""Where a store's daemon keeps its things. All follow from the store's path, never from the environment."""
+"""The paths of a daemon's files. They depend on the store's path, never on the environment."""
 
 import os
 import stat
@@ -12,12 +12,12 @@ def run(folder: str) -> str:
 
 
 def lock(folder: str) -> str:
-    """Held by the daemon for as long as it lives. It says who that is."""
+    """The daemon holds this lock while it runs. The file contains its process id, version and URL."""
     return os.path.join(folder, "run", "daemon.lock")
 
 
 def start_lock(folder: str) -> str:
-    """Held by a daemon until it answers. It is emptied then, so one that is not empty tells of a failure."""
+    """A daemon holds this lock while it starts, then empties the file. Content left in it means failure."""
     return os.path.join(folder, "run", "start.lock")
 
 
@@ -30,7 +30,7 @@ def log(folder: str) -> str:
 
 
 def socket(folder: str) -> str:
-    """The socket lies in the store unless that path is too long for one."""
+    """The socket is in the store's folder, unless that path is too long for a socket."""
     path = os.path.join(folder, "run", "daemon.sock")
     if len(os.fsencode(path)) <= _SOCKET_PATH_BYTES:
         return path

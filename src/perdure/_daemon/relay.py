@@ -1,7 +1,7 @@
 """`perdure mcp`: copies an agent's lines to the MCP server in the daemon, and its lines back.
 
 Clients do not restart a server that dies, so the relay outlives the daemon. It connects again at the next
-message, repeats the handshake unseen, and accounts for every request that was under way.
+message, replays the handshake, and retries or fails every request that was in progress.
 """
 
 from __future__ import annotations
@@ -25,15 +25,16 @@ if TYPE_CHECKING:
     from typing import Any
 
 MESSAGE_BYTES = 4 * 1024 * 1024
+# The MCP tools take their annotations from these lists. The relay cannot import the tools: that is slow.
 READ_ONLY_TOOLS = ("search", "get", "ask", "agenda", "brief", "status")
-# Only these are sent again to the next daemon, because a second call changes nothing more than the first.
-_REPEATABLE_TOOLS = (*READ_ONLY_TOOLS, "remember", "index")
+# Only these are retried on the next daemon, because calling them twice has the same effect as once.
+IDEMPOTENT_TOOLS = (*READ_ONLY_TOOLS, "remember", "index")
 
 _CONNECT_SECONDS = 1.0
-# After this long without a reply the daemon is pinged, and it is frozen if that takes as long again.
+# After this long without a reply, ping the daemon. If the ping also takes this long, the daemon is frozen.
 _SILENCE_SECONDS = 3.0
 # How long replies are awaited once the input has ended.
-_PARTING_SECONDS = 5.0
+_FINAL_REPLY_SECONDS = 5.0
 _REPLAY_ID = "perdure-relay-handshake"
 _UNTOUCHED = "perdure/untouched"
 _ID = rb'"id"\s*:\s*(-?\d{1,18}|"[\w .:-]{0,100}")'
@@ -46,21 +47,23 @@ class _Request:
     def __init__(self, line: bytes, message: dict[str, Any]) -> None:
         self.line = line
         self.is_tool_call = message["method"] == "tools/call"
-        self.is_harmless = not self.is_tool_call or _parameter(message, "name") in _REPEATABLE_TOOLS
-        self.is_repeated = False  # Once is enough: the request may be what ends the daemon.
+        self.is_safe_to_retry = not self.is_tool_call or _get_parameter(message, "name") in IDEMPOTENT_TOOLS
+        self.is_repeated = False  # Retry only once: the request may be what crashes the daemon.
 
 
 class Relay:
     """`serve_here` starts a server in this process and returns a connection to it."""
 
-    def __init__(self, folder: str, place: str | None, serve_here: Callable[[], _socket.socket]) -> None:
+    def __init__(
+        self, folder: str, working_folder: str | None, serve_here: Callable[[], _socket.socket]
+    ) -> None:
         self._folder = folder
-        self._place = place
+        self._working_folder = working_folder
         self._serve_here = serve_here
         self._server: _socket.socket | None = None
         self._is_here = False
         self._was_connected = False
-        self._heard = time.monotonic()
+        self._last_reply_at = time.monotonic()
         self._from_client, self._to_server, self._from_server = bytearray(), bytearray(), bytearray()
         self._oversized: bytes | None = None
         self._requests: dict[str | int, _Request] = {}
@@ -75,7 +78,7 @@ class Relay:
             pass
         if self._from_client.strip():
             self._read_client(b"\n")
-        deadline = time.monotonic() + _PARTING_SECONDS
+        deadline = time.monotonic() + _FINAL_REPLY_SECONDS
         while self._requests and time.monotonic() < deadline:
             self._step(reading=False)
         for id in list(self._requests):
@@ -107,13 +110,13 @@ class Relay:
         return True
 
     def _is_frozen(self) -> bool:
-        if self._is_here or not self._requests or time.monotonic() < self._heard + _SILENCE_SECONDS:
+        if self._is_here or not self._requests or time.monotonic() < self._last_reply_at + _SILENCE_SECONDS:
             return False
-        # One that is finishing its last requests takes no new connections, and refuses them at once.
+        # A daemon that is shutting down refuses connections at once. It is not frozen.
         asked = time.monotonic()
         answered = lifecycle.answers(self._folder, _SILENCE_SECONDS)
-        self._heard = time.monotonic()
-        return not answered and self._heard - asked >= _SILENCE_SECONDS * 0.9
+        self._last_reply_at = time.monotonic()
+        return not answered and self._last_reply_at - asked >= _SILENCE_SECONDS * 0.9
 
     # From the client
 
@@ -132,14 +135,14 @@ class Relay:
             del self._from_client[:-200]
 
     def _refuse(self, head: bytes, tail: bytes, code: int, text: str) -> None:
-        """Answer what cannot be read whole. Clients put the id at one of its two ends."""
+        """Reply with an error to a message that cannot be parsed. Its id is near the start or the end."""
         found = re.search(_ID, head[:200].partition(b'"params"')[0])
         found = found or re.search(_ID + rb"\s*}\s*$", tail[-200:])
         id = None if not found else found[1][1:-1].decode() if found[1][:1] == b'"' else int(found[1])
         self._reply({"id": id, "error": {"code": code, "message": text}})
 
     def _forward(self, line: bytes) -> None:
-        if not (message := _parsed(line)):  # The SDK would pass over it in silence.
+        if not (message := _parse(line)):  # The SDK would silently ignore it.
             self._refuse(line, line, _PARSE_ERROR, "A message must be one whole JSON object on one line.")
             return
         method, id = message.get("method"), message.get("id")
@@ -148,12 +151,12 @@ class Relay:
             self._connect()
         if is_request:
             if not self._requests:
-                self._heard = time.monotonic()
+                self._last_reply_at = time.monotonic()
             self._requests[message["id"]] = _Request(line, message)
         elif method == "notifications/initialized":
             self._initialized = line
         elif method == "notifications/cancelled":
-            cancelled = _parameter(message, "requestId")
+            cancelled = _get_parameter(message, "requestId")
             self._requests = {id: one for id, one in self._requests.items() if id != cancelled}
         if self._server:
             self._to_server += line
@@ -161,21 +164,21 @@ class Relay:
     # From the server
 
     def _read_server(self, data: bytes) -> None:
-        self._heard = time.monotonic()
+        self._last_reply_at = time.monotonic()
         self._from_server += data
         if b"\n" not in data:
             return
         *lines, self._from_server = self._from_server.split(b"\n")
         for line in lines:
-            message = _parsed(line)
+            message = _parse(line)
             id = None if "method" in message else message.get("id")
             if message.get("method") == _UNTOUCHED and (request := self._requests.get(message["of"])):
-                request.is_harmless = True
+                request.is_safe_to_retry = True
             if id == _REPLAY_ID or message.get("method") == _UNTOUCHED:
                 continue
             request = None if id is None else self._requests.pop(id, None)
             if request and not request.is_tool_call and "result" in message:
-                asked = _parsed(request.line)
+                asked = _parse(request.line)
                 if asked["method"] == "initialize":
                     self._initialize = json.dumps(asked | {"id": _REPLAY_ID}).encode() + b"\n"
             self._write(line)
@@ -188,7 +191,7 @@ class Relay:
         self._output.flush()
 
     def _fail(self, id: str | int, text: str) -> None:
-        """A tool's failure is a result, which the model gets to read."""
+        """Report a tool's failure as a result, so that the model can read it."""
         request = self._requests.pop(id)
         if request.is_tool_call:
             content = [{"type": "text", "text": text}]
@@ -205,13 +208,13 @@ class Relay:
             print(f"perdure: Serving without the daemon. {error}", file=sys.stderr)
             self._server, self._is_here = self._serve_here(), True
         self._server.setblocking(False)
-        self._was_connected, self._heard = True, time.monotonic()
+        self._was_connected, self._last_reply_at = True, time.monotonic()
         self._to_server = bytearray(self._initialize and self._initialize + self._initialized)
         self._to_server += b"".join(request.line for request in self._requests.values())
 
     def _to_daemon(self) -> _socket.socket:
         """A relay that is older than the installation must not replace the daemon again and again."""
-        params = {"place": self._place}
+        params = {"place": self._working_folder}
         request = {"method": "mcp", "params": params, "model": read_config(self._folder).model}
         version = {} if self._was_connected else {"version": perdure.__version__}
         try:
@@ -225,7 +228,7 @@ class Relay:
             self._server.close()
         for id, request in list(self._requests.items()):
             was_sent = request.line not in self._to_server
-            if request.is_repeated or (was_sent and not request.is_harmless):
+            if request.is_repeated or (was_sent and not request.is_safe_to_retry):
                 self._fail(id, f"{_INTERRUPTED} Check, then try again.")
             request.is_repeated = True
         self._server = None
@@ -233,13 +236,13 @@ class Relay:
         self._from_server.clear()
 
 
-def untouched(line: bytes) -> str:
-    """What a daemon that is stopping says of a line, so that the relay may give it to the next one."""
-    id = _parsed(line).get("id")
+def format_not_run_notice(line: bytes) -> str:
+    """Build a stopping daemon's notice that it did not run a request, so that the relay can retry it."""
+    id = _parse(line).get("id")
     return json.dumps({"method": _UNTOUCHED, "of": id}) + "\n" if isinstance(id, str | int) else ""
 
 
-def _parsed(line: bytes | bytearray) -> dict[str, Any]:
+def _parse(line: bytes | bytearray) -> dict[str, Any]:
     try:
         message = json.loads(line)
     except (ValueError, RecursionError):
@@ -247,6 +250,6 @@ def _parsed(line: bytes | bytearray) -> dict[str, Any]:
     return message if isinstance(message, dict) else {}
 
 
-def _parameter(message: dict[str, Any], name: str) -> object:
+def _get_parameter(message: dict[str, Any], name: str) -> object:
     params = message.get("params")
     return params.get(name) if isinstance(params, dict) else None

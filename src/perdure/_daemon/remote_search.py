@@ -1,4 +1,4 @@
-"""A command's search, made by the daemon's warm model if that gives the same answer."""
+"""Runs a command's search in the daemon, which has the model loaded, if the answer would be the same."""
 
 import os
 import warnings
@@ -24,25 +24,25 @@ def search_in_daemon(
     if not os.path.exists(paths.lock(folder)):
         return None
     model = read_config(folder).model
-    # Paths and dates mean what they do here: the daemon has another working folder, and perhaps time zone.
+    # Resolve paths and dates here: the daemon has another working folder, and perhaps another time zone.
     selection = lookup.parse_filters(collection, filters)
     settled = to_json({"paths": selection.paths, "since": selection.since, "until": selection.until})
     params = {"query": query, "limit": limit, "mode": mode, "collection": collection, **filters, **settled}
     request = {"version": perdure.__version__, "model": model, "method": "search", "params": params}
     try:
-        connection, found = client.connect(folder, request, timeout=_SILENCE_SECONDS, patient=True)
+        connection, found = client.connect(folder, request, timeout=_SILENCE_SECONDS, allow_slow=True)
     except client.Unreachable:
         return None
     connection.close()
     hits = Hits()
-    hits += map(_hit, found["hits"])
+    hits += map(_hit_from_json, found["hits"])
     hits.pending, hits.notices = found["pending"], found["notices"]
     for notice in hits.notices:
         warnings.warn(notice, Notice, stacklevel=2)
     return hits
 
 
-def _hit(shape: dict[str, Any]) -> Hit:
+def _hit_from_json(shape: dict[str, Any]) -> Hit:
     shape["updated"] = datetime.fromisoformat(shape["updated"])
     shape["lines"] = shape["lines"] and tuple(shape["lines"])
     shape["memory"] = shape.get("memory") and MemoryTrust(**shape["memory"])

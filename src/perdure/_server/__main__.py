@@ -7,7 +7,7 @@ from perdure._daemon.lifecycle import START_LOCK_DESCRIPTOR
 
 
 def main() -> int:
-    # Whoever started this may have inherited pipes, and their other ends wait until all copies are closed.
+    # Close inherited pipes: their readers wait until every copy is closed.
     os.closerange(START_LOCK_DESCRIPTOR + 1, max(map(int, os.listdir("/dev/fd"))) + 1)
     os.set_inheritable(START_LOCK_DESCRIPTOR, False)
     from perdure._server.process import run_in_background

@@ -1,4 +1,4 @@
-"""`/health`, and how any check is run: on threads of its own, so that slow requests cannot hold it up."""
+"""`/health`, and the runner for health checks. It has its own threads, so slow requests cannot delay it."""
 
 import asyncio
 import time
@@ -9,7 +9,7 @@ from typing import Any
 from starlette.responses import JSONResponse
 
 import perdure
-from perdure._server.log import explained, log
+from perdure._server.log import describe_error, log
 from perdure._store import Store
 
 Check = Callable[[Store], object]
@@ -20,8 +20,7 @@ CHECK_SECONDS = 4
 
 
 class Checks:
-    """Used from the event loop alone. Callers share a check that is under way, so one that hangs costs one
-    thread."""
+    """Use it only from the event loop. Callers share a running check, so a hung one costs one thread."""
 
     def __init__(self, checks: Mapping[str, Check]) -> None:
         self._checks = checks
@@ -46,17 +45,17 @@ class Checks:
         try:
             result = {"status": "ok", "detail": self._checks[name](store)}
         except Exception as error:  # noqa: BLE001
-            result = {"status": "error", "error": explained(error, name)}
+            result = {"status": "error", "error": describe_error(error, name)}
         return {**result, "latency_ms": round((time.perf_counter() - start) * 1000)}
 
 
-class Pulse:
+class HealthEndpoint:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._checks = Checks({"store": Store.collections})
 
     async def answer(self, _: object) -> JSONResponse:
-        """Anybody may ask, so the answer names no path. LifeOS's clients read `api_key_configured`."""
+        """This route needs no token, so the reply contains no path. LifeOS reads `api_key_configured`."""
         if error := (await self._checks.results(self._store))["store"].get("error"):
             log.warning("The health check failed: %s", error)
         answer = {

@@ -1,4 +1,4 @@
-"""The HTTP side: the routes behind the door, and the server that serves them."""
+"""The HTTP application behind the auth middleware, and the server that runs it."""
 
 import asyncio
 import functools
@@ -12,21 +12,20 @@ from starlette.applications import Starlette
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from perdure._daemon.options import Options
+from perdure._daemon.network import Options
 from perdure._daemon.relay import MESSAGE_BYTES
-from perdure._server.activity import Activity
 from perdure._server.auth import CHROMA_PATHS, AuthMiddleware
-from perdure._server.health import Pulse
-from perdure._server.log import explained
+from perdure._server.health import HealthEndpoint
+from perdure._server.log import describe_error
 from perdure._server.mcp import server as mcp_server
-from perdure._server.service import Service
+from perdure._server.service import Activity, Service
 
 # Longer than the 40 s for which Chroma's client keeps a connection, so that it never reuses a closing one.
 _KEEP_ALIVE_SECONDS = 75
 
 
-def application(service: Service, token: str, options: Options, clients: Activity) -> ASGIApp:
-    # Without sessions a client does not notice a restart. The door checks Host and Origin for the SDK.
+def build_app(service: Service, token: str, options: Options, clients: Activity) -> ASGIApp:
+    # Stateless, so that clients do not notice a restart. The auth middleware checks Host and Origin.
     sessions = StreamableHTTPSessionManager(
         mcp_server.build(lambda: service, None, clients),
         stateless=True,
@@ -45,7 +44,7 @@ def application(service: Service, token: str, options: Options, clients: Activit
         return build(service)
 
     def chroma_api() -> ASGIApp:
-        return service.store.chroma_api.build_app(options.allow_reset, explained)
+        return service.store.chroma_api.build_app(options.allow_reset, describe_error)
 
     loader = ThreadPoolExecutor(1, "loader")  # The default threads may all be busy.
 
@@ -54,7 +53,7 @@ def application(service: Service, token: str, options: Options, clients: Activit
         """Most daemons only ever serve their socket, so each API is loaded by its first request."""
         return asyncio.wrap_future(loader.submit(api))
 
-    health = Route("/health", Pulse(service.store).answer)
+    health = Route("/health", HealthEndpoint(service.store).answer)
     core = Starlette(routes=[health, Route("/mcp", StreamableHTTPASGIApp(sessions))], lifespan=lifespan)
 
     async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
@@ -72,7 +71,7 @@ def application(service: Service, token: str, options: Options, clients: Activit
 class WebServer(uvicorn.Server):
     """uvicorn without its signal handlers, and without the ten wake-ups a second of its main loop."""
 
-    def __init__(self, app: ASGIApp, stop: asyncio.Event, patience_seconds: int) -> None:
+    def __init__(self, app: ASGIApp, stop: asyncio.Event, shutdown_seconds: int) -> None:
         config = uvicorn.Config(
             app,
             lifespan="on",
@@ -84,7 +83,7 @@ class WebServer(uvicorn.Server):
             date_header=False,
             server_header=False,
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=patience_seconds,
+            timeout_graceful_shutdown=shutdown_seconds,
         )
         super().__init__(config)
         self._stop = stop

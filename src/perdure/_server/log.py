@@ -1,4 +1,4 @@
-"""The server's log. It tells of starts, stops and failures, and never holds the token or stored text."""
+"""The server's log. It records starts, stops and failures, and never holds the token or stored text."""
 
 import logging
 import os
@@ -18,34 +18,34 @@ _OLD_FILES = 2
 _REPEAT_SECONDS = 600.0
 
 
-class _Once(logging.Filter):
-    """What keeps failing, such as a database that is restarting, is told once in a while."""
+class _RepeatFilter(logging.Filter):
+    """Suppresses a repeated warning for a while, such as when a database is restarting."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._told: dict[tuple[str, object], float] = {}
+        self._logged_at: dict[tuple[str, object], float] = {}
 
     def filter(self, record: logging.LogRecord) -> bool:
         if record.levelno < logging.WARNING:
             return True
         now, key = time.monotonic(), (record.getMessage(), record.exc_info and record.exc_info[0])
-        recent = {one: when for one, when in self._told.items() if now - when < _REPEAT_SECONDS}
-        self._told = {key: now} | recent
+        recent = {one: when for one, when in self._logged_at.items() if now - when < _REPEAT_SECONDS}
+        self._logged_at = {key: now} | recent
         return key not in recent
 
 
-log.addFilter(_Once())
+log.addFilter(_RepeatFilter())
 
 
-def explained(error: Exception, what: str) -> str:
-    """A sentence for any exception. One that perdure did not mean to raise also leaves its traceback."""
+def describe_error(error: Exception, what: str) -> str:
+    """Return a message for any exception. For an unexpected one, also log the traceback."""
     if isinstance(error, Error):
         return str(error)
     log.error("%s raised an exception", what, exc_info=error)
     return f"perdure failed unexpectedly ({type(error).__name__}: {error}). The server's log has the details."
 
 
-class _Rotating(RotatingFileHandler):
+class _RotatingHandler(RotatingFileHandler):
     def doRollover(self) -> None:
         """The daemon's stdout and stderr are the log too, and they move on to the new file with it."""
         super().doRollover()
@@ -55,7 +55,7 @@ class _Rotating(RotatingFileHandler):
                 os.dup2(self.stream.fileno(), descriptor)
 
 
-class _Discreet(logging.Formatter):
+class _PrivateFormatter(logging.Formatter):
     def formatException(self, ei: Any) -> str:
         """Without the exception's message, which may quote what was being stored."""
         return f"Traceback:\n{''.join(traceback.format_tb(ei[2]))}{ei[0].__name__}"
@@ -65,8 +65,8 @@ def write_to(path: str | None) -> None:
     """Log to a file that rotates, or to stderr."""
     handler: logging.Handler = logging.StreamHandler()
     if path:
-        handler = _Rotating(path, "a", _FILE_BYTES, _OLD_FILES, "utf-8", errors="backslashreplace")
-    handler.setFormatter(_Discreet("%(asctime)s %(process)d %(levelname)s %(message)s"))
+        handler = _RotatingHandler(path, "a", _FILE_BYTES, _OLD_FILES, "utf-8", errors="backslashreplace")
+    handler.setFormatter(_PrivateFormatter("%(asctime)s %(process)d %(levelname)s %(message)s"))
     logging.basicConfig(handlers=[handler])
     log.setLevel(logging.INFO)
     warnings.simplefilter("ignore", Notice)  # Each is also in the result that goes to the caller.

@@ -1,4 +1,4 @@
-"""A server from start to end. The one that holds the daemon's lock also has the socket and keeps house."""
+"""The server's life cycle. The holder of the daemon lock also owns the socket and runs maintenance."""
 
 import asyncio
 import ctypes
@@ -7,7 +7,6 @@ import os
 import signal
 import socket
 import sys
-import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -18,14 +17,13 @@ from perdure._base import failures
 from perdure._base.config import read_config
 from perdure._base.errors import Error, StorageFailed
 from perdure._base.platform import FileLock
-from perdure._daemon import lifecycle, paths, ports
-from perdure._daemon.options import Options
+from perdure._daemon import lifecycle, network, paths
+from perdure._daemon.network import Options
 from perdure._server import auth, http
-from perdure._server.activity import Activity
-from perdure._server.background.housekeeping import Housekeeper
-from perdure._server.background.warming import keep_collections_warm
-from perdure._server.log import explained, log, write_to
-from perdure._server.service import Service
+from perdure._server.background.maintenance import schedule_maintenance
+from perdure._server.background.warming import schedule_warming
+from perdure._server.log import describe_error, log, write_to
+from perdure._server.service import Activity, Service
 from perdure._server.unix_socket import Listener
 
 IDLE_SECONDS = 30 * 60.0
@@ -43,9 +41,9 @@ _STARTING = "starting the daemon"
 def run_in_background(folder: str, on_ready: Callable[[], None]) -> int:
     write_to(paths.log(folder))
     try:
-        _Process(folder, ports.listen("127.0.0.1", 0), Options(), foreground=False).run(on_ready)
+        _Process(folder, network.listen("127.0.0.1", 0), Options(), foreground=False).run(on_ready)
     except Exception as error:  # noqa: BLE001
-        message = explained(error, "The daemon")
+        message = describe_error(error, "The daemon")
         log.error("The daemon cannot run: %s", message)
         failures.record(folder, _STARTING, message)
         return 1
@@ -55,13 +53,14 @@ def run_in_background(folder: str, on_ready: Callable[[], None]) -> int:
 def run_in_foreground(
     folder: str, options: Options, log_file: str | None, on_ready: Callable[[str], None]
 ) -> NoReturn:
-    """It ends the process once the store is closed, since a thread may still be in the model.
+    """Run the server, and exit the process as soon as the store is closed.
 
-    Python would wait for some such threads, and abort in others, which a service manager takes for a crash.
+    A thread may still be inside the model. A normal exit would wait for it or abort, and a service manager
+    treats an abort as a crash.
     """
     write_to(log_file)
-    with ports.listen(options.host, options.port) as listening:
-        url = ports.url_of(listening)
+    with network.listen(options.host, options.port) as listening:
+        url = network.format_url(listening)
         _Process(folder, listening, options, foreground=True).run(lambda: on_ready(url))
     os._exit(0)
 
@@ -80,8 +79,6 @@ class _Process:
         self._foreground = foreground
         self._clients, self._work = Activity(), Activity()
         self._listener: Listener | None = None
-        self._housekeeper: Housekeeper | None = None
-        self._warming: threading.Thread | None = None
 
     def run(self, on_ready: Callable[[], None]) -> None:
         sys.setswitchinterval(_SWITCH_SECONDS)
@@ -94,18 +91,13 @@ class _Process:
         except OSError as error:
             self._service.close(_BACKGROUND_SECONDS)
             raise StorageFailed(f"A server must write to {paths.run(self._folder)} ({error}).") from None
-        # The lock goes last, so whoever waits for it finds the store closed. A request that is stuck may
+        # Release the lock last, so that the next holder finds the store closed. A stuck request may
         # hold a thread, and asyncio.run would wait for that.
         with self._lock, closing(asyncio.new_event_loop()) as loop:
             loop.set_default_executor(ThreadPoolExecutor(_CALL_THREADS))
             try:
                 loop.run_until_complete(self._serve(on_ready))
             finally:
-                self._service.stop()
-                if self._housekeeper:
-                    self._housekeeper.join(_BACKGROUND_SECONDS)
-                if self._warming:
-                    self._warming.join(_BACKGROUND_SECONDS)
                 self._service.close(_BACKGROUND_SECONDS)
 
     async def _serve(self, on_ready: Callable[[], None]) -> None:
@@ -116,13 +108,13 @@ class _Process:
         if not await self._become_daemon() and not self._foreground:
             on_ready()  # Another has become the daemon meanwhile.
             return
-        app = http.application(self._service, self._token, self._options, self._clients)
+        app = http.build_app(self._service, self._token, self._options, self._clients)
         web = asyncio.create_task(http.WebServer(app, self._stop, _REQUEST_SECONDS).serve([self._port]))
-        if self._foreground:  # Chroma's clients need a port that stays, so they do not come to a daemon.
-            arguments = (self._service.store, self._service.stopping)
-            self._warming = threading.Thread(target=keep_collections_warm, args=arguments, daemon=True)
-            self._warming.start()
-        log.info("perdure %s serves %s at %s", perdure.__version__, self._folder, ports.url_of(self._port))
+        if self._foreground:  # Chroma clients need a fixed port, so they never use a background daemon.
+            schedule_warming(self._service)
+        log.info(
+            "perdure %s serves %s at %s", perdure.__version__, self._folder, network.format_url(self._port)
+        )
         on_ready()
         while not self._stop.is_set() and not web.done():
             with suppress(TimeoutError):
@@ -133,7 +125,7 @@ class _Process:
         if self._listener:
             self._listener.stop_accepting()
             await self._work.settle(_REQUEST_SECONDS)
-            self._listener.hang_up()
+            self._listener.close_connections()
             await self._clients.settle(0.2)
         await web
 
@@ -149,7 +141,7 @@ class _Process:
         elif not self._listener.is_in_place():
             self._listener.stop_accepting()
             await self._listener.open()
-        elif not self._foreground and (reason := self._reason_to_leave()):
+        elif not self._foreground and (reason := self._find_exit_reason()):
             self._end(reason)
 
     def _is_store_in_place(self) -> bool:
@@ -158,32 +150,32 @@ class _Process:
         except OSError:
             return False
 
-    def _reason_to_leave(self) -> str | None:
-        with suppress(Error):  # A file that is half edited is no reason.
+    def _find_exit_reason(self) -> str | None:
+        with suppress(Error):  # Ignore a config file that does not parse: it may be half edited.
             if read_config(self._folder) != self._service.store.config:
                 return "the settings have changed"
-        is_working = self._service.embedding.is_working or self._service.scans.under_way()
+        is_working = self._service.embedding.is_working or self._service.scans.describe_progress()
         return "idle" if self._clients.idle_seconds() > IDLE_SECONDS and not is_working else None
 
     async def _become_daemon(self) -> bool:
-        """A background daemon gives way to a newer one, and to a server in the foreground."""
+        """Try to take the daemon lock. A newer daemon or a foreground server replaces a background daemon."""
         other = lifecycle.holder(self._folder)
-        if other and not other["foreground"] and (self._foreground or not lifecycle.will_do(other)):
-            await asyncio.to_thread(lifecycle.end, self._folder, other["pid"])
+        if other and not other["foreground"] and (self._foreground or not lifecycle.is_acceptable(other)):
+            await asyncio.to_thread(lifecycle.terminate, self._folder, other["pid"])
         elif other:
             return False
-        if not self._lock.acquire(wait=0.2):  # Whoever only looks at the lock holds it for an instant.
+        if not self._lock.acquire(wait=0.2):  # A process that inspects the lock holds it briefly.
             return False
         signature = {
             "pid": os.getpid(),
             "version": perdure.__version__,
-            "url": ports.url_of(self._port),
+            "url": network.format_url(self._port),
             "foreground": self._foreground,
         }
         os.ftruncate(self._lock.descriptor, 0)
         os.pwrite(self._lock.descriptor, json.dumps(signature).encode(), 0)
         self._listener = Listener(self._service, self._token, self._clients, self._work)
         await self._listener.open()
-        self._housekeeper = Housekeeper(self._service)
+        schedule_maintenance(self._service)
         failures.clear(self._folder, _STARTING)
         return True

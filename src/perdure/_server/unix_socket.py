@@ -14,10 +14,9 @@ from perdure._base.serialization import to_json
 from perdure._daemon import paths
 from perdure._daemon.client import HEARTBEAT_SECONDS, Unreachable
 from perdure._server import auth
-from perdure._server.activity import Activity
-from perdure._server.log import explained
+from perdure._server.log import describe_error
 from perdure._server.mcp import server as mcp_server
-from perdure._server.service import Service
+from perdure._server.service import SPOOL_JOB, Activity, Service
 
 _REQUEST_SECONDS = 10.0
 _WAITING_CONNECTIONS = 1024
@@ -34,7 +33,7 @@ def _search(service: Service, **arguments: Any) -> dict[str, Any]:
 _METHODS: dict[str, Callable[..., Any]] = {
     "search": _search,
     "context": lambda service, **event: for_event(service.store, **event),
-    "drain": lambda service: service.spooled.set(),
+    "drain": lambda service: service.scheduler.trigger(SPOOL_JOB),
 }
 
 
@@ -55,7 +54,7 @@ class Listener:
         self._inode = os.stat(self._path).st_ino
 
     def is_in_place(self) -> bool:
-        """Cleaners of /tmp remove sockets too."""
+        """Whether the socket file still exists. Programs that clean /tmp may remove it."""
         try:
             return os.stat(self._path).st_ino == self._inode
         except OSError:
@@ -66,22 +65,22 @@ class Listener:
             os.unlink(self._path)
         self._server.close()
 
-    def hang_up(self) -> None:
+    def close_connections(self) -> None:
         for connection in self._connections:
             connection.close()
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._connections.add(writer)
         try:
-            with suppress(ConnectionError, asyncio.CancelledError):  # The caller left, or the daemon does.
-                await self._converse(reader, writer)
+            with suppress(ConnectionError, asyncio.CancelledError):  # The caller or the daemon is exiting.
+                await self._handle(reader, writer)
         finally:
             self._connections.remove(writer)
             writer.close()
 
-    async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def _handle(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
-            method, params = self._admit(await _request(reader))
+            method, params = self._validate(await _request(reader))
             result = None if method in ("ping", "mcp") else await self._call(method, params, writer)
         except Error as error:
             await _send(writer, {"error": type(error).__name__, "message": str(error)})
@@ -92,8 +91,8 @@ class Listener:
                 server = mcp_server.build(lambda: self._service, params.get("place"), self._work)
                 await mcp_server.serve_lines(server, reader, writer, self._service.stopping)
 
-    def _admit(self, request: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-        """A caller that does not state a version or a model takes the daemon's."""
+    def _validate(self, request: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+        """Check the token, version, model and method. The version and the model are optional."""
         if not auth.is_token(request.get("token"), self._token):
             raise Unreachable("The daemon has another token. Run `perdure daemon restart`.")
         if request.get("version", perdure.__version__) != perdure.__version__:
@@ -117,7 +116,7 @@ class Listener:
             except Error:
                 raise
             except Exception as error:
-                raise Error(explained(error, method)) from error
+                raise Error(describe_error(error, method)) from error
 
 
 async def _request(reader: asyncio.StreamReader) -> dict[str, Any]:

@@ -125,7 +125,7 @@ def test_a_conversation_streams_is_kept_and_is_deleted(api, household):
     assert api.post(f"/api/conversations/{id}/ask", json=LANDLORD).status_code == 404
 
 
-def test_a_written_answer_streams_and_a_cut_one_gives_way_to_quotes(api, service, household):
+def test_a_written_answer_streams_and_an_interrupted_one_falls_back_to_quotes(api, service, household):
     id = api.post("/api/conversations").json()["id"]
     with scripted() as llm:
         service.store.for_agent(None).config = Config(llm_url=llm.url)

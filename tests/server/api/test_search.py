@@ -25,7 +25,7 @@ def test_indexed_notes_are_searched_with_lifeoss_filters(api, notes):
     assert api.get("/api/status").json()["kinds"] == {"note": 2}
 
 
-def test_lifeoss_dates_are_those_that_notes_give_themselves_and_apply_before_the_cut(api, store, notes):
+def test_lifeoss_dates_are_those_that_notes_give_themselves_and_apply_before_the_limit(api, store, notes):
     (notes / "stated.md").write_text("---\ndate: 2020-03-14\n---\nA fern, among other things.")
     (notes / "2020-03-15.md").write_text("A fern, among other things.")
     (notes / "2020-03-16.md").write_text("Fern.")

@@ -25,7 +25,7 @@ def make_folders(parent):
 
 
 def edit_repeatedly(store, note):
-    """The scan that begins a watch may find the first edit. Only an event tells of the later ones."""
+    """The watch's initial scan may find the first edit. Only events reveal the later ones."""
     for text in ("one", "two", "three"):
         note.write_text(text)
         eventually(lambda text=text: text in [record.text for record in store.records()])

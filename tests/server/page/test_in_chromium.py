@@ -87,7 +87,7 @@ def test_the_link_signs_in_once_and_the_page_says_when_the_daemon_is_gone(tab, c
     expect(tab.locator("#banner")).to_contain_text("The daemon does not answer")
 
 
-def test_signing_out_ends_the_key_and_a_lost_key_keeps_the_draft(page, service):
+def test_signing_out_ends_the_key_and_a_lost_key_keeps_unsaved_input(page, service):
     go(page, "memories")
     page.keyboard.press("n")
     page.keyboard.type("Half a thought")

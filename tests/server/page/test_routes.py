@@ -61,7 +61,7 @@ def test_an_old_code_is_refused_and_cleared_away(stranger, service):
 
 
 @pytest.mark.skipif(sys.platform == "darwin", reason="macOS always has a browser to open")
-def test_ui_opens_a_browser_or_prints_the_link_and_the_pulse_keeps_the_daemon(
+def test_ui_opens_a_browser_or_prints_the_link_and_polling_keeps_the_daemon_running(
     cli, daemon, at_startup, tmp_path, monkeypatch
 ):
     at_startup(
@@ -93,7 +93,7 @@ def test_ui_opens_a_browser_or_prints_the_link_and_the_pulse_keeps_the_daemon(
     eventually(lambda: "Stopping: idle" in daemon.log)
 
 
-def test_half_a_word_is_finished_and_matches_are_marked(api, store, monkeypatch):
+def test_a_partial_word_is_completed_and_matches_are_marked(api, store, monkeypatch):
     store.put(
         [Record("a", "🐝 **Müller** handles the [hives](https://example.org)."), Record("b", "A hive.")]
     )
@@ -106,7 +106,7 @@ def test_half_a_word_is_finished_and_matches_are_marked(api, store, monkeypatch)
     assert search(api, "mül")["query"] == "mül"
 
 
-def test_without_a_query_the_newest_writings_come_but_not_superseded_ones(api, household):
+def test_without_a_query_the_newest_records_are_listed_but_not_superseded_ones(api, household):
     found = str(search(api, "", mode="regex")["hits"])
     assert "by the 1st" in found and "on the 5th" not in found and "Choir" not in found
     assert [hit["title"] for hit in search(api, "", tag="home")["hits"]] == [["The flat on Harbour Street"]]

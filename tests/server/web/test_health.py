@@ -6,7 +6,7 @@ from perdure._base import failures
 from tests.support.daemon import eventually
 
 
-def test_every_health_check_passes_on_a_sound_store_and_fails_on_a_damaged_one(api, location):
+def test_every_health_check_passes_on_a_valid_store_and_fails_on_a_damaged_one(api, location):
     api.put("/api/records", json={"records": [{"vector": [1, 2], "collection": "given"}]})
     full = api.get("/health/full").json()
     assert full["status"] == "healthy" and full["checks"]["chromadb_server"]["latency_ms"] >= 0
@@ -16,7 +16,7 @@ def test_every_health_check_passes_on_a_sound_store_and_fails_on_a_damaged_one(a
     assert api.get("/health").status_code == api.get("/api/records").status_code == 503
 
 
-def test_a_hooks_mishap_is_a_warning_and_other_failed_work_degrades_the_server(api, location):
+def test_a_hook_failure_is_a_warning_and_other_failed_work_degrades_the_server(api, location):
     for what in ("hook", "capture", "transcript"):
         failures.record(str(location), what, "It was cut off.")
     full = api.get("/health/full").json()

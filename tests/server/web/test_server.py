@@ -31,7 +31,7 @@ def serve(daemon):
             server.kill()
 
 
-def test_the_door_wants_the_token_and_refuses_foreign_hosts_and_pages(serve, daemon):
+def test_auth_requires_the_token_and_refuses_foreign_hosts_and_pages(serve, daemon):
     _, url = serve("--allow-host", "Memory.Example")
     port = url.rpartition(":")[2]
     bearer = {"Authorization": f"Bearer {daemon.token}"}
@@ -96,7 +96,7 @@ def test_a_server_ends_with_0_even_if_a_thread_is_still_at_work(serve, at_startu
     assert server.wait(20) == 0
 
 
-def test_a_port_that_cannot_be_had_is_explained(cli):
+def test_a_port_that_is_unavailable_gives_a_clear_error(cli):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         result = cli.process("serve", "--port", taken.getsockname()[1])
     assert result.code == 1 and "is taken" in result.err
@@ -111,13 +111,13 @@ def test_without_the_token_only_a_small_body_is_read(served, api):
     assert api.put("/api/records", json={"records": [{"text": body.decode()}]}).status_code == 200
 
 
-def test_the_door_decides_without_loading_the_web_framework_on_the_event_loop():
+def test_auth_decides_without_loading_the_web_framework_on_the_event_loop():
     program = """
 import sys
-from perdure._daemon.options import Options
-from perdure._server.auth import Door
-door = Door(None, token="t", options=Options(), clients=None)
-print(door._refusal({"type": "http", "path": "/", "headers": [(b"host", b"localhost")]}))
+from perdure._daemon.network import Options
+from perdure._server.auth import AuthMiddleware
+middleware = AuthMiddleware(None, token="t", options=Options(), clients=None)
+print(middleware._check_request({"type": "http", "path": "/", "headers": [(b"host", b"localhost")]}))
 print("fastapi" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["None", "False"]

@@ -1,1 +1,1 @@
-"""perdure's own HTTP API, in LifeOS's shapes where LifeOS has the route."""
+"""perdure's HTTP API. Routes that LifeOS also has use LifeOS's JSON formats."""

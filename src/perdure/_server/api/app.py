@@ -3,8 +3,8 @@
 from fastapi import FastAPI
 
 import perdure
-from perdure._server.api import admin, conversations, health, knowledge, lifeos, memories, records, search
-from perdure._server.api.routing import Failure, answer_errors
+from perdure._server.api import admin, knowledge, lifeos, memories, records
+from perdure._server.api.routing import Failure, add_error_handlers
 from perdure._server.health import Checks
 from perdure._server.page import routes as page
 from perdure._server.service import Service
@@ -20,16 +20,26 @@ def build(service: Service) -> FastAPI:
         responses={"4XX": {"model": Failure}, 503: {"model": Failure}},
     )
     app.state.service = service
-    app.state.checks = Checks(health.CHECKS)
-    answer_errors(app)
-    for module in (search, records, memories, knowledge, conversations, admin, health, lifeos, page):
-        app.include_router(module.router)
+    app.state.checks = Checks(admin.CHECKS)
+    add_error_handlers(app)
+    for router in (
+        records.search_router,
+        records.router,
+        memories.router,
+        knowledge.router,
+        knowledge.conversations_router,
+        admin.router,
+        admin.health_router,
+        lifeos.router,
+        page.router,
+    ):
+        app.include_router(router)
     schema = app.openapi
 
     def completed() -> dict[str, object]:
-        """With what is dealt with before a request gets here: the token, and `/health`."""
+        """Add the token and `/health` to the schema. Both are handled before a request reaches this app."""
         described = schema()
-        described["paths"]["/health"] = {"get": health.PULSE}
+        described["paths"]["/health"] = {"get": admin.HEALTH_SCHEMA}
         described["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         return described | {"security": [{"token": []}]}
 

@@ -1,4 +1,4 @@
-"""The routes that are here for LifeOS's clients alone, in the shapes of its commit 90a0358."""
+"""The routes that exist only for LifeOS's clients, in the formats of its commit 90a0358."""
 
 import os
 from datetime import datetime, timedelta
@@ -12,26 +12,26 @@ from perdure._base.serialization import to_json
 from perdure._base.times import now
 from perdure._ext.personal.results import Person
 from perdure._ext.personal.series import Event
-from perdure._server import wording
-from perdure._server.api.admin import scanned
-from perdure._server.api.routing import NotBlank, TheService, TheStore
-from perdure._server.background.scans import Request
+from perdure._server import formatting
+from perdure._server.api.admin import run_scan
+from perdure._server.api.routing import NotBlank, ServiceDep, StoreDep
+from perdure._server.background.workers import ScanRequest
 
 router = APIRouter(prefix="/api", tags=["For LifeOS's clients"])
 
 Days = Annotated[int, Query(ge=1, le=365)]
-Account = Annotated[str, Query(description="A calendar's name. The default stands for all of them.")]
+Account = Annotated[str, Query(description="A calendar's name. The default means all calendars.")]
 
 _EVERY_ACCOUNT = "personal"
-_MOST_FOUND = 1000
+_MAX_FOUND = 1000
 _NEVER_MET = 999
-# A relationship is as strong as it gets with this many meetings and mentions, and fades over a year.
+# Relationship strength peaks at this many meetings and mentions, and decays over a year.
 _CLOSE_CONTACTS, _FADE_DAYS = 20, 365
 
 
 class Subject(BaseModel):
     person_name: NotBlank = Field(description="A name or nickname.")
-    email: str | None = Field(None, description="Tells namesakes apart.")
+    email: str | None = Field(None, description="Distinguishes people with the same name.")
 
 
 # Calendars
@@ -39,22 +39,22 @@ class Subject(BaseModel):
 
 @router.get("/calendar/upcoming")
 def upcoming(
-    store: TheStore,
+    store: StoreDep,
     days: Annotated[int, Query(ge=1, le=30)] = 7,
     account: Account = _EVERY_ACCOUNT,
     max_results: Annotated[int, Query(ge=1, le=100)] = 50,
 ) -> dict[str, Any]:
     """The events of the coming days, with those that began today and are not over."""
-    moment, name = now(), _calendar(account)
+    moment, name = now(), _resolve_calendar(account)
     begun = store.agenda("today", moment, calendar=name)
     coming = store.agenda(moment, moment + timedelta(days), calendar=name, limit=max_results)
     events = [event for event in begun.events if event.end > moment] + coming.events
-    return _events(events[:max_results], coming.notices) | {"account": account}
+    return _events_to_json(events[:max_results], coming.notices) | {"account": account}
 
 
 @router.get("/calendar/search")
 def search_calendar(
-    store: TheStore,
+    store: StoreDep,
     q: str | None = None,
     attendee: str | None = None,
     account: Account = _EVERY_ACCOUNT,
@@ -66,19 +66,21 @@ def search_calendar(
     if not words and not guest:
         raise InvalidInput("There is nothing to look for. Give q, attendee or both.")
     span = now() - timedelta(days_back), now() + timedelta(days_forward)
-    found = store.agenda(*span, query=words, attendee=guest, calendar=_calendar(account), limit=_MOST_FOUND)
-    return _events(found.events, found.notices) | {"query": q, "attendee": attendee}
+    found = store.agenda(
+        *span, query=words, attendee=guest, calendar=_resolve_calendar(account), limit=_MAX_FOUND
+    )
+    return _events_to_json(found.events, found.notices) | {"query": q, "attendee": attendee}
 
 
-def _calendar(account: str) -> str:
+def _resolve_calendar(account: str) -> str:
     return "" if account.casefold() == _EVERY_ACCOUNT else account
 
 
-def _events(events: list[Event], notices: list[str]) -> dict[str, Any]:
-    return {"events": [_event(event) for event in events], "count": len(events), "notices": notices}
+def _events_to_json(events: list[Event], notices: list[str]) -> dict[str, Any]:
+    return {"events": [_event_to_json(event) for event in events], "count": len(events), "notices": notices}
 
 
-def _event(event: Event) -> dict[str, Any]:
+def _event_to_json(event: Event) -> dict[str, Any]:
     def formatted(when: datetime) -> str:
         return f"{when:%A, %B %d, %Y}" + ("" if event.all_day else f" at {when:%I:%M %p}")
 
@@ -101,17 +103,17 @@ def _event(event: Event) -> dict[str, Any]:
 
 
 @router.get("/people/search")
-def search_people(q: str, store: TheStore) -> dict[str, Any]:
+def search_people(q: str, store: StoreDep) -> dict[str, Any]:
     """The people with `q` in a name, an alias or an email.
 
     `email_count` is always 0 and `category` is `unknown`. `relationship_strength` is up to 50 for 20 meetings
     and mentions, plus up to 50 that fade over a year from the last meeting.
     """
-    people = [_person(person) for person in store.people(q)]
+    people = [_person_to_json(person) for person in store.people(q)]
     return {"people": people, "count": len(people), "query": q}
 
 
-def _person(person: Person) -> dict[str, Any]:
+def _person_to_json(person: Person) -> dict[str, Any]:
     days = (now() - person.last_seen).days if person.last_seen else _NEVER_MET
     often = min(1, (person.meeting_count + person.mention_count) / _CLOSE_CONTACTS)
     lately = max(0, 1 - days / _FADE_DAYS)
@@ -139,7 +141,7 @@ def _person(person: Person) -> dict[str, Any]:
 
 
 @router.post("/briefing")
-def briefing(body: Subject, store: TheStore) -> dict[str, Any]:
+def briefing(body: Subject, store: StoreDep) -> dict[str, Any]:
     """Who somebody is, with meetings, notes and open tasks. A name that fits several people gets 400."""
     try:
         found = store.brief(body.email or body.person_name)
@@ -147,14 +149,14 @@ def briefing(body: Subject, store: TheStore) -> dict[str, Any]:
         if body.email:
             return briefing(Subject(person_name=body.person_name, email=None), store)
         return {"status": "not_found", "person_name": body.person_name, "message": str(error)}
-    person = _person(found.person)
+    person = _person_to_json(found.person)
     shared = "email company position linkedin_url meeting_count email_count mention_count entity_id aliases"
     has_history = found.has_history
     sources = [*found.person.sources, *(one.source or one.id for one in found.notes + found.tasks)]
     return {
         "status": "success" if has_history else "limited",
         "person_name": found.person.name,
-        "briefing": "\n".join(wording.briefing(found, _markdown_item)),
+        "briefing": "\n".join(formatting.format_briefing(found, _format_item)),
         "message": None if has_history else "No meeting or note names this person.",
         "metadata": {name: person[name] for name in (*shared.split(), "relationship_strength")}
         | {"last_interaction": person["last_seen"], "tags": found.person.tags, "facts_count": 0},
@@ -164,13 +166,13 @@ def briefing(body: Subject, store: TheStore) -> dict[str, Any]:
     }
 
 
-def _markdown_item(item: wording.Item) -> str:
+def _format_item(item: formatting.Item) -> str:
     source = f" ({os.path.basename(item.source)})" if item.source else ""
     return f"- {' '.join(item.text.split())}{source}"
 
 
 @router.get("/briefing/{person_name:path}")
-def briefing_by_name(person_name: NotBlank, store: TheStore, email: str | None = None) -> dict[str, Any]:
+def briefing_by_name(person_name: NotBlank, store: StoreDep, email: str | None = None) -> dict[str, Any]:
     """The same briefing, by a name in the path."""
     return briefing(Subject(person_name=person_name, email=email), store)
 
@@ -179,9 +181,9 @@ def briefing_by_name(person_name: NotBlank, store: TheStore, email: str | None =
 
 
 @router.get("/admin/status")
-def admin_status(service: TheService) -> dict[str, Any]:
+def admin_status(service: ServiceDep) -> dict[str, Any]:
     """Whether it is indexing. `document_count` counts files, and `vault_path` is the first root."""
-    roots, indexing = service.store.roots(), service.scans.under_way()
+    roots, indexing = service.store.roots(), service.scans.describe_progress()
     return {
         "status": "reindexing" if indexing else "ready",
         "document_count": sum(root.files for root in roots),
@@ -191,10 +193,10 @@ def admin_status(service: TheService) -> dict[str, Any]:
 
 
 @router.post("/admin/reindex")
-def reindex(service: TheService) -> dict[str, Any]:
+def reindex(service: ServiceDep) -> dict[str, Any]:
     """Scan every root in the background."""
-    indexing = service.scans.under_way()
-    service.scans.add(Request())  # A scan that is under way may have passed a change already.
+    indexing = service.scans.describe_progress()
+    service.scans.add(ScanRequest())  # A running scan may already have missed a change.
     return {
         "status": "already_running" if indexing else "started",
         "message": indexing or "Indexing every root.",
@@ -202,10 +204,10 @@ def reindex(service: TheService) -> dict[str, Any]:
 
 
 @router.post("/admin/reindex/sync")
-async def reindex_and_wait(service: TheService) -> dict[str, Any]:
+async def reindex_and_wait(service: ServiceDep) -> dict[str, Any]:
     """Scan every root, and answer when that is done."""
     try:
-        report = await scanned(service, Request(asked=True))
+        report = await run_scan(service, ScanRequest(asked=True))
     except Error as error:
         return {"status": "error", "message": str(error)}
     files = report.added + report.updated + report.unchanged

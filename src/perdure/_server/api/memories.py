@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
-from pydantic import AliasChoices, Field
+from pydantic import Field
 
 from perdure._base import trust
 from perdure._base.errors import NotFound
@@ -13,7 +13,8 @@ from perdure._base.serialization import record_to_json, to_json
 from perdure._base.validation import abbreviate
 from perdure._core import browse
 from perdure._core.golden import require_person
-from perdure._server.api.routing import Caller, InCollection, Input, Limit, NotBlank, Offset, Target, TheStore
+from perdure._server.api import lifeos_aliases
+from perdure._server.api.routing import Caller, InCollection, Input, Limit, NotBlank, Offset, StoreDep, Target
 from perdure._store import Store
 
 router = APIRouter(prefix="/api/memories", tags=["Memories"])
@@ -21,21 +22,21 @@ router = APIRouter(prefix="/api/memories", tags=["Memories"])
 
 class NewMemory(Input):
     text: NotBlank = Field(
-        validation_alias=AliasChoices("text", "content"), description="LifeOS's name `content` works too."
+        validation_alias=lifeos_aliases.TEXT, description="LifeOS's name `content` works too."
     )
     type: str | None = Field(
         None,
-        validation_alias=AliasChoices("type", "category"),
+        validation_alias=lifeos_aliases.TYPE,
         description=f"Such as {', '.join(trust.TYPES)}. LifeOS's name `category` works too.",
     )
     id: str | None = Field(None, description="An existing memory is revised.")
-    collection: str | None = Field(None, description="Where it goes.")
+    collection: str | None = Field(None, description="The collection to store it in.")
     title: str | None = Field(None, description="A few words that name it.")
     tags: list[str] = Field([], description="Words to filter by.")
     metadata: dict[str, Any] = Field({}, description="Anything else, to filter by with `where`.")
     importance: float | None = Field(None, ge=0, le=1, description="How much it counts in a search.")
     project: str | None = Field(None, description="Without one it is global.")
-    golden: bool = Field(False, description="A rule that every session is told, and no agent can change.")
+    golden: bool = Field(False, description="A rule that every session gets and no agent can change.")
     supersedes: list[str] = Field([], max_length=100, description="The ids of the memories that it replaces.")
     synthesize: bool = Field(False, description="Accepted from LifeOS's clients. The text is kept as given.")
 
@@ -44,7 +45,7 @@ class Revision(NewMemory):
     id: str = Field(description="The memory's id.")
 
 
-class Browsing(Input):
+class MemoryQuery(Input):
     type: str | None = Field(None, description="Only memories of this type.")
     category: str | None = Field(None, description="LifeOS's name for `type`.")
     collection: str | None = Field(None, description="Only this collection.")
@@ -60,39 +61,34 @@ class Outcome(Target):
 class Link(Target):
     type: str = Field(description=f"One of {', '.join(trust.RELATIONS)}.", examples=list(trust.RELATIONS))
     target: str = Field(description="The other memory's id. It reads as: id type target.")
-    remove: bool = Field(False, description="Take that relation away.")
+    remove: bool = Field(False, description="Remove the relation instead.")
 
 
 class Approval(Target):
-    golden: bool | None = Field(None, description="Grants or takes that rank.")
+    golden: bool | None = Field(None, description="Makes it a golden rule, or an ordinary memory again.")
 
 
-def shape_of(shown: browse.MemoryView) -> dict[str, Any]:
+def memory_to_json(shown: browse.MemoryView) -> dict[str, Any]:
     memory = shown.memory
     record = record_to_json(replace(memory, vector=None, text=memory.text or ""))
-    return record | {
+    return lifeos_aliases.add_memory_aliases(record, browse.type_of(memory), memory.tags) | {
         "confidence": trust.confidence(memory),
         "nominated": trust.is_nominated(memory),
         "can_undo": shown.can_undo,
         "links": to_json(shown.links),
-        "content": record["text"],
-        "category": browse.type_of(memory),
-        "keywords": memory.tags,
-        "created_at": record["created"],
-        "updated_at": record["updated"],
     }
 
 
-def page_of(page: browse.MemoryPage) -> dict[str, Any]:
-    return {"memories": list(map(shape_of, page.memories)), "total": page.total}
+def page_to_json(page: browse.MemoryPage) -> dict[str, Any]:
+    return {"memories": list(map(memory_to_json, page.memories)), "total": page.total}
 
 
-def _shape(store: Store, memory: Record) -> dict[str, Any]:
-    return shape_of(store.browser.describe_memory(memory))
+def _describe(store: Store, memory: Record) -> dict[str, Any]:
+    return memory_to_json(store.browser.describe_memory(memory))
 
 
-def _memory(store: Store, id: str, collection: str | None) -> Record:
-    """By its whole id. The engine would also take the start of one, which a program never means."""
+def _require_memory(store: Store, id: str, collection: str | None) -> Record:
+    """Look up a memory by its full id. The HTTP API does not accept id prefixes."""
     record = store.get(id, collection)
     if record is None or record.kind != "memory":
         raise NotFound(f"No memory has the id {abbreviate(id)}. GET /api/memories lists them.")
@@ -100,72 +96,72 @@ def _memory(store: Store, id: str, collection: str | None) -> Record:
 
 
 @router.post("")
-def remember(body: NewMemory, store: TheStore, caller: Caller) -> dict[str, Any]:
+def remember(body: NewMemory, store: StoreDep, caller: Caller) -> dict[str, Any]:
     """Save a memory. The same text twice is one memory.
 
     A memory comes back as its record, with its `links` to others, whether it is `nominated` for a golden
     rule, `can_undo`, and LifeOS's names beside perdure's.
     """
     for id in body.supersedes:
-        _memory(store, id, body.collection)
-    return _shape(store, store.remember(**body.model_dump(exclude={"synthesize"}), origin=caller))
+        _require_memory(store, id, body.collection)
+    return _describe(store, store.remember(**body.model_dump(exclude={"synthesize"}), origin=caller))
 
 
 @router.put("")
-def revise(body: Revision, store: TheStore, caller: Caller) -> dict[str, Any]:
+def revise(body: Revision, store: StoreDep, caller: Caller) -> dict[str, Any]:
     """Give a memory a new text. What is left out stays as it was."""
-    _memory(store, body.id, body.collection)
+    _require_memory(store, body.id, body.collection)
     return remember(body, store, caller)
 
 
 @router.get("")
-def list_memories(query: Annotated[Browsing, Query()], store: TheStore) -> dict[str, Any]:
+def list_memories(query: Annotated[MemoryQuery, Query()], store: StoreDep) -> dict[str, Any]:
     """A page of `memories`, newest first, and their `total`."""
     selection = store.build_filter(query.collection, project=query.project)
     type = query.type or query.category
-    return page_of(store.browser.list_memories(selection, query.limit, query.offset, type=type))
+    return page_to_json(store.browser.list_memories(selection, query.limit, query.offset, type=type))
 
 
 @router.get("/search/{query:path}")
-def search_memories(query: NotBlank, store: TheStore, limit: Limit = 10) -> dict[str, Any]:
+def search_memories(query: NotBlank, store: StoreDep, limit: Limit = 10) -> dict[str, Any]:
     """The `memories` that a search finds, whole and best first."""
-    return page_of(store.browser.list_found_memories(store.search(query, limit, kind="memory"), limit))
+    return page_to_json(store.browser.list_found_memories(store.search(query, limit, kind="memory"), limit))
 
 
 @router.post("/feedback")
-def feedback(body: Outcome, store: TheStore, caller: Caller) -> dict[str, Any]:
-    """Report how acting on a memory turned out, which moves its confidence."""
-    _memory(store, body.id, body.collection)
-    return _shape(store, store.feedback(**body.model_dump(), origin=caller))
+def feedback(body: Outcome, store: StoreDep, caller: Caller) -> dict[str, Any]:
+    """Report how acting on a memory turned out, which changes its confidence."""
+    _require_memory(store, body.id, body.collection)
+    return _describe(store, store.feedback(**body.model_dump(), origin=caller))
 
 
 @router.post("/relations")
-def relate(body: Link, store: TheStore, caller: Caller) -> dict[str, Any]:
+def relate(body: Link, store: StoreDep, caller: Caller) -> dict[str, Any]:
     """Relate a memory to another."""
-    memory = _memory(store, body.id, body.collection)
+    memory = _require_memory(store, body.id, body.collection)
     if (body.type, body.target) not in memory.relations:  # One to a forgotten memory can be removed.
-        _memory(store, body.target, memory.collection)
-    return _shape(store, store.relate(**body.model_dump(), origin=caller))
+        _require_memory(store, body.target, memory.collection)
+    return _describe(store, store.relate(**body.model_dump(), origin=caller))
 
 
 @router.post("/approve")
-def approve(body: Approval, store: TheStore, caller: Caller) -> dict[str, Any]:
-    """Vouch for a memory, as a person, so that hooks may offer it."""
+def approve(body: Approval, store: StoreDep, caller: Caller) -> dict[str, Any]:
+    """Approve a memory as a person, so that hooks may offer it."""
     require_person(caller, "approve a memory")
-    _memory(store, body.id, body.collection)
-    return _shape(store, store.approve(**body.model_dump()))
+    _require_memory(store, body.id, body.collection)
+    return _describe(store, store.approve(**body.model_dump()))
 
 
 @router.get("/{id:path}")
-def get_memory(id: str, store: TheStore, collection: InCollection = None) -> dict[str, Any]:
+def get_memory(id: str, store: StoreDep, collection: InCollection = None) -> dict[str, Any]:
     """One memory."""
-    return _shape(store, _memory(store, id, collection))
+    return _describe(store, _require_memory(store, id, collection))
 
 
 @router.delete("/{id:path}")
 def forget_memory(
-    id: str, store: TheStore, caller: Caller, collection: InCollection = None
+    id: str, store: StoreDep, caller: Caller, collection: InCollection = None
 ) -> dict[str, str]:
     """Forget one memory."""
-    store.forget(id, collection=_memory(store, id, collection).collection, origin=caller)
+    store.forget(id, collection=_require_memory(store, id, collection).collection, origin=caller)
     return {"status": "deleted", "id": id}

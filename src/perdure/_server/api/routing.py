@@ -19,7 +19,7 @@ _STATUSES = {
     errors.NotFound: 404,
     errors.Error: 503,  # The store is busy, full or damaged, or the model is missing.
 }
-_MOST_DETAILS = 20
+_MAX_DETAILS = 20
 
 
 class Input(BaseModel):
@@ -29,7 +29,7 @@ class Input(BaseModel):
 
 
 Limit = Annotated[int, Field(ge=1, le=1000, description="How many at most.")]
-Offset = Annotated[int, Field(ge=0, le=2**31, description="How many to pass over.")]
+Offset = Annotated[int, Field(ge=0, le=2**31, description="How many to skip.")]
 InCollection = Annotated[str | None, Field(description="Needed only if the id is in several collections.")]
 
 
@@ -38,17 +38,17 @@ class Target(Input):
     collection: InCollection = None
 
 
-class Narrowing(Input):
+class FilterInput(Input):
     collection: str | None = Field(None, description="Only this collection.")
     kind: list[Kind] | Kind = Field([], description="Any of these.")
     tags: list[str] = Field([], description="All of these.")
     since: str | None = Field(None, description="Inclusive, like 2026-03-14, yesterday or 7d.")
     until: str | None = Field(None, description="Exclusive.")
-    paths: list[str] = Field([], description="The source is, or lies below, one of these.")
+    paths: list[str] = Field([], description="The source is one of these paths, or is below one.")
     project: str | None = Field(None, description="This project's records and the global ones.")
-    where: dict[str, Any] | None = Field(None, description="A test of the metadata, in Chroma's language.")
+    where: dict[str, Any] | None = Field(None, description="A metadata filter, in Chroma's syntax.")
 
-    def narrowed(self) -> Filters:
+    def to_filters(self) -> Filters:
         return cast(Filters, self.model_dump(include=set(Filters.__annotations__)))
 
 
@@ -57,47 +57,47 @@ class Failure(BaseModel):
     detail: str | list[dict[str, Any]]
 
 
-async def _service(request: Request) -> Service:
+async def _get_service(request: Request) -> Service:
     service: Service = request.app.state.service
     return service
 
 
-async def _store(request: Request) -> Store:
+async def _get_store(request: Request) -> Store:
     """A request is an agent's unless it says otherwise, so its replies have secrets masked."""
-    store = (await _service(request)).store
+    store = (await _get_service(request)).store
     return store if request.headers.get("x-perdure-origin") == "person" else store.for_agent(None)
 
 
-async def _origin(
+async def _get_origin(
     x_perdure_origin: Annotated[
-        Literal["person", "agent"], Header(description="Only a `person` may touch a golden rule.")
+        Literal["person", "agent"], Header(description="Only a `person` may change a golden rule.")
     ] = "agent",
 ) -> Origin:
     """Agents hold the token too, so a request is an agent's unless it says otherwise."""
     return x_perdure_origin
 
 
-TheService = Annotated[Service, Depends(_service)]
-TheStore = Annotated[Store, Depends(_store)]
-Caller = Annotated[Origin, Depends(_origin)]
+ServiceDep = Annotated[Service, Depends(_get_service)]
+StoreDep = Annotated[Store, Depends(_get_store)]
+Caller = Annotated[Origin, Depends(_get_origin)]
 NotBlank = Annotated[str, StringConstraints(pattern=r"\S")]
 
 
-def answer_errors(app: FastAPI) -> None:
+def add_error_handlers(app: FastAPI) -> None:
     """As LifeOS does: 400 with a list in `detail` for a malformed request, else a sentence in `detail`."""
 
     @app.exception_handler(errors.Error)
     async def refused(_: Request, error: errors.Error) -> Response:
         status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
-        return _failure(status, type(error).__name__, str(error))
+        return _build_error(status, type(error).__name__, str(error))
 
     @app.exception_handler(RequestValidationError)
     async def malformed(_: Request, error: RequestValidationError) -> Response:
-        faults = error.errors()[:_MOST_DETAILS]
+        faults = error.errors()[:_MAX_DETAILS]
         detail = [{key: fault[key] for key in ("loc", "msg", "type")} for fault in faults]
-        return _failure(400, "Validation error", detail)
+        return _build_error(400, "Validation error", detail)
 
 
-def _failure(status: int, name: str, detail: object) -> Response:
+def _build_error(status: int, name: str, detail: object) -> Response:
     """In ASCII, because a message may quote half of a surrogate pair."""
     return Response(json.dumps({"error": name, "detail": detail}), status, media_type="application/json")

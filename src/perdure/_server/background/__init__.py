@@ -1,1 +1,1 @@
-"""The work that a server does unasked: embedding, scanning, watching and housekeeping."""
+"""The server's background work: embedding, scanning, watching and maintenance."""

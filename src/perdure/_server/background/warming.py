@@ -1,18 +1,16 @@
-"""Indexing the collections of Chroma's clients ahead of their queries, which would otherwise wait for it."""
+"""Builds the vector indexes of Chroma collections in advance, so that queries do not wait for them."""
 
-import threading
-
-from perdure._server.background.chores import chore
-from perdure._store import Store
+from perdure._server.service import Service
 
 _LOOK_SECONDS = 1.0
 
 
-def keep_collections_warm(store: Store, stopping: threading.Event) -> None:
-    warmer = store.chroma_api.make_warmer()
-    while not stopping.is_set():
-        with chore(store.folder, "indexing vectors"):
-            for _ in warmer.steps():
-                if stopping.is_set():
-                    return
-        stopping.wait(_LOOK_SECONDS)
+def schedule_warming(service: Service) -> None:
+    warmer = service.store.chroma_api.make_warmer()
+
+    def warm() -> None:
+        for _ in warmer.steps():
+            if service.stopping.is_set():
+                return
+
+    service.scheduler.add("indexing vectors", _LOOK_SECONDS, warm)

@@ -1,4 +1,4 @@
-"""Noticing changes below the roots. An event is only a hint that a scan is due; the scan finds the truth."""
+"""Watches the roots for changes. An event only triggers a scan, which finds what really changed."""
 
 import itertools
 import math
@@ -14,28 +14,28 @@ import watchfiles
 from perdure._base import failures
 from perdure._base.errors import Error, StorageFailed
 from perdure._core import roots
-from perdure._server.background.chores import chore
-from perdure._server.background.scans import Request, Scans
+from perdure._server.background.scheduler import record_failures
+from perdure._server.background.workers import ScanQueue, ScanRequest
 from perdure._store import Store
 
-# Changes are reported once they have paused this long, which an editor's save by renaming never does.
+# Report changes after a pause this long, so that an editor's save-by-rename counts as one change.
 _QUIET_MILLISECONDS = 400
 _LONGEST_DELAY_MILLISECONDS = 1000
-# A scan is followed by a rest as long as it took, so that a root which never stops changing costs less.
-_LONGEST_REST_SECONDS = 2.0
+# After a scan, wait as long as it took, so that a root that changes constantly costs less.
+_MAX_PAUSE_SECONDS = 2.0
 _RETRY_SECONDS = 30.0
-# Ignore files above a root change unseen, and other programs give watches back.
+# Check again at this interval: ignore files above a root are not watched, and watches may become free.
 _REVIEW_SECONDS = 300.0
 # inotify needs a watch for each folder, and has a limit. On macOS one watch covers a whole tree.
 _WATCHES_EACH_FOLDER = sys.platform == "linux"
-_CHORES = {True: "watching folders", False: "watching files"}  # By whether the roots are folders.
+_JOB_NAMES = {True: "watching folders", False: "watching files"}  # By whether the roots are folders.
 _ADVICE = "On Linux, raise fs.inotify.max_user_watches or max_user_instances, or ignore large folders."
 
 _Changes = set[tuple[watchfiles.Change, str]]
 
 
 class Watcher:
-    def __init__(self, store: Store, scans: Scans) -> None:
+    def __init__(self, store: Store, scans: ScanQueue) -> None:
         self._folder, self._monitor = store.folder, store.root_monitor
         self._scans = scans
         self._watched: dict[str, str] = {}
@@ -44,20 +44,22 @@ class Watcher:
         self._retry_at = math.inf
 
     def follow_roots(self) -> None:
-        """Watch the roots as they are now: any process may add or remove one, and disks come and go."""
+        """Watch the current roots. Any process may add or remove one, and a disk may be unmounted."""
         paths = self._monitor.list_present_roots()
         folders = [path for path in paths if os.path.isdir(path)]
         # A file that is saved by renaming is a new file, so it is its folder that is watched.
-        places = {path: path if path in folders else os.path.dirname(path) for path in paths}
-        wanted = {path: roots.identity(place) for path, place in places.items()}
+        targets = {path: path if path in folders else os.path.dirname(path) for path in paths}
+        wanted = {path: roots.identity(target) for path, target in targets.items()}
         if wanted == self._watched and time.monotonic() < self._retry_at:
             return
         self.close()  # The old watches count towards the limit until their threads end.
         self._retry_at = math.inf
         self._watched, self._superseded = wanted, threading.Event()
         self._threads = [thread for thread in self._threads if thread.is_alive()]
-        for are_folders, what in _CHORES.items():
-            if group := {path: place for path, place in places.items() if (path in folders) == are_folders}:
+        for are_folders, what in _JOB_NAMES.items():
+            if group := {
+                path: target for path, target in targets.items() if (path in folders) == are_folders
+            }:
                 arguments = (group, are_folders, self._superseded)
                 self._threads.append(threading.Thread(target=self._watch, args=arguments, daemon=True))
                 self._threads[-1].start()
@@ -69,50 +71,54 @@ class Watcher:
         for thread in self._threads:
             thread.join(1.0)
 
-    def _watch(self, places: dict[str, str], are_folders: bool, superseded: threading.Event) -> None:
-        pace = _Pace(self._scans)
-        with chore(self._folder, _CHORES[are_folders]):
+    def _watch(self, targets: dict[str, str], are_folders: bool, superseded: threading.Event) -> None:
+        throttle = _ScanThrottle(self._scans)
+        with record_failures(self._folder, _JOB_NAMES[are_folders]):
             try:
                 while not superseded.is_set():
-                    self._follow(places, are_folders, superseded, pace)
+                    self._follow(targets, are_folders, superseded, throttle)
             except (OSError, RuntimeError) as error:
                 raise Error(f"Changes are noticed late, by scans ({error}). {_ADVICE}") from error
         if not superseded.is_set():
             self._retry_at = time.monotonic() + _RETRY_SECONDS
 
     def _follow(
-        self, places: dict[str, str], are_folders: bool, superseded: threading.Event, pace: "_Pace"
+        self,
+        targets: dict[str, str],
+        are_folders: bool,
+        superseded: threading.Event,
+        throttle: "_ScanThrottle",
     ) -> None:
         """Return when other folders have to be watched."""
 
         def list_folders(root: str) -> set[str]:
             is_listed = are_folders and _WATCHES_EACH_FOLDER
-            return self._monitor.list_folders(root) if is_listed else {places[root]}
+            return self._monitor.list_folders(root) if is_listed else {targets[root]}
 
-        listed = {root: list_folders(root) for root in places}
+        listed = {root: list_folders(root) for root in targets}
         folders = set[str]().union(*listed.values())
         try:
             first, events, is_complete = self._start(folders, are_folders, superseded)
         except FileNotFoundError:  # A folder was removed after it was listed.
             superseded.wait(_QUIET_MILLISECONDS / 1000)
             return
-        due = set(places)  # They may have changed while nobody watched.
+        due = set(targets)  # They may have changed while nobody watched.
         review_at, is_stale = time.monotonic() + _REVIEW_SECONDS, False
         with closing(events):
             for changes in itertools.chain([first], events):
                 if changes:
-                    due |= self._sort({path for _, path in changes}, places)
+                    due |= self._classify({path for _, path in changes}, targets)
                     # A folder that is removed and made again has the same name, but has lost its watch.
                     is_stale |= any(kind == kind.deleted and path in folders for kind, path in changes)
-                if not pace.is_free():
+                if not throttle.is_free():
                     continue
                 if is_stale or any(list_folders(root) != listed[root] for root in due):
                     return
                 if due:
-                    pace.scan(due)
+                    throttle.scan(due)
                     due = set()
                 if time.monotonic() > review_at:
-                    if not is_complete or any(list_folders(root) != listed[root] for root in places):
+                    if not is_complete or any(list_folders(root) != listed[root] for root in targets):
                         return
                     review_at = time.monotonic() + _REVIEW_SECONDS
 
@@ -121,7 +127,7 @@ class Watcher:
     ) -> tuple[_Changes, Generator[_Changes, None, None], bool]:
         """Return the first changes, the later ones, and whether every folder is watched.
 
-        If the watches run out, the deepest folders go without.
+        If the watches run out, the deepest folders are not watched.
         """
         wanted = sorted(folders, key=lambda path: (path.count("/"), path))
         count, cause = len(wanted), ""
@@ -149,12 +155,12 @@ class Watcher:
                 f"Only {count:,} of {len(wanted):,} folders are watched ({cause}). "
                 f"Changes in the others are noticed late, by scans. {_ADVICE}"
             )
-            failures.record(self._folder, _CHORES[are_folders], message)
+            failures.record(self._folder, _JOB_NAMES[are_folders], message)
         else:
-            failures.clear(self._folder, _CHORES[are_folders])
+            failures.clear(self._folder, _JOB_NAMES[are_folders])
         return first, events, not cause
 
-    def _sort(self, paths: set[str], watched: Collection[str]) -> set[str]:
+    def _classify(self, paths: set[str], watched: Collection[str]) -> set[str]:
         """Queue the known files that were edited, and return the roots in which more has happened."""
         try:
             edited, due = self._monitor.classify_changes(paths, watched)
@@ -164,10 +170,10 @@ class Watcher:
         return due
 
 
-class _Pace:
-    """Scans of whole roots, one at a time, with a rest after each that grows with what it cost."""
+class _ScanThrottle:
+    """Runs scans of whole roots one at a time, with a pause after each that grows with its duration."""
 
-    def __init__(self, scans: Scans) -> None:
+    def __init__(self, scans: ScanQueue) -> None:
         self._scans = scans
         self._free_at = 0.0
 
@@ -177,8 +183,8 @@ class _Pace:
     def scan(self, paths: Collection[str]) -> None:
         self._free_at, started = math.inf, time.monotonic()
 
-        def rest(_: object) -> None:
+        def pause(_: object) -> None:
             now = time.monotonic()
-            self._free_at = now + min(now - started, _LONGEST_REST_SECONDS)
+            self._free_at = now + min(now - started, _MAX_PAUSE_SECONDS)
 
-        self._scans.add(Request(tuple(sorted(paths)))).add_done_callback(rest)
+        self._scans.add(ScanRequest(tuple(sorted(paths)))).add_done_callback(pause)

@@ -1,8 +1,8 @@
-"""What tools say to an agent: compact, bounded, and with stored text set off from perdure's own words."""
+"""Formats tool replies: compact, limited in size, and with stored text marked as quoted."""
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from perdure._base import trust
 from perdure._base.errors import InvalidInput
@@ -12,7 +12,7 @@ from perdure._base.times import local
 from perdure._core.reports import IndexReport
 from perdure._ext.personal.results import Agenda, Answer, Briefing
 from perdure._search.excerpt import Marker, excerpt, marker
-from perdure._server import wording
+from perdure._server import formatting
 from perdure._server.mcp.tool import Caller
 
 # About 2,500 and 8,000 tokens. Claude Code warns at 10,000.
@@ -23,23 +23,24 @@ _HIT_LINES, _LINE_CHARACTERS = 6, 200
 _HIT_CHARACTERS = _HIT_LINES * _LINE_CHARACTERS
 _HEADING_CHARACTERS = 400
 _NAMED = 5
+_MAX_EVENTS = 300  # More than fit in a reply.
 
 
-def one_line(text: str, most: int = _HEADING_CHARACTERS) -> str:
+def flatten(text: str, most: int = _HEADING_CHARACTERS) -> str:
     line = " ".join(re.sub(UNPRINTABLE, " ", text[: 2 * most]).split())
     return line if len(line) <= most else f"{line[: most - 1]}…"
 
 
-def found(caller: Caller, hits: Hits, query: str, mode: str) -> str:
+def format_hits(caller: Caller, hits: Hits, query: str, mode: str) -> str:
     blocks: list[str] = []
-    room = SEARCH_CHARACTERS
+    budget = SEARCH_CHARACTERS
     mark = functools.cache(marker(query, regex=mode == "regex"))
     for hit in hits:
-        block = _hit(caller, hit, mark)
-        if (room := room - len(block) - 2) < 0 and blocks:
+        block = _format_hit(caller, hit, mark)
+        if (budget := budget - len(block) - 2) < 0 and blocks:
             break
         blocks.append(block)
-    notes = [one_line(notice) for notice in hits.notices[:_NAMED]]
+    notes = [flatten(notice) for notice in hits.notices[:_NAMED]]
     if len(blocks) < len(hits):
         notes.append(f"{len(hits) - len(blocks)} more hits did not fit. Narrow the search.")
     if hits.pending and mode in ("hybrid", "semantic") and not hits.notices:
@@ -47,119 +48,129 @@ def found(caller: Caller, hits: Hits, query: str, mode: str) -> str:
     return "\n\n".join([*(blocks or ["Nothing was found."]), *notes])
 
 
-def _hit(caller: Caller, hit: Hit, mark: Marker) -> str:
+def _format_hit(caller: Caller, hit: Hit, mark: Marker) -> str:
     lines = excerpt(hit, mark, lines=_HIT_LINES, width=_LINE_CHARACTERS)
-    if 0 < len(lines) < _HIT_LINES:  # A few long paragraphs share the room of many short lines.
+    if 0 < len(lines) < _HIT_LINES:  # A few long paragraphs may use the space of many short lines.
         lines = excerpt(hit, mark, lines=len(lines), width=_HIT_CHARACTERS // len(lines))
     about = [hit.kind, hit.heading or hit.title or ""]
     if memory := hit.memory:
-        about[0] = _standing(memory.type, memory.golden, memory.confidence, memory.origin)
+        about[0] = _describe_trust(memory.type, memory.golden, memory.confidence, memory.origin)
         about += [f"CONTRADICTS {id}" for id in memory.contradicts[:_NAMED]]
     elif hit.lines:
         about.insert(1, f"lines {hit.lines[0]}-{hit.lines[1]}")
     if hit.kind != "code":
         about.append(f"{local(hit.updated):%Y-%m-%d}")
     quoted = [f"> {line.text}" if hit.memory else f"{line.number}> {line.text}" for line in lines]
-    return "\n".join([_heading(caller, hit, about), *(re.sub(UNPRINTABLE, " ", line) for line in quoted)])
+    return "\n".join(
+        [_format_heading(caller, hit, about), *(re.sub(UNPRINTABLE, " ", line) for line in quoted)]
+    )
 
 
-def _standing(type: str | None, golden: bool, confidence: float, origin: str | None) -> str:
+def _describe_trust(type: str | None, golden: bool, confidence: float, origin: str | None) -> str:
     rank = "golden rule" if golden else f"{type or 'memory'}, confidence {confidence:.2f}"
     return f"{rank}, from {origin}" if origin else rank
 
 
-def _heading(caller: Caller, item: Hit | Record, about: list[str]) -> str:
+def _format_heading(caller: Caller, item: Hit | Record, about: list[str]) -> str:
     if item.collection != DEFAULT_COLLECTION:
         about.append(f"collection {item.collection}")
     if item.project != caller.project() and (item.project or item.kind == "memory"):
         about.append(f"project {item.project}" if item.project else "global")
     about.append(" ".join(f"#{tag}" for tag in item.tags[: 2 * _NAMED]))
-    said = one_line(" | ".join(one_line(part, 120) for part in about if part))
-    return f"{_bracketed(caller, item.id)} {said}"
+    said = flatten(" | ".join(flatten(part, 120) for part in about if part))
+    return f"{_format_id(caller, item.id)} {said}"
 
 
-def _bracketed(caller: Caller, id: str) -> str:
+def _format_id(caller: Caller, id: str) -> str:
     return "[" + re.sub(f"{UNPRINTABLE}|\n", " ", caller.short(id)) + "]"
 
 
-def summary(caller: Caller, record: Record) -> str:
+def summarize(caller: Caller, record: Record) -> str:
     about = [record.kind, record.title or ""]
     if record.kind == "memory":
-        about[0] = _standing(record.type, record.golden, trust.confidence(record), record.origin)
+        about[0] = _describe_trust(record.type, record.golden, trust.confidence(record), record.origin)
         about += [f"{relation.type} {relation.target}" for relation in record.relations]
     if record.updated:
         about.append(f"{local(record.updated):%Y-%m-%d}")
     if record.written_by:
         about.append(f"written by {record.written_by}")
-    return _heading(caller, record, about)
+    return _format_heading(caller, record, about)
 
 
-def whole(caller: Caller, record: Record, first: int, last: int | None, room: int) -> str:
+def format_record(caller: Caller, record: Record, first: int, last: int | None, budget: int) -> str:
     """As many of the lines as fit, each with its number."""
     lines = (record.text or "").removesuffix("\n").split("\n")
     if first > len(lines):
         raise InvalidInput(f"{record.id} has {len(lines):,} lines. Ask for some of those.")
-    shown = [summary(caller, record)]
+    shown = [summarize(caller, record)]
     if record.metadata and first == 1:
-        shown.append(f"metadata: {one_line(json_text(record.metadata), min(room // 4, 2000))}")
-    room -= sum(map(len, shown))
+        shown.append(f"metadata: {flatten(json_text(record.metadata), min(budget // 4, 2000))}")
+    budget -= sum(map(len, shown))
     for number, line in enumerate(lines[first - 1 : last], first):
         quoted = f"{number}> {re.sub(UNPRINTABLE, ' ', line.removesuffix(chr(13)))}"
-        if len(quoted) > room and number > first:
+        if len(quoted) > budget and number > first:
             shown.append(f'It has {len(lines):,} lines. For more, get lines "{number}-{last or ""}".')
             break
-        if len(quoted) > room:
-            quoted = f"{quoted[:room]}…\nThat line has {len(line):,} characters. Search finds parts of it."
+        if len(quoted) > budget:
+            quoted = f"{quoted[:budget]}…\nThat line has {len(line):,} characters. Search finds parts of it."
         shown.append(quoted)
-        room -= len(quoted) + 1
+        budget -= len(quoted) + 1
     return "\n".join(shown)
 
 
-def answered(caller: Caller, answer: Answer) -> str:
-    """An LLM's words are made from stored text, so they are set off as that is."""
+def format_answer(caller: Caller, answer: Answer) -> str:
+    """An LLM's answer is based on stored text, so it is quoted in the same way."""
     said = [line for line in answer.answer.split("\n") if line.strip()]
-    quoted = [f"> {one_line(line, _HIT_CHARACTERS)}" for line in said] if answer.sources else said
+    quoted = [f"> {flatten(line, _HIT_CHARACTERS)}" for line in said] if answer.sources else said
     lines = ["Written by the user's LLM from the sources:"] * answer.generated
-    lines += _fitted(quoted, SEARCH_CHARACTERS // 2, "lines of the answer did not fit.")
+    lines += _truncate_lines(quoted, SEARCH_CHARACTERS // 2, "lines of the answer did not fit.")
     for number, hit in enumerate(answer.sources, 1):
         span = f"lines {hit.lines[0]}-{hit.lines[1]}" if hit.lines and hit.kind != "memory" else ""
-        lines.append(f"Source {number}: {_heading(caller, hit, [hit.kind, span, hit.title or ''])}")
-    return "\n".join([*lines, *map(one_line, answer.notices[:_NAMED])])
+        lines.append(f"Source {number}: {_format_heading(caller, hit, [hit.kind, span, hit.title or ''])}")
+    return "\n".join([*lines, *map(flatten, answer.notices[:_NAMED])])
 
 
-def listed(caller: Caller, agenda: Agenda) -> str:
+def format_agenda(caller: Caller, fetch: Callable[[int], Agenda]) -> str:
+    """`fetch` takes the maximum number of events."""
+    agenda = fetch(_MAX_EVENTS)
     span = f"from {agenda.since:%a %Y-%m-%d %H:%M} until {agenda.until:%a %Y-%m-%d %H:%M} ({agenda.since:%Z})"
     lines = [f"Events {span}:" if agenda.events else f"No event starts {span}."]
     if not agenda.events and not caller.store.count(kind="event"):
         lines.append("No calendar is indexed. index reads .ics files.")
-    items = [_item(caller, wording.event(event)) for event in agenda.events]
-    shown = _fitted(items, SEARCH_CHARACTERS, "more events at least did not fit. Ask for a shorter span.")
-    # The store's own count of what it listed would be wrong for a reply that is cut further.
-    notices = [one for one in agenda.notices if shown == items or not one.startswith("Only the first")]
-    return "\n".join([*lines, *shown, *map(one_line, notices[:_NAMED])])
+    items = [_format_item(caller, formatting.format_event(event)) for event in agenda.events]
+    shown = _truncate_lines(
+        items, SEARCH_CHARACTERS, "more events at least did not fit. Ask for a shorter span."
+    )
+    # The store's notices count the listed events, so a truncated reply needs the notices for its own count.
+    notices = (agenda if shown == items else fetch(len(shown) - 1)).notices
+    return "\n".join([*lines, *shown, *map(flatten, notices[:_NAMED])])
 
 
-def briefed(caller: Caller, briefing: Briefing) -> str:
-    lines = list(wording.briefing(briefing, functools.partial(_item, caller)))
-    return "\n".join(_fitted(lines, SEARCH_CHARACTERS, "more lines did not fit. Search for the name."))
+def format_briefing(caller: Caller, briefing: Briefing) -> str:
+    lines = list(formatting.format_briefing(briefing, functools.partial(_format_item, caller)))
+    return "\n".join(
+        _truncate_lines(lines, SEARCH_CHARACTERS, "more lines did not fit. Search for the name.")
+    )
 
 
-def _item(caller: Caller, item: wording.Item) -> str:
-    id = f"{_bracketed(caller, item.id)} " if item.id else ""
-    return f"{id}{item.line or ''}> {one_line(item.text)}"
+def _format_item(caller: Caller, item: formatting.Item) -> str:
+    id = f"{_format_id(caller, item.id)} " if item.id else ""
+    return f"{id}{item.line or ''}> {flatten(item.text)}"
 
 
-def _fitted(lines: Sequence[str], room: int, rest: str) -> list[str]:
+def _truncate_lines(lines: Sequence[str], budget: int, rest: str) -> list[str]:
     for count, line in enumerate(lines):
-        if (room := room - len(line) - 1) < 0:
+        if (budget := budget - len(line) - 1) < 0:
             return [*lines[:count], f"{len(lines) - count:,} {rest}"]
     return list(lines)
 
 
-def indexed(caller: Caller, report: IndexReport) -> str:
+def format_index_report(caller: Caller, report: IndexReport) -> str:
     lines = [str(report)]
     lines += [f"Skipped {caller.short(path)}: {reason}" for path, reason in report.skipped[:_NAMED]]
     lines += report.warnings[:_NAMED]
     if report.pending:
-        lines.append(f"All is found by word. {report.pending:,} passages await embedding in the background.")
-    return "\n".join(map(one_line, lines))
+        lines.append(
+            f"Keyword search finds all of it. {report.pending:,} passages await embedding in the background."
+        )
+    return "\n".join(map(flatten, lines))

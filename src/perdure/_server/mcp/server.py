@@ -15,18 +15,17 @@ from mcp.server.stdio import stdio_server
 
 import perdure
 from perdure._base.redaction import redact
-from perdure._daemon.relay import MESSAGE_BYTES, untouched
-from perdure._server.activity import Activity
-from perdure._server.log import explained
+from perdure._daemon.relay import MESSAGE_BYTES, format_not_run_notice
+from perdure._server.log import describe_error
 from perdure._server.mcp import tools
 from perdure._server.mcp.tool import Caller
-from perdure._server.service import Service
+from perdure._server.service import Activity, Service
 
 LINE_BYTES = MESSAGE_BYTES + 1024
 
 
-def build(service: Callable[[], Service], place: str | None, work: Activity) -> Server[Any]:
-    """`place` is the agent's working folder, where that is known."""
+def build(service: Callable[[], Service], working_folder: str | None, work: Activity) -> Server[Any]:
+    """`working_folder` is the agent's working folder, where that is known."""
 
     async def list_tools(_: object, __: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[tool.listing() for tool in tools.TOOLS.values()])
@@ -38,11 +37,11 @@ def build(service: Callable[[], Service], place: str | None, work: Activity) -> 
         try:
             with work.during():
                 text = await anyio.to_thread.run_sync(
-                    lambda: tool.called_with(params.arguments or {}).run(Caller(service(), place))
+                    lambda: tool.from_arguments(params.arguments or {}).run(Caller(service(), working_folder))
                 )
         except Exception as error:  # noqa: BLE001
-            return _result(explained(error, params.name), is_error=True)
-        return _result(text, is_error=False)
+            return _build_result(describe_error(error, params.name), is_error=True)
+        return _build_result(text, is_error=False)
 
     return Server(
         "perdure",
@@ -53,10 +52,10 @@ def build(service: Callable[[], Service], place: str | None, work: Activity) -> 
     )
 
 
-def _result(text: str, *, is_error: bool) -> types.CallToolResult:
-    """Text alone: given structured content too, some clients show the model one half and some the other.
+def _build_result(text: str, *, is_error: bool) -> types.CallToolResult:
+    """Return only text. Given structured content too, clients differ in which one they show the model.
 
-    What was read from the store is masked already. This also covers what a write or an error gives back.
+    Text read from the store is already masked. Masking here also covers replies to writes, and errors.
     """
     content = types.TextContent(type="text", text=redact(text).encode(errors="backslashreplace").decode())
     return types.CallToolResult(content=[content], is_error=is_error)
@@ -74,7 +73,7 @@ class _Lines:
         with suppress(ConnectionError):
             while (line := await self._reader.readline()).endswith(b"\n"):
                 if self._stopping.is_set():
-                    await self.write(untouched(line))
+                    await self.write(format_not_run_notice(line))
                 else:
                     yield line.decode(errors="replace")
 
@@ -96,28 +95,30 @@ async def serve_lines(
 
 
 class InProcess:
-    """A server in a thread of the relay, for where no daemon runs. It neither watches nor keeps house."""
+    """A server in a thread of the relay, used when no daemon runs. It does no watching or maintenance."""
 
-    def __init__(self, folder: str, place: str | None) -> None:
+    def __init__(self, folder: str, working_folder: str | None) -> None:
         self._folder = folder
         self._opening = threading.Lock()
         self._service: Service | None = None
         self.connection, self._inner = socket.socketpair()
-        threading.Thread(target=asyncio.run, args=[self._serve(place)], daemon=True).start()
+        threading.Thread(target=asyncio.run, args=[self._serve(working_folder)], daemon=True).start()
 
     def _open(self) -> Service:
-        """At the first call, so that a store which cannot be opened is an error that the agent reads."""
+        """Open the store at the first call, so that the agent sees the error if that fails."""
         with self._opening:
             self._service = self._service or Service(self._folder)
             return self._service
 
-    async def _serve(self, place: str | None) -> None:
+    async def _serve(self, working_folder: str | None) -> None:
         with self._inner:
             reader, writer = await asyncio.open_unix_connection(sock=self._inner, limit=LINE_BYTES)
-            await serve_lines(build(self._open, place, Activity()), reader, writer, threading.Event())
+            await serve_lines(
+                build(self._open, working_folder, Activity()), reader, writer, threading.Event()
+            )
 
     def close(self) -> None:
         if self._service:
             self._service.close(seconds=2)
-            if self._service.embedding.is_working:  # Python would abort that thread, in the model.
+            if self._service.embedding.is_working:  # A normal exit would abort inside the model.
                 os._exit(0)

@@ -1,4 +1,4 @@
-"""What an MCP tool is: a model of its arguments that can run. Its docstring is what the agent reads."""
+"""The base class of MCP tools: a model of the arguments, with `run`. The agent reads its docstring."""
 
 import json
 import os
@@ -14,6 +14,7 @@ from perdure._base.paths import real_path, unqualify
 from perdure._base.records import Record
 from perdure._base.validation import abbreviate
 from perdure._core.projects import short_name
+from perdure._daemon.relay import IDEMPOTENT_TOOLS, READ_ONLY_TOOLS
 from perdure._server.service import Service
 from perdure._store import Store
 
@@ -21,31 +22,31 @@ from perdure._store import Store
 class Caller:
     """One call's view of the store, from the agent's working folder. Over HTTP there is none."""
 
-    def __init__(self, service: Service, place: str | None) -> None:
+    def __init__(self, service: Service, working_folder: str | None) -> None:
         self.service = service
         # A desktop app starts its servers in / or in the home folder, and works on neither.
-        self.folder = None if place in ("/", os.path.realpath(os.path.expanduser("~"))) else place
+        self.folder = (
+            None if working_folder in ("/", os.path.realpath(os.path.expanduser("~"))) else working_folder
+        )
         self.store: Store = service.store.for_agent(self.folder)
         self._project = self.folder and project_or_folder(self.folder)
 
     def project(self) -> str | None:
         return self._project
 
-    def place(self, name: str | None = None) -> str | None:
-        """A project as the store takes it: by its folder where that is known, which outlasts its name."""
+    def resolve_project(self, name: str | None = None) -> str | None:
+        """Identify a project for the store. Prefer its folder, which stays valid if its name changes."""
         if name is None or (self._project and name.lower() == short_name(self._project)):
             return self.folder
         return self.path(name) if name.startswith((".", "/", "~")) else name
 
     def path(self, path: str) -> str:
         if not path or (self.folder is None and not os.path.isabs(os.path.expanduser(path))):
-            raise InvalidInput(
-                f"{abbreviate(path)} is not a path that the server can place. Give an absolute one."
-            )
+            raise InvalidInput(f"{abbreviate(path)} cannot be resolved by the server. Give an absolute path.")
         return real_path(os.path.join(self.folder or "/", os.path.expanduser(path)))
 
     def ids(self, name: str) -> list[str]:
-        """What a name may stand for: hits show the files below the working folder by relative paths."""
+        """Return the ids that a name may mean. Hits show files below the working folder by relative paths."""
         return [name, self.path(name)] if self.folder and name else [name]
 
     def short(self, id: str) -> str:
@@ -80,9 +81,7 @@ class Tool(BaseModel):
     # A misspelt filter that was dropped would widen a search.
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
-    read_only: ClassVar[bool] = False
     destructive: ClassVar[bool] = False
-    idempotent: ClassVar[bool] = True
     always_loaded: ClassVar[bool] = False
     """Claude Code hides the other tools until the model searches for them."""
 
@@ -90,7 +89,7 @@ class Tool(BaseModel):
         raise NotImplementedError
 
     @classmethod
-    def called_with(cls, arguments: dict[str, Any]) -> Self:
+    def from_arguments(cls, arguments: dict[str, Any]) -> Self:
         """Some models fill in every optional argument, with null or with nothing."""
         optional = {name for name, field in cls.model_fields.items() if not field.is_required()}
         given = {
@@ -113,19 +112,19 @@ class Tool(BaseModel):
 
     @classmethod
     def listing(cls) -> types.Tool:
-        full = cls.model_json_schema()
+        name, full = cls.__name__.lower(), cls.model_json_schema()
         schema = {
             "type": "object",
-            "properties": {name: _flat(one) for name, one in full["properties"].items()},
+            "properties": {key: _flatten_schema(one) for key, one in full["properties"].items()},
         }
         hints = types.ToolAnnotations(
-            read_only_hint=cls.read_only,
+            read_only_hint=name in READ_ONLY_TOOLS,
             destructive_hint=cls.destructive,
-            idempotent_hint=cls.idempotent,
+            idempotent_hint=name in IDEMPOTENT_TOOLS,
             open_world_hint=False,
         )
         return types.Tool(
-            name=cls.__name__.lower(),
+            name=name,
             description=" ".join(full["description"].split()),
             input_schema=schema | ({"required": full["required"]} if "required" in full else {}),
             annotations=hints,
@@ -133,7 +132,7 @@ class Tool(BaseModel):
         )
 
 
-def _flat(schema: dict[str, Any]) -> dict[str, Any]:
-    """Every client can read a plain type, and every character is paid for in each conversation."""
+def _flatten_schema(schema: dict[str, Any]) -> dict[str, Any]:
+    """Simplify a schema: every client supports plain types, and each character costs tokens."""
     merged = schema.get("anyOf", [{}])[0] | schema
     return {key: merged[key] for key in ("type", "items", "enum", "description") if key in merged}

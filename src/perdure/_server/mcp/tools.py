@@ -1,4 +1,4 @@
-"""The MCP tools. All that they write has an agent as its origin, so none can touch a golden rule."""
+"""The MCP tools. All that they write has an agent as its origin, so none can change a golden rule."""
 
 import re
 from concurrent.futures import wait
@@ -12,7 +12,7 @@ from perdure._base.errors import Error, InvalidInput, NotFound
 from perdure._base.records import Record
 from perdure._base.validation import KINDS, abbreviate
 from perdure._search.search import Mode
-from perdure._server.background.scans import Request
+from perdure._server.background.workers import ScanRequest
 from perdure._server.mcp import replies
 from perdure._server.mcp.tool import Caller, Names, Tool, Words
 
@@ -26,10 +26,9 @@ INSTRUCTIONS = (
 
 # Well within the 60 s after which Codex gives up on a tool.
 INDEX_SECONDS = 10.0
-_MOST_HITS = 100
-_MOST_IDS = 20
+_MAX_HITS = 100
+_MAX_IDS = 20
 _REPLACED_CHARACTERS = 2000
-_MOST_EVENTS = 300  # More than a reply holds.
 # No record is in a project of this name, so a search in it finds what is global.
 _GLOBAL = "global"
 
@@ -43,10 +42,10 @@ class Search(Tool):
     """Search memories, past conversations, notes and code by word and by meaning. Returns short excerpts,
     best first; get reads more."""
 
-    read_only = always_loaded = True
+    always_loaded = True
 
     query: str = Field(description='Words or a question; "quotes" keep a phrase together')
-    limit: int = Field(8, ge=1, le=_MOST_HITS, description="Default 8")
+    limit: int = Field(8, ge=1, le=_MAX_HITS, description="Default 8")
     mode: Mode = Field("hybrid", description="Default hybrid; regex is RE2")
     kind: Words | None = Field(None, description=f"Any of {', '.join(KINDS)}")
     tags: Words | None = Field(None, description="All of these")
@@ -70,18 +69,16 @@ class Search(Tool):
             since=self.since,
             until=self.until,
             paths=self.path and caller.path(self.path),
-            project=None if everywhere else caller.place(self.project),
+            project=None if everywhere else caller.resolve_project(self.project),
         )
         caller.store.note_use(hits)
-        return replies.found(caller, hits, self.query, self.mode)
+        return replies.format_hits(caller, hits, self.query, self.mode)
 
 
 class Get(Tool):
     """Read a whole record, or some of its lines."""
 
-    read_only = True
-
-    id: Ids = Field(min_length=1, max_length=_MOST_IDS, description="An id from a hit, or a JSON list of ids")
+    id: Ids = Field(min_length=1, max_length=_MAX_IDS, description="An id from a hit, or a JSON list of ids")
     lines: Lines | None = Field(None, description="Like 40-90")
     collection: InCollection = None
 
@@ -95,10 +92,10 @@ class Get(Tool):
         for name in self.id:
             try:
                 record = caller.record(name, self.collection)
-                parts.append(replies.whole(caller, record, first, int(last or 0) or None, room))
+                parts.append(replies.format_record(caller, record, first, int(last or 0) or None, room))
                 records.append(record)
-            except (NotFound, InvalidInput) as error:  # One bad id does not cost the others.
-                parts.append(replies.one_line(str(error)))
+            except (NotFound, InvalidInput) as error:  # Still return the other records.
+                parts.append(replies.flatten(str(error)))
         if not records:
             raise NotFound("\n".join(parts))
         caller.store.note_use(records)
@@ -135,22 +132,24 @@ class Remember(Tool):
             notify=notices.extend,
         )
         caller.service.embedding.wake()
-        return "\n".join([f"Saved {replies.summary(caller, memory)}", *notices, *_similar(caller, memory)])
+        return "\n".join(
+            [f"Saved {replies.summarize(caller, memory)}", *notices, *_describe_similar(caller, memory)]
+        )
 
     def _project(self, caller: Caller, id: str | None) -> str | None:
         """A memory that is revised stays where it is."""
         if self.project in (_GLOBAL, "all"):
             return None
         is_revision = id and caller.store.get(id, self.collection)
-        return None if is_revision and self.project is None else caller.place(self.project)
+        return None if is_revision and self.project is None else caller.resolve_project(self.project)
 
 
-def _similar(caller: Caller, memory: Record) -> list[str]:
+def _describe_similar(caller: Caller, memory: Record) -> list[str]:
     try:
         hits = caller.store.similar(memory)
-    except Error as error:  # The memory is saved, and an error would say that it is not.
+    except Error as error:  # The memory is saved, so the call must not fail.
         return [f"Similar memories were not looked for. {error}"]
-    lines = [f"[{replies.one_line(hit.id)}] > {replies.one_line(hit.text or '')}" for hit in hits]
+    lines = [f"[{replies.flatten(hit.id)}] > {replies.flatten(hit.text or '')}" for hit in hits]
     advice = f"If it replaces one, use feedback with id {memory.id}, relation supersedes and that target."
     return ["It is similar to:", *lines, advice] if hits else []
 
@@ -160,27 +159,26 @@ class Forget(Tool):
     or revised. For an outdated memory, prefer superseding it."""
 
     destructive = True
-    idempotent = False
 
     id: str = Field(description="An id from a hit")
     undo: bool = Field(False, description="Bring it back instead")
     collection: InCollection = None
 
     def run(self, caller: Caller) -> str:
-        """One record at a time: the name of a folder does not stand for the files below it here."""
+        """Forget one record at a time. Here a folder's name does not mean the files below it."""
         if not self.undo:
             record = caller.record(self.id, self.collection)
             caller.store.forget(record.id, collection=record.collection, origin="agent")
-            return f"Forgot {replies.summary(caller, record)}\nWith undo and that id it comes back."
+            return f"Forgot {replies.summarize(caller, record)}\nWith undo and that id it comes back."
         for id in caller.ids(self.id):
             replaced = None
             with suppress(InvalidInput):  # The id is in several collections. Undo may still know which.
                 replaced = caller.store.get(id, self.collection)
             if count := caller.store.undo(id, collection=self.collection, origin="agent"):
-                said = f"Brought back {replies.one_line(self.id)}{f': {count:,} files' * (count > 1)}."
+                said = f"Brought back {replies.flatten(self.id)}{f': {count:,} files' * (count > 1)}."
                 if replaced and replaced != caller.store.get(replaced.id, replaced.collection):
                     said += " It replaces this, which the user gets back with `perdure undo ID --redo`:\n"
-                    said += replies.whole(caller, replaced, 1, None, _REPLACED_CHARACTERS)
+                    said += replies.format_record(caller, replaced, 1, None, _REPLACED_CHARACTERS)
                 return said
         raise NotFound(f"There is nothing to undo for {abbreviate(self.id)}. Give the whole id.")
 
@@ -199,20 +197,18 @@ class Index(Tool):
         for path in paths:
             caller.store.require_reach(path)
         job = caller.service.scans.add(
-            Request(paths, self.collection, asked=True, caller=caller.store if paths else None)
+            ScanRequest(paths, self.collection, asked=True, caller=caller.store if paths else None)
         )
         if wait([job], INDEX_SECONDS).done:
-            return replies.indexed(caller, job.result())
+            return replies.format_index_report(caller, job.result())
         return (
-            f"It goes on in the background. {caller.service.scans.under_way() or ''} "
+            f"It goes on in the background. {caller.service.scans.describe_progress() or ''} "
             "What is read can be searched already, and status shows the progress."
         )
 
 
 class Feedback(Tool):
-    """Report how acting on a memory turned out, which moves its confidence, or relate it to another."""
-
-    idempotent = False
+    """Report how acting on a memory turned out, which changes its confidence, or relate it to another."""
 
     id: str = Field(description="The memory's id")
     outcome: Literal["success", "failure"] | None = Field(None, description="How it turned out")
@@ -234,29 +230,25 @@ class Feedback(Tool):
             memory = store.feedback(
                 id, success=self.outcome == "success", collection=collection, origin="agent"
             )
-        return f"Noted. {replies.summary(caller, memory)}"
+        return f"Noted. {replies.summarize(caller, memory)}"
 
 
 class Ask(Tool):
     """Answer a question from the user's notes, calendar, contacts and memories, with numbered sources. Dates
-    in it, like "last week", steer the search."""
-
-    read_only = True
+    in it, like "last week", guide the search."""
 
     question: str = Field(description="In plain words")
     project: str | None = Field(None, description="As in search")
 
     def run(self, caller: Caller) -> str:
-        project = None if self.project == "all" else caller.place(self.project)
+        project = None if self.project == "all" else caller.resolve_project(self.project)
         answer = caller.store.ask(self.question, project=project)
         caller.store.note_use(answer.sources)
-        return replies.answered(caller, answer)
+        return replies.format_answer(caller, answer)
 
 
 class Agenda(Tool):
     """List the user's calendar events, with repeats worked out, in local time."""
-
-    read_only = True
 
     since: str | None = Field(None, description="Like 2026-03-14 or tomorrow. Default today")
     until: str | None = Field(None, description="Exclusive. Default a week later")
@@ -265,24 +257,22 @@ class Agenda(Tool):
     calendar: str = Field("", description="A calendar's name")
 
     def run(self, caller: Caller) -> str:
-        return replies.listed(caller, caller.store.agenda(**self.model_dump(), limit=_MOST_EVENTS))
+        return replies.format_agenda(
+            caller, lambda limit: caller.store.agenda(**self.model_dump(), limit=limit)
+        )
 
 
 class Brief(Tool):
     """Who a person is, with their last and next meetings, recent notes and open tasks."""
 
-    read_only = True
-
     name: str = Field(description="A name, nickname or email")
 
     def run(self, caller: Caller) -> str:
-        return replies.briefed(caller, caller.store.brief(self.name))
+        return replies.format_briefing(caller, caller.store.brief(self.name))
 
 
 class Status(Tool):
     """What the store holds, what is still being indexed, and any problems."""
-
-    read_only = True
 
     def run(self, caller: Caller) -> str:
         status = caller.store.status()
@@ -293,10 +283,10 @@ class Status(Tool):
             f"This project: {caller.project() or 'none'}",
             f"Collections: {', '.join(status.collections) or 'none'}",
             f"Indexed: {', '.join(root.path for root in caller.store.roots()) or 'nothing'}",
-            caller.service.scans.under_way(),
+            caller.service.scans.describe_progress(),
             *(f"Problem: {problem}" for problem in status.problems[:10]),
         ]
-        return "\n".join(replies.one_line(line, 1000) for line in lines if line)
+        return "\n".join(replies.flatten(line, 1000) for line in lines if line)
 
 
 TOOLS: dict[str, type[Tool]] = {

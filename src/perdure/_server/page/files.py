@@ -1,4 +1,4 @@
-"""The web page's files. The door asks for them on the event loop, so nothing heavy is imported here."""
+"""The web page's files. The auth middleware uses this on the event loop, so it imports nothing heavy."""
 
 from pathlib import Path
 

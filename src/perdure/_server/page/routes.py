@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Body, Header, HTTPException, Request, Response
 
-from perdure._server.api.routing import TheService
+from perdure._server.api.routing import ServiceDep
 from perdure._server.page import sign_in, views
 from perdure._server.page.files import FILES, TYPES
 
@@ -35,17 +35,19 @@ def static_file(request: Request) -> Response:
 
 
 @router.post("/page/sign-in")
-def enter(service: TheService, code: Annotated[str, Body(embed=True, max_length=100)]) -> dict[str, str]:
+def redeem_code(
+    service: ServiceDep, code: Annotated[str, Body(embed=True, max_length=100)]
+) -> dict[str, str]:
     if (key := sign_in.redeem(service.folder, code)) is None:
         raise HTTPException(401, "This link was used already, or is too old. Run `perdure ui` for a new one.")
     return {"key": key}
 
 
 @router.post("/page/sign-out", status_code=204)
-def leave(authorization: Annotated[str, Header()] = "") -> None:
+def sign_out(authorization: Annotated[str, Header()] = "") -> None:
     sign_in.revoke(authorization.partition(" ")[2].strip())
 
 
 @router.get("/page/pulse", status_code=204)
 async def pulse() -> None:
-    """An open page asks now and then, which keeps the daemon from idling out and shows when it has gone."""
+    """An open page polls this. That keeps the daemon running, and tells the page if it has stopped."""

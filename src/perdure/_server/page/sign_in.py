@@ -1,7 +1,7 @@
-"""How the web page comes in without ever holding the token.
+"""Signs in the web page without giving it the token.
 
 `perdure ui` leaves a code in the store's folder, which only its owner can write to. The page trades the code
-for a key that dies with the server, so whoever takes over the port afterwards is sent nothing of worth.
+for a key that expires when the server stops, so a later process on the same port receives nothing useful.
 """
 
 import hashlib
@@ -23,13 +23,13 @@ def new_code(folder: str) -> str:
             if not _is_fresh(old):
                 old.unlink()
     code = secrets.token_urlsafe(24)
-    _file(folder, code).touch(0o600)
+    _get_code_path(folder, code).touch(0o600)
     return code
 
 
 def redeem(folder: str, code: str) -> str | None:
     """A new key, unless the code is unknown, old or used. Only one caller can remove its file."""
-    file = _file(folder, code)
+    file = _get_code_path(folder, code)
     try:
         is_fresh = _is_fresh(file)
         file.unlink()
@@ -43,7 +43,7 @@ def redeem(folder: str, code: str) -> str | None:
 
 
 def is_key(offered: object) -> bool:
-    """Whether a bearer is a page that is signed in. The door takes this as it takes the token."""
+    """Whether a bearer token is the key of a signed-in page. The auth middleware accepts such keys."""
     return isinstance(offered, str) and _digest(offered) in _keys
 
 
@@ -51,7 +51,7 @@ def revoke(key: str) -> None:
     _keys.discard(_digest(key))
 
 
-def _file(folder: str, code: str) -> Path:
+def _get_code_path(folder: str, code: str) -> Path:
     return Path(paths.run(folder), f"sign-in-{_digest(code)}")
 
 

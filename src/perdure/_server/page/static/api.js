@@ -1,4 +1,4 @@
-// Talking to the server, and knowing whether it is there and whether it knows us.
+// Requests to the server, and the state of the connection and the sign-in.
 
 import { query } from "./dom.js";
 
@@ -24,11 +24,11 @@ async function request(method, path, body, signal) {
     throw new Error(GONE);
   }
   report(response.status === 401 ? "signed-out" : "here");
-  if (!response.ok) throw new Error(await complaint(response), { cause: response.status });
+  if (!response.ok) throw new Error(await readError(response), { cause: response.status });
   return response;
 }
 
-async function complaint(response) {
+async function readError(response) {
   const { detail, message } = await response.json().catch(() => ({}));
   const text = Array.isArray(detail) ? detail.map((one) => one.msg).join(" ") : (detail ?? message);
   return text || `The server answered ${response.status}. Its log has the details.`;

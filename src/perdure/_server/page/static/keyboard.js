@@ -1,4 +1,4 @@
-// Shortcuts. Each only hastens what Tab and Enter can do as well.
+// Shortcuts. Everything they do is also possible with Tab and Enter.
 
 import { h } from "./dom.js";
 import { dialog } from "./parts.js";

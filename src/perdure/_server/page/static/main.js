@@ -81,7 +81,7 @@ function showSignedOut(reason) {
   fill(main, h(".gate", empty("lock", "You are signed out", reason, command("perdure ui"))));
 }
 
-/** Trouble is a banner, and the view stays, so that nothing half written is lost. */
+/** Show connection problems in a banner and keep the view, so that unsaved input is not lost. */
 function onState({ detail }) {
   if (detail === state) return;
   state = detail;
@@ -121,7 +121,7 @@ addEventListener("hashchange", route);
 addEventListener("focus", () => side.hidden || pulse());
 addEventListener("storage", ({ key }) => (key === THEME ? applyTheme() : side.hidden && start()));
 setInterval(() => side.hidden || pulse(), PULSE_MILLISECONDS);
-// Browsers do not freeze a tab that holds a lock. A frozen one has no pulse, and the daemon would idle out.
+// Browsers do not freeze a tab that holds a lock. A frozen tab stops polling, and the daemon would exit.
 navigator.locks?.request("perdure", { mode: "shared" }, () => new Promise(() => {}));
 applyTheme();
 listenForKeys(tabs);

@@ -9,7 +9,7 @@ export function heading(title, subtitle, ...actions) {
   return h(".heading", h("", h("h1", title), subtitle && h("p.quiet", subtitle)), h(".row", actions));
 }
 
-/** One of perdure's own messages, in which commands stand between backticks. */
+/** One of perdure's own messages, with commands between backticks. */
 export function sentence(text) {
   return text.split("`").map((part, index) => (index % 2 ? h("code", part) : part));
 }

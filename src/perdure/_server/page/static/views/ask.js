@@ -2,7 +2,7 @@ import { events, get, send } from "../api.js";
 import { fill, h, href, keepInAddress, readerHref } from "../dom.js";
 import { KINDS, day, dotted, place, titleOf } from "../format.js";
 import { icon } from "../icons.js";
-import { markdown } from "../markdown/render.js";
+import { markdown } from "../markdown.js";
 import { button, empty, heading, iconButton, loader, notice, toast } from "../parts.js";
 
 const CHATS = "/api/conversations";

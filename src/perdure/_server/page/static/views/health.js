@@ -26,7 +26,7 @@ export function health(_, signal) {
   });
   const loadChart = loader(chart, async () => activity((await get("/page/activity", {}, signal)).days));
 
-  /** Not while somebody is tabbing through what would be drawn again. */
+  /** Do not redraw while the keyboard focus is inside the part to be redrawn. */
   function refresh() {
     if (overview.contains(document.activeElement)) timer = setTimeout(refresh, REFRESH_MILLISECONDS);
     else if (!signal.aborted) loadOverview();

@@ -28,7 +28,7 @@ export function memories({ q = "", shelf = "" }, signal) {
     ];
   });
 
-  /** Drawing the list again would drop the focus, so it goes back to the memory, or to where that stood. */
+  /** Drawing the list again would drop the focus, so restore it to the memory or its position. */
   async function changed(id) {
     const cards = () => [...list.querySelectorAll(".memory")];
     const place = cards().findIndex((card) => card.dataset.id === id);

@@ -4,12 +4,12 @@ import { get, send } from "../api.js";
 import { h, readerHref } from "../dom.js";
 import { author, capital, day, dotted } from "../format.js";
 import { icon } from "../icons.js";
-import { markdown } from "../markdown/render.js";
+import { markdown } from "../markdown.js";
 import { button, dialog, finder, iconButton, loader, select, toast } from "../parts.js";
 
 const TYPES = ["fact", "preference", "decision", "pattern", "gotcha"];
 const ORIGINS = { person: "from you", agent: "from an agent", file: "from a file" };
-// How each reads from the memory that holds it, and from the one it points at.
+// Each relation's label on its source memory, and on its target.
 const RELATIONS = {
   relates_to: ["Relates to", "Relates to"],
   supersedes: ["Supersedes", "Superseded by"],

@@ -2,7 +2,7 @@ import { get } from "../api.js";
 import { h, href, keepInAddress, readerHref } from "../dom.js";
 import { clock, counted, date, day, dotted, place, titleOf } from "../format.js";
 import { icon } from "../icons.js";
-import { inline, link } from "../markdown/inline.js";
+import { inline, link } from "../markdown.js";
 import { command, empty, finder, heading, loader } from "../parts.js";
 
 const SHOWN = 50;

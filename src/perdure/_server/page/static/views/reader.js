@@ -4,8 +4,7 @@ import { get, send } from "../api.js";
 import { fill, h, href } from "../dom.js";
 import { author, KINDS, day, dotted, titleOf } from "../format.js";
 import { icon } from "../icons.js";
-import { parse } from "../markdown/blocks.js";
-import { render } from "../markdown/render.js";
+import { parse, render } from "../markdown.js";
 import { button, loader, toast } from "../parts.js";
 import { memoryCard } from "./memory.js";
 
@@ -168,12 +167,12 @@ function windowed(items, around, draw) {
 /** Wrap each of the words in a mark. Scripts that are written without spaces have no word boundaries. */
 function mark(root, words, wholeWords) {
   if (!words.length) return root;
-  const spelt = (word) => {
+  const spelled = (word) => {
     const literal = word.replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&");
     const isSpaced = wholeWords && (word.length > 1 || word < "\u0e00");
     return isSpaced ? `(?<![\\p{L}\\p{N}_])${literal}(?![\\p{L}\\p{N}_])` : literal;
   };
-  const pattern = new RegExp(`(${words.map(spelt).join("|")})`, "u");
+  const pattern = new RegExp(`(${words.map(spelled).join("|")})`, "u");
   const walker = document.createTreeWalker(root, NodeFilter.SHOW_TEXT);
   const texts = [];
   while (walker.nextNode()) texts.push(walker.currentNode);

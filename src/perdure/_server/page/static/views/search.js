@@ -2,7 +2,7 @@ import { get } from "../api.js";
 import { fill, h, keepInAddress, readerHref } from "../dom.js";
 import { KINDS, counted, day, dotted, place, titleOf } from "../format.js";
 import { icon } from "../icons.js";
-import { isWrapped } from "../markdown/inline.js";
+import { isWrapped } from "../markdown.js";
 import { button, chips, command, empty, finder, loader, notice, select } from "../parts.js";
 
 const PAGE = 20;
@@ -105,12 +105,12 @@ function nothing({ q }, { is_empty }) {
   return empty("search", "Nothing found", text);
 }
 
-/** The server cuts a text at its matches, so that every second piece is one. */
+/** The server splits a text at its matches, so every second piece is a match. */
 function marked(pieces) {
   return pieces.map((piece, index) => (index % 2 ? h("mark", piece) : piece));
 }
 
-/** Prose flows on. Short lines, like those of a list or a card, need something between them. */
+/** Wrapped prose is joined with spaces. Short lines, as in a list or a card, need a separator. */
 function joint(before) {
   return isWrapped(before) || /[.,:;!?…]$/.test(before) ? " " : h("span.quiet", " · ");
 }

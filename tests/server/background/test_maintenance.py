@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 import time
 from unittest import mock
 
@@ -10,9 +11,9 @@ import pytest
 from perdure._agents import spool
 from perdure._base import failures
 from perdure._base.errors import StorageFailed
-from perdure._server.background import housekeeping, watching
-from perdure._server.background.chores import chore
-from perdure._server.background.housekeeping import Housekeeper
+from perdure._server.background import maintenance, watching
+from perdure._server.background.maintenance import schedule_maintenance
+from perdure._server.background.scheduler import Scheduler, record_failures
 from perdure._server.service import Service
 from tests.support.agents import Session
 from tests.support.daemon import eventually
@@ -20,14 +21,12 @@ from tests.support.daemon import eventually
 
 @pytest.fixture
 def service(location, monkeypatch):
-    """A service that keeps house in this process, briskly. Its periodic scan is minutes away."""
-    monkeypatch.setattr(housekeeping, "_LOOK_SECONDS", 0.05)
+    """A service that runs maintenance in this process and polls often. Its periodic scan is minutes away."""
+    monkeypatch.setattr(maintenance, "_POLL_SECONDS", 0.05)
     monkeypatch.setattr(watching, "_QUIET_MILLISECONDS", 100)
     service = Service(location)
-    housekeeper = Housekeeper(service)
+    schedule_maintenance(service)
     yield service
-    service.stop()
-    housekeeper.join(10)
     service.close(10)
 
 
@@ -40,7 +39,7 @@ def watched(store, root, probe):
     store.index(root, embed=False)
     probe.write_text("noticed")
     eventually(lambda: files(store).get(probe.name) == "noticed")
-    time.sleep(0.3)  # Past the scan that begins a watch, so that only events can tell of later changes.
+    time.sleep(0.3)  # Wait out the watch's initial scan, so that only events reveal later changes.
 
 
 def test_saved_new_moved_and_deleted_files_are_followed(service, store, notes):
@@ -89,7 +88,7 @@ def test_a_root_that_goes_away_keeps_its_files_and_one_that_is_removed_stays_rem
     (notes.parent / "unplugged").rename(notes)
     eventually(lambda: files(store) == {"note.md": "edited elsewhere"})
 
-    eventually(lambda: not service.scans.under_way())
+    eventually(lambda: not service.scans.describe_progress())
     store.remove_root(notes)
     (notes / "other.md").write_text("too late")
     time.sleep(0.5)
@@ -112,8 +111,8 @@ def test_an_outage_of_the_storage_is_logged_once_and_what_changed_meanwhile_is_r
     watched(store, notes, notes / "note.md")
     refusal = mock.Mock(side_effect=StorageFailed("The server is restarting."))
     with monkeypatch.context() as outage:
-        for door in ("read", "write"):
-            outage.setattr(service.store._storage, door, refusal)
+        for method in ("read", "write"):
+            outage.setattr(service.store._storage, method, refusal)
         (notes / "note.md").write_text("edited")
         store.remember("Written on another machine.")
         service.embedding.wake()
@@ -134,16 +133,35 @@ def test_a_spooled_conversation_is_captured_when_a_hook_asks(daemon, store, tmp_
     assert "Under the fern" in daemon.call("context", prompt=None, folder=str(tmp_path), session="next")
 
 
-def test_a_chore_that_fails_shows_in_status_until_it_works(store, location):
-    with chore(location, "dusting"):
+def test_a_job_that_fails_shows_in_status_until_it_works(store, location):
+    with record_failures(location, "dusting"):
         raise ZeroDivisionError("no duster")
     assert "no duster" in str(store.status().problems)
-    with chore(location, "dusting"):
+    with record_failures(location, "dusting"):
         pass
     assert store.status().problems == []
 
 
-def test_the_log_rotates_and_takes_stray_output_along(tmp_path):
+def test_a_slow_job_delays_no_other_job_and_runs_again_if_triggered_meanwhile(store, location):
+    stopping, release, slow, fast = threading.Event(), threading.Event(), [], []
+    scheduler = Scheduler(location, stopping)
+    scheduler.add("slow", 3600, lambda: (slow.append(1), release.wait()))
+    scheduler.add("fast", 0.01, lambda: fast.append(1))
+    try:
+        eventually(lambda: slow)
+        scheduler.trigger("slow")
+        fast.clear()
+        eventually(lambda: len(fast) > 3)
+        assert len(slow) == 1
+        release.set()
+        eventually(lambda: len(slow) == 2)
+    finally:
+        release.set()
+        stopping.set()
+        scheduler.close(10)
+
+
+def test_the_log_rotates_and_redirects_stray_output(tmp_path):
     code = (
         "import os, sys\nfrom perdure._server.log import log, write_to\nwrite_to(sys.argv[1])\n"
         "for _ in range(6000): log.info('x' * 1000)\nos.write(2, b'stray')"

@@ -1,11 +1,43 @@
-"""Taking a port, naming it, and asking how the server on it is."""
+"""A server's network options, its listening socket, its URL and its health."""
 
 import errno
+import ipaddress
 import socket
-from contextlib import closing
+from contextlib import closing, suppress
 from http.client import HTTPConnection, HTTPException
+from typing import NamedTuple
 
 from perdure._base.errors import Busy, InvalidInput
+
+
+class Options(NamedTuple):
+    host: str = "127.0.0.1"
+    port: int = 0
+    allow_host: tuple[str, ...] = ()
+    no_auth: bool = False
+    allow_reset: bool = False
+
+    def validate(self) -> "Options":
+        if not 0 <= self.port <= 65535:
+            raise InvalidInput(f"There is no port {self.port}. Choose one up to 65535, or 0 for a free one.")
+        if self.no_auth and not _is_loopback(self.host):
+            raise InvalidInput(
+                f"--no-auth is for loopback only, and {self.host!r} may be reached from other machines. "
+                "Leave out one of --no-auth and --host."
+            )
+        return self
+
+    def flags(self) -> list[str]:
+        switches = {"--no-auth": self.no_auth, "--allow-reset": self.allow_reset}
+        names = [f"--allow-host={name}" for name in self.allow_host]
+        return [f"--host={self.host}", f"--port={self.port}", *names, *filter(switches.get, switches)]
+
+
+def _is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host.lower() == "localhost"
+
 
 _WAITING_CONNECTIONS = 1024
 
@@ -23,13 +55,13 @@ def listen(host: str, port: int) -> socket.socket:
     return listening
 
 
-def url_of(port: socket.socket) -> str:
+def format_url(port: socket.socket) -> str:
     host, number = port.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"http://[{host}]:{number}" if ":" in host else f"http://{host}:{number}"
 
 
-def health(url: str) -> str:
+def check_health(url: str) -> str:
     with closing(HTTPConnection(url.removeprefix("http://"), timeout=5)) as connection:
         try:
             connection.request("GET", "/health")

@@ -1,5 +1,7 @@
-"""The queue of scans. One thread works through it, and equal requests that wait are one job."""
+"""The server's two long-running workers: one embeds the backlog, and one runs the queued scans."""
 
+import os
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -7,14 +9,51 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from perdure._base.errors import Busy, StorageFailed
+from perdure._core.background_embedder import BackgroundEmbedder
 from perdure._core.reports import IndexReport
-from perdure._server.background.chores import Backoff, Stopping, chore
+from perdure._server.background.scheduler import Backoff, Stopping, record_failures
 from perdure._store import Store
 
+_NICENESS = 10
 
-class Request(NamedTuple):
+
+class EmbeddingWorker:
+    def __init__(
+        self, folder: str, embeddings: BackgroundEmbedder, wanted: threading.Event, stopping: threading.Event
+    ) -> None:
+        self.is_working = False
+        self.wake = wanted.set
+        self.thread = threading.Thread(target=self._run, name="embedding", daemon=True)
+        self._folder, self._embeddings = folder, embeddings
+        self._wanted = wanted
+        self._stopping = stopping
+
+    def _run(self) -> None:
+        folder, embeddings, backoff = self._folder, self._embeddings, Backoff()
+        with record_failures(folder, "embedding"):
+            embeddings.warm()
+        if sys.platform == "linux":  # Only Linux sets the priority per thread.
+            os.nice(_NICENESS)
+        while self._wanted.wait() and not self._stopping.is_set():
+            self._wanted.clear()
+            self.is_working = True
+            with record_failures(folder, "embedding") as outcome:
+                embeddings.work_off(self._raise_if_stopping)
+            self.is_working = False
+            if outcome.error:
+                self._stopping.wait(backoff.next())
+                self.wake()
+            else:
+                backoff.reset()
+
+    def _raise_if_stopping(self, *_: object) -> None:
+        if self._stopping.is_set():
+            raise Stopping
+
+
+class ScanRequest(NamedTuple):
     paths: tuple[str, ...] = ()
-    """None of them means every root."""
+    """Empty means every root."""
     collection: str | None = None
     asked: bool = False
     """Whether somebody waits for the report. Then the paths become roots."""
@@ -22,23 +61,23 @@ class Request(NamedTuple):
     """The store as an agent sees it, if an agent names the paths."""
 
 
-class Scans:
+class ScanQueue:
     def __init__(self, store: Store, stopping: threading.Event, on_read: Callable[[], None]) -> None:
         self.thread = threading.Thread(target=self._run, name="scans", daemon=True)
         self._store = store
         self._stopping = stopping
         self._on_read = on_read
         self._changed = threading.Condition()
-        self._waiting: dict[Request, Future[IndexReport]] = {}
+        self._waiting: dict[ScanRequest, Future[IndexReport]] = {}
         self._files: set[str] = set()
-        self._running: Request | None = None
+        self._running: ScanRequest | None = None
         self._progress = ""
         self._backoff = Backoff()
         self._retry_seconds: float | None = None
         """Set while a change is unread because the storage failed."""
 
-    def add(self, request: Request) -> Future[IndexReport]:
-        """A scan that is under way may have passed a change already, so one more may wait behind it."""
+    def add(self, request: ScanRequest) -> Future[IndexReport]:
+        """Queue a scan, even if the same one is running: that one may already have missed a change."""
         with self._changed:
             self._changed.notify()
             return self._waiting.setdefault(request, Future())
@@ -53,7 +92,7 @@ class Scans:
         with self._changed:
             self._changed.notify()
 
-    def under_way(self) -> str | None:
+    def describe_progress(self) -> str | None:
         with self._changed:
             request = self._running or next(iter(self._waiting), None)
             return request and f"Indexing {', '.join(request.paths) or 'every root'}{self._progress}."
@@ -63,7 +102,7 @@ class Scans:
             with self._changed:
                 self._running, self._progress = None, ""
                 if not self._changed.wait_for(self._has_work, self._retry_seconds):
-                    self.add(Request())
+                    self.add(ScanRequest())
                 if self._stopping.is_set():
                     break
                 request = min(self._waiting, key=lambda one: not one.asked, default=None)
@@ -73,36 +112,36 @@ class Scans:
             if request and job:
                 self._do(request, job)
         for job in self._waiting.values():
-            job.set_exception(_stopped())
+            job.set_exception(_make_stop_error())
 
     def _has_work(self) -> bool:
         return bool(self._waiting or self._files or self._stopping.is_set())
 
     @contextmanager
-    def _chore(self) -> Iterator[None]:
-        """No event will tell again of what a failed scan was to read, so every root is scanned later."""
-        with chore(self._store.folder, "indexing") as outcome:
+    def _record_failures(self) -> Iterator[None]:
+        """The file events of a failed scan are not repeated, so schedule a scan of every root."""
+        with record_failures(self._store.folder, "indexing") as outcome:
             yield
         if isinstance(outcome.error, Busy | StorageFailed):
             self._retry_seconds = self._backoff.next()
         self._on_read()
 
-    def _do(self, request: Request, job: Future[IndexReport]) -> None:
-        if request == Request():
+    def _do(self, request: ScanRequest, job: Future[IndexReport]) -> None:
+        if request == ScanRequest():
             self._retry_seconds = None
-        with self._chore():
+        with self._record_failures():
             try:
                 job.set_result(self._scan(request))
             except Stopping:
-                job.set_exception(_stopped())
+                job.set_exception(_make_stop_error())
             except Exception as error:
                 job.set_exception(error)
-                if not request.asked or self._progress:  # Else whoever asked is still there to be told.
+                if not request.asked or self._progress:  # Otherwise the caller gets the error.
                     raise
             else:
                 self._backoff.reset()
 
-    def _scan(self, request: Request) -> IndexReport:
+    def _scan(self, request: ScanRequest) -> IndexReport:
         if request.asked or not request.paths:
             return (request.caller or self._store).index(
                 *request.paths, collection=request.collection, embed=False, progress=self._report
@@ -120,9 +159,9 @@ class Scans:
         with self._changed:
             paths, self._files = self._files, set()
         if paths:
-            with self._chore():
+            with self._record_failures():
                 self._store.root_monitor.rescan(paths)
 
 
-def _stopped() -> Busy:
-    return Busy("The server stopped before indexing ended. What was read is kept; index again to go on.")
+def _make_stop_error() -> Busy:
+    return Busy("The server stopped before indexing ended. Finished work is saved. Index again to continue.")

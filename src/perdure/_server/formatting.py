@@ -1,4 +1,4 @@
-"""Events and briefings in words, for agents and for LifeOS's clients."""
+"""Formats events and briefings as text, for agents and for LifeOS's clients."""
 
 from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
@@ -20,7 +20,7 @@ class Item(NamedTuple):
     line: int | None = None
 
 
-def event(one: Event) -> Item:
+def format_event(one: Event) -> Item:
     last = max(one.start, one.end - timedelta(seconds=1))
     is_one_day = last.date() == one.start.date()
     if one.all_day:
@@ -35,12 +35,12 @@ def event(one: Event) -> Item:
     return Item(" | ".join(filter(None, parts)), one.id, one.source)
 
 
-def _mention(one: Mention) -> Item:
+def _format_mention(one: Mention) -> Item:
     return Item(f"{local(one.date):%Y-%m-%d} | {one.text}", one.id, one.source, one.line)
 
 
-def briefing(found: Briefing, written: Callable[[Item], str]) -> Iterator[str]:
-    """The lines of a briefing. Tasks come last, since they may be many and a reply may be cut."""
+def format_briefing(found: Briefing, written: Callable[[Item], str]) -> Iterator[str]:
+    """The lines of a briefing. Tasks come last, since they may be many and a reply may be truncated."""
     person = found.person
     facts: dict[str, Sequence[str | None]] = {
         "Name": [person.name],
@@ -57,10 +57,10 @@ def briefing(found: Briefing, written: Callable[[Item], str]) -> Iterator[str]:
             for name, values in facts.items()
             if any(values)
         ],
-        "Next meetings": [event(one) for one in found.next_meetings],
-        "Last meetings": [event(one) for one in found.last_meetings],
-        "Recent notes": [_mention(one) for one in found.notes],
-        "Open tasks": [_mention(one) for one in found.tasks],
+        "Next meetings": [format_event(one) for one in found.next_meetings],
+        "Last meetings": [format_event(one) for one in found.last_meetings],
+        "Recent notes": [_format_mention(one) for one in found.notes],
+        "Open tasks": [_format_mention(one) for one in found.tasks],
     }
     sections["Who"][0] = sections["Who"][0]._replace(id=next(iter(person.cards), None))
     for number, title in enumerate(title for title in sections if sections[title]):
