@@ -159,14 +159,14 @@ def _run_client(kind: type, url: str, width: int, number: int, gate: Any, result
     engine.nearest(queries[0], None)
     gate.wait()
     seconds: list[list[float]] = [[], []]
-    end, turn = time.monotonic() + CROWD_SECONDS, number * 17
+    end, step = time.monotonic() + CROWD_SECONDS, number * 17
     while time.monotonic() < end:
-        turn += 1
-        query = queries[turn % len(queries)]
-        if turn % 10:
+        step += 1
+        query = queries[step % len(queries)]
+        if step % 10:
             seconds[0].append(timed(engine.nearest, query, None)[0])
         else:
-            seconds[1].append(timed(engine.add, _single(f"{number}-{turn}", turn))[0])
+            seconds[1].append(timed(engine.add, _single(f"{number}-{step}", step))[0])
     results.put(seconds)
 
 

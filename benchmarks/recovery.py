@@ -69,7 +69,7 @@ def measure(folder: Path, size: int) -> list[list[str]]:
     row("`check`", harness.run(*command("check")))
     row("`check --deep`", harness.run(*command("check", "--deep")))
     row("`backup`, and the pruning after it", *beside_a_writer(folder, *command("backup")))
-    row("housekeeping", *beside_a_writer(folder, sys.executable, "-c", MAINTENANCE, folder))
+    row("maintenance", *beside_a_writer(folder, sys.executable, "-c", MAINTENANCE, folder))
     row("`forget --purge`", *beside_a_writer(folder, *command("forget", "--purge", str(size - 1))))
     return rows
 

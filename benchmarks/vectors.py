@@ -162,8 +162,8 @@ def batches(size: int) -> Iterator[Batch]:
                 vectors += NOISE * random.standard_normal(vectors.shape, np.float32)
                 vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
             metadata = [
-                {"topic": f"topic-{namespace}", "author": author, "day": day}
-                for namespace, author, day in random.integers([10, 1000, 3650], size=(count, 3)).tolist()
+                {"topic": f"topic-{topic}", "author": author, "day": day}
+                for topic, author, day in random.integers([10, 1000, 3650], size=(count, 3)).tolist()
             ]
             yield Batch([str(n) for n in range(start, start + count)], texts, metadata, vectors)
 

@@ -165,7 +165,7 @@ def test_a_backup_of_a_mistyped_store_leaves_the_good_one(store, tmp_path):
     assert store.backup(tmp_path / "night.db").records == 1
 
 
-def test_a_stores_folder_is_not_mistaken_for_a_snapshot(store, location, tmp_path):
+def test_a_stores_folder_is_not_mismistaken_for_a_snapshot(store, location, tmp_path):
     store.remember("amber")
     with pytest.raises(perdure.InvalidInput, match="not a snapshot"):
         perdure.restore(tmp_path / "new", location)

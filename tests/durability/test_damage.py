@@ -363,7 +363,7 @@ def test_frames_from_before_the_wal_was_started_over_hide_no_damaged_page(store,
     assert "checksum fails" in " ".join(perdure.check(location).problems)
 
 
-@pytest.mark.parametrize("database", ["sound", "damaged", "deleted"])
+@pytest.mark.parametrize("database", ["valid", "damaged", "deleted"])
 def test_a_truncated_wal_beside_an_emptied_journal_is_not_called_lossless(location, database):
     store = perdure.open(location)
     store.remember("the first")

@@ -203,7 +203,7 @@ def test_a_checkpoint_that_a_reader_held_up_does_not_make_others_walk_every_tree
     assert not walk.called
 
 
-def test_a_store_started_over_in_the_same_folder_is_not_mistaken_for_damage(location):
+def test_a_store_started_over_in_the_same_folder_is_not_mismistaken_for_damage(location):
     with perdure.open(location) as store:
         live(store, "first")
     shutil.rmtree(f"{location}/journal")
@@ -335,7 +335,7 @@ def test_writes_go_on_while_the_replica_disk_is_unplugged_and_it_catches_up(far,
     assert answers(location)[0] == truth
 
 
-def test_a_replica_that_is_catching_up_is_not_mistaken_for_damage(far, location, monkeypatch):
+def test_a_replica_that_is_catching_up_is_not_mismistaken_for_damage(far, location, monkeypatch):
     monkeypatch.setattr(replica, "_CATCH_UP_BYTES", 100)
     with perdure.open(location) as store:
         far.rename(far.with_name("away"))

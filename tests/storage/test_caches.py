@@ -20,7 +20,7 @@ def test_a_filter_that_most_passages_but_few_vectors_pass_can_be_repeated(store)
     assert [store.search("honey", kind="note")[0].id for _ in range(5)] == ["note"] * 5
 
 
-def test_a_store_that_was_deleted_and_made_again_is_not_mistaken_for_the_old_one(store, location):
+def test_a_store_that_was_deleted_and_made_again_is_not_mismistaken_for_the_old_one(store, location):
     store.put(Record(str(n), f"apple {n}" if n < 12 else f"pear {n}") for n in range(24))
     assert len(store.search("apple", mode="keyword")) == 10
     shutil.rmtree(location)

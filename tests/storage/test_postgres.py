@@ -174,8 +174,8 @@ def test_names_longer_than_an_index_key_stay_apart(store):
         for filters in ({"tags": [one]}, {"where": {one: one}}, {"collection": one}):
             assert [record.id for record in store.records(**filters)] == [one]
         with store._storage.write() as writer:
-            writer.set_state("topic", {one: 1})
-            assert list(writer.list_state("topic", one)) == [one]
+            writer.set_state("test", {one: 1})
+            assert list(writer.list_state("test", one)) == [one]
             assert len(writer.find(long, None, prefix=True, earlier=False)) == 2
             assert writer.count(Filter(paths=(f"/{one}",))) == 1
     assert store.forget(*names) == 2 and store.undo(names[0]) == 1

@@ -23,7 +23,7 @@ pytestmark = pytest.mark.postgres
 # Each write adds one to a counter, so one that is lost, doubled or misreported shows.
 WRITER = """
     import select, sys, time, perdure
-    from perdure._core import saving
+    from perdure._core import writes
     url, name = sys.argv[1:]
     store, number = perdure.open(url), 0
     while not select.select([sys.stdin], [], [], 0)[0]:
@@ -32,7 +32,7 @@ WRITER = """
             with store._storage.write() as writer:
                 count = writer.get_state("test", "count") or 0
                 record = perdure.Record(f"{name}-{number}", "bee", vector=[count, 1])
-                saving.save(writer, [saving.entry(record)])
+                writes.save(writer, [writes.prepare(record)])
                 writer.set_state("test", {"count": count + 1})
             print("stored", f"{name}-{number}")
         except perdure.StorageFailed as error:
@@ -223,7 +223,7 @@ def test_a_backup_restores_whole_here_or_in_another_database(store, location, po
 def test_a_restore_keeps_the_current_privacy_settings(store, location, postgres):
     backup = store.backup()
     store.share("conversations", stop=True)
-    sessions.switch(store._storage, False, "diary")
+    store.capture.switch(False, "diary")
     perdure.restore(location, backup.path)
     with store._storage.read() as reader:
         assert sessions.settings(reader) == (False, ["diary"], False)
@@ -234,7 +234,7 @@ def test_a_restore_keeps_the_current_privacy_settings(store, location, postgres)
             assert copy.share() == ["conversations", "events", "people"]
 
 
-def test_a_restore_that_is_checking_a_file_is_not_mistaken_for_frozen(store, location, monkeypatch):
+def test_a_restore_that_is_checking_a_file_is_not_mismistaken_for_frozen(store, location, monkeypatch):
     backup, verified = store.backup(), backups._verify_archive
 
     def slowly(file, path):

@@ -125,9 +125,9 @@ def test_orphaned_pages_are_withheld_when_the_free_list_is_lost_too(path):
 def test_a_page_that_the_caller_rejects_is_not_read(path):
     db = build(path)
     notes, data = truth(db), path.read_bytes()
-    sound = {zlib.crc32(data[at : at + 1024]) for at in range(0, len(data), 1024)}
+    valid = {zlib.crc32(data[at : at + 1024]) for at in range(0, len(data), 1024)}
     path.write_bytes(data.replace("café 1234 ".encode(), "cafè 1234 ".encode()))
-    with Salvage(path, accept=lambda page: zlib.crc32(page) in sound) as file:
+    with Salvage(path, accept=lambda page: zlib.crc32(page) in valid) as file:
         rows = list(file.rows("notes"))
     assert len(notes) - 20 < len(rows) < len(notes)
     assert all(row in notes for row in rows)

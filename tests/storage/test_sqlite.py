@@ -273,7 +273,7 @@ def test_rebuild_rebuilds_whatever_is_derived(store, location, notes, harm):
 def test_the_database_levels_off_under_rewrites_and_shrinks_after_deletions(store, location, notes, tmp_path):
     def write(version):
         for number in range(100):
-            (notes / f"{number}.txt").write_text(f"edition{version} " + f"word{number} " * 80)
+            (notes / f"{number}.txt").write_text(f"version{version} " + f"word{number} " * 80)
 
     def used(folder):
         with closing(connect(f"{folder}/perdure.db")) as connection:
@@ -331,7 +331,7 @@ def test_after_a_writer_dies_one_thread_verifies_the_wal_for_all(store, location
         assert len(verifications) == 1
 
 
-def test_a_write_that_races_with_a_verification_is_not_mistaken_for_another_programs(
+def test_a_write_that_races_with_a_verification_is_not_mismistaken_for_another_programs(
     store, location, verifications, monkeypatch
 ):
     watch = store._storage._wal

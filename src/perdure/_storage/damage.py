@@ -1,4 +1,4 @@
-"""The damage found in a store. It is noted under run/, so that `status` shows it until it is gone."""
+"""A record of the damage found in a store. It is kept in run/, and `status` shows it until a repair."""
 
 import os
 from collections.abc import Sequence

@@ -18,11 +18,11 @@ TOKENIZER = "porter unicode61 remove_diacritics 0 categories 'L* N* M*'"
 # Prefixes of field names, so that a metadata key cannot collide with a list member or a tag.
 VALUE, MEMBER, TAG = "=", "[", "#"
 _SCALARS = (str, int, float)
-# The first passage is found by all of the title and tags. Each later one repeats only this much of them.
+# The first passage is indexed with the full title and tags. Later ones repeat only this many characters.
 _REPEATED_CHARACTERS = 500
 
 PassageRow = tuple[int | None, int, int, str, str]
-"""The digest of what the model reads, if it is to be embedded; both lines; the heading; the text."""
+"""The digest of the text to embed (or None), the first and last line, the heading and the text."""
 
 
 def fields(record: Record) -> Iterator[tuple[str, Scalar]]:

@@ -14,7 +14,7 @@ from perdure._base.filters import Filter
 from perdure._base.records import Collection, Hit, Passage, Record, Relation, Vector
 
 Scores = dict[int, float]
-"""A score for each of some passages, by the passage's key."""
+"""Scores by passage key."""
 
 StateValues = Mapping[str, Mapping[str, Any]]
 """Values by namespace and name."""
@@ -51,7 +51,7 @@ class Model(NamedTuple):
     name: str
     fingerprint: str
     replaces: str | None = None
-    """The name of the model before it, until every passage is embedded again."""
+    """The previous model's name, until every passage is embedded again."""
 
 
 class Snapshot(NamedTuple):
@@ -126,7 +126,7 @@ class Reader(Protocol):
         """Yield records in the order of first insertion, or by date. Finish before the view closes."""
 
     def top_memories(self, selection: Filter, limit: int) -> list[Record]:
-        """Those of a project first, then by importance plus today's confidence, then the newest.
+        """Project memories first, then by importance plus current confidence, then the newest.
 
         Superseded memories and those with no confidence are left out. So are all but the newest
         `RANKED_MEMORIES`, which bounds the time.
@@ -164,7 +164,7 @@ class Reader(Protocol):
     def get_state(self, namespace: str, name: str) -> Any: ...
 
     def nearest(self, vector: Vector, selection: Filter, limit: int) -> list[Hit]:
-        """The closest given vectors in the selection's collection."""
+        """The nearest user-supplied vectors in the selection's collection."""
 
     def passage_count(self) -> int: ...
 
@@ -228,9 +228,7 @@ class Writer(Reader, Protocol):
         """Drop the newest version, whether it was undone or not."""
 
     def swap_version(self, record_key: RecordKey, *, undone: bool) -> None:
-        """Drop the result of `last_version`, and save the current record as a version with the opposite
-        `undone`.
-        """
+        """Replace the result of `last_version` with the current record, under the opposite `undone`."""
 
     def set_state(self, namespace: str, values: Mapping[str, Any]) -> None:
         """Set each name to a JSON value. None deletes the name."""
@@ -264,7 +262,7 @@ class Storage(Protocol):
         """
 
     def claim(self, selection: Filter, limit: int, among: Sequence[int] | None = None) -> list[Unembedded]:
-        """Like `Reader.backlog`, but a team's other clients leave these to the caller for a while."""
+        """Like `Reader.backlog`, but reserves the passages for a while, so that other clients skip them."""
 
     def blocker(self) -> str | None:
         """Describe the process that is blocking writers, if any."""
@@ -274,7 +272,7 @@ class Storage(Protocol):
     def copies(self) -> BackupStatus: ...
 
     def backup(self, destination: str | None) -> Snapshot:
-        """Take a verified snapshot while others write, to a new file or among the store's own."""
+        """Take a verified snapshot without blocking writers, to `destination` or to the store's backups/."""
 
     def purge(self, record_keys: Sequence[RecordKey], state: StateValues) -> list[str]:
         """Remove records, set `state`, and erase the records' bytes. Return the copies that still hold them.

@@ -11,7 +11,7 @@ from unittest import mock
 
 import perdure
 from perdure._base.times import now
-from perdure._core import writes as saving
+from perdure._core import writes
 from perdure._storage.sqlite import schema
 
 WRITES = ("remember", "put", "forget", "append")
@@ -67,7 +67,7 @@ def plan(seed):
     maintenance = chance.sample(MAINTENANCE, len(MAINTENANCE))
     if maintenance.index("restore") < maintenance.index("backup"):
         maintenance.insert(maintenance.index("restore"), "backup")
-    writes = chance.sample(WRITES * 3, len(maintenance) + 1)
+    pending = chance.sample(WRITES * 3, len(maintenance) + 1)
     secret = f"hunter{seed}swordfish"
     add(
         "remember",
@@ -75,7 +75,7 @@ def plan(seed):
         {"secret": (secret, None)},
     )
     for name in maintenance:
-        write(writes.pop())
+        write(pending.pop())
         if name == "backup":
             backed_up = held
             add(name, _with_store(lambda store: store.backup()))
@@ -92,7 +92,7 @@ def plan(seed):
             )
         else:
             add(name, _MAINTENANCE_STEPS[name])
-    write(writes.pop())
+    write(pending.pop())
     return steps
 
 
@@ -111,12 +111,12 @@ def _with_store(action, checkpoint=True):
 
 def _append(store, text):
     record = perdure.Record("talk", text, kind="session", created=now(), updated=now())
-    entry = saving.prepare(record)
+    entry = writes.prepare(record)
     with store._storage.write() as writer:
         if writer.get("default", ["talk"]):
             writer.append(entry)
         else:
-            saving.save(writer, [entry])
+            writes.save(writer, [entry])
 
 
 def _restore(folder, acknowledge=None):

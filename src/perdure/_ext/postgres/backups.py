@@ -2,8 +2,6 @@
 
 A backup is a ZIP file with a consistent copy of every table, and needs no pg_dump. Purged records are listed
 permanently, so that a restore does not bring them back.
-
-What was purged is listed permanently, so that a restore does not bring it back.
 """
 
 import glob
@@ -213,9 +211,7 @@ def restore(storage: PostgresDatabase, snapshot: str) -> Restored:
     with storage.maintenance_session(limits.WRITE_WAIT_SECONDS) as maintenance_session:
         if schema.list_missing(maintenance_session):
             maintenance_session.script(schema.TABLES)
-        hnsw.drop_all(
-            maintenance_session
-        )  # They are for the old spaces, and are built again when they are needed.
+        hnsw.drop_all(maintenance_session)  # They cover the old vector spaces. Maintenance builds new ones.
         with storage.write() as writer, zipfile.ZipFile(path) as archive:
             session = writer.session
             session.script(lock.NO_TIMEOUTS)
@@ -245,13 +241,11 @@ def restore(storage: PostgresDatabase, snapshot: str) -> Restored:
 
 @contextmanager
 def _preserve_privacy(writer: PostgresWriter) -> Iterator[None]:
-    """Keep the current privacy settings, so that a restore does not share what somebody has since made
-    private.
-    """
+    """Keep the current privacy settings, so that a restore does not share what is now private."""
     sql = "SELECT topic, name, value FROM marks WHERE topic = ANY ($1::bytea[])"
     chosen = writer.session.rows(sql, wire.strings(PRIVACY_TOPICS))
     yield
-    if writer.change():  # An empty database knows of no later choice.
+    if writer.change():  # An empty database has no newer settings to keep.
         writer.run("DELETE FROM marks WHERE topic = $1", SHARED)
         for namespace, name, value in chosen:
             writer.set_state(namespace, {name: json.loads(value)})

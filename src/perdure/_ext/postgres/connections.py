@@ -188,7 +188,7 @@ class Pool:
             return InvalidInput(
                 f"{self.location} has an option or a character that libpq does not accept. Correct it."
             )
-        # Each of a host's addresses is tried and has a line. The first line only repeats the last attempt.
+        # The error has a line for each address that was tried. Its first line repeats the last attempt.
         first, *others = str(error).split("\n")
         lines = [first, *(line for line in others if "failed: " in line)]
         causes = [_cause(line).rpartition("failed: ")[2].removeprefix("FATAL: ") for line in lines]

@@ -104,9 +104,7 @@ class PostgresDatabase:
 
     @contextmanager
     def maintenance_session(self, wait: float) -> Iterator[Session]:
-        """A dedicated connection that holds the maintenance lock, so that only one client changes the
-        indexes.
-        """
+        """A dedicated connection with the maintenance lock, so that only one client changes the indexes."""
         with self.translate_errors(), closing(self.pool.connect()) as session:
             deadline = time.monotonic() + wait
             # Poll. Waiting on the server would hold a snapshot, which would block a concurrent index build.
@@ -142,5 +140,5 @@ class PostgresDatabase:
 def _user() -> str:
     try:
         return getpass.getuser()
-    except (KeyError, OSError):  # A container may run under a number that has no name.
+    except (KeyError, OSError):  # A container may run under a user id that has no name.
         return str(os.getuid())

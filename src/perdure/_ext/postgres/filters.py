@@ -128,7 +128,7 @@ class Where:
         return " AND ".join([*self._on_columns(), *joined, rest])
 
     def probing(self, key: str) -> str:
-        """A test of the record with that key, for a query that has its rows already."""
+        """A condition on the record with this key, for a query that filters rows it has already found."""
         columns = list(self._on_columns())
         source = "records" if columns else f"(SELECT {key} AS key)"
         tests = " AND ".join(
@@ -139,7 +139,7 @@ class Where:
         return f"(SELECT true FROM {source} r WHERE {tests}) IS NOT NULL"
 
     def keys(self) -> str:
-        """A query for the records that pass. It may give one twice."""
+        """A query for the keys of the matching records. It may return duplicates."""
         only_fields = self._selection._replace(where=None, tags=()) == Filter()
         if only_fields and not self._others and len(self._tests) == 1:
             return f"SELECT record AS key FROM fields WHERE {self._on_term(self._tests[0])}"

@@ -166,7 +166,10 @@ _INDEX_COST = 8
 
 class CompiledFilter(NamedTuple):
     keys: Callable[[wire.Parameters], str]
-    """Gives a query for the keys of the vectors that pass. It may give one twice, or of another space."""
+    """Returns a query for the keys of the matching vectors.
+
+    It may include duplicates and other spaces' keys.
+    """
     test: Callable[[wire.Parameters], str]
     """Gives a condition on `vectors v`."""
     is_selective: bool
@@ -190,7 +193,7 @@ class Search:
         self._session, self._space, self._count, self._columns = session, space, count, columns
         self._vector = vector
         operator = OPERATORS[space.distance]
-        # A zero vector has no cosine, and is taken to be at a right angle to every other.
+        # A zero vector has no cosine, so treat it as orthogonal to all others.
         self._distance = f"coalesce(nullif(v.vector {operator} $1::vector, 'NaN'), 1)"
         self._index_distance = f"{space.indexed('v.vector')} {operator} {space.indexed('$1::vector')}"
 

@@ -47,7 +47,8 @@ def tokens(text: str) -> list[str]:
         found: list[str] = _own.split(
             text.encode(), apsw.FTS5_TOKENIZE_DOCUMENT, None, include_offsets=False, include_colocated=False
         )
-    except UnicodeDecodeError:  # The stemmer works on bytes, and can halve a letter before "ed" or "ing".
+    # The stemmer works on bytes, and can break a multi-byte letter before "ed" or "ing".
+    except UnicodeDecodeError:
         pieces = text.split()
         found = pieces if len(pieces) == 1 else [token for piece in pieces for token in tokens(piece)]
         found = [token.replace("\0", "") for token in found]

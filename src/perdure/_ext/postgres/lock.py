@@ -92,7 +92,7 @@ def blocker(pool: Pool) -> str | None:
 
 
 def commit(pool: Pool, session: Session, version: int, receipt: int, wait: float) -> None:
-    """Return only if the write is committed. A failure says whether it is known not to be."""
+    """Commit or raise. The error says whether the write certainly failed or its outcome is unknown."""
     pid = session.connection.info.backend_pid
     try:
         session.run("COMMIT")

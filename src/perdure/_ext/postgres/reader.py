@@ -38,7 +38,7 @@ _PAGE_RECORDS = 250
 # The server ranks in single precision, so a few more are fetched and all are measured again.
 _SPARE_NEIGHBOURS = 2
 _INDEX_CACHE_SECONDS = 2.0
-# In a large selection the totals hardly move, and adding them up is a good part of a search.
+# In a large selection the totals change little and are slow to compute, so they are cached for a while.
 _MANY_PASSAGES, _TOTALS_SECONDS = 10_000, 60.0
 _CACHE_ENTRIES = 500
 
@@ -341,7 +341,9 @@ class PostgresReader:
             return {}
 
         def holders(where: Where, digest: str) -> str:
-            """Equal passages share one vector, so a vector stands for all its passages that pass."""
+            """Identical passages share one vector, so each vector maps to all its passages that pass the
+            filter.
+            """
             passes = "true" if selection == Filter() else where.probing("p.record")
             return f"FROM passages p WHERE p.digest = {digest} AND {passes}"
 

@@ -113,7 +113,7 @@ def _check_tables(reader: PostgresReader, split: Split, deep: bool) -> Iterator[
     yield from (
         _Finding("index", f"The index has {what} ({count:,}).") for what, count in counts.items() if count
     )
-    if deep:  # Reading every value has the server verify every page's checksum, if it keeps them.
+    if deep:  # Reading every value makes the server verify each page's checksum, if enabled.
         for table in schema.CONTENT:
             session.value(f"SELECT sum(length(record_send(t))) FROM {table} t")
         try:

@@ -12,10 +12,10 @@ from perdure._base.errors import StorageFailed
 from perdure._ext.postgres import hnsw
 from perdure._ext.postgres.connections import Session
 
-# The advisory locks, which the server keeps apart for each database. The first number spells "PRDU".
+# Advisory locks, which are separate for each database. The first number spells "PRDU".
 LOCK_CLASS = 0x50524455
 WRITE_LOCK, MAINTENANCE_LOCK = f"{LOCK_CLASS}, 1", f"{LOCK_CLASS}, 2"
-# A B-tree takes no long key, so names are indexed by this many bytes and a hash of the rest.
+# B-tree keys are limited in size, so names are indexed by this many bytes plus a hash.
 KEY_BYTES = 600
 _OLDEST_PGVECTOR = (0, 8)
 
@@ -233,7 +233,7 @@ def migrate(session: Session, location: str) -> bool:
         raise lost_state_error(location)
     require_known(format, location)
     _require_pgvector(session, location)
-    if not has_schema:  # IF NOT EXISTS would need the right to create one even where it is there.
+    if not has_schema:  # IF NOT EXISTS would need the CREATE privilege even if the schema exists.
         session.script("CREATE SCHEMA perdure")
     for step in MIGRATIONS[format:]:
         session.script(step)

@@ -45,7 +45,7 @@ _AMONG = "= ANY ($1::bigint[])"
 # A large write is sent in parts, so that the connection is never idle for long and no message is too big.
 _PART_CHARACTERS = 2 * limits.MB
 _LARGEST_SECONDS = 9e12
-# A version is old only by the clocks of both the client and the server, since either may be wrong.
+# A version expires only if both the client's and the server's clocks agree, since either may be wrong.
 _SERVER_TIME = "(extract(epoch FROM now()) * 1000000)::bigint"
 
 
@@ -97,7 +97,7 @@ class PostgresWriter(PostgresReader):
     def _find_stored(
         self, record_keys: Iterable[tuple[str, str]], columns: str = ""
     ) -> dict[tuple[str, str], Any]:
-        """The key of each record that is there, then the columns."""
+        """For each record that exists, its key followed by `columns`."""
         wanted = list(record_keys)
         collection = KEY_OF_COLLECTION.replace("$1", "w.name")
         sql = f"""SELECT w.name, w.id, r.key {columns and ","} {columns}
@@ -200,7 +200,7 @@ class PostgresWriter(PostgresReader):
     def _delete_existing(
         self, record_keys: Sequence[tuple[str, str]], keep_version: bool
     ) -> dict[tuple[str, str], int]:
-        """Delete those of the records that are there, and return their keys."""
+        """Delete the records that exist, and return their keys."""
         stored = self._find_stored(record_keys, f"r.collection, {RECORD}" if keep_version else "")
         if stored:
             self._change()
@@ -314,7 +314,7 @@ class PostgresWriter(PostgresReader):
             orphaned = "NOT EXISTS (SELECT FROM records r WHERE r.key = d.record)"
             self.run(f"DELETE FROM {table} d WHERE {'true' if table in ('backlog', 'stale') else orphaned}")
         self.run("INSERT INTO stale SELECT key FROM records")
-        if not keep_vectors:  # The model stays on record, or the quickest client would choose the next.
+        if not keep_vectors:  # Keep the model's name, or the fastest client would choose the next model.
             self._drop_model_vectors()
 
     def _add_derived(

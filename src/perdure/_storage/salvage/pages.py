@@ -203,7 +203,7 @@ def read_wal(log: BinaryIO, page_size: int) -> Overlay:
         bad += not good
         if ours and page_count:
             commits += 1
-            # A last transaction with a bad frame may be one that a power cut tore, and never committed.
+            # A bad frame in the last transaction may be a torn write that was never committed.
             if good and (not bad or commits > 1):
                 overlay.offsets |= pending
                 overlay.page_count = page_count
@@ -378,9 +378,7 @@ def _infer_reserved(sample: bytes, size: int) -> int:
 
 
 def _content_ends(sample: bytes, size: int) -> list[int]:
-    """The end of the last cell in each page where it is within 255 bytes (the most reserved) of the page's
-    end.
-    """
+    """Where each page's last cell ends, if that is within the 255 bytes that a page can reserve."""
     pages = (parse_page(sample[at : at + size], 0, size) for at in range(size, len(sample) - size + 1, size))
     ends = (page.content_end() for page in pages if page and page.pointers)
     return [end for end in ends if size - 255 <= end <= size]

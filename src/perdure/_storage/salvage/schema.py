@@ -40,8 +40,11 @@ class Tree:
     has_rowids: bool
 
     def holds(self, values: Sequence[Value], *, strictly: bool) -> bool:
-        """Whether this could be one of its records. Strictly, each value must be of its declared type."""
-        # Rows older than an added column end before it.
+        """Whether the values could be a row of this tree.
+
+        With `strictly`, they must have the declared types.
+        """
+        # A row that was written before a column was added lacks that column.
         absent = self.columns[len(values) :]
         if len(values) > len(self.columns) or (absent and self.name != self.table):
             return False
@@ -96,7 +99,7 @@ def describe(statements: Iterable[str]) -> dict[str, Tree]:
 
 def _trees(db: apsw.Connection, table: str, without_rowid: bool, strict: bool) -> Iterable[Tree]:
     indexes = list(db.execute("SELECT name, origin FROM pragma_index_list(?)", (table,)))
-    # The one kind of primary key that needs no index is another name for the rowid.
+    # A primary key without an index is an alias for the rowid.
     keyed_by_rowid = all(origin != "pk" for _, origin in indexes)
     columns = {}
     for place, name, declared, required, default, key, hidden in list(

@@ -30,7 +30,7 @@ class _TreePages:
 
     pages: list[tuple[int, Gap]] = field(default_factory=list)
     holes: list[Gap] = field(default_factory=list)
-    strays: list[tuple[int, Gap]] = field(default_factory=list)
+    orphans: list[tuple[int, Gap]] = field(default_factory=list)
 
 
 class Salvage:
@@ -60,7 +60,7 @@ class Salvage:
         self._gaps: dict[str, list[Gap]] = {}
         self._reach = {CATALOGUE.name: self._walk(CATALOGUE, 1)}
         self._assign_orphans([CATALOGUE])
-        catalogue = list(self._rows(CATALOGUE, strays=True))
+        catalogue = list(self._rows(CATALOGUE, orphans=True))
         roots = {row["name"]: row["rootpage"] for row in catalogue}
         self.statements: dict[str, str] = {row["name"]: row["sql"] for row in catalogue if row["sql"]}
         """The file's own CREATE statements, by name."""
@@ -84,7 +84,7 @@ class Salvage:
         Unless the file is `certain`, orphaned pages are left out. `doubtful` takes them all the same, for a
         caller who can tell a deleted row or an old version by other means.
         """
-        return self._rows(self.trees[name], strays=self.certain or doubtful)
+        return self._rows(self.trees[name], orphans=self.certain or doubtful)
 
     def gaps(self, name: str) -> list[Gap]:
         """Where the last `rows(name)` may have missed rows; empty if it was whole. An index has no ranges."""
@@ -145,7 +145,7 @@ class Salvage:
                 ):
                     owners[claim[0]].append((tree, claim[1]))
             if owners and len(best := owners[min(owners)]) == 1:
-                self._reach[best[0][0].name].strays.append((number, best[0][1]))
+                self._reach[best[0][0].name].orphans.append((number, best[0][1]))
                 self._used.add(number)
         return certain
 
@@ -173,9 +173,9 @@ class Salvage:
         fits = span.first <= cell.rowid <= span.last and (tree is None or tree.holds(values, strictly=False))
         return (cell.rowid, values) if fits else None
 
-    def _rows(self, tree: Tree, *, strays: bool) -> Iterator[Row]:
+    def _rows(self, tree: Tree, *, orphans: bool) -> Iterator[Row]:
         reach = self._reach[tree.name]
-        found = reach.strays if strays else []
+        found = reach.orphans if orphans else []
         gaps = list(reach.holes)
         pages = reach.pages + found
         if tree.has_rowids:
@@ -234,13 +234,13 @@ def _merge_gaps(gaps: list[Gap]) -> list[Gap]:
     return merged
 
 
-def _drop_overlapping(strays: list[tuple[int, Gap]]) -> list[tuple[int, Gap]]:
-    """The pages whose rowids overlap no other's. Of two that do, either may be an old copy."""
-    strays = sorted(strays, key=lambda stray: stray[1])
+def _drop_overlapping(orphans: list[tuple[int, Gap]]) -> list[tuple[int, Gap]]:
+    """The pages whose rowid ranges do not overlap. If two overlap, either may be an old copy."""
+    orphans = sorted(orphans, key=lambda orphan: orphan[1])
     apart, reached = [], _EVERYTHING.first - 1
-    for place, (number, span) in enumerate(strays):
+    for place, (number, span) in enumerate(orphans):
         if span.first > reached and all(
-            span.last < later.first for _, later in strays[place + 1 : place + 2]
+            span.last < later.first for _, later in orphans[place + 1 : place + 2]
         ):
             apart.append((number, span))
         reached = max(reached, span.last)

@@ -32,7 +32,7 @@ EMPTY_PAGE = bytes(PAGE_BYTES)
 
 @contextmanager
 def verifier() -> Iterator[Callable[..., bool]]:
-    """A test of whether each of some pages ends in its own checksum, at the speed of C."""
+    """A fast function that returns whether all the given pages match their checksums."""
     with closing(apsw.Connection(":memory:")) as calculator:
 
         def verified(*some: bytes) -> bool:
@@ -121,7 +121,7 @@ def track_checkpoint(connection: apsw.Connection, files: Files) -> Iterator[None
         yield
     except apsw.BusyError:
         count, copied = connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_NOOP)
-        if copied == count >= 0:  # A reader only kept the WAL from starting over, which the next write does.
+        if copied == count >= 0:  # A reader only blocked the WAL's restart, which the next write does.
             begun._replace(change=change, done=True).write(files)
         raise
     begun._replace(change=change, done=True).write(files)

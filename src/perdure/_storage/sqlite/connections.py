@@ -68,7 +68,7 @@ def require_database(files: Files) -> None:
 
 def connect(path: str, *, read_only: bool = False, wait: float | None = None) -> apsw.Connection:
     if read_only and not size_of(f"{path}-wal"):
-        # A WAL database cannot be read without creating files beside it, unless it is declared fixed.
+        # Reading a WAL database creates files beside it, unless it is opened as immutable.
         return connect_immutable(path)
     return _connect(path, apsw.SQLITE_OPEN_READONLY if read_only else apsw.SQLITE_OPEN_READWRITE, wait)
 

@@ -99,7 +99,7 @@ class SqliteDatabase:
             os.chmod(self.folder, 0o700)
             with suppress(PermissionError):  # The parent folder may not be ours to read.
                 sync_folder(os.path.dirname(self.folder))
-            remove(self.files.checkpoint)  # It would be of an earlier store in this folder.
+            remove(self.files.checkpoint)  # It could only belong to an earlier store in this folder.
             schema.create(self.files.database)
         if risk := describe_location_risk(self.folder):
             warnings.warn(risk, Notice, stacklevel=1)
@@ -134,7 +134,7 @@ class SqliteDatabase:
             except (Damaged, apsw.Error):
                 if self.read_only:
                     raise
-                with swap.guard_open(self.files):  # The files may have been caught halfway through a swap.
+                with swap.guard_open(self.files):  # A swap may have been in progress.
                     view = stack.enter_context(self._view())
             yield view
 
@@ -142,7 +142,7 @@ class SqliteDatabase:
     def _view(self) -> Iterator[tuple[apsw.Connection, Position]]:
         head = self.journal.head()
         with self._pool.lend() as connection:
-            if not self.read_only:  # Nobody keeps such a WAL open, so SQLite has just verified it.
+            if not self.read_only:  # A read-only store's WAL was verified by SQLite on opening.
                 self._wal.verify_if_changed(connection)
             with connection:
                 at = schema.position(connection)
@@ -243,7 +243,7 @@ class SqliteDatabase:
 
     @contextmanager
     def _record_failures(self, what: str) -> Iterator[None]:
-        """Record a failure for `status` without raising it, because the preceding write is already durable."""
+        """Record a failure for `status` and suppress it, because the preceding write is already durable."""
         try:
             with translate_errors(self.folder):
                 yield

@@ -82,7 +82,7 @@ class Files:
     def refuse_foreign_files(self, *allowed: str) -> None:
         """Refuse to create a store in a folder that holds unrelated files, which it might move or delete."""
         own = {*_OWN_NAMES, *map(os.path.basename, allowed)}
-        if os.path.exists(os.path.join(self.run, "upkeep.lock")):  # A restore has been at work here.
+        if os.path.exists(os.path.join(self.run, "upkeep.lock")):  # A restore has run here.
             own.add("staging")
         foreign = [
             name

@@ -84,7 +84,7 @@ class Where:
         self.sql = " AND ".join(self._parts(selection)) or "true"
 
     def _parts(self, selection: Filter) -> Iterator[str]:
-        # A plus keeps SQLite from the index of a column that is likely to select most of the store.
+        # A unary plus stops SQLite from using the index of a column that probably matches most of the store.
         broad = (
             "+"
             if self._probing or selection.where or selection.tags or selection.paths or selection.ids

@@ -105,7 +105,7 @@ class Journal:
                 written += os.pwrite(descriptor, memoryview(data)[written:], head.offset + written)
 
     def truncate(self, head: Head) -> None:
-        """Durably drop whatever lies past the head, and keep whatever lies before it."""
+        """Durably truncate the segment at the head."""
         with self._syncing(head) as descriptor:
             os.ftruncate(descriptor, head.offset)
 

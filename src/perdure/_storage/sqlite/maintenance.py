@@ -62,8 +62,7 @@ def is_overgrown(files: Files) -> bool:
 
 
 def is_snapshot_due(files: Files, head: Head, written: int | None = None) -> bool:
-    """A snapshot is due daily, or when the journal since the last one is larger than the database or has a
-    gap.
+    """One is due daily, or when the journal since the last one has a gap or outgrows the database.
 
     A process that has `written` few bytes leaves a large snapshot to others, unless it is overdue.
     """

@@ -19,7 +19,7 @@ from perdure._storage.sqlite.scan import Keys, Matrix, Scan
 
 Batch = tuple[Keys, Matrix]
 
-# A filter is first tried on this many times the shortlist; only a narrow one needs all its keys listed.
+# A filter is first tested on this many times the shortlist. Only a selective one is evaluated in full.
 _PROBE_FACTOR = 13
 _PROBE_COST = 8  # Trying a filter on one vector takes as long as listing this many matches.
 _KEPT_FILTERS = 32
@@ -36,9 +36,9 @@ class VectorSource(NamedTuple):
     fetch: Callable[[Sequence[int]], Iterator[Batch]]
     keys: Callable[[], Sequence[int]]
     passing: Callable[[Sequence[int] | None], Sequence[int]] | None
-    """Those of the keys, or of all keys, that pass the search's filter. None when there is no filter."""
+    """Returns the given keys (or all keys, for None) that pass the filter. None if there is no filter."""
     filter: str
-    """A name for the filter that changes whenever the keys that pass it may have."""
+    """A cache key for the filter. It changes whenever the matching keys may have changed."""
 
 
 class VectorIndex:
@@ -48,14 +48,14 @@ class VectorIndex:
         self._scan: Scan | None = None
         self._version = 0
         self._asked = False
-        self._filters: dict[str, Keys | None] = {}  # Recent narrow ones, and their keys once listed.
+        self._filters: dict[str, Keys | None] = {}  # Recent selective filters, and their keys if known.
 
     def nearest(self, stored: VectorSource, vector: Vector, limit: int) -> dict[int, float]:
         """The distances of the closest vectors by key, closest first."""
         query = np.asarray(vector, dtype=np.float32)
         asked, self._asked = self._asked, True
         if not asked:
-            # One pass over the vectors is quicker than indexing them, and a command asks only once.
+            # One exact pass is faster than building the index, and a command runs only one query.
             batches = stored.fetch(stored.passing(None)) if stored.passing else stored.since(0)
             return self._closest(batches, query, limit)
         with self._lock:

@@ -298,14 +298,14 @@ class SqliteReader:
         index = self._index(f"model {model.fingerprint}", "ip")
         if (
             _BROAD <= filtered.share < 1
-        ):  # Asking for a few more is quicker than filtering, and mostly enough.
+        ):  # Fetching extra results is faster than filtering, and usually enough.
             nearest = index.nearest(stored._replace(passing=None), vector, int(1.3 * limit / filtered.share))
             if len(scores := self._holders(nearest, filtered, limit)) == limit:
                 return scores
         return self._holders(index.nearest(stored, vector, limit), filtered, limit)
 
     def _holders(self, distances: dict[int, float], filtered: "FilteredSet", limit: int) -> Scores:
-        """Equal passages share one vector, so a vector stands for all its passages that are in scope."""
+        """Identical passages share one vector, so each vector maps to its passages in the filtered set."""
         uses = """SELECT p.key, e.key FROM json_each(?) wanted CROSS JOIN embeddings e ON e.key = wanted.value
             CROSS JOIN passages p ON p.digest = e.digest"""
         with closing(self._connection.execute(uses, [dumps(list(distances))])) as found:

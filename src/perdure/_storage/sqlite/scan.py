@@ -122,7 +122,7 @@ class Scan:
         """Each vector's Hamming distance from the query, which estimates the angle between them."""
         size = self.used if among is None else len(among)
         words, counts = np.empty(size, np.uint64), np.empty(size, np.uint8)
-        # A byte wraps only at all 256 bits, and that merely makes one more candidate.
+        # A uint8 overflows only if all 256 bits differ, which just adds one candidate.
         total: NDArray[Any] = np.zeros(size, np.uint8 if len(self._bits) <= 4 else np.uint16)
         for stored, word in zip(self._bits, np.packbits(projected > 0).view(np.uint64), strict=True):
             np.bitwise_xor(stored[:size] if among is None else stored[among], word, out=words)
@@ -192,7 +192,7 @@ def _normalize(rows: Floats) -> Floats:
 def _fit_directions(sample: Floats) -> Matrix:
     """The projection whose signs are a vector's bits. It preserves the length of a typical vector."""
     chance, dimension = np.random.default_rng(0), sample.shape[1]
-    if dimension > _MOST_BITS:  # Finding principal directions takes the cube of the dimension.
+    if dimension > _MOST_BITS:  # The cost of PCA is cubic in the dimension.
         return (chance.normal(size=(dimension, _MOST_BITS)) / math.sqrt(_MOST_BITS)).astype(np.float32)
     rows = _normalize(sample).astype(np.float32)
     fitted, unseen = rows[len(rows) // 4 :], rows[: len(rows) // 4]

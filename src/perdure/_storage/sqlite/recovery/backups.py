@@ -37,7 +37,8 @@ class Purge(NamedTuple):
     marks: StateValues
 
     def concerns(self, origin: Position, collections: set[str]) -> bool:
-        """Whether data is this store's from before the purge, or shares a collection's id with it.
+        """Whether the purge applies: the data is this store's from before it, or shares a collection id with
+        it.
 
         Another store may use the same names, and a later timeline may have been restored from one.
         """
@@ -95,9 +96,7 @@ def update_replica(storage: SqliteDatabase, wait: float | None = None) -> None:
 
 
 def fetch_backups(files: Files) -> None:
-    """Copy the replica's manual backups to a store that has lost its own, before `update_replica` deletes
-    them.
-    """
+    """If the store has lost its manual backups, fetch them before `update_replica` deletes the replica's."""
     for remote in list_folders(files)[1:]:
         if not files.snapshots() and _has_same_purges(files, remote):
             for path in [

@@ -137,7 +137,7 @@ def _verify_database(
     deep: bool,
 ) -> Position:
     committer = Committer(files)
-    # Writers carry on, so the database is read after each part of the journal that it is compared with.
+    # Writers continue, so read the database after each part of the journal that it is compared with.
     at = schema.position(connection)
     committer.require_up_to_date(head, at)
     committer.require_not_behind(remote, at)
@@ -167,9 +167,7 @@ def check_indexes(connection: apsw.Connection, split: Split, deep: bool) -> list
 
 
 def _count_mismatches(connection: apsw.Connection, split: Split) -> dict[str, int]:
-    """SQL finds candidates, and each is split to confirm: a blank text has no passages, and a line may
-    repeat.
-    """
+    """Split each candidate to confirm it, since a blank text has no passages and a line may repeat."""
 
     def suspects(keys: str) -> Iterator[Record]:
         sql = f"SELECT {RECORD} FROM records r {WITH_COLLECTION} WHERE r.key IN ({keys})"
@@ -205,7 +203,7 @@ def _check_copies(files: Files, head: Head | None, at: Position | None, deep: bo
     for segment in files.segments():
         found = list(journal.scan_entries(segment.path))
         present.update(entry.at.change for entry in found if at and entry.at[:2] == at[:2])
-        # Past the head a writer may be at work, or may have died there.
+        # After the head there may be a write in progress, or one left by a crash.
         if head and segment[:2] <= (head.at.timeline, head.segment):
             end = head.offset if segment.path == Journal(files).path(head) else size_of(segment.path)
             if not journal.is_contiguous(found, end):

@@ -1,8 +1,7 @@
 """Repair and restore: the `Recovery` protocol for SQLite.
 
-A repair takes the least drastic step that works.
-
-If it must replace the database, it uses the newest state that any copy provides.
+A repair takes the least drastic step that works. If it must replace the database, it uses the newest state
+that any copy provides.
 """
 
 import os
@@ -33,7 +32,7 @@ from perdure._storage.sqlite.storage import SqliteStorage
 
 def examine(folder: str, split: Split, *, deep: bool) -> Checked:
     findings = check.find_problems(folder, split, deep=deep or damage.is_known(folder))
-    # What is unfinished is finished by the next process.
+    # An unfinished job is not damage, because the next process finishes it.
     damage.record(folder, [one.text for one in findings if one.part != "unfinished"])
     problems = [one.text for one in findings]
     return Checked(problems, [risk] if (risk := files.describe_location_risk(folder)) else [])
@@ -196,9 +195,7 @@ def is_end_unknown(files: Files) -> bool:
 
 
 class _Inventory:
-    """The snapshots, journal entries and purges in the store and its replica, and the latest position among
-    them.
-    """
+    """The snapshots, journal entries and purges in the store and its replica, and their latest position."""
 
     def __init__(self, files: Files) -> None:
         folders = backups.list_folders(files)
@@ -331,7 +328,8 @@ def _find_newest_snapshot(inventory: _Inventory) -> tuple[str | None, list[str]]
 
 
 def _replace_with_snapshot(files: Files, snapshot: str, split: Split) -> Rebuilt:
-    backups.read_purges(files.purged)  # If it is damaged, what was purged would come back unannounced.
+    # Raise if the list is damaged, or purged records would silently return.
+    backups.read_purges(files.purged)
     with _begin_replacement(files) as (inventory, stage, stack):
         built = stack.enter_context(closing(StagingDatabase(stage, snapshot)))
         chosen = _read_privacy_state(files, inventory, stage)

@@ -87,7 +87,7 @@ KEPT_MANUAL = 5
 
 @contextmanager
 def maintenance_lock(files: Files, wait: float | None = None) -> Iterator[None]:
-    """The lock on the snapshots. Writers do not need it."""
+    """The lock for backup, repair and purge. Writers do not need it."""
     with lock_file(files.run, "upkeep") as lock:
         if not lock.acquire(limits.WRITE_WAIT_SECONDS if wait is None else wait, poll=0.01):
             raise Busy(
@@ -166,7 +166,7 @@ def take(
 
 
 def _prune(files: Files, head: Head, newest: str) -> None:
-    """Age goes by change numbers, since the time in a name may come from a wrong clock."""
+    """Order by change number, because the time in a name may come from a wrong clock."""
     snapshots = sorted(files.snapshots(), key=lambda one: (one.timeline, one.change, one.path == newest))
     bases = [one for one in snapshots if one.timeline == head.at.timeline][-KEPT:]
     if len(bases) < KEPT:
@@ -183,7 +183,7 @@ def _prune(files: Files, head: Head, newest: str) -> None:
 
 
 def prune_replaced(files: Files, head: Head) -> None:
-    """Each repair or restore adds a snapshot. Of a run of them keep the last, and those from before it."""
+    """Each repair or restore adds a snapshot. After several, keep the latest and those from before them."""
     earlier = [one.path for one in files.snapshots() if one.timeline < head.at.timeline and not one.manual]
     _remove_or_quarantine(files, earlier[KEPT:], [])
 

@@ -167,7 +167,7 @@ class SalvagedDatabase:
         known = [sql for (sql,) in like.connection.execute("SELECT sql FROM sqlite_schema WHERE sql NOTNULL")]
 
         def accept(page: bytes) -> bool:
-            """The first page lists the tables. It is of use while that list is whole."""
+            """Accept the first page even with a bad checksum, if its list of tables is intact."""
             return (page != EMPTY_PAGE and verified(page)) or all(sql.encode() in page for sql in known)
 
         self._salvage = Salvage(
