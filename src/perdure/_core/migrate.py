@@ -9,6 +9,7 @@ import os
 from collections import Counter, defaultdict
 from contextlib import closing
 from dataclasses import replace
+from typing import Any
 
 from perdure._base import limits
 from perdure._base.errors import Damaged, InvalidInput
@@ -23,8 +24,17 @@ from perdure._ingest import discover, private
 from perdure._storage.backends import open_storage
 from perdure._storage.protocol import Reader, SplitRecord, Storage, Writer
 
-_CONVERSATION_STATE = (state.SESSIONS, state.LIVE_SESSIONS, jobs.DISTIL.jobs)
-_NEVER_COPIED = (state.KIND_VERSIONS, state.SHARED, state.UNSHARED, state.UPGRADES)
+_CONVERSATION_STATE: tuple[state.Namespace[Any], ...] = (
+    state.SESSIONS,
+    state.LIVE_SESSIONS,
+    jobs.DISTIL.jobs,
+)
+_NEVER_COPIED: tuple[state.Namespace[Any], ...] = (
+    state.KIND_VERSIONS,
+    state.SHARED,
+    state.UNSHARED,
+    state.UPGRADES,
+)
 # Of these, only this machine's keys are copied.
 _MACHINE_STATE = (
     state.ROOTS,
