@@ -21,7 +21,7 @@ T = TypeVar("T")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["ANONYMIZED_TELEMETRY"] = "False"
 
-# A child's peak memory starts at its parent's size, so a bare interpreter starts and measures the command.
+# A child's peak memory starts at its parent's size, so a minimal interpreter starts and measures the command.
 _METER = """
 import os, sys, time
 start = time.perf_counter()
@@ -32,7 +32,7 @@ sys.exit(os.waitstatus_to_exitcode(status))
 
 
 class Finished(NamedTuple):
-    """A whole process, from start to exit."""
+    """The measurements and output of a process that has exited."""
 
     seconds: float
     peak_bytes: int

@@ -1,4 +1,4 @@
-"""What comes back from damaged stores, beside what Chroma and DuckDB return, and how fast a large one does.
+"""Compare what perdure, Chroma and DuckDB recover from damaged stores, and time the rescue of a large store.
 
 `python -m benchmarks.rescue damage [--seed N] [VERSION ...]`, after `benchmarks.rescue_tools install`
 `python -m benchmarks.rescue duckdb [--seed N]`
@@ -22,6 +22,7 @@ import numpy as np
 import perdure
 from benchmarks import data, harness
 from benchmarks.rescue_tools import python_of
+from perdure._ext.rescue.chroma.reader import RESCALED
 from tests.support import rescue, rescue_duck, rescue_workload
 
 VERSIONS = ("1.5.9", "0.5.23", "0.4.24")
@@ -42,33 +43,33 @@ with open(sys.argv[1] + ".answers", "wb", buffering=0) as answers:
 """
 
 
-def _ours(source: Path, states: list[dict]) -> rescue.Score:
+def _score_perdure(source: Path, states: list[dict]) -> rescue.Score:
     try:
         records, job = rescue.read(source)
     except perdure.Error:
         return rescue.score([], states)
-    return rescue.score(rescue.answers(records), states, any("length 1" in loss for loss in job.losses))
+    return rescue.score(rescue.answers(records), states, any(RESCALED in loss for loss in job.losses))
 
 
-def _theirs(source: Path, states: list[dict]) -> rescue.Score:
+def _score_original(source: Path, states: list[dict]) -> rescue.Score:
     answers = []
     with suppress(FileNotFoundError, EOFError), open(f"{source}.answers", "rb") as file:
         while got := pickle.load(file):
             nothing = [None] * len(got["ids"])
             columns = (got.get(key) or nothing for key in ("documents", "metadatas", "embeddings"))
             answers += zip(got["ids"], *columns, strict=False)
-    # Chroma 0.4 returns unit vectors under cosine, even from a sound store.
+    # Chroma 0.4 returns unit vectors under cosine, even from a valid store.
     return rescue.score(answers, states, rescaled=True)
 
 
-def _share(found: set, surviving: set) -> str:
+def _format_share(found: set, surviving: set) -> str:
     return f"{len(found & surviving) * 1000 // len(surviving) / 10:g}%" if surviving else "–"
 
 
-def _cells(score: rescue.Score, texts: set, vectors: set) -> list[str]:
+def _format_cells(score: rescue.Score, texts: set, vectors: set) -> list[str]:
     return [
-        _share(score.texts, texts),
-        _share(score.vectors, vectors),
+        _format_share(score.texts, texts),
+        _format_share(score.vectors, vectors),
         str(len({id for id, _ in score.wrong})),
     ]
 
@@ -79,11 +80,11 @@ def damage(versions: list[str], seed: int) -> None:
         lists = version == "1.5.9"
         python = sys.executable if lists else python_of(f"chromadb-{version}")
         with harness.scratch() as folder:
-            states = rescue.write_store(folder / "sound", seed, python, lists)
-            survivors, cases = rescue.Survivors(folder / "sound", states), {}
-            for place, (name, harm) in enumerate(rescue.DAMAGE.items()):
-                copy = shutil.copytree(folder / "sound", folder / str(place))
-                harm(copy, random.Random(f"{seed}{name}"))
+            states = rescue.write_store(folder / "valid", seed, python, lists)
+            survivors, cases = rescue.Survivors(folder / "valid", states), {}
+            for number, (name, apply_damage) in enumerate(rescue.DAMAGE.items()):
+                copy = shutil.copytree(folder / "valid", folder / str(number))
+                apply_damage(copy, random.Random(f"{seed}{name}"))
                 cases[name] = copy, states, survivors.of(copy)
             for name, write in (
                 ("killed in mid-write", rescue.write_and_kill),
@@ -91,11 +92,13 @@ def damage(versions: list[str], seed: int) -> None:
             ):
                 states = write(folder / name, seed, python, lists)
                 cases[name] = folder / name, states, rescue.Survivors(folder / name, states).of(folder / name)
-            ours = {name: _ours(copy, states) for name, (copy, states, _) in cases.items()}
+            ours = {name: _score_perdure(copy, states) for name, (copy, states, _) in cases.items()}
             ask = [python, "-P", rescue_workload.__file__, "read", *(copy for copy, _, _ in cases.values())]
             subprocess.run(ask, stderr=subprocess.DEVNULL, check=True)
             for name, (copy, states, left) in cases.items():
-                table[name].append(_cells(ours[name], *left) + _cells(_theirs(copy, states), *left))
+                table[name].append(
+                    _format_cells(ours[name], *left) + _format_cells(_score_original(copy, states), *left)
+                )
         harness.progress(f"Chroma {version} done")
     rows = (
         [
@@ -112,13 +115,19 @@ def damage(versions: list[str], seed: int) -> None:
 def duckdb(seed: int) -> None:
     states, rows = [{id: (*one[:2], np.array(one[2])) for id, one in rescue_duck.truth().items()}], []
     with harness.scratch() as folder:
-        rescue_duck.write_store(folder / "sound" / "chunks.db")
-        for place, (name, harm) in enumerate(rescue_duck.DAMAGE.items()):
-            copy = shutil.copytree(folder / "sound", folder / str(place)) / "chunks.db"
-            harm(copy, random.Random(f"{seed}{name}"))
-            ours, every = _ours(copy, states), set(states[0])
+        rescue_duck.write_store(folder / "valid" / "chunks.db")
+        for number, (name, apply_damage) in enumerate(rescue_duck.DAMAGE.items()):
+            copy = shutil.copytree(folder / "valid", folder / str(number)) / "chunks.db"
+            apply_damage(copy, random.Random(f"{seed}{name}"))
+            ours, every = _score_perdure(copy, states), set(states[0])
             subprocess.run([sys.executable, "-c", _ASK_DUCKDB, copy], stderr=subprocess.DEVNULL, timeout=60)
-            rows.append([name, *_cells(ours, every, every), *_cells(_theirs(copy, states), every, every)])
+            rows.append(
+                [
+                    name,
+                    *_format_cells(ours, every, every),
+                    *_format_cells(_score_original(copy, states), every, every),
+                ]
+            )
     harness.print_table(f"DuckDB, seed {seed}: shares of all that was committed.", _HEADER, rows)
 
 
@@ -167,7 +176,7 @@ def speed(keep: Path | None) -> None:
         run = harness.run(sys.executable, *command)
         report, size = json.loads(run.output), harness.disk_bytes(chroma)
     if (report["records"], report["vectors"]) != (DOCUMENTS, DOCUMENTS):
-        raise SystemExit(f"Not everything came back: {report}")
+        raise SystemExit(f"Some records were not rescued: {report}")
     row = [harness.duration(loaded), harness.duration(run.seconds), f"{run.seconds / loaded:.2f}"]
     harness.print_table(
         f"{DOCUMENTS:,} documents with vectors, {harness.megabytes(size)} on disk.",

@@ -1,4 +1,4 @@
-"""Prove rescue's importers on stores that the tools themselves write.
+"""Test rescue's importers on stores that the tools themselves write.
 
 `python -m benchmarks.rescue_tools install` puts each tool, and the older versions of Chroma, in its own
 environment, with uv and npm.
@@ -15,11 +15,11 @@ from pathlib import Path
 import perdure
 from benchmarks.harness import ROOT, print_table, progress, scratch
 
-HOMES = ROOT / ".cache" / "rescue"
+ENVIRONMENTS = ROOT / ".cache" / "rescue"
 _PACKAGES = {
     "chromadb-0.4.24": ["chromadb==0.4.24", "numpy<2"],
     "chromadb-0.5.23": ["chromadb==0.5.23", "numpy<2"],
-    "mempalace": ["mempalace==3.3.6"],
+    "mempalace": ["mempalace==3.11.0"],
     "basic-memory": ["basic-memory==0.24.1", "--prerelease=allow"],
     # DuckDB's own signed vss extension, repackaged, which ChunkHound would otherwise download.
     "chunkhound": ["chunkhound==6.1.0", "duckdb==1.5.4", "duckdb-extension-vss==1.5.4"],
@@ -30,7 +30,7 @@ _WITHOUT_DEPENDENCIES = {"mcp-memory-service": "mcp-memory-service==12.4.0", "th
 # One needs 3.12, and the other a Python that can load SQLite extensions.
 _PYTHONS = {"basic-memory": "3.12", "mcp-memory-service": "/usr/bin/python3"}
 _NPM = ["claude-mem@13.25.3", "@modelcontextprotocol/server-memory@2026.8.31"]
-_NODE = HOMES / "node" / "node_modules"
+_NODE = ENVIRONMENTS / "node" / "node_modules"
 
 _MEMORY_SERVICE = """
 import asyncio, os, pathlib
@@ -137,13 +137,13 @@ asyncio.run(main())
 
 
 def python_of(name: str) -> Path:
-    return HOMES / name / "bin" / "python"
+    return ENVIRONMENTS / name / "bin" / "python"
 
 
 _DEPLOYS = {"text": "Deploys wait for the backup", "kind": "memory"}
 _DECISION = _DEPLOYS | {"id": "a", "type": "decision", "tags": ["ops", "to do"], "created": "2023-11-14"}
 # For each tool: the command that writes a store; and for each source, how many records and some of them.
-_PROOFS = {
+_CASES = {
     "mcp-memory-service 12.4.0": (
         [python_of("mcp-memory-service"), "-c", _MEMORY_SERVICE],
         {
@@ -151,7 +151,7 @@ _PROOFS = {
             "export.json": (2, [_DECISION]),
         },
     ),
-    "MemPalace 3.3.6": (
+    "MemPalace 3.11.0": (
         [python_of("mempalace"), "-c", _MEMPALACE],
         {
             ".mempalace": (
@@ -236,7 +236,7 @@ def install() -> None:
         progress(f"Installing {name}")
         version = _PYTHONS.get(name, sys.executable)
         if not python_of(name).exists():
-            subprocess.run(["uv", "venv", "-q", "--python", version, HOMES / name], check=True)
+            subprocess.run(["uv", "venv", "-q", "--python", version, ENVIRONMENTS / name], check=True)
         command = ["uv", "pip", "install", "-q", "--python", python_of(name)]
         subprocess.run([*command, *packages], check=True)
         if name in _WITHOUT_DEPENDENCIES:
@@ -246,8 +246,8 @@ def install() -> None:
     subprocess.run([*npm, "bun"], check=True)
 
 
-def _prove(tool: str, home: Path) -> list[list[str]]:
-    command, sources = _PROOFS[tool]
+def _check_tool(tool: str, home: Path) -> list[list[str]]:
+    command, sources = _CASES[tool]
     quiet = dict.fromkeys(
         ["ORT_DISABLE_TELEMETRY", "DO_NOT_TRACK", "HF_HUB_OFFLINE", "BASIC_MEMORY_NO_PROMOS"], "1"
     )
@@ -264,17 +264,17 @@ def _prove(tool: str, home: Path) -> list[list[str]]:
     for source, (count, expected) in sources.items():
         with scratch() as folder, perdure.open(folder / "store") as store:
             report = store.rescue(home / source, embed=False)
-            shapes = [_shape(record) for record in store.records()]
-        absent = [one for one in expected if not any(one.items() <= shape.items() for shape in shapes)]
-        if absent or report.problems or len(shapes) != count:
+            summaries = [_summarize(record) for record in store.records()]
+        absent = [one for one in expected if not any(one.items() <= summary.items() for summary in summaries)]
+        if absent or report.problems or len(summaries) != count:
             raise SystemExit(
-                f"{tool}, {source}: {report}\nlacks {absent}\nin {json.dumps(shapes, default=str)}"
+                f"{tool}, {source}: {report}\nlacks {absent}\nin {json.dumps(summaries, default=str)}"
             )
         rows.append([tool, source, str(report.records), str(report.vectors)])
     return rows
 
 
-def _shape(record: perdure.Record) -> dict[str, object]:
+def _summarize(record: perdure.Record) -> dict[str, object]:
     names = ("id", "text", "kind", "title", "tags", "project", "type", "relations")
     dated = {"created": str(record.created)[:10], "vector": len(record.vector or [])}
     return {name: getattr(record, name) for name in names} | dated
@@ -285,9 +285,9 @@ def main() -> None:
         install()
         return
     rows = []
-    for tool in (tool for tool in _PROOFS if all(word in tool for word in sys.argv[1:])):
+    for tool in (tool for tool in _CASES if all(word in tool for word in sys.argv[1:])):
         with scratch() as home:
-            rows += _prove(tool, home)
+            rows += _check_tool(tool, home)
     print_table(
         "Stores that each tool wrote, rescued as expected.", ["tool", "source", "records", "vectors"], rows
     )

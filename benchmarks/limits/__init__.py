@@ -1,1 +1,1 @@
-"""Each limit, tried at its edge and far past it: `python -m benchmarks.limits`."""
+"""Test each documented limit at its value and far above it: `python -m benchmarks.limits`."""

@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 import perdure
 from benchmarks.harness import MB
-from benchmarks.limits.lab import NEEDLE, Cut, Lab, Refused, filled, trial
+from benchmarks.limits.fixture import NEEDLE, Fixture, Refused, Truncated, fill, trial
 from benchmarks.limits.records import SENTENCE
 
-_PAST_ANY_FILE = 10_000 * MB
+_HUGE_FILE_BYTES = 10_000 * MB
 TEXT_FILES = {
     "Markdown, tiny sections": ("a.md", "# a\nb\n"),
     "Markdown, open links": ("a.md", "[[a `"),
@@ -25,18 +25,18 @@ TEXT_FILES = {
 }
 
 
-def _index(lab: Lab, name: str, size: int, text: Callable[[], str]) -> None:
-    """A file far past its limit is mostly a hole, which takes no disk."""
-    path = lab.write(name, text() if size < _PAST_ANY_FILE else SENTENCE * 1000)
-    if size == _PAST_ANY_FILE:
+def _index(fixture: Fixture, name: str, size: int, text: Callable[[], str]) -> None:
+    """Index a generated file. One far above the limit is sparse, so it needs no disk space."""
+    path = fixture.write(name, text() if size < _HUGE_FILE_BYTES else SENTENCE * 1000)
+    if size == _HUGE_FILE_BYTES:
         with path.open("r+") as file:
             file.truncate(size)
-    lab.index(path)
+    fixture.index(path)
 
 
-@trial("A text file", 4 * MB, TEXT_FILES, far=_PAST_ANY_FILE)
-def text_file(lab: Lab, size: int, shape: tuple[str, str]) -> None:
-    _index(lab, shape[0], size, lambda: filled(shape[1], size))
+@trial("A text file", 4 * MB, TEXT_FILES, far=_HUGE_FILE_BYTES)
+def text_file(fixture: Fixture, size: int, shape: tuple[str, str]) -> None:
+    _index(fixture, shape[0], size, lambda: fill(shape[1], size))
 
 
 CODE = {
@@ -47,9 +47,9 @@ CODE = {
 }
 
 
-@trial("Code that is parsed", MB, CODE, far=_PAST_ANY_FILE)
-def code(lab: Lab, size: int, shape: tuple[str, str]) -> None:
-    text_file(lab, size, shape)
+@trial("Code that is parsed", MB, CODE, far=_HUGE_FILE_BYTES)
+def code(fixture: Fixture, size: int, shape: tuple[str, str]) -> None:
+    text_file(fixture, size, shape)
 
 
 FRONT_MATTER = {
@@ -59,8 +59,8 @@ FRONT_MATTER = {
 
 
 @trial("Front matter", 64 * 1024, FRONT_MATTER, far=3 * MB)
-def front_matter(lab: Lab, size: int, shape) -> None:
-    lab.index(lab.write("a.md", f"---\n{''.join(map(shape, range(size // 11 - 1)))}---\n{NEEDLE}\n"))
+def front_matter(fixture: Fixture, size: int, shape) -> None:
+    fixture.index(fixture.write("a.md", f"---\n{''.join(map(shape, range(size // 11 - 1)))}---\n{NEEDLE}\n"))
 
 
 def _pdf(pages: int, padding: int) -> str:
@@ -82,9 +82,9 @@ def _pdf(pages: int, padding: int) -> str:
     )
 
 
-@trial("A document", 200 * MB, "PDF, a page for each 10 kB", far=_PAST_ANY_FILE)
-def pdf(lab: Lab, size: int) -> None:
-    _index(lab, "a.pdf", size, lambda: _pdf(size // 10_000, size * 97 // 100))
+@trial("A document", 200 * MB, "PDF, a page for each 10 kB", far=_HUGE_FILE_BYTES)
+def pdf(fixture: Fixture, size: int) -> None:
+    _index(fixture, "a.pdf", size, lambda: _pdf(size // 10_000, size * 97 // 100))
 
 
 WORD = {
@@ -94,15 +94,15 @@ WORD = {
 
 
 @trial("A Word file's XML", 64 * MB - 1000, WORD)
-def word(lab: Lab, size: int, shape: str) -> None:
+def word(fixture: Fixture, size: int, shape: str) -> None:
     head = '<w:document xmlns:w="http://schemas.openxmlformats.org/wordprocessingml/2006/main"><w:body>'
     tail = f"<w:p><w:r><w:t>{NEEDLE}</w:t></w:r></w:p></w:body></w:document>"
     with zipfile.ZipFile(
-        path := lab.folder / "a.docx", "w", zipfile.ZIP_DEFLATED, compresslevel=1
+        path := fixture.folder / "a.docx", "w", zipfile.ZIP_DEFLATED, compresslevel=1
     ) as archive:
         archive.writestr("_rels/.rels", '<Relationship Type="/officeDocument" Target="word/document.xml"/>')
-        archive.writestr("word/document.xml", filled(shape, size, head, tail))
-    lab.index(path)
+        archive.writestr("word/document.xml", fill(shape, size, head, tail))
+    fixture.index(path)
 
 
 def _event(n: int, more: str = "") -> str:
@@ -117,12 +117,12 @@ def _card(n: int, more: str) -> str:
     return f"BEGIN:VCARD\nVERSION:3.0\nFN:{NEEDLE} {n}\n{more}END:VCARD\n"
 
 
-def _folded(name: str, size: int) -> str:
-    return filled(f"\n {'QUJD' * 18}", size, f"{name};ENCODING=BASE64:", "\n")
+def _fold(name: str, size: int) -> str:
+    return fill(f"\n {'QUJD' * 18}", size, f"{name};ENCODING=BASE64:", "\n")
 
 
 def _many(item: Callable[[int, str], str], name: str, size: int) -> str:
-    return "".join(item(n, _folded(name, 9800)) for n in range(size // 10_000))
+    return "".join(item(n, _fold(name, 9800)) for n in range(size // 10_000))
 
 
 def _table(size: int) -> str:
@@ -132,41 +132,43 @@ def _table(size: int) -> str:
 
 EXPORTS = {
     "a calendar, an event for each 10 kB": ("a.ics", lambda size: _calendar(_many(_event, "ATTACH", size))),
-    "a calendar, one attachment": ("a.ics", lambda size: _calendar(_event(0, _folded("ATTACH", size - 200)))),
+    "a calendar, one attachment": ("a.ics", lambda size: _calendar(_event(0, _fold("ATTACH", size - 200)))),
     "vCards, one for each 10 kB": ("a.vcf", lambda size: _many(_card, "PHOTO", size)),
     "a table of contacts, a row for each 10 kB": ("contacts.csv", _table),
-    "a vCard, one endless line": ("a.vcf", lambda size: _card(0, filled("a", size - 200, "PHOTO:"))),
+    "a vCard, one endless line": ("a.vcf", lambda size: _card(0, fill("a", size - 200, "PHOTO:"))),
 }
 
 
-@trial("A document", 200 * MB, EXPORTS, far=_PAST_ANY_FILE)
-def export(lab: Lab, size: int, shape) -> None:
-    _index(lab, shape[0], size, lambda: shape[1](size))
+@trial("A document", 200 * MB, EXPORTS, far=_HUGE_FILE_BYTES)
+def export(fixture: Fixture, size: int, shape) -> None:
+    _index(fixture, shape[0], size, lambda: shape[1](size))
 
 
-def _agenda(lab: Lab, series: int, each: int) -> None:
+def _agenda(fixture: Fixture, series: int, each: int) -> None:
     events = "".join(_event(n, f"RRULE:FREQ=MINUTELY;COUNT={each}\n") for n in range(series))
-    lab.store.index(lab.write("a.ics", _calendar(events)), embed=False)
-    with lab.measuring(), warnings.catch_warnings(action="ignore", category=perdure.Notice):
-        agenda = lab.store.agenda("2025", "2200")
+    fixture.store.index(fixture.write("a.ics", _calendar(events)), embed=False)
+    with fixture.measure(), warnings.catch_warnings(action="ignore", category=perdure.Notice):
+        agenda = fixture.store.agenda("2025", "2200")
     if agenda.notices:
-        raise Cut(agenda.notices[0])
+        raise Truncated(agenda.notices[0])
     assert len(agenda.events) == series * each
 
 
 @trial("Occurrences of a series", 10_000, far=50_000_000)
-def series(lab: Lab, size: int) -> None:
-    _agenda(lab, 1, size)
+def series(fixture: Fixture, size: int) -> None:
+    _agenda(fixture, 1, size)
 
 
 @trial("Occurrences in all", 100_000, far=10_000_000)
-def occurrences(lab: Lab, size: int) -> None:
-    _agenda(lab, size // 5000, 5000)
+def occurrences(fixture: Fixture, size: int) -> None:
+    _agenda(fixture, size // 5000, 5000)
 
 
 @trial("The count of a rule with BY parts", 100_000, far=10**9)
-def counted_rule(lab: Lab, size: int) -> None:
-    lab.index(lab.write("a.ics", _calendar(_event(0, f"RRULE:FREQ=WEEKLY;BYDAY=MO,TH;COUNT={size}\n"))))
+def counted_rule(fixture: Fixture, size: int) -> None:
+    fixture.index(
+        fixture.write("a.ics", _calendar(_event(0, f"RRULE:FREQ=WEEKLY;BYDAY=MO,TH;COUNT={size}\n")))
+    )
 
 
 def _turn(n: int, text: str, **more: str) -> str:
@@ -175,10 +177,10 @@ def _turn(n: int, text: str, **more: str) -> str:
 
 
 @trial("A line of a transcript", 16 * MB, far=500 * MB)
-def transcript_line(lab: Lab, size: int) -> None:
-    lab.index(
-        lab.write(
-            "s.jsonl", _turn(0, "Hello.") + _turn(1, NEEDLE, toolUseResult=filled(SENTENCE, size - 300))
+def transcript_line(fixture: Fixture, size: int) -> None:
+    fixture.index(
+        fixture.write(
+            "s.jsonl", _turn(0, "Hello.") + _turn(1, NEEDLE, toolUseResult=fill(SENTENCE, size - 300))
         )
     )
 
@@ -192,39 +194,41 @@ TURNS = {
 
 
 @trial("A turn", 500_000, TURNS, far=2_000_000)
-def turn(lab: Lab, size: int, shape: str) -> None:
-    lab.index(lab.write("s.jsonl", _turn(0, filled(shape, size, f"{NEEDLE} ", "."))))
-    if (ending := lab.store.get("s").text.strip().rpartition("\n")[2]).endswith("left out.]"):
-        raise Cut(ending)
+def turn(fixture: Fixture, size: int, shape: str) -> None:
+    fixture.index(fixture.write("s.jsonl", _turn(0, fill(shape, size, f"{NEEDLE} ", "."))))
+    if (ending := fixture.store.get("s").text.strip().rpartition("\n")[2]).endswith("left out.]"):
+        raise Truncated(ending)
 
 
 @trial("A conversation in one record", 15 * MB, far=40 * MB)
-def conversation(lab: Lab, size: int) -> None:
-    lab.index(lab.write("s.jsonl", "".join(_turn(n, filled(SENTENCE, 4000)) for n in range(size // 4000))))
-    if (parts := lab.store.count()) > 1:
-        raise Cut(f"it goes on in {parts} records")
+def conversation(fixture: Fixture, size: int) -> None:
+    fixture.index(
+        fixture.write("s.jsonl", "".join(_turn(n, fill(SENTENCE, 4000)) for n in range(size // 4000)))
+    )
+    if (parts := fixture.store.count()) > 1:
+        raise Truncated(f"it was split into {parts} records")
 
 
 @trial("A conversation in a chat export", 128 * MB - 1000, far=400 * MB)
-def chat_export(lab: Lab, size: int) -> None:
+def chat_export(fixture: Fixture, size: int) -> None:
     when = {"created_at": "2026-01-01T09:00:00Z"}
     message = {"uuid": "m", "sender": "human", "text": NEEDLE, **when}
     chat = {"uuid": "c", "name": "A chat", "chat_messages": [message], **when}
-    path = lab.write("conversations.json", json.dumps([chat | {"summary": filled(SENTENCE, size)}]))
-    lab.index(path)
+    path = fixture.write("conversations.json", json.dumps([chat | {"summary": fill(SENTENCE, size)}]))
+    fixture.index(path)
 
 
 @trial("An event for a hook", 16 * MB)
-def hook_event(lab: Lab, size: int) -> None:
-    event = json.dumps({"hook_event_name": "Stop", "last_assistant_message": filled(SENTENCE, size - 100)})
-    with lab.measuring():
-        lab.start("hook").communicate(event.encode())
-    if problems := lab.store.status().problems:
+def hook_event(fixture: Fixture, size: int) -> None:
+    event = json.dumps({"hook_event_name": "Stop", "last_assistant_message": fill(SENTENCE, size - 100)})
+    with fixture.measure():
+        fixture.start("hook").communicate(event.encode())
+    if problems := fixture.store.status().problems:
         raise Refused(problems[0])
 
 
 @trial("Links kept from a note", 1000, far=100_000)
-def links(lab: Lab, size: int) -> None:
-    lab.index(path := lab.write("a.md", "".join(f"[[Page {n}]]\n" for n in range(size)) + NEEDLE))
-    if (kept := len(lab.store.get(str(path)).metadata["links"])) < size:
-        raise Cut(f"{kept:,} were kept")
+def links(fixture: Fixture, size: int) -> None:
+    fixture.index(path := fixture.write("a.md", "".join(f"[[Page {n}]]\n" for n in range(size)) + NEEDLE))
+    if (kept := len(fixture.store.get(str(path)).metadata["links"])) < size:
+        raise Truncated(f"{kept:,} were kept")

@@ -13,7 +13,7 @@ import numpy as np
 
 import perdure
 from benchmarks.harness import MB
-from benchmarks.limits.lab import NEEDLE, Cut, Lab, Refused, filled, trial
+from benchmarks.limits.fixture import NEEDLE, Fixture, Refused, Truncated, fill, trial
 
 SENTENCE = "The spare key is under the third fern from the door. "
 TEXTS = {
@@ -34,8 +34,8 @@ def _words(count: int) -> list[str]:
 
 
 @trial("A record's text", 16 * MB, TEXTS)
-def text(lab: Lab, size: int, shape: str) -> None:
-    lab.put(text=filled(shape, size))
+def text(fixture: Fixture, size: int, shape: str) -> None:
+    fixture.put(text=fill(shape, size))
 
 
 METADATA = {
@@ -46,117 +46,119 @@ METADATA = {
 
 
 @trial("Metadata", MB, METADATA)
-def metadata(lab: Lab, size: int, shape) -> None:
-    lab.put(metadata=shape(size))
+def metadata(fixture: Fixture, size: int, shape) -> None:
+    fixture.put(metadata=shape(size))
 
 
 @trial("Metadata's depth", 32, far=100_000)
-def metadata_depth(lab: Lab, size: int) -> None:
+def metadata_depth(fixture: Fixture, size: int) -> None:
     value = 1
     for _ in range(size):
         value = {"a": value}
-    lab.put(metadata=value)
+    fixture.put(metadata=value)
 
 
 @trial("A name", 4096, {name: name for name in ("id", "title", "source")}, far=100 * MB)
-def name(lab: Lab, size: int, shape: str) -> None:
-    lab.put(**{shape: "x" * size})
+def name(fixture: Fixture, size: int, shape: str) -> None:
+    fixture.put(**{shape: "x" * size})
 
 
 @trial("A name", 4096, "the title of a long text", far=100 * MB)
-def title_of_many_passages(lab: Lab, size: int) -> None:
-    lab.put(title=filled(SENTENCE, size), text=filled(TEXTS["paragraphs"], MB))
+def title_of_many_passages(fixture: Fixture, size: int) -> None:
+    fixture.put(title=fill(SENTENCE, size), text=fill(TEXTS["paragraphs"], MB))
 
 
 @trial("Tags", 1000, {"short": (8, 100), "the longest, on a long text": (4096, MB)}, far=20_000)
-def tags(lab: Lab, size: int, shape: tuple[int, int]) -> None:
+def tags(fixture: Fixture, size: int, shape: tuple[int, int]) -> None:
     named = [f"{word} {SENTENCE * 80}"[: shape[0]] for word in _words(size)]
-    lab.put(tags=named, text=filled(TEXTS["paragraphs"], shape[1]))
+    fixture.put(tags=named, text=fill(TEXTS["paragraphs"], shape[1]))
 
 
 @trial("A vector", 16_000, "2,500 of them, indexed", far=10_000_000)
-def vector(lab: Lab, size: int) -> None:
+def vector(fixture: Fixture, size: int) -> None:
     vectors = np.random.default_rng(0).standard_normal((2500 if size <= 16_000 else 1, size), "f4")
-    with lab.measuring():
+    with fixture.measure():
         for start in range(0, len(vectors), 100):
-            lab.store.put(
+            fixture.store.put(
                 perdure.Record(str(n), vector=vectors[n]) for n in range(len(vectors))[start:][:100]
             )
-        assert [lab.store.nearest(vectors[n])[0].id for n in range(3)] == ["0", "1", "2"]
+        assert [fixture.store.nearest(vectors[n])[0].id for n in range(3)] == ["0", "1", "2"]
 
 
 @trial("A line of an import", 128 * MB - 1, "every character escaped", far=1000 * MB)
-def import_line(lab: Lab, size: int) -> None:
-    line = json.dumps({"text": filled("é" * 9 + " ", min(size // 8, 16 * MB))})
-    with (path := lab.folder / "export.jsonl").open("w") as file:
+def import_line(fixture: Fixture, size: int) -> None:
+    line = json.dumps({"text": fill("é" * 9 + " ", min(size // 8, 16 * MB))})
+    with (path := fixture.folder / "export.jsonl").open("w") as file:
         file.write(line[:-1])
         file.writelines(" " * min(MB, left) for left in range(size - len(line) - 1, 0, -MB))
         file.write("}\n")
     del line
-    with lab.measuring():
-        report = lab.store.import_(path, embed=False)
+    with fixture.measure():
+        report = fixture.store.import_(path, embed=False)
     if report.rejected:
         raise Refused(report.rejected[0].reason)
-    lab.finds_needle()
+    fixture.assert_finds_needle()
 
 
 QUERIES = {
     "many words": ("hybrid", lambda size: f"{NEEDLE} {' '.join(_words(size // 2))}"[:size]),
-    "one word": ("hybrid", lambda size: filled("a", size)),
-    "many phrases": ("hybrid", lambda size: filled('"spare key" ', size)),
-    "one phrase": ("hybrid", lambda size: filled("key ", size, '"', f'" {NEEDLE}')),
+    "one word": ("hybrid", lambda size: fill("a", size)),
+    "many phrases": ("hybrid", lambda size: fill('"spare key" ', size)),
+    "one phrase": ("hybrid", lambda size: fill("key ", size, '"', f'" {NEEDLE}')),
     "a pattern of alternatives": ("regex", lambda size: f"{NEEDLE}|{'|'.join(_words(size // 2))}"[:size]),
     "a nested pattern": ("regex", lambda size: f"{'(' * (size // 2 - 4)}{NEEDLE}{')' * (size // 2 - 4)}"),
-    "a pattern of brackets": ("regex", lambda size: filled("[", size, f"{NEEDLE}|", "]")),
+    "a pattern of brackets": ("regex", lambda size: fill("[", size, f"{NEEDLE}|", "]")),
 }
 
 
 @trial("A query", 10_000, QUERIES, far=10_000_000)
-def query(lab: Lab, size: int, shape) -> None:
-    lab.store.put(perdure.Record(text=f"{NEEDLE} {SENTENCE} {word}") for word in _words(20))
-    lab.store.embed()
+def query(fixture: Fixture, size: int, shape) -> None:
+    fixture.store.put(perdure.Record(text=f"{NEEDLE} {SENTENCE} {word}") for word in _words(20))
+    fixture.store.embed()
     words = shape[1](size)
-    with lab.measuring():
-        assert lab.store.search(words, mode=shape[0])
+    with fixture.measure():
+        assert fixture.store.search(words, mode=shape[0])
 
 
 @trial("A question", 5000, far=10_000_000)
-def question(lab: Lab, size: int) -> None:
-    lab.store.remember(f"{NEEDLE}: {SENTENCE}")
-    with lab.measuring():
-        assert lab.store.ask(filled("Where is the spare key? ", size)).sources
+def question(fixture: Fixture, size: int) -> None:
+    fixture.store.remember(f"{NEEDLE}: {SENTENCE}")
+    with fixture.measure():
+        assert fixture.store.ask(fill("Where is the spare key? ", size)).sources
 
 
 @trial("Tags in a filter", 100, far=100_000)
-def filter_tags(lab: Lab, size: int) -> None:
-    lab.store.remember(NEEDLE, tags=_words(100))
-    with lab.measuring():
-        assert lab.store.search(NEEDLE, mode="keyword", tags=_words(size))
+def filter_tags(fixture: Fixture, size: int) -> None:
+    fixture.store.remember(NEEDLE, tags=_words(100))
+    with fixture.measure():
+        assert fixture.store.search(NEEDLE, mode="keyword", tags=_words(size))
 
 
-def _stock(lab: Lab, count: int) -> None:
+def _add_records(fixture: Fixture, count: int) -> None:
     vectors = np.random.default_rng(0).standard_normal((count, 32), "f4")
-    lab.store.put(
+    fixture.store.put(
         perdure.Record(str(n), f"{NEEDLE} {n}", metadata={"n": n}, vector=vectors[n]) for n in range(count)
     )
 
 
 @trial("Hits", 10_000, {name: name for name in ("keyword", "regex", "nearest")}, far=10**9)
-def hits(lab: Lab, size: int, shape: str) -> None:
-    _stock(lab, 11_000)
-    with lab.measuring():
+def hits(fixture: Fixture, size: int, shape: str) -> None:
+    _add_records(fixture, 11_000)
+    with fixture.measure():
         found = (
-            lab.store.nearest([1] * 32, size) if shape == "nearest" else lab.store.search(NEEDLE, size, shape)
+            fixture.store.nearest([1] * 32, size)
+            if shape == "nearest"
+            else fixture.store.search(NEEDLE, size, shape)
         )
     assert len(found) == size
 
 
-def _filter(lab: Lab, where: dict, matches: int) -> None:
-    _stock(lab, 1000)
-    with lab.measuring():
-        assert lab.store.count(where=where) == matches
-        assert lab.store.search(NEEDLE, mode="keyword", where=where)
-        assert lab.store.nearest([1] * 32, where=where)
+def _filter(fixture: Fixture, where: dict, matches: int) -> None:
+    _add_records(fixture, 1000)
+    with fixture.measure():
+        assert fixture.store.count(where=where) == matches
+        assert fixture.store.search(NEEDLE, mode="keyword", where=where)
+        assert fixture.store.nearest([1] * 32, where=where)
 
 
 CONDITIONS = {
@@ -166,21 +168,21 @@ CONDITIONS = {
 
 
 @trial("A filter's conditions", 500, CONDITIONS, far=500_000)
-def conditions(lab: Lab, size: int, shape) -> None:
-    _filter(lab, {"$or": [shape(n) for n in range(size - 1)]}, size - 1)
+def conditions(fixture: Fixture, size: int, shape) -> None:
+    _filter(fixture, {"$or": [shape(n) for n in range(size - 1)]}, size - 1)
 
 
 @trial("A filter's depth", 32, far=100_000)
-def filter_depth(lab: Lab, size: int) -> None:
+def filter_depth(fixture: Fixture, size: int) -> None:
     where = {"n": 1}
     for level in range(size - 1):
         where = {"$and": [where, {"n": {"$ne": 0}}]} if level % 2 else {"$or": [where, {"n": -1}]}
-    _filter(lab, where, 1)
+    _filter(fixture, where, 1)
 
 
 @trial("A filter's values", 100_000, far=10_000_000)
-def filter_values(lab: Lab, size: int) -> None:
-    _filter(lab, {"n": {"$in": list(range(size))}}, 1000)
+def filter_values(fixture: Fixture, size: int) -> None:
+    _filter(fixture, {"n": {"$in": list(range(size))}}, 1000)
 
 
 _WRITER = (
@@ -189,26 +191,28 @@ _WRITER = (
 
 
 @trial("Waiting for the write lock", 28, "behind a frozen process")
-def write_lock(lab: Lab, size: int) -> None:
-    writer = lab.enter_context(subprocess.Popen([sys.executable, "-uc", _WRITER, lab.location], stdout=-1))
-    lab.callback(writer.kill)
+def write_lock(fixture: Fixture, size: int) -> None:
+    writer = fixture.enter_context(
+        subprocess.Popen([sys.executable, "-uc", _WRITER, fixture.location], stdout=-1)
+    )
+    fixture.callback(writer.kill)
     writer.stdout.readline()
-    while not _frozen_with_the_lock(lab, writer):
+    while not _stop_and_check_lock(fixture, writer):
         writer.send_signal(signal.SIGCONT)
         time.sleep(0.01)
     timer = threading.Timer(size, writer.kill)
     timer.start()
-    lab.callback(timer.cancel)
+    fixture.callback(timer.cancel)
     try:
-        lab.put()
+        fixture.put()
     except perdure.Busy as error:
         raise Refused(error) from None
 
 
-def _frozen_with_the_lock(lab: Lab, writer: subprocess.Popen[bytes]) -> bool:
+def _stop_and_check_lock(fixture: Fixture, writer: subprocess.Popen[bytes]) -> bool:
     writer.send_signal(signal.SIGSTOP)
     os.waitpid(writer.pid, os.WUNTRACED)
-    with open(lab.location / "run" / "turn.lock") as lock:
+    with open(fixture.location / "run" / "turn.lock") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -217,11 +221,11 @@ def _frozen_with_the_lock(lab: Lab, writer: subprocess.Popen[bytes]) -> bool:
 
 
 @trial("Versions for undo", 10, far=1000)
-def versions(lab: Lab, size: int) -> None:
+def versions(fixture: Fixture, size: int) -> None:
     for n in range(size + 1):
-        lab.store.remember(f"Version {n}.", id="a")
-    with lab.measuring():
-        undone = sum(lab.store.undo("a") for _ in range(size))
-    assert lab.store.get("a").text == f"Version {size - undone}."
+        fixture.store.remember(f"Version {n}.", id="a")
+    with fixture.measure():
+        undone = sum(fixture.store.undo("a") for _ in range(size))
+    assert fixture.store.get("a").text == f"Version {size - undone}."
     if undone < size:
-        raise Cut(f"{undone} came back")
+        raise Truncated(f"{undone} were restored")

@@ -1,1 +1,1 @@
-"""Everything at once on one large store, with random kills: `python -m benchmarks.soak`."""
+"""A soak test: all clients use one large store and are killed at random. `python -m benchmarks.soak`."""

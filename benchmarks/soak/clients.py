@@ -1,7 +1,8 @@
-"""The programs that use the store, each a process of its own that may be killed at any moment.
+"""The clients of the store. Each is a separate process that may be killed at any moment.
 
-Every text starts with a key that only one life of one client writes. A client leaves a key alone once a write
-to it has failed, because that write may yet land. So the ledgers say exactly what the store may hold.
+Every text starts with a key that only one client process writes. After a write to a key fails, the client
+does not use that key again, because the write may still be applied. So the ledgers define exactly what the
+store may contain.
 """
 
 import http.client
@@ -20,8 +21,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import perdure
-from benchmarks.soak.ledger import Ledger, Noted, Writes
-from benchmarks.soak.site import PATIENCE_SECONDS, Site
+from benchmarks.soak.ledger import Ledger, OperationFailed, Writes
+from benchmarks.soak.workspace import TIMEOUT_SECONDS, Workspace
 
 KEY = r"key\w+x\d+"
 
@@ -30,17 +31,17 @@ class Refused(Exception):
     """perdure answered with an error."""
 
 
-class Unseen(Exception):
+class WriteNotFound(Exception):
     """A search did not find what had been acknowledged."""
 
 
 class Client:
-    def __init__(self, site: Site, name: str, life: int) -> None:
-        self.site, self.name = site, name
-        self.ledger = Ledger(site.ledgers / f"{name}-{life}")
-        self.random = random.Random(f"{name}-{life}")
-        self._keys = (f"key{name}x{life}x{n}" for n in itertools.count())
-        self._sentences = site.sentences.read_text(encoding="utf-8").splitlines()
+    def __init__(self, workspace: Workspace, name: str, generation: int) -> None:
+        self.workspace, self.name = workspace, name
+        self.ledger = Ledger(workspace.ledgers / f"{name}-{generation}")
+        self.random = random.Random(f"{name}-{generation}")
+        self._keys = (f"key{name}x{generation}x{n}" for n in itertools.count())
+        self._sentences = workspace.sentences.read_text(encoding="utf-8").splitlines()
 
     def step(self) -> None:
         raise NotImplementedError
@@ -56,16 +57,16 @@ class Writer(Client):
     """Adds, revises, forgets and searches. Each subclass does so through one front end."""
 
     label: str
-    most_at_once = 1
+    max_batch = 1
 
-    def __init__(self, site: Site, name: str, life: int) -> None:
-        super().__init__(site, name, life)
+    def __init__(self, workspace: Workspace, name: str, generation: int) -> None:
+        super().__init__(workspace, name, generation)
         self._stored: list[str] = []
 
     def step(self) -> None:
         [action] = self.random.choices(["add", "revise", "forget", "search", "find"], [4, 2, 2, 3, 1])
         if action == "add" or not self._stored:
-            self._write([self.new_key() for _ in range(self.random.randint(1, self.most_at_once))])
+            self._write([self.new_key() for _ in range(self.random.randint(1, self.max_batch))])
         elif action == "revise":
             self._write([self._take()])
         elif action == "forget":
@@ -77,7 +78,7 @@ class Writer(Client):
         else:
             with self.ledger.attempt(f"{self.label} search by key"):
                 if (key := self._stored[-1]) not in self.find(key):
-                    raise Unseen(key)
+                    raise WriteNotFound(key)
 
     def _take(self) -> str:
         return self._stored.pop(self.random.randrange(len(self._stored)))
@@ -104,12 +105,12 @@ class Writer(Client):
 class Mcp(Writer):
     label = "MCP"
 
-    def __init__(self, site: Site, name: str, life: int) -> None:
-        super().__init__(site, name, life)
+    def __init__(self, workspace: Workspace, name: str, generation: int) -> None:
+        super().__init__(workspace, name, generation)
         self._ids: dict[str, str] = {}
         self._numbers = itertools.count()
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        self._relay = subprocess.Popen(site.command("mcp"), cwd=site.project, text=True, **pipes)
+        self._relay = subprocess.Popen(workspace.command("mcp"), cwd=workspace.project, text=True, **pipes)
         about = {"name": "soak", "version": "1"}
         self._ask("initialize", protocolVersion="2025-11-25", capabilities={}, clientInfo=about)
         self._send(method="notifications/initialized")
@@ -147,11 +148,11 @@ class Mcp(Writer):
 
 
 class Library(Writer):
-    label, most_at_once = "library", 5
+    label, max_batch = "library", 5
 
-    def __init__(self, site: Site, name: str, life: int) -> None:
-        super().__init__(site, name, life)
-        self._store = perdure.open(site.store)
+    def __init__(self, workspace: Workspace, name: str, generation: int) -> None:
+        super().__init__(workspace, name, generation)
+        self._store = perdure.open(workspace.store)
 
     def write(self, texts: Writes) -> None:
         self._store.put(perdure.Record(key, text, "library", tags=[self.name]) for key, text in texts.items())
@@ -167,12 +168,12 @@ class Library(Writer):
 
 
 class Http(Writer):
-    label, most_at_once = "HTTP", 3
+    label, max_batch = "HTTP", 3
     _daemon: dict[str, Any] | None = None
 
     def request(self, method: str, path: str, **body: object) -> Any:
-        """Each daemon has a port of its own, and a port that one has left is not tried again."""
-        daemon, self._daemon = self._daemon or self.site.run("daemon", "status"), None
+        """Each daemon has its own port. After a connection error, look up the port again."""
+        daemon, self._daemon = self._daemon or self.workspace.run("daemon", "status"), None
         if not daemon.get("url"):
             raise ConnectionError("No daemon is running.")
         headers = {
@@ -180,10 +181,10 @@ class Http(Writer):
             "Content-Type": "application/json",
         }
         with closing(
-            http.client.HTTPConnection(urlsplit(daemon["url"]).netloc, timeout=PATIENCE_SECONDS)
-        ) as link:
-            link.request(method, path, json.dumps(body), headers)
-            reply = link.getresponse()
+            http.client.HTTPConnection(urlsplit(daemon["url"]).netloc, timeout=TIMEOUT_SECONDS)
+        ) as connection:
+            connection.request(method, path, json.dumps(body), headers)
+            reply = connection.getresponse()
             answer, self._daemon = reply.read(), daemon
         if reply.status >= 300:
             raise Refused(f"{reply.status} {answer.decode()}")
@@ -209,7 +210,7 @@ def vector_of(key: str) -> list[float]:
 
 
 class Chroma(Http):
-    label, most_at_once = "Chroma", 5
+    label, max_batch = "Chroma", 5
     _COLLECTIONS = "/api/v2/tenants/default_tenant/databases/default_database/collections"
     _id = ""
 
@@ -233,7 +234,7 @@ class Chroma(Http):
 
 
 class Hooks(Client):
-    """A Claude Code session. Its transcript says what the store must hold, and goes on after a kill."""
+    """A Claude Code session. Its transcript defines what the store must hold, and continues after a kill."""
 
     def step(self) -> None:
         prompt = self.words(2)
@@ -246,11 +247,11 @@ class Hooks(Client):
 
     @property
     def _transcript(self) -> Path:
-        return self.site.transcripts / f"{self.name}.jsonl"
+        return self.workspace.transcripts / f"{self.name}.jsonl"
 
     def _say(self, role: str, words: str) -> None:
         key = self.new_key()
-        line = {"type": role, "uuid": key, "sessionId": self.name, "cwd": str(self.site.project)}
+        line = {"type": role, "uuid": key, "sessionId": self.name, "cwd": str(self.workspace.project)}
         message = {"role": role, "content": [{"type": "text", "text": f"{key} {words}"}]}
         with self._transcript.open("a") as file:
             print(
@@ -258,15 +259,15 @@ class Hooks(Client):
             )
 
     def _fire(self, name: str, **more: str) -> None:
-        event = {"hook_event_name": name, "session_id": self.name, "cwd": str(self.site.project)}
+        event = {"hook_event_name": name, "session_id": self.name, "cwd": str(self.workspace.project)}
         written = json.dumps(event | {"transcript_path": str(self._transcript)} | more)
         subprocess.run(
-            self.site.command("hook"), input=written, stdout=subprocess.DEVNULL, text=True, check=True
+            self.workspace.command("hook"), input=written, stdout=subprocess.DEVNULL, text=True, check=True
         )
 
 
 class Folder(Client):
-    """Somebody at work in the watched folder, which stays about the same size."""
+    """Edits files in the watched folder, which stays about the same size."""
 
     def step(self) -> None:
         path, other = self._path(), self._path()
@@ -287,36 +288,36 @@ class Folder(Client):
                 shutil.rmtree(path.parent)
 
     def _path(self) -> Path:
-        folder = self.site.watched / str(self.random.randrange(10))
+        folder = self.workspace.watched / str(self.random.randrange(10))
         folder.mkdir(exist_ok=True)
         return folder / f"{self.random.randrange(20)}.md"
 
 
 class Backups(Client):
-    """By turns into the store's own folder and to a file outside it."""
+    """Alternates between a backup in the store's folder and one to a file outside it."""
 
-    def __init__(self, site: Site, name: str, life: int) -> None:
-        super().__init__(site, name, life)
-        self._places = itertools.cycle([("backup to a file", [site.backup]), ("backup", [])])
+    def __init__(self, workspace: Workspace, name: str, generation: int) -> None:
+        super().__init__(workspace, name, generation)
+        self._destinations = itertools.cycle([("backup to a file", [workspace.backup]), ("backup", [])])
 
     def step(self) -> None:
-        operation, destination = next(self._places)
+        operation, destination = next(self._destinations)
         with self.ledger.attempt(operation):
-            if error := self.site.run("backup", *destination).get("error"):
+            if error := self.workspace.run("backup", *destination).get("error"):
                 raise Refused(error)
 
 
 KINDS = {one.__name__.lower(): one for one in (Mcp, Library, Http, Chroma, Hooks, Folder, Backups)}
 
 
-def main(folder: str, name: str, life: str, pause_seconds: str) -> None:
-    site = Site(Path(folder))
-    client = KINDS[name.rstrip("0123456789")](site, name, int(life))
-    while not site.stop.exists():
-        with suppress(Noted):
+def main(folder: str, name: str, generation: str, pause_seconds: str) -> None:
+    workspace = Workspace(Path(folder))
+    client = KINDS[name.rstrip("0123456789")](workspace, name, int(generation))
+    while not workspace.stop.exists():
+        with suppress(OperationFailed):
             client.step()
         wake = time.monotonic() + float(pause_seconds) * client.random.uniform(0.5, 1.5)
-        while (left := wake - time.monotonic()) > 0 and not site.stop.exists():
+        while (left := wake - time.monotonic()) > 0 and not workspace.stop.exists():
             time.sleep(min(left, 1))
 
 

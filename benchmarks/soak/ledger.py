@@ -1,4 +1,4 @@
-"""What each client tried and what it was told, in files that outlive its being killed."""
+"""A log of each client's operations and their results, in files that survive when the client is killed."""
 
 import json
 import os
@@ -25,7 +25,7 @@ class Attempt(NamedTuple):
 
 
 class Ledger:
-    """That of one life of one client: a line before each operation, and a line after it."""
+    """The log of one client process: one line before each operation, and one after it."""
 
     def __init__(self, path: Path) -> None:
         self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
@@ -33,19 +33,19 @@ class Ledger:
     @contextmanager
     def attempt(self, operation: str, writes: Writes | None = None) -> Iterator[None]:
         started = time.time()
-        self._note(operation, started, writes or {})
+        self._append(operation, started, writes or {})
         try:
             yield
         except Exception as error:
-            self._note(time.time() - started, f"{type(error).__name__}: {error}")
-            raise Noted from error
-        self._note(time.time() - started, None)
+            self._append(time.time() - started, f"{type(error).__name__}: {error}")
+            raise OperationFailed from error
+        self._append(time.time() - started, None)
 
-    def _note(self, *fields: object) -> None:
+    def _append(self, *fields: object) -> None:
         os.write(self._descriptor, f"{json.dumps(fields)}\n".encode())
 
 
-class Noted(Exception):
+class OperationFailed(Exception):
     """An operation failed, and the ledger says how."""
 
 

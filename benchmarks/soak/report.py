@@ -8,13 +8,13 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from benchmarks import harness
-from benchmarks.soak import gauges
-from benchmarks.soak.gauges import Sample
+from benchmarks.soak import metrics
 from benchmarks.soak.ledger import Attempt
+from benchmarks.soak.metrics import Sample
 
 T = TypeVar("T")
 
-_GAUGES = {
+_METRICS = {
     "memory": "daemon's memory, MB",
     "descriptors": "daemon's descriptors",
     "threads": "daemon's threads",
@@ -39,47 +39,52 @@ def print_all(samples: Sequence[Sample], attempts: Sequence[Attempt], minutes: f
         return [name, *(cell(values) if values else "" for values in periods)]
 
     levels = [
-        row(name, [(one.time, getattr(one, key)) for one in samples], _level) for key, name in _GAUGES.items()
+        row(name, [(one.time, getattr(one, key)) for one in samples], _format_level)
+        for key, name in _METRICS.items()
     ]
-    _table("Median (most).", ["", *header], levels)
+    _print_table("Median (maximum).", ["", *header], levels)
 
     seconds, errors = defaultdict(list), defaultdict(list)
     for one in attempts:
         if one.was_acknowledged():
             seconds[one.operation].append((one.started, one.seconds))
         else:
-            errors[_kind(one)].append((one.started, one))
-    times = [row(f"{name} ×{len(timed):,}", timed, _latency) for name, timed in sorted(seconds.items())]
-    _table("Milliseconds: median / 99th percentile / longest.", ["", *header], times)
+            errors[_describe_error(one)].append((one.started, one))
+    times = [
+        row(f"{name} ×{len(timed):,}", timed, _format_latency) for name, timed in sorted(seconds.items())
+    ]
+    _print_table("Milliseconds: median / 99th percentile / longest.", ["", *header], times)
     counts = [row(name, timed, lambda found: str(len(found))) for name, timed in sorted(errors.items())]
-    _table("Operations that failed.", ["", *header], counts)
+    _print_table("Operations that failed.", ["", *header], counts)
 
-    life = gauges.longest_life(samples)
-    print(f"Floors, by thirds of the daemon's longest life ({(life[-1].time - life[0].time) / 60:.1f} min):")
+    longest_run = metrics.select_longest_run(samples)
+    run_minutes = (longest_run[-1].time - longest_run[0].time) / 60
+    print(f"Lower quartiles, by thirds of the longest daemon run ({run_minutes:.1f} min):")
     for key in ("memory", "descriptors", "threads", "wal"):
-        print(f"- {_GAUGES[key]}: {', '.join(f'{level:,.0f}' for level in gauges.thirds(life, key))}")
+        quartiles = ", ".join(f"{level:,.0f}" for level in metrics.compute_levels(longest_run, key))
+        print(f"- {_METRICS[key]}: {quartiles}")
 
 
-def _table(caption: str, header: list[str], rows: list[list[str]]) -> None:
+def _print_table(caption: str, header: list[str], rows: list[list[str]]) -> None:
     harness.print_table(caption, header, rows)
     print()
 
 
-def _level(values: list[float]) -> str:
+def _format_level(values: list[float]) -> str:
     return f"{statistics.median(values):,.0f} ({max(values):,.0f})"
 
 
-def _latency(seconds: list[float]) -> str:
+def _format_latency(seconds: list[float]) -> str:
     ordered = sorted(seconds)
     return " / ".join(
         f"{ordered[min(int(len(ordered) * at), len(ordered) - 1)] * 1000:,.0f}" for at in (0.5, 0.99, 1)
     )
 
 
-def _kind(attempt: Attempt) -> str:
+def _describe_error(attempt: Attempt) -> str:
     cause = re.sub(r"key\w+|/\S+|\d{4,}", "…", attempt.error or "killed before it had an answer")
     return f"{attempt.operation.split()[0]}: {' '.join(cause.split())[:120]}"
 
 
-def tally(counts: Counter[str]) -> str:
+def format_counts(counts: Counter[str]) -> str:
     return ", ".join(f"{name} {count:,}" for name, count in sorted(counts.items())) or "none"

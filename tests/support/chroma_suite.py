@@ -1,4 +1,4 @@
-"""Running the tests that come in Chroma's package against a server. The run loads this module as a plugin."""
+"""Run the tests from Chroma's package against a server. That run loads this module as a pytest plugin."""
 
 import os
 import subprocess
@@ -25,7 +25,7 @@ def without_the_default_model():
 
 
 def run(server, scratch, path, *words):
-    """The count of each outcome, and the report. Chroma's fixtures reset the server before each test."""
+    """Return the outcome counts and the report. Chroma's fixtures reset the server before each test."""
     tests = Path(find_spec("chromadb").origin).parent / "test"
     environment = os.environ | {
         "CHROMA_INTEGRATION_TEST_ONLY": "1",

@@ -1,4 +1,4 @@
-"""Real Chroma stores, seeded ways to damage them, and the score of what comes back."""
+"""Write real Chroma stores, damage them repeatably, and score what is recovered."""
 
 import hashlib
 import os
@@ -17,7 +17,7 @@ import apsw
 import numpy as np
 
 from perdure import Record
-from perdure._ext.rescue import copies, formats
+from perdure._ext.rescue import formats, source_files
 from perdure._ext.rescue.job import Job
 from tests.support import rescue_workload as workload
 
@@ -27,8 +27,8 @@ INDEX_FILES = ("data_level0.bin", "header.bin", "length.bin", "link_lists.bin", 
 
 
 def read(source, **options):
-    """The records that the readers find, and their job."""
-    with copies.scratch() as scratch:
+    """Return the records that the readers find, and the job."""
+    with source_files.make_scratch() as scratch:
         job = Job(scratch, **options)
         return [item for item in formats.read(Path(source), job) if isinstance(item, Record)], job
 
@@ -52,27 +52,27 @@ def write_store(folder, seed=0, python=sys.executable, lists=True):
 
 
 def write_and_kill(folder, seed, python=sys.executable, lists=True):
-    chance, calls = random.Random(seed), list(workload.writes(seed, lists))
+    rng, calls = random.Random(seed), list(workload.writes(seed, lists))
     with _start(python, "write", folder, seed) as writer:
-        done = len(writer.stdout.read(chance.randrange(28, 70)))
+        done = len(writer.stdout.read(rng.randrange(28, 70)))
         deadline = time.monotonic() + 2
         while not (folder / f"{SQLITE}-journal").exists() and time.monotonic() < deadline:
             time.sleep(0.0002)
-        time.sleep(chance.uniform(0, 0.02))
+        time.sleep(rng.uniform(0, 0.02))
         writer.kill()
         done += len(writer.stdout.read())
     return [workload.truth(calls[:done]), workload.truth(calls[: done + 1])]
 
 
 def write_from_two_programs(folder, seed, python=sys.executable, lists=True):
-    """Both have the store open, and they take turns by chance."""
-    chance, writers = random.Random(seed), {}
+    """Two programs have the store open, and write in random order."""
+    rng, writers = random.Random(seed), {}
     for own in (seed, seed + 1000):
         writers[own] = _start(python, "share", folder, own)
         writers[own].stdout.readline()
     done = dict.fromkeys(writers, 1)
     while writers:
-        own = chance.choice(list(writers))
+        own = rng.choice(list(writers))
         writers[own].stdin.write(b"\n")
         writers[own].stdin.flush()
         if writers[own].stdout.readline():
@@ -91,34 +91,34 @@ def overwrite(path, offset, data):
         file.write(data[: max(0, path.stat().st_size - offset)])
 
 
-def harm(path, how, chance):
-    """Remove a file, cut it at a random point, or put zeros or noise in a few of its sectors."""
+def damage_file(path, how, rng):
+    """Remove a file, truncate it at a random point, or put zeros or noise in a few of its sectors."""
     size = path.stat().st_size
     if how == "removed":
         path.unlink()
     elif how == "cut":
-        os.truncate(path, int(size * chance.uniform(0.4, 0.95)))
+        os.truncate(path, int(size * rng.uniform(0.4, 0.95)))
     else:
         for _ in range(1 + min(size // 100_000, 30)):
-            data = bytes(SECTOR) if how == "zeroed" else chance.randbytes(SECTOR)
-            overwrite(path, chance.randrange(size // SECTOR + 1) * SECTOR, data)
+            data = bytes(SECTOR) if how == "zeroed" else rng.randbytes(SECTOR)
+            overwrite(path, rng.randrange(size // SECTOR + 1) * SECTOR, data)
 
 
-def _files(name, how, folder, chance):
+def _files(name, how, folder, rng):
     for path in sorted(folder.rglob(name)):
-        harm(path, how, chance)
+        damage_file(path, how, rng)
 
 
-def _folders(folder, chance):
+def _folders(folder, rng):
     for path in folder.glob("*-*/"):
         shutil.rmtree(path)
 
 
-def _header(size, folder, chance):
+def _header(size, folder, rng):
     overwrite(folder / SQLITE, 0, bytes(size))
 
 
-def _pages(table, which, folder, chance):
+def _pages(table, which, folder, rng):
     where = {"root": "path = '/'", "inner page": "pagetype = 'internal'", "leaves": "pagetype = 'leaf'"}[
         which
     ]
@@ -126,12 +126,12 @@ def _pages(table, which, folder, chance):
         pages = [
             page for (page,) in db.execute(f"SELECT pageno FROM dbstat WHERE name = ? AND {where}", (table,))
         ]
-    for page in chance.sample(pages, min(5, len(pages))) if which == "leaves" else pages[-1:]:
-        overwrite(folder / SQLITE, (page - 1) * PAGE, chance.randbytes(PAGE))
+    for page in rng.sample(pages, min(5, len(pages))) if which == "leaves" else pages[-1:]:
+        overwrite(folder / SQLITE, (page - 1) * PAGE, rng.randbytes(PAGE))
 
 
 DAMAGE = {
-    "none": lambda folder, chance: None,
+    "none": lambda folder, rng: None,
     "index folders removed": _folders,
     **{
         f"{name} {how}": partial(_files, name, how)
@@ -162,11 +162,11 @@ class Score(NamedTuple):
     texts: set
     vectors: set
     wrong: list
-    """What came back and should not have: a deleted record, or a value that is not the record's."""
+    """Results that are wrong: a deleted record, or a value that the record never had."""
 
 
 def score(answers, states, rescaled=False):
-    """Judge (id, text, metadata, vector) tuples. With `rescaled`, a unit vector counts as right."""
+    """Score (id, text, metadata, vector) tuples. With `rescaled`, a unit vector counts as right."""
     result = Score(set(), set(), [])
     owners = {text: id for state in states for id, (text, _, _) in state.items()}
     for id, text, metadata, vector in answers:
@@ -199,19 +199,19 @@ def answers(records):
 
 
 class Survivors:
-    """Whose bytes are still somewhere in a damaged copy, found by searching rather than by reading it."""
+    """Finds the records whose bytes are still in a damaged copy, by searching the raw files."""
 
     def __init__(self, folder, states):
         self._truth = {id: record for id, record in states[0].items() if id in states[-1]}
         self._files = files = _contents(folder)
         self._words = _words(files)
-        self._places = {id: [] for id in self._truth}
+        self._locations = {id: [] for id in self._truth}
         ids, vectors = list(self._truth), np.array([record[2] for record in self._truth.values()])
         starts = {vector[:2].tobytes(): id for id, vector in zip(ids, vectors, strict=True)}
         size, data = 4 * workload.DIMENSION, files[Path(SQLITE)]
         for match in re.finditer(rb"FLOAT32", data):
             if id := starts.get(data[match.start() - size : match.start() - size + 8]):
-                self._places[id].append((Path(SQLITE), match.start() - size))
+                self._locations[id].append((Path(SQLITE), match.start() - size))
         for path in (path for path in files if path.name == "data_level0.bin"):
             count = int.from_bytes(files[path.with_name("header.bin")][20:28], "little")
             stored = np.frombuffer(files[path], "<f4", count * (35 + workload.DIMENSION)).reshape(
@@ -219,7 +219,7 @@ class Survivors:
             )
             for slot, cosines in enumerate(_unit(stored[:, 33:-2]) @ _unit(vectors).T):
                 if cosines.max() > 0.9999:
-                    self._places[ids[cosines.argmax()]].append((path, slot * (140 + size) + 132))
+                    self._locations[ids[cosines.argmax()]].append((path, slot * (140 + size) + 132))
 
     def of(self, folder):
         files, size = _contents(folder), 4 * workload.DIMENSION
@@ -227,10 +227,10 @@ class Survivors:
         texts = {id for id, (text, _, _) in self._truth.items() if gone.isdisjoint(text.encode().split())}
         vectors = {
             id
-            for id, places in self._places.items()
+            for id, locations in self._locations.items()
             if any(
                 files.get(path, b"")[at : at + size] == self._files[path][at : at + size]
-                for path, at in places
+                for path, at in locations
             )
         }
         return texts, vectors

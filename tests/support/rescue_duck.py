@@ -25,14 +25,14 @@ CREATE TABLE embeddings_{DIMENSION}(id INTEGER PRIMARY KEY, chunk_id INTEGER, mo
 
 def commits():
     """Each transaction's new chunks, as {id: (text, metadata, vector)}, and the ids that it deletes."""
-    chance = random.Random(0)
+    rng = random.Random(0)
     for file in range(_FILES):
         chunks = {}
         for id in range(file * _CHUNKS, (file + 1) * _CHUNKS):
-            words = (f"w{chance.getrandbits(40):010x}" for _ in range(700 if id % 100 == 0 else 40))
-            vector = array("f", (chance.gauss(0, 1) for _ in range(DIMENSION)))
+            words = (f"w{rng.getrandbits(40):010x}" for _ in range(700 if id % 100 == 0 else 40))
+            vector = array("f", (rng.gauss(0, 1) for _ in range(DIMENSION)))
             chunks[str(id)] = " ".join(words), {"start_line": id % _CHUNKS}, vector
-        yield chunks, chance.sample(range(file * _CHUNKS), 5) if file % 10 == 1 else []
+        yield chunks, rng.sample(range(file * _CHUNKS), 5) if file % 10 == 1 else []
 
 
 def truth(count=_FILES):
@@ -70,37 +70,38 @@ def _write(path):
     os._exit(0)
 
 
-def _noise(path, offset, chance):
+def _noise(path, offset, rng):
     with open(path, "r+b") as file:
         file.seek(offset)
-        file.write(chance.randbytes(512))
+        file.write(rng.randbytes(512))
 
 
-def _torn(path, chance):
-    os.truncate(f"{path}.wal", Path(f"{path}.wal").stat().st_size - chance.randrange(100, 20_000))
+def _torn(path, rng):
+    os.truncate(f"{path}.wal", Path(f"{path}.wal").stat().st_size - rng.randrange(100, 20_000))
 
 
-def _in_log(share, path, chance):
-    _noise(f"{path}.wal", int(Path(f"{path}.wal").stat().st_size * share), chance)
+def _in_log(share, path, rng):
+    _noise(f"{path}.wal", int(Path(f"{path}.wal").stat().st_size * share), rng)
 
 
-def _unknown_index(path, chance):
+def _unknown_index(path, rng):
     """What an index of the vss extension looks like to a DuckDB that lacks it."""
-    from perdure._ext.rescue.duck import wal
+    from perdure._ext.rescue import duckdb_reader
 
-    log = wal.read_log(Path(f"{path}.wal").read_bytes())
+    log = duckdb_reader.read_log(Path(f"{path}.wal").read_bytes())
     entries = [
         entry.replace(b"\x03ART", b"\x04HNSW")
         for commit in log.commits
         for entry in (*commit, b"d\0d\xff\xff")
     ]
     framed = (
-        len(one).to_bytes(8, "little") + wal.checksum(one).to_bytes(8, "little") + one for one in entries
+        len(one).to_bytes(8, "little") + duckdb_reader.checksum(one).to_bytes(8, "little") + one
+        for one in entries
     )
     Path(f"{path}.wal").write_bytes(log.header + b"".join(framed))
 
 
-def _in_block(column, path, chance):
+def _in_block(column, path, rng):
     import duckdb
 
     table = "chunks" if column == "code" else f"embeddings_{DIMENSION}"
@@ -108,11 +109,11 @@ def _in_block(column, path, chance):
     blocks += " AND segment_type IN ('VARCHAR', 'FLOAT') AND block_id >= 0"
     with duckdb.connect(path, read_only=True) as db:
         found = db.execute(blocks if column else "SELECT block_id FROM pragma_metadata_info()").fetchall()
-    _noise(path, FIRST_BLOCK + found[len(found) // 2][0] * BLOCK + chance.randrange(BLOCK - 512), chance)
+    _noise(path, FIRST_BLOCK + found[len(found) // 2][0] * BLOCK + rng.randrange(BLOCK - 512), rng)
 
 
 DAMAGE = {
-    "none: commits only in the WAL": lambda path, chance: None,
+    "none: commits only in the WAL": lambda path, rng: None,
     "WAL torn": _torn,
     "WAL garbled at its start": partial(_in_log, 0),
     "WAL garbled in the middle": partial(_in_log, 0.55),

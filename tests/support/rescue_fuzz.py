@@ -1,6 +1,6 @@
 """Fuzz rescue's parsers: `python -P tests/support/rescue_fuzz.py TARGET -max_total_time=60`.
 
-Each target starts from a sound file. Any exception but one of perdure's own is a failure.
+Each target starts from a valid file. Any exception but one of perdure's own is a failure.
 """
 
 import inspect
@@ -14,7 +14,7 @@ from pathlib import Path
 
 _IDS = {f"id {n}": n + 1 for n in range(6)}
 _LABELS = pickle.dumps({"id_to_label": _IDS, "label_to_id": {label: id for id, label in _IDS.items()}})
-_CUT = b"<cut>"
+_SEPARATOR = b"<cut>"
 
 
 def _database(folder, journal, schema):
@@ -27,7 +27,7 @@ def _database(folder, journal, schema):
         )
         db.execute("DELETE FROM memories WHERE id = 3; BEGIN; UPDATE memories SET content = content || 'x'")
         db.cache_flush()
-        return _CUT.join(
+        return _SEPARATOR.join(
             path.read_bytes() for path in sorted(folder.glob("seed.db*")) if "shm" not in path.name
         )
 
@@ -45,7 +45,7 @@ def _sqlite_seeds(folder):
 def _sqlite(data, folder):
     from perdure._storage.salvage import Salvage
 
-    main, _, log = data.partition(_CUT)
+    main, _, log = data.partition(_SEPARATOR)
     (folder / "a.db").write_bytes(main)
     (folder / ("a.db-journal" if log.startswith(b"\xd9") else "a.db-wal")).write_bytes(log)
     with Salvage(folder / "a.db", known=["CREATE TABLE t(a TEXT PRIMARY KEY, b) WITHOUT ROWID"]) as file:
@@ -57,14 +57,14 @@ def _sqlite(data, folder):
 def _index_seeds(folder):
     header = struct.pack("<i6QiI3QdQ", 1, 0, 9, 6, 36, 28, 20, 0, 0, 2, 4, 2, 1.0, 9)
     elements = b"".join(struct.pack("<5I2fQ", 1, 0, 0, 0, 0, 0.6, 0.8, label) for label in _IDS.values())
-    yield _CUT.join([header, elements, struct.pack("<6f", *range(6)), bytes(24), _LABELS])
+    yield _SEPARATOR.join([header, elements, struct.pack("<6f", *range(6)), bytes(24), _LABELS])
 
 
 def _index(data, folder):
-    from perdure._ext.rescue.chroma.index import Index
+    from perdure._ext.rescue.chroma.hnsw import Index
 
     names = ("header.bin", "data_level0.bin", "length.bin", "link_lists.bin", "index_metadata.pickle")
-    for name, part in zip(names, data.split(_CUT), strict=False):
+    for name, part in zip(names, data.split(_SEPARATOR), strict=False):
         (folder / name).write_bytes(part)
     for dimension, cosine in ((None, None), (2, False)):
         with closing(Index(folder, dimension, cosine, 1)) as index:
@@ -72,30 +72,33 @@ def _index(data, folder):
 
 
 def _labels(data, folder):
-    from perdure._ext.rescue.chroma.labels import read_labels
+    from perdure._ext.rescue.chroma.hnsw import read_labels
 
     labels = read_labels(data).by_id
     assert len(set(labels.values())) == len(labels)
 
 
 def _duck_log_seeds(folder):
-    from perdure._ext.rescue.duck import wal
+    from perdure._ext.rescue import duckdb_reader
 
     entries = [
         b"d\0\x19f\0\x01t\xff\xff",
         b"d\0\x1arows\xff\xff",
         b"d\0\x1be\0d\0\x01" + bytes(8) + b"\xff" * 6,
     ]
-    yield wal.written(b"d\0be\0\x02\xff\xff", [entries, entries])
-    yield _CUT.join(entries)
+    yield duckdb_reader.build_log(b"d\0be\0\x02\xff\xff", [entries, entries])
+    yield _SEPARATOR.join(entries)
 
 
 def _duck_log(data, folder):
-    from perdure._ext.rescue.duck import wal
+    from perdure._ext.rescue import duckdb_reader
 
-    # A change to an entry breaks its checksum, so also frame the pieces afresh.
-    for log in (data, wal.written(b"", [[entry for entry in data.split(_CUT) if len(entry) > 2]])):
-        wal.after_a_loss(wal.read_log(log).commits, all_inserts=False)
+    # A change to an entry breaks its checksum, so also rebuild the frames.
+    for log in (
+        data,
+        duckdb_reader.build_log(b"", [[entry for entry in data.split(_SEPARATOR) if len(entry) > 2]]),
+    ):
+        duckdb_reader.salvage_commits(duckdb_reader.read_log(log).commits, all_inserts=False)
 
 
 def _text_seeds(folder):
@@ -132,14 +135,13 @@ def _check(source):
         run.check(source, plain=False, unverified=True, progress=None)
 
 
-# The target, its seeds, and how many inputs a short run tries.
-# Each with its seeds, the runs of a short test, and the modules that guide it.
+# Each target with its seeds, the number of runs in a short test, and the modules to instrument.
 TARGETS = {
-    "sqlite": (_sqlite, _sqlite_seeds, 80, ("_storage.salvage", "_rescue.database")),
-    "index": (_index, _index_seeds, 60, ("_rescue.chroma.index", "_rescue.chroma.noise")),
-    "labels": (_labels, lambda folder: [_LABELS], 1000, ("_rescue.chroma.labels",)),
-    "duckdb-wal": (_duck_log, _duck_log_seeds, 1000, ("_rescue.duck.wal",)),
-    "text": (_text, _text_seeds, 150, ("_rescue.tools", "_rescue.formats")),
+    "sqlite": (_sqlite, _sqlite_seeds, 80, ("_storage.salvage", "_ext.rescue.database")),
+    "index": (_index, _index_seeds, 60, ("_ext.rescue.chroma.hnsw",)),
+    "labels": (_labels, lambda folder: [_LABELS], 1000, ("_ext.rescue.chroma.hnsw",)),
+    "duckdb-wal": (_duck_log, _duck_log_seeds, 1000, ("_ext.rescue.duckdb_reader",)),
+    "text": (_text, _text_seeds, 150, ("_ext.rescue.tools", "_ext.rescue.formats")),
 }
 
 if __name__ == "__main__":
@@ -154,7 +156,7 @@ if __name__ == "__main__":
                 for function in list(vars(owner).values()):
                     if inspect.isfunction(function) and function.__module__ == name:
                         atheris.instrument_func(function)
-    perdure._ext.rescue.copies._STILL_SECONDS = 0
+    perdure._ext.rescue.source_files._QUIET_SECONDS = 0
 
     def attempt(data):
         with tempfile.TemporaryDirectory() as folder:

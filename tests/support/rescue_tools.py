@@ -1,4 +1,4 @@
-"""Small stores in other tools' layouts, and checks of what a rescue makes of them."""
+"""Small stores in other tools' layouts, and assertions about the rescued records."""
 
 from contextlib import closing
 from datetime import UTC, datetime
@@ -15,9 +15,9 @@ def database(path, **tables):
         for name, rows in tables.items():
             columns = list({column: None for row in rows for column in row})
             db.execute(f"CREATE TABLE {name}({', '.join(columns)})")
-            marks = ", ".join("?" * len(columns))
+            placeholders = ", ".join("?" * len(columns))
             db.executemany(
-                f"INSERT INTO {name} VALUES ({marks})", [list(map(row.get, columns)) for row in rows]
+                f"INSERT INTO {name} VALUES ({placeholders})", [list(map(row.get, columns)) for row in rows]
             )
     return path
 
@@ -30,14 +30,14 @@ def chroma_store(folder, name, records):
     return folder
 
 
-def rescued(store, source, format, lost=False, **options):
+def rescue_and_check(store, source, format, lost=False, **options):
     report = store.rescue(source, embed=False, **options)
     assert (report.format, report.lost) == (format, lost), report
     assert not any(row.added for row in store.rescue(source, embed=False, **options).collections)
     return {record.id: record for record in store.records()}
 
 
-def has(record, **fields):
+def assert_fields(record, **fields):
     assert {name: getattr(record, name) for name in fields} == fields
 
 

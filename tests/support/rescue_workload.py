@@ -18,49 +18,53 @@ RECORDS = 1300  # Enough for each index to be saved, with a tail of writes in th
 _BATCH = 100
 
 
-def _fresh(chance, lists):
+def _make_record(rng, lists):
     """A text of words that occur nowhere else, typed metadata and a vector."""
-    length = 700 if chance.random() < 0.02 else chance.randrange(2, 12)
-    text = " ".join(f"w{chance.getrandbits(40):010x}" for _ in range(length)) + " café 日志"
+    length = 700 if rng.random() < 0.02 else rng.randrange(2, 12)
+    text = " ".join(f"w{rng.getrandbits(40):010x}" for _ in range(length)) + " café 日志"
     metadata = {
-        "whole": chance.randrange(3),
-        "real": float(chance.randrange(3)),
-        "flag": chance.random() < 0.5,
+        "whole": rng.randrange(3),
+        "real": float(rng.randrange(3)),
+        "flag": rng.random() < 0.5,
     }
-    metadata["word"] = f"m{chance.getrandbits(24):06x}"
-    if lists and chance.random() < 0.1:
+    metadata["word"] = f"m{rng.getrandbits(24):06x}"
+    if lists and rng.random() < 0.1:
         metadata["list"] = ["b", "a", metadata["word"]]
-    vector = np.random.default_rng(chance.getrandbits(32)).normal(size=DIMENSION) * chance.uniform(0.2, 3)
+    vector = np.random.default_rng(rng.getrandbits(32)).normal(size=DIMENSION) * rng.uniform(0.2, 3)
     return text, metadata, vector.astype("f4")
 
 
 def writes(seed, lists):
     """Each call, as its collection, its method and a {id: (text, metadata, vector)}."""
-    chance = random.Random(seed)
+    rng = random.Random(seed)
     for space in SPACES:
         ids = []
         for start in range(0, RECORDS, _BATCH):
             ids += (added := [f"{space}-{n}" for n in range(start, start + _BATCH)])
-            yield space, "add", {id: _fresh(chance, lists) for id in added}
+            yield space, "add", {id: _make_record(rng, lists) for id in added}
             if start // _BATCH % 3:
                 continue
-            some = chance.sample(ids, 30)
-            yield space, "update", {id: _fresh(chance, False) for id in some[:8]}
+            some = rng.sample(ids, 30)
+            yield space, "update", {id: _make_record(rng, False) for id in some[:8]}
             yield space, "update", {id: (None, {"word": "changed"}, None) for id in some[8:12]}
-            yield space, "add", {id: _fresh(chance, False) for id in some[12:14]}  # Ignored.
+            yield space, "add", {id: _make_record(rng, False) for id in some[12:14]}  # Ignored.
             gone = some[14:] + (ids[-90:-30] if start == 3 * _BATCH else [])
             yield space, "delete", dict.fromkeys(gone)
-            yield space, "upsert", {id: _fresh(chance, False) for id in some[5:7] + some[14:17]}
+            yield space, "upsert", {id: _make_record(rng, False) for id in some[5:7] + some[14:17]}
             ids = [id for id in ids if id not in gone[3:]]
-    yield "dropped", "add", {f"dropped-{n}": _fresh(chance, False) for n in range(_BATCH)}
+    yield "dropped", "add", {f"dropped-{n}": _make_record(rng, False) for n in range(_BATCH)}
     yield "dropped", "drop", {}
 
 
 def shared_writes(seed):
     """What one of two programs adds to a collection that both have open."""
-    chance = random.Random(seed)
+    rng = random.Random(seed)
     for start in range(0, 2400, _BATCH):
-        yield "l2", "upsert", {f"l2-{seed}-{n}": _fresh(chance, False) for n in range(start, start + _BATCH)}
+        yield (
+            "l2",
+            "upsert",
+            {f"l2-{seed}-{n}": _make_record(rng, False) for n in range(start, start + _BATCH)},
+        )
 
 
 def truth(calls):
@@ -109,7 +113,7 @@ def _write(folder, calls, wait):
 
 
 def _read(folder):
-    """Keep what Chroma returns, in a process of its own since it may crash or hang."""
+    """Save what Chroma returns. Use a child process, because Chroma may crash or hang."""
     if pid := os.fork():
         os.waitpid(pid, 0)
         return

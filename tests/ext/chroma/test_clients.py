@@ -1,4 +1,4 @@
-"""Chroma's own tests and the clients that people use, against `perdure serve`."""
+"""Run Chroma's own tests and popular clients against `perdure serve`."""
 
 import json
 import shutil

@@ -72,7 +72,7 @@ class Operations(random.Random):
 
 
 def comparable(value):
-    """Numbers as far as 32-bit floats go. In metadata 1, 1.0 and True stay apart."""
+    """Compare floats with 32-bit precision. In metadata, 1, 1.0 and True are different."""
     if isinstance(value, dict):
         return {key: comparable(inner) for key, inner in value.items()}
     if isinstance(value, list | np.ndarray):

@@ -1,4 +1,4 @@
-"""What Chroma's clients gain from perdure, and what they cannot reach."""
+"""What perdure adds for Chroma's clients, and what they must not access."""
 
 import chromadb
 import pytest
@@ -39,7 +39,7 @@ def test_a_refused_client_is_told_how_to_send_the_token_and_reset_needs_its_flag
         assert http.get("/health/full").status_code == 401
 
 
-def test_no_auth_opens_chromas_routes_and_full_health_alone_and_only_on_loopback(location, cli):
+def test_no_auth_opens_only_chroma_routes_and_health_and_requires_loopback(location, cli):
     with perdure_server(location, "--no-auth") as server, server._replace(token="").http() as http:
         statuses = {COLLECTIONS: 200, "/health/full": 200, "/api/v1/collections": 410, "/api/memories": 401}
         statuses |= {"/mcp": 401, "/openapi.json": 401, "/api/v2/%2e%2e/memories": 404}
@@ -49,7 +49,7 @@ def test_no_auth_opens_chromas_routes_and_full_health_alone_and_only_on_loopback
     assert refused.code == 2 and "loopback only" in refused.err
 
 
-def test_what_arrives_is_searchable_and_undoable_and_reset_spares_the_rest(location, store):
+def test_chroma_records_support_search_and_undo_and_reset_keeps_other_records(location, store):
     memory = store.remember("The key is under the fern.", collection="home")
     with perdure_server(location, "--no-auth", "--allow-reset") as server:
         client = server.chroma()
@@ -117,7 +117,7 @@ def test_a_server_indexes_collections_before_they_are_queried(location, store, a
         eventually(lambda: built.read_text() == "xx")
 
 
-def test_bad_requests_are_refused_whole_with_chromas_error_names(served):
+def test_bad_requests_are_rejected_atomically_with_chromas_error_names(served):
     deep = {"n": 1}
     for _ in range(40):
         deep = {"$and": [deep, {"n": 1}]}

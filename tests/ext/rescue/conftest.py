@@ -6,17 +6,17 @@ from tests.support import rescue
 
 
 @pytest.fixture(scope="session")
-def sound(tmp_path_factory):
-    """A store that the real Chroma wrote, which no test may change, and what is in it."""
+def valid_store(tmp_path_factory):
+    """A valid store written by Chroma, and its expected contents. Tests must not change it."""
     folder = tmp_path_factory.mktemp("chroma") / "sound"
     return folder, rescue.write_store(folder)
 
 
 @pytest.fixture
-def chroma(sound, tmp_path):
-    return shutil.copytree(sound[0], tmp_path / "chroma")
+def chroma(valid_store, tmp_path):
+    return shutil.copytree(valid_store[0], tmp_path / "chroma")
 
 
 @pytest.fixture
-def states(sound):
-    return sound[1]
+def states(valid_store):
+    return valid_store[1]

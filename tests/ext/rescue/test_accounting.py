@@ -9,9 +9,16 @@ import chromadb
 import pytest
 
 from perdure import NotFound, Relation
-from perdure._ext.rescue import copies
+from perdure._ext.rescue import source_files
 from tests.support.rescue import PAGE, SECTOR, SQLITE, overwrite, read
-from tests.support.rescue_tools import EPOCH, chroma_store, database, has, memory_rows, rescued
+from tests.support.rescue_tools import (
+    EPOCH,
+    assert_fields,
+    chroma_store,
+    database,
+    memory_rows,
+    rescue_and_check,
+)
 
 LONG = "START " + "a long line of text " * 90 + "END"
 DRAWER = {"wing": "shop", "room": "ops", "filed_at": "2026-01-01T00:00:00"}
@@ -45,7 +52,7 @@ def zero_a_sector(path):
     overwrite(path, (path.read_bytes().index(b"START ") // SECTOR + 1) * SECTOR, bytes(SECTOR))
 
 
-def losses(store, source):
+def rescue_losses(store, source):
     report = store.rescue(source, embed=False)
     assert report.lost, report
     return "\n".join(report.problems)
@@ -63,14 +70,14 @@ def losses(store, source):
 )
 def test_a_partly_zeroed_value_is_reported(store, source, tables, place):
     zero_a_sector(path := database(source / "any.db", **tables))
-    assert place in losses(store, path)
+    assert place in rescue_losses(store, path)
 
 
 def test_a_partly_zeroed_value_of_a_chroma_collection_is_reported(store, source):
     with chromadb.PersistentClient(str(source), chromadb.Settings(anonymized_telemetry=False)) as client:
         client.create_collection("notes", metadata={"about": LONG}, embedding_function=None)
     zero_a_sector(source / SQLITE)
-    assert "collection_metadata.str_value" in losses(store, source)
+    assert "collection_metadata.str_value" in rescue_losses(store, source)
 
 
 def test_a_chroma_id_whose_two_copies_differ_is_reported(store, source):
@@ -79,7 +86,7 @@ def test_a_chroma_id_whose_two_copies_differ_is_reported(store, source):
         [(page,)] = db.execute("SELECT rootpage FROM sqlite_schema WHERE name = 'embeddings'")
     data = (source / SQLITE).read_bytes()
     overwrite(source / SQLITE, data.index(b"first-id", (page - 1) * PAGE), b"x")
-    assert "embeddings.embedding_id" in losses(store, source)
+    assert "embeddings.embedding_id" in rescue_losses(store, source)
 
 
 def test_rows_that_survive_only_in_an_index_are_reported(store, source):
@@ -88,19 +95,19 @@ def test_rows_that_survive_only_in_an_index_are_reported(store, source):
     with closing(apsw.Connection(str(path))) as db:
         db.execute("CREATE INDEX by_session ON user_prompts(content_session_id)")
     overwrite(path, path.read_bytes().index(b"Prompt 50 ") // PAGE * PAGE, bytes(PAGE))
-    assert "user_prompts" in losses(store, path)
+    assert "user_prompts" in rescue_losses(store, path)
 
 
 def test_zeros_in_a_markdown_note_are_reported(store, source):
     write(source / "a.md", f"---\ntype: note\npermalink: a\n---\n{LONG}")
     zero_a_sector(source / "a.md")
-    assert "a.md" in losses(store, source)
+    assert "a.md" in rescue_losses(store, source)
 
 
 @pytest.mark.parametrize("tables", [CLAUDE_MEM, THEO, GRAPH, {"memories": memory_rows(1)}])
 def test_an_unknown_table_is_reported_unless_it_is_empty(store, source, tables):
     path = database(source / "any.db", **tables, diary=[{"entry": "One"}, {"entry": "Two"}])
-    assert "table diary in any.db was not imported (2 rows)" in losses(store, path)
+    assert "table diary in any.db was not imported (2 rows)" in rescue_losses(store, path)
     with closing(apsw.Connection(str(path))) as db:
         db.execute("DELETE FROM diary")
     assert not store.rescue(path, embed=False).lost
@@ -109,26 +116,26 @@ def test_an_unknown_table_is_reported_unless_it_is_empty(store, source, tables):
 def test_an_unknown_table_in_chroma_is_reported(store, source):
     chroma_store(source, "notes", {"a": ("One", {"a": 1})})
     database(source / SQLITE, diary=[{"entry": "One"}])
-    assert "diary" in losses(store, source)
+    assert "diary" in rescue_losses(store, source)
 
 
 def test_an_unknown_part_of_a_json_export_is_reported(store, source):
     write(source / "a.json", json.dumps({"export_metadata": {}, "memories": [], "diary": [{"a": 1}]}))
-    assert "diary" in losses(store, source / "a.json")
+    assert "diary" in rescue_losses(store, source / "a.json")
 
 
-def test_indexes_logs_and_settings_are_no_loss(store, source):
+def test_indexes_logs_and_settings_are_not_reported_as_lost(store, source):
     derived = {name: [{"a": 1}] for name in ("observations_fts_data", "schema_versions", "tool_uses")}
     database(source / "claude-mem.db", **CLAUDE_MEM, **derived, pending_messages=[{"status": "processed"}])
     chroma_store(source / "chroma", "cm__claude-mem", {"a": ("Cart", {"a": 1})})
     for name in ("settings.json", "logs/today.txt", "worker.pid", ".DS_Store"):
         write(source / name)
-    assert len(rescued(store, source, "claude-mem")) == 1
+    assert len(rescue_and_check(store, source, "claude-mem")) == 1
 
 
 def test_messages_that_claude_mem_has_not_processed_are_reported(store, source):
     database(source / "claude-mem.db", **CLAUDE_MEM, pending_messages=[{"status": "pending"}])
-    assert "pending_messages" in losses(store, source)
+    assert "pending_messages" in rescue_losses(store, source)
 
 
 def test_unread_files_are_named_and_the_command_exits_1(cli, source):
@@ -152,23 +159,23 @@ def test_an_unread_file_does_not_stop_a_second_run_from_taking_changes(store, so
 def test_a_checkouts_own_files_are_not_part_of_its_store(store, source):
     write(source / "main.py")
     write(source / ".thehook" / "sessions" / "a.md", "## SUMMARY\nFixed the cart.")
-    rescued(store, source, "thehook")
+    rescue_and_check(store, source, "thehook")
     write(source / ".thehook" / "plans" / "b.md")
-    assert "b.md" in losses(store, source)
+    assert "b.md" in rescue_losses(store, source)
 
 
 def test_an_attachment_in_basic_memory_is_reported(store, source):
     write(source / "a.md", "---\ntype: note\npermalink: a\n---\nSee the plan.")
     write(source / ".obsidian" / "app.json")
-    rescued(store, source, "basic-memory")
+    rescue_and_check(store, source, "basic-memory")
     write(source / "plan.pdf")
-    assert "plan.pdf" in losses(store, source)
+    assert "plan.pdf" in rescue_losses(store, source)
 
 
 def test_values_of_an_unexpected_type_are_kept(store, source):
     row = memory_rows(1)[0] | {"metadata": '{"cut": "sho', "photo": b"\x01\x02"}
-    record = rescued(store, database(source / "any.db", memories=[row]), "mcp-memory-service")["h0"]
-    has(record, metadata={"metadata": '{"cut": "sho', "photo": "AQI="})
+    record = rescue_and_check(store, database(source / "any.db", memories=[row]), "mcp-memory-service")["h0"]
+    assert_fields(record, metadata={"metadata": '{"cut": "sho', "photo": "AQI="})
 
 
 def test_claude_mem_keeps_every_text_of_a_row(store, source):
@@ -178,7 +185,7 @@ def test_claude_mem_keeps_every_text_of_a_row(store, source):
         observations=[{"id": 1, "narrative": "Cents", "text": "Older"}, {"id": 2, "subtitle": "Alone"}],
         session_summaries=[{"memory_session_id": "m", "files_edited": '["cart.py"]'}],
     )
-    texts = "".join(record.text for record in rescued(store, source, "claude-mem").values())
+    texts = "".join(record.text for record in rescue_and_check(store, source, "claude-mem").values())
     assert all(words in texts for words in ("Cents", "Older", "Alone", "Fix it", "cart.py"))
 
 
@@ -190,7 +197,7 @@ def test_mempalace_is_read_from_both_of_its_folders(cli, store, home, monkeypatc
     write(home / ".mempalace" / "hook_state" / "count")
     database(home / ".mempalace" / "knowledge_graph.sqlite3", **GRAPH)
     assert str(home / named) in [one["path"] for one in cli.json("rescue")["stores"]]
-    assert rescued(store, home / named, "mempalace").keys() == {"d", "ana", "t", "identity.txt"}
+    assert rescue_and_check(store, home / named, "mempalace").keys() == {"d", "ana", "t", "identity.txt"}
 
 
 def test_the_palace_that_the_settings_name_is_read_but_not_for_a_copy(store, home, source, tmp_path):
@@ -198,8 +205,8 @@ def test_the_palace_that_the_settings_name_is_read_but_not_for_a_copy(store, hom
     for folder in (source, home / ".mempalace"):
         write(folder / "config.json", json.dumps({"palace_path": str(palace)}))
         database(folder / "knowledge_graph.sqlite3", **GRAPH)
-    assert str(palace) in losses(store, source)
-    has(rescued(store, home / ".mempalace", "mempalace")["d"], project="shop")
+    assert str(palace) in rescue_losses(store, source)
+    assert_fields(rescue_and_check(store, home / ".mempalace", "mempalace")["d"], project="shop")
 
 
 @pytest.mark.parametrize("named", [".", "palace"])
@@ -207,14 +214,14 @@ def test_the_graph_and_events_inside_a_palace_are_read(store, source, named):
     palace = chroma_store(source / "palace", "mempalace_drawers", {"d": ("Deploy", DRAWER)})
     database(palace / "knowledge_graph.sqlite3", **GRAPH)
     database(palace / "logstream.sqlite3", events=[{"id": "e", "from_agent": "a", "body": "Tests pass"}])
-    texts = {record.text for record in rescued(store, source / named, "mempalace").values()}
+    texts = {record.text for record in rescue_and_check(store, source / named, "mempalace").values()}
     assert texts == {"Deploy", "Ana", "Ana keeps bees", "Tests pass"}
 
 
 def test_a_long_diary_entry_of_mempalace_is_joined(store, source):
     pieces = {f"e{n}": (f"{n};", DRAWER | {"parent_entry_id": "e", "chunk_index": n}) for n in (1, 0)}
-    [entry] = rescued(store, chroma_store(source, "mempalace_drawers", pieces), "mempalace").values()
-    has(entry, id="e", text="0;1;", metadata={})
+    [entry] = rescue_and_check(store, chroma_store(source, "mempalace_drawers", pieces), "mempalace").values()
+    assert_fields(entry, id="e", text="0;1;", metadata={})
 
 
 @pytest.mark.parametrize("people_in", ["crm.db", "people_entities.json", "both"])
@@ -231,14 +238,16 @@ def test_lifeos_facts_become_memories_about_their_people(store, source, people_i
     if people_in != "people_entities.json":
         tables["person_entities"] = people
     database(data / "crm.db", **tables)
-    records = rescued(store, source, "lifeos")
+    records = rescue_and_check(store, source, "lifeos")
     assert records.keys() == {"p", "f"}
-    has(records["p"], text="Ana\nEmails: ana@example.org")
-    has(records["f"], kind="memory", text="Ana: dog name: Rex", relations=[Relation("relates_to", "p")])
+    assert_fields(records["p"], text="Ana\nEmails: ana@example.org")
+    assert_fields(
+        records["f"], kind="memory", text="Ana: dog name: Rex", relations=[Relation("relates_to", "p")]
+    )
     assert records["f"].metadata["source_quote"] == "Rex barks"
 
 
-def test_theos_transcriptions_traces_and_queued_writes_come_back(store, home):
+def test_theos_transcriptions_traces_and_queued_writes_are_imported(store, home):
     (home / ".theo").mkdir()
     database(
         home / ".theo" / "theo.db",
@@ -249,7 +258,7 @@ def test_theos_transcriptions_traces_and_queued_writes_come_back(store, home):
     (queue := home / ".claude/hooks/data").mkdir(parents=True)
     rows = [{"content": "Waiting", "embedded": 0}, {"content": "Stored, then deleted", "embedded": 1}]
     database(queue / "queue.db", store_queue=rows)
-    texts = {record.text for record in rescued(store, home / ".theo", "theo").values()}
+    texts = {record.text for record in rescue_and_check(store, home / ".theo", "theo").values()}
     assert texts == {"Rebase", "Spoken words", "commit_sha: abc\nconversation_url: file:///a", "Waiting"}
 
 
@@ -272,32 +281,32 @@ def test_a_memory_that_was_superseded_in_its_metadata_stays_hidden(store, source
     rows = memory_rows(3)
     rows[1]["metadata"], rows[2]["metadata"] = {"superseded_by": "h0"}, {"superseded_by": "deleted"}
     path = memory_service(source, form, rows)
-    assert rescued(store, path, "mcp-memory-service").keys() == {"h0", "h1"}
+    assert rescue_and_check(store, path, "mcp-memory-service").keys() == {"h0", "h1"}
     assert [hit.id for hit in store.search("Memory", mode="keyword")] == ["h0"]
-    assert "h2" in rescued(store, path, "mcp-memory-service", unverified=True)
+    assert "h2" in rescue_and_check(store, path, "mcp-memory-service", unverified=True)
 
 
 def test_superseding_passes_through_a_deleted_version(store, source):
     rows = memory_rows(3)
     rows[0]["superseded_by"], rows[1]["superseded_by"], rows[1]["deleted_at"] = "h1", "h2", EPOCH
-    records = rescued(store, memory_service(source, "sqlite", rows), "mcp-memory-service")
-    has(records["h2"], relations=[Relation("supersedes", "h0")])
+    records = rescue_and_check(store, memory_service(source, "sqlite", rows), "mcp-memory-service")
+    assert_fields(records["h2"], relations=[Relation("supersedes", "h0")])
 
 
-def test_a_tools_own_files_are_no_loss_with_plain_either(store, source):
+def test_a_tools_own_files_are_not_reported_as_lost_with_plain(store, source):
     chroma_store(source, "mempalace_drawers", {"d": ("Deploy", DRAWER)})
     write(source / "mempalace_embedder.json")
-    rescued(store, source, "chroma", plain=True)
+    rescue_and_check(store, source, "chroma", plain=True)
 
 
-def test_lifeos_memories_alone_point_to_the_rest(store, source):
+def test_lifeos_memories_without_the_data_folder_give_a_warning(store, source):
     write(source / "memories.json", json.dumps({"memories": [{"content": "Tea", "category": "facts"}]}))
     assert "data/" in store.rescue(source, embed=False).warnings[0]
 
 
 @pytest.mark.parametrize("noise", [False, True])
-def test_whichever_sector_is_damaged_all_comes_back_or_a_loss_is_reported(source, monkeypatch, noise):
-    monkeypatch.setattr(copies, "_STILL_SECONDS", 0)
+def test_damage_to_any_sector_is_recovered_or_reported(source, monkeypatch, noise):
+    monkeypatch.setattr(source_files, "_QUIET_SECONDS", 0)
     path = database(
         source / "claude-mem.db",
         sdk_sessions=[{"content_session_id": f"s{n}", "project": f"shop {n}" * 9} for n in range(9)],
@@ -308,11 +317,11 @@ def test_whichever_sector_is_damaged_all_comes_back_or_a_loss_is_reported(source
         db.execute(
             "CREATE INDEX a ON observations(title); CREATE INDEX b ON user_prompts(content_session_id)"
         )
-    sound, (expected, _) = path.read_bytes(), read(path)
-    chance = random.Random(0)
-    for offset in range(0, len(sound), SECTOR):
-        path.write_bytes(sound)
-        overwrite(path, offset, chance.randbytes(SECTOR) if noise else bytes(SECTOR))
+    original, (expected, _) = path.read_bytes(), read(path)
+    rng = random.Random(0)
+    for offset in range(0, len(original), SECTOR):
+        path.write_bytes(original)
+        overwrite(path, offset, rng.randbytes(SECTOR) if noise else bytes(SECTOR))
         with suppress(NotFound):
             records, job = read(path)
             assert job.losses or records == expected, offset

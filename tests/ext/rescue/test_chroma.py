@@ -9,27 +9,26 @@ import apsw
 import numpy as np
 import pytest
 
-from perdure._ext.rescue.chroma import noise
-from perdure._ext.rescue.chroma.labels import read_labels
+from perdure._ext.rescue.chroma.hnsw import find_damaged_vectors, read_labels
 from tests.support import rescue
 from tests.support.rescue import DAMAGE, PAGE, SQLITE, answers, read, score
 
-# Damage after which nothing says whether what is left was deleted later.
-BEYOND_PROOF = {f"{SQLITE} cut"}
-# One for each way of mending. `python -m benchmarks.rescue damage` has them all.
+# After this damage, it is unknown whether the remaining records were deleted later.
+UNVERIFIABLE = {f"{SQLITE} cut"}
+# One for each repair method. `python -m benchmarks.rescue damage` has them all.
 KINDS = [
     "data_level0.bin zeroed",
     "header.bin garbled",
     "index_metadata.pickle removed",
     "embeddings: leaves overwritten",
     "SQLite's header zeroed",
-    *BEYOND_PROOF,
+    *UNVERIFIABLE,
 ]
 
 
 @pytest.fixture(scope="session")
-def survivors(sound):
-    return rescue.Survivors(*sound)
+def survivors(valid_store):
+    return rescue.Survivors(*valid_store)
 
 
 def sql(folder, statement, *values):
@@ -37,7 +36,7 @@ def sql(folder, statement, *values):
         return db.execute(statement, values).fetchall()
 
 
-def test_a_sound_store_comes_back_whole_and_in_order(chroma, states):
+def test_a_valid_store_is_read_completely_and_in_order(chroma, states):
     records, job = read(chroma)
     assert [record.id for record in records] == list(states[0])
     for record in records:
@@ -48,13 +47,13 @@ def test_a_sound_store_comes_back_whole_and_in_order(chroma, states):
 
 
 @pytest.mark.parametrize("name", KINDS)
-def test_what_survives_damage_comes_back_and_nothing_wrong_does(chroma, states, survivors, name):
+def test_surviving_data_is_recovered_without_wrong_values(chroma, states, survivors, name):
     DAMAGE[name](chroma, random.Random(name))
     texts, vectors = survivors.of(chroma)
     records, job = read(chroma)
     result = score(answers(records), states)
     assert result.wrong == []
-    if name not in BEYOND_PROOF:
+    if name not in UNVERIFIABLE:
         assert len(result.texts) >= 0.99 * len(texts) > 0
         assert len(result.vectors) >= 0.98 * len(vectors) > 0
     is_whole = len(result.texts) == len(result.vectors) == len(states[0])
@@ -70,7 +69,7 @@ def test_vectors_that_two_writers_may_have_mixed_up_are_dropped_and_reported(tmp
     assert len(score(answers(read(tmp_path, unverified=True)[0]), states).vectors) > len(result.vectors)
 
 
-def test_without_the_database_the_index_gives_its_vectors_on_request(chroma, states):
+def test_without_the_database_vectors_are_read_from_the_index_only_if_unverified(chroma, states):
     (chroma / SQLITE).unlink()
     assert read(chroma)[0] == []
     assert len(score(answers(read(chroma, unverified=True)[0]), states).vectors) > 2000
@@ -114,7 +113,7 @@ def test_duplicates_collapse_to_the_newest(chroma, states):
     assert [record.text for record in read(chroma)[0] if record.id == id] == ["new"]
 
 
-def test_one_changed_letter_is_outvoted_by_the_other_copies(chroma, states):
+def test_one_changed_letter_is_repaired_from_the_other_copies(chroma, states):
     id, (text, _, _) = next(item for item in states[0].items() if len(item[1][0]) < 100)
     pages = sql(chroma, "SELECT pageno FROM dbstat WHERE name = 'embedding_metadata'")
     data = (chroma / SQLITE).read_bytes()
@@ -159,7 +158,7 @@ def test_a_list_that_may_have_lost_an_item_is_reported_and_not_shortened(chroma,
     assert any("metadata values lost" in loss for loss in job.losses)
 
 
-def test_a_newer_version_is_read_and_said_to_be_unknown(chroma, states):
+def test_a_newer_version_is_read_and_reported(chroma, states):
     sql(chroma, "INSERT INTO migrations VALUES ('metadb', 99, '', '', '')")
     records, job = read(chroma)
     assert len(records) == len(states[0])
@@ -186,15 +185,15 @@ class PersistentData:
 def test_the_labels_of_an_older_chroma_are_read(protocol, count):
     data = PersistentData(count)
     labels = read_labels(pickle.dumps(data, protocol))
-    assert (labels.by_id, labels.whole, labels.saved) == (data.id_to_label, True, count)
+    assert (labels.by_id, labels.intact, labels.saved) == (data.id_to_label, True, count)
 
 
-def test_a_damaged_pickle_gives_only_true_pairs():
+def test_a_damaged_pickle_gives_only_correct_pairs():
     data = PersistentData(3000)
-    whole, chance = pickle.dumps(data, 5), random.Random(0)
+    whole, rng = pickle.dumps(data, 5), random.Random(0)
     for _ in range(40):
-        at = chance.randrange(len(whole))
-        labels = read_labels(whole[:at] + chance.randbytes(64) + whole[at + 64 :])
+        at = rng.randrange(len(whole))
+        labels = read_labels(whole[:at] + rng.randbytes(64) + whole[at + 64 :])
         assert labels.by_id.items() <= data.id_to_label.items()
         assert len(labels.by_id) > 2970
 
@@ -210,8 +209,8 @@ def test_a_pickle_is_never_executed(chroma, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_odd_but_honest_vectors_are_not_taken_for_damage():
+def test_unusual_valid_vectors_are_not_flagged_as_damaged():
     vectors = np.random.default_rng(0).normal(size=(100, 64)).astype("f4")
     vectors[0], vectors[1], vectors[2] = 0, np.eye(64)[5], vectors[2] * 1000
     vectors[3, 10:40], vectors[4, 7], vectors[5, 7] = 0, 1e30, np.nan
-    assert np.flatnonzero(noise.damaged([vectors])).tolist() == [3, 4, 5]
+    assert np.flatnonzero(find_damaged_vectors([vectors])).tolist() == [3, 4, 5]

@@ -51,9 +51,7 @@ def test_rescue_keeps_collections_and_distances_and_leaves_the_source_alone(cli,
     assert fingerprint(chroma) == before
 
 
-def test_a_killed_rescue_goes_on_and_a_shortfall_exits_1(
-    cli, store, chroma, states, spawn, tmp_path, monkeypatch
-):
+def test_a_killed_rescue_resumes_and_a_loss_exits_1(cli, store, chroma, states, spawn, tmp_path, monkeypatch):
     DAMAGE["index folders removed"](chroma, None)
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setenv("TMPDIR", str(scratch))
@@ -75,7 +73,7 @@ def test_a_killed_rescue_goes_on_and_a_shortfall_exits_1(
     assert not any(scratch.iterdir())
 
 
-def test_check_finds_damage_that_costs_nothing_and_imports_nothing(cli, chroma, location):
+def test_check_reports_damage_without_data_loss_and_imports_nothing(cli, chroma, location):
     assert cli.json("rescue", chroma, "--check")["problems"] == []
     DAMAGE["full-text table broken"](chroma, random.Random(0))
     DAMAGE["link_lists.bin garbled"](chroma, random.Random(0))
@@ -89,10 +87,10 @@ def test_a_second_run_takes_the_sources_changes_and_keeps_the_users(store, tmp_p
     source = small_store(tmp_path / "source")
     store.rescue(source, embed=False)
     store.forget("tax")
-    store.put([replace(store.get("car"), text="Brakes mended.", updated=None)])
+    store.put([replace(store.get("car"), text="Brakes repaired.", updated=None)])
     small_store(source, texts=TEXTS | {"bees": "The swarm was caught."})
     report = store.rescue(source, embed=False)
-    assert [record.text for record in store.records()] == ["The swarm was caught.", "Brakes mended."]
+    assert [record.text for record in store.records()] == ["The swarm was caught.", "Brakes repaired."]
     assert "2" in report.warnings[0]
 
 
@@ -143,11 +141,11 @@ def test_to_chroma_writes_a_store_that_chroma_reads(cli, chroma, states, tmp_pat
             all = collection.get(include=["documents", "metadatas", "embeddings"])
             got += zip(all["ids"], all["documents"], all["metadatas"], all["embeddings"], strict=True)
     assert score(got, states) == (states[0].keys(), states[0].keys(), [])
-    assert "already holds" in cli("rescue", chroma, "--to-chroma", tmp_path / "clean").err
+    assert "is not empty" in cli("rescue", chroma, "--to-chroma", tmp_path / "clean").err
 
 
 @pytest.mark.real_model
-def test_export_to_chroma_embeds_what_it_can_and_sets_the_rest_aside(cli, store, tmp_path):
+def test_export_to_chroma_embeds_what_it_can_and_writes_the_rest_to_a_file(cli, store, tmp_path):
     store.remember("Deploys wait for the backup.", tags=["ops"], metadata={"deep": {"a": 1}})
     store.put([perdure.Record("a", "Other model", "x", vector=[1, 2]), perdure.Record("b", "No vector", "x")])
     assert cli.json("export", "--to-chroma", tmp_path / "out", code=1)["records"] == 2
@@ -184,7 +182,7 @@ def test_a_program_that_is_still_writing_is_noticed(cli, store, spawn, tmp_path,
     assert "still writing" in cli.json("rescue", chroma, code=1)["error"]
 
 
-def test_without_a_source_it_lists_the_stores_in_the_usual_places(cli, home, tmp_path, monkeypatch):
+def test_without_a_source_it_lists_the_stores_in_the_usual_paths(cli, home, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert cli.json("rescue") == {"stores": []}
     (home / ".theo").mkdir()
@@ -195,17 +193,17 @@ def test_without_a_source_it_lists_the_stores_in_the_usual_places(cli, home, tmp
 @pytest.mark.parametrize(
     ("name", "content", "words"),
     [
-        ("notes.txt", b"hello", "no store"),
-        ("empty.db", b"", "no store"),
-        ("deep.json", b"[" * 100_000, "no store"),
-        ("noise.db", random.Random(0).randbytes(50_000), "no store"),
+        ("notes.txt", b"hello", "not a store"),
+        ("empty.db", b"", "not a store"),
+        ("deep.json", b"[" * 100_000, "not a store"),
+        ("noise.db", random.Random(0).randbytes(50_000), "not a store"),
         (SQLITE, random.Random(0).randbytes(50_000), "Chroma's tables"),
         ("chunks.db", b"12345678DUCK" + random.Random(0).randbytes(50_000), "DuckDB cannot open"),
-        ("chroma-collections.parquet", b"PAR1", "no store|Chroma 0.3"),
+        ("chroma-collections.parquet", b"PAR1", "not a store|Chroma 0.3"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_what_is_no_store_gets_a_sentence(store, tmp_path, name, content, words):
+def test_an_unknown_format_gives_a_clear_error(store, tmp_path, name, content, words):
     (tmp_path / name).write_bytes(content)
     for source in (tmp_path, tmp_path / name):
         with pytest.raises(perdure.Error, match=words):
@@ -232,6 +230,6 @@ def test_records_that_lost_their_text_or_metadata_are_counted(store, tmp_path):
     assert row.incomplete == sum(not (one.text and one.metadata) for one in store.records(row.name)) > 0
 
 
-def test_a_snapshot_is_sent_to_restore(cli, store, tmp_path):
+def test_the_error_for_a_snapshot_suggests_restore(cli, store, tmp_path):
     code, _, err = cli("rescue", store.backup(tmp_path / "copy").path)
     assert code == 2 and "`perdure restore`" in err

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import perdure
-from perdure._ext.rescue.duck import reader, wal
+from perdure._ext.rescue import duckdb_reader
 from tests.support import rescue_duck
 from tests.support.rescue import answers, fingerprint, read, score
 
@@ -18,18 +18,18 @@ ALL, COMMIT, BLOCK = len(TRUTH[0]), 50, 950
 
 
 @pytest.fixture(scope="session")
-def written(tmp_path_factory):
+def duck_store(tmp_path_factory):
     folder = tmp_path_factory.mktemp("duck")
     rescue_duck.write_store(folder / "shop" / ".chunkhound" / "db" / "chunks.db")
     return folder / "shop"
 
 
 @pytest.fixture
-def path(written, tmp_path):
-    return shutil.copytree(written, tmp_path / "shop") / ".chunkhound" / "db" / "chunks.db"
+def path(duck_store, tmp_path):
+    return shutil.copytree(duck_store, tmp_path / "shop") / ".chunkhound" / "db" / "chunks.db"
 
 
-def test_rows_that_are_only_in_the_wal_come_back_and_the_wal_stays(path):
+def test_rows_that_are_only_in_the_wal_are_read_and_the_source_is_unchanged(path):
     checkout = path.parents[2]
     before = fingerprint(checkout)
     records, job = read(checkout)
@@ -48,7 +48,7 @@ def test_rows_that_are_only_in_the_wal_come_back_and_the_wal_stays(path):
         ("bad block of text", ALL - BLOCK, ALL),
     ],
 )
-def test_damage_costs_little_more_than_the_commit_or_block_that_it_hit(path, name, texts, vectors):
+def test_little_more_than_the_damaged_commit_or_block_is_lost(path, name, texts, vectors):
     rescue_duck.DAMAGE[name](path, random.Random(name))
     records, job = read(path)
     result = score(answers(records), TRUTH)
@@ -65,25 +65,25 @@ def test_a_bad_catalogue_block_is_read_only_on_request(path):
     assert len(read(path, unverified=True)[0]) == ALL
 
 
-def test_a_crash_of_duckdb_is_a_finding_and_the_log_is_replayed_without_its_indexes(path, monkeypatch):
+def test_a_crash_of_duckdb_is_reported_and_the_log_is_replayed_without_its_indexes(path, monkeypatch):
     run = subprocess.run
 
-    def crashing_on_indexes(command, **options):
+    def crash_on_indexes(command, **options):
         log = Path(f"{command[3]}.wal")
         crashes = log.exists() and b"by_symbol" in log.read_bytes()
         return run([sys.executable, "-c", "import os; os.abort()"] if crashes else command, **options)
 
-    monkeypatch.setattr(reader.subprocess, "run", crashing_on_indexes)
+    monkeypatch.setattr(subprocess, "run", crash_on_indexes)
     records, job = read(path)
     assert (len(records), job.losses) == (ALL, [])
     assert "crashed" in job.damage[0]
 
 
-def test_a_log_is_taken_apart_and_put_together_exactly(path):
+def test_parsing_and_rebuilding_a_wal_gives_the_same_bytes(path):
     data = Path(f"{path}.wal").read_bytes()
-    log = wal.read_log(data)
+    log = duckdb_reader.read_log(data)
     assert (len(log.commits), log.torn) == (13, False)
-    assert data.endswith(wal.written(b"", log.commits[1:]))
+    assert data.endswith(duckdb_reader.build_log(b"", log.commits[1:]))
 
 
 def test_any_other_duckdb_file_gives_a_record_for_each_row(tmp_path):
@@ -95,7 +95,7 @@ def test_any_other_duckdb_file_gives_a_record_for_each_row(tmp_path):
     assert (record.vector.tolist(), record.metadata) == ([1, 2], {"day": "2026-01-02"})
 
 
-def test_every_schema_and_every_value_comes_back_under_its_primary_key(tmp_path):
+def test_every_schema_and_every_value_is_imported_under_its_primary_key(tmp_path):
     with duckdb.connect(tmp_path / "store.duckdb") as db:
         db.execute("CREATE TABLE t AS SELECT 'main' AS text; CREATE SCHEMA o")
         db.execute("CREATE TABLE o.t(name TEXT PRIMARY KEY, text TEXT, f DOUBLE, v FLOAT[], w FLOAT[])")
@@ -105,7 +105,7 @@ def test_every_schema_and_every_value_comes_back_under_its_primary_key(tmp_path)
     assert (records[1].id, records[1].metadata) == ("k", {"name": "k", "f": "nan", "w": [2]})
 
 
-def test_a_deletion_behind_a_lost_commit_hits_the_table_of_its_own_schema(tmp_path):
+def test_a_deletion_after_a_lost_commit_applies_to_the_table_of_its_own_schema(tmp_path):
     with duckdb.connect(tmp_path / "live") as db:
         db.execute("CREATE SCHEMA o; CREATE TABLE t AS SELECT 'kept' AS text")
         db.execute("CREATE TABLE o.t AS SELECT 'deleted' AS text; CHECKPOINT")

@@ -1,4 +1,4 @@
-"""Each tool's layout in small. benchmarks/rescue_tools.py has the tools themselves write theirs."""
+"""Small stores in each tool's layout. benchmarks/rescue_tools.py tests stores that the real tools wrote."""
 
 import json
 from array import array
@@ -9,10 +9,18 @@ import pytest
 
 from perdure import Relation
 from tests.support.rescue import overwrite
-from tests.support.rescue_tools import EPOCH, TIME, chroma_store, database, has, memory_rows, rescued
+from tests.support.rescue_tools import (
+    EPOCH,
+    TIME,
+    assert_fields,
+    chroma_store,
+    database,
+    memory_rows,
+    rescue_and_check,
+)
 
 
-def test_theo_gives_memories_with_their_standing_relations_and_vectors(store, tmp_path):
+def test_theo_gives_memories_with_their_confidence_relations_and_vectors(store, tmp_path):
     rule = {"id": "a", "content": "Never force-push", "memory_type": "pattern", "namespace": "project:shop"}
     rule |= {
         "confidence": 0.8999999999999999,
@@ -33,8 +41,8 @@ def test_theo_gives_memories_with_their_standing_relations_and_vectors(store, tm
         db.execute(
             "INSERT INTO sqlite_schema VALUES ('table', 'memories_vec', 'memories_vec', 0, ?)", (table,)
         )
-    records = rescued(store, tmp_path, "theo")
-    has(
+    records = rescue_and_check(store, tmp_path, "theo")
+    assert_fields(
         records["a"],
         kind="memory",
         type="pattern",
@@ -43,22 +51,22 @@ def test_theo_gives_memories_with_their_standing_relations_and_vectors(store, tm
         confidence=0.9,
         created=TIME,
     )
-    has(records["a"], vector=[1, 2], relations=[Relation("supersedes", "b")], importance=0.7)
-    has(records["a"], metadata={"by": "Ana", "weights": {"b": 0.5}})
-    has(records["b"], project=None, golden=False, vector=None)
+    assert_fields(records["a"], vector=[1, 2], relations=[Relation("supersedes", "b")], importance=0.7)
+    assert_fields(records["a"], metadata={"by": "Ana", "weights": {"b": 0.5}})
+    assert_fields(records["b"], project=None, golden=False, vector=None)
 
 
-def test_theo_in_chroma_is_told_from_any_other_collection_of_documents(store, tmp_path):
+def test_theo_in_chroma_is_distinguished_from_any_other_collection_of_documents(store, tmp_path):
     metadata = {
         "doc_type": "golden_rule",
         "doc_hash": "h",
         "namespace": "default",
         "created_at": TIME.isoformat(),
     }
-    records = rescued(
+    records = rescue_and_check(
         store, chroma_store(tmp_path / "a", "documents", {"a": ("Test first", metadata)}), "theo"
     )
-    has(
+    assert_fields(
         records["a"],
         kind="memory",
         golden=False,
@@ -67,8 +75,10 @@ def test_theo_in_chroma_is_told_from_any_other_collection_of_documents(store, tm
         created=TIME,
         vector=[1, 2],
     )
-    records = rescued(store, chroma_store(tmp_path / "b", "documents", {"b": ("Other", {"a": 1})}), "chroma")
-    has(records["b"], kind="note", metadata={"a": 1})
+    records = rescue_and_check(
+        store, chroma_store(tmp_path / "b", "documents", {"b": ("Other", {"a": 1})}), "chroma"
+    )
+    assert_fields(records["b"], kind="note", metadata={"a": 1})
 
 
 @pytest.mark.parametrize(
@@ -77,30 +87,32 @@ def test_theo_in_chroma_is_told_from_any_other_collection_of_documents(store, tm
 def test_memory_service_in_chroma_keeps_its_tags_however_they_were_written(store, tmp_path, tags):
     metadata = {"content_hash": "h", "type": "note", "timestamp": EPOCH, "ticket": 7} | tags
     source = chroma_store(tmp_path / "chroma_db", "memory_collection", {"h": ("Deploy", metadata)})
-    record = rescued(store, source.parent, "mcp-memory-service")["h"]
-    has(record, kind="memory", tags=["ops", "to do"], created=TIME, type="note", metadata={"ticket": 7})
+    record = rescue_and_check(store, source.parent, "mcp-memory-service")["h"]
+    assert_fields(
+        record, kind="memory", tags=["ops", "to do"], created=TIME, type="note", metadata={"ticket": 7}
+    )
     assert [collection.chroma for collection in store.collections()] == [False]
 
 
 def test_plain_keeps_a_known_tools_collection_as_it_is(store, tmp_path):
     metadata = {"content_hash": "h", "tags": "a,b"}
     source = chroma_store(tmp_path / "db", "memory_collection", {"h": ("Deploy", metadata)})
-    has(rescued(store, source, "chroma", plain=True)["h"], kind="note", metadata=metadata)
+    assert_fields(rescue_and_check(store, source, "chroma", plain=True)["h"], kind="note", metadata=metadata)
 
 
-def test_memory_service_leaves_deleted_rows_and_unearned_confidence_behind(store, tmp_path):
+def test_memory_service_skips_deleted_rows_and_default_confidence(store, tmp_path):
     rows = memory_rows(3)
     rows[0]["superseded_by"], rows[2]["deleted_at"] = "h1", EPOCH
-    records = rescued(store, database(tmp_path / "any.db", memories=rows), "mcp-memory-service")
+    records = rescue_and_check(store, database(tmp_path / "any.db", memories=rows), "mcp-memory-service")
     assert list(records) == ["h0", "h1"]
-    has(records["h1"], confidence=None, tags=["a", "b"], relations=[Relation("supersedes", "h0")])
+    assert_fields(records["h1"], confidence=None, tags=["a", "b"], relations=[Relation("supersedes", "h0")])
 
 
 def test_a_tools_damaged_database_is_salvaged_too(store, tmp_path):
     path = database(tmp_path / "sqlite_vec.db", memories=memory_rows(500))
     overwrite(path, 0, bytes(100))
     overwrite(path, 5 * 4096, bytes(4096))
-    assert 450 < len(rescued(store, path, "mcp-memory-service", lost=True)) < 500
+    assert 450 < len(rescue_and_check(store, path, "mcp-memory-service", lost=True)) < 500
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
@@ -108,14 +120,14 @@ def test_memory_service_backups_however_they_were_saved(store, tmp_path, encodin
     row = {"id": "h", "document": "Café", "metadata": {"tags": "a", "timestamp": EPOCH}, "embedding": [1, 2]}
     text = json.dumps({"total_memories": 1, "memories": [row]}, indent=1, ensure_ascii=False)
     (tmp_path / "backup.json").write_text(text, encoding, newline="\r\n")
-    record = rescued(store, tmp_path / "backup.json", "mcp-memory-service")["h"]
-    has(record, text="Café", tags=["a"], created=TIME, vector=[1, 2])
+    record = rescue_and_check(store, tmp_path / "backup.json", "mcp-memory-service")["h"]
+    assert_fields(record, text="Café", tags=["a"], created=TIME, vector=[1, 2])
 
 
-def test_a_cut_export_gives_the_memories_before_the_cut(store, tmp_path):
+def test_a_truncated_export_gives_its_complete_memories(store, tmp_path):
     text = json.dumps({"export_metadata": {"total_memories": 9}, "memories": memory_rows(9)})
     (tmp_path / "export.json").write_text(text[: text.index("Memory 7")])
-    assert len(rescued(store, tmp_path / "export.json", "mcp-memory-service", lost=True)) == 7
+    assert len(rescue_and_check(store, tmp_path / "export.json", "mcp-memory-service", lost=True)) == 7
 
 
 def test_claude_mem_with_its_older_column_names(store, tmp_path):
@@ -127,9 +139,11 @@ def test_claude_mem_with_its_older_column_names(store, tmp_path):
         user_prompts=[{"claude_session_id": "c", "prompt_text": "Fix it"} | when],
         session_summaries=[{"sdk_session_id": "s", "learned": "Cents"} | when],
     )
-    memory, session = rescued(store, tmp_path, "claude-mem").values()
-    has(memory, kind="memory", text="Cart\n\n- Use cents", tags=["money"], created=TIME)
-    has(session, kind="session", project="shop", text="## User\n\nFix it\n\n## Assistant\n\nLearned: Cents\n")
+    memory, session = rescue_and_check(store, tmp_path, "claude-mem").values()
+    assert_fields(memory, kind="memory", text="Cart\n\n- Use cents", tags=["money"], created=TIME)
+    assert_fields(
+        session, kind="session", project="shop", text="## User\n\nFix it\n\n## Assistant\n\nLearned: Cents\n"
+    )
 
 
 def test_mempalace_joins_pieces_and_skips_its_bookkeeping(store, tmp_path):
@@ -141,14 +155,14 @@ def test_mempalace_joins_pieces_and_skips_its_bookkeeping(store, tmp_path):
         entities=[{"id": "ana", "name": "Ana", "type": "person"}],
         triples=[{"id": "t", "subject": "ana", "predicate": "works_on", "object": "a_b", "valid_to": "2026"}],
     )
-    records = rescued(store, tmp_path, "mempalace")
+    records = rescue_and_check(store, tmp_path, "mempalace")
     assert list(records) == ["d", "ana", "t"]
-    has(records["d"], text="1;2;10;", project="shop", tags=["ops"])
-    has(records["t"], text="Ana works on a_b (until 2026)", tags=["ended"])
-    has(records["ana"], kind="person")
+    assert_fields(records["d"], text="1;2;10;", project="shop", tags=["ops"])
+    assert_fields(records["t"], text="Ana works on a_b (until 2026)", tags=["ended"])
+    assert_fields(records["ana"], kind="person")
 
 
-def test_into_counts_what_each_of_its_sources_left_behind(store, tmp_path):
+def test_into_counts_the_skipped_rows_of_all_sources(store, tmp_path):
     for name in ("mempalace_drawers", "mempalace_closets"):
         chroma_store(tmp_path, name, {"r": ("x", {"room": "_registry"})})
     [row] = store.rescue(tmp_path, into="old", embed=False).collections
@@ -163,7 +177,7 @@ def test_mempalace_is_read_from_sqlite_too(store, tmp_path):
         collections=[{"id": 1, "name": "mempalace_drawers"}],
         documents=[row],
     )
-    has(rescued(store, tmp_path, "mempalace")["d"], project="garden", vector=[1, 2])
+    assert_fields(rescue_and_check(store, tmp_path, "mempalace")["d"], project="garden", vector=[1, 2])
 
 
 def test_lifeos_gives_memories_people_and_conversations(store, tmp_path):
@@ -179,11 +193,11 @@ def test_lifeos_gives_memories_people_and_conversations(store, tmp_path):
     ]
     database(data / "conversations.db", conversations=[{"id": "c", "title": "Hi"}], messages=messages)
     database(data / "interactions.db", interactions=[{"id": "i", "person_id": "p", "title": "Lunch"}])
-    records = rescued(store, tmp_path, "lifeos")
+    records = rescue_and_check(store, tmp_path, "lifeos")
     assert list(records) == ["m", "p", "c", "i"]
-    has(records["m"], kind="memory", type="preferences", tags=["tea"])
-    has(records["p"], kind="person", text="Ana\nEmails: ana@example.org")
-    has(records["c"], kind="session", title="Hi", text="## User\n\n\\## Hello\n", created=TIME)
+    assert_fields(records["m"], kind="memory", type="preferences", tags=["tea"])
+    assert_fields(records["p"], kind="person", text="Ana\nEmails: ana@example.org")
+    assert_fields(records["c"], kind="session", title="Hi", text="## User\n\n\\## Hello\n", created=TIME)
 
 
 def test_thehook_gives_sessions_and_lessons_that_await_approval(store, tmp_path):
@@ -191,9 +205,9 @@ def test_thehook_gives_sessions_and_lessons_that_await_approval(store, tmp_path)
     body = "## SUMMARY\nFixed the cart.\n\n## DECISIONS\n- Use cents\n\n## GOTCHAS\nNone this session.\n"
     (folder / "a.md").write_text(f"---\nsession_id: 00123\ntimestamp: {TIME.isoformat()}\n---\n{body}")
     (folder / "b.md").write_text("## SUMMARY\nExtraction timeout.")
-    session, lesson = rescued(store, tmp_path, "thehook").values()
-    has(session, kind="session", created=TIME, metadata={"session_id": "00123"})
-    has(lesson, text="Use cents", type="decision", origin="file", project=str(tmp_path))
+    session, lesson = rescue_and_check(store, tmp_path, "thehook").values()
+    assert_fields(session, kind="session", created=TIME, metadata={"session_id": "00123"})
+    assert_fields(lesson, text="Use cents", type="decision", origin="file", project=str(tmp_path))
 
 
 def test_basic_memory_gives_notes_and_their_observations(store, tmp_path):
@@ -207,30 +221,34 @@ def test_basic_memory_gives_notes_and_their_observations(store, tmp_path):
     ]
     (tmp_path / "coffee.md").write_text("---\ntype: note\npermalink: c\ntags: a, b\n---\n" + "\n".join(lines))
     (tmp_path / "z.md").write_text("---\ntitle: Cake\npermalink: food/cake\n---\nLemon")
-    note, observation, _ = rescued(store, tmp_path, "basic-memory").values()
-    has(note, id="c", tags=["a", "b"], relations=[("goes with", "food/cake"), ("links_to", "Nothing")])
-    has(observation, text="Pour over", type="method", tags=["brew"], relations=[("relates_to", "c")])
+    note, observation, _ = rescue_and_check(store, tmp_path, "basic-memory").values()
+    assert_fields(
+        note, id="c", tags=["a", "b"], relations=[("goes with", "food/cake"), ("links_to", "Nothing")]
+    )
+    assert_fields(
+        observation, text="Pour over", type="method", tags=["brew"], relations=[("relates_to", "c")]
+    )
 
 
-def test_the_reference_server_with_a_torn_line(store, tmp_path):
+def test_the_reference_server_with_an_incomplete_line(store, tmp_path):
     ana = {"type": "entity", "name": "Ana", "entityType": "person", "observations": ["Keeps bees, and hens"]}
     link = {"type": "relation", "from": "Ana", "to": "Shop", "relationType": "runs"}
     (tmp_path / "memory.jsonl").write_text(f'{json.dumps(ana)}\n{{"type": "ent\n{json.dumps(link)}')
-    person, memory = rescued(store, tmp_path, "mcp-memory", lost=True).values()
-    has(person, id="Ana", kind="person", relations=[("runs", "Shop")])
-    has(memory, kind="memory", text="Ana: Keeps bees, and hens")
+    person, memory = rescue_and_check(store, tmp_path, "mcp-memory", lost=True).values()
+    assert_fields(person, id="Ana", kind="person", relations=[("runs", "Shop")])
+    assert_fields(memory, kind="memory", text="Ana: Keeps bees, and hens")
 
 
-def test_a_value_that_cannot_be_stored_costs_only_itself(store, tmp_path):
+def test_an_invalid_value_is_dropped_and_its_record_is_kept(store, tmp_path):
     rows = memory_rows(3)
     rows[0]["embedding"], rows[1]["embedding"], rows[2]["embedding"] = [1, 2], [1, 2, 3], [float("nan"), 1]
     rows[0]["metadata"] = {"bad": float("inf"), "good": 1}
     (tmp_path / "a.json").write_text(json.dumps({"export_metadata": {}, "memories": rows}))
     report = store.rescue(tmp_path / "a.json", embed=False)
     assert (report.records, report.vectors, report.collections[0].lost_vectors) == (3, 1, 2)
-    has(store.get("h0"), metadata={"good": 1}, vector=[1, 2])
+    assert_fields(store.get("h0"), metadata={"good": 1}, vector=[1, 2])
 
 
 def test_an_entity_without_a_name_is_reported(store, tmp_path):
     (tmp_path / "memory.jsonl").write_text('{"type": "entity", "entityType": "x", "observations": ["Tea"]}')
-    assert rescued(store, tmp_path / "memory.jsonl", "mcp-memory", lost=True) == {}
+    assert rescue_and_check(store, tmp_path / "memory.jsonl", "mcp-memory", lost=True) == {}

@@ -1,4 +1,4 @@
-"""The collections that are marked for Chroma's clients, with the semantics that those clients expect.
+"""A Chroma-compatible HTTP API for the collections whose `chroma` flag is set.
 
-The messages of errors start with Chroma's own words, since applications match on them.
+Error messages start with Chroma's own wording, because applications match on it.
 """

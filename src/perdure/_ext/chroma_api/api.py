@@ -1,4 +1,4 @@
-"""What a server asks of the Chroma API. The routes load only when a client first calls one."""
+"""The interface that the server uses. The routes are imported only when a client first calls one."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -16,7 +16,7 @@ class ChromaApi:
 
     def build_app(self, allow_reset: bool, describe_error: Callable[[Exception, str], str]) -> "ASGIApp":
         """`describe_error` logs an unexpected error and returns a message for the client."""
-        from perdure._ext.chroma_api.app import build
+        from perdure._ext.chroma_api.routes import build
 
         return build(self._storage, allow_reset, describe_error)
 

@@ -1,9 +1,9 @@
-"""Tenants and databases. They are marks, and any that a rescued or imported collection names exists too.
+"""Tenants, databases and collections, under the names that Chroma's clients use.
 
-Collections by the names that Chroma's clients know them by.
+Tenants and databases are stored as state. One that a rescued or imported collection refers to also exists.
 
-A name is unique in a Chroma database, but in a whole store. Where it is taken, the store's name for the
-collection ends in the start of its id, as after a rescue, and Chroma's clients do not see that ending.
+Chroma's collection names are unique per database, but perdure's are unique per store. If a name is taken, the
+stored name gets the start of the collection's id as a suffix, as in a rescue. Clients do not see the suffix.
 """
 
 import json
@@ -27,52 +27,56 @@ class Exists(InvalidInput):
     """The name is taken."""
 
 
-class Home(NamedTuple):
+class Database(NamedTuple):
     tenant: str = "default_tenant"
     database: str = "default_database"
 
     @property
     def id(self) -> str:
-        return str(uuid.UUID(int=0) if self == Home() else uuid.uuid5(uuid.NAMESPACE_URL, json.dumps(self)))
+        return str(
+            uuid.UUID(int=0) if self == Database() else uuid.uuid5(uuid.NAMESPACE_URL, json.dumps(self))
+        )
 
-    def holds(self, collection: Collection) -> bool:
+    def contains(self, collection: Collection) -> bool:
         return collection.chroma and (collection.tenant, collection.database) == self
 
 
-def _homes(reader: Reader) -> list[Home]:
-    """In the order in which they were made."""
-    marked = reader.list_state(_DATABASES)
-    made = [Home(*json.loads(name)) for name in sorted(marked, key=marked.__getitem__)]
-    named = [Home(one.tenant, one.database) for one in reader.collections() if one.chroma]
-    return list(dict.fromkeys([Home(), *made, *named]))
+def _list_databases(reader: Reader) -> list[Database]:
+    """Return all databases in creation order."""
+    stored = reader.list_state(_DATABASES)
+    made = [Database(*json.loads(name)) for name in sorted(stored, key=stored.__getitem__)]
+    named = [Database(one.tenant, one.database) for one in reader.collections() if one.chroma]
+    return list(dict.fromkeys([Database(), *made, *named]))
 
 
-def exists(reader: Reader, home: Home) -> bool:
+def exists(reader: Reader, key: Database) -> bool:
     return (
-        home == Home() or reader.get_state(_DATABASES, json.dumps(home)) is not None or home in _homes(reader)
+        key == Database()
+        or reader.get_state(_DATABASES, json.dumps(key)) is not None
+        or key in _list_databases(reader)
     )
 
 
-def of_tenant(storage: Storage, tenant: str) -> list[Home]:
+def list_databases(storage: Storage, tenant: str) -> list[Database]:
     with storage.read() as reader:
-        return [home for home in _homes(reader) if home.tenant == tenant]
+        return [key for key in _list_databases(reader) if key.tenant == tenant]
 
 
-def get_database(storage: Storage, home: Home) -> Home:
+def get_database(storage: Storage, key: Database) -> Database:
     with storage.read() as reader:
-        _require(reader, home)
-    return home
+        _require(reader, key)
+    return key
 
 
-def _require(reader: Reader, home: Home) -> None:
-    if not exists(reader, home):
-        raise NotFound(f"Database [{home.database}] not found. Are you sure it exists?")
+def _require(reader: Reader, key: Database) -> None:
+    if not exists(reader, key):
+        raise NotFound(f"Database [{key.database}] not found. Are you sure it exists?")
 
 
 def _has_tenant(reader: Reader, tenant: str) -> bool:
-    if tenant == Home().tenant or reader.get_state(_TENANTS, tenant) is not None:
+    if tenant == Database().tenant or reader.get_state(_TENANTS, tenant) is not None:
         return True
-    return any(home.tenant == tenant for home in _homes(reader))
+    return any(key.tenant == tenant for key in _list_databases(reader))
 
 
 def _require_tenant(reader: Reader, tenant: str) -> None:
@@ -80,7 +84,7 @@ def _require_tenant(reader: Reader, tenant: str) -> None:
         raise NotFound(f"Tenant [{tenant}] not found")
 
 
-def tenant_alias(storage: Storage, tenant: str) -> str | None:
+def get_tenant_alias(storage: Storage, tenant: str) -> str | None:
     with storage.read() as reader:
         _require_tenant(reader, tenant)
         return (reader.get_state(_TENANTS, tenant) or {}).get("alias")
@@ -99,31 +103,31 @@ def create_tenant(storage: Storage, tenant: str) -> None:
         writer.set_state(_TENANTS, {tenant: {}})
 
 
-def create_database(storage: Storage, home: Home) -> None:
-    for name in home:
+def create_database(storage: Storage, key: Database) -> None:
+    for name in key:
         validate_name(name, "The name of a tenant or database")
     with storage.write() as writer:
-        if exists(writer, home):
-            raise Exists(f"Database [{home.database}] already exists")
-        keep(writer, home)
+        if exists(writer, key):
+            raise Exists(f"Database [{key.database}] already exists")
+        _save_database(writer, key)
 
 
-def keep(writer: Writer, home: Home) -> None:
-    """Mark it, so that it outlives its collections."""
-    if writer.get_state(_TENANTS, home.tenant) is None:
-        writer.set_state(_TENANTS, {home.tenant: {}})
-    if writer.get_state(_DATABASES, json.dumps(home)) is None:
-        writer.set_state(_DATABASES, {json.dumps(home): to_microseconds(now())})
+def _save_database(writer: Writer, key: Database) -> None:
+    """Store the tenant and database, so that they still exist when they have no collections."""
+    if writer.get_state(_TENANTS, key.tenant) is None:
+        writer.set_state(_TENANTS, {key.tenant: {}})
+    if writer.get_state(_DATABASES, json.dumps(key)) is None:
+        writer.set_state(_DATABASES, {json.dumps(key): to_microseconds(now())})
 
 
-def drop_database(storage: Storage, home: Home) -> None:
-    """With its collections. The default database is only emptied."""
+def drop_database(storage: Storage, key: Database) -> None:
+    """Drop a database with its collections. The default database is only emptied."""
     with storage.write() as writer:
-        _require(writer, home)
-        keep(writer, home)
-        for collection in filter(home.holds, writer.collections()):
+        _require(writer, key)
+        _save_database(writer, key)
+        for collection in filter(key.contains, writer.collections()):
             writer.drop_collection(collection.name)
-        writer.set_state(_DATABASES, {json.dumps(home): None})
+        writer.set_state(_DATABASES, {json.dumps(key): None})
 
 
 def reset(storage: Storage) -> None:
@@ -131,53 +135,53 @@ def reset(storage: Storage) -> None:
         for collection in writer.collections():
             if collection.chroma:
                 writer.drop_collection(collection.name)
-        for topic in (_TENANTS, _DATABASES):
-            writer.set_state(topic, dict.fromkeys(writer.list_state(topic)))
+        for namespace in (_TENANTS, _DATABASES):
+            writer.set_state(namespace, dict.fromkeys(writer.list_state(namespace)))
 
 
-_names_by_id: dict[str, str] = {}  # Only hints, which are checked at each use.
+_names_by_id: dict[str, str] = {}  # A cache. Each entry is verified when it is used.
 
 
-def _plain(name: str, id: str) -> str:
+def _strip_suffix(name: str, id: str) -> str:
     return re.sub(rf"-{re.escape(id[:8])}(-\d+)?$", "", name) if id[:8] in name else name
 
 
-def listing(storage: Storage, home: Home) -> dict[str, Collection]:
+def list_collections(storage: Storage, key: Database) -> dict[str, Collection]:
     with storage.read() as reader:
-        return _listing(reader, home)
+        return _list_collections(reader, key)
 
 
-def _listing(reader: Reader, home: Home) -> dict[str, Collection]:
-    """Oldest first. A rescued collection keeps its ending while another of that database has its name."""
-    found = list(filter(home.holds, reader.collections()))
+def _list_collections(reader: Reader, key: Database) -> dict[str, Collection]:
+    """Oldest first. A collection keeps its suffix while another in that database has the plain name."""
+    found = list(filter(key.contains, reader.collections()))
     taken = {one.name for one in found}
     named: dict[str, Collection] = {}
     for one in found:
-        plain = _plain(one.name, one.id)
+        plain = _strip_suffix(one.name, one.id)
         named[one.name if plain in taken or plain in named else plain] = one
     return named
 
 
-def _find(reader: Reader, home: Home, name: str) -> Collection | None:
+def _find(reader: Reader, key: Database, name: str) -> Collection | None:
     found = reader.collection(name)
-    if found and home.holds(found) and _plain(name, found.id) == name:
+    if found and key.contains(found) and _strip_suffix(name, found.id) == name:
         return found
-    return _listing(reader, home).get(name)
+    return _list_collections(reader, key).get(name)
 
 
-def get(storage: Storage, home: Home, name: str) -> Collection:
+def get(storage: Storage, key: Database, name: str) -> Collection:
     with storage.read() as reader:
-        return _by_name(reader, home, name)
+        return _get_by_name(reader, key, name)
 
 
-def _by_name(reader: Reader, home: Home, name: str) -> Collection:
-    if found := _find(reader, home, name):
+def _get_by_name(reader: Reader, key: Database, name: str) -> Collection:
+    if found := _find(reader, key, name):
         return found
     raise NotFound(f"Collection [{name}] does not exist")
 
 
-def by_id(reader: Reader, id: str) -> Collection:
-    """In whichever database, as in Chroma."""
+def get_by_id(reader: Reader, id: str) -> Collection:
+    """Find a collection in any database, as Chroma does."""
     found = reader.collection(_names_by_id.get(id, ""))
     if not (found and found.id == id):
         _names_by_id.pop(id, None)
@@ -189,20 +193,20 @@ def by_id(reader: Reader, id: str) -> Collection:
 
 
 def create(storage: Storage, wanted: Collection, *, or_get: bool) -> Collection:
-    home = Home(wanted.tenant, wanted.database)
+    key = Database(wanted.tenant, wanted.database)
     if or_get:  # Many clients open a collection this way, and should not wait for a writer.
         with storage.read() as reader:
-            if found := _find(reader, home, wanted.name):
+            if found := _find(reader, key, wanted.name):
                 return found
     with storage.write() as writer:
-        if found := _find(writer, home, wanted.name):
+        if found := _find(writer, key, wanted.name):
             if or_get:
                 return found
             raise Exists(f"Collection [{wanted.name}] already exists")
-        if not exists(writer, home):
-            raise InvalidInput(f"Database [{home.database}] does not exist")
+        if not exists(writer, key):
+            raise InvalidInput(f"Database [{key.database}] does not exist")
         id = writes.new_collection_id()
-        return _save(writer, replace(wanted, id=id, name=_free_name(writer, wanted.name, id), chroma=True))
+        return _save(writer, replace(wanted, id=id, name=_choose_name(writer, wanted.name, id), chroma=True))
 
 
 def modify(
@@ -210,27 +214,27 @@ def modify(
     id: str,
     name: str | None,
     metadata: dict[str, Any] | None,
-    configured: Callable[[Collection], dict[str, Any]],
+    configure: Callable[[Collection], dict[str, Any]],
 ) -> None:
-    """None leaves a part as it is. `configured` makes the new configuration from the stored collection."""
+    """None leaves a part unchanged. `configure` makes the new configuration from the stored collection."""
     with storage.write() as writer:
-        old = by_id(writer, id)
+        old = get_by_id(writer, id)
         new = replace(
-            old, configuration=configured(old), metadata=old.metadata if metadata is None else metadata
+            old, configuration=configure(old), metadata=old.metadata if metadata is None else metadata
         )
         if name is not None:
-            other = _find(writer, Home(old.tenant, old.database), name)
+            other = _find(writer, Database(old.tenant, old.database), name)
             if other and other.id != id:
                 raise Exists(f"Collection [{name}] already exists")
             if not other:
-                new = replace(new, name=_free_name(writer, name, id))
+                new = replace(new, name=_choose_name(writer, name, id))
         _save(writer, new)
 
 
-def drop(storage: Storage, home: Home, name: str) -> None:
+def drop(storage: Storage, key: Database, name: str) -> None:
     with storage.write() as writer:
-        writer.drop_collection(_by_name(writer, home, name).name)
-        keep(writer, home)
+        writer.drop_collection(_get_by_name(writer, key, name).name)
+        _save_database(writer, key)
 
 
 def _save(writer: Writer, collection: Collection) -> Collection:
@@ -238,9 +242,9 @@ def _save(writer: Writer, collection: Collection) -> Collection:
     return collection
 
 
-def _free_name(reader: Reader, name: str, id: str) -> str:
+def _choose_name(reader: Reader, name: str, id: str) -> str:
     free, attempt = name, 0
-    while free == DEFAULT_COLLECTION or _plain(free, id) != name or reader.collection(free):
+    while free == DEFAULT_COLLECTION or _strip_suffix(free, id) != name or reader.collection(free):
         attempt += 1
         free = f"{name}-{id[:8]}" + (f"-{attempt}" if attempt > 1 else "")
     return free

@@ -1,7 +1,4 @@
-"""Writing and reading the records of a collection. Each call is one change, or one view of the store.
-
-Querying collections before a client does, so that their indexes are in memory by then.
-"""
+"""Read and write the records of a collection. Each call is one transaction."""
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -16,7 +13,7 @@ from perdure._core import writes
 from perdure._ext.chroma_api import catalogue
 from perdure._storage.protocol import SplitRecord, Storage
 
-BATCH_ITEMS = 5461  # Chroma's own, so that batches which suit it suit perdure.
+BATCH_ITEMS = 5461  # The same limit as Chroma's.
 _RESULT_ITEMS = 1_000_000
 _RESULT_NUMBERS = 44_000_000  # About 512 MB of JSON.
 
@@ -24,7 +21,7 @@ Mode = Literal["add", "update", "upsert"]
 
 
 class Item(NamedTuple):
-    """In a write, None leaves a part as it is, and in the metadata it removes the key."""
+    """A record in Chroma's terms. In a write, None keeps the stored part, or removes a metadata key."""
 
     id: str
     vector: Vector | None
@@ -35,26 +32,26 @@ class Item(NamedTuple):
 
 
 def write(storage: Storage, id: str, items: Sequence[Item], mode: Mode) -> None:
-    """`add` passes over the ids that exist, and `update` over those that do not."""
+    """`add` skips the ids that exist, and `update` skips those that do not."""
     ids = [validate_name(item.id, "An ID") for item in items]
-    # Most items are new, and their entries are made before the turn is taken.
-    drafts = [None if mode == "update" else _entry(Record(item.id), item) for item in items]
+    # Most items are new, so prepare them before taking the write lock.
+    prepared = [None if mode == "update" else _prepare(Record(item.id), item) for item in items]
     with storage.write() as writer:
-        collection = catalogue.by_id(writer, id)
+        collection = catalogue.get_by_id(writer, id)
         _require_dimension(collection, (item.vector for item in items if item.vector is not None))
         stored = writer.get(collection.name, ids)
         entries: dict[str, SplitRecord] = {}
-        for item, draft in zip(items, drafts, strict=True):
+        for item, new_entry in zip(items, prepared, strict=True):
             old = entries[item.id].record if item.id in entries else stored.get(item.id)
             if old and mode != "add":
-                entries[item.id] = _entry(old, item)
-            elif draft and not old:
-                draft.record.collection = collection.name
-                entries[item.id] = draft
+                entries[item.id] = _prepare(old, item)
+            elif new_entry and not old:
+                new_entry.record.collection = collection.name
+                entries[item.id] = new_entry
         writes.save(writer, list(entries.values()), verbatim=True)
 
 
-def _entry(old: Record, item: Item) -> SplitRecord:
+def _prepare(old: Record, item: Item) -> SplitRecord:
     changes = item.metadata or {}
     record = replace(
         old,
@@ -81,72 +78,80 @@ def _require_dimension(collection: Collection, vectors: Iterable[Vector]) -> Non
             )
 
 
-def delete(storage: Storage, id: str, selection: Filter, limit: int | None) -> int:
-    """Without a condition nothing is deleted. Past one batch, keeping versions would take too long."""
+def delete(storage: Storage, id: str, where_filter: Filter, limit: int | None) -> int:
+    """An empty filter deletes nothing. Old versions are kept only up to one batch, since that is slow."""
     with storage.write() as writer:
-        name = catalogue.by_id(writer, id).name
-        if selection == Filter():
+        name = catalogue.get_by_id(writer, id).name
+        if where_filter == Filter():
             return 0
-        addresses = writer.addresses(selection._replace(collection=name))[:limit]
-        return writer.remove(addresses, keep_version=len(addresses) <= BATCH_ITEMS)
+        keys = writer.addresses(where_filter._replace(collection=name))[:limit]
+        return writer.remove(keys, keep_version=len(keys) <= BATCH_ITEMS)
 
 
 def count(storage: Storage, id: str) -> int:
     with storage.read() as reader:
-        return reader.count(Filter(catalogue.by_id(reader, id).name))
+        return reader.count(Filter(catalogue.get_by_id(reader, id).name))
 
 
 def get(
-    storage: Storage, id: str, selection: Filter, limit: int | None, offset: int, *, with_vectors: bool
+    storage: Storage, id: str, where_filter: Filter, limit: int | None, offset: int, *, with_vectors: bool
 ) -> Generator[Item, None, None]:
-    """In the order of insertion. It refuses at once if there would be too many."""
+    """Yield records in insertion order. Raise before the first one if there are too many."""
     with storage.read() as reader:
-        collection = catalogue.by_id(reader, id)
-        selection, most = selection._replace(collection=collection.name), _most(collection, with_vectors)
-        if (limit is None or limit > most) and reader.count(selection) - offset > most:
-            raise InvalidInput(f"A reply like this may hold {most:,} records. Page with limit and offset.")
+        collection = catalogue.get_by_id(reader, id)
+        where_filter, maximum = (
+            where_filter._replace(collection=collection.name),
+            _get_reply_limit(collection, with_vectors),
+        )
+        if (limit is None or limit > maximum) and reader.count(where_filter) - offset > maximum:
+            raise InvalidInput(f"A reply like this may hold {maximum:,} records. Page with limit and offset.")
         # A rescue can lose a record's vector, and Chroma's clients fail on a reply in which one is null.
         zeros = [0.0] * (collection.dimension or 0)
-        for record in reader.records(selection, limit=limit, offset=offset):
+        for record in reader.records(where_filter, limit=limit, offset=offset):
             vector = zeros if record.vector is None else record.vector
-            yield _item(record, vector if with_vectors else None, None)
+            yield _to_item(record, vector if with_vectors else None, None)
 
 
 def query(
     storage: Storage,
     id: str,
     vectors: Sequence[Vector],
-    selection: Filter,
+    where_filter: Filter,
     limit: int,
     *,
     with_vectors: bool,
 ) -> Generator[list[Item], None, None]:
-    """The nearest records to each vector. It refuses at once if there could be too many in all."""
+    """Yield the nearest records to each vector. Raise first if the total could be too large."""
     with storage.read() as reader:
-        collection = catalogue.by_id(reader, id)
-        selection, most = selection._replace(collection=collection.name), _most(collection, with_vectors)
+        collection = catalogue.get_by_id(reader, id)
+        where_filter, maximum = (
+            where_filter._replace(collection=collection.name),
+            _get_reply_limit(collection, with_vectors),
+        )
         if collection.dimension:
             _require_dimension(collection, vectors)
-        if selection.ids:
-            known = {one.id for one in reader.addresses(Filter(collection.name, ids=selection.ids))}
-            if unknown := set(selection.ids) - known:
+        if where_filter.ids:
+            known = {one.id for one in reader.addresses(Filter(collection.name, ids=where_filter.ids))}
+            if unknown := set(where_filter.ids) - known:
                 raise InvalidInput(f"Error finding id {abbreviate(min(unknown))}. Name only ids that exist.")
-        if limit > limits.HITS or limit * len(vectors) > most:
-            limit = min(limit, reader.count(selection))
-            if limit * len(vectors) > most:
-                raise InvalidInput(f"A reply like this may hold {most:,} records. Ask for fewer at a time.")
+        if limit > limits.HITS or limit * len(vectors) > maximum:
+            limit = min(limit, reader.count(where_filter))
+            if limit * len(vectors) > maximum:
+                raise InvalidInput(
+                    f"A reply like this may hold {maximum:,} records. Ask for fewer at a time."
+                )
         for vector in vectors:
-            hits = reader.nearest(vector, selection, limit) if limit and collection.dimension else []
+            hits = reader.nearest(vector, where_filter, limit) if limit and collection.dimension else []
             whole = reader.get(collection.name, [hit.id for hit in hits]) if with_vectors else {}
-            yield [_item(hit, whole[hit.id].vector if whole else None, hit.distance) for hit in hits]
+            yield [_to_item(hit, whole[hit.id].vector if whole else None, hit.distance) for hit in hits]
 
 
-def _most(collection: Collection, with_vectors: bool) -> int:
+def _get_reply_limit(collection: Collection, with_vectors: bool) -> int:
     numbers = collection.dimension if with_vectors else None
     return min(_RESULT_ITEMS, _RESULT_NUMBERS // (numbers or 1))
 
 
-def _item(found: Record | Hit, vector: Vector | None, distance: float | None) -> Item:
+def _to_item(found: Record | Hit, vector: Vector | None, distance: float | None) -> Item:
     # Chroma keeps a URI in the metadata, which is then empty rather than absent.
     metadata = found.metadata if found.metadata or found.source is not None else None
     return Item(found.id, vector, found.text, metadata, found.source, distance)
@@ -163,14 +168,16 @@ def probe(storage: Storage) -> int:
     return len(served)
 
 
-# A query takes in fewer new vectors than this without a delay that anybody would notice.
+# A query can load fewer new vectors than this without a noticeable delay.
 _MANY_RECORDS = 2000
 
 
 class Warmer:
+    """Queries collections before a client does, so that their indexes are already in memory."""
+
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
-        self._sizes: dict[str, int] = {}  # By a collection's id, as it was last warmed.
+        self._sizes: dict[str, int] = {}  # Each collection's size at its last warm-up, by id.
         self._seen: int | None = None
         self._warmed: int | None = None
 
@@ -185,9 +192,9 @@ class Warmer:
             with self._storage.read() as reader:
                 size = reader.count(every := Filter(collection.name))
                 if size - self._sizes.get(collection.id, 0) >= _MANY_RECORDS:
-                    # A process builds its index for the second query, so the first need match nothing.
-                    for selection in (every._replace(ids=("",)), every):
-                        reader.nearest([1.0] * (collection.dimension or 0), selection, 1)
+                    # The index is built on a process's second query, so the first query can match nothing.
+                    for where_filter in (every._replace(ids=("",)), every):
+                        reader.nearest([1.0] * (collection.dimension or 0), where_filter, 1)
                     self._sizes[collection.id] = size
             yield
         self._warmed = self._seen

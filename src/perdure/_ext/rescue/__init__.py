@@ -1,8 +1,9 @@
-"""Other programs' stores become collections and records, however damaged. Nothing here touches our store.
+"""Import the stores of other programs, even damaged ones.
 
-`formats` tells what a source is, and has its reader in `chroma`, `duck` or `tools` work on one of the private
-`copies`. All of them read SQLite through `database`, and tell the `job` what is damaged or lost.
+`formats` detects the format of a source and runs the right reader (`chroma`, `duckdb_reader` or `tools`) on a
+temporary copy from `source_files`. Readers access SQLite through `database`, and report damage and losses to
+the `job`. `run` validates the records, and `merge` writes them to the store.
 
-Whatever a reader does not take counts as left out, unless its module names it as an index, a log or a
-setting: `Database.account` goes through a file's tables and values, and `inventory` through a folder's files.
+Data that no reader imports is reported as lost, unless the reader lists it as an index, a log or a setting.
+`Database.account` checks tables and values, and `source_files.report_unread` checks files.
 """

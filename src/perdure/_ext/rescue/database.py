@@ -1,4 +1,4 @@
-"""Another program's SQLite file. Sound tables are read by SQLite; the others are rebuilt from their pages."""
+"""Read another program's SQLite file. SQLite reads valid tables; damaged ones are rebuilt from raw pages."""
 
 import re
 from bisect import bisect_right
@@ -22,23 +22,23 @@ _HAS_NO_ROWS = re.compile(r"\s*CREATE\s+(UNIQUE|INDEX|TRIGGER|VIEW|VIRTUAL)\b", 
 
 
 class Database:
-    """A copy of the file. A table must be `load`ed before a query names it; `rows` does so itself."""
+    """An open copy of the file. Call `load` before a query uses a table; `rows` does that itself."""
 
     def __init__(
         self,
         path: Path,
         job: Job,
         known: Sequence[str] = (),
-        fits: Callable[[str, Row], bool] = lambda name, row: True,
+        accepts_row: Callable[[str, Row], bool] = lambda name, row: True,
     ) -> None:
         self.path = path
         self.gaps: dict[str, list[Gap]] = {}
-        """For each table that had to be rebuilt, the rowids among which rows are lost or partly lost."""
+        """For each rebuilt table, the rowid ranges in which rows are lost or partly lost."""
         self.unaccounted: dict[str, list[Gap]] = {}
-        """The same, for the tables that have no whole index to say which rows those were."""
+        """The same, only for tables without an intact index that identifies the lost rows."""
         self.zeroed: dict[str, dict[tuple[int, str], Any]] = {}
-        """By table, rowid and column, the texts that were partly zeros. They read as NULL."""
-        self._job, self._known, self._fits = job, known, fits
+        """By table, rowid and column, texts that were partly overwritten with zeros. They read as NULL."""
+        self._job, self._known, self._accepts_row = job, known, accepts_row
         self._loaded: set[str] = set()
         self._dropped: dict[str, set[tuple[int, str]]] = {}
         """By table, the rowid and column of each value that was zeroed or that an index contradicts."""
@@ -50,7 +50,7 @@ class Database:
         self._db.pragma("cell_size_check", True)
         self._attached = False
         self.statements: dict[str, str] = {}
-        # SQLite would drop all that follows a bad frame of the log without a word.
+        # SQLite would silently ignore everything after a bad WAL frame.
         if not file_problems(path):
             with suppress(*_UNREADABLE):
                 self._db.execute("ATTACH ? AS source; PRAGMA source.cache_size = -65536", (str(path),))
@@ -65,11 +65,11 @@ class Database:
         return bool(re.search(rf"\b{column}\b", self.statements.get(table, "")))
 
     def load(self, table: str) -> bool:
-        """Make the table safe to query, if there is one."""
+        """Make the table safe to query. Return False if it does not exist."""
         if table not in self._loaded:
             if self._attached and table not in self.statements:
                 return False
-            if not (self._attached and self._is_sound(table)):
+            if not (self._attached and self._is_valid(table)):
                 if table not in self._salvage.trees:
                     return False
                 try:
@@ -85,27 +85,27 @@ class Database:
         return self._db.execute(sql, values)
 
     def rows(self, table: str, where: str = "", *values: Any) -> Iterator[Row]:
-        """A table's rows by column name, so that a reader can allow for columns that came and went."""
+        """Yield rows as dicts, because a tool's columns differ between its versions."""
         if self.load(table):
-            cursor = self._db.execute(f"SELECT rowid AS rowid, * FROM {_quoted(table)} {where}", values)
+            cursor = self._db.execute(f"SELECT rowid AS rowid, * FROM {_quote(table)} {where}", values)
             names = None
             for row in cursor:
                 names = names or [name for name, _ in cursor.get_description()]
                 yield dict(zip(names, row, strict=True))
 
     def count(self, table: str) -> int:
-        return next(self.query(f"SELECT count(*) FROM {_quoted(table)}"))[0] if self.load(table) else 0
+        return next(self.query(f"SELECT count(*) FROM {_quote(table)}"))[0] if self.load(table) else 0
 
     def account(self, ignored: Iterable[str] = (), repaired: Mapping[str, str] | None = None) -> None:
         """Report the tables that the reader left out, and the rows and values that the others have lost.
 
-        `ignored` has patterns for the tables that hold no records: indexes, logs and settings. `repaired` has
-        the tables whose rows the reader restores from other copies, or else reports itself, each with the
-        names of the columns for which it cannot do that.
+        `ignored` has patterns for tables without records: indexes, logs and settings. `repaired` lists the
+        tables whose losses the reader repairs or reports itself. Its values name the columns that are still
+        reported here.
         """
         ignored, repaired = ("sqlite_*", *ignored), repaired or {}
         if "_salvage" in vars(self) and self._salvage.gaps(CATALOGUE.name):
-            self._job.lose(f"Whole tables may be gone from {self._name}, since its list of tables is damaged")
+            self._job.add_loss(f"Tables may be missing from {self._name}, because its schema is damaged")
         tables = {name for name, sql in self.statements.items() if not _HAS_NO_ROWS.match(str(sql))}
         for table in sorted(map(str, tables | self._loaded)):
             if matches(table, ignored):
@@ -117,7 +117,7 @@ class Database:
 
     def report_unaccounted(self, *tables: str) -> None:
         for table in sorted(self.unaccounted.keys() & tables):
-            self._job.lose(f"An unknown number of rows may be gone from {table} in {self._name}")
+            self._job.add_loss(f"An unknown number of rows may be missing from {table} in {self._name}")
 
     @property
     def _name(self) -> str:
@@ -127,11 +127,11 @@ class Database:
         if only_columns is None:
             self.report_unaccounted(table)
             if count := self._partial[table]:
-                self._job.lose(f"Rows of {table} in {self._name} that lost values", count=count)
+                self._job.add_loss(f"Rows of {table} in {self._name} that lost values", count=count)
         for rowid, column in sorted(self._dropped.get(table, ())):
             if only_columns is None or column in only_columns.split():
                 what = f"Damaged values of {table}.{column} in {self._name} that were dropped"
-                self._job.lose(what, f"row {rowid}")
+                self._job.add_loss(what, f"row {rowid}")
 
     def _report_unread(self, table: str) -> None:
         if not self.load(table) or self.gaps.get(table):
@@ -140,7 +140,7 @@ class Database:
             size = "1 row" if count == 1 else f"{count:,} rows"
         else:
             return
-        self._job.leave_out(
+        self._job.add_omission(
             f"The table {table} in {self._name} was not imported ({size}): perdure has no reader for it."
         )
 
@@ -150,38 +150,40 @@ class Database:
     def __exit__(self, *_: object) -> None:
         if self._job.thorough and self._attached and not self.gaps:
             with suppress(apsw.SQLError):  # A virtual table whose extension is not here.
-                if complaint := self._complaint("1"):
-                    self._job.damage.append(f"SQLite finds damage in {self.path.name}: {complaint}.")
+                if problem := self._check_integrity("1"):
+                    self._job.damage.append(f"SQLite finds damage in {self.path.name}: {problem}.")
         self._db.close()
         if "_salvage" in vars(self):
             self._salvage.close()
 
     @cached_property
     def _salvage(self) -> Salvage:
-        salvage = Salvage(self.path, known=self._known, fits=self._fits)
+        salvage = Salvage(self.path, known=self._known, fits=self._accepts_row)
         self._job.damage += [f"{self.path.name}: {problem}" for problem in salvage.problems]
         if not salvage.certain and not self._job.unverified:
             self._job.warnings.append(
-                f"{self.path.name} has lost part of its list of free pages, so the pages cut off from their "
-                "tables may hold deleted rows and are left out. --unverified takes them."
+                f"The freelist of {self.path.name} is damaged. Pages that belong to no table may hold "
+                "deleted rows, so they were skipped. Use --unverified to import them."
             )
         if salvage.behind:
-            self._job.lose(f"The newest changes to {self.path.name} may be gone with part of its log")
+            self._job.add_loss(
+                f"The newest changes to {self.path.name} may be lost, because its log is damaged"
+            )
         return salvage
 
-    def _complaint(self, scope: str) -> str | None:
+    def _check_integrity(self, scope: str) -> str | None:
         try:
-            verdict = next(self.query(f"PRAGMA source.integrity_check({scope})"))[0]
+            result = next(self.query(f"PRAGMA source.integrity_check({scope})"))[0]
         except (apsw.CorruptError, UnicodeDecodeError) as error:
-            verdict = str(error)
-        return None if verdict == "ok" else str(verdict.splitlines()[-1][:200])
+            result = str(error)
+        return None if result == "ok" else str(result.splitlines()[-1][:200])
 
-    def _is_sound(self, table: str) -> bool:
-        """SQLite checks the tree and its indexes. Reading it shows noise or zeros in the middle of a text."""
+    def _is_valid(self, table: str) -> bool:
+        """SQLite checks the B-tree and indexes. Reading all rows finds garbage or zeros inside a text."""
         try:
-            return self._complaint(_quoted(table)) is None and not any(
+            return self._check_integrity(_quote(table)) is None and not any(
                 "\0" in value and _is_zeroed(value)
-                for row in self.query(f"SELECT * FROM source.{_quoted(table)}")
+                for row in self.query(f"SELECT * FROM source.{_quote(table)}")
                 for value in row
                 if value.__class__ is str
             )
@@ -189,9 +191,9 @@ class Database:
             return False
 
     def _rebuild(self, tree: Tree) -> None:
-        """Copy the surviving rows, then set each index's copy of a value beside the table's."""
-        salvage, table = self._salvage, _quoted(tree.name)
-        columns = [_quoted(column.name) for column in tree.columns]
+        """Copy the surviving rows, then compare their values with the copies in each index."""
+        salvage, table = self._salvage, _quote(tree.name)
+        columns = [_quote(column.name) for column in tree.columns]
         zeroed = self.zeroed[tree.name] = {}
         insert = f"INSERT INTO main.{table}(rowid, {', '.join(columns)}) VALUES (?{', ?' * len(columns)})"
         with self._db:
@@ -208,29 +210,29 @@ class Database:
                     self._merge(tree, index, zeroed)
                     is_partial = "WHERE" in salvage.statements.get(index.name, "").upper()
                     accounted |= not is_partial and not salvage.gaps(index.name)
-            # A name for the rowid is not stored in any index. Rows are looked up by it, or by `id`.
+            # Indexes do not store a column that is an alias of the rowid. Readers query by it, or by `id`.
             for column in tree.columns:
-                name = _quoted(column.name)
+                name = _quote(column.name)
                 if column.is_rowid:
                     self.query(f"UPDATE main.{table} SET {name} = rowid WHERE {name} IS NULL")
                 if column.is_rowid or column.name == "id":
-                    self.query(f"CREATE INDEX main.{_quoted(f'{tree.name} {name}')} ON {table}({name})")
+                    self.query(f"CREATE INDEX main.{_quote(f'{tree.name} {name}')} ON {table}({name})")
         if not accounted:
             self.unaccounted[tree.name] = gaps
         if tree.name in self.statements and (gaps or self._attached):
             self._job.damage.append(f"{self.path.name}: The table {tree.name} or an index on it is damaged.")
 
     def _merge(self, tree: Tree, index: Tree, zeroed: dict[tuple[int, str], Any]) -> None:
-        """Fill in what the table lost. Where the two disagree, neither is believed."""
-        table = _quoted(tree.name)
+        """Restore lost values from an index. If the table and the index disagree, drop the value."""
+        table = _quote(tree.name)
         stored = {column.name for column in tree.columns if not column.is_rowid}
         names = [column.name for column in index.columns if column.name in stored]
-        select = f"SELECT {', '.join(['rowid', *map(_quoted, names)])} FROM main.{table} WHERE rowid = ?"
+        select = f"SELECT {', '.join(['rowid', *map(_quote, names)])} FROM main.{table} WHERE rowid = ?"
         for entry in self._salvage.rows(index.name, doubtful=self._job.unverified):
             rowid = entry["rowid"]
             row = next(self.query(select, rowid), None)
             if row is None:
-                if not isinstance(rowid, int) or not within(self.gaps[tree.name], rowid):
+                if not isinstance(rowid, int) or not is_in_gap(self.gaps[tree.name], rowid):
                     continue
                 self.query(f"INSERT INTO main.{table}(rowid) VALUES (?)", rowid)
                 self._partial[tree.name] += len(names) < len(stored)
@@ -238,21 +240,21 @@ class Database:
                 theirs = entry[name]
                 if ours != theirs and (not _is_zeroed(theirs) or theirs == zeroed.get((rowid, name))):
                     value = theirs if ours is None else None
-                    self.query(f"UPDATE main.{table} SET {_quoted(name)} = ? WHERE rowid = ?", value, rowid)
+                    self.query(f"UPDATE main.{table} SET {_quote(name)} = ? WHERE rowid = ?", value, rowid)
                     if value is None:
                         self._dropped[tree.name].add((rowid, name))
                     else:
                         self._dropped[tree.name].discard((rowid, name))
 
 
-def within(gaps: list[Gap], rowid: int) -> bool:
-    place = bisect_right(gaps, rowid, key=lambda gap: gap.first)
-    return place > 0 and rowid <= gaps[place - 1].last
+def is_in_gap(gaps: list[Gap], rowid: int) -> bool:
+    position = bisect_right(gaps, rowid, key=lambda gap: gap.first)
+    return position > 0 and rowid <= gaps[position - 1].last
 
 
 def _is_zeroed(value: object) -> bool:
     return isinstance(value, str) and "\0" * 8 in value
 
 
-def _quoted(name: str) -> str:
+def _quote(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'

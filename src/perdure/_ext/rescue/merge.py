@@ -1,4 +1,4 @@
-"""Put rescued records beside what a store holds. A source may replace only what it wrote itself."""
+"""Merge rescued records into a store. A source may replace only the records that it wrote itself."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -18,24 +18,24 @@ from perdure._ext.rescue.job import Job, Source
 from perdure._ingest.split.passages import split_record
 from perdure._storage.protocol import Reader, RecordKey, SplitRecord, Storage
 
-_KEPT = "left as they are, being newer or forgotten in the store"
-_SPARED = "left as they are, since the source is damaged"
-_KNOWN = "left as they are, being in the store from elsewhere"
-_RENAMED = "whose id was taken, and is now COLLECTION/ID"
-_GONE = "that stay although the source no longer has them"
+_NEWER_IN_STORE = "not imported, because they are newer or forgotten in the store"
+_SOURCE_DAMAGED = "not updated, because the source is damaged"
+_DUPLICATE = "not imported, because the store has them from another source"
+_RENAMED = "renamed to COLLECTION/ID, because their id was taken"
+_GONE = "kept although the source no longer has them"
 
 
 @dataclass
-class _Share:
-    """One source's part of one collection."""
+class _SourceState:
+    """What one source has written to one collection."""
 
     collection: str
     source: Source
     prefix: str
     written: dict[str, float]
-    """The time of each record as earlier runs left it, by the digest of its id, which a purge must erase."""
-    places: dict[str, str] = field(default_factory=dict)
-    """The id in the store for each id that this run has met."""
+    """The update time of each record that earlier runs wrote. Keys are digests, as a purge must erase ids."""
+    stored_ids: dict[str, str] = field(default_factory=dict)
+    """Maps each source id of this run to its id in the store."""
     saved: set[str] = field(default_factory=set)
     """The ids that this run has written."""
 
@@ -46,12 +46,12 @@ class Merge:
         self._fresh: set[str] = set()
         with storage.read() as reader:
             self._admission = Admission(storage, reader)
-        self._shares: dict[tuple[str, Source], _Share] = {}
+        self._states: dict[tuple[str, Source], _SourceState] = {}
         self._outcomes: Counter[tuple[str, str]] = Counter()
 
     def open(self, collection: Collection) -> str:
         with self._storage.write() as writer:
-            name = self._into or self._free_name(writer, collection)
+            name = self._into or self._choose_name(writer, collection)
             stored = writer.collection(name)
             if stored is None:
                 wanted = replace(collection, name=name, id="" if self._into else collection.id)
@@ -59,7 +59,7 @@ class Merge:
                 # A collection that was dropped comes back under the same id.
                 writer.set_state(state.RESCUED, dict.fromkeys(writer.list_state(state.RESCUED, id)))
                 self._fresh.add(name)
-            elif not _suits(stored, collection):
+            elif not _is_compatible(stored, collection):
                 raise InvalidInput(
                     f"The collection {name!r} has another distance or dimension than {collection.name!r}, "
                     "or is for Chroma's clients alone. Leave out --into, or name another collection."
@@ -74,50 +74,52 @@ class Merge:
             for record in records:
                 if refusal := self._admission.check_sharing(record):
                     raise NotAllowed(f"Your {refusal.reason}.")
-            share = self._share(reader, records[0].collection, source)
+            source_state = self._load_state(reader, records[0].collection, source)
             batch, change = (
-                _Batch(reader, share, records, self._fresh, self._job, self._admission),
+                _Batch(reader, source_state, records, self._fresh, self._job, self._admission),
                 reader.change(),
             )
         saved = []
         if batch.entries:
             with self._storage.write() as writer:
-                if writer.change() != change:  # Someone wrote while the texts were being cut.
+                if writer.change() != change:  # Someone wrote while the texts were being split.
                     batch = _Batch(
-                        writer, share, records, self._fresh, self._job, self._admission.refresh(writer)
+                        writer, source_state, records, self._fresh, self._job, self._admission.refresh(writer)
                     )
                 if saved := writes.save(writer, batch.entries):
-                    receipt = {_digest(record.id): _time(record) for record in saved}
-                    writer.set_state(state.RESCUED, {f"{share.prefix}{writer.change():020}": receipt})
-        share.places |= batch.places
-        share.saved.update(record.id for record in saved)
-        self._outcomes.update((share.collection, outcome) for outcome in batch.outcomes)
+                    receipt = {_digest(record.id): _get_timestamp(record) for record in saved}
+                    writer.set_state(state.RESCUED, {f"{source_state.prefix}{writer.change():020}": receipt})
+        source_state.stored_ids |= batch.stored_ids
+        source_state.saved.update(record.id for record in saved)
+        self._outcomes.update((source_state.collection, outcome) for outcome in batch.outcomes)
         return len(saved)
 
     def warnings(self) -> list[str]:
         outcomes = self._outcomes.copy()
-        for share in self._shares.values():
-            if share.written and (gone := share.written.keys() - map(_digest, share.places.values())):
+        for source_state in self._states.values():
+            if source_state.written and (
+                gone := source_state.written.keys() - map(_digest, source_state.stored_ids.values())
+            ):
                 with self._storage.read() as reader:
-                    stored = reader.addresses(Filter(collection=share.collection))
-                outcomes[share.collection, _GONE] += sum(_digest(id) in gone for _, id in stored)
+                    stored = reader.addresses(Filter(collection=source_state.collection))
+                outcomes[source_state.collection, _GONE] += sum(_digest(id) in gone for _, id in stored)
         return [f"{name}: records {outcome}: {number:,}." for (name, outcome), number in (+outcomes).items()]
 
-    def _share(self, reader: Reader, name: str, source: Source) -> _Share:
-        if (name, source) not in self._shares:
+    def _load_state(self, reader: Reader, name: str, source: Source) -> _SourceState:
+        if (name, source) not in self._states:
             collection = reader.collection(name)
             prefix = f"{collection.id if collection else name} {source.key} "
             receipts = sorted(reader.list_state(state.RESCUED, prefix).items())
             written = {digest: time for _, receipt in receipts for digest, time in receipt.items()}
-            self._shares[name, source] = _Share(name, source, prefix, written)
-        return self._shares[name, source]
+            self._states[name, source] = _SourceState(name, source, prefix, written)
+        return self._states[name, source]
 
-    def _free_name(self, reader: Reader, collection: Collection) -> str:
-        """Its own name, unless a different collection has that. A second run gets the same answer."""
+    def _choose_name(self, reader: Reader, collection: Collection) -> str:
+        """Return the collection's name, with a suffix if the name is taken. Every run gets the same name."""
         name, tag = collection.name, collection.id[:8] or "rescued"
         for attempt in count(1):
             stored = reader.collection(name)
-            is_same = stored and collection.id in ("", stored.id) and _suits(stored, collection)
+            is_same = stored and collection.id in ("", stored.id) and _is_compatible(stored, collection)
             if is_same or (stored is None and name != DEFAULT_COLLECTION):
                 break
             name = f"{collection.name}-{tag}" + (f"-{attempt}" if attempt > 1 else "")
@@ -129,79 +131,86 @@ class Merge:
 
 
 class _Batch:
-    """What to write for some of a source's records, as one view of the store has it."""
+    """Decides what to write for a batch of records, based on one snapshot of the store."""
 
     def __init__(
         self,
         reader: Reader,
-        share: _Share,
+        source_state: _SourceState,
         records: list[Record],
         fresh: set[str],
         job: Job,
         admission: Admission,
     ) -> None:
-        self._reader, self._share, self._job = reader, share, job
-        self._has_past = share.collection not in fresh
+        self._reader, self._state, self._job = reader, source_state, job
+        self._has_history = source_state.collection not in fresh
         self._purged = reader.list_state(state.FORGOTTEN)
         self._admission = admission
         records = [writes.redact_for(reader.machine, record) for record in records]
         ids = [record.id for record in records]
-        self._stored: dict[str, Record | None] = {**dict.fromkeys(ids), **reader.get(share.collection, ids)}
+        self._stored: dict[str, Record | None] = {
+            **dict.fromkeys(ids),
+            **reader.get(source_state.collection, ids),
+        }
         self._claimed: set[str] = set()
-        self.places: dict[str, str] = {}
+        self.stored_ids: dict[str, str] = {}
         self.outcomes: list[str] = []
         for record in records:
-            self.places[record.id] = self._place(record.id, record)
-            self._claimed.add(self.places[record.id])
-        news = (self._new(self._moved(record), record.id) for record in records)
-        self.entries = [SplitRecord(record, split_record(record)) for record in news if record]
+            self.stored_ids[record.id] = self._choose_id(record.id, record)
+            self._claimed.add(self.stored_ids[record.id])
+        chosen = (self._decide(self._remap_ids(record), record.id) for record in records)
+        self.entries = [SplitRecord(record, split_record(record)) for record in chosen if record]
 
-    def _place(self, id: str, record: Record | None = None) -> str:
-        """The id under which the source's record is or will be."""
-        if known := self.places.get(id) or self._share.places.get(id):
+    def _choose_id(self, id: str, record: Record | None = None) -> str:
+        """Return the id that the source's record has, or will have, in the store."""
+        if known := self.stored_ids.get(id) or self._state.stored_ids.get(id):
             return known
-        if self._share.written:
-            for place in _choices(id, self._share.source):
-                if _digest(place) in self._share.written and place not in self._claimed:
-                    return place
-        for place in _choices(id, self._share.source):
-            other = self._get(place) or self._last_version(place)
-            if place not in self._claimed and (other is None or (record and _holds(other, record))):
+        if self._state.written:
+            for stored_id in _list_candidate_ids(id, self._state.source):
+                if _digest(stored_id) in self._state.written and stored_id not in self._claimed:
+                    return stored_id
+        for stored_id in _list_candidate_ids(id, self._state.source):
+            other = self._get(stored_id) or self._get_last_version(stored_id)
+            if stored_id not in self._claimed and (
+                other is None or (record and _is_duplicate(other, record))
+            ):
                 break
-        return place
+        return stored_id
 
-    def _moved(self, record: Record) -> Record:
-        id = self.places[record.id]
-        relations = [link._replace(target=self._place(link.target)) for link in record.relations]
+    def _remap_ids(self, record: Record) -> Record:
+        id = self.stored_ids[record.id]
+        relations = [link._replace(target=self._choose_id(link.target)) for link in record.relations]
         if id == record.id and relations == record.relations:
             return record
         return replace(record, id=id, relations=relations)
 
-    def _new(self, record: Record, given_id: str) -> Record | None:
-        """What to store, if anything: nothing that was revised or forgotten, and nothing poorer."""
-        share, old = self._share, self._get(record.id)
-        written = share.written.get(_digest(record.id)) if share.written else None
+    def _decide(self, record: Record, given_id: str) -> Record | None:
+        """Return the record to store, or None. Never undo a user's edit or deletion, and never lose data."""
+        source_state, old = self._state, self._get(record.id)
+        written = source_state.written.get(_digest(record.id)) if source_state.written else None
         if old is None:
-            # The mark names only the last collection from which an id was purged.
+            # The state has only the last collection from which an id was purged.
             was_in = self._purged.get(record.id)
-            is_purged = was_in is not None and (was_in in ("", share.collection) or written is not None)
+            is_purged = was_in is not None and (
+                was_in in ("", source_state.collection) or written is not None
+            )
             # Another source may use the same id for another record, so only its text counts then.
             is_purged |= bool(self._admission.check_copy(record, by_id=written is not None))
-            if not is_purged and self._last_version(record.id) is None:
+            if not is_purged and self._get_last_version(record.id) is None:
                 self.outcomes += [_RENAMED] if record.id != given_id else []
                 return record
-            outcome = _KEPT
-        elif record.id in share.saved:  # The source has it twice, and the last counts.
+            outcome = _NEWER_IN_STORE
+        elif record.id in source_state.saved:  # The source has it twice, and the last one wins.
             return record
         elif written is None:
-            outcome = _KNOWN
-        elif _time(old) != written:
-            outcome = _KEPT
+            outcome = _DUPLICATE
+        elif _get_timestamp(old) != written:
+            outcome = _NEWER_IN_STORE
         elif self._job.is_damaged:
-            self.outcomes += [] if _holds(old, record) else [_SPARED]
-            return _filled(old, record)
+            self.outcomes += [] if _is_duplicate(old, record) else [_SOURCE_DAMAGED]
+            return _fill_missing(old, record)
         elif record.updated and record.updated.timestamp() < written:
-            outcome = _KEPT
+            outcome = _NEWER_IN_STORE
         elif record.text in (None, "", old.text):
             vector = old.vector if record.vector is None else record.vector
             return validate_record(replace(record, text=old.text, vector=vector))
@@ -212,14 +221,14 @@ class _Batch:
 
     def _get(self, id: str) -> Record | None:
         if id not in self._stored:
-            self._stored[id] = self._reader.get(self._share.collection, [id]).get(id)
+            self._stored[id] = self._reader.get(self._state.collection, [id]).get(id)
         return self._stored[id]
 
-    def _last_version(self, id: str) -> Record | None:
-        return self._reader.last_version(RecordKey(self._share.collection, id)) if self._has_past else None
+    def _get_last_version(self, id: str) -> Record | None:
+        return self._reader.last_version(RecordKey(self._state.collection, id)) if self._has_history else None
 
 
-def _choices(id: str, source: Source) -> Iterator[str]:
+def _list_candidate_ids(id: str, source: Source) -> Iterator[str]:
     yield id
     yield f"{source.name}/{id}"
     yield f"{source.name}-{source.key}/{id}"
@@ -229,12 +238,12 @@ def _digest(id: str) -> str:
     return blake2b(id.encode(errors="surrogatepass"), digest_size=8).hexdigest()
 
 
-def _time(record: Record) -> float:
+def _get_timestamp(record: Record) -> float:
     return record.updated.timestamp() if record.updated else 0
 
 
-def _holds(old: Record, record: Record) -> bool:
-    """Whether the record is the stored one over again, as when its source was moved or exported."""
+def _is_duplicate(old: Record, record: Record) -> bool:
+    """Whether the record duplicates the stored one, as happens when a source was moved or exported."""
     if record.text != old.text:
         return False
     if record.text and record.kind == old.kind == "memory":
@@ -247,8 +256,8 @@ def _holds(old: Record, record: Record) -> bool:
     )
 
 
-def _filled(old: Record, record: Record) -> Record | None:
-    """The stored record with what it lacks. Where the two differ, the damage may be the cause."""
+def _fill_missing(old: Record, record: Record) -> Record | None:
+    """Add missing parts to the stored record. Keep stored values that differ: the source is damaged."""
     if old.text and record.text and old.text != record.text:
         return None
     filled = replace(
@@ -260,7 +269,7 @@ def _filled(old: Record, record: Record) -> Record | None:
     return validate_record(filled)
 
 
-def _suits(stored: Collection, collection: Collection) -> bool:
+def _is_compatible(stored: Collection, collection: Collection) -> bool:
     if stored.chroma and not collection.chroma:
         return False
     has_vectors = collection.dimension is not None

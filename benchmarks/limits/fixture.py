@@ -1,4 +1,4 @@
-"""What a trial is, and the store and the instruments that it gets."""
+"""The registry of trials, and the fixture that gives each trial a store and measures it."""
 
 import hashlib
 import http.client
@@ -27,14 +27,14 @@ class Trial(NamedTuple):
     size: int
     """The most that is allowed."""
     far: int
-    run: Callable[["Lab", int], None]
+    run: Callable[["Fixture", int], None]
 
 
 TRIALS: list[Trial] = []
 
 
 def trial(limit: str, size: int, shapes: str | dict[str, Any] = "", *, far: int = 0) -> Any:
-    """Register a function of a lab and a size. With several shapes it takes one of them too."""
+    """Register a function that takes a fixture and a size. With a dict of shapes, it also takes a shape."""
 
     def register(run: Callable[..., None]) -> Callable[..., None]:
         variants = (
@@ -49,20 +49,20 @@ def trial(limit: str, size: int, shapes: str | dict[str, Any] = "", *, far: int 
 
 
 class Refused(Exception):
-    """perdure turned the input down, in these words."""
+    """perdure rejected the input with this message."""
 
 
-class Cut(Exception):
-    """perdure did a part, as its manual says, and told of the rest in these words."""
+class Truncated(Exception):
+    """perdure processed part of the input, as documented, and reported the rest with this message."""
 
 
-def filled(unit: str, size: int, head: str = "", tail: str = f" {NEEDLE}\n") -> str:
-    """Exactly `size` characters: the head, the unit over and over, and the tail."""
+def fill(unit: str, size: int, head: str = "", tail: str = f" {NEEDLE}\n") -> str:
+    """Return exactly `size` characters: the head, the repeated unit, and the tail."""
     count, rest = divmod(size - len(head) - len(tail), len(unit))
     return f"{head}{unit * count}{' ' * rest}{tail}"
 
 
-class Lab(ExitStack):
+class Fixture(ExitStack):
     def __init__(self, folder: Path) -> None:
         super().__init__()
         self.folder = folder
@@ -73,8 +73,8 @@ class Lab(ExitStack):
         self._before = b""
 
     @contextmanager
-    def measuring(self) -> Iterator[None]:
-        """The server if there is one, else this process. What making the input took does not count."""
+    def measure(self) -> Iterator[None]:
+        """Measure the server if there is one, else this process. Creating the input is not measured."""
         self._before = self._contents()
         Path(f"/proc/{self._measured.pid}/clear_refs").write_text("5")  # Resets the peak.
         cpu = sum(self._measured.cpu_times()[:4])
@@ -92,24 +92,26 @@ class Lab(ExitStack):
         self.store.export(exported := io.BytesIO())
         return hashlib.sha256(exported.getvalue().partition(b"\n")[2]).digest()
 
-    def finds_needle(self) -> None:
+    def assert_finds_needle(self) -> None:
         assert self.store.search(NEEDLE, mode="keyword"), "The end of the input is not found."
 
     def put(self, **fields: Any) -> None:
-        with self.measuring():
+        with self.measure():
             [id] = self.store.put([perdure.Record(**{"text": NEEDLE} | fields)])
         stored = self.store.get(id)
-        assert all(getattr(stored, name) == value for name, value in fields.items()), "It came back changed."
-        self.finds_needle()
+        assert all(getattr(stored, name) == value for name, value in fields.items()), (
+            "The stored record differs."
+        )
+        self.assert_finds_needle()
 
     def index(self, path: Path) -> None:
-        with self.measuring():
+        with self.measure():
             report = self.store.index(path, embed=False)
         if report.skipped:
             raise Refused(report.skipped[0].reason)
         if report.warnings:
-            raise Cut(report.warnings[0].replace(str(path), path.name))
-        self.finds_needle()
+            raise Truncated(report.warnings[0].replace(str(path), path.name))
+        self.assert_finds_needle()
 
     def write(self, name: str, text: str) -> Path:
         (self.folder / name).write_text(text, encoding="utf-8", newline="")
@@ -122,7 +124,7 @@ class Lab(ExitStack):
         return process
 
     def serve(self) -> Callable[..., Any]:
-        """Start a server, and return a function that makes a request of it."""
+        """Start a server, and return a function that sends it a request."""
         about = json.loads(self.start("serve", "--json", "--port", "0").stdout.readline())
         self._measured = psutil.Process(about["pid"])
         headers = {
@@ -131,15 +133,17 @@ class Lab(ExitStack):
         }
 
         def request(method: str, path: str, body: object = None) -> Any:
-            with closing(http.client.HTTPConnection(urlsplit(about["url"]).netloc)) as link:
+            with closing(http.client.HTTPConnection(urlsplit(about["url"]).netloc)) as connection:
                 with suppress(ConnectionError):  # A refusal need not wait for the end of the body.
-                    link.request(method, path, body if isinstance(body, bytes) else json.dumps(body), headers)
-                reply = link.getresponse()
+                    connection.request(
+                        method, path, body if isinstance(body, bytes) else json.dumps(body), headers
+                    )
+                reply = connection.getresponse()
                 answer = json.loads(reply.read())
             assert reply.status < 500, answer
             if reply.status >= 400:
-                said = answer.get("detail") or answer["message"]
-                raise Refused(said if isinstance(said, str) else json.dumps(said))
+                message = answer.get("detail") or answer["message"]
+                raise Refused(message if isinstance(message, str) else json.dumps(message))
             return answer
 
         request("GET", "/health")

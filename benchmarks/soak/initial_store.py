@@ -1,7 +1,7 @@
 """The store that a soak starts from: notes whose passages are pairs of real sentences.
 
-The model would need hours for a million passages. So each gets the cached vector of its first sentence, drawn
-a little towards that of its second. This is the only part of a soak that reaches below the public interface.
+The model would need hours for a million passages. So each gets the cached vector of its first sentence, moved
+a little towards that of its second. This is the only part of the soak test that uses private interfaces.
 """
 
 import functools
@@ -18,7 +18,7 @@ from perdure._storage.protocol import Model
 COLLECTION = "base"
 SECTIONS = 20
 _NOTES_A_WRITE = 500
-_PULL = 0.5
+_SECOND_WEIGHT = 0.5
 
 
 @functools.cache
@@ -38,7 +38,7 @@ def _section(passage: int) -> str:
 
 
 def notes(passages: int) -> Iterator[tuple[range, list[perdure.Record]]]:
-    """A write's worth at a time, with the numbers of their passages."""
+    """Yield the notes in batches, each with the numbers of its passages."""
     for start in range(0, passages, SECTIONS * _NOTES_A_WRITE):
         numbers = range(start, min(start + SECTIONS * _NOTES_A_WRITE, passages))
         parts = [numbers[n : n + SECTIONS] for n in range(0, len(numbers), SECTIONS)]
@@ -53,7 +53,7 @@ def build(folder: Path, passages: int) -> None:
         for numbers, records in notes(passages):
             store.put(records)
             first, second = np.array([_pair(number) for number in numbers]).T
-            vectors = cached[first] + _PULL * cached[second]
+            vectors = cached[first] + _SECOND_WEIGHT * cached[second]
             vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
             with store._storage.write() as writer:
                 oldest_first = reversed(writer.backlog(Filter(), 2 * len(numbers)))

@@ -1,4 +1,4 @@
-"""Where a soak keeps things, and how its processes reach the store."""
+"""The paths of a soak test, and how its processes run perdure commands."""
 
 import json
 import subprocess
@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 PERDURE = (sys.executable, "-m", "perdure")
-PATIENCE_SECONDS = 120
+TIMEOUT_SECONDS = 120
 
 
-class Site:
+class Workspace:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.store = folder / "store"
