@@ -15,13 +15,13 @@ from tests.support.daemon import HANDSHAKE, eventually
 
 NOISY_MODEL = """
 import os
-from perdure._search import meaning
-load = meaning.Meaning._load
+from perdure._embed.onnx import LocalEmbedder
+load = LocalEmbedder.__init__
 def noisy(*arguments, **options):
     print("banner from Python", flush=True)
     os.write(1, b"banner from C\\n")
     return load(*arguments, **options)
-meaning.Meaning._load = noisy
+LocalEmbedder.__init__ = noisy
 """
 
 

@@ -60,7 +60,7 @@ def test_seven_writers_start_together_on_an_empty_folder(daemon, agent, cli, spa
 def test_the_wal_stays_bounded_under_twenty_windows_and_a_changing_folder(daemon, agent, at_startup, notes):
     at_startup(
         "import sys\nif 'perdure._server' in sys.orig_argv:\n"
-        "    from perdure._server.background import maintenance\n    maintenance._MAINTENANCE_SECONDS = 2\n"
+        "    from perdure._server import maintenance\n    maintenance._MAINTENANCE_SECONDS = 2\n"
     )
     windows = [agent() for _ in range(20)]
     for window in windows:

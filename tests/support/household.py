@@ -65,7 +65,7 @@ FILES = {
 }
 
 
-def furnish(store, folder):
+def populate(store, folder):
     folder = Path(folder)
     people = [
         card(

@@ -9,7 +9,7 @@ import pytest
 from perdure._daemon.network import Options
 from perdure._server import auth, http
 from perdure._server.service import Activity, Service
-from tests.support.household import furnish
+from tests.support.household import populate
 from tests.support.server import Server
 
 
@@ -42,5 +42,5 @@ def api(served):
 
 @pytest.fixture
 def household(store, notes):
-    furnish(store, notes)
+    populate(store, notes)
     return notes

@@ -54,7 +54,7 @@ def get_command(arguments: Namespace) -> None:
         "written by": record.written_by,
         "project": record.project,
         "updated": f"{local(record.updated):%Y-%m-%d %H:%M}",
-        "standing": record.kind == "memory" and _describe_trust(record),
+        "trust": record.kind == "memory" and _describe_trust(record),
         "relations": ", ".join(f"{type} {target}" for type, target in record.relations),
         "metadata": record.metadata and json.dumps(record.metadata, ensure_ascii=False),
         "vector": record.vector is not None and output.format_count(len(record.vector), "dimension"),

@@ -20,9 +20,9 @@ from perdure._base.platform import FileLock
 from perdure._daemon import lifecycle, network, paths
 from perdure._daemon.network import Options
 from perdure._server import auth, http
-from perdure._server.background.maintenance import schedule_maintenance
 from perdure._server.background.warming import schedule_warming
 from perdure._server.log import describe_error, log, write_to
+from perdure._server.maintenance import schedule_maintenance
 from perdure._server.service import Activity, Service
 from perdure._server.unix_socket import Listener
 
@@ -111,7 +111,7 @@ class _Process:
         app = http.build_app(self._service, self._token, self._options, self._clients)
         web = asyncio.create_task(http.WebServer(app, self._stop, _REQUEST_SECONDS).serve([self._port]))
         if self._foreground:  # Chroma clients need a fixed port, so they never use a background daemon.
-            schedule_warming(self._service)
+            schedule_warming(self._service.scheduler, self._service.store, self._service.stopping)
         log.info(
             "perdure %s serves %s at %s", perdure.__version__, self._folder, network.format_url(self._port)
         )

@@ -11,9 +11,10 @@ import pytest
 from perdure._agents import spool
 from perdure._base import failures
 from perdure._base.errors import StorageFailed
-from perdure._server.background import maintenance, watching
-from perdure._server.background.maintenance import schedule_maintenance
+from perdure._server import maintenance
+from perdure._server.background import watching
 from perdure._server.background.scheduler import Scheduler, record_failures
+from perdure._server.maintenance import schedule_maintenance
 from perdure._server.service import Service
 from tests.support.agents import Session
 from tests.support.daemon import eventually

@@ -19,7 +19,7 @@ from perdure._server.mcp import server as mcp_server
 from perdure._server.service import Activity
 from tests.support.agents import repository
 from tests.support.daemon import eventually
-from tests.support.household import furnish
+from tests.support.household import populate
 from tests.support.life import calendar, day, event, index
 
 
@@ -242,7 +242,7 @@ def test_of_the_ten_tools_the_relay_repeats_just_those_that_only_read():
 def test_ask_agenda_and_brief_give_ids_that_get_takes(use, store, notes):
     assert "No calendar is indexed" in use("agenda")
     assert use("ask", question="Who is my landlord?").startswith("Nothing was found")
-    furnish(store, notes)
+    populate(store, notes)
     answer = use("ask", question="What did I agree with my landlord?")
     assert re.search(r"(?m)^> .*1,150", answer)
     assert re.search(rf"(?m)^Source \d: \[{notes}/notes/Flat.md\] note \| lines", answer)

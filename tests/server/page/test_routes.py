@@ -123,10 +123,10 @@ def test_memories_to_review_are_the_disputed_the_proven_and_those_from_files(api
     for _ in range(6):
         store.feedback(proven.id, success=True)
     store.put([Record("found", "From a file.", kind="memory", origin="file")])
-    found = api.get("/page/memories?shelf=review").json()
+    found = api.get("/page/memories?group=review").json()
     assert {one["text"] for one in found["memories"]} == {"Tabs.", "Test first.", "From a file."}
     store.forget(spaces.id)
-    assert api.get("/page/memories?shelf=review&limit=1").json()["total"] == 2
+    assert api.get("/page/memories?group=review&limit=1").json()["total"] == 2
 
 
 def test_activity_counts_each_day(api, household):

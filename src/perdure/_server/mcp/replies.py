@@ -3,6 +3,7 @@
 import functools
 import re
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 
 from perdure._base import trust
 from perdure._base.errors import InvalidInput
@@ -138,12 +139,10 @@ def format_agenda(caller: Caller, fetch: Callable[[int], Agenda]) -> str:
     if not agenda.events and not caller.store.count(kind="event"):
         lines.append("No calendar is indexed. index reads .ics files.")
     items = [_format_item(caller, formatting.format_event(event)) for event in agenda.events]
-    shown = _truncate_lines(
-        items, SEARCH_CHARACTERS, "more events at least did not fit. Ask for a shorter span."
-    )
-    # The store's notices count the listed events, so a truncated reply needs the notices for its own count.
-    notices = (agenda if shown == items else fetch(len(shown) - 1)).notices
-    return "\n".join([*lines, *shown, *map(flatten, notices[:_NAMED])])
+    fitting = sum(size <= SEARCH_CHARACTERS for size in accumulate(len(item) + 1 for item in items))
+    # The store's notice says how many events are listed, so ask again with the number that fits.
+    notices = (agenda if fitting == len(items) else fetch(max(fitting, 1))).notices
+    return "\n".join([*lines, *items[: max(fitting, 1)], *map(flatten, notices[:_NAMED])])
 
 
 def format_briefing(caller: Caller, briefing: Briefing) -> str:

@@ -85,7 +85,7 @@ def record(
 def memories(
     store: StoreDep,
     q: str = "",
-    shelf: browse.MemoryGroup | None = None,
+    group: browse.MemoryGroup | None = None,
     collection: str | None = None,
     limit: Limit = 50,
 ) -> dict[str, Any]:
@@ -93,10 +93,10 @@ def memories(
     check_request(q, limit, "keyword")
     selection = store.build_filter(collection, kind="memory")
     if not q.strip():
-        return page_to_json(store.browser.list_memories(selection, limit, shelf=shelf))
+        return page_to_json(store.browser.list_memories(selection, limit, shelf=group))
     q = store.browser.complete_query(q, selection)
     hits = store.search(q, _FOUND_MEMORIES, "keyword", collection, kind="memory", superseded=True)
-    return page_to_json(store.browser.list_found_memories(hits, limit, shelf=shelf))
+    return page_to_json(store.browser.list_found_memories(hits, limit, shelf=group))
 
 
 @router.get("/agenda")

@@ -6,10 +6,10 @@ import { button, chips, command, empty, finder, heading, loader } from "../parts
 import { editMemory, memoryCard } from "./memory.js";
 
 const PAGE = 50;
-const SHELVES = { "": "All", golden: "Golden rules", agent: "From agents", review: "To review" };
+const GROUPS = { "": "All", golden: "Golden rules", agent: "From agents", review: "To review" };
 
-export function memories({ q = "", shelf = "" }, signal) {
-  const state = { q, shelf };
+export function memories({ q = "", group = "" }, signal) {
+  const state = { q, group };
   let limit = PAGE;
   const list = h("");
   const node = h(".view");
@@ -17,7 +17,7 @@ export function memories({ q = "", shelf = "" }, signal) {
   const load = loader(list, async () => {
     if (!signal.aborted) keepInAddress("memories", state);
     const { memories, total } = await get("/page/memories", { ...state, limit }, signal);
-    if (!total) return state.q || state.shelf ? noneLikeThat(state) : noneYet();
+    if (!total) return state.q || state.group ? noneLikeThat(state) : noneYet();
     return [
       h("p.summary", { role: "status" }, counted(total, "memory", "memories")),
       h(
@@ -52,7 +52,7 @@ export function memories({ q = "", shelf = "" }, signal) {
   });
   node.append(
     heading("Memories", "What you and your agents have chosen to keep.", add),
-    h(".filters", chips("Show", SHELVES, shelf, set("shelf")), finder("Find a memory", q, set("q"))),
+    h(".filters", chips("Show", GROUPS, group, set("group")), finder("Find a memory", q, set("q"))),
     list,
   );
   return { node, load };
@@ -63,8 +63,8 @@ function noneYet() {
   return empty("memory", "No memories yet", text, command("perdure setup"));
 }
 
-function noneLikeThat({ q, shelf }) {
-  if (q || shelf !== "review")
+function noneLikeThat({ q, group }) {
+  if (q || group !== "review")
     return empty("search", "No memory like that", "Try other words, or look under All.");
   const text =
     "Memories wait here when they came in a file, contradict another, or have earned a golden rule.";
