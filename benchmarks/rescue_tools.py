@@ -7,10 +7,12 @@ The tools are given vectors and summaries, so none of them loads a model or call
 """
 
 import json
+import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import perdure
 from benchmarks.harness import ROOT, print_table, progress, scratch
@@ -263,7 +265,9 @@ def _check_tool(tool: str, home: Path) -> list[list[str]]:
     rows = []
     for source, (count, expected) in sources.items():
         with scratch() as folder, perdure.open(folder / "store") as store:
-            report = store.rescue(home / source, embed=False)
+            # MemPalace spreads its data over several folders, which a rescue finds through HOME.
+            with mock.patch.dict(os.environ, environment, clear=True):
+                report = store.rescue(home / source, embed=False)
             summaries = [_summarize(record) for record in store.records()]
         absent = [one for one in expected if not any(one.items() <= summary.items() for summary in summaries)]
         if absent or report.problems or len(summaries) != count:
