@@ -219,7 +219,7 @@ def test_the_start_of_a_wal_is_not_applied_to_a_file_that_has_moved_on(location)
         maintenance.checkpoint(connection, store._storage.files, 0, apsw.SQLITE_CHECKPOINT_RESTART)
     crash(store)
     os.truncate(f"{location}/perdure.db-wal", size)
-    with pytest.raises(perdure.Damaged, match="lost its end"):
+    with pytest.raises(perdure.Damaged, match="wal is truncated"):
         perdure.open(location)
     assert perdure.repair(location).ok
     assert answers(location)[0] == truth
