@@ -32,7 +32,7 @@ def open_storage(folder: str) -> Storage:
 def recovery_of(folder: str) -> Recovery:
     if _is_on_a_server(folder):
         return cast(Recovery, import_module(f"{_POSTGRES}.recovery"))
-    from perdure._storage.sqlite.recovery import repair
+    from perdure._storage.sqlite import repair
 
     return repair
 
