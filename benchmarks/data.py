@@ -53,7 +53,7 @@ def make_vectors(corpora: Sequence[Path]) -> None:
     from perdure._embed.model_files import DEFAULT_MODEL
     from perdure._embed.onnx import LocalEmbedder
 
-    texts = _short_texts(corpora, RECORDS + QUERIES)
+    texts = _collect_sentences(corpora, RECORDS + QUERIES)
     embedder = LocalEmbedder(DEFAULT_MODEL)
     parts = []
     for start in range(0, len(texts), 5000):
@@ -67,10 +67,10 @@ def make_vectors(corpora: Sequence[Path]) -> None:
     np.save(QUERY_VECTORS, vectors[RECORDS:])
 
 
-def _short_texts(corpora: Sequence[Path], count: int) -> list[str]:
+def _collect_sentences(corpora: Sequence[Path], count: int) -> list[str]:
     """The shortest sentences and clauses of four words or more. No two have the same words."""
     distinct: dict[str, str] = {}
-    for prose in _prose(corpora):
+    for prose in _read_prose(corpora):
         for piece in re.split(r"[.?!:;,]\s+|\n\s*\n", prose):
             words = re.findall(r"[a-z]+", piece.lower())
             text = " ".join(piece.split())
@@ -86,7 +86,7 @@ def _short_texts(corpora: Sequence[Path], count: int) -> list[str]:
     return texts
 
 
-def _prose(corpora: Sequence[Path]) -> Iterator[str]:
+def _read_prose(corpora: Sequence[Path]) -> Iterator[str]:
     for corpus in corpora:
         with gzip.open(corpus) as lines:
             yield from (json.loads(line)["text"] for line in lines)

@@ -1,6 +1,6 @@
 """How many passages `Store.embed` embeds a second, beside fastembed and sentence-transformers.
 
-All run all-MiniLM-L6-v2 on the same passages, with their default settings, and take turns. The peers get the
+All run all-MiniLM-L6-v2 on the same passages, with default settings, one after another. The peers get the
 passages as a list, while perdure also reads them from its store and commits their vectors.
 """
 

@@ -21,7 +21,7 @@ import numpy as np
 
 import perdure
 from benchmarks import harness, quality_sets
-from benchmarks.quality import scored
+from benchmarks.quality import score_answers
 from benchmarks.quality_sets import Corpus, Question
 from benchmarks.search_peers import HOME
 from perdure._base import words
@@ -36,7 +36,7 @@ BLENDS = (0.01, 0.02, 0.04)
 Answers = list[tuple[Question, list[str]]]
 
 
-def corpora(data: Path, sets: list[str], most: int) -> Iterator[Corpus]:
+def select_corpora(data: Path, sets: list[str], most: int) -> Iterator[Corpus]:
     """Of LoCoMo, only the conversations on which ranking was tuned."""
     for corpus in (*quality_sets.public(data), *quality_sets.labelled()):
         questions = [
@@ -49,7 +49,7 @@ def corpora(data: Path, sets: list[str], most: int) -> Iterator[Corpus]:
             yield corpus._replace(questions=questions[::step], records=records)
 
 
-def searches(
+def run_searches(
     model: str, corpus: Corpus, limit: int, mode: Mode = "hybrid"
 ) -> Iterator[tuple[Question, list[perdure.Hit]]]:
     """A store is built once for each model, and kept."""
@@ -70,7 +70,7 @@ def searches(
             yield question, store.search(question.text, limit, mode=mode, collection=question.collection)
 
 
-def _ids(corpus: Corpus, hits: list[perdure.Hit]) -> list[str]:
+def _get_ids(corpus: Corpus, hits: list[perdure.Hit]) -> list[str]:
     folder = os.path.realpath(corpus.folder) if corpus.folder else None
     return [hit.id.removeprefix(f"{folder}/") for hit in hits]
 
@@ -80,8 +80,8 @@ def compare(models: list[str], chosen: list[Corpus]) -> None:
     for mode in ("hybrid", "semantic"):
         answers: dict[str, Answers] = defaultdict(list)
         for model, corpus in itertools.product(models, chosen):
-            for question, hits in searches(model, corpus, 10, mode):
-                answers[Path(model).name].append((question, _ids(corpus, hits)))
+            for question, hits in run_searches(model, corpus, 10, mode):
+                answers[Path(model).name].append((question, _get_ids(corpus, hits)))
         _print(f"Mode {mode}. The default model, then differences from it, with 95% intervals.", answers)
 
 
@@ -111,7 +111,7 @@ def rerank(model: str, reranker: str, chosen: list[Corpus]) -> None:
     seconds = defaultdict(list)
     for corpus in chosen:
         harness.progress(f"Reranking {corpus.name}")
-        for question, hits in searches(model, corpus, RERANKED):
+        for question, hits in run_searches(model, corpus, RERANKED):
             start = time.process_time()
             logits = np.array([encoder.logit(question.text, hit) for hit in hits])
             seconds[question.set].append(time.process_time() - start)
@@ -119,7 +119,7 @@ def rerank(model: str, reranker: str, chosen: list[Corpus]) -> None:
             orders = {"not reranked": own, "reranker alone": logits}
             for name, scores in (orders | {f"+ {w} × logit": own + w * logits for w in BLENDS}).items():
                 ranked = [hits[place] for place in np.argsort(-scores, kind="stable")]
-                answers[name].append((question, _ids(corpus, ranked)))
+                answers[name].append((question, _get_ids(corpus, ranked)))
     _print(f"The first {RERANKED} hits reranked. Differences, with 95% intervals.", answers)
     rows = [[name, harness.spread(each)] for name, each in seconds.items()]
     harness.print_table("Processor time that reranking adds.", ["set", "a query"], rows)
@@ -127,7 +127,7 @@ def rerank(model: str, reranker: str, chosen: list[Corpus]) -> None:
 
 def _print(caption: str, answers: dict[str, Answers]) -> None:
     """Differences are paired by question, which makes their intervals narrower than those of the scores."""
-    (name, first), *others = ((name, scored(pairs)) for name, pairs in answers.items())
+    (name, first), *others = ((name, score_answers(pairs)) for name, pairs in answers.items())
     rows = [[name, *(f"{statistics.fmean(values):.3f}" for values in first.values())]]
     for name, scores in others:
         gains = [np.subtract(scores[key], first[key]) for key in first]
@@ -144,7 +144,7 @@ def main() -> None:
     parser.add_argument("--sets", nargs="+", default=list(SETS))
     parser.add_argument("--most", type=int, default=1000, help="questions a corpus, evenly spaced")
     arguments = parser.parse_args()
-    chosen = list(corpora(arguments.data, arguments.sets, arguments.most))
+    chosen = list(select_corpora(arguments.data, arguments.sets, arguments.most))
     if arguments.reranker:
         rerank(model_files.DEFAULT_MODEL, arguments.reranker, chosen)
     else:

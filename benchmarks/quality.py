@@ -1,6 +1,6 @@
-"""How much `Store.search` finds, beside Chroma, LanceDB, BM25 and semble, or without each of its rules.
+"""How much `Store.search` finds, beside Chroma, LanceDB and plain BM25, or without each of its rules.
 
-`python -m benchmarks.quality DATA`, where DATA holds the public sets as docs/search.md describes them.
+`python -m benchmarks.quality DATA`, where DATA holds the public sets as the docs describe them.
 """
 
 import argparse
@@ -28,7 +28,7 @@ from perdure._embed.model_files import DEFAULT_MODEL
 from perdure._embed.onnx import LocalEmbedder
 from perdure._search import candidates, ranking
 
-SYSTEMS = ("perdure", "Chroma", "LanceDB hybrid", "BM25", "semble")
+SYSTEMS = ("perdure", "Chroma", "LanceDB hybrid", "BM25")
 LIMIT = 10
 _WORKER = "benchmarks.quality_worker"
 _GAINS = 1 / np.log2(np.arange(2, 12))
@@ -36,7 +36,7 @@ _GAINS = 1 / np.log2(np.arange(2, 12))
 Scores = dict[str, list[float]]
 
 
-def scored(answers: Iterable[tuple[Question, list[str]]]) -> Scores:
+def score_answers(answers: Iterable[tuple[Question, list[str]]]) -> Scores:
     """Several hits from one record count once, at the first."""
     scores: Scores = defaultdict(list)
     for question, ids in answers:
@@ -73,7 +73,9 @@ def build(corpus: Corpus, *, reuse: bool) -> Indexing:
     return Indexing(*json.loads(cost.read_text()))
 
 
-def _parts(corpora: list[Corpus], scratch: Path) -> Iterator[tuple[list[Question], dict[str, Any]]]:
+def _export_collections(
+    corpora: list[Corpus], scratch: Path
+) -> Iterator[tuple[list[Question], dict[str, Any]]]:
     """Each collection as the peers get it: perdure's own passages, with their titles and their vectors."""
     embedder = LocalEmbedder(DEFAULT_MODEL)
     for corpus in corpora:
@@ -81,7 +83,7 @@ def _parts(corpora: list[Corpus], scratch: Path) -> Iterator[tuple[list[Question
         for collection in dict.fromkeys(question.collection for question in corpus.questions):
             with perdure.open(location) as store, store._storage.read() as reader:
                 keys = reader._scope(Filter(collection)).passages.tolist()
-                hits, vectors = ranking.hits_at(reader, keys).values(), reader.vectors(keys)
+                hits, vectors = ranking.load_hits(reader, keys).values(), reader.vectors(keys)
             questions = [question for question in corpus.questions if question.collection == collection]
             texts = [question.text for question in questions]
             stem = scratch / f"{corpus.name}-{collection}"
@@ -99,18 +101,15 @@ def _parts(corpora: list[Corpus], scratch: Path) -> Iterator[tuple[list[Question
                 "size": len(keys),
             }
             files = {"passages": f"{stem}.json", "vectors": f"{stem}.npz"}
-            yield questions, part | files | {"is_code": "code" in corpus.questions[0].set}
+            yield questions, part | files
 
 
 def compare(corpora: list[Corpus], systems: list[str], built: dict[str, Indexing], limit: int) -> None:
     answers: dict[str, list[tuple[Question, list[str]]]] = {}
     costs = []
     with harness.scratch() as scratch:
-        questions, parts = zip(*_parts(corpora, scratch), strict=True)
-        model, semble = search_peers.semble_model() if "semble" in systems else ("", "")
-        (job := scratch / "job").write_text(
-            json.dumps({"parts": parts, "semble_model": model, "limit": limit})
-        )
+        questions, parts = zip(*_export_collections(corpora, scratch), strict=True)
+        (job := scratch / "job").write_text(json.dumps({"parts": parts, "limit": limit}))
         for system in systems:
             harness.progress(f"Asking {system}")
             python = sys.executable if system == "perdure" else search_peers.python()
@@ -120,32 +119,32 @@ def compare(corpora: list[Corpus], systems: list[str], built: dict[str, Indexing
                 print(f"{system} cannot run here: {str(error).strip().splitlines()[-1]}\n")
                 continue
             results = json.loads(run.output)
-            name = semble if system == "semble" else system
-            answers[name] = [
+            answers[system] = [
                 pair for one in results for pair in zip(questions[one["part"]], one["found"], strict=True)
             ]
             costs.append(
-                [name, *_costs(results, run.peak_bytes, built.values() if system == "perdure" else ())]
+                [
+                    system,
+                    *_format_costs(results, run.peak_bytes, built.values() if system == "perdure" else ()),
+                ]
             )
-    for caption, halves in (("All questions", (True, False)), ("The halves kept aside", (True,))):
+    for caption, halves in (("All questions", (True, False)), ("Held-out questions", (True,))):
         rows = {
-            name: scored(one for one in pairs if one[0].kept_aside in halves)
+            name: score_answers(one for one in pairs if one[0].kept_aside in halves)
             for name, pairs in answers.items()
         }
         _print(f"{caption}, with 95% intervals.", rows, intervals=True)
     embedding = sum(one.embedding_seconds for one in built.values())
-    of_code = sum(sum(built[one.name][:2]) for one in corpora if "code" in one.questions[0].set)
     caption = (
         f"Processor time for {sum(part['size'] for part in parts):,} passages. Embedding them took "
         f"{embedding:.0f} s more, for perdure and for the peers that are given its vectors, and only perdure "
-        "and semble embed the query. semble has only the code, and its indexing includes embedding; "
-        f"that took perdure {of_code:.0f} s."
+        "embeds the query."
     )
     header = ["system", "a query", "indexing", "peak memory", "peak memory, embedding"]
     harness.print_table(caption, header, costs)
 
 
-def _costs(results: list[dict[str, Any]], peak_bytes: int, built: Collection[Indexing]) -> list[str]:
+def _format_costs(results: list[dict[str, Any]], peak_bytes: int, built: Collection[Indexing]) -> list[str]:
     """A peer indexes and searches in one process. perdure's stores were `built` before."""
     seconds = sum(one.seconds for one in built) if built else sum(one["indexing"] for one in results)
     return [
@@ -158,7 +157,7 @@ def _costs(results: list[dict[str, Any]], peak_bytes: int, built: Collection[Ind
 
 def ablate(corpora: list[Corpus], limit: int) -> None:
     without = {name: mock.patch.dict(ranking.WEIGHTS, {name: 0}) for name in ranking.WEIGHTS}
-    without["spelling"] = mock.patch.object(candidates, "corrected", lambda _, terms: terms)
+    without["spelling"] = mock.patch.object(candidates, "correct_spelling", lambda _, terms: terms)
     without["repeat"] = mock.patch.object(ranking, "REPEAT_SHARE", 1)
     variants = {"all rules": contextlib.nullcontext()} | {
         f"without {name}": one for name, one in without.items()
@@ -176,7 +175,9 @@ def ablate(corpora: list[Corpus], limit: int) -> None:
                             (question, [hit.id.removeprefix(f"{corpus.folder}/") for hit in hits])
                         )
     _print(
-        "The halves kept aside.", {name: scored(pairs) for name, pairs in answers.items()}, intervals=False
+        "Held-out questions.",
+        {name: score_answers(pairs) for name, pairs in answers.items()},
+        intervals=False,
     )
 
 
@@ -204,7 +205,7 @@ def main() -> None:
     parser.add_argument(
         "--ablate", action="store_true", help="leave out each rule in turn, instead of comparing"
     )
-    parser.add_argument("--limit", type=int, default=LIMIT, help="how many hits perdure is asked for")
+    parser.add_argument("--limit", type=int, default=LIMIT, help="how many hits each system is asked for")
     parser.add_argument("--systems", nargs="*", choices=SYSTEMS, default=list(SYSTEMS))
     arguments = parser.parse_args()
     corpora = [*(quality_sets.public(arguments.data) if arguments.data else ()), *quality_sets.labelled()]

@@ -35,46 +35,48 @@ class Corpus(NamedTuple):
 
 
 def public(data: Path) -> Iterator[Corpus]:
-    """LoCoMo is halved by conversation, so that the half kept aside is new text. The others by question."""
-    asked = _lines(data / "locomo" / "queries.jsonl.gz")
+    """LoCoMo is split by conversation, so that the held-out half is new text. The others by question."""
+    asked = _read_jsonl(data / "locomo" / "queries.jsonl.gz")
     aside = sorted({one["collection"] for one in asked})[::2]
     questions = [
         Question("locomo", one["text"], one["relevant"], one["collection"] in aside, one["collection"])
         for one in asked
     ]
-    yield Corpus("locomo", questions, _lines(data / "locomo" / "corpus.jsonl.gz"))
+    yield Corpus("locomo", questions, _read_jsonl(data / "locomo" / "corpus.jsonl.gz"))
 
-    asked = _lines(data / "cranfield" / "queries.jsonl.gz")
-    questions = _halved("cranfield", [(one["text"], one["relevant"]) for one in asked])
-    yield Corpus("cranfield", questions, _lines(data / "cranfield" / "corpus.jsonl.gz"))
+    asked = _read_jsonl(data / "cranfield" / "queries.jsonl.gz")
+    questions = _split_held_out("cranfield", [(one["text"], one["relevant"]) for one in asked])
+    yield Corpus("cranfield", questions, _read_jsonl(data / "cranfield" / "corpus.jsonl.gz"))
 
-    asked = _lines(data / "code" / "queries.jsonl.gz")
+    asked = _read_jsonl(data / "code" / "queries.jsonl.gz")
     for package in dict.fromkeys(one["package"] for one in asked):
         pairs = [(one["text"], one["relevant"]) for one in asked if one["package"] == package]
-        yield Corpus(package, _halved("code", pairs), folder=tree("pypi", package, "", "*.py"))
+        yield Corpus(package, _split_held_out("code", pairs), folder=tree("pypi", package, "", "*.py"))
 
 
 def labelled() -> Iterator[Corpus]:
     labels = json.loads((_HERE / "quality.json").read_text(encoding="utf-8"))
     for one in labels["trees"]:
-        questions = _halved(one["set"], one["queries"])
+        questions = _split_held_out(one["set"], one["queries"])
         folder = tree(one["registry"], one["package"], one["folder"], one["files"])
-        yield Corpus(one["package"], questions + _with_typos(questions), folder=folder)
+        yield Corpus(one["package"], questions + _add_typos(questions), folder=folder)
     memories = short_memories("memories", json.loads((_HERE / "recall.json").read_text())["related"])
-    yield memories._replace(questions=memories.questions + _with_typos(memories.questions))
+    yield memories._replace(questions=memories.questions + _add_typos(memories.questions))
     yield short_memories("german", labels["german"])
 
 
 def short_memories(name: str, pairs: list[list[str]]) -> Corpus:
     records = [{"id": str(n), "text": text, "kind": "memory"} for n, (text, _) in enumerate(pairs)]
-    return Corpus(name, _halved(name, [(asked, [str(n)]) for n, (_, asked) in enumerate(pairs)]), records)
+    return Corpus(
+        name, _split_held_out(name, [(asked, [str(n)]) for n, (_, asked) in enumerate(pairs)]), records
+    )
 
 
-def _halved(name: str, pairs: list[Any]) -> list[Question]:
+def _split_held_out(name: str, pairs: list[Any]) -> list[Question]:
     return [Question(name, text, relevant, n % 2 == 1) for n, (text, relevant) in enumerate(pairs)]
 
 
-def _with_typos(questions: list[Question]) -> list[Question]:
+def _add_typos(questions: list[Question]) -> list[Question]:
     """The same questions, with a letter of the longest word dropped, doubled, swapped or replaced."""
     mistyped = []
     for question in questions:
@@ -89,7 +91,7 @@ def _with_typos(questions: list[Question]) -> list[Question]:
     return mistyped
 
 
-def _lines(path: Path) -> list[dict[str, Any]]:
+def _read_jsonl(path: Path) -> list[dict[str, Any]]:
     with gzip.open(path) as lines:
         return [json.loads(line) for line in lines]
 

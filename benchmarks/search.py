@@ -1,12 +1,11 @@
-"""How soon `Store.search` answers: warm, beside LanceDB's hybrid search, and from nothing, beside semble.
+"""The latency of `Store.search` in a warm process, beside LanceDB's hybrid search.
 
-`python -m benchmarks.search warm` and `python -m benchmarks.search first`. The two sides take turns.
+Run `python -m benchmarks.search`. The two systems are queried alternately.
 """
 
 import argparse
 import json
 import multiprocessing
-import os
 import pydoc_data.topics
 import random
 import re
@@ -20,7 +19,7 @@ from pathlib import Path
 import numpy as np
 
 import perdure
-from benchmarks import data, harness, quality_sets, search_peers
+from benchmarks import data, harness, search_peers
 from benchmarks.search_peers import HOME
 from perdure._base.filters import Filter
 from perdure._storage.protocol import Model
@@ -29,13 +28,6 @@ WARM_UP = 10
 AFTER_WRITES = 30
 FILTERS = {"none": None, "a project of 90%": "large", "a project of 10%": "small"}
 LANCE = ("exact", "IVF_SQ")
-
-REPOSITORY = "django==5.1.4"
-FIRST_QUESTIONS = {
-    "how are passwords hashed": "django/contrib/auth/hashers.py",
-    "detect model changes to generate migrations": "django/db/migrations/autodetector.py",
-    "splitting a list of objects into pages": "django/core/paginator.py",
-}
 
 
 def prepare(passages: int, sentences: int) -> Path:
@@ -71,7 +63,7 @@ def _make(folder: Path, passages: int, sentences: int) -> None:
     (folder / "ready").touch()
 
 
-def _queries(count: int) -> list[str]:
+def _sample_queries(count: int) -> list[str]:
     """Sentences of Python's reference, each asked once, so that no answer can come from a cache."""
     prose = " ".join(" ".join(pydoc_data.topics.topics.values()).split())
     found = sorted(
@@ -85,14 +77,14 @@ def warm(folder: Path, count: int, lance: tuple[str, ...]) -> None:
     command = [search_peers.python(), "-m", "benchmarks.search_worker", folder, *lance]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": harness.ROOT}
     with subprocess.Popen(command, **pipes) as peer, perdure.open(folder / "store") as store:
-        queries = _queries(len(FILTERS) * (WARM_UP + count))
+        queries = _sample_queries(len(FILTERS) * (WARM_UP + count))
         for number, query in enumerate(queries):
             name, project = list(FILTERS.items())[number % len(FILTERS)]
             own, hits = harness.timed(
                 lambda query=query, project=project: store.search(query, project=project)
             )
             if len(hits) < 10 or hits.pending or hits.notices:
-                raise SystemExit(f"A search was not whole. Delete {folder}. {' '.join(hits.notices)}")
+                raise SystemExit(f"A search was incomplete. Delete {folder}. {' '.join(hits.notices)}")
             opening.append(own)
             embedding, vector = harness.timed(store.embeddings.embedder().embed_query, query)
             embeddings.append(embedding)
@@ -100,11 +92,11 @@ def warm(folder: Path, count: int, lance: tuple[str, ...]) -> None:
             theirs = json.loads(peer.stdout.readline())
             if number >= len(FILTERS) * WARM_UP:
                 seconds[name].append([own, *(embedding + one for one in theirs)])
-        after_writes = _after_writes(store, queries[:AFTER_WRITES])
+        after_writes = _time_after_writes(store, queries[:AFTER_WRITES])
     rows = []
     for name, samples in seconds.items():
         own, *others = zip(*samples, strict=True)
-        rows.append([name, harness.spread(own), *(_beside(theirs, own) for theirs in others)])
+        rows.append([name, harness.spread(own), *(_format_ratio(theirs, own) for theirs in others)])
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     embedding, first, second = map(harness.duration, (statistics.median(embeddings), *opening[:2]))
     caption = (
@@ -116,7 +108,7 @@ def warm(folder: Path, count: int, lance: tuple[str, ...]) -> None:
     harness.print_table(caption, ["filter", "perdure", *(f"LanceDB, {one}" for one in lance)], rows)
 
 
-def _after_writes(store: perdure.Store, queries: list[str]) -> list[float]:
+def _time_after_writes(store: perdure.Store, queries: list[str]) -> list[float]:
     """Each follows the replacing of a record, which the process has to catch up with."""
     seconds = []
     for query in queries:
@@ -127,61 +119,20 @@ def _after_writes(store: perdure.Store, queries: list[str]) -> list[float]:
     return seconds
 
 
-def _beside(theirs: tuple[float, ...], own: tuple[float, ...]) -> str:
+def _format_ratio(theirs: tuple[float, ...], own: tuple[float, ...]) -> str:
     median, p95 = np.percentile(theirs, [50, 95]) / np.percentile(own, [50, 95])
     return f"{harness.spread(theirs)}: {median:.1f}× ({p95:.1f}×)"
 
 
-def first() -> None:
-    tree = quality_sets.tree("pypi", REPOSITORY, "", "*.py")
-    model, semble = search_peers.semble_model()
-    ask_semble = (
-        "import sys, benchmarks.search_peers as p; print(*p.semble(*sys.argv[1:3])(sys.argv[3], 0, 10))"
-    )
-    runs = defaultdict(list)
-    for question, answer in FIRST_QUESTIONS.items():
-        with harness.scratch() as scratch:
-            environment = os.environ | {
-                "PERDURE_STORE": f"{scratch}/store",
-                "SEMBLE_CACHE_LOCATION": str(scratch),
-            }
-            run = harness.run(
-                sys.executable, "-m", "perdure", "search", question, tree, "--json", environment=environment
-            )
-            ids = [hit["id"].removeprefix(f"{tree}/") for hit in json.loads(run.output)["hits"]]
-            runs["perdure"].append((run, ids.index(answer) + 1 if answer in ids else "none"))
-            run = harness.run(
-                search_peers.python(), "-c", ask_semble, tree, model, question, environment=environment
-            )
-            ids = run.output.split()
-            runs[semble].append((run, ids.index(answer) + 1 if answer in ids else "none"))
-    rows = [
-        [
-            name,
-            harness.duration(statistics.median(run.seconds for run, _ in results)),
-            harness.megabytes(max(run.peak_bytes for run, _ in results)),
-            ", ".join(str(place) for _, place in results),
-        ]
-        for name, results in runs.items()
-    ]
-    header = ["system", "whole process, median", "peak memory", "place of the right file"]
-    harness.print_table(
-        f"{len(FIRST_QUESTIONS)} questions about {REPOSITORY}, each with no index.", header, rows
-    )
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=("warm", "first"))
+    parser.add_argument("what", nargs="?", choices=("warm",))
     parser.add_argument("--passages", type=int, default=data.RECORDS)
     parser.add_argument("--sentences", type=int, default=1, help="how many short sentences make a passage")
     parser.add_argument("--queries", type=int, default=100)
     parser.add_argument("--lance", nargs="*", choices=LANCE, default=LANCE, help="LanceDB's vector indexes")
     arguments = parser.parse_args()
-    if arguments.what == "first":
-        first()
-    else:
-        warm(prepare(arguments.passages, arguments.sentences), arguments.queries, tuple(arguments.lance))
+    warm(prepare(arguments.passages, arguments.sentences), arguments.queries, tuple(arguments.lance))
 
 
 if __name__ == "__main__":

@@ -10,12 +10,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from benchmarks.harness import ROOT, progress
 
 HOME = ROOT / ".cache" / "search"
-SEMBLE_MODEL = "minishlab/potion-code-16M-v2"
 
 Search = Callable[[str, Any, int], list[str]]
 """From a query, its vector and a limit to the ids of the records found."""
@@ -86,53 +83,3 @@ def bm25(folder: Path, ids: list[str], texts: list[str], vectors: Any) -> Search
         return [names[number] for number in found[scores > 0]]
 
     return search
-
-
-def semble(tree: str, model: str) -> Search:
-    from semble import SembleIndex
-
-    index = SembleIndex.from_path(tree, model_path=model)
-    return lambda query, _, limit: [found.chunk.file_path for found in index.search(query, top_k=limit)]
-
-
-def semble_model() -> tuple[str, str]:
-    """semble's model and what to call it. Where the hub refuses its own, MiniLM is made into a static one."""
-    from huggingface_hub import snapshot_download
-
-    from perdure._embed import model_files
-    from perdure._embed.onnx import LocalEmbedder
-
-    try:
-        return snapshot_download(SEMBLE_MODEL, cache_dir=HOME / "hub"), "semble"
-    except Exception as error:  # noqa: BLE001  The hub's errors share no narrower base.
-        progress(f"semble's own model, {SEMBLE_MODEL}, cannot be fetched: {str(error).splitlines()[0]}")
-    folder = HOME / "static-minilm"
-    if not (folder / "config.json").exists():
-        embedder = LocalEmbedder(model_files.DEFAULT_MODEL)
-        starts = range(0, 30522, 80)
-        parts = [embedder._run([[101, n, 102] for n in range(at, min(at + 80, 30522))]) for at in starts]
-        folder.mkdir(parents=True, exist_ok=True)
-        np.save(folder / "tokens.npy", np.vstack(parts))
-        tokenizer = model_files.locate(model_files.DEFAULT_MODEL).folder / model_files.TOKENIZER
-        subprocess.run([python(), "-m", __name__, folder, tokenizer], cwd=ROOT, check=True)
-    return str(folder), "semble, with a stand-in model"
-
-
-def _save_static_model(folder: str, tokenizer: str) -> None:
-    """Model2Vec's recipe: 256 principal directions of each token's vector, weighted by Zipf's law."""
-    from model2vec import StaticModel
-    from tokenizers import Tokenizer
-
-    vectors = np.load(f"{folder}/tokens.npy")
-    vectors -= vectors.mean(axis=0)
-    vectors = vectors @ np.linalg.eigh(vectors.T @ vectors)[1][:, -256:]
-    ranks = np.maximum(np.arange(len(vectors)) - 997, 2)  # The vocabulary opens with unused places.
-    vectors *= (1e-4 / (1e-4 + 1 / ranks / np.log(len(ranks))))[:, None].astype(np.float32)
-    splitter = Tokenizer.from_file(tokenizer)
-    splitter.no_padding()
-    splitter.no_truncation()
-    StaticModel(vectors, splitter, normalize=True).save_pretrained(folder)
-
-
-if __name__ == "__main__":
-    _save_static_model(*sys.argv[1:])

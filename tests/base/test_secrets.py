@@ -61,11 +61,18 @@ ROWS = textwrap.wrap(base64.b64encode(random.Random(1).randbytes(400)).decode(),
         '{{"name": "DB_PASSWORD", "value": "{}"}}',
         "db:\n  password: |\n    {0}\n\n    {0}\n  port: 5432",
         "- api_key: >-\r\n    {}\r\n  port: 5432",
+        "**Password:** {}",
+        "- **API key**: `{}` (staging)",
+        "| password | {} |",
+        "| db | **API key** | `{}` | old |",
+        'const key = process.env.API_KEY || "{}";',
+        "process.env['DB_PASSWORD'] ?? '{}'",
+        'os.environ.get("API_KEY") or "{}"',
         "İİİ password:\t{}",
     ],
 )
 @pytest.mark.parametrize("depth", range(4))
-def test_the_value_goes_and_the_rest_stays(template, depth):
+def test_only_the_value_is_masked(template, depth):
     text, expected = (f"first\n{template.format(value)}\nlast" for value in (PASSWORD, "[masked]"))
     for _ in range(depth):
         text, expected = json.dumps({"text": text}), json.dumps({"text": expected})
@@ -106,6 +113,12 @@ def test_an_environment_variable_is_masked_whatever_its_value(value):
     assert mask(f"DB_PASSWORD={value} make") == "DB_PASSWORD=[masked] make"
 
 
+@pytest.mark.parametrize("template", ["password: {}", "**Password:** {}", "| password | {} |"])
+@pytest.mark.parametrize("value", ["swordfish", "Summer.Time"])
+def test_a_password_of_plain_words_is_masked_when_it_stands_alone(template, value):
+    assert mask(template.format(value)) == template.format("[masked]")
+
+
 def test_spaces_and_at_signs_do_not_end_a_password():
     assert mask("password = 'this cool password'") == "password = '[masked]'"
     assert mask('password = "correct horse \\" staple" # old') == 'password = "[masked]" # old'
@@ -139,7 +152,7 @@ def test_any_part_of_a_private_key_is_masked_line_by_line(newline, part):
     assert mask(newline.join([begin, *ROWS, end][part])) == newline.join(expected[part])
 
 
-def test_a_passage_may_cut_a_private_key_inside_a_line():
+def test_a_passage_may_split_a_private_key_inside_a_line():
     assert mask("\n".join([ROWS[0][40:], ROWS[1], ROWS[2][:30]])) == "[masked]\n[masked]\n[masked]"
     assert mask(f"{ROWS[1]}\n{ROWS[2]}\nand then it stopped") == "[masked]\n[masked]\nand then it stopped"
 
@@ -149,7 +162,7 @@ def test_a_certificate_is_not_a_secret():
     assert mask(text) == text
 
 
-def test_any_text_keeps_its_lines_and_is_masked_in_one_go():
+def test_any_text_keeps_its_lines_and_is_masked_in_one_call():
     words = "password token api_key auth Bearer --secret :// @ = : | , ) \\ \\n \" ' ` < > </ is mysql -p x"
     pieces = [*words.split(), *" \n\r\f\u2028", "  ", PASSWORD, TOKEN, ROWS[0], "-----BEGIN PRIVATE KEY-----"]
     chance = random.Random(1)
@@ -200,6 +213,20 @@ def test_any_text_keeps_its_lines_and_is_masked_in_one_go():
         'START = "-----BEGIN PRIVATE KEY-----"\nload_a_key(SomeVeryLongClassNameForKeys)',
         hashlib.sha256(b"").hexdigest(),
         pytest.param("\n".join(ROWS[:-1] * 20), id="Base64 that is longer than any key"),
+        "**Password:** ask the administrator",
+        "**API key**: required",
+        "**Token**: `GITHUB_TOKEN`",
+        "| password | host |\n|---|---|",
+        "| password | string |\n| password | varchar(255) |\n| token | The session's token |",
+        "flags = TOKEN | FLAG_10 | OTHER",
+        'process.env.API_KEY || ""',
+        "process.env.API_KEY || config.apiKey",
+        'label = token || "anonymous"',
+        "password: Types.String",
+        "password: user.name",
+        "password: Config.Password",
+        "password: Faker.Word,",
+        "password = Defaults.Admin",
         "user_pass = '%s:%s' % (user, password)",
         "const UNEXPECTED_TOKEN = /^Unexpected token/i",
     ],

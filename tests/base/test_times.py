@@ -51,3 +51,18 @@ def test_relative_dates_count_back_from_now():
 def test_an_ambiguous_or_impossible_date_is_refused(when):
     with pytest.raises(InvalidInput, match="Write it like"):
         parse_time(when)
+
+
+def test_a_phrase_that_a_query_understands_gives_the_start_of_its_period():
+    today = date.today()
+    assert parse_time("last week") == parse_time(today - timedelta(7 + today.weekday()))
+    assert parse_time("this month") == parse_time(today.replace(day=1))
+    assert parse_time("Q4 2025") == parse_time("2025-10-01")
+    with pytest.raises(InvalidInput):
+        parse_time("rent last week")
+
+
+def test_the_since_option_takes_a_phrase(cli):
+    cli("remember", "bee honey")
+    assert cli.json("search", "honey", "--since", "last week")["hits"]
+    assert not cli.json("search", "honey", "--since", "next week")["hits"]

@@ -108,7 +108,7 @@ def test_a_server_supplies_the_vectors(server, store):
         (200, '{"data": [{"embedding": [1, NaN]}]}'),
     ],
 )
-def test_a_failing_server_costs_only_meaning(server, store, fault):
+def test_a_failing_server_falls_back_to_keywords(server, store, fault):
     store.put([Record("pet", "our puppy")])
     store.embed()
     server.fault = fault
@@ -116,7 +116,7 @@ def test_a_failing_server_costs_only_meaning(server, store, fault):
         assert [hit.id for hit in store.search("puppy")] == ["pet"]
 
 
-def test_a_servers_complaint_is_passed_on_without_the_key(server, store):
+def test_a_servers_error_message_is_passed_on_without_the_key(server, store):
     store.put([Record("pet", "our puppy")])
     server.fault = 400, json.dumps({"error": {"message": "sesame is too long a key"}})
     with pytest.raises(perdure.ModelUnavailable, match=r"HTTP 400 \(… is too long a key\)"):

@@ -74,7 +74,7 @@ def test_the_end_of_a_long_text_counts(minilm):
     assert bees @ query > ships @ query + 0.1
 
 
-def test_batch_mates_barely_move_a_vector(minilm):
+def test_other_texts_in_the_batch_barely_change_a_vector(minilm):
     texts = [f"Note {n}: " + "the spare key is under the fern " * (n % 7) for n in range(30)]
     alone = np.vstack([minilm.embed([text]) for text in texts])
     assert (minilm.embed(texts) * alone).sum(axis=1).min() > 0.97
@@ -137,7 +137,7 @@ def test_a_long_text_is_the_average_of_windows_that_each_carry_the_prompt(tiny):
         ({"output": "logits"}, "not an embedding model"),
     ],
 )
-def test_an_unusable_model_is_refused_on_loading_with_no_chatter(tiny, capfd, options, cause):
+def test_an_unusable_model_is_refused_on_loading_without_printing(tiny, capfd, options, cause):
     with pytest.raises(ModelUnavailable, match=cause):
         tiny(**options)
     assert capfd.readouterr() == ("", "")

@@ -81,7 +81,7 @@ def test_the_default_cache_ignores_xdg(home, monkeypatch):
     assert cache_folder() == home / ".cache" / "perdure" / "models"
 
 
-def test_a_download_cut_halfway_is_never_loaded_and_needs_no_cleaning(hub):
+def test_an_interrupted_download_is_never_loaded_and_needs_no_cleaning(hub):
     hub.fault = "cut"
     assert fetch().startswith("Cannot download the model acme/tiny")
     assert not is_local(NAME)
@@ -115,7 +115,7 @@ def test_a_process_killed_while_downloading_blocks_nobody(hub):
         (503, "HTTP 503"),
     ],
 )
-def test_a_faulty_hub_gets_one_sentence_and_no_retries(hub, fault, cause):
+def test_a_faulty_hub_gives_a_one_line_error_and_no_retries(hub, fault, cause):
     hub.fault = fault
     [line] = fetch(HF_HUB_DOWNLOAD_TIMEOUT="1").splitlines()
     assert cause in line
@@ -147,7 +147,7 @@ def test_offline_mode_sends_nothing(hub):
     assert hub.requests == []
 
 
-def test_without_leave_to_download_nothing_is_fetched_or_written(hub, cache):
+def test_with_download_off_nothing_is_fetched_or_written(hub, cache):
     with pytest.raises(ModelUnavailable, match="not downloaded yet"):
         locate(NAME, download=False)
     assert hub.requests == []
@@ -198,7 +198,7 @@ def test_nobody_waits_long_behind_a_stalled_download(hub):
     assert output.startswith("Another process is downloading")
 
 
-def test_a_cache_that_cannot_be_written_gets_a_sentence(hub, cache):
+def test_a_cache_that_cannot_be_written_gives_a_one_line_error(hub, cache):
     cache.write_text("A file in the way stops even root.")
     [line] = fetch().splitlines()
     assert str(cache) in line

@@ -19,12 +19,12 @@ from tests.support.llm import says, scripted
 
 
 class Embeddings(BaseHTTPRequestHandler):
-    """`server.judge` gets the texts and the key, and returns an HTTP status."""
+    """`server.get_status` gets the texts and the key, and returns an HTTP status."""
 
     def do_POST(self):
         texts = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["input"]
         self.server.batches.append(texts)
-        status = self.server.judge(texts, self.headers["Authorization"])
+        status = self.server.get_status(texts, self.headers["Authorization"])
         rows = [{"embedding": [None if "void" in text else 3 * ("dog" in text), 1]} for text in texts]
         self.send_response(status)
         self.send_header("Retry-After", "0")
@@ -38,7 +38,7 @@ class Embeddings(BaseHTTPRequestHandler):
 @pytest.fixture
 def server(location, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Embeddings) as running:
-        running.batches, running.judge = [], lambda texts, key: 200
+        running.batches, running.get_status = [], lambda texts, key: 200
         threading.Thread(target=running.serve_forever, args=(0.01,)).start()
         monkeypatch.setenv("PERDURE_MODEL", f"nomic@http://127.0.0.1:{running.server_port}")
         yield running
@@ -56,7 +56,7 @@ def refuse_poison(texts, _):
 @pytest.mark.parametrize("text", ["poison", "void"])
 @pytest.mark.parametrize("location", ["sqlite", "postgres"], indirect=True)
 def test_a_refused_passage_is_reported_and_blocks_no_other(server, store, location, text):
-    server.judge = refuse_poison
+    server.get_status = refuse_poison
     fill(store)
     store.put([Record("bad", text), Record("pet", "dog")])
     assert store.embed() == 201
@@ -73,11 +73,11 @@ def test_a_refused_passage_is_reported_and_blocks_no_other(server, store, locati
 
 
 def test_index_reports_refused_passages_and_tries_them_again(server, store, notes):
-    server.judge = refuse_poison
+    server.get_status = refuse_poison
     index(store, notes, {f"{number}.md": f"poison {number}" for number in range(130)})
     with pytest.warns(perdure.Notice, match="refused 130 passages"):
         assert store.index().pending == 130
-    server.judge = lambda texts, key: 200
+    server.get_status = lambda texts, key: 200
     assert store.index().pending == 0 and store.status().problems == []
 
 
@@ -85,7 +85,7 @@ def test_a_server_that_fails_for_every_text_blames_no_passage(server, store):
     fill(store, 1)
     store.embed()
     fill(store)
-    server.judge, server.batches = lambda texts, key: 500, []
+    server.get_status, server.batches = lambda texts, key: 500, []
     with pytest.raises(perdure.ModelUnavailable, match="HTTP 500"):
         store.embed()
     assert store.status().problems == [] and len(server.batches) < 10
@@ -93,26 +93,26 @@ def test_a_server_that_fails_for_every_text_blames_no_passage(server, store):
 
 @pytest.mark.parametrize("status", [400, 413, 422])
 def test_batches_shrink_to_the_limit_of_the_server(server, store, status):
-    server.judge = lambda texts, key: status if len(texts) > 10 else 200
+    server.get_status = lambda texts, key: status if len(texts) > 10 else 200
     fill(store)
     assert store.embed() == 200 and store.status().problems == [] and len(server.batches) < 40
 
 
 def test_a_rate_limit_is_waited_out(server, store):
-    server.judge = lambda texts, key: 429 if len(server.batches) % 2 else 200
+    server.get_status = lambda texts, key: 429 if len(server.batches) % 2 else 200
     fill(store)
     assert store.embed() == 200
 
 
 def test_a_rate_limit_that_never_ends_is_reported(server, store):
-    server.judge = lambda texts, key: 429
+    server.get_status = lambda texts, key: 429
     fill(store)
     with pytest.raises(perdure.ModelUnavailable, match=r"HTTP 429.*later"):
         store.embed()
 
 
 def test_a_daemon_takes_the_key_from_its_file_and_goes_past_a_refusal(server, store, location, daemon):  # noqa: F811
-    server.judge = lambda texts, key: refuse_poison(texts, key) if key == "Bearer sesame" else 401
+    server.get_status = lambda texts, key: refuse_poison(texts, key) if key == "Bearer sesame" else 401
     fill(store)
     store.put([Record("bad", "poison")])
     daemon.start()
@@ -154,7 +154,7 @@ def test_a_socks_proxy_is_used_or_named_as_the_cause(location, monkeypatch, sche
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Socks) as proxy:
-        proxy.batches, proxy.judge, proxy.greeting = [], lambda texts, key: 200, greeting
+        proxy.batches, proxy.get_status, proxy.greeting = [], lambda texts, key: 200, greeting
         threading.Thread(target=proxy.serve_forever, args=(0.01,), daemon=True).start()
         monkeypatch.setenv("ALL_PROXY", f"{scheme}://127.0.0.1:{proxy.server_address[1]}")
         monkeypatch.setenv("PERDURE_MODEL", "nomic@http://models.invalid/v1")
@@ -185,7 +185,9 @@ def leaks(sent):
     return [one for one in ("swordfish", TOKEN[:8], *(line[:12] for line in KEY_LINES)) if one in str(sent)]
 
 
-def test_no_secret_reaches_a_server_even_if_it_is_cut_or_its_lines_are_joined(server, store, notes, location):
+def test_no_secret_reaches_a_server_even_if_it_is_split_or_its_lines_are_joined(
+    server, store, notes, location
+):
     index(store, notes, FILES)
     store.embed()
     assert "swordfish" in store.ask("the dog password of the kennel host", conversation="c").answer
@@ -207,6 +209,6 @@ def test_no_secret_reaches_a_server_even_if_it_is_cut_or_its_lines_are_joined(se
 def test_ask_quotes_by_words_when_the_server_refuses_a_sentence(server, store):
     store.put([Record("pet", "The dog barks. It is poison.")])
     store.embed()
-    server.judge = refuse_poison
+    server.get_status = refuse_poison
     answer = store.ask("Which dog barks?")
     assert "The dog barks." in answer.answer and "by their words" in answer.notices[0]

@@ -2,7 +2,7 @@ from datetime import datetime
 
 import pytest
 
-from perdure._base.dates import dates_in
+from perdure._base.times import find_dates
 
 WEDNESDAY = datetime(2026, 5, 13, 15).astimezone()
 
@@ -40,7 +40,7 @@ WEDNESDAY = datetime(2026, 5, 13, 15).astimezone()
     ],
 )
 def test_a_date_becomes_a_span_and_leaves_the_question(question, since, until, rest):
-    found = dates_in(question, WEDNESDAY)
+    found = find_dates(question, WEDNESDAY)
     assert [one and f"{one:%Y-%m-%d}" for one in found[:2]] == [since, until]
     assert found.rest == rest
 
@@ -58,8 +58,8 @@ def test_a_date_becomes_a_span_and_leaves_the_question(question, since, until, r
     ],
 )
 def test_other_words_are_not_dates(question):
-    assert dates_in(question, WEDNESDAY) is None
+    assert find_dates(question, WEDNESDAY) is None
 
 
 def test_a_range_may_start_on_a_day_that_its_last_year_lacks():
-    assert dates_in("rent from 29 February to 2023", datetime(2028, 5, 1).astimezone()).rest == "rent"
+    assert find_dates("rent from 29 February to 2023", datetime(2028, 5, 1).astimezone()).rest == "rent"

@@ -15,7 +15,7 @@ def folder(tmp_path, monkeypatch):
         "The bees swarmed. We caught the bees and fed the bees.".ljust(120, ".")
     )
     monkeypatch.setattr(retrieval, "_READ_SECONDS", 600)
-    monkeypatch.setattr(discover, "_MOST_BYTES", 11_500)
+    monkeypatch.setattr(discover, "_MAX_BYTES", 11_500)
     monkeypatch.setattr(discover, "_SHORTLIST_BYTES", 1020)
     return folder
 

@@ -67,7 +67,7 @@ def test_a_file_of_code_is_found_by_its_folder_and_by_a_short_form_of_its_name(s
 
 
 def test_a_test_comes_after_what_it_tests_unless_the_query_asks_for_tests(store, notes):
-    """The folder that holds them all is no sign of anything."""
+    """The name of their common parent folder is ignored."""
     check = "def check():\n    assert refund(refund(order))\n"
     tests = ["tests/a.py", "test_b.py", "c.spec.js", "examples/d.py"]
     (root := notes / "examples").mkdir()
@@ -92,18 +92,6 @@ def test_a_class_that_the_query_names_comes_before_a_method_that_it_names(store,
     assert set(named) == {str(notes / "b.py")}
 
 
-def test_code_that_stays_on_a_topic_comes_before_scattered_mentions(store, notes):
-    def module(*topics):
-        return "\n".join(
-            f"def f{n}():\n" + f"    log({topic}, rows[0], [1, 2])\n" * 8 for n, topic in enumerate(topics)
-        )
-
-    write(notes, {"a.py": module("amber", "birch", "amber"), "b.py": module("amber", "amber", "birch")})
-    write(notes, {"c.py": module("birch", "birch") + "amber = 1\n"})
-    store.index(notes)
-    assert find(store, "amber")[0] == str(notes / "b.py")
-
-
 def test_words_count_double_among_the_turns_of_conversations_only(store):
     store.put(Record(f"talk{n}", f"Ann: honey {n}?\nBob: yes", collection="talk") for n in range(3))
     store.put(Record(f"note{n}", f"Shopping: honey {n}", collection="notes") for n in range(3))
@@ -113,11 +101,11 @@ def test_words_count_double_among_the_turns_of_conversations_only(store):
     assert ["talk" in hit.reasons for hit in store.search("honey", collection="notes")] == [False] * 3
 
 
-def test_a_slip_of_one_letter_is_forgiven_except_in_a_search_by_keyword(store):
+def test_a_typo_of_one_letter_is_corrected_except_in_a_search_by_keyword(store):
     store.put([Record("other", "the submarine"), Record("wanted", "the zeppelin")])
-    for slip in ("zepelin", "zeppelni", "zeppalin", "zepppelin"):
-        assert [hit.id for hit in store.search(slip) if "words" in hit.reasons] == ["wanted"]
-        assert find(store, slip) == []
+    for typo in ("zepelin", "zeppelni", "zeppalin", "zepppelin"):
+        assert [hit.id for hit in store.search(typo) if "words" in hit.reasons] == ["wanted"]
+        assert find(store, typo) == []
 
 
 def test_a_warm_search_follows_the_changes_of_another_process(store, location):

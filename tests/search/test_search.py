@@ -6,8 +6,8 @@ import pytest
 import perdure
 from perdure import Record
 from perdure._base.filters import Filter
-from perdure._search import keyword
-from perdure._search.search import search
+from perdure._core import retrieval
+from perdure._search import excerpt, ranking
 from tests.support.hub import Hub, tiny_model, write_model
 
 
@@ -74,10 +74,10 @@ def test_rare_words_titles_and_tags_count(store):
 
 
 def test_common_words_fill_the_limit_in_the_full_search_and_in_the_plain_one(store, monkeypatch):
-    monkeypatch.setattr(keyword, "_COMMON", 20)
+    monkeypatch.setattr(ranking, "_COMMON_PASSAGES", 20)
     store.put(Record(str(number), "server", metadata={"n": number}) for number in range(100))
     put(store, **{f"rare{number}": "zeppelin" for number in range(8)})
-    plain = search(store._storage, None, "server zeppelin", Filter(), limit=10)
+    plain = retrieval.search_stored(store._storage, None, "server zeppelin", Filter(), limit=10)
     for found in (find(store, "server zeppelin"), [hit.id for hit in plain]):
         assert found == [*(f"rare{number}" for number in range(8)), "0", "1"]
     assert find(store, "server zeppelin", where={"n": 7}) == ["7"]
@@ -172,7 +172,7 @@ def test_without_its_model_a_store_works_by_keyword_and_says_so(location, notes,
         assert "not on this machine" in store.status().problems[0]
 
 
-def test_a_cut_download_costs_only_meaning_and_heals_by_itself(cli, tmp_path, monkeypatch):
+def test_an_interrupted_download_falls_back_to_keywords_and_is_retried(cli, tmp_path, monkeypatch):
     cli("remember", "bee honey")
     with Hub(tiny_model()) as hub:
         for name, value in (hub.environment | {"PERDURE_MODEL": "acme/tiny"}).items():
@@ -205,18 +205,32 @@ def test_once_the_model_is_here_nothing_leaves_the_machine(store, notes, spawn, 
 
 
 @pytest.mark.parametrize("mode", ["hybrid", "semantic"])
-def test_a_passage_may_go_while_a_search_embeds_it(store, monkeypatch, mode):
-    def overtaken(*_, **__):
+def test_a_passage_may_be_deleted_while_a_search_embeds_it(store, monkeypatch, mode):
+    def forget_and_fail(*_, **__):
         store.forget("a")
-        raise perdure.Busy("Another writer has the turn.")
+        raise perdure.Busy("Another writer holds the write lock.")
 
     put(store, a="honey")
-    monkeypatch.setattr(store.embeddings, "_save", overtaken)
+    monkeypatch.setattr(store.embeddings, "_save", forget_and_fail)
     assert find(store, "honey", mode) == []
 
 
-def test_a_pattern_passes_over_superseded_memories_unless_they_are_asked_for(store):
+def test_a_pattern_skips_superseded_memories_unless_they_are_asked_for(store):
     old = store.remember("The port is 80.")
     new = store.remember("The port is 81.", supersedes=old.id)
     assert find(store, "port", "regex", limit=1) == [new.id]
     assert find(store, "port", "regex", superseded=True) == [old.id, new.id]
+
+
+def test_an_excerpt_marks_the_words_that_the_index_matched(store):
+    put(store, a="the connection")
+    assert find(store, "connect") == ["a"]
+    assert excerpt.marker("connect", regex=False)("the connection") == [(4, 14)]
+
+
+def test_a_given_query_vector_is_not_computed_again(store, monkeypatch):
+    put(store, a="bee", b="tax")
+    vector = retrieval.embed_query(store._storage, store.embeddings, "tax")
+    monkeypatch.setattr(store.embeddings.embedder(), "embed_query", None)
+    hits = retrieval.search_stored(store._storage, store.embeddings, "tax", Filter(), limit=1, vector=vector)
+    assert (hits[0].id, hits[0].cosine) == ("b", pytest.approx(1))

@@ -64,7 +64,7 @@ class _Handler(BaseHTTPRequestHandler):
             revision = path.partition("/revision/")[2]
             commit = revision if revision in hub.commits else hub.head
             siblings = [{"rfilename": name} for name in hub.commits[commit]]
-            return self._reply(200, json.dumps({"sha": commit, "siblings": siblings}).encode())
+            return self._reply(200, json.dumps({"id": "tiny", "sha": commit, "siblings": siblings}).encode())
         commit, _, name = path.partition("/resolve/")[2].partition("/")
         body = hub.commits.get(commit, hub.commits[hub.head]).get(name)
         if body is None:

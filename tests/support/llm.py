@@ -88,15 +88,14 @@ def _convert(target, cache):
     import numpy as np
     from huggingface_hub import hf_hub_download
 
-    def fetched(name):
+    def fetch(name):
         return Path(hf_hub_download(MODEL, name, cache_dir=cache))
 
     config, tokenizer, chat = (
-        json.loads(fetched(f"{name}.json").read_text())
-        for name in ("config", "tokenizer", "tokenizer_config")
+        json.loads(fetch(f"{name}.json").read_text()) for name in ("config", "tokenizer", "tokenizer_config")
     )
-    draft = target.with_suffix(".part")
-    writer = gguf.GGUFWriter(draft, "llama")
+    partial = target.with_suffix(".part")
+    writer = gguf.GGUFWriter(partial, "llama")
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
@@ -121,7 +120,7 @@ def _convert(target, cache):
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_chat_template(chat["chat_template"])
 
-    data = np.memmap(fetched("model.safetensors"), np.uint8, "r")
+    data = np.memmap(fetch("model.safetensors"), np.uint8, "r")
     start = 8 + int(data[:8].view("<u8")[0])
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     for name, about in json.loads(bytes(data[8:start])).items():
@@ -139,4 +138,4 @@ def _convert(target, cache):
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-    draft.rename(target)
+    partial.rename(target)

@@ -1,7 +1,7 @@
 """The one step that everything passes on its way to an agent, a model server, a team or a repository.
 
 `secrets` knows what a secret looks like. This module applies that to whole values. Redact a value before
-its text is cut or its lines are joined, because a part of a secret is not recognised. Line numbers stay.
+its text is split or its lines are joined, because a part of a secret is not recognised. Line numbers stay.
 """
 
 import copy

@@ -1,6 +1,6 @@
 """Masking of passwords and keys in text: prose, commands, code and settings files.
 
-A rule's pattern is compiled and tried only where one of its cues stands, which keeps a hook's start short.
+A rule is compiled and tried only where one of its keywords occurs, which keeps a hook's start quick.
 Every pattern is possessive or bounded, so time is linear. The rules know nothing about escapes. They run
 again on the unescaped text, and what they find there is masked in the original.
 """
@@ -37,7 +37,9 @@ _NAME = (
     r"|(?P<vague>credentials?|auth|(?<=_)(?-i:KEY)|(?<=[?&])sig|dockerconfigjson))"
     r"(?:[_-]?(?:\d{1,3}|base|data|dev|prod|production|staging|test|value))?"
 )
-_NAME_CUES = ("pass", "pw", "secret", "token", "key", "credential", "auth", "sig=", "dockerconfigjson")
+# In prose, "API key" has a space.
+_PROSE_NAME = _NAME.replace("[_-])", "[_ -])")
+_NAME_KEYWORDS = ("pass", "pw", "secret", "token", "key", "credential", "auth", "sig=", "dockerconfigjson")
 _QUOTED = (
     r"""(?P<quote>"{3}|'{3}|["'`])"""
     r"""(?P<quoted>(?:(?!(?P=quote))(?:\\.|[^\n\\])){1,4096}+)(?=(?P=quote))"""
@@ -119,9 +121,9 @@ def _find_secrets(text: str, levels: int) -> Iterator[_Span]:
     # Only this letter changes its length in lower case.
     lower = text.replace("İ", "I").lower()
     for rule in _RULES:
-        for cue in rule.cues:
-            if cue in lower:
-                yield from _apply(rule, cue, text, lower)
+        for keyword in rule.keywords:
+            if keyword in lower and rule.needs in lower:
+                yield from _apply(rule, keyword, text, lower)
     yield from _find_known_keys(text)
     yield from _find_key_blocks(text)
     yield from _find_key_rows(text)
@@ -195,7 +197,7 @@ def _find_key_blocks(text: str) -> Iterator[_Span]:
     label = r" [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
     row = re.compile(rf"{_ROW_START}{_BASE64}{{16,}}+=*+")
     for block in re.finditer(rf"-----BEGIN{label}((?:[^-]|-(?!----)){{0,16000}}+)", text):
-        yield from (one.span() for one in row.finditer(text, *block.span(1)) if _looks_random(one[0]))
+        yield from (one.span() for one in row.finditer(text, *block.span(1)) if _is_random(one[0]))
     last_row = re.compile(
         rf"(?:^|\n|\\n|{_BASE64}{{16}} )(?:{_GAP})?({_BASE64}{{2,76}}+=*+)(?:{_GAP})?\Z",
     )
@@ -206,12 +208,12 @@ def _find_key_blocks(text: str) -> Iterator[_Span]:
 
 
 def _find_key_rows(text: str) -> Iterator[_Span]:
-    """Find Base64 that is wrapped as in a key file. A passage from the middle of a key has no other sign."""
+    """Find Base64 that is wrapped as in a key file. The middle of a key has no other marker."""
     groups: list[list[_Span]] = []
     for run in re.finditer(rf"(?<!{_BASE64}){_BASE64}{{64,}}+", text):
         start, end = run.span()
         start += text[start - 1 : start] == "\\"
-        if end - start in (64, 70, 76) and _looks_random(run[0]) and not re.fullmatch("[0-9a-fA-F]+", run[0]):
+        if end - start in (64, 70, 76) and _is_random(run[0]) and not re.fullmatch("[0-9a-fA-F]+", run[0]):
             if not groups or not re.compile(_GAP).fullmatch(text, groups[-1][-1][1], start):
                 groups.append([])
             groups[-1].append((start, end))
@@ -228,11 +230,11 @@ def _find_key_rows(text: str) -> Iterator[_Span]:
         if start < _CONTEXT and (first := re.fullmatch(rf"({_BASE64}++){_GAP}", before)):
             yield first.span(1)
         last = re.match(rf"""{_GAP}({_BASE64}{{1,76}}+=*+)(?![^\s"'\\])""", after)
-        if last and (last[1].endswith("=") or _looks_random(last[1])):
+        if last and (last[1].endswith("=") or _is_random(last[1])):
             yield end + last.start(1), end + last.end(1)
 
 
-def _looks_random(value: str) -> bool:
+def _is_random(value: str) -> bool:
     """Tell generated text from words and from names in camel case."""
     if len(value) < 12 or not re.fullmatch(r"[\w+/=.:~-]+", value):
         return False
@@ -242,57 +244,57 @@ def _looks_random(value: str) -> bool:
     return in_words < 0.7 * len(value) and bool(re.search("[A-Za-z]", value))
 
 
-def _looks_made_up(value: str) -> bool:
-    """Words have no digits or signs inside them."""
+def _has_digit_or_symbol(value: str) -> bool:
+    """Ordinary words have no digits or symbols inside them."""
     return len(value) >= 5 and bool(re.search(r"[\d!@#$%^*+=]", value.rstrip(".!?*").lstrip("*")))
 
 
-def _value_group(match: _Match) -> str:
+def _get_value_group(match: _Match) -> str:
     return "quoted" if match.groupdict().get("quoted") else "bare"
 
 
-def _value(match: _Match) -> str:
-    return match[_value_group(match)]
+def _get_value(match: _Match) -> str:
+    return match[_get_value_group(match)]
 
 
-def _before(match: _Match) -> str:
+def _get_line_before(match: _Match) -> str:
     """The text before a match on its line."""
     return match.string[max(0, match.start() - _CONTEXT) : match.start()].rpartition("\n")[2]
 
 
 def _split_name(match: _Match) -> tuple[str, str]:
-    """The text before the name in which the match starts, and that name up to the end of its cue word."""
-    before = _before(match)
+    """The text before the name in which the match starts, and that name up to its keyword's end."""
+    before = _get_line_before(match)
     lead = before.rstrip("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-")
     return lead, before[len(lead) :] + match["word"]
 
 
 def _is_literal(match: _Match) -> bool:
-    return not re.fullmatch(_PLACEHOLDER, _value(match))
+    return not re.fullmatch(_PLACEHOLDER, _get_value(match))
 
 
-def _fits_name(match: _Match) -> bool:
+def _is_plausible(match: _Match) -> bool:
     """Whether the value could be the kind of secret that its name suggests."""
-    value = _value(match)
+    value = _get_value(match)
     if not _is_literal(match) or value.lower() in _NOT_VALUES.split():
         return False
     if match["vague"]:
-        return _looks_random(value) or bool(re.fullmatch(r"[\w.@-]+:(?!//)[^\s:]*\d[^\s:]*", value))
+        return _is_random(value) or bool(re.fullmatch(r"[\w.@-]+:(?!//)[^\s:]*\d[^\s:]*", value))
     # Lexers and language models have tokens too, and theirs are short.
     return len(value) >= (1 if match["password"] else 8 if match["word"].lower() == "token" else 3)
 
 
 def _is_assigned_secret(match: _Match) -> bool:
     """Tell `password: hunter2` and `DB_PASSWORD=hunter` from `password: str` and `token = next(tokens)`."""
-    return _fits_name(match) and (_is_secret_string(match) if match["quoted"] else _is_secret_word(match))
+    return _is_plausible(match) and (_is_secret_string(match) if match["quoted"] else _is_secret_word(match))
 
 
 def _is_secret_string(match: _Match) -> bool:
-    value, (lead, name) = _value(match), _split_name(match)
+    value, (lead, name) = _get_value(match), _split_name(match)
     # In `input("Password: ")` the quote closes a string.
     if lead.count(match["quote"]) % 2 and re.match(r"\)|\s*[+,%.;]\s|\.\w+\(|\s*\+\w+\+$", value):
         return False
-    if _looks_made_up(value):
+    if _has_digit_or_symbol(value):
         return True
     is_message = value[0].isupper() and value.count(" ") >= 2 and match["word"].lower() in value.lower()
     names_a_variable = re.fullmatch(r"[A-Z]+(?:_[A-Z]+)+", value) and re.search(_SECRET_WORD, value)
@@ -302,11 +304,14 @@ def _is_secret_string(match: _Match) -> bool:
 
 def _is_secret_word(match: _Match) -> bool:
     """Decide about a value without quotes, which is data in a settings file and a variable in code."""
-    value, sign, lead = _value(match), match["sign"], _split_name(match)[0]
+    value, sign, lead = _get_value(match), match["sign"], _split_name(match)[0]
     after = match.string[match.end() : match.end() + _CONTEXT].partition("\n")[0]
     if re.match(r"(?:os|process|self|this|exports|settings|config)\.[A-Za-z_]", value):
         return False
     if match["word"].isupper() and sign == "=":
+        return True
+    ends_line = re.fullmatch(r"\s*|\s+#.*", after) and not value.endswith(".")
+    if match["password"] and sign.strip() == ":" and ends_line and _is_dotted_phrase(value):
         return True
     # A call, a subscript, an attribute or the start of a structure.
     if re.match(r"[\[({|>]|[!&*]*+[A-Za-z_][\w.:?]*+(?:[(\[<]|\)[.\[])", value) or re.fullmatch(
@@ -316,7 +321,7 @@ def _is_secret_word(match: _Match) -> bool:
     # A type such as `Ed25519PrivateKey`.
     if re.fullmatch(r"[A-Za-z_][\w.]{0,80}Key(?:[A-Z][a-z]{1,12})?[):]*", value):
         return False
-    if _looks_made_up(value) or (len(value) >= 20 and _looks_random(value)):
+    if _has_digit_or_symbol(value) or (len(value) >= 20 and _is_random(value)):
         return True
     if value.startswith("_") or match["word"].lower() in value.lower() or after.startswith((",", ")")):
         return False
@@ -324,19 +329,61 @@ def _is_secret_word(match: _Match) -> bool:
         return False
     if sign == "=":
         return True
-    ends_line = re.fullmatch(r"\s*|\s+#.*", after) and not value.endswith(".")
     return bool(match["password"] and ends_line and "_" not in value)
+
+
+def _is_dotted_phrase(value: str) -> bool:
+    """Tell `Summer.Time` from an attribute or a type, such as `user.name` or `Types.String`."""
+    if not re.fullmatch(r"[A-Z][a-z]++(?:\.[A-Z][a-z]++)++", value) or re.search(_SECRET_WORD, value):
+        return False
+    return value.rpartition(".")[2].lower() not in _NOT_VALUES.split()
+
+
+def _is_markdown_secret(match: _Match, *, stands_alone: bool) -> bool:
+    """A plain word counts only as a password, and only if nothing else is on its line."""
+    value = _get_value(match)
+    if not _is_plausible(match) or re.search(r"\w[(\[]|^[(\[]|://", value):
+        return False
+    if _has_digit_or_symbol(value) or (len(value) >= 20 and _is_random(value)):
+        return " " not in value or bool(match["password"])
+    is_word = re.fullmatch(r"\w[\w.-]*\w|\w", value) and not re.search(_SECRET_WORD, value)
+    return bool(match["password"] and stands_alone and is_word)
+
+
+def _is_bold_label_secret(match: _Match) -> bool:
+    rest = match.string[match.end() : match.end() + _CONTEXT].partition("\n")[0]
+    return _is_markdown_secret(match, stands_alone=not rest.strip("`'\" \t\r"))
+
+
+def _is_table_secret(match: _Match) -> bool:
+    before = _get_line_before(match)
+    rest, _, below = match.string[match.end() : match.end() + _CONTEXT].partition("\n")
+    is_header = re.match(r"[ \t]*\|[ :]*-", below)
+    if is_header or not before.lstrip().startswith("|"):
+        return False
+    return _is_markdown_secret(match, stands_alone=before.count("|") == 1 and not rest.strip())
+
+
+def _is_default_secret(match: _Match) -> bool:
+    """Whether it is the fallback for an environment variable, as in `process.env.API_KEY || "abc"`."""
+    is_variable = re.search(r"""(?i)env(?:iron)?(?:\.get)?(?:\.|[\[(]["'])$""", _split_name(match)[0])
+    return bool(is_variable) and _is_plausible(match) and _is_secret_string(match)
 
 
 def _is_paired_secret(match: _Match) -> bool:
     """Tell `define("DB_PASSWORD", "hunter2")` from two names in a list."""
     is_call = match["call"] or re.search(r"""(?i)(?:define|set|put|env)\w*\(["']$""", _split_name(match)[0])
-    return bool(is_call) and _fits_name(match) and _looks_made_up(_value(match)) and " " not in _value(match)
+    return (
+        bool(is_call)
+        and _is_plausible(match)
+        and _has_digit_or_symbol(_get_value(match))
+        and " " not in _get_value(match)
+    )
 
 
 def _is_field_secret(match: _Match) -> bool:
     field = re.search(r"""(?i)(?:name|key)["']? ?[:=] ?["']?[\w.:]*$""", _split_name(match)[0])
-    return bool(field) and _fits_name(match)
+    return bool(field) and _is_plausible(match)
 
 
 def _is_block_secret(match: _Match) -> bool:
@@ -352,25 +399,25 @@ def _is_flag_value(match: _Match) -> bool:
     name = _split_name(match)[1]
     if not name.startswith("--") or name.startswith("--no-") or (match["listed"] and not match["quoted"]):
         return False
-    is_vague = match["vague"] and not _fits_name(match)
-    return _is_literal(match) and not is_vague and _value(match).rstrip(".:") not in prose.split()
+    is_vague = match["vague"] and not _is_plausible(match)
+    return _is_literal(match) and not is_vague and _get_value(match).rstrip(".:") not in prose.split()
 
 
-def _is_spoken_secret(match: _Match) -> bool:
-    value = _value(match)
+def _is_prose_secret(match: _Match) -> bool:
+    value = _get_value(match)
     if not _is_literal(match) or re.search(r"\w[(\[]|^[(\[]|^\w+=$", value):
         return False
-    if match["quote"] in ("'", '"') and _before(match).count(match["quote"]) % 2 == 0:
-        return match[0].lower().startswith("pass") or _looks_made_up(value)
-    return _looks_made_up(value) and " " not in value and "=" not in value.rstrip("=")
+    if match["quote"] in ("'", '"') and _get_line_before(match).count(match["quote"]) % 2 == 0:
+        return match[0].lower().startswith("pass") or _has_digit_or_symbol(value)
+    return _has_digit_or_symbol(value) and " " not in value and "=" not in value.rstrip("=")
 
 
 def _is_credential(match: _Match) -> bool:
-    return _is_literal(match) and (_looks_made_up(_value(match)) or len(_value(match)) >= 20)
+    return _is_literal(match) and (_has_digit_or_symbol(_get_value(match)) or len(_get_value(match)) >= 20)
 
 
 def _find_value(match: _Match) -> Iterator[_Span]:
-    yield match.span(_value_group(match))
+    yield match.span(_get_value_group(match))
 
 
 def _find_block_lines(match: _Match) -> Iterator[_Span]:
@@ -384,16 +431,18 @@ def _find_block_lines(match: _Match) -> Iterator[_Span]:
 
 
 class _Rule(NamedTuple):
-    cues: tuple[str, ...]
+    keywords: tuple[str, ...]
     """In lower case. The pattern is tried at the start of each."""
     pattern: str
     applies: Callable[[_Match], bool] = _is_literal
     find: Callable[[_Match], Iterator[_Span]] = _find_value
+    needs: str = ""
+    """The rule is skipped, and not compiled, unless the text also contains this. In lower case."""
 
 
-def _apply(rule: _Rule, cue: str, text: str, lower: str) -> Iterator[_Span]:
+def _apply(rule: _Rule, keyword: str, text: str, lower: str) -> Iterator[_Span]:
     pattern, position = re.compile(rule.pattern), 0
-    while (position := lower.find(cue, position)) >= 0:
+    while (position := lower.find(keyword, position)) >= 0:
         if not (match := pattern.match(text, position)):
             position += 1
         elif rule.applies(match):
@@ -417,39 +466,53 @@ _RULES = (
     ),
     _Rule(("bearer",), r"(?i)\bbearer[ \t]++(?P<bare>[\w.~+/=-]{8,}+)", _is_credential),
     _Rule(("cookie:",), r"""(?i)cookie:[ \t]*+[\w.-]{1,64}+=(?P<bare>[^\r\n"'\\]{8,}+)"""),
-    _Rule(_NAME_CUES, rf"""{_NAME}(?:["']\]?)?{_SIGN}(?:[bru@](?=["']))?{_VALUE}""", _is_assigned_secret),
+    _Rule(_NAME_KEYWORDS, rf"""{_NAME}(?:["']\]?)?{_SIGN}(?:[bru@](?=["']))?{_VALUE}""", _is_assigned_secret),
     _Rule(
-        _NAME_CUES,
+        _NAME_KEYWORDS,
         rf"""{_NAME}(?:["'], ?|(?<!_pass)(?P<call>\()){_QUOTED}""",
         _is_paired_secret,
     ),
     _Rule(("pass",), rf"(?i)pass(?:word|wd|phrase) ?[=!]==? ?{_QUOTED}"),
     # A name and its value in two fields, as in Kubernetes and in .NET's settings.
     _Rule(
-        _NAME_CUES,
+        _NAME_KEYWORDS,
         rf"""{_NAME}["']?,?\s{{1,80}}+["']?value["']?[ \t]*+[:=][ \t]*+{_VALUE}""",
         _is_field_secret,
     ),
-    # An XML element.
+    # Markdown: a bold label, and a table row.
+    _Rule(_NAME_KEYWORDS, rf"{_PROSE_NAME}(?::\*\*|\*\*:)[ \t]++{_VALUE}", _is_bold_label_secret, needs="**"),
     _Rule(
-        _NAME_CUES,
-        rf"{_NAME}(?:[ \t][^<>\n]{{0,200}}+)?>\s{{0,80}}+(?:<!\[CDATA\[)?"
-        r"(?!\\)(?P<bare>(?:(?!\]\]>)[^<\r\n]){1,4096}+)(?:\]\]>)?\s{0,80}+</[\w:.-]{0,64}?(?P=word)",
-        _fits_name,
+        _NAME_KEYWORDS,
+        rf"{_PROSE_NAME}[*`]{{0,2}}+[ \t]*+\|[ \t]*+`?(?P<bare>[^\s|`]{{1,4096}}+)`?[ \t]*+\|",
+        _is_table_secret,
+        needs="|",
     ),
     _Rule(
-        _NAME_CUES,
+        _NAME_KEYWORDS,
+        rf"""{_NAME}(?:["'][\])])?[ \t]*+(?:\|\||\?\?|or )[ \t]*+{_QUOTED}""",
+        _is_default_secret,
+        needs="env",
+    ),
+    # An XML element.
+    _Rule(
+        _NAME_KEYWORDS,
+        rf"{_NAME}(?:[ \t][^<>\n]{{0,200}}+)?>\s{{0,80}}+(?:<!\[CDATA\[)?"
+        r"(?!\\)(?P<bare>(?:(?!\]\]>)[^<\r\n]){1,4096}+)(?:\]\]>)?\s{0,80}+</[\w:.-]{0,64}?(?P=word)",
+        _is_plausible,
+    ),
+    _Rule(
+        _NAME_KEYWORDS,
         rf"""{_NAME}["']?:[ \t]++[|>][-+\d]{{0,2}}+[ \t]*+(?:#[^\r\n]{{0,200}}+)?(?=\r?\n)""",
         _is_block_secret,
         _find_block_lines,
     ),
-    _Rule(_NAME_CUES, rf"""{_NAME}(?:[ \t]++|(?P<listed>["'], ?))(?!["']?-){_VALUE}""", _is_flag_value),
+    _Rule(_NAME_KEYWORDS, rf"""{_NAME}(?:[ \t]++|(?P<listed>["'], ?))(?!["']?-){_VALUE}""", _is_flag_value),
     _Rule(
         ("pass", "secret", "token", "key", "identified by"),
         rf"(?i)(?:(?:pass(?:word|wd|phrase)|secret|token|(?:{_AFTER_KEY_KIND})key)"
         rf"(?: for \S{{1,64}})?(?: is| to| was)?|(?<=api )key is|identified by)"
         rf"(?:(?<!word)(?<!token)(?<!secret)(?<!key):)? {_VALUE}",
-        _is_spoken_secret,
+        _is_prose_secret,
     ),
     _Rule(
         ("mysql", "mariadb", "sshpass", "docker", "podman", "az login", "redis-cli", "curl", "mongo"),

@@ -6,6 +6,7 @@ SQLite can read the index and every back end finds the same things.
 
 import functools
 import re
+import threading
 import unicodedata
 
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul. Each character is a word, and queries ask for pairs.
@@ -16,13 +17,12 @@ _UNSPACED += "\U00020000-\U000323af]"
 # Accents, Hebrew and Arabic vowel points, Arabic's filler, soft hyphens, joiners and variation selectors.
 _IGNORED = "[\u00ad\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u0640\u064b-\u065f\u200c\u200d\ufe00-\ufe0f]"
 # Signs that normalising would turn into letters or digits of the word before them.
-_RAISED = "[™℠¹²³⁰⁴-⁹]+"
+_SUPERSCRIPTS = "[™℠¹²³⁰⁴-⁹]+"
 _PLAIN_LETTERS = {"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe", "ð": "d", "þ": "th"}
 # The marks that Indic scripts write vowels with are part of a word, though \w leaves them out.
 _LETTER = r"[\w\u0900-\u0963\u0966-\u0dff\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]"
-_ENDING = r"(?<=\w{3})(?:ations?|ments?|ings?|ies|ied|ed|es|ly|s|e|y)$"
 
-_JOINT = re.compile(r"_|[a-z0-9][A-Z]|[A-Z][A-Z][a-z]")
+_WORD_BOUNDARY = re.compile(r"_|[a-z0-9][A-Z]|[A-Z][A-Z][a-z]")
 _IDENTIFIER = re.compile(r"[A-Za-z0-9_]+")
 _PART = re.compile(r"[A-Z][a-z]+[0-9]*|[a-z]+[0-9]*|[A-Z](?:[A-Z](?![a-z]))*[0-9]*|[0-9]+")
 
@@ -34,34 +34,48 @@ _STOP_WORDS = frozenset(
 )
 _WHAT_KIND = re.compile(r"\b(?:what|which) (?:kind|type|sort)s? of\b", re.I)
 
+_thread = threading.local()  # Each thread has its own tokenizer.
+
 
 def indexed(text: str) -> str:
     """The text as the full-text index takes it, followed by the other spellings of its identifiers."""
-    plain = _unaccented(text)
+    plain = _strip_accents(text)
     spellings = []
-    if _JOINT.search(plain):
-        spellings = [other for name in _IDENTIFIER.findall(plain) if (other := _other_spellings(name))]
-    return " ".join([_folded(plain), *spellings])
+    if _WORD_BOUNDARY.search(plain):
+        spellings = [other for name in _IDENTIFIER.findall(plain) if (other := _spell_identifier(name))]
+    return " ".join([_fold_case(plain), *spellings])
 
 
 def terms(query: str) -> list[str]:
     """The words and phrases to look for, any of which may match. A phrase is words joined by spaces."""
     found: list[str] = []
-    pieces = _unaccented(query).replace("“", '"').replace("”", '"').split('"')
+    pieces = _strip_accents(query).replace("“", '"').replace("”", '"').split('"')
     for number, piece in enumerate(pieces):
         if number % 2 and number < len(pieces) - 1:
-            found.append(" ".join(split(_folded(piece))))
+            found.append(" ".join(split(_fold_case(piece))))
         else:
             for chunk in _WHAT_KIND.sub("what", piece).split():
-                found += _chunk_terms(chunk)
+                found += _split_chunk(chunk)
     distinct = [term for term in dict.fromkeys(found) if term]
     return [term for term in distinct if term not in _STOP_WORDS] or distinct
 
 
+@functools.lru_cache(maxsize=50_000)
 def stem(word: str) -> str:
-    """Near enough to the index's stemming to tell that two words are forms of one."""
-    short = re.sub(_ENDING, "", word)
-    return short[:-1] if len(short) > 3 and short[-1] == short[-2] and short[-1].isalpha() else short
+    """Stem a lower-case word with FTS5's Porter stemmer, as the index does."""
+    import apsw
+
+    if not hasattr(_thread, "porter"):
+        _thread.connection = apsw.Connection(":memory:")
+        _thread.porter = _thread.connection.fts5_tokenizer("porter", ["ascii"])
+    stems = _thread.porter(
+        word.encode(errors="replace"),
+        apsw.FTS5_TOKENIZE_QUERY,
+        None,
+        include_offsets=False,
+        include_colocated=False,
+    )
+    return " ".join(stems) or word
 
 
 def split(folded: str) -> list[str]:
@@ -82,7 +96,7 @@ def spans(text: str) -> list[tuple[tuple[int, int], str]]:
 
 
 def context(title: str | None, heading: str) -> str:
-    """What stands above a passage, for both kinds of search: its record's title, then its heading."""
+    """The context of a passage, for both kinds of search: its record's title, then its heading."""
     if not title or heading.startswith(title):
         return heading
     return f"{title} > {heading}" if heading else title
@@ -93,41 +107,41 @@ def for_model(title: str | None, heading: str, text: str) -> str:
     return f"{above}\n{text}" if above else text
 
 
-def _chunk_terms(chunk: str) -> list[str]:
+def _split_chunk(chunk: str) -> list[str]:
     found = []
     for number, run in enumerate([chunk] if chunk.isascii() else re.split(f"({_UNSPACED}+)", chunk)):
-        words = split(_folded(run))
+        words = split(_fold_case(run))
         if number % 2:
             found += [" ".join(words[start : start + 2]) for start in range(max(1, len(words) - 1))]
             continue
         found += words
         if len(words) > 1 and "'" not in run and "’" not in run:
-            found.append(" ".join(words))  # `src/io/cache.py` scores best where it stands whole.
+            found.append(" ".join(words))  # An exact `src/io/cache.py` then scores best.
         for name in _IDENTIFIER.findall(run):
-            found += _other_spellings(name).split()
+            found += _spell_identifier(name).split()
     return found
 
 
 @functools.lru_cache(maxsize=50_000)
-def _other_spellings(name: str) -> str:
+def _spell_identifier(name: str) -> str:
     """Make load_user_prefs and loadUserPrefs find each other: give the parts and the joined whole."""
-    if len(name) > 100 or not _JOINT.search(name):
+    if len(name) > 100 or not _WORD_BOUNDARY.search(name):
         return ""
     pieces = [piece for piece in name.split("_") if piece]
-    parts = [part for piece in pieces if _JOINT.search(piece) for part in _PART.findall(piece)]
+    parts = [part for piece in pieces if _WORD_BOUNDARY.search(piece) for part in _PART.findall(piece)]
     if len(pieces) > 1:
         parts.append("".join(pieces))
     return " ".join(parts).lower()
 
 
-def _unaccented(text: str) -> str:
+def _strip_accents(text: str) -> str:
     if text.isascii():
         return text
-    text = re.sub(_RAISED, r" \g<0> ", text)
+    text = re.sub(_SUPERSCRIPTS, r" \g<0> ", text)
     return unicodedata.normalize("NFC", re.sub(_IGNORED, "", unicodedata.normalize("NFKD", text)))
 
 
-def _folded(text: str) -> str:
+def _fold_case(text: str) -> str:
     if text.isascii():
         return text.lower()
     text = text.casefold()

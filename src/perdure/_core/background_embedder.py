@@ -1,4 +1,4 @@
-"""A store in a process that lives long: a thread loads the model and feeds it, so no search has to."""
+"""The embedding service of a long-lived process: a thread loads the model and embeds the backlog."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -17,7 +17,7 @@ from perdure._storage.protocol import Storage
 if TYPE_CHECKING:
     from perdure._embed.embedder import Embedder
 
-# A search embeds a backlog this small by itself. One that names paths has asked for them to be read.
+# A search embeds a backlog up to this size itself. The limit is higher if it names paths.
 _FEW_PASSAGES = 16
 _FEW_PASSAGES_BELOW_PATHS = 200
 _LOADING_SECONDS = 10.0
@@ -33,9 +33,9 @@ class BackgroundEmbedder(EmbeddingService):
         self.is_loaded = False
         self._wake = wake
         self._warmed = threading.Event()
-        self._patience_seconds = _LOADING_SECONDS
-        self._is_put_off = False
-        self._trouble = f"The model {self.model_name} is being fetched."
+        self._wait_seconds = _LOADING_SECONDS
+        self._is_deferred = False
+        self._load_error = f"The model {self.model_name} is being fetched."
 
     # For the owner's thread
 
@@ -43,8 +43,8 @@ class BackgroundEmbedder(EmbeddingService):
         """Load a model that is on the disk, and index its vectors."""
         try:
             if is_local(self.model_name):
-                self._is_put_off = not self._is_needed()
-                if not self._is_put_off:
+                self._is_deferred = not self._is_needed()
+                if not self._is_deferred:
                     self._index(self.embedder().embed_query("warm"))
         finally:
             self._warmed.set()
@@ -59,7 +59,7 @@ class BackgroundEmbedder(EmbeddingService):
             return reader.pending() > len(self._find_refused(reader))
 
     def _is_needed(self) -> bool:
-        """A store of given vectors alone never needs the model."""
+        """A store that holds only vectors from its callers never needs the model."""
         with self._storage.read() as reader:
             return bool(reader.model() or reader.pending())
 
@@ -72,7 +72,7 @@ class BackgroundEmbedder(EmbeddingService):
         try:
             embedder = super().embedder(patient=patient)
         except ModelUnavailable as error:
-            self._trouble = str(error)
+            self._load_error = str(error)
             raise
         self.is_loaded = True
         return embedder
@@ -81,13 +81,13 @@ class BackgroundEmbedder(EmbeddingService):
 
     def is_ready(self) -> bool:
         """Wait for a model that is being read from the disk, but never for a download."""
-        if not self._warmed.wait(self._patience_seconds):
-            self._patience_seconds = 0  # Indexing a large store's vectors takes too long to wait for.
+        if not self._warmed.wait(self._wait_seconds):
+            self._wait_seconds = 0  # Indexing a large store's vectors takes too long to wait for.
             return False
-        if self._is_put_off:
-            with suppress(ModelUnavailable):  # A search by meaning tells of it.
+        if self._is_deferred:
+            with suppress(ModelUnavailable):  # A semantic search reports the error.
                 self.embedder()
-            self._is_put_off = False
+            self._is_deferred = False
         return self.is_loaded
 
     def if_ready(self) -> "EmbeddingService | None":
@@ -97,16 +97,17 @@ class BackgroundEmbedder(EmbeddingService):
         if self.is_ready():
             return super().embedder_for_search()
         self._wake()
-        cause = self._trouble if self._warmed.is_set() else "The model and the vectors are being loaded."
+        cause = self._load_error if self._warmed.is_set() else "The model and the vectors are being loaded."
         raise ModelUnavailable(f"Search by meaning is not ready. {cause}")
 
-    def catch_up(self, selection: Filter, first: Sequence[int], seconds: float) -> dict[int, Vector]:
+    def embed_for_search(self, selection: Filter, first: Sequence[int], seconds: float) -> None:
         few = _FEW_PASSAGES_BELOW_PATHS if selection.paths else _FEW_PASSAGES
         try:
             with self._storage.read() as reader:
                 refused = self._find_refused(reader)
                 waiting = reader.backlog(selection, few + len(refused) + 1)
                 is_many = sum(item.passage not in refused for item in waiting) > few
-            return {} if is_many else super().catch_up(selection, first, seconds)
+            if not is_many:
+                super().embed_for_search(selection, first, seconds)
         finally:
             self._wake()

@@ -1,4 +1,4 @@
-"""Finishing what writes leave pending: cutting stale records into passages, and embedding passages."""
+"""Finishes the work that writes leave pending: splitting stale records, and embedding passages."""
 
 from collections.abc import Iterable
 
@@ -11,33 +11,33 @@ from perdure._storage.protocol import Storage
 
 def work_off(
     storage: Storage,
-    meaning: EmbeddingService | None,
+    embeddings: EmbeddingService | None,
     progress: Progress | None,
     *,
     retry_refused: bool = True,
 ) -> int:
-    """Return how many passages were embedded. Without `meaning`, none are."""
-    _follow(storage, "cutting passages", derive_stale(storage), progress)
-    if meaning is None:
+    """Return how many passages were embedded. Without `embeddings`, none are."""
+    _run_steps(storage, "splitting records", derive_stale(storage), progress)
+    if embeddings is None:
         return 0
-    meaning.follow_settings()
-    return _follow(storage, "embedding", meaning.embed_all(retry_refused=retry_refused), progress)
+    embeddings.follow_settings()
+    return _run_steps(storage, "embedding", embeddings.embed_all(retry_refused=retry_refused), progress)
 
 
 def finish(
-    storage: Storage, meaning: EmbeddingService | None, progress: Progress | None
+    storage: Storage, embeddings: EmbeddingService | None, progress: Progress | None
 ) -> tuple[int, list[str]]:
-    """Do as much as can be done. Return how much remains, and a notice if that is for want of a model."""
+    """Do as much as can be done. Return how much remains, and a notice if the model is unavailable."""
     notices = []
     try:
-        work_off(storage, meaning, progress)
+        work_off(storage, embeddings, progress)
     except ModelUnavailable as error:
         notices.append(f"The text is stored and found by keyword, but it is not embedded. {error}")
     with storage.read() as reader:
-        return reader.pending(), notices + (meaning.refusals.describe(reader) if meaning else [])
+        return reader.pending(), notices + (embeddings.refusals.describe(reader) if embeddings else [])
 
 
-def _follow(storage: Storage, what: str, steps: Iterable[int], progress: Progress | None) -> int:
+def _run_steps(storage: Storage, what: str, steps: Iterable[int], progress: Progress | None) -> int:
     with storage.read() as reader:
         total = reader.pending()
     done = 0

@@ -1,29 +1,32 @@
-"""A search as the store offers it: with the files below its paths read first."""
+"""The steps of a search: index changed files, embed the query and the backlog, then find the hits."""
 
 from typing import TYPE_CHECKING
 
 from perdure._base import words
-from perdure._base.errors import Busy, Damaged, StorageFailed
+from perdure._base.errors import Busy, Damaged, ModelUnavailable, StorageFailed
 from perdure._base.filters import Filter
-from perdure._base.records import Hits
+from perdure._base.records import Hits, Vector
 from perdure._core import agent_view, lookup, roots, search_cache
 from perdure._core.admission import IS_COPY
-from perdure._embed.service import EmbeddingService
+from perdure._search import ranking
 from perdure._search import search as engine
 from perdure._storage.protocol import Storage
 
 if TYPE_CHECKING:
-    from perdure._embed.embedder import Embedder
+    from perdure._embed.service import EmbeddingService
 
 # How long a search spends on new files below its paths before it answers from what it has.
 _READ_SECONDS = 3.0
 _EMBED_SECONDS = 2.5
 _ATTEMPTS = 3
+# A search first embeds a backlog of up to this size. A larger one would slow every search and still remain.
+_SMALL_BACKLOG = 1000
+_SMALL_BACKLOG_SECONDS = 1.5
 
 
 def search(
     storage: Storage,
-    meaning: EmbeddingService,
+    embeddings: "EmbeddingService",
     query: str,
     selection: Filter,
     limit: int,
@@ -37,12 +40,12 @@ def search(
         with storage.read() as reader:
             local_paths = tuple(path for path in selection.paths if not search_cache.is_shared(reader, path))
     shared_paths = tuple(path for path in selection.paths if path not in local_paths)
-    hits = job.run(storage, meaning, selection, shared_paths)
+    hits = job.run(storage, embeddings, selection, shared_paths)
     if local_paths:
         with search_cache.open_local(storage) as local:
             view = agent_view.like(storage, local)
             within = selection._replace(paths=local_paths)
-            found = job.run(view, _BorrowedModel(local, meaning), within, local_paths, team=storage)
+            found = job.run(view, embeddings.share_with(local), within, local_paths, team=storage)
         read_here = {hit.source for hit in found}
         merged = [*found, *(hit for hit in hits if hit.source not in read_here)]
         found[:] = sorted(merged, key=lambda hit: -hit.score)[:limit]
@@ -57,6 +60,73 @@ def search(
     return hits
 
 
+def embed_query(storage: Storage, embeddings: "EmbeddingService", query: str) -> Vector | None:
+    """Return None, without loading the model, if the store has no passages to compare the vector with."""
+    with storage.read() as reader:
+        if not reader.pending() and reader.model() is None:
+            return None
+    return embeddings.embedder_for_search().embed_query(query)
+
+
+def search_stored(
+    storage: Storage,
+    embeddings: "EmbeddingService | None",
+    query: str,
+    selection: Filter,
+    *,
+    limit: int,
+    mode: engine.Mode = "hybrid",
+    superseded: bool = False,
+    embed_seconds: float = 0,
+    vector: Vector | None = None,
+) -> Hits:
+    """Search what is stored, without reading files. Without `embeddings`, rank by plain BM25.
+
+    Pass the `vector` from `embed_query` to search several times with one query. The pending passages that
+    match best are always embedded first, and more of them for up to `embed_seconds`.
+    """
+    hits = Hits()
+    if embeddings and mode in ("hybrid", "semantic") and words.terms(query):
+        try:
+            if vector is None:
+                vector = embed_query(storage, embeddings, query)
+            if vector is not None:
+                _embed_pending(storage, embeddings, query, selection, embed_seconds)
+        except ModelUnavailable as error:
+            if mode == "semantic":
+                raise
+            vector = None
+            hits.notices.append(f"Searched by keyword only. {error}")
+    else:
+        vector = None
+    with storage.read() as reader:
+        hits.pending = reader.pending()
+        if embeddings and vector is not None:
+            hits.notices += embeddings.check_model(reader)
+        hits += engine.find_hits(
+            reader,
+            query,
+            selection,
+            limit=limit,
+            mode=mode,
+            superseded=superseded,
+            vector=vector,
+            plain=embeddings is None,
+        )
+    return hits
+
+
+def _embed_pending(
+    storage: Storage, embeddings: "EmbeddingService", query: str, selection: Filter, seconds: float
+) -> None:
+    with storage.read() as reader:
+        if not (pending := reader.pending()):
+            return
+        terms = ranking.select_rarest(reader, words.terms(query))
+        best = reader.matches(terms, selection).best(engine.CANDIDATES)
+    embeddings.embed_for_search(selection, best, seconds if pending <= _SMALL_BACKLOG else 0)
+
+
 class _Search:
     def __init__(self, query: str, limit: int, mode: engine.Mode, superseded: bool) -> None:
         self._query, self._limit, self._mode, self._superseded = query, limit, mode, superseded
@@ -64,19 +134,19 @@ class _Search:
     def run(
         self,
         storage: Storage,
-        meaning: EmbeddingService,
+        embeddings: "EmbeddingService",
         selection: Filter,
         paths: tuple[str, ...],
         team: Storage | None = None,
     ) -> Hits:
         """Read the changes below `paths`, then search. No hit quotes a file there that has changed since."""
         unread, notices = self._read_changes(storage, paths, team) if paths else (0, [])
-        seconds = None if not paths else 0 if unread else _EMBED_SECONDS  # 0 still embeds the likeliest.
+        seconds = _SMALL_BACKLOG_SECONDS if not paths else 0 if unread else _EMBED_SECONDS
         refreshed: set[str] = set()
         for attempt in range(1, _ATTEMPTS + 1):
-            hits = engine.search(
+            hits = search_stored(
                 storage,
-                meaning,
+                embeddings,
                 self._query,
                 selection,
                 limit=self._limit,
@@ -102,7 +172,7 @@ class _Search:
     def _read_changes(
         self, storage: Storage, paths: tuple[str, ...], team: Storage | None
     ) -> tuple[int, list[str]]:
-        """Return how many files there was no time for, and notices."""
+        """Index changed files. Return the number left unread for lack of time, and any notices."""
         from perdure._core.indexer import Scan
 
         scan = Scan(storage, team=team)
@@ -114,7 +184,8 @@ class _Search:
         notices = [f"{path} was skipped: {reason}." for path, reason in report.skipped if path in paths]
         if copies := sum(reason == IS_COPY for path, reason in report.skipped if path not in paths):
             notices.append(
-                f"{copies:,} files were left out: each has the text of a forgotten file. `perdure undo` with the path reads them."
+                f"{copies:,} files were left out: each has the text of a forgotten file. "
+                "`perdure undo` with the path reads them."
             )
         if report.pending:
             step = "Each search reads more" if team else "`perdure index` with the path reads them"
@@ -140,19 +211,3 @@ def _refresh(storage: Storage, files: set[str], named: tuple[str, ...], team: St
     except (Busy, StorageFailed):
         return False
     return True
-
-
-class _BorrowedModel(EmbeddingService):
-    """Embeds a team's local cache with the model that the team's store has loaded."""
-
-    def __init__(self, storage: Storage, lender: EmbeddingService) -> None:
-        super().__init__(storage, lender.model_name)
-        self._lender = lender
-        with storage.read() as reader:
-            stored = reader.model()
-        if stored and stored.name != lender.model_name:
-            with storage.write() as writer:
-                writer.reset_derived()
-
-    def _load(self, patient: bool) -> "Embedder":
-        return self._lender.embedder_for_search()

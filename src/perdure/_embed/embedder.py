@@ -1,4 +1,4 @@
-"""What search asks of a model, wherever it runs."""
+"""The interface of an embedding model, local or on a server."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -24,7 +24,7 @@ class Embedder(Protocol):
     def embed_query(self, text: str) -> Vectors: ...
 
 
-def unit(vectors: Vectors) -> Vectors:
+def normalize(vectors: Vectors) -> Vectors:
     lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
-    unit: Vectors = vectors / np.maximum(lengths, np.float32(1e-12))
-    return unit
+    result: Vectors = vectors / np.maximum(lengths, np.float32(1e-12))
+    return result

@@ -5,7 +5,6 @@ rename and are checked against the manifest at every load, so a partial or damag
 """
 
 import contextlib
-import fcntl
 import functools
 import hashlib
 import json
@@ -17,6 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from perdure._base.errors import ModelUnavailable
+from perdure._base.platform import FileLock, atomic_write
 
 if TYPE_CHECKING:
     from perdure._embed.download import Hub
@@ -70,16 +70,16 @@ def cache_folder() -> Path:
     return Path(os.path.expanduser(os.environ.get("PERDURE_MODEL_CACHE") or "~/.cache/perdure/models"))
 
 
-def served(name: str) -> tuple[str, str] | None:
+def parse_served(name: str) -> tuple[str, str] | None:
     """The model and the URL, if the name is that of a model on a server."""
     match = re.fullmatch(r"(.+?)@(https?://.+)", name)
     return (match[1], match[2]) if match else None
 
 
 def is_local(name: str) -> bool:
-    """Whether the model's files are here and whole, so that loading it needs no download."""
+    """Whether the model's files are present and valid, so that loading needs no download."""
     try:
-        if not served(name):
+        if not parse_served(name):
             locate(name, download=False)
     except ModelUnavailable:
         return False
@@ -89,7 +89,7 @@ def is_local(name: str) -> bool:
 def locate(name: str, *, download: bool = True) -> ModelFiles:
     """The verified files of a hub model (`owner/name[@revision]`) or of an absolute folder."""
     if os.path.isabs(name):
-        return _in_folder(name)
+        return _read_folder(name)
     match = _HUB_ID.fullmatch(name)
     if not match or ".." in name:
         raise ModelUnavailable(
@@ -100,7 +100,7 @@ def locate(name: str, *, download: bool = True) -> ModelFiles:
     version = _PINNED[name].commit if name in _PINNED else revision
     folder = cache_folder() / repository.replace("/", "--") / version.replace("/", "--")
     try:
-        if files := _cached(name, folder):
+        if files := _find_cached(name, folder):
             return files
         if not download:
             raise ModelUnavailable(
@@ -111,8 +111,8 @@ def locate(name: str, *, download: bool = True) -> ModelFiles:
 
         # The pinned model is public, and an expired token would only get it refused.
         hub = Hub(name, repository, anonymous=name in _PINNED)
-        with _download_turn(name, folder, patience_seconds=hub.timeout_seconds + 2):
-            return _cached(name, folder) or _download(name, revision, folder, hub)
+        with _lock_download(name, folder, timeout_seconds=hub.timeout_seconds + 2):
+            return _find_cached(name, folder) or _download(name, revision, folder, hub)
     except OSError as error:
         raise ModelUnavailable(
             f"Cannot keep the model {name} in {cache_folder()}: {error.strerror or error}. "
@@ -120,22 +120,22 @@ def locate(name: str, *, download: bool = True) -> ModelFiles:
         ) from error
 
 
-def _in_folder(name: str) -> ModelFiles:
+def _read_folder(name: str) -> ModelFiles:
     folder = Path(name)
     try:
         present = os.listdir(folder)
         if (folder / "onnx").is_dir():
             present += [f"onnx/{file}" for file in os.listdir(folder / "onnx")]
         present += [file for file in SETTINGS if (folder / file).is_file()]
-        checksums = {file: _sha256(folder / file) for file in _needed(name, present)}
+        checksums = {file: _hash_file(folder / file) for file in _list_needed(name, present)}
     except (OSError, ValueError) as error:
         raise ModelUnavailable(
             f"Cannot read the model folder {name} ({error}). Put it back, or choose another model."
         ) from error
-    return ModelFiles(folder, _weights(name, checksums), checksums)
+    return ModelFiles(folder, _choose_weights(name, checksums), checksums)
 
 
-def _weights(name: str, files: Collection[str]) -> str:
+def _choose_weights(name: str, files: Collection[str]) -> str:
     graphs = [file for file in files if re.fullmatch(r"(onnx/)?\w[^/]*\.onnx", file)]
     for stem in _PREFERRED_WEIGHTS:
         for file in (f"onnx/{stem}.onnx", f"{stem}.onnx"):
@@ -148,8 +148,8 @@ def _weights(name: str, files: Collection[str]) -> str:
     return min(graphs, key=lambda file: ("int8" not in file and "quant" not in file, file))
 
 
-def _needed(name: str, files: Collection[str]) -> list[str]:
-    weights = _weights(name, files)
+def _list_needed(name: str, files: Collection[str]) -> list[str]:
+    weights = _choose_weights(name, files)
     if TOKENIZER not in files:
         raise ModelUnavailable(f"The model {name} has no {TOKENIZER}. Add one, or choose another model.")
     # A large graph keeps its tensors beside it.
@@ -157,81 +157,76 @@ def _needed(name: str, files: Collection[str]) -> list[str]:
     return sorted({weights, TOKENIZER} | {f for f in files if f in SETTINGS or tensors.fullmatch(f)})
 
 
-def _sha256(path: Path) -> str:
+def _hash_file(path: Path) -> str:
     status = path.stat()
-    return _sha256_of_version(path, (status.st_ino, status.st_size, status.st_ctime_ns))
+    return _hash_version(path, (status.st_ino, status.st_size, status.st_ctime_ns))
 
 
 @functools.lru_cache(maxsize=64)
-def _sha256_of_version(path: Path, version: tuple[int, ...]) -> str:
-    """Remembered, because asking whether a model is local and then loading it would hash it twice."""
+def _hash_version(path: Path, version: tuple[int, ...]) -> str:
+    """Cached, because `is_local` and then loading would hash the file twice."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _is_whole(path: Path, sha256: str) -> bool:
-    return path.is_file() and _sha256(path) == sha256
+def _is_valid(path: Path, sha256: str) -> bool:
+    return path.is_file() and _hash_file(path) == sha256
 
 
-def _manifest(name: str, folder: Path) -> _Manifest | None:
+def _read_manifest(name: str, folder: Path) -> _Manifest | None:
     if name in _PINNED:
         return _PINNED[name]
     try:
         commit, checksums = json.loads((folder / _MANIFEST).read_bytes())
-        return _Manifest(commit, {file: checksums[file] for file in _needed(name, checksums)})
+        return _Manifest(commit, {file: checksums[file] for file in _list_needed(name, checksums)})
     except (FileNotFoundError, ValueError, TypeError, ModelUnavailable):
         return None  # Missing or damaged: the download writes a new one.
 
 
-def _cached(name: str, folder: Path) -> ModelFiles | None:
-    manifest = _manifest(name, folder)
-    if manifest and all(_is_whole(folder / file, sha256) for file, sha256 in manifest.checksums.items()):
-        return ModelFiles(folder, _weights(name, manifest.checksums), manifest.checksums)
+def _find_cached(name: str, folder: Path) -> ModelFiles | None:
+    manifest = _read_manifest(name, folder)
+    if manifest and all(_is_valid(folder / file, sha256) for file, sha256 in manifest.checksums.items()):
+        return ModelFiles(folder, _choose_weights(name, manifest.checksums), manifest.checksums)
     return None
 
 
 @contextlib.contextmanager
-def _download_turn(name: str, folder: Path, patience_seconds: float) -> Iterator[None]:
+def _lock_download(name: str, folder: Path, timeout_seconds: float) -> Iterator[None]:
     """One process downloads. The others wait for as long as its file grows."""
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder / ".lock").open("ab") as lock:
-        size, deadline = 0, time.monotonic() + patience_seconds
-        while True:
-            with contextlib.suppress(BlockingIOError):
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
+    with FileLock(str(folder / ".lock")) as lock:
+        size, deadline = 0, time.monotonic() + timeout_seconds
+        while not lock.acquire():
             with contextlib.suppress(FileNotFoundError):
                 if (size_now := (folder / _PARTIAL).stat().st_size) != size:
-                    size, deadline = size_now, time.monotonic() + patience_seconds
+                    size, deadline = size_now, time.monotonic() + timeout_seconds
             if time.monotonic() > deadline:
                 raise ModelUnavailable(
                     f"Another process is downloading the model {name} and has stalled. "
                     "Check the connection and try again."
                 )
             time.sleep(0.05)
-        try:
-            yield
-        finally:
-            fcntl.flock(lock, fcntl.LOCK_UN)  # Closing would leave it with a child forked meanwhile.
+        yield
 
 
 def _download(name: str, revision: str, folder: Path, hub: "Hub") -> ModelFiles:
     # A repair keeps to the commit first fetched: newer weights would not match the store's vectors.
-    if manifest := _manifest(name, folder):
+    if manifest := _read_manifest(name, folder):
         commit, expected = manifest
     else:
-        commit, listed = hub.describe(revision)
-        expected = dict.fromkeys(_needed(name, listed), "")
+        commit, listed = hub.list_files(revision)
+        expected = dict.fromkeys(_list_needed(name, listed), "")
     partial = folder / _PARTIAL
     try:
         for file, sha256 in expected.items():
-            if not _is_whole(folder / file, sha256):
+            if not _is_valid(folder / file, sha256):
                 hub.fetch(file, commit, sha256, partial)
                 (folder / file).parent.mkdir(exist_ok=True)
                 partial.replace(folder / file)
-        checksums = {file: _sha256(folder / file) for file in expected}
-        partial.write_text(json.dumps(_Manifest(commit, checksums)))
-        partial.replace(folder / _MANIFEST)
+        checksums = {file: _hash_file(folder / file) for file in expected}
+        with atomic_write(str(folder / _MANIFEST)) as manifest_file:
+            os.fchmod(manifest_file.fileno(), 0o644)  # Several users may share a cache.
+            manifest_file.write(json.dumps(_Manifest(commit, checksums)).encode())
     finally:
         partial.unlink(missing_ok=True)
-    return ModelFiles(folder, _weights(name, checksums), checksums)
+    return ModelFiles(folder, _choose_weights(name, checksums), checksums)

@@ -1,9 +1,4 @@
-"""How a model's authors meant it to be run, and the fingerprint by which a store knows it.
-
-A model's tokenizer and ONNX graph: from a text to windows of tokens, and from those to vectors.
-
-Turn text into unit vectors with an ONNX sentence model, on every core.
-"""
+"""Runs an ONNX sentence model on this machine: text becomes windows of tokens, and then unit vectors."""
 
 import hashlib
 import json
@@ -18,18 +13,18 @@ from numpy.typing import NDArray
 
 from perdure._base.errors import ModelUnavailable
 from perdure._embed import model_files
-from perdure._embed.embedder import Vectors, unit
+from perdure._embed.embedder import Vectors, normalize
 from perdure._embed.model_files import ModelFiles
 
 # Attention's memory grows with the square of the window, and passages are shorter than this.
-_LONGEST_WINDOW = 512
+_MAX_WINDOW = 512
 # The default model was trained for this window, but its ONNX export does not say so.
 _DEFAULT_MODEL_WINDOW = 256
 
 _POOLING_FLAGS = {"mean_tokens": "mean", "cls_token": "cls"}
 
 
-class Recipe(NamedTuple):
+class ModelConfig(NamedTuple):
     pooling: str
     window: int
     query_prompt: str
@@ -37,26 +32,26 @@ class Recipe(NamedTuple):
     has_more_layers: bool  # After the pooling; only a graph that pools by itself holds them.
 
 
-def read_recipe(files: ModelFiles) -> Recipe:
+def read_config(files: ModelFiles) -> ModelConfig:
     """Read the files that sentence-transformers saves. A model without them is mean-pooled."""
 
-    def settings(file: str) -> Any:
+    def read_json(file: str) -> Any:
         return json.loads((files.folder / file).read_bytes()) if file in files.checksums else {}
 
-    pooling = settings("1_Pooling/config.json")
+    pooling = read_json("1_Pooling/config.json")
     flags = [key.removeprefix("pooling_mode_") for key, on in pooling.items() if "_mode_" in key and on]
     mode = pooling.get("pooling_mode") or " and ".join(_POOLING_FLAGS.get(flag, flag) for flag in flags)
 
     is_default = files.checksums[files.weights] == model_files.DEFAULT_WEIGHTS_SHA256
     limits = (
-        settings("sentence_bert_config.json").get("max_seq_length"),
-        settings("tokenizer_config.json").get("model_max_length"),
-        settings("config.json").get("max_position_embeddings"),
-        _DEFAULT_MODEL_WINDOW if is_default else _LONGEST_WINDOW,
+        read_json("sentence_bert_config.json").get("max_seq_length"),
+        read_json("tokenizer_config.json").get("model_max_length"),
+        read_json("config.json").get("max_position_embeddings"),
+        _DEFAULT_MODEL_WINDOW if is_default else _MAX_WINDOW,
     )
-    prompts = settings("config_sentence_transformers.json").get("prompts") or {}
-    layers = {module["type"].rpartition(".")[2] for module in settings("modules.json")}
-    return Recipe(
+    prompts = read_json("config_sentence_transformers.json").get("prompts") or {}
+    layers = {module["type"].rpartition(".")[2] for module in read_json("modules.json")}
+    return ModelConfig(
         pooling=mode or "mean",
         window=int(min(limit for limit in limits if limit)),
         query_prompt=prompts.get("query") or "",
@@ -65,29 +60,31 @@ def read_recipe(files: ModelFiles) -> Recipe:
     )
 
 
-def fingerprint(files: ModelFiles, recipe: Recipe) -> str:
-    """Everything that decides a vector, and nothing about where the files lie."""
+def compute_fingerprint(files: ModelFiles, config: ModelConfig) -> str:
+    """A hash of everything that affects a vector. The location of the files is not part of it."""
     contents = sorted(sha256 for file, sha256 in files.checksums.items() if file not in model_files.SETTINGS)
-    decisive = [contents, recipe.pooling, recipe.window, recipe.query_prompt, recipe.document_prompt]
-    return hashlib.sha256(json.dumps(decisive).encode()).hexdigest()[:16]
+    inputs = [contents, config.pooling, config.window, config.query_prompt, config.document_prompt]
+    return hashlib.sha256(json.dumps(inputs).encode()).hexdigest()[:16]
 
 
 class Runtime:
-    def __init__(self, files: ModelFiles, recipe: Recipe) -> None:
+    def __init__(self, files: ModelFiles, config: ModelConfig) -> None:
         import onnxruntime
         from tokenizers import Tokenizer
 
-        self._recipe = recipe
+        self._config = config
         self._tokenizer = Tokenizer.from_file(str(files.folder / model_files.TOKENIZER)).compile()
-        bare, framed = self._tokens("a"), self._tokens("a", framed=True)
-        start = framed.index(bare[0])
-        self._opening, self._closing = framed[:start], framed[start + len(bare) :]
-        self._room = recipe.window - len(self._opening) - len(self._closing)
-        if self._room <= max(len(self._tokens(p)) for p in (recipe.query_prompt, recipe.document_prompt)):
-            raise ValueError(f"its window of {recipe.window} tokens leaves no room for text")
+        bare, with_special = self._tokenize("a"), self._tokenize("a", with_special=True)
+        start = with_special.index(bare[0])
+        self._prefix, self._suffix = with_special[:start], with_special[start + len(bare) :]
+        self._capacity = config.window - len(self._prefix) - len(self._suffix)
+        if self._capacity <= max(
+            len(self._tokenize(p)) for p in (config.query_prompt, config.document_prompt)
+        ):
+            raise ValueError(f"its window of {config.window} tokens leaves no room for text")
 
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1  # Whole batches side by side beat threads within one batch.
+        options.intra_op_num_threads = 1  # One thread for each batch is faster than several.
         options.log_severity_level = 4  # Errors are raised; they need not be printed as well.
         self._session = onnxruntime.InferenceSession(
             str(files.folder / files.weights), options, ["CPUExecutionProvider"], enable_fallback=False
@@ -102,15 +99,15 @@ class Runtime:
         if self._output == "logits":
             raise ValueError("it is a classifier or a language model, not an embedding model")
 
-    def windows(self, text: str, prompt: str) -> list[list[int]]:
+    def split_windows(self, text: str, prompt: str) -> list[list[int]]:
         """The text's tokens, in as few equal parts as fit the model."""
-        parts = [self._tokens(prompt + text)]
-        if len(parts[0]) > self._room:
-            head, body = (self._tokens(prompt.rstrip()), self._tokens(text)) if prompt else ([], parts[0])
-            count = -(-len(body) // (self._room - len(head)))
+        parts = [self._tokenize(prompt + text)]
+        if len(parts[0]) > self._capacity:
+            head, body = (self._tokenize(prompt.rstrip()), self._tokenize(text)) if prompt else ([], parts[0])
+            count = -(-len(body) // (self._capacity - len(head)))
             parts = [head + body[len(body) * i // count : len(body) * (i + 1) // count] for i in range(count)]
-        # A model that frames nothing still needs one token for an empty text.
-        return [self._opening + part + self._closing or [0] for part in parts]
+        # A model without special tokens still needs one token for an empty text.
+        return [self._prefix + part + self._suffix or [0] for part in parts]
 
     def run(self, batch: list[list[int]]) -> Vectors:
         lengths = np.array([len(tokens) for tokens in batch])
@@ -118,17 +115,17 @@ class Runtime:
         mask = positions < lengths[:, None]
         ids = np.zeros_like(positions)
         ids[mask] = np.concatenate(batch)
-        offered: dict[str, NDArray[Any]] = {
+        available: dict[str, NDArray[Any]] = {
             "input_ids": ids,
             "attention_mask": mask,
             "token_type_ids": np.zeros_like(ids),
             "position_ids": positions,
         }
-        if unknown := self._input_types.keys() - offered.keys():
+        if unknown := self._input_types.keys() - available.keys():
             raise ValueError(f"it needs an input that a text model does not have ({min(unknown)})")
         if "attention_mask" not in self._input_types and not mask.all():
             return np.vstack([self.run([tokens]) for tokens in batch])  # It would read padding as text.
-        inputs = {name: offered[name].astype(kind) for name, kind in self._input_types.items()}
+        inputs = {name: available[name].astype(kind) for name, kind in self._input_types.items()}
         states = self._session.run([self._output], inputs)[0].astype(np.float32, copy=False)
         vectors = states if states.ndim == 2 else self._pool(states, mask)
         if not np.isfinite(vectors).all():
@@ -136,20 +133,20 @@ class Runtime:
         return vectors
 
     def _pool(self, states: Vectors, mask: NDArray[np.bool_]) -> Vectors:
-        if self._recipe.has_more_layers:
+        if self._config.has_more_layers:
             raise ValueError("its ONNX file lacks the layers that follow the pooling")
-        if self._recipe.pooling == "cls":
+        if self._config.pooling == "cls":
             return states[:, 0]
-        if self._recipe.pooling != "mean":
-            raise ValueError(f"it pools by {self._recipe.pooling}, and only mean and cls are supported")
+        if self._config.pooling != "mean":
+            raise ValueError(f"it pools by {self._config.pooling}, and only mean and cls are supported")
         sums: Vectors = (states * mask[:, :, None]).sum(axis=1)  # The mean, once scaled to unit length.
         return sums
 
-    def _tokens(self, text: str, *, framed: bool = False) -> list[int]:
-        # The tokenizer refuses lone surrogates, and left to itself it cuts and pads as its file says.
+    def _tokenize(self, text: str, *, with_special: bool = False) -> list[int]:
+        # The tokenizer rejects lone surrogates, and by default truncates and pads as its file says.
         return self._tokenizer.encode(
             text.encode(errors="replace").decode(),
-            add_special_tokens=framed,
+            add_special_tokens=with_special,
             encode_special_tokens=True,  # "[SEP]" in a note is text.
             truncation=None,
             padding=None,
@@ -159,7 +156,7 @@ class Runtime:
 # Batches this small stay in the processor's cache: they run faster than large ones, in less memory.
 _BATCH_TOKENS = 256
 # Each thread adds the working memory of one batch.
-_MOST_THREADS = 8
+_MAX_THREADS = 8
 
 
 class _Window(NamedTuple):
@@ -176,29 +173,31 @@ class LocalEmbedder:
         self._files = model_files.locate(name, download=download)
         self._runtimes: dict[int, Runtime] = {}
         try:
-            self._recipe = read_recipe(self._files)
+            self._config = read_config(self._files)
         except (OSError, ValueError, TypeError, AttributeError, LookupError) as error:
-            raise self._failure("read the settings of", error) from error
-        self.fingerprint = fingerprint(self._files, self._recipe)
-        self.dimension: int = self._run(self._runtime().windows("a", "")).shape[1]
+            raise self._make_error("read the settings of", error) from error
+        self.fingerprint = compute_fingerprint(self._files, self._config)
+        self.dimension: int = self._run(self._get_runtime().split_windows("a", "")).shape[1]
 
     def embed(self, texts: Sequence[str]) -> Vectors:
         """One row for each text. A text longer than the model's window gets the average of its parts."""
-        return self._embed(texts, self._recipe.document_prompt)
+        return self._embed(texts, self._config.document_prompt)
 
     def embed_each(self, texts: Sequence[str], *, patient: bool) -> list[Vectors | None]:
         return list(self.embed(texts))
 
     def embed_query(self, text: str) -> Vectors:
-        vector: Vectors = self._embed([text], self._recipe.query_prompt)[0]
+        vector: Vectors = self._embed([text], self._config.query_prompt)[0]
         return vector
 
     def _embed(self, texts: Sequence[str], prompt: str) -> Vectors:
-        runtime = self._runtime()
-        windows = [_Window(row, w) for row, text in enumerate(texts) for w in runtime.windows(text, prompt)]
+        runtime = self._get_runtime()
+        windows = [
+            _Window(row, w) for row, text in enumerate(texts) for w in runtime.split_windows(text, prompt)
+        ]
         sums = np.zeros((len(texts), self.dimension), np.float32)
-        batches = list(_batches(windows))
-        threads = min(len(batches), _cores(), _MOST_THREADS)
+        batches = list(_make_batches(windows))
+        threads = min(len(batches), _count_cores(), _MAX_THREADS)
         waiting = deque(enumerate(batches))
         results: dict[int, Vectors] = {}
 
@@ -210,7 +209,7 @@ class LocalEmbedder:
                     return
                 results[number] = self._run([window.tokens for window in batch])
 
-        # A pool for each call: a lasting one would queue a query behind a long job, and not survive a fork.
+        # One pool per call: a shared one would queue a query behind a long job, and not survive a fork.
         # It gets a task for each thread and not for each batch, since Ctrl-C inside `submit` breaks its lock.
         with ThreadPoolExecutor(max(threads, 1), "perdure-embed") as pool:
             try:
@@ -223,26 +222,26 @@ class LocalEmbedder:
         for number, batch in enumerate(batches):
             for window, vector in zip(batch, results[number], strict=True):
                 sums[window.row] += vector
-        return unit(sums)
+        return normalize(sums)
 
     def _run(self, batch: list[list[int]]) -> Vectors:
-        runtime = self._runtime()
+        runtime = self._get_runtime()
         try:
-            return unit(runtime.run(batch))
+            return normalize(runtime.run(batch))
         except Exception as error:  # onnxruntime's errors share no narrower base.
-            raise self._failure("run", error) from error
+            raise self._make_error("run", error) from error
 
-    def _runtime(self) -> Runtime:
+    def _get_runtime(self) -> Runtime:
         """A forked child loads its own, because a thread of its parent may have held a lock in the first."""
         process = os.getpid()
         if process not in self._runtimes:
             try:
-                self._runtimes[process] = Runtime(self._files, self._recipe)
-            except Exception as error:  # Nor do those of tokenizers.
-                raise self._failure("load", error) from error
+                self._runtimes[process] = Runtime(self._files, self._config)
+            except Exception as error:  # Errors from tokenizers share no narrower base.
+                raise self._make_error("load", error) from error
         return self._runtimes[process]
 
-    def _failure(self, action: str, error: Exception) -> ModelUnavailable:
+    def _make_error(self, action: str, error: Exception) -> ModelUnavailable:
         cause = " ".join(str(error).split())[:300].rstrip(".")
         return ModelUnavailable(
             f"Cannot {action} the model {self.name}: {cause}. "
@@ -262,8 +261,8 @@ def _require_onnxruntime() -> None:
         ) from error
 
 
-def _batches(windows: list[_Window]) -> Iterator[list[_Window]]:
-    """Like lengths together, so that little is padding; the longest first, so that cores end together."""
+def _make_batches(windows: list[_Window]) -> Iterator[list[_Window]]:
+    """Batch similar lengths to reduce padding. The longest come first, so threads finish together."""
     windows = sorted(windows, key=lambda window: -len(window.tokens))
     start = 0
     while start < len(windows):
@@ -272,5 +271,5 @@ def _batches(windows: list[_Window]) -> Iterator[list[_Window]]:
         start += size
 
 
-def _cores() -> int:
+def _count_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

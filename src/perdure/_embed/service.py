@@ -1,14 +1,11 @@
-"""The passages that a model's server refused. They stay pending, and the others are embedded without them.
-
-The list is in run/ and holds no text. If it is lost, the passages are refused again and listed again.
-
-A store's model: loading it once, and working off the passages that await a vector.
-"""
+"""Loads a store's model once, and embeds the passages in the backlog."""
 
 import json
 import os
+import re
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -16,8 +13,9 @@ from perdure._base.config import model_in_file
 from perdure._base.errors import Busy, Damaged, ModelUnavailable, StorageFailed
 from perdure._base.filters import Filter
 from perdure._base.platform import atomic_write
-from perdure._base.records import Vector
-from perdure._embed.model_files import DEFAULT_MODEL, is_local, served
+from perdure._base.records import Hit, Vector
+from perdure._base.redaction import redact
+from perdure._embed.model_files import DEFAULT_MODEL, is_local, parse_served
 from perdure._storage.protocol import Model, Reader, Storage, Unembedded
 
 if TYPE_CHECKING:
@@ -34,6 +32,11 @@ class Refusal(NamedTuple):
 
 
 class Refusals:
+    """The passages that a model's server refused. They stay pending, and do not block the others.
+
+    The list is in run/ and holds no text. If it is lost, the next refusal adds the passage again.
+    """
+
     def __init__(self, folder: str, model: str) -> None:
         self._path = os.path.join(folder, "run", "refused.json")
         self._model = model
@@ -41,19 +44,19 @@ class Refusals:
     def find_pending(self, reader: Reader, since: float = 0.0) -> list[Refusal]:
         """The refusals since a time whose passages are unchanged and still have no vector."""
         now = time.time()
-        if not (listed := [one for one in self._read() if since <= one.time <= now]):
+        if not (entries := [one for one in self._read() if since <= one.time <= now]):
             return []
-        waiting = reader.backlog(Filter(), len(listed), [one.passage for one in listed])
+        waiting = reader.backlog(Filter(), len(entries), [one.passage for one in entries])
         current = {(item.passage, item.digest) for item in waiting}
-        return [one for one in listed if (one.passage, one.digest) in current]
+        return [one for one in entries if (one.passage, one.digest) in current]
 
     def add(self, reader: Reader, items: Sequence[Unembedded]) -> None:
-        listed = {one.passage: one for one in self.find_pending(reader)}
-        listed |= {item.passage: Refusal(item.passage, item.digest, time.time()) for item in items}
+        entries = {one.passage: one for one in self.find_pending(reader)}
+        entries |= {item.passage: Refusal(item.passage, item.digest, time.time()) for item in items}
         try:
             os.makedirs(os.path.dirname(self._path), 0o700, exist_ok=True)
             with atomic_write(self._path) as file:
-                file.write(json.dumps({self._model: list(listed.values())}).encode())
+                file.write(json.dumps({self._model: list(entries.values())}).encode())
         except OSError as error:
             raise ModelUnavailable(
                 f"The model's server refused a passage, and {self._path} cannot be written to note that "
@@ -80,14 +83,16 @@ class Refusals:
             return []
 
 
-# About a second's work, which is all that an interrupted run has to do again.
+# About a second of work, so an interrupted run loses little.
 _BATCH_PASSAGES = 128
 _SEARCH_BATCH_PASSAGES = 24
-# Searches in one process do not each wait for a download that has just failed.
+# A search waits this long for the write lock: enough for an ordinary write, but not for an import.
+_SEARCH_LOCK_SECONDS = 0.25
+# After the model failed to load, searches do not try again for this long.
 _RETRY_SECONDS = 15.0
 # How often to look again while a team's other clients have claimed all that is left.
 _CLAIMED_SECONDS = 0.2
-# Searches and the daemon leave a passage alone for this long after a server has refused it.
+# Searches and the daemon skip a passage for this long after a server has refused it.
 _REFUSED_SECONDS = 3600.0
 
 
@@ -101,51 +106,56 @@ class EmbeddingService:
         self._failure: tuple[float, str] | None = None
         self._loading = threading.Lock()
         if self._follows_store:
-            self._stored_model()
+            self._read_stored_model()
 
     @property
     def is_served(self) -> bool:
-        return served(self.model_name) is not None
+        return parse_served(self.model_name) is not None
 
     @property
     def refusals(self) -> Refusals:
         return Refusals(self._storage.folder, self.model_name)
 
-    def _stored_model(self) -> Model | None:
+    def _read_stored_model(self) -> Model | None:
         """In a team a client without a setting uses the store's model, unless that is on some server."""
         with self._storage.read() as reader:
             stored = reader.model()
-        if self._follows_store and stored and stored.name != self.model_name and not served(stored.name):
+        if (
+            self._follows_store
+            and stored
+            and stored.name != self.model_name
+            and not parse_served(stored.name)
+        ):
             with self._loading:
                 self.model_name, self._embedder, self._failure = stored.name, None, None
         return stored
 
     def embedder(self, *, patient: bool = False) -> "Embedder":
-        """The model, provided that it made the store's vectors or that the store is to change to it."""
-        stored = self._stored_model()
-        embedder = self._loaded_model(patient)
-        if not self._is_to_replace(stored):
-            self._require(stored)
+        """Return the model. Raise unless it made the store's vectors or is to replace the one that did."""
+        stored = self._read_stored_model()
+        embedder = self._load_once(patient)
+        if not self._should_replace(stored):
+            self._require_same(stored)
             return embedder
         with self._storage.write() as writer:
-            if (stored := writer.model()) and self._is_to_replace(stored):
+            if (stored := writer.model()) and self._should_replace(stored):
                 writer.save_embeddings(Model(self.model_name, embedder.fingerprint, stored.name), {})
-            self.require_same(writer)
+            self._require_same(writer.model())
         return embedder
 
-    def _is_to_replace(self, stored: Model | None) -> bool:
-        """Only config.toml as it stands now decides, so that two processes never undo each other's work.
+    def _should_replace(self, stored: Model | None) -> bool:
+        """Only the current config.toml decides, so that two processes never undo each other's work.
 
-        A team has many of those, so there only a rebuild changes the model.
+        Each member of a team has a config.toml, so there only a rebuild changes the model.
         """
-        if self._is_shared or not stored or stored.name == self.model_name or not self._differs(stored):
+        if self._is_shared or not stored or stored.name == self.model_name or not self._is_different(stored):
             return False
         return model_in_file(self._storage.folder) == self.model_name
 
-    def _differs(self, stored: Model) -> bool:
+    def _is_different(self, stored: Model) -> bool:
         return self._embedder is not None and stored.fingerprint != self._embedder.fingerprint
 
-    def _loaded_model(self, patient: bool = False) -> "Embedder":
+    def _load_once(self, patient: bool = False) -> "Embedder":
         if (embedder := self._embedder) is None:
             with self._loading:
                 try:
@@ -156,7 +166,7 @@ class EmbeddingService:
         return embedder
 
     def _load(self, patient: bool) -> "Embedder":
-        if server := served(self.model_name):
+        if server := parse_served(self.model_name):
             from perdure._embed.remote import ServedEmbedder
 
             return ServedEmbedder(self.model_name, *server, self._storage.folder, patient=patient)
@@ -169,23 +179,30 @@ class EmbeddingService:
         return self if is_local(self.model_name) else None
 
     def embedder_for_search(self) -> "Embedder":
-        stored = self._stored_model()
+        stored = self._read_stored_model()
         if self._embedder is None and self._failure and time.monotonic() < self._failure[0] + _RETRY_SECONDS:
             raise ModelUnavailable(self._failure[1])
-        embedder = self._loaded_model()
-        self._require(stored)
+        embedder = self._load_once()
+        self._require_same(stored)
         return embedder
 
-    def require_same(self, reader: Reader) -> None:
-        self._require(reader.model())
+    def check_model(self, reader: Reader) -> list[str]:
+        """Raise if another model made the store's vectors. Return a notice while the model is changing."""
+        stored = reader.model()
+        self._require_same(stored)
+        return changing(stored, reader.pending()) if stored and stored.replaces else []
 
-    def _require(self, stored: Model | None) -> None:
-        if stored and self._differs(stored):
+    def share_with(self, cache: Storage) -> "EmbeddingService":
+        """Return a service for a team's local cache that uses this service's loaded model."""
+        return _SharedModel(cache, self)
+
+    def _require_same(self, stored: Model | None) -> None:
+        if stored and self._is_different(stored):
             raise ModelUnavailable(mismatch(stored.name, self.model_name))
 
     def follow_settings(self) -> None:
         """If config.toml names another model than the store's, put every passage in the backlog for it."""
-        stored = self._stored_model()
+        stored = self._read_stored_model()
         if (
             not self._is_shared
             and stored
@@ -194,10 +211,10 @@ class EmbeddingService:
             self.embedder()
 
     def take_over(self) -> None:
-        """Ahead of a rebuild, make this client's model that of its team. The others then follow."""
+        """Before a rebuild, make this client's model the team's model. Other clients then use it too."""
         if self._is_shared:
-            stored = self._stored_model()
-            if stored and (fingerprint := self._loaded_model().fingerprint) != stored.fingerprint:
+            stored = self._read_stored_model()
+            if stored and (fingerprint := self._load_once().fingerprint) != stored.fingerprint:
                 with self._storage.write() as writer:
                     writer.save_embeddings(Model(self.model_name, fingerprint, stored.name), {})
 
@@ -211,7 +228,7 @@ class EmbeddingService:
                     return
             self.embedder(patient=True)  # A client that cannot embed must not claim what others could.
             if batch := self._claim(Filter(), _BATCH_PASSAGES, refused):
-                model, vectors = self._vectors(batch, patient=True)
+                model, vectors = self._embed_batch(batch, patient=True)
                 self._save(model, vectors, wait=None)
                 yield sum(item.digest in vectors for item in batch)
             else:
@@ -228,10 +245,10 @@ class EmbeddingService:
         claimed = self._storage.claim(selection, limit + len(refused), among)
         return [item for item in claimed if item.passage not in refused][:limit]
 
-    def catch_up(self, selection: Filter, first: Sequence[int], seconds: float) -> dict[int, Vector]:
-        """Embed a little for a search: the passages in `first`, the newest, then more while time lasts.
+    def embed_for_search(self, selection: Filter, first: Sequence[int], seconds: float) -> None:
+        """Embed the passages in `first`, the newest passages, and then more for up to `seconds`.
 
-        A search never waits for the turn. Vectors that could not be saved are returned by passage instead.
+        If the vectors cannot be saved at once, the passages stay pending and are found by keyword.
         """
         deadline = time.monotonic() + seconds
         with self._storage.read() as reader:
@@ -239,24 +256,25 @@ class EmbeddingService:
         batch = self._claim(selection, _SEARCH_BATCH_PASSAGES, refused, first[:_SEARCH_BATCH_PASSAGES])
         batch += self._claim(selection, _SEARCH_BATCH_PASSAGES, refused)
         while batch:
-            model, vectors = self._vectors(batch, patient=False)
+            model, vectors = self._embed_batch(batch, patient=False)
             try:
-                self._save(model, vectors, wait=0)
+                self._save(model, vectors, wait=_SEARCH_LOCK_SECONDS)
             except Damaged:
                 raise
             except (Busy, StorageFailed):  # They stay pending, and the search says so.
-                return {item.passage: vectors[item.digest] for item in batch if item.digest in vectors}
+                return
             refused |= {item.passage for item in batch if item.digest not in vectors}
             has_time = time.monotonic() < deadline
             batch = self._claim(selection, _SEARCH_BATCH_PASSAGES, refused) if has_time else []
-        return {}
 
-    def _vectors(self, batch: list[Unembedded], patient: bool) -> tuple[Model, dict[int, Vector]]:
+    def _embed_batch(self, batch: list[Unembedded], patient: bool) -> tuple[Model, dict[int, Vector]]:
         """The vectors by digest. Passages that the model refuses are listed in `refusals` instead."""
         embedder = self.embedder()
         texts = self._mask(batch) if self.is_served else {item.digest: item.text for item in batch}
-        made = dict(zip(texts, embedder.embed_each(list(texts.values()), patient=patient), strict=True))
-        vectors: dict[int, Vector] = {digest: vector for digest, vector in made.items() if vector is not None}
+        results = dict(zip(texts, embedder.embed_each(list(texts.values()), patient=patient), strict=True))
+        vectors: dict[int, Vector] = {
+            digest: vector for digest, vector in results.items() if vector is not None
+        }
         if refused := [item for item in batch if item.digest not in vectors]:
             with self._storage.read() as reader:
                 self.refusals.add(reader, refused)
@@ -264,8 +282,6 @@ class EmbeddingService:
 
     def _mask(self, batch: list[Unembedded]) -> dict[int, str]:
         """The masked texts by digest, without those of passages that were removed meanwhile."""
-        from perdure._embed.masking import Masker
-
         with self._storage.read() as reader:
             masker = Masker(reader)
             return {
@@ -279,8 +295,24 @@ class EmbeddingService:
             stored = writer.model()
             if stored and stored.fingerprint != model.fingerprint:
                 raise ModelUnavailable(mismatch(stored.name, model.name))
-            # In a team the first name stands, so that one client's path to the same files misleads nobody.
+            # A team keeps the first name, since another client's may be a path that only it has.
             writer.save_embeddings(stored if stored and self._is_shared else model, vectors)
+
+
+class _SharedModel(EmbeddingService):
+    """Embeds a team's local cache with the model that the team's store has loaded."""
+
+    def __init__(self, storage: Storage, owner: EmbeddingService) -> None:
+        super().__init__(storage, owner.model_name)
+        self._owner = owner
+        with storage.read() as reader:
+            stored = reader.model()
+        if stored and stored.name != owner.model_name:
+            with storage.write() as writer:
+                writer.reset_derived()
+
+    def _load(self, patient: bool) -> "Embedder":
+        return self._owner.embedder_for_search()
 
 
 def mismatch(stored: str, configured: str) -> str:
@@ -302,3 +334,51 @@ def changing(model: Model | None, pending: int) -> list[str]:
         f"The model is changing from {model.replaces} to {model.name}. {pending:,} passages are found by "
         "keyword alone until the daemon or `perdure index` has embedded them."
     ]
+
+
+_WORD = re.compile(r"[^\W_]+")
+_MASK = "[masked]"
+
+
+class _Secrets(NamedTuple):
+    """What redaction does to the words of one record."""
+
+    removed: frozenset[str]
+    removed_text: str
+    """The same words in one string, to find a word that a passage holds only in part."""
+    kept: frozenset[str]
+
+
+class Masker:
+    """Masks part of a record. The middle of a key, for example, is recognised only in the whole record."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._secrets: dict[tuple[str, str], _Secrets] = {}
+
+    def mask(self, hit: Hit, text: str, *, joined: bool = False) -> str:
+        """Mask a text that was taken from the hit's record.
+
+        If lines were `joined`, a word that is a secret anywhere in the record is masked everywhere.
+        """
+        removed, removed_text, kept = self._find_secrets(hit)
+
+        def replace(match: re.Match[str]) -> str:
+            word = match[0]
+            is_secret = (joined and word in removed) if word in kept else word in removed_text
+            return _MASK if is_secret else word
+
+        text = redact(text)
+        return _WORD.sub(replace, text) if removed else text
+
+    def _find_secrets(self, hit: Hit) -> _Secrets:
+        if (hit.collection, hit.id) not in self._secrets:
+            record = self._reader.get(hit.collection, [hit.id]).get(hit.id) or hit
+            whole = record.text or ""
+            masked = redact(whole)
+            kept = Counter(_WORD.findall(masked) if masked != whole else ())
+            removed = Counter(_WORD.findall(whole)) - kept if kept else Counter()
+            self._secrets[hit.collection, hit.id] = _Secrets(
+                frozenset(removed), " ".join(removed), frozenset(kept)
+            )
+        return self._secrets[hit.collection, hit.id]

@@ -30,21 +30,21 @@ def marker(query: str, *, regex: bool) -> Marker:
 
 
 def excerpt(hit: Hit, mark: Marker, *, lines: int, width: int) -> list[Line]:
-    """The run of `lines` lines that matches best, each cut to `width` around its first match."""
+    """The `lines` consecutive lines that match best, each clipped to `width` around its first match."""
     first = hit.lines[0] if hit.lines else 1
     numbered = enumerate((hit.text or "").split("\n"), first)
     found = [Line(number, text, mark(text)) for number, line in numbered if (text := line.strip())]
 
-    def matched(start: int) -> tuple[int, bool]:
+    def score_window(start: int) -> tuple[int, bool]:
         shown = found[start : start + lines]
         distinct = {words.stem(line.text[a:b].lower()) for line in shown for a, b in line.marks}
         return len(distinct), bool(shown[0].marks)
 
-    start = max(range(len(found)), key=matched, default=0)
-    return [_clipped(line, width) for line in found[start : start + lines]]
+    start = max(range(len(found)), key=score_window, default=0)
+    return [_clip(line, width) for line in found[start : start + lines]]
 
 
-def _clipped(line: Line, width: int) -> Line:
+def _clip(line: Line, width: int) -> Line:
     if len(line.text) <= width:
         return line
     start = max(0, min(line.marks[0][0] - width // 4, len(line.text) - width)) if line.marks else 0

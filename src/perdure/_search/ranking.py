@@ -1,14 +1,17 @@
-"""How the evidence for each passage becomes one order. docs/search.md shows what each rule is worth."""
+"""Scores and the order of hits, and the plain BM25 ranker for callers that cannot wait for numpy."""
 
 import dataclasses
+import math
 from collections import Counter
+from collections.abc import Sequence
 
 from perdure._base import trust
 from perdure._base.errors import Damaged
+from perdure._base.filters import Filter
 from perdure._base.records import Hit
-from perdure._storage.protocol import Reader
+from perdure._storage.protocol import Reader, Scores
 
-# What the full measure of each kind of evidence adds to a score, in units of cosine.
+# What a feature of value 1 adds to a score, in units of cosine.
 WEIGHTS = {
     "meaning": 1.0,
     "words": 0.25,
@@ -19,69 +22,109 @@ WEIGHTS = {
     "definition": 0.2,
     "path": 0.15,
     "name": 0.2,
-    "neighbour": 0.25,
     "auxiliary": -0.3,
 }
 # Each further hit from one record keeps this share of its score, so that one file cannot fill the list.
 REPEAT_SHARE = 0.5
-# These settle the order of hits that match about equally well. They cannot lift one that does not match.
+# These only reorder hits that match about equally well.
 CONFIDENCE_WEIGHT = 0.3
 IMPORTANCE_WEIGHT = 0.2
 GOLDEN_BONUS = 0.15
 PROJECT_BONUS = 0.1
 
 
-def hits_at(reader: Reader, passages: list[int]) -> dict[int, Hit]:
-    """The passages as hits that have no credit yet."""
+def load_hits(reader: Reader, passages: list[int]) -> dict[int, Hit]:
+    """Load the passages as hits with a score of 0."""
     hits = reader.hits(dict.fromkeys(passages, 0.0))
     if len(hits) < len(passages):
         raise Damaged("The search index names passages that are gone. Run `perdure index --rebuild`.")
     return dict(zip(passages, hits, strict=True))
 
 
-def credit(hit: Hit, **evidence: float) -> None:
-    for name, amount in evidence.items():
+def add_score(hit: Hit, **features: float) -> None:
+    for name, amount in features.items():
         if amount:
             hit.reasons[name] = WEIGHTS[name] * amount
             hit.score += hit.reasons[name]
 
 
-def leading(hits: list[Hit], count: int) -> list[Hit]:
-    """The hits that can still place once standing is counted, best first."""
+def shortlist(hits: list[Hit], count: int) -> list[Hit]:
+    """The hits that can still reach the top once trust is counted, best first."""
     ranked = sorted(hits, key=lambda hit: -hit.score)
     seen: Counter[tuple[str, str]] = Counter()
-    spread = [_shift(hit.score, _repeat_share(hit, seen)) + hit.score for hit in ranked]
-    kept = sorted(range(len(ranked)), key=lambda place: -spread[place])[:count]
+    adjusted = [_compute_shift(hit.score, _count_repeat(hit, seen)) + hit.score for hit in ranked]
+    kept = sorted(range(len(ranked)), key=lambda place: -adjusted[place])[:count]
     return [ranked[place] for place in sorted(kept)]
 
 
-def ordered(hits: list[Hit], projects: tuple[str | None, ...]) -> list[Hit]:
-    """Apply the rules that scale a score. The hits come best first, and leave so."""
+def order_hits(hits: list[Hit], projects: tuple[str | None, ...]) -> list[Hit]:
+    """Scale the scores by trust and by repetition, and sort again. `hits` must be sorted best first."""
     seen: Counter[tuple[str, str]] = Counter()
     result = []
     for hit in hits:
-        standing = _shift(hit.score, 1 + _preference(hit, projects))
-        repeat = _shift(hit.score + standing, _repeat_share(hit, seen))
-        if more := {name: shift for name, shift in (("standing", standing), ("repeat", repeat)) if shift}:
-            hit = dataclasses.replace(hit, score=hit.score + standing + repeat, reasons=hit.reasons | more)
+        boost = _compute_shift(hit.score, 1 + _compute_boost(hit, projects))
+        repeat = _compute_shift(hit.score + boost, _count_repeat(hit, seen))
+        if more := {name: shift for name, shift in (("standing", boost), ("repeat", repeat)) if shift}:
+            hit = dataclasses.replace(hit, score=hit.score + boost + repeat, reasons=hit.reasons | more)
         result.append(hit)
     return sorted(result, key=lambda hit: -hit.score)
 
 
-def _repeat_share(hit: Hit, seen: Counter[tuple[str, str]]) -> float:
+def _count_repeat(hit: Hit, seen: Counter[tuple[str, str]]) -> float:
     seen[hit.collection, hit.id] += 1
     return REPEAT_SHARE ** min(seen[hit.collection, hit.id] - 1, 20)
 
 
-def _shift(score: float, factor: float) -> float:
-    """What a factor adds. One below 1 lowers a negative score too."""
+def _compute_shift(score: float, factor: float) -> float:
+    """What scaling by `factor` adds to a score. A factor below 1 also lowers a negative score."""
     return (score * factor if score > 0 else score / factor) - score
 
 
-def _preference(hit: Hit, projects: tuple[str | None, ...]) -> float:
+def _compute_boost(hit: Hit, projects: tuple[str | None, ...]) -> float:
     bonus = PROJECT_BONUS if hit.project and hit.project in projects else 0.0
     if memory := hit.memory:
         bonus += CONFIDENCE_WEIGHT * (memory.confidence - trust.FIRST_CONFIDENCE)
         bonus += IMPORTANCE_WEIGHT * (memory.importance - trust.USUAL_IMPORTANCE)
         bonus += GOLDEN_BONUS * memory.golden
     return bonus
+
+
+# Ranking costs about a microsecond for every passage that holds a term, and a common term says little.
+_COMMON_PASSAGES = 2000
+_MAX_TERMS = 48
+
+
+def select_rarest(reader: Reader, terms: Sequence[str]) -> Sequence[str]:
+    """Reduce a very long query, such as a pasted page, to its rarest indexed terms."""
+    if len(terms) <= _MAX_TERMS:
+        return terms
+    return sorted(reader.occurring(terms), key=lambda term: reader.frequency(term, _COMMON_PASSAGES))[
+        :_MAX_TERMS
+    ]
+
+
+def find_by_bm25(
+    reader: Reader, terms: Sequence[str], selection: Filter, limit: int, hidden: set[int]
+) -> list[Hit]:
+    """Rank by the database's own BM25. Importing numpy would double the time that `remember` takes."""
+    scores = _score_bm25(reader, select_rarest(reader, terms), selection, limit)
+    found = load_hits(reader, sorted(scores.keys() - hidden))
+    for key, hit in found.items():
+        add_score(hit, words=scores[key])
+    return list(found.values())
+
+
+def _score_bm25(reader: Reader, terms: Sequence[str], selection: Filter, limit: int) -> Scores:
+    """The best passages, scored so that an average passage with each term once gets about 1."""
+    counts = {term: reader.frequency(term, _COMMON_PASSAGES) for term in terms}
+    present = [term for term in terms if counts[term]]
+    if not present:
+        return {}
+    used = [term for term in present if counts[term] < _COMMON_PASSAGES] or present
+    found = reader.keyword_scores(used, selection, limit)
+    if len(found) < limit and used != present:
+        used = present
+        found = reader.keyword_scores(used, selection, limit)
+    passages = reader.passage_count()
+    ideal = sum(math.log((passages + 1) / (counts[term] + 0.5)) for term in used)
+    return {passage: score / ideal for passage, score in found.items()}

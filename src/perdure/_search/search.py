@@ -1,51 +1,29 @@
-"""What recall knows of a memory besides its words: its trust, and what others say of it.
+"""Runs one search, from the query to the ranked hits. It only reads.
 
-One search, from the query to the hits.
+Indexing and embedding come before it, in `_core.retrieval`.
 """
 
 import dataclasses
-from typing import TYPE_CHECKING, Literal, get_args
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, Literal, get_args
 
 from perdure._base import limits, trust, words
-from perdure._base.errors import InvalidInput, ModelUnavailable
-from perdure._base.filters import Filter, compile_regex
-from perdure._base.records import Hit, Hits, MemoryTrust, Vector
+from perdure._base.errors import InvalidInput
+from perdure._base.filters import Filter, Text, compile_regex
+from perdure._base.records import Hit, MemoryTrust, Record, Vector, first_line, hit_of
 from perdure._base.validation import abbreviate, validate_count, validate_text
-from perdure._search import keyword, ranking
-from perdure._storage.protocol import Reader, RecordKey, Storage
-
-if TYPE_CHECKING:
-    from perdure._embed.service import EmbeddingService
-
-
-def with_standing(reader: Reader, hit: Hit) -> Hit:
-    if hit.kind != "memory":
-        return hit
-    memory = reader.get(hit.collection, [hit.id])[hit.id]
-    incoming = reader.related_to(RecordKey(hit.collection, hit.id))
-    opposed = [one.target for one in (*memory.relations, *incoming) if one.type == "contradicts"]
-    standing = MemoryTrust(
-        type=memory.type,
-        importance=trust.importance(memory),
-        confidence=trust.confidence(memory),
-        golden=memory.golden,
-        origin=memory.origin,
-        contradicts=list(reader.get(hit.collection, list(dict.fromkeys(opposed)))) if opposed else [],
-        superseded_by=[one.target for one in incoming if one.type == "supersedes"],
-        written_by=memory.written_by,
-    )
-    return dataclasses.replace(hit, memory=standing)
-
+from perdure._search import ranking
+from perdure._storage.protocol import Reader, RecordKey
 
 Mode = Literal["hybrid", "keyword", "semantic", "regex"]
 
-# Each half of a search nominates this many passages, or more for a large limit.
-_CANDIDATES = 40
+# Keyword and vector search each give this many candidates, or more for a large limit.
+CANDIDATES = 40
 # Superseded memories are dropped from the candidates, which costs less than a filter on every search.
-_MOST_HIDDEN = 500
-# A backlog this small is worth finishing first. A larger one would slow every search and still remain.
-_SMALL_BACKLOG = 1000
-_SMALL_BACKLOG_SECONDS = 1.5
+_MAX_HIDDEN = 500
+# How much of a very long line is kept on each side of a regex match.
+_CONTEXT_BYTES = 400
 
 
 def check_request(query: str, limit: int, mode: str) -> None:
@@ -57,78 +35,91 @@ def check_request(query: str, limit: int, mode: str) -> None:
         compile_regex(query)
 
 
-def search(
-    storage: Storage,
-    meaning: "EmbeddingService | None",
+def find_hits(
+    reader: Reader,
     query: str,
     selection: Filter,
     *,
     limit: int,
     mode: Mode = "hybrid",
     superseded: bool = False,
-    embed_seconds: float | None = None,
-) -> Hits:
-    """`embed_seconds` is how long to spend on a small backlog first, instead of the usual time.
-
-    Without `meaning` it is a plain search by word that loads no numpy, for callers in a hurry.
-    """
-    hits = Hits()
+    vector: Vector | None = None,
+    plain: bool = False,
+) -> list[Hit]:
+    """`vector` is the query's embedding. A `plain` search ranks by BM25 alone, and does not load numpy."""
+    if mode == "regex":
+        return _grep(reader, query, selection, limit, superseded=superseded)
     terms = words.terms(query)
-    count = max(_CANDIDATES, 3 * limit)
-    vector: Vector | None = None
-    unsaved: dict[int, Vector] = {}
-    if meaning and terms and mode in ("hybrid", "semantic"):
-        try:
-            vector, unsaved = _prepare(storage, meaning, query, terms, selection, embed_seconds)
-        except ModelUnavailable as error:
-            if mode == "semantic":
-                raise
-            hits.notices.append(f"Searched by keyword only. {error}")
+    hidden = set() if superseded else reader.superseded_passages()
+    count = max(CANDIDATES, 3 * limit) + min(len(hidden), _MAX_HIDDEN)
+    if plain:
+        found = ranking.find_by_bm25(reader, terms, selection, count, hidden)
+    else:
+        from perdure._search import candidates
 
-    with storage.read() as reader:
-        hits.pending = reader.pending()
-        if mode == "regex":
-            from perdure._search.grep import grep
-
-            hits += grep(reader, query, selection, limit, superseded=superseded)
-            return hits
-        hidden = set() if superseded else reader.superseded_passages()
-        count += min(len(hidden), _MOST_HIDDEN)
-        if meaning is None:
-            found = keyword.hits(reader, terms, selection, count, hidden)
-        else:
-            from perdure._embed.service import changing
-            from perdure._search import candidates
-
-            if vector is not None:
-                meaning.require_same(reader)
-                hits.notices += changing(reader.model(), hits.pending)
-            nominate = candidates.by_meaning if mode == "semantic" else candidates.by_all
-            found = nominate(
-                reader, candidates.Query(query, terms, vector, unsaved), selection, count, hidden
-            )
-        found = [with_standing(reader, hit) for hit in ranking.leading(found, 2 * limit + 10)]
-        hits += ranking.ordered(found, selection.projects)[:limit]
-    return hits
+        find = candidates.find_semantic if mode == "semantic" else candidates.find_hybrid
+        found = find(reader, candidates.Query(query, terms, vector), selection, count, hidden)
+    found = [_add_trust(reader, hit) for hit in ranking.shortlist(found, 2 * limit + 10)]
+    return ranking.order_hits(found, selection.projects)[:limit]
 
 
-def _prepare(
-    storage: Storage,
-    meaning: "EmbeddingService",
-    query: str,
-    terms: list[str],
-    selection: Filter,
-    seconds: float | None,
-) -> tuple[Vector | None, dict[int, Vector]]:
-    """Embed the query, and as much of the backlog as is worth waiting for."""
-    with storage.read() as reader:
-        pending = reader.pending()
-        if not pending and reader.model() is None:
-            return None, {}  # Nothing in the store has a meaning to compare, so do not fetch a model.
-        likely = reader.matches(keyword.rarest(reader, terms), selection).best(_CANDIDATES) if pending else []
-    vector = meaning.embedder_for_search().embed_query(query)
-    if pending > _SMALL_BACKLOG:
-        seconds = 0
-    elif seconds is None:
-        seconds = _SMALL_BACKLOG_SECONDS
-    return vector, meaning.catch_up(selection, likely, seconds) if pending else {}
+def _add_trust(reader: Reader, hit: Hit) -> Hit:
+    if hit.kind != "memory":
+        return hit
+    memory = reader.get(hit.collection, [hit.id])[hit.id]
+    incoming = reader.related_to(RecordKey(hit.collection, hit.id))
+    opposed = [one.target for one in (*memory.relations, *incoming) if one.type == "contradicts"]
+    details = MemoryTrust(
+        type=memory.type,
+        importance=trust.importance(memory),
+        confidence=trust.confidence(memory),
+        golden=memory.golden,
+        origin=memory.origin,
+        contradicts=list(reader.get(hit.collection, list(dict.fromkeys(opposed)))) if opposed else [],
+        superseded_by=[one.target for one in incoming if one.type == "supersedes"],
+        written_by=memory.written_by,
+    )
+    return dataclasses.replace(hit, memory=details)
+
+
+def _grep(reader: Reader, pattern: str, selection: Filter, limit: int, *, superseded: bool) -> list[Hit]:
+    """Return a hit for each matching line, in the order of the records."""
+    regex = compile_regex(pattern, by_line=True)
+    matching = selection.narrowed(Text(regex.pattern, regex=True))
+    hidden = 0 if superseded else len(reader.superseded_passages())
+    # A pattern such as ^$ can match after a text's last line, so such a record may give no hit.
+    records = reader.records(matching, limit=None if regex.search("") else limit + hidden)
+    if hidden:
+        records = (record for record in records if not _is_superseded(reader, record))
+    return list(islice((hit for record in records for hit in _find_lines(reader, record, regex)), limit))
+
+
+def _is_superseded(reader: Reader, record: Record) -> bool:
+    return any(one.type == "supersedes" for one in reader.related_to(RecordKey(record.collection, record.id)))
+
+
+def _find_lines(reader: Reader, record: Record, regex: Any) -> Iterator[Hit]:
+    assert record.text is not None
+    text = record.text.encode()  # RE2 would otherwise encode it again for every search.
+    position, line = 0, first_line(record)
+    while position < len(text) and (match := regex.search(text, position)):
+        start = text.rfind(b"\n", 0, match.start()) + 1
+        if start == len(text):
+            return
+        end = text.find(b"\n", max(match.start(), match.end() - 1))
+        end = len(text) if end < 0 else end
+        first = line + text.count(b"\n", position, start)
+        last = first + text.count(b"\n", start, end)
+        shown_from = max(start, match.start() - _CONTEXT_BYTES)
+        shown = text[shown_from : min(end, match.end() + _CONTEXT_BYTES, shown_from + 10 * _CONTEXT_BYTES)]
+        hit = hit_of(record, shown.decode(errors="ignore"), (first, last))
+        hit.heading = reader.heading(RecordKey(record.collection, record.id), first)
+        yield hit
+        position, line = end + 1, last + 1
+
+
+# TEMPORARY: until `_core.recall` imports `retrieval.search_stored`.
+def search(*arguments: Any, **options: Any) -> list[Hit]:
+    from perdure._core.retrieval import search_stored
+
+    return search_stored(*arguments, **options)

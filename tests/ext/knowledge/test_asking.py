@@ -12,7 +12,7 @@ from perdure._base.config import Config
 from perdure._base.filters import Filter
 from perdure._base.times import now
 from perdure._core import sessions
-from perdure._ext.answers import asking, chats, citations, distil, llm
+from perdure._ext.answers import asking, distil, evidence, llm, quoting
 from perdure._store import Store
 from tests.support.life import calendar, card, day, event, index
 from tests.support.llm import DONE, chunk, llama_server, says, scripted
@@ -80,19 +80,19 @@ def test_questions_of_time_are_answered_from_the_occurrences(life):
 
 
 @pytest.mark.real_model
-def test_a_conversation_is_kept_takes_follow_ups_and_is_no_source(life):
-    chat = chats.create(life._storage)
+def test_a_conversation_is_saved_takes_follow_ups_and_is_not_used_as_a_source(life):
+    chat = life.chats.create()
     life.ask(RENT, conversation=chat.id)
     follow_up = life.ask("and in June 2025?", conversation=chat.id)
     assert [hit.title for hit in follow_up.sources] == ["june"]
     assert {hit.kind for hit in life.ask("what did I agree with my landlord?").sources} == {"note"}
-    [kept] = chats.recent(life._storage)
+    [kept] = life.chats.list_recent()
     assert [one.content for one in kept.messages[2:]] == ["and in June 2025?", follow_up.answer]
     assert kept.messages[3].sources[0]["title"] == "june" and kept.title == RENT
-    chats.delete(life._storage, chat.id)
+    life.chats.delete(chat.id)
     with pytest.raises(perdure.NotFound):
-        chats.get(life._storage, chat.id)
-    assert life.undo(f"ask:{chat.id}") and chats.get(life._storage, chat.id) == kept
+        life.chats.get(chat.id)
+    assert life.undo(f"ask:{chat.id}") and life.chats.get(chat.id) == kept
 
 
 @pytest.mark.parametrize(
@@ -104,10 +104,10 @@ def test_a_conversation_is_kept_takes_follow_ups_and_is_no_source(life):
         ("It`s so [9].\nAnd `a[9]` too [8], or ``` [7][1].", "It`s so.\nAnd `a[9]` too, or ``` [1]."),
     ],
 )
-def test_a_citation_of_no_source_is_dropped_however_the_stream_is_cut(written, kept):
+def test_a_citation_of_no_source_is_dropped_however_the_stream_is_split(written, kept):
     for size in range(1, len(written)):
         pieces = [written[start : start + size] for start in range(0, len(written), size)]
-        assert "".join(citations.checked(pieces, 2)) == kept
+        assert "".join(quoting.check_citations(pieces, 2)) == kept
 
 
 def test_a_written_answer_streams_and_follows_on(life, server, monkeypatch):
@@ -139,9 +139,9 @@ def test_a_written_answer_streams_and_follows_on(life, server, monkeypatch):
         ([(429, {"Retry-After": "0"}, ['{"error": {"message": "Slow down"}}'])] * 3, "429 (Slow down)"),
         ([(429, {"Retry-After": "3600"}, [])], "Try again later"),
         ([(401, {}, [])], "llm.key"),
-        ([(200, {}, [chunk("The rent is")])], "broke off"),
+        ([(200, {}, [chunk("The rent is")])], "stopped before the end"),
         ([says("Is it 800?", "</think>")], "empty answer"),
-        ([(200, {"Content-Length": "999"}, [chunk("The rent is")])], "broke off"),
+        ([(200, {"Content-Length": "999"}, [chunk("The rent is")])], "stopped before the end"),
         ([(200, {}, [chunk("The rent is"), threading.Event()])], "in time"),
         ([(200, {}, ['data: {"error": "out of memory"}\n\n'])], "out of memory"),
         ([(200, {}, ["data: <html>\n\n"])], "OpenAI-compatible"),
@@ -161,7 +161,7 @@ def test_when_the_server_fails_that_is_said_and_the_sources_are_quoted(
 
 
 @pytest.mark.parametrize("size", [1, 4, 100_000])
-def test_a_models_thoughts_are_no_part_of_its_answer(life, server, size):
+def test_a_think_block_is_not_part_of_its_answer(life, server, size):
     thought = "Is it 800? " * (2000 if size > 4 else 1)
     written = f"\n<think>{thought}</think>\n\n900 euros [1], <b>not</b> more."
     server.replies.append(says(*(written[start : start + size] for start in range(0, len(written), size))))
@@ -273,8 +273,36 @@ def test_what_happened_today_leaves_out_a_superseded_memory(store):
     assert [hit.id for hit in store.ask("What happened today?").sources] == [new.id]
 
 
-def test_an_event_that_cannot_be_read_is_named_and_not_passed_over_in_silence(life):
+def test_an_event_that_cannot_be_read_is_reported(life):
     [boiler] = [one for one in life.records(kind="event") if one.title == "Boiler check"]
     boiler.metadata["end"] = "soon"
     life.put([boiler])
     assert any("'Boiler check' is left out" in one for one in life.ask("Which meetings yesterday?").notices)
+
+
+def days_from_now(offset):
+    return date.today() + timedelta(offset)
+
+
+@pytest.fixture
+def trip(store, notes):
+    lines = ["BEGIN:VCALENDAR", "BEGIN:VEVENT", "UID:trip", "SUMMARY:Ski trip"]
+    lines += [f"DTSTART;VALUE=DATE:{days_from_now(-2):%Y%m%d}", f"DTEND;VALUE=DATE:{days_from_now(4):%Y%m%d}"]
+    lines += ["ATTENDEE;CN=Dana White:mailto:jimbo@a.example", "END:VEVENT", "END:VCALENDAR"]
+    (notes / "life.ics").write_text("\n".join(lines))
+    store.index(notes)
+
+
+def test_an_event_under_way_is_an_answer_and_says_when_it_ends(store, trip):
+    answer = store.ask("am I on a ski trip tomorrow?")
+    assert f"to {days_from_now(3):%A} {days_from_now(3).day}" in answer.sources[0].text and not answer.notices
+
+
+@pytest.mark.parametrize(("who", "count"), [("dana", 1), ("@a.example", 1), ("ana", 0), ("bo@a.example", 0)])
+def test_an_attendee_matches_from_the_start_of_a_word(store, trip, who, count):
+    assert len(store.agenda(days_from_now(-3), days_from_now(0), attendee=who).events) == count
+
+
+def test_a_question_that_stands_alone_takes_nothing_from_the_one_before():
+    alone = "When does my passport expire and where do I renew it?"
+    assert evidence.find_subject(["What did I agree with my landlord?", alone]).words == alone

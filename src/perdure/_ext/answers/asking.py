@@ -6,17 +6,15 @@ from typing import NamedTuple
 
 from perdure._base import limits
 from perdure._base.config import Config
-from perdure._base.dates import written_at
 from perdure._base.errors import InvalidInput, ModelUnavailable
 from perdure._base.filters import Filter
 from perdure._base.records import Hit
 from perdure._base.redaction import redact
-from perdure._base.times import now
+from perdure._base.times import now, written_at
 from perdure._base.validation import validate_text
-from perdure._embed.masking import Masker
-from perdure._embed.service import EmbeddingService
-from perdure._ext.answers import chats, citations, evidence, quoting
-from perdure._ext.answers.evidence import subject_of
+from perdure._embed.service import EmbeddingService, Masker
+from perdure._ext.answers import chats, evidence, quoting
+from perdure._ext.answers.evidence import find_subject
 from perdure._ext.personal.results import Answer
 from perdure._storage.protocol import Storage
 
@@ -45,7 +43,7 @@ class Text(NamedTuple):
 
 
 class Failed(NamedTuple):
-    """The text so far is void: the LLM failed, or was only reasoning. New Sources and Text follow."""
+    """Discard the text so far: the LLM failed, or was only reasoning. New Sources and Text follow."""
 
     message: str
 
@@ -61,23 +59,23 @@ def finished(steps: Iterable[Step]) -> Answer:
 
 def stream(
     storage: Storage,
-    meaning: EmbeddingService,
+    embeddings: EmbeddingService,
     config: Config,
     question: str,
     selection: Filter,
     conversation: str | None = None,
 ) -> Iterator[Step]:
-    """Search, and raise for bad input, at once. The last step is the Answer, and only by then is it kept.
+    """Validate and search at once, then return the steps. The last is the Answer, which is then saved.
 
-    No view of the store stays open between steps, so each may be taken on another thread.
+    No transaction stays open between steps, so each step may run on another thread.
     """
     if not validate_text(question, "The question", limits.QUERY_CHARACTERS // 2).strip():
         raise InvalidInput("The question is empty. Ask something.")
     earlier = [] if conversation is None else chats.Chats(storage).read_history(conversation)
     questions = [*(one.content for one in earlier if one.role == "user"), question]
-    subject = subject_of(redact(questions) if meaning and meaning.is_served else questions)
+    subject = find_subject(redact(questions) if embeddings and embeddings.is_served else questions)
     found = evidence.gather(
-        storage, meaning, subject._replace(words=subject.words[-limits.QUERY_CHARACTERS :]), selection
+        storage, embeddings, subject._replace(words=subject.words[-limits.QUERY_CHARACTERS :]), selection
     )
 
     def steps() -> Iterator[Step]:
@@ -87,13 +85,15 @@ def stream(
 
             yield Sources(sources)
             try:
-                pieces = llm.complete(config, storage.folder, _prompt(storage, question, sources, earlier))
+                pieces = llm.complete(
+                    config, storage.folder, _build_prompt(storage, question, sources, earlier)
+                )
                 for _, part in groupby(pieces, lambda piece: piece.follows_reasoning):
                     if text:
                         text = ""
                         yield Failed(_WAS_REASONING)
                         yield Sources(sources)
-                    for piece in citations.checked((piece.text for piece in part), len(sources)):
+                    for piece in quoting.check_citations((piece.text for piece in part), len(sources)):
                         text += piece
                         yield Text(piece)
                 if not text:
@@ -104,7 +104,7 @@ def stream(
                 yield Failed(notices[-1])
         kept = text
         if not (generated := bool(text)):
-            quotes = _choose_quotes(storage, found, meaning, subject.words, notices)
+            quotes = _choose_quotes(storage, found, embeddings, subject.words, notices)
             text, sources = _list_quotes(quotes)
             if conversation is not None:  # Agents and teams read a kept conversation.
                 kept = _list_quotes(_mask_quotes(storage, quotes))[0]
@@ -118,23 +118,23 @@ def stream(
 
 
 def _choose_quotes(
-    storage: Storage, found: evidence.Evidence, meaning: EmbeddingService, query: str, notices: list[str]
+    storage: Storage, found: evidence.Evidence, embeddings: EmbeddingService, query: str, notices: list[str]
 ) -> list[quoting.Quote]:
-    def closeness(quotes: list[quoting.Quote]) -> list[float]:
-        texts = [text for _, text in (_mask_quotes(storage, quotes) if meaning.is_served else quotes)]
+    def similarity(quotes: list[quoting.Quote]) -> list[float]:
+        texts = [text for _, text in (_mask_quotes(storage, quotes) if embeddings.is_served else quotes)]
         try:
-            embedder = meaning.embedder_for_search()
+            embedder = embeddings.embedder_for_search()
             return list(map(float, embedder.embed(texts) @ embedder.embed_query(query)))
         except ModelUnavailable as error:
             notices.append(f"The quotes were chosen by their words alone. {error}")
             return [0.0] * len(texts)
 
-    quotes = [quoting.whole(hit) for hit in found.events]
-    if quoting.telling_words(query):
+    quotes = [quoting.quote_passage(hit) for hit in found.events]
+    if quoting.find_keywords(query):
         has_model = any(hit.cosine is not None for hit in found.passages)
-        quotes += found.question.quotes(found.passages, closeness if has_model else None)
+        quotes += found.question.choose_quotes(found.passages, similarity if has_model else None)
     else:
-        quotes += map(quoting.whole, found.passages)
+        quotes += map(quoting.quote_passage, found.passages)
     return [quote for quote in quotes if quote.text]
 
 
@@ -152,22 +152,22 @@ def _list_quotes(quotes: list[quoting.Quote]) -> tuple[str, list[Hit]]:
     return "\n\n".join([QUOTING, *lines]), sources
 
 
-def _prompt(
+def _build_prompt(
     storage: Storage, question: str, sources: list[Hit], earlier: list[chats.Message]
 ) -> list[tuple[str, str]]:
     with storage.read() as reader:
         masker = Masker(reader)
         listing = [f"[{number}] {_describe_source(hit, masker)}" for number, hit in enumerate(sources, 1)]
-    # Earlier answers counted other sources.
-    said = [
-        (one.role, "".join(citations.checked([redact(one.content)[:_MESSAGE_CHARACTERS]], 0)))
+    # The citations in earlier answers refer to other sources, so they are removed.
+    history = [
+        (one.role, "".join(quoting.check_citations([redact(one.content)[:_MESSAGE_CHARACTERS]], 0)))
         for one in earlier[-_REMEMBERED_MESSAGES:]
     ]
     request = "\n\n".join(["Sources:", *listing, f"Question: {redact(question)}"])
-    return [("system", _INSTRUCTIONS.format(today=now().astimezone())), *said, ("user", request)]
+    return [("system", _INSTRUCTIONS.format(today=now().astimezone())), *history, ("user", request)]
 
 
 def _describe_source(hit: Hit, masker: Masker) -> str:
     written = "" if hit.kind in ("event", "person") else f", {written_at(hit).astimezone():%d %B %Y}"
     title, text = masker.mask(hit, hit.title or "", joined=True), masker.mask(hit, hit.text or "")
-    return f"{title} ({hit.kind}{written})\n{text if hit.kind == 'code' else citations.defused(text)}"
+    return f"{title} ({hit.kind}{written})\n{text if hit.kind == 'code' else quoting.escape_footnotes(text)}"

@@ -20,7 +20,7 @@ from perdure._storage.protocol import Reader, RecordKey, SplitRecord, Storage
 CHATS = Field("client", "in", ("perdure",))
 MOST_EXCHANGES = 200
 PREFIX = "ask:"
-_MOST_LISTED = 50
+_MAX_LISTED = 50
 _UNTITLED = "New conversation"
 _SOURCE_FIELDS = ("id", "collection", "kind", "title", "source", "lines")
 
@@ -47,41 +47,41 @@ def is_chat(record_id: str) -> bool:
 
 
 class Chats:
-    """The kept conversations of one store."""
+    """The saved conversations of one store."""
 
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
 
     def create(self, title: str | None = None) -> Chat:
         """Without a title, the first question gives one."""
-        record = _empty(
+        record = _make_record(
             os.urandom(6).hex(), title_of(validate_text(title or "", "The title", limits.NAME_CHARACTERS))
         )
         with self._storage.write() as writer:
             privacy.require_shared(writer, "conversations")
-            return _chat(writes.save(writer, [writes.prepare(record)])[0])
+            return _to_chat(writes.save(writer, [writes.prepare(record)])[0])
 
     def list_recent(self) -> list[Chat]:
-        """The last active first."""
+        """Return the conversations, most recently updated first."""
         with self._storage.read() as reader:
             records = reader.records(Filter(DEFAULT_COLLECTION, kinds=("session",), where=CHATS))
-            chats = [_chat(record) for record in records if is_chat(record.id)]
-        return sorted(chats, key=lambda chat: chat.updated, reverse=True)[:_MOST_LISTED]
+            chats = [_to_chat(record) for record in records if is_chat(record.id)]
+        return sorted(chats, key=lambda chat: chat.updated, reverse=True)[:_MAX_LISTED]
 
     def get(self, id: str) -> Chat:
         with self._storage.read() as reader:
-            return _chat(_required(reader, id))
+            return _to_chat(_require_record(reader, id))
 
     def delete(self, id: str) -> None:
         with self._storage.write() as writer:
-            writer.remove([RecordKey(DEFAULT_COLLECTION, _required(writer, id).id)], keep_version=True)
+            writer.remove([RecordKey(DEFAULT_COLLECTION, _require_record(writer, id).id)], keep_version=True)
 
     def read_history(self, id: str) -> list[Message]:
-        """What was said so far in a conversation that is about to go on, or to begin."""
+        """Return the messages so far. Raise if the conversation cannot take another question."""
         with self._storage.read() as reader:
             privacy.require_shared(reader, "conversations")
-            record = _stored(reader, id)
-        messages = _chat(record).messages if record else []
+            record = _find_record(reader, id)
+        messages = _to_chat(record).messages if record else []
         if len(messages) >= 2 * MOST_EXCHANGES:
             raise InvalidInput(
                 f"The conversation {abbreviate(id)} has {MOST_EXCHANGES} questions. Start another."
@@ -91,9 +91,9 @@ class Chats:
     def add(self, id: str, question: str, answer: str, sources: list[Hit]) -> Chat:
         text = render(Turn("User", question), "") + render(Turn("Assistant", answer), "User")
         cited = [to_json({name: getattr(hit, name) for name in _SOURCE_FIELDS}) for hit in sources]
-        passages = writes.prepare(dataclasses.replace(_empty(id, ""), text=text)).passages
+        passages = writes.prepare(dataclasses.replace(_make_record(id, ""), text=text)).passages
         with self._storage.write() as writer:
-            old, time = _stored(writer, id) or _empty(id, ""), now()
+            old, time = _find_record(writer, id) or _make_record(id, ""), now()
             exchanges = [*old.metadata.get("exchanges", ()), {"time": time.isoformat(), "sources": cited}]
             record = dataclasses.replace(
                 old,
@@ -107,33 +107,33 @@ class Chats:
                 writes.append(writer, SplitRecord(validate_record(record), passages))
             else:
                 writes.save(writer, [SplitRecord(validate_record(record), passages)], keep_version=False)
-            return _chat(_required(writer, id))
+            return _to_chat(_require_record(writer, id))
 
 
-def _empty(id: str, title: str) -> Record:
+def _make_record(id: str, title: str) -> Record:
     return Record(
         PREFIX + id, "", kind="session", title=title or None, metadata={"client": "perdure"}, origin="agent"
     )
 
 
-def _stored(reader: Reader, id: str) -> Record | None:
+def _find_record(reader: Reader, id: str) -> Record | None:
     name = PREFIX + validate_name(id, "The conversation")
     return reader.get(DEFAULT_COLLECTION, [name]).get(name)
 
 
-def _required(reader: Reader, id: str) -> Record:
-    if record := _stored(reader, id):
+def _require_record(reader: Reader, id: str) -> Record:
+    if record := _find_record(reader, id):
         return record
     raise NotFound(f"There is no conversation {abbreviate(id)}. `perdure list --kind session` shows them.")
 
 
-def _chat(record: Record) -> Chat:
+def _to_chat(record: Record) -> Chat:
     assert record.created and record.updated
     id = record.id.removeprefix(PREFIX)
-    said = [part.strip() for part in re.split(r"(?m)^## (?:User|Assistant)\n", record.text or "")[1:]]
+    texts = [part.strip() for part in re.split(r"(?m)^## (?:User|Assistant)\n", record.text or "")[1:]]
     messages: list[Message] = []
     for question, answer, exchange in zip(
-        said[::2], said[1::2], record.metadata.get("exchanges", ()), strict=False
+        texts[::2], texts[1::2], record.metadata.get("exchanges", ()), strict=False
     ):
         time = parse_time(exchange["time"])
         messages.append(Message(f"{id}-{len(messages)}", "user", question, time, []))

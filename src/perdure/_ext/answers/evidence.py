@@ -1,21 +1,18 @@
-"""What a question asks about, and when, given the questions before it.
-
-Finding the sources for a question. A date in it steers the search, but never hides the only answer.
-"""
+"""Finds the sources for a question. A date in the question guides the search, but is not a strict filter."""
 
 import re
 from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from perdure._base import dates
+from perdure._base import times
 from perdure._base.filters import Field, Filter, Not
 from perdure._base.records import Hit, hit_of
 from perdure._base.times import now
 from perdure._core import browse, lookup, retrieval
 from perdure._embed.service import EmbeddingService
 from perdure._ext.answers import chats
-from perdure._ext.answers.quoting import Question, telling_words
+from perdure._ext.answers.quoting import Question, find_keywords
 from perdure._ext.personal import agenda
 from perdure._ext.personal.series import Event
 from perdure._storage.protocol import Reader, Storage
@@ -25,7 +22,7 @@ _FOLLOW_UP = re.compile(
     r"|\b(?:that|this|there|then)\W*$",
     re.I,
 )
-# With more telling words than this, "it" points at something in the question itself.
+# With more keywords than this, "it" refers to something in the question itself.
 _FOLLOW_UP_WORDS = 2
 
 
@@ -36,19 +33,19 @@ class Subject(NamedTuple):
     since: datetime | None = None
     until: datetime | None = None
 
-    def holds(self, moment: datetime) -> bool:
+    def contains(self, moment: datetime) -> bool:
         return (not self.since or self.since <= moment) and (not self.until or moment < self.until)
 
 
-def subject_of(questions: list[str]) -> Subject:
-    """Of the last question. One that leans on those before it takes over their words and dates."""
+def find_subject(questions: list[str]) -> Subject:
+    """The subject of the last question. A follow-up inherits the words and dates of earlier ones."""
     subject, topic = Subject(""), ""
     for question in questions:
-        dated = dates.dates_in(question, now())
+        dated = times.find_dates(question, now())
         own = Subject(dated.rest, dated.since, dated.until) if dated else Subject(question)
-        telling = telling_words(own.words)
-        leans = _FOLLOW_UP.search(own.words) and len(telling) <= _FOLLOW_UP_WORDS
-        if topic and (leans or not (dated or telling)):
+        keywords = find_keywords(own.words)
+        is_follow_up = _FOLLOW_UP.search(own.words) and len(keywords) <= _FOLLOW_UP_WORDS
+        if topic and (is_follow_up or not (dated or keywords)):
             # "And in April?" asks the same of another time; "Who signed it?" asks more of the same things.
             subject = (own if dated else subject)._replace(words=f"{topic} {own.words}")
         else:
@@ -76,32 +73,34 @@ class Evidence(NamedTuple):
     notices: list[str]
 
 
-def gather(storage: Storage, meaning: EmbeddingService, subject: Subject, selection: Filter) -> Evidence:
+def gather(storage: Storage, embeddings: EmbeddingService, subject: Subject, selection: Filter) -> Evidence:
     notices: list[str] = []
     with storage.read() as reader:
         question = Question(reader, subject.words)
-        events = _occurrences(reader, subject, selection, notices)
-        # An answer is no source for the next one.
+        events = _find_occurrences(reader, subject, selection, notices)
+        # Earlier answers are not used as sources.
         if reader.find(chats.PREFIX, None, prefix=True, earlier=False):
             selection = selection.narrowed(Not(chats.CHATS))
 
-    def bearing(query: str, within: Filter) -> list[Hit]:
+    def find_relevant(query: str, within: Filter) -> list[Hit]:
         limit = _DATED_CANDIDATES if subject.since or subject.until else _CANDIDATES
-        hits = retrieval.search(storage, meaning, query, within, limit, "hybrid", False)
+        hits = retrieval.search(storage, embeddings, query, within, limit, "hybrid", False)
         notices.extend(hits.notices)
         return [hit for hit in hits if question.is_answered_by(hit)]
 
-    topic = _topic(subject)
+    topic = _extract_topic(subject)
     found = (
-        bearing(subject.words, selection) if topic or (telling_words(subject.words) and not events) else []
+        find_relevant(subject.words, selection)
+        if topic or (find_keywords(subject.words) and not events)
+        else []
     )
     if subject.since or subject.until:
         if topic:
-            found += bearing(subject.words, selection.during(subject.since, subject.until))
+            found += find_relevant(subject.words, selection.during(subject.since, subject.until))
         elif not events:
-            found = _written_during(storage, subject, selection)
-        timely = [hit for hit in found if hit.kind != "event" and _is_timely(hit, subject)]
-        if found and not timely and not events and topic:
+            found = _find_written_during(storage, subject, selection)
+        in_period = [hit for hit in found if hit.kind != "event" and _is_in_period(hit, subject)]
+        if found and not in_period and not events and topic:
             notices.append(
                 "In the time asked about, the calendar has this only as cancelled, or not at all."
                 if all(hit.kind == "event" for hit in found)
@@ -109,8 +108,8 @@ def gather(storage: Storage, meaning: EmbeddingService, subject: Subject, select
                 "These sources are from other times."
             )
         else:
-            found = timely
-    others = [hit for hit in found if not (events and hit.kind == "event")]  # The occurrences say it better.
+            found = in_period
+    others = [hit for hit in found if not (events and hit.kind == "event")]  # The occurrences replace these.
     distinct = {(hit.collection, hit.id, hit.lines): hit for hit in others}
     passages = sorted(distinct.values(), key=lambda hit: -hit.score)[:_SOURCES]
     if len(events) > _EVENTS:
@@ -118,42 +117,42 @@ def gather(storage: Storage, meaning: EmbeddingService, subject: Subject, select
     return Evidence(events[:_EVENTS], passages, question, list(dict.fromkeys(notices)))
 
 
-def _topic(subject: Subject) -> str:
-    return " ".join(word for word in telling_words(subject.words) if word not in _CALENDAR_WORDS)
+def _extract_topic(subject: Subject) -> str:
+    return " ".join(word for word in find_keywords(subject.words) if word not in _CALENDAR_WORDS)
 
 
-def _is_timely(hit: Hit, subject: Subject) -> bool:
-    """Whether it was written then, or speaks of then."""
-    written = dates.written_at(hit)
-    if subject.holds(written):
+def _is_in_period(hit: Hit, subject: Subject) -> bool:
+    """Whether the hit was written in the subject's period, or mentions a date in it."""
+    written = times.written_at(hit)
+    if subject.contains(written):
         return True
-    spoken = (dates.dates_in(line, written) for line in re.split(r"\n|(?<=\w{4}\.) ", hit.text or ""))
-    return any(one and one.since and one.until and subject.holds(one.since) and
-               subject.holds(one.until - timedelta(seconds=1)) for one in spoken)  # fmt: skip
+    mentioned = (times.find_dates(line, written) for line in re.split(r"\n|(?<=\w{4}\.) ", hit.text or ""))
+    return any(one and one.since and one.until and subject.contains(one.since) and
+               subject.contains(one.until - timedelta(seconds=1)) for one in mentioned)  # fmt: skip
 
 
-def _written_during(storage: Storage, subject: Subject, selection: Filter) -> list[Hit]:
+def _find_written_during(storage: Storage, subject: Subject, selection: Filter) -> list[Hit]:
     """For "what happened yesterday?", which has no words to search by."""
     kinds = tuple(kind for kind in ("note", "memory", "session") if kind in (selection.kinds or (kind,)))
     selection = selection._replace(kinds=kinds)
-    if not kinds or not _CALENDAR_WORDS.isdisjoint(telling_words(subject.words)):
+    if not kinds or not _CALENDAR_WORDS.isdisjoint(find_keywords(subject.words)):
         return []
     with storage.read() as reader:
         records = list(
             browse.iterate_newest(reader, selection.during(subject.since, subject.until), _CANDIDATES)
         )
-        named = [(dates.in_name(one.id), one) for one in reader.addresses(selection)]
-        daily = sorted((day, one) for day, one in named if day and subject.holds(day))
+        named = [(times.find_date_in_name(one.id), one) for one in reader.addresses(selection)]
+        daily = sorted((day, one) for day, one in named if day and subject.contains(day))
         records += [lookup.load(reader, one) for _, one in daily[-_CANDIDATES:]]
     openings = [(record, (record.text or "")[:1000].rstrip()) for record in records]
     return [hit_of(record, text, (1, text.count("\n") + 1)) for record, text in openings if text]
 
 
-def _occurrences(reader: Reader, subject: Subject, selection: Filter, notices: list[str]) -> list[Hit]:
+def _find_occurrences(reader: Reader, subject: Subject, selection: Filter, notices: list[str]) -> list[Hit]:
     """What the calendars have on the topic: in the time asked about, or else the last and the next."""
-    topic, is_dated = _topic(subject), bool(subject.since or subject.until)
+    topic, is_dated = _extract_topic(subject), bool(subject.since or subject.until)
     asks_when = re.search(r"\bwhen\b|\bwhat time\b", subject.words, re.I)
-    about_calendar = not _CALENDAR_WORDS.isdisjoint(telling_words(subject.words))
+    about_calendar = not _CALENDAR_WORDS.isdisjoint(find_keywords(subject.words))
     if "event" not in (selection.kinds or ("event",)) or not (
         is_dated or about_calendar or (asks_when and topic)
     ):
@@ -169,24 +168,24 @@ def _occurrences(reader: Reader, subject: Subject, selection: Filter, notices: l
         if not uids:
             return []
         within = within.narrowed(Field("uid", "in", uids))
-    listed = agenda.listed(reader, within, agenda.Wanted(topic), agenda.MOST_EVENTS, under_way=True)
-    notices += listed.notices
-    events = listed.events
+    result = agenda.listed(reader, within, agenda.Wanted(topic), agenda.MOST_EVENTS, under_way=True)
+    notices += result.notices
+    events = result.events
     if not is_dated:
         past = [event for event in events if event.start < moment]
         last, coming = past[-1:], events[len(past) :][:1]
         asked = set(re.findall(r"\w+", subject.words.lower()))
         events = last if asked & {"last", "did", "was"} else coming if "next" in asked else coming or last
-    return [_as_hit(reader, event) for event in events[: _EVENTS + 1]]
+    return [_to_hit(reader, event) for event in events[: _EVENTS + 1]]
 
 
-def _as_hit(reader: Reader, event: Event) -> Hit:
+def _to_hit(reader: Reader, event: Event) -> Hit:
     """One occurrence may have another title than its series."""
     series = reader.get(event.collection, [event.id])[event.id]
-    return replace(hit_of(series, _described(event)), title=event.title)
+    return replace(hit_of(series, _describe_event(event)), title=event.title)
 
 
-def _described(event: Event) -> str:
+def _describe_event(event: Event) -> str:
     last = event.end - timedelta(seconds=1) if event.end > event.start else event.start
     start, end = (f"{one:%A} {one.day} {one:%B %Y}" for one in (event.start, last))
     if event.all_day:

@@ -1,25 +1,24 @@
-"""Which passages bear on a question, and which of their sentences answer it."""
+"""Chooses the sentences that answer a question, and checks the citations in an LLM's answer."""
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from perdure._base import words
 from perdure._base.records import Hit
-from perdure._ext.answers.citations import defused
 from perdure._storage.protocol import Reader
 
-# A passage bears on a question from this cosine on, or from the lower one if it shares a telling word.
+# A passage is relevant from this cosine on, or from the lower one if it shares a keyword.
 # Without a model it needs half of the question's words, weighed by their rarity.
-_CLOSE = 0.40
-_FAIRLY_CLOSE = 0.22
-_ENOUGH_WORDS = 0.5
-_MOST_QUOTES = 4
-_NEARLY_AS_GOOD = 0.7
+_MIN_COSINE = 0.40
+_MIN_COSINE_WITH_KEYWORD = 0.22
+_MIN_OVERLAP = 0.5
+_MAX_QUOTES = 4
+_MIN_SHARE_OF_BEST = 0.7
 _QUOTE_CHARACTERS = 500
-_MOST_TERMS = 48
-# Words that frame a question, and that its answer has no reason to hold.
+_MAX_TERMS = 48
+# Words that are common in questions, and that an answer need not contain.
 _FILLER = frozenset(
     """tell show find know remember recall remind say said write wrote note notes mention mentioned anything
     everything something thing things happen happened happening going got get much many long often please
@@ -38,7 +37,7 @@ class Quote(NamedTuple):
     text: str
 
 
-Closeness = Callable[[list[Quote]], Sequence[float]]
+Similarity = Callable[[list[Quote]], Sequence[float]]
 """The cosine between the question and each of some texts."""
 
 
@@ -47,66 +46,116 @@ class Question:
         total = reader.passage_count()
         self._weights = {
             words.stem(word): math.log(1 + (total + 1) / max(1, reader.frequency(word, 2000)))
-            for word in telling_words(text)[:_MOST_TERMS]
+            for word in find_keywords(text)[:_MAX_TERMS]
         }
 
-    def share_in(self, text: str) -> float:
+    def measure_overlap(self, text: str) -> float:
         held = self._weights.keys() & map(words.stem, words.split(words.indexed(text)))
         return sum(self._weights[stem] for stem in held) / (sum(self._weights.values()) or 1)
 
     def is_answered_by(self, hit: Hit) -> bool:
-        share = self.share_in(words.for_model(hit.title, hit.heading, hit.text or ""))
+        share = self.measure_overlap(words.for_model(hit.title, hit.heading, hit.text or ""))
         if hit.cosine is None or share > 0.999:
-            return share >= _ENOUGH_WORDS
-        return hit.cosine >= (_FAIRLY_CLOSE if share >= _ENOUGH_WORDS / 2 else _CLOSE)
+            return share >= _MIN_OVERLAP
+        return hit.cosine >= (_MIN_COSINE_WITH_KEYWORD if share >= _MIN_OVERLAP / 2 else _MIN_COSINE)
 
-    def quotes(self, hits: Sequence[Hit], closeness: Closeness | None) -> list[Quote]:
+    def choose_quotes(self, hits: Sequence[Hit], similarity: Similarity | None) -> list[Quote]:
         """The best sentences, by passage and then in the order in which they were written."""
-        found = [Quote(hit, sentence) for hit in hits for sentence in _sentences(hit)]
+        found = [Quote(hit, sentence) for hit in hits for sentence in _split_sentences(hit)]
         in_context = [words.for_model(hit.title, hit.heading, text) for hit, text in found]
         texts = [Quote(quote.hit, text) for quote, text in zip(found, in_context, strict=True)]
-        cosines = closeness(texts) if closeness and found else [0.0] * len(found)
+        cosines = similarity(texts) if similarity and found else [0.0] * len(found)
         scores = [
-            cosine + 0.25 * (self.share_in(quote.text) + self.share_in(text)) + 0.01
+            cosine + 0.25 * (self.measure_overlap(quote.text) + self.measure_overlap(text)) + 0.01
             for quote, text, cosine in zip(found, in_context, cosines, strict=True)
         ]
         best: dict[str, int] = {}
         for number in sorted(range(len(found)), key=lambda number: -scores[number]):
-            if len(best) < _MOST_QUOTES and scores[number] >= _NEARLY_AS_GOOD * max(scores):
+            if len(best) < _MAX_QUOTES and scores[number] >= _MIN_SHARE_OF_BEST * max(scores):
                 best.setdefault(found[number].text, number)
         order = list(dict.fromkeys(id(found[number].hit) for number in best.values()))
         return [found[n] for n in sorted(best.values(), key=lambda n: (order.index(id(found[n].hit)), n))]
 
 
-def telling_words(text: str) -> list[str]:
+def find_keywords(text: str) -> list[str]:
     # `terms` keeps stop words when there is nothing else, so it is given something else.
     found = (word for term in words.terms(f"{text} please") for word in term.split())
     return list(dict.fromkeys(word for word in found if word not in _FILLER))
 
 
-def whole(hit: Hit) -> Quote:
+def quote_passage(hit: Hit) -> Quote:
     """The passage as one quote, as far as it fits."""
-    return Quote(hit, _clipped(" ".join(_sentences(hit))))
+    return Quote(hit, _clip(" ".join(_split_sentences(hit))))
 
 
-def _sentences(hit: Hit) -> list[str]:
+def _split_sentences(hit: Hit) -> list[str]:
     text = hit.text or ""
     if hit.kind in ("event", "person"):  # Their opening lines are facts that make no sense without the first.
         facts, _, text = text.partition("\n\n")
         name, *lines = facts.split("\n")
-        each = [*_prose(text), *lines] if hit.kind == "person" else ["; ".join(lines)]
-        told = [_clipped(f"{name}; {line}".strip("; .") + ".") for line in each or [""]]
-        return told if hit.kind == "person" else told + _prose(text)
+        each = [*_split_prose(text), *lines] if hit.kind == "person" else ["; ".join(lines)]
+        sentences = [_clip(f"{name}; {line}".strip("; .") + ".") for line in each or [""]]
+        return sentences if hit.kind == "person" else sentences + _split_prose(text)
     if hit.kind == "code":
-        return [_clipped(f"`{' '.join(text.replace('`', chr(39)).split())[: _QUOTE_CHARACTERS - 2]}`")]
-    return _prose(_DECORATION.sub("", text))
+        return [_clip(f"`{' '.join(text.replace('`', chr(39)).split())[: _QUOTE_CHARACTERS - 2]}`")]
+    return _split_prose(_DECORATION.sub("", text))
 
 
-def _prose(text: str) -> list[str]:
+def _split_prose(text: str) -> list[str]:
     blocks = (" ".join(block.split()) for block in _BLOCK_START.split(text))
     sentences = (one for block in blocks for one in _SENTENCE_END.split(re.sub(r"^[-*+>] ", "", block)))
-    return [_clipped(defused(one)) for one in sentences if any(map(str.isalnum, one))]
+    return [_clip(escape_footnotes(one)) for one in sentences if any(map(str.isalnum, one))]
 
 
-def _clipped(text: str) -> str:
+def _clip(text: str) -> str:
     return text if len(text) <= _QUOTE_CHARACTERS else f"{text[: _QUOTE_CHARACTERS - 1]}…"
+
+
+_CITATION = r"\[(?!(?:19|20)\d\d\])(?:\^|sources? ?)?\d{1,6}(?: ?[,;–-] ?\d{1,6}){0,20}\]"
+# In code, `rows[0]` cites nothing. Backticks that nothing closes are no code: one or two must be closed in
+# their line, and a fence before the end.
+_CODE = r"(?P<fence>`{3,}+)(?s:.*?)(?<!`)(?P=fence)(?!`)|(?P<ticks>`++).*?(?<!`)(?P=ticks)(?!`)"
+_PIECE = re.compile(rf"{_CODE}|(?P<stray>`+)|(?P<space> ?)(?P<cited>(?:{_CITATION})+)", re.I)
+# The end of a text that more of it could turn into citations.
+_UNFINISHED = re.compile(rf" ?(?:{_CITATION}){{0,20}}(?:\[[\d ,;–^a-z-]{{0,80}})?\Z", re.I)
+
+
+def check_citations(pieces: Iterable[str], sources: int) -> Iterator[str]:
+    """Pass a stream of text on, with each citation as [1][2], and without those that point at no source."""
+
+    def rewrite(match: re.Match[str]) -> str:
+        if not match["cited"]:
+            return match[0]
+        kept = "".join(f"[{number}]" for number in _parse_numbers(match["cited"], sources))
+        return kept and match["space"] + kept
+
+    held = ""
+    for piece in pieces:
+        held += piece
+        end = _find_stable_end(held)
+        ready, held = held[:end], held[end:]
+        if text := _PIECE.sub(rewrite, ready):
+            yield text
+    if text := _PIECE.sub(rewrite, held).rstrip():
+        yield text
+
+
+def _find_stable_end(text: str) -> int:
+    """The length of the prefix that later text cannot change."""
+    for match in _PIECE.finditer(text):
+        may_close = match["stray"] and (len(match[0]) > 2 or "\n" not in text[match.end() :])
+        if may_close or (not match["cited"] and match.end() == len(text)):
+            return match.start()
+    unfinished = _UNFINISHED.search(text)
+    assert unfinished
+    return unfinished.start()
+
+
+def _parse_numbers(written: str, sources: int) -> list[int]:
+    ranges = [[int(end) for end in re.findall(r"\d+", part)] for part in re.split(r"[,;]|\]\[", written)]
+    return [number for number in range(1, sources + 1) if any(one[0] <= number <= one[-1] for one in ranges)]
+
+
+def escape_footnotes(text: str) -> str:
+    """Put a source's own footnotes in round brackets, so that they do not look like citations."""
+    return re.sub(r"\[\^?(\d{1,6})\]", r"(\1)", text)
