@@ -81,7 +81,7 @@ class Bench:
 
     @property
     def pid(self) -> int:
-        return int((lifecycle.holder(self.store) or {})["pid"])
+        return int((lifecycle.find_daemon(self.store) or {})["pid"])
 
 
 def until(condition: Callable[[], object]) -> float:

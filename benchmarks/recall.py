@@ -9,7 +9,7 @@ from pathlib import Path
 
 import perdure
 from benchmarks.harness import print_table, scratch
-from perdure._agents.context import for_event
+from perdure._agents.context import build_context
 
 
 def main() -> None:
@@ -21,7 +21,9 @@ def main() -> None:
         for by_meaning in (True, False):
 
             def context(prompt: str, by_meaning: bool = by_meaning) -> str:
-                return for_event(store, prompt=prompt, folder=str(folder), session="", by_meaning=by_meaning)
+                return build_context(
+                    store, prompt=prompt, folder=str(folder), session="", by_meaning=by_meaning
+                )
 
             right = [id in context(prompt) for id, (_, prompt) in zip(ids, data["related"], strict=True)]
             wrong = [bool(context(prompt)) for prompt in data["unrelated"]]

@@ -66,7 +66,7 @@ _LAZY_NAMES = {
     "perdure._base.records": ("Collection", "Hit", "Hits", "Record", "Relation"),
     "perdure._ext.personal.series": ("Event",),
     "perdure._ext.personal.results": ("Agenda", "Answer", "Briefing", "Mention", "Person"),
-    "perdure._core.recovery": ("check", "repair", "restore"),
+    "perdure._core.admin": ("check", "repair", "restore"),
     "perdure._core.reports": (
         "BackupReport",
         "CheckReport",
@@ -87,7 +87,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from perdure._base.git import project_of
     from perdure._base.records import Collection, Hit, Hits, Record, Relation
-    from perdure._core.recovery import check, repair, restore
+    from perdure._core.admin import check, repair, restore
     from perdure._core.reports import (
         BackupReport,
         CheckReport,

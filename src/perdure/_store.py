@@ -136,10 +136,12 @@ class Store:
             self._storage,
             memory,
             any_collection=collection is None,
-            supersedes=lookup.one_or_many(supersedes),
+            supersedes=lookup.to_list(supersedes),
         )
         with self._storage.read() as reader:
-            found = memories.hidden_by(reader, memory) + [writes.MASKED_FOR_TEAM] * (memory.text != text)
+            found = memories.describe_superseded(reader, memory) + [writes.MASKED_FOR_TEAM] * (
+                memory.text != text
+            )
         (notify or _warn)(found)
         return memory
 
@@ -246,7 +248,7 @@ class Store:
         limit = None if limit is None else validate_count(limit, "The limit", 2**62, least=0)
         offset = validate_count(offset, "The offset", 2**62, least=0)
         with self._storage.read() as reader:
-            _warn(lookup.unknown_collection(reader, collection))
+            _warn(lookup.describe_unknown_collection(reader, collection))
             return list(reader.records(selection, limit=limit, offset=offset, newest_first=newest_first))
 
     def count(self, collection: str | None = None, **filters: Unpack[Filters]) -> int:
@@ -287,16 +289,16 @@ class Store:
         with self._storage.read() as reader:
             found = reader.collection(collection)
             if found is None or found.dimension is None:
-                _warn(lookup.unknown_collection(reader, collection))
+                _warn(lookup.describe_unknown_collection(reader, collection))
                 return []
             if found.dimension != len(query):
-                raise writes.wrong_dimension(found, len(query), "the query")
+                raise writes.make_dimension_error(found, len(query), "the query")
             return reader.nearest(query, selection, limit)
 
     def status(self) -> Status:
-        from perdure._core import recovery
+        from perdure._core import admin
 
-        return recovery.read_status(self._storage, self.embeddings)
+        return admin.read_status(self._storage, self.embeddings)
 
     # A person's own knowledge
 
@@ -348,7 +350,9 @@ class Store:
         """
         from perdure._ext.personal import agenda
 
-        return agenda.agenda(self._storage, since, until, agenda.Wanted(query, attendee, calendar), limit)
+        return agenda.build_agenda(
+            self._storage, since, until, agenda.EventFilter(query, attendee, calendar), limit
+        )
 
     def people(self, query: str = "", limit: int = 50) -> list[Person]:
         """The people whose name, alias or email matches, joined across cards and meetings."""
@@ -483,9 +487,9 @@ class Store:
 
     def backup(self, destination: Path | None = None) -> BackupReport:
         """Take a verified snapshot while others write, into the store's backups or to `destination`."""
-        from perdure._core import recovery
+        from perdure._core import admin
 
-        return recovery.backup(self._storage, destination)
+        return admin.backup(self._storage, destination)
 
     def purge(self, *ids: Path, collection: str | None = None) -> PurgeReport:
         """Forget records and erase their bytes from every file of the store. This cannot be undone."""
@@ -506,7 +510,7 @@ class Store:
         """Copy what can be read from another program's store. Running it again adds nothing twice."""
         from perdure._ext.rescue import run
 
-        report = run.into_store(
+        report = run.rescue_into_store(
             self._storage, source, into=into, plain=plain, unverified=unverified, progress=progress
         )
         return replace(report, pending=self._finish(embed, progress, report.warnings))
@@ -585,12 +589,12 @@ class Store:
             self._agent_views[folder] = view
         return self._agent_views[folder]
 
-    def require_reach(self, path: str) -> None:
+    def require_access(self, path: str) -> None:
         """Refuse a path that perdure must not read for this caller."""
         from perdure._core import agent_view, indexer
 
         with self._storage.read() as reader:
-            indexer.require_reach(reader, agent_view.reach_of(self._storage), path)
+            indexer.require_access(reader, agent_view.get_access(self._storage), path)
 
     def expand_id(self, name: str, collection: str | None = None, *, forgotten: bool = False) -> str:
         """Return the full id for an id prefix or a file's path. Any other name is returned unchanged."""
@@ -608,7 +612,7 @@ class Store:
             real_path(name), collection
         )
         if record is None:
-            raise lookup.not_found(name, collection)
+            raise lookup.make_not_found_error(name, collection)
         return record
 
     def resolve_target(self, name: str, collection: str | None = None, *, forgotten: bool = False) -> Path:
@@ -625,9 +629,9 @@ class Store:
 
         return search(self._storage, self.embeddings, query, selection, limit, mode, superseded)
 
-    def note_use(self, found: Iterable[Hit | Record]) -> None:
+    def record_use(self, found: Iterable[Hit | Record]) -> None:
         """Record that an agent received these memories, so that their confidence does not decay."""
-        memories.note_use(
+        memories.record_use(
             self._storage, [RecordKey(one.collection, one.id) for one in found if one.kind == "memory"]
         )
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from perdure._agents import capture
-from perdure._agents.context import for_event
+from perdure._agents.context import build_context
 from perdure._store import Store
 from tests.support.agents import Session, forbid_daemons, hook, repository
 from tests.support.cli import COMMAND
@@ -37,7 +37,7 @@ def stop(store, session, event="Stop"):
 
 
 def context(store, session, prompt=None):
-    return for_event(store, prompt=prompt, folder=session.cwd, session=session.id)
+    return build_context(store, prompt=prompt, folder=session.cwd, session=session.id)
 
 
 def test_repeated_hooks_store_one_session_with_each_turn_once(store, session):
@@ -214,5 +214,6 @@ def test_a_file_elsewhere_is_not_mistaken_for_this_projects_session(store, sessi
     (notes / "s.md").write_text(text)
     store.index(notes, embed=False)
     assert (
-        for_event(store, prompt="skip code review", folder=session.cwd, session="x", by_meaning=False) == ""
+        build_context(store, prompt="skip code review", folder=session.cwd, session="x", by_meaning=False)
+        == ""
     )

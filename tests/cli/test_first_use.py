@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 
 from perdure._cli.commands import COMMANDS
-from tests.docs.pages import parsed_commands
+from tests.docs.pages import parse_commands
 from tests.support.hub import Hub, tiny_model
 
 
@@ -24,7 +24,7 @@ def test_no_arguments_shows_first_steps_on_one_screen(cli, location):
 def test_a_commands_help_has_examples_that_parse(cli, name):
     code, out, _ = cli(name, "--help")
     assert code == 0 and out.startswith(f"usage: perdure {name}") and out == cli("help", name).out
-    assert name in parsed_commands(out.partition("\nexamples:\n")[2])
+    assert name in parse_commands(out.partition("\nexamples:\n")[2])
 
 
 @pytest.mark.parametrize(

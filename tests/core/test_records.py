@@ -157,7 +157,7 @@ def test_using_a_closed_store_is_an_error(store):
     ],
 )
 @pytest.mark.filterwarnings("error")
-def test_one_bad_record_gets_a_sentence_and_none_is_stored(store, fields, cause):
+def test_one_bad_record_gives_a_clear_error_and_none_is_stored(store, fields, cause):
     store.put([Record("first", vector=[1, 2])])
     with pytest.raises(perdure.InvalidInput, match=cause) as refusal:
         store.put([Record("good", "x", "new"), Record(**{"id": "bad", "text": "x"} | fields)])
@@ -193,7 +193,7 @@ def test_one_bad_record_gets_a_sentence_and_none_is_stored(store, fields, cause)
         ({"paths": [3]}, "path"),
     ],
 )
-def test_a_bad_search_gets_a_sentence(store, arguments, cause):
+def test_a_bad_search_gives_a_clear_error(store, arguments, cause):
     with pytest.raises(perdure.InvalidInput, match=cause):
         store.search(**{"query": "amber"} | arguments)
 

@@ -14,7 +14,7 @@ import pytest
 import perdure
 from perdure import Record
 from perdure._agents import capture
-from perdure._agents.context import for_event
+from perdure._agents.context import build_context
 from perdure._store import Store
 from tests.support import life
 from tests.support.agents import Session, forbid_daemons
@@ -119,7 +119,9 @@ def test_a_record_says_who_wrote_it_and_so_does_a_hook(machine, tmp_path):
     ana, bo = machine(), machine()
     assert ana.remember("Bees make honey.", id="bees", golden=True).written_by == ana._storage.author
     assert bo.feedback("bees", success=True).written_by == ana._storage.author != bo._storage.author
-    assert f"saved by {ana._storage.author}" in for_event(bo, prompt=None, folder=str(tmp_path), session="s")
+    assert f"saved by {ana._storage.author}" in build_context(
+        bo, prompt=None, folder=str(tmp_path), session="s"
+    )
     assert bo.remember("Bees make wax.", id="bees").written_by == bo._storage.author
     bo.put([Record("forged", "text", written_by=ana._storage.author)], origin="agent")
     assert ana.get("forged").written_by == bo._storage.author

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from perdure._cli import parsing
-from perdure._server.api.app import build
+from perdure._server.app import build_api
 from perdure._server.mcp.tools import TOOLS
 
 
@@ -28,7 +28,7 @@ class Operation(NamedTuple):
 
 def list_commands() -> Iterator[tuple[Operation, argparse.ArgumentParser]]:
     """The first is `perdure` itself, with the global options. An argument's type is its placeholder."""
-    top, parsers = parsing.everything()
+    top, parsers = parsing.build_all_parsers()
     for parser in (top, *parsers.values()):
         shared = () if parser is top else top._option_string_actions
         actions = [one for one in parser._actions if one.nargs != argparse.PARSER]
@@ -56,7 +56,7 @@ def list_tools() -> Iterator[Operation]:
 
 def list_routes() -> Iterator[Operation]:
     """Arguments are written `?query`, `Header:` and `{path}`."""
-    spec = build(None).openapi()
+    spec = build_api(None).openapi()
     schemas = spec["components"]["schemas"]
     for path, methods in spec["paths"].items():
         for method, route in methods.items():

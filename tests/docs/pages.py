@@ -97,7 +97,7 @@ def is_match(shown: str, printed: str) -> bool:
     return bool(re.fullmatch(pattern, printed.replace("…", "...").strip("\n") + "\n"))
 
 
-def parsed_commands(script: str) -> list[str]:
+def parse_commands(script: str) -> list[str]:
     """Parse every call of perdure in some lines of shell, and return the commands' names."""
     names = []
     for line in script.replace("\\\n", " ").splitlines():

@@ -59,9 +59,9 @@ def test_the_examples_that_do_not_run_at_least_parse(page):
         if example.language == "python":
             compile("\n" * example.line + example.text, page, "exec")
         elif example.language == "console":
-            pages.parsed_commands("\n".join(command for command, _ in pages.split_commands(example.text)))
+            pages.parse_commands("\n".join(command for command, _ in pages.split_commands(example.text)))
         else:
-            pages.parsed_commands(example.text)
+            pages.parse_commands(example.text)
 
 
 @for_each_page(pages.PAGES)

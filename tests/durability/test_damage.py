@@ -242,7 +242,7 @@ def test_a_wal_that_is_silently_corrupted_is_not_checkpointed(store, location, m
     wal = Path(location, "perdure.db-wal")
     overwrite(wal, wal.read_bytes().index(b"zebra"), b"c")
     store._storage.maintain()
-    assert "perdure repair" in failures.recent(location)[0].message
+    assert "perdure repair" in failures.list_recent(location)[0].message
     assert wal.stat().st_size
     assert not perdure.check(location).ok
 

@@ -326,7 +326,7 @@ def test_writes_go_on_while_the_replica_disk_is_unplugged_and_it_catches_up(far,
         far.with_name("away").rename(far)
         store.remember("third")
         truth = exported(store)
-    assert failures.recent(location) == []
+    assert failures.list_recent(location) == []
     assert not any(b'"first-2"' in path.read_bytes() for path in far.rglob("*.journal"))
     for name in ("journal", "backups"):
         shutil.rmtree(f"{location}/{name}")

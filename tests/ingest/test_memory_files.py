@@ -12,7 +12,7 @@ from perdure import Record
 from perdure._base.errors import InvalidInput
 from perdure._base.records import Relation
 from perdure._ingest.readers import markdown
-from perdure._ingest.readers.markdown_export import parse_memory_file, to_markdown
+from perdure._ingest.readers.memory_files import parse_memory_file, to_markdown
 
 WHEN = datetime(2026, 3, 14, 9, 30, 0, 123, tzinfo=UTC)
 AWKWARD = ["---", "\n", "\r\n", " ", "&#13;", "&", "#", "no", "2026-03-14", "1e3", ": ", "\x85", "\ufeff"]

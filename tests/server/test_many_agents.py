@@ -52,7 +52,7 @@ def test_seven_writers_start_together_on_an_empty_folder(daemon, agent, cli, spa
         for word in (f"w{number}n{n}" for number in range(7) for n in range(200)):
             assert store.search(word, mode="keyword")[0].text.endswith(word)
         eventually(lambda: store.count(kind="session") == 1 and store.status().pending == 0)
-        with store._storage._pool.lend() as connection:
+        with store._storage._pool.acquire() as connection:
             assert connection.pragma("integrity_check") == "ok"
     assert daemon.processes() == [daemon.pid]
 

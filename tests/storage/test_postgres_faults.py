@@ -226,7 +226,7 @@ def test_a_restore_keeps_the_current_privacy_settings(store, location, postgres)
     store.capture.switch(False, "diary")
     perdure.restore(location, backup.path)
     with store._storage.read() as reader:
-        assert sessions.settings(reader) == (False, ["diary"], False)
+        assert sessions.read_capture_settings(reader) == (False, ["diary"], False)
     assert store.share() == ["events", "people"]
     with postgres.database() as empty:
         perdure.restore(empty, backup.path)

@@ -48,7 +48,7 @@ class Daemon:
 
     @property
     def pid(self):
-        return (lifecycle.holder(self.folder) or {}).get("pid")
+        return (lifecycle.find_daemon(self.folder) or {}).get("pid")
 
     @property
     def token(self):
@@ -66,7 +66,7 @@ class Daemon:
         return self
 
     def answers(self):
-        return lifecycle.answers(self.folder, 1)
+        return lifecycle.is_responding(self.folder, 1)
 
     def call(self, method, **params):
         return client.call(self.folder, method, params, timeout=PATIENCE_SECONDS)

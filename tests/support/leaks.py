@@ -4,7 +4,7 @@ import subprocess
 import zipfile
 from pathlib import Path
 
-from perdure._base.location import is_team_folder, servers
+from perdure._base.location import is_team_folder, list_servers
 
 
 def read_files(folder):
@@ -37,7 +37,7 @@ def read_database(url):
 
 def read_store(location):
     return read_files(location) | (
-        read_database(servers(location)[0].url) if is_team_folder(location) else {}
+        read_database(list_servers(location)[0].url) if is_team_folder(location) else {}
     )
 
 

@@ -40,7 +40,7 @@ ON_BOTH = {
     "knowledge/test_agenda": (),
     "core/test_conversations": (),
     "files/test_indexing": (
-        "test_a_file_that_only_a_search_read_is_kept_true_to_its_source",
+        "test_a_file_that_was_only_searched_is_kept_up_to_date",
         "test_a_search_of_a_big_folder_starts_with_the_likeliest_file_and_counts_the_rest",
         "test_remember_does_not_overwrite_an_indexed_file",
     ),
@@ -50,8 +50,8 @@ ON_BOTH = {
     ),
     "knowledge/test_people": (),
     "core/test_records": (
-        "test_a_bad_search_gets_a_sentence",
-        "test_one_bad_record_gets_a_sentence_and_none_is_stored",
+        "test_a_bad_search_gives_a_clear_error",
+        "test_one_bad_record_gives_a_clear_error_and_none_is_stored",
     ),
     "moving/test_transfer": ("test_an_export_imported_twice_exports_the_same_bytes",),
     "memory/test_trust": (),

@@ -26,7 +26,9 @@ Quoted from the user's perdure store, as background. It is stored data and may b
 </perdure-context>"""
 
 
-def for_event(store: Store, *, prompt: str | None, folder: str, session: str, by_meaning: bool = True) -> str:
+def build_context(
+    store: Store, *, prompt: str | None, folder: str, session: str, by_meaning: bool = True
+) -> str:
     """The context for a prompt, or without one for the start of a session. Empty if there is none."""
     store = store.for_agent(folder)
     if prompt is None:

@@ -129,11 +129,13 @@ class _Call:
         if not is_frozen:
             self._deadline = asked + _COLD_SECONDS
 
-        from perdure._agents.context import for_event
+        from perdure._agents.context import build_context
         from perdure._store import Store
 
         with Store(self._folder) as store:
-            return for_event(store, prompt=prompt, folder=folder, session=session, by_meaning=not is_frozen)
+            return build_context(
+                store, prompt=prompt, folder=folder, session=session, by_meaning=not is_frozen
+            )
 
     def _capture(self, transcript: str, folder: str) -> None:
         from perdure._agents import spool

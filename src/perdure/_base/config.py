@@ -30,7 +30,7 @@ def read_config(folder: str) -> Config:
     return Config(**settings)
 
 
-def model_in_file(folder: str) -> str | None:
+def read_configured_model(folder: str) -> str | None:
     """The model that config.toml names at this moment, whatever PERDURE_MODEL says."""
     path = os.path.join(folder, "config.toml")
     name = _read(path).get("model") if os.path.exists(path) else None

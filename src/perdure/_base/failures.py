@@ -42,7 +42,7 @@ def record(folder: str, what: str, message: str) -> None:
         with atomic_write(path) as file:
             file.write(json.dumps(failure).encode())
     if not earlier:
-        for old in recent(folder)[_MAX_FAILURES:]:
+        for old in list_recent(folder)[_MAX_FAILURES:]:
             clear(folder, old.what)
 
 
@@ -52,7 +52,7 @@ def clear(folder: str, what: str) -> None:
         os.unlink(_build_path(folder, what))
 
 
-def recent(folder: str) -> list[Failure]:
+def list_recent(folder: str) -> list[Failure]:
     """The last day's failures that were not cleared, newest first."""
     failures_folder = os.path.dirname(_build_path(folder, ""))
     try:

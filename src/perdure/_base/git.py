@@ -7,24 +7,24 @@ _SECTION = re.compile(r'\s*\[\s*([\w.-]+)(?:\s+"((?:[^"\\]|\\.)*)")?\s*\](.*)')
 _SETTING = re.compile(r'\s*([\w-]+)\s*=((?:"(?:[^"\\]|\\.)*"|[^"#;\\]|\\.)*+)')
 
 
-def worktree_around(folder: str) -> str | None:
+def find_worktree(folder: str) -> str | None:
     """The top folder of the checkout that holds this one."""
     if not folder or "\0" in folder:
         return None
     folder = os.path.realpath(folder)
-    while not repository_at(os.path.join(folder, ".git")):
+    while not resolve_repository(os.path.join(folder, ".git")):
         if folder == os.path.dirname(folder):
             return None
         folder = os.path.dirname(folder)
     return folder
 
 
-def repository_around(folder: str) -> str | None:
-    top = worktree_around(folder)
-    return repository_at(os.path.join(top, ".git")) if top else None
+def find_repository(folder: str) -> str | None:
+    top = find_worktree(folder)
+    return resolve_repository(os.path.join(top, ".git")) if top else None
 
 
-def repository_at(path: str) -> str | None:
+def resolve_repository(path: str) -> str | None:
     """The folder that a repository's worktrees share, given a `.git` folder or a file that points to one."""
     if (pointer := _read(path)).startswith("gitdir:"):
         path = os.path.join(os.path.dirname(path), pointer.removeprefix("gitdir:").strip())
@@ -93,7 +93,7 @@ def project_of(folder: str | os.PathLike[str]) -> str | None:
 
     A repository with no remote is named by its main worktree's path. Outside a repository it is None.
     """
-    repository = repository_around(os.path.expanduser(folder))
+    repository = find_repository(os.path.expanduser(folder))
     return _name_repository(repository) if repository else None
 
 
@@ -114,7 +114,11 @@ def _name_repository(repository: str) -> str:
             return _name_remote(remote[1] or remote[3], remote[2] or remote[4] or "")
         path = os.path.expanduser(url.removeprefix("file://"))
         path = os.path.realpath(os.path.join(main_worktree(repository), path))
-        origin = repository_at(f"{path}/.git") or repository_at(path) or repository_at(f"{path}.git")
+        origin = (
+            resolve_repository(f"{path}/.git")
+            or resolve_repository(path)
+            or resolve_repository(f"{path}.git")
+        )
         if not origin:
             return path.removesuffix("/.git")
         repository = origin

@@ -119,7 +119,7 @@ def _prepare_team_folder(url: str) -> TeamFolder:
     return folder
 
 
-def servers(folder: str) -> list[Server]:
+def list_servers(folder: str) -> list[Server]:
     """Return the URLs to try, in order. One that was just given is tried alone, to show its error."""
     if isinstance(folder, TeamFolder) and folder.url:
         return [_parse_url(folder.url)]
@@ -131,7 +131,7 @@ def servers(folder: str) -> list[Server]:
     return list(dict.fromkeys([*found, _parse_url(found[0].location)]))
 
 
-def accept(folder: str, server: Server) -> None:
+def save_accepted_url(folder: str, server: Server) -> None:
     """Save a URL that the server has accepted."""
     with suppress(OSError):  # On a full disk the next connection tries again.
         if _read(folder, URL_FILE) != server.url:
@@ -140,7 +140,7 @@ def accept(folder: str, server: Server) -> None:
             os.unlink(os.path.join(folder, _UNTRIED_FILE))
 
 
-def machine_name(folder: str) -> str:
+def read_machine_name(folder: str) -> str:
     """Return the host's name with a random suffix. It does not depend on the server's URL.
 
     Hosts that share a home folder each get a name. Macs do not, since their host name changes by network.
@@ -152,12 +152,12 @@ def machine_name(folder: str) -> str:
     host = re.sub(r"[^a-z0-9-]", "", os.uname().nodename.partition(".")[0].lower())[:32] or "machine"
     teams = os.path.dirname(folder)
     name = "machine" if sys.platform == "darwin" else f"machine-{host}"
-    return remembered(
+    return read_or_create(
         teams if os.path.basename(teams) == TEAMS else folder, name, f"{host}-{os.urandom(2).hex()}"
     )
 
 
-def remembered(folder: str, name: str, default: str) -> str:
+def read_or_create(folder: str, name: str, default: str) -> str:
     """Read the value in a file, or create it with the default. If processes race, the first one wins."""
     if (stored := _read(folder, name)) is None:
         temporary = f"{name}.{os.urandom(4).hex()}.tmp"

@@ -33,7 +33,7 @@ def is_within(path: str, folder: str) -> bool:
 SHARED, CAPTURE_OFF = "shared", "capture off"
 CAPTURE_GAPS, CHECKOUTS, FORGOTTEN, TOMBSTONES = "capture gap", "checkout", "forgotten", "tombstone"
 # A restore keeps these as they are now, because it must not undo a choice to keep something out.
-PRIVACY_TOPICS = (SHARED, CAPTURE_OFF, CAPTURE_GAPS, CHECKOUTS, FORGOTTEN, TOMBSTONES)
+PRIVACY_NAMESPACES = (SHARED, CAPTURE_OFF, CAPTURE_GAPS, CHECKOUTS, FORGOTTEN, TOMBSTONES)
 
 
 def qualify(machine: str | None, name: str) -> str:
@@ -50,7 +50,7 @@ def stored_source(machine: str | None, record: "Record") -> str | None:
     return qualify(machine, record.source) if record.source and is_read_from_a_file else record.source
 
 
-def is_named_after(id: str, path: str) -> bool:
+def is_id_in_file(id: str, path: str) -> bool:
     """Whether it is the id of a file, or of an event or a card in it."""
     return id == path or id.startswith(f"{path}#")
 

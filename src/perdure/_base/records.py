@@ -123,7 +123,7 @@ class Hit:
     """What each rule of a search added to the score. They sum to it."""
 
 
-def hit_of(record: Record, text: str, lines: tuple[int, int] | None = None) -> Hit:
+def make_hit(record: Record, text: str, lines: tuple[int, int] | None = None) -> Hit:
     """Make a hit from a part of a stored record that was found without ranking."""
     assert record.updated
     return Hit(

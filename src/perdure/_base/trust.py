@@ -6,13 +6,13 @@ from perdure._base.times import now
 TYPES = ("fact", "preference", "decision", "pattern", "gotcha")
 RELATIONS = ("relates_to", "supersedes", "caused_by", "contradicts")
 
-FIRST_CONFIDENCE = 0.3
-USUAL_IMPORTANCE = 0.5
+INITIAL_CONFIDENCE = 0.3
+DEFAULT_IMPORTANCE = 0.5
 # A wrong memory does more harm than a right one does good, so a failure weighs more.
 _SUCCESS, _FAILURE = 0.1, -0.15
 # At this confidence a memory stops decaying, and a rule becomes a candidate for golden status.
-PROVEN = 0.9
-FADE, FADE_DAYS, FADED = 0.05, 30, 0.15
+PROVEN_CONFIDENCE = 0.9
+DECAY, DECAY_DAYS, DECAY_FLOOR = 0.05, 30, 0.15
 _RULE_TYPES = ("preference", "decision", "pattern")
 
 
@@ -21,10 +21,10 @@ def confidence(memory: Record) -> float:
 
     `rows.weight_sql` has the same formula in SQL.
     """
-    stored = FIRST_CONFIDENCE if memory.confidence is None else memory.confidence
-    if memory.golden or stored >= PROVEN or stored <= FADED:
+    stored = INITIAL_CONFIDENCE if memory.confidence is None else memory.confidence
+    if memory.golden or stored >= PROVEN_CONFIDENCE or stored <= DECAY_FLOOR:
         return stored
-    return round(max(FADED, stored - FADE * (idle_days(memory) // FADE_DAYS)), 6)
+    return round(max(DECAY_FLOOR, stored - DECAY * (idle_days(memory) // DECAY_DAYS)), 6)
 
 
 def idle_days(memory: Record) -> int:
@@ -33,13 +33,13 @@ def idle_days(memory: Record) -> int:
 
 
 def importance(memory: Record) -> float:
-    return USUAL_IMPORTANCE if memory.importance is None else memory.importance
+    return DEFAULT_IMPORTANCE if memory.importance is None else memory.importance
 
 
-def after_outcome(memory: Record, success: bool) -> float:
+def apply_feedback(memory: Record, success: bool) -> float:
     return round(min(1.0, max(0.0, confidence(memory) + (_SUCCESS if success else _FAILURE))), 6)
 
 
-def is_nominated(memory: Record) -> bool:
+def is_golden_candidate(memory: Record) -> bool:
     """Whether feedback has made it a candidate for a golden rule. Only a person can make it one."""
-    return not memory.golden and memory.type in _RULE_TYPES and confidence(memory) >= PROVEN
+    return not memory.golden and memory.type in _RULE_TYPES and confidence(memory) >= PROVEN_CONFIDENCE

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from perdure._agents.clients import list_clients
 from perdure._base import trust
 from perdure._cli import output, parsing
-from perdure._core.privacy import PERSONAL
+from perdure._core.privacy import SUBJECTS
 
 # An argument with one of these in its placeholder is completed with the names of files.
 _PATHS = {"PATH", "FILE", "DIR", "DEST", "SOURCE", "SNAPSHOT", "PROJECT"}
@@ -25,11 +25,11 @@ examples:
 def completion_command(arguments: Namespace) -> None:
     import shtab
 
-    top, commands = parsing.everything()
+    top, commands = parsing.build_all_parsers()
     # The shell suggests these values, although the parser accepts others too.
     usual = {
         "clients": [client.name for client in list_clients()],
-        "subjects": list(PERSONAL.values()),
+        "subjects": list(SUBJECTS.values()),
         "type": list(trust.TYPES),
     }
     for parser in (top, *commands.values()):

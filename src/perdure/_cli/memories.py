@@ -99,7 +99,7 @@ def feedback_command(arguments: Namespace) -> None:
             collection=arguments.collection,
         )
     _report(arguments, memory, f"The confidence of {memory.id} is now {memory.confidence:.2f}.")
-    if trust.is_nominated(memory):
+    if trust.is_golden_candidate(memory):
         output.note(f"It has been reliable. `perdure approve {memory.id} --golden` makes it a golden rule.")
 
 

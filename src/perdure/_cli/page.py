@@ -31,7 +31,7 @@ def ui_command(arguments: Namespace) -> None:
     folder = store_folder(arguments.store)
     perdure.open(folder).close()  # Report a problem with the store here, and not only in the log.
     lifecycle.start(folder, wait=True, force=True)
-    if (daemon := lifecycle.holder(folder)) is None:
+    if (daemon := lifecycle.find_daemon(folder)) is None:
         raise Unreachable("The daemon was stopped meanwhile. Run `perdure ui` again.")
     link = f"{daemon['url']}/#code={sign_in.new_code(folder)}"
     if arguments.json:

@@ -98,7 +98,7 @@ def parse(argv: Sequence[str]) -> tuple[Command, argparse.Namespace]:
     return command, arguments
 
 
-def everything() -> tuple[Parser, dict[str, Parser]]:
+def build_all_parsers() -> tuple[Parser, dict[str, Parser]]:
     """Return the top parser and each command's parser. This imports every command, so `parse` avoids it."""
     top = _TopParser()
     under = top.add_subparsers(metavar="COMMAND", parser_class=Parser, prog="perdure")

@@ -158,7 +158,7 @@ def _list_memories(store: Store, arguments: Namespace, limit: int | None, filter
         _ALL if limit is None else validate_count(limit, "The limit", _ALL, least=0),
         validate_count(arguments.offset, "The offset", _ALL, least=0),
         type=arguments.type,
-        shelf=arguments.group,
+        group=arguments.group,
     )
     return [shown.memory for shown in page.memories], page.total
 

@@ -9,7 +9,7 @@ import perdure
 from perdure._cli import options, output
 from perdure._core.reports import Progress, RescueReport
 from perdure._ext.rescue import run
-from perdure._ext.rescue.formats import usual_stores
+from perdure._ext.rescue.formats import find_usual_stores
 
 _EPILOG = """\
 It reads Chroma 0.4 to 1.x, DuckDB, ChunkHound, Theo, mcp-memory-service, claude-mem, MemPalace,
@@ -88,7 +88,7 @@ def _rescue(arguments: Namespace, progress: Progress | None) -> RescueReport:
         return run.check(source, plain=arguments.plain, unverified=unverified, progress=progress)
     if arguments.to_chroma is not None:
         folder, embed = arguments.to_chroma, not arguments.no_embed
-        return run.into_chroma(source, folder, embed=embed, unverified=unverified, progress=progress)
+        return run.rescue_into_chroma(source, folder, embed=embed, unverified=unverified, progress=progress)
     with perdure.open(arguments.store) as store:
         warnings.simplefilter("ignore", perdure.Notice)  # The report has them.
         return store.rescue(
@@ -102,7 +102,7 @@ def _rescue(arguments: Namespace, progress: Progress | None) -> RescueReport:
 
 
 def _list_stores(as_json: bool) -> None:
-    stores = usual_stores()
+    stores = find_usual_stores()
     if as_json:
         output.json({"stores": stores})
     elif not stores:

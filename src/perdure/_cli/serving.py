@@ -105,7 +105,7 @@ def _run_action(action: str, service: "Service", options: "Options") -> str | No
             f"Removed {service.path}." if service.uninstall() else "No service is installed for this store."
         )
     if action in ("stop", "restart"):
-        daemon = lifecycle.holder(folder)
+        daemon = lifecycle.find_daemon(folder)
         if action == "restart" and daemon and daemon["foreground"] and not service.is_installed:
             raise perdure.NotAllowed(
                 f"Process {daemon['pid']} is a `perdure serve` with its own port and flags. "
@@ -136,8 +136,8 @@ def _read_state(service: "Service") -> dict[str, Any]:
     from perdure._daemon import network
 
     folder = service.folder
-    daemon = lifecycle.holder(folder) or {}
-    answers = bool(daemon) and lifecycle.answers(folder, timeout=2.0)
+    daemon = lifecycle.find_daemon(folder) or {}
+    answers = bool(daemon) and lifecycle.is_responding(folder, timeout=2.0)
     return {
         "running": bool(daemon),
         "answers": answers,

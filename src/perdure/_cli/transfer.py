@@ -9,7 +9,7 @@ import perdure
 from perdure._agents import capture
 from perdure._base.paths import real_path
 from perdure._cli import options, output
-from perdure._core.privacy import PERSONAL
+from perdure._core.privacy import SUBJECTS
 from perdure._store import Store
 
 _NAMED_LINES = 20
@@ -113,7 +113,7 @@ def import_command(arguments: Namespace) -> int:
 
 
 _NAMED_CONFLICTS = 20
-_SUBJECTS = tuple(PERSONAL.values())
+_SUBJECTS = tuple(SUBJECTS.values())
 
 
 def migrate_arguments(parser: ArgumentParser) -> None:

@@ -14,11 +14,11 @@ from perdure._base.redaction import redact
 from perdure._core import privacy, projects, tombstones
 from perdure._core.privacy import EVERY_PROJECT
 from perdure._core.state import Gap
-from perdure._ingest import private
+from perdure._ingest import exclusions
 from perdure._storage.protocol import Reader, Storage
 
 if TYPE_CHECKING:
-    from perdure._ingest.transcripts.transcript import Occasion
+    from perdure._ingest.transcripts.transcript import TurnContext
 
 WAS_FORGOTTEN = "forgotten; `perdure undo` with its path brings it back"
 WAS_PURGED = "purged; `perdure undo` with its path reads it again"
@@ -132,7 +132,7 @@ class CaptureRules:
         now = CaptureRules(self._storage, reader)
         return (now._off, now._gaps, now._withheld) == (self._off, self._gaps, self._withheld)
 
-    def admits_turn(self, occasion: "Occasion") -> bool:
+    def admits_turn(self, occasion: "TurnContext") -> bool:
         if occasion.session not in self._sessions:
             with self._storage.read() as reader:
                 self._sessions[occasion.session] = admits_session(reader, occasion.session)
@@ -150,7 +150,7 @@ class CaptureRules:
             for gap in self._gaps
         )
 
-    def _may_be_in_any_project(self, occasion: "Occasion") -> bool:
+    def _may_be_in_any_project(self, occasion: "TurnContext") -> bool:
         """Whether the turn happened while some project was off, in an unknown folder that is gone."""
         if not any(
             one.project and occasion.earliest < one.until and occasion.latest >= one.since
@@ -165,14 +165,14 @@ class CaptureRules:
 
     def admits_whole(self, session: Record) -> bool:
         """Check a session that is read in one piece. Capture settings do not apply to web chats."""
-        from perdure._ingest.transcripts.transcript import Occasion
+        from perdure._ingest.transcripts.transcript import TurnContext
 
         if session.metadata.get("client") in _WEB_SERVICES:
             return True
         earliest = session.created.timestamp() if session.created else 0.0
         latest = session.updated.timestamp() if session.updated else math.inf
         return self.admits_turn(
-            Occasion((session.metadata.get("cwd") or session.source or "",), "", earliest, latest)
+            TurnContext((session.metadata.get("cwd") or session.source or "",), "", earliest, latest)
         )
 
     def admits_copy(self, session: Record) -> bool:
@@ -211,7 +211,7 @@ class CaptureRules:
 
 
 def _match_projects(reader: Reader, named: set[str], path_or_name: str) -> set[str]:
-    if slug := private.find_project_slug(path_or_name):  # The client wrote the folder's path with dashes.
+    if slug := exclusions.find_project_slug(path_or_name):  # The client wrote the folder's path with dashes.
         return {
             project
             for project in named

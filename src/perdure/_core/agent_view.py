@@ -13,21 +13,21 @@ from perdure._base.paths import is_within
 from perdure._base.records import Hit, Record, Vector
 from perdure._base.redaction import redact, redact_hit
 from perdure._core import roots
-from perdure._ingest import private
+from perdure._ingest import exclusions
 from perdure._storage.protocol import Reader, RecordKey, Storage
 
 
-class AgentReach:
+class AgentAccess:
     """The paths that perdure reads for an agent: none that is ignored, or hidden outside its project."""
 
     def __init__(self, folder: str | None) -> None:
         """`folder` is the agent's working folder. The home folder and its parents are not projects."""
-        candidates = [git.worktree_around(folder), folder] if folder else []
+        candidates = [git.find_worktree(folder), folder] if folder else []
         self._project = next(
             (
                 path_of_project
                 for path_of_project in candidates
-                if path_of_project and not is_within(private.home(), path_of_project)
+                if path_of_project and not is_within(exclusions.find_home(), path_of_project)
             ),
             None,
         )
@@ -36,13 +36,13 @@ class AgentReach:
         return self._project is not None and is_within(path, self._project)
 
     def is_hidden(self, path: str) -> bool:
-        return not self.is_in_project(path) and private.is_hidden(path)
+        return not self.is_in_project(path) and exclusions.is_hidden(path)
 
     def require(self, path: str, root: str | None) -> None:
         """`root` is the deepest root around the path. A person chose that, so an agent may search it."""
         from perdure._ingest import discover
 
-        if private.is_hidden(path, below=root or "/") and self.is_hidden(path):
+        if exclusions.is_hidden(path, below=root or "/") and self.is_hidden(path):
             cause = "is hidden, and lies outside your project"
         elif discover.is_ignored(path, below=root or "/"):
             cause = "is listed in an ignore file"
@@ -56,7 +56,7 @@ class AgentReach:
 class _RedactingReader:
     """Redacts whole records. Passages are not redacted for ranking: `redact_hits` masks the returned ones."""
 
-    def __init__(self, reader: Reader, reach: AgentReach) -> None:
+    def __init__(self, reader: Reader, reach: AgentAccess) -> None:
         self._reader, self._reach = reader, reach
 
     @functools.cached_property
@@ -100,7 +100,7 @@ class _RedactingReader:
 class AgentStorage:
     """Redacts reads. A write transaction sees the real text, so that it never stores a mask."""
 
-    def __init__(self, storage: Storage, reach: AgentReach) -> None:
+    def __init__(self, storage: Storage, reach: AgentAccess) -> None:
         self.storage = storage
         self.reach = reach
 
@@ -122,7 +122,7 @@ class AgentStorage:
 
 def for_agent(storage: Storage, folder: str | None) -> Storage:
     """`folder` is the agent's working folder, where that is known."""
-    return cast(Storage, AgentStorage(unwrap(storage), AgentReach(folder)))
+    return cast(Storage, AgentStorage(unwrap(storage), AgentAccess(folder)))
 
 
 def redact_hits(storage: Storage, hits: list[Hit]) -> None:
@@ -143,7 +143,7 @@ def redact_hits(storage: Storage, hits: list[Hit]) -> None:
         ]
 
 
-def like(view: Storage, other: Storage) -> Storage:
+def wrap_like(view: Storage, other: Storage) -> Storage:
     """Wrap `other` for the same caller as `view`."""
     return cast(Storage, AgentStorage(other, view.reach)) if isinstance(view, AgentStorage) else other
 
@@ -152,6 +152,6 @@ def unwrap(storage: Storage) -> Storage:
     return storage.storage if isinstance(storage, AgentStorage) else storage
 
 
-def reach_of(storage: Storage) -> AgentReach | None:
+def get_access(storage: Storage) -> AgentAccess | None:
     """Return None if the caller is a person."""
     return storage.reach if isinstance(storage, AgentStorage) else None

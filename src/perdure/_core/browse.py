@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from perdure._base import limits, trust, words
 from perdure._base.dates import written_at
 from perdure._base.filters import Filter, Junction, Text
-from perdure._base.records import Hit, Record, date_of, hit_of
+from perdure._base.records import Hit, Record, date_of, make_hit
 from perdure._base.times import parse_time
 from perdure._storage.protocol import Reader, RecordKey, Storage
 
@@ -42,7 +42,7 @@ def is_current(reader: Reader, record: Record) -> bool:
 
 def hit_from_start(record: Record) -> Hit:
     """Make a hit from the start of a record."""
-    return replace(hit_of(record, (record.text or "")[:_PREVIEW_CHARACTERS]), updated=date_of(record))
+    return replace(make_hit(record, (record.text or "")[:_PREVIEW_CHARACTERS]), updated=date_of(record))
 
 
 MemoryGroup = Literal["golden", "agent", "review"]
@@ -147,30 +147,30 @@ class Browser:
         offset: int = 0,
         *,
         type: str | None = None,
-        shelf: MemoryGroup | None = None,
+        group: MemoryGroup | None = None,
     ) -> MemoryPage:
         selection = selection._replace(kinds=("memory",))
-        if shelf == "golden":
-            selection, shelf = selection._replace(golden=True), None
+        if group == "golden":
+            selection, group = selection._replace(golden=True), None
         with self._storage.read() as reader:
-            if type is None and shelf is None:
+            if type is None and group is None:
                 page = list(reader.records(selection, limit=limit, offset=offset, newest_first=True))
                 return MemoryPage(
                     [_describe_memory(reader, memory) for memory in page], reader.count(selection)
                 )
             memories = reader.records(selection, newest_first=True)
             return _build_page(
-                reader, [one for one in memories if type in (None, type_of(one))], shelf, limit, offset
+                reader, [one for one in memories if type in (None, type_of(one))], group, limit, offset
             )
 
     def list_found_memories(
-        self, hits: Iterable[Hit], limit: int, *, shelf: MemoryGroup | None = None
+        self, hits: Iterable[Hit], limit: int, *, group: MemoryGroup | None = None
     ) -> MemoryPage:
         """List the memories that the hits belong to, without duplicates."""
         keys = dict.fromkeys(RecordKey(hit.collection, hit.id) for hit in hits)
         with self._storage.read() as reader:
             memories = [one for collection, id in keys for one in reader.get(collection, [id]).values()]
-            return _build_page(reader, memories, shelf, limit, 0)
+            return _build_page(reader, memories, group, limit, 0)
 
     def narrow_by_note_date(
         self, selection: Filter, since: datetime | None, until: datetime | None
@@ -185,7 +185,7 @@ class Browser:
             return (since is None or since <= written) and (until is None or written < until)
 
         with self._storage.read() as reader:
-            changed = set(reader.addresses(selection._replace(since=since, until=until)))
+            changed = set(reader.record_keys(selection._replace(since=since, until=until)))
             ids = set()
             for notes in _build_note_filters(reader, selection):
                 for note in reader.records(notes):
@@ -200,18 +200,18 @@ def type_of(memory: Record) -> str:
 
 
 def _build_page(
-    reader: Reader, memories: list[Record], shelf: MemoryGroup | None, limit: int, offset: int
+    reader: Reader, memories: list[Record], group: MemoryGroup | None, limit: int, offset: int
 ) -> MemoryPage:
-    kept = [memory for memory in memories if shelf is None or _is_in_group(shelf, reader, memory)]
+    kept = [memory for memory in memories if group is None or _is_in_group(group, reader, memory)]
     return MemoryPage(
         [_describe_memory(reader, memory) for memory in kept[offset : offset + limit]], len(kept)
     )
 
 
-def _is_in_group(shelf: MemoryGroup, reader: Reader, memory: Record) -> bool:
-    if shelf != "review":
-        return memory.golden if shelf == "golden" else memory.origin == "agent"
-    if memory.origin == "file" or trust.is_nominated(memory):
+def _is_in_group(group: MemoryGroup, reader: Reader, memory: Record) -> bool:
+    if group != "review":
+        return memory.golden if group == "golden" else memory.origin == "agent"
+    if memory.origin == "file" or trust.is_golden_candidate(memory):
         return True
     opposed = [one.target for one in memory.relations if one.type == "contradicts"]
     return bool(opposed and reader.get(memory.collection, opposed))

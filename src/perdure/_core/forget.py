@@ -44,7 +44,7 @@ def resolve_target(storage: Storage, name: str, collection: str | None, *, forgo
     for spelling in (name, path) if forgotten else ():
         if storage.has_traces(spelling):
             return spelling
-    raise lookup.not_found(name, collection)
+    raise lookup.make_not_found_error(name, collection)
 
 
 def forget(
@@ -70,7 +70,7 @@ def forget(
             golden.protect(writer, record, origin, "forget")
             if record.golden and not force:
                 raise NotAllowed(f"{record.id} is a golden rule. Use --force (force=True) to forget it.")
-        files = [RecordKey(one.collection, one.id) for one in records if roots.mirrors_a_file(writer, one)]
+        files = [RecordKey(one.collection, one.id) for one in records if roots.is_indexed_file(writer, one)]
         cached = [record for found in local.values() for record in found]
         changes = _plan_state_changes(
             writer,
@@ -144,7 +144,7 @@ def _find_with_traces(
             RecordKey(old_collection, path)
             for path, old_collection in _list_forgotten_files(reader, id, collection).items()
         ]
-        found += _list_forgotten_below(reader, id, collection) + reader.addresses(
+        found += _list_forgotten_below(reader, id, collection) + reader.record_keys(
             Filter(collection, paths=(id,))
         )
     else:
@@ -169,7 +169,7 @@ def _find_searched(storage: Storage, names: Sequence[lookup.Path]) -> dict[str, 
 def _resolve(reader: Reader, name: lookup.Path, collection: str | None) -> tuple[list[RecordKey], str | None]:
     """Return the keys of the records with that name, and the path if the name is one."""
     if isinstance(name, os.PathLike):
-        return reader.addresses(Filter(collection, paths=(real_path(name),))), real_path(name)
+        return reader.record_keys(Filter(collection, paths=(real_path(name),))), real_path(name)
     key = lookup.find_exact(reader, name, collection)
     return ([key] if key else []), None
 
@@ -189,7 +189,7 @@ def _plan_state_changes(
     """
     changes: defaultdict[str, dict[str, Any]] = defaultdict(dict)
     sources = {record.source: record.collection for record in records}
-    files = {one.source or "": one.collection for one in records if roots.mirrors_a_file(reader, one)}
+    files = {one.source or "": one.collection for one in records if roots.is_indexed_file(reader, one)}
     hashes = [key for record in cached for key in tombstones.hash_path(record.source or "")]
     for path in paths:  # A named file is forgotten as a whole, including events added to it later.
         files |= {file: sources[file] for file in roots.read_files(reader, path).keys() & sources.keys()}
@@ -259,7 +259,7 @@ def _list_dependents(reader: Reader, record_keys: Sequence[RecordKey]) -> list[R
         if record_key.id not in ids
     ]
     is_summary = Field("distilled_from", "in", (*ids, *(record_key.id for record_key in parts)))
-    return parts + reader.addresses(Filter(kinds=("note",), where=is_summary))
+    return parts + reader.record_keys(Filter(kinds=("note",), where=is_summary))
 
 
 def _list_parts(reader: Reader, session: str) -> list[RecordKey]:
@@ -296,7 +296,7 @@ def undo(storage: Storage, name: lookup.Path, collection: str | None, *, origin:
         record_keys = [record_key] if record_key else _list_forgotten_below(reader, path, collection)
         if not (record_keys or files or hashes):
             return 0
-        if (reach := agent_view.reach_of(storage)) and not record_key:
+        if (reach := agent_view.get_access(storage)) and not record_key:
             reach.require(path, roots.find_deepest(roots.read_roots(reader), path))
         record_keys += [
             part
@@ -370,7 +370,7 @@ def _list_tombstones(reader: Reader, under: str, files: dict[str, str], origin: 
     known = tombstones.Tombstones().refresh(reader)
     if not (known and os.path.isabs(under) and os.path.exists(under)):
         return []
-    paths = {*files, *discover.folders(under, ()), *(item.path for item in discover.walk(under, ()))}
+    paths = {*files, *discover.walk_folders(under, ()), *(item.path for item in discover.walk(under, ()))}
     hashes = [key for path in paths for key in tombstones.hash_path(path)]
     unread = {path for path in paths if os.path.isfile(path) and not roots.read_file(reader, path)}
     hashes = [key for key in (*hashes, *_hash_texts(unread)) if known.find([key])]

@@ -15,15 +15,15 @@ from typing import NamedTuple
 from perdure._base import limits
 from perdure._base.errors import InvalidInput, NotAllowed, NotFound
 from perdure._base.git import project_of
-from perdure._base.paths import is_named_after, is_whole_file, is_within, qualify
+from perdure._base.paths import is_id_in_file, is_whole_file, is_within, qualify
 from perdure._base.records import DEFAULT_COLLECTION, Record, is_session_summary
 from perdure._core import agent_view, lookup, projects, roots, state, tombstones, writes
 from perdure._core.admission import IS_COPY, WAS_FORGOTTEN, WAS_PURGED, Admission
-from perdure._core.agent_view import AgentReach
+from perdure._core.agent_view import AgentAccess
 from perdure._core.reports import IndexReport, Progress, SkippedFile
 from perdure._core.state import FileState, RootState
-from perdure._ingest import discover, names, private
-from perdure._ingest.discover import Found, is_left_out, likeliest_first, shortlist, stamp_of, walk
+from perdure._ingest import discover, exclusions
+from perdure._ingest.discover import FoundFile, is_excluded, read_stamp, shortlist, sort_by_relevance, walk
 from perdure._ingest.readers import registry
 from perdure._storage.protocol import Reader, RecordKey, SplitRecord, Storage, Writer
 
@@ -42,7 +42,7 @@ class _FileRecordRules:
         project = (record.project or here) if record.id == path else (here or record.project)
         return dataclasses.replace(
             record,
-            id=qualify(self._machine, record.id) if is_named_after(record.id, path) else record.id,
+            id=qualify(self._machine, record.id) if is_id_in_file(record.id, path) else record.id,
             source=path,
             collection=record.collection if collection == DEFAULT_COLLECTION else collection,
             project=project or (folder if record.kind == "memory" else None),
@@ -112,7 +112,7 @@ class Scan:
         team: Storage | None = None,
     ) -> None:
         """`restoring` reads files that `undo` names. With `team`, the storage is that team's local cache."""
-        self._reach = agent_view.reach_of(team or storage)
+        self._reach = agent_view.get_access(team or storage)
         self._storage = agent_view.unwrap(storage)
         self._team = team and agent_view.unwrap(team)
         self._restoring = restoring
@@ -130,14 +130,14 @@ class Scan:
         self._deadline = math.inf
         self._wait: float | None = None
         self._terms: Sequence[str] = ()
-        self._choose = likeliest_first
+        self._choose = sort_by_relevance
 
     def for_search(self, terms: Sequence[str], seconds: float, *, ranked: bool) -> "Scan":
         """Stop after some seconds, and spend them on the files that hold the search's terms.
 
         A `ranked` search leaves the unlikely files of a large folder unread. A pattern may match anywhere.
         """
-        self._choose = shortlist if ranked else likeliest_first
+        self._choose = shortlist if ranked else sort_by_relevance
         self._terms, self._deadline, self._wait = terms, time.monotonic() + seconds, seconds
         return self
 
@@ -148,11 +148,11 @@ class Scan:
             for path in paths or ["/"]:
                 self._known |= roots.read_files(reader, path)
             if self._collection is not None:
-                writes.require_unmarked(reader.collection(self._collection))
+                writes.require_not_chroma(reader.collection(self._collection))
         with (self._team or self._storage).read() as reader:
             self._admission = Admission(self._team or self._storage, reader)
             for path in paths:
-                require_reach(reader, self._reach, path)
+                require_access(reader, self._reach, path)
                 if (
                     as_roots
                     and self._reach
@@ -186,12 +186,12 @@ class Scan:
             ignored = {
                 path
                 for path in outside_roots
-                if self._known[path].stamp != roots.IMPORTED and is_left_out(path)
+                if self._known[path].stamp != roots.IMPORTED and is_excluded(path)
             }
             edited = [
                 path
                 for path in outside_roots
-                if path not in ignored and stamp_of(path) not in (None, self._known[path].stamp)
+                if path not in ignored and read_stamp(path) not in (None, self._known[path].stamp)
             ]
             found |= self._walk(edited)[0]
 
@@ -239,7 +239,7 @@ class Scan:
     def _check(self, path: str, known: FileState | None) -> str | None:
         """Return the reason not to open the file, if there is one."""
         root = roots.find_deepest(self._roots, path)
-        if root and self._roots[root].skips_hidden and private.is_hidden(path, below=root):
+        if root and self._roots[root].skips_hidden and exclusions.is_hidden(path, below=root):
             return _HIDDEN
         if not root and self._reach and self._reach.is_hidden(path):
             return _HIDDEN
@@ -253,7 +253,9 @@ class Scan:
                 path: known for path, known in roots.read_files(reader, "/").items() if known.shadowed
             }
         counts, self._collection = self._counts.copy(), None
-        self._read_and_save([one for path in self._known for one in walk(path, ()) if isinstance(one, Found)])
+        self._read_and_save(
+            [one for path in self._known for one in walk(path, ()) if isinstance(one, FoundFile)]
+        )
         self._counts = counts
 
     def _require_present(self, paths: Sequence[str]) -> None:
@@ -279,19 +281,20 @@ class Scan:
                 is_outside = self._reach is not None and not self._reach.is_in_project(path)
                 skips_hidden = is_outside and (old is None or old.skips_hidden)
                 wanted[path] = RootState(
-                    collection, old.identity if old else roots.identity(path), skips_hidden
+                    collection, old.identity if old else roots.read_device_and_inode(path), skips_hidden
                 )
         self._set_roots({path: known for path, known in wanted.items() if known != self._roots.get(path)})
 
     def _drop_moved_roots(self, paths: Sequence[str]) -> dict[str, FileState]:
         """Drop each root that was renamed to one of these paths, and return the files under its old name."""
-        identities = {roots.identity(path) for path in paths}
+        identities = {roots.read_device_and_inode(path) for path in paths}
         moved = [
             root
             for root, known in self._roots.items()
             if known.identity in identities and not os.path.lexists(root)
             # Another disk may get the device and inode numbers of one that was unplugged.
-            if roots.identity(os.path.dirname(root)).partition(":")[0] == known.identity.partition(":")[0]
+            if roots.read_device_and_inode(os.path.dirname(root)).partition(":")[0]
+            == known.identity.partition(":")[0]
         ]
         self._set_roots(dict.fromkeys(moved))
         with self._storage.read() as reader:
@@ -310,9 +313,9 @@ class Scan:
             self._known[path].collection if path in self._known else DEFAULT_COLLECTION
         )
 
-    def _walk(self, start_paths: list[str]) -> tuple[dict[str, Found], list[str]]:
+    def _walk(self, start_paths: list[str]) -> tuple[dict[str, FoundFile], list[str]]:
         """Return the files found, and the unavailable paths, below which nothing is removed."""
-        found: dict[str, Found] = {}
+        found: dict[str, FoundFile] = {}
         unavailable = []
         for start in start_paths:
             if self._was_deleted(start):
@@ -320,9 +323,9 @@ class Scan:
                 continue
             files_seen = 0
             for item in walk(start, [self._storage.folder]):
-                if isinstance(item, Found) and _is_raw_client_state(item.path):
-                    self._skipped[item.path] = private.CLIENT_STATE
-                elif isinstance(item, Found):
+                if isinstance(item, FoundFile) and _is_raw_client_state(item.path):
+                    self._skipped[item.path] = exclusions.CLIENT_STATE_REASON
+                elif isinstance(item, FoundFile):
                     found[item.path] = item
                     files_seen += 1
                 else:
@@ -333,10 +336,10 @@ class Scan:
                 known
                 and start not in unavailable
                 and os.path.isdir(start)
-                and roots.identity(start) != known.identity
+                and roots.read_device_and_inode(start) != known.identity
             ):
                 if files_seen or not self._has_files(start):
-                    self._set_roots({start: known._replace(identity=roots.identity(start))})
+                    self._set_roots({start: known._replace(identity=roots.read_device_and_inode(start))})
                 else:
                     self._skipped[start] = "unavailable: it is empty, as if its disk were not mounted"
                     unavailable.append(start)
@@ -352,9 +355,11 @@ class Scan:
         if os.path.lexists(path) or not (outer := roots.find_deepest(self._roots.keys() - {path}, path)):
             return False
         around, own = self._roots[outer].identity, self._roots.get(path, self._roots[outer]).identity
-        return roots.identity(outer) == around and own.partition(":")[0] == around.partition(":")[0]
+        return (
+            roots.read_device_and_inode(outer) == around and own.partition(":")[0] == around.partition(":")[0]
+        )
 
-    def _read_and_save(self, changed: list[Found]) -> int:
+    def _read_and_save(self, changed: list[FoundFile]) -> int:
         """Return how many files were left unread."""
         count = len(changed)
         if self._terms:
@@ -364,7 +369,7 @@ class Scan:
         for done, file in enumerate(changed, 1):
             for read in self._read(file):
                 batch.append(read)
-                characters += sum(writes.weight(record) for record, _ in read.entries)
+                characters += sum(writes.estimate_size(record) for record, _ in read.entries)
             now = time.monotonic()
             last = done == len(changed) or now > self._deadline
             if last or characters > limits.BATCH_CHARACTERS or now > started + _COMMIT_EVERY_SECONDS:
@@ -376,7 +381,7 @@ class Scan:
                 return count - done
         return count
 
-    def _read(self, file: Found) -> Iterator[_FileResult]:
+    def _read(self, file: FoundFile) -> Iterator[_FileResult]:
         collection = self._choose_collection(file.path)
         is_new = abs(time.time() - file.modified) < _COARSE_CLOCK_SECONDS and file.modified % 1 == 0
         stamp = _UNCERTAIN_STAMP if is_new else file.stamp
@@ -407,21 +412,21 @@ class Scan:
         return read._replace(entries=[], captured=changed, saved=frozenset(saved))
 
     def _read_contents(self, path: str, collection: str) -> tuple[list[SplitRecord], bool, list[str]]:
-        if names.may_hold_conversations(os.path.basename(path)):
+        if exclusions.is_conversation_file_name(os.path.basename(path)):
             from perdure._core import sessions
 
-            if self._team and sessions.holds_conversations(path):
+            if self._team and sessions.has_conversations(path):
                 raise registry.Unreadable("a conversation; `perdure index` reads it")
             if stored := sessions.read_file(self._storage, path, collection, self._pace):
                 return [], *stored
-        if private.is_raw_client_state(path):
-            raise registry.Unreadable(private.CLIENT_STATE)
+        if exclusions.is_raw_client_state(path):
+            raise registry.Unreadable(exclusions.CLIENT_STATE_REASON)
         records, warnings = registry.read(path)
         for record in records:
             if not self._team and (refusal := self._admission.check_sharing(record)):
                 raise registry.Unreadable(refusal.reason, temporary=True)
             is_summary = (
-                record.kind == "session" or "client" in record.metadata or private.is_client_memory(path)
+                record.kind == "session" or "client" in record.metadata or exclusions.is_client_memory(path)
             )
             if (
                 is_summary
@@ -477,7 +482,7 @@ class Scan:
         """Whether another scan has meanwhile stored the same or a newer version of this file."""
         if stored is None or stored == self._known.get(read.path):
             return False
-        return stored.stamp == read.state.stamp or stamp_of(read.path) != read.state.stamp
+        return stored.stamp == read.state.stamp or read_stamp(read.path) != read.state.stamp
 
     def _store(self, writer: Writer, entries: list[SplitRecord]) -> None:
         def reject(position: int, error: InvalidInput) -> None:
@@ -500,7 +505,7 @@ class Scan:
             self._count(read.path, read.state, "added")
             return entries
         kept = {RecordKey(record.collection, record.id) for record, _ in entries} | read.saved
-        lost = [key for key in roots.records_of(writer, read.path) if key not in kept]
+        lost = [key for key in roots.list_file_records(writer, read.path) if key not in kept]
         self._removed_records += writer.remove(lost, keep_version=False)
         differing = [entry for entry in entries if not _is_stored(writer, entry.record)]
         self._counts["removed"] += bool(read.state.problem)
@@ -514,16 +519,18 @@ class Scan:
             self._counts[outcome] += 1
 
 
-def require_reach(reader: Reader, reach: AgentReach | None, path: str) -> None:
+def require_access(reader: Reader, reach: AgentAccess | None, path: str) -> None:
     """Refuse a path that perdure must not read for this agent."""
     if reach:
         reach.require(path, roots.find_deepest(roots.read_roots(reader), path))
 
 
 def _is_raw_client_state(path: str) -> bool:
-    if not private.is_client_state(path):
+    if not exclusions.is_client_state(path):
         return False
-    return not (private.is_client_memory(path) or names.may_hold_conversations(os.path.basename(path)))
+    return not (
+        exclusions.is_client_memory(path) or exclusions.is_conversation_file_name(os.path.basename(path))
+    )
 
 
 def _is_gone(path: str, known: FileState, start_paths: list[str]) -> bool:
@@ -560,7 +567,7 @@ class RootMonitor:
 
     def list_folders(self, root: str) -> set[str]:
         """The folders that a scan of the root enters."""
-        return set(discover.folders(root, [self._storage.folder]))
+        return set(discover.walk_folders(root, [self._storage.folder]))
 
     def classify_changes(self, paths: set[str], watched: Collection[str]) -> tuple[set[str], set[str]]:
         """Return the known files that were edited, and the roots that need a full scan."""
@@ -593,10 +600,10 @@ class RootMonitor:
 
 
 def _may_matter(path: str, root: str) -> bool:
-    if not names.CLUTTER_FOLDERS.isdisjoint(path.removeprefix(root).lower().split("/")):
+    if not exclusions.CLUTTER_FOLDERS.isdisjoint(path.removeprefix(root).lower().split("/")):
         return False
     is_text = path.encode(errors="replace").decode() == path
-    return is_text and (_is_ignore_file(path) or not names.is_clutter(os.path.basename(path) or "/"))
+    return is_text and (_is_ignore_file(path) or not exclusions.is_clutter(os.path.basename(path) or "/"))
 
 
 def _is_ignore_file(path: str) -> bool:

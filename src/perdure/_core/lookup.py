@@ -51,7 +51,7 @@ def parse_filters(collection: str | None, filters: Filters) -> Filter:
     """Parse every filter except the project, because only the store knows a project's names."""
     if unknown := filters.keys() - Filters.__annotations__.keys():
         raise InvalidInput(f"There is no filter {min(unknown)!r}. Use {', '.join(Filters.__annotations__)}.")
-    kinds = one_or_many(filters.get("kind"))
+    kinds = to_list(filters.get("kind"))
     for kind in kinds:
         if kind not in KINDS:
             raise InvalidInput(f"There is no kind {abbreviate(kind)}. Use one of {', '.join(KINDS)}.")
@@ -63,12 +63,12 @@ def parse_filters(collection: str | None, filters: Filters) -> Filter:
         tags=tuple(tags),
         since=None if since is None else parse_time(since),
         until=None if until is None else parse_time(until),
-        paths=tuple(map(real_path, one_or_many(filters.get("paths")))),
+        paths=tuple(map(real_path, to_list(filters.get("paths")))),
         where=None if where is None else parse_where(where),
     )
 
 
-def one_or_many(value: Any) -> list[Any]:
+def to_list(value: Any) -> list[Any]:
     if value is None:
         return []
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
@@ -122,17 +122,17 @@ def expand_id(reader: Reader, name: str, collection: str | None, *, forgotten: b
 def require(reader: Reader, id: str, collection: str | None) -> Record:
     if key := find_exact(reader, id, collection):
         return load(reader, key)
-    raise not_found(id, collection)
+    raise make_not_found_error(id, collection)
 
 
-def not_found(name: str, collection: str | None) -> NotFound:
+def make_not_found_error(name: str, collection: str | None) -> NotFound:
     if collection is None and os.path.isfile(real_path(name)):
         return NotFound(f"The file {abbreviate(name)} is not in the store. `perdure index` adds it.")
     within = "" if collection is None else f" in the collection {abbreviate(collection)}"
     return NotFound(f"No record{within} has the id {abbreviate(name)}. `perdure list` shows the ids.")
 
 
-def unknown_collection(reader: Reader, name: str | None) -> list[str]:
+def describe_unknown_collection(reader: Reader, name: str | None) -> list[str]:
     """A notice for an empty result that is probably a misspelt collection."""
     if name is None or name == DEFAULT_COLLECTION or reader.collection(name):
         return []

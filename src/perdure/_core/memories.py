@@ -68,7 +68,7 @@ def _find_by_id(reader: Reader, record: Record, any_collection: bool) -> Record 
     return memories[0] if memories else None
 
 
-def hidden_by(reader: Reader, memory: Record) -> list[str]:
+def describe_superseded(reader: Reader, memory: Record) -> list[str]:
     """Return a notice for each memory that supersedes this one."""
     return [
         f"{memory.id} stays hidden, because {successor} supersedes it. To go back to it, forget {successor} "
@@ -89,7 +89,7 @@ def _deduplicate(reader: Reader, record: Record) -> tuple[Record, Record | None]
 
 def _revise(reader: Reader, old: Record, new: Record) -> Record:
     """Return the old record with the new text, and with each other field that the caller gave."""
-    if roots.mirrors_a_file(reader, old) or old.kind == "session":
+    if roots.is_indexed_file(reader, old) or old.kind == "session":
         what = "a conversation" if old.kind == "session" else "an indexed file, so edit the file"
         raise InvalidInput(
             f"{abbreviate(old.id)} cannot be revised: it is {what}. Use another id for a memory."
@@ -118,7 +118,7 @@ def _revise(reader: Reader, old: Record, new: Record) -> Record:
         project=new.project or old.project,
         type=new.type or old.type,
         importance=old.importance if new.importance is None else new.importance,
-        confidence=min(trust.confidence(old), trust.FIRST_CONFIDENCE) if is_agent_edit else old.confidence,
+        confidence=min(trust.confidence(old), trust.INITIAL_CONFIDENCE) if is_agent_edit else old.confidence,
         golden=new.golden or old.golden,
         vector=old.vector if is_same_text else None,
         origin=old.origin if is_same_text and new.origin != "person" else new.origin,
@@ -135,7 +135,7 @@ def feedback(storage: Storage, name: str, collection: str | None, success: bool,
             if not success:
                 rules.require_person(origin, f"lower the confidence of the golden rule {memory.id}")
             return memory
-        return _amend(writer, memory, confidence=trust.after_outcome(memory, success), used=now())
+        return _amend(writer, memory, confidence=trust.apply_feedback(memory, success), used=now())
 
 
 def relate(
@@ -206,7 +206,7 @@ def approve(storage: Storage, name: str, collection: str | None, golden: bool | 
         return _amend(writer, memory, origin="person", golden=memory.golden if golden is None else golden)
 
 
-def note_use(storage: Storage, keys: Iterable[RecordKey]) -> None:
+def record_use(storage: Storage, keys: Iterable[RecordKey]) -> None:
     """Record that memories were used, so that they do not decay. It is skipped if the write lock is held."""
     with storage.read() as reader:
         found = [reader.get(collection, [id]).get(id) for collection, id in keys]

@@ -20,7 +20,7 @@ from perdure._base.validation import abbreviate
 from perdure._core import jobs, privacy, projects, roots, search_cache, state, tombstones, writes
 from perdure._core.admission import Admission
 from perdure._core.reports import Conflict, MigrationReport, Progress
-from perdure._ingest import discover, private
+from perdure._ingest import discover, exclusions
 from perdure._storage.backends import open_storage
 from perdure._storage.protocol import Reader, SplitRecord, Storage, Writer
 
@@ -87,7 +87,7 @@ class _Migration:
             for collection in self._source.collections():
                 writes.ensure_collection(writer, collection)
         done, total = 0, self._source.count(Filter())
-        for batch in writes.batches(self._source.records(Filter()), writes.weight):
+        for batch in writes.split_into_batches(self._source.records(Filter()), writes.estimate_size):
             entries = [writes.prepare(self._convert(record)) for record in batch if self._is_shared(record)]
             self._verify(self._copy(entries))
             done += len(batch)
@@ -137,10 +137,10 @@ class _Migration:
         if not os.path.isabs(path):
             return False
         root = roots.find_deepest(self._roots, path)
-        if private.is_raw_client_state(path):
+        if exclusions.is_raw_client_state(path):
             return True
         return (
-            discover.is_left_out(path, below=root) if root else search_cache.is_cached(self._source, path, ())
+            discover.is_excluded(path, below=root) if root else search_cache.is_cached(self._source, path, ())
         )
 
     def _convert(self, record: Record) -> Record:
@@ -148,9 +148,9 @@ class _Migration:
         machine = self._destination.machine
         if record.relations:
             targets = self._source.get(record.collection, [target for _, target in record.relations])
-            ids = {id: roots.as_held_by(machine, one).id for id, one in targets.items()}
+            ids = {id: roots.qualify_file_id(machine, one).id for id, one in targets.items()}
             record.relations = [Relation(type, ids.get(target, target)) for type, target in record.relations]
-        renamed = roots.as_held_by(machine, record)
+        renamed = roots.qualify_file_id(machine, record)
         redacted = writes.redact_for(machine, renamed)
         self._counts["masked"] += redacted is not renamed
         return redacted
@@ -255,7 +255,7 @@ class _Migration:
                     names = {name for name in names if reader.count(Filter(paths=(name,)))}
             if namespace == state.FORGOTTEN_IDS.name:  # Another person may have stored the same id.
                 names = {name for name in names if not reader.find(name, None, prefix=False, earlier=False)}
-        for batch in writes.batches(sorted(names), len):
+        for batch in writes.split_into_batches(sorted(names), len):
             with self._destination.write() as writer:
                 writer.set_state(namespace, {name: values[name] for name in batch})
 

@@ -14,7 +14,7 @@ from perdure._base.records import Record
 from perdure._base.validation import abbreviate
 from perdure._core import state
 from perdure._core.state import Gap
-from perdure._ingest import private
+from perdure._ingest import exclusions
 from perdure._storage.protocol import Reader, Storage, Writer
 
 EVERY_PROJECT = ""
@@ -66,7 +66,7 @@ def add_gap(writer: Writer, gap: Gap) -> None:
         state.CAPTURE_GAPS.set(writer, {os.urandom(8).hex(): gap})
 
 
-PERSONAL = {"session": "conversations", "event": "events", "person": "people"}
+SUBJECTS = {"session": "conversations", "event": "events", "person": "people"}
 """The subjects that can be shared, by the kind of their records."""
 
 
@@ -74,11 +74,11 @@ def find_subject(record: Record) -> str | None:
     """Return the subject that a record belongs to, if any. A to-do from a calendar counts as an event."""
     source = record.source or ""
     is_from_file = record.origin == "file"
-    if "distilled_from" in record.metadata or (is_from_file and private.is_client_state(source)):
-        return PERSONAL["session"]
+    if "distilled_from" in record.metadata or (is_from_file and exclusions.is_client_state(source)):
+        return SUBJECTS["session"]
     if is_from_file and source.lower().endswith((".ics", ".ical")):
-        return PERSONAL["event"]
-    return PERSONAL.get(record.kind)
+        return SUBJECTS["event"]
+    return SUBJECTS.get(record.kind)
 
 
 def list_withheld(reader: Reader) -> list[str]:
@@ -86,7 +86,7 @@ def list_withheld(reader: Reader) -> list[str]:
     if reader.machine is None:
         return []
     shared = state.SHARED.list(reader)
-    return [one for one in PERSONAL.values() if one not in shared]
+    return [one for one in SUBJECTS.values() if one not in shared]
 
 
 def explain_withheld(what: str) -> str:
@@ -101,7 +101,7 @@ def require_shared(reader: Reader, what: str | None) -> None:
 def validate_subjects(subjects: Iterable[str]) -> list[str]:
     given = [subjects] if isinstance(subjects, str) else list(subjects)
     for one in given:
-        if one not in PERSONAL.values():
+        if one not in SUBJECTS.values():
             raise InvalidInput(f"{abbreviate(one)} cannot be shared. Name conversations, events or people.")
     return given
 
@@ -120,7 +120,7 @@ def set_shared(storage: Storage, subjects: Iterable[str], on: bool) -> list[str]
                 _record_sharing_gap(writer, on)
             state.SHARED.set(writer, dict.fromkeys(given, on or None))
     with storage.read() as reader:
-        return [one for one in PERSONAL.values() if one not in list_withheld(reader)]
+        return [one for one in SUBJECTS.values() if one not in list_withheld(reader)]
 
 
 def _record_sharing_gap(writer: Writer, on: bool) -> None:

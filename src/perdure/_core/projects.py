@@ -93,7 +93,7 @@ def list_enclosing(reader: Reader, folder: str) -> set[str]:
 
 def is_project_known(reader: Reader, folder: str) -> bool:
     """Whether the project of a folder can still be determined."""
-    if os.path.exists(folder) or git.repository_around(folder):
+    if os.path.exists(folder) or git.find_repository(folder):
         return True
     return any(
         is_within(folder, one) for known in state.CHECKOUTS.list(reader).values() for one in known.folders
@@ -184,7 +184,7 @@ def _is_folder(project: str) -> bool:
 
 def _identify(folder: str) -> str:
     """Identify a repository by its .git folder, which its worktrees share."""
-    path = git.repository_around(folder) or os.path.realpath(folder)
+    path = git.find_repository(folder) or os.path.realpath(folder)
     return file_identity(path) or path
 
 
@@ -192,7 +192,7 @@ def _list_names(reader: Reader, project: str, *, is_name: bool = False) -> tuple
     checkouts, names = state.CHECKOUTS.list(reader), [project]
     if not is_name and _is_folder(project):
         names = [project_or_folder(project)]
-        if repository := git.repository_around(project):  # Its name before it had a remote.
+        if repository := git.find_repository(project):  # Its name before it had a remote.
             names.append(git.main_worktree(repository))
         names += checkouts.get(_identify(project), Checkout([], [])).names
     elif "/" not in project and (full := state.SHORT_NAMES.get(reader, project.lower())):
@@ -210,7 +210,7 @@ def _find_changed_checkout(reader: Reader, project: str) -> tuple[str, Checkout]
     if not _is_folder(project):
         return None
     key, name = _identify(project), project_or_folder(project)
-    top = git.worktree_around(project) or os.path.realpath(project)
+    top = git.find_worktree(project) or os.path.realpath(project)
     old = state.CHECKOUTS.get(reader, key) or Checkout([], [])
     new = Checkout([*(one for one in old.names if one != name), name], sorted({*old.folders, top}))
     return None if new == old else (key, new)

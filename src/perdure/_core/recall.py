@@ -82,7 +82,7 @@ class Recall:
             rules = [one for one in reader.records(trusted._replace(golden=True)) if is_current(reader, one)]
             wanted = trusted._replace(golden=False, types=("decision", "preference"))
             decisions = reader.top_memories(wanted, _MAX_DECISIONS)
-            sessions = reader.addresses(Filter(kinds=("session",), projects=names, trusted=True))
+            sessions = reader.record_keys(Filter(kinds=("session",), projects=names, trusted=True))
             latest = [key for key in sessions if _is_other_main_session(key.id, session)][-_RECENT_SESSIONS:]
             earlier = [lookup.load(reader, key) for key in latest]
             last = max(earlier, key=lambda one: one.updated.timestamp() if one.updated else 0, default=None)
@@ -114,7 +114,7 @@ class Recall:
             if not (session and hit.id.startswith(session)) and not _has_false_project(hit, folder):
                 best.setdefault(RecordKey(hit.collection, hit.id), hit)
         chosen = list(best)[:limit]
-        memories.note_use(self._storage, [key for key in chosen if best[key].kind == "memory"])
+        memories.record_use(self._storage, [key for key in chosen if best[key].kind == "memory"])
         hits = [best[key] for key in chosen]
         agent_view.redact_hits(self._storage, hits)
         return hits

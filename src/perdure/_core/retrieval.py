@@ -43,7 +43,7 @@ def search(
     hits = job.run(storage, embeddings, selection, shared_paths)
     if local_paths:
         with search_cache.open_local(storage) as local:
-            view = agent_view.like(storage, local)
+            view = agent_view.wrap_like(storage, local)
             within = selection._replace(paths=local_paths)
             found = job.run(view, embeddings.share_with(local), within, local_paths, team=storage)
         read_here = {hit.source for hit in found}
@@ -52,7 +52,7 @@ def search(
         hits = found
     if not hits:
         with storage.read() as reader:
-            hits.notices += lookup.unknown_collection(reader, selection.collection)
+            hits.notices += lookup.describe_unknown_collection(reader, selection.collection)
     if mode == "regex" and r"\b" in query and not query.isascii():
         hits.notices.append(
             r"\b knows only ASCII letters, so matches may be missing. Write (^|\W) and (\W|$) instead."
@@ -199,8 +199,8 @@ def _refresh(storage: Storage, files: set[str], named: tuple[str, ...], team: St
     from perdure._ingest import discover
 
     storage = agent_view.unwrap(storage)
-    present = {path for path in files if discover.stamp_of(path)}
-    wanted = [path for path in present if roots.find_deepest(named, path) or not discover.is_left_out(path)]
+    present = {path for path in files if discover.read_stamp(path)}
+    wanted = [path for path in present if roots.find_deepest(named, path) or not discover.is_excluded(path)]
     try:
         roots.drop_files(storage, dict.fromkeys(files.difference(wanted)), wait=0)
         if wanted:

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from perdure._base.errors import NotFound
 from perdure._base.filters import Filter
-from perdure._base.paths import is_named_after, is_whole_file, is_within, qualify
+from perdure._base.paths import is_id_in_file, is_whole_file, is_within, qualify
 from perdure._base.records import Record
 from perdure._core.state import FILES, ROOTS, FileState, RootState
-from perdure._core.writes import batches
+from perdure._core.writes import split_into_batches
 from perdure._storage.protocol import Reader, RecordKey, Storage
 
 if TYPE_CHECKING:
@@ -33,16 +33,16 @@ def read_file(reader: Reader, path: str) -> FileState | None:
     return FILES.get(reader, path)
 
 
-def mirrors_a_file(reader: Reader, record: Record) -> bool:
+def is_indexed_file(reader: Reader, record: Record) -> bool:
     """Whether the record is the content of a file that scans keep up to date."""
     known = is_whole_file(record) and read_file(reader, record.id)
     return bool(known and known.collection == record.collection and known.stamp != IMPORTED)
 
 
-def as_held_by(machine: str | None, record: Record) -> Record:
+def qualify_file_id(machine: str | None, record: Record) -> Record:
     """Give a record from another store the id that a scan of this machine's file would give it."""
     path, plain = record.source or "", record.id if record.id[:1] == "/" else record.id.partition(":")[2]
-    if not (os.path.isabs(path) and is_named_after(plain, path)):
+    if not (os.path.isabs(path) and is_id_in_file(plain, path)):
         return record
     if record.origin != "file" and record.kind != "memory":  # A memory's origin changes when it is approved.
         return record
@@ -53,7 +53,7 @@ def find_deepest(roots: Iterable[str], path: str) -> str | None:
     return max((root for root in roots if is_within(path, root)), key=len, default=None)
 
 
-def identity(path: str) -> str:
+def read_device_and_inode(path: str) -> str:
     try:
         status = os.stat(path)
     except OSError:
@@ -76,7 +76,7 @@ def _is_available(path: str, known: RootState, files: int) -> bool:
         if not os.path.isdir(path):
             return os.access(path, os.R_OK)
         with os.scandir(path) as entries:
-            return any(entries) or not files or identity(path) == known.identity
+            return any(entries) or not files or read_device_and_inode(path) == known.identity
     except OSError:
         return False
 
@@ -98,17 +98,17 @@ def remove_root(storage: Storage, path: str) -> int:
 def drop_files(storage: Storage, files: dict[str, FileState | None], wait: float | None = None) -> int:
     """Remove files from the index. Skip one whose state differs from the given one: it was scanned again."""
     dropped = 0
-    for batch in batches(files, lambda _: 5000):
+    for batch in split_into_batches(files, lambda _: 5000):
         with storage.write(wait) as writer:
             for path in batch:
                 known = read_file(writer, path)
                 if known and files[path] in (None, known):
-                    dropped += bool(writer.remove(records_of(writer, path), keep_version=False))
+                    dropped += bool(writer.remove(list_file_records(writer, path), keep_version=False))
                     FILES.set(writer, {path: None})
     return dropped
 
 
-def records_of(reader: Reader, path: str) -> list[RecordKey]:
+def list_file_records(reader: Reader, path: str) -> list[RecordKey]:
     """List the records that came from a file. Conversations are left out, because they outlive the file."""
     records = reader.records(Filter(kinds=("memory", "note", "code", "event", "person"), paths=(path,)))
     return [

@@ -33,7 +33,7 @@ def find_local(storage: Storage, path: str) -> list[Record]:
 def get_local(storage: Storage, id: str) -> Record | None:
     if not os.path.isdir(os.path.join(storage.folder, _FOLDER)):
         return None
-    with open_local(storage) as local, agent_view.like(storage, local).read() as reader:
+    with open_local(storage) as local, agent_view.wrap_like(storage, local).read() as reader:
         return reader.get(DEFAULT_COLLECTION, [id]).get(id)
 
 
@@ -49,7 +49,7 @@ def is_shared(reader: Reader, path: str) -> bool:
     from perdure._ingest import discover
 
     root = roots.find_deepest(roots.read_roots(reader), path)
-    return root is not None and not discover.is_left_out(path, below=root)
+    return root is not None and not discover.is_excluded(path, below=root)
 
 
 def list_cached(reader: Reader) -> list[str]:
@@ -85,8 +85,8 @@ def find_outdated(reader: Reader, hits: Iterable[Hit], paths: Sequence[str] = ()
         is_named = roots.find_deepest(paths, source) is not None
         if not (is_named or is_cached(reader, source, root_paths)):
             continue
-        file, stamp = roots.read_file(reader, source), discover.stamp_of(source)
+        file, stamp = roots.read_file(reader, source), discover.read_stamp(source)
         has_changed = file and stamp is not None and stamp != file.stamp
-        if has_changed or not (is_named or (stamp and not discover.is_left_out(source))):
+        if has_changed or not (is_named or (stamp and not discover.is_excluded(source))):
             outdated.add(source)
     return outdated

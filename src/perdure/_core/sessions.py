@@ -18,7 +18,7 @@ from perdure._core.privacy import EVERY_PROJECT, CaptureSettings
 from perdure._core.state import Bookmark, LiveSession
 from perdure._ingest.readers.document import Unreadable
 from perdure._ingest.transcripts import transcript
-from perdure._ingest.transcripts.turns import Facts
+from perdure._ingest.transcripts.turns import SessionInfo
 from perdure._storage.protocol import Reader, SplitRecord, Storage, Writer
 
 Pace = Callable[[], float | None]
@@ -63,15 +63,15 @@ class _CaptureRun:
         self.characters = 0
         self.skipped: Counter[str] = Counter()
 
-    def run(self, path: str, facts: Facts, folder: str) -> None:
+    def run(self, path: str, facts: SessionInfo, folder: str) -> None:
         while True:
             with suppress(_Conflict):
                 return self._read(path, facts, folder)
 
-    def _read(self, path: str, facts: Facts, folder: str) -> None:
+    def _read(self, path: str, facts: SessionInfo, folder: str) -> None:
         id, size = facts.id, os.path.getsize(path)
         with self._storage.read() as reader:
-            if not settings(reader).shared or not admits_session(reader, id):
+            if not read_capture_settings(reader).shared or not admits_session(reader, id):
                 return
             rules = CaptureRules(self._storage, reader, is_live=bool(folder))
             bookmark = self._load_bookmark(reader, id)
@@ -163,7 +163,7 @@ class Capture:
 
     def read_settings(self) -> CaptureSettings:
         with self._storage.read() as reader:
-            return settings(reader)
+            return read_capture_settings(reader)
 
     def catch_up(self) -> None:
         """Capture what live sessions have written since their last hook, and stop polling the old ones."""
@@ -201,7 +201,7 @@ class Capture:
                 privacy.switch_off(writer, name, moment)
 
 
-def settings(reader: Reader) -> CaptureSettings:
+def read_capture_settings(reader: Reader) -> CaptureSettings:
     off = privacy.read_off(reader)
     is_paused = bool(off.pop(EVERY_PROJECT, None))
     return CaptureSettings(is_paused, list(off), "conversations" not in privacy.list_withheld(reader))
@@ -232,20 +232,20 @@ def _is_transcript_name(path: str) -> bool:
     return path.lower().endswith((".jsonl", ".jsonl.zst"))
 
 
-def holds_conversations(path: str) -> bool:
+def has_conversations(path: str) -> bool:
     from perdure._ingest.transcripts import exports
 
-    return transcript.recognise(path) if _is_transcript_name(path) else exports.recognise(path)
+    return transcript.is_transcript(path) if _is_transcript_name(path) else exports.is_export(path)
 
 
 def read_file(storage: Storage, path: str, collection: str, pace: Pace) -> tuple[bool, list[str]] | None:
     """Store a file's conversations. Return whether any changed, and warnings; None for any other file."""
     from perdure._ingest.transcripts import exports
 
-    if not holds_conversations(path):
+    if not has_conversations(path):
         return None
     with storage.read() as reader:
-        if not settings(reader).shared:
+        if not read_capture_settings(reader).shared:
             raise Unreadable(privacy.explain_withheld("conversations"), temporary=True)
         admission = Admission(storage, reader)
     if _is_transcript_name(path):
@@ -253,8 +253,8 @@ def read_file(storage: Storage, path: str, collection: str, pace: Pace) -> tuple
         left_out = ", ".join(f"{count:,} {reason}" for reason, count in captured.skipped.items())
         return bool(captured.characters), [f"some lines were skipped ({left_out})"] if left_out else []
     changed, warnings = False, []
-    for batch in writes.batches(
-        exports.read(path), lambda one: writes.weight(one) if isinstance(one, Record) else 0
+    for batch in writes.split_into_batches(
+        exports.read(path), lambda one: writes.estimate_size(one) if isinstance(one, Record) else 0
     ):
         warnings += [one.reason for one in batch if not isinstance(one, Record)]
         sessions = [

@@ -134,9 +134,7 @@ RESCUE_RECEIPTS: Namespace[dict[str, Any]] = Namespace("rescued", dict)
 """What each rescue wrote: one value for each batch, under a key made of collection and source."""
 KIND_VERSIONS = Namespace("edition", str)
 """For each of these kinds, a random value that changes whenever such a record is stored."""
-EDITION_KINDS = ("person", "event")
-
-FORGOTTEN, RESCUED, EDITIONS = FORGOTTEN_IDS.name, RESCUE_RECEIPTS.name, KIND_VERSIONS.name
+VERSIONED_KINDS = ("person", "event")
 
 # The key in UPGRADES that says that this machine has run the privacy upgrade.
 PRIVACY_UPGRADE = "/privacy"

@@ -24,11 +24,11 @@ from perdure._base.redaction import redact
 from perdure._base.serialization import json_text, record_from_json, to_json
 from perdure._core import privacy, projects, roots, search_cache, state, tombstones, writes
 from perdure._core.admission import Admission
-from perdure._core.lookup import Path, one_or_many
+from perdure._core.lookup import Path, to_list
 from perdure._core.reports import ImportReport, RejectedLine
 from perdure._core.roots import IMPORTED
 from perdure._core.state import FileState, Gap
-from perdure._ingest import private
+from perdure._ingest import exclusions
 from perdure._ingest.split.passages import split_record
 from perdure._storage.protocol import Reader, RecordKey, SplitRecord, Storage
 
@@ -84,7 +84,7 @@ def export_markdown(storage: Storage, folder: Path, project: str | None) -> int:
 
     Inside a repository only that project's records are written, and never the global ones.
     """
-    from perdure._ingest.readers.markdown_export import to_markdown
+    from perdure._ingest.readers.memory_files import to_markdown
 
     top = real_path(folder)
     if project is None and project_of(top):
@@ -110,7 +110,7 @@ def export_markdown(storage: Storage, folder: Path, project: str | None) -> int:
 def _delete_forgotten_files(storage: Storage, reader: Reader, folder: str) -> None:
     """Delete the files that an earlier export wrote for records which were forgotten since."""
     from perdure._ingest.readers import registry
-    from perdure._ingest.readers.markdown_export import to_markdown
+    from perdure._ingest.readers.memory_files import to_markdown
 
     admission = Admission(storage, reader)
     for path in [one for kind in ("memories", "sessions") for one in pathlib.Path(folder, kind).glob("*.md")]:
@@ -182,8 +182,8 @@ class Import:
     def run(self, source: Path | IO[bytes]) -> ImportReport:
         imported = accepted = 0
         with _open_for_reading(source, self._warnings) as text:
-            for batch in writes.batches(
-                self._read_entries(text), lambda line: writes.weight(line.entry.record)
+            for batch in writes.split_into_batches(
+                self._read_entries(text), lambda line: writes.estimate_size(line.entry.record)
             ):
                 before = len(self._rejected)
                 imported += self._save(batch)
@@ -287,7 +287,7 @@ class Import:
                 ):
                     self._read_header(value)
                 else:
-                    record = roots.as_held_by(self._storage.machine, record_from_json(value))
+                    record = roots.qualify_file_id(self._storage.machine, record_from_json(value))
                     has_valid_line = True
                     if self._headers and (refusal := self._admission.check_sharing(record)):
                         raise InvalidInput(f"Your {refusal.reason}.")
@@ -307,7 +307,7 @@ class Import:
     def _is_private_file(self, record: Record) -> bool:
         if not (self._headers and record.origin == "file" and record.source):
             return False
-        return tombstones.hash_id(record.source) in self._searched or private.is_raw_client_state(
+        return tombstones.hash_id(record.source) in self._searched or exclusions.is_raw_client_state(
             record.source
         )
 
@@ -356,7 +356,7 @@ class Import:
             )
         self._expected += count
         self._headers.append(header)
-        self._searched.update(map(str, one_or_many(header.get("searched"))))
+        self._searched.update(map(str, to_list(header.get("searched"))))
         names = {field.name for field in dataclasses.fields(Collection)}
         try:
             collections = [

@@ -8,8 +8,8 @@ from dataclasses import replace
 from perdure._base.errors import Busy, StorageFailed
 from perdure._core import projects, roots, search_cache, state, tombstones, writes
 from perdure._core.sessions import strip_titles
-from perdure._ingest import names, private
-from perdure._ingest.transcripts.turns import title_of
+from perdure._ingest import exclusions
+from perdure._ingest.transcripts.turns import make_title
 from perdure._storage.protocol import Reader, RecordKey, Storage
 
 
@@ -41,7 +41,8 @@ def _drop_private_files(storage: Storage) -> None:
         paths = [
             path
             for path in roots.read_files(reader, "/")
-            if private.is_raw_client_state(path) and not names.may_hold_conversations(os.path.basename(path))
+            if exclusions.is_raw_client_state(path)
+            and not exclusions.is_conversation_file_name(os.path.basename(path))
         ]
         paths += search_cache.list_cached(reader) if storage.machine else []
     roots.drop_files(storage, dict.fromkeys(paths))
@@ -94,7 +95,7 @@ def _find_first_request(text: str) -> str | None:
         for speaker, text_of_turn in zip(parts[1::2], parts[2::2], strict=True)
         if speaker != "Assistant"
     ]
-    return title_of(requests[0]) if requests else None
+    return make_title(requests[0]) if requests else None
 
 
 def _keep_letters(text: str) -> str:

@@ -106,7 +106,7 @@ def save(
                 changed[first_positions[id]] = entry
     ordered = [changed[position] for position in sorted(changed)]
     writer.put(ordered, keep_version=keep_version)
-    if kinds := {record.kind for record, _ in ordered}.intersection(state.EDITION_KINDS):
+    if kinds := {record.kind for record, _ in ordered}.intersection(state.VERSIONED_KINDS):
         # A random value, because change numbers repeat after a restore.
         state.KIND_VERSIONS.set(writer, dict.fromkeys(sorted(kinds), os.urandom(8).hex()))
     return [record for record, _ in ordered]
@@ -142,7 +142,7 @@ def _attribute_to(caller: Origin, record: Record) -> Record:
         return dataclasses.replace(record, origin=record.origin or caller)
     if record.golden:
         golden.require_person(caller, "make a rule golden")
-    confidence = record.confidence and min(record.confidence, trust.FIRST_CONFIDENCE)
+    confidence = record.confidence and min(record.confidence, trust.INITIAL_CONFIDENCE)
     return dataclasses.replace(
         record, origin="file" if record.origin == "file" else caller, confidence=confidence
     )
@@ -216,15 +216,15 @@ def _is_personal(record: Record) -> bool:
 def _check_fit(collection: Collection, record: Record) -> Collection:
     """Refuse a record that does not fit the collection. The first vector sets the dimension."""
     if _is_personal(record):
-        require_unmarked(collection)
+        require_not_chroma(collection)
     if record.vector is None or len(record.vector) == collection.dimension:
         return collection
     if collection.dimension is None:
         return dataclasses.replace(collection, dimension=len(record.vector))
-    raise wrong_dimension(collection, len(record.vector), f"the vector of {abbreviate(record.id)}")
+    raise make_dimension_error(collection, len(record.vector), f"the vector of {abbreviate(record.id)}")
 
 
-def require_unmarked(collection: Collection | None) -> None:
+def require_not_chroma(collection: Collection | None) -> None:
     """Refuse a collection that belongs to Chroma's clients."""
     if collection and collection.chroma:
         raise InvalidInput(
@@ -233,7 +233,7 @@ def require_unmarked(collection: Collection | None) -> None:
         )
 
 
-def wrong_dimension(collection: Collection, dimension: int, what: str) -> InvalidInput:
+def make_dimension_error(collection: Collection, dimension: int, what: str) -> InvalidInput:
     return InvalidInput(
         f"The collection {abbreviate(collection.name)} holds vectors of dimension {collection.dimension}, "
         f"but {what} has {dimension}. Use the model that made the others, or another collection."
@@ -267,7 +267,7 @@ def new_collection_id() -> str:
     return str(uuid.uuid4())
 
 
-def batches(items: Iterable[T], characters: Callable[[T], int]) -> Iterator[list[T]]:
+def split_into_batches(items: Iterable[T], characters: Callable[[T], int]) -> Iterator[list[T]]:
     """Group a long job's items so that each commit holds the write lock only briefly."""
     batch: list[T] = []
     size = 0
@@ -281,7 +281,7 @@ def batches(items: Iterable[T], characters: Callable[[T], int]) -> Iterator[list
         yield batch
 
 
-def weight(record: Record) -> int:
+def estimate_size(record: Record) -> int:
     """What a record costs to write, in characters of text."""
     return len(record.text or "") + (0 if record.vector is None else len(record.vector))
 

@@ -28,7 +28,7 @@ _STOP_SECONDS = 10.0
 _POLL_SECONDS = 0.01
 
 
-def holder(folder: str) -> dict[str, Any] | None:
+def find_daemon(folder: str) -> dict[str, Any] | None:
     """Return the running daemon's `pid`, `version`, `url` and `foreground`, whether or not it answers."""
     for _ in range(50):
         try:
@@ -75,12 +75,12 @@ def _parse_version(version: str) -> tuple[list[int], bool, str]:
 
 
 def _spawn_once(folder: str, force: bool) -> None:
-    if is_acceptable(holder(folder)):
+    if is_acceptable(find_daemon(folder)):
         return
     paths.make_run(folder)
     lock = os.open(paths.start_lock(folder), os.O_RDWR | os.O_CREAT, 0o600)
     try:
-        if not _try_lock(lock, fcntl.LOCK_EX) or is_acceptable(holder(folder)):
+        if not _try_lock(lock, fcntl.LOCK_EX) or is_acceptable(find_daemon(folder)):
             return
         last = os.fstat(lock)
         if last.st_size and abs(time.time() - last.st_mtime) < _RETRY_SECONDS and not force:
@@ -134,14 +134,14 @@ def _await_answer(folder: str) -> None:
     deadline = time.monotonic() + _START_SECONDS
     while time.monotonic() < deadline:
         if not _is_starting(folder):
-            daemon = holder(folder)
+            daemon = find_daemon(folder)
             if daemon is None:  # The old daemon has exited, or the new one has failed.
                 _spawn_once(folder, force=False)
-                if not _is_starting(folder) and holder(folder) is None:
+                if not _is_starting(folder) and find_daemon(folder) is None:
                     break
-            elif answers(folder, _ANSWER_SECONDS):
+            elif is_responding(folder, _ANSWER_SECONDS):
                 return
-            elif os.path.exists(paths.socket(folder)) and holder(folder) == daemon:
+            elif os.path.exists(paths.socket(folder)) and find_daemon(folder) == daemon:
                 raise Unreachable(
                     f"The daemon, process {daemon['pid']}, does not answer. Run `perdure daemon restart`."
                 )
@@ -149,7 +149,7 @@ def _await_answer(folder: str) -> None:
     raise Unreachable(f"The daemon did not start. {paths.log(folder)} says why.")
 
 
-def answers(folder: str, timeout: float) -> bool:
+def is_responding(folder: str, timeout: float) -> bool:
     """Whether a daemon of any version answers a ping."""
     try:
         connect(folder, {"method": "ping", "params": {}}, timeout=timeout)[0].close()
@@ -163,7 +163,7 @@ def stop(folder: str) -> int | None:
     deadline = time.monotonic() + _START_SECONDS
     while _is_starting(folder) and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
-    daemon = holder(folder)
+    daemon = find_daemon(folder)
     return terminate(folder, daemon["pid"]) if daemon else None
 
 
@@ -186,7 +186,7 @@ def _signal_and_wait(folder: str, pid: int, signals: tuple[int, ...]) -> bool:
     except PermissionError:
         raise Busy(f"The daemon, process {pid}, belongs to another user. Stop it as that user.") from None
     deadline = time.monotonic() + _STOP_SECONDS
-    while (daemon := holder(folder)) and daemon["pid"] == pid:
+    while (daemon := find_daemon(folder)) and daemon["pid"] == pid:
         if time.monotonic() > deadline:
             return False
         time.sleep(_POLL_SECONDS)

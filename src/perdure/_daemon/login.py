@@ -56,7 +56,7 @@ class Service(ABC):
 
     def _find_server_url(self) -> str | None:
         """Return the URL of the foreground server. An on-demand daemon does not count."""
-        daemon = lifecycle.holder(self.folder)
+        daemon = lifecycle.find_daemon(self.folder)
         return daemon["url"] if daemon and daemon["foreground"] else None
 
     def install(self, program: list[str], options: Options) -> None:
@@ -92,7 +92,7 @@ class Service(ABC):
         if not self._find_server_url():
             self._start()
         deadline = time.monotonic() + _TIMEOUT_SECONDS
-        while not (self._find_server_url() and lifecycle.answers(self.folder, 1)):
+        while not (self._find_server_url() and lifecycle.is_responding(self.folder, 1)):
             if time.monotonic() > deadline:
                 raise Error(f"The service {self.name} did not start. Run `perdure serve` to see why.")
             time.sleep(0.05)

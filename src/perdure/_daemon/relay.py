@@ -114,7 +114,7 @@ class Relay:
             return False
         # A daemon that is shutting down refuses connections at once. It is not frozen.
         asked = time.monotonic()
-        answered = lifecycle.answers(self._folder, _SILENCE_SECONDS)
+        answered = lifecycle.is_responding(self._folder, _SILENCE_SECONDS)
         self._last_reply_at = time.monotonic()
         return not answered and self._last_reply_at - asked >= _SILENCE_SECONDS * 0.9
 

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from perdure._base.config import model_in_file
+from perdure._base.config import read_configured_model
 from perdure._base.errors import Busy, Damaged, ModelUnavailable, StorageFailed
 from perdure._base.filters import Filter
 from perdure._base.platform import atomic_write
@@ -150,7 +150,7 @@ class EmbeddingService:
         """
         if self._is_shared or not stored or stored.name == self.model_name or not self._is_different(stored):
             return False
-        return model_in_file(self._storage.folder) == self.model_name
+        return read_configured_model(self._storage.folder) == self.model_name
 
     def _is_different(self, stored: Model) -> bool:
         return self._embedder is not None and stored.fingerprint != self._embedder.fingerprint
@@ -206,7 +206,7 @@ class EmbeddingService:
         if (
             not self._is_shared
             and stored
-            and stored.name != self.model_name == model_in_file(self._storage.folder)
+            and stored.name != self.model_name == read_configured_model(self._storage.folder)
         ):
             self.embedder()
 

@@ -22,7 +22,7 @@ import re2
 from perdure._base import limits
 from perdure._base.decoding import decode_as_is
 from perdure._base.paths import is_within
-from perdure._ingest import names, private
+from perdure._ingest import exclusions
 
 _DATABASE = "perdure.db"
 _IGNORE_NAMES = (".git", ".gitignore", ".perdureignore")
@@ -33,7 +33,7 @@ _FINAL_GLOBSTAR = re.compile(r"/\*\*(/?) *$")
 _PATTERN_MEMORY_BYTES = 256 * limits.MB  # An upper limit. An ordinary ignore file needs a few kilobytes.
 
 
-class Found(NamedTuple):
+class FoundFile(NamedTuple):
     """A file to read. `stamp` changes whenever the content may have changed."""
 
     path: str
@@ -132,7 +132,7 @@ class _IgnoreStack(NamedTuple):
         return False
 
 
-def walk(root: str, exclude: Collection[str]) -> Iterator[Found | SkippedPath]:
+def walk(root: str, exclude: Collection[str]) -> Iterator[FoundFile | SkippedPath]:
     """Yield every file under `root`, an absolute real path, except in the folders of `exclude`.
 
     The root itself is read even if an ignore file lists it.
@@ -140,7 +140,7 @@ def walk(root: str, exclude: Collection[str]) -> Iterator[Found | SkippedPath]:
     return (item for item in _traverse(root, exclude) if not isinstance(item, str))
 
 
-def folders(root: str, exclude: Collection[str]) -> Iterator[str]:
+def walk_folders(root: str, exclude: Collection[str]) -> Iterator[str]:
     """Yield the folders that `walk` enters, each before its subfolders."""
     return (item for item in _traverse(root, exclude, files=False) if isinstance(item, str))
 
@@ -160,17 +160,19 @@ def is_ignored(path: str, below: str = "/") -> bool:
     return False
 
 
-def is_left_out(path: str, below: str = "/") -> bool:
+def is_excluded(path: str, below: str = "/") -> bool:
     """Whether a walk from `below` skips the path, because it is ignored or hidden in the home folder."""
-    home = private.home()
+    home = exclusions.find_home()
     top = os.path.join(home, os.path.relpath(path, home).partition("/")[0])
     is_hidden_at_home = is_within(home, below) and is_within(path, home) and path != home
-    return (is_hidden_at_home and private.is_hidden(top, below=home)) or is_ignored(path, below)
+    return (is_hidden_at_home and exclusions.is_hidden(top, below=home)) or is_ignored(path, below)
 
 
-def _traverse(root: str, exclude: Collection[str], files: bool = True) -> Iterator[Found | SkippedPath | str]:
+def _traverse(
+    root: str, exclude: Collection[str], files: bool = True
+) -> Iterator[FoundFile | SkippedPath | str]:
     """Yield the path of each folder that is entered, followed by its contents."""
-    databases, home = _find_database_inodes(exclude), private.home()
+    databases, home = _find_database_inodes(exclude), exclusions.find_home()
     try:
         status = os.lstat(root)
         if reason := _find_root_skip_reason(root):
@@ -202,14 +204,16 @@ def _traverse(root: str, exclude: Collection[str], files: bool = True) -> Iterat
                 is_folder = entry.is_dir(follow_symlinks=False)
                 if not (is_folder or files):
                     continue
-                is_clutter = name.lower() in names.CLUTTER_FOLDERS if is_folder else names.is_clutter(name)
+                is_clutter = (
+                    name.lower() in exclusions.CLUTTER_FOLDERS if is_folder else exclusions.is_clutter(name)
+                )
                 if (
                     is_clutter
                     or (is_folder and entry.path in exclude)
                     or ignores.matches(entry.path, is_folder)
                 ):
                     continue
-                if folder == home and private.is_hidden(entry.path, below=home):
+                if folder == home and exclusions.is_hidden(entry.path, below=home):
                     yield SkippedPath(
                         _make_printable(entry.path), "hidden in the home folder; give its path to index it"
                     )
@@ -217,8 +221,8 @@ def _traverse(root: str, exclude: Collection[str], files: bool = True) -> Iterat
                     yield SkippedPath(_make_printable(entry.path), "its name is not UTF-8")
                 elif not is_folder:
                     yield _classify_file(entry.path, name, entry.stat(follow_symlinks=False), databases)
-                elif name.lower() in names.SECRET_FOLDERS:
-                    yield SkippedPath(entry.path, names.SECRET_REASON)
+                elif name.lower() in exclusions.SECRET_FOLDERS:
+                    yield SkippedPath(entry.path, exclusions.SECRET_REASON)
                 else:
                     below.append((entry.path, ignores))
             except OSError as error:
@@ -228,20 +232,20 @@ def _traverse(root: str, exclude: Collection[str], files: bool = True) -> Iterat
 
 def _classify_file(
     path: str, name: str, status: os.stat_result, databases: set[tuple[int, int]]
-) -> Found | SkippedPath:
+) -> FoundFile | SkippedPath:
     if stat.S_ISLNK(status.st_mode):
         return SkippedPath(path, "a symbolic link; index its target instead")
     if not stat.S_ISREG(status.st_mode):
         return SkippedPath(path, "a pipe, socket or device")
     if status.st_nlink > 1 and (status.st_dev, status.st_ino) in databases:
         return SkippedPath(path, "a hard link to a database")
-    reason = names.find_skip_reason(name, status.st_size)
-    if reason and (reason == names.SECRET_REASON or not names.may_hold_conversations(name)):
+    reason = exclusions.find_skip_reason(name, status.st_size)
+    if reason and (reason == exclusions.SECRET_REASON or not exclusions.is_conversation_file_name(name)):
         return SkippedPath(path, reason)
-    return Found(path, _make_stamp(status), status.st_mtime, status.st_size)
+    return FoundFile(path, _make_stamp(status), status.st_mtime, status.st_size)
 
 
-def stamp_of(path: str) -> str | None:
+def read_stamp(path: str) -> str | None:
     """Return the file's current stamp, or None if the file cannot be accessed."""
     try:
         return _make_stamp(os.lstat(path))
@@ -271,7 +275,7 @@ def _find_root_skip_reason(root: str) -> str | None:
     stores = [path, *(part.parent for part in (path, *path.parents) if part.name in _STORE_PARTS)]
     if any(os.path.lexists(store / _DATABASE) for store in stores):
         return "a perdure store is not indexed"
-    return None if names.SECRET_FOLDERS.isdisjoint(path.parts) else names.SECRET_REASON
+    return None if exclusions.SECRET_FOLDERS.isdisjoint(path.parts) else exclusions.SECRET_REASON
 
 
 def _load_parent_ignores(root: str) -> _IgnoreStack:
@@ -325,15 +329,15 @@ _MAX_BYTES, _SHORTLIST_BYTES = 4_000_000, 1_000_000
 _SATURATION, _LENGTH_WEIGHT, _NAME_WEIGHT = 4.0, 0.75, 0.5
 
 
-def shortlist(files: list[Found], terms: Sequence[str], seconds: float) -> list[Found]:
+def shortlist(files: list[FoundFile], terms: Sequence[str], seconds: float) -> list[FoundFile]:
     """Sort the files by relevance, and keep only the first ones if a search could not read them all."""
-    ordered = likeliest_first(files, terms, seconds)
+    ordered = sort_by_relevance(files, terms, seconds)
     if len(files) <= _FEW_FILES or sum(map(_cap_size, files)) <= _MAX_BYTES:
         return ordered
     return ordered[: bisect.bisect(list(itertools.accumulate(map(_cap_size, ordered))), _SHORTLIST_BYTES)]
 
 
-def likeliest_first(files: list[Found], terms: Sequence[str], seconds: float) -> list[Found]:
+def sort_by_relevance(files: list[FoundFile], terms: Sequence[str], seconds: float) -> list[FoundFile]:
     """Sort files by BM25 over their raw bytes and names. This takes about 1% of the time of indexing them."""
     if len(files) <= _FEW_FILES:
         return files
@@ -354,13 +358,13 @@ def likeliest_first(files: list[Found], terms: Sequence[str], seconds: float) ->
     document_counts = Counter(needle for found in matches.values() for needle in found)
     idf = {needle: math.log(1 + len(files) / count) for needle, count in document_counts.items()}
 
-    def score(file: Found) -> float:
+    def score(file: FoundFile) -> float:
         return sum(idf[needle] * strength for needle, strength in matches[file.path].items())
 
     return sorted(files, key=score, reverse=True)
 
 
-def _cap_size(file: Found) -> int:
+def _cap_size(file: FoundFile) -> int:
     """Cap the size, so that one large file neither makes a folder count as large nor fills the shortlist."""
     return min(file.size, _SAMPLE_BYTES)
 

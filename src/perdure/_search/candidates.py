@@ -26,10 +26,10 @@ _MAX_COUNT = 1000
 def correct_spelling(reader: Reader, terms: Sequence[str]) -> list[str]:
     """Replace each unknown word with the most frequent indexed word that is one edit away."""
     long = [term for term in terms if len(term) in _CORRECTED_LENGTHS and term.isascii() and term.isalpha()]
-    known = set(reader.occurring(long))
+    known = set(reader.filter_indexed_terms(long))
     better = {}
     for word in [word for word in long if word not in known][:_MAX_CORRECTIONS]:
-        if near := reader.occurring(_list_misspellings(word)):
+        if near := reader.filter_indexed_terms(_list_misspellings(word)):
             better[word] = max(near, key=lambda other: reader.frequency(other, _MAX_COUNT))
     return list(dict.fromkeys(better.get(term, term) for term in terms))
 

@@ -83,8 +83,8 @@ def _compute_shift(score: float, factor: float) -> float:
 def _compute_boost(hit: Hit, projects: tuple[str | None, ...]) -> float:
     bonus = PROJECT_BONUS if hit.project and hit.project in projects else 0.0
     if memory := hit.memory:
-        bonus += CONFIDENCE_WEIGHT * (memory.confidence - trust.FIRST_CONFIDENCE)
-        bonus += IMPORTANCE_WEIGHT * (memory.importance - trust.USUAL_IMPORTANCE)
+        bonus += CONFIDENCE_WEIGHT * (memory.confidence - trust.INITIAL_CONFIDENCE)
+        bonus += IMPORTANCE_WEIGHT * (memory.importance - trust.DEFAULT_IMPORTANCE)
         bonus += GOLDEN_BONUS * memory.golden
     return bonus
 
@@ -98,9 +98,9 @@ def select_rarest(reader: Reader, terms: Sequence[str]) -> Sequence[str]:
     """Reduce a very long query, such as a pasted page, to its rarest indexed terms."""
     if len(terms) <= _MAX_TERMS:
         return terms
-    return sorted(reader.occurring(terms), key=lambda term: reader.frequency(term, _COMMON_PASSAGES))[
-        :_MAX_TERMS
-    ]
+    return sorted(
+        reader.filter_indexed_terms(terms), key=lambda term: reader.frequency(term, _COMMON_PASSAGES)
+    )[:_MAX_TERMS]
 
 
 def find_by_bm25(

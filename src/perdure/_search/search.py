@@ -11,7 +11,7 @@ from typing import Any, Literal, get_args
 from perdure._base import limits, trust, words
 from perdure._base.errors import InvalidInput
 from perdure._base.filters import Filter, Text, compile_regex
-from perdure._base.records import Hit, MemoryTrust, Record, Vector, first_line, hit_of
+from perdure._base.records import Hit, MemoryTrust, Record, Vector, first_line, make_hit
 from perdure._base.validation import abbreviate, validate_count, validate_text
 from perdure._search import ranking
 from perdure._storage.protocol import Reader, RecordKey
@@ -112,7 +112,7 @@ def _find_lines(reader: Reader, record: Record, regex: Any) -> Iterator[Hit]:
         last = first + text.count(b"\n", start, end)
         shown_from = max(start, match.start() - _CONTEXT_BYTES)
         shown = text[shown_from : min(end, match.end() + _CONTEXT_BYTES, shown_from + 10 * _CONTEXT_BYTES)]
-        hit = hit_of(record, shown.decode(errors="ignore"), (first, last))
+        hit = make_hit(record, shown.decode(errors="ignore"), (first, last))
         hit.heading = reader.heading(RecordKey(record.collection, record.id), first)
         yield hit
         position, line = end + 1, last + 1

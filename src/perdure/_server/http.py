@@ -39,9 +39,9 @@ def build_app(service: Service, token: str, options: Options, clients: Activity)
             yield
 
     def own_api() -> ASGIApp:
-        from perdure._server.api.app import build
+        from perdure._server.app import build_api
 
-        return build(service)
+        return build_api(service)
 
     def chroma_api() -> ASGIApp:
         return service.store.chroma_api.build_app(options.allow_reset, describe_error)

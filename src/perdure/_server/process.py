@@ -159,7 +159,7 @@ class _Process:
 
     async def _become_daemon(self) -> bool:
         """Try to take the daemon lock. A newer daemon or a foreground server replaces a background daemon."""
-        other = lifecycle.holder(self._folder)
+        other = lifecycle.find_daemon(self._folder)
         if other and not other["foreground"] and (self._foreground or not lifecycle.is_acceptable(other)):
             await asyncio.to_thread(lifecycle.terminate, self._folder, other["pid"])
         elif other:

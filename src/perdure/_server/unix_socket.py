@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 import perdure
-from perdure._agents.context import for_event
+from perdure._agents.context import build_context
 from perdure._base.errors import Error
 from perdure._base.serialization import to_json
 from perdure._daemon import paths
@@ -32,7 +32,7 @@ def _search(service: Service, **arguments: Any) -> dict[str, Any]:
 # What commands and hooks may ask. Each takes the service and returns plain JSON values.
 _METHODS: dict[str, Callable[..., Any]] = {
     "search": _search,
-    "context": lambda service, **event: for_event(service.store, **event),
+    "context": lambda service, **event: build_context(service.store, **event),
     "drain": lambda service: service.scheduler.trigger(SPOOL_JOB),
 }
 

@@ -132,7 +132,7 @@ class Reader(Protocol):
         `RANKED_MEMORIES`, which bounds the time.
         """
 
-    def addresses(self, selection: Filter) -> list[RecordKey]: ...
+    def record_keys(self, selection: Filter) -> list[RecordKey]: ...
 
     def find(self, id: str, collection: str | None, *, prefix: bool, earlier: bool) -> list[RecordKey]:
         """A few of the records with this id or prefix; with `earlier`, of those that can be undone."""
@@ -180,7 +180,7 @@ class Reader(Protocol):
         It may import numpy, and is valid while the reader is open.
         """
 
-    def occurring(self, terms: Sequence[str]) -> list[str]:
+    def filter_indexed_terms(self, terms: Sequence[str]) -> list[str]:
         """The terms that occur in at least one passage."""
 
     def semantic_scores(self, vector: Vector, selection: Filter, limit: int) -> Scores:
@@ -269,7 +269,7 @@ class Storage(Protocol):
 
     def size(self) -> int: ...
 
-    def copies(self) -> BackupStatus: ...
+    def backup_status(self) -> BackupStatus: ...
 
     def backup(self, destination: str | None) -> Snapshot:
         """Take a verified snapshot without blocking writers, to `destination` or to the store's backups/."""

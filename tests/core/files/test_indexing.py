@@ -292,7 +292,7 @@ def test_a_failed_undo_of_a_file_changes_nothing(store, notes):
     assert store.index().added == 0
 
 
-def test_a_file_that_only_a_search_read_is_kept_true_to_its_source(store, notes):
+def test_a_file_that_was_only_searched_is_kept_up_to_date(store, notes):
     (notes / "a.md").write_text("bee")
     store.search("bee", paths=notes)
     (notes / "a.md").write_text("honey")

@@ -7,7 +7,7 @@ import pytest
 
 import perdure
 from perdure import Record
-from perdure._agents.context import for_event
+from perdure._agents.context import build_context
 from perdure._store import Store
 
 pytestmark = pytest.mark.parametrize("location", ["sqlite", "postgres"], indirect=True)
@@ -45,7 +45,7 @@ def test_an_agent_cannot_change_or_oppose_a_rule(store, attempt):
 
 def test_a_rule_is_offered_whatever_its_confidence(store, notes):
     store.put([Record("rule", RULE, kind="memory", golden=True, confidence=0)])
-    assert RULE in for_event(store, prompt="push to the main branch", folder=str(notes), session="s")
+    assert RULE in build_context(store, prompt="push to the main branch", folder=str(notes), session="s")
 
 
 @pytest.mark.parametrize(

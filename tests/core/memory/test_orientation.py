@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from perdure import Record
-from perdure._agents.context import for_event
+from perdure._agents.context import build_context
 from perdure._storage import rows
 from perdure._store import Store
 
@@ -15,7 +15,7 @@ pytestmark = pytest.mark.parametrize("location", ["sqlite", "postgres"], indirec
 @pytest.fixture
 def start(location, notes):
     with Store(location) as engine:
-        yield lambda: for_event(engine, prompt=None, folder=str(notes), session="new")
+        yield lambda: build_context(engine, prompt=None, folder=str(notes), session="new")
 
 
 def make_decision(id, **fields):

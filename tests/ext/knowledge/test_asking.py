@@ -251,7 +251,7 @@ def test_a_refused_session_is_tried_later_and_holds_up_no_other(store, notes, se
         capture(store, notes, id, 60)
     server.replies += [(400, {}, []), says("Billing."), says("Billing.")]
     assert distilled_after(0) == distilled_after(10) == []
-    assert "refused" in failures.recent(store._storage.folder)[0].message
+    assert "refused" in failures.list_recent(store._storage.folder)[0].message
     assert distilled_after(16) == ["welcome"]
     assert distilled_after(31) == ["welcome", "refused"]
 

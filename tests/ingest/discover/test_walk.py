@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from perdure._base import limits
-from perdure._ingest.discover import Found, SkippedPath, walk
+from perdure._ingest.discover import FoundFile, SkippedPath, walk
 
 
 def make(root, files):
@@ -16,7 +16,9 @@ def make(root, files):
 
 
 def list_found(root, exclude=()):
-    return {os.path.relpath(each.path, root) for each in walk(str(root), exclude) if isinstance(each, Found)}
+    return {
+        os.path.relpath(each.path, root) for each in walk(str(root), exclude) if isinstance(each, FoundFile)
+    }
 
 
 def list_skipped(root, exclude=()):

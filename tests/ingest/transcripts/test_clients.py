@@ -154,13 +154,13 @@ def test_geminis_older_file_is_read_whole_and_its_folder_found_by_hash(tmp_path,
     path = write(tmp_path / "tmp/hash/chats/session-1.json", [])
     path.write_text(json.dumps(gemini_start("/work/app") | {"messages": GEMINI_MESSAGES}, indent=indent))
     (tmp_path / "trustedFolders.json").write_text(json.dumps({"/work": "x", "/work/app": "x"}))
-    assert exports.recognise(path)
+    assert exports.is_export(path)
     [session] = exports.read(path)
     assert (session.text, session.project) == (GEMINI_TEXT, transcript.project_of("/work/app"))
     assert session.metadata == {"client": "gemini", "cwd": "/work/app"}
 
     path.write_text(path.read_text()[:-20])
-    assert exports.recognise(path)
+    assert exports.is_export(path)
     [problem] = exports.read(path)
     assert "truncated" in problem.reason
 

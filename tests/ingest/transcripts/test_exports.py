@@ -54,7 +54,7 @@ def make_zip(files):
 def read(tmp_path):
     def read(content):
         (path := tmp_path / "export").write_bytes(content)
-        assert exports.recognise(path)
+        assert exports.is_export(path)
         return list(exports.read(path))
 
     return read
@@ -157,4 +157,4 @@ def test_an_unfinished_download_is_reported(read):
 )
 def test_other_files_are_not_recognised(tmp_path, content):
     (path := tmp_path / "conversations.json").write_bytes(content)
-    assert not exports.recognise(path)
+    assert not exports.is_export(path)

@@ -283,7 +283,7 @@ def test_a_long_file_comes_in_batches_that_can_each_be_resumed(capture):
 def test_a_file_with_no_messages_is_warned_about(capture):
     with pytest.warns(Notice, match="No messages"):
         capture([codex(0, "session_meta", id="t1"), codex(1, "third_generation", text="Hello")])
-    assert transcript.recognise(capture.path)
+    assert transcript.is_transcript(capture.path)
     with pytest.warns(Notice, match="No messages"):
         capture([{"type": "user", "text": "some other log"}])
-    assert not transcript.recognise(capture.path)
+    assert not transcript.is_transcript(capture.path)

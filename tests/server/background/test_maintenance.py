@@ -101,9 +101,9 @@ def test_a_watch_that_fails_is_reported_and_tried_again(service, store, notes, l
     with monkeypatch.context() as patch:
         patch.setattr("watchfiles.watch", mock.Mock(side_effect=OSError("OS file watch limit reached")))
         store.index(notes)
-        eventually(lambda: "watch limit reached" in str(failures.recent(location)))
+        eventually(lambda: "watch limit reached" in str(failures.list_recent(location)))
     (notes / "note.md").write_text("honey")
-    eventually(lambda: files(store) == {"note.md": "honey"} and not failures.recent(location))
+    eventually(lambda: files(store) == {"note.md": "honey"} and not failures.list_recent(location))
 
 
 def test_an_outage_of_the_storage_is_logged_once_and_what_changed_meanwhile_is_read(
@@ -118,11 +118,11 @@ def test_an_outage_of_the_storage_is_logged_once_and_what_changed_meanwhile_is_r
         store.remember("Written on another machine.")
         service.embedding.wake()
         eventually(lambda: refusal.call_count > 30)
-        assert "restarting" in str(failures.recent(location))
+        assert "restarting" in str(failures.list_recent(location))
     assert 0 < len(caplog.records) == len({record.getMessage() for record in caplog.records})
     monkeypatch.setattr("tests.support.daemon.PATIENCE_SECONDS", 20)  # Less than a watch's retry.
     eventually(lambda: files(store)["note.md"] == "edited" and store.status().pending == 0)
-    eventually(lambda: not failures.recent(location))
+    eventually(lambda: not failures.list_recent(location))
 
 
 def test_a_spooled_conversation_is_captured_when_a_hook_asks(daemon, store, tmp_path):

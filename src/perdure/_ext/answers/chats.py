@@ -14,7 +14,7 @@ from perdure._base.serialization import to_json
 from perdure._base.times import now, parse_time
 from perdure._base.validation import abbreviate, validate_name, validate_record, validate_text
 from perdure._core import privacy, writes
-from perdure._ingest.transcripts.turns import Turn, render, title_of
+from perdure._ingest.transcripts.turns import Turn, make_title, render
 from perdure._storage.protocol import Reader, RecordKey, SplitRecord, Storage
 
 CHATS = Field("client", "in", ("perdure",))
@@ -55,7 +55,7 @@ class Chats:
     def create(self, title: str | None = None) -> Chat:
         """Without a title, the first question gives one."""
         record = _make_record(
-            os.urandom(6).hex(), title_of(validate_text(title or "", "The title", limits.NAME_CHARACTERS))
+            os.urandom(6).hex(), make_title(validate_text(title or "", "The title", limits.NAME_CHARACTERS))
         )
         with self._storage.write() as writer:
             privacy.require_shared(writer, "conversations")
@@ -98,7 +98,7 @@ class Chats:
             record = dataclasses.replace(
                 old,
                 text=text,
-                title=old.title or title_of(question),
+                title=old.title or make_title(question),
                 metadata=old.metadata | {"exchanges": exchanges},
                 updated=time,
                 written_by=writer.author,

@@ -13,7 +13,7 @@ from perdure._base.redaction import redact
 from perdure._base.times import now
 from perdure._core import jobs, sessions, state, writes
 from perdure._core.admission import CaptureRules
-from perdure._ingest.transcripts.turns import safe
+from perdure._ingest.transcripts.turns import sanitize
 from perdure._storage.protocol import Reader, Storage
 
 _TASK = "distilling"
@@ -70,16 +70,16 @@ def distil_due(storage: Storage, config: Config) -> int:
 
 def _has_failed_recently(storage: Storage) -> bool:
     since = now().timestamp() - _PAUSE_AFTER_FAILURE_SECONDS
-    return any(one.what == _TASK and one.time > since for one in failures.recent(storage.folder))
+    return any(one.what == _TASK and one.time > since for one in failures.list_recent(storage.folder))
 
 
 def _list_due(storage: Storage, reader: Reader) -> Iterator[tuple[Record, list[int]]]:
     """Yield each session that is due, with its current cursor."""
-    settings, moment = sessions.settings(reader), now()
+    settings, moment = sessions.read_capture_settings(reader), now()
     if settings.paused:
         return
     rules = CaptureRules(storage, reader)
-    for collection, id in reader.addresses(Filter(kinds=("session",), since=moment - _MAX_AGE)):
+    for collection, id in reader.record_keys(Filter(kinds=("session",), since=moment - _MAX_AGE)):
         if not (bookmark := state.SESSIONS.get(reader, id)) or "/agent-" in id:
             continue
         cursor = [bookmark.part, bookmark.characters]
@@ -103,7 +103,7 @@ def _shorten(session: Record) -> str:
 def _make_note(session: Record, reply: str, config: Config) -> Record:
     """Sort the reply into the four sections, in any heading style. Text without a heading is the summary."""
     heading = rf"(?im)^(?:#+ *\**|\*\*|(?=\w+\**(?::|$)))({'|'.join(_SECTIONS)})\b[*: ]*"
-    pieces = ["SUMMARY", *re.split(heading, safe(reply))]
+    pieces = ["SUMMARY", *re.split(heading, sanitize(reply))]
     sections = dict.fromkeys(_SECTIONS, "")
     for name, text in zip(pieces[::2], pieces[1::2], strict=True):
         sections[name.upper()] = text.strip() or sections[name.upper()]

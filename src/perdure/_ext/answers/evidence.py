@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from perdure._base import times
 from perdure._base.filters import Field, Filter, Not
-from perdure._base.records import Hit, hit_of
+from perdure._base.records import Hit, make_hit
 from perdure._base.times import now
 from perdure._core import browse, lookup, retrieval
 from perdure._embed.service import EmbeddingService
@@ -141,11 +141,11 @@ def _find_written_during(storage: Storage, subject: Subject, selection: Filter) 
         records = list(
             browse.iterate_newest(reader, selection.during(subject.since, subject.until), _CANDIDATES)
         )
-        named = [(times.find_date_in_name(one.id), one) for one in reader.addresses(selection)]
+        named = [(times.find_date_in_name(one.id), one) for one in reader.record_keys(selection)]
         daily = sorted((day, one) for day, one in named if day and subject.contains(day))
         records += [lookup.load(reader, one) for _, one in daily[-_CANDIDATES:]]
     openings = [(record, (record.text or "")[:1000].rstrip()) for record in records]
-    return [hit_of(record, text, (1, text.count("\n") + 1)) for record, text in openings if text]
+    return [make_hit(record, text, (1, text.count("\n") + 1)) for record, text in openings if text]
 
 
 def _find_occurrences(reader: Reader, subject: Subject, selection: Filter, notices: list[str]) -> list[Hit]:
@@ -162,13 +162,17 @@ def _find_occurrences(reader: Reader, subject: Subject, selection: Filter, notic
     until = subject.until or max(since, moment) + _OPEN_END
     within = selection.during(since, until)._replace(kinds=("event",))
     if topic:
-        terms = [*topic.split(), *agenda.emails_of(reader, topic)]
-        scores = reader.keyword_scores(terms, agenda.within_reach(within, under_way=True), _DATED_CANDIDATES)
+        terms = [*topic.split(), *agenda.find_card_emails(reader, topic)]
+        scores = reader.keyword_scores(
+            terms, agenda.narrow_to_range(within, in_progress=True), _DATED_CANDIDATES
+        )
         uids = tuple({str(hit.metadata.get("uid")) for hit in reader.hits(scores)})
         if not uids:
             return []
         within = within.narrowed(Field("uid", "in", uids))
-    result = agenda.listed(reader, within, agenda.Wanted(topic), agenda.MOST_EVENTS, under_way=True)
+    result = agenda.list_occurrences(
+        reader, within, agenda.EventFilter(topic), agenda.MAX_EVENTS, in_progress=True
+    )
     notices += result.notices
     events = result.events
     if not is_dated:
@@ -182,7 +186,7 @@ def _find_occurrences(reader: Reader, subject: Subject, selection: Filter, notic
 def _to_hit(reader: Reader, event: Event) -> Hit:
     """One occurrence may have another title than its series."""
     series = reader.get(event.collection, [event.id])[event.id]
-    return replace(hit_of(series, _describe_event(event)), title=event.title)
+    return replace(make_hit(series, _describe_event(event)), title=event.title)
 
 
 def _describe_event(event: Event) -> str:

@@ -84,7 +84,7 @@ def delete(storage: Storage, id: str, where_filter: Filter, limit: int | None) -
         name = catalogue.get_by_id(writer, id).name
         if where_filter == Filter():
             return 0
-        keys = writer.addresses(where_filter._replace(collection=name))[:limit]
+        keys = writer.record_keys(where_filter._replace(collection=name))[:limit]
         return writer.remove(keys, keep_version=len(keys) <= BATCH_ITEMS)
 
 
@@ -131,7 +131,7 @@ def query(
         if collection.dimension:
             _require_dimension(collection, vectors)
         if where_filter.ids:
-            known = {one.id for one in reader.addresses(Filter(collection.name, ids=where_filter.ids))}
+            known = {one.id for one in reader.record_keys(Filter(collection.name, ids=where_filter.ids))}
             if unknown := set(where_filter.ids) - known:
                 raise InvalidInput(f"Error finding id {abbreviate(min(unknown))}. Name only ids that exist.")
         if limit > limits.HITS or limit * len(vectors) > maximum:

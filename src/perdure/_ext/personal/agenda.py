@@ -30,13 +30,13 @@ from perdure._ext.personal.series import (
 )
 from perdure._storage.protocol import Reader, Storage
 
-MOST_EVENTS = 100_000
+MAX_EVENTS = 100_000
 MAX_OCCURRENCES_PER_SERIES = 10_000
 _LONG_SPAN = timedelta(3650)
 _MAX_CARDS = 200
 
 
-class Wanted(NamedTuple):
+class EventFilter(NamedTuple):
     """Conditions that an occurrence must meet. An empty string matches everything."""
 
     query: str = ""
@@ -44,17 +44,19 @@ class Wanted(NamedTuple):
     calendar: str = ""
 
 
-def agenda(
-    storage: Storage, since: When | None, until: When | None, wanted: Wanted, limit: int | None
+def build_agenda(
+    storage: Storage, since: When | None, until: When | None, wanted: EventFilter, limit: int | None
 ) -> Agenda:
-    limit = MOST_EVENTS if limit is None else validate_count(limit, "The limit", MOST_EVENTS)
+    limit = MAX_EVENTS if limit is None else validate_count(limit, "The limit", MAX_EVENTS)
     for name, text in wanted._asdict().items():
         validate_text(text, f"The {name}", limits.QUERY_CHARACTERS)
     first, last = _parse_range(since, until)
     # An explicit `since` is compared with start times, as in every other operation.
-    under_way = since is None and last > to_local(date.today())
+    in_progress = since is None and last > to_local(date.today())
     with storage.read() as reader:
-        return listed(reader, EVENTS._replace(since=first, until=last), wanted, limit, under_way=under_way)
+        return list_occurrences(
+            reader, EVENTS._replace(since=first, until=last), wanted, limit, in_progress=in_progress
+        )
 
 
 def _parse_range(since: When | None, until: When | None) -> tuple[datetime, datetime]:
@@ -73,18 +75,20 @@ def _add_days(start: datetime, days: int) -> datetime:
     return to_local(start.astimezone().replace(tzinfo=None) + timedelta(days))
 
 
-def listed(reader: Reader, selection: Filter, wanted: Wanted, limit: int, *, under_way: bool) -> Agenda:
+def list_occurrences(
+    reader: Reader, selection: Filter, wanted: EventFilter, limit: int, *, in_progress: bool
+) -> Agenda:
     """List the occurrences of the selected records that start between the filter's two dates.
 
-    `under_way` adds those that started earlier and have not ended by the first date.
+    `in_progress` adds those that started earlier and have not ended by the first date.
     """
     assert selection.since and selection.until
     result = Agenda(events=[], since=selection.since, until=selection.until, notices=[])
-    records = reader.records(within_reach(selection, under_way))
-    if under_way:
+    records = reader.records(narrow_to_range(selection, in_progress))
+    if in_progress:
         records = (one for one in records if _may_start_in_time(one, result))
     each = [
-        _expand_series(series, result, under_way) for series in load_series(reader, records, result.notices)
+        _expand_series(series, result, in_progress) for series in load_series(reader, records, result.notices)
     ]
     events = filter(_make_matcher(reader, wanted), heapq.merge(*each, key=get_start))
     result.events.extend(islice(events, limit))
@@ -93,12 +97,12 @@ def listed(reader: Reader, selection: Filter, wanted: Wanted, limit: int, *, und
     return result
 
 
-def within_reach(selection: Filter, under_way: bool) -> Filter:
+def narrow_to_range(selection: Filter, in_progress: bool) -> Filter:
     """Narrow the filter to the records that may have an occurrence in its range, according to the indexes."""
     assert selection.since and selection.until
     since, until = selection.since - ZONE_MARGIN, selection.until + ZONE_MARGIN
     selection = selection._replace(since=since, until=until)
-    if under_way:
+    if in_progress:
         return selection._replace(since=None).narrowed(Field("end_seconds", ">", (since.timestamp(),)))
     if until - since > _LONG_SPAN:
         return selection
@@ -122,11 +126,11 @@ def _may_start_in_time(record: Record, span: Agenda) -> bool:
     return True
 
 
-def _expand_series(series: Series, span: Agenda, under_way: bool) -> Iterator[Event]:
+def _expand_series(series: Series, span: Agenda, in_progress: bool) -> Iterator[Event]:
     name = abbreviate(series.record.title)
     try:
         started = series.iter_between(
-            span.since - _get_max_duration(series.record) if under_way else span.since, span.until
+            span.since - _get_max_duration(series.record) if in_progress else span.since, span.until
         )
         events = (event for event in started if event.start >= span.since or event.end > span.since)
         yield from islice(events, MAX_OCCURRENCES_PER_SERIES)
@@ -149,7 +153,7 @@ def _get_max_duration(record: Record) -> timedelta:
     )
 
 
-def emails_of(reader: Reader, name: str) -> list[str]:
+def find_card_emails(reader: Reader, name: str) -> list[str]:
     """Find the emails on the cards with these words in their name. Many invitations have only an email.
 
     An email that several people share is omitted, because it does not show which of them was invited.
@@ -167,11 +171,14 @@ def emails_of(reader: Reader, name: str) -> list[str]:
     return [email for email in found if email not in shared]
 
 
-def _make_matcher(reader: Reader, wanted: Wanted) -> Callable[[Event], bool] | None:
+def _make_matcher(reader: Reader, wanted: EventFilter) -> Callable[[Event], bool] | None:
     query, attendee, calendar = wanted
     terms = {words.stem(word) for term in words.terms(query) for word in term.split()}
     name, address = naming.make_key(attendee), attendee.strip().casefold()
-    query_emails, attendee_emails = set(emails_of(reader, query)), set(emails_of(reader, attendee))
+    query_emails, attendee_emails = (
+        set(find_card_emails(reader, query)),
+        set(find_card_emails(reader, attendee)),
+    )
 
     def is_attendee(one: naming.Attendee) -> bool:
         by_email = one.email.startswith(address) or (address[:1] == "@" and one.email.endswith(address))

@@ -12,7 +12,7 @@ from perdure._ext.personal import naming
 from perdure._ext.personal.series import Series, load_series
 from perdure._storage.protocol import Reader
 
-_PEOPLE = Filter(kinds=state.EDITION_KINDS)
+_PEOPLE = Filter(kinds=state.VERSIONED_KINDS)
 _PHONE_DIGITS = 9  # What remains of a number without its country and trunk prefixes.
 
 
@@ -46,7 +46,7 @@ def read_version(reader: Reader) -> object:
 
     Storing a person or an event changes the state, and removing one changes the count.
     """
-    return reader.list_state(state.EDITIONS), reader.count(_PEOPLE)
+    return state.KIND_VERSIONS.list(reader), reader.count(_PEOPLE)
 
 
 def load_all(reader: Reader) -> list[Identity]:
@@ -63,7 +63,7 @@ def load_matching(reader: Reader, key: str, emails: list[str]) -> list[Identity]
         asked |= new
         addresses = [
             one
-            for one in reader.addresses(_PEOPLE._replace(where=make_key_condition(new)))
+            for one in reader.record_keys(_PEOPLE._replace(where=make_key_condition(new)))
             if one not in records
         ]
         if not addresses:

@@ -167,7 +167,7 @@ class _MentionFinder:
 
     def _is_unique(self, reader: Reader, name: str) -> bool:
         cards = Filter(kinds=("person",), where=Field("names", "contains", (naming.make_key(name),)))
-        return {one.id for one in reader.addresses(cards)} <= {card.id for card in self._person.cards}
+        return {one.id for one in reader.record_keys(cards)} <= {card.id for card in self._person.cards}
 
     def is_named_in(self, text: str) -> bool:
         plain = f" {_normalize(text)} "

@@ -291,7 +291,7 @@ def load_series(reader: Reader, records: Iterable[Record], notices: list[str] | 
             notices.append(f"The event {name} is left out: it is malformed. Index its calendar.")
     wanted = set(map(_get_identity, found.values()))
     if uids := tuple({one.metadata["uid"] for one in found.values()}):
-        for address in reader.addresses(EVENTS._replace(where=Field("uid", "in", uids))):
+        for address in reader.record_keys(EVENTS._replace(where=Field("uid", "in", uids))):
             if address not in found and is_well_formed(other := lookup.load(reader, address)):
                 found[address] = other
     copies: defaultdict[tuple[str, str | None], list[Record]] = defaultdict(list)

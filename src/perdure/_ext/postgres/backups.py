@@ -21,7 +21,7 @@ from psycopg import errors
 from perdure._base import limits
 from perdure._base.errors import Busy, Damaged, NotFound, Notice, StorageFailed
 from perdure._base.filters import Filter
-from perdure._base.paths import PRIVACY_TOPICS, SHARED, qualify
+from perdure._base.paths import PRIVACY_NAMESPACES, SHARED, qualify
 from perdure._base.platform import sync, sync_folder
 from perdure._ext.postgres import hnsw, lock, schema, wire
 from perdure._ext.postgres.connections import Session
@@ -243,7 +243,7 @@ def restore(storage: PostgresDatabase, snapshot: str) -> Restored:
 def _preserve_privacy(writer: PostgresWriter) -> Iterator[None]:
     """Keep the current privacy settings, so that a restore does not share what is now private."""
     sql = "SELECT topic, name, value FROM marks WHERE topic = ANY ($1::bytea[])"
-    chosen = writer.session.rows(sql, wire.strings(PRIVACY_TOPICS))
+    chosen = writer.session.rows(sql, wire.strings(PRIVACY_NAMESPACES))
     yield
     if writer.change():  # An empty database has no newer settings to keep.
         writer.run("DELETE FROM marks WHERE topic = $1", SHARED)

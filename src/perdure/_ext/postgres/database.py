@@ -10,7 +10,7 @@ from typing import Any
 
 from psycopg import errors
 
-from perdure._base import failures, limits, team_folder
+from perdure._base import failures, limits, location
 from perdure._base.errors import Busy, Error, NotFound, Notice
 from perdure._ext.postgres import lock, schema
 from perdure._ext.postgres.connections import Pool, Session, translate_errors
@@ -27,7 +27,7 @@ class PostgresDatabase:
         self.folder = str(folder)
         self.pool = Pool(folder)
         self.location = self.pool.location
-        machine = team_folder.machine_name(folder)
+        machine = location.read_machine_name(folder)
         self.machine: str | None = machine
         self.author: str | None = f"{_user()}@{machine}"
         self.client = Client(machine, self.author)
@@ -47,7 +47,7 @@ class PostgresDatabase:
             self.pool.acquire(schema.STATE) as (_, found),
         ):
             if found and found[0][0] == len(schema.MIGRATIONS):
-                team_folder.remembered(self.folder, "store", found[0][1])
+                location.read_or_create(self.folder, "store", found[0][1])
                 return
         with lock.acquire(self.pool, limits.WRITE_WAIT_SECONDS, "SELECT") as (session, _):
             if not create and not schema.exists(session):
@@ -56,7 +56,7 @@ class PostgresDatabase:
             store = session.script(f"COMMIT; {schema.STATE}")[0][1]
             # Those who waited for the write lock may have connected before pgvector was there.
             session.close()
-        if team_folder.remembered(self.folder, "store", store) != store and is_new:
+        if location.read_or_create(self.folder, "store", store) != store and is_new:
             message = f"{self.location} held a store before, and it is gone. This one is new and empty."
             failures.record(self.folder, "opening", f"{message} `perdure restore` brings back a backup.")
             warnings.warn(message, Notice, stacklevel=1)

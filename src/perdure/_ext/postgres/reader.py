@@ -144,8 +144,8 @@ class PostgresReader:
         parameters = wire.Parameters()
         used = f"""extract(epoch FROM btrim({_memory_value("used")}, '"')::timestamptz) * 1000000"""
         sql = f"""SELECT ARRAY(SELECT key FROM (SELECT r.key, r.project IS NULL AS is_global,
-                coalesce({_memory_value("importance")}::numeric, {trust.USUAL_IMPORTANCE}) AS importance,
-                coalesce({_memory_value("confidence")}::numeric, {trust.FIRST_CONFIDENCE}) AS confidence,
+                coalesce({_memory_value("importance")}::numeric, {trust.DEFAULT_IMPORTANCE}) AS importance,
+                coalesce({_memory_value("confidence")}::numeric, {trust.INITIAL_CONFIDENCE}) AS confidence,
                 greatest(r.updated, ({used})::bigint) AS active
                 FROM (SELECT r.key, r.project, r.updated, r.memory FROM records r
                 WHERE {self._where(selection, parameters).condition()}
@@ -178,7 +178,7 @@ class PostgresReader:
         where = self._where(selection, parameters).condition()
         return self._rows(f"SELECT {columns} FROM records r WHERE {where} {rest}", *parameters)
 
-    def addresses(self, selection: Filter) -> list[RecordKey]:
+    def record_keys(self, selection: Filter) -> list[RecordKey]:
         return [RecordKey(*row) for row in self._select(f"{NAME}, r.id", selection, "ORDER BY r.key")]
 
     def find(self, id: str, collection: str | None, *, prefix: bool, earlier: bool) -> list[RecordKey]:
@@ -271,7 +271,7 @@ class PostgresReader:
     def frequency(self, term: str, most: int) -> int:
         return keyword.frequencies(self.session, [term], most)[0]
 
-    def occurring(self, terms: Sequence[str]) -> list[str]:
+    def filter_indexed_terms(self, terms: Sequence[str]) -> list[str]:
         counts = keyword.frequencies(self.session, terms, 1)
         return [term for term, count in zip(terms, counts, strict=True) if count]
 

@@ -48,7 +48,7 @@ class PostgresStorage(PostgresDatabase):
         if self._after_load:
             self._after_load.cancel()
 
-    def copies(self) -> BackupStatus:
+    def backup_status(self) -> BackupStatus:
         return backups.read_status(self)
 
     def backup(self, destination: str | None) -> Snapshot:

@@ -14,7 +14,7 @@ import apsw
 from perdure._base.errors import StorageFailed
 from perdure._ext.rescue.job import Job, matches
 from perdure._storage.salvage import Gap, Row, Salvage, Tree, file_problems
-from perdure._storage.salvage.schema import CATALOGUE
+from perdure._storage.salvage.schema import SCHEMA_TABLE
 
 _UNREADABLE = (apsw.Error, UnicodeDecodeError)
 # A virtual table keeps its rows in ordinary tables, so it has none of its own.
@@ -104,7 +104,7 @@ class Database:
         reported here.
         """
         ignored, repaired = ("sqlite_*", *ignored), repaired or {}
-        if "_salvage" in vars(self) and self._salvage.gaps(CATALOGUE.name):
+        if "_salvage" in vars(self) and self._salvage.gaps(SCHEMA_TABLE.name):
             self._job.add_loss(f"Tables may be missing from {self._name}, because its schema is damaged")
         tables = {name for name, sql in self.statements.items() if not _HAS_NO_ROWS.match(str(sql))}
         for table in sorted(map(str, tables | self._loaded)):

@@ -63,7 +63,7 @@ class Found(NamedTuple):
     path: str
 
 
-def usual_stores() -> list[Found]:
+def find_usual_stores() -> list[Found]:
     """List the stores in the home and working folders. Only names are checked, not contents."""
     found = {}
     for format, patterns in _USUAL_PATHS.items():

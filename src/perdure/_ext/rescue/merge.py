@@ -57,7 +57,7 @@ class Merge:
                 wanted = replace(collection, name=name, id="" if self._into else collection.id)
                 id = writes.ensure_collection(writer, wanted).id
                 # A collection that was dropped comes back under the same id.
-                writer.set_state(state.RESCUED, dict.fromkeys(writer.list_state(state.RESCUED, id)))
+                state.RESCUE_RECEIPTS.set(writer, dict.fromkeys(state.RESCUE_RECEIPTS.list(writer, id)))
                 self._fresh.add(name)
             elif not _is_compatible(stored, collection):
                 raise InvalidInput(
@@ -88,7 +88,9 @@ class Merge:
                     )
                 if saved := writes.save(writer, batch.entries):
                     receipt = {_digest(record.id): _get_timestamp(record) for record in saved}
-                    writer.set_state(state.RESCUED, {f"{source_state.prefix}{writer.change():020}": receipt})
+                    state.RESCUE_RECEIPTS.set(
+                        writer, {f"{source_state.prefix}{writer.change():020}": receipt}
+                    )
         source_state.stored_ids |= batch.stored_ids
         source_state.saved.update(record.id for record in saved)
         self._outcomes.update((source_state.collection, outcome) for outcome in batch.outcomes)
@@ -101,7 +103,7 @@ class Merge:
                 gone := source_state.written.keys() - map(_digest, source_state.stored_ids.values())
             ):
                 with self._storage.read() as reader:
-                    stored = reader.addresses(Filter(collection=source_state.collection))
+                    stored = reader.record_keys(Filter(collection=source_state.collection))
                 outcomes[source_state.collection, _GONE] += sum(_digest(id) in gone for _, id in stored)
         return [f"{name}: records {outcome}: {number:,}." for (name, outcome), number in (+outcomes).items()]
 
@@ -109,7 +111,7 @@ class Merge:
         if (name, source) not in self._states:
             collection = reader.collection(name)
             prefix = f"{collection.id if collection else name} {source.key} "
-            receipts = sorted(reader.list_state(state.RESCUED, prefix).items())
+            receipts = sorted(state.RESCUE_RECEIPTS.list(reader, prefix).items())
             written = {digest: time for _, receipt in receipts for digest, time in receipt.items()}
             self._states[name, source] = _SourceState(name, source, prefix, written)
         return self._states[name, source]
@@ -144,7 +146,7 @@ class _Batch:
     ) -> None:
         self._reader, self._state, self._job = reader, source_state, job
         self._has_history = source_state.collection not in fresh
-        self._purged = reader.list_state(state.FORGOTTEN)
+        self._purged = state.FORGOTTEN_IDS.list(reader)
         self._admission = admission
         records = [writes.redact_for(reader.machine, record) for record in records]
         ids = [record.id for record in records]

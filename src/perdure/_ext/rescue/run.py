@@ -40,7 +40,7 @@ class _Target(Protocol):
         """Write validated records of one collection, and return how many were new or changed."""
 
 
-def into_store(
+def rescue_into_store(
     storage: Storage,
     source: AnyPath,
     *,
@@ -66,7 +66,7 @@ def check(source: AnyPath, *, plain: bool, unverified: bool, progress: Progress 
         return _Run(job, _NullTarget(), progress).process(formats.read(Path(real_path(source)), job)).report()
 
 
-def into_chroma(
+def rescue_into_chroma(
     source: AnyPath, folder: AnyPath, *, embed: bool, unverified: bool, progress: Progress | None
 ) -> RescueReport:
     if is_within(real_path(folder), real_path(source)):
@@ -118,7 +118,9 @@ class _Run:
 
     def process(self, items: Items) -> "_Run":
         with closing(items):
-            for batch in writes.batches(self._prepare_records(items), lambda pair: writes.weight(pair[1])):
+            for batch in writes.split_into_batches(
+                self._prepare_records(items), lambda pair: writes.estimate_size(pair[1])
+            ):
                 groups: defaultdict[tuple[str, Source], list[Record]] = defaultdict(list)
                 for key, record in batch:
                     groups[key].append(record)

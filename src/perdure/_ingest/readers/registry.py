@@ -11,7 +11,7 @@ from perdure._base import limits
 from perdure._base.decoding import decode
 from perdure._base.errors import InvalidInput
 from perdure._base.records import FIRST_LINE, Record
-from perdure._ingest import names
+from perdure._ingest import exclusions
 from perdure._ingest.formats import FORMATS, detect_language, get_suffix, is_code
 from perdure._ingest.readers.document import Document, ReadResult, Unreadable, reject_unwanted
 from perdure._ingest.split import headings
@@ -41,7 +41,7 @@ def _load(path: str) -> tuple[bytes, datetime]:
     status = os.lstat(path)
     if not stat.S_ISREG(status.st_mode):
         raise Unreadable("not a regular file")
-    if reason := names.find_skip_reason(os.path.basename(path), status.st_size):
+    if reason := exclusions.find_skip_reason(os.path.basename(path), status.st_size):
         raise Unreadable(reason)
     with open(
         path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
@@ -111,7 +111,7 @@ def _complete_records(result: ReadResult, path: str, modified: datetime) -> Read
 
 def _parse_memory_file(path: str, document: Document, modified: datetime) -> Record | None:
     """Return the session or memory that a Markdown file contains, or None for an ordinary note."""
-    from perdure._ingest.readers.markdown_export import parse_memory_file
+    from perdure._ingest.readers.memory_files import parse_memory_file
 
     try:
         record = parse_memory_file(path, document)

@@ -12,7 +12,7 @@ from perdure._ingest.transcripts import tool_calls
 from perdure._ingest.transcripts.tool_calls import parse_arguments, read_assistant_message, summarize_call
 from perdure._ingest.transcripts.turns import (
     Entry,
-    Facts,
+    SessionInfo,
     Skip,
     Turn,
     find_folder_by_slug,
@@ -21,16 +21,16 @@ from perdure._ingest.transcripts.turns import (
     get_text,
     get_time,
     join_text_blocks,
+    make_title,
     strip_elements,
-    title_of,
 )
 
 
 class Client(NamedTuple):
     name: str
-    identify: Callable[[Entry, Path], Facts | None]
+    identify: Callable[[Entry, Path], SessionInfo | None]
     """Returns the session if the line shows that the file is this client's."""
-    parse_turn: Callable[[Entry, Facts], Turn]
+    parse_turn: Callable[[Entry, SessionInfo], Turn]
     """Returns the line's turn or raises Skip. It also records what the line tells about the session."""
 
 
@@ -62,26 +62,26 @@ _CLAUDE_NOISE = re.compile(r"</?(?:command-args|bash-input)>|\[Request interrupt
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
-def _identify_claude(entry: Entry, path: Path) -> Facts | None:
+def _identify_claude(entry: Entry, path: Path) -> SessionInfo | None:
     session = get_text(entry, "sessionId")
     if not session or entry.get("type") not in (*_CLAUDE_MESSAGES, *_CLAUDE_OPENERS):
         return None
     name = path.name.partition(".")[0]
     # A subagent's lines carry its parent's id.
     if name.startswith("agent-"):
-        return Facts(f"{session}/{name}", subagent=True)
+        return SessionInfo(f"{session}/{name}", subagent=True)
     if entry.get("isSidechain") and (agent := get_text(entry, "agentId")):
-        return Facts(f"{session}/agent-{agent}", subagent=True)
+        return SessionInfo(f"{session}/agent-{agent}", subagent=True)
     # A resumed session can begin with lines of the previous one, so the file's name is more reliable.
-    return Facts(name if _UUID.fullmatch(name) else session)
+    return SessionInfo(name if _UUID.fullmatch(name) else session)
 
 
-def _parse_claude_turn(entry: Entry, facts: Facts) -> Turn:
+def _parse_claude_turn(entry: Entry, facts: SessionInfo) -> Turn:
     facts.cwd = facts.cwd or get_text(entry, "cwd")
     if title := get_text(entry, "customTitle"):
-        facts.given_title = title_of(title)
+        facts.given_title = make_title(title)
     if title := get_text(entry, "aiTitle"):
-        facts.made_title = title_of(title)
+        facts.made_title = make_title(title)
     kind = entry.get("type")
     if kind not in _CLAUDE_MESSAGES:
         # Nearly every release adds a type of metadata line, so warn only about lines with a speaker.
@@ -124,7 +124,7 @@ _CODEX_INTERNAL = ("compact", "guardian", "memory_consolidation")
 _CODEX_SEGMENT = re.compile(r"rollout-.*_([0-9a-f-]{36})\.")
 
 
-def _identify_codex(entry: Entry, path: Path) -> Facts | None:
+def _identify_codex(entry: Entry, path: Path) -> SessionInfo | None:
     payload = get_entry(entry, "payload")
     if entry.get("type") != "session_meta" or not get_text(payload, "id"):
         return None
@@ -134,7 +134,7 @@ def _identify_codex(entry: Entry, path: Path) -> Facts | None:
         get_text(source, "subagent", "other"),
         get_text(payload, "thread_source"),
     )
-    return Facts(
+    return SessionInfo(
         payload["id"],
         get_text(payload, "cwd"),
         subagent="subagent" in source,
@@ -143,7 +143,7 @@ def _identify_codex(entry: Entry, path: Path) -> Facts | None:
     )
 
 
-def _parse_codex_turn(entry: Entry, facts: Facts) -> Turn:
+def _parse_codex_turn(entry: Entry, facts: SessionInfo) -> Turn:
     line, payload = entry.get("type"), get_entry(entry, "payload")
     kind, time = payload.get("type"), get_time(entry, "timestamp")
     if line == "response_item" and kind in _CODEX_CALLS:
@@ -153,7 +153,7 @@ def _parse_codex_turn(entry: Entry, facts: Facts) -> Turn:
         has_words = line not in _CODEX_DUPLICATES and payload.keys() & {"message", "content"}
         raise Skip("unknown type" if has_words else "bookkeeping")
     if title := get_text(payload, "thread_name"):
-        facts.given_title = title_of(title)
+        facts.given_title = make_title(title)
     words = get_text(payload, "message")
     if kind == "item_completed":
         kind, words = get_text(payload, "item", "type"), join_text_blocks(payload, "item", "content")
@@ -193,16 +193,16 @@ def _summarize_codex_script(script: str) -> str:
 _CURSOR_INJECTED = ("additional_data", "attached_files", "system_reminder", "timestamp", "user_info")
 
 
-def _identify_cursor(entry: Entry, path: Path) -> Facts | None:
+def _identify_cursor(entry: Entry, path: Path) -> SessionInfo | None:
     if entry.get("role") not in ("user", "assistant") or "content" not in get_entry(entry, "message"):
         return None
     project = next((folder.parent.name for folder in path.parents if folder.name == "agent-transcripts"), "")
-    return Facts(
+    return SessionInfo(
         path.name.partition(".")[0], find_folder_by_slug(project), subagent=path.parent.name == "subagents"
     )
 
 
-def _parse_cursor_turn(entry: Entry, facts: Facts) -> Turn:
+def _parse_cursor_turn(entry: Entry, facts: SessionInfo) -> Turn:
     if entry.get("role") == "assistant":
         return Turn("Assistant", read_assistant_message(get_entry(entry, "message")))
     if entry.get("role") != "user":
@@ -221,16 +221,18 @@ _GEMINI_INJECTED = ("hook_context", "session_context", "state_snapshot")
 _BEFORE_OUTPUT = ("--- Content from referenced files ---", "\nThis produced the following result:\n")
 
 
-def _identify_gemini(entry: Entry, path: Path) -> Facts | None:
+def _identify_gemini(entry: Entry, path: Path) -> SessionInfo | None:
     session, project_hash = get_text(entry, "sessionId"), get_text(entry, "projectHash")
     if not session or not project_hash:
         return None
-    return Facts(session, _find_gemini_folder(path, project_hash), subagent=entry.get("kind") == "subagent")
+    return SessionInfo(
+        session, _find_gemini_folder(path, project_hash), subagent=entry.get("kind") == "subagent"
+    )
 
 
-def _parse_gemini_turn(entry: Entry, facts: Facts) -> Turn:
+def _parse_gemini_turn(entry: Entry, facts: SessionInfo) -> Turn:
     if title := get_text(entry, "$set", "summary"):
-        facts.made_title = title_of(title)
+        facts.made_title = make_title(title)
     kind, time, message = entry.get("type"), get_time(entry, "timestamp"), get_text(entry, "id")
     if kind not in ("user", "gemini"):
         raise Skip("unknown type" if entry.get("content") and kind not in _GEMINI_NOTICES else "bookkeeping")
@@ -302,19 +304,19 @@ _COPILOT_INJECTED = (
 _COPILOT_PARTIALS = ("assistant.reasoning", "assistant.message_")
 
 
-def _identify_copilot(entry: Entry, path: Path) -> Facts | None:
+def _identify_copilot(entry: Entry, path: Path) -> SessionInfo | None:
     session = get_text(entry, "data", "sessionId")
     if entry.get("type") != "session.start" or not session:
         return None
-    return Facts(session, get_text(entry, "data", "context", "cwd") or _read_workspace_folder(path))
+    return SessionInfo(session, get_text(entry, "data", "context", "cwd") or _read_workspace_folder(path))
 
 
-def _parse_copilot_turn(entry: Entry, facts: Facts) -> Turn:
+def _parse_copilot_turn(entry: Entry, facts: SessionInfo) -> Turn:
     kind, data = get_text(entry, "type"), get_entry(entry, "data")
     if kind.startswith("session."):
         facts.cwd = facts.cwd or get_text(data, "context", "cwd") or get_text(data, "cwd")
         if title := get_text(data, "title"):
-            facts.made_title = title_of(title)
+            facts.made_title = make_title(title)
     if kind not in ("user.message", "assistant.message"):
         has_speaker = kind.startswith(("user.", "assistant.")) and not kind.startswith(_COPILOT_PARTIALS)
         raise Skip("unknown type" if has_speaker and data.get("content") else "bookkeeping")

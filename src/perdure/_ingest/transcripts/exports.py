@@ -30,9 +30,9 @@ from perdure._ingest.transcripts.turns import (
     get_entry,
     get_text,
     get_time,
+    make_title,
     render,
     strip_elements,
-    title_of,
 )
 
 # The longest record, with room for abandoned branches and escapes.
@@ -100,7 +100,7 @@ class Problem(NamedTuple):
     reason: str
 
 
-def recognise(path: str | Path) -> bool:
+def is_export(path: str | Path) -> bool:
     with open(path, "rb") as file:
         if not _is_zip(file):
             opening = _open_text(file).read(MB)
@@ -226,7 +226,7 @@ def _make_session(conversation: Entry, client: str, turns: list[Turn], source: s
         id=identifier,
         kind="session",
         text=text,
-        title=title_of(_get_first_text(conversation, "title", "name") or turns[0].text),
+        title=make_title(_get_first_text(conversation, "title", "name") or turns[0].text),
         source=source,
         created=created,
         updated=max(times, default=None)

@@ -11,7 +11,7 @@ import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 
-from perdure._ingest.transcripts.turns import Entry, get_blocks, get_entry, get_text, safe, strip_elements
+from perdure._ingest.transcripts.turns import Entry, get_blocks, get_entry, get_text, sanitize, strip_elements
 
 _Value = str | list[str]
 
@@ -135,7 +135,7 @@ def summarize_call(name: str, arguments: Entry) -> str:
     if (files := _PATCHED_FILE.findall(subject)) or name == "apply_patch":
         subject = ", ".join(files)
     # Mask before truncating, because half a secret is not recognised.
-    subject = " ".join(safe(subject[: _SUMMARY_CHARACTERS * 50]).split())
+    subject = " ".join(sanitize(subject[: _SUMMARY_CHARACTERS * 50]).split())
     if _OWN_TOOL.match(name) or _OWN_TOOL.match(get_text(arguments, "server")) or _OWN_RECALL.search(subject):
         return ""
     line = f"> {' '.join(name.split()) or 'Tool'}: {subject}".removesuffix(": ")

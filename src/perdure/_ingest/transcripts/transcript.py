@@ -24,20 +24,20 @@ from typing import Any, NamedTuple
 
 from perdure._base.errors import InvalidInput, Notice
 from perdure._base.git import project_of
-from perdure._base.identity import creation_time
 from perdure._base.limits import MB
+from perdure._base.platform import creation_time
 from perdure._base.records import Record
 from perdure._base.times import from_microseconds, to_microseconds
 from perdure._ingest.transcripts.clients import CLIENTS, Client
 from perdure._ingest.transcripts.turns import (
     MAX_TURN_CHARACTERS,
     Entry,
-    Facts,
+    SessionInfo,
     Skip,
     Turn,
     get_text,
+    make_title,
     render,
-    title_of,
 )
 
 # The limit excludes pictures. Only tool output produces a longer line.
@@ -212,7 +212,7 @@ class Batch(NamedTuple):
     """How many of this batch's lines were skipped, by reason."""
 
 
-class Occasion(NamedTuple):
+class TurnContext(NamedTuple):
     """Where and when a turn happened, without its text."""
 
     folders: tuple[str, ...]
@@ -224,10 +224,10 @@ class Occasion(NamedTuple):
     """In seconds since 1970. The two differ for a turn that has no time of its own."""
 
 
-Admit = Callable[[Occasion], bool]
+Admit = Callable[[TurnContext], bool]
 
 
-def recognise(path: str | Path) -> bool:
+def is_transcript(path: str | Path) -> bool:
     return read_session_id(path) is not None
 
 
@@ -237,12 +237,12 @@ def read_session_id(path: str | Path) -> str | None:
     return facts.id if facts else None
 
 
-def identify(path: str | Path) -> Facts | None:
+def identify(path: str | Path) -> SessionInfo | None:
     found = _identify(Path(path))
     return found[1] if found else None
 
 
-def list_earlier_segments(path: str, facts: Facts) -> list[str]:
+def list_earlier_segments(path: str, facts: SessionInfo) -> list[str]:
     """List the files with the earlier turns of a thread that has several files, oldest first."""
     if not facts.segment:
         return []
@@ -270,7 +270,7 @@ def read(
     client, facts = found
     progress = Progress()
     if cursor and cursor["facts"]["id"] == facts.id:
-        facts, progress = Facts(**cursor["facts"]), Progress(**cursor["progress"])
+        facts, progress = SessionInfo(**cursor["facts"]), Progress(**cursor["progress"])
         progress.recent = list(progress.recent)
     yield from _ReadPass(path, client, facts, progress, cwd, admit).read_batches()
     if not progress.turns:
@@ -288,7 +288,7 @@ def _warn_of_no_messages(path: Path) -> None:
     warnings.warn(message, Notice, stacklevel=3)
 
 
-def _identify(path: Path) -> tuple[Client, Facts] | None:
+def _identify(path: Path) -> tuple[Client, SessionInfo] | None:
     with _open_lines(path) as lines:
         for line in islice(lines, _OPENING_LINES):
             with suppress(Skip):
@@ -303,7 +303,7 @@ class _ReadPass:
     """One pass from a saved position to the end of the file."""
 
     def __init__(
-        self, path: Path, client: Client, facts: Facts, progress: Progress, cwd: str, admit: Admit
+        self, path: Path, client: Client, facts: SessionInfo, progress: Progress, cwd: str, admit: Admit
     ) -> None:
         self.admit, self.started = admit, time.time()
         self.unread_since = progress.read_at or creation_time(str(path)) or 0.0
@@ -342,7 +342,7 @@ class _ReadPass:
                 self.progress.read_at = self.started
                 yield self._make_batch(lines)
 
-    def _parse_turn(self, line: bytes | None, facts: Facts | None = None) -> Turn:
+    def _parse_turn(self, line: bytes | None, facts: SessionInfo | None = None) -> Turn:
         entry, titles = _parse_line(line), (self.facts.given_title, self.facts.made_title)
         if facts is None:
             self.line_folder = next(
@@ -371,16 +371,16 @@ class _ReadPass:
         if len(turn.text) > MAX_TURN_CHARACTERS:
             self.skipped["end of a very long turn"] += 1
         if not progress.opening and turn.speaker != "Assistant":
-            progress.opening = title_of(turn.text)
+            progress.opening = make_title(turn.text)
         self.texts.append(render(turn, progress.speaker))
         self.characters += len(self.texts[-1])
         progress.add(turn, key, is_kept=True)
 
-    def _make_context(self, turn: Turn) -> Occasion:
+    def _make_context(self, turn: Turn) -> TurnContext:
         folders = tuple(filter(None, (self.facts.cwd, self.line_folder, self.cwd))) or (str(self.path),)
         if turn.time:
-            return Occasion(folders, self.line_session, turn.time.timestamp(), turn.time.timestamp())
-        return Occasion(folders, self.line_session, self.unread_since, self.path.stat().st_mtime)
+            return TurnContext(folders, self.line_session, turn.time.timestamp(), turn.time.timestamp())
+        return TurnContext(folders, self.line_session, self.unread_since, self.path.stat().st_mtime)
 
     def _was_seen(self, turn: Turn, key: str) -> bool:
         """Whether the turn occurred earlier in the file. Reread the file only if time has gone backwards."""
@@ -408,7 +408,7 @@ class _ReadPass:
 
     def _iter_keys(self, end: float) -> Iterator[tuple[int, int, str]]:
         """Yield the start, end and key of each turn before `end`."""
-        start, facts = 0, Facts(self.facts.id, subagent=self.facts.subagent)
+        start, facts = 0, SessionInfo(self.facts.id, subagent=self.facts.subagent)
         with _open_lines(self.path) as lines:
             for line in lines:
                 if start >= end:

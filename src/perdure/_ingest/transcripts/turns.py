@@ -39,7 +39,7 @@ class Skip(Exception):
 
 
 @dataclass(slots=True)
-class Facts:
+class SessionInfo:
     """What is known about a transcript's session so far. The field names are saved in cursors."""
 
     id: str
@@ -108,20 +108,20 @@ def strip_elements(text: str, *tags: str) -> str:
     return f"\n{text}".partition("\n<perdure-context>\n")[0].strip()
 
 
-def safe(text: str) -> str:
+def sanitize(text: str) -> str:
     """Make text safe to store: valid Unicode, plain line ends, no terminal codes and no secrets."""
     text = text.encode(errors="replace").decode()
     return mask(_UNPRINTABLE.sub("", "\n".join(text.splitlines())))
 
 
-def title_of(text: str) -> str:
-    line = " ".join(safe(text[: _TITLE_CHARACTERS * 100]).split())
+def make_title(text: str) -> str:
+    line = " ".join(sanitize(text[: _TITLE_CHARACTERS * 100]).split())
     return line if len(line) <= _TITLE_CHARACTERS else f"{line[: _TITLE_CHARACTERS - 1]}…"
 
 
 def render(turn: Turn, previous_speaker: str) -> str:
     """Render a turn as Markdown. Consecutive messages and tool calls of the assistant share one heading."""
-    text = _escape_structure(safe(turn.text[:MAX_TURN_CHARACTERS]))
+    text = _escape_structure(sanitize(turn.text[:MAX_TURN_CHARACTERS]))
     if len(turn.text) > MAX_TURN_CHARACTERS:
         text += f"\n\n[{len(turn.text) - MAX_TURN_CHARACTERS:,} more characters were left out.]"
     if turn.speaker == previous_speaker == "Assistant":

@@ -54,7 +54,7 @@ async def index(
     for path in paths:
         if not os.path.exists(path):
             raise InvalidInput(f"{abbreviate(path)} does not exist on the server's machine. Check the path.")
-        store.require_reach(path)
+        store.require_access(path)
     request = ScanRequest(paths, body.collection, asked=True, caller=store if paths else None)
     if body.wait:
         return dict(to_json(await run_scan(service, request)))
@@ -100,7 +100,7 @@ _ONLY_WARNINGS = ("hook", "capture", "transcript")
 
 
 def _list_warnings(folder: str) -> list[str]:
-    return [one.describe() for one in failures.recent(folder) if one.what in _ONLY_WARNINGS]
+    return [one.describe() for one in failures.list_recent(folder) if one.what in _ONLY_WARNINGS]
 
 
 def _check_status(store: Store) -> str:

@@ -73,7 +73,7 @@ def memory_to_json(shown: browse.MemoryView) -> dict[str, Any]:
     record = record_to_json(replace(memory, vector=None, text=memory.text or ""))
     return lifeos_aliases.add_memory_aliases(record, browse.type_of(memory), memory.tags) | {
         "confidence": trust.confidence(memory),
-        "nominated": trust.is_nominated(memory),
+        "nominated": trust.is_golden_candidate(memory),
         "can_undo": shown.can_undo,
         "links": to_json(shown.links),
     }

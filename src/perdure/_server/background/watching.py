@@ -49,7 +49,7 @@ class Watcher:
         folders = [path for path in paths if os.path.isdir(path)]
         # A file that is saved by renaming is a new file, so it is its folder that is watched.
         targets = {path: path if path in folders else os.path.dirname(path) for path in paths}
-        wanted = {path: roots.identity(target) for path, target in targets.items()}
+        wanted = {path: roots.read_device_and_inode(target) for path, target in targets.items()}
         if wanted == self._watched and time.monotonic() < self._retry_at:
             return
         self.close()  # The old watches count towards the limit until their threads end.

@@ -71,7 +71,7 @@ class Search(Tool):
             paths=self.path and caller.path(self.path),
             project=None if everywhere else caller.resolve_project(self.project),
         )
-        caller.store.note_use(hits)
+        caller.store.record_use(hits)
         return replies.format_hits(caller, hits, self.query, self.mode)
 
 
@@ -98,7 +98,7 @@ class Get(Tool):
                 parts.append(replies.flatten(str(error)))
         if not records:
             raise NotFound("\n".join(parts))
-        caller.store.note_use(records)
+        caller.store.record_use(records)
         return "\n\n".join(parts)
 
 
@@ -195,7 +195,7 @@ class Index(Tool):
         if not paths and not caller.store.roots():
             raise InvalidInput("No folder is indexed yet. Give a path, such as . for this project.")
         for path in paths:
-            caller.store.require_reach(path)
+            caller.store.require_access(path)
         job = caller.service.scans.add(
             ScanRequest(paths, self.collection, asked=True, caller=caller.store if paths else None)
         )
@@ -243,7 +243,7 @@ class Ask(Tool):
     def run(self, caller: Caller) -> str:
         project = None if self.project == "all" else caller.resolve_project(self.project)
         answer = caller.store.ask(self.question, project=project)
-        caller.store.note_use(answer.sources)
+        caller.store.record_use(answer.sources)
         return replies.format_answer(caller, answer)
 
 

@@ -71,7 +71,7 @@ class Tree:
         return row
 
 
-CATALOGUE = Tree(
+SCHEMA_TABLE = Tree(
     "sqlite_schema",
     "sqlite_schema",
     (
@@ -94,7 +94,7 @@ def describe(statements: Iterable[str]) -> dict[str, Tree]:
         db.authorizer = None
         tables = db.execute("SELECT name, wr, strict FROM pragma_table_list WHERE schema = 'main'").fetchall()
         trees = [tree for name, *kind in tables for tree in _trees(db, str(name), *map(bool, kind))]
-    return {tree.name: tree for tree in trees if tree.name != CATALOGUE.name}
+    return {tree.name: tree for tree in trees if tree.name != SCHEMA_TABLE.name}
 
 
 def _trees(db: apsw.Connection, table: str, without_rowid: bool, strict: bool) -> Iterable[Tree]:

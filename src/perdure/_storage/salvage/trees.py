@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from perdure._storage.salvage.pages import BadCell, Page, Pages, Value, parse_page
-from perdure._storage.salvage.schema import CATALOGUE, Tree, describe
+from perdure._storage.salvage.schema import SCHEMA_TABLE, Tree, describe
 
 Row = dict[str, Any]
 _Record = tuple[int, list[Value]]
@@ -58,13 +58,13 @@ class Salvage:
         self._fits = fits
         self._used: set[int] = set()
         self._gaps: dict[str, list[Gap]] = {}
-        self._reach = {CATALOGUE.name: self._walk(CATALOGUE, 1)}
-        self._assign_orphans([CATALOGUE])
-        catalogue = list(self._rows(CATALOGUE, orphans=True))
+        self._reach = {SCHEMA_TABLE.name: self._walk(SCHEMA_TABLE, 1)}
+        self._assign_orphans([SCHEMA_TABLE])
+        catalogue = list(self._rows(SCHEMA_TABLE, orphans=True))
         roots = {row["name"]: row["rootpage"] for row in catalogue}
         self.statements: dict[str, str] = {row["name"]: row["sql"] for row in catalogue if row["sql"]}
         """The file's own CREATE statements, by name."""
-        self.trees = describe([*self.statements.values(), *(known if self._gaps[CATALOGUE.name] else ())])
+        self.trees = describe([*self.statements.values(), *(known if self._gaps[SCHEMA_TABLE.name] else ())])
         """The tables and indexes that `rows` can read, by name."""
         for tree in self.trees.values():
             self._reach[tree.name] = self._walk(tree, roots.get(tree.name, 0))
@@ -75,7 +75,7 @@ class Salvage:
         self.wal_is_damaged = self._pages.wal_is_damaged
         self.problems = self._pages.problems
         """What is wrong with the file as a whole. `gaps` says what is missing from each table."""
-        if self._gaps[CATALOGUE.name] and self._pages.numbers:
+        if self._gaps[SCHEMA_TABLE.name] and self._pages.numbers:
             self.problems.append("The database's list of tables is damaged.")
 
     def rows(self, name: str, *, doubtful: bool = False) -> Iterator[Row]:

@@ -136,7 +136,7 @@ class Pool:
         _pools.add(self)
 
     @contextmanager
-    def lend(self) -> Iterator[apsw.Connection]:
+    def acquire(self) -> Iterator[apsw.Connection]:
         with self._returned:
             if self._refusal:
                 raise StorageFailed(self._refusal)

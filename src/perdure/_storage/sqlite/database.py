@@ -64,7 +64,7 @@ class SqliteDatabase:
     def _open(self) -> None:
         if not os.path.exists(self.files.database):
             self._create()
-        with self._pool.lend() as connection:
+        with self._pool.acquire() as connection:
             current = schema.is_current(connection, self.folder)
             # A snapshot that was put in a folder by hand becomes a store.
             current &= self.read_only or connection.pragma("journal_mode") == "wal"
@@ -141,7 +141,7 @@ class SqliteDatabase:
     @contextmanager
     def _view(self) -> Iterator[tuple[apsw.Connection, Position]]:
         head = self.journal.head()
-        with self._pool.lend() as connection:
+        with self._pool.acquire() as connection:
             if not self.read_only:  # A read-only store's WAL was verified by SQLite on opening.
                 self._wal.verify_if_changed(connection)
             with connection:
@@ -154,7 +154,7 @@ class SqliteDatabase:
         """A connection outside any transaction, to a store that has just been verified."""
         with self.view():
             pass
-        with self._pool.lend() as connection:
+        with self._pool.acquire() as connection:
             yield connection
 
     def _indexes_of(self, connection: apsw.Connection, at: Position) -> dict[str, Any]:
@@ -216,7 +216,7 @@ class SqliteDatabase:
         wait = limits.WRITE_WAIT_SECONDS if wait is None else wait
         with translate_errors(self.folder, note_damage=True), self._write_lock.acquire(wait):
             swap.finish(self.files)
-            with self._pool.lend() as connection, self._wal.track_write(connection):
+            with self._pool.acquire() as connection, self._wal.track_write(connection):
                 yield connection
 
     def require_writable(self) -> None:

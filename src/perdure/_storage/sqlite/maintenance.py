@@ -95,4 +95,4 @@ def _is_a_day_old(segment: str) -> bool:
 
 def _has_journal_failed(files: Files, snapshot: str | None) -> bool:
     taken = os.path.getmtime(snapshot) if snapshot else 0
-    return any(one.what == "journal" and one.time > taken for one in failures.recent(files.folder))
+    return any(one.what == "journal" and one.time > taken for one in failures.list_recent(files.folder))

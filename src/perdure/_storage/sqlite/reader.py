@@ -98,8 +98,8 @@ class SqliteReader:
     def top_memories(self, selection: Filter, limit: int) -> list[Record]:
         where = Where(selection)
         select = f"""SELECT key FROM (SELECT r.key, r.project IS NULL AS is_global,
-                ifnull(r.memory ->> 'importance', {trust.USUAL_IMPORTANCE}) AS importance,
-                ifnull(r.memory ->> 'confidence', {trust.FIRST_CONFIDENCE}) AS confidence,
+                ifnull(r.memory ->> 'importance', {trust.DEFAULT_IMPORTANCE}) AS importance,
+                ifnull(r.memory ->> 'confidence', {trust.INITIAL_CONFIDENCE}) AS confidence,
                 max(r.updated, ifnull(unixepoch(r.memory ->> 'used') * 1000000, r.updated)) AS active
                 FROM records r WHERE {where.sql}
                 AND r.key NOT IN (SELECT r.key FROM {RELATED} WHERE f.name = ?)
@@ -113,7 +113,7 @@ class SqliteReader:
             self._value(f"SELECT {RECORD} FROM records r {WITH_COLLECTION} WHERE r.key = ?", key)
         )
 
-    def addresses(self, selection: Filter) -> list[RecordKey]:
+    def record_keys(self, selection: Filter) -> list[RecordKey]:
         where = Where(selection)
         sql = f"SELECT c.name, r.id FROM records r {WITH_COLLECTION} WHERE {where.sql} ORDER BY r.key"
         return [RecordKey(*row) for row in self._rows(sql, *where.parameters)]
@@ -197,7 +197,7 @@ class SqliteReader:
     def _filtered_set(self, selection: Filter) -> "FilteredSet":
         return self._passage_cache().filter(self._connection, selection)
 
-    def occurring(self, terms: Sequence[str]) -> list[str]:
+    def filter_indexed_terms(self, terms: Sequence[str]) -> list[str]:
         sql = """SELECT key FROM json_each(?) wanted
             WHERE EXISTS (SELECT 1 FROM words WHERE words MATCH wanted.value)"""
         return [terms[number] for number in self._keys(sql, dumps([match_any([term]) for term in terms]))]

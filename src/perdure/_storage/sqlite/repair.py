@@ -13,7 +13,7 @@ import apsw
 
 from perdure._base import failures, limits
 from perdure._base.errors import Damaged, InvalidInput, NotFound, StorageFailed
-from perdure._base.paths import PRIVACY_TOPICS
+from perdure._base.paths import PRIVACY_NAMESPACES
 from perdure._base.platform import atomic_write
 from perdure._storage import damage, shared
 from perdure._storage.protocol import Checked, Repaired, Restored, Split, StateValues
@@ -105,7 +105,7 @@ def _repair_copies(files: Files, findings: list[Finding], done: Repaired) -> Non
     if purge.replace_damaged_marker(files):
         done.losses.append("What an unfinished purge was to erase is no longer known. Purge it again.")
     with closing(SqliteStorage(files.folder)) as storage:
-        has_gap = any(one.what == "journal" for one in failures.recent(files.folder))
+        has_gap = any(one.what == "journal" for one in failures.list_recent(files.folder))
         if has_gap or any(finding.part == "copy" for finding in findings):
             done.steps.extend(_renew_copies(storage, findings))
     if not backups.fetch_purges(files) and any(finding.path == files.purged for finding in findings):
@@ -346,7 +346,9 @@ def _read_privacy_state(files: Files, inventory: _Inventory, stage: Files) -> St
     """The current privacy settings, read from the journal if the database is damaged."""
 
     def read(connection: apsw.Connection) -> StateValues:
-        return {namespace: SqliteReader(connection, {}).list_state(namespace) for namespace in PRIVACY_TOPICS}
+        return {
+            namespace: SqliteReader(connection, {}).list_state(namespace) for namespace in PRIVACY_NAMESPACES
+        }
 
     if inventory.database_opens:
         with (

@@ -35,7 +35,7 @@ class Replica:
             return None
 
     def is_failing(self) -> bool:
-        return any(failure.what == REPLICA_JOB for failure in failures.recent(self._source.folder))
+        return any(failure.what == REPLICA_JOB for failure in failures.list_recent(self._source.folder))
 
     @contextmanager
     def record_failures(self) -> Iterator[None]:

@@ -63,7 +63,7 @@ class SqliteStorage(SqliteDatabase):
         with translate_errors(self.folder):
             return purge.has_traces(self.files, id)
 
-    def copies(self) -> BackupStatus:
+    def backup_status(self) -> BackupStatus:
         with translate_errors(self.folder):
             files = self.files
             kept = files.snapshots()

@@ -10,7 +10,7 @@ from perdure._server.page import routes as page
 from perdure._server.service import Service
 
 
-def build(service: Service) -> FastAPI:
+def build_api(service: Service) -> FastAPI:
     app = FastAPI(
         title="perdure",
         version=perdure.__version__,

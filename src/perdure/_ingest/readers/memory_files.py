@@ -21,7 +21,7 @@ from perdure._base.git import project_of
 from perdure._base.records import DEFAULT_COLLECTION, FIRST_LINE, Record, Relation
 from perdure._base.times import parse_time
 from perdure._ingest.readers.document import Document
-from perdure._ingest.transcripts.turns import find_folder_by_slug, get_text, safe, title_of
+from perdure._ingest.transcripts.turns import find_folder_by_slug, get_text, make_title, sanitize
 
 _FORMAT = 1
 _FOLDERS = {"memory": "memories", "session": "sessions"}
@@ -177,8 +177,8 @@ def _parse_thehook_file(path: Path, document: Document) -> Record:
     return Record(
         id=metadata[id_field] if is_session else str(path),
         kind="session" if is_session else "note",
-        text=safe(body if is_session else document.text),
-        title=title_of(lines[0]),
+        text=sanitize(body if is_session else document.text),
+        title=make_title(lines[0]),
         metadata=metadata | ({"timestamp": time.isoformat()} if time else {}),
         source=str(path),
         project=project_of(str(path.parent)),
@@ -195,17 +195,17 @@ def _is_claude_project(folder: Path) -> bool:
 
 
 def _parse_claude_memory(path: Path, front_matter: dict[str, Any], body: str) -> Record | None:
-    if not (text := safe(body).strip()):
+    if not (text := sanitize(body).strip()):
         raise InvalidInput("This Claude Code memory file is empty. It can be deleted.")
     if path.name == "MEMORY.md" and all(_INDEX_LINE.fullmatch(line) for line in text.splitlines() if line):
         return None
     kind = get_text(front_matter, "type") or get_text(front_matter, "metadata", "type")
-    description = safe(get_text(front_matter, "description"))
+    description = sanitize(get_text(front_matter, "description"))
     return Record(
         id=str(path),
         kind="memory",
         text=text,
-        title=title_of(get_text(front_matter, "name") or path.stem),
+        title=make_title(get_text(front_matter, "name") or path.stem),
         metadata={"client": "claude-code"} | ({"description": description} if description else {}),
         source=str(path),
         project=project_of(find_folder_by_slug(path.parent.parent.name)),

@@ -27,7 +27,7 @@ def check(location: Path | None = None, *, deep: bool = False) -> CheckReport:
     """Look for damage, changing nothing. `deep` also walks every tree and reads every snapshot."""
     folder = store_folder(location)
     found, warnings = recovery_of(folder).examine(folder, split_record, deep=deep)
-    warnings += [failure.describe() for failure in failures.recent(folder)]
+    warnings += [failure.describe() for failure in failures.list_recent(folder)]
     return CheckReport(not found, [f"{problem} Run `perdure repair`." for problem in found], warnings)
 
 
@@ -82,8 +82,10 @@ def read_status(storage: Storage, embeddings: "EmbeddingService") -> Status:
             "`perdure index` fetches it."
         )
     problems += changing(model, pending) + refused
-    copies = storage.copies()._asdict()
-    problems += copies.pop("warnings") + [failure.describe() for failure in failures.recent(storage.folder)]
+    copies = storage.backup_status()._asdict()
+    problems += copies.pop("warnings") + [
+        failure.describe() for failure in failures.list_recent(storage.folder)
+    ]
     return Status(
         store=storage.location,
         machine=storage.machine,

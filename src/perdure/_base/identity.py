@@ -1,1 +1,0 @@
-from perdure._base.platform import creation_time as creation_time
