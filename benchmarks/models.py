@@ -97,7 +97,7 @@ class CrossEncoder:
         self._tokenizer = Tokenizer.from_file(str(files.folder / model_files.TOKENIZER)).compile()
 
     def logit(self, query: str, hit: perdure.Hit) -> float:
-        texts = query, words.for_model(hit.title, hit.heading, hit.text or "")
+        texts = query, words.format_for_model(hit.title, hit.heading, hit.text or "")
         first, second = (self._tokenizer.encode(text, truncation=None, padding=None).ids for text in texts)
         ids = np.array([first + second[1:-1][: 511 - len(first)] + second[-1:]])
         kinds = (np.arange(ids.size) >= len(first)).astype(np.int64)[None]

@@ -89,7 +89,7 @@ def _export_collections(
             stem = scratch / f"{corpus.name}-{collection}"
             passages = {
                 "ids": [hit.id.removeprefix(f"{corpus.folder}/") for hit in hits],
-                "texts": [words.for_model(hit.title, hit.heading, hit.text or "") for hit in hits],
+                "texts": [words.format_for_model(hit.title, hit.heading, hit.text or "") for hit in hits],
             }
             Path(f"{stem}.json").write_text(json.dumps(passages))
             np.savez(f"{stem}.npz", passages=[vectors[key] for key in keys], questions=embedder.embed(texts))

@@ -210,7 +210,9 @@ class Store:
 
         if not isinstance(memory, Record):
             raise InvalidInput("similar takes a Record, such as the one that remember returns.")
-        return recall.find_similar(self._storage, self.embeddings.if_ready() if by_meaning else None, memory)
+        return recall.find_similar(
+            self._storage, self.embeddings.get_if_ready() if by_meaning else None, memory
+        )
 
     # Reading
 
@@ -316,7 +318,7 @@ class Store:
         """
         from perdure._ext.answers import asking
 
-        return asking.finished(
+        return asking.collect_answer(
             self.ask_in_steps(question, collection=collection, conversation=conversation, **filters)
         )
 
@@ -387,7 +389,7 @@ class Store:
         name = None if collection is None else validate_name(collection, "The collection")
         self._inherit_privacy()
         if rebuild:
-            self.embeddings.take_over()
+            self.embeddings.set_team_model()
         scan = Scan(self._storage, name, rebuild=rebuild, progress=progress)
         report = scan.run([real_path(path) for path in paths], as_roots=True)
         return replace(report, pending=self._finish(embed, progress, report.warnings))
@@ -402,9 +404,9 @@ class Store:
 
     def embed(self, *, progress: Progress | None = None) -> int:
         """Embed everything pending, and return how many passages that was."""
-        from perdure._core.backlog import work_off
+        from perdure._core.backlog import process_backlog
 
-        return work_off(self._storage, self.embeddings, progress)
+        return process_backlog(self._storage, self.embeddings, progress)
 
     def _finish(self, embed: bool, progress: Progress | None, report_warnings: list[str]) -> int:
         """Do the work that a write left pending, as far as it can be done, and return what remains."""

@@ -225,7 +225,7 @@ def test_a_pattern_skips_superseded_memories_unless_they_are_asked_for(store):
 def test_an_excerpt_marks_the_words_that_the_index_matched(store):
     put(store, a="the connection")
     assert find(store, "connect") == ["a"]
-    assert excerpt.marker("connect", regex=False)("the connection") == [(4, 14)]
+    assert excerpt.make_marker("connect", regex=False)("the connection") == [(4, 14)]
 
 
 def test_a_given_query_vector_is_not_computed_again(store, monkeypatch):

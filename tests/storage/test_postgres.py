@@ -153,7 +153,7 @@ def test_words_are_scored_as_in_a_folder(store, tmp_path):
             one.forget("7")
             answers.append([])
             with one._storage.read() as reader:
-                for terms in map(words.terms, queries):
+                for terms in map(words.extract_terms, queries):
                     for selection in (Filter(), Filter(where=Field("n", "<", (9,)))):
                         matches, plain = (
                             reader.matches(terms, selection),

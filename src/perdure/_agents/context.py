@@ -8,8 +8,8 @@ from datetime import datetime
 
 from perdure._base import trust
 from perdure._base.records import Hit, MemoryTrust, Record
-from perdure._base.times import local
-from perdure._search.excerpt import excerpt, marker
+from perdure._base.times import to_local
+from perdure._search.excerpt import make_excerpt, make_marker
 from perdure._store import Store
 
 # Codex truncates context at about 2,500 tokens, and Claude Code at 10,000 characters.
@@ -34,7 +34,7 @@ def build_context(
     if prompt is None:
         lines = _format_orientation(store, folder, session)
     else:
-        embeddings = store.embeddings.if_ready() if by_meaning else None
+        embeddings = store.embeddings.get_if_ready() if by_meaning else None
         hits = store.recall.find_relevant(embeddings, prompt, folder, session, _HITS)
         lines = [_format_hit(hit, prompt) for hit in hits]
     return _FRAME.format("\n".join(lines)) if lines else ""
@@ -111,7 +111,7 @@ def _format_hit(hit: Hit, prompt: str) -> str:
         if memory.contradicts:
             about += f", contradicts {', '.join(map(_format_name, memory.contradicts[:3]))}"
         return f"- {_quote(hit.text or '')} (memory {_format_name(hit.id)}, {about})"
-    lines = excerpt(hit, marker(prompt, regex=False), lines=6, width=_QUOTE_CHARACTERS)
+    lines = make_excerpt(hit, make_marker(prompt, regex=False), lines=6, width=_QUOTE_CHARACTERS)
     place = f"{_format_name(hit.id)}, line {lines[0].number if lines else 1}"
     return (
         f"- {_quote(' '.join(line.text for line in lines))} ({hit.kind} {place}, {_format_day(hit.updated)})"
@@ -145,4 +145,4 @@ def _format_name(text: str) -> str:
 
 
 def _format_day(when: datetime | None) -> str:
-    return f"{local(when):%Y-%m-%d}" if when else ""
+    return f"{to_local(when):%Y-%m-%d}" if when else ""

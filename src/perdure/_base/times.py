@@ -22,7 +22,7 @@ _MAX_PHRASE_CHARACTERS = 60
 _NAMED_MONTHS = ("%d %B %Y", "%d %b %Y", "%B %d %Y", "%b %d %Y", "%B %Y", "%b %Y")
 
 
-def local(when: datetime) -> datetime:
+def to_local(when: datetime) -> datetime:
     """Convert to local time, except in the years 1 and 9999, where that could overflow."""
     return when.astimezone() if 1 < when.year < 9999 else when
 

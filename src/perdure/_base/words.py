@@ -37,7 +37,7 @@ _WHAT_KIND = re.compile(r"\b(?:what|which) (?:kind|type|sort)s? of\b", re.I)
 _thread = threading.local()  # Each thread has its own tokenizer.
 
 
-def indexed(text: str) -> str:
+def prepare_for_index(text: str) -> str:
     """The text as the full-text index takes it, followed by the other spellings of its identifiers."""
     plain = _strip_accents(text)
     spellings = []
@@ -46,7 +46,7 @@ def indexed(text: str) -> str:
     return " ".join([_fold_case(plain), *spellings])
 
 
-def terms(query: str) -> list[str]:
+def extract_terms(query: str) -> list[str]:
     """The words and phrases to look for, any of which may match. A phrase is words joined by spaces."""
     found: list[str] = []
     pieces = _strip_accents(query).replace("“", '"').replace("”", '"').split('"')
@@ -84,26 +84,26 @@ def split(folded: str) -> list[str]:
     return re.findall(f"{_LETTER}+", folded.replace("_", " "))
 
 
-def parts(name: str) -> list[str]:
+def split_identifier(name: str) -> list[str]:
     """The words of an identifier or a file's name, however they are joined."""
     return [part.lower() for part in _PART.findall(name)]
 
 
-def spans(text: str) -> list[tuple[tuple[int, int], str]]:
+def find_spans(text: str) -> list[tuple[tuple[int, int], str]]:
     """Each word of the text as it is written, with its place."""
     word = rf"{_UNSPACED}|(?:(?!{_UNSPACED})(?:{_LETTER}|{_IGNORED}))+"
     return [(match.span(), match[0]) for match in re.finditer(word, text)]
 
 
-def context(title: str | None, heading: str) -> str:
+def format_context(title: str | None, heading: str) -> str:
     """The context of a passage, for both kinds of search: its record's title, then its heading."""
     if not title or heading.startswith(title):
         return heading
     return f"{title} > {heading}" if heading else title
 
 
-def for_model(title: str | None, heading: str, text: str) -> str:
-    above = context(title, heading)
+def format_for_model(title: str | None, heading: str, text: str) -> str:
+    above = format_context(title, heading)
     return f"{above}\n{text}" if above else text
 
 

@@ -9,7 +9,7 @@ import perdure
 from perdure._base import limits, trust
 from perdure._base.paths import is_whole_file
 from perdure._base.serialization import to_json
-from perdure._base.times import local
+from perdure._base.times import to_local
 from perdure._base.validation import abbreviate, validate_count
 from perdure._cli import options, output
 from perdure._core import lookup
@@ -53,7 +53,7 @@ def get_command(arguments: Namespace) -> None:
         "source": not is_whole_file(record) and record.source,
         "written by": record.written_by,
         "project": record.project,
-        "updated": f"{local(record.updated):%Y-%m-%d %H:%M}",
+        "updated": f"{to_local(record.updated):%Y-%m-%d %H:%M}",
         "trust": record.kind == "memory" and _describe_trust(record),
         "relations": ", ".join(f"{type} {target}" for type, target in record.relations),
         "metadata": record.metadata and json.dumps(record.metadata, ensure_ascii=False),
@@ -130,7 +130,7 @@ def list_command(arguments: Namespace) -> None:
         name = output.colorize(
             output.format_path(record.source or "") if is_whole_file(record) else record.id, "path"
         )
-        about = output.colorize(f"{local(record.updated):%Y-%m-%d} {record.kind:<7}", "faint")
+        about = output.colorize(f"{to_local(record.updated):%Y-%m-%d} {record.kind:<7}", "faint")
         print(about, name, "", output.escape_line(summary))
     sys.stdout.flush()
     if is_empty:

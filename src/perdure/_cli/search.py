@@ -10,7 +10,7 @@ from perdure._base.location import store_folder
 from perdure._base.paths import is_whole_file
 from perdure._cli import options, output
 from perdure._daemon.remote_search import search_in_daemon
-from perdure._search.excerpt import Line, Marker, excerpt, marker
+from perdure._search.excerpt import Line, Marker, make_excerpt, make_marker
 
 _LINES_PER_HIT = 3
 _PIPE_WIDTH = 240
@@ -43,7 +43,7 @@ def search_command(arguments: Namespace) -> None:
     if arguments.json:
         output.json({"hits": hits, "pending": hits.pending, "notices": hits.notices})
         return
-    mark = marker(arguments.query, regex=arguments.mode == "regex")
+    mark = make_marker(arguments.query, regex=arguments.mode == "regex")
     if hits:
         shown = [
             _format_hit(hit, mark, arguments.mode) + (_format_score(hit) if arguments.explain else "")
@@ -87,9 +87,9 @@ def _locate_empty_store(location: str | None) -> str | None:
 
 def _format_hit(hit: perdure.Hit, mark: Marker, mode: str) -> str:
     width = max(40, shutil.get_terminal_size().columns - 6) if sys.stdout.isatty() else _PIPE_WIDTH
-    lines = excerpt(hit, mark, lines=_LINES_PER_HIT, width=width)
+    lines = make_excerpt(hit, mark, lines=_LINES_PER_HIT, width=width)
     if len(lines) == 1 and mode != "regex":  # One long paragraph may use the space of several lines.
-        lines = excerpt(hit, mark, lines=1, width=width * 2)
+        lines = make_excerpt(hit, mark, lines=1, width=width * 2)
     is_file = is_whole_file(hit)
     where = output.colorize(output.format_path(hit.source or "") if is_file else hit.id, "path")
     if lines and (is_file or mode == "regex" or lines[0].number > 1):

@@ -58,7 +58,7 @@ def backup(storage: Storage, destination: Path | None) -> BackupReport:
 
 def read_status(storage: Storage, embeddings: "EmbeddingService") -> Status:
     from perdure._embed.model_files import is_local
-    from perdure._embed.service import changing, mismatch
+    from perdure._embed.service import describe_model_change, describe_model_mismatch
 
     problems = []
     if blocker := storage.blocker():
@@ -75,13 +75,13 @@ def read_status(storage: Storage, embeddings: "EmbeddingService") -> Status:
             if not root.available
         ]
     if model and model.name != embeddings.model_name:
-        problems.append(mismatch(model.name, embeddings.model_name))
+        problems.append(describe_model_mismatch(model.name, embeddings.model_name))
     elif (model or pending) and not is_local(embeddings.model_name):
         problems.append(
             f"The model {embeddings.model_name} is not on this machine, so search by meaning is not ready. "
             "`perdure index` fetches it."
         )
-    problems += changing(model, pending) + refused
+    problems += describe_model_change(model, pending) + refused
     copies = storage.backup_status()._asdict()
     problems += copies.pop("warnings") + [
         failure.describe() for failure in failures.list_recent(storage.folder)

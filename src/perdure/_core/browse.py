@@ -9,10 +9,9 @@ from itertools import islice, product
 from typing import Literal, NamedTuple
 
 from perdure._base import limits, trust, words
-from perdure._base.dates import written_at
 from perdure._base.filters import Filter, Junction, Text
 from perdure._base.records import Hit, Record, date_of, make_hit
-from perdure._base.times import parse_time
+from perdure._base.times import parse_time, written_at
 from perdure._storage.protocol import Reader, RecordKey, Storage
 
 # The index has only whole words, so completion scans the texts. Above this size it is too slow for typing.
@@ -101,7 +100,7 @@ class Browser:
     def complete_query(self, query: str, selection: Filter) -> str:
         """Complete the query's last word from the stored texts, unless it is a stored word already."""
         partial = _PARTIAL_WORD.search(query)
-        terms = words.terms(partial[0]) if partial else []
+        terms = words.extract_terms(partial[0]) if partial else []
         if not partial or len(terms) != 1:
             return query
         start = partial[0].lower()

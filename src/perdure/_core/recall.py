@@ -4,13 +4,14 @@ import os
 from typing import TYPE_CHECKING, NamedTuple
 
 from perdure._base import limits, trust, words
+from perdure._base.errors import ModelUnavailable
 from perdure._base.filters import Filter
 from perdure._base.git import project_of, project_or_folder
 from perdure._base.paths import is_within
-from perdure._base.records import Hit, Record
+from perdure._base.records import Hit, Record, Vector
 from perdure._core import agent_view, lookup, memories, projects, search_cache
 from perdure._core.browse import is_current
-from perdure._search.search import search
+from perdure._core.retrieval import embed_query, search_stored
 from perdure._storage.protocol import RecordKey, Storage
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ def find_similar(storage: Storage, embeddings: "EmbeddingService | None", memory
     own = _extract_stems(text)
     selection = Filter(memory.collection, kinds=("memory",), projects=(memory.project, None))
     close: dict[str, Hit] = {}
-    for hit in search(storage, embeddings, text, selection, limit=2 * _MAX_SIMILAR, embed_seconds=0):
+    for hit in search_stored(storage, embeddings, text, selection, limit=2 * _MAX_SIMILAR):
         other = _extract_stems(hit.text or "")
         if (
             len(own & other) >= _SIMILAR_WORD_OVERLAP * len(own | other)
@@ -42,7 +43,7 @@ def find_similar(storage: Storage, embeddings: "EmbeddingService | None", memory
 
 
 def _extract_stems(text: str) -> set[str]:
-    return {words.stem(term) for term in words.terms(text) if " " not in term or not term.isascii()}
+    return {words.stem(term) for term in words.extract_terms(text) if " " not in term or not term.isascii()}
 
 
 # A memory is relevant at the first cosine, or at the second if it shares a word with the prompt.
@@ -103,9 +104,15 @@ class Recall:
         prompt_words = _extract_stems(prompt)
         if len(prompt_words) < 2:
             return []
+        try:
+            vector = embed_query(self._storage, embeddings, prompt) if embeddings else None
+        except ModelUnavailable:
+            embeddings, vector = None, None
         hits: list[Hit] = []
         for selection in _build_filters(folder, projects.resolve(self._storage, os.path.realpath(folder))):
-            hits += _search_relevant(self._storage, embeddings, prompt, prompt_words, selection, limit)
+            hits += _search_relevant(
+                self._storage, embeddings, prompt, vector, prompt_words, selection, limit
+            )
         with self._storage.read() as reader:
             outdated = search_cache.find_outdated(reader, hits)
         hits = [hit for hit in hits if hit.source not in outdated]
@@ -140,11 +147,12 @@ def _search_relevant(
     storage: Storage,
     embeddings: "EmbeddingService | None",
     prompt: str,
+    vector: Vector | None,
     prompt_words: set[str],
     selection: Filter,
     limit: int,
 ) -> list[Hit]:
-    found = search(storage, embeddings, prompt, selection, limit=2 * limit, embed_seconds=0)
+    found = search_stored(storage, embeddings, prompt, selection, limit=2 * limit, vector=vector)
     return [hit for hit in found if _is_relevant(hit, prompt_words) and not _is_muted(hit)]
 
 

@@ -86,7 +86,7 @@ def search_stored(
     match best are always embedded first, and more of them for up to `embed_seconds`.
     """
     hits = Hits()
-    if embeddings and mode in ("hybrid", "semantic") and words.terms(query):
+    if embeddings and mode in ("hybrid", "semantic") and words.extract_terms(query):
         try:
             if vector is None:
                 vector = embed_query(storage, embeddings, query)
@@ -122,7 +122,7 @@ def _embed_pending(
     with storage.read() as reader:
         if not (pending := reader.pending()):
             return
-        terms = ranking.select_rarest(reader, words.terms(query))
+        terms = ranking.select_rarest(reader, words.extract_terms(query))
         best = reader.matches(terms, selection).best(engine.CANDIDATES)
     embeddings.embed_for_search(selection, best, seconds if pending <= _SMALL_BACKLOG else 0)
 
@@ -177,7 +177,7 @@ class _Search:
 
         scan = Scan(storage, team=team)
         try:
-            terms = words.terms(self._query)
+            terms = words.extract_terms(self._query)
             report = scan.for_search(terms, _READ_SECONDS, ranked=self._mode != "regex").run(paths)
         except Busy as error:
             return 0, [f"Changed files were not read. {error}"]

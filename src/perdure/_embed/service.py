@@ -174,7 +174,7 @@ class EmbeddingService:
 
         return LocalEmbedder(self.model_name)
 
-    def if_ready(self) -> "EmbeddingService | None":
+    def get_if_ready(self) -> "EmbeddingService | None":
         """This service, unless its model would have to be downloaded first."""
         return self if is_local(self.model_name) else None
 
@@ -190,7 +190,7 @@ class EmbeddingService:
         """Raise if another model made the store's vectors. Return a notice while the model is changing."""
         stored = reader.model()
         self._require_same(stored)
-        return changing(stored, reader.pending()) if stored and stored.replaces else []
+        return describe_model_change(stored, reader.pending()) if stored and stored.replaces else []
 
     def share_with(self, cache: Storage) -> "EmbeddingService":
         """Return a service for a team's local cache that uses this service's loaded model."""
@@ -198,7 +198,7 @@ class EmbeddingService:
 
     def _require_same(self, stored: Model | None) -> None:
         if stored and self._is_different(stored):
-            raise ModelUnavailable(mismatch(stored.name, self.model_name))
+            raise ModelUnavailable(describe_model_mismatch(stored.name, self.model_name))
 
     def follow_settings(self) -> None:
         """If config.toml names another model than the store's, put every passage in the backlog for it."""
@@ -210,7 +210,7 @@ class EmbeddingService:
         ):
             self.embedder()
 
-    def take_over(self) -> None:
+    def set_team_model(self) -> None:
         """Before a rebuild, make this client's model the team's model. Other clients then use it too."""
         if self._is_shared:
             stored = self._read_stored_model()
@@ -294,7 +294,7 @@ class EmbeddingService:
         with self._storage.write(wait) as writer:
             stored = writer.model()
             if stored and stored.fingerprint != model.fingerprint:
-                raise ModelUnavailable(mismatch(stored.name, model.name))
+                raise ModelUnavailable(describe_model_mismatch(stored.name, model.name))
             # A team keeps the first name, since another client's may be a path that only it has.
             writer.save_embeddings(stored if stored and self._is_shared else model, vectors)
 
@@ -315,7 +315,7 @@ class _SharedModel(EmbeddingService):
         return self._owner.embedder_for_search()
 
 
-def mismatch(stored: str, configured: str) -> str:
+def describe_model_mismatch(stored: str, configured: str) -> str:
     other = (
         "the files of that model have changed" if stored == configured else f"the model is now {configured}"
     )
@@ -326,7 +326,7 @@ def mismatch(stored: str, configured: str) -> str:
     )
 
 
-def changing(model: Model | None, pending: int) -> list[str]:
+def describe_model_change(model: Model | None, pending: int) -> list[str]:
     """A notice for as long as a change of model is under way."""
     if not (model and model.replaces and pending):
         return []

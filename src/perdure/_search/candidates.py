@@ -154,7 +154,7 @@ def _stem_outer_names(heading: str) -> frozenset[tuple[str, ...]]:
 
 @functools.lru_cache(maxsize=4096)
 def _stem_parts(name: str) -> tuple[str, ...]:
-    return tuple(map(words.stem, words.parts(name)))
+    return tuple(map(words.stem, words.split_identifier(name)))
 
 
 # For a passage that is not embedded yet, the cosine is estimated from its BM25 score.

@@ -16,20 +16,20 @@ class Line(NamedTuple):
     marks: list[Span]
 
 
-def marker(query: str, *, regex: bool) -> Marker:
+def make_marker(query: str, *, regex: bool) -> Marker:
     """Return a function that finds the query's matches in a line."""
     if regex:
         compiled = filters.compile_regex(query, by_line=True)
         return lambda line: [match.span() for match in compiled.finditer(line) if match.group()]
-    stems = {words.stem(word) for term in words.terms(query) for word in term.split()}
+    stems = {words.stem(word) for term in words.extract_terms(query) for word in term.split()}
     return lambda line: [
         span
-        for span, word in words.spans(line)
-        if not stems.isdisjoint(map(words.stem, words.split(words.indexed(word))))
+        for span, word in words.find_spans(line)
+        if not stems.isdisjoint(map(words.stem, words.split(words.prepare_for_index(word))))
     ]
 
 
-def excerpt(hit: Hit, mark: Marker, *, lines: int, width: int) -> list[Line]:
+def make_excerpt(hit: Hit, mark: Marker, *, lines: int, width: int) -> list[Line]:
     """The `lines` consecutive lines that match best, each clipped to `width` around its first match."""
     first = hit.lines[0] if hit.lines else 1
     numbered = enumerate((hit.text or "").split("\n"), first)

@@ -49,7 +49,7 @@ def find_hits(
     """`vector` is the query's embedding. A `plain` search ranks by BM25 alone, and does not load numpy."""
     if mode == "regex":
         return _grep(reader, query, selection, limit, superseded=superseded)
-    terms = words.terms(query)
+    terms = words.extract_terms(query)
     hidden = set() if superseded else reader.superseded_passages()
     count = max(CANDIDATES, 3 * limit) + min(len(hidden), _MAX_HIDDEN)
     if plain:
@@ -116,10 +116,3 @@ def _find_lines(reader: Reader, record: Record, regex: Any) -> Iterator[Hit]:
         hit.heading = reader.heading(RecordKey(record.collection, record.id), first)
         yield hit
         position, line = end + 1, last + 1
-
-
-# TEMPORARY: until `_core.recall` imports `retrieval.search_stored`.
-def search(*arguments: Any, **options: Any) -> list[Hit]:
-    from perdure._core.retrieval import search_stored
-
-    return search_stored(*arguments, **options)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
-from perdure._base.times import local
+from perdure._base.times import to_local
 from perdure._ext.personal.results import Briefing, Mention
 from perdure._ext.personal.series import Event
 
@@ -36,7 +36,7 @@ def format_event(one: Event) -> Item:
 
 
 def _format_mention(one: Mention) -> Item:
-    return Item(f"{local(one.date):%Y-%m-%d} | {one.text}", one.id, one.source, one.line)
+    return Item(f"{to_local(one.date):%Y-%m-%d} | {one.text}", one.id, one.source, one.line)
 
 
 def format_briefing(found: Briefing, written: Callable[[Item], str]) -> Iterator[str]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import cast
 
-from perdure._core.background_embedder import BackgroundEmbedder
+from perdure._core.backlog import BackgroundEmbedder
 from perdure._server.background.scheduler import Scheduler
 from perdure._server.background.workers import EmbeddingWorker, ScanQueue
 from perdure._store import Store

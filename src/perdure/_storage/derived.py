@@ -46,13 +46,13 @@ def passages(
     """Each passage's row, then its context and its text as the tokenizer takes them."""
     labels = _labels(record)
     for number, (text, first_line, last_line, heading) in enumerate(split):
-        digest = _digest(words.for_model(record.title, heading, text)) if embedded else None
+        digest = _digest(words.format_for_model(record.title, heading, text)) if embedded else None
         most = _REPEATED_CHARACTERS if number else None
-        context = words.context(record.title, heading)[:most] + labels[:most]
+        context = words.format_context(record.title, heading)[:most] + labels[:most]
         yield (
             (digest, first_line, last_line, heading, text),
-            context and words.indexed(context),
-            words.indexed(text),
+            context and words.prepare_for_index(context),
+            words.prepare_for_index(text),
         )
 
 

@@ -34,8 +34,9 @@ def weight_sql(greatest: str) -> str:
     `greatest` is the back end's name for that function.
     """
     periods = f"{greatest}(0, {to_microseconds(now())} - active) / {trust.DECAY_DAYS * DAY_MICROSECONDS}"
-    return f"""round(importance + CASE WHEN confidence >= {trust.PROVEN_CONFIDENCE} OR confidence <= {trust.DECAY_FLOOR}
-        THEN confidence ELSE {greatest}({trust.DECAY_FLOOR}, confidence - {trust.DECAY} * ({periods})) END, 6)"""
+    floor = trust.DECAY_FLOOR
+    return f"""round(importance + CASE WHEN confidence >= {trust.PROVEN_CONFIDENCE} OR confidence <= {floor}
+        THEN confidence ELSE {greatest}({floor}, confidence - {trust.DECAY} * ({periods})) END, 6)"""
 
 
 def record_row(record: Record) -> tuple[Any, ...]:

@@ -51,7 +51,7 @@ class Failed(NamedTuple):
 Step = Sources | Text | Failed | Answer
 
 
-def finished(steps: Iterable[Step]) -> Answer:
+def collect_answer(steps: Iterable[Step]) -> Answer:
     *_, answer = steps
     assert isinstance(answer, Answer)
     return answer

@@ -18,7 +18,7 @@ from perdure._ingest.transcripts.turns import Turn, make_title, render
 from perdure._storage.protocol import Reader, RecordKey, SplitRecord, Storage
 
 CHATS = Field("client", "in", ("perdure",))
-MOST_EXCHANGES = 200
+MAX_EXCHANGES = 200
 PREFIX = "ask:"
 _MAX_LISTED = 50
 _UNTITLED = "New conversation"
@@ -82,9 +82,9 @@ class Chats:
             privacy.require_shared(reader, "conversations")
             record = _find_record(reader, id)
         messages = _to_chat(record).messages if record else []
-        if len(messages) >= 2 * MOST_EXCHANGES:
+        if len(messages) >= 2 * MAX_EXCHANGES:
             raise InvalidInput(
-                f"The conversation {abbreviate(id)} has {MOST_EXCHANGES} questions. Start another."
+                f"The conversation {abbreviate(id)} has {MAX_EXCHANGES} questions. Start another."
             )
         return messages
 

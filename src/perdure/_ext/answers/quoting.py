@@ -50,11 +50,11 @@ class Question:
         }
 
     def measure_overlap(self, text: str) -> float:
-        held = self._weights.keys() & map(words.stem, words.split(words.indexed(text)))
+        held = self._weights.keys() & map(words.stem, words.split(words.prepare_for_index(text)))
         return sum(self._weights[stem] for stem in held) / (sum(self._weights.values()) or 1)
 
     def is_answered_by(self, hit: Hit) -> bool:
-        share = self.measure_overlap(words.for_model(hit.title, hit.heading, hit.text or ""))
+        share = self.measure_overlap(words.format_for_model(hit.title, hit.heading, hit.text or ""))
         if hit.cosine is None or share > 0.999:
             return share >= _MIN_OVERLAP
         return hit.cosine >= (_MIN_COSINE_WITH_KEYWORD if share >= _MIN_OVERLAP / 2 else _MIN_COSINE)
@@ -62,7 +62,7 @@ class Question:
     def choose_quotes(self, hits: Sequence[Hit], similarity: Similarity | None) -> list[Quote]:
         """The best sentences, by passage and then in the order in which they were written."""
         found = [Quote(hit, sentence) for hit in hits for sentence in _split_sentences(hit)]
-        in_context = [words.for_model(hit.title, hit.heading, text) for hit, text in found]
+        in_context = [words.format_for_model(hit.title, hit.heading, text) for hit, text in found]
         texts = [Quote(quote.hit, text) for quote, text in zip(found, in_context, strict=True)]
         cosines = similarity(texts) if similarity and found else [0.0] * len(found)
         scores = [
@@ -79,7 +79,7 @@ class Question:
 
 def find_keywords(text: str) -> list[str]:
     # `terms` keeps stop words when there is nothing else, so it is given something else.
-    found = (word for term in words.terms(f"{text} please") for word in term.split())
+    found = (word for term in words.extract_terms(f"{text} please") for word in term.split())
     return list(dict.fromkeys(word for word in found if word not in _FILLER))
 
 

@@ -173,7 +173,7 @@ def find_card_emails(reader: Reader, name: str) -> list[str]:
 
 def _make_matcher(reader: Reader, wanted: EventFilter) -> Callable[[Event], bool] | None:
     query, attendee, calendar = wanted
-    terms = {words.stem(word) for term in words.terms(query) for word in term.split()}
+    terms = {words.stem(word) for term in words.extract_terms(query) for word in term.split()}
     name, address = naming.make_key(attendee), attendee.strip().casefold()
     query_emails, attendee_emails = (
         set(find_card_emails(reader, query)),
@@ -197,6 +197,6 @@ def _make_matcher(reader: Reader, wanted: EventFilter) -> Callable[[Event], bool
         if not query.strip() or any(one.email in query_emails for one in guests):
             return True
         text = " ".join(filter(None, [event.title, event.location, *event.attendees, event.description]))
-        return bool(terms) and terms <= set(map(words.stem, words.split(words.indexed(text))))
+        return bool(terms) and terms <= set(map(words.stem, words.split(words.prepare_for_index(text))))
 
     return matches if any(wanted) else None

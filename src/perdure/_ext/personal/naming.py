@@ -52,7 +52,7 @@ def put_given_name_first(name: str) -> str:
 def make_key(name: str) -> str:
     """Return the name without case, accents, punctuation, titles and remarks in brackets."""
     written = re.sub(r"\([^()]*+\)", " ", put_given_name_first(name)).replace("_", " ").casefold()
-    parts = ["".join(words.split(words.indexed(word))) for word in written.split()]
+    parts = ["".join(words.split(words.prepare_for_index(word))) for word in written.split()]
     return " ".join(part for part in parts if part and part not in _TITLES)
 
 

@@ -8,11 +8,10 @@ from datetime import datetime
 from itertools import islice
 
 from perdure._base import limits, words
-from perdure._base.dates import written_at
 from perdure._base.errors import InvalidInput, NotFound
 from perdure._base.filters import Field, Filter, Not
 from perdure._base.records import Hit, Record
-from perdure._base.times import now
+from perdure._base.times import now, written_at
 from perdure._base.validation import abbreviate, validate_count, validate_text
 from perdure._ext.personal import identities, naming
 from perdure._ext.personal.identities import Identity
@@ -222,12 +221,12 @@ class _MentionFinder:
 
 
 def _normalize(text: str) -> str:
-    return " ".join(words.split(words.indexed(text)))
+    return " ".join(words.split(words.prepare_for_index(text)))
 
 
 def _has_whole_name(name: str, text: str) -> bool:
     """Whether the text has the name with this exact spelling, and not as the start of another name."""
-    if not name.isascii() and len(words.spans(name)) == len(name):  # A script without spaces.
+    if not name.isascii() and len(words.find_spans(name)) == len(name):  # A script without spaces.
         return name in text
     return any(
         not match[1].isupper() for match in re.finditer(rf"(?<!\w){re.escape(name)}(?!\w)(?= ?(.?))", text)
@@ -235,7 +234,7 @@ def _has_whole_name(name: str, text: str) -> bool:
 
 
 def _get_context(hit: Hit) -> str:
-    return words.context(hit.title, hit.heading)
+    return words.format_context(hit.title, hit.heading)
 
 
 def _number_lines(hit: Hit) -> Iterator[tuple[int, str]]:

@@ -18,9 +18,8 @@ from typing import Any
 import psycopg
 from psycopg import errors
 
-from perdure._base import location as team_folder
 from perdure._base.errors import Busy, Damaged, Error, InvalidInput, StorageFailed
-from perdure._base.location import Server
+from perdure._base.location import Server, list_servers, save_accepted_url
 from perdure._ext.postgres import wire
 from perdure._storage import damage
 from perdure._storage.protocol import Unreachable
@@ -154,7 +153,7 @@ class Session:
 class Pool:
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        self.location = team_folder.list_servers(folder)[0].location
+        self.location = list_servers(folder)[0].location
         self.closed = False
         # By process: a forked child neither uses its parent's connections nor closes them.
         self._idle: dict[int, list[tuple[float, Session]]] = {}
@@ -165,7 +164,7 @@ class Pool:
         if self.closed:
             raise StorageFailed("The store is closed. Open it again.")
         refusals = []
-        for server in team_folder.list_servers(self._folder):
+        for server in list_servers(self._folder):
             try:
                 session = Session(server)
             except (psycopg.Error, UnicodeError) as error:
@@ -173,7 +172,7 @@ class Pool:
                 if re.search(_WRONG_PASSWORD, str(error)):
                     continue
                 break
-            team_folder.save_accepted_url(self._folder, server)
+            save_accepted_url(self._folder, server)
             self._folder = str(self._folder)  # Drop the attached URL, and read it from the file from now on.
             try:
                 session.set_up()

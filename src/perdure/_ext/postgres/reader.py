@@ -9,7 +9,7 @@ from perdure._base import filters, limits, trust
 from perdure._base.filters import Filter
 from perdure._base.paths import qualify, unqualify
 from perdure._base.records import Collection, Hit, Record, Relation, Vector
-from perdure._base.words import for_model
+from perdure._base.words import format_for_model
 from perdure._ext.postgres import hnsw, keyword, wire
 from perdure._ext.postgres.connections import Session
 from perdure._ext.postgres.filters import TEXT, Where, by_id, starts_with
@@ -447,7 +447,7 @@ class PostgresReader:
             FROM b, {by_key("passages", "b.passage")} p, {by_key("records", "p.record")} r
             ORDER BY p.key DESC"""
         return [
-            Unembedded(key, digest, for_model(*passage))
+            Unembedded(key, digest, format_for_model(*passage))
             for key, digest, *passage in self._rows(sql, *parameters)
         ]
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from perdure import Answer
 from perdure._base.serialization import to_json
-from perdure._base.times import local
+from perdure._base.times import to_local
 from perdure._ext.answers import asking, chats
 from perdure._server.api.lifeos_aliases import get_file_fields
 from perdure._server.api.routing import FilterInput, Input, Limit, NotBlank, StoreDep
@@ -180,8 +180,8 @@ def _conversation_to_json(chat: chats.Chat) -> dict[str, Any]:
     return {
         "id": chat.id,
         "title": chat.title,
-        "created_at": local(chat.created).isoformat(),
-        "updated_at": local(chat.updated).isoformat(),
+        "created_at": to_local(chat.created).isoformat(),
+        "updated_at": to_local(chat.updated).isoformat(),
         "message_count": len(chat.messages),
     }
 
@@ -191,7 +191,7 @@ def _message_to_json(message: chats.Message) -> dict[str, Any]:
         "id": message.id,
         "role": message.role,
         "content": message.content,
-        "created_at": local(message.created).isoformat(),
+        "created_at": to_local(message.created).isoformat(),
         "sources": [_source_to_json(source) for source in message.sources] or None,
         "routing": None,
     }

@@ -7,10 +7,9 @@ from typing import Any
 
 from pydantic import AliasChoices, Field
 
-from perdure._base.dates import written_at
 from perdure._base.records import Hit
 from perdure._base.serialization import to_json
-from perdure._base.times import local, parse_time
+from perdure._base.times import parse_time, to_local, written_at
 from perdure._core.lookup import Filters
 from perdure._server.api.routing import Input
 
@@ -53,7 +52,7 @@ def hit_to_json(hit: Hit) -> dict[str, Any]:
         **get_file_fields(shape),
         "content": hit.text or "",
         "note_type": note_type if isinstance(note_type, str) else None,
-        "modified_date": local(written_at(hit)).date().isoformat(),
+        "modified_date": to_local(written_at(hit)).date().isoformat(),
         "people": [
             name for name in (people if isinstance(people, list) else [people]) if isinstance(name, str)
         ],

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from perdure._base.errors import Busy, StorageFailed
-from perdure._core.background_embedder import BackgroundEmbedder
+from perdure._core.backlog import BackgroundEmbedder
 from perdure._core.reports import IndexReport
 from perdure._server.background.scheduler import Backoff, Stopping, record_failures
 from perdure._store import Store
@@ -38,7 +38,7 @@ class EmbeddingWorker:
             self._wanted.clear()
             self.is_working = True
             with record_failures(folder, "embedding") as outcome:
-                embeddings.work_off(self._raise_if_stopping)
+                embeddings.process_backlog(self._raise_if_stopping)
             self.is_working = False
             if outcome.error:
                 self._stopping.wait(backoff.next())

@@ -9,10 +9,10 @@ from perdure._base import trust
 from perdure._base.errors import InvalidInput
 from perdure._base.records import DEFAULT_COLLECTION, Hit, Hits, Record
 from perdure._base.serialization import UNPRINTABLE, json_text
-from perdure._base.times import local
+from perdure._base.times import to_local
 from perdure._core.reports import IndexReport
 from perdure._ext.personal.results import Agenda, Answer, Briefing
-from perdure._search.excerpt import Marker, excerpt, marker
+from perdure._search.excerpt import Marker, make_excerpt, make_marker
 from perdure._server import formatting
 from perdure._server.mcp.tool import Caller
 
@@ -35,7 +35,7 @@ def flatten(text: str, most: int = _HEADING_CHARACTERS) -> str:
 def format_hits(caller: Caller, hits: Hits, query: str, mode: str) -> str:
     blocks: list[str] = []
     budget = SEARCH_CHARACTERS
-    mark = functools.cache(marker(query, regex=mode == "regex"))
+    mark = functools.cache(make_marker(query, regex=mode == "regex"))
     for hit in hits:
         block = _format_hit(caller, hit, mark)
         if (budget := budget - len(block) - 2) < 0 and blocks:
@@ -50,9 +50,9 @@ def format_hits(caller: Caller, hits: Hits, query: str, mode: str) -> str:
 
 
 def _format_hit(caller: Caller, hit: Hit, mark: Marker) -> str:
-    lines = excerpt(hit, mark, lines=_HIT_LINES, width=_LINE_CHARACTERS)
+    lines = make_excerpt(hit, mark, lines=_HIT_LINES, width=_LINE_CHARACTERS)
     if 0 < len(lines) < _HIT_LINES:  # A few long paragraphs may use the space of many short lines.
-        lines = excerpt(hit, mark, lines=len(lines), width=_HIT_CHARACTERS // len(lines))
+        lines = make_excerpt(hit, mark, lines=len(lines), width=_HIT_CHARACTERS // len(lines))
     about = [hit.kind, hit.heading or hit.title or ""]
     if memory := hit.memory:
         about[0] = _describe_trust(memory.type, memory.golden, memory.confidence, memory.origin)
@@ -60,7 +60,7 @@ def _format_hit(caller: Caller, hit: Hit, mark: Marker) -> str:
     elif hit.lines:
         about.insert(1, f"lines {hit.lines[0]}-{hit.lines[1]}")
     if hit.kind != "code":
-        about.append(f"{local(hit.updated):%Y-%m-%d}")
+        about.append(f"{to_local(hit.updated):%Y-%m-%d}")
     quoted = [f"> {line.text}" if hit.memory else f"{line.number}> {line.text}" for line in lines]
     return "\n".join(
         [_format_heading(caller, hit, about), *(re.sub(UNPRINTABLE, " ", line) for line in quoted)]
@@ -92,7 +92,7 @@ def summarize(caller: Caller, record: Record) -> str:
         about[0] = _describe_trust(record.type, record.golden, trust.confidence(record), record.origin)
         about += [f"{relation.type} {relation.target}" for relation in record.relations]
     if record.updated:
-        about.append(f"{local(record.updated):%Y-%m-%d}")
+        about.append(f"{to_local(record.updated):%Y-%m-%d}")
     if record.written_by:
         about.append(f"written by {record.written_by}")
     return _format_heading(caller, record, about)

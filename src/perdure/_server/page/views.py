@@ -12,7 +12,7 @@ from perdure._base.errors import NotFound
 from perdure._base.records import Hit, Kind, Record, date_of
 from perdure._base.serialization import record_to_json, to_json
 from perdure._core import browse, lookup
-from perdure._search.excerpt import Line, Marker, Span, excerpt, marker
+from perdure._search.excerpt import Line, Marker, Span, make_excerpt, make_marker
 from perdure._search.search import Mode, check_request
 from perdure._server.api import admin
 from perdure._server.api.memories import memory_to_json, page_to_json
@@ -51,7 +51,7 @@ def search(
         notices, pending = found.notices, found.pending if mode in ("hybrid", "semantic") else 0
     else:
         hits, notices, pending = store.browser.list_latest(selection, limit), [], 0
-    mark = functools.cache(marker(q, regex=mode == "regex"))
+    mark = functools.cache(make_marker(q, regex=mode == "regex"))
     return {
         "query": q,
         "hits": [format_hit(hit, mark, is_verbatim=mode == "regex") for hit in hits],
@@ -69,7 +69,7 @@ def record(
     check_request(q, 1, mode)
     if (found := store.get(id, collection)) is None:
         raise NotFound("This record is no longer in the store. It was forgotten, or its file was removed.")
-    found.vector, mark = None, marker(q, regex=mode == "regex")
+    found.vector, mark = None, make_marker(q, regex=mode == "regex")
     lines = (found.text or "").split("\n", max(line, 1) + _MARKED_LINES)[max(line - 1, 0) :] if q else []
     near = "\n".join(lines)[:_MARKED_CHARACTERS].split("\n")
     spelled = list(dict.fromkeys(text[start:end] for text in near for start, end in mark(text)))
@@ -93,10 +93,10 @@ def memories(
     check_request(q, limit, "keyword")
     selection = store.build_filter(collection, kind="memory")
     if not q.strip():
-        return page_to_json(store.browser.list_memories(selection, limit, shelf=group))
+        return page_to_json(store.browser.list_memories(selection, limit, group=group))
     q = store.browser.complete_query(q, selection)
     hits = store.search(q, _FOUND_MEMORIES, "keyword", collection, kind="memory", superseded=True)
-    return page_to_json(store.browser.list_found_memories(hits, limit, shelf=group))
+    return page_to_json(store.browser.list_found_memories(hits, limit, group=group))
 
 
 @router.get("/agenda")
@@ -135,13 +135,13 @@ _MARKUP = re.compile(
 def format_hit(hit: Hit, mark: Marker, *, is_verbatim: bool) -> dict[str, Any]:
     title = hit.title or ""
     if hit.kind == "code" or is_verbatim:
-        lines = excerpt(hit, mark, lines=_EXCERPT_LINES, width=_EXCERPT_CHARACTERS // 2)
+        lines = make_excerpt(hit, mark, lines=_EXCERPT_LINES, width=_EXCERPT_CHARACTERS // 2)
         lines = _restore_indent(lines, hit)
     else:
         plain = dataclasses.replace(hit, text=_strip_markup(hit.text or "", title))
-        lines = excerpt(plain, mark, lines=_EXCERPT_LINES, width=_EXCERPT_CHARACTERS // 2)
+        lines = make_excerpt(plain, mark, lines=_EXCERPT_LINES, width=_EXCERPT_CHARACTERS // 2)
         if len(lines) == 1:
-            lines = excerpt(plain, mark, lines=1, width=_EXCERPT_CHARACTERS)
+            lines = make_excerpt(plain, mark, lines=1, width=_EXCERPT_CHARACTERS)
     heading = "" if hit.kind == "session" else hit.heading.removeprefix(title).removeprefix(" > ")
     dated = Record(kind=hit.kind, metadata=hit.metadata, created=hit.updated, updated=hit.updated)
     return {

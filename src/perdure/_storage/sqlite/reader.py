@@ -350,7 +350,7 @@ class SqliteReader:
             CROSS JOIN passages p ON p.key = b.passage CROSS JOIN records r ON r.key = p.record
             WHERE {where.sql} {only} ORDER BY b.passage DESC LIMIT ?"""
         found = self._rows(sql, *where.parameters, *keys, limit)
-        return [Unembedded(key, digest, words.for_model(*passage)) for key, digest, *passage in found]
+        return [Unembedded(key, digest, words.format_for_model(*passage)) for key, digest, *passage in found]
 
     def stale(self, limit: int) -> list[Record]:
         keys = self._keys("SELECT record AS key FROM stale LIMIT ?", limit)
