@@ -41,7 +41,7 @@ class Client:
 def list_clients() -> list[Client]:
     home = Path.home()
     applications = _resolve_folder("XDG_CONFIG_HOME", home / ".config")
-    if sys.platform == "darwin":
+    if IS_MACOS:
         applications = home / "Library/Application Support"
     claude = _resolve_folder("CLAUDE_CONFIG_DIR", home / ".claude")
     codex = _resolve_folder("CODEX_HOME", home / ".codex")

@@ -19,6 +19,10 @@ _open_locks_guard = (
     threading.RLock()
 )  # Held across a fork, so that the child finds every open lock in the set.
 
+IS_MACOS = sys.platform == "darwin"
+_M_ARENA_MAX = -8
+_NICENESS = 10
+
 
 class FileLock:
     """A lock on a file. The kernel releases it when its holder dies, so it is never stale."""
@@ -30,15 +34,11 @@ class FileLock:
 
     def acquire(self, wait: float = 0, poll: float = 0.001, *, shared: bool = False) -> bool:
         deadline = time.monotonic() + wait
-        while True:
-            try:
-                fcntl.flock(self.descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-            except BlockingIOError:
-                if time.monotonic() >= deadline:
-                    return False
-                time.sleep(poll)
-            else:
-                return True
+        while not try_lock(self.descriptor, shared=shared):
+            if time.monotonic() >= deadline:
+                return False
+            time.sleep(poll)
+        return True
 
     def close(self) -> None:
         with _open_locks_guard:
@@ -147,3 +147,52 @@ def _load_statx() -> Any:
     import ctypes
 
     return getattr(ctypes.CDLL(None), "statx", None)
+
+
+def list_mounts() -> list[tuple[str, str]]:
+    """Each mount point and its type of file system, as far as they can be learned."""
+    import re
+
+    try:
+        if sys.platform == "darwin":
+            import subprocess
+
+            listing = subprocess.run(["/sbin/mount"], capture_output=True, text=True, errors="replace").stdout
+            return re.findall(r" on (.+) \((\w+)", listing)
+        with open("/proc/mounts", errors="replace") as table:
+            return [(point.replace(r"\040", " "), kind) for _, point, kind, *_ in map(str.split, table)]
+    except OSError:
+        return []
+
+
+def share_one_heap() -> None:
+    """Otherwise glibc keeps a heap for each thread, and each stays as large as its largest request."""
+    import ctypes
+
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_ARENA_MAX, 1)
+
+
+def find_lock_holder(path: str | os.PathLike[str]) -> int | None:
+    """Return the id of a process that has a lock on the file. This takes no lock."""
+    layout, kind, process = ("qqihh", 3, 2) if sys.platform == "darwin" else ("hhqqi4x", 0, 4)
+    request = [fcntl.F_WRLCK if field == kind else 0 for field in range(5)]
+    with suppress(OSError), open(path, "rb") as opened:
+        answer = struct.unpack(layout, fcntl.fcntl(opened, fcntl.F_GETLK, struct.pack(layout, *request)))
+        if answer[kind] != fcntl.F_UNLCK:
+            return int(answer[process])
+    return None
+
+
+def try_lock(descriptor: int, *, shared: bool = False) -> bool:
+    """Lock an open file, unless another process has it locked."""
+    try:
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def lower_thread_priority() -> None:
+    if sys.platform == "linux":  # Only Linux sets the priority per thread.
+        os.nice(_NICENESS)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import json
 import os
 import sys
@@ -10,6 +9,7 @@ import time
 
 import perdure
 from perdure._base.errors import Busy
+from perdure._base.platform import try_lock
 from perdure._daemon import paths
 from perdure._daemon.client import Unreachable, connect
 
@@ -33,7 +33,7 @@ def find_daemon(folder: str) -> dict[str, Any] | None:
     for _ in range(50):
         try:
             with open(paths.lock(folder), "rb") as file:
-                if _try_lock(file.fileno(), fcntl.LOCK_SH):
+                if try_lock(file.fileno(), shared=True):
                     return None
                 signature: dict[str, Any] = json.loads(file.read())
                 return signature
@@ -80,7 +80,7 @@ def _spawn_once(folder: str, force: bool) -> None:
     paths.make_run(folder)
     lock = os.open(paths.start_lock(folder), os.O_RDWR | os.O_CREAT, 0o600)
     try:
-        if not _try_lock(lock, fcntl.LOCK_EX) or is_acceptable(find_daemon(folder)):
+        if not try_lock(lock) or is_acceptable(find_daemon(folder)):
             return
         last = os.fstat(lock)
         if last.st_size and abs(time.time() - last.st_mtime) < _RETRY_SECONDS and not force:
@@ -125,7 +125,7 @@ def _spawn(folder: str, lock: int) -> None:
 def _is_starting(folder: str) -> bool:
     try:
         with open(paths.start_lock(folder), "rb") as file:
-            return not _try_lock(file.fileno(), fcntl.LOCK_SH)
+            return not try_lock(file.fileno(), shared=True)
     except OSError:
         return False
 
@@ -190,12 +190,4 @@ def _signal_and_wait(folder: str, pid: int, signals: tuple[int, ...]) -> bool:
         if time.monotonic() > deadline:
             return False
         time.sleep(_POLL_SECONDS)
-    return True
-
-
-def _try_lock(descriptor: int, kind: int) -> bool:
-    try:
-        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
     return True

@@ -5,14 +5,13 @@ import os
 import plistlib
 import re
 import subprocess
-import sys
 import time
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from pathlib import Path
 
 from perdure._base.errors import Error, InvalidInput
-from perdure._base.platform import atomic_write
+from perdure._base.platform import IS_MACOS, atomic_write
 from perdure._daemon import lifecycle, network, paths
 from perdure._daemon.network import Options
 
@@ -216,7 +215,7 @@ class Launchd(Service):
 
 
 def make_service(folder: str) -> Service:
-    return Launchd(folder) if sys.platform == "darwin" else Systemd(folder)
+    return Launchd(folder) if IS_MACOS else Systemd(folder)
 
 
 def _run(*command: str) -> None:

@@ -1,7 +1,6 @@
 """The server's life cycle. The holder of the daemon lock also owns the socket and runs maintenance."""
 
 import asyncio
-import ctypes
 import json
 import os
 import signal
@@ -16,7 +15,7 @@ import perdure
 from perdure._base import failures
 from perdure._base.config import read_config
 from perdure._base.errors import Error, StorageFailed
-from perdure._base.platform import FileLock
+from perdure._base.platform import FileLock, share_one_heap
 from perdure._daemon import lifecycle, network, paths
 from perdure._daemon.network import Options
 from perdure._server import auth, http
@@ -34,7 +33,6 @@ _CALL_THREADS = 16
 # A search gives up the interpreter's lock for each row it reads. While a scan is parsing files, getting it
 # back takes this long each time, and Python's default is 5 ms.
 _SWITCH_SECONDS = 0.0002
-_M_ARENA_MAX = -8
 _STARTING = "starting the daemon"
 
 
@@ -65,12 +63,6 @@ def run_in_foreground(
     os._exit(0)
 
 
-def _share_one_heap() -> None:
-    """Otherwise glibc keeps a heap for each thread, and each stays as large as its largest request."""
-    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        mallopt(_M_ARENA_MAX, 1)
-
-
 class _Process:
     def __init__(self, folder: str, port: socket.socket, options: Options, *, foreground: bool) -> None:
         self._folder = folder
@@ -82,7 +74,7 @@ class _Process:
 
     def run(self, on_ready: Callable[[], None]) -> None:
         sys.setswitchinterval(_SWITCH_SECONDS)
-        _share_one_heap()
+        share_one_heap()
         self._service = Service(self._folder)
         try:
             paths.make_run(self._folder)

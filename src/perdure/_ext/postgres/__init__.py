@@ -1,1 +1,1 @@
-"""A team's store, in PostgreSQL with pgvector. docs/postgres.md explains the design."""
+"""A team's store, in PostgreSQL with pgvector. docs/internals.md explains the design."""

@@ -1,10 +1,7 @@
 """The files of a source: copying them, since opening a database can change it, and reporting unread ones."""
 
-import fcntl
 import os
 import shutil
-import struct
-import sys
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
@@ -85,17 +82,6 @@ def _copy(file: Path, copy: Path) -> None:
             f"Cannot copy {file} to {tempfile.gettempdir()}: {error.strerror}. "
             "Check that you may read it, and set TMPDIR to a folder with room for a copy."
         ) from error
-
-
-def _find_lock_holder(file: Path) -> int | None:
-    """Return the id of a process that has a lock on the file. This takes no lock."""
-    layout, kind, process = ("qqihh", 3, 2) if sys.platform == "darwin" else ("hhqqi4x", 0, 4)
-    request = [fcntl.F_WRLCK if field == kind else 0 for field in range(5)]
-    with suppress(OSError), file.open("rb") as opened:
-        answer = struct.unpack(layout, fcntl.fcntl(opened, fcntl.F_GETLK, struct.pack(layout, *request)))
-        if answer[kind] != fcntl.F_UNLCK:
-            return int(answer[process])
-    return None
 
 
 # Names that hold no records in any tool's folder. Each tool adds its own in `ignored_files`.

@@ -3,7 +3,6 @@
 import itertools
 import math
 import os
-import sys
 import threading
 import time
 from collections.abc import Collection, Generator
@@ -13,6 +12,7 @@ import watchfiles
 
 from perdure._base import failures
 from perdure._base.errors import Error, StorageFailed
+from perdure._base.platform import IS_MACOS
 from perdure._core import roots
 from perdure._server.background.scheduler import record_failures
 from perdure._server.background.workers import ScanQueue, ScanRequest
@@ -27,7 +27,7 @@ _RETRY_SECONDS = 30.0
 # Check again at this interval: ignore files above a root are not watched, and watches may become free.
 _REVIEW_SECONDS = 300.0
 # inotify needs a watch for each folder, and has a limit. On macOS one watch covers a whole tree.
-_WATCHES_EACH_FOLDER = sys.platform == "linux"
+_WATCHES_EACH_FOLDER = not IS_MACOS
 _JOB_NAMES = {True: "watching folders", False: "watching files"}  # By whether the roots are folders.
 _ADVICE = "On Linux, raise fs.inotify.max_user_watches or max_user_instances, or ignore large folders."
 

@@ -1,7 +1,5 @@
 """The server's two long-running workers: one embeds the backlog, and one runs the queued scans."""
 
-import os
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -9,12 +7,11 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from perdure._base.errors import Busy, StorageFailed
+from perdure._base.platform import lower_thread_priority
 from perdure._core.backlog import BackgroundEmbedder
 from perdure._core.reports import IndexReport
 from perdure._server.background.scheduler import Backoff, Stopping, record_failures
 from perdure._store import Store
-
-_NICENESS = 10
 
 
 class EmbeddingWorker:
@@ -32,8 +29,7 @@ class EmbeddingWorker:
         folder, embeddings, backoff = self._folder, self._embeddings, Backoff()
         with record_failures(folder, "embedding"):
             embeddings.warm()
-        if sys.platform == "linux":  # Only Linux sets the priority per thread.
-            os.nice(_NICENESS)
+        lower_thread_priority()
         while self._wanted.wait() and not self._stopping.is_set():
             self._wanted.clear()
             self.is_working = True

@@ -1,4 +1,4 @@
-"""The names of the files in a store's folder. docs/format.md describes what they hold.
+"""The names of the files in a store's folder. docs/internals.md describes what they hold.
 
 Also detects unsafe locations: SQLite needs local locks, and its files must not be synced separately.
 """
@@ -6,14 +6,13 @@ Also detects unsafe locations: SQLite needs local locks, and its files must not 
 import itertools
 import os
 import re
-import sys
 import time
 from contextlib import suppress
 from typing import NamedTuple
 
 from perdure._base.errors import StorageFailed
 from perdure._base.paths import is_within
-from perdure._base.platform import FileLock, sync_folder
+from perdure._base.platform import FileLock, list_mounts, sync_folder
 
 FIRST_TIMELINE = 1
 _TIME = "%Y%m%dT%H%M%SZ"
@@ -179,7 +178,7 @@ _SYNC_MARKERS = (".stfolder", ".dropbox.cache")
 
 def describe_location_risk(folder: str) -> str | None:
     advice = "Move the store to a local disk; `second_copy` and `perdure backup` can use this place instead."
-    mounts = [mount for mount in _list_mounts() if is_within(folder, mount[0])]
+    mounts = [mount for mount in list_mounts() if is_within(folder, mount[0])]
     _, kind = max(reversed(mounts), key=lambda mount: len(mount[0]), default=("", ""))
     if re.fullmatch(_NETWORK, kind):
         return f"{folder} is on a network file system ({kind}), where locks can fail and damage it. {advice}"
@@ -190,17 +189,3 @@ def describe_location_risk(folder: str) -> str | None:
             return f"{folder} is in the synced folder {above}, whose client can damage it. {advice}"
         above = os.path.dirname(above)
     return None
-
-
-def _list_mounts() -> list[tuple[str, str]]:
-    """Each mount point and its type of file system, as far as they can be learned."""
-    try:
-        if sys.platform == "darwin":
-            import subprocess
-
-            listing = subprocess.run(["/sbin/mount"], capture_output=True, text=True, errors="replace").stdout
-            return re.findall(r" on (.+) \((\w+)", listing)
-        with open("/proc/mounts", errors="replace") as table:
-            return [(point.replace(r"\040", " "), kind) for _, point, kind, *_ in map(str.split, table)]
-    except OSError:
-        return []
