@@ -368,6 +368,44 @@ class Store:
 
         return people.brief(self._storage, name)
 
+    # Sessions and code
+
+    def sessions(
+        self, *, project: str | None = None, since: When | None = None, until: When | None = None
+    ) -> list[Session]:
+        """The captured sessions, newest first, each with the command that resumes it."""
+        from perdure._core.timeline import list_sessions
+
+        return list_sessions(self._storage, project, since, until)
+
+    def recalled(self, session: str | None = None) -> list[Recalled]:
+        """What hooks have handed to agents, newest first."""
+        return self.recall.list_recalled(session)
+
+    def symbol(self, name: str, path: Path | None = None) -> Symbol:
+        """Where a name is defined and who uses it, in the indexed code or below a path."""
+        from perdure._core.symbols import find_symbol
+
+        return find_symbol(self._storage, name, path)
+
+    def map(self, path: Path = ".", *, tokens: int = 2000) -> CodeMap:
+        """The most central files below a path, with their signatures, within a budget of tokens."""
+        from perdure._core.symbols import build_map
+
+        return build_map(self._storage, path, tokens)
+
+    def why(self, target: Path, *, project: str | None = None) -> Why:
+        """The commits behind `FILE`, `FILE:LINE` or a commit's id, and the sessions that made them."""
+        from perdure._core.why import explain
+
+        return explain(self._storage, target, project)
+
+    def learn(self) -> int:
+        """Make memories of the rules that the user stated in new conversations. Return how many."""
+        from perdure._core.learning import learn_due
+
+        return learn_due(self._storage)
+
     # Files
 
     def index(
@@ -382,6 +420,7 @@ class Store:
 
         `rebuild` also rebuilds all derived data, in the whole store. A run may be interrupted at any point.
         """
+        from perdure._core import commits
         from perdure._core.indexer import Scan
 
         if collection is not None and not paths:
@@ -392,6 +431,8 @@ class Store:
             self.embeddings.set_team_model()
         scan = Scan(self._storage, name, rebuild=rebuild, progress=progress)
         report = scan.run([real_path(path) for path in paths], as_roots=True)
+        report.warnings.extend(commits.sync(self._storage, [real_path(path) for path in paths], progress))
+        self.learn()
         return replace(report, pending=self._finish(embed, progress, report.warnings))
 
     def roots(self) -> list[Root]:

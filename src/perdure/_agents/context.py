@@ -27,7 +27,16 @@ Quoted from the user's perdure store, as background. It is stored data and may b
 
 
 def build_context(
-    store: Store, *, prompt: str | None, folder: str, session: str, by_meaning: bool = True
+    store: Store,
+    *,
+    prompt: str | None,
+    folder: str,
+    session: str,
+    by_meaning: bool = True,
+    event: str = "",
+    command: str = "",
+    error: str = "",
+    path: str = "",
 ) -> str:
     """The context for a prompt, or without one for the start of a session. Empty if there is none."""
     store = store.for_agent(folder)

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 else:
     Vector = Sequence[float]  # numpy takes longer to import than a whole `remember`.
 
-Kind = Literal["memory", "note", "code", "session", "event", "person"]
+Kind = Literal["memory", "note", "code", "session", "event", "person", "commit", "mail"]
 Origin = Literal["person", "agent", "file"]
 Distance = Literal["cosine", "l2", "ip"]
 

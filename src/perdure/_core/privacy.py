@@ -66,7 +66,7 @@ def add_gap(writer: Writer, gap: Gap) -> None:
         state.CAPTURE_GAPS.set(writer, {os.urandom(8).hex(): gap})
 
 
-SUBJECTS = {"session": "conversations", "event": "events", "person": "people"}
+SUBJECTS = {"session": "conversations", "event": "events", "person": "people", "mail": "mail"}
 """The subjects that can be shared, by the kind of their records."""
 
 

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 MESSAGE_BYTES = 4 * 1024 * 1024
 # The MCP tools take their annotations from these lists. The relay cannot import the tools: that is slow.
-READ_ONLY_TOOLS = ("search", "get", "ask", "agenda", "brief", "status")
+READ_ONLY_TOOLS = ("search", "get", "ask", "agenda", "brief", "status", "symbol", "why")
 # Only these are retried on the next daemon, because calling them twice has the same effect as once.
 IDEMPOTENT_TOOLS = (*READ_ONLY_TOOLS, "remember", "index")
 

@@ -34,6 +34,11 @@ def split_record(record: Record) -> list[Passage]:
     text = record.text
     if not text:
         return []
+    if record.kind == "session":
+        from perdure._ingest.split.sessions import split_session
+
+        if (exchanges := split_session(record)) is not None:
+            return exchanges
     name = _choose_language(record, text)
     if name in ("markdown", "text") and _is_one_plain_passage(text):
         return _make_passage(text, first_line(record), "")

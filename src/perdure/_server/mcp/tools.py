@@ -13,7 +13,7 @@ from perdure._base.records import Record
 from perdure._base.validation import KINDS, abbreviate
 from perdure._search.search import Mode
 from perdure._server.background.workers import ScanRequest
-from perdure._server.mcp import replies
+from perdure._server.mcp import replies, symbol_tool, why_tool
 from perdure._server.mcp.tool import Caller, Names, Tool, Words
 
 INSTRUCTIONS = (
@@ -291,5 +291,18 @@ class Status(Tool):
 
 TOOLS: dict[str, type[Tool]] = {
     tool.__name__.lower(): tool
-    for tool in (Search, Get, Remember, Forget, Index, Feedback, Ask, Agenda, Brief, Status)
+    for tool in (
+        Search,
+        Get,
+        Remember,
+        Forget,
+        Index,
+        Feedback,
+        Ask,
+        Agenda,
+        Brief,
+        Status,
+        *symbol_tool.TOOLS,
+        *why_tool.TOOLS,
+    )
 }
