@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from perdure._core.browse import Browser
     from perdure._core.indexer import RootMonitor
     from perdure._core.projects import Projects
-    from perdure._core.recall import Recall
+    from perdure._core.recall import Recall, Recalled
     from perdure._core.reports import (
         BackupReport,
         ImportReport,
@@ -44,6 +44,9 @@ if TYPE_CHECKING:
         Status,
     )
     from perdure._core.sessions import Capture
+    from perdure._core.symbols import CodeMap, Symbol
+    from perdure._core.timeline import Session
+    from perdure._core.why import Why
     from perdure._embed.service import EmbeddingService
     from perdure._ext.answers.asking import Step
     from perdure._ext.answers.chats import Chats

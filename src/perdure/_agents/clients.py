@@ -14,6 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from perdure._base.platform import IS_MACOS
+
 
 @dataclass(frozen=True, slots=True)
 class Client:

@@ -7,6 +7,7 @@ from argparse import ArgumentParser, Namespace
 
 import perdure
 from perdure._base.location import store_folder
+from perdure._base.platform import IS_MACOS
 from perdure._cli import output
 from perdure._daemon import lifecycle
 from perdure._daemon.client import Unreachable
@@ -45,7 +46,7 @@ def ui_command(arguments: Namespace) -> None:
 
 def _open_browser(link: str) -> bool:
     """Without a display Python would start a text browser, which runs no scripts."""
-    if sys.platform != "darwin" and not any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY"))):
+    if not IS_MACOS and not any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY"))):
         return False
     launcher = subprocess.Popen(
         [sys.executable, "-I", "-c", _OPEN, link],

@@ -7,6 +7,7 @@ readers are named by strings and imported on first use. That also keeps the core
 from typing import NamedTuple
 
 from perdure._base.limits import DOCUMENT_FILE_BYTES, TEXT_FILE_BYTES
+from perdure._ingest.languages import BY_INTERPRETER, BY_NAME, GRAMMARS, OTHER_LANGUAGES
 
 
 class Format(NamedTuple):
@@ -30,46 +31,11 @@ _FORMATS = {
 }
 FORMATS = {suffix: format for suffixes, format in _FORMATS.items() for suffix in suffixes.split()}
 
-# Each of these has a tree-sitter grammar of the same name.
-GRAMMARS = {
-    "python": "py pyi pyw",
-    "javascript": "js jsx mjs cjs",
-    "typescript": "ts mts cts",
-    "tsx": "tsx",
-    "go": "go",
-    "rust": "rs",
-    "java": "java",
-    "c": "c",
-    "cpp": "h cc cpp cxx c++ hh hpp hxx h++ tcc ipp cu cuh ino",  # C++'s grammar reads C's headers too.
-    "c_sharp": "cs",
-    "ruby": "rb rake gemspec",
-    "bash": "sh bash zsh ksh",
-}
-_OTHER_LANGUAGES = {
-    "rst": "rst rest",
-    "code": """kt kts scala swift m mm php pl pm lua r jl dart ex exs erl hs ml mli clj el lisp scm zig nim
-        fs vb groovy gradle f f90 s asm pyx pxd sql graphql proto ps1 bat fish awk tcl vim vue svelte css
-        scss sass less json jsonc yaml yml toml ini cfg conf xml cmake mk bzl nix tf hcl""",
-}
 _BY_SUFFIX = {
     **{
-        suffix: name
-        for name, suffixes in (GRAMMARS | _OTHER_LANGUAGES).items()
-        for suffix in suffixes.split()
+        suffix: name for name, suffixes in (GRAMMARS | OTHER_LANGUAGES).items() for suffix in suffixes.split()
     },
     **{suffix: format.language for suffix, format in FORMATS.items() if format.language},
-}
-_BY_NAME = {
-    **dict.fromkeys(("makefile", "dockerfile", "justfile", "cmakelists.txt", "go.mod"), "code"),
-    **dict.fromkeys(("rakefile", "gemfile", "vagrantfile"), "ruby"),
-    **dict.fromkeys((".bashrc", ".bash_profile", ".zshrc", ".profile"), "bash"),
-}
-_BY_INTERPRETER = {
-    **dict.fromkeys(("python", "pypy", "uv"), "python"),
-    **dict.fromkeys(("sh", "bash", "dash", "zsh", "ksh"), "bash"),
-    **dict.fromkeys(("node", "nodejs"), "javascript"),
-    **dict.fromkeys(("deno", "bun"), "typescript"),
-    "ruby": "ruby",
 }
 
 
@@ -81,12 +47,12 @@ def get_suffix(path: str) -> str:
 
 def detect_language(path: str, text: str = "") -> str:
     """Return a key of GRAMMARS, "code" for other code, the name of a document format, or "text"."""
-    if known := _BY_NAME.get(path.rpartition("/")[2].lower()) or _BY_SUFFIX.get(get_suffix(path)):
+    if known := BY_NAME.get(path.rpartition("/")[2].lower()) or _BY_SUFFIX.get(get_suffix(path)):
         return known
     if not text.startswith("#!"):
         return "text"
     for word in text[2:200].partition("\n")[0].split():
-        if known := _BY_INTERPRETER.get(word.rpartition("/")[2].rstrip("0123456789.")):
+        if known := BY_INTERPRETER.get(word.rpartition("/")[2].rstrip("0123456789.")):
             return known
     return "code"
 

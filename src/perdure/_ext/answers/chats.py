@@ -14,12 +14,13 @@ from perdure._base.serialization import to_json
 from perdure._base.times import now, parse_time
 from perdure._base.validation import abbreviate, validate_name, validate_record, validate_text
 from perdure._core import privacy, writes
+from perdure._ext.personal.results import CHAT_ID_PREFIX
 from perdure._ingest.transcripts.turns import Turn, make_title, render
 from perdure._storage.protocol import Reader, RecordKey, SplitRecord, Storage
 
 CHATS = Field("client", "in", ("perdure",))
 MAX_EXCHANGES = 200
-PREFIX = "ask:"
+PREFIX = CHAT_ID_PREFIX
 _MAX_LISTED = 50
 _UNTITLED = "New conversation"
 _SOURCE_FIELDS = ("id", "collection", "kind", "title", "source", "lines")

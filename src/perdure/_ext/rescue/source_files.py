@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from perdure._base.errors import Busy, StorageFailed
-from perdure._base.platform import FileLock
+from perdure._base.platform import FileLock, find_lock_holder
 from perdure._ext.rescue.job import Job, matches
 
 _PREFIX = "perdure-rescue-"
@@ -50,7 +50,7 @@ def copy_source(path: Path, job: Job) -> Iterator[Path]:
     else:
         raise Busy(f"Another program is still writing to {path}. Stop it, then run this again.")
     job.read_paths |= {path, *before, *(Path(f"{file}-shm") for file in before)}
-    if holder := next(filter(None, map(_find_lock_holder, [*before, Path(f"{path}-shm")])), None):
+    if holder := next(filter(None, map(find_lock_holder, [*before, Path(f"{path}-shm")])), None):
         job.warnings.append(f"Process {holder} has {path} open. What it writes from now on is not rescued.")
     yield folder if path.is_dir() else folder / path.name
     shutil.rmtree(folder)

@@ -4,7 +4,8 @@ import re
 from itertools import pairwise
 
 from perdure._base.records import Passage, Record, first_line
-from perdure._ingest.formats import GRAMMARS, detect_language, is_code
+from perdure._ingest.formats import detect_language, is_code
+from perdure._ingest.languages import GRAMMARS
 from perdure._ingest.split import spans
 
 # A dialogue changes subject every few turns, and one vector for several subjects matches none of them well.
