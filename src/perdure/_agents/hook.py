@@ -11,9 +11,13 @@ import select
 import sys
 import time
 
+from perdure._agents.events import Event
 from perdure._base.errors import InvalidInput
 from perdure._base.location import store_folder
-from perdure._daemon import client
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 # Codex allows the end of a session one second.
 _SECONDS = 0.8
@@ -23,14 +27,6 @@ _COLD_SECONDS = 4.0
 # How long a client may stay silent before it has written the whole event.
 _INPUT_SECONDS = 3.0
 _EVENT_BYTES = 16 * 1024 * 1024
-_PROMPT_CHARACTERS = 4000
-
-_START, _PROMPT, _CAPTURE = "SessionStart", "UserPromptSubmit", "capture"
-_EVENTS = {
-    "sessionstart": _START,
-    "userpromptsubmit": _PROMPT,
-    **dict.fromkeys(["stop", "precompact", "sessionend", "subagentstop", "afteragentresponse"], _CAPTURE),
-}
 
 
 def run(argv: list[str]) -> int:
@@ -40,7 +36,7 @@ def run(argv: list[str]) -> int:
         print(f"perdure: {error}", file=sys.stderr)
         return 0
     try:
-        call.handle(_read_event())
+        call.handle(Event(_read_event()))
     except BaseException as error:  # noqa: BLE001  A prompt must go through whatever happens.
         call.failure = str(error) or type(error).__name__
     call.finish()
@@ -81,61 +77,47 @@ class _Call:
         self.failure: str | None = None
         self._folder = folder
         self._deadline = time.monotonic() + _SECONDS
+        self._started = 0.0
         self._timeout_message: str | None = None
         self._answer: dict[str, object] = {}
         self._needs_daemon = False
         self._spooled = ""
         self._finishing = _thread.allocate_lock()
 
-    def handle(self, event: object) -> None:
-        if not isinstance(event, dict) or not isinstance(event.get("hook_event_name"), str):
-            raise ValueError("An event was dropped: it was not a whole JSON object with hook_event_name.")
-        name = event["hook_event_name"].lower()
-        # Cursor also runs the hooks in Claude Code's settings, so only the event can tell who is asking.
-        is_cursor = "cursor_version" in event or "conversation_id" in event
-        if name == "beforesubmitprompt" or (is_cursor and name == "userpromptsubmit"):
-            self._answer = {"continue": True}  # Cursor takes no context with a prompt.
-            return
-        roots = event.get("workspace_roots")
-        folder = _read_text(roots[0] if isinstance(roots, list) and roots else None) or _read_text(
-            event.get("cwd")
-        )
-        folder = folder or os.environ.get("CLAUDE_PROJECT_DIR") or os.getcwd()
-        kind = _EVENTS.get(name)
-        if kind == _CAPTURE:
-            transcript = os.path.expanduser(
-                _read_text(event.get("agent_transcript_path") or event.get("transcript_path"))
-            )
-            # A session that ends before anything was said has no transcript, and that is no failure.
-            if transcript and (name != "sessionend" or os.path.exists(transcript)):
-                self._capture(os.path.abspath(transcript), folder)
-        elif kind and (context := self._context(kind, event, folder)):
-            specific = {"hookEventName": kind, "additionalContext": context}
-            self._answer = {"additional_context": context} if is_cursor else {"hookSpecificOutput": specific}
+    def handle(self, event: Event) -> None:
+        self._answer = event.format_answer("")
+        if transcript := event.find_transcript():
+            self._capture(transcript, event.folder)
+        elif questions := event.list_questions():
+            self._timeout_message = "Recall took too long, so the agent went on without it."
+            self._started = time.monotonic()
+            self._deadline = self._started + _SECONDS
+            _thread.start_new_thread(self._enforce_deadline, ())
+            contexts = []
+            for question in questions:
+                if context := self._recall(question, by_meaning=not event.is_about_tool):
+                    contexts.append(context)
+                    self._answer = event.format_answer("\n".join(contexts))
 
-    def _context(self, kind: str, event: dict[str, object], folder: str) -> str:
-        self._timeout_message = "Recall took too long, so a prompt went on without it."
-        self._deadline = time.monotonic() + _SECONDS
-        _thread.start_new_thread(self._enforce_deadline, ())
-        prompt = _read_text(event.get("prompt"))[:_PROMPT_CHARACTERS] if kind == _PROMPT else None
-        session = _read_text(event.get("session_id") or event.get("conversation_id"))
+    def _recall(self, question: "dict[str, Any]", *, by_meaning: bool) -> str:
+        """Ask the daemon, or else the store. Only a recall by meaning is worth starting a daemon for."""
+        from perdure._daemon import client
+
         asked = time.monotonic()
         try:
-            request = {"prompt": prompt, "folder": folder, "session": session}
+            request = question | {"by_meaning": by_meaning}
             return str(client.call(self._folder, "context", request, timeout=_DAEMON_SECONDS))
         except client.Unreachable:
-            self._needs_daemon = True
+            self._needs_daemon = by_meaning
         is_frozen = time.monotonic() - asked > _DAEMON_SECONDS / 2
         if not is_frozen:
-            self._deadline = asked + _COLD_SECONDS
+            self._deadline = self._started + _COLD_SECONDS
 
         from perdure._agents.context import build_context
         from perdure._store import Store
 
         with Store(self._folder) as store:
-            return build_context(
-                store, prompt=prompt, folder=folder, session=session, by_meaning=not is_frozen
-            )
+            return build_context(store, **question, by_meaning=by_meaning and not is_frozen)
 
     def _capture(self, transcript: str, folder: str) -> None:
         from perdure._agents import spool
@@ -173,11 +155,8 @@ class _Call:
 
                 lifecycle.start(self._folder)
             if os.path.exists(self._spooled):
+                from perdure._daemon import client
+
                 client.call(self._folder, "drain", {}, timeout=0.05)
         finally:  # A daemon that does not answer drains the spool by itself, a little later.
             os._exit(0)
-
-
-def _read_text(value: object) -> str:
-    """Read a string field. Replace the lone surrogates that a client leaves when it truncates text."""
-    return value.encode(errors="replace").decode() if isinstance(value, str) else ""
