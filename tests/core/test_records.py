@@ -152,7 +152,7 @@ def test_using_a_closed_store_is_an_error(store):
         ({"metadata": {"x": {1}}}, "JSON"),
         ({"metadata": nested(5000, lambda inner: {"x": inner}, 1)}, "nested"),
         ({"metadata": {"x": nested(30, lambda inner: [inner] * 9, 1)}}, "limit"),
-        ({"created": "01/02/2024"}, "one way"),
+        ({"created": "01/02/2024"}, "ambiguous"),
         ({"importance": 2}, "0 to 1"),
     ],
 )
@@ -187,7 +187,7 @@ def test_one_bad_record_gives_a_clear_error_and_none_is_stored(store, fields, ca
         ({"query": None}, "string"),
         *(({"limit": limit}, "whole number") for limit in (0, -1, "5", 2.0, True, limits.HITS + 1)),
         ({"mode": "fuzzy"}, "no mode"),
-        ({"since": "last spring"}, "not a date"),
+        ({"since": "last spring"}, "cannot be parsed"),
         ({"kind": "poem"}, "no kind"),
         ({"tag": "ops"}, "no filter 'tag'"),
         ({"paths": [3]}, "path"),
