@@ -10,11 +10,45 @@ import shutil
 import sys
 import sysconfig
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from perdure._base.platform import IS_MACOS
+
+
+class Hook(NamedTuple):
+    event: str
+    matcher: str | None = None
+    """The tools that it is for. The client starts no process for the others."""
+    timeout: int = 10
+    """In seconds, but for Gemini CLI in milliseconds."""
+
+
+_COMMON_HOOKS = ("SessionStart", "UserPromptSubmit", "Stop", "PreCompact", "SubagentStart", "SubagentStop")
+_CLAUDE_HOOKS = (
+    *map(Hook, _COMMON_HOOKS),
+    Hook("SessionEnd"),
+    Hook("PostToolUse", "Edit|MultiEdit|Write|NotebookEdit"),
+    Hook("PostToolUseFailure", "Bash"),
+)
+_CODEX_HOOKS = (
+    *map(Hook, _COMMON_HOOKS),
+    Hook("SessionEnd", timeout=3),  # Codex's maximum.
+    Hook("PostToolUse", "Bash|apply_patch"),
+)
+# Cursor accepts no context with a prompt, nor for a subagent.
+_CURSOR_HOOKS = (
+    *map(Hook, ("sessionStart", "stop", "preCompact", "subagentStop", "sessionEnd")),
+    Hook("postToolUse", "Write"),
+    Hook("postToolUseFailure", "Shell"),
+)
+# PreCompress is left out: it fires before every request to the model, and the transcript loses nothing.
+_GEMINI_HOOKS = (
+    *(Hook(event, timeout=10_000) for event in ("SessionStart", "BeforeAgent", "AfterAgent", "SessionEnd")),
+    Hook("AfterTool", "^(run_shell_command|write_file|replace)$", 10_000),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,13 +60,13 @@ class Client:
     servers_file: Path
     next_step: str
     servers_key: str = "mcpServers"
-    typed: bool = False
-    """Whether a server's entry names its transport."""
+    server_type: str | None = None
+    """The transport, if a server's entry names it. A "local" server has its arguments in `command`."""
     comments: bool = False
     """Whether the client allows comments and trailing commas in its JSON."""
     hooks_file: Path | None = None
-    hook_seconds: tuple[tuple[str, int], ...] = ()
-    """The events that perdure listens to, each with the time that the client should allow."""
+    """A settings file or, for opencode, a plugin."""
+    hooks: tuple[Hook, ...] = ()
     flat_hooks: bool = False
     """Whether the file has a version and lists hooks directly under their event, without groups."""
 
@@ -42,23 +76,21 @@ class Client:
 
 def list_clients() -> list[Client]:
     home = Path.home()
-    applications = _resolve_folder("XDG_CONFIG_HOME", home / ".config")
-    if IS_MACOS:
-        applications = home / "Library/Application Support"
-    claude = _resolve_folder("CLAUDE_CONFIG_DIR", home / ".claude")
-    codex = _resolve_folder("CODEX_HOME", home / ".codex")
-    gemini = _resolve_folder("GEMINI_CLI_HOME", home) / ".gemini"
-    events = _build_timeouts(10, "SessionStart", "UserPromptSubmit", "Stop", "PreCompact")
+    config = resolve_folder("XDG_CONFIG_HOME", home / ".config")
+    applications = home / "Library/Application Support" if IS_MACOS else config
+    claude = resolve_folder("CLAUDE_CONFIG_DIR", home / ".claude")
+    codex = resolve_folder("CODEX_HOME", home / ".codex")
+    gemini = resolve_folder("GEMINI_CLI_HOME", home) / ".gemini"
     return [
         Client(
             "claude-code",
             claude,
             "claude",
-            _resolve_folder("CLAUDE_CONFIG_DIR", home) / ".claude.json",
+            resolve_folder("CLAUDE_CONFIG_DIR", home) / ".claude.json",
             "Start a new Claude Code session.",
-            typed=True,
+            server_type="stdio",
             hooks_file=claude / "settings.json",
-            hook_seconds=events + _build_timeouts(10, "SessionEnd"),
+            hooks=_CLAUDE_HOOKS,
         ),
         Client(
             "claude-desktop",
@@ -75,7 +107,7 @@ def list_clients() -> list[Client]:
             "Start Codex and trust perdure's hooks under /hooks. It skips them until you do.",
             servers_key="mcp_servers",
             hooks_file=codex / "hooks.json",
-            hook_seconds=events + _build_timeouts(3, "SessionEnd"),  # Codex's maximum.
+            hooks=_CODEX_HOOKS,
         ),
         Client(
             "cursor",
@@ -85,9 +117,7 @@ def list_clients() -> list[Client]:
             "Restart Cursor.",
             comments=True,
             hooks_file=home / ".cursor/hooks.json",
-            hook_seconds=_build_timeouts(
-                10, "sessionStart", "stop", "preCompact", "sessionEnd"
-            ),  # Cursor accepts no context with a prompt.
+            hooks=_CURSOR_HOOKS,
             flat_hooks=True,
         ),
         Client(
@@ -97,7 +127,7 @@ def list_clients() -> list[Client]:
             applications / "Code/User/mcp.json",
             "Reload VS Code's window, and trust the server when it asks.",
             servers_key="servers",
-            typed=True,
+            server_type="stdio",
             comments=True,
         ),
         Client(
@@ -105,18 +135,37 @@ def list_clients() -> list[Client]:
             gemini,
             "gemini",
             gemini / "settings.json",
-            "Restart Gemini CLI. It starts servers only in folders that you trust.",
+            "Restart Gemini CLI. It starts servers and hooks only in folders that you trust.",
             comments=True,
+            hooks_file=gemini / "settings.json",
+            hooks=_GEMINI_HOOKS,
+        ),
+        Client(
+            "opencode",
+            config / "opencode",
+            "opencode",
+            _choose_opencode_file(config / "opencode"),
+            "Restart opencode.",
+            servers_key="mcp",
+            server_type="local",
+            comments=True,
+            hooks_file=config / "opencode/plugins/perdure.js",
         ),
     ]
 
 
-def _resolve_folder(variable: str, default: Path) -> Path:
+def resolve_folder(variable: str, default: Path) -> Path:
     return Path(os.environ.get(variable) or default).expanduser().absolute()
 
 
-def _build_timeouts(seconds: int, *events: str) -> tuple[tuple[str, int], ...]:
-    return tuple((event, seconds) for event in events)
+def _choose_opencode_file(folder: Path) -> Path:
+    """opencode merges these files. Prefer the one that has perdure already, then the one that wins."""
+    files = [folder / name for name in ("opencode.jsonc", "opencode.json", "config.json")]
+    for file in files:
+        with suppress(OSError):
+            if b'"perdure"' in file.read_bytes():
+                return file
+    return next(filter(os.path.exists, files), folder / "opencode.json")
 
 
 _CACHES = {".cache", "Caches", "archive-v0"}  # Where `uvx` and `pipx run` keep their environments.
@@ -130,13 +179,17 @@ class Launcher(NamedTuple):
     store: str
 
     @property
-    def server(self) -> dict[str, object]:
-        return {"command": self.program[0], "args": [*self.program[1:], "--store", self.store, "mcp"]}
+    def server(self) -> list[str]:
+        return [*self.program, "--store", self.store, "mcp"]
+
+    @property
+    def hook_arguments(self) -> list[str]:
+        return [*self.program, "hook", "--store", self.store]
 
     @property
     def hook(self) -> str:
         """A hook that exits with 2 erases the user's prompt, and Python exits with 2 on a missing script."""
-        return f"{shlex.join([*self.program, 'hook', '--store', self.store])} || true"
+        return f"{shlex.join(self.hook_arguments)} || true"
 
     def is_temporary(self) -> bool:
         path = Path(self.program[0]).parent.resolve()

@@ -14,7 +14,8 @@ _FILES_PER_EDIT = 8
 
 _PROMPTS = {"userpromptsubmit", "beforesubmitprompt", "beforeagent"}
 _TOOL_RESULTS = {"posttooluse", "posttoolusefailure", "aftertool"}
-_STOPS = {"stop", "subagentstop", "afteragent", "afteragentresponse", "precompact", "precompress"}
+_STOPS = {"stop", "afteragent", "afteragentresponse", "precompact", "precompress"}
+_ENDS = {"sessionend", "subagentstop"}
 _SHELL_TOOLS = {"bash", "shell", "run_shell_command", "run_in_terminal"}
 _EDIT_TOOLS = {"edit", "multiedit", "notebookedit", "write", "write_file", "replace", "apply_patch"}
 
@@ -44,8 +45,8 @@ class Event:
     def find_transcript(self) -> str | None:
         """The transcript to capture now, if any."""
         path = os.path.expanduser(self._get("agent_transcript_path", "transcript_path"))
-        # A session that ends before anything was said has no transcript, and that is no failure.
-        is_due = self._name in _STOPS or (self._name == "sessionend" and os.path.exists(path))
+        # A session or subagent that ends before anything was said has no transcript, and that is no failure.
+        is_due = self._name in _STOPS or (self._name in _ENDS and os.path.exists(path))
         return os.path.abspath(path) if path and is_due else None
 
     def list_questions(self) -> list[dict[str, object]]:

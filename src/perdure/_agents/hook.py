@@ -87,7 +87,7 @@ class _Call:
     def handle(self, event: Event) -> None:
         self._answer = event.format_answer("")
         if transcript := event.find_transcript():
-            self._capture(transcript, event.folder)
+            self._capture(transcript, event.folder, event.session)
         elif questions := event.list_questions():
             self._timeout_message = "Recall took too long, so the agent went on without it."
             self._started = time.monotonic()
@@ -119,10 +119,10 @@ class _Call:
         with Store(self._folder) as store:
             return build_context(store, **question, by_meaning=by_meaning and not is_frozen)
 
-    def _capture(self, transcript: str, folder: str) -> None:
+    def _capture(self, transcript: str, folder: str, session: str) -> None:
         from perdure._agents import spool
 
-        event = spool.add(self._folder, transcript, folder)
+        event = spool.add(self._folder, transcript, folder, session)
         # The deadline is safe from here on: the daemon or the next hook will find the spooled event.
         self._needs_daemon, self._spooled = True, event.file
         _thread.start_new_thread(self._enforce_deadline, ())

@@ -3,12 +3,14 @@
 Each edit raises ValueError for settings that it cannot parse.
 """
 
+import json
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from importlib import resources
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from perdure._agents.clients import Client, Launcher, is_own_hook, list_clients, make_launcher
+from perdure._agents.clients import Client, Hook, Launcher, is_own_hook, list_clients, make_launcher
 from perdure._agents.settings import JsonPath, JsonText, SettingsFile, edit_toml_server, read_toml_servers
 from perdure._base.errors import InvalidInput, NotFound, Notice
 
@@ -82,7 +84,7 @@ def _warn_if_temporary(launcher: Launcher) -> None:
 
 
 def _attempt(change: Change, client: Client, launcher: Launcher | None, dry_run: bool) -> Change:
-    edit = edit_server if change.part == "server" else edit_hooks
+    edit = edit_server if change.part == "server" else edit_hooks if client.hooks else edit_plugin
     try:
         return change._replace(action=_apply(Path(change.path), edit, client, launcher, dry_run))
     except (ValueError, OSError, RecursionError) as error:
@@ -141,14 +143,29 @@ def _build_server_entry(old: Any, client: Client, launcher: Launcher | None) -> 
         return old
     if not launcher:
         return None
-    return ({"type": "stdio"} if client.typed else {}) | (old or {}) | launcher.server
+    entry = ({"type": client.server_type} if client.server_type else {}) | (old or {})
+    if client.server_type == "local":
+        return entry | {"command": launcher.server}
+    return entry | {"command": launcher.server[0], "args": launcher.server[1:]}
+
+
+def edit_plugin(text: str, client: Client, launcher: Launcher | None) -> str:
+    """Write opencode's plugin, or with no launcher empty it. A file that setup did not write stays."""
+    plugin = resources.files("perdure._agents").joinpath("opencode.js").read_text("utf-8")
+    if text and not text.startswith("// Written by `perdure setup`"):
+        if launcher:
+            raise ValueError("it is a plugin that setup did not write")
+        return text
+    if not launcher:
+        return ""
+    return plugin.replace("COMMAND = []", f"COMMAND = {json.dumps(launcher.hook_arguments)}", 1)
 
 
 def edit_hooks(text: str, client: Client, launcher: Launcher | None) -> str:
-    """Like `with_server`. An outdated hook is updated in place, because Codex trusts hooks by position."""
+    """Like `edit_server`. An outdated hook is updated in place, because Codex trusts hooks by position."""
     settings = JsonText(text, comments=client.comments)
     unedited = settings.text
-    wanted = dict(client.hook_seconds) if launcher else {}
+    wanted = {hook.event: hook for hook in client.hooks} if launcher else {}
     for event in [*_expect(settings, ["hooks"], dict) | wanted]:
         own = list(_find_own_hooks(settings, event))
         for path in reversed(own[1:] if event in wanted else own):
@@ -156,19 +173,33 @@ def edit_hooks(text: str, client: Client, launcher: Launcher | None) -> str:
         if not launcher or event not in wanted:
             continue
         if own:
-            settings.set([*own[0], "command"], launcher.hook)
-            continue
-        hook: dict[str, Any] = {"command": launcher.hook, "timeout": wanted[event]}
-        if not client.flat_hooks:
-            hook = {"hooks": [{"type": "command"} | hook]}
-        elif settings.get(["version"]) is None:
-            settings.set(["version"], 1)
-        settings.set(["hooks", event, len(_expect(settings, ["hooks", event], list))], hook)
+            _update_hook(settings, own[0], wanted[event], launcher)
+        else:
+            _add_hook(settings, client, wanted[event], launcher)
     if settings.text == unedited:
         return text
     if client.flat_hooks and settings.get([]) == {"version": 1}:
         settings.delete(["version"])
     return settings.text
+
+
+def _add_hook(settings: JsonText, client: Client, hook: Hook, launcher: Launcher) -> None:
+    entry: dict[str, Any] = {"command": launcher.hook, "timeout": hook.timeout}
+    if not client.flat_hooks:
+        entry = {"hooks": [{"type": "command"} | entry]}
+    elif settings.get(["version"]) is None:
+        settings.set(["version"], 1)
+    entries = ["hooks", hook.event]
+    matcher = {"matcher": hook.matcher} if hook.matcher else {}
+    settings.set([*entries, len(_expect(settings, entries, list))], matcher | entry)
+
+
+def _update_hook(settings: JsonText, path: JsonPath, hook: Hook, launcher: Launcher) -> None:
+    """Keep the timeout, which the user may have raised, and a matcher that other hooks share."""
+    settings.set([*path, "command"], launcher.hook)
+    group = path[:3]
+    if hook.matcher and len(settings.get([*group, "hooks"]) or []) <= 1:
+        settings.set([*group, "matcher"], hook.matcher)
 
 
 def _find_own_hooks(settings: JsonText, event: str) -> Iterator[JsonPath]:

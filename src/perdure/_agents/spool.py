@@ -1,4 +1,4 @@
-"""Pending captures: one small file for each transcript. It holds paths, and no conversation text."""
+"""Pending captures: one small file for each session. It holds paths, and no conversation text."""
 
 import hashlib
 import json
@@ -13,15 +13,17 @@ class Event(NamedTuple):
     file: str
     transcript: str
     folder: str
+    session: str = ""
+    """The client's id of the session. It matters where one file holds many, as opencode's database does."""
 
 
-def add(store: str, transcript: str, folder: str) -> Event:
+def add(store: str, transcript: str, folder: str, session: str = "") -> Event:
     for level in (store, _get_folder(store)):
         os.makedirs(level, 0o700, exist_ok=True)
-    name = hashlib.sha256(os.fsencode(transcript)).hexdigest()[:32]
-    event = Event(os.path.join(_get_folder(store), f"{name}.json"), transcript, folder)
+    name = hashlib.sha256(os.fsencode(f"{transcript}\0{session}")).hexdigest()[:32]
+    event = Event(os.path.join(_get_folder(store), f"{name}.json"), transcript, folder, session)
     with atomic_write(event.file) as file:
-        file.write(json.dumps({"transcript": transcript, "folder": folder}).encode())
+        file.write(json.dumps({"transcript": transcript, "folder": folder, "session": session}).encode())
     return event
 
 
@@ -37,7 +39,7 @@ def read(file: str) -> Event | None:
     try:
         with open(file, "rb") as opened:
             written = json.load(opened)
-        return Event(file, written["transcript"], written["folder"])
+        return Event(file, written["transcript"], written["folder"], written.get("session", ""))
     except FileNotFoundError:
         return None
 
