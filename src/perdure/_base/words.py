@@ -9,17 +9,25 @@ import re
 import threading
 import unicodedata
 
+from perdure._base import languages
+
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul. Each character is a word, and queries ask for pairs.
-_UNSPACED = (
+UNSPACED = (
     "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"
 )
-_UNSPACED += "\U00020000-\U000323af]"
-# Accents, Hebrew and Arabic vowel points, Arabic's filler, soft hyphens, joiners and variation selectors.
-_IGNORED = "[\u00ad\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u0640\u064b-\u065f\u200c\u200d\ufe00-\ufe0f]"
-# Signs that normalising would turn into letters or digits of the word before them.
-_SUPERSCRIPTS = "[™℠¹²³⁰⁴-⁹]+"
+UNSPACED += "\U00020000-\U000323af]"
+# Accents, Hebrew and Arabic vowel points, and Arabic's filler.
+ACCENTS = "[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u0640\u064b-\u065f\u0670]"
+# Soft hyphens, joiners, marks of direction, fillers and variation selectors.
+INVISIBLE = "[\u00ad\u034f\u061c\u115f\u1160\u180b-\u180e\u200b-\u200f\u202a-\u202e\u2060-\u206f\u3164"
+INVISIBLE += "\ufe00-\ufe0f\ufeff\uffa0\U000e0000-\U000e01ef]"
+ZERO_WIDTH_SPACE = "\u200b"
+# Signs that normalising would turn into letters or digits of the word beside them.
+_SUPERSCRIPTS = "[™℠№℃℉ℹⓂ₨㊗㊙¼-¾⅐-⅞①-⑳]|[¹²³⁰⁴-⁹]+"
+# A letter that no language writes starts the tokens that are made here, so no text has them by chance.
+_MADE = "ǂ"
 _PLAIN_LETTERS = {"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe", "ð": "d", "þ": "th"}
-# The marks that Indic scripts write vowels with are part of a word, though \w leaves them out.
+# The marks that many scripts write vowels with are part of a word, though \w leaves them out.
 _LETTER = r"[\w\u0900-\u0963\u0966-\u0dff\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]"
 
 _WORD_BOUNDARY = re.compile(r"_|[a-z0-9][A-Z]|[A-Z][A-Z][a-z]")
@@ -37,6 +45,26 @@ _WHAT_KIND = re.compile(r"\b(?:what|which) (?:kind|type|sort)s? of\b", re.I)
 _thread = threading.local()  # Each thread has its own tokenizer.
 
 
+class _Separators(dict[int, str]):
+    """For `str.translate`: signs outside ASCII become spaces, and the digits of every script 0 to 9.
+
+    SQLite's tokenizer takes any character that is newer than its tables for a letter, as most emoji are.
+    """
+
+    def __missing__(self, code: int) -> str:
+        character = chr(code)
+        category = unicodedata.category(character)
+        if category == "Nd":
+            character = str(unicodedata.decimal(character))
+        elif code > 127 and category[0] not in "LN" and category not in ("Mn", "Mc"):
+            character = " "
+        self[code] = character
+        return character
+
+
+_SEPARATORS = _Separators()
+
+
 def prepare_for_index(text: str) -> str:
     """The text as the full-text index takes it, followed by the other spellings of its identifiers."""
     plain = _strip_accents(text)
@@ -49,7 +77,7 @@ def prepare_for_index(text: str) -> str:
 def extract_terms(query: str) -> list[str]:
     """The words and phrases to look for, any of which may match. A phrase is words joined by spaces."""
     found: list[str] = []
-    pieces = _strip_accents(query).replace("“", '"').replace("”", '"').split('"')
+    pieces = _split_at_quotes(_strip_accents(query))
     for number, piece in enumerate(pieces):
         if number % 2 and number < len(pieces) - 1:
             found.append(" ".join(split(_fold_case(piece))))
@@ -57,7 +85,26 @@ def extract_terms(query: str) -> list[str]:
             for chunk in _WHAT_KIND.sub("what", piece).split():
                 found += _split_chunk(chunk)
     distinct = [term for term in dict.fromkeys(found) if term]
-    return [term for term in distinct if term not in _STOP_WORDS] or distinct
+    common = _list_stop_words(query)
+    return [term for term in distinct if term not in common] or distinct
+
+
+def find_quoted(query: str) -> list[str]:
+    return _split_at_quotes(query)[1:-1:2]
+
+
+def fold(text: str) -> str:
+    """The text without case and accents, and with a space for each sign outside ASCII."""
+    return _fold_case(_strip_accents(text))
+
+
+def remove_invisible(text: str) -> str:
+    return re.sub(INVISIBLE, "", text.replace(ZERO_WIDTH_SPACE, " "))
+
+
+def make_token(kind: str, value: str) -> str:
+    """A token for the index that equals no word. Its last digit keeps the English stemmer off it."""
+    return f"{_MADE}{kind}{_MADE}{value}0"
 
 
 @functools.lru_cache(maxsize=50_000)
@@ -81,7 +128,7 @@ def stem(word: str) -> str:
 def split(folded: str) -> list[str]:
     if folded.isascii():
         return re.findall("[A-Za-z0-9]+", folded)
-    return re.findall(f"{_LETTER}+", folded.replace("_", " "))
+    return re.findall(r"[A-Za-z0-9\x80-\U0010ffff]+", folded.translate(_SEPARATORS))
 
 
 def split_identifier(name: str) -> list[str]:
@@ -91,7 +138,7 @@ def split_identifier(name: str) -> list[str]:
 
 def find_spans(text: str) -> list[tuple[tuple[int, int], str]]:
     """Each word of the text as it is written, with its place."""
-    word = rf"{_UNSPACED}|(?:(?!{_UNSPACED})(?:{_LETTER}|{_IGNORED}))+"
+    word = rf"{UNSPACED}|(?:(?!{UNSPACED})(?:{_LETTER}|{ACCENTS}|[\u00ad\u200c\u200d]))+"
     return [(match.span(), match[0]) for match in re.finditer(word, text)]
 
 
@@ -107,9 +154,22 @@ def format_for_model(title: str | None, heading: str, text: str) -> str:
     return f"{above}\n{text}" if above else text
 
 
+def _split_at_quotes(query: str) -> list[str]:
+    return re.split('["“”„«»「」]', query)
+
+
+def _list_stop_words(query: str) -> frozenset[str]:
+    foreign = languages.list_common_words(query)
+    if not foreign:
+        return _STOP_WORDS
+    # They are compared as written, because without its accents such a word may be another.
+    written = unicodedata.normalize("NFC", query).lower().split()
+    return _STOP_WORDS.union(map(fold, foreign.intersection(word.strip("¿?,.;") for word in written)))
+
+
 def _split_chunk(chunk: str) -> list[str]:
     found = []
-    for number, run in enumerate([chunk] if chunk.isascii() else re.split(f"({_UNSPACED}+)", chunk)):
+    for number, run in enumerate([chunk] if chunk.isascii() else re.split(f"({UNSPACED}+)", chunk)):
         words = split(_fold_case(run))
         if number % 2:
             found += [" ".join(words[start : start + 2]) for start in range(max(1, len(words) - 1))]
@@ -137,14 +197,14 @@ def _spell_identifier(name: str) -> str:
 def _strip_accents(text: str) -> str:
     if text.isascii():
         return text
-    text = re.sub(_SUPERSCRIPTS, r" \g<0> ", text)
-    return unicodedata.normalize("NFC", re.sub(_IGNORED, "", unicodedata.normalize("NFKD", text)))
+    text = re.sub(_SUPERSCRIPTS, r" \g<0> ", remove_invisible(text))
+    return unicodedata.normalize("NFC", re.sub(ACCENTS, "", unicodedata.normalize("NFKD", text)))
 
 
 def _fold_case(text: str) -> str:
     if text.isascii():
         return text.lower()
-    text = text.casefold()
+    text = text.casefold().translate(_SEPARATORS)
     for letter, plain in _PLAIN_LETTERS.items():
         text = text.replace(letter, plain)
-    return re.sub(f"{_UNSPACED}+", lambda run: f" {' '.join(run[0])} ", text)
+    return re.sub(f"{UNSPACED}+", lambda run: f" {' '.join(run[0])} ", text)

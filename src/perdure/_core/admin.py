@@ -7,7 +7,7 @@ import os
 from contextlib import closing
 from typing import TYPE_CHECKING
 
-from perdure._base import failures
+from perdure._base import failures, languages
 from perdure._base.errors import InvalidInput
 from perdure._base.filters import Filter
 from perdure._base.location import store_folder
@@ -17,10 +17,14 @@ from perdure._core.lookup import Path
 from perdure._core.reports import BackupReport, CheckReport, RepairReport, RestoreReport, Status
 from perdure._ingest.split.passages import split_record
 from perdure._storage.backends import open_storage, recovery_of
-from perdure._storage.protocol import Storage
+from perdure._storage.protocol import Reader, Storage
 
 if TYPE_CHECKING:
     from perdure._embed.service import EmbeddingService
+
+# A store is largely in other languages if this share of a sample of its records is.
+_FOREIGN_SHARE = 1 / 3
+_SAMPLED_RECORDS, _SAMPLE_PLACES = 10, 8
 
 
 def check(location: Path | None = None, *, deep: bool = False) -> CheckReport:
@@ -67,6 +71,7 @@ def read_status(storage: Storage, embeddings: "EmbeddingService") -> Status:
         kinds, pending, model = reader.kinds(), reader.pending(), reader.model()
         refused = embeddings.refusals.describe(reader)
         problems += projects.describe_ambiguous(reader)
+        suggestions = _suggest_model(reader, embeddings.model_name, kinds)
         withheld = privacy.list_withheld(reader)
         collections = {one.name: reader.count(Filter(one.name)) for one in reader.collections()}
         problems += [
@@ -97,5 +102,26 @@ def read_status(storage: Storage, embeddings: "EmbeddingService") -> Status:
         model=embeddings.model_name,
         bytes=storage.size(),
         problems=problems,
+        suggestions=suggestions,
         **copies,
     )
+
+
+def _suggest_model(reader: Reader, model: str, kinds: dict[str, int]) -> list[str]:
+    from perdure._embed.coverage import MULTILINGUAL_MODEL, knows_only_english
+
+    total = sum(kinds.values())
+    step = max(_SAMPLED_RECORDS, -(-total // _SAMPLE_PLACES))
+    foreign = [
+        record.kind != "code" and languages.is_foreign(record.text[:2000])
+        for offset in range(0, total, step)
+        for record in reader.records(Filter(), limit=_SAMPLED_RECORDS, offset=offset)
+        if record.text and record.vector is None
+    ]
+    if not foreign or sum(foreign) < _FOREIGN_SHARE * len(foreign) or not knows_only_english(model):
+        return []
+    return [
+        f"Much of this store is not in English, the only language that the model {model} knows. That text is "
+        f'found by keyword alone. For a multilingual model, set model = "{MULTILINGUAL_MODEL}" in '
+        "config.toml, and run `perdure index`."
+    ]

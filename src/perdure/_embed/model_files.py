@@ -25,6 +25,7 @@ DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 DEFAULT_WEIGHTS_SHA256 = "afdb6f1a0e45b715d0bb9b11772f032c399babd23bfc31fed1c170afc848bdb1"
 
 TOKENIZER = "tokenizer.json"
+SAFETENSORS = "model.safetensors"
 SETTINGS = (
     "1_Pooling/config.json",
     "config.json",
@@ -141,9 +142,12 @@ def _choose_weights(name: str, files: Collection[str]) -> str:
         for file in (f"onnx/{stem}.onnx", f"{stem}.onnx"):
             if file in graphs:
                 return file
+    if not graphs and SAFETENSORS in files and "config.json" in files:
+        return SAFETENSORS
     if not graphs:
         raise ModelUnavailable(
-            f"The model {name} has no .onnx file. Choose an ONNX export of it, as {DEFAULT_MODEL} is."
+            f"The model {name} has no .onnx file, and no {SAFETENSORS} with a config.json. "
+            f"Choose an ONNX export of it, as {DEFAULT_MODEL} is."
         )
     return min(graphs, key=lambda file: ("int8" not in file and "quant" not in file, file))
 

@@ -1,4 +1,4 @@
-"""Runs an ONNX sentence model on this machine: text becomes windows of tokens, and then unit vectors."""
+"""Runs a sentence model on this machine: text becomes windows of tokens, and then unit vectors."""
 
 import hashlib
 import json
@@ -6,6 +6,7 @@ import os
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 
 from perdure._base.errors import ModelUnavailable
 from perdure._embed import model_files
+from perdure._embed.bert import BertEncoder
 from perdure._embed.embedder import Vectors, normalize
 from perdure._embed.model_files import ModelFiles
 
@@ -67,9 +69,44 @@ def compute_fingerprint(files: ModelFiles, config: ModelConfig) -> str:
     return hashlib.sha256(json.dumps(inputs).encode()).hexdigest()[:16]
 
 
+class _Graph:
+    def __init__(self, path: Path) -> None:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1  # One thread for each batch is faster than several.
+        options.log_severity_level = 4  # Errors are raised; they need not be printed as well.
+        self._session = onnxruntime.InferenceSession(
+            str(path), options, ["CPUExecutionProvider"], enable_fallback=False
+        )
+        self._input_types = {
+            item.name: np.int32 if item.type == "tensor(int32)" else np.int64
+            for item in self._session.get_inputs()
+        }
+        outputs = [item.name for item in self._session.get_outputs()]
+        known = [n for n in ("sentence_embedding", "last_hidden_state", "token_embeddings") if n in outputs]
+        self._output = (known or outputs)[0]
+        if self._output == "logits":
+            raise ValueError("it is a classifier or a language model, not an embedding model")
+        self.takes_mask = "attention_mask" in self._input_types
+
+    def encode(self, ids: NDArray[Any], mask: NDArray[np.bool_]) -> Vectors:
+        """A state for each token, or for each text if the graph pools them."""
+        available: dict[str, NDArray[Any]] = {
+            "input_ids": ids,
+            "attention_mask": mask,
+            "token_type_ids": np.zeros_like(ids),
+            "position_ids": np.tile(np.arange(ids.shape[1]), (len(ids), 1)),
+        }
+        if unknown := self._input_types.keys() - available.keys():
+            raise ValueError(f"it needs an input that a text model does not have ({min(unknown)})")
+        inputs = {name: available[name].astype(kind) for name, kind in self._input_types.items()}
+        states: Vectors = self._session.run([self._output], inputs)[0].astype(np.float32, copy=False)
+        return states
+
+
 class Runtime:
     def __init__(self, files: ModelFiles, config: ModelConfig) -> None:
-        import onnxruntime
         from tokenizers import Tokenizer
 
         self._config = config
@@ -83,21 +120,12 @@ class Runtime:
         ):
             raise ValueError(f"its window of {config.window} tokens leaves no room for text")
 
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1  # One thread for each batch is faster than several.
-        options.log_severity_level = 4  # Errors are raised; they need not be printed as well.
-        self._session = onnxruntime.InferenceSession(
-            str(files.folder / files.weights), options, ["CPUExecutionProvider"], enable_fallback=False
+        weights = files.folder / files.weights
+        self._encoder: BertEncoder | _Graph = (
+            BertEncoder(weights, files.folder / "config.json")
+            if files.weights == model_files.SAFETENSORS
+            else _Graph(weights)
         )
-        self._input_types = {
-            item.name: np.int32 if item.type == "tensor(int32)" else np.int64
-            for item in self._session.get_inputs()
-        }
-        outputs = [item.name for item in self._session.get_outputs()]
-        known = [n for n in ("sentence_embedding", "last_hidden_state", "token_embeddings") if n in outputs]
-        self._output = (known or outputs)[0]
-        if self._output == "logits":
-            raise ValueError("it is a classifier or a language model, not an embedding model")
 
     def split_windows(self, text: str, prompt: str) -> list[list[int]]:
         """The text's tokens, in as few equal parts as fit the model."""
@@ -115,18 +143,9 @@ class Runtime:
         mask = positions < lengths[:, None]
         ids = np.zeros_like(positions)
         ids[mask] = np.concatenate(batch)
-        available: dict[str, NDArray[Any]] = {
-            "input_ids": ids,
-            "attention_mask": mask,
-            "token_type_ids": np.zeros_like(ids),
-            "position_ids": positions,
-        }
-        if unknown := self._input_types.keys() - available.keys():
-            raise ValueError(f"it needs an input that a text model does not have ({min(unknown)})")
-        if "attention_mask" not in self._input_types and not mask.all():
+        if isinstance(self._encoder, _Graph) and not self._encoder.takes_mask and not mask.all():
             return np.vstack([self.run([tokens]) for tokens in batch])  # It would read padding as text.
-        inputs = {name: available[name].astype(kind) for name, kind in self._input_types.items()}
-        states = self._session.run([self._output], inputs)[0].astype(np.float32, copy=False)
+        states = self._encoder.encode(ids, mask)
         vectors = states if states.ndim == 2 else self._pool(states, mask)
         if not np.isfinite(vectors).all():
             raise ValueError("it gave values that are not numbers")
@@ -197,7 +216,9 @@ class LocalEmbedder:
         ]
         sums = np.zeros((len(texts), self.dimension), np.float32)
         batches = list(_make_batches(windows))
-        threads = min(len(batches), _count_cores(), _MAX_THREADS)
+        # numpy spreads one batch over the cores by itself.
+        most = 1 if self._files.weights == model_files.SAFETENSORS else _MAX_THREADS
+        threads = min(len(batches), _count_cores(), most)
         waiting = deque(enumerate(batches))
         results: dict[int, Vectors] = {}
 

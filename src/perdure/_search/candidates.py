@@ -10,12 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from perdure._base import words
+from perdure._base import languages, words
 from perdure._base.filters import Filter
 from perdure._base.records import Hit, Vector
 from perdure._base.times import find_period, now, written_at
+from perdure._embed.coverage import knows_only_english
 from perdure._search import ranking
-from perdure._storage.protocol import Reader, Scores
+from perdure._search.terms import QuotedWords, complete_terms, expand_terms
+from perdure._storage.protocol import Matches, Reader, Scores
 
 # A shorter word is one edit away from too many others. A correction costs about 50 lookups per letter.
 _CORRECTED_LENGTHS = range(6, 21)
@@ -166,6 +168,10 @@ FEEDBACK_SHARE_OF_CODE = 0.5
 # With fewer candidates, the first hits are most of the store and say nothing about the query.
 _MIN_FEEDBACK_CANDIDATES = 15
 _DATED_CANDIDATES = 15
+_QUOTED_CANDIDATES = 2000
+MAX_TERMS = 128
+SHORT_QUERY_TERMS, LONG_QUERY_TERMS = 6, 20
+STRETCH = 1.0
 _SPEAKER = r"(?:\[[^\]\n]{1,30}\] ?)?\w[^\n:]{0,29}: "
 _TWO_TURNS = re.compile(rf"{_SPEAKER}.*\n+{_SPEAKER}")
 
@@ -181,17 +187,20 @@ def find_semantic(reader: Reader, query: Query, selection: Filter, count: int, h
         return []
     cosines = reader.semantic_scores(query.vector, selection, count)
     hits = ranking.load_hits(reader, sorted(cosines.keys() - hidden))
+    unknown = _find_unknown_to_model(reader, query, hits)
     for key, hit in hits.items():
-        hit.cosine = cosines[key]
-        ranking.add_score(hit, meaning=hit.cosine)
+        hit.cosine = None if key in unknown else cosines[key]
+        ranking.add_score(hit, meaning=cosines[key])
     return list(hits.values())
 
 
 def find_hybrid(reader: Reader, query: Query, selection: Filter, count: int, hidden: set[int]) -> list[Hit]:
     """Without a vector this is a keyword search, and spelling is not corrected."""
-    terms = query.terms if query.vector is None else correct_spelling(reader, query.terms)
-    matches, when = reader.matches(ranking.select_rarest(reader, terms), selection), DateFeature(query.text)
+    terms, asked = _choose_terms(reader, query)
+    matches, when, quoted = reader.matches(asked, selection), DateFeature(query.text), QuotedWords(query.text)
     candidates = set(matches.best(count))
+    if quoted:
+        candidates.update(_find_quoted(reader, matches, quoted, count))
     vectors: dict[int, Vector] = {}
     if query.vector is not None:
         candidates.update(reader.semantic_scores(query.vector, selection, count))
@@ -200,17 +209,72 @@ def find_hybrid(reader: Reader, query: Query, selection: Filter, count: int, hid
         vectors = reader.vectors(sorted(candidates))
 
     hits = ranking.load_hits(reader, sorted(candidates - hidden))
+    unknown = _find_unknown_to_model(reader, query, hits) if vectors else set()
+    vectors = {key: vector for key, vector in vectors.items() if key not in unknown}
     cosines = _compute_cosines(query, vectors)
-    for (key, hit), bm25, record in zip(hits.items(), *matches.of(list(hits)), strict=True):
+    by_passage, by_record = (_stretch(scores, len(terms)) for scores in matches.of(list(hits)))
+    for (key, hit), bm25, record in zip(list(hits.items()), by_passage, by_record, strict=True):
+        if key in unknown and not record and not when.score(hit):
+            del hits[key]
+            continue
         hit.cosine = cosines.get(key)
         assumed = 0 if query.vector is None else ASSUMED_COSINE + ASSUMED_COSINE_PER_WORDS * bm25
+        if key in unknown:  # Such hits keep the order that a keyword search gives them.
+            assumed = ASSUMED_COSINE + ASSUMED_COSINE_PER_WORDS * ranking.blend_keyword_scores(bm25, record)
         ranking.add_score(
             hit, meaning=cosines.get(key, assumed), words=bm25, record=record, date=when.score(hit)
         )
+        if quoted:
+            ranking.add_score(hit, quoted=quoted.measure(_format_hit(hit)))
     _score_talk(list(hits.values()))
     _score_code([hit for hit in hits.values() if hit.kind == "code"], query.text, terms)
     _score_feedback([(hit, vectors[key]) for key, hit in hits.items() if key in vectors])
     return list(hits.values())
+
+
+def _choose_terms(reader: Reader, query: Query) -> tuple[list[str], list[str]]:
+    """The query's own terms, and all that the index is asked for."""
+    terms = query.terms
+    if query.vector is not None and not languages.is_foreign(query.text):
+        terms = correct_spelling(reader, terms)
+    expanded = expand_terms(reader, query.text, ranking.select_rarest(reader, terms, MAX_TERMS))
+    return terms, complete_terms(reader, query.text, terms, expanded)
+
+
+def _find_quoted(reader: Reader, matches: Matches, quoted: QuotedWords, count: int) -> list[int]:
+    """The index holds only stems, so the texts of its best matches are read for the very words."""
+    keys = matches.best(_QUOTED_CANDIDATES)
+    found: list[int] = []
+    for start in range(0, len(keys), count):
+        hits = ranking.load_hits(reader, keys[start : start + count])
+        found += [key for key, hit in hits.items() if quoted.measure(_format_hit(hit))]
+        if len(found) >= count:
+            break
+    return found
+
+
+def _format_hit(hit: Hit) -> str:
+    return words.format_for_model(hit.title, hit.heading, hit.text or "")
+
+
+def _find_unknown_to_model(reader: Reader, query: Query, hits: dict[int, Hit]) -> set[int]:
+    """The hits that the model cannot compare with the query, because it does not know a language."""
+    if not (model := reader.model()) or not knows_only_english(model.name):
+        return set()
+    if languages.is_foreign(query.text):
+        return set(hits)
+    return {
+        key
+        for key, hit in hits.items()
+        if hit.text and not (hit.kind == "code" and hit.text.isascii()) and languages.is_foreign(hit.text)
+    }
+
+
+def _stretch(scores: list[float], terms: int) -> list[float]:
+    """No passage holds most of a long query's words, so its scores are measured against the best one."""
+    share = min(1.0, max(0.0, (terms - SHORT_QUERY_TERMS) / (LONG_QUERY_TERMS - SHORT_QUERY_TERMS)))
+    best = max(scores, default=0.0)
+    return [score * (1 + share * (STRETCH / best - 1)) for score in scores] if 0 < best < STRETCH else scores
 
 
 def _compute_cosines(query: Query, vectors: dict[int, Vector]) -> Scores:

@@ -16,6 +16,7 @@ WEIGHTS = {
     "meaning": 1.0,
     "words": 0.25,
     "record": 0.2,
+    "quoted": 1.0,
     "date": 0.25,
     "talk": 1.0,
     "feedback": 0.5,
@@ -46,6 +47,10 @@ def add_score(hit: Hit, **features: float) -> None:
         if amount:
             hit.reasons[name] = WEIGHTS[name] * amount
             hit.score += hit.reasons[name]
+
+
+def blend_keyword_scores(passage: float, record: float) -> float:
+    return (WEIGHTS["words"] * passage + WEIGHTS["record"] * record) / (WEIGHTS["words"] + WEIGHTS["record"])
 
 
 def shortlist(hits: list[Hit], count: int) -> list[Hit]:
@@ -94,13 +99,13 @@ _COMMON_PASSAGES = 2000
 _MAX_TERMS = 48
 
 
-def select_rarest(reader: Reader, terms: Sequence[str]) -> Sequence[str]:
+def select_rarest(reader: Reader, terms: Sequence[str], most: int = _MAX_TERMS) -> Sequence[str]:
     """Reduce a very long query, such as a pasted page, to its rarest indexed terms."""
-    if len(terms) <= _MAX_TERMS:
+    if len(terms) <= most:
         return terms
     return sorted(
         reader.filter_indexed_terms(terms), key=lambda term: reader.frequency(term, _COMMON_PASSAGES)
-    )[:_MAX_TERMS]
+    )[:most]
 
 
 def find_by_bm25(

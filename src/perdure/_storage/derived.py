@@ -5,19 +5,27 @@ The BM25 constants are here too, so that they also rank alike.
 
 import hashlib
 import os
+import unicodedata
 from collections.abc import Iterator, Sequence
 
-from perdure._base import words
+from perdure._base import spellings, word_forms, words
+from perdure._base.escapes import reveal_words
 from perdure._base.filters import Scalar
 from perdure._base.paths import is_whole_file
 from perdure._base.records import Passage, Record
+from perdure._base.session_parts import STEPS_HEADING
 
 TOKENIZER = "porter unicode61 remove_diacritics 0 categories 'L* N* M*'"
 """The FTS5 tokenizer, which splits and stems words."""
+PREFIX_MARK = "*"
+"""Ends a term for `Reader.matches` that stands for every token that starts with it."""
+FOLDER_KEY = "in_folder"
+"""The metadata key for the folders that a file is in, below its root or project."""
 
 # Prefixes of field names, so that a metadata key cannot collide with a list member or a tag.
 VALUE, MEMBER, TAG = "=", "[", "#"
 _SCALARS = (str, int, float)
+_TAG_DEPTH = 10
 # The first passage is indexed with the full title and tags. Later ones repeat only this many characters.
 _REPEATED_CHARACTERS = 500
 
@@ -32,12 +40,14 @@ def fields(record: Record) -> Iterator[tuple[str, Scalar]]:
             yield VALUE + name, value
         elif isinstance(value, list):
             yield from ((MEMBER + name, one) for one in value if isinstance(one, _SCALARS))
-    for tag in record.tags:
-        yield TAG, normalize_tag(tag)
+    nested = (normalize_tag(tag).split("/", _TAG_DEPTH) for tag in record.tags)
+    with_parents = ("/".join(parts[: depth + 1]) for parts in nested for depth in range(len(parts)))
+    yield from ((TAG, tag) for tag in dict.fromkeys(with_parents))
 
 
 def normalize_tag(tag: str) -> str:
-    return tag.removeprefix("#").casefold()
+    """An emoji is the same tag with and without the selector that asks for colour."""
+    return unicodedata.normalize("NFC", tag.removeprefix("#").casefold().replace("\ufe0f", ""))
 
 
 def passages(
@@ -46,22 +56,37 @@ def passages(
     """Each passage's row, then its context and its text as the tokenizer takes them."""
     labels = _labels(record)
     for number, (text, first_line, last_line, heading) in enumerate(split):
-        digest = _digest(words.format_for_model(record.title, heading, text)) if embedded else None
+        by_word_only = not embedded or (record.kind == "session" and heading == STEPS_HEADING)
+        digest = None if by_word_only else digest_passage(record.title, heading, text)
         most = _REPEATED_CHARACTERS if number else None
         context = words.format_context(record.title, heading)[:most] + labels[:most]
+        shown = reveal_words(text)
+        is_plain_code = record.kind == "code" and shown.isascii()
+        forms, context_forms = ([], []) if is_plain_code else word_forms.list_index_forms(shown, context)
         yield (
             (digest, first_line, last_line, heading, text),
-            context and words.prepare_for_index(context),
-            words.prepare_for_index(text),
+            context and _prepare(context, context_forms),
+            _prepare(shown, forms),
         )
 
 
+def _prepare(text: str, forms: list[str]) -> str:
+    return " ".join([words.prepare_for_index(text), *spellings.list_spellings(text), *forms])
+
+
 def _labels(record: Record) -> str:
-    """The words besides its title that a record is found by: its tags and the name of its file."""
+    """The words besides its title that a record is found by: its tags, and the names of its file and folders."""
     labels = "".join(f" {tag}" for tag in record.tags)
     if is_whole_file(record) and (name := os.path.basename(record.id)) != record.title:
         labels += f" {name}"
+    if isinstance(folders := record.metadata.get(FOLDER_KEY), str):
+        labels += f" {folders}"
     return labels
+
+
+def digest_passage(title: str | None, heading: str, text: str) -> int:
+    """The key of a passage's embedding."""
+    return _digest(words.format_for_model(title, heading, text))
 
 
 def _digest(text: str) -> int:

@@ -24,6 +24,8 @@ _NO_TOKEN = " - "
 _PLAIN_SATURATION, _PLAIN_LENGTH_WEIGHT = 1.2, 0.75
 _HOLDS = "tokens(w.context, w.body) @> string_to_array(btrim(t.term), '  ')"
 _CONTAINS = f"{_HOLDS} AND (NOT t.term LIKE '%  %' OR strpos(w.body, t.term) + strpos(w.context, t.term) > 0)"
+# The index cannot find the start of a token, so a prefix reads every passage.
+_STARTS = "right(t.term, 1) <> ' ' AND strpos(w.body, t.term) + strpos(w.context, t.term) > 0"
 
 _own = threading.local()
 
@@ -64,7 +66,14 @@ def join_tokens(found: list[str]) -> str:
 
 
 def _terms(terms: Sequence[str]) -> wire.Packed:
-    return wire.texts(join_tokens(tokens(term)) or _NO_TOKEN for term in terms)
+    return wire.texts(map(_format_term, terms))
+
+
+def _format_term(term: str) -> str:
+    """A prefix has no space after it."""
+    if term.endswith(derived.PREFIX_MARK):
+        return f" {term.removesuffix(derived.PREFIX_MARK)}"
+    return join_tokens(tokens(term)) or _NO_TOKEN
 
 
 def frequencies(session: Session, terms: Sequence[str], most: int) -> list[int]:
@@ -73,19 +82,22 @@ def frequencies(session: Session, terms: Sequence[str], most: int) -> list[int]:
     return [count for (count,) in session.rows(sql, _terms(terms), most)] if terms else []
 
 
-def _postings_sql(terms: str, within: str, most_of_a_phrase: str) -> str:
+def _postings_sql(terms: str, within: str, most_of_a_phrase: str, *, prefixes: bool = False) -> str:
     """A row for each term n and passage that holds it, with how many times."""
 
     def times(column: str) -> str:
         removed = f"octet_length(w.{column}) - octet_length(replace(w.{column}, t.term, ''))"
         return f"least(({removed}) / octet_length(t.term), t.most)"
 
+    holders = f"SELECT * FROM words w WHERE {_HOLDS}"
+    if prefixes:
+        holders += f" AND right(t.term, 1) = ' ' UNION ALL SELECT * FROM words w WHERE {_STARTS}"
     return f"""found AS MATERIALIZED (SELECT * FROM (
         SELECT t.n::int, w.passage, w.record, w.length::float8,
             {derived.CONTEXT_WEIGHT}::float8 * {times("context")} + {times("body")} AS times
         FROM (SELECT *, CASE WHEN term LIKE '%  %' THEN {most_of_a_phrase} END AS most
             FROM unnest({terms}) WITH ORDINALITY t (term, n) OFFSET 0) t,
-        LATERAL (SELECT * FROM words w WHERE {_HOLDS} OFFSET 0) w
+        LATERAL ({holders} OFFSET 0) w
         WHERE {within} OFFSET 0) counted WHERE times > 0)"""
 
 
@@ -144,7 +156,11 @@ class PostgresMatches:
         self._session, self._terms, self._totals, self._restrict = session, terms, totals, passing
         tokens = max(totals.tokens, 1)
         self._shared = (_terms(terms), totals.passages / tokens, totals.records / tokens)
+        self._has_prefixes = any(term.endswith(derived.PREFIX_MARK) for term in terms)
         self._weights: tuple[list[float], list[float]] | None = None
+
+    def _postings_sql(self, within: str) -> str:
+        return _postings_sql("$1::text[]", within, "1", prefixes=self._has_prefixes)
 
     def best(self, count: int) -> list[int]:
         if not self._terms:
@@ -155,7 +171,7 @@ class PostgresMatches:
         missing = parameters.bind(if_missing, "float8[]")
         passages, records = (parameters.bind(float(n)) for n in (self._totals.passages, self._totals.records))
         # A full join can only be done by hashing or merging, however few rows the planner expects.
-        sql = f"""WITH {_postings_sql("$1::text[]", self._restrict(parameters), "1")}, {_IN_RECORDS},
+        sql = f"""WITH {self._postings_sql(self._restrict(parameters))}, {_IN_RECORDS},
             weights AS MATERIALIZED (SELECT ({_weights_sql("found", passages, missing)}) AS passage,
                 ({_weights_sql("in_records", records, missing)}) AS record),
             {_SCORES},
@@ -179,7 +195,7 @@ class PostgresMatches:
         assert self._weights
         sql = f"""WITH wanted AS MATERIALIZED (SELECT key AS passage, record FROM passages
             WHERE key = ANY ($4::bigint[])),
-            {_postings_sql("$1::text[]", "w.record IN (SELECT record FROM wanted)", "1")}, {_IN_RECORDS},
+            {self._postings_sql("w.record IN (SELECT record FROM wanted)")}, {_IN_RECORDS},
             weights AS (SELECT $5::float8[] AS passage, $6::float8[] AS record),
             {_SCORES}
             SELECT w.passage, coalesce(p.score, 0), coalesce(r.score, 0) FROM wanted w

@@ -1,0 +1,102 @@
+"""Adds to a query's terms what only the store can tell: the forms, spellings and completions to ask for."""
+
+import re
+from collections.abc import Sequence
+
+from perdure._base import languages, spellings, word_forms, words
+from perdure._storage.derived import PREFIX_MARK
+from perdure._storage.protocol import Reader
+
+# A pasted page is looked up by the forms of its first words only.
+_EXPANDED_CHARACTERS = 1000
+_STARRED = re.compile(r"(?<![\w*])(\w{2,40})\*(?![\w*])")
+_LETTER_WITH_SIGN = re.compile(r"\b[A-Za-z](?:\+\+|#)")
+# An unknown word is taken as the start of a longer one, if it is this long and the query this short.
+_SHORTEST_START = 4
+_MAX_TERMS_TO_COMPLETE = 3
+_MAX_PREFIXES = 4
+# The index holds stems. These endings make words whose stem may be shorter than what was typed of them.
+_ENDINGS = (
+    "e es ed ing y ies er al ally ation ational ization ize ity ility ive ment ement ent ence ance ant able "
+    "ible ness ful ous ism ical icate ion ator"
+)
+
+
+def expand_terms(reader: Reader, query: str, terms: Sequence[str]) -> list[str]:
+    """The terms, and those other spellings and forms of the query's words that are indexed."""
+    query = query[:_EXPANDED_CHARACTERS]
+    more = [*spellings.list_spellings(query), *_list_forms(reader, query)]
+    more = reader.filter_indexed_terms(list(dict.fromkeys(more))) if more else []
+    if _LETTER_WITH_SIGN.search(query):  # C++ does not ask for vitamin C.
+        letters = {match[0].lower() for match in _LETTER_WITH_SIGN.findall(query)}
+        letters -= set(words.extract_terms(_LETTER_WITH_SIGN.sub(" ", query)))
+        terms = [term for term in terms if term not in letters]
+    return list(dict.fromkeys([*terms, *more]))
+
+
+def _list_forms(reader: Reader, query: str) -> list[str]:
+    if query.isascii() and len(languages.COMMON_WORDS[languages.ENGLISH].intersection(query.split())) > 3:
+        return []
+    marks = {word_forms.mark_language(name): name for name in word_forms.ALL_LANGUAGES}
+    common = languages.list_common_words(query) | languages.COMMON_WORDS[languages.ENGLISH]
+    found = []
+    for language in map(marks.__getitem__, reader.filter_indexed_terms(list(marks))):
+        for word, forms in word_forms.list_query_forms(query, language):
+            if word not in common:
+                found += forms + _split_compound(reader, word, language)
+    return found
+
+
+def _split_compound(reader: Reader, word: str, language: str) -> list[str]:
+    """The two parts of the word, if both are words of the store."""
+    if not (splits := word_forms.list_splits(word, language)):
+        return []
+    known = set(reader.filter_indexed_terms(list({part for split in splits for part in split})))
+    whole = [split for split in splits if known.issuperset(split)]
+    return list(max(whole, key=lambda split: min(map(len, split)), default=()))
+
+
+def complete_terms(reader: Reader, query: str, terms: list[str], expanded: list[str]) -> list[str]:
+    """Turn `kube*` into a prefix, and also an unknown word of a short query. Only `matches` takes these."""
+    starred = {words.fold(word) for word in _STARRED.findall(query)}
+    starts = [term for term in starred if term.isalnum()]
+    if len(terms) <= _MAX_TERMS_TO_COMPLETE and '"' not in query and set(expanded) <= set(terms):
+        long = [term for term in terms if len(term) >= _SHORTEST_START and term.isalpha()]
+        starts += set(long).difference(reader.filter_indexed_terms(long))
+    starts = sorted(set(starts))[:_MAX_PREFIXES]
+    whole = [word for start in starts for word in _list_words_with_shorter_stems(start)]
+    whole = reader.filter_indexed_terms(whole) if whole else []
+    prefixes = [start + PREFIX_MARK for start in starts]
+    return [*(term for term in expanded if term not in starts), *prefixes, *whole]
+
+
+def _list_words_with_shorter_stems(start: str) -> list[str]:
+    """Such as `organization` for `organiz`, which is indexed as `organ`. One word for each stem."""
+    longer = [
+        start + ending[typed:]
+        for ending in _ENDINGS.split()
+        for typed in range(len(ending))
+        if start.endswith(ending[:typed])
+    ]
+    by_stem = {words.stem(word): word for word in [*longer, start]} if start.isascii() else {}
+    return [word for stem, word in by_stem.items() if not stem.startswith(start)]
+
+
+class QuotedWords:
+    """What a query has in quotes, which a passage should hold in that very form."""
+
+    def __init__(self, query: str) -> None:
+        self._phrases = [_join_words(phrase) for phrase in words.find_quoted(query)]
+        self._phrases = [phrase for phrase in self._phrases if phrase.strip()]
+
+    def __bool__(self) -> bool:
+        return bool(self._phrases)
+
+    def measure(self, text: str) -> float:
+        """The share of the quotations that the text holds."""
+        joined = _join_words(text)
+        return sum(phrase in joined for phrase in self._phrases) / len(self._phrases)
+
+
+def _join_words(text: str) -> str:
+    return f" {' '.join(words.split(words.fold(text)))} "
