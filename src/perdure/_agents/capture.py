@@ -37,6 +37,7 @@ def _capture_event(store: Store, event: spool.Event, wait: float | None) -> bool
     if captured.skipped:
         lines = ", ".join(f"{count:,} {reason}" for reason, count in captured.skipped.items())
         failures.record(store.folder, "transcript", f"Lines of {event.transcript} were skipped: {lines}.")
+    store.learn(event.transcript, wait=wait)
     return True
 
 

@@ -49,14 +49,18 @@ def remember_command(arguments: Namespace) -> None:
             supersedes=[store.expand_id(one, arguments.collection) for one in arguments.supersedes or ()],
         )
         similar = store.similar(memory, by_meaning=False)  # A write never waits for a model.
+        opposed = {one.id: one.text for one in store.browser.list_contradicted(memory)}
+    close = {hit.id: hit.text for hit in similar}
     if arguments.json:
-        output.json(to_json(memory) | {"similar": [{"id": hit.id, "text": hit.text} for hit in similar]})
+        named = {"similar": close, "contradicts": opposed}
+        lists = {key: [{"id": id, "text": texts[id]} for id in texts] for key, texts in named.items()}
+        output.json(to_json(memory) | lists)
         return
     output.say(f"Remembered {memory.id}")
-    for hit in similar:
+    for id, other in (opposed | close).items():
         output.note(
-            f"It is close to {hit.id}: {output.summarize(hit.text)!r}. If it replaces that one, run "
-            f"`perdure relate {memory.id} supersedes {hit.id}`."
+            f"It {'contradicts' if id in opposed else 'is close to'} {id}: {output.summarize(other)!r}. "
+            f"If it replaces that one, run `perdure relate {memory.id} supersedes {id}`."
         )
 
 
@@ -139,7 +143,7 @@ def approve_arguments(parser: ArgumentParser) -> None:
     )
     options.add_collection(parser)
     parser.epilog = """\
-A memory imported from a file is not offered to agents until a person approves it.
+A memory from a file or an LLM is not offered to agents until a person approves it.
 
 examples:
   perdure approve 6682b0

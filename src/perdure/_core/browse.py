@@ -12,6 +12,7 @@ from perdure._base import limits, trust, words
 from perdure._base.filters import Filter, Junction, Text
 from perdure._base.records import Hit, Record, date_of, make_hit
 from perdure._base.times import parse_time, written_at
+from perdure._core import contradictions, provenance
 from perdure._storage.protocol import Reader, RecordKey, Storage
 
 # The index has only whole words, so completion scans the texts. Above this size it is too slow for typing.
@@ -139,6 +140,11 @@ class Browser:
         with self._storage.read() as reader:
             return _describe_memory(reader, memory)
 
+    def list_contradicted(self, memory: Record) -> list[Record]:
+        """The current memories whose words say the opposite of this one's."""
+        with self._storage.read() as reader:
+            return contradictions.find_contradicted(reader, memory)
+
     def list_memories(
         self,
         selection: Filter,
@@ -212,8 +218,12 @@ def _is_in_group(group: MemoryGroup, reader: Reader, memory: Record) -> bool:
         return memory.golden if group == "golden" else memory.origin == "agent"
     if memory.origin == "file" or trust.is_golden_candidate(memory):
         return True
+    if not is_current(reader, memory):
+        return False
+    if memory.origin != "person" and provenance.list_sessions(memory):
+        return True
     opposed = [one.target for one in memory.relations if one.type == "contradicts"]
-    return bool(opposed and reader.get(memory.collection, opposed))
+    return any(is_current(reader, one) for one in reader.get(memory.collection, opposed).values())
 
 
 def _describe_memory(reader: Reader, memory: Record) -> MemoryView:

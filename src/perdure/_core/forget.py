@@ -16,7 +16,18 @@ from perdure._base.errors import InvalidInput, NotAllowed, NotFound
 from perdure._base.filters import Field, Filter
 from perdure._base.paths import is_within, qualify, real_path, unqualify
 from perdure._base.records import DEFAULT_COLLECTION, Origin, Record
-from perdure._core import agent_view, golden, lookup, roots, search_cache, state, tombstones, writes
+from perdure._core import (
+    agent_view,
+    golden,
+    jobs,
+    lookup,
+    provenance,
+    roots,
+    search_cache,
+    state,
+    tombstones,
+    writes,
+)
 from perdure._core.reports import PurgeReport
 from perdure._storage.protocol import Reader, RecordKey, Storage
 
@@ -64,12 +75,19 @@ def forget(
             found, path = _resolve(writer, name, collection)
             record_keys |= dict.fromkeys(found)
             paths += [path] if path and found else []
+        named = set(record_keys)
         record_keys |= dict.fromkeys(_list_dependents(writer, list(record_keys)))
         records = [lookup.load(writer, record_key) for record_key in record_keys]
         for record in records:
             golden.protect(writer, record, origin, "forget")
             if record.golden and not force:
                 raise NotAllowed(f"{record.id} is a golden rule. Use --force (force=True) to forget it.")
+        sessions = {one.id for one in records if one.kind == "session"}
+        for record in records:
+            if cited := provenance.list_sessions(record):
+                is_dependent = RecordKey(record.collection, record.id) not in named
+                went_with = sessions.intersection(cited) if is_dependent else cited
+                provenance.record(writer, record, went_with, forgotten=is_dependent)
         files = [RecordKey(one.collection, one.id) for one in records if roots.is_indexed_file(writer, one)]
         cached = [record for found in local.values() for record in found]
         changes = _plan_state_changes(
@@ -99,7 +117,10 @@ def purge(storage: Storage, names: Sequence[lookup.Path], collection: str | None
             found = _find_with_traces(storage, reader, name, collection)
             record_keys += found
             paths += [real_path(name)] if found and isinstance(name, os.PathLike) else []
+        record_keys += [part for one in record_keys for part in _list_forgotten_parts(reader, one)]
         record_keys += _list_dependents(reader, record_keys)
+        derived, derived_state = _list_derived(reader, record_keys)
+        record_keys += derived
         record_keys += _list_citing_chats(reader, {one.id for one in record_keys})
         record_keys = list(dict.fromkeys(record_keys))
         records, gone = [], {}
@@ -123,6 +144,7 @@ def purge(storage: Storage, names: Sequence[lookup.Path], collection: str | None
     changes[state.SESSIONS.name] = changes.get(state.SESSIONS.name, {}) | {
         id: None for id in gone if id[:1] != "/"
     }
+    changes |= derived_state
     changes[state.TOMBSTONES.name] |= tombstones.to_state(
         {tombstones.hash_id(id): tombstones.PURGED for id in gone}
     )
@@ -247,7 +269,7 @@ def _find_duplicated(reader: Reader, records: Sequence[Record], removed: set[str
 
 
 def _list_dependents(reader: Reader, record_keys: Sequence[RecordKey]) -> list[RecordKey]:
-    """List what is removed with these sessions: their later parts, subagents and summaries."""
+    """List what is removed with these sessions: their later parts, subagents, summaries and memories."""
     ids = {record_key.id for record_key in record_keys}
     if not ids:
         return []
@@ -258,8 +280,27 @@ def _list_dependents(reader: Reader, record_keys: Sequence[RecordKey]) -> list[R
         for record_key in _list_parts(reader, id)
         if record_key.id not in ids
     ]
-    is_summary = Field("distilled_from", "in", (*ids, *(record_key.id for record_key in parts)))
-    return parts + reader.record_keys(Filter(kinds=("note",), where=is_summary))
+    sessions = (*ids, *(record_key.id for record_key in parts))
+    summaries = reader.record_keys(Filter(kinds=("note",), where=Field("distilled_from", "in", sessions)))
+    return parts + summaries + provenance.list_stored(reader, sessions)
+
+
+def _list_derived(
+    reader: Reader, record_keys: Sequence[RecordKey]
+) -> tuple[list[RecordKey], dict[str, dict[str, Any]]]:
+    """List what was made from these sessions even if it is forgotten, and the changes that drop its state."""
+    derived: list[RecordKey] = []
+    changes: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+    for collection, id in record_keys:
+        for name, (memory, _) in provenance.list_recorded(reader, id).items():
+            derived.append(memory)
+            changes[provenance.DERIVED.name][name] = None
+        for queue in (jobs.LEARN, jobs.DISTIL, jobs.CONSOLIDATE):
+            if queue.jobs.get(reader, id):
+                changes[queue.jobs.name][id] = None
+        if id in changes.get(jobs.DISTIL.jobs.name, ()):
+            derived += reader.find(f"distilled:{id}", collection or None, prefix=False, earlier=True)
+    return derived, dict(changes)
 
 
 def _list_parts(reader: Reader, session: str) -> list[RecordKey]:
@@ -304,6 +345,12 @@ def undo(storage: Storage, name: lookup.Path, collection: str | None, *, origin:
             for part in _list_forgotten_parts(reader, one)
             if part not in record_keys
         ]
+        record_keys += {
+            memory: None
+            for one in record_keys
+            for memory, went_with_session in provenance.list_recorded(reader, one.id).values()
+            if went_with_session and not reader.get(memory.collection, [memory.id])
+        }
     restored = sum(_restore_version(storage, record_key, origin) for record_key in record_keys)
     if files and not restored and not any(map(os.path.exists, files)):
         raise NotFound(

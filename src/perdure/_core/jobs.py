@@ -54,3 +54,5 @@ class JobQueue:
 
 # The lease is longer than the time limit of a request to the LLM.
 DISTIL = JobQueue("distilled", lease_seconds=900, retry_seconds=1800)
+CONSOLIDATE = JobQueue("consolidated", lease_seconds=900, retry_seconds=1800)
+LEARN = JobQueue("learnt", lease_seconds=0, retry_seconds=0)

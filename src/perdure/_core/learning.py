@@ -1,6 +1,16 @@
-"""Memories that are learnt from conversations."""
+"""Learning without a model: a rule that the user typed in a conversation becomes a memory."""
 
-from perdure._storage.protocol import Storage
+import dataclasses
+import re
+from collections.abc import Iterator
+
+from perdure._base.filters import Filter
+from perdure._base.records import Record
+from perdure._base.validation import content_id
+from perdure._core import contradictions, jobs, memories, privacy, provenance, state, writes
+from perdure._core.admission import Admission
+from perdure._ingest.transcripts.exchanges import parse_exchanges
+from perdure._storage.protocol import Reader, RecordKey, Storage, Writer
 
 # Said at a session's start. Most rules have no cue word, so only the agent that hears one can tell.
 REMINDER = (
@@ -8,6 +18,120 @@ REMINDER = (
     "save it with perdure's remember tool, and supersede the memory that it replaces."
 )
 
+_SESSIONS_PER_WRITE = 100
 
-def learn_due(storage: Storage) -> int:
-    return 0
+
+def learn_due(storage: Storage, transcript: str | None = None, wait: float | None = None) -> int:
+    """Learn from the sessions that have grown, and return how many memories are new.
+
+    A hook names its `transcript`. Then no other session is looked at, and nothing is written without a rule.
+    Reading a session again changes nothing, so the work needs no lease.
+    """
+    with storage.read() as reader:
+        if privacy.SUBJECTS["session"] in privacy.list_withheld(reader):
+            return 0
+        due = list(_list_due(reader, transcript))
+    count = 0
+    for start in range(0, len(due), _SESSIONS_PER_WRITE):
+        batch = due[start : start + _SESSIONS_PER_WRITE]
+        with storage.read() as reader:
+            sessions = (one for key, _ in batch for one in reader.get(key.collection, [key.id]).values())
+            found = [memory for one in sessions if is_own(reader, one) for memory in _extract(one)]
+            found = [memory for memory in found if _is_news(reader, memory)]
+        if found or not transcript:
+            with storage.write(wait) as writer:
+                count += save(storage, writer, found)
+                for key, cursor in batch:
+                    if writer.find(key.id, key.collection, prefix=False, earlier=False):
+                        jobs.LEARN.complete(writer, key.id, cursor)
+    return count
+
+
+def _list_due(reader: Reader, transcript: str | None) -> Iterator[tuple[RecordKey, list[int]]]:
+    """A session that is read in one piece has no bookmark. It is due once, and when a hook names it."""
+    if transcript:
+        for key in reader.record_keys(Filter(kinds=("session",), paths=(transcript,))):
+            yield key, []
+        return
+    keys = [key for key in reader.record_keys(Filter(kinds=("session",))) if "/agent-" not in key.id]
+    if not keys:
+        return
+    bookmarks, done = state.SESSIONS.list(reader), jobs.LEARN.jobs.list(reader)
+    for key in keys:
+        bookmark = bookmarks.get(re.sub(r"#\d+$", "", key.id))
+        cursor = [bookmark.part, bookmark.characters] if bookmark else [0]
+        if key.id not in done or done[key.id].cursor != cursor:
+            yield key, cursor
+
+
+def is_own(reader: Reader, session: Record) -> bool:
+    """Whether this user had the conversation with an agent, as opposed to a file, a web chat or a subagent."""
+    return (
+        session.origin != "file"
+        and "/agent-" not in session.id
+        and reader.author in (None, session.written_by)
+        and bool(session.metadata.get("cwd") or state.SESSIONS.get(reader, session.id))
+    )
+
+
+def _extract(session: Record) -> Iterator[Record]:
+    from perdure._core.stated_rules import find_rules  # Its patterns take a while to compile.
+
+    lines = (session.text or "").split("\n")
+    for exchange in parse_exchanges(session.text or ""):
+        for rule in find_rules(exchange.request) if exchange.speaker == "User" else ():
+            first = next(n for n in range(exchange.first_line, len(lines)) if lines[n].strip())
+            project = None if rule.is_global else session.project
+            yield Record(
+                id=make_id(project, rule.text),
+                text=rule.text,
+                collection=session.collection,
+                kind="memory",
+                metadata={provenance.LEARNT_FROM: session.id, "line": first + rule.line + 1},
+                project=project,
+                updated=exchange.time or session.created,
+                origin="agent",
+                type=rule.type,
+            )
+
+
+def make_id(project: str | None, text: str) -> str:
+    """Case and punctuation do not count, so that a forgotten rule stays out when it is typed again."""
+    return content_id("learnt", project, re.findall(r"[\w+#]+", text.casefold()))
+
+
+def _is_news(reader: Reader, memory: Record) -> bool:
+    """Whether the store lacks it, or has it unreviewed from an earlier time."""
+    stored = reader.get(memory.collection, [memory.id, content_id(memory.project, memory.text)])
+    if not (old := stored.pop(memory.id, None)) or stored:
+        return not stored
+    is_untouched = old.origin == memory.origin == "agent" and make_id(old.project, old.text or "") == old.id
+    is_later = bool(old.updated and memory.updated and old.updated < memory.updated)
+    return is_untouched and is_later and reader.author in (None, old.written_by)
+
+
+def save(storage: Storage, writer: Writer, found: list[Record]) -> int:
+    """Store the learnt memories that are admitted and whose sessions are still there. Count the new ones."""
+    if not found:
+        return 0
+    admission, count = Admission(storage, writer), 0
+    for memory in found:
+        ids = provenance.list_sessions(memory)
+        sessions = writer.get(memory.collection, ids).values()
+        if len(sessions) < len(ids) or not all(admission.capture.admits_summary(one, "") for one in sessions):
+            continue
+        if (
+            admission.check_sharing(memory)
+            or admission.check_forgotten(memory)
+            or not _is_news(writer, memory)
+        ):
+            continue
+        if old := writer.get(memory.collection, [memory.id]).get(memory.id):
+            memory = dataclasses.replace(old, updated=memory.updated, metadata=old.metadata | memory.metadata)
+        memory = contradictions.link(
+            writer, memory if old else memories.add_defaults(memory), old, memory.origin
+        )
+        writes.save(writer, [writes.prepare(memory)], keep_version=False)
+        provenance.record(writer, memory, ids)
+        count += not old
+    return count

@@ -10,8 +10,8 @@ from perdure._base.errors import Busy, InvalidInput, StorageFailed
 from perdure._base.records import Origin, Record, Relation
 from perdure._base.times import now
 from perdure._base.validation import abbreviate, content_id, validate_name
+from perdure._core import contradictions, lookup, roots, writes
 from perdure._core import golden as rules
-from perdure._core import lookup, roots, writes
 from perdure._storage.protocol import Reader, RecordKey, SplitRecord, Storage, Writer
 
 # Recording each use would make every recall a write. Confidence decays by the month, so this is enough.
@@ -37,18 +37,20 @@ def remember(storage: Storage, memory: Record, *, any_collection: bool, supersed
         old = _find_by_id(writer, record, any_collection) if memory.id else None
         if not memory.id:
             record, old = _deduplicate(writer, record)
-        record = _revise(writer, old, record) if old else _add_defaults(record)
+        record = _revise(writer, old, record) if old else add_defaults(record)
         if record.golden and not (old and old.golden):
             rules.require_visible(writer, record)
         if old and supersedes:
             rules.protect(writer, old, memory.origin, "change")
         for name in supersedes:
             record = _link(writer, record, "supersedes", name, memory.origin)
+        if record is not old:
+            record = contradictions.link(writer, record, old, memory.origin)
         writes.save(writer, [SplitRecord(record, passages)])
         return writer.get(record.collection, [record.id])[record.id]
 
 
-def _add_defaults(record: Record) -> Record:
+def add_defaults(record: Record) -> Record:
     return dataclasses.replace(
         record,
         type=record.type or "fact",
@@ -182,9 +184,9 @@ def _link(reader: Reader, memory: Record, type: str, name: str, origin: Origin |
             f"{target.id} supersedes {memory.id} already, and both would be hidden. "
             f"Forget {target.id} instead, or remove that relation."
         )
-    return dataclasses.replace(
-        memory, relations=list(dict.fromkeys([*memory.relations, Relation(type, target.id)]))
-    )
+    settled = ("contradicts", target.id) if type == "supersedes" else None
+    kept = [one for one in memory.relations if one != settled]
+    return dataclasses.replace(memory, relations=list(dict.fromkeys([*kept, Relation(type, target.id)])))
 
 
 def _list_superseded(reader: Reader, memory: Record) -> set[str]:

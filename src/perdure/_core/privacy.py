@@ -12,7 +12,7 @@ from typing import NamedTuple
 from perdure._base.errors import InvalidInput, NotAllowed
 from perdure._base.records import Record
 from perdure._base.validation import abbreviate
-from perdure._core import state
+from perdure._core import provenance, state
 from perdure._core.state import Gap
 from perdure._ingest import exclusions
 from perdure._storage.protocol import Reader, Storage, Writer
@@ -74,7 +74,8 @@ def find_subject(record: Record) -> str | None:
     """Return the subject that a record belongs to, if any. A to-do from a calendar counts as an event."""
     source = record.source or ""
     is_from_file = record.origin == "file"
-    if "distilled_from" in record.metadata or (is_from_file and exclusions.is_client_state(source)):
+    is_derived = "distilled_from" in record.metadata or provenance.list_sessions(record)
+    if is_derived or (is_from_file and exclusions.is_client_state(source)):
         return SUBJECTS["session"]
     if is_from_file and source.lower().endswith((".ics", ".ical")):
         return SUBJECTS["event"]
@@ -90,7 +91,8 @@ def list_withheld(reader: Reader) -> list[str]:
 
 
 def explain_withheld(what: str) -> str:
-    return f"{what} are not shared with the team; `perdure share {what}` lets them in"
+    verb, pronoun = ("is", "it") if what == "mail" else ("are", "them")
+    return f"{what} {verb} not shared with the team; `perdure share {what}` lets {pronoun} in"
 
 
 def require_shared(reader: Reader, what: str | None) -> None:
@@ -102,7 +104,9 @@ def validate_subjects(subjects: Iterable[str]) -> list[str]:
     given = [subjects] if isinstance(subjects, str) else list(subjects)
     for one in given:
         if one not in SUBJECTS.values():
-            raise InvalidInput(f"{abbreviate(one)} cannot be shared. Name conversations, events or people.")
+            raise InvalidInput(
+                f"{abbreviate(one)} cannot be shared. Name conversations, events, people or mail."
+            )
     return given
 
 

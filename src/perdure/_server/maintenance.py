@@ -24,9 +24,15 @@ def schedule_maintenance(service: Service) -> None:
     watcher = Watcher(store, service.scans)
     service.on_close.callback(watcher.close)
     add("checking for changes", _POLL_SECONDS, poll)
+    add(
+        "reading commits",
+        _POLL_SECONDS,
+        lambda: store.commit_monitor.catch_up(service.scans.raise_if_stopping),
+    )
     add("maintenance", _MAINTENANCE_SECONDS, store.maintain)
     add("scheduling scans", _SCAN_SECONDS, lambda: service.scans.add(ScanRequest()))
     add(SPOOL_JOB, _MAINTENANCE_SECONDS, lambda: capture.drain(store))
     add("sweeping transcripts", _MAINTENANCE_SECONDS, lambda: capture.sweep(store))
+    add("learning from sessions", _MAINTENANCE_SECONDS, store.learn)
     if store.config.distil:
         add("summing up sessions", _MAINTENANCE_SECONDS, store.distil)

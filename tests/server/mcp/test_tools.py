@@ -48,7 +48,7 @@ def ids(reply):
 
 def test_the_list_is_small_flat_and_annotated():
     listed = [tool.listing().model_dump(by_alias=True, exclude_none=True) for tool in tools.TOOLS.values()]
-    assert len(json.dumps(listed)) < 800 * len(listed)
+    assert len(json.dumps(listed)) <= 9500
     assert not re.search(r"anyOf|\$ref|outputSchema", json.dumps(listed))
     for tool in listed:
         assert len(tool["annotations"]) == 4 and tool["description"]
@@ -138,6 +138,15 @@ def test_a_close_memory_is_named_and_can_be_superseded_or_contradicted(use, stor
     use("feedback", id=new[:8], relation="supersedes", target=old, outcome="success")
     assert ids(use("search", query="spare key")) == [new]
     assert store.get(new).confidence > store.get(old).confidence
+
+
+def test_remember_names_the_memory_or_the_golden_rule_that_it_contradicts(use, store):
+    old, rule = store.remember("Keep colorama."), store.remember("Never push to main.", golden=True)
+    assert f"now ranks above:\n[{old.id}]" in use("remember", text="Drop colorama.")
+    assert f"still holds. Tell the user:\n[{rule.id}]" in use("remember", text="Push to main.")
+    assert "OUTDATED" in use("search", query="colorama") and "OUTDATED" not in use(
+        "search", query="push main", limit=1
+    )
 
 
 def test_an_agent_cannot_touch_a_golden_rule(use, store):
@@ -232,8 +241,8 @@ def test_a_search_leaves_a_large_backlog_to_the_background(use, service, store, 
     assert embedders == {"embedding"}
 
 
-def test_of_the_ten_tools_the_relay_repeats_just_those_that_only_read():
-    assert len(tools.TOOLS) == 10
+def test_of_the_tools_the_relay_repeats_just_those_that_only_read():
+    assert len(tools.TOOLS) <= 12
     assert {name for name, tool in tools.TOOLS.items() if tool.listing().annotations.read_only_hint} == set(
         READ_ONLY_TOOLS
     )

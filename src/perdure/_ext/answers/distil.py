@@ -19,7 +19,7 @@ from perdure._storage.protocol import Reader, Storage
 _TASK = "distilling"
 _SECTIONS = ("SUMMARY", "CONVENTIONS", "DECISIONS", "GOTCHAS")
 _IDLE_TIME = timedelta(minutes=30)
-_MAX_AGE = timedelta(14)  # Switching it on must not send years of history to a server.
+MAX_AGE = timedelta(14)  # Switching it on must not send years of history to a server.
 _MIN_CHARACTERS = 500
 _MAX_CHARACTERS = 12_000  # With the answer, this fits the 4,096 tokens that local servers allow by default.
 _SESSIONS_PER_RUN = 3
@@ -37,7 +37,7 @@ def distil_due(storage: Storage, config: Config) -> int:
 
     A failure of the LLM is recorded for `status`, and nothing is tried for a while.
     """
-    if not config.distil or not config.llm_url or _has_failed_recently(storage):
+    if not config.distil or not config.llm_url or has_failed_recently(storage, _TASK):
         return 0
     from perdure._ext.answers import llm
 
@@ -51,13 +51,12 @@ def distil_due(storage: Storage, config: Config) -> int:
                 continue
         try:
             messages = [("system", _INSTRUCTIONS), ("user", _shorten(session))]
-            pieces = list(llm.complete(config, storage.folder, messages))
+            reply = llm.complete_text(config, storage.folder, messages)
         except llm.LlmFailed as failure:
             failures.record(storage.folder, _TASK, f"The session {session.id} will be retried. {failure}")
             with storage.write() as writer:
                 jobs.DISTIL.fail(writer, session.id, now().timestamp())
             break
-        reply = "".join(one.text for one in pieces if one.follows_reasoning == pieces[-1].follows_reasoning)
         entry = writes.prepare(_make_note(session, reply, config))
         with storage.write() as writer:
             if writer.get(session.collection, [session.id]):  # Unless it was forgotten meanwhile.
@@ -68,9 +67,9 @@ def distil_due(storage: Storage, config: Config) -> int:
     return done
 
 
-def _has_failed_recently(storage: Storage) -> bool:
+def has_failed_recently(storage: Storage, task: str) -> bool:
     since = now().timestamp() - _PAUSE_AFTER_FAILURE_SECONDS
-    return any(one.what == _TASK and one.time > since for one in failures.list_recent(storage.folder))
+    return any(one.what == task and one.time > since for one in failures.list_recent(storage.folder))
 
 
 def _list_due(storage: Storage, reader: Reader) -> Iterator[tuple[Record, list[int]]]:
@@ -79,7 +78,7 @@ def _list_due(storage: Storage, reader: Reader) -> Iterator[tuple[Record, list[i
     if settings.paused:
         return
     rules = CaptureRules(storage, reader)
-    for collection, id in reader.record_keys(Filter(kinds=("session",), since=moment - _MAX_AGE)):
+    for collection, id in reader.record_keys(Filter(kinds=("session",), since=moment - MAX_AGE)):
         if not (bookmark := state.SESSIONS.get(reader, id)) or "/agent-" in id:
             continue
         cursor = [bookmark.part, bookmark.characters]

@@ -71,6 +71,12 @@ def complete(config: Config, folder: str, messages: Sequence[tuple[str, str]]) -
         raise LlmFailed(f"{server} did not answer as an OpenAI-compatible one does. Check llm_url.") from None
 
 
+def complete_text(config: Config, folder: str, messages: Sequence[tuple[str, str]]) -> str:
+    """Return the whole answer, without the reasoning."""
+    pieces = list(complete(config, folder, messages))
+    return "".join(one.text for one in pieces if one.follows_reasoning == pieces[-1].follows_reasoning)
+
+
 def _request(client: httpx2.Client, url: str, body: dict[str, Any], key: remote.Key) -> Iterator[Piece]:
     for retries_left in range(_RETRIES, -1, -1):
         with client.stream("POST", url, json=body) as response:

@@ -97,7 +97,7 @@ def _require_memory(store: Store, id: str, collection: str | None) -> Record:
 
 @router.post("")
 def remember(body: NewMemory, store: StoreDep, caller: Caller) -> dict[str, Any]:
-    """Save a memory. The same text twice is one memory.
+    """Save a memory. The same text twice is one memory. It is linked to those that it contradicts.
 
     A memory comes back as its record, with its `links` to others, whether it is `nominated` for a golden
     rule, `can_undo`, and LifeOS's names beside perdure's.

@@ -1,0 +1,71 @@
+"""Links a memory that is being saved to the stored memories that it contradicts.
+
+Neither is hidden, because the test is only one of words. Search puts the newer first and marks the older.
+"""
+
+import dataclasses
+
+from perdure._base import words
+from perdure._base.filters import Filter
+from perdure._base.records import Origin, Record, Relation
+from perdure._core import writes
+from perdure._core.claims import Claims
+from perdure._search import ranking
+from perdure._storage.protocol import Reader, RecordKey, Writer
+
+_CANDIDATES = 20
+_MAX_LINKS = 5
+
+
+def link(writer: Writer, memory: Record, old: Record | None, origin: Origin | None) -> Record:
+    """Return the memory with its links. `old` is the version that it replaces, and `origin` who saves it."""
+    if old and old.text != memory.text:
+        memory = _drop_settled(writer, memory, old)
+    relations = list(memory.relations)
+    for other in find_contradicted(writer, memory):
+        is_linked = any(one.target == other.id for one in relations)
+        if not is_linked and (origin == "person" or not other.golden):
+            relations.append(Relation("contradicts", other.id))
+            if origin != "file":  # The user went back to this memory, so the link turns round.
+                _unlink(writer, other, memory.id)
+    return dataclasses.replace(memory, relations=relations)
+
+
+def find_contradicted(reader: Reader, memory: Record) -> list[Record]:
+    """Find the current memories that apply where this one does, and that say otherwise."""
+    claims = Claims(memory.text or "")
+    if not claims:
+        return []
+    scope = (memory.project, None) if memory.project else ()
+    selection = Filter(memory.collection, kinds=("memory",), projects=scope)
+    terms = words.extract_terms((memory.text or "").replace('"', " "))
+    hits = ranking.find_by_bm25(reader, terms, selection, _CANDIDATES, set())
+    ids = [hit.id for hit in hits if hit.id != memory.id and claims.contradict(Claims(hit.text or ""))]
+    found = [
+        other
+        for other in reader.get(memory.collection, ids).values()
+        if claims.contradict(Claims(other.text or ""))
+        and all(one.type != "supersedes" for one in reader.related_to(RecordKey(other.collection, other.id)))
+        and ("supersedes", memory.id) not in other.relations
+    ]
+    return sorted(found, key=lambda one: (one.updated, one.id), reverse=True)[:_MAX_LINKS]
+
+
+def _drop_settled(writer: Writer, memory: Record, old: Record) -> Record:
+    """Remove the links that the old text caused, and that the new text does not."""
+    before, now = Claims(old.text or ""), Claims(memory.text or "")
+    relations = (*old.relations, *writer.related_to(RecordKey(old.collection, old.id)))
+    ids = list({one.target for one in relations if one.type == "contradicts"})
+    settled = []
+    for other in writer.get(old.collection, ids).values():
+        claims = Claims(other.text or "")
+        if (before.contradict(claims) or claims.contradict(before)) and not now.contradict(claims):
+            settled.append(("contradicts", other.id))
+            _unlink(writer, other, old.id)
+    return dataclasses.replace(memory, relations=[one for one in memory.relations if one not in settled])
+
+
+def _unlink(writer: Writer, holder: Record, target: str) -> None:
+    kept = [one for one in holder.relations if one != ("contradicts", target)]
+    if kept != holder.relations and not holder.golden:
+        writes.save(writer, [writes.prepare(dataclasses.replace(holder, relations=kept))], keep_version=False)
