@@ -1,4 +1,6 @@
 import json
+import os
+import pty
 import shlex
 import subprocess
 import sys
@@ -9,8 +11,10 @@ import pytest
 from perdure import Notice
 from perdure._agents.setup import setup
 from perdure._base.errors import InvalidInput, NotFound
+from tests.support.agents import Session
+from tests.support.cli import COMMAND
 
-ALL = ["claude-code", "claude-desktop", "codex", "cursor", "vscode", "gemini"]
+ALL = ["claude-code", "claude-desktop", "codex", "cursor", "vscode", "gemini", "opencode"]
 STORE = "/data/it's my $store"
 ARGS = ["--store", STORE, "mcp"]
 
@@ -24,9 +28,10 @@ def program(tmp_path, monkeypatch):
     path.write_text('#!/bin/sh\nprintf "%s\\n" "$@"\nexit 2\n')
     path.chmod(0o755)
     monkeypatch.setattr(sys, "argv", [str(path)])
-    monkeypatch.setattr(sys, "platform", "linux")
+    monkeypatch.setattr("perdure._agents.clients.IS_MACOS", False)
     monkeypatch.setenv("PATH", str(path.parent))
     monkeypatch.delenv("GEMINI_CLI_HOME", raising=False)
+    monkeypatch.delenv("COPILOT_HOME", raising=False)
     return path
 
 
@@ -44,9 +49,9 @@ def files(home):
     return {path: path.read_bytes() for path in home.rglob("*") if path.is_file()}
 
 
-def test_every_client_gets_the_server_and_three_get_the_hooks(home, program):
+def test_every_client_gets_the_server_and_five_get_the_hooks(home, program):
     changes = setup(ALL, store=STORE)
-    assert [change.action for change in changes] == ["added"] * 9
+    assert [change.action for change in changes] == ["added"] * 12
     assert [change.client for change in changes if change.message] == ALL
     assert "/hooks" in changes[4].message
     server = {"command": str(program), "args": ARGS}
@@ -55,19 +60,24 @@ def test_every_client_gets_the_server_and_three_get_the_hooks(home, program):
         (".config/Claude/claude_desktop_config.json", "mcpServers", {}),
         (".cursor/mcp.json", "mcpServers", {}),
         (".config/Code/User/mcp.json", "servers", {"type": "stdio"}),
-        (".gemini/settings.json", "mcpServers", {}),
     ]:
         assert json.loads((home / name).read_text()) == {key: {"perdure": server | more}}
     assert tomllib.loads((home / ".codex/config.toml").read_text()) == {"mcp_servers": {"perdure": server}}
+    gemini = json.loads((home / ".gemini/settings.json").read_text())
+    assert gemini["mcpServers"] == {"perdure": server}
+    assert {group["hooks"][0]["timeout"] for [group] in gemini["hooks"].values()} == {10_000}
+    opencode = json.loads((home / ".config/opencode/opencode.json").read_text())
+    assert opencode == {"mcp": {"perdure": {"type": "local", "command": [str(program), *ARGS]}}}
     for name in (".claude/settings.json", ".codex/hooks.json"):
         hooks = json.loads((home / name).read_text())["hooks"]
-        assert list(hooks) == ["SessionStart", "UserPromptSubmit", "Stop", "PreCompact", "SessionEnd"]
+        assert {"SessionStart", "UserPromptSubmit", "SubagentStart", "Stop", "SessionEnd"} < set(hooks)
+        assert [event for event, [group] in hooks.items() if ("matcher" in group) != ("Tool" in event)] == []
     cursor = json.loads((home / ".cursor/hooks.json").read_text())
-    assert (cursor["version"], len(cursor["hooks"])) == (1, 4)
+    assert (cursor["version"], len(cursor["hooks"])) == (1, 7)
     assert cursor["hooks"]["stop"][0]["command"] == hooks["Stop"][0]["hooks"][0]["command"]
 
-    assert run(*ALL) == ["unchanged"] * 9
-    assert run(remove=True) == ["removed"] * 9
+    assert run(*ALL) == ["unchanged"] * 12
+    assert run(remove=True) == ["removed"] * 12
     assert files(home) == {}
 
 
@@ -87,6 +97,8 @@ SETTINGS = [
     ("vscode", ".config/Code/User/mcp.json", COMMENTED % ""),
     ("vscode", ".config/Code/User/mcp.json", COMMENTED % ","),
     ("vscode", ".config/Code/User/mcp.json", "{\n  // none yet\n}\n"),
+    ("gemini", ".gemini/settings.json", '{\n  // mine\n  "ui": {"theme": "x"}\n}\n'),
+    ("opencode", ".config/opencode/opencode.jsonc", '{\n  "model": "a/b", // mine\n}\n'),
     ("codex", ".codex/config.toml", '# mine\nmodel = "x"  # why\n\n[mcp_servers.a]\ncommand = "a"\n# end\n'),
     ("codex", ".codex/config.toml", 'model = "x"\n[tui]\nbell = true\n'),
     ("codex", ".codex/config.toml", 'mcp_servers = {a = {command = "a"}}\n'),
@@ -157,6 +169,7 @@ def test_a_stale_entry_is_updated_and_keeps_what_the_user_added(home, program):
         ("cursor", ".cursor/mcp.json", '{"a": /* cut'),
         ("cursor", ".cursor/mcp.json", b'{"a": "\xe9"}'),
         ("codex", ".codex/config.toml", "model = "),
+        ("opencode", ".config/opencode/plugins/perdure.js", "export const Mine = async () => ({})"),
     ],
 )
 def test_a_file_that_cannot_be_read_is_refused_and_the_others_raise_if_stopping(home, client, name, content):
@@ -183,7 +196,7 @@ def test_a_link_and_a_files_mode_are_kept(home):
 def test_a_dry_run_finds_the_installed_clients_and_writes_nothing(home, program, monkeypatch):
     with pytest.raises(NotFound, match="name it"):
         run()
-    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setattr("perdure._agents.clients.IS_MACOS", True)
     monkeypatch.setenv("CODEX_HOME", str(home / "elsewhere"))
     write(program.with_name("codex"), "").chmod(0o755)
     write(desktop := home / "Library/Application Support/Claude/claude_desktop_config.json", "{}")
@@ -204,3 +217,72 @@ def test_a_temporary_executable_is_warned_about_and_the_store_made_absolute(home
     with pytest.warns(Notice, match="temporary folder or a cache"):
         run("gemini", store="~/notes")
     assert f'"{home}/notes"' in (home / ".gemini/settings.json").read_text()
+
+
+def test_an_earlier_setup_gains_the_new_events_and_keeps_its_timeouts(home):
+    run("claude-code")
+    path = home / ".claude/settings.json"
+    wanted = json.loads(path.read_text())["hooks"]
+    wanted["Stop"][0]["hooks"][0]["timeout"] = 30
+    earlier = {"Stop": wanted["Stop"], "PostToolUse": [wanted["PostToolUse"][0] | {"matcher": "Edit"}]}
+    write(path, json.dumps({"hooks": earlier}))
+    assert run("claude-code") == ["unchanged", "updated"]
+    assert json.loads(path.read_text())["hooks"] == wanted
+
+
+def test_opencode_is_updated_and_removed_though_it_has_gained_a_second_settings_file(home):
+    run("opencode", store="/old")
+    theirs = write(home / ".config/opencode/opencode.jsonc", '{"model": "a/b"}')
+    assert run("opencode") == ["updated", "updated"]
+    assert not any(b"/old" in content for content in files(home).values())
+    assert run("opencode", remove=True) == ["removed", "removed"]
+    assert files(home) == {theirs: b'{"model": "a/b"}'}
+
+
+@pytest.fixture
+def past(home, tmp_path):
+    """One past session of Claude Code, with a tool's raw output beside it."""
+    session = Session(home / ".claude/projects/-app", tmp_path).exchange("Which port?", "It is 5433.")
+    write(session.path.with_suffix("") / "tool-results/a.txt", "raw output")
+    return session
+
+
+def test_each_clients_past_conversations_are_found(home, cli, location):
+    places = {
+        "claude-code": (".claude/projects", "-app/a.jsonl"),
+        "codex": (".codex/archived_sessions", "rollout-a.jsonl.zst"),
+        "cursor": (".cursor/projects", "app/agent-transcripts/a/a.jsonl"),
+        "vscode": (".config/Code/User/workspaceStorage/1f/chatSessions", "a.jsonl"),
+        "gemini": (".gemini/tmp", "app/chats/session-a.json"),
+        "opencode": (".local/share/opencode/opencode.db", ""),
+        "copilot": (".copilot/session-state", "a/events.jsonl"),
+    }
+    for place, name in places.values():
+        write(home / place / name, "{}")
+    write(home / ".codex/sessions/notes.txt", "no transcript")
+    found = cli.json("setup", "--dry-run", "--history")["histories"]
+    assert found == [
+        {"client": client, "path": str(home / place), "files": 1, "size": 2}
+        for client, (place, _) in places.items()
+    ]
+    assert [one["client"] for one in cli.json("setup", "gemini-cli")["histories"]] == ["gemini"]
+    assert cli.json("setup", "--no-history")["histories"] == []
+    assert not os.path.exists(location)
+
+
+def test_without_a_terminal_the_past_is_read_only_by_the_command_that_is_printed(past, cli, store):
+    command = shlex.split(cli("setup", "claude").out.partition("To read them, run: ")[2])
+    assert store.count() == 0
+    assert cli(*command[1:]).code == 0
+    [record] = store.records()
+    assert record.id == past.id and "5433" in record.text
+    assert "Past conversations" not in cli("setup").out
+
+
+@pytest.mark.parametrize(("typed", "count"), [(b"\n", 1), (b"n\n", 0), (b"\x04", 0)])
+def test_on_a_terminal_it_asks_before_it_reads_the_past(past, store, typed, count):
+    keyboard, device = pty.openpty()
+    with open(keyboard, "r+b", buffering=0) as terminal, open(device, "r+b", buffering=0) as tty:
+        terminal.write(typed)
+        subprocess.run([*COMMAND, "setup"], stdin=tty, stdout=tty, stderr=tty, check=True, timeout=60)
+    assert store.count() == count

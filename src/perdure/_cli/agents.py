@@ -3,10 +3,14 @@
 import sys
 import warnings
 from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
 
 from perdure._base.errors import InvalidInput
 from perdure._base.location import is_team_folder, store_folder
 from perdure._cli import options, output
+
+if TYPE_CHECKING:
+    from perdure._agents.setup import Change
 
 
 def setup_arguments(parser: ArgumentParser) -> None:
@@ -16,22 +20,43 @@ def setup_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("clients", nargs="*", metavar="CLIENT", help=f"{names} (default: those installed)")
     parser.add_argument("--dry-run", action="store_true", help="show what would change, without changing it")
     parser.add_argument("--remove", action="store_true", help="remove perdure from their settings")
+    past = parser.add_mutually_exclusive_group()
+    past.add_argument("--history", action="store_true", help="read their past conversations without asking")
+    past.add_argument("--no-history", action="store_true", help="do not look for past conversations")
     parser.epilog = """\
 examples:
   perdure setup --dry-run
   perdure setup
   perdure setup codex cursor
+  perdure setup --history
   perdure setup --remove"""
 
 
 def setup_command(arguments: Namespace) -> int:
     from perdure._agents.setup import setup
+    from perdure._cli.past import offer_histories
 
+    if arguments.remove and arguments.history:
+        raise InvalidInput("--history reads past conversations, so it does not go with --remove.")
     store = store_folder(arguments.store)
     with warnings.catch_warnings(record=True) as notices:  # They say what to do next, so they come last.
         changes = setup(arguments.clients, store=store, dry_run=arguments.dry_run, remove=arguments.remove)
+    _show_changes(changes, store, arguments)
+    histories, report = [], None
+    if not (arguments.remove or arguments.no_history):
+        named = {change.client for change in changes} if arguments.clients else set()
+        histories, report = offer_histories(named, store, arguments)
     if arguments.json:
-        output.json({"changes": changes, "dry_run": arguments.dry_run})
+        output.json(
+            {"changes": changes, "dry_run": arguments.dry_run, "histories": histories, "indexed": report}
+        )
+    sys.stdout.flush()
+    for notice in notices:
+        output.note(str(notice.message))
+    return int(any(change.action == "refused" for change in changes))
+
+
+def _show_changes(changes: "list[Change]", store: str, arguments: Namespace) -> None:
     for change in changes:
         would = "would be " if arguments.dry_run and change.action not in ("unchanged", "refused") else ""
         if not arguments.json:
@@ -48,16 +73,12 @@ def setup_command(arguments: Namespace) -> int:
         output.say("No agent has perdure in its settings.")
     elif is_team_folder(store) and not (arguments.json or arguments.remove):
         output.say("A team's store captures conversations only after `perdure share conversations`.")
-    sys.stdout.flush()
-    for notice in notices:
-        output.note(str(notice.message))
-    return int(any(change.action == "refused" for change in changes))
 
 
 def hook_arguments(parser: ArgumentParser) -> None:
     parser.epilog = """\
-Claude Code, Codex and Cursor run this, with an event as JSON on standard input; `perdure setup` tells them
-to. It always exits 0, and `perdure status` shows its failures.
+Claude Code, Codex, Cursor, Gemini CLI and opencode run this, with an event as JSON on standard input;
+`perdure setup` tells them to. It always exits 0, and `perdure status` shows its failures.
 
 examples:
   perdure hook < event.json"""
