@@ -20,7 +20,8 @@ _SHELL_TOOLS = {"bash", "shell", "run_shell_command", "run_in_terminal"}
 _EDIT_TOOLS = {"edit", "multiedit", "notebookedit", "write", "write_file", "replace", "apply_patch"}
 
 _PATCHED_FILE = r"(?m)^\*\*\* (?:Update File|Add File|Delete File|Move to): (.+)$"
-_EXIT_CODE = r"(?m)^(?:Exit [Cc]ode:?|Process exited with code) (-?\d+)$"
+# Gemini CLI names the exit code only if it is not 0.
+_GEMINI_FAILURE = r"(?sm)^Output: (.*)\nExit Code: -?\d+$"
 # For a client that reports no exit code. A line must start like an error, not merely mention one.
 _ERROR_LINE = (
     r"(?m)^(?:Traceback \(most|(?:FAIL|FAILED|ERROR|FATAL|E  )\b|npm (?:ERR!|error)|make.{0,12}: \*\*\*"
@@ -40,6 +41,7 @@ class Event:
         root = _read_text(roots[0] if isinstance(roots, list) and roots else None)
         self.folder = root or self._get("cwd") or os.environ.get("CLAUDE_PROJECT_DIR") or os.getcwd()
         self.session = self._get("session_id", "conversation_id")
+        self.is_start = self._name in ("sessionstart", "subagentstart")
         self.is_about_tool = self._name in _TOOL_RESULTS
 
     def find_transcript(self) -> str | None:
@@ -94,11 +96,12 @@ class Event:
         """The output of a command that failed. Empty if it succeeded, or if the user stopped it."""
         if self._name == "posttoolusefailure":
             was_stopped = self._fields.get("is_interrupt") or self._get("failure_type") == "permission_denied"
-            return "" if was_stopped else self._get("error", "error_message")
+            error = "" if was_stopped else self._get("error", "error_message")
+            return re.sub(r"\AExit code -?\d+\n", "", error)
         response = self._fields.get("tool_response")
-        if isinstance(response, dict):  # Gemini CLI names the exit code only if it is not 0.
-            output = _read_text(response.get("llmContent"))
-            return output if re.search(_EXIT_CODE, output[-500:]) else ""
+        if isinstance(response, dict):
+            failed = re.search(_GEMINI_FAILURE, _shorten(_read_text(response.get("llmContent"))))
+            return failed[1] if failed else ""
         output = _shorten(_read_text(response))  # Codex gives the output alone.
         return output if re.search(_ERROR_LINE, output) else ""
 

@@ -11,6 +11,7 @@ import select
 import sys
 import time
 
+import perdure
 from perdure._agents.events import Event
 from perdure._base.errors import InvalidInput
 from perdure._base.location import store_folder
@@ -20,10 +21,12 @@ if TYPE_CHECKING:
     from typing import Any
 
 # Codex allows the end of a session one second.
-_SECONDS = 0.8
+_CAPTURE_SECONDS = 0.8
+# How long the daemon may stay silent. One that is only busy sends heartbeats, and gets `_BUSY_SECONDS`.
 _DAEMON_SECONDS = 0.45
-# If no daemon runs, this process loads the model itself, and starts a daemon for the next call.
-_COLD_SECONDS = 4.0
+_BUSY_SECONDS = 2.0
+# For a start, which alone brings the rules, and for loading the model here because no daemon runs yet.
+_PATIENT_SECONDS = 4.0
 # How long a client may stay silent before it has written the whole event.
 _INPUT_SECONDS = 3.0
 _EVENT_BYTES = 16 * 1024 * 1024
@@ -76,11 +79,11 @@ class _Call:
     def __init__(self, folder: str) -> None:
         self.failure: str | None = None
         self._folder = folder
-        self._deadline = time.monotonic() + _SECONDS
+        self._deadline = time.monotonic() + _CAPTURE_SECONDS
         self._started = 0.0
         self._timeout_message: str | None = None
         self._answer: dict[str, object] = {}
-        self._needs_daemon = False
+        self._is_alone = self._needs_daemon = False
         self._spooled = ""
         self._finishing = _thread.allocate_lock()
 
@@ -89,35 +92,42 @@ class _Call:
         if transcript := event.find_transcript():
             self._capture(transcript, event.folder, event.session)
         elif questions := event.list_questions():
-            self._timeout_message = "Recall took too long, so the agent went on without it."
-            self._started = time.monotonic()
-            self._deadline = self._started + _SECONDS
-            _thread.start_new_thread(self._enforce_deadline, ())
-            contexts = []
-            for question in questions:
-                if context := self._recall(question, by_meaning=not event.is_about_tool):
-                    contexts.append(context)
-                    self._answer = event.format_answer("\n".join(contexts))
+            self._answer_questions(event, questions)
 
-    def _recall(self, question: "dict[str, Any]", *, by_meaning: bool) -> str:
-        """Ask the daemon, or else the store. Only a recall by meaning is worth starting a daemon for."""
+    def _answer_questions(self, event: Event, questions: "list[dict[str, Any]]") -> None:
+        self._timeout_message = "Recall took too long, so the agent went on without it."
+        self._started = time.monotonic()
+        self._deadline = self._started + (_PATIENT_SECONDS if event.is_start else _BUSY_SECONDS)
+        _thread.start_new_thread(self._enforce_deadline, ())
+        contexts = []
+        for question in questions:
+            if context := self._recall(event, question):
+                contexts.append(context)
+                self._answer = event.format_answer("\n".join(contexts))
+
+    def _recall(self, event: Event, question: "dict[str, Any]") -> str:
+        """Ask the daemon, or else the store. An event about a tool loads no model and starts no daemon."""
         from perdure._daemon import client
 
-        asked = time.monotonic()
-        try:
-            request = question | {"by_meaning": by_meaning}
-            return str(client.call(self._folder, "context", request, timeout=_DAEMON_SECONDS))
-        except client.Unreachable:
-            self._needs_daemon = by_meaning
-        is_frozen = time.monotonic() - asked > _DAEMON_SECONDS / 2
-        if not is_frozen:
-            self._deadline = self._started + _COLD_SECONDS
+        by_meaning = not event.is_about_tool
+        if not self._is_alone:
+            params = question | {"by_meaning": by_meaning}
+            request = {"version": perdure.__version__, "method": "context", "params": params}
+            asked = time.monotonic()
+            try:
+                return str(client.connect(self._folder, request, timeout=_DAEMON_SECONDS, allow_slow=True)[1])
+            except client.Unreachable:
+                self._is_alone, self._needs_daemon = True, by_meaning
+            if time.monotonic() - asked > _DAEMON_SECONDS / 2:  # The daemon is frozen, and time is short.
+                by_meaning = False
+            elif by_meaning:
+                self._deadline = self._started + _PATIENT_SECONDS
 
         from perdure._agents.context import build_context
         from perdure._store import Store
 
         with Store(self._folder) as store:
-            return build_context(store, **question, by_meaning=by_meaning and not is_frozen)
+            return build_context(store, **question, by_meaning=by_meaning)
 
     def _capture(self, transcript: str, folder: str, session: str) -> None:
         from perdure._agents import spool
@@ -131,7 +141,7 @@ class _Call:
         from perdure._store import Store
 
         with Store(self._folder) as store:
-            capture.drain(store, first=event, wait=_SECONDS / 4)
+            capture.drain(store, first=event, wait=_CAPTURE_SECONDS / 4)
 
     def _enforce_deadline(self) -> None:
         """End the process at the deadline, even if it is blocked. The store is safe against that."""
