@@ -36,11 +36,7 @@ def decode(data: bytes) -> tuple[str, list[str]]:
 
 def decode_as_is(data: bytes) -> tuple[str, list[str]]:
     """Like `decode`, but keep zeros and control characters, for a caller that looks for damage."""
-    import chardet
-
-    detected = chardet.detect(data, max_bytes=len(data) + 1, compat_names=False, include_encodings=_ENCODINGS)
-    # chardet names no encoding for data with control characters, such as a log with terminal colours.
-    encoding = detected["encoding"] or "utf-8"
+    encoding = _detect_encoding(data)
     text = data.decode(encoding, "replace")
     warnings = [] if encoding.startswith(("utf", "ascii")) else [f"not UTF-8; read as {encoding}"]
     if "\ufffd" in text and text != data.decode(encoding, "ignore"):
@@ -48,3 +44,16 @@ def decode_as_is(data: bytes) -> tuple[str, list[str]]:
     # If the lines end in newlines, a lone carriage return only redraws a line, and editors do not count it.
     line_end = " " if text.count("\n") > 1 else "\n"
     return text.lstrip("\ufeff").removesuffix("\x1a").replace("\r\n", "\n").replace("\r", line_end), warnings
+
+
+def _detect_encoding(data: bytes) -> str:
+    # chardet rules UTF-8 out for one stray byte, but other encodings rarely form valid UTF-8 by chance.
+    valid = data.decode("utf-8", "ignore")
+    stray, not_ascii = len(data) - len(valid.encode()), len(valid) - len(valid.encode("ascii", "ignore"))
+    if stray and not_ascii > 4 * (stray - 1) and b"\0" not in data:
+        return "utf-8"
+    import chardet
+
+    detected = chardet.detect(data, max_bytes=len(data) + 1, compat_names=False, include_encodings=_ENCODINGS)
+    # chardet names no encoding for data with control characters, such as a log with terminal colours.
+    return detected["encoding"] or "utf-8"

@@ -15,6 +15,10 @@ IMPORT_LINE_BYTES = 128 * MB  # The longest record, with every character escaped
 # A file. Larger text files are logs and dumps; documents are large because of their pictures.
 TEXT_FILE_BYTES = 4 * MB
 DOCUMENT_FILE_BYTES = 200 * MB
+# What a parser may spend on one PDF or office file.
+PARSER_CPU_SECONDS = 60.0
+PARSER_MEMORY_BYTES = 2048 * MB
+MESSAGE_BYTES = 64 * MB  # Mail servers refuse much smaller ones. A mailbox has no limit.
 
 # A search.
 QUERY_CHARACTERS = 10_000

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
+from perdure._base.times import written_at
+
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
@@ -60,12 +62,12 @@ class Record:
 
 
 def date_of(record: Record) -> datetime:
-    """What `since` and `until` compare: an event's start, a conversation's date, else the last change."""
+    """The one date of a record: an event's start, a conversation's or note's own, else the last change."""
     assert record.created and record.updated
     start = record.metadata.get("start_seconds") if record.kind == "event" else None
     if isinstance(start, int | float) and -6e10 < start < 2.5e11:
         return datetime.fromtimestamp(start, UTC)
-    return record.created if record.kind in ("session", "event") else record.updated
+    return record.created if record.kind in ("session", "event") else written_at(record)
 
 
 def is_session_summary(record: Record) -> bool:
@@ -95,6 +97,8 @@ class MemoryTrust:
     contradicts: list[str]
     superseded_by: list[str]
     written_by: str | None = None
+    outdated_by: list[str] = field(default_factory=list)
+    """Those that contradict it and are newer."""
 
 
 @dataclass(slots=True)
@@ -121,6 +125,8 @@ class Hit:
     memory: MemoryTrust | None = None
     reasons: dict[str, float] = field(default_factory=dict)
     """What each rule of a search added to the score. They sum to it."""
+    later: str | None = None
+    """The id of a later memory or session that may have changed what this one says."""
 
 
 def make_hit(record: Record, text: str, lines: tuple[int, int] | None = None) -> Hit:

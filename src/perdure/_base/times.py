@@ -4,12 +4,10 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
+from perdure._base import note_dates
 from perdure._base.errors import InvalidInput
-
-if TYPE_CHECKING:
-    from perdure._base.records import Hit
 
 When = datetime | date | str | float
 
@@ -122,7 +120,6 @@ _PREPOSITION = (
 _MAY_BE_DATED = r"\d|day|night|morrow|this|week|month|quarter|year|\b(?:{})".format(
     "|".join(m[:3] for m in _MONTHS)
 )
-_DAY_IN_NAME = r"(?<!\d)\d{4}-\d\d-\d\d(?!\d)"
 _RANGE_SEPARATOR = r" (?:and|to|through|until|-|–) "
 _RANGE_PREPOSITIONS = ("since", "after", "before", "until", "between")
 _JUST_BEFORE = r"(?:day|night|week|weekend)s? before\b"
@@ -312,23 +309,44 @@ _FORMS: list[tuple[str, Callable[[dict[str, str], date, bool], Days | None]]] = 
 ]
 
 
-def written_at(hit: "Hit") -> datetime:
-    """When a note was written: by its front matter, else by a date in its name, else when it last changed.
+class _Stored(Protocol):
+    """A record or a hit."""
+
+    id: str
+    source: str | None
+    metadata: dict[str, Any]
+
+    @property
+    def kind(self) -> str: ...
+
+    @property
+    def updated(self) -> datetime | None: ...
+
+
+def written_at(one: _Stored) -> datetime:
+    """When a note was written: by its front matter, else by its name or folders, else when it last changed.
 
     Copying a folder or fixing a typo moves a file's time, and says nothing about when things happened.
     """
-    stated = [value for name, value in hit.metadata.items() if name.lower() in ("date", "created")]
-    if hit.kind != "note":
-        return hit.updated
-    for written in stated:
-        with suppress(InvalidInput):
-            return parse_time(str(written))
-    return find_date_in_name(hit.id) or hit.updated
+    assert one.updated
+    if one.kind != "note":
+        return one.updated
+    if (field := note_dates.find_date_field(one.metadata)) and (stated := parse_stated_date(field)):
+        return stated
+    is_path = ("." in one.id or "/" in one.id) and not (one.source and f"{one.source}#" in one.id)
+    return (is_path and note_dates.find_date_in_path(one.id, one.updated)) or one.updated
+
+
+def parse_stated_date(value: object) -> datetime | None:
+    """Read a note's date field. "Yesterday" gives None, because it would move with each reading."""
+    written = str(value)[:100].strip("[]<>'\" ")
+    if not re.search(r"\d{4}", written):
+        return None
+    with suppress(InvalidInput):
+        return parse_time(written)
+    return note_dates.find_day(written)
 
 
 def find_date_in_name(path: str) -> datetime | None:
     """The day of a file such as 2026-03-14.md."""
-    with suppress(ValueError, OverflowError):
-        if day := re.search(_DAY_IN_NAME, path.rpartition("/")[2]):
-            return _to_midnight(date.fromisoformat(day[0]))
-    return None
+    return note_dates.find_day(path.rpartition("/")[2])

@@ -204,6 +204,7 @@ def brief_command(arguments: Namespace) -> None:
         "Last meetings": map(_format_meeting, briefing.last_meetings),
         "Open tasks": map(_format_mention, briefing.tasks),
         "Recent notes": map(_format_mention, briefing.notes),
+        "Recent mail": map(_format_mention, briefing.mail),
     }
     for title, lines in sections.items():
         if text := "\n  ".join(lines):

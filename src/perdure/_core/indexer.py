@@ -14,17 +14,18 @@ from typing import NamedTuple
 
 from perdure._base import limits
 from perdure._base.errors import InvalidInput, NotAllowed, NotFound
-from perdure._base.git import project_of
+from perdure._base.git import find_worktree, project_of
 from perdure._base.paths import is_id_in_file, is_whole_file, is_within, qualify
-from perdure._base.records import DEFAULT_COLLECTION, Record, is_session_summary
+from perdure._base.records import DEFAULT_COLLECTION, Record, date_of, is_session_summary
 from perdure._core import agent_view, lookup, projects, roots, state, tombstones, writes
 from perdure._core.admission import IS_COPY, WAS_FORGOTTEN, WAS_PURGED, Admission
 from perdure._core.agent_view import AgentAccess
 from perdure._core.reports import IndexReport, Progress, SkippedFile
 from perdure._core.state import FileState, RootState
-from perdure._ingest import discover, exclusions
+from perdure._ingest import discover, exclusions, mailboxes
 from perdure._ingest.discover import FoundFile, is_excluded, read_stamp, shortlist, sort_by_relevance, walk
 from perdure._ingest.readers import registry
+from perdure._storage.derived import FOLDER_KEY
 from perdure._storage.protocol import Reader, RecordKey, SplitRecord, Storage, Writer
 
 
@@ -34,6 +35,16 @@ class _FileRecordRules:
     def __init__(self, machine: str | None) -> None:
         self._machine = machine
         self._project_of = functools.cache(project_of)
+        self._find_worktree = functools.cache(find_worktree)
+
+    def add_folders(self, record: Record, path: str, root: str | None) -> Record:
+        """Note the folders between a file and its project or root. It is found by their names."""
+        folder = os.path.dirname(path)
+        tops = [top for top in (root, self._find_worktree(folder)) if top and is_within(folder, top)]
+        below = folder[len(min(tops, key=len, default=folder)) :].strip("/")
+        if not below or record.id != path or record.kind not in ("note", "code"):
+            return record
+        return dataclasses.replace(record, metadata=record.metadata | {FOLDER_KEY: below})
 
     def locate(self, record: Record, path: str, collection: str) -> Record:
         """Give a record its file, collection and project. A memory from a file is never global."""
@@ -82,7 +93,9 @@ def _has_moved(record: Record) -> bool:
 
 # Some file systems round times to two seconds, so a newer file can change without a change of its stamp.
 _COARSE_CLOCK_SECONDS = 2.0
-_UNCERTAIN_STAMP = "?"
+_UNCERTAIN_STAMP = f"?:{discover.READER_VERSION}"
+_UNFINISHED_STAMP = f"unfinished:{discover.READER_VERSION}"
+_MAILBOX_WARNINGS = 100
 _HIDDEN = "hidden, and outside the agent's project"
 _COMMIT_EVERY_SECONDS = 1.0
 _RECORDS_PER_COMMIT = 500
@@ -120,6 +133,7 @@ class Scan:
         self._rebuild = rebuild
         self._progress = progress
         self._roots: dict[str, RootState] = {}
+        self._named_paths: Sequence[str] = ()
         self._known: dict[str, FileState] = {}
         self._record_rules = _FileRecordRules(storage.machine)
         self._registered: set[str] = set()
@@ -165,6 +179,7 @@ class Scan:
                         "Search it with that path instead, or ask the user to run `perdure index`."
                     )
         self._require_present(paths)
+        self._named_paths = paths
         if self._rebuild:
             with self._storage.write() as writer:
                 writer.reset_derived()
@@ -328,7 +343,7 @@ class Scan:
                 elif isinstance(item, FoundFile):
                     found[item.path] = item
                     files_seen += 1
-                else:
+                elif item.reason != discover.NESTED_WORKTREE or item.path not in start_paths:
                     self._skipped[item.path] = item.reason
                     unavailable += [item.path] if item.unavailable else []
             known = self._roots.get(start)
@@ -386,6 +401,9 @@ class Scan:
         is_new = abs(time.time() - file.modified) < _COARSE_CLOCK_SECONDS and file.modified % 1 == 0
         stamp = _UNCERTAIN_STAMP if is_new else file.stamp
         try:
+            if mailboxes.is_mbox(file.path):
+                yield from self._read_mailbox(file.path, FileState(collection, stamp, None))
+                return
             entries, captured, warnings = self._read_contents(file.path, collection)
         except (registry.Unreadable, InvalidInput, OSError) as problem:
             self._skipped[file.path] = str(problem)
@@ -396,6 +414,57 @@ class Scan:
             self._warnings += [f"{file.path}: {warning}" for warning in warnings]
             read = _FileResult(file.path, FileState(collection, stamp, None), entries, captured)
             yield self._save_in_batches(read) if len(entries) > _RECORDS_PER_COMMIT else read
+
+    def _read_mailbox(self, path: str, final: FileState) -> Iterator[_FileResult]:
+        """Store the messages in batches. While it only adds, each batch also saves how far it has got."""
+        from perdure._core import mail
+
+        if self._team:
+            raise registry.Unreadable("a mailbox; `perdure index` reads it")
+        known = self._known.get(path)
+        can_continue = known and known.collection == final.collection and not self._rebuild
+        cursor = known.cursor if known and can_continue and _is_current(known) else ""
+        saved: set[RecordKey] = set()
+        warnings: list[str] = []
+        changed = only_adds = False
+        for number, batch in enumerate(mail.read_batches(path, cursor)):
+            wait = self._pace() if number else self._wait
+            only_adds = batch.is_continuation or not known or bool(known.problem)
+            cursor, warnings = (
+                batch.cursor,
+                warnings + batch.warnings[: _MAILBOX_WARNINGS + 1 - len(warnings)],
+            )
+            entries = [
+                writes.prepare(self._record_rules.locate(one, path, final.collection))
+                for one in batch.records
+            ]
+            with self._storage.write(wait) as writer:
+                self._refresh(writer)
+                if refusal := self._admission.check_sharing(Record(kind="mail")):
+                    raise registry.Unreadable(refusal.reason, temporary=True)
+                stored = roots.read_file(writer, path)
+                if ((number or known) and not stored and only_adds) or self._check(path, stored):
+                    return  # It was forgotten or dropped meanwhile.
+                entries = self._admit(writer, path, entries)
+                differing = [entry for entry in entries if not _is_stored(writer, entry.record)]
+                self._store(writer, differing)
+                changed |= bool(differing)
+                if only_adds:
+                    state.FILES.set(writer, {path: final._replace(stamp=_UNFINISHED_STAMP, cursor=cursor)})
+                else:
+                    saved.update(RecordKey(record.collection, record.id) for record, _ in entries)
+            if self._progress and number:
+                self._progress("reading mail, in MB", batch.end // limits.MB, batch.size // limits.MB)
+        warnings[_MAILBOX_WARNINGS:] = ["and more warnings"] if len(warnings) > _MAILBOX_WARNINGS else []
+        self._warnings += [f"{path}: {warning}" for warning in warnings]
+        final = final._replace(cursor=cursor)
+        if not only_adds:  # Saving it removes the messages that are gone.
+            yield _FileResult(path, final, [], changed, frozenset(saved))
+            return
+        with self._storage.write(self._wait) as writer:
+            if (stored := roots.read_file(writer, path)) and stored.cursor == cursor:
+                state.FILES.set(writer, {path: final})
+        self._count(path, final, "added" if not known else "updated" if changed else "unchanged")
 
     def _save_in_batches(self, read: _FileResult) -> _FileResult:
         saved: set[RecordKey] = set()
@@ -434,6 +503,8 @@ class Scan:
                 and not self._admission.capture.admits_summary(record, path)
             ):
                 raise registry.Unreadable("capture is off for its project", temporary=True)
+        root = roots.find_deepest(self._roots, path) or roots.find_deepest(self._named_paths, path)
+        records = [self._record_rules.add_folders(one, path, root) for one in records]
         located = [self._record_rules.locate(one, path, collection) for one in records]
         return [writes.prepare(one) for one in located], False, warnings
 
@@ -508,6 +579,8 @@ class Scan:
         lost = [key for key in roots.list_file_records(writer, read.path) if key not in kept]
         self._removed_records += writer.remove(lost, keep_version=False)
         differing = [entry for entry in entries if not _is_stored(writer, entry.record)]
+        if not (differing or _is_current(old)):
+            _refresh_dates(writer, entries)
         self._counts["removed"] += bool(read.state.problem)
         self._count(read.path, read.state, "updated" if differing or lost or read.captured else "unchanged")
         return differing
@@ -538,6 +611,19 @@ def _is_gone(path: str, known: FileState, start_paths: list[str]) -> bool:
     return bool(roots.find_deepest(start_paths, path)) or (
         known.stamp != roots.IMPORTED and not os.path.lexists(path)
     )
+
+
+def _is_current(known: FileState) -> bool:
+    """Whether this version's readers read the file."""
+    return known.stamp.endswith(discover.READER_VERSION)
+
+
+def _refresh_dates(writer: Writer, entries: list[SplitRecord]) -> None:
+    """Store again the unchanged notes that have their own date. Earlier versions filed them by their time."""
+    for record, _ in entries:
+        if record.kind == "note" and date_of(record) != record.updated:
+            stored = writer.get(record.collection, [record.id])[record.id]
+            writer.put([writes.prepare(stored)], keep_version=False)
 
 
 def _is_stored(writer: Writer, record: Record) -> bool:

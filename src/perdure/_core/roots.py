@@ -110,7 +110,9 @@ def drop_files(storage: Storage, files: dict[str, FileState | None], wait: float
 
 def list_file_records(reader: Reader, path: str) -> list[RecordKey]:
     """List the records that came from a file. Conversations are left out, because they outlive the file."""
-    records = reader.records(Filter(kinds=("memory", "note", "code", "event", "person"), paths=(path,)))
+    records = reader.records(
+        Filter(kinds=("memory", "note", "code", "event", "person", "mail"), paths=(path,))
+    )
     return [
         RecordKey(record.collection, record.id)
         for record in records

@@ -4,6 +4,7 @@ It also decides which files to read first when a search cannot wait for all of t
 """
 
 import bisect
+import io
 import itertools
 import math
 import os
@@ -21,15 +22,20 @@ import re2
 
 from perdure._base import limits
 from perdure._base.decoding import decode_as_is
+from perdure._base.git import find_worktree
 from perdure._base.paths import is_within
 from perdure._ingest import exclusions
+
+NESTED_WORKTREE = "a worktree inside another checkout; give its path to index it"
+READER_VERSION = "r2"
+"""Ends every stamp. Change it when the readers improve, and each store's next scan reads its files again."""
 
 _DATABASE = "perdure.db"
 _IGNORE_NAMES = (".git", ".gitignore", ".perdureignore")
 _STORE_PARTS = frozenset({"journal", "backups", "quarantine", "spool", "run", "config.toml"})
 # A folder that contains one of these is a store, a virtual environment or a cache, whatever its name.
 _MARKERS = frozenset({_DATABASE, "pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"})
-_FINAL_GLOBSTAR = re.compile(r"/\*\*(/?) *$")
+_FINAL_GLOBSTAR = re.compile(rb"/\*\*(/?)$")
 _PATTERN_MEMORY_BYTES = 256 * limits.MB  # An upper limit. An ordinary ignore file needs a few kilobytes.
 
 
@@ -53,12 +59,13 @@ class SkippedPath(NamedTuple):
 class _IgnoreFile:
     """The patterns of one ignore file, which apply below `folder`.
 
-    pathspec translates the patterns. They are matched as one RE2 set, so that 500 patterns cost no more than
+    dulwich translates the patterns. They are matched as one RE2 set, so that 500 patterns cost no more than
     5 and none can backtrack. As in git, they match bytes.
     """
 
     def __init__(self, folder: str, text: str) -> None:
-        from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
+        from dulwich.ignore import read_ignore_patterns, translate
+        from dulwich.wildmatch import MalformedPattern
 
         options = re2.Options()
         options.encoding = re2.Options.Encoding.LATIN1
@@ -67,17 +74,15 @@ class _IgnoreFile:
         self._prefix_length = len(os.fsencode(os.path.join(folder, "")))
         self._patterns = re2.Set.SearchSet(options)
         self._ignores: list[bool] = []
-        for line in text.split("\n"):
-            # pathspec lets a pattern match everything below a folder too, so `!docs` would cancel the rules
-            # for the files in it. The walk tests each level itself: anchor the end, and expand a final `**`.
-            line = _FINAL_GLOBSTAR.sub(r"/**/*\1", line.removesuffix("\r"))
-            with suppress(ValueError, re2.error):  # git also skips an invalid pattern.
-                regex, ignores = GitIgnoreSpecPattern.pattern_to_regex(line)
-                if regex:
-                    # pathspec escapes the last bracket of a class like [[:digit:]], which RE2 supports.
-                    regex = regex.replace(r":]\]", ":]]")
-                    self._patterns.Add(f"{regex}$".encode())
-                    self._ignores.append(bool(ignores))
+        for line in read_ignore_patterns(io.BytesIO(text.encode())):
+            # dulwich reads an escaped slash as a backslash, and lets a final `**` match the folder itself.
+            pattern = _FINAL_GLOBSTAR.sub(rb"/**/*\1", line.removeprefix(b"!").replace(b"\\/", b"/"))
+            if (len(pattern) - len(pattern.rstrip(b"\\"))) % 2:
+                continue  # git skips an invalid pattern.
+            with suppress(MalformedPattern, re2.error):
+                regex = translate(pattern).removeprefix(b"(?ms)").removesuffix(b"\\Z")
+                self._patterns.Add(b"^(?:%b)$" % regex)
+                self._ignores.append(not line.startswith(b"!"))
         self._patterns.Compile()
 
     def match(self, path: str, is_folder: bool) -> bool | None:
@@ -160,6 +165,31 @@ def is_ignored(path: str, below: str = "/") -> bool:
     return False
 
 
+class IgnoreRules:
+    """Tests many files below one folder, and reads each ignore file once. The files need not exist."""
+
+    def __init__(self, top: str) -> None:
+        self._stacks: dict[str, _IgnoreStack | None] = {top: self._enter(_load_parent_ignores(top), top)}
+
+    def is_ignored(self, path: str) -> bool:
+        """Raises OSError if an ignore file cannot be read."""
+        folder, unknown = os.path.dirname(path), []
+        while folder not in self._stacks:
+            if folder == os.path.dirname(folder):
+                return True
+            unknown.append(folder)
+            folder = os.path.dirname(folder)
+        stack = self._stacks[folder]
+        for folder in reversed(unknown):
+            is_listed = stack is None or stack.matches(folder, is_folder=True)
+            stack = self._stacks[folder] = None if stack is None or is_listed else self._enter(stack, folder)
+        return stack is None or stack.matches(path, is_folder=False)
+
+    @staticmethod
+    def _enter(stack: _IgnoreStack, folder: str) -> _IgnoreStack:
+        return stack.enter(folder, [one for one in _IGNORE_NAMES if os.path.lexists(f"{folder}/{one}")])
+
+
 def is_excluded(path: str, below: str = "/") -> bool:
     """Whether a walk from `below` skips the path, because it is ignored or hidden in the home folder."""
     home = exclusions.find_home()
@@ -193,6 +223,9 @@ def _traverse(
                 entries = {entry.name: entry for entry in listing}
             if folder != root and not _MARKERS.isdisjoint(entries):
                 continue
+            if folder != root and ".git" in entries and _is_nested_worktree(folder, home):
+                yield SkippedPath(folder, NESTED_WORKTREE)
+                continue
             ignores = ignores.enter(folder, entries)
         except OSError as error:
             yield _describe_error(folder, error)
@@ -205,7 +238,7 @@ def _traverse(
                 if not (is_folder or files):
                     continue
                 is_clutter = (
-                    name.lower() in exclusions.CLUTTER_FOLDERS if is_folder else exclusions.is_clutter(name)
+                    exclusions.is_clutter_folder(entry.path) if is_folder else exclusions.is_clutter(name)
                 )
                 if (
                     is_clutter
@@ -230,6 +263,17 @@ def _traverse(
         pending.extend(reversed(below))
 
 
+def _is_nested_worktree(folder: str, home: str) -> bool:
+    """A home folder in git, or a bare repository with its worktrees inside, is no checkout to copy."""
+    if not os.path.isfile(pointer := os.path.join(folder, ".git")):
+        return False
+    own = os.path.join(folder, _read_first_line(pointer).removeprefix("gitdir: "))
+    outer = find_worktree(os.path.dirname(folder))
+    if not (outer and outer != home and os.path.isfile(os.path.join(own, "commondir"))):
+        return False
+    return os.path.isfile(os.path.join(_find_git_folder(outer), "index"))
+
+
 def _classify_file(
     path: str, name: str, status: os.stat_result, databases: set[tuple[int, int]]
 ) -> FoundFile | SkippedPath:
@@ -239,7 +283,7 @@ def _classify_file(
         return SkippedPath(path, "a pipe, socket or device")
     if status.st_nlink > 1 and (status.st_dev, status.st_ino) in databases:
         return SkippedPath(path, "a hard link to a database")
-    reason = exclusions.find_skip_reason(name, status.st_size)
+    reason = exclusions.find_file_skip_reason(path, status.st_size)
     if reason and (reason == exclusions.SECRET_REASON or not exclusions.is_conversation_file_name(name)):
         return SkippedPath(path, reason)
     return FoundFile(path, _make_stamp(status), status.st_mtime, status.st_size)
@@ -254,7 +298,7 @@ def read_stamp(path: str) -> str | None:
 
 
 def _make_stamp(status: os.stat_result) -> str:
-    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{READER_VERSION}"
 
 
 def _find_database_inodes(folders: Collection[str]) -> set[tuple[int, int]]:

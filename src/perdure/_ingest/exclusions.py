@@ -7,6 +7,7 @@ import os
 import re
 
 from perdure._base import limits
+from perdure._ingest import mailboxes
 from perdure._ingest.formats import FORMATS, get_suffix
 
 
@@ -18,13 +19,22 @@ def _split_words(words: str) -> frozenset[str]:
 CLUTTER_FOLDERS = _split_words("""
     .git .hg .svn .bzr .jj _darcs node_modules bower_components __pycache__ .venv .tox .nox .cache .mypy_cache
     .pytest_cache .ruff_cache .hypothesis .ipynb_checkpoints .gradle .next .nuxt .terraform .obsidian .trash
-    __macosx
+    __macosx .stversions .stfolder .recycle .trashes .trashed $recycle.bin #recycle @recycle #snapshot
+    .snapshot .snapshots .zfs @eadir .history .dropbox.cache .synologyworkingdirectory .tmp.drivedownload
+    _gsdata_ .smart-env .notmuch .virtual_documents .debris
 """)
+# Folders of old copies whose names alone are ordinary. Logseq, Resilio Sync, Scrivener and Linux make them.
+_OLD_COPIES = re.compile(
+    r"/(?:logseq/(?:bak|version-files)|\.sync/archive|\.trash-\d+|[^/]*\.scriv/snapshots)$"
+)
+_CONFLICT_COPY = re.compile(r"\.sync-conflict-\d{8}-|[( ]conflicted copy[ )]|_conflict-\d{8}-\d{6}")
 _CLUTTER_FILES = _split_words(".git .gitignore .perdureignore .gitkeep .ds_store thumbs.db desktop.ini 4913")
-_CLUTTER_PREFIXES = (".#", "~$", ".~", "._", ".goutputstream-")
+_CLUTTER_PREFIXES = (".#", "~$", ".~", "._", ".goutputstream-", ".trashed-", "autorecovery save of ",
+                     "dovecot.index", "dovecot.list.", "dovecot-uid", ".mbsyncstate",
+                     ".uidvalidity")  # fmt: skip
 _CLUTTER_SUFFIXES = ("~", "___jb_tmp___", "___jb_old___", ".swp", ".swo", ".swn", ".swx", ".kate-swp",
                      ".tmp", ".temp", ".bak", ".orig", ".rej", ".crswap", ".crdownload", ".part",
-                     ".pyc")  # fmt: skip
+                     ".pyc", ".msf", ".wbk", ".asd", ".xlk")  # fmt: skip
 
 SECRET_REASON = "may hold keys or passwords"
 SECRET_FOLDERS = _split_words(".ssh .gnupg .aws .kube .password-store .perdure-teams")
@@ -48,7 +58,8 @@ _BINARY_EXTENSIONS = _split_words("""png jpg jpeg gif bmp ico icns webp tif tiff
     exe dll so dylib o a lib obj class pyo pyd wasm rlib node bin mo
     db db-wal db-shm db-journal sqlite sqlite3 sqlite-wal sqlite-shm sqlite3-wal sqlite3-shm duckdb
     parquet arrow feather npy npz pkl pickle h5 hdf5 onnx pt pth safetensors gguf""")
-_UNSUPPORTED_EXTENSIONS = _split_words("doc xls xlsx ppt pptx odt ods odp rtf epub pages numbers")
+_UNSUPPORTED_EXTENSIONS = _split_words("pages numbers odg mobi azw3 one wpd")
+_OUTLOOK_EXTENSIONS = _split_words("pst ost olm")
 _CONTACT_WORDS = ("contact", "google", "outlook", "address")
 
 
@@ -62,12 +73,30 @@ def is_clutter(name: str) -> bool:
     )
 
 
+def is_clutter_folder(path: str) -> bool:
+    parent, name = os.path.split(path)
+    return (
+        name.lower() in CLUTTER_FOLDERS
+        or bool(_OLD_COPIES.search(path.lower()))
+        or (name == "tmp" and mailboxes.is_maildir(parent))  # It holds messages that are still arriving.
+    )
+
+
 def is_conversation_file_name(name: str) -> bool:
     """Whether the name fits a transcript or a chat export. Those are streamed, so they have no size limit."""
     name = name.lower()
     return name.endswith((".jsonl", ".jsonl.zst", ".zip")) or (
         name.startswith(("conversations", "session-")) and name.endswith(".json")
     )
+
+
+def find_file_skip_reason(path: str, size: int) -> str | None:
+    """Like `find_skip_reason`, but it knows the mail that a name alone does not show."""
+    name = os.path.basename(path)
+    if mailboxes.is_in_maildir(path):
+        return "a deleted message" if mailboxes.is_trashed(path) else find_skip_reason("message.eml", size)
+    reason = find_skip_reason(name, size)
+    return None if reason and not find_skip_reason(name, 0) and mailboxes.is_mbox(path) else reason
 
 
 def find_skip_reason(name: str, size: int) -> str | None:
@@ -88,6 +117,10 @@ def find_skip_reason(name: str, size: int) -> str | None:
         return "not a text file"
     if not format and suffix in _UNSUPPORTED_EXTENSIONS:
         return f".{suffix} files are not read; save it as PDF, .docx or text"
+    if suffix in _OUTLOOK_EXTENSIONS:
+        return f".{suffix} files are not read; export the mail as mbox or .eml"
+    if _CONFLICT_COPY.search(name):
+        return "a sync tool's conflict copy; merge it or rename it to have it read"
     if suffix == "lock" or name in _LOCK_FILES:
         return "a lock file"
     if name.endswith(_GENERATED_SUFFIXES):

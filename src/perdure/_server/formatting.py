@@ -60,6 +60,7 @@ def format_briefing(found: Briefing, written: Callable[[Item], str]) -> Iterator
         "Next meetings": [format_event(one) for one in found.next_meetings],
         "Last meetings": [format_event(one) for one in found.last_meetings],
         "Recent notes": [_format_mention(one) for one in found.notes],
+        "Recent mail": [_format_mention(one) for one in found.mail],
         "Open tasks": [_format_mention(one) for one in found.tasks],
     }
     sections["Who"][0] = sections["Who"][0]._replace(id=next(iter(person.cards), None))

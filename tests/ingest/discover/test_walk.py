@@ -137,7 +137,7 @@ def test_a_store_is_refused_as_a_root(tmp_path, root):
         ("lock", ["package-lock.json", "Cargo.lock", "go.sum"]),
         ("generated", ["app.min.js", "api_pb2.py", "app.js.map"]),
         ("not a text", ["photo.JPG", "other.db", "other.db-wal", "lib.so"]),
-        ("save it as", ["old.doc", "sums.xlsx"]),
+        ("save it as", ["old.pages", "sums.numbers"]),
     ],
 )
 def test_some_names_are_skipped_with_a_reason(tmp_path, reason, names):

@@ -5,6 +5,7 @@ spreadsheet has saved them again.
 """
 
 import csv
+import functools
 import io
 import re
 from collections import Counter
@@ -12,6 +13,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import date
 
+from perdure._base import limits
 from perdure._base.decoding import decode
 from perdure._base.records import Record
 from perdure._base.validation import content_id
@@ -21,7 +23,6 @@ from perdure._ingest.readers.document import ReadResult, Unreadable
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MAX_VALUES = 100
-_NOTE_CHARACTERS = 100_000
 
 
 @dataclass
@@ -41,6 +42,8 @@ class Card:
     urls: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     tags: list[str] = field(default_factory=list)
+    others: list[tuple[str, str]] = field(default_factory=list)
+    """Every value that has no field above, with its label."""
 
 
 def _make_records(path: str, cards: Iterable[tuple[int, Card]], warnings: list[str]) -> list[Record]:
@@ -60,7 +63,11 @@ def _make_records(path: str, cards: Iterable[tuple[int, Card]], warnings: list[s
         identity = content_id(card.uid or title)
         seen[identity] += 1
         number = f"-{seen[identity]}" if seen[identity] > 1 else ""
-        found.append(_make_record(f"{path}#{identity}{number}", title, name, emails, card))
+        record = _make_record(f"{path}#{identity}{number}", title, name, emails, card)
+        if len(record.text or "") > limits.TEXT_CHARACTERS:
+            warnings.append(f"the card at line {line} was skipped: it is too long")
+        else:
+            found.append(record)
     return found
 
 
@@ -85,6 +92,19 @@ def _make_record(id: str, title: str, name: str, emails: list[str], card: Card) 
         "Web": ", ".join(urls),
     }
     lines = [title, *(f"{label}: {value}" for label, value in facts.items() if value)]
+    shown = "\n".join(lines)
+    # The facts are shortened, and a display name may leave out a part of the full name.
+    parts = [part for part in (card.given, card.middle, card.family) if part not in shown]
+    lines += [f"Full name: {to_one_line(f'{card.given} {card.middle} {card.family}')}"] if parts else []
+    listed = {"Email": card.emails, "Phone": card.phones, "Address": card.addresses, "Web": card.urls}
+    folded = shown.casefold()
+    cut = [
+        (label, one)
+        for label, values in listed.items()
+        for one in values
+        if " ".join(one.split()).casefold() not in folded
+    ]
+    lines += dict.fromkeys(f"{label}: {value}" for label, value in [*cut, *card.others])
     metadata = {
         "aliases": aliases,
         "names": naming.make_lookup_keys([title if "@" not in title else "", *aliases]),
@@ -99,7 +119,7 @@ def _make_record(id: str, title: str, name: str, emails: list[str], card: Card) 
         id=id,
         kind="person",
         title=title,
-        text="\n\n".join(["\n".join(lines), *filter(None, dict.fromkeys(card.notes))])[:_NOTE_CHARACTERS],
+        text="\n\n".join(["\n".join(lines), *filter(None, dict.fromkeys(card.notes))]),
         tags=_deduplicate(card.tags),
         metadata={name: value for name, value in metadata.items() if value},
     )
@@ -161,7 +181,7 @@ def _parse_vcard(block: Block) -> Card:
         family=family,
         company=get_fields("ORG")[0],
         position=block.get_text("TITLE") or block.get_text("ROLE"),
-        birthday=block.get_text("BDAY"),
+        birthday=_drop_unknown_year(block.get_text("BDAY")),
         nicknames=get_lists("NICKNAME"),
         emails=get_texts("EMAIL"),
         phones=[phone.removeprefix("tel:") for phone in get_texts("TEL")],
@@ -169,7 +189,43 @@ def _parse_vcard(block: Block) -> Card:
         urls=get_texts("URL"),
         notes=get_texts("NOTE"),
         tags=get_lists("CATEGORIES"),
+        others=list(_list_other_values(block)),
     )
+
+
+# Properties that a card's fields hold whole, and those that only programs read.
+_LISTED = frozenset(("NICKNAME", "EMAIL", "TEL", "ADR", "URL", "NOTE", "CATEGORIES"))
+_TECHNICAL = re.compile(
+    "VERSION|PRODID|UID|REV|KIND|CLASS|PROFILE|CLIENTPIDMAP|X-AB(?:UID|ADR|LABEL|SHOWAS)|X-IMAGE.*"
+    "|X-ADDRESSBOOKSERVER-.*|X-MS-(?:OL-.*|CARDPICTURE)|X-MOZILLA-HTML|X-ADDRESSING-GRAMMAR"
+    "|X-SHARED-PHOTO-.*|X-EVOLUTION-WEBDAV-.*"
+)
+_LABELS = {"N": "Name", "FN": "Name", "ORG": "Organisation", "BDAY": "Birthday", "IMPP": "Messaging"}
+
+
+def _list_other_values(block: Block) -> Iterator[tuple[str, str]]:
+    # Apple and Google name a value in a second line of its group, such as item1.X-ABLabel:_$!<Spouse>!$_.
+    labels = {line.group: line.text.strip("_$!<>") for line in block.get_all("X-ABLABEL") if line.group}
+    for name in block.lines:
+        for number, line in enumerate(() if _TECHNICAL.fullmatch(name) else block.get_all(name)):
+            parts, own_label = line.split(";"), labels.get(line.group)
+            if (name in _LISTED and not own_label) or line.parameters.get("ENCODING", "").upper() in (
+                "B",
+                "BASE64",
+            ):
+                continue
+            if number == 0 and name in ("N", "ORG"):
+                parts = parts[3 if name == "N" else 1 :]
+            elif number == 0 and name in ("FN", "BDAY", "TITLE" if block.get_text("TITLE") else "ROLE"):
+                continue
+            if value := ", ".join(filter(None, parts)):
+                label = own_label or _LABELS.get(name) or re.sub("^X-(?:AB)?", "", name).capitalize()
+                yield label, _drop_unknown_year(value)
+
+
+def _drop_unknown_year(written: str) -> str:
+    """Apple writes the year 1604 where it is not known."""
+    return re.sub(r"^1604-?(\d\d)-?(\d\d)$", r"--\1-\2", written)
 
 
 # Maps each field of a card to its column headings, in lower case and without spaces or punctuation.
@@ -183,16 +239,25 @@ _COLUMNS = {
     "position": "jobtitle|organization1?title",
     "birthday": "birthday",
     "emails": r"email\d*(address|value)?|(primary|secondary)email",
-    "phones": r"phone\d+value|(home|business|work|mobile|other|primary)?phone2?|mobilenumber",
-    "addresses": r"address\d+formatted|(home|business|other)(street.?|city|state|postalcode|country.*)",
+    "phones": r"phone\d+value|(home|business|work|mobile|cell|other|primary)?(tele)?phone(2|number)?"
+    "|mobile(number)?",
+    "addresses": r"address\d+formatted|(home|business|work|other)"
+    "(street.?|address2?|city|state|(postal|zip)code|country.*)",
     "urls": r"website\d+value|(personal)?webpage\d?",
     "notes": "notes",
     "tags": "labels|groupmembership|categories",
 }
-# Any table may have names and emails, but only an address book has these headings.
-_ADDRESS_BOOK_HEADING = re.compile(
-    r"(email|phone)\dvalue|email[23]address|emaildisplayname|(business|mobile)phone|primaryemail"
-)
+# Any table may have names, phones and emails. Only an address book has the first of these headings.
+_ADDRESS_BOOK_HEADING = re.compile(r"(email|phone)\dvalue|email[23]address|emaildisplayname|secondaryemail")
+_LIKELY_HEADING = re.compile(r"(business|mobile)phone|primaryemail")
+_BIRTH_COLUMNS = ("birthyear", "birthmonth", "birthday")
+# What Outlook fills in for every contact.
+_DEFAULTS = {
+    ("Gender", "Unspecified"),
+    ("Priority", "Normal"),
+    ("Sensitivity", "Normal"),
+    ("Private", "False"),
+}
 _MAX_HEADER_LINE = 10
 _NO_DATE = "0/0/00"
 
@@ -205,15 +270,22 @@ def read_table(path: str, data: bytes) -> ReadResult | None:
         line = file.readline()[:20_000]
         delimiter = max(",;\t|", key=line.count)
         written = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-        headings = [re.sub(r"[\W_]", "", heading.lower()) for heading in written]
+        headings = list(map(_normalize_heading, written))
         fields = [_match_column(heading) for heading in headings]
-        is_address_book = (
-            any(map(_ADDRESS_BOOK_HEADING.fullmatch, headings)) or "e-mail address" in line.lower()
+        is_likely = any(map(_LIKELY_HEADING.fullmatch, headings)) or "e-mail address" in line.lower()
+        is_mostly_known = 3 * sum(map(bool, fields)) >= 2 * sum(map(bool, headings))
+        is_address_book = any(map(_ADDRESS_BOOK_HEADING.fullmatch, headings)) or (
+            is_likely and is_mostly_known
         )
         if is_address_book and {"given", "name"} & set(fields):
             found = _read_rows(file, delimiter, written, fields, above, warnings)
             return ReadResult(_make_records(path, found, warnings), warnings)
     return None
+
+
+@functools.lru_cache(maxsize=1000)
+def _normalize_heading(heading: str) -> str:
+    return re.sub(r"[\W_]", "", heading.lower())
 
 
 def _match_column(heading: str) -> str | None:
@@ -241,17 +313,25 @@ def _read_rows(
             warnings.append(f"the card at line {line} was skipped: {error}")
             continue
         if any(cell.strip() for cell in row) and row != headings:
-            yield line, _read_row(fields, row)
+            yield line, _read_row(headings, fields, row)
 
 
-def _read_row(fields: list[str | None], row: list[str]) -> Card:
+def _read_row(headings: list[str], fields: list[str | None], row: list[str]) -> Card:
     card = Card()
-    for name, cell in zip(fields, map(str.strip, row), strict=False):
-        if not name or cell in ("", _NO_DATE):
+    birth = {}
+    for heading, name, cell in zip(headings, fields, map(str.strip, row), strict=False):
+        if cell in ("", _NO_DATE) or (heading, cell) in _DEFAULTS:
             continue
-        if isinstance(values := getattr(card, name), list):
+        if (key := _normalize_heading(heading)) in _BIRTH_COLUMNS and cell.isdecimal() and len(cell) <= 4:
+            birth[key] = cell  # Thunderbird has a column for each part.
+        elif name and isinstance(values := getattr(card, name), list):
             values += [one.strip() for one in re.split(":::|;" if name == "tags" else ":::", cell)]
-        elif not values:
+        elif name and not getattr(card, name):
             setattr(card, name, cell)
+        else:
+            card.others.append((heading.strip() or "Other", cell))
+    if birth:
+        year, month, day = (birth.get(key, "") for key in _BIRTH_COLUMNS)
+        card.birthday = f"{year or '-'}-{month:0>2}-{day:0>2}" if month and day else "-".join(birth.values())
     card.tags = [tag.removeprefix("* ") for tag in card.tags]
     return card

@@ -25,6 +25,8 @@ class Line(NamedTuple):
     parameters: dict[str, str]
     value: str
     """As it is written, with its escapes."""
+    group: str = ""
+    """The prefix that ties lines together, as in `item1.TEL`."""
 
     @property
     def text(self) -> str:
@@ -86,7 +88,8 @@ def read(data: bytes, items: tuple[str, ...]) -> tuple[list[Block], list[str]]:
                 stack[names.index(word)].is_whole = True
                 del stack[names.index(word) :]
         elif stack and name not in _BINARY_PROPERTIES:
-            stack[-1].lines.setdefault(name, []).append(_parse_line(match[2], match[3]))
+            group = match.string[: match.start(1)].lower()
+            stack[-1].lines.setdefault(name, []).append(_parse_line(match[2], match[3], group))
     return blocks, warnings
 
 
@@ -105,7 +108,7 @@ def _unfold_lines(text: str) -> Iterator[tuple[int, str]]:
     yield first, "".join(pieces)
 
 
-def _parse_line(written: str, value: str) -> Line:
+def _parse_line(written: str, value: str, group: str) -> Line:
     parameters: dict[str, str] = {}
     for name, setting in _PARAMETER.findall(written):  # vCard 2.1 leaves out the names.
         name = name.upper() or ("ENCODING" if setting.upper() == "QUOTED-PRINTABLE" else "TYPE")
@@ -117,4 +120,4 @@ def _parse_line(written: str, value: str) -> Line:
         except (LookupError, ValueError):  # The charset is missing, unknown or wrong.
             value, _ = decode_as_is(data)
         value = value.encode(errors="replace").decode().replace("\r\n", "\n").replace("\0", " ")
-    return Line(parameters, value)
+    return Line(parameters, value, group)

@@ -1,4 +1,4 @@
-"""Finds people in address books and calendars, and collects their details, meetings, notes and tasks."""
+"""Finds people in address books and calendars, and collects their meetings, notes, mail and tasks."""
 
 import heapq
 import re
@@ -135,8 +135,12 @@ def _describe_ambiguity(name: str, people: list[Identity]) -> str:
     return f"{abbreviate(name)} could be {listing}{more}. Give the full name or the email."
 
 
-_TEXT_RECORDS = Filter(kinds=("note", "memory", "session"))
-_TASK = re.compile(r"\s*+(?:>\s*+)*+(?:[-*+]|\d++[.)]) (?:\[[ /]\]|TODO\b:?) *+(\S.*)")
+_TEXT_RECORDS = Filter(kinds=("note", "memory", "session", "mail"))
+_TASK = re.compile(
+    r"\s*+(?:>\s*+)*+(?:[-+]|\*++|\d++[.)]) "
+    r"(?:\[[ /]\]|(?:TODO|LATER|NOW|DOING|NEXT|WAIT(?:ING)?|STARTED|IN-PROGRESS)\b:?) *+(\S.*)"
+)
+_MAIL_HEADER = re.compile("(?:From|To|Cc|Bcc|Subject): ")
 _LINE_CHARACTERS = 300
 
 
@@ -207,6 +211,18 @@ class _MentionFinder:
         )
         return _make_mention(hit, number, text)
 
+    def describe_mail(self, reader: Reader, hit: Hit) -> Mention:
+        """Give a message's sender and subject, and the start of its text."""
+        lines = (reader.get(hit.collection, [hit.id])[hit.id].text or "")[:10_000].split("\n")
+        own = [
+            (number, line)
+            for number, line in enumerate(lines, 1)
+            if line.strip() and not _MAIL_HEADER.match(line)
+        ]
+        opening = " ".join(" ".join(line for _, line in own).split())
+        parts = (str(hit.metadata.get("from", "")), hit.title, opening)
+        return _make_mention(hit, own[0][0] if own else 1, " | ".join(filter(None, parts)))
+
     def find_tasks(self, hit: Hit) -> Iterator[Mention]:
         """The passage already identifies the person, so a first name is enough here."""
         for number, line in _number_lines(hit):
@@ -271,8 +287,13 @@ def _make_briefing(reader: Reader, person: Identity, moment: datetime) -> Briefi
     last = _find_last_meetings(person, meetings, moment, _MAX_MEETINGS)
     passages = mentions.find_passages(reader)
     notes: dict[tuple[str, str], Hit] = {}
+    mail: dict[str, Hit] = {}
     for hit in passages:
-        notes.setdefault((hit.collection, hit.id), hit)
+        if hit.kind == "mail":  # One message may be in several mailboxes.
+            mail.setdefault(str(hit.metadata.get("message_id") or hit.id), hit)
+        else:
+            notes.setdefault((hit.collection, hit.id), hit)
+    passages = [hit for hit in passages if hit.kind != "mail"]
     records = [*person.cards, *(series.record for series in meetings)]
 
     def collect(name: str) -> list[str]:
@@ -295,7 +316,7 @@ def _make_briefing(reader: Reader, person: Identity, moment: datetime) -> Briefi
         cards=[card.id for card in person.cards],
         sources=list(dict.fromkeys(record.source for record in records if record.source)),
         meeting_count=len(meetings),
-        mention_count=len(notes),
+        mention_count=len(notes) + len(mail),
         last_seen=last[0].start if last else None,
     )
     return Briefing(
@@ -304,6 +325,7 @@ def _make_briefing(reader: Reader, person: Identity, moment: datetime) -> Briefi
         next_meetings=_find_next_meetings(person, meetings, moment),
         notes=[mentions.make_mention(hit) for hit in islice(notes.values(), _MAX_NOTES)],
         tasks=list(islice((task for hit in passages for task in mentions.find_tasks(hit)), _MAX_TASKS)),
+        mail=[mentions.describe_mail(reader, hit) for hit in islice(mail.values(), _MAX_NOTES)],
     )
 
 

@@ -55,7 +55,7 @@ class Person:
     meeting_count: int
     """Past and future meetings. A series counts once."""
     mention_count: int
-    """How many notes, memories and conversations name them."""
+    """How many notes, memories, conversations and messages name them."""
     last_seen: datetime | None
     """The start of the last meeting."""
 
@@ -85,8 +85,10 @@ class Briefing:
     notes: list[Mention]
     """Newest first, one for each record."""
     tasks: list[Mention]
+    mail: list[Mention]
+    """Messages from, to or about them, newest first."""
 
     @property
     def has_history(self) -> bool:
-        """Whether any meeting, note or task names them."""
-        return any((self.last_meetings, self.next_meetings, self.notes, self.tasks))
+        """Whether any meeting, note, task or message names them."""
+        return any((self.last_meetings, self.next_meetings, self.notes, self.tasks, self.mail))

@@ -1,6 +1,7 @@
 """The types that readers return, and the check for text that must not be stored."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -30,6 +31,17 @@ class Document:
     front_matter: dict[str, Any] = field(default_factory=dict)
     """The fields as they were written. `body` is the text after them."""
     body: str = ""
+
+
+OTHER_TEXT = "# Other text"
+"""The heading above a document's headers, footers, notes, comments and embedded files."""
+SHEET = "# Sheet "
+"""Starts the heading of each sheet of a workbook."""
+
+
+def join_pages(pages: Iterable[str]) -> str:
+    """Join pages, slides or cells. A form feed ends each, so that a passage can name its own."""
+    return "\f\n".join(page.replace("\f", "\n") for page in pages)
 
 
 # The header line alone is common in documentation and in code that parses keys, so require a body too.

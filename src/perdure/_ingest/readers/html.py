@@ -9,20 +9,24 @@ from collections.abc import Iterator
 from html import unescape
 
 from perdure._base.decoding import decode
+from perdure._ingest.readers import scripts
 from perdure._ingest.readers.document import Document
 
 # Once a branch starts it always matches, up to the end of the page if needed, so nothing is scanned twice.
 _MARKUP = re.compile(
     r"""<!--.*?(?:-->|\Z)
-      | <(?P<hidden>script|style|template)(?=[\s>]).*?(?:</(?P=hidden)\s*+>|\Z)
+      | <(?P<hidden>script|style|template)(?=[\s>])(?![^>]{0,300}/>).*?(?:</(?P=hidden)\s*+>|\Z)
       | <(?P<tag>/?[a-z][^\s/>]*+)(?:=\s*+"[^"<]*+"|=\s*+'[^'<]*+'|[^>])*+>?
       | <[!?][^>]*+>?""",
     re.I | re.S | re.VERBOSE,
 )
 _HEADING = re.compile("h[1-6]")
 _INLINE = re.compile(
-    "/?(?:a|abbr|b|big|cite|code|em|font|i|kbd|prefix|s|small|span|strong|su[bp]|tt|u|var|wbr)"
+    "/?(?:a|abbr|b|big|cite|code|em|font|i|ins|kbd|mark|s|small|span|strong|su[bp]|tt|u|var|wbr)"
 )
+_SCRIPTS = {"sup": scripts.RAISED, "sub": scripts.LOWERED, "/sup": scripts.END, "/sub": scripts.END}
+_SHOWN_ATTRIBUTE = re.compile(r"""\s(?:alt|value)\s*+=\s*+(?:"([^"]*+)"|'([^']*+)')""", re.I)
+_NOT_SHOWN = re.compile(r"""type\s*+=\s*+["']?(?:hidden|password)""", re.I)
 _LONG_NUMBER = re.compile(r"&#\d{10,}")
 
 
@@ -54,6 +58,27 @@ def read(path: str, data: bytes) -> Document:
     return Document(text, title=" ".join(title), warnings=warnings)
 
 
+def read_blocks(data: bytes) -> str:
+    return to_blocks(decode(data)[0])
+
+
+def to_blocks(source: str) -> str:
+    """For HTML whose source nobody sees: a line for each block, with `>` before the lines of a quotation."""
+    lines: list[str] = []
+    words: list[str] = []
+    prefix, quotes = "", 0
+    for _, text, tag in _tokenize(source + "<p>"):
+        words.append(text)
+        if tag in ("/td", "/th"):
+            words.append(" | ")
+        elif tag and tag not in ("td", "th", "img") and not _INLINE.fullmatch(tag):
+            if tag != "/title" and (line := _format_line("".join(words), prefix).rstrip(" |")):
+                lines.append("> " + line if quotes else line)
+            words, prefix = [], "#" * int(tag[1]) + " " if _HEADING.fullmatch(tag) else ""
+            quotes = max(0, quotes + (tag == "blockquote") - (tag == "/blockquote"))
+    return "\n".join(lines)
+
+
 def _tokenize(source: str) -> Iterator[tuple[int, str, str]]:
     """Yield each run of text within a line: its line number from 0, its text, and the tag that follows."""
     number = at = 0
@@ -62,7 +87,14 @@ def _tokenize(source: str) -> Iterator[tuple[int, str, str]]:
         for words in earlier:
             yield number, unescape(words) + " ", ""
             number += 1
-        yield number, unescape(last), (markup["tag"] or "").lower()
+        tag = (markup["tag"] or "").lower()
+        if tag in ("img", "input") and (shown := _SHOWN_ATTRIBUTE.search(markup[0])):
+            last += (
+                ""
+                if _NOT_SHOWN.search(markup[0])
+                else f" {_LONG_NUMBER.sub('', shown[1] or shown[2] or '')} "
+            )
+        yield number, unescape(last) + _SCRIPTS.get(tag, ""), tag
         number += markup[0].count("\n")
         at = markup.end()
 
@@ -75,7 +107,7 @@ def _advance(lines: list[list[str]], prefixes: dict[int, str], number: int) -> N
 
 
 def _format_line(words: str, prefix: str) -> str:
-    words = " ".join(words.split())
+    words = " ".join(scripts.resolve(words).split())
     if prefix and words:
         return prefix + words.rstrip("¶ ")
     return " " + words if words.startswith("#") else words

@@ -1,17 +1,18 @@
-"""Reads Markdown: front matter, #tags and [[links]]."""
+"""Reads Markdown: front matter, Logseq's properties, #tags and [[links]]."""
 
 import json
 import re
 import tomllib
 from datetime import date, time
+from itertools import takewhile
 from typing import Any
 
 import yaml
 
 from perdure._base import limits
 from perdure._base.decoding import decode
-from perdure._base.errors import InvalidInput
-from perdure._base.times import parse_time
+from perdure._base.note_dates import find_date_field
+from perdure._base.times import parse_stated_date
 from perdure._ingest.readers.document import Document
 from perdure._ingest.split import headings
 
@@ -19,7 +20,10 @@ _FRONT_MATTER_BYTES = 64 * 1024
 _MAX_VALUES = 20_000  # Counted after expanding aliases, which can turn a few lines into billions.
 _MAX_DEPTH = limits.METADATA_DEPTH // 2
 _CODE = re.compile(r"``[^`]*+(?:`[^`]++)?``|`[^`]*+`|<[a-zA-Z][^<>]*+>")
-_TAG = re.compile(r"(?<!\S)#(\w[\w/-]*+)")
+# Beside letters, a tag may have emoji, and the marks that many scripts put on letters.
+_TAG_CHARACTER = r"[\w\u0300-\u036f\u0900-\u0dff\u0e31-\u0e4e\u200d\u2190-\u2bff\ufe0f\U0001f000-\U0001faff]"
+_TAG = re.compile(rf"(?<!\S)#(?:({_TAG_CHARACTER}(?:{_TAG_CHARACTER}|[/-])*+)|\[\[([^\[\]\n]++)\]\])")
+_PROPERTY = re.compile(r"[ \t]*+(?:- )?([\w-]++):: ++(\S.*)")
 _COLOUR = re.compile(r"(?=.*\d)(?:[0-9a-f]{6}|[0-9a-f]{8})", re.I)
 _LINK = re.compile(r"\[\[([^\[\]|#\n]++)[^\[\]\n]*+\]\]")
 _MAX_LINKS = 1000
@@ -60,6 +64,8 @@ def read(text: str) -> Document:
             document.warnings.append(f"its front matter could not be read ({_describe_error(error)})")
     elif re.match(rb"---[ \t]*+\n\s*+[\w-]++:", data):
         document.warnings.append("its front matter could not be read (no closing ---)")
+    else:
+        _apply_front_matter(_parse_properties(text), document)
 
     links: list[str] = []
     for _, line in headings.iter_prose_lines(data):
@@ -70,12 +76,20 @@ def read(text: str) -> Document:
             )
             if not is_indented_code:
                 links += (link.strip(" \\") for link in _LINK.findall(prose))
-                document.tags += filter(_is_tag, _TAG.findall(prose))
+                document.tags += filter(_is_tag, map("".join, _TAG.findall(prose)))
+        if b"tags:: " in line and (found := _PROPERTY.match(line.decode())) and found[1] == "tags":
+            document.tags += _parse_tags(found[2] + ",")
     if links := [link for link in dict.fromkeys(links) if 0 < len(link) < 256][:_MAX_LINKS]:
         written = document.metadata.get("links") or []
         written = written if isinstance(written, list) else [written]
         document.metadata["links"] = written + [link for link in links if link not in written]
     return document
+
+
+def _parse_properties(text: str) -> dict[str, str]:
+    """Logseq writes a page's properties as `name:: value` lines at its start. Tags are read with the text."""
+    found = takewhile(bool, map(_PROPERTY.match, text[:_FRONT_MATTER_BYTES].lstrip("\n").split("\n")))
+    return {one[1]: one[2].strip() for one in found if one and one[1] != "tags"}
 
 
 def _is_tag(word: str) -> bool:
@@ -119,7 +133,6 @@ def _parse_front_matter(written: bytes, is_yaml: bool) -> dict[str, Any]:
 
 
 def _apply_front_matter(fields: dict[str, Any], document: Document) -> None:
-    dates = {}
     for key, value in fields.items():
         name = key.lower()
         if name == "title" and isinstance(value, str | int | float):
@@ -128,21 +141,20 @@ def _apply_front_matter(fields: dict[str, Any], document: Document) -> None:
             document.tags += _parse_tags(value)
         else:
             document.metadata[key] = value
-            if name in ("created", "date") and value:
-                dates[name] = value
-    if written := dates.get("created") or dates.get("date"):
-        try:
-            is_epoch = isinstance(written, int | float) and written > 99_999_999
-            document.created = parse_time(written if is_epoch else str(written), "its date")
-        except InvalidInput as error:
-            document.warnings.append(str(error))
+    if written := find_date_field(fields):
+        document.created = parse_stated_date(written)
+        if not document.created:
+            document.warnings.append(
+                f"its date {str(written)[:60]!r} cannot be parsed, or is ambiguous. Write it like 2026-03-14."
+            )
 
 
 def _parse_tags(value: object) -> list[str]:
     if isinstance(value, str):
         value = value.split("," if "," in value else None)
     values = value if isinstance(value, list) else [value]
-    return [str(each).strip().removeprefix("#") for each in values if isinstance(each, str | int | float)]
+    written = (str(each).strip().removeprefix("#") for each in values if isinstance(each, str | int | float))
+    return [tag for one in written for tag in _LINK.findall(one) or [one]]
 
 
 def _describe_error(error: Exception) -> str:

@@ -2,32 +2,48 @@
 
 import dataclasses
 import os
-import pkgutil
 import re
 import stat
 from datetime import UTC, datetime
+from typing import IO
+from urllib.parse import unquote
 
 from perdure._base import limits
-from perdure._base.decoding import decode
 from perdure._base.errors import InvalidInput
 from perdure._base.records import FIRST_LINE, Record
-from perdure._ingest import exclusions
-from perdure._ingest.formats import FORMATS, detect_language, get_suffix, is_code
-from perdure._ingest.readers.document import Document, ReadResult, Unreadable, reject_unwanted
+from perdure._base.times import written_at
+from perdure._ingest import exclusions, mailboxes
+from perdure._ingest.formats import FORMATS, MAIL, detect_language, get_suffix, is_code
+from perdure._ingest.readers import dispatch
+from perdure._ingest.readers.document import OTHER_TEXT, Document, ReadResult, Unreadable, reject_unwanted
 from perdure._ingest.split import headings
 
-__all__ = ["ReadResult", "Unreadable", "read"]
+__all__ = ["ReadResult", "Unreadable", "complete", "open_file", "read"]
 
 _TITLE_CHARACTERS = 300
 _MAX_WARNINGS = 100
 _LAST_SECOND = 253_402_000_000  # Late in the year 9999. A file system can hold times that a datetime cannot.
+# What programs write when nobody gave a title: a stock phrase, or the name of the file that was printed.
+_PLACEHOLDER = re.compile(
+    r"\W*(?:(?:untitled|unnamed|anonymous|unknown|unspecified|none|null|no title|title|sans titre|unbenannt"
+    r"|ohne titel|sin título|senza titolo|sem título|без названия|无标题|無題|new|blank|word|powerpoint|pdf)?"
+    r"[ -]?(?:do[ck]ument[oe]?|presentation|präsentation|présentation|spreadsheet|notebook|note|page)?"
+    r"|(?:book|workbook|sheet|slide|mappe|classeur|layout|scan|doc) ?\d+)[ _-]?\d{0,2}\W*"
+    r"|Microsoft (?:Word|PowerPoint|Excel) - .*|about:blank"
+    r"|\S+\.(?:docx?|xlsx?|pptx?|od[tsp]|rtf|pdf|dvi|tex|indd|qxd|ps|tmp)",
+    re.I,
+)
+# In these formats a person types the title, and may well mean "Notebook" or "setup.tex".
+_TYPED = ("markdown", "org", "notebook")
+_UNTITLED = re.compile(r"untitled(?: document| note)?[ -]?\d*", re.I)
 
 
 def read(path: str) -> ReadResult:
     """Read a file that `walk` found. The only error is Unreadable."""
     try:
-        data, modified = _load(path)
-        return _parse(path, data, modified)
+        if mailboxes.is_mbox(path):
+            return _read_mailbox(path)
+        return _parse(path, *_load(path))
     except Unreadable:
         raise
     except Exception as error:  # One file that breaks a parser must not stop the scan.
@@ -36,18 +52,36 @@ def read(path: str) -> ReadResult:
         raise Unreadable(f"cannot be read ({cause or ascii(error)[:200]})", temporary) from error
 
 
-def _load(path: str) -> tuple[bytes, datetime]:
-    # Since the walk, the file may have grown, or been replaced by a link or by a pipe that would block.
+def open_file(path: str) -> tuple[IO[bytes], datetime]:
+    """Also return when the file last changed."""
+    # Since the walk, the file may have been replaced by a link, or by a pipe that would block.
     status = os.lstat(path)
     if not stat.S_ISREG(status.st_mode):
         raise Unreadable("not a regular file")
-    if reason := exclusions.find_skip_reason(os.path.basename(path), status.st_size):
-        raise Unreadable(reason)
-    with open(
+    modified = datetime.fromtimestamp(min(max(status.st_mtime, 0), _LAST_SECOND), UTC)
+    return open(
         path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
-    ) as file:
-        data = file.read(status.st_size)
-    return data, datetime.fromtimestamp(min(max(status.st_mtime, 0), _LAST_SECOND), UTC)
+    ), modified
+
+
+def _load(path: str) -> tuple[bytes, datetime]:
+    file, modified = open_file(path)
+    with file:
+        size = os.fstat(file.fileno()).st_size
+        if reason := exclusions.find_file_skip_reason(path, size):
+            raise Unreadable(reason)
+        return file.read(size), modified
+
+
+def _read_mailbox(path: str) -> ReadResult:
+    """Read all of a mailbox at once. A scan streams it instead."""
+    from perdure._ingest.readers import mbox
+
+    file, modified = open_file(path)
+    with file:
+        entries = list(mbox.read(file, path))
+    records = [one.record for one in entries if one.record]
+    return complete(ReadResult(records, [text for one in entries for text in one.warnings]), path, modified)
 
 
 def _parse(path: str, data: bytes, modified: datetime) -> ReadResult:
@@ -56,19 +90,12 @@ def _parse(path: str, data: bytes, modified: datetime) -> ReadResult:
     # An export may contain records that were forgotten later.
     if re.match(rb'\W{0,3}\{\s*"format":\s*"perdure"', data):
         raise Unreadable("an export of a store; `perdure import` reads it")
-    format = FORMATS.get(get_suffix(path))
-    result: Document | ReadResult | None = pkgutil.resolve_name(format.reader)(path, data) if format else None
+    result = dispatch.parse(
+        MAIL if mailboxes.is_in_maildir(path) else FORMATS.get(get_suffix(path)), path, data
+    )
     if isinstance(result, ReadResult):
-        return _complete_records(result, path, modified)
-    return _make_record(path, result or _read_plain_text(data), modified)
-
-
-def _read_plain_text(data: bytes) -> Document:
-    # A large table gets this far if its name suggests an address book.
-    if len(data) > limits.TEXT_FILE_BYTES:
-        raise Unreadable(f"larger than {limits.TEXT_FILE_BYTES // limits.MB} MB")
-    text, warnings = decode(data)
-    return Document(text, warnings=warnings)
+        return complete(result, path, modified)
+    return _make_record(path, result, modified)
 
 
 def _make_record(path: str, document: Document, modified: datetime) -> ReadResult:
@@ -92,13 +119,14 @@ def _make_record(path: str, document: Document, modified: datetime) -> ReadResul
         title=_choose_title(path, document, language),
         tags=tags[: limits.TAGS],
         metadata=document.metadata,
-        created=document.created or modified,
         updated=modified,
     )
+    record.created = written_at(record)
     return ReadResult([record], document.warnings)
 
 
-def _complete_records(result: ReadResult, path: str, modified: datetime) -> ReadResult:
+def complete(result: ReadResult, path: str, modified: datetime) -> ReadResult:
+    """Give the records their file, and shorten the list of warnings."""
     warnings = list(dict.fromkeys(result.warnings))
     if len(warnings) > _MAX_WARNINGS:
         warnings[_MAX_WARNINGS:] = [f"and {len(warnings) - _MAX_WARNINGS:,} more warnings"]
@@ -128,11 +156,22 @@ def _parse_memory_file(path: str, document: Document, modified: datetime) -> Rec
 
 def _choose_title(path: str, document: Document, language: str) -> str:
     """Use the document's stated title, else an opening top-level heading, else the file's name."""
-    if stated := " ".join((document.title or "").replace("\0", " ").split()):
-        return stated[:_TITLE_CHARACTERS]
+    stated = " ".join((document.title or "").replace("\0", " ").split())[:_TITLE_CHARACTERS]
+    if not _PLACEHOLDER.fullmatch(stated) or (
+        stated and language in _TYPED and not _UNTITLED.fullmatch(stated)
+    ):
+        return stated
     if is_code(language):
         return os.path.basename(path)
     first = next(headings.find_headings(document.text.encode(), language), None)
-    if first and first.level == 1 and first.title:
+    is_title = first and first.level == 1 and language not in ("sheets", "org")
+    if (
+        first
+        and is_title
+        and first.title not in ("", OTHER_TEXT[2:])
+        and not _UNTITLED.fullmatch(first.title)
+    ):
         return first.title
-    return os.path.splitext(os.path.basename(path))[0]
+    name = os.path.splitext(os.path.basename(path))[0]
+    # Logseq writes the page a/b? as a___b%3F.
+    return unquote(name.replace("___", "/")).replace("\0", " ") if "/pages/" in path else name

@@ -1,4 +1,4 @@
-"""Finds the sections of prose: Markdown, reStructuredText, and the text of HTML, .docx and PDF files."""
+"""Finds the sections of prose: Markdown, reStructuredText, org-mode, and the text of documents."""
 
 import re
 from collections.abc import Iterator
@@ -11,11 +11,15 @@ _FRONT_MATTER = re.compile(
     rb"(?:(---)|\+\+\+)[ \t\r]*+\n(.*?)^(?(1)(?:---|\.\.\.)|\+\+\+)[ \t\r]*+$", re.M | re.S
 )
 _FENCE = re.compile(rb"[ \t]*+(?:[-*+] ++|\d++\. ++)?(`{3,}+(?=[^`]*+$)|~{3,}+)")
-_HASHES = re.compile(rb" {0,3}(#{1,6})[ \t]++(\S.*)")
+_HASHES = re.compile(rb"(?: {0,3}|\t*+- )(#{1,6})[ \t]++(\S.*)")
 _UNDERLINE = re.compile(rb" {0,3}(?:==++|--++)\s*+")
 _NOT_A_TITLE = re.compile(rb"\s*+$| {4}|\t| *+(?:[-*+>|<]|\d++[.)])")
 _ADORNMENT = re.compile(rb"([!-/:-@\[-`{-~])\1++\s*+")
 _CONVERTED = re.compile(rb"^(#{1,6}) (.+)", re.M)
+_HEADLINE = re.compile(rb"^(\*++) ++(\S.*)", re.M)
+_HEADLINE_TAGS = re.compile(rb"[ \t]:[^\s]+:\s*$")
+# The formats in which a form feed ends each part, and what a part is called.
+_PARTS = {"pdf": "Page", "slides": "Slide", "notebook": "Cell"}
 
 
 class Heading(NamedTuple):
@@ -26,9 +30,12 @@ class Heading(NamedTuple):
 
 
 def find_sections(data: bytes, language: str) -> list[spans.Section]:
-    if language == "pdf":
+    if language in _PARTS:
         starts = [0, *(feed.end() for feed in re.finditer(b"\f", data))]
-        return [(start, f"Page {number}") for number, start in enumerate(starts, 1)]
+        return [
+            (start, f"{_PARTS[language]} {number}")
+            for number, start in enumerate(starts[: limits.SECTIONS], 1)
+        ]
     found: list[spans.Section] = []
     above: list[Heading] = []
     for heading in find_headings(data, language):
@@ -47,7 +54,11 @@ def find_headings(data: bytes, language: str) -> Iterator[Heading]:
         yield from _find_markdown_headings(data)
     elif language == "rst":
         yield from _find_rst_headings(data)
-    elif language in ("html", "docx"):
+    elif language == "org":
+        for line in _HEADLINE.finditer(data):
+            title = _clean_title(_HEADLINE_TAGS.sub(b"", line[2][:1000]))
+            yield Heading(line.start(), line.end(), len(line[1]), title)
+    elif language in ("html", "document", "sheets"):
         for line in _CONVERTED.finditer(data):
             yield Heading(line.start(), line.end(), len(line[1]), _clean_title(line[2]))
 

@@ -1,0 +1,125 @@
+"""Reads Excel workbooks, RTF and Office's old binary formats with anydoc.
+
+Only `to_document` is called. It has no way to reach anydoc's hosted OCR.
+"""
+
+import re
+import struct
+import zipfile
+from collections.abc import Iterable, Iterator
+from html import unescape
+
+import anydoc
+
+from perdure._ingest.readers import ooxml, package, scripts
+from perdure._ingest.readers.document import OTHER_TEXT, SHEET, Document, Unreadable
+
+# anydoc skips these groups, and reads them once they are plain paragraphs.
+_RTF_MARGIN = re.compile(rb"\{\s*\\(?:(?:header|footer)[lrf]?|\*\s*\\annotation)(?![a-z])")
+_RTF_RAISED = re.compile(rb"(?<!\\)\\(?:super|up[1-9]\d*)(?![a-z]) ?")
+_RTF_MARK = "\ue0a0"
+_SHEET_MARGIN = re.compile(rb"<(?:odd|even|first)(?:Header|Footer)[^<>]*>([^<]+)")
+_MARGIN_CODE = re.compile(r'&(?:"[^"]*"|K[0-9A-F+-]{6}|\d+|[A-Z])')
+_SECTOR_BYTES = 512
+
+
+def read(data: bytes) -> Document:
+    if not (format := anydoc.format_from_bytes(data)):
+        raise Unreadable("damaged, or in a format that is not read")
+    if format == "rtf":
+        data = _RTF_MARGIN.sub(rb"{\\par ", data)
+        data = _RTF_RAISED.sub(rb"\\super{\\uc0\\u%d}" % ord(_RTF_MARK), data)
+    lines = list(_convert(data, format))
+    if format == "xlsx":
+        lines = _name_sheets(lines, ["1"])
+    text = re.sub(rf"{_RTF_MARK}+([-+−]?\w*)", rf"{scripts.RAISED}\1{scripts.END}", "\n".join(lines))
+    document = Document(scripts.resolve(text))
+    if format == "doc" and (omitted := _list_omitted_stories(data)):
+        document.warnings.append(f"its {' and '.join(omitted)} were not read; save it as .docx")
+    elif format == "ppt":
+        document.warnings.append("its hits cannot name their slide; save it as .pptx")
+    return document
+
+
+def read_workbook(data: bytes, archive: zipfile.ZipFile, main: str) -> Document:
+    """anydoc formats the cells. The comments, drawings and hidden cells that it omits are added."""
+    links = package.list_links(archive, main)
+    is_xml = main.endswith(".xml")
+    sheets = (
+        [one for name, _, one in package.parse_events(archive, main) if name == "sheet"] if is_xml else []
+    )
+    visible = [one.get("name", "") for one in sheets if one.get("state", "visible") == "visible"]
+    lines = _name_sheets(list(_convert(data, "xlsx")), visible or ["1"])
+    warnings: list[str] = []
+    others: list[str] = []
+    for _, kind, part in links if is_xml else ():
+        if kind == "sharedStrings":
+            others += ooxml.extract_lines(package.parse_events(archive, part))
+        elif kind in ("worksheet", "chartsheet"):
+            others += ooxml.read_linked(archive, part, warnings)
+            others += _read_margins(archive, part)
+    known = set(re.findall(r"\w+", "\n".join(lines)))
+    if others := [line for line in dict.fromkeys(others) if not known.issuperset(re.findall(r"\w+", line))]:
+        lines += [OTHER_TEXT, *others]
+    if hidden := [one.get("name", "") for one in sheets if one.get("state", "visible") != "visible"]:
+        warnings.append(f"numbers in its hidden sheets were not read: {', '.join(hidden)}")
+    return Document("\n".join(lines), title=package.read_title(archive), warnings=warnings)
+
+
+def _read_margins(archive: zipfile.ZipFile, part: str) -> Iterator[str]:
+    for written in _SHEET_MARGIN.findall(package.read_part(archive, part)):
+        yield ooxml.format_line(_MARGIN_CODE.sub(" ", unescape(written.decode(errors="replace"))))
+
+
+def _name_sheets(lines: list[str], names: list[str]) -> list[str]:
+    """anydoc gives each sheet a heading, unless there is only one."""
+    if lines and not lines[0].startswith("#"):
+        return [SHEET + names[0], *lines]
+    return [SHEET + line.lstrip("# ") if line.startswith("#") else line for line in lines]
+
+
+def _convert(data: bytes, format: anydoc.Format) -> Iterator[str]:
+    try:
+        document = anydoc.to_document(data, format)
+    except anydoc.EncryptedError:
+        raise Unreadable("encrypted; save a copy without the password") from None
+    except anydoc.ResourceLimitError as error:
+        raise Unreadable(f"too large or too complex to read ({error.limit})") from None
+    except anydoc.ConvertError as error:
+        raise Unreadable(f"damaged, or in a version that is not read ({str(error)[:200]})") from None
+    blocks = [*document.blocks, *(block for note in document.notes for block in note.blocks)]
+    return filter(None, _format_blocks(blocks))
+
+
+def _format_blocks(blocks: Iterable[anydoc.Block]) -> Iterator[str]:
+    for block in blocks:
+        if block.table:
+            for row in block.table.grid:
+                cells = (" ".join(_format_blocks(slot.cell.blocks)) for slot in row if slot.cell)
+                yield ooxml.format_line(" | ".join(cells))
+        elif block.list:
+            yield from _format_blocks(inner for item in block.list.items for inner in item.blocks)
+        elif block.blocks:
+            yield from _format_blocks(block.blocks)
+        else:
+            yield ooxml.format_line(block.text or _join_inlines(block.content or ()), block.level or 0)
+
+
+def _join_inlines(inlines: Iterable[anydoc.Inline]) -> str:
+    return "".join(
+        (one.text or _join_inlines(one.content or ()))
+        if one.kind in ("text", "link", "anchor")
+        else f" {one.text or one.alt or ''} "
+        for one in inlines
+    )
+
+
+def _list_omitted_stories(data: bytes) -> list[str]:
+    """A Word file's first block, which starts a sector, counts the characters of each kind of text."""
+    for start in range(_SECTOR_BYTES, len(data) - _SECTOR_BYTES + 1, _SECTOR_BYTES):
+        if data.startswith(b"\xec\xa5", start):
+            margins, _, comments, _, boxes = struct.unpack_from("<5I", data, start + 0x54)
+            # Empty headers and footers still take a few paragraph marks.
+            counts = {"headers, footers": margins > 16, "comments": comments, "text boxes": boxes > 2}
+            return [name for name, count in counts.items() if count]
+    return []
