@@ -5,6 +5,7 @@ import re
 
 _SECTION = re.compile(r'\s*\[\s*([\w.-]+)(?:\s+"((?:[^"\\]|\\.)*)")?\s*\](.*)')
 _SETTING = re.compile(r'\s*([\w-]+)\s*=((?:"(?:[^"\\]|\\.)*"|[^"#;\\]|\\.)*+)')
+_PERSONAL_SETTINGS = ("~/.gitconfig", "~/.config/git/config")
 
 
 def find_worktree(folder: str) -> str | None:
@@ -26,11 +27,53 @@ def find_repository(folder: str) -> str | None:
 
 def resolve_repository(path: str) -> str | None:
     """The folder that a repository's worktrees share, given a `.git` folder or a file that points to one."""
-    if (pointer := _read(path)).startswith("gitdir:"):
-        path = os.path.join(os.path.dirname(path), pointer.removeprefix("gitdir:").strip())
+    path = _follow_pointer(path)
     if not os.path.isfile(os.path.join(path, "HEAD")):
         return None
     return os.path.realpath(os.path.join(path, _read(os.path.join(path, "commondir")).strip()))
+
+
+def _follow_pointer(path: str) -> str:
+    if (pointer := _read(path)).startswith("gitdir:"):
+        return os.path.join(os.path.dirname(path), pointer.removeprefix("gitdir:").strip())
+    return path
+
+
+def find_git_folder(top: str) -> str:
+    """The folder that holds the checkout's own HEAD."""
+    return os.path.realpath(_follow_pointer(os.path.join(top, ".git")))
+
+
+def is_linked_worktree(top: str) -> bool:
+    """Whether `git worktree add` made this checkout."""
+    return os.path.isfile(os.path.join(find_git_folder(top), "commondir"))
+
+
+def is_nested_worktree(top: str) -> bool:
+    """Whether this is a linked worktree inside another checkout of its repository."""
+    return is_linked_worktree(top) and find_repository(os.path.dirname(top)) == find_repository(top)
+
+
+def list_worktrees(top: str) -> list[str]:
+    """The top folders of the repository's checkouts, as git last saw them."""
+    repository = find_repository(top) or top
+    names = os.listdir(f"{repository}/worktrees") if os.path.isdir(f"{repository}/worktrees") else []
+    folders = [f"{repository}/worktrees/{name}" for name in names]
+    pointers = [os.path.join(one, text) for one in folders if (text := _read(f"{one}/gitdir").strip())]
+    return [main_worktree(repository), *(os.path.dirname(os.path.realpath(one)) for one in pointers)]
+
+
+def read_extensions(repository: str) -> dict[str, str]:
+    """The settings that say how the repository is stored, such as `objectformat`."""
+    settings = _read_settings(f"{repository}/config")
+    return {key: value for (section, _, key), value in settings if section == "extensions"}
+
+
+def read_user(repository: str) -> set[str]:
+    """The names and emails, in lower case, that are set for this machine's user."""
+    files = (f"{repository}/config", *map(os.path.expanduser, _PERSONAL_SETTINGS))
+    wanted = (("user", "", "name"), ("user", "", "email"))
+    return {value.lower() for file in files for key, value in _read_settings(file) if key in wanted}
 
 
 def main_worktree(repository: str) -> str:
@@ -46,7 +89,7 @@ def remote_url(repository: str) -> str | None:
     if not remotes:
         return None
     _, url = min(remotes, key=lambda remote: remote[0] != "origin")
-    for personal in ("~/.gitconfig", "~/.config/git/config"):
+    for personal in _PERSONAL_SETTINGS:
         settings += _read_settings(os.path.expanduser(personal))
     shorthands = [(short, full) for (_, full, key), short in settings if key == "insteadof"]
     for short, full in sorted(shorthands, key=lambda shorthand: -len(shorthand[0])):

@@ -22,7 +22,9 @@ class AgentAccess:
 
     def __init__(self, folder: str | None) -> None:
         """`folder` is the agent's working folder. The home folder and its parents are not projects."""
-        candidates = [git.find_worktree(folder), folder] if folder else []
+        self.folder = folder
+        top = git.find_worktree(folder) if folder else None
+        candidates = [top, folder]
         self._project = next(
             (
                 path_of_project
@@ -31,6 +33,8 @@ class AgentAccess:
             ),
             None,
         )
+        self.checkout = top if top == self._project else None
+        """The top folder of the git checkout in which the agent works, if it works in one."""
 
     def is_in_project(self, path: str) -> bool:
         return self._project is not None and is_within(path, self._project)
@@ -58,6 +62,11 @@ class _RedactingReader:
 
     def __init__(self, reader: Reader, reach: AgentAccess) -> None:
         self._reader, self._reach = reader, reach
+
+    @property
+    def for_ranking(self) -> Reader:
+        """Reads unmasked text. Whatever is taken from it must pass `redact_hits`."""
+        return self._reader
 
     @functools.cached_property
     def _roots(self) -> list[str]:

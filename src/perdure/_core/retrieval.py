@@ -1,12 +1,18 @@
 """The steps of a search: index changed files, embed the query and the backlog, then find the hits."""
 
+import functools
+import os
+from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING
 
 from perdure._base import words
 from perdure._base.errors import Busy, Damaged, ModelUnavailable, StorageFailed
 from perdure._base.filters import Filter
-from perdure._base.records import Hits, Vector
-from perdure._core import agent_view, lookup, roots, search_cache
+from perdure._base.git import project_of
+from perdure._base.paths import is_within
+from perdure._base.records import DEFAULT_COLLECTION, Hit, Hits, Vector
+from perdure._base.validation import KINDS
+from perdure._core import agent_view, checkouts, commit_hits, lookup, roots, search_cache, worktrees
 from perdure._core.admission import IS_COPY
 from perdure._search import ranking
 from perdure._search import search as engine
@@ -19,6 +25,7 @@ if TYPE_CHECKING:
 _READ_SECONDS = 3.0
 _EMBED_SECONDS = 2.5
 _ATTEMPTS = 3
+_MAX_FETCHED = 500
 # A search first embeds a backlog of up to this size. A larger one would slow every search and still remain.
 _SMALL_BACKLOG = 1000
 _SMALL_BACKLOG_SECONDS = 1.5
@@ -35,21 +42,27 @@ def search(
 ) -> Hits:
     engine.check_request(query, limit, mode)
     job = _Search(query, int(limit), mode, superseded)  # One of numpy's integers could overflow.
+    own, notices = _find_unindexed_checkout(storage, selection)
+    to_read = selection.paths or own
     local_paths: tuple[str, ...] = ()
-    if storage.machine and selection.paths:
+    if storage.machine and to_read:
         with storage.read() as reader:
-            local_paths = tuple(path for path in selection.paths if not search_cache.is_shared(reader, path))
-    shared_paths = tuple(path for path in selection.paths if path not in local_paths)
+            local_paths = tuple(path for path in to_read if not search_cache.is_shared(reader, path))
+    shared_paths = tuple(path for path in to_read if path not in local_paths)
     hits = job.run(storage, embeddings, selection, shared_paths)
     if local_paths:
         with search_cache.open_local(storage) as local:
             view = agent_view.wrap_like(storage, local)
             within = selection._replace(paths=local_paths)
             found = job.run(view, embeddings.share_with(local), within, local_paths, team=storage)
+        if own:
+            found.pending += hits.pending
+            found.notices = list(dict.fromkeys(found.notices + hits.notices))
         read_here = {hit.source for hit in found}
         merged = [*found, *(hit for hit in hits if hit.source not in read_here)]
         found[:] = sorted(merged, key=lambda hit: -hit.score)[:limit]
         hits = found
+    hits.notices += notices
     if not hits:
         with storage.read() as reader:
             hits.notices += lookup.describe_unknown_collection(reader, selection.collection)
@@ -58,6 +71,46 @@ def search(
             r"\b knows only ASCII letters, so matches may be missing. Write (^|\W) and (\W|$) instead."
         )
     return hits
+
+
+def _find_unindexed_checkout(storage: Storage, selection: Filter) -> tuple[tuple[str, ...], list[str]]:
+    """Return the agent's checkout, if the search covers its files and no scan reads them, and any notices."""
+    access = agent_view.get_access(storage)
+    if not (access and (top := access.checkout)) or selection.paths:
+        return (), []
+    if (
+        selection.collection not in (None, DEFAULT_COLLECTION)
+        or (selection.kinds and {"code", "note"}.isdisjoint(selection.kinds))
+        or (selection.projects and project_of(top) not in selection.projects)
+    ):
+        return (), []
+    with storage.read() as reader:
+        if search_cache.is_shared(reader, top):
+            return (), []
+    if reason := search_cache.find_reason_not_to_read(storage, top):
+        return (), [f"The files of {top} were not read: {reason}."]
+    return (top,), []
+
+
+def refresh_own_file(storage: Storage, path: str) -> None:
+    """Read a file of the agent's checkout as a search would, so that `get` gives it as it is now."""
+    from perdure._ingest import discover
+
+    access = agent_view.get_access(storage)
+    if not (access and access.checkout and os.path.isfile(path) and is_within(path, access.checkout)):
+        return
+    if search_cache.find_reason_not_to_read(storage, access.checkout) or not search_cache.is_scanned(
+        path, access.checkout
+    ):
+        return
+    with storage.read() as reader:
+        is_local = storage.machine and not search_cache.is_shared(reader, path)
+    with search_cache.open_local(storage) if is_local else nullcontext(storage) as target:
+        with target.read() as reader:
+            known = roots.read_file(reader, path)
+        is_current = known and known.stamp == discover.read_stamp(path)
+        if not (is_current or _refresh(target, {path}, (path,), storage if is_local else None)):
+            raise Busy(f"{path} has changed, and the store is too busy to read it. Try again.")
 
 
 def embed_query(storage: Storage, embeddings: "EmbeddingService", query: str) -> Vector | None:
@@ -103,16 +156,35 @@ def search_stored(
         hits.pending = reader.pending()
         if embeddings and vector is not None:
             hits.notices += embeddings.check_model(reader)
-        hits += engine.find_hits(
+        access = agent_view.get_access(storage)
+        search_engine = functools.partial(
+            engine.find_hits,
             reader,
             query,
-            selection,
-            limit=limit,
             mode=mode,
             superseded=superseded,
             vector=vector,
             plain=embeddings is None,
         )
+
+        def find(within: Filter) -> list[Hit]:
+            """Other checkouts repeat each hit, so ask for more until enough are left."""
+            count = limit
+            while True:
+                found = search_engine(within, limit=count)
+                if access and access.checkout:
+                    kept = checkouts.keep_own_checkout(reader, found, access.checkout, selection.paths)
+                else:
+                    kept = found if len(selection.paths) > 1 else checkouts.drop_copies(found)
+                if len(kept) >= limit or len(found) < count or count >= max(_MAX_FETCHED, 2 * limit):
+                    return kept[:limit]
+                count *= 4
+
+        hits += find(selection)
+        other_kinds = tuple(kind for kind in selection.kinds or KINDS if kind != "commit")
+        if other_kinds and (commits := [hit for hit in hits if hit.kind == "commit"]):
+            others = find(selection._replace(kinds=other_kinds))
+            hits[:] = commit_hits.merge(query, others, commits, limit, ranked=mode != "regex")
     return hits
 
 
@@ -140,6 +212,9 @@ class _Search:
         team: Storage | None = None,
     ) -> Hits:
         """Read the changes below `paths`, then search. No hit quotes a file there that has changed since."""
+        if agent_view.get_access(storage):
+            with suppress(Busy):  # Their hits are left out anyway.
+                worktrees.drop_removed(storage, wait=0)
         unread, notices = self._read_changes(storage, paths, team) if paths else (0, [])
         seconds = _SMALL_BACKLOG_SECONDS if not paths else 0 if unread else _EMBED_SECONDS
         refreshed: set[str] = set()
@@ -178,6 +253,10 @@ class _Search:
         scan = Scan(storage, team=team)
         try:
             terms = words.extract_terms(self._query)
+            if access := agent_view.get_access(storage):
+                worktrees.register(
+                    storage, [path for path in paths if path == access.checkout], _READ_SECONDS
+                )
             report = scan.for_search(terms, _READ_SECONDS, ranked=self._mode != "regex").run(paths)
         except Busy as error:
             return 0, [f"Changed files were not read. {error}"]

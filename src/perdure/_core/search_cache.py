@@ -7,9 +7,12 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 
+from perdure._base import git
 from perdure._base.filters import Filter
+from perdure._base.paths import is_within
 from perdure._base.records import DEFAULT_COLLECTION, Hit, Record
 from perdure._core import agent_view, roots, state
+from perdure._core.worktrees import find_root
 from perdure._storage.backends import open_storage
 from perdure._storage.protocol import Reader, RecordKey, Storage
 
@@ -48,23 +51,44 @@ def is_shared(reader: Reader, path: str) -> bool:
     """Whether a scan of this machine's roots reads the path."""
     from perdure._ingest import discover
 
-    root = roots.find_deepest(roots.read_roots(reader), path)
+    root = find_root(roots.read_roots(reader), path)
     return root is not None and not discover.is_excluded(path, below=root)
+
+
+def is_scanned(path: str, top: str) -> bool:
+    """Whether a scan of the checkout would reach the file. A scan of the file itself is less strict."""
+    from perdure._ingest import discover, exclusions
+
+    folders = set(os.path.relpath(path, top).lower().split("/")[:-1])
+    is_skipped = not folders.isdisjoint(exclusions.CLUTTER_FOLDERS) or exclusions.is_clutter(
+        os.path.basename(path)
+    )
+    return not (is_skipped or discover.is_ignored(path, below=top))
+
+
+def find_reason_not_to_read(storage: Storage, top: str) -> str | None:
+    """Say why a checkout must not be read unless somebody names it."""
+    from perdure._ingest import discover
+
+    if is_within(top, storage.folder):
+        return "they are part of the store"
+    if discover.is_ignored(top):
+        return "an ignore file lists the folder"
+    rules = os.path.join(git.main_worktree(git.find_repository(top) or top), ".perdureignore")
+    if os.path.isfile(rules) and git.is_linked_worktree(top) and not os.path.isfile(f"{top}/.perdureignore"):
+        return f"this worktree lacks the rules of {rules}. Commit that file, or copy it here"
+    return None
 
 
 def list_cached(reader: Reader) -> list[str]:
     root_paths = roots.read_roots(reader)
     files = roots.read_files(reader, "/").items()
-    return [
-        path
-        for path, file in files
-        if file.stamp != roots.IMPORTED and not roots.find_deepest(root_paths, path)
-    ]
+    return [path for path, file in files if file.stamp != roots.IMPORTED and not find_root(root_paths, path)]
 
 
 def is_cached(reader: Reader, path: str, root_paths: Iterable[str]) -> bool:
     """Whether the store holds this file only because a search read it."""
-    if roots.find_deepest(root_paths, path):
+    if find_root(root_paths, path):
         return False
     file = roots.read_file(reader, path)
     return file is not None and file.stamp != roots.IMPORTED
@@ -75,7 +99,11 @@ def find_outdated(reader: Reader, hits: Iterable[Hit], paths: Sequence[str] = ()
 
     Only cached files and those below `paths` are checked. Scans keep the others up to date.
     """
-    sources = {hit.source for hit in hits if hit.source and hit.source[0] == "/" and hit.kind != "session"}
+    sources = {
+        hit.source
+        for hit in hits
+        if hit.source and hit.source[0] == "/" and hit.kind not in ("session", "commit")
+    }
     if not sources:
         return set()
     from perdure._ingest import discover

@@ -60,6 +60,14 @@ class Caller:
                 return record
         return self.store.resolve(name, collection)
 
+    def read(self, name: str, collection: str | None) -> Record:
+        """Like `record`, but a file comes from the agent's own checkout, as it is now."""
+        if self.folder and name and "\0" not in name:
+            self.store.refresh_own_file(self.path(name))
+        record = self.record(name, collection)
+        self.store.require_own_checkout(record)
+        return record
+
 
 def _as_list(value: object, *, commas: bool = False) -> object:
     """Models often send a list as its JSON, or one item bare."""
