@@ -36,7 +36,7 @@ def test_each_checkout_gets_its_own_code(store, app, place):
     assert find(store, app.path) == [f"{app.path}/src/retry.py"]
     assert find(store, app.path, paths=app.path) == [f"{app.path}/src/retry.py"]
     answer = store.for_agent(str(worktree.path)).ask("What does retry_upload do?")
-    assert [one.source for one in answer.sources] == [str(own)]
+    assert [one.source for one in answer.sources if one.kind == "code"] == [str(own)]
     store.index()
     assert "limit=9" in store.get(str(own)).text
     assert (store.count(paths=own) == 0) == (store.machine is not None)  # A team gets none of it.
@@ -92,6 +92,13 @@ def test_the_first_search_reads_the_repository_and_never_the_home_folder(store, 
     Repository(home).git("init")
     Repository(home).write("work/retry.py", define(8))
     assert find(store, home / "work", project=str(home)) == []
+
+
+def test_an_agent_in_a_bare_repository_sees_the_worktrees_in_it(store, app, tmp_path):
+    app.clone(tmp_path / "bare/.git", "--bare")
+    worktree = Repository(tmp_path / "bare").add_worktree("main")
+    store.index(worktree.path.parent)
+    assert find(store, worktree.path.parent) == [f"{worktree.path}/src/retry.py"]
 
 
 def test_what_the_main_checkout_ignores_does_not_come_in_by_a_worktree(store, app):

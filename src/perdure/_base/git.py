@@ -50,8 +50,18 @@ def is_linked_worktree(top: str) -> bool:
 
 
 def is_nested_worktree(top: str) -> bool:
-    """Whether this is a linked worktree inside another checkout of its repository."""
-    return is_linked_worktree(top) and find_repository(os.path.dirname(top)) == find_repository(top)
+    """Whether this is a linked worktree inside another checkout."""
+    return is_linked_worktree(top) and find_checkout(os.path.dirname(top)) is not None
+
+
+def find_checkout(folder: str) -> str | None:
+    """Like `find_worktree`, but a home folder in git, or a bare repository around its worktrees, is none."""
+    top = find_worktree(folder)
+    if top is None or f"{os.path.realpath(os.path.expanduser('~'))}/".startswith(f"{top.rstrip('/')}/"):
+        return None
+    # A linked worktree's git folder has no configuration.
+    settings = dict(_read_settings(f"{find_git_folder(top)}/config"))
+    return None if settings.get(("core", "", "bare")) == "true" else top
 
 
 def list_worktrees(top: str) -> list[str]:

@@ -23,8 +23,7 @@ class AgentAccess:
     def __init__(self, folder: str | None) -> None:
         """`folder` is the agent's working folder. The home folder and its parents are not projects."""
         self.folder = folder
-        top = git.find_worktree(folder) if folder else None
-        candidates = [top, folder]
+        candidates = [git.find_worktree(folder), folder] if folder else []
         self._project = next(
             (
                 path_of_project
@@ -33,7 +32,7 @@ class AgentAccess:
             ),
             None,
         )
-        self.checkout = top if top == self._project else None
+        self.checkout = git.find_checkout(folder) if folder else None
         """The top folder of the git checkout in which the agent works, if it works in one."""
 
     def is_in_project(self, path: str) -> bool:

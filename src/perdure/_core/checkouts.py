@@ -17,7 +17,7 @@ def keep_own_checkout(reader: Reader, hits: list[Hit], folder: str, named: Seque
 
     A checkout that holds one of the `named` paths was asked for, so its hits stay.
     """
-    if not (top := git.find_worktree(folder)):
+    if not (top := git.find_checkout(folder)):
         return hits
     view = _OwnCheckout(reader, top, named)
     return [hit for hit in hits if not view.hides(hit)]

@@ -6,6 +6,7 @@ They never reach a team. With a team's store they go into a separate local store
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from pathlib import Path
 
 from perdure._base import git
 from perdure._base.filters import Filter
@@ -59,10 +60,8 @@ def is_scanned(path: str, top: str) -> bool:
     """Whether a scan of the checkout would reach the file. A scan of the file itself is less strict."""
     from perdure._ingest import discover, exclusions
 
-    folders = set(os.path.relpath(path, top).lower().split("/")[:-1])
-    is_skipped = not folders.isdisjoint(exclusions.CLUTTER_FOLDERS) or exclusions.is_clutter(
-        os.path.basename(path)
-    )
+    folders = [folder for folder in map(str, Path(path).parents) if folder.startswith(f"{top}/")]
+    is_skipped = any(map(exclusions.is_clutter_folder, folders)) or exclusions.is_clutter(Path(path).name)
     return not (is_skipped or discover.is_ignored(path, below=top))
 
 
