@@ -1,6 +1,6 @@
 """How many of the memories that perdure makes unasked are supported by a label.
 
-Run `python -m benchmarks.learning SESSIONS`, where the folder holds sessions.tar.gz and rules.tsv: Claude Code
+Run `python -m benchmarks.learning SESSIONS`, where the folder holds sessions.tar.gz and rules.tsv: agents'
 transcripts of entireio/cli, and the turns that state something lasting, model-labelled `yes` or `maybe`.
 Each transcript goes through the real Stop hook. The patterns were tuned on the even-numbered sessions, in
 order of time, so the odd-numbered are the fair figure.

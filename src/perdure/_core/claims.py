@@ -20,20 +20,21 @@ def _to_set(text: str) -> frozenset[str]:
 
 _NEGATIONS = _to_set("not never no dont doesnt cannot cant wont isnt arent shouldnt mustnt stop stopped")
 _REJECTING = _to_set(
-    "drop dropped dropping remove removed removing scrap scrapped ditch ditched avoid avoids abandon abandoned "
-    "ban banned forbidden disable disabled deprecated retire retired dislike dislikes hate hates"
+    "drop dropped dropping remove removed removing scrap scrapped ditch ditched avoid avoids abandon "
+    "abandoned ban banned forbidden disable disabled deprecated retire retired dislike dislikes hate hates"
 )
 _ADOPTING = _to_set(
     "use uses using used keep keeps keeping kept prefer prefers preferred always adopt adopted choose chose "
-    "stick stay stays enable enabled allow allowed like likes love loves want wants need needs required"
+    "stick stay stays enable enabled allow allowed likes love loves want wants need needs required"
 )
 _COPULAS = _to_set("is are was were = :")
 _PREPOSITIONS = _to_set("in on at to by of for with from as every after before")
 _TIME_WORDS = _to_set("now currently still actually anymore again instead longer today")
 _FUNCTION_WORDS = (
     _to_set(
-        "a an the we i you our my your it its this that do does did be been have has will should must can may "
-        "please lets let us and or any all ever more going forward decided decision user project repo"
+        "a an the we i you our my your it its this that do does did be been have has will should must can "
+        "may please lets let us and or any all ever more going forward decided decision user project repo "
+        "dependency library tool entirely completely altogether just"
     )
     | _COPULAS
     | _PREPOSITIONS
@@ -58,6 +59,8 @@ _REWRITES = [
         (r"\b(?:switch|mov|migrat)\w* (?:away from|off)\b|\bg[eo]t rid of\b", "drop"),
         (r"\breplac\w+ (.+?) (?:with|by) ", r", drop \1, use "),
         (r"\b(?:go|going|went) with\b|\bswitch\w* (?:back )?to\b|\bdepends? on\b", "use"),
+        (r"\bin favou?r of\b", ", use"),
+        (r"\b(i|we|dont|not) like\b", r"\1 likes"),
         (r"\bfrom now on\b", ""),
     )
 ]
@@ -135,14 +138,14 @@ class Claims:
         links = [word for word in before[-3:] if word in _COPULAS | _PREPOSITIONS | _ADOPTING]
         if kind in ("number", "date"):
             return bool(subject and links) and (kind == "number" or not after or self._says_change)
-        is_about_a_name = any(word[0].isupper() for word in self._words[1:start])
+        is_about_a_name = any(word[0].isupper() and word != "I" for word in self._words[1:start])
         if after and _classify(self._words[len(mine) - end :]) != "name" and not self._says_change:
             return False
         if before[-1] in _COPULAS:
             is_attribute = bool(_ATTRIBUTES.intersection(before)) or kind == other_kind == "name"
             return bool(subject) and (is_attribute or self._says_change)
         is_specific = is_about_a_name or kind == other_kind == "name" or self._says_change
-        return len(subject) >= 2 and is_specific and (bool(links) or is_about_a_name)
+        return len(subject) >= 2 and is_specific and (bool(links) or before[-1].endswith(("s", "ed")))
 
 
 def _read_stance(clause: list[str]) -> _Stance:
@@ -164,7 +167,7 @@ def _are_opposed(one: _Stance, other: _Stance) -> bool:
         return False
     against, favour = (one, other) if one.is_against else (other, one)
     if against.subject | against.context == favour.subject | favour.context:
-        return True
+        return len(against.subject | against.context) > 1 or (against.is_choice and favour.is_choice)
     if against.context and not against.context <= favour.context:
         return (
             against.is_choice

@@ -65,7 +65,7 @@ def _list_due(reader: Reader, transcript: str | None) -> Iterator[tuple[RecordKe
 
 
 def is_own(reader: Reader, session: Record) -> bool:
-    """Whether this user had the conversation with an agent, as opposed to a file, a web chat or a subagent."""
+    """Whether this user had it with an agent, as opposed to a file, a web chat or a subagent's task."""
     return (
         session.origin != "file"
         and "/agent-" not in session.id

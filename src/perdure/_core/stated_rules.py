@@ -10,6 +10,7 @@ from typing import NamedTuple
 # People seldom type more than this, so a longer message is taken for a paste.
 _TYPED_CHARACTERS = 1200
 _RULE_CHARACTERS = 300
+_MIN_WORDS = 3
 _MAX_RULES = 4
 
 
@@ -21,8 +22,8 @@ class Rule(NamedTuple):
     is_global: bool
 
 
-def _compile(pattern: str) -> re.Pattern[str]:
-    return re.compile(pattern.replace("'", "['’]"), re.IGNORECASE)
+def _compile(*alternatives: str) -> re.Pattern[str]:
+    return re.compile("|".join(alternatives), re.IGNORECASE)
 
 
 _FROM_NOW_ON = (
@@ -31,102 +32,117 @@ _FROM_NOW_ON = (
 )
 _PROJECT = r"(?:projects?|repos?|repositor(?:y|ies)|code ?bases?|team)"
 _ALL_PROJECTS = (
-    rf"(?:(?:in|for|on|across) (?:all|every|any)(?: of)?(?: my| our)?|across) {_PROJECT}(?! (?:file|folder))"
+    rf"(?:(?:in|for|on|across) (?:all|every|any)(?: of)?(?: my| our)?|across) {_PROJECT}\b(?! file| folder)"
 )
 _SCOPE = rf"(?:(?:in|for|on) (?:this|our|my) {_PROJECT}|{_ALL_PROJECTS}|in general|globally)"
-# After "always" or "never", these report what happens or happened, and order nothing.
-_NO_ORDER = (
-    r"(?!(?:mind|again|been|seen|saw|had|has|was|were|did|done|got|gets?|said|told|knew|thought|heard|meant"
-    r"|made|wrote|ran|took|gave|went|came|found|understood|forget(?! to)|remember(?! to)|see|know|wonder|seem"
-    r"|have(?! to)|end|struggle|mix|miss|lose|the|an?|in|on|at|or|and|true|false|null|nil|none|empty|good|nice"
-    r"|happy|\w+[^e\W]ed|\w{3,}ing|\w+[^su\W]s)\b)[a-z]"
+# Before one of these words, "always" or "never" reports what happens or happened, and orders nothing.
+_ALWAYS = (
+    r"(?:always|never)(?: ever)? (?!(?:mind|again|been|seen|saw|had|has|was|were|did|done|got|gets?|said"
+    r"|told|knew|thought|heard|meant|made|wrote|ran|took|gave|went|came|found|understood|see|know|wonder"
+    r"|seem|end|struggle|mix|miss|lose|look forward|(?:forget|remember|have)(?! to)|the|an?|in|on|at|or|and"
+    r"|true|false|null|nil|none|empty|full|good|nice|happy|\w+[^e\W]ed|\w{3,}ing|\w+[^su\W]s)\b)[a-z]"
 )
-_ADVERB = r"(?:(?:really|strongly|generally|usually|always|much|personally|strictly|absolutely|only|also) )*"
+_ASKING = (
+    r"(?:(?:you|we) (?:should|must|need to|have to)|i (?:want|need|expect|would like) you to|i'd like you to"
+    r"|(?:make|be) sure (?:to|you)|remember to|(?:can|could) you(?: please)?|let's|i|we)"
+)
+_ADVERBS = r"(?:(?:really|strongly|generally|usually|always|much|personally|strictly|absolutely|only|also) )*"
+_LIKING = (
+    r"(?:prefer|avoid|dislike|hate|refuse to|can(?:'?t|not) (?:stand|eat)"
+    r"|(?:don'?t|do not) (?:like|enjoy|eat|drink)|have an? (?:\w+ )?(?:preference for|aversion to))"
+)
 # A preference among things on the screen is steering.
-_IN_GENERAL = r"(?!(?:the|your|how|what|where|option|approach|[a-d]|\d+|both|either|if|to see)\b)"
-_RULE = _compile(
-    rf"(?:{_SCOPE}[,:]? )?(?:please )?(?:"
-    rf"{_FROM_NOW_ON}\b|in (?:the )?future,? (?:please|always|never|don'?t|do not|use)\b"
-    r"|(?:(?:you|we) (?:should|must|need to|have to) |i (?:want|need|expect) you to |make sure (?:to|you) "
-    rf"|remember to |(?:can|could) you (?:please )?|let's |i |we )?(?:always|never)(?: ever)? {_NO_ORDER}"
-    r"|(?:don'?t|do not) ever \w"
-    rf"|(?:i|we) {_ADVERB}(?:prefer|avoid|dislike|hate|(?:don'?t|do not) (?:like|eat|drink)|can(?:'?t|not) stand"
-    rf"|refuse to|have an? (?:\w+ )?(?:preference for|aversion to)) {_IN_GENERAL}"
-    r"|i(?:'m| am) (?:\w+ly )?(?:allergic to|(?:an? )?(?:\w+ )?(?:vegan|vegetarian)\b|\w+ intolerant)"
-    rf"|we (?:only |don'?t |do not |no longer )?use {_IN_GENERAL}"
-    r"|(?:our|my|the team's|the) (?:convention|policy|house style|preference) (?:here )?is\b"
-    r"|(?:whenever|every time|any ?time) you [^,]+, (?:please )?(?!(?:it|the|i|you|we|there|this|that)\b)"
-    r"|when(?:ever)? (?:you |\w+ing )[^,]+, (?:please )?(?:always|never) "
-    rf"{_NO_ORDER}"
-    r"|(?:(?:we|you) (?:should|must)|let's|please|use|prefer) .*\bwhe[rn]ever (?:we can|you can|possible)"
-    r"|(?:let's make sure )?(?:we're using|we should (?:use|be using)) .* everywhere\b"
-    r")"
+_IN_GENERAL = (
+    r"(?!(?:the|your?|its|his|her|their|how|what|where|when|which|option|approach|plan|version|idea|[b-d]|\d+"
+    r"|both|either|all|everything|if|to see|to (?:go|start) with)\b|a\W*$|a,)"
 )
-_RULE_BY_ENDING = _compile(
+_OPENINGS = (
+    rf"{_FROM_NOW_ON}\b",
+    r"in (?:the )?future,? (?:please|always|never|don'?t|do not|use)\b",
+    rf"(?:{_ASKING} )?{_ALWAYS}",
+    r"(?:don'?t|do not) ever \w",
+    r"(?!(?:the|it|that|they|there|which|i)\b)(?:\S+ ){1,4}(?<=s )(?:should|must) (?:always|never) \w",
+    rf"(?:i|we) {_ADVERBS}{_LIKING} {_IN_GENERAL}",
+    r"i(?:'m| am) (?:\w+ly )?(?:allergic to|not a fan of(?! the)|(?:an? )?(?:strict )?veg(?:etari)?an\b)",
+    r"i have an? (?:\w+ ){1,2}(?:allergy|intolerance)\b",
+    rf"(?:we|i only) {_ADVERBS}(?:don'?t |do not |no longer )?use {_IN_GENERAL}",
+    r"(?:our|my|the team's) (?:convention|policy|house style|preference) is\b",
+    r"(?:whenever|every time|any ?time) you (?!need|want)[^,]+, (?!(?:it|the|i|you|we|there|this|that)\b)",
+    rf"when(?:ever)? (?:you |\w+ing )[^,]+, (?:please )?{_ALWAYS}",
+    r"(?:(?:we|you) (?:should|must)|let's|use|prefer) .*\bwhe(?:re?|n)ever (?:we can|you can|possible)",
+    r"(?:let's make sure )?(?:we're using|we should (?:use|be using)) .* everywhere\b",
+)
+_RULE = _compile(
+    rf"(?:{_SCOPE}[,:]? )?(?:please )?(?:{'|'.join(_OPENINGS)})",
+    rf"{_SCOPE}[,:]? (?:please )?(?:use|prefer|avoid|don'?t|do not) ",
     r"(?:please )?(?:use|run|write|keep|put|make|add|stop|avoid|ask|reply|answer|don'?t|do not|no more|let's"
-    rf"|we(?:'ll| will| use| are|'re)|i want)\b.* (?:{_FROM_NOW_ON}|ever again|{_ALL_PROJECTS})(?:,? please)?\W*$"
+    r"|we(?:'ll| will| use| are|'re)|i want)\b"
+    rf".* (?:{_FROM_NOW_ON}|ever again|{_ALL_PROJECTS})(?:,? please)?\W*$",
 )
 _LABEL = r"(?:(?:new |house |one |general |standing )?rules?|remember(?: this)?|for the record|keep in mind)"
-_LABELLED = _compile(rf"(?:please )?(?:{_LABEL}:|remember that) +(?=\w)")
+_LABELLED = _compile(rf"(?:please )?(?:{_LABEL}:|remember that(?! time)) +(?=\w)")
 _FILLER = _compile(
-    r"(?:(?:ok(?:ay)?|also|and|but|so|oh|no|nope|yes|yeah|btw|by the way|fyi|note|important|actually|thanks|great"
-    r"|good|hey|hi|one more thing|again|remember(?! t[oh]|:)|(?:that's )?wrong|just so you know|ps)\b[,:.!]? +(?:[-–—] )?)*"
+    r"(?:(?:ok(?:ay)?|also|and|but|so|oh|no|nope|yes|yeah|btw|by the way|fyi|note|important|actually|thanks"
+    r"|great|good|hey|hi|one more thing|again|remember(?! t[oh]|:)|(?:that's )?wrong|just so you know|ps)\b"
+    r"[,:.!]? +(?:[-–—] )?)*"
 )
-_CLAUSE_START = _compile(r"^|[;,] (?=(?:and|but|also) )|; | [-–—] | (?=and (?:please )?from now on)")
+_CLAUSE_START = _compile(r"^", r", (?=(?:and|but|also) )", r"; | [-–—] ", r" (?=and (?:please )?from now on)")
 _REQUEST_AT_END = _compile(
-    r"(?:[,;]| [-–—]) (?:so |and )?(?:(?:can|could|would) you|what|which|how do|now|so)\b.*"
+    r"(?:[,;]| [-–—]) (?:so |and )?(?:(?:can|could|would) you|what|how do|now|so(?! that))\b.*"
 )
 _FOR_ONE_TASK = _compile(
     r"\b(?:for now|right now|just now|for the moment|this (?:time|once|one)|today(?! on)|tonight|tomorrow|yet"
-    r"|(?<!from )here(?! is)|temporar\w+|currently|at the moment|until (?:i|we)|line \d+|above|below|maybe|perhaps"
-    r"|i (?:think|guess)|not sure|(?:we|it) (?:might|could)|just kidding|in (?:this|that) case"
-    rf"|(?:this|these|those)(?! {_PROJECT})|the (?:first|second|last|other) (?:one|option)|the (?:former|latter))\b"
+    r"|(?<!from )here|temporar\w+|currently|at the moment|until (?:i|we)|line \d+|maybe|perhaps|not sure"
+    r"|(?:above|below)(?! \d)|i (?:think|guess)|(?:we|it) (?:might|could)|just kidding|in that case"
+    rf"|(?:this|these|those)(?! {_PROJECT})|the (?:first|second|last|other) (?:one|option)|the latter)\b"
 )
-# It means nothing without the conversation.
+# Such a rule means nothing without the conversation.
 _DANGLING = _compile(
-    r"\b(?:always|never|ever|prefer|use|like|hate|avoid|on,?|don'?t) (?:\w+ )?(?:it|that|them|so)\b(?! (?:when|if))"
+    r"\b(?:always|never|ever|prefer|use|like|hate|avoid|on,?|don'?t) (?:[a-z]+(?<!s) )?"
+    r"(?:it|that|them|so)\b(?! when| if)"
 )
-_MIN_WORDS = 3
-_SENTENCE = re.compile(r"\S.*?(?:(?<!e\.g)(?<!i\.e)(?<!\bvs)(?<!etc)[.!?]+(?=\s|$)|$)")
-_CONTINUATION = _compile(r"(?:because|otherwise|use|it (?:breaks|is|was)|they (?:break|are))\b|.*\binstead\b")
-
-_BLOCK = re.compile(
-    r"""(?ms)^[ \\]*(```|~~~).*?(?:^[ \\]*\1|\Z)|\"\"\".*?(?:\"\"\"|\Z)|<([\w-]+)[^<>\n]*>.*?</\2>"""
-)
-_QUOTATION = re.compile(r"""(?s)"[^"]*"|“[^”]*”|«[^»]*»|`[^`]*`|(?<!\w)['‘][^'’\n]*['’](?!\w)""")
-_NOT_PROSE = re.compile(r"\s{4}|\t|\s*\\?(?:[>|#$+@{}\[<⏺⎿│]|//|/\*|--|\d\d:\d\d|\d{4}-\d\d)|.*[{};]\s*$")
-_BULLET = re.compile(r"\s*(?:[-*•]|\d+[.)]) +")
-_DOCUMENT = _compile(
-    r"(?m)^\\?#{1,6} |^\W*(?:you are (?:an?|the)|your (?:task|job|role)|act as|pretend|role-?play|imagine)\b"
-    r"|^(?:from|subject|dear)\b:? \S+[@,]|\b(?:translate|proofread|rephrase|reword|summari[sz]e|tl;?dr)\b.{0,20}"
-    r"(?:\b(?:this|that|it|following|above|below)\b|:)|\b(?:the above|(?:text|message|comment) above|pasted|copied)\b"
-    r"|\bfix (?:the|my) (?:grammar|spelling|wording)"
-    r"|\b(?:what do you (?:think|make)|thoughts\?|do you agree|is (?:this|that) (?:true|right|good advice))"
-)
-# What follows is somebody else's words, or text to be worked on.
-_INTRODUCTION = _compile(
-    r"\b(?:says?|said|wrote|writes|reads|told (?:me|us)|according to|the following|as follows|quote"
-    r"|here(?:'s| is| are)|sent (?:me|us|this)"
-    r"|(?:got|found|received|read|look at|review|check|add|put|insert|explain|improve|edit) (?:this|these))\b"
-    r"|:(?:\s|$)"
-)
-_OWN_INTRODUCTION = _compile(
-    rf"{_FILLER.pattern}(?:(?:a few|some|two|three|my|our) )?(?:{_LABEL}|{_FROM_NOW_ON}|{_SCOPE}|note|important"
-    r"|one more thing|btw|fyi|ps|(?:that's )?wrong|no|again):"
-)
-
-
 # After one of these, a bare "always" or "never" is a requirement of that task.
 _TASK = _compile(
     r"(?:please |now |can you |let's )*(?:write|create|implement|build|generate|refactor|add|draft) "
 )
 _BARE_ORDER = _compile(r"(?:always|never|don'?t ever) (?!.*(?:from now|going forward|again))")
+_SENTENCE = re.compile(r"\S.*?(?:(?<!e\.g)(?<!i\.e)(?<!\bvs)(?<!etc)[.!?]+(?=\s|$)|$)")
+_CONTINUATION = _compile(r"(?:because|otherwise|use|it breaks|they break)\b", r".*\binstead\b")
+
+_BLOCK = _compile(
+    r"(?ms:^[ \\]*(```|~~~).*?(?:^[ \\]*\1|\Z))",
+    r'(?s:""".*?(?:"""|\Z))',
+    r"(?ms:^ *<([\w-]++)[^<>\n]*+>.*?(?:</\2>|\Z))",
+)
+_QUOTATION = _compile(r'"[^"]*"', r"“[^”]*”|«[^»]*»|`[^`]*`", r"(?<!\w)['‘](?:[^'\n]|\b'\b)*+'")
+_NOT_PROSE = _compile(r"\s{4}|\t", r"\s*\\?(?:[|#$+@{}\[<⏺⎿│]|//|/\*|--|\d\d:\d\d|\d{4}-\d\d)", r".*[{};]$")
+_BULLET = _compile(r"\s*(?:[-*•]|\d+[.)]) +")
+# These show that a message is a document, a program's prompt, or about a text that it includes.
+_DOCUMENT = _compile(
+    r"(?m:^\\?#{1,6} |^(?:from|subject|dear)\b:? \S+[@,])",
+    r"(?m:^(?:you are (?:an?|the)|your (?:task|job|role)|act as|pretend|role-?play|imagine)\b)",
+    r"\b(?:translate|proofread|rephrase|reword|summari[sz]e)\b.{0,20}(?:\b(?:this|following|above|below)\b|:)",
+    r"\b(?:the above|(?:text|message|comment) above|pasted|copied|fix (?:the|my) (?:grammar|spelling))\b",
+    r"\b(?:what do you (?:think|make) (?:of|about)|thoughts\?|do you agree|is (?:this|that) (?:true|good))",
+)
+# What follows is somebody else's words, or text to be worked on.
+_INTRODUCTION = _compile(
+    r"\b(?:says?|said|wrote|writes|reads|told (?:me|us)|according to|the following|as follows|quote)\b",
+    r"\b(?:here(?:'s| is| are)|sent (?:me|us|this))\b",
+    r"\b(?:got|found|received|read|look at|review|check|add|put|insert|explain|improve|edit) th(?:is|ese)\b",
+    r":(?:\s|$)",
+)
+_OWN_INTRODUCTION = _compile(
+    rf"{_FILLER.pattern}(?:(?:a few|some|two|three|my|our) )?"
+    rf"(?:{_LABEL}|{_FROM_NOW_ON}|{_SCOPE}|note|important|one more thing|btw|fyi|ps|(?:that's )?wrong|no):"
+)
 
 
 def find_rules(message: str) -> list[Rule]:
     """Return the rules in the user's own words. Many rules in one message are a pasted list."""
-    typed = _BLOCK.sub(lambda block: re.sub(r"[^\n]+", "> ", block[0]), message[: 50 * _TYPED_CHARACTERS])
-    if len(" ".join(re.sub("(?m)^> $", "", typed).split())) > _TYPED_CHARACTERS or _DOCUMENT.search(typed):
+    typed = _BLOCK.sub(lambda block: re.sub(r"[^\n]+", "> ", block[0]), message)
+    prose = re.sub(r"(?m)^(?:> )?\n", "", typed)
+    if len(prose) > _TYPED_CHARACTERS or _DOCUMENT.search(prose):
         return []
     rules, has_task = [], False
     for number, line, unquoted in _list_own_lines(typed):
@@ -152,7 +168,7 @@ def _list_own_lines(typed: str) -> Iterator[tuple[int, str, str]]:
 
     It stops where a paste begins without a fence or quote marks, because nothing shows where that ends.
     """
-    blanked = _QUOTATION.sub(lambda found: re.sub(r"[^\n]", "_", found[0]), typed)
+    blanked = _QUOTATION.sub(lambda found: re.sub(r"[^\n]", "_", found[0]), typed.replace("’", "'"))
     may_list = is_introduced = False
     for number, (line, unquoted) in enumerate(zip(typed.split("\n"), blanked.split("\n"), strict=True)):
         if not line.strip():
@@ -183,7 +199,7 @@ def _find_rule(line: str, start: int, end: int) -> tuple[int, int] | None:
         first = filler.end() if filler else boundary.end()
         label = _LABELLED.match(sentence, first)
         first = label.end() if label else first
-        cue = _RULE.match(sentence, first) or _RULE_BY_ENDING.match(sentence, first)
+        cue = _RULE.match(sentence, first)
         if not (label or cue):
             continue
         request = _REQUEST_AT_END.search(sentence, cue.end() if cue else first)
