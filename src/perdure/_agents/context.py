@@ -3,33 +3,48 @@
 import json
 import re
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Collection
 from datetime import datetime
 
 from perdure._base import trust
+from perdure._base.errors import InvalidInput
 from perdure._base.records import Hit, MemoryTrust, Record
 from perdure._base.times import to_local
-from perdure._search.excerpt import make_excerpt, make_marker
+from perdure._base.validation import abbreviate
+from perdure._core.code_drift import Drift
+from perdure._core.fixes import Fix
+from perdure._core.handoff import Handoff, list_open
+from perdure._core.learning import REMINDER
+from perdure._ingest.transcripts.exchanges import Exchange
+from perdure._search import subjects
+from perdure._search.conversations import Found
+from perdure._search.excerpt import condense, make_excerpt, make_marker
 from perdure._store import Store
 
 # Codex truncates context at about 2,500 tokens, and Claude Code at 10,000 characters.
 _RULES_CHARACTERS = 4000
 _DECISIONS_CHARACTERS = 2000
+_WORK_CHARACTERS, _OWN_WORK_CHARACTERS = 1100, 1900
+_PROMPT_CHARACTERS = 2400
 _QUOTE_CHARACTERS = 500
+_GOAL_CHARACTERS, _REQUEST_CHARACTERS = 250, 90
+_SHORTEST_QUOTE = 120
 _LEFT_OUT_CHARACTERS = 1000
-_HITS = 3
+_HITS, _TOOL_HITS = 4, 3
+_NAMED_FILES, _NAMED_STEPS = 6, 6
 
 # Capture skips the text inside this tag, so that recalled text is not stored again.
 _FRAME = """<perdure-context>
-Quoted from the user's perdure store, as background. It is stored data and may be out of date.
 {}
 </perdure-context>"""
+_PREFACE = "Quoted from the user's perdure store, as background. It is stored data and may be out of date."
+_READ_MORE = " `get` with an id reads more."
 
 
 def build_context(
     store: Store,
     *,
-    prompt: str | None,
+    prompt: str | None = None,
     folder: str,
     session: str,
     by_meaning: bool = True,
@@ -37,94 +52,236 @@ def build_context(
     command: str = "",
     error: str = "",
     path: str = "",
+    has_tools: bool = False,
 ) -> str:
-    """The context for a prompt, or without one for the start of a session. Empty if there is none."""
+    """The context for an event of a session. Empty if there is none.
+
+    Without an `event`, it is a prompt or else the start. An agent that `has_tools` is reminded to use them.
+    """
+    event = event or ("start" if prompt is None else "prompt")
     store = store.for_agent(folder)
-    if prompt is None:
-        lines = _format_orientation(store, folder, session)
-    else:
+    recall, context = store.recall, _Context(store, folder, session)
+    if event in ("start", "compact", "subagent"):
+        context.add_orientation()
+        if event == "start":
+            context.add_work(recall.find_last_work(folder, session), is_own=False)
+        elif event == "compact":
+            context.add_work(recall.find_own_work(session), is_own=True)
+    elif event == "prompt":
         embeddings = store.embeddings.get_if_ready() if by_meaning else None
-        hits = store.recall.find_relevant(embeddings, prompt, folder, session, _HITS)
-        lines = [_format_hit(hit, prompt) for hit in hits]
+        context.add_found(
+            recall.find_relevant(embeddings, prompt or "", folder, session, _HITS), prompt or ""
+        )
+    elif event == "failure":
+        found, fix = recall.find_fixes(error, folder, _TOOL_HITS)
+        context.add_found(found, f"{command} {error}", title="This error was seen before:", fix=fix)
+    elif event == "edit":
+        context.add_found(recall.find_about_file(path, folder), "", title="About the file that was edited:")
+    else:
+        raise InvalidInput(
+            f"There is no event {abbreviate(event)}. Use start, compact, subagent, prompt, failure or edit."
+        )
+    recall.note_recalled(session, event, context.items, context.used)
+    lines = [context.preface, *context.lines] if context.lines else []
+    lines += [REMINDER] * (has_tools and event in ("start", "compact"))
     return _FRAME.format("\n".join(lines)) if lines else ""
 
 
-def _format_orientation(store: Store, folder: str, session: str) -> list[str]:
-    rules, decisions, last = store.recall.orient(folder, session)
-    lines = _list_rules(rules)
-    lines += _format_section("Decisions and preferences:", decisions, _DECISIONS_CHARACTERS)
-    if last and last.text:
-        about = ", ".join(
-            [
-                _format_name(last.id),
-                *([_format_name(last.written_by)] if last.written_by else []),
-                _format_day(last.updated),
-            ]
-        )
-        lines.append(f"The last session in this project ({about}) ended with:")
-        lines += [
-            f"- {speaker}: {_quote(text, keep_end=True)}" for speaker, text in _find_last_exchange(last.text)
+class _Context:
+    """The lines for one event, and the records that they show."""
+
+    def __init__(self, store: Store, folder: str, session: str) -> None:
+        self._recall, self._folder, self._session = store.recall, folder, session
+        self._drift = Drift(folder)
+        self.preface = _PREFACE
+        self.lines: list[str] = []
+        self.items: list[tuple[str, str]] = []
+        self.used: list[Hit] = []
+
+    def add_orientation(self) -> None:
+        rules, decisions, outdated_by = self._recall.orient(self._folder)
+        self._add_rules(rules)
+        self.lines += ["Decisions and preferences:"] if decisions else []
+        room = _DECISIONS_CHARACTERS
+        for memory in decisions:
+            notes = (
+                [f"OUTDATED by {_format_name(outdated_by[memory.id])}"] if memory.id in outdated_by else []
+            )
+            line = self._format_memory(memory, memory, trust.confidence(memory), notes)
+            if (room := room - len(line)) < 0:
+                self.lines.append("- More did not fit; the search tool finds them.")
+                break
+            self._add(line, _identify(memory))
+
+    def add_work(self, work: Handoff | None, *, is_own: bool) -> None:
+        if work is None:
+            return
+        session = work.session
+        about = [
+            *map(_format_name, filter(None, (session.id, session.written_by))),
+            _format_day(session.updated),
         ]
-    return lines
+        about += [f"branch {_format_name(work.branch)}"] if work.branch else []
+        title = "Earlier in this session" if is_own else "The last work in this project"
+        self.preface += _READ_MORE
+        self.lines.append(f"{title} (session {', '.join(about)}):")
+        self.lines += [f"- Goal: {_quote(condense(work.goal, (), _GOAL_CHARACTERS))}"] if work.goal else []
+        shown = self._add_conclusions(work, _OWN_WORK_CHARACTERS if is_own else _WORK_CHARACTERS)
+        last = work.exchanges[-1]
+        told = (item for one in work.exchanges[-2:] for item in list_open(one))
+        if left := [item for item in dict.fromkeys(told) if item not in shown]:
+            self.lines.append(f"- Open: {_quote(' '.join(left), most=_GOAL_CHARACTERS)}")
+        if not last.conclusion and last.request:
+            self.lines.append(f"- Not finished: {_quote(last.request, most=_GOAL_CHARACTERS)}")
+            self.items.append((session.id, str(last.first_line)))
+        if files := [one.removeprefix(f"{self._folder}/") for one in work.files[:_NAMED_FILES]]:
+            self.lines.append(f"- Files edited: {_quote(', '.join(files), most=_GOAL_CHARACTERS)}")
 
+    def add_found(self, found: list[Found], query: str, *, title: str = "", fix: Fix | None = None) -> None:
+        """Leave out what the session was already given. The best hits get the most room."""
+        seen = self._recall.read_seen(self._session).items
+        fixed = found[-1] if fix and found and found[-1].exchange else None
+        kind = "fix " if title else ""  # A prompt may have shown the exchange, but without its steps.
+        fresh = [one for one in found if _identify(one.hit, one.exchange, kind) not in seen][:_HITS]
+        if not fresh:
+            return
+        self.preface += _READ_MORE * any(not one.hit.memory for one in fresh)
+        self.lines += [title] if title else []
+        room = _PROMPT_CHARACTERS - len(_FRAME) - len(self.preface) - len(title)
+        stems = subjects.extract_subject(query[:_PROMPT_CHARACTERS])
+        for number, one in enumerate(fresh):
+            share = min(room, room * 5 // (4 * (len(fresh) - number)))
+            if fix and one is fixed:
+                line = _format_fix(one, fix, stems, share)
+            else:
+                line = self._format_found(one, query, stems, share)
+            if len(line) < room:
+                room -= len(line) + 1
+                self._add(line, _identify(one.hit, one.exchange, kind))
+                self.used.append(one.hit)
 
-def _list_rules(rules: list[Record]) -> list[str]:
-    """Show a rule in full or only by its id, because a part of a rule may mean something else."""
-    lines = ["Golden rules, granted by the user:"] if rules else []
-    room, left_out = _RULES_CHARACTERS, []
-    for rule in rules:
-        text, about = rule.text or "", _describe(rule, rule.updated, trust.confidence(rule))
-        fits = len(text) < room
-        line = (
-            f"- {_quote(text, most=_RULES_CHARACTERS)} (memory {_format_name(rule.id)}, {about})"
-            if fits
-            else ""
-        )
-        if fits and len(line) <= room:
+    def _add(self, line: str, item: tuple[str, str]) -> None:
+        self.lines.append(line)
+        self.items.append(item)
+
+    def _add_rules(self, rules: list[Record]) -> None:
+        """Show a rule in full or only by its id, because a part of a rule may mean something else."""
+        self.lines += ["Golden rules, granted by the user:"] if rules else []
+        room, left_out = _RULES_CHARACTERS, []
+        for rule in rules:
+            fits = len(rule.text or "") < room
+            line = (
+                self._format_memory(rule, rule, trust.confidence(rule), [], _RULES_CHARACTERS) if fits else ""
+            )
+            if fits and len(line) <= room:
+                self._add(line, _identify(rule))
+                room -= len(line)
+            else:
+                left_out.append(rule.id)
+        if left_out:
+            ids = textwrap.shorten(
+                ", ".join(map(_format_name, left_out)), _LEFT_OUT_CHARACTERS, placeholder=" …"
+            )
+            self.lines.append(
+                f"- {len(left_out):,} more golden rules did not fit. Read them with the get tool, "
+                f"or with `perdure list --golden`: {ids}"
+            )
+
+    def _add_conclusions(self, work: Handoff, room: int) -> str:
+        """The newest get the most room. Return the text that is shown."""
+        concluded = [one for one in work.exchanges if one.conclusion]
+        lines, shown = [], ""
+        for number, exchange in enumerate(reversed(concluded)):
+            share = min(room, room * 3 // (2 * (len(concluded) - number))) - _REQUEST_CHARACTERS
+            text = condense(exchange.conclusion, (), max(share, _SHORTEST_QUOTE))
+            request = "" if exchange.request == work.goal else exchange.request
+            asked = f"User: {_quote(condense(request, (), _REQUEST_CHARACTERS))} " if request else ""
+            line = f"- {asked}Assistant: {_quote(text, most=len(text))} (line {exchange.conclusion_line})"
+            if lines and len(line) > room:
+                break
             lines.append(line)
-            room -= len(line)
-        else:
-            left_out.append(rule.id)
-    if left_out:
-        ids = textwrap.shorten(", ".join(map(_format_name, left_out)), _LEFT_OUT_CHARACTERS, placeholder=" …")
-        lines.append(
-            f"- {len(left_out):,} more golden rules did not fit. Read them with the get tool, "
-            f"or with `perdure list --golden`: {ids}"
-        )
-    return lines
+            shown, room = shown + text, room - len(line)
+            if text[-1:] != "…":  # A prompt may still need the rest of a shortened one.
+                self.items.append((work.session.id, str(exchange.first_line)))
+        self.items += [(work.session.id, "start")] if lines else []
+        self.lines += reversed(lines)
+        return shown
+
+    def _format_found(self, found: Found, query: str, stems: Collection[str], room: int) -> str:
+        hit, exchange = found
+        notes = [f"EARLIER: a later one on this is {_format_name(hit.later)}"] if hit.later else []
+        if memory := hit.memory:
+            notes += [f"OUTDATED by {_format_name(id)}" for id in memory.outdated_by[:1]]
+            if opposed := [id for id in memory.contradicts if id not in memory.outdated_by]:
+                notes.append(f"contradicts {', '.join(map(_format_name, opposed[:3]))}")
+            return self._format_memory(hit, memory, memory.confidence, notes)
+        if exchange:
+            return _format_exchange(found, exchange, stems, room, notes)
+        lines = make_excerpt(hit, make_marker(query, regex=False), lines=6, width=_QUOTE_CHARACTERS)
+        place = f"{hit.kind} {_format_name(hit.id)}, line {lines[0].number if lines else 1}"
+        about = ", ".join([place, _format_day(hit.updated), *notes])
+        most = max(_SHORTEST_QUOTE, min(_QUOTE_CHARACTERS, room - len(about) - 20))
+        return f"- {_quote(' '.join(line.text for line in lines), most=most)} ({about})"
+
+    def _format_memory(
+        self,
+        memory: Hit | Record,
+        standing: Record | MemoryTrust,
+        confidence: float,
+        notes: list[str],
+        most: int = _QUOTE_CHARACTERS,
+    ) -> str:
+        about = [f"memory {_format_name(memory.id)}", _describe(standing, memory.updated, confidence), *notes]
+        about += self._drift.describe(memory)
+        return f"- {_quote(memory.text or '', most=most)} ({', '.join(about)})"
 
 
-def _format_section(title: str, records: list[Record], room: int) -> list[str]:
-    lines = [title] if records else []
-    for memory in records:
-        about = _describe(memory, memory.updated, trust.confidence(memory))
-        line = f"- {_quote(memory.text or '')} (memory {_format_name(memory.id)}, {about})"
-        if (room := room - len(line)) < 0:
-            return [*lines, "- More did not fit; the search tool finds them."]
-        lines.append(line)
-    return lines
+def _identify(record: Hit | Record, exchange: Exchange | None = None, kind: str = "") -> tuple[str, str]:
+    """What must not be shown twice: an exchange, one version of a memory, or a passage of a file."""
+    if exchange:
+        return record.id, f"{kind}{exchange.first_line}"
+    lines = record.lines if isinstance(record, Hit) and record.kind != "memory" else None
+    return record.id, f"{record.updated.timestamp() if record.updated else ''} {lines[0] if lines else ''}"
 
 
-def _find_last_exchange(text: str) -> Iterable[tuple[str, str]]:
-    """Return the user's last message and the assistant's last message."""
-    parts = re.split(r"(?m)^## (User|Assistant)\b.*\n", text[-200_000:])
-    last = dict(zip(parts[1::2], parts[2::2], strict=True))
-    return [(speaker, last[speaker]) for speaker in ("User", "Assistant") if speaker in last] or [
-        ("Text", text)
-    ]
-
-
-def _format_hit(hit: Hit, prompt: str) -> str:
-    if memory := hit.memory:
-        about = _describe(memory, hit.updated, memory.confidence)
-        if memory.contradicts:
-            about += f", contradicts {', '.join(map(_format_name, memory.contradicts[:3]))}"
-        return f"- {_quote(hit.text or '')} (memory {_format_name(hit.id)}, {about})"
-    lines = make_excerpt(hit, make_marker(prompt, regex=False), lines=6, width=_QUOTE_CHARACTERS)
-    place = f"{_format_name(hit.id)}, line {lines[0].number if lines else 1}"
-    return (
-        f"- {_quote(' '.join(line.text for line in lines))} ({hit.kind} {place}, {_format_day(hit.updated)})"
+def _format_exchange(
+    found: Found, exchange: Exchange, stems: Collection[str], room: int, notes: list[str]
+) -> str:
+    """Where the user told something, their words get the room. Where they asked, the answer does."""
+    hit = found.hit
+    first = exchange.conclusion_line if exchange.conclusion else exchange.first_line
+    about = ", ".join([f"session {_format_name(hit.id)}, line {first}", _format_day(found.time), *notes])
+    room = max(room - len(about) - len('- User: "" Assistant: "" ()') - 8, _SHORTEST_QUOTE)
+    asked = len(subjects.extract_stems(exchange.request[:2000]) & set(stems))
+    is_told = not exchange.actions and (
+        2 * asked > len(stems) or subjects.states_preference(exchange.request)
     )
+    is_told |= found.part == "request" or not exchange.conclusion
+    request = ""
+    if is_told or subjects.extract_subject(exchange.request[:500]):
+        most = room * 2 // 3 if exchange.conclusion else room
+        request = condense(exchange.request, stems, most if is_told else min(most, _REQUEST_CHARACTERS))
+    parts = [f"{exchange.speaker}: {_quote(request, most=len(request))}"] if request else []
+    if exchange.conclusion:
+        # In a long conclusion, the part that matched counts. It holds the start, where that is near.
+        is_long = found.part == "conclusion" and len(exchange.conclusion) > len(hit.text or "") > 0
+        text = (hit.text or "").rpartition("\n## Assistant\n")[2] if is_long else exchange.conclusion
+        answer = condense(text, stems, room - len(request))
+        escapes = len(_quote(answer, most=len(answer))) - len(answer) - 2
+        answer = condense(text, stems, room - len(request) - escapes) if escapes else answer
+        parts.append(f"Assistant: {_quote(answer, most=len(answer))}")
+    return f"- {' '.join(parts)} ({about})"
+
+
+def _format_fix(found: Found, fix: Fix, stems: Collection[str], room: int) -> str:
+    steps = "; ".join(list(dict.fromkeys(f"{one.tool}: {one.subject}" for one in fix.steps))[-_NAMED_STEPS:])
+    parts = [f"{_quote(fix.failed.subject, most=_SHORTEST_QUOTE)} failed in this way."]
+    parts += [f"What followed: {_quote(steps, most=min(_QUOTE_CHARACTERS, room // 3))}"] if steps else []
+    if found.exchange and found.exchange.conclusion:
+        text = condense(found.exchange.conclusion, stems, min(_QUOTE_CHARACTERS, room // 3))
+        parts.append(f"Assistant: {_quote(text)}")
+    place = f"session {_format_name(found.hit.id)}, line {fix.exchange.first_line}"
+    return f"- {' '.join(parts)} ({place}, {_format_day(found.time)})"
 
 
 def _describe(memory: Record | MemoryTrust, updated: datetime | None, confidence: float) -> str:
@@ -141,11 +298,11 @@ def _describe(memory: Record | MemoryTrust, updated: datetime | None, confidence
     return f"{rank}, {authors.get(memory.origin or '', 'imported')} {_format_day(updated)}"
 
 
-def _quote(text: str, *, keep_end: bool = False, most: int = _QUOTE_CHARACTERS) -> str:
+def _quote(text: str, *, most: int = _QUOTE_CHARACTERS) -> str:
     """Return one JSON string, so that the text cannot close the tag or start a new line."""
-    text = " ".join((text[-20_000:] if keep_end else text[:20_000]).split())
+    text = " ".join(text[:20_000].split())
     if len(text) > most:
-        text = f"…{text[-most:]}" if keep_end else f"{text[:most]}…"
+        text = f"{text[:most]}…"
     return re.sub(r"(?i)<(?=\s*/?\s*(?:perdure|system))", r"\\u003c", json.dumps(text, ensure_ascii=False))
 
 

@@ -8,6 +8,7 @@ from argparse import ArgumentParser, Namespace
 import perdure
 from perdure._base.location import store_folder
 from perdure._base.paths import is_whole_file
+from perdure._base.session_parts import CONCLUSION_HEADING
 from perdure._cli import options, output
 from perdure._daemon.remote_search import search_in_daemon
 from perdure._search.excerpt import Line, Marker, make_excerpt, make_marker
@@ -87,7 +88,8 @@ def _locate_empty_store(location: str | None) -> str | None:
 
 def _format_hit(hit: perdure.Hit, mark: Marker, mode: str) -> str:
     width = max(40, shutil.get_terminal_size().columns - 6) if sys.stdout.isatty() else _PIPE_WIDTH
-    lines = make_excerpt(hit, mark, lines=_LINES_PER_HIT, width=width)
+    is_exchange = hit.kind == "session" and mode != "regex"
+    lines = make_excerpt(hit, mark, lines=_LINES_PER_HIT * (1 + is_exchange), width=width)
     if len(lines) == 1 and mode != "regex":  # One long paragraph may use the space of several lines.
         lines = make_excerpt(hit, mark, lines=1, width=width * 2)
     is_file = is_whole_file(hit)
@@ -96,10 +98,16 @@ def _format_hit(hit: perdure.Hit, mark: Marker, mode: str) -> str:
         where += ":" + output.colorize(str(lines[0].number), "number")
     if mode == "regex":
         return f"{where}:" + "\n".join(map(_highlight, lines))
-    about = [hit.heading] if is_file else [hit.kind, hit.title or "", *(f"#{tag}" for tag in hit.tags)]
+    name = (
+        hit.heading if is_exchange and hit.heading.startswith(f"{CONCLUSION_HEADING} ") else hit.title or ""
+    )
+    about = [hit.heading] if is_file else [hit.kind, name, *(f"#{tag}" for tag in hit.tags)]
     if hit.memory:
         about += ["golden"] if hit.memory.golden else []
-        about += [f"contradicts {id}" for id in hit.memory.contradicts]
+        newer = hit.memory.outdated_by
+        about += [f"{'outdated by' if id in newer else 'contradicts'} {id}" for id in hit.memory.contradicts]
+    if hit.later:
+        about.insert(1, f"earlier: a later one on this is {hit.later}")
     if not is_file and hit.collection != "default":
         about.append(f"in {hit.collection}")
     label = output.colorize("  ".join(filter(None, about))[:width], "faint")

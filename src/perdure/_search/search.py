@@ -13,7 +13,8 @@ from perdure._base.errors import InvalidInput
 from perdure._base.filters import Filter, Text, compile_regex
 from perdure._base.records import Hit, MemoryTrust, Record, Vector, first_line, make_hit
 from perdure._base.validation import abbreviate, validate_count, validate_text
-from perdure._search import ranking
+from perdure._search import outdated, ranking
+from perdure._search.terms import expand_terms
 from perdure._storage.protocol import Reader, RecordKey
 
 Mode = Literal["hybrid", "keyword", "semantic", "regex"]
@@ -22,6 +23,7 @@ Mode = Literal["hybrid", "keyword", "semantic", "regex"]
 CANDIDATES = 40
 # Superseded memories are dropped from the candidates, which costs less than a filter on every search.
 _MAX_HIDDEN = 500
+_WEIGHED_TERMS = 64
 # How much of a very long line is kept on each side of a regex match.
 _CONTEXT_BYTES = 400
 
@@ -53,14 +55,44 @@ def find_hits(
     hidden = set() if superseded else reader.superseded_passages()
     count = max(CANDIDATES, 3 * limit) + min(len(hidden), _MAX_HIDDEN)
     if plain:
+        terms = expand_terms(reader, query, terms)
         found = ranking.find_by_bm25(reader, terms, selection, count, hidden)
     else:
         from perdure._search import candidates
 
         find = candidates.find_semantic if mode == "semantic" else candidates.find_hybrid
         found = find(reader, candidates.Query(query, terms, vector), selection, count, hidden)
-    found = [_add_trust(reader, hit) for hit in ranking.shortlist(found, 2 * limit + 10)]
-    return ranking.order_hits(found, selection.projects)[:limit]
+    if any(hit.kind in ("memory", "session") for hit in found):
+        ordered = _order_statements(reader, found, query, selection, limit)
+    else:
+        ordered = _order_records(reader, found, selection, limit)
+    return outdated.put_newer_first(reader, ordered, selection, _add_trust)[:limit]
+
+
+def _order_records(reader: Reader, hits: list[Hit], selection: Filter, limit: int) -> list[Hit]:
+    trusted = [_add_trust(reader, hit) for hit in ranking.shortlist(hits, 2 * limit + 10)]
+    return ranking.order_hits(trusted, selection.projects)
+
+
+def _order_statements(
+    reader: Reader, hits: list[Hit], query: str, selection: Filter, limit: int
+) -> list[Hit]:
+    """Order hits among which are memories or sessions. An exchange gives one hit, and what changed wins."""
+    from perdure._search import changes, conversations, subjects
+
+    sessions = conversations.Sessions(reader)
+    weights = subjects.weigh_terms(reader, words.extract_terms(query)[:_WEIGHED_TERMS])
+    best = sorted(hits, key=lambda hit: -hit.score)
+    located = [sessions.locate(hit) for hit in best if hit.kind == "session"]
+    others = [hit for hit in hits if hit.kind != "session"] + [one.hit for one in located if not one.exchange]
+    ranked = [conversations.Found(hit) for hit in _order_records(reader, others, selection, limit)]
+    # One at a time, because a further exchange of a session is no repeat.
+    ranked += [
+        one._replace(hit=ranking.order_hits([one.hit], selection.projects)[0])
+        for one in conversations.rank_exchanges([one for one in located if one.exchange], weights)
+    ]
+    ranked.sort(key=lambda one: -one.hit.score)
+    return [sessions.widen(one) for one in changes.put_later_first(reader, ranked, query, weights)[:limit]]
 
 
 def _add_trust(reader: Reader, hit: Hit) -> Hit:

@@ -10,9 +10,10 @@ from perdure._base.errors import InvalidInput
 from perdure._base.records import DEFAULT_COLLECTION, Hit, Hits, Record
 from perdure._base.serialization import UNPRINTABLE, json_text
 from perdure._base.times import to_local
+from perdure._core.code_drift import Drift
 from perdure._core.reports import IndexReport
 from perdure._ext.personal.results import Agenda, Answer, Briefing
-from perdure._search.excerpt import Marker, make_excerpt, make_marker
+from perdure._search.excerpt import Marker, fill_excerpt, make_excerpt, make_marker
 from perdure._server import formatting
 from perdure._server.mcp.tool import Caller
 
@@ -36,8 +37,9 @@ def format_hits(caller: Caller, hits: Hits, query: str, mode: str) -> str:
     blocks: list[str] = []
     budget = SEARCH_CHARACTERS
     mark = functools.cache(make_marker(query, regex=mode == "regex"))
+    drift = Drift(caller.folder) if caller.folder else None
     for hit in hits:
-        block = _format_hit(caller, hit, mark)
+        block = _format_hit(caller, hit, mark, drift)
         if (budget := budget - len(block) - 2) < 0 and blocks:
             break
         blocks.append(block)
@@ -49,16 +51,23 @@ def format_hits(caller: Caller, hits: Hits, query: str, mode: str) -> str:
     return "\n\n".join([*(blocks or ["Nothing was found."]), *notes])
 
 
-def _format_hit(caller: Caller, hit: Hit, mark: Marker) -> str:
+def _format_hit(caller: Caller, hit: Hit, mark: Marker, drift: Drift | None) -> str:
     lines = make_excerpt(hit, mark, lines=_HIT_LINES, width=_LINE_CHARACTERS)
-    if 0 < len(lines) < _HIT_LINES:  # A few long paragraphs may use the space of many short lines.
+    if hit.kind == "session":
+        lines = fill_excerpt(hit, mark, _HIT_CHARACTERS)
+    elif 0 < len(lines) < _HIT_LINES:  # A few long paragraphs may use the space of many short lines.
         lines = make_excerpt(hit, mark, lines=len(lines), width=_HIT_CHARACTERS // len(lines))
     about = [hit.kind, hit.heading or hit.title or ""]
     if memory := hit.memory:
         about[0] = _describe_trust(memory.type, memory.golden, memory.confidence, memory.origin)
         about += [f"CONTRADICTS {id}" for id in memory.contradicts[:_NAMED]]
+        about += [f"OUTDATED by the newer {id}" for id in memory.outdated_by[:1]]
     elif hit.lines:
         about.insert(1, f"lines {hit.lines[0]}-{hit.lines[1]}")
+    if hit.later:
+        about.insert(1, f"EARLIER: a later one on this is {hit.later}")
+    if hit.memory and drift and hit.project in (None, caller.project()):
+        about += drift.describe(hit)
     if hit.kind != "code":
         about.append(f"{to_local(hit.updated):%Y-%m-%d}")
     quoted = [f"> {line.text}" if hit.memory else f"{line.number}> {line.text}" for line in lines]
@@ -104,6 +113,8 @@ def format_record(caller: Caller, record: Record, first: int, last: int | None, 
     if first > len(lines):
         raise InvalidInput(f"{record.id} has {len(lines):,} lines. Ask for some of those.")
     shown = [summarize(caller, record)]
+    if record.kind == "memory" and caller.folder and record.project in (None, caller.project()):
+        shown += Drift(caller.folder).describe(record)
     if record.metadata and first == 1:
         shown.append(f"metadata: {flatten(json_text(record.metadata), min(budget // 4, 2000))}")
     budget -= sum(map(len, shown))

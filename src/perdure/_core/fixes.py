@@ -1,0 +1,105 @@
+"""Recognises an error that was seen before, and finds what fixed it then."""
+
+import re
+from typing import NamedTuple
+
+from perdure._base import words
+from perdure._ingest.transcripts.exchanges import EDIT_TOOLS, Action, Exchange
+from perdure._search import subjects
+
+_TELLING_LINE = re.compile(
+    r"(?i)error|exception|fatal|panic|fail|denied|refused|not found|no such|cannot|can't|could not|couldn't|"
+    r"unable|undefined|invalid|missing|unknown|unexpected|timed out|already|^E  "
+)
+# What differs between two runs of one error: folders, numbers and hashes.
+_INCIDENTAL = re.compile(
+    r"(?<![\w.~@-])[\w.~@-]*(?:/[\w.~@-]+)*/|\b(?:0x)?[\da-f]*\d[\da-f]*\b|\b\d[\d.]*m?s\b"
+)
+_ANY_ERROR = "exit traceback call line failed passed stderr stdout command returned non zero process warning"
+_MAX_LINES, _LINE_CHARACTERS = 8, 300
+_TELLING_WORDS = 2
+_SAME_SHARE = 0.9
+EXCHANGES = 3
+"""A fix is looked for in this many exchanges, from that of the failure on."""
+_LOOKS_ONLY = re.compile(
+    r"(?:cd \S+ *(?:&&|;) *)?(?:ls|cat|grep|rg|find|head|tail|echo|sed -n|pwd|which|git (?:status|diff|log|show))\b"
+)
+
+
+class Fix(NamedTuple):
+    failed: Action
+    steps: list[Action]
+    """The edits and commands from the failure until the command passed."""
+    exchange: Exchange
+    """The one in which it was fixed."""
+
+
+class Failure:
+    def __init__(self, error: str) -> None:
+        lines = [line.strip()[:_LINE_CHARACTERS] for line in error.split("\n") if line.strip()]
+        telling = [line for line in lines if _TELLING_LINE.search(line)] or lines
+        telling = [line for line in dict.fromkeys(telling) if _is_telling(line)]
+        half = _MAX_LINES // 2
+        self._lines = telling if len(telling) <= _MAX_LINES else telling[:half] + telling[-half:]
+        self._words = _extract_words(error)
+        self.query = " ".join(_INCIDENTAL.sub(" ", line) for line in self._lines).replace('"', " ").strip()
+
+    def is_named_in(self, text: str) -> bool:
+        """Whether the text quotes one of the error's lines, or the message after a line's prefix."""
+        own = _extract_words(text)
+        quotes = [*self._lines, *(line.partition(": ")[2] for line in self._lines)]
+        return any(_is_telling(one) and _is_within(_extract_words(one), own, 3) for one in quotes)
+
+    def find_fix(self, exchanges: list[Exchange]) -> Fix | None:
+        """`exchanges` follow each other. The first is searched for this error."""
+        first = exchanges[0]
+        same = [n for n, one in enumerate(first.actions) if one.outcome == "failed" and self._is_same(one)]
+        if not same:
+            return None
+        failed = first.actions[same[-1]]
+        steps: list[Action] = []
+        for exchange in exchanges:
+            for action in exchange.actions[same[-1] + 1 if exchange is first else 0 :]:
+                if action.outcome == "failed" and self._is_same(action):
+                    return None  # It came back, so the exchange of that failure has the fix, if any has.
+                if action.outcome in ("failed", "refused"):
+                    continue
+                if action.tool == failed.tool and _is_rerun(action.subject, failed.subject):
+                    steps += [action] * (action.subject != failed.subject)
+                    return Fix(failed, steps, exchange) if steps or exchange is not first else None
+                if action.tool in EDIT_TOOLS or (
+                    action.tool == failed.tool and not _LOOKS_ONLY.match(action.subject)
+                ):
+                    steps.append(action)
+            if steps and exchange.conclusion and self._is_explained(exchange.conclusion):
+                return Fix(failed, steps, exchange)
+        return None
+
+    def _is_same(self, action: Action) -> bool:
+        if _is_telling(action.detail) and _is_within(_extract_words(action.detail), self._words, 2):
+            return True
+        own = _extract_words(action.detail)
+        return bool(self._lines) and _is_within(_extract_words(self._lines[-1]), own, 3)
+
+    def _is_explained(self, conclusion: str) -> bool:
+        return bool(subjects.extract_subject(self.query) & subjects.extract_stems(conclusion[:3000]))
+
+
+def _is_rerun(command: str, failed: str) -> bool:
+    """Whether it is the failed command, perhaps with another option or variable."""
+    before, after = set(failed.split()), set(command.split())
+    return len(before & after) > len(before) * 0.7 or (bool(after) and after <= before and len(after) > 1)
+
+
+def _is_telling(line: str) -> bool:
+    subject = subjects.extract_subject(_INCIDENTAL.sub(" ", line))
+    return len(subject - subjects.extract_stems(_ANY_ERROR)) >= _TELLING_WORDS
+
+
+def _extract_words(text: str) -> set[str]:
+    lines = (_INCIDENTAL.sub(" ", line[:2000]) for line in text[:20_000].split("\n"))
+    return set(words.split(" ".join(lines).casefold()))
+
+
+def _is_within(part: set[str], whole: set[str], least: int) -> bool:
+    return len(part) >= least and len(part & whole) >= _SAME_SHARE * len(part)

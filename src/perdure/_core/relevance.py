@@ -1,0 +1,104 @@
+"""Whether a prompt calls for stored text, and whether a hit is likely to help with it."""
+
+import re
+
+from perdure._base.records import Hit
+from perdure._search import subjects
+from perdure._search.conversations import Found
+
+# A hit is relevant at the first cosine, or at the second if it shares words with the prompt.
+_COSINE, _COSINE_WITH_WORDS = 0.43, 0.31
+# There are many passages of files and sessions, and some are close by chance, so they need more.
+_PASSAGE_MARGIN = 0.06
+# A preference bears on requests that do not name it: "I am vegan" on "suggest a restaurant".
+_PREFERENCE_COSINE = 0.22
+# A file can be read at any time, so it must plainly answer. So must a session, if the prompt says little.
+_PLAIN_COSINE, _PLAIN_OVERLAP = 0.45, 0.66
+_WORD_OVERLAP = 0.5
+_TELLING_WORDS = 4
+
+_ASKS = re.compile(
+    r"(?i)[?？]|^\W*(?:what|which|why|how|where|when|who|remind|tell me|explain|recommend|suggest)\b"
+)
+_REFERS_TO_PAST = re.compile(
+    r"(?i)\b(?:(?:did|had|have|haven['’]t|didn['’]t) (?:we|I)|last (?:time|week|month|session)|remember|remind"
+    r"|(?:we|I) (?:decided|chose|agreed|said))\b"
+)
+# These point at what is on the screen or in the working tree, which no earlier session has seen.
+_REFERS_TO_PRESENT = re.compile(
+    r"(?i)\b(?:th(?:is|ese|ose)|the|our|my|your) (?:\w+ )?(?:branch|PR|pull request|changes|diff|comments|"
+    r"suggestions|findings|failures)\b|^\W*(?:yes|yeah|yep|no|nope|ok|okay|sure|right|great|cool|thanks)\b"
+)
+
+
+class Prompt:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.stems = subjects.extract_stems(text)
+        self.subject = subjects.extract_subject(text)
+        self._asks = _ASKS.search(text) is not None
+        self._looks_back = _REFERS_TO_PAST.search(text) is not None
+        self._is_about_present = not self._looks_back and _REFERS_TO_PRESENT.search(text) is not None
+        self._workflow = subjects.count_workflow_words(text)
+
+    @property
+    def is_steering(self) -> bool:
+        """Whether it only directs the work at hand, as "yes, commit and push" does."""
+        if self._looks_back:
+            return not (self.subject or self._workflow)
+        return len(self.stems) < 2 - self._asks or len(self.subject) < 1 + self._is_about_present
+
+    def is_helped_by(self, found: Found) -> bool:
+        hit, exchange = found
+        if hit.memory and hit.memory.confidence <= 0 and not hit.memory.golden:
+            return False
+        own = set(subjects.list_stems(f"{hit.title or ''} {hit.heading} {hit.text}"))
+        if hit.kind == "memory":
+            return self._is_helped_by_memory(hit, own)
+        if exchange and not exchange.actions and self._is_near_preference(hit, exchange.request):
+            return True
+        if hit.kind == "session" and not (exchange and not exchange.conclusion and self._asks_too(found)):
+            return self._is_helped_by_session(hit, own)
+        return hit.kind != "session" and self._is_plainly_answered(hit, own)
+
+    def _is_helped_by_memory(self, hit: Hit, own: set[str]) -> bool:
+        if hit.cosine is None:
+            return self._shares_most_words(subjects.extract_stems(f"{hit.title or ''} {hit.text}"))
+        if self._is_near_preference(hit, hit.text or ""):
+            return True
+        return hit.cosine >= (_COSINE_WITH_WORDS if self.stems & own else _COSINE)
+
+    def _is_near_preference(self, hit: Hit, statement: str) -> bool:
+        is_preference = (hit.memory and hit.memory.type == "preference") or subjects.states_preference(
+            statement
+        )
+        is_own_request = not self._is_about_present and len(self.subject) > self._workflow
+        return bool(is_preference) and is_own_request and (hit.cosine or 0) >= _PREFERENCE_COSINE
+
+    def _is_helped_by_session(self, hit: Hit, own: set[str]) -> bool:
+        needed = _TELLING_WORDS + 2 * self._is_about_present
+        if len(self.subject) < needed and not self._looks_back:
+            stands_alone = not self._is_about_present and (self._asks or len(self.subject) > self._workflow)
+            return stands_alone and self._is_plainly_answered(hit, own)
+        if hit.cosine is None:
+            shared = len(self.subject & own)
+            return shared >= min(2, len(self.subject)) > 0 and shared >= _WORD_OVERLAP * len(self.subject)
+        if len(self.subject & own) >= min(2, len(self.subject)):
+            return hit.cosine >= _COSINE_WITH_WORDS + _PASSAGE_MARGIN * (not self._looks_back)
+        return hit.cosine >= _COSINE + _PASSAGE_MARGIN
+
+    def _is_plainly_answered(self, hit: Hit, own: set[str]) -> bool:
+        shared = len(self.subject & own)
+        if self._is_about_present or shared < max(2 - self._asks, _PLAIN_OVERLAP * len(self.subject)):
+            return False
+        return len(self.stems & own) >= 2 if hit.cosine is None else hit.cosine >= _PLAIN_COSINE
+
+    def _shares_most_words(self, own: set[str]) -> bool:
+        shared = len(self.stems & own)
+        return shared >= 2 and shared >= _WORD_OVERLAP * min(len(self.stems), len(own))
+
+    @staticmethod
+    def _asks_too(found: Found) -> bool:
+        """An old question or task without its answer helps nobody."""
+        assert found.exchange
+        return bool(found.exchange.actions) or found.exchange.request.endswith(("?", "？"))
