@@ -21,7 +21,9 @@ ROWS = {
     "Wait for the write lock": ["WRITE_WAIT_SECONDS"],
     "Undo": ["UNDO_VERSIONS", "UNDO_DAYS"],
     "Text or code": ["TEXT_FILE_BYTES"],
-    "PDF, Word, calendar, vCard": ["DOCUMENT_FILE_BYTES"],
+    "PDF, office file, calendar, vCard": ["DOCUMENT_FILE_BYTES"],
+    "Parsing a PDF or office file": ["PARSER_CPU_SECONDS", "PARSER_MEMORY_BYTES"],
+    "Mail message": ["MESSAGE_BYTES"],
     "Records": ["HITS"],
 }
 INTERNAL = {"MB", "BATCH_RECORDS", "BATCH_CHARACTERS"}

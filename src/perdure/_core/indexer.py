@@ -22,6 +22,7 @@ from perdure._core.admission import IS_COPY, WAS_FORGOTTEN, WAS_PURGED, Admissio
 from perdure._core.agent_view import AgentAccess
 from perdure._core.reports import IndexReport, Progress, SkippedFile
 from perdure._core.state import FileState, RootState
+from perdure._core.worktrees import find_root
 from perdure._ingest import discover, exclusions, mailboxes
 from perdure._ingest.discover import FoundFile, is_excluded, read_stamp, shortlist, sort_by_relevance, walk
 from perdure._ingest.readers import registry
@@ -194,9 +195,7 @@ class Scan:
         ignored: set[str] = set()
         if not paths:  # Also update the files outside every root that searches have read.
             outside_roots = [
-                path
-                for path in self._known
-                if path not in found and not roots.find_deepest(start_paths, path)
+                path for path in self._known if path not in found and not find_root(start_paths, path)
             ]
             ignored = {
                 path
@@ -608,9 +607,7 @@ def _is_raw_client_state(path: str) -> bool:
 
 def _is_gone(path: str, known: FileState, start_paths: list[str]) -> bool:
     """Whether a known file that the scan did not find is gone. A searched file may be outside the scan."""
-    return bool(roots.find_deepest(start_paths, path)) or (
-        known.stamp != roots.IMPORTED and not os.path.lexists(path)
-    )
+    return bool(find_root(start_paths, path)) or (known.stamp != roots.IMPORTED and not os.path.lexists(path))
 
 
 def _is_current(known: FileState) -> bool:

@@ -22,7 +22,7 @@ import re2
 
 from perdure._base import limits
 from perdure._base.decoding import decode_as_is
-from perdure._base.git import find_worktree
+from perdure._base.git import find_worktree, is_nested_worktree
 from perdure._base.paths import is_within
 from perdure._ingest import exclusions
 
@@ -151,14 +151,20 @@ def walk_folders(root: str, exclude: Collection[str]) -> Iterator[str]:
 
 
 def is_ignored(path: str, below: str = "/") -> bool:
-    """Whether an ignore file lists the path, or a folder between `below` and it."""
+    """Whether an ignore file lists the path, or a folder between `below` and it.
+
+    git's files list a worktree inside a checkout only to keep it out of commits, so that does not count.
+    """
+    top = find_worktree(path)
+    worktree = top if top and is_nested_worktree(top) else ""
     try:
         ignores = _load_parent_ignores(below)
         for folder, inner in pairwise(map(str, [*reversed(Path(path).parents), Path(path)])):
             if is_within(folder, below):
                 children = [name for name in _IGNORE_NAMES if os.path.lexists(os.path.join(folder, name))]
                 ignores = ignores.enter(folder, children)
-                if ignores.matches(inner, is_folder=os.path.isdir(inner)):
+                rules = ignores._replace(git=()) if is_within(worktree, inner) else ignores
+                if rules.matches(inner, is_folder=os.path.isdir(inner)):
                     return True
     except OSError:  # An unreadable ignore file might list the path.
         return True
@@ -223,7 +229,7 @@ def _traverse(
                 entries = {entry.name: entry for entry in listing}
             if folder != root and not _MARKERS.isdisjoint(entries):
                 continue
-            if folder != root and ".git" in entries and _is_nested_worktree(folder, home):
+            if folder != root and ".git" in entries and is_nested_worktree(folder):
                 yield SkippedPath(folder, NESTED_WORKTREE)
                 continue
             ignores = ignores.enter(folder, entries)
@@ -261,17 +267,6 @@ def _traverse(
             except OSError as error:
                 yield _describe_error(entry.path, error)
         pending.extend(reversed(below))
-
-
-def _is_nested_worktree(folder: str, home: str) -> bool:
-    """A home folder in git, or a bare repository with its worktrees inside, is no checkout to copy."""
-    if not os.path.isfile(pointer := os.path.join(folder, ".git")):
-        return False
-    own = os.path.join(folder, _read_first_line(pointer).removeprefix("gitdir: "))
-    outer = find_worktree(os.path.dirname(folder))
-    if not (outer and outer != home and os.path.isfile(os.path.join(own, "commondir"))):
-        return False
-    return os.path.isfile(os.path.join(_find_git_folder(outer), "index"))
 
 
 def _classify_file(

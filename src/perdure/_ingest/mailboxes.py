@@ -8,6 +8,8 @@ from perdure._ingest.formats import FORMATS, detect_language, get_suffix
 SEPARATOR = re.compile(rb"(?:\xef\xbb\xbf)?From (?:[^\n]*\d:\d\d[^\n]*|\S*\s*?)\n[!-9;-~]+:")
 """The line before each message of an mbox file, and the start of the first header."""
 
+_HEADERS = re.compile(rb"(?:[!-9;-~]++:.*+\n(?:[ \t].*+\n)*+)++")
+_HEADER_BYTES = 64 * 1024
 _GIT_PATCH = b" Mon Sep 17 00:00:00 2001"
 
 
@@ -22,6 +24,15 @@ def is_mbox(path: str) -> bool:
     except OSError:
         return False  # Its reader reports the error.
     return bool(SEPARATOR.match(start)) and _GIT_PATCH not in start.partition(b"\n")[0]
+
+
+def is_message(path: str, data: bytes) -> bool:
+    """Whether a file of no known format starts with the headers of a message that was really sent."""
+    head = _HEADERS.match(data, 0, _HEADER_BYTES)
+    if not head or get_suffix(path) in FORMATS or detect_language(path) != "text":
+        return False
+    names = {name.lower() for name in re.findall(rb"(?m)^[\w-]+(?=:)", head[0])}
+    return b"from" in names and bool(names & {b"mime-version", b"message-id", b"received"})
 
 
 def is_in_maildir(path: str) -> bool:

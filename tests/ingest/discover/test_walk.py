@@ -217,3 +217,27 @@ def test_the_stamp_changes_when_an_edit_keeps_the_size_and_the_time(tmp_path):
 def test_a_pattern_full_of_stars_does_not_stall_the_walk(tmp_path):
     make(tmp_path, {".gitignore": "*a" * 40 + "b", "a" * 200: "x"})
     assert list_found(tmp_path) == {"a" * 200}
+
+
+@pytest.mark.parametrize("pattern", ["[b-a]", "a\\/b", "a[/x]b", "a[!x]b"])
+def test_odd_patterns_are_read_as_git_reads_them(tmp_path, pattern):
+    git(tmp_path, "init")
+    make(tmp_path, {".gitignore": pattern, "b": "x", "a/b": "x", "axb": "x", "c/axb": "x"})
+    assert list_found(tmp_path) == list_with_git(tmp_path)
+
+
+def test_the_old_copies_of_tools_are_passed_over(tmp_path):
+    old = ["logseq/bak/a.md", "logseq/.recycle/a.md", ".stversions/a.md", ".Trash-1000/a.md", ".history/a.md"]
+    make(tmp_path, [*old, "bak/a.md", "a.sync-conflict-20200314-101010-X.md"])
+    assert list_found(tmp_path) == {"bak/a.md"}
+    assert list(list_skipped(tmp_path)) == ["a.sync-conflict-20200314-101010-X.md"]
+
+
+def test_a_worktree_inside_a_checkout_is_passed_over_unless_it_is_named(tmp_path):
+    git(tmp_path, "init", "main")
+    make(tmp_path, ["main/a.md"])
+    for step in ("add .", "commit -m Start", "worktree add trees/inner", "worktree add ../beside"):
+        git(tmp_path / "main", *step.split())
+    assert list_found(tmp_path) == {"main/a.md", "beside/a.md"}
+    assert list(list_skipped(tmp_path)) == ["main/trees/inner"]
+    assert list_found(tmp_path / "main/trees/inner") == {"a.md"}

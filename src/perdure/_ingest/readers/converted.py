@@ -3,6 +3,7 @@
 Only `to_document` is called. It has no way to reach anydoc's hosted OCR.
 """
 
+import io
 import re
 import struct
 import zipfile
@@ -19,6 +20,7 @@ _RTF_MARGIN = re.compile(rb"\{\s*\\(?:(?:header|footer)[lrf]?|\*\s*\\annotation)
 _RTF_RAISED = re.compile(rb"(?<!\\)\\(?:super|up[1-9]\d*)(?![a-z]) ?")
 _RTF_MARK = "\ue0a0"
 _SHEET_MARGIN = re.compile(rb"<(?:odd|even|first)(?:Header|Footer)[^<>]*>([^<]+)")
+_HIDDEN = re.compile(rb'(<(?:\w+:)?(?:row|col|sheet)\b[^<>]*?) (?:hidden|state)="\w+"')
 _MARGIN_CODE = re.compile(r'&(?:"[^"]*"|K[0-9A-F+-]{6}|\d+|[A-Z])')
 _SECTOR_BYTES = 512
 
@@ -30,7 +32,7 @@ def read(data: bytes) -> Document:
         data = _RTF_MARGIN.sub(rb"{\\par ", data)
         data = _RTF_RAISED.sub(rb"\\super{\\uc0\\u%d}" % ord(_RTF_MARK), data)
     lines = list(_convert(data, format))
-    if format == "xlsx":
+    if format == "xlsx":  # Any of Excel's formats.
         lines = _name_sheets(lines, ["1"])
     text = re.sub(rf"{_RTF_MARK}+([-+−]?\w*)", rf"{scripts.RAISED}\1{scripts.END}", "\n".join(lines))
     document = Document(scripts.resolve(text))
@@ -42,28 +44,33 @@ def read(data: bytes) -> Document:
 
 
 def read_workbook(data: bytes, archive: zipfile.ZipFile, main: str) -> Document:
-    """anydoc formats the cells. The comments, drawings and hidden cells that it omits are added."""
+    """anydoc formats the cells. The comments, drawings, headers and footers that it omits are added."""
+    if not main.endswith(".xml"):
+        return read(data)
     links = package.list_links(archive, main)
-    is_xml = main.endswith(".xml")
-    sheets = (
-        [one for name, _, one in package.parse_events(archive, main) if name == "sheet"] if is_xml else []
-    )
-    visible = [one.get("name", "") for one in sheets if one.get("state", "visible") == "visible"]
-    lines = _name_sheets(list(_convert(data, "xlsx")), visible or ["1"])
+    sheets = [link.part for link in links if link.kind in ("worksheet", "chartsheet")]
+    names = [one.get("name", "") for name, _, one in package.parse_events(archive, main) if name == "sheet"]
+    lines = _name_sheets(list(_convert(_unhide(archive, {main, *sheets}), "xlsx")), names or ["1"])
     warnings: list[str] = []
-    others: list[str] = []
-    for _, kind, part in links if is_xml else ():
-        if kind == "sharedStrings":
-            others += ooxml.extract_lines(package.parse_events(archive, part))
-        elif kind in ("worksheet", "chartsheet"):
-            others += ooxml.read_linked(archive, part, warnings)
-            others += _read_margins(archive, part)
-    known = set(re.findall(r"\w+", "\n".join(lines)))
-    if others := [line for line in dict.fromkeys(others) if not known.issuperset(re.findall(r"\w+", line))]:
+    others = [
+        line
+        for part in sheets
+        for line in (*ooxml.read_linked(archive, part, warnings), *_read_margins(archive, part))
+    ]
+    if others := list(filter(None, dict.fromkeys(others))):
         lines += [OTHER_TEXT, *others]
-    if hidden := [one.get("name", "") for one in sheets if one.get("state", "visible") != "visible"]:
-        warnings.append(f"numbers in its hidden sheets were not read: {', '.join(hidden)}")
     return Document("\n".join(lines), title=package.read_title(archive), warnings=warnings)
+
+
+def _unhide(archive: zipfile.ZipFile, parts: set[str]) -> bytes:
+    """anydoc omits hidden sheets, columns and rows, such as all the rows that a filter hides."""
+    copy = io.BytesIO()
+    with zipfile.ZipFile(copy, "w") as target:
+        for part in archive.NameToInfo:
+            if part.endswith((".xml", ".rels")):
+                data = package.read_part(archive, part)
+                target.writestr(part, _HIDDEN.sub(rb"\1", data) if part in parts else data)
+    return copy.getvalue()
 
 
 def _read_margins(archive: zipfile.ZipFile, part: str) -> Iterator[str]:

@@ -70,13 +70,13 @@ def run(reader: str, path: str, data: bytes) -> Document:
             try:
                 answer = _child.call(reader, path, data)
             except BaseException:
-                _stop()
+                stop()
                 raise
             if isinstance(answer, Document):
                 return answer
             if answer:
                 raise Unreadable(*answer)
-            status = _stop()
+            status = stop()
             # An older child may have ended for being idle, or because of an earlier file.
             if is_new or status == -signal.SIGPROF:
                 raise _explain(status)
@@ -98,7 +98,7 @@ def _explain(status: int) -> Unreadable:
 
 
 @atexit.register
-def _stop() -> int:
+def stop() -> int:
     global _child
     child, _child = _child, None
     return child.stop() if child else 0

@@ -130,7 +130,7 @@ def _format_message(message: Message, warnings: list[str], depth: int = 0) -> tu
     people = ((name, ", ".join(map(_format_person, _read_people(message, name)))) for name in _PEOPLE_HEADERS)
     head = "\n".join(f"{name}: {value}" for name, value in (*people, ("Subject", subject)) if value)
     return "\n\n".join(filter(None, [head, body, *attached])), {
-        "attachments": names,
+        "attachments": names[:_MAX_LABELS],
         "quoted_lines": quoted_lines,
     }
 

@@ -90,14 +90,14 @@ def parse_events(archive: zipfile.ZipFile, part: str) -> Iterator[Event]:
         events.append(("/" + _strip_prefix(name), "".join(text), {}))
         text.clear()
 
-    def reject_doctype(*_: object) -> None:
+    def reject_entity(*_: object) -> None:
         raise zipfile.BadZipFile
 
     parser = expat.ParserCreate()
     parser.buffer_text = True
     parser.StartElementHandler, parser.EndElementHandler = start, end
     parser.CharacterDataHandler = text.append
-    parser.StartDoctypeDeclHandler = reject_doctype
+    parser.EntityDeclHandler = reject_entity
     with archive.open(info) as file:
         while chunk := file.read(_CHUNK_BYTES):
             parser.Parse(chunk)

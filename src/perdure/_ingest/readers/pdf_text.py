@@ -102,6 +102,10 @@ def _mark_raised(layer: pypdfium2.PdfTextPage, glyphs: list[str], start: int, di
         end += 1
     glyphs[start] = scripts.RAISED + glyphs[start]
     glyphs[end] += scripts.END
+    # PDFium may take the step back down for a new line.
+    is_broken = glyphs[end + 1 : end + 3] == ["\r", "\n"] and end + 3 < len(glyphs)
+    if is_broken and abs(_read_origin(layer, end + 3)[1] - baseline) < 0.1:
+        glyphs[end + 1 : end + 3] = ["", "" if glyphs[end + 3] in " .,;:)" else " "]
 
 
 def _read_origin(layer: pypdfium2.PdfTextPage, at: int) -> tuple[float, float]:

@@ -52,10 +52,8 @@ def _drop_attribution(kept: list[str]) -> bool:
         return False
     if not re.search(r"@|\d:\d\d|(?:wrote|writes|schrieb.*|écrit ?|escribió):\s*$", kept[end - 1]):
         return False
-    is_wrapped = (
-        end > 1
-        and re.match(r"(?:On|Am|Le|El) .*\d{4}", kept[end - 2])
-        and not re.search(r"\d{4}", kept[end - 1])
-    )
+    # A long attribution is wrapped, and then its date is on the line before.
+    above = kept[end - 2] if end > 1 and not re.search(r"\d{4}", kept[end - 1]) else ""
+    is_wrapped = re.match(r"(?:On|Am|Le|El) .*\d{4}|.*\d{4}.*<$", above[:300])
     del kept[end - 1 - bool(is_wrapped) :]
     return True

@@ -90,9 +90,8 @@ def _parse(path: str, data: bytes, modified: datetime) -> ReadResult:
     # An export may contain records that were forgotten later.
     if re.match(rb'\W{0,3}\{\s*"format":\s*"perdure"', data):
         raise Unreadable("an export of a store; `perdure import` reads it")
-    result = dispatch.parse(
-        MAIL if mailboxes.is_in_maildir(path) else FORMATS.get(get_suffix(path)), path, data
-    )
+    is_mail = mailboxes.is_in_maildir(path) or mailboxes.is_message(path, data)
+    result = dispatch.parse(MAIL if is_mail else FORMATS.get(get_suffix(path)), path, data)
     if isinstance(result, ReadResult):
         return complete(result, path, modified)
     return _make_record(path, result, modified)

@@ -1,0 +1,84 @@
+"""A word that a person sees in a file finds it, under the date that the file states."""
+
+import json
+from datetime import datetime
+
+import pytest
+
+from perdure._base.records import Record, date_of
+from perdure._ingest import discover
+from perdure._ingest.readers import dispatch
+from perdure._ingest.readers.document import Document
+from perdure._storage import rows
+
+TODAY = datetime(2026, 12, 30).astimezone()
+
+
+@pytest.mark.parametrize(
+    ("path", "day"),
+    [
+        *((name, "2020-03-14") for name in (
+            "journals/2020_03_14.md", "daily.2020.03.14.md", "202003141230 Idea.md", "20200314T101010--a.org",
+            "Mar 14th, 2020.md", "14 March 2020.md", "14.03.2020.md", "03-14-2020.md", "2020年3月14日.md",
+            "2020/03/14.md", "2020/03-March/14 Sat.md", "2020/March/14/a.md", "2020-03-14 Trip/a.md",
+            "2019-01-01/2020-03-14.md",
+        )),
+        ("2020-W11.md", "2020-03-09"),
+        ("2020/03/plan.md", "2020-03-01"),
+        *((name, "2026-12-30") for name in (
+            "01-02-2020.md", "backup 2020-03-14/a.md", "2020-02-31.md", "a20200314f.md", "2026/12/plan.md",
+        )),
+    ],
+)  # fmt: skip
+def test_a_note_is_dated_by_its_name_or_folders(path, day):
+    assert f"{date_of(Record(f'/vault/{path}', created=TODAY, updated=TODAY)):%Y-%m-%d}" == day
+
+
+def test_since_and_until_go_by_front_matter_before_the_name(store, notes):
+    (notes / "2019-01-01.md").write_text("---\ndate created: Saturday, March 14th 2020, 9:30 am\n---\nRent")
+    (notes / "2020-03-20.md").write_text("Rent")
+    (notes / "new.md").write_text("Rent")
+    store.index(notes)
+    assert (store.count(since="2020-03", until="2020-04"), store.count(since="yesterday")) == (2, 1)
+
+
+def test_files_that_an_earlier_version_read_are_read_and_dated_again(store, notes, monkeypatch):
+    (notes / "a.md").write_text("---\ndate: 2020-03-14\n---\nRent")
+    (notes / "b.json").write_text(json.dumps("Köln"))
+    parse = dispatch.parse
+    with monkeypatch.context() as earlier:
+        earlier.setattr(discover, "READER_VERSION", "r1")
+        earlier.setattr(rows, "date_of", lambda record: record.updated)
+        earlier.setattr(
+            dispatch, "parse", lambda *file: parse(*file) if "md" in file[1][-2:] else Document("raw")
+        )
+        store.index(notes)
+    assert store.count(until="2021") == 0
+    store.index()
+    assert (store.count(until="2021"), store.get(str(notes / "b.json")).text) == (1, '"Köln"')
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "words"),
+    [
+        ("a.py", r'print("Error:\ncannot caf\u00e9 C:\temp")', ["cannot", "café", "temp"]),
+        ("a.xml", "<a href='My%20K%C3%B6ln'>M&#252;ller</a>", ["Köln", "Müller"]),
+        ("a.txt", "tax\u2010free reim\u2010bursement", ["free", "reimbursement"]),
+        ("a.csv", "Order,Name,Mobile Phone,Product\n1001,Ana,077,Stool", ["1001", "stool"]),
+        ("b.csv", "Name,E-mail 1 - Value,Diet,Company,Organization\nAna,a@x.org,vegan,Acme,Zeta",
+         ["vegan", "zeta"]),
+        ("a.vcf", "BEGIN:VCARD\nFN:Ana\nN:Silva;Ana;;Rev\nORG:Acme;Radiology\na.X-ABDATE:1604-05-09\n"
+         "a.X-ABLabel:_$!<Anniversary>!$_\nEND:VCARD", ["silva", "rev", "radiology", "anniversary"]),
+    ],
+)  # fmt: skip
+def test_every_word_finds_its_file(store, notes, name, text, words):
+    (notes / name).write_text(text)
+    store.index(notes)
+    assert [word for word in words if not store.search(word, mode="keyword")] == []
+
+
+def test_the_open_tasks_of_logseq_and_org_are_in_a_briefing(store, notes):
+    (notes / "a.md").write_text("- LATER Call Ana Silva\n- DONE Pay Ana Silva")
+    (notes / "b.org").write_text("* Work\n** TODO Ask Ana Silva\n** DONE Thank Ana Silva")
+    store.index(notes)
+    assert sorted(task.text for task in store.brief("Ana Silva").tasks) == ["Ask Ana Silva", "Call Ana Silva"]
