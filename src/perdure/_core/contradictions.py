@@ -4,17 +4,19 @@ Neither is hidden, because the test is only one of words. Search puts the newer 
 """
 
 import dataclasses
+from itertools import accumulate
 
 from perdure._base import words
 from perdure._base.filters import Filter
 from perdure._base.records import Origin, Record, Relation
 from perdure._core import writes
 from perdure._core.claims import Claims
-from perdure._search import ranking
 from perdure._storage.protocol import Reader, RecordKey, Writer
 
-_CANDIDATES = 20
+_CANDIDATES = 10
 _MAX_LINKS = 5
+# The search runs under the write lock, and takes time for each passage that holds one of its terms.
+_PASSAGES = 1500
 
 
 def link(writer: Writer, memory: Record, old: Record | None, origin: Origin | None) -> Record:
@@ -38,8 +40,8 @@ def find_contradicted(reader: Reader, memory: Record) -> list[Record]:
         return []
     scope = (memory.project, None) if memory.project else ()
     selection = Filter(memory.collection, kinds=("memory",), projects=scope)
-    terms = words.extract_terms((memory.text or "").replace('"', " "))
-    hits = ranking.find_by_bm25(reader, terms, selection, _CANDIDATES, set())
+    terms = _choose_terms(reader, memory.text or "")
+    hits = reader.hits(reader.keyword_scores(terms, selection, _CANDIDATES)) if terms else []
     ids = [hit.id for hit in hits if hit.id != memory.id and claims.contradict(Claims(hit.text or ""))]
     found = [
         other
@@ -49,6 +51,15 @@ def find_contradicted(reader: Reader, memory: Record) -> list[Record]:
         and ("supersedes", memory.id) not in other.relations
     ]
     return sorted(found, key=lambda one: (one.updated, one.id), reverse=True)[:_MAX_LINKS]
+
+
+def _choose_terms(reader: Reader, text: str) -> list[str]:
+    """Choose the rarest words that are indexed."""
+    terms = words.extract_terms(text.replace('"', " "))
+    counts = {term: count for term in terms if (count := reader.frequency(term, _PASSAGES))}
+    rarest = sorted(counts, key=counts.__getitem__)
+    totals = accumulate(counts[term] for term in rarest)
+    return [term for term, total in zip(rarest, totals, strict=True) if total < _PASSAGES] or rarest[:1]
 
 
 def _drop_settled(writer: Writer, memory: Record, old: Record) -> Record:

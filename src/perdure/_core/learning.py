@@ -8,7 +8,6 @@ from perdure._base.filters import Filter
 from perdure._base.records import Record
 from perdure._base.validation import content_id
 from perdure._core import contradictions, jobs, memories, privacy, provenance, state, writes
-from perdure._core.admission import Admission
 from perdure._ingest.transcripts.exchanges import parse_exchanges
 from perdure._storage.protocol import Reader, RecordKey, Storage, Writer
 
@@ -114,6 +113,8 @@ def save(storage: Storage, writer: Writer, found: list[Record]) -> int:
     """Store the learnt memories that are admitted and whose sessions are still there. Count the new ones."""
     if not found:
         return 0
+    from perdure._core.admission import Admission  # A hook that only needs REMINDER does not load it.
+
     admission, count = Admission(storage, writer), 0
     for memory in found:
         ids = provenance.list_sessions(memory)

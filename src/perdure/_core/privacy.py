@@ -79,6 +79,8 @@ def find_subject(record: Record) -> str | None:
         return SUBJECTS["session"]
     if is_from_file and source.lower().endswith((".ics", ".ical")):
         return SUBJECTS["event"]
+    if is_from_file and source.lower().endswith((".eml", ".emlx", ".mbox", ".mbx")):
+        return SUBJECTS["mail"]
     return SUBJECTS.get(record.kind)
 
 

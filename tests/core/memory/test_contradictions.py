@@ -111,3 +111,12 @@ def test_the_command_line_says_so_and_lists_it_until_it_is_settled(cli):
     assert [one["id"] for one in cli.json("list", "--review")["records"]] == ["drop"]
     cli.json("relate", "drop", "supersedes", "keep")
     assert cli.json("list", "--review")["records"] == []
+
+
+def test_ask_quotes_the_newer_first_and_marks_the_older(store):
+    store.remember("Keep colorama for coloured output on Windows.")
+    store.remember("Drop colorama.")
+    assert store.ask("keep colorama for coloured output on Windows?").answer.split("\n\n")[1:] == [
+        "“Drop colorama.” [1]",
+        "“Keep colorama for coloured output on Windows.” [2] (outdated by [1])",
+    ]

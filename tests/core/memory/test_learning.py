@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import perdure
 from perdure._base import failures
 from perdure._base.config import Config
 from perdure._base.times import now
@@ -173,3 +174,15 @@ def test_a_reply_that_is_not_json_is_reported_and_not_asked_for_again_at_once(st
     store.distil()
     assert consolidate.consolidate_due(store._storage, store.config) == 0 and len(llm.requests) == 3
     assert [one.what for one in failures.list_recent(store.folder)] == ["consolidating"]
+
+
+def test_a_team_gets_it_only_with_conversations(store, talk, url):
+    if store.machine:
+        pytest.skip("It moves a local store to a team.")
+    talk(RULE)
+    store.learn()
+    store.migrate(url)
+    with perdure.open(url) as team:
+        assert learnt(team) == []
+        store.migrate(url, share=["conversations"])
+        assert learnt(team) == [RULE] and team.learn() == 0
