@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from perdure._agents.context import build_context
-from tests.support.daemon import agent, daemon  # noqa: F401
+from tests.support.daemon import agent, daemon, eventually  # noqa: F401
 from tests.support.repositories import Repository
 
 
@@ -82,6 +82,17 @@ def test_a_new_worktree_needs_no_new_vectors(store, app):
     store.index(app.path)
     worktree = app.add_worktree("../w")
     assert find(store, worktree.path) and store.status().pending == 0
+
+
+def test_the_daemon_finishes_a_worktree_and_drops_it_when_it_is_removed(store, app, daemon):  # noqa: F811
+    store.index(app.path)
+    worktree = app.add_worktree(".claude/worktrees/w")
+    assert find(store, worktree.path)
+    unread = worktree.write("src/later.py", "later = 1\n")
+    daemon.start()
+    eventually(lambda: store.get(str(unread)))
+    app.git("worktree", "remove", "--force", worktree.path)
+    eventually(lambda: not store.count(paths=worktree.path))
 
 
 def test_the_first_search_reads_the_repository_and_never_the_home_folder(store, app, home):

@@ -32,8 +32,11 @@ class AgentAccess:
             ),
             None,
         )
-        self.checkout = git.find_checkout(folder) if folder else None
-        """The top folder of the git checkout in which the agent works, if it works in one."""
+
+    @property
+    def checkout(self) -> str | None:
+        """The top folder of the git checkout in which the agent works. A daemon outlives checkouts."""
+        return git.find_checkout(self.folder) if self.folder and os.path.isdir(self.folder) else None
 
     def is_in_project(self, path: str) -> bool:
         return self._project is not None and is_within(path, self._project)

@@ -250,7 +250,7 @@ def _hash(*parts: object) -> str:
 
 
 class CommitMonitor:
-    """Lets the daemon notice new commits and removed worktrees. While there are none it runs no program."""
+    """Lets the daemon notice new commits. While there are none it runs no program."""
 
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
@@ -258,7 +258,6 @@ class CommitMonitor:
         self._failures: dict[str, str] = {}
 
     def catch_up(self, progress: Progress | None = None) -> None:
-        worktrees.drop_removed(self._storage)
         with self._storage.read() as reader:
             histories = HISTORIES.list(reader, "/")
         # A checkout without tips is being read by a scan.

@@ -85,7 +85,7 @@ def _find_unindexed_checkout(storage: Storage, selection: Filter) -> tuple[tuple
     ):
         return (), []
     with storage.read() as reader:
-        if search_cache.is_shared(reader, top):
+        if any(search_cache.is_shared(reader, path) for path in (top, access.folder or top)):
             return (), []
     if reason := search_cache.find_reason_not_to_read(storage, top):
         return (), [f"The files of {top} were not read: {reason}."]
@@ -157,6 +157,7 @@ def search_stored(
         if embeddings and vector is not None:
             hits.notices += embeddings.check_model(reader)
         access = agent_view.get_access(storage)
+        checkout = access and access.checkout
         search_engine = functools.partial(
             engine.find_hits,
             reader,
@@ -172,8 +173,8 @@ def search_stored(
             count = limit
             while True:
                 found = search_engine(within, limit=count)
-                if access and access.checkout:
-                    kept = checkouts.keep_own_checkout(reader, found, access.checkout, selection.paths)
+                if checkout:
+                    kept = checkouts.keep_own_checkout(reader, found, checkout, selection.paths)
                 else:
                     kept = found if len(selection.paths) > 1 else checkouts.drop_copies(found)
                 if len(kept) >= limit or len(found) < count or count >= max(_MAX_FETCHED, 2 * limit):
@@ -215,7 +216,9 @@ class _Search:
         if agent_view.get_access(storage):
             with suppress(Busy):  # Their hits are left out anyway.
                 worktrees.drop_removed(storage, wait=0)
-        unread, notices = self._read_changes(storage, paths, team) if paths else (0, [])
+        unread, notices = (
+            self._read_changes(storage, paths, team, bool(selection.paths)) if paths else (0, [])
+        )
         seconds = _SMALL_BACKLOG_SECONDS if not paths else 0 if unread else _EMBED_SECONDS
         refreshed: set[str] = set()
         for attempt in range(1, _ATTEMPTS + 1):
@@ -245,9 +248,12 @@ class _Search:
         return hits
 
     def _read_changes(
-        self, storage: Storage, paths: tuple[str, ...], team: Storage | None
+        self, storage: Storage, paths: tuple[str, ...], team: Storage | None, are_named: bool
     ) -> tuple[int, list[str]]:
-        """Index changed files. Return the number left unread for lack of time, and any notices."""
+        """Index changed files. Return the number left unread for lack of time, and any notices.
+
+        If the caller did not name the paths, a full disk must not keep it from what is stored.
+        """
         from perdure._core.indexer import Scan
 
         scan = Scan(storage, team=team)
@@ -258,7 +264,11 @@ class _Search:
                     storage, [path for path in paths if path == access.checkout], _READ_SECONDS
                 )
             report = scan.for_search(terms, _READ_SECONDS, ranked=self._mode != "regex").run(paths)
-        except Busy as error:
+        except Damaged:
+            raise
+        except (Busy, StorageFailed) as error:
+            if isinstance(error, StorageFailed) and are_named:
+                raise
             return 0, [f"Changed files were not read. {error}"]
         notices = [f"{path} was skipped: {reason}." for path, reason in report.skipped if path in paths]
         if copies := sum(reason == IS_COPY for path, reason in report.skipped if path not in paths):
@@ -267,7 +277,11 @@ class _Search:
                 "`perdure undo` with the path reads them."
             )
         if report.pending:
-            step = "Each search reads more" if team else "`perdure index` with the path reads them"
+            step = (
+                "Each search reads more"
+                if team or not are_named
+                else "`perdure index` with the path reads them"
+            )
             notices.append(f"{report.pending:,} files are not read yet. {step}.")
         return report.pending, notices
 

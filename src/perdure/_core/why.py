@@ -255,8 +255,8 @@ def _find_sessions(
     commit = commit._replace(files=written or commit.files)
     if not any(turn.files.intersection(commit.files) for turn in turns):
         return attribution.find_sessions(commit, turns, Surroundings(), file)
-    branch, user = git_log.find_branch(git, commit), git_files.read_user(git.repository)
-    if not branch and user and user.isdisjoint((commit.author.lower(), commit.email.lower())):
+    branch = git_log.find_branch(git, commit)
+    if not branch and _is_by_colleague(git, commit):
         # Somebody else wrote it. That the user's agent edited the same files says nothing.
         turns = [
             one if one.record.written_by not in (None, storage.author) else one._replace(files=frozenset())
@@ -272,6 +272,14 @@ def _find_sessions(
     return attribution.find_sessions(commit, turns, around, file)
 
 
+def _is_by_colleague(git: Git, commit: Commit) -> bool:
+    """The user's configured name counts only if they commit under it here. They may have several."""
+    user = git_files.read_user(git.repository)
+    if not user or not user.isdisjoint((commit.author.lower(), commit.email.lower())):
+        return False
+    return not user.isdisjoint(git_log.list_recent_authors(git))
+
+
 def _describe(commit: Commit, matches: list[Match]) -> Change:
     quotes = list(map(_quote, matches))
     date = datetime.fromtimestamp(commit.authored, UTC)
@@ -285,8 +293,15 @@ def _quote(match: Match) -> Quote:
     if opening is not turn.exchange:
         request += f"\n…\n{turn.exchange.request}"
     lines = (opening.first_line, turn.exchange.last_line)
-    conclusion = _shorten(turn.exchange.conclusion)
+    conclusion = _shorten(turn.exchange.conclusion or _find_last_words(turn))
     return Quote(turn.session, turn.record.id, turn.record.title, lines, request, conclusion, match.evidence)
+
+
+def _find_last_words(turn: Turn) -> str:
+    """An exchange that was interrupted has no conclusion. Take what the agent said last."""
+    lines = (turn.record.text or "").split("\n")[turn.exchange.first_line : turn.exchange.last_line]
+    paragraphs = "\n".join(["", *lines]).partition("\n## Assistant\n")[2].split("\n\n")
+    return next((one.strip() for one in paragraphs[::-1] if one.strip()[:1] not in ("", ">")), "")
 
 
 def _shorten(text: str) -> str:

@@ -16,6 +16,7 @@ _ID = r"[0-9a-f]{40}(?:[0-9a-f]{24})?"
 _BLAMED = re.compile(rf"^({_ID}) (\d+) \d+ \d+\n(?:.*\n)*?filename (.*)", re.MULTILINE)
 _REFLOG_COMMIT = re.compile(r"> (\d+) [+-]\d+\tcommit(?: \(\w+\))?: (.*)")
 _LAST_SECOND = 2**35  # In the year 3058. A commit may claim any date.
+_RECENT_COMMITS = 5000
 # Somebody waits for the history of a file or a line.
 _WAIT_SECONDS = 20.0
 
@@ -66,6 +67,12 @@ def list_authored(git: Git, tips: Sequence[str], email: str, since: int, until: 
     lines = git.run("log", f"--max-age={max(since, 0)}", "--format=%H %at %ae", "--stdin", stdin=_join(tips))
     rows = (line.split(" ", 2) for line in lines.split("\n") if line)
     return [id for id, time, author in rows if author == email and since <= _parse_time(time) < until]
+
+
+def list_recent_authors(git: Git) -> set[str]:
+    """Names and emails, in lower case."""
+    found = git.run("log", f"--max-count={_RECENT_COMMITS}", "--format=%an%n%ae", "--branches")
+    return set(found.lower().split("\n"))
 
 
 def list_cut(git: Git) -> set[str]:
