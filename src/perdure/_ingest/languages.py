@@ -14,10 +14,17 @@ GRAMMARS = {
     "c_sharp": "cs",
     "ruby": "rb rake gemspec",
     "bash": "sh bash zsh ksh",
+    "php": "php phtml",
+    "kotlin": "kt kts",
+    "swift": "swift",
+    "scala": "scala sbt",
+    "lua": "lua",
+    "elixir": "ex exs",
+    "zig": "zig",
 }
 OTHER_LANGUAGES = {
     "rst": "rst rest",
-    "code": """kt kts scala swift m mm php pl pm lua r jl dart ex exs erl hs ml mli clj el lisp scm zig nim
+    "code": """m mm pl pm r jl dart erl hs ml mli clj el lisp scm nim
         fs vb groovy gradle f f90 s asm pyx pxd sql graphql proto ps1 bat fish awk tcl vim vue svelte css
         scss sass less json jsonc yaml yml toml ini cfg conf xml cmake mk bzl nix tf hcl""",
 }
@@ -31,5 +38,6 @@ BY_INTERPRETER = {
     **dict.fromkeys(("sh", "bash", "dash", "zsh", "ksh"), "bash"),
     **dict.fromkeys(("node", "nodejs"), "javascript"),
     **dict.fromkeys(("deno", "bun"), "typescript"),
-    "ruby": "ruby",
+    **dict.fromkeys(("lua", "luajit"), "lua"),
+    **{name: name for name in ("ruby", "php", "elixir", "swift")},
 }

@@ -1,7 +1,7 @@
 """The interface of a storage back end.
 
-Records, collections, earlier versions and key-value state are the data. Passages, the full-text index and
-embeddings are derived from them and can be rebuilt.
+Records, collections, earlier versions and key-value state are the data. Passages, the full-text index,
+symbols and embeddings are derived from them and can be rebuilt.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -196,6 +196,12 @@ class Reader(Protocol):
         """The passages, in the order given."""
 
     def heading(self, record_key: RecordKey, line: int) -> str: ...
+
+    def outlines(self, selection: Filter, name: str | None = None) -> list[Hit]:
+        """A hit for each code record that defines or uses the name, or for all of them.
+
+        Its text is the stored outline, which `outlines.decode` reads.
+        """
 
     def model(self) -> Model | None:
         """The model that made the store's embeddings."""

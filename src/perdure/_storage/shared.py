@@ -18,6 +18,10 @@ IS_TRUSTED_RELATION = "(s.origin IS DISTINCT FROM 'file' OR r.origin = 'file')"
 IS_UNDONE = f"(substr(record, 1, {len(rows.UNDONE)}) = '{rows.UNDONE}')"
 """True for a row of `versions` that `undo` replaced."""
 
+CODE_WITHOUT_SYMBOLS = """SELECT key FROM records r WHERE kind = 'code'
+    AND EXISTS (SELECT 1 FROM passages WHERE record = r.key)
+    EXCEPT SELECT record FROM symbols EXCEPT SELECT record FROM stale"""
+
 
 def flatten_and(conditions: Iterable[Condition]) -> Iterator[Condition]:
     """Yield the conditions that must all hold, with nested ANDs and one-part ORs unwrapped."""

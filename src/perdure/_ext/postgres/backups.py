@@ -180,7 +180,7 @@ def _verify_archive(file: str | IO[bytes], path: str) -> dict[str, Any]:
                 raise zipfile.BadZipFile(f"its part {broken} fails its checksum")
             manifest: dict[str, Any] = json.loads(archive.read(_MANIFEST))
             schema.require_known(manifest["state"]["format"], path)
-            for table in schema.CONTENT:
+            for table in schema.list_tables(manifest["state"]["format"]):
                 archive.getinfo(table)
             return manifest
     except (OSError, *_UNREADABLE) as error:
@@ -220,7 +220,8 @@ def restore(storage: PostgresDatabase, snapshot: str) -> Restored:
                 kept = _save(writer, _make_path(storage.folder, writer, "replaced")).path
                 _record_backup(session, storage, kept)
             with _preserve_privacy(writer):
-                for table in schema.CONTENT:
+                session.script("DELETE FROM symbols")  # A backup of format 1 has none.
+                for table in schema.list_tables(manifest["state"]["format"]):
                     _load(session, archive, table, manifest["rows"][table])
             theirs, ours = State(**manifest["state"]), writer.state
             for step in schema.MIGRATIONS[theirs.format :]:
@@ -276,7 +277,7 @@ def _rewrite_backup(storage: PostgresDatabase, path: str, edit: Callable[[Postgr
             indexes = "" if table == "vectors" else "INCLUDING INDEXES"  # No HNSW index is needed.
             session.script(f"CREATE TEMPORARY TABLE {table} (LIKE perdure.{table} {indexes})")
         session.script("ALTER TABLE pg_temp.vectors ADD PRIMARY KEY (key, space)")
-        for table in schema.CONTENT:
+        for table in schema.list_tables(state.format):
             _load(session, archive, table, manifest["rows"][table])
         writer = PostgresWriter(session, state, storage.client)
         edit(writer)

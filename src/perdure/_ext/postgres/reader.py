@@ -15,7 +15,7 @@ from perdure._ext.postgres.connections import Session
 from perdure._ext.postgres.filters import TEXT, Where, by_id, starts_with
 from perdure._ext.postgres.hnsw import CompiledFilter, HnswIndex, Search, Space
 from perdure._ext.postgres.schema import State
-from perdure._storage import rows, shared
+from perdure._storage import outlines, rows, shared
 from perdure._storage.protocol import RANKED_MEMORIES, Matches, Model, RecordKey, Scores, Unembedded
 
 # In every query, r is a row of records.
@@ -301,6 +301,15 @@ class PostgresReader:
             JOIN passages p ON p.record = r.key
             WHERE $3 BETWEEN p.first_line AND p.last_line ORDER BY p.key + 0 LIMIT 1"""
         return self._value(sql, *record_key, line) or ""
+
+    def outlines(self, selection: Filter, name: str | None = None) -> list[Hit]:
+        if selection.kinds and "code" not in selection.kinds:
+            return []
+        sql = f"""SELECT y.outline, {_HIT.format(NAME)} FROM symbols y, {by_key("records", "y.record")} r
+            WHERE y.record = ANY ($1::bigint[]) AND position($2::bytea IN y.names) > 0 ORDER BY y.record"""
+        keys = wire.integers(self._keys(selection._replace(kinds=("code",))))
+        found = self._rows(sql, keys, outlines.encode_name(name) if name else " ")
+        return [self._hit(row, outline, 1.0) for outline, *row in found]
 
     # Vector search. numpy is imported only here, to keep start-up fast.
 

@@ -34,6 +34,7 @@ _INDEX_CHECKS = {
     "passages that neither have nor await a vector": f"""SELECT FROM passages p WHERE digest IS NOT NULL
         AND {_FRESH.format("p.record")} AND NOT EXISTS (SELECT FROM backlog WHERE passage = p.key)
         AND NOT EXISTS (SELECT FROM vectors WHERE key = p.digest AND space = {_MODEL})""",
+    "code without symbols": shared.CODE_WITHOUT_SYMBOLS,
     "vectors without a passage": f"SELECT {_UNUSED_VECTORS}",
     "pending passages that do not exist": "SELECT passage FROM backlog EXCEPT SELECT key FROM passages",
 }

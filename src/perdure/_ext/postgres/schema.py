@@ -40,7 +40,7 @@ class State(NamedTuple):
 STATE = f"SELECT {', '.join(State._fields[:-1])}, convert_from(model, 'UTF8') FROM perdure.state"
 
 # Whatever users write is bytea that holds UTF-8; see `wire`. Times are microseconds since 1970, UTC.
-TABLES = f"""
+_FIRST_TABLES = f"""
 CREATE OR REPLACE FUNCTION short(name bytea) RETURNS bytea LANGUAGE sql IMMUTABLE PARALLEL SAFE AS $$
     SELECT CASE WHEN length(name) > {KEY_BYTES}
         THEN substr(name, 1, {KEY_BYTES}) || '\\x00'::bytea || sha256(name) ELSE name END $$;
@@ -190,22 +190,36 @@ ALTER TABLE words ALTER context SET STATISTICS 0, ALTER body SET STATISTICS 0;
 ALTER INDEX words_by_token ALTER 1 SET STATISTICS 0;
 """
 
+# A row for each code record; see `outlines`.
+_SYMBOLS = """
+CREATE TABLE IF NOT EXISTS symbols (record bigint PRIMARY KEY, names bytea NOT NULL, outline bytea NOT NULL);
+ALTER TABLE symbols ALTER names SET STATISTICS 0, ALTER outline SET STATISTICS 0;
+"""
+TABLES = _FIRST_TABLES + _SYMBOLS
+
 DATA = ("collections", "records", "texts", "vectors", "versions", "marks")
-DERIVED = ("fields", "relations", "passages", "words", "lengths", "backlog", "stale")
+DERIVED = ("fields", "relations", "passages", "words", "lengths", "backlog", "stale", "symbols")
 CONTENT = DATA + DERIVED
 
 # The state holds values that format 1 cannot read. `_core.upgrade` finishes this step.
-_SECOND_FORMAT = "INSERT INTO marks SELECT 'upgrade', 'due', 'true' FROM marks LIMIT 1 ON CONFLICT DO NOTHING"
+_SECOND_FORMAT = f"""{_SYMBOLS}
+INSERT INTO stale SELECT key FROM records WHERE kind = 'code' ON CONFLICT DO NOTHING;
+INSERT INTO marks SELECT 'upgrade', 'due', 'true' FROM marks LIMIT 1 ON CONFLICT DO NOTHING"""
 
 # Step n takes a store from format n to n + 1. Never change a released step; add one.
 # A restore runs the steps again on an older backup's rows, so each one must be safe to repeat.
-MIGRATIONS = [f"{TABLES} INSERT INTO state (format) VALUES (0);", _SECOND_FORMAT]
+MIGRATIONS = [f"{_FIRST_TABLES} INSERT INTO state (format) VALUES (0);", _SECOND_FORMAT]
 
 _FOUND = """SELECT EXISTS (SELECT FROM pg_tables WHERE schemaname = 'perdure' AND tablename = 'state'),
     (SELECT count(*) FROM pg_tables WHERE schemaname = 'perdure'),
     EXISTS (SELECT FROM pg_namespace WHERE nspname = 'perdure')"""
 PGVECTOR = """SELECT string_to_array(substring(extversion from '[0-9.]*[0-9]'), '.')::int[]
     FROM pg_extension WHERE extname = 'vector'"""
+
+
+def list_tables(format: int) -> list[str]:
+    """The tables in a backup of this format."""
+    return [table for table in CONTENT if format > 1 or table != "symbols"]
 
 
 def exists(session: Session) -> bool:

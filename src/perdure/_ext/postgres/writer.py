@@ -17,7 +17,7 @@ from perdure._ext.postgres.connections import Session
 from perdure._ext.postgres.filters import by_id
 from perdure._ext.postgres.reader import KEY_OF_COLLECTION, RECORD, Client, PostgresReader
 from perdure._ext.postgres.schema import State
-from perdure._storage import derived, rows, shared
+from perdure._storage import derived, outlines, rows, shared
 from perdure._storage.protocol import Model, RecordKey, SplitRecord
 
 KEPT_RECEIPTS = 50_000
@@ -38,6 +38,7 @@ _COLUMNS: dict[str, dict[str, Any]] = {
     | {"heading": _STRING, "text": _STRING},
     "words": {"passage": _INTEGER, "record": _INTEGER, "length": _INTEGER, "context": _TEXT, "body": _TEXT},
     "lengths": {"record": _INTEGER, "passages": _INTEGER, "length": _INTEGER},
+    "symbols": {"record": _INTEGER, "names": _STRING, "outline": _STRING},
     "stale": {"record": _INTEGER},
     "marks": {"topic": _STRING, "name": _STRING, "value": _STRING},
 }
@@ -327,9 +328,9 @@ class PostgresWriter(PostgresReader):
         for key, (record, split) in keyed:
             fields += ((key, term) for term in filters.terms(record))
             relations += ((key, *relation) for relation in record.relations)
-            if split is None:
+            if outlines.is_incomplete(record, split):
                 stale.append((key,))
-            elif split:
+            if split:
                 embedded, total = record.vector is None or collections[record.collection][1], 0
                 for passage, context, text in derived.passages(record, split, embedded=embedded):
                     last += 1
@@ -352,6 +353,7 @@ class PostgresWriter(PostgresReader):
         self._insert("stale", stale, "ON CONFLICT DO NOTHING")
         self._insert("passages", passages)
         self._insert("words", tokens)
+        self._insert("symbols", outlines.list_rows(keyed))
         added = "passages = lengths.passages + excluded.passages, length = lengths.length + excluded.length"
         self._insert("lengths", lengths, f"ON CONFLICT (record) DO UPDATE SET {added}")
         if any(passage[2] is not None for passage in passages):

@@ -6,8 +6,8 @@ Input that would stall tree-sitter or crash the process is not parsed.
 import importlib
 import re
 import time
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from typing import Literal, NamedTuple
 
 from tree_sitter import Language, Node, Parser
@@ -42,7 +42,7 @@ def parse(data: bytes, language: str) -> Node | None:
         or _is_too_ambiguous(data, language)
     ):
         return None
-    parser = Parser(_load_grammar(language))
+    parser = Parser(load_grammar(language))
     deadline = time.thread_time() + _SECONDS + _SECONDS_PER_BYTE * len(data)
     try:
         tree = parser.parse(
@@ -55,7 +55,7 @@ def parse(data: bytes, language: str) -> Node | None:
 
 
 def _would_overflow_scanner(data: bytes, language: str) -> bool:
-    if language == "python":
+    if language in ("python", "scala"):
         return len(set(_INDENT.findall(data))) > _MAX_INDENTS
     if language in ("ruby", "bash"):
         opened = (_HEREDOC.findall(line) for line in data.split(b"\n") if b"<<" in line)
@@ -67,17 +67,18 @@ def _would_overflow_scanner(data: bytes, language: str) -> bool:
 
 
 def _is_too_ambiguous(data: bytes, language: str) -> bool:
-    if language in ("python", "ruby", "bash", "go"):
+    if language in ("python", "ruby", "bash", "go", "lua", "elixir", "zig"):
         return False
     statements = (statement for statement in data.split(b";") if len(statement) > _MAX_OPEN_ANGLES)
     return any(statement.count(b"<") - statement.count(b">") > _MAX_OPEN_ANGLES for statement in statements)
 
 
 @cache
-def _load_grammar(language: str) -> Language:
+def load_grammar(language: str) -> Language:
     if language in ("typescript", "tsx"):
         return Language(getattr(importlib.import_module("tree_sitter_typescript"), f"language_{language}")())
-    return Language(importlib.import_module(f"tree_sitter_{language}").language())
+    module = importlib.import_module(f"tree_sitter_{language}")
+    return Language(module.language_php() if language == "php" else module.language())
 
 
 # Node types of all the grammars together. Where two grammars share a name, it has the same meaning.
@@ -106,6 +107,19 @@ _FUNCTION_VALUES = frozenset({"arrow_function", "function_expression", "generato
 _C_DECLARATIONS = ("declaration", "field_declaration")  # These count only if they declare a function.
 _PREAMBLES = ("comment", "decorator", "attribute_item", "template_parameter_list")  # Suffixes of node types.
 
+# In these languages the tag query says what a definition is. In the others the node types above do.
+_TAGGED = ("php", "kotlin", "swift", "scala", "lua", "elixir", "zig")
+_TAGGED_TYPES = (
+    "protocol_declaration",
+    "object_declaration",
+    "trait_declaration",
+    "object_definition",
+    "trait_definition",
+    "call",
+)
+
+_Namer = Callable[[Node], str]
+
 _TINY = 70 * spans.TOKEN
 _FRAGMENT = 8 * spans.TOKEN  # Closing braces, `end`, `#endif`.
 _MAX_DEPTH = 24
@@ -122,13 +136,17 @@ class _Part(NamedTuple):
     role: Literal["whole", "opening", "between"] = "whole"
 
 
-def find_sections(data: bytes, language: str) -> list[spans.Section]:
-    """Return a section for each definition that fits a passage, and for each run of tiny definitions."""
-    if not (root := parse(data, language)):
-        return []
+def find_sections(data: bytes, root: Node, language: str, tagged: dict[int, str]) -> list[spans.Section]:
+    """Return a section for each definition that fits a passage, and for each run of tiny definitions.
+
+    `tagged` has the names that the tag query found, by the id of their node.
+    """
+    get_name: _Namer = (
+        (lambda node: tagged.get(node.id, "")) if language in _TAGGED else partial(_get_name, data)
+    )
     groups: list[_Part] = []
     is_open = False
-    for part in _split_parts(data, root, 0, len(data), "", 0):
+    for part in _split_parts(data, get_name, root, 0, len(data), "", 0):
         weight = spans.weigh(data[part.start : part.end].strip())
         is_tiny = weight <= _TINY
         if groups and part.role == "between" and weight <= _FRAGMENT:
@@ -158,35 +176,41 @@ def _is_within_window(data: bytes, part: _Part) -> bool:
     return heading <= spans.HEADING and heading + spans.weigh(data[part.start : part.end]) <= spans.WINDOW
 
 
-def _split_parts(data: bytes, parent: Node, start: int, end: int, owner: str, depth: int) -> Iterator[_Part]:
+def _split_parts(
+    data: bytes, get_name: _Namer, parent: Node, start: int, end: int, owner: str, depth: int
+) -> Iterator[_Part]:
     """Divide data[start:end] into the definitions under `parent` and the code between them."""
     around = [owner] if owner else []
     at = start
-    for node, name, opening, node_depth in _find_definitions(data, parent, depth):
+    for node, name, opening, node_depth in _find_definitions(data, get_name, parent, depth):
         opening = min(max(opening, at), end)
         closing = min(max(_find_line_end(data, node.end_byte), opening), end)
         yield _Part(at, opening, around, "between" if at > start else "opening")
         name = spans.shorten(f"{owner}.{name}" if owner else name)
         whole = _Part(opening, closing, [name])
-        if node.type in _TYPES:
-            members = (f"{name}.{member}" for _, member, _, _ in _find_definitions(data, node, node_depth))
+        if node.type in _TYPES or node.type in _TAGGED_TYPES:
+            members = (
+                f"{name}.{member}" for _, member, _, _ in _find_definitions(data, get_name, node, node_depth)
+            )
             whole.names.extend(dict.fromkeys(members))
         if _is_within_window(data, whole):
             yield whole
         else:
-            yield from _split_parts(data, node, opening, closing, name, node_depth)
+            yield from _split_parts(data, get_name, node, opening, closing, name, node_depth)
         at = closing
     yield _Part(at, end, around, "between" if at > start else "opening")
 
 
-def _find_definitions(data: bytes, parent: Node, depth: int) -> Iterator[tuple[Node, str, int, int]]:
+def _find_definitions(
+    data: bytes, get_name: _Namer, parent: Node, depth: int
+) -> Iterator[tuple[Node, str, int, int]]:
     """Yield the outermost definitions under `parent`: node, name, start of its comments, and depth."""
     preamble_start = preamble_end = -_LINE_BYTES
     stack = [(parent, depth)]
     while stack:
         node, depth = stack.pop()
-        is_preamble = node.type.endswith(_PREAMBLES)
-        name = "" if is_preamble or node is parent else _get_name(data, node)
+        is_preamble = node.type.endswith(_PREAMBLES) or _is_elixir_attribute(data, node)
+        name = "" if is_preamble or node is parent else get_name(node)
         if not (is_preamble or name):
             if depth < _MAX_DEPTH:
                 stack.extend((child, depth + 1) for child in reversed(node.named_children))
@@ -200,6 +224,10 @@ def _find_definitions(data: bytes, parent: Node, depth: int) -> Iterator[tuple[N
             preamble_end = -_LINE_BYTES
         elif is_on_own_line:
             preamble_start, preamble_end = start, _find_line_end(data, node.end_byte) - 1
+
+
+def _is_elixir_attribute(data: bytes, node: Node) -> bool:
+    return node.type == "unary_operator" and data.startswith((b"@doc", b"@spec", b"@impl"), node.start_byte)
 
 
 def _get_name(data: bytes, node: Node) -> str:

@@ -7,6 +7,7 @@ from perdure._base.records import Passage, Record, first_line
 from perdure._ingest.formats import detect_language, is_code
 from perdure._ingest.languages import GRAMMARS
 from perdure._ingest.split import spans
+from perdure._storage.outlines import CodePassages, Outline
 
 # A dialogue changes subject every few turns, and one vector for several subjects matches none of them well.
 _DIALOGUE_WINDOW = 100 * spans.TOKEN
@@ -31,7 +32,10 @@ _ALWAYS_FITS_CHARACTERS = 250
 
 
 def split_record(record: Record) -> list[Passage]:
-    """Return slices of the text, in order, that cover each non-blank character once and fit the model."""
+    """Return slices of the text, in order, that cover each non-blank character once and fit the model.
+
+    Those of a code record also carry its outline.
+    """
     text = record.text
     if not text:
         return []
@@ -44,7 +48,8 @@ def split_record(record: Record) -> list[Passage]:
     if name in ("markdown", "text") and _is_one_plain_passage(text):
         return _make_passage(text, first_line(record), "")
     data = spans.encode(text)
-    sections = [(0, ""), *_find_sections(data, name), (len(data), "")]
+    found, outline = _read_structure(data, name)
+    sections = [(0, ""), *found, (len(data), "")]
     passages = []
     line = first_line(record)
     for (start, heading), (section_end, _) in pairwise(sections):
@@ -56,7 +61,7 @@ def split_record(record: Record) -> list[Passage]:
             passages += _make_passage(piece, line, heading)
             line += piece.count("\n")
             start = end
-    return passages
+    return CodePassages(passages, outline) if record.kind == "code" and passages else passages
 
 
 def _choose_language(record: Record, text: str) -> str:
@@ -77,14 +82,18 @@ def _is_one_plain_passage(text: str) -> bool:
     return spans.weigh(spans.encode(text)) <= spans.WINDOW
 
 
-def _find_sections(data: bytes, name: str) -> list[spans.Section]:
+def _read_structure(data: bytes, name: str) -> tuple[list[spans.Section], Outline]:
+    unparsed = Outline("", [], [], {})
     if name in GRAMMARS:
-        from perdure._ingest.split import code
+        from perdure._ingest.split import code, tags
 
-        return code.find_sections(data, name)
+        if not (root := code.parse(data, name)):
+            return [], unparsed
+        outline, tagged = tags.read(data, root, name)
+        return code.find_sections(data, root, name, tagged), outline
     from perdure._ingest.split import headings
 
-    return headings.find_sections(data, name)
+    return headings.find_sections(data, name), unparsed
 
 
 def _make_passage(piece: str, line: int, heading: str) -> list[Passage]:

@@ -1,5 +1,41 @@
-"""Routes."""
+"""Definitions, their uses, and the map of a repository."""
 
-from fastapi import APIRouter
+import os
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from pydantic import Field
+
+from perdure._base.errors import InvalidInput
+from perdure._core.symbols import CodeMap, Symbol
+from perdure._server.api.routing import Input, NotBlank, StoreDep
 
 router = APIRouter(prefix="/api", tags=["Code"])
+
+
+class SymbolInput(Input):
+    name: NotBlank = Field(description="Such as `save`, or `Store.save`.")
+    path: str | None = Field(None, description="An absolute path. The default is all indexed code.")
+
+
+class MapInput(Input):
+    path: NotBlank = Field(description="An absolute path.")
+    tokens: int = Field(2000, description="The budget.")
+
+
+@router.get("/symbol")
+def symbol(query: Annotated[SymbolInput, Query()], store: StoreDep) -> Symbol:
+    """Where a name is defined and who uses it."""
+    return store.symbol(query.name, _require_absolute(query.path) if query.path else None)
+
+
+@router.get("/map")
+def code_map(query: Annotated[MapInput, Query()], store: StoreDep) -> CodeMap:
+    """The most central files below a path, with their signatures."""
+    return store.map(_require_absolute(query.path), tokens=query.tokens)
+
+
+def _require_absolute(path: str) -> str:
+    if not os.path.isabs(os.path.expanduser(path)):
+        raise InvalidInput("The server has no working folder. Give an absolute path.")
+    return path

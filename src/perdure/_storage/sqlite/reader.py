@@ -13,7 +13,7 @@ import apsw
 from perdure._base import trust, words
 from perdure._base.filters import Filter
 from perdure._base.records import Collection, Distance, Hit, Record, Relation, Vector
-from perdure._storage import rows, shared
+from perdure._storage import outlines, rows, shared
 from perdure._storage.derived import CONTEXT_WEIGHT
 from perdure._storage.protocol import RANKED_MEMORIES, Matches, Model, RecordKey, Scores, Unembedded
 from perdure._storage.rows import dumps, oldest_version_time
@@ -229,6 +229,14 @@ class SqliteReader:
         sql = f"""SELECT p.heading FROM records r {WITH_COLLECTION} CROSS JOIN passages p ON p.record = r.key
             WHERE c.name = ? AND r.id = ? AND ? BETWEEN p.first_line AND p.last_line LIMIT 1"""
         return self._value(sql, *record_key, line) or ""
+
+    def outlines(self, selection: Filter, name: str | None = None) -> list[Hit]:
+        where = Where(selection)
+        sql = f"""SELECT y.outline, {HIT} FROM records r {WITH_COLLECTION}
+            CROSS JOIN symbols y ON y.record = r.key
+            WHERE {where.sql} AND r.kind = 'code' AND instr(y.names, ?) ORDER BY r.key"""
+        found = self._rows(sql, *where.parameters, outlines.encode_name(name) if name else " ")
+        return [rows.hit_from(row, outline, 1.0) for outline, *row in found]
 
     # Vector search. numpy is imported only here, to keep start-up fast.
 

@@ -132,6 +132,15 @@ CREATE TABLE IF NOT EXISTS backlog (passage INTEGER PRIMARY KEY) STRICT;
 CREATE TABLE IF NOT EXISTS stale (record INTEGER PRIMARY KEY) STRICT;
 """
 
+# A row for each code record; see `outlines`. `names` comes first, so that a scan need not read the outline.
+SYMBOLS = """
+CREATE TABLE IF NOT EXISTS symbols (
+    record INTEGER PRIMARY KEY,
+    names TEXT NOT NULL,
+    outline TEXT NOT NULL
+) STRICT;
+"""
+
 
 def _first_format(connection: apsw.Connection) -> None:
     connection.execute(_DATA + DERIVED)
@@ -140,6 +149,7 @@ def _first_format(connection: apsw.Connection) -> None:
 def _second_format(connection: apsw.Connection) -> None:
     """The journal and the state hold values that format 1 cannot read. `_core.upgrade` finishes this step."""
     connection.execute("INSERT OR IGNORE INTO marks SELECT 'upgrade', 'due', 'true' FROM marks LIMIT 1")
+    connection.execute(f"{SYMBOLS} INSERT OR IGNORE INTO stale SELECT key FROM records WHERE kind = 'code'")
 
 
 # Step n takes a database from format n to n + 1. Never change a released step; add one.

@@ -12,7 +12,7 @@ import apsw
 from perdure._base import limits
 from perdure._base.records import Collection, Vector
 from perdure._base.times import now, to_microseconds
-from perdure._storage import derived, rows, shared
+from perdure._storage import derived, outlines, rows, shared
 from perdure._storage.protocol import Model, RecordKey, SplitRecord
 from perdure._storage.rows import DAY_MICROSECONDS, dumps
 from perdure._storage.sqlite import journal_codec, schema
@@ -278,7 +278,8 @@ class SqliteWriter(SqliteReader):
         except (apsw.CorruptError, apsw.SQLError):
             self._run("DROP TABLE IF EXISTS words")
         # The rest is replaced record by record, so that other processes can search meanwhile.
-        self._run(f"""{schema.DERIVED}
+        self._run(f"""{schema.DERIVED} {schema.SYMBOLS}
+            DELETE FROM symbols WHERE record NOT IN (SELECT key FROM records);
             DELETE FROM backlog;
             DELETE FROM fields WHERE record NOT IN (SELECT key FROM records);
             DELETE FROM passages WHERE record NOT IN (SELECT key FROM records);
@@ -295,8 +296,9 @@ class SqliteWriter(SqliteReader):
         first = last = self._last_key("passages")
         for key, (record, split) in keyed:
             fields += field_rows(key, record)
-            if split is None:
+            if outlines.is_incomplete(record, split):
                 stale.append((key,))
+            if split is None:
                 continue
             embedded = record.vector is None or collections[record.collection][1]
             for passage, context, text in derived.passages(record, split, embedded=embedded):
@@ -306,6 +308,7 @@ class SqliteWriter(SqliteReader):
         self._insert("INSERT OR IGNORE INTO fields", fields)
         self._run_each("INSERT OR IGNORE INTO stale VALUES (?)", stale)
         self._insert("INSERT OR FAIL INTO passages", passages)
+        self._run_each("REPLACE INTO symbols VALUES (?, ?, ?)", outlines.list_rows(keyed))
         sql = """INSERT INTO backlog SELECT key FROM passages p WHERE key > ? AND digest IS NOT NULL
             AND NOT EXISTS (SELECT 1 FROM embeddings e WHERE e.digest = p.digest)"""
         self._run(sql, first)
@@ -322,5 +325,5 @@ class SqliteWriter(SqliteReader):
         passages = sorted((key,) for key, _ in gone)
         self._run_each("DELETE FROM backlog WHERE passage = ?", passages)
         self._run_each("DELETE FROM words WHERE rowid = ?", passages)
-        for table in ("fields", "stale"):
+        for table in ("fields", "symbols", "stale"):
             self._run(f"DELETE FROM {table} WHERE record {_AMONG}", among)

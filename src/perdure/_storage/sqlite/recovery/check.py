@@ -10,7 +10,7 @@ import apsw
 
 from perdure._base.errors import Busy, Damaged, NotFound, StorageFailed
 from perdure._base.records import Record
-from perdure._storage import damage, rows
+from perdure._storage import damage, rows, shared
 from perdure._storage.protocol import Split
 from perdure._storage.sqlite import checksums, journal, schema, swap
 from perdure._storage.sqlite.commit import Committer
@@ -33,6 +33,8 @@ _INDEX_CHECKS = {
     "vectors without a passage": """SELECT digest FROM embeddings WHERE NOT EXISTS (SELECT 1 FROM stale)
         EXCEPT SELECT digest FROM passages WHERE digest IS NOT NULL""",
     "pending passages that do not exist": "SELECT passage FROM backlog EXCEPT SELECT key FROM passages",
+    "symbols without a record": "SELECT record FROM symbols EXCEPT SELECT key FROM records",
+    "code without symbols": shared.CODE_WITHOUT_SYMBOLS,
     "filter rows without a record": "SELECT record FROM fields EXCEPT SELECT key FROM records",
     "pending records that do not exist": "SELECT record FROM stale EXCEPT SELECT key FROM records",
 }
@@ -153,9 +155,11 @@ def _verify_database(
 def check_indexes(connection: apsw.Connection, split: Split, deep: bool) -> list[str]:
     """Where the passages, the full-text index and the embeddings do not match the records."""
     try:
+        has_symbols = connection.pragma("user_version") > 1  # A check does not migrate a store of format 1.
         counts = {
             what: connection.execute(f"SELECT count(*) FROM ({sql})").get
             for what, sql in _INDEX_CHECKS.items()
+            if has_symbols or "symbols" not in what
         }
         counts |= _count_mismatches(connection, split)
         connection.execute("SELECT 1 FROM words WHERE words MATCH 'a' LIMIT 1").fetchall()
