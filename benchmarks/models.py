@@ -1,7 +1,7 @@
 """What `Store.search` finds with each of several models, and what a cross-encoder would add to the first.
 
 `python -m benchmarks.models DATA MODEL... [--reranker FOLDER]`. DATA is as for benchmarks.quality, and
-benchmarks/export_model.py makes a folder from a model that has no ONNX file.
+benchmarks/export_model.py makes an int8 folder from a model that has no ONNX file, as a reranker needs.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""How much `Store.search` finds, beside Chroma, LanceDB and plain BM25, or without each of its rules.
+"""How much `Store.search` finds, beside Chroma, LanceDB, BM25 and rank fusion, or without each rule.
 
 `python -m benchmarks.quality DATA`, where DATA holds the public sets as the docs describe them.
 """
@@ -28,7 +28,7 @@ from perdure._embed.model_files import DEFAULT_MODEL
 from perdure._embed.onnx import LocalEmbedder
 from perdure._search import candidates, ranking
 
-SYSTEMS = ("perdure", "Chroma", "LanceDB hybrid", "BM25")
+SYSTEMS = ("perdure", "Chroma", "LanceDB hybrid", "BM25", "rank fusion")
 LIMIT = 10
 _WORKER = "benchmarks.quality_worker"
 _GAINS = 1 / np.log2(np.arange(2, 12))
@@ -97,6 +97,7 @@ def _export_collections(
                 "store": str(location),
                 "folder": corpus.folder,
                 "collection": collection,
+                "language": questions[0].language,
                 "questions": texts,
                 "size": len(keys),
             }
@@ -207,8 +208,10 @@ def main() -> None:
     )
     parser.add_argument("--limit", type=int, default=LIMIT, help="how many hits each system is asked for")
     parser.add_argument("--systems", nargs="*", choices=SYSTEMS, default=list(SYSTEMS))
+    parser.add_argument("--only", nargs="+", metavar="CORPUS", help="these public corpora, such as xquad")
     arguments = parser.parse_args()
-    corpora = [*(quality_sets.public(arguments.data) if arguments.data else ()), *quality_sets.labelled()]
+    corpora = list(quality_sets.public(arguments.data, arguments.only)) if arguments.data else []
+    corpora += () if arguments.only else quality_sets.labelled()
     built = {corpus.name: build(corpus, reuse=arguments.reuse) for corpus in corpora}
     if arguments.ablate:
         ablate(corpora, arguments.limit)

@@ -1,4 +1,4 @@
-"""The retrieval sets: three public ones from a folder, and model-labelled ones for what those lack."""
+"""The retrieval sets: five public ones from a folder, and model-labelled ones for what those lack."""
 
 import gzip
 import json
@@ -23,6 +23,7 @@ class Question(NamedTuple):
     kept_aside: bool
     """Whether it is in the half on which nothing was tuned."""
     collection: str | None = None
+    language: str = "en"
 
 
 class Corpus(NamedTuple):
@@ -34,21 +35,48 @@ class Corpus(NamedTuple):
     folder: str | None = None
 
 
-def public(data: Path) -> Iterator[Corpus]:
-    """LoCoMo is split by conversation, so that the held-out half is new text. The others by question."""
-    asked = _read_jsonl(data / "locomo" / "queries.jsonl.gz")
+def public(data: Path, only: list[str] | None = None) -> Iterator[Corpus]:
+    readers = {
+        "locomo": _read_locomo,
+        "cranfield": _read_abstracts,
+        "scifact": _read_abstracts,
+        "xquad": _read_xquad,
+        "code": _read_code,
+    }
+    if unknown := set(only or ()) - readers.keys():
+        raise SystemExit(f"There is no corpus {min(unknown)}. Use {', '.join(readers)}.")
+    for name in only or readers:
+        yield from readers[name](data / name, _read_jsonl(data / name / "queries.jsonl.gz"))
+
+
+def _read_locomo(folder: Path, asked: list[dict[str, Any]]) -> Iterator[Corpus]:
+    """It is split by conversation, so that the held-out half is new text. The others are split by question."""
     aside = sorted({one["collection"] for one in asked})[::2]
     questions = [
         Question("locomo", one["text"], one["relevant"], one["collection"] in aside, one["collection"])
         for one in asked
     ]
-    yield Corpus("locomo", questions, _read_jsonl(data / "locomo" / "corpus.jsonl.gz"))
+    yield Corpus("locomo", questions, _read_jsonl(folder / "corpus.jsonl.gz"))
 
-    asked = _read_jsonl(data / "cranfield" / "queries.jsonl.gz")
-    questions = _split_held_out("cranfield", [(one["text"], one["relevant"]) for one in asked])
-    yield Corpus("cranfield", questions, _read_jsonl(data / "cranfield" / "corpus.jsonl.gz"))
 
-    asked = _read_jsonl(data / "code" / "queries.jsonl.gz")
+def _read_abstracts(folder: Path, asked: list[dict[str, Any]]) -> Iterator[Corpus]:
+    questions = _split_held_out(folder.name, [(one["text"], one["relevant"]) for one in asked])
+    yield Corpus(folder.name, questions, _read_jsonl(folder / "corpus.jsonl.gz"))
+
+
+def _read_xquad(folder: Path, asked: list[dict[str, Any]]) -> Iterator[Corpus]:
+    """One store holds all languages, each in a collection such as xquad-de."""
+    questions = [
+        question._replace(collection=name, language=name.rpartition("-")[2])
+        for name in dict.fromkeys(one["collection"] for one in asked)
+        for question in _split_held_out(
+            name, [(one["text"], one["relevant"]) for one in asked if one["collection"] == name]
+        )
+    ]
+    yield Corpus("xquad", questions, _read_jsonl(folder / "corpus.jsonl.gz"))
+
+
+def _read_code(_: Path, asked: list[dict[str, Any]]) -> Iterator[Corpus]:
     for package in dict.fromkeys(one["package"] for one in asked):
         pairs = [(one["text"], one["relevant"]) for one in asked if one["package"] == package]
         yield Corpus(package, _split_held_out("code", pairs), folder=tree("pypi", package, "", "*.py"))
@@ -60,9 +88,10 @@ def labelled() -> Iterator[Corpus]:
         questions = _split_held_out(one["set"], one["queries"])
         folder = tree(one["registry"], one["package"], one["folder"], one["files"])
         yield Corpus(one["package"], questions + _add_typos(questions), folder=folder)
-    memories = short_memories("memories", json.loads((_HERE / "recall.json").read_text())["related"])
+    memories = short_memories("memories", json.loads((_HERE / "memories.json").read_text()))
     yield memories._replace(questions=memories.questions + _add_typos(memories.questions))
-    yield short_memories("german", labels["german"])
+    german = short_memories("german", labels["german"])
+    yield german._replace(questions=[one._replace(language="de") for one in german.questions])
 
 
 def short_memories(name: str, pairs: list[list[str]]) -> Corpus:

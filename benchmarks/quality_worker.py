@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import harness, search_peers
+from benchmarks import harness, quality_baselines, search_peers
 
 _PEERS = {
     "Chroma": search_peers.chroma,
     "LanceDB hybrid": search_peers.lance,
-    "BM25": search_peers.bm25,
 }
 
 
@@ -28,6 +27,12 @@ def answer(system: str, job: dict[str, Any], scratch: Path) -> Iterator[dict[str
         start = time.process_time()
         if system == "perdure":
             search = _open_perdure(part)
+        elif system == "BM25":
+            search = quality_baselines.bm25(passages["ids"], passages["texts"], part["language"])
+        elif system == "rank fusion":
+            search = quality_baselines.fuse_ranks(
+                passages["ids"], passages["texts"], vectors, part["language"]
+            )
         else:
             search = _PEERS[system](scratch / str(number), passages["ids"], passages["texts"], vectors)
         indexing = time.process_time() - start

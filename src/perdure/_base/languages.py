@@ -79,7 +79,8 @@ _AMBIGUOUS_WORDS = frozenset(
     """am die den war hat im um des son con per pro van met men var come era os io id ad ai al el la le lo los
     las de del em en es et ha hi ho il ja ma mi mon na ne non om op pas par sa se sin sur ta te ten to un us
     go ar ag da do dos du ed er est ex ka ki ko li ni od oh ok po re ring sam si sig su tai ve vi wo ya za
-    see need mis ben bin bat ada dan bio plus dove bet eta ole col pad sub der ale bis fra sung ere""".split()  # noqa: SIM905
+    see need mis ben bin bat ada dan bio plus dove bet eta ole col pad sub der ale bis fra sung ere
+    com comment cu pe ce az sed tak ari dari dla ein mit aux kan nie ile bir pri""".split()  # noqa: SIM905
 )
 
 _LETTERS = {
@@ -124,8 +125,11 @@ _PUNCTUATION = '.,;:!?"¿¡«»„“”'
 _SHORT_TEXT_WORDS = 12
 
 
-def detect_latin(text: str) -> str | None:
-    """The language of the text's words in Latin letters, or None if nothing tells."""
+def detect_latin(text: str, evidence: float = 1) -> str | None:
+    """The language of the text's words in Latin letters, or None if nothing tells.
+
+    `evidence` is how many telling words or letters a language other than English needs.
+    """
     sample = text[:_SAMPLE_CHARACTERS].lower()
     found = sample.split()
     if len(found) <= _SHORT_TEXT_WORDS:
@@ -137,7 +141,7 @@ def detect_latin(text: str) -> str | None:
     scores = _score_languages(common, text)
     best = max(scores, key=scores.__getitem__, default=None)
     # A long text that is really in a language has many of its words.
-    needed = 1 + min(len(found), 100) // 40
+    needed = max(evidence, 1 + min(len(found), 100) // 40)
     if best and scores[best] >= needed and scores[best] > min(english, 6):
         return best
     return ENGLISH if english else None
@@ -180,7 +184,8 @@ def is_foreign(text: str) -> bool:
         # Most other scripts need fewer letters for a word, and their texts quote names in Latin letters.
         if 2 * letters[False] > letters[True]:
             return True
-    return detect_latin(text) not in (ENGLISH, None)
+    # One word or accent is not enough, as "MIT license" and "café hours" show.
+    return detect_latin(text, evidence=1.75) not in (ENGLISH, None)
 
 
 def _is_latin(letter: str) -> bool:

@@ -82,7 +82,7 @@ def _detect_languages(text: str) -> Iterator[tuple[str, str]]:
     if not text.isascii():
         lower = text.lower()
         for script in languages.SCRIPTS:
-            if re.search(f"[{script}]{{3}}", lower):
+            if re.search(f"[{script}]{{2}}", lower):
                 yield languages.detect_in_script(lower, script), f"[{script}]+"
 
 

@@ -16,7 +16,7 @@ from perdure._base.records import Hit, Vector
 from perdure._base.times import find_period, now, written_at
 from perdure._embed.coverage import knows_only_english
 from perdure._search import ranking
-from perdure._search.terms import QuotedWords, complete_terms, expand_terms
+from perdure._search.terms import QuotedWords, complete_terms, expand_terms, repeat_terms
 from perdure._storage.protocol import Matches, Reader, Scores
 
 # A shorter word is one edit away from too many others. A correction costs about 50 lookups per letter.
@@ -162,16 +162,17 @@ def _stem_parts(name: str) -> tuple[str, ...]:
 # For a passage that is not embedded yet, the cosine is estimated from its BM25 score.
 ASSUMED_COSINE = 0.15
 ASSUMED_COSINE_PER_WORDS = 0.3
-FEEDBACK_HITS = 3
+# A hit that scores this much below the best has about a third of its say in the feedback.
+FEEDBACK_TEMPERATURE = 0.05
 # The first hits of code are mostly from one file, whose other passages they would only repeat.
-FEEDBACK_SHARE_OF_CODE = 0.5
+FEEDBACK_SHARE_OF_CODE = 0.25
 # With fewer candidates, the first hits are most of the store and say nothing about the query.
 _MIN_FEEDBACK_CANDIDATES = 15
 _DATED_CANDIDATES = 15
 _QUOTED_CANDIDATES = 2000
-MAX_TERMS = 128
-SHORT_QUERY_TERMS, LONG_QUERY_TERMS = 6, 20
-STRETCH = 1.0
+_MAX_TERMS = 128
+# Between these numbers of terms, a query turns from a question into a paragraph.
+_SHORT_QUERY_TERMS, _LONG_QUERY_TERMS = 12, 30
 _SPEAKER = r"(?:\[[^\]\n]{1,30}\] ?)?\w[^\n:]{0,29}: "
 _TWO_TURNS = re.compile(rf"{_SPEAKER}.*\n+{_SPEAKER}")
 
@@ -237,8 +238,8 @@ def _choose_terms(reader: Reader, query: Query) -> tuple[list[str], list[str]]:
     terms = query.terms
     if query.vector is not None and not languages.is_foreign(query.text):
         terms = correct_spelling(reader, terms)
-    expanded = expand_terms(reader, query.text, ranking.select_rarest(reader, terms, MAX_TERMS))
-    return terms, complete_terms(reader, query.text, terms, expanded)
+    expanded = expand_terms(reader, query.text, ranking.select_rarest(reader, terms, _MAX_TERMS))
+    return terms, repeat_terms(query.text, complete_terms(reader, query.text, terms, expanded))
 
 
 def _find_quoted(reader: Reader, matches: Matches, quoted: QuotedWords, count: int) -> list[int]:
@@ -272,9 +273,9 @@ def _find_unknown_to_model(reader: Reader, query: Query, hits: dict[int, Hit]) -
 
 def _stretch(scores: list[float], terms: int) -> list[float]:
     """No passage holds most of a long query's words, so its scores are measured against the best one."""
-    share = min(1.0, max(0.0, (terms - SHORT_QUERY_TERMS) / (LONG_QUERY_TERMS - SHORT_QUERY_TERMS)))
+    share = min(1.0, max(0.0, (terms - _SHORT_QUERY_TERMS) / (_LONG_QUERY_TERMS - _SHORT_QUERY_TERMS)))
     best = max(scores, default=0.0)
-    return [score * (1 + share * (STRETCH / best - 1)) for score in scores] if 0 < best < STRETCH else scores
+    return [score * (1 + share * (1 / best - 1)) for score in scores] if best else scores
 
 
 def _compute_cosines(query: Query, vectors: dict[int, Vector]) -> Scores:
@@ -313,8 +314,9 @@ def _score_feedback(embedded: list[tuple[Hit, Vector]]) -> None:
     """Pseudo-relevance feedback: favour hits that are more like the best hits than like the average."""
     if len(embedded) < _MIN_FEEDBACK_CANDIDATES:
         return
-    embedded.sort(key=lambda pair: -pair[0].score)
     matrix = np.array([vector for _, vector in embedded])
-    similarity = np.vecdot(matrix, matrix[:FEEDBACK_HITS].mean(axis=0) - matrix.mean(axis=0))
+    scores = np.array([hit.score for hit, _ in embedded])
+    weights = np.exp((scores - scores.max()) / FEEDBACK_TEMPERATURE)
+    similarity = np.vecdot(matrix, np.average(matrix, axis=0, weights=weights) - matrix.mean(axis=0))
     for (hit, _), amount in zip(embedded, similarity.tolist(), strict=True):
         ranking.add_score(hit, feedback=amount * (FEEDBACK_SHARE_OF_CODE if hit.kind == "code" else 1))

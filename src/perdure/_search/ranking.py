@@ -19,7 +19,7 @@ WEIGHTS = {
     "quoted": 1.0,
     "date": 0.25,
     "talk": 1.0,
-    "feedback": 0.5,
+    "feedback": 1.0,
     "definition": 0.2,
     "path": 0.15,
     "name": 0.2,

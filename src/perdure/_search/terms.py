@@ -1,6 +1,7 @@
 """Adds to a query's terms what only the store can tell: the forms, spellings and completions to ask for."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 from perdure._base import languages, spellings, word_forms, words
@@ -15,6 +16,9 @@ _LETTER_WITH_SIGN = re.compile(r"\b[A-Za-z](?:\+\+|#)")
 _SHORTEST_START = 4
 _MAX_TERMS_TO_COMPLETE = 3
 _MAX_PREFIXES = 4
+_LONG_QUERY_WORDS = 20
+_MAX_REPEATS = 4
+_FORM_WEIGHT = 3
 # The index holds stems. These endings make words whose stem may be shorter than what was typed of them.
 _ENDINGS = (
     "e es ed ing y ies er al ally ation ational ization ize ity ility ive ment ement ent ence ance ant able "
@@ -23,27 +27,47 @@ _ENDINGS = (
 
 
 def expand_terms(reader: Reader, query: str, terms: Sequence[str]) -> list[str]:
-    """The terms, and those other spellings and forms of the query's words that are indexed."""
-    query = query[:_EXPANDED_CHARACTERS]
-    more = [*spellings.list_spellings(query), *_list_forms(reader, query)]
-    more = reader.filter_indexed_terms(list(dict.fromkeys(more))) if more else []
-    if _LETTER_WITH_SIGN.search(query):  # C++ does not ask for vitamin C.
-        letters = {match[0].lower() for match in _LETTER_WITH_SIGN.findall(query)}
-        letters -= set(words.extract_terms(_LETTER_WITH_SIGN.sub(" ", query)))
-        terms = [term for term in terms if term not in letters]
-    return list(dict.fromkeys([*terms, *more]))
+    """The terms, with those other spellings and forms of the query's words that are indexed.
+
+    A term counts as often as it is listed.
+    """
+    start = query[:_EXPANDED_CHARACTERS]
+    forms = _find_forms(reader, start)
+    others = list(dict.fromkeys(spellings.list_spellings(start)))
+    others = reader.filter_indexed_terms(others) if others else []
+    # C++ does not ask for vitamin C.
+    dropped = {match[0].lower() for match in _LETTER_WITH_SIGN.findall(start)}
+    if dropped:
+        dropped -= set(words.extract_terms(_LETTER_WITH_SIGN.sub(" ", query)))
+    # Outside Latin letters every word is indexed with its stem, so the word itself would count twice.
+    dropped.update(word for word in forms if not re.match(languages.LATIN_WORD, word))
+    found = [term for term in terms if term not in dropped]
+    found = list(dict.fromkeys([*found, *others, *(form for one in forms.values() for form in one)]))
+    if forms.keys() - dropped and languages.is_foreign(start):
+        # Such a word is still needed for text in other languages, but it counts less than its stem.
+        return found + [term for term in found if term not in forms] * (_FORM_WEIGHT - 1)
+    return found
 
 
-def _list_forms(reader: Reader, query: str) -> list[str]:
-    if query.isascii() and len(languages.COMMON_WORDS[languages.ENGLISH].intersection(query.split())) > 3:
-        return []
+def _find_forms(reader: Reader, query: str) -> dict[str, list[str]]:
+    """The indexed forms of each word that has any, in all languages of the store."""
+    english = languages.COMMON_WORDS[languages.ENGLISH]
+    if len(english.intersection(query.split())) > 3 and query.isascii() and not languages.is_foreign(query):
+        return {}
     marks = {word_forms.mark_language(name): name for name in word_forms.ALL_LANGUAGES}
-    common = languages.list_common_words(query) | languages.COMMON_WORDS[languages.ENGLISH]
-    found = []
-    for language in map(marks.__getitem__, reader.filter_indexed_terms(list(marks))):
-        for word, forms in word_forms.list_query_forms(query, language):
-            if word not in common:
-                found += forms + _split_compound(reader, word, language)
+    common = languages.list_common_words(query) | english
+    pairs = [
+        (words.fold(word), form)
+        for language in map(marks.__getitem__, reader.filter_indexed_terms(list(marks)))
+        for word, forms in word_forms.list_query_forms(query, language)
+        if word not in common
+        for form in forms + _split_compound(reader, word, language)
+    ]
+    indexed = set(reader.filter_indexed_terms([form for _, form in pairs])) if pairs else set()
+    found: dict[str, list[str]] = {}
+    for word, form in pairs:
+        if form in indexed:
+            found.setdefault(word, []).append(form)
     return found
 
 
@@ -80,6 +104,18 @@ def _list_words_with_shorter_stems(start: str) -> list[str]:
     ]
     by_stem = {words.stem(word): word for word in [*longer, start]} if start.isascii() else {}
     return [word for stem, word in by_stem.items() if not stem.startswith(start)]
+
+
+def repeat_terms(query: str, terms: list[str]) -> list[str]:
+    """A long query is about the words that it repeats, so each counts as often as it occurs."""
+    counts = Counter(map(words.stem, words.split(words.fold(query))))
+    if counts.total() < _LONG_QUERY_WORDS:
+        return terms
+    stems = {term: words.stem(term) for term in terms if term.isalnum()}
+    listed = Counter(stems.values())
+    by_stem = {stem: term for term, stem in stems.items()}
+    more = {term: min(counts[stem], _MAX_REPEATS) - listed[stem] for stem, term in by_stem.items()}
+    return terms + list(Counter(more).elements())
 
 
 class QuotedWords:
