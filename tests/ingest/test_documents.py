@@ -69,6 +69,7 @@ def docx(body, **parts):
         (run("10") + run("1", "superscript") + run("2", "superscript") + run(" cells"), "10^12 cells"),
         (run("1", "superscript") + run("Oslo, 2") + run("nd", "superscript"), "^1 Oslo, 2nd"),
         (run("H") + run("2", "subscript") + run("O"), "H2O"),
+        (run("x") + run("1", "subscript") + run("2", "superscript"), "x1^2"),
         (f"{run('1')}<oMath><f><num>{run('1')}</num><den>{run('a+b')}</den></f></oMath>", "1 1/(a+b)"),
         (f"{run('5 ')}<r><sym font='Symbol' char='F06D'/></r>{run('g')}", "5 μg"),
         ("<r><docPr descr='A heron'/></r>", "A heron"),
@@ -110,7 +111,9 @@ def test_a_slide_has_its_shown_number_and_its_notes(read_file):
 def test_a_workbook_names_its_sheets_and_keeps_comments_and_filtered_rows(read_file, names):
     space = f'xmlns="http://schemas.openxmlformats.org/spreadsheetml/2006/main" xmlns:r="{RELATIONS}"'
     sheets = "".join(f'<sheet name="{name}" sheetId="{n + 1}" r:id="r{n}"/>' for n, name in enumerate(names))
-    row = '<row r="1" hidden="1"><c r="A1" t="inlineStr"><is><t>{}</t></is></c><c r="B1"><v>42</v></c></row>'
+    raised = '<r><rPr><vertAlign val="superscript"/></rPr><t>2</t></r>'
+    cells = f'<c r="A1" t="inlineStr"><is>{run("{}")}{raised}</is></c><c r="B1"><v>42</v></c>'
+    row = f'<row r="1" hidden="1">{cells}</row>'
     parts = {
         "_rels/.rels": link(("officeDocument", "xl/workbook.xml")),
         "xl/workbook.xml": f"<workbook {space}><sheets>{sheets}</sheets></workbook>",
@@ -124,7 +127,7 @@ def test_a_workbook_names_its_sheets_and_keeps_comments_and_filtered_rows(read_f
     record, _ = read_file("a.xlsx", pack(parts))
     assert record.title == "a"
     assert list_passages(record) == [
-        *((f"Sheet {name}", f"# Sheet {name}\n{name.lower()} | 42") for name in names),
+        *((f"Sheet {name}", f"# Sheet {name}\n{name.lower()}^2 | 42") for name in names),
         ("Other text", "# Other text\nAsk Bo"),
     ]
 

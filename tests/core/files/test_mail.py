@@ -8,6 +8,13 @@ from perdure._core import mail as mail_batches
 from perdure._ingest.readers import mail
 
 
+@pytest.fixture
+def store(store):
+    if store.status().machine:
+        store.share("mail")
+    return store
+
+
 def make_message(subject, body, **headers):
     message = EmailMessage()
     defaults = {
@@ -151,5 +158,16 @@ def test_a_forgotten_mailbox_stays_out_until_it_is_brought_back(store, notes):
     store.index()
     assert list_subjects(store) == []
     store.undo(notes / "a.mbox")
+    store.index()
+    assert list_subjects(store) == ["amber", "birch"]
+
+
+@pytest.mark.postgres
+def test_a_team_gets_no_mail_until_it_is_shared(store, notes):
+    store.share("mail", stop=True)
+    add_to_mbox(notes / "a.mbox", "amber")
+    (notes / "b.eml").write_bytes(bytes(make_message("birch", "Hello")))
+    assert (len(store.index(notes).skipped), store.count()) == (2, 0)
+    store.share("mail")
     store.index()
     assert list_subjects(store) == ["amber", "birch"]

@@ -250,6 +250,11 @@ _COLUMNS = {
 # Any table may have names, phones and emails. Only an address book has the first of these headings.
 _ADDRESS_BOOK_HEADING = re.compile(r"(email|phone)\dvalue|email[23]address|emaildisplayname|secondaryemail")
 _LIKELY_HEADING = re.compile(r"(business|mobile)phone|primaryemail")
+# Headings that are usual in an address book, although a card has no field for them.
+_USUAL_HEADING = re.compile(
+    r"title|suffix|initials|department|office.*|spouse|children|anniversary|gender|hobby|profession|screenname"
+    r"|birth.*|custom.*|user\d|(assistant|manager).*|(home|business|work|other).+|.*(fax|pager|phone).*"
+)
 _BIRTH_COLUMNS = ("birthyear", "birthmonth", "birthday")
 # What Outlook fills in for every contact.
 _DEFAULTS = {
@@ -273,7 +278,10 @@ def read_table(path: str, data: bytes) -> ReadResult | None:
         headings = list(map(_normalize_heading, written))
         fields = [_match_column(heading) for heading in headings]
         is_likely = any(map(_LIKELY_HEADING.fullmatch, headings)) or "e-mail address" in line.lower()
-        is_mostly_known = 3 * sum(map(bool, fields)) >= 2 * sum(map(bool, headings))
+        usual = sum(
+            bool(name or _USUAL_HEADING.fullmatch(one)) for name, one in zip(fields, headings, strict=True)
+        )
+        is_mostly_known = 3 * usual >= 2 * sum(map(bool, headings))
         is_address_book = any(map(_ADDRESS_BOOK_HEADING.fullmatch, headings)) or (
             is_likely and is_mostly_known
         )
@@ -322,8 +330,9 @@ def _read_row(headings: list[str], fields: list[str | None], row: list[str]) -> 
     for heading, name, cell in zip(headings, fields, map(str.strip, row), strict=False):
         if cell in ("", _NO_DATE) or (heading, cell) in _DEFAULTS:
             continue
-        if (key := _normalize_heading(heading)) in _BIRTH_COLUMNS and cell.isdecimal() and len(cell) <= 4:
-            birth[key] = cell  # Thunderbird has a column for each part.
+        key = _normalize_heading(heading)
+        if key in _BIRTH_COLUMNS and (number := re.fullmatch(r"(\d{1,4})(?:\.0+)?", cell)):
+            birth[key] = str(int(number[1]))  # Thunderbird has a column for each part.
         elif name and isinstance(values := getattr(card, name), list):
             values += [one.strip() for one in re.split(":::|;" if name == "tags" else ":::", cell)]
         elif name and not getattr(card, name):

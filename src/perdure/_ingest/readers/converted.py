@@ -21,6 +21,7 @@ _RTF_RAISED = re.compile(rb"(?<!\\)\\(?:super|up[1-9]\d*)(?![a-z]) ?")
 _RTF_MARK = "\ue0a0"
 _SHEET_MARGIN = re.compile(rb"<(?:odd|even|first)(?:Header|Footer)[^<>]*>([^<]+)")
 _HIDDEN = re.compile(rb'(<(?:\w+:)?(?:row|col|sheet)\b[^<>]*?) (?:hidden|state)="\w+"')
+_RAISED_RUN = re.compile(rb'(<vertAlign val="superscript" ?/>(?:<[^<>]*/>){0,20}</rPr><t\b[^<>/]*>)([^<]*)')
 _MARGIN_CODE = re.compile(r'&(?:"[^"]*"|K[0-9A-F+-]{6}|\d+|[A-Z])')
 _SECTOR_BYTES = 512
 
@@ -50,7 +51,7 @@ def read_workbook(data: bytes, archive: zipfile.ZipFile, main: str) -> Document:
     links = package.list_links(archive, main)
     sheets = [link.part for link in links if link.kind in ("worksheet", "chartsheet")]
     names = [one.get("name", "") for name, _, one in package.parse_events(archive, main) if name == "sheet"]
-    lines = _name_sheets(list(_convert(_unhide(archive, {main, *sheets}), "xlsx")), names or ["1"])
+    lines = _name_sheets(list(_convert(_expose_text(archive, {main, *sheets}), "xlsx")), names or ["1"])
     warnings: list[str] = []
     others = [
         line
@@ -62,13 +63,14 @@ def read_workbook(data: bytes, archive: zipfile.ZipFile, main: str) -> Document:
     return Document("\n".join(lines), title=package.read_title(archive), warnings=warnings)
 
 
-def _unhide(archive: zipfile.ZipFile, parts: set[str]) -> bytes:
-    """anydoc omits hidden sheets, columns and rows, such as all the rows that a filter hides."""
+def _expose_text(archive: zipfile.ZipFile, parts: set[str]) -> bytes:
+    """Copy the workbook for anydoc, which omits hidden sheets and filtered rows, and loses superscripts."""
     copy = io.BytesIO()
     with zipfile.ZipFile(copy, "w") as target:
         for part in archive.NameToInfo:
             if part.endswith((".xml", ".rels")):
                 data = package.read_part(archive, part)
+                data = _RAISED_RUN.sub(rb"\1%b\2%b" % (scripts.RAISED.encode(), scripts.END.encode()), data)
                 target.writestr(part, _HIDDEN.sub(rb"\1", data) if part in parts else data)
     return copy.getvalue()
 

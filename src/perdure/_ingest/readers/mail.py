@@ -147,7 +147,7 @@ def _list_parts(part: Message) -> Iterator[Message]:
             for kind in ("plain", "html")
         )
         plain_size, rich_size = (sum(len(_read_body(one)) for one in group) for group in (plain, rich))
-        dropped = plain if 2 * plain_size < rich_size else rich
+        dropped = set(plain if 2 * plain_size < rich_size else rich)
         leaves = [one for one in leaves if one not in dropped]
     yield from leaves
 
@@ -166,9 +166,8 @@ def _read_payload(part: Message) -> bytes:
 
 
 def _read_body(part: Message) -> str:
-    text = _decode(dispatch.drop_inline_data(_read_payload(part)), part.get_content_charset()).replace(
-        "\r\n", "\n"
-    )
+    data = dispatch.drop_inline_data(_read_payload(part))
+    text = re.sub("\r\n?", "\n", _decode(data, part.get_content_charset()))
     if part.get_content_subtype() == "html":
         return html.to_blocks(text)
     if str(part.get_param("delsp")).lower() == "yes":  # The sender broke its lines, even within words.

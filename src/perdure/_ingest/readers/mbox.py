@@ -18,7 +18,7 @@ _LINE_BYTES = 64 * 1024
 _SAMPLES, _SAMPLE_BYTES = 64, 16 * 1024
 _ESCAPED_FROM = re.compile(rb"^>(>*From )", re.M)
 # Thunderbird keeps a deleted message in the file, with this flag, until it compacts the folder.
-_DELETED = re.compile(rb"(?:.+\n)*?X-Mozilla-Status: [0-9a-f]{3}[89a-f]", re.I)
+_DELETED = re.compile(rb"(?:[^\r\n]++\r?\n)*?X-Mozilla-Status: [0-9a-f]{3}[89a-f]", re.I)
 
 
 class Entry(NamedTuple):

@@ -8,18 +8,19 @@ import re
 # Unicode reserves these characters for a program's own use.
 RAISED, LOWERED, END = "\ufdd0", "\ufdd1", "\ufdd2"
 
-_RUN = re.compile(f"([{RAISED}{LOWERED}])([^{RAISED}-{END}]*){END}?")
+# Neighbouring runs of one kind are one run.
+_RUN = re.compile(rf"([{RAISED}{LOWERED}])((?:[^{RAISED}-{END}]++|{END}\1)*+){END}?")
 _ORDINAL = re.compile(r"st|nd|rd|th|er?|re|[eè]me|nde?|[oaº]s?", re.I)
 
 
 def resolve(line: str) -> str:
     if RAISED in line or LOWERED in line:
-        line = _RUN.sub(_format_run, line.replace(END + RAISED, "").replace(END + LOWERED, ""))
+        line = _RUN.sub(_format_run, line)
     return line.replace(END, "")
 
 
 def _format_run(run: re.Match[str]) -> str:
-    text, before = run[2], run.string[max(run.start() - 1, 0) : run.start()]
+    text, before = run[2].replace(END + run[1], ""), run.string[max(run.start() - 1, 0) : run.start()]
     if not any(map(str.isalnum, text)):
         return text
     if run[1] == LOWERED:  # H2O is searched for as it stands.
