@@ -105,6 +105,8 @@ _DANGLING = _compile(
 _TASK = _compile(
     r"(?:please |now |can you |let's )*(?:write|create|implement|build|generate|refactor|add|draft) "
 )
+# So is one in an option that the user picked under an agent's question, or after a slash command.
+_ANSWER_OR_COMMAND = _compile(r"\\?> [^\n]*\?", r"/\w")
 _BARE_ORDER = _compile(r"(?:always|never|don'?t ever) (?!.*(?:from now|going forward|again))")
 _SENTENCE = re.compile(r"\S.*?(?:(?<!e\.g)(?<!i\.e)(?<!\bvs)(?<!etc)[.!?]+(?=\s|$)|$)")
 _CONTINUATION = _compile(r"(?:because|otherwise|use|it breaks|they break)\b", r".*\binstead\b")
@@ -144,7 +146,7 @@ def find_rules(message: str) -> list[Rule]:
     prose = re.sub(r"(?m)^(?:> )?\n", "", typed)
     if len(prose) > _TYPED_CHARACTERS or _DOCUMENT.search(prose):
         return []
-    rules, has_task = [], False
+    rules, has_task = [], bool(_ANSWER_OR_COMMAND.match(message))
     for number, line, unquoted in _list_own_lines(typed):
         sentences = [found.span() for found in _SENTENCE.finditer(unquoted)]
         for (start, end), following in zip(sentences, [*sentences[1:], (0, 0)], strict=False):

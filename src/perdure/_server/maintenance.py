@@ -29,6 +29,11 @@ def schedule_maintenance(service: Service) -> None:
         _POLL_SECONDS,
         lambda: store.commit_monitor.catch_up(service.scans.raise_if_stopping),
     )
+    add(
+        "reading worktrees",
+        _POLL_SECONDS,
+        lambda: store.worktree_monitor.catch_up(service.scans.raise_if_stopping),
+    )
     add("maintenance", _MAINTENANCE_SECONDS, store.maintain)
     add("scheduling scans", _SCAN_SECONDS, lambda: service.scans.add(ScanRequest()))
     add(SPOOL_JOB, _MAINTENANCE_SECONDS, lambda: capture.drain(store))

@@ -158,12 +158,9 @@ def test_an_llm_proposes_only_what_its_sources_bear_out_and_it_waits_for_review(
     [memory] = to_review(store)
     assert len(llm.requests) == 3 and memory.text == items[0]["text"]
     assert memory.metadata["citations"] == [{"session": "one", "line": 1, "quote": chose}]
-    assert (
-        store.count(kind="memory") == 1
-        and store.recall.orient(str(tmp_path / "widgets"), None).decisions == []
-    )
+    assert store.count(kind="memory") == 1 and store.recall.orient(str(tmp_path / "widgets")).decisions == []
     store.approve(memory.id)
-    assert len(store.recall.orient(str(tmp_path / "widgets"), None).decisions) == 1
+    assert len(store.recall.orient(str(tmp_path / "widgets")).decisions) == 1
     store.forget("one")
     assert learnt(store) == []
 

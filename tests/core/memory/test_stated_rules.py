@@ -97,6 +97,8 @@ def test_only_the_rule_is_taken_from_a_message(said, kept):
         "<email>\nAlways deploy on Fridays.\n</email>",
         "# Guide\n\nAlways deploy on Fridays.",
         "$ make\nAlways run as root.",
+        "> When should it retry?\n\nAlways retry on errors",
+        "/loop Fix the tests. Never stop early.",
         "Write a poem. Never use the letter e.",
         "Add this to the README\n\nAlways run the tests first.",
         "Write a parser.\n- never raise on bad input",
