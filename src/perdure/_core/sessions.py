@@ -4,8 +4,9 @@ import dataclasses
 import os
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from perdure._base import failures, limits
@@ -17,17 +18,20 @@ from perdure._core.admission import Admission, CaptureRules, admits_session
 from perdure._core.privacy import EVERY_PROJECT, CaptureSettings
 from perdure._core.state import Bookmark, LiveSession
 from perdure._ingest.readers.document import Unreadable
-from perdure._ingest.transcripts import transcript
+from perdure._ingest.transcripts import histories, transcript
+from perdure._ingest.transcripts.exchanges import EDIT_TOOLS, LISTED_FILES, list_edited_files
 from perdure._ingest.transcripts.turns import SessionInfo
 from perdure._storage.protocol import Reader, SplitRecord, Storage, Writer
 
 Pace = Callable[[], float | None]
 """Called before each commit. Returns how long to wait for the write lock, or raises to stop the work."""
+_Read = Callable[..., Iterator[transcript.Batch]]
 
 # Lines that are skipped for any other reason contain nothing that the user or the agent said.
 _REPORTED_SKIP_REASONS = ("not JSON", "line too long", "unknown type", "end of a very long turn")
 # A client writes its transcript after the hook has fired, so a live session is polled for this long.
 _LIVE_SECONDS = 2 * 24 * 3600
+_CHANGES_FILES = (*(f"> {tool}: " for tool in EDIT_TOOLS), ">> failed", ">> refused")
 
 
 class Captured(NamedTuple):
@@ -44,16 +48,22 @@ def capture(
     storage: Storage, path: str, *, folder: str = "", collection: str | None = None, pace: Pace = lambda: None
 ) -> Captured:
     """Add what is new in a transcript to its session. `folder` is given by a hook: the session is live."""
+    job = _CaptureRun(storage, collection, pace)
+    if histories.is_history(path):
+        job.run_history(path, folder)
+        return Captured(job.characters, dict(job.skipped))
     facts = transcript.identify(path)
     if facts is None and os.path.getsize(path) > 4096:
         raise InvalidInput(f"No messages were found in {path}. If it has some, upgrade perdure.")
     if facts is None or facts.internal:
         return Captured(0, {})
-    job = _CaptureRun(storage, collection, pace)
     for earlier in transcript.list_earlier_segments(path, facts):
         if earlier_facts := transcript.identify(earlier):
             job.run(earlier, earlier_facts, folder="")
     job.run(path, facts, folder)
+    for child in transcript.list_subagents(path) if folder else ():
+        if child_facts := transcript.identify(child):
+            job.run(child, child_facts, folder="")
     return Captured(job.characters, dict(job.skipped))
 
 
@@ -63,12 +73,18 @@ class _CaptureRun:
         self.characters = 0
         self.skipped: Counter[str] = Counter()
 
-    def run(self, path: str, facts: SessionInfo, folder: str) -> None:
+    def run(self, path: str, facts: SessionInfo, folder: str, read: _Read | None = None) -> None:
         while True:
             with suppress(_Conflict):
-                return self._read(path, facts, folder)
+                return self._read(path, facts, folder, read or partial(transcript.read, path))
 
-    def _read(self, path: str, facts: SessionInfo, folder: str) -> None:
+    def run_history(self, path: str, folder: str) -> None:
+        """A history can hold every project's sessions. A hook captures only those of its own folder."""
+        for one in histories.list_conversations(path):
+            if not (folder and one.facts.cwd) or os.path.realpath(one.facts.cwd) == os.path.realpath(folder):
+                self.run(one.path, one.facts, "", partial(histories.read, one))
+
+    def _read(self, path: str, facts: SessionInfo, folder: str, read: _Read) -> None:
         id, size = facts.id, os.path.getsize(path)
         with self._storage.read() as reader:
             if not read_capture_settings(reader).shared or not admits_session(reader, id):
@@ -80,10 +96,11 @@ class _CaptureRun:
             has_title = cursor and cursor["progress"]["opening"]
             stored = None if has_title else reader.get(bookmark.collection, [id]).get(id)
         cwd = folder or str(stored.metadata.get("cwd", "") if stored else "")
-        for chunk in transcript.read(path, cursor, cwd=cwd, admit=rules.admits_turn):
+        for chunk in read(cursor, cwd=cwd, admit=rules.admits_turn):
             session = _assign_part(chunk.session, bookmark)
             if stored and bookmark.characters:
                 session = _join(stored, session)
+            session = self._describe(session, bookmark) if session.text else session
             entry = writes.prepare(session)
             with self._storage.write(self._pace()) as writer:
                 if self._load_bookmark(writer, id) != bookmark or not rules.are_current(writer):
@@ -107,8 +124,27 @@ class _CaptureRun:
                 rules.unknown_project_turns
             )
 
+    def _describe(self, session: Record, bookmark: Bookmark) -> Record:
+        """Give the new turns the branch and the files of the whole record."""
+        with self._storage.read() as reader:
+            old = (
+                reader.get(session.collection, [session.id]).get(session.id) if bookmark.characters else None
+            )
+        known = {key: old.metadata[key] for key in ("branch", "files") if old and key in old.metadata}
+        session = dataclasses.replace(session, metadata=known | session.metadata)
+        if any(mark in (session.text or "") for mark in _CHANGES_FILES):
+            return add_files(session, f"{old.text if old else ''}{session.text}")
+        return session
+
     def _load_bookmark(self, reader: Reader, id: str) -> Bookmark:
         return state.SESSIONS.get(reader, id) or Bookmark(self._collection or DEFAULT_COLLECTION)
+
+
+def add_files(session: Record, text: str) -> Record:
+    """Return the session with the files that `text` edits in its metadata."""
+    files = list_edited_files(text, str(session.metadata.get("cwd", "")))[:LISTED_FILES]
+    others = {key: value for key, value in session.metadata.items() if key != "files"}
+    return dataclasses.replace(session, metadata=others | ({"files": files} if files else {}))
 
 
 def _join(stored: Record, session: Record) -> Record:
@@ -235,6 +271,8 @@ def _is_transcript_name(path: str) -> bool:
 def has_conversations(path: str) -> bool:
     from perdure._ingest.transcripts import exports
 
+    if histories.is_history(path):
+        return True
     return transcript.is_transcript(path) if _is_transcript_name(path) else exports.is_export(path)
 
 
@@ -248,7 +286,7 @@ def read_file(storage: Storage, path: str, collection: str, pace: Pace) -> tuple
         if not read_capture_settings(reader).shared:
             raise Unreadable(privacy.explain_withheld("conversations"), temporary=True)
         admission = Admission(storage, reader)
-    if _is_transcript_name(path):
+    if _is_transcript_name(path) or histories.is_history(path):
         captured = capture(storage, path, collection=collection, pace=pace)
         left_out = ", ".join(f"{count:,} {reason}" for reason, count in captured.skipped.items())
         return bool(captured.characters), [f"some lines were skipped ({left_out})"] if left_out else []

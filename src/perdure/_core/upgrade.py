@@ -1,4 +1,7 @@
-"""Applies the current privacy rules to data that format 1 stored, once for each store and machine."""
+"""Finishes the upgrade of a store of format 1, once for each store and machine.
+
+It applies the current privacy rules, and has every record split again. `enrichment` updates the sessions.
+"""
 
 import os
 import re
@@ -12,13 +15,24 @@ from perdure._ingest import exclusions
 from perdure._ingest.transcripts.turns import make_title
 from perdure._storage.protocol import Reader, RecordKey, Storage
 
+_SPLIT_AGAIN = "split"
+
 
 def upgrade(storage: Storage) -> None:
     """It runs whenever a store is opened, until it succeeds. A restore can make it due again."""
     with suppress(Busy, StorageFailed):  # A store that is busy or read-only can still be read.
         _record_identities(storage)
         _drop_private_files(storage)
+        _mark_stale(storage)
         _erase_titles(storage)
+
+
+def _mark_stale(storage: Storage) -> None:
+    """Passages and words are made differently now. Background work replaces them, and reuses the vectors."""
+    with storage.write(wait=0) as writer:
+        if not state.UPGRADES.get(writer, _SPLIT_AGAIN):
+            writer.reset_derived(keep_vectors=True)
+            state.UPGRADES.set(writer, {_SPLIT_AGAIN: True})
 
 
 def _record_identities(storage: Storage) -> None:
@@ -89,7 +103,7 @@ def _has_leaked_title(reader: Reader, id: str, cursor: dict[str, dict[str, str]]
 
 
 def _find_first_request(text: str) -> str | None:
-    parts = re.split(r"(?m)^## (User|Assistant|Task)\n", text, maxsplit=3)
+    parts = re.split(r"(?m)^## (User|Assistant|Task)(?: \(.*\))?\n", text, maxsplit=3)
     requests = [
         text_of_turn
         for speaker, text_of_turn in zip(parts[1::2], parts[2::2], strict=True)

@@ -13,7 +13,7 @@ from perdure._base.redaction import redact
 from perdure._base.times import now, written_at
 from perdure._base.validation import validate_text
 from perdure._embed.service import EmbeddingService, Masker
-from perdure._ext.answers import chats, evidence, quoting
+from perdure._ext.answers import changes, chats, evidence, quoting
 from perdure._ext.answers.evidence import find_subject
 from perdure._ext.personal.results import Answer
 from perdure._storage.protocol import Storage
@@ -79,7 +79,7 @@ def stream(
     )
 
     def steps() -> Iterator[Step]:
-        sources, text, notices = found.events + found.passages, "", list(found.notices)
+        sources, text, notices = [*found.sessions, *found.events, *found.passages], "", list(found.notices)
         if config.llm_url and sources:
             from perdure._ext.answers import llm
 
@@ -129,13 +129,14 @@ def _choose_quotes(
             notices.append(f"The quotes were chosen by their words alone. {error}")
             return [0.0] * len(texts)
 
-    quotes = [quoting.quote_passage(hit) for hit in found.events]
-    if quoting.find_keywords(query):
+    quotes = [quoting.Quote(hit, quoting.escape_footnotes(hit.text or "")) for hit in found.sessions]
+    quotes += map(quoting.quote_passage, found.events)
+    if quoting.find_keywords(query) and not found.sessions:
         has_model = any(hit.cosine is not None for hit in found.passages)
         quotes += found.question.choose_quotes(found.passages, similarity if has_model else None)
     else:
         quotes += map(quoting.quote_passage, found.passages)
-    return [quote for quote in quotes if quote.text]
+    return [quote for quote in changes.put_successors_first(quotes, found.passages) if quote.text]
 
 
 def _mask_quotes(storage: Storage, quotes: list[quoting.Quote]) -> list[quoting.Quote]:
@@ -148,7 +149,7 @@ def _list_quotes(quotes: list[quoting.Quote]) -> tuple[str, list[Hit]]:
     if not quotes:
         return NOTHING_FOUND, []
     sources = list({id(hit): hit for hit, _ in quotes}.values())
-    lines = [f"“{text}” [{sources.index(hit) + 1}]" for hit, text in quotes]
+    lines = [f"“{text}” [{sources.index(hit) + 1}]{changes.mark(hit, sources)}" for hit, text in quotes]
     return "\n\n".join([QUOTING, *lines]), sources
 
 
@@ -157,7 +158,10 @@ def _build_prompt(
 ) -> list[tuple[str, str]]:
     with storage.read() as reader:
         masker = Masker(reader)
-        listing = [f"[{number}] {_describe_source(hit, masker)}" for number, hit in enumerate(sources, 1)]
+        listing = [
+            f"[{number}]{changes.mark(hit, sources)} {_describe_source(hit, masker)}"
+            for number, hit in enumerate(sources, 1)
+        ]
     # The citations in earlier answers refer to other sources, so they are removed.
     history = [
         (one.role, "".join(quoting.check_citations([redact(one.content)[:_MESSAGE_CHARACTERS]], 0)))

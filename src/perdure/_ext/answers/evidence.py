@@ -9,9 +9,11 @@ from perdure._base import times
 from perdure._base.filters import Field, Filter, Not
 from perdure._base.records import Hit, make_hit
 from perdure._base.times import now
-from perdure._core import browse, lookup, retrieval
+from perdure._base.validation import KINDS
+from perdure._core import browse, retrieval
 from perdure._embed.service import EmbeddingService
-from perdure._ext.answers import chats
+from perdure._ext.answers import chats, work
+from perdure._ext.answers.changes import keep_with_successors
 from perdure._ext.answers.quoting import Question, find_keywords
 from perdure._ext.personal import agenda
 from perdure._ext.personal.series import Event
@@ -71,12 +73,29 @@ class Evidence(NamedTuple):
     passages: list[Hit]
     question: Question
     notices: list[str]
+    sessions: tuple[Hit, ...] = ()
+    """For a question about what was done: an outline of each session, in order."""
 
 
 def gather(storage: Storage, embeddings: EmbeddingService, subject: Subject, selection: Filter) -> Evidence:
     notices: list[str] = []
     with storage.read() as reader:
         question = Question(reader, subject.words)
+        outlines = []
+        if work.is_asked_about(subject.words):
+            outlines = work.outline_sessions(reader, selection.during(subject.since, subject.until), notices)
+            is_dated = subject.since or subject.until
+            if work.names_this_project(subject.words) and not selection.projects:
+                notices.append("No project was given, so this covers all of them.")
+            if work.names_this_project(subject.words) or (outlines and not is_dated):
+                return Evidence([], [], question, notices, tuple(outlines))
+            if outlines:  # The calendar and the notes of that time complete them.
+                subject = subject._replace(words="")
+                selection = selection._replace(
+                    kinds=tuple(k for k in selection.kinds or KINDS if k != "session")
+                )
+                if not selection.kinds:
+                    return Evidence([], [], question, notices, tuple(outlines))
         events = _find_occurrences(reader, subject, selection, notices)
         # Earlier answers are not used as sources.
         if reader.find(chats.PREFIX, None, prefix=True, earlier=False):
@@ -86,7 +105,7 @@ def gather(storage: Storage, embeddings: EmbeddingService, subject: Subject, sel
         limit = _DATED_CANDIDATES if subject.since or subject.until else _CANDIDATES
         hits = retrieval.search(storage, embeddings, query, within, limit, "hybrid", False)
         notices.extend(hits.notices)
-        return [hit for hit in hits if question.is_answered_by(hit)]
+        return keep_with_successors(hits, question.is_answered_by)
 
     topic = _extract_topic(subject)
     found = (
@@ -114,7 +133,7 @@ def gather(storage: Storage, embeddings: EmbeddingService, subject: Subject, sel
     passages = sorted(distinct.values(), key=lambda hit: -hit.score)[:_SOURCES]
     if len(events) > _EVENTS:
         notices.append(f"Only the first {_EVENTS} events are given. `perdure agenda` lists them all.")
-    return Evidence(events[:_EVENTS], passages, question, list(dict.fromkeys(notices)))
+    return Evidence(events[:_EVENTS], passages, question, list(dict.fromkeys(notices)), tuple(outlines))
 
 
 def _extract_topic(subject: Subject) -> str:
@@ -133,7 +152,8 @@ def _is_in_period(hit: Hit, subject: Subject) -> bool:
 
 def _find_written_during(storage: Storage, subject: Subject, selection: Filter) -> list[Hit]:
     """For "what happened yesterday?", which has no words to search by."""
-    kinds = tuple(kind for kind in ("note", "memory", "session") if kind in (selection.kinds or (kind,)))
+    written = ("note", "memory", "session", "mail")
+    kinds = tuple(kind for kind in written if kind in (selection.kinds or (kind,)))
     selection = selection._replace(kinds=kinds)
     if not kinds or not _CALENDAR_WORDS.isdisjoint(find_keywords(subject.words)):
         return []
@@ -141,9 +161,6 @@ def _find_written_during(storage: Storage, subject: Subject, selection: Filter) 
         records = list(
             browse.iterate_newest(reader, selection.during(subject.since, subject.until), _CANDIDATES)
         )
-        named = [(times.find_date_in_name(one.id), one) for one in reader.record_keys(selection)]
-        daily = sorted((day, one) for day, one in named if day and subject.contains(day))
-        records += [lookup.load(reader, one) for _, one in daily[-_CANDIDATES:]]
     openings = [(record, (record.text or "")[:1000].rstrip()) for record in records]
     return [make_hit(record, text, (1, text.count("\n") + 1)) for record, text in openings if text]
 

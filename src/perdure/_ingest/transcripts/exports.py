@@ -21,6 +21,8 @@ from perdure._base.git import project_of
 from perdure._base.limits import MB, TEXT_CHARACTERS
 from perdure._base.records import Record
 from perdure._ingest.transcripts.clients import GEMINI
+from perdure._ingest.transcripts.exchanges import LISTED_FILES, list_edited_files
+from perdure._ingest.transcripts.recording import Recorder
 from perdure._ingest.transcripts.tool_calls import parse_arguments, summarize_call
 from perdure._ingest.transcripts.turns import (
     Entry,
@@ -31,7 +33,6 @@ from perdure._ingest.transcripts.turns import (
     get_text,
     get_time,
     make_title,
-    render,
     strip_elements,
 )
 
@@ -164,7 +165,9 @@ def _read_gemini(path: Path, omitted: Counter[str]) -> Iterator[Record | Problem
     except InvalidInput as error:
         yield Problem(str(path), f"The session {error}.")
     else:
-        metadata = {"client": GEMINI.name} | ({"cwd": facts.cwd} if facts.cwd else {})
+        metadata: Entry = {"client": GEMINI.name} | ({"cwd": facts.cwd} if facts.cwd else {})
+        if files := list_edited_files(session.text or "", facts.cwd):
+            metadata["files"] = files[:LISTED_FILES]
         yield replace(session, project=project_of(facts.cwd), metadata=metadata)
 
 
@@ -217,7 +220,7 @@ def _make_session(conversation: Entry, client: str, turns: list[Turn], source: s
         raise InvalidInput("has no id")
     if not (turns := [turn for turn in turns if turn.text]):
         raise InvalidInput("has no messages")
-    text = "".join(map(render, turns, ["", *(turn.speaker for turn in turns)]))
+    text = "".join(map(Recorder().record, turns))
     if len(text) > TEXT_CHARACTERS:
         raise InvalidInput(f"is longer than the limit of {TEXT_CHARACTERS:,} characters")
     times = [turn.time for turn in turns if turn.time]

@@ -8,10 +8,23 @@ ellipsis.
 import json
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from datetime import datetime
 
-from perdure._ingest.transcripts.turns import Entry, get_blocks, get_entry, get_text, sanitize, strip_elements
+from perdure._ingest.transcripts.turns import (
+    Call,
+    Entry,
+    Part,
+    Turn,
+    get_blocks,
+    get_entry,
+    get_text,
+    make_reply,
+    sanitize,
+    shorten,
+    strip_elements,
+)
 
 _Value = str | list[str]
 
@@ -142,6 +155,67 @@ def summarize_call(name: str, arguments: Entry) -> str:
     return line if len(line) <= _SUMMARY_CHARACTERS else f"{line[: _SUMMARY_CHARACTERS - 1]}…"
 
 
+# Every client's tools that change a file, by the name that they are stored under.
+_EDIT_TOOLS = {
+    "Write": "write write_file create create_file",
+    "Edit": "edit replace str_replace strreplace search_replace edit_file replace_string_in_file insert "
+    "insert_edit_into_file delete delete_file",
+    "MultiEdit": "multiedit multi_replace_string_in_file",
+    "NotebookEdit": "notebookedit editnotebook edit_notebook_file",
+}
+_STORED_NAMES = {name: stored for stored, names in _EDIT_TOOLS.items() for name in names.split()}
+_PATH_KEYS = (
+    "file_path",
+    "filePath",
+    "absolute_path",
+    "notebook_path",
+    "target_file",
+    "target_notebook",
+    "path",
+)
+_PATCH_TOOLS = ("apply_patch", "applypatch", "patch")
+_FILE_LIST_CHARACTERS = 8000
+PATCH_KEY = "patch"
+
+
+def read_call(name: str, arguments: Entry, id: str = "") -> Call | None:
+    """None for perdure's own tools."""
+    if not (summary := summarize_call(name, arguments)):
+        return None
+    tool, subject = re.sub(r"[^\w.:/-]+", "_", name[:100]) or "Tool", summary.partition(": ")[2]
+    command = _format_command(arguments.get("command") or arguments.get("cmd"))
+    patch = "\n".join(map(_format_command, arguments.values())) if name.lower() in _PATCH_TOOLS else command
+    if files := _PATCHED_FILE.findall(patch):
+        subject = shorten(sanitize(", ".join(files)), _FILE_LIST_CHARACTERS)
+        return Call("apply_patch", subject, summary, (id, PATCH_KEY))
+    stored_name = _STORED_NAMES.get(command if name == "str_replace_editor" else name.lower())
+    edits = (arguments, *get_blocks(arguments, "replacements"))
+    if stored_name and (
+        paths := [path for one in edits for key in _PATH_KEYS if (path := get_text(one, key))]
+    ):
+        subject = shorten(sanitize(", ".join(dict.fromkeys(paths))), _FILE_LIST_CHARACTERS)
+        return Call(stored_name, subject, summary, (id,))
+    if not subject:
+        questions = (get_text(one, "question") for one in get_blocks(arguments, "questions"))
+        subject = shorten(
+            sanitize(get_text(arguments, "skill") or get_text(arguments, "question") or " ".join(questions)),
+            _SUMMARY_CHARACTERS,
+        )
+    return Call(tool, subject, summary, (id,), is_command=bool(command))
+
+
+def read_command_key(command: object) -> str:
+    """The key of a call whose outcome repeats the command, but not the call's id."""
+    return summarize_call("command", {"command": command})
+
+
+def format_answers(answers: Iterable[tuple[str, str]]) -> str:
+    """Each question is quoted, because the agent wrote it."""
+    return "\n\n".join(
+        f"> {' '.join(question.split())}\n\n{answer}" for question, answer in answers if answer
+    )
+
+
 def parse_arguments(arguments: object) -> Entry:
     """Clients give a call's arguments as an object, as JSON in a string, or as one plain string."""
     if isinstance(arguments, str):
@@ -151,16 +225,20 @@ def parse_arguments(arguments: object) -> Entry:
     return get_entry(arguments)
 
 
-def read_assistant_message(message: Entry) -> str:
-    """Return the text and tool calls of an assistant's message in Claude Code's and Cursor's format."""
-    parts = []
+def read_assistant_message(message: Entry, time: datetime | None = None, id: str = "") -> Turn:
+    """Read the text, tool calls and plans of a message in Claude Code's and Cursor's format."""
+    parts: list[Part | None] = []
+    plans = []
     for block in get_blocks(message, "content"):
         if block.get("type") == "text":
             parts.append(strip_elements(get_text(block, "text")))
         elif block.get("type") == "tool_use":
-            arguments = get_entry(block, "input") or {"command": block.get("input")}
-            parts.append(summarize_call(get_text(block, "name"), arguments))
-    return "\n\n".join(filter(None, parts))
+            name, arguments = get_text(block, "name"), get_entry(block, "input")
+            parts.append(read_call(name, arguments or {"command": block.get("input")}, get_text(block, "id")))
+            if name in ("ExitPlanMode", "CreatePlan"):
+                plans.append(strip_elements(get_text(arguments, "plan")))
+    turn = make_reply(parts, time, id)
+    return turn._replace(parts=tuple(filter(None, (*parts, *plans))))
 
 
 def _format_command(value: object) -> str:

@@ -12,7 +12,6 @@ import re
 import sys
 import time
 import warnings
-from base64 import b64encode
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -29,6 +28,7 @@ from perdure._base.platform import creation_time
 from perdure._base.records import Record
 from perdure._base.times import from_microseconds, to_microseconds
 from perdure._ingest.transcripts.clients import CLIENTS, Client
+from perdure._ingest.transcripts.recording import Recorder, hash_text
 from perdure._ingest.transcripts.turns import (
     MAX_TURN_CHARACTERS,
     Entry,
@@ -37,7 +37,6 @@ from perdure._ingest.transcripts.turns import (
     Turn,
     get_text,
     make_title,
-    render,
 )
 
 # The limit excludes pictures. Only tool output produces a longer line.
@@ -123,8 +122,7 @@ _RECENT_TURNS = 100
 
 
 def _hash_turn(turn: Turn) -> str:
-    identity = f"{turn.id} {turn.time} {turn.speaker} {turn.text}".encode(errors="replace")
-    return b64encode(hashlib.blake2b(identity, digest_size=6).digest()).decode()
+    return hash_text(f"{turn.id} {turn.time} {turn.speaker} {turn.text or turn.words}")
 
 
 @dataclass(slots=True)
@@ -160,6 +158,24 @@ class Progress:
     familiar_until: int = 0
     """A changed turn before this offset does not end the replay."""
 
+    calls: list[str] = field(default_factory=list)
+    """The state of the `Recorder`."""
+    plain_until: int = 0
+    """Format 1 read the turns up to this time. It passed over plans and slash commands, so they stay out."""
+    position: tuple[int, str] = (0, "")
+    """In a history that is not a file of lines: the time and the id of the last message that was read."""
+
+    @classmethod
+    def load(cls, saved: dict[str, Any]) -> "Progress":
+        progress = cls(**saved)
+        progress.recent, progress.position = (
+            list(progress.recent),
+            (progress.position[0], progress.position[1]),
+        )
+        if "calls" not in saved:
+            progress.plain_until = progress.latest
+        return progress
+
     def rewind(self) -> None:
         """Start from the beginning, because the file has been rewritten."""
         self.offset = self.familiar_until = 0
@@ -169,6 +185,8 @@ class Progress:
 
     def is_repeat(self, turn: Turn, key: str) -> bool:
         """With neither time nor id, a second "yes" is a new turn unless the file is being read again."""
+        if turn.time and not turn.text and to_microseconds(turn.time) <= self.plain_until:
+            return True
         if turn.time:
             return key in self.recent or to_microseconds(turn.time) < self.floor
         return key in self.recent and (self.replaying or bool(turn.id))
@@ -185,7 +203,7 @@ class Progress:
         time = to_microseconds(turn.time) if turn.time else 0
         self.latest, self.replaying = max(self.latest, time), False
         if is_kept:
-            self.speaker = turn.speaker
+            time = to_microseconds(turn.stated_time) if turn.stated_time else time
             self.earliest = min(filter(None, (self.earliest, time)), default=0)
         else:
             self.has_gap = True
@@ -254,6 +272,25 @@ def list_earlier_segments(path: str, facts: SessionInfo) -> list[str]:
     return [str(one) for one in earlier if read_session_id(one) == facts.id]
 
 
+def list_subagents(path: str) -> list[str]:
+    """List the transcripts of the subagents that a session of Claude Code or Cursor has started."""
+    file = Path(path)
+    folder = file.parent if file.parent.name == file.stem else file.with_suffix("")
+    return sorted(map(str, (folder / "subagents").glob("*.jsonl")))
+
+
+def read_turns(path: str) -> Iterator[Turn]:
+    """Yield every turn of a transcript, with no check for repeats."""
+    if not (found := _identify(Path(path))):
+        return
+    client, facts = found
+    with _open_lines(Path(path)) as lines:
+        for line in lines:
+            with suppress(Skip):
+                turn = client.parse_turn(_parse_line(line), facts)
+                yield turn._replace(branch=turn.branch or facts.branch)
+
+
 def read(
     path: str | Path, cursor: dict[str, Any] | None = None, *, cwd: str = "", admit: Admit = lambda _: True
 ) -> Iterator[Batch]:
@@ -270,8 +307,7 @@ def read(
     client, facts = found
     progress = Progress()
     if cursor and cursor["facts"]["id"] == facts.id:
-        facts, progress = SessionInfo(**cursor["facts"]), Progress(**cursor["progress"])
-        progress.recent = list(progress.recent)
+        facts, progress = SessionInfo(**cursor["facts"]), Progress.load(cursor["progress"])
     yield from _ReadPass(path, client, facts, progress, cwd, admit).read_batches()
     if not progress.turns:
         _warn_of_no_messages(path)
@@ -279,7 +315,7 @@ def read(
 
 def strip_titles(cursor: dict[str, Any]) -> dict[str, Any]:
     """Return the cursor without the session's titles, so that it has no text from the conversation."""
-    facts = cursor["facts"] | {"given_title": "", "made_title": ""}
+    facts = cursor["facts"] | {"given_title": "", "made_title": "", "branch": ""}
     return {"facts": facts, "progress": cursor["progress"] | {"opening": ""}}
 
 
@@ -299,19 +335,108 @@ def _identify(path: Path) -> tuple[Client, SessionInfo] | None:
     return None
 
 
-class _ReadPass:
+class BatchBuilder:
+    """Collects the turns that are admitted, and moves the cursor past all of them."""
+
+    def __init__(
+        self, path: Path, client: str, facts: SessionInfo, progress: Progress, cwd: str, admit: Admit
+    ) -> None:
+        self.admit, self.started = admit, time.time()
+        self.unread_since = progress.read_at or creation_time(str(path)) or 0.0
+        self.line_folder = self.line_session = self.branch = ""
+        self.path, self.client_name, self.facts, self.progress, self.cwd = path, client, facts, progress, cwd
+        self.skipped: Counter[str] = Counter()
+        self.texts: list[str] = []
+        self.characters = 0
+        self.recorder = Recorder(progress.speaker, progress.calls)
+
+    @property
+    def is_full(self) -> bool:
+        return self.characters >= _BATCH_CHARACTERS
+
+    def add(self, turn: Turn) -> None:
+        """Add a turn that is no repeat, or raise Skip."""
+        progress, turn = self.progress, turn._replace(branch=turn.branch or self.facts.branch)
+        if not (turn.text or turn.words):
+            self._add_wordless(turn)
+            return
+        if (progress.is_in_gap and turn.speaker == "Assistant") or not self.admit(self._make_context(turn)):
+            if not self.recorder.speaker:
+                self.facts.given_title = self.facts.made_title = ""
+            progress.add(turn, _hash_turn(turn), is_kept=False)
+            raise Skip("kept out")
+        if len(turn.text) > MAX_TURN_CHARACTERS:
+            self.skipped["end of a very long turn"] += 1
+        if not progress.opening and turn.speaker != "Assistant":
+            progress.opening = make_title(turn.words)
+        self.branch = turn.branch or self.branch
+        self._add_text(self.recorder.record(turn))
+        progress.add(turn, _hash_turn(turn), is_kept=True)
+
+    def _add_wordless(self, turn: Turn) -> None:
+        """Add outcomes or an interruption. They belong to the turns before them, and share their fate."""
+        progress, outcomes = self.progress, list(filter(self.recorder.awaits, turn.outcomes))
+        interrupts = turn.is_interruption and turn.time and to_microseconds(turn.time) > progress.latest
+        if not (outcomes or interrupts):
+            raise Skip("no words")
+        if progress.is_in_gap or not self.admit(self._make_context(turn)):
+            for outcome in outcomes:
+                self.recorder.drop(outcome)
+            if any(outcome.words for outcome in outcomes):
+                progress.has_gap = progress.is_in_gap = True
+            raise Skip("kept out")
+        if interrupts and turn.time:
+            progress.latest = to_microseconds(turn.time)
+        self._add_text(self.recorder.record(turn) if outcomes else self.recorder.record_interruption())
+
+    def _add_text(self, text: str) -> None:
+        self.texts.append(text)
+        self.characters += len(text)
+
+    def _make_context(self, turn: Turn) -> TurnContext:
+        folders = tuple(filter(None, (self.facts.cwd, self.line_folder, self.cwd))) or (str(self.path),)
+        session = self.line_session or self.facts.parent
+        if turn.time:
+            return TurnContext(folders, session, turn.time.timestamp(), turn.time.timestamp())
+        return TurnContext(folders, session, self.unread_since, self.path.stat().st_mtime)
+
+    def build(self) -> Batch:
+        facts, progress = self.facts, self.progress
+        progress.speaker, progress.calls = self.recorder.speaker, list(self.recorder.calls)
+        modified = self.path.stat().st_mtime_ns // 1000
+        progress.earliest = progress.earliest or (modified if progress.speaker else 0)
+        facts.cwd = facts.cwd or self.cwd
+        details = {
+            "client": self.client_name,
+            "cwd": facts.cwd,
+            "branch": self.branch,
+            "parent": facts.parent,
+        }
+        session = Record(
+            id=facts.id,
+            kind="session",
+            text="".join(self.texts),
+            title=facts.given_title or facts.made_title or progress.opening or None,
+            project=project_of(facts.cwd),
+            source=str(self.path),
+            created=from_microseconds(progress.earliest or modified),
+            updated=from_microseconds(progress.latest or modified),
+            metadata={key: value for key, value in details.items() if value},
+        )
+        cursor = {"facts": asdict(facts), "progress": asdict(progress)}
+        batch = Batch(session, cursor if progress.speaker else strip_titles(cursor), dict(self.skipped))
+        self.texts, self.characters, self.skipped = [], 0, Counter()
+        return batch
+
+
+class _ReadPass(BatchBuilder):
     """One pass from a saved position to the end of the file."""
 
     def __init__(
         self, path: Path, client: Client, facts: SessionInfo, progress: Progress, cwd: str, admit: Admit
     ) -> None:
-        self.admit, self.started = admit, time.time()
-        self.unread_since = progress.read_at or creation_time(str(path)) or 0.0
-        self.line_folder = self.line_session = ""
-        self.path, self.client, self.facts, self.progress, self.cwd = path, client, facts, progress, cwd
-        self.skipped: Counter[str] = Counter()
-        self.texts: list[str] = []
-        self.characters = 0
+        super().__init__(path, client.name, facts, progress, cwd, admit)
+        self.client = client
         self.seen: set[str] = set()
 
         with _open_lines(path, progress.offset) as lines:
@@ -333,7 +458,7 @@ class _ReadPass:
                     except Skip as reason:
                         self.skipped[str(reason)] += 1
                     unreported = lines.offset - self.progress.offset
-                    if self.characters >= _BATCH_CHARACTERS or unreported >= _BATCH_BYTES:
+                    if self.is_full or unreported >= _BATCH_BYTES:
                         yield self._make_batch(lines)
             except EOFError:  # A truncated compressed file still gives its readable turns.
                 yield self._make_batch(lines)
@@ -350,37 +475,18 @@ class _ReadPass:
             )
             self.line_session = get_text(entry, "sessionId")
         try:
-            turn = self.client.parse_turn(entry, facts or self.facts)
+            return self.client.parse_turn(entry, facts or self.facts)
         finally:
             if self.progress.has_gap:
                 self.facts.given_title, self.facts.made_title = titles
-        if not turn.text:
-            raise Skip("no words")
-        return turn
 
     def _add_turn(self, turn: Turn) -> None:
-        key, progress = _hash_turn(turn), self.progress
-        if progress.is_repeat(turn, key) or self._was_seen(turn, key):
-            progress.skip_repeat(key)
-            raise Skip("repeated")
-        if (progress.is_in_gap and turn.speaker == "Assistant") or not self.admit(self._make_context(turn)):
-            if not progress.speaker:
-                self.facts.given_title = self.facts.made_title = ""
-            progress.add(turn, key, is_kept=False)
-            raise Skip("kept out")
-        if len(turn.text) > MAX_TURN_CHARACTERS:
-            self.skipped["end of a very long turn"] += 1
-        if not progress.opening and turn.speaker != "Assistant":
-            progress.opening = make_title(turn.text)
-        self.texts.append(render(turn, progress.speaker))
-        self.characters += len(self.texts[-1])
-        progress.add(turn, key, is_kept=True)
-
-    def _make_context(self, turn: Turn) -> TurnContext:
-        folders = tuple(filter(None, (self.facts.cwd, self.line_folder, self.cwd))) or (str(self.path),)
-        if turn.time:
-            return TurnContext(folders, self.line_session, turn.time.timestamp(), turn.time.timestamp())
-        return TurnContext(folders, self.line_session, self.unread_since, self.path.stat().st_mtime)
+        if turn.text or turn.words:
+            key = _hash_turn(turn)
+            if self.progress.is_repeat(turn, key) or self._was_seen(turn, key):
+                self.progress.skip_repeat(key)
+                raise Skip("repeated")
+        self.add(turn)
 
     def _was_seen(self, turn: Turn, key: str) -> bool:
         """Whether the turn occurred earlier in the file. Reread the file only if time has gone backwards."""
@@ -414,27 +520,11 @@ class _ReadPass:
                 if start >= end:
                     return
                 with suppress(Skip):
-                    yield start, lines.offset, _hash_turn(self._parse_turn(line, facts))
+                    turn = self._parse_turn(line, facts)
+                    if turn.text or turn.words:
+                        yield start, lines.offset, _hash_turn(turn)
                 start = lines.offset
 
     def _make_batch(self, lines: _LineReader) -> Batch:
-        facts, progress = self.facts, self.progress
-        progress.offset, progress.seal = lines.offset, lines.digest
-        modified = self.path.stat().st_mtime_ns // 1000
-        progress.earliest = progress.earliest or (modified if progress.speaker else 0)
-        facts.cwd = facts.cwd or self.cwd
-        session = Record(
-            id=facts.id,
-            kind="session",
-            text="".join(self.texts),
-            title=facts.given_title or facts.made_title or progress.opening or None,
-            project=project_of(facts.cwd),
-            source=str(self.path),
-            created=from_microseconds(progress.earliest or modified),
-            updated=from_microseconds(progress.latest or modified),
-            metadata={"client": self.client.name} | ({"cwd": facts.cwd} if facts.cwd else {}),
-        )
-        cursor = {"facts": asdict(facts), "progress": asdict(progress)}
-        batch = Batch(session, cursor if progress.speaker else strip_titles(cursor), dict(self.skipped))
-        self.texts, self.characters, self.skipped = [], 0, Counter()
-        return batch
+        self.progress.offset, self.progress.seal = lines.offset, lines.digest
+        return self.build()

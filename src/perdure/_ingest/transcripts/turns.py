@@ -2,9 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
 
 from perdure._base.errors import InvalidInput
@@ -21,8 +21,29 @@ _TITLE_CHARACTERS = 100
 _FENCE = re.compile(r" {0,3}(`{3,}+(?=[^`]*$)|~{3,}+)(.*)")
 _HEADING = re.compile(r" {0,3}#{1,6}(?:\s|$)")
 _UNDERLINE = re.compile(r" {0,3}(?:-++|=++)\s*$")
-_SPEAKER = re.compile(r" {0,3}## (?:User|Assistant|Task)\s*$")
+_SPEAKER = re.compile(r" {0,3}## (?:User|Assistant|Task)(?: \(.*\))?\s*$")
 _UNPRINTABLE = re.compile(r"\x1b\[[\d;]{0,32}m|[\x00-\x08\x0e-\x1f\x7f]")
+
+
+class Call(NamedTuple):
+    tool: str
+    subject: str
+    summary: str
+    """The call under the client's own name for the tool. It identifies the turn."""
+    keys: tuple[str, ...] = ()
+    """What its outcome may name it by, such as its id."""
+    is_command: bool = False
+
+
+class Outcome(NamedTuple):
+    call: str
+    status: Literal["ok", "failed", "refused"]
+    output: str = ""
+    words: str = ""
+    """What the user said: the reason for a refusal, or the answer to a question."""
+
+
+Part = str | Call | Outcome
 
 
 class Turn(NamedTuple):
@@ -30,8 +51,31 @@ class Turn(NamedTuple):
 
     speaker: Literal["User", "Assistant", "Task"]
     text: str
+    """Saved cursors know a turn by this text, so a release must not change it. `parts` may change."""
     time: datetime | None = None
     id: str = ""
+    parts: tuple[Part, ...] | None = None
+    """What is stored, if that is not `text`. A request has only one."""
+    branch: str = ""
+    stated_time: datetime | None = None
+    """A rough time from the turn's text. It dates the turn, but is not exact enough to order it."""
+    is_interruption: bool = False
+
+    @property
+    def words(self) -> str:
+        return self.text if self.parts is None else "\n\n".join(p for p in self.parts if isinstance(p, str))
+
+    @property
+    def outcomes(self) -> list[Outcome]:
+        return [part for part in self.parts or () if isinstance(part, Outcome)]
+
+
+def make_reply(parts: Iterable[Part | None], time: datetime | None = None, id: str = "") -> Turn:
+    kept = tuple(filter(None, parts))
+    texts = (
+        part if isinstance(part, str) else part.summary for part in kept if not isinstance(part, Outcome)
+    )
+    return Turn("Assistant", "\n\n".join(texts), time, id, kept)
 
 
 class Skip(Exception):
@@ -54,6 +98,28 @@ class SessionInfo:
     last_message: str = ""
     parts_read: int = 0
     """For a client that rewrites a message as it grows: how many parts of `last_message` have been read."""
+    branch: str = ""
+    """For a client that names the branch only once."""
+    parent: str = ""
+    """The session that started this subagent, if the id does not name it."""
+
+
+Position = tuple[int, str]
+"""A message's time in microseconds, and its id."""
+
+
+class Message(NamedTuple):
+    position: Position
+    turn: Turn | None
+    """None for a message of an unknown type."""
+
+
+class Conversation(NamedTuple):
+    client: str
+    path: str
+    facts: SessionInfo
+    read_messages: Callable[[Position], Iterator[Message]]
+    """Yields the finished messages in order. It may leave out those up to the position."""
 
 
 def get_text(value: object, *keys: str) -> str:
@@ -88,6 +154,12 @@ def get_time(value: object, *keys: str) -> datetime | None:
         return None
 
 
+def read_milliseconds(value: object, *keys: str) -> int:
+    """Read a time that is given in milliseconds since 1970. Return it in microseconds, or 0."""
+    found = _get_nested(value, keys)
+    return int(found) * 1000 if isinstance(found, int | float) and 0 < found < 1e14 else 0
+
+
 def _get_nested(value: object, keys: tuple[str, ...]) -> object:
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
@@ -114,19 +186,39 @@ def sanitize(text: str) -> str:
     return mask(_UNPRINTABLE.sub("", "\n".join(text.splitlines())))
 
 
+def shorten(text: str, characters: int) -> str:
+    """Make one line. Mask the text first, because half a secret is not recognised."""
+    line = " ".join(text.split())
+    return line if len(line) <= characters else f"{line[: characters - 1]}…"
+
+
 def make_title(text: str) -> str:
-    line = " ".join(sanitize(text[: _TITLE_CHARACTERS * 100]).split())
-    return line if len(line) <= _TITLE_CHARACTERS else f"{line[: _TITLE_CHARACTERS - 1]}…"
+    return shorten(sanitize(text[: _TITLE_CHARACTERS * 100]), _TITLE_CHARACTERS)
 
 
 def render(turn: Turn, previous_speaker: str) -> str:
     """Render a turn as Markdown. Consecutive messages and tool calls of the assistant share one heading."""
-    text = _escape_structure(sanitize(turn.text[:MAX_TURN_CHARACTERS]))
-    if len(turn.text) > MAX_TURN_CHARACTERS:
-        text += f"\n\n[{len(turn.text) - MAX_TURN_CHARACTERS:,} more characters were left out.]"
-    if turn.speaker == previous_speaker == "Assistant":
-        return f"{text}\n\n"
-    return f"## {turn.speaker}\n\n{text}\n\n"
+    heading = "" if turn.speaker == previous_speaker == "Assistant" else render_heading(turn)
+    return f"{heading}{render_text(turn.words)}\n\n"
+
+
+def render_heading(turn: Turn) -> str:
+    time = turn.time or turn.stated_time
+    stamp = time and f"{time.astimezone(UTC).replace(tzinfo=None).isoformat(timespec='seconds')}Z"
+    details = ", ".join(filter(None, (stamp, turn.branch))) if turn.speaker != "Assistant" else ""
+    return f"## {turn.speaker} ({details})\n\n" if details else f"## {turn.speaker}\n\n"
+
+
+def render_text(text: str) -> str:
+    kept = _escape_structure(sanitize(text[:MAX_TURN_CHARACTERS]))
+    if len(text) > MAX_TURN_CHARACTERS:
+        kept += f"\n\n[{len(text) - MAX_TURN_CHARACTERS:,} more characters were left out.]"
+    return kept
+
+
+def read_branch(value: object, *keys: str) -> str:
+    name = get_text(value, *keys)
+    return "" if name in ("", "HEAD") else make_title(name)
 
 
 def _escape_structure(text: str) -> str:
