@@ -26,7 +26,7 @@ _FUSED, _FUSION_CONSTANT = 100, 60
 
 
 def bm25(ids: list[str], texts: list[str], language: str) -> Search:
-    """Over whole records, with the language's Snowball stemmer, or pairs of characters if it has no spaces."""
+    """Over whole records, with the language's Snowball stemmer, or by pairs of unspaced characters."""
     import bm25s
     import Stemmer
     from bm25s.stopwords import STOPWORDS_EN

@@ -50,7 +50,7 @@ def public(data: Path, only: list[str] | None = None) -> Iterator[Corpus]:
 
 
 def _read_locomo(folder: Path, asked: list[dict[str, Any]]) -> Iterator[Corpus]:
-    """It is split by conversation, so that the held-out half is new text. The others are split by question."""
+    """It is split by conversation, so that the held-out half is new text. The others by question."""
     aside = sorted({one["collection"] for one in asked})[::2]
     questions = [
         Question("locomo", one["text"], one["relevant"], one["collection"] in aside, one["collection"])

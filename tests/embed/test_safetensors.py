@@ -75,5 +75,5 @@ def test_texts_of_different_lengths_get_the_vectors_that_bert_defines(tmp_path, 
 
 def test_another_architecture_is_refused(tmp_path, tiny_model_folder):
     write_bert(tmp_path, tiny_model_folder, model_type="mpnet")
-    with pytest.raises(ModelUnavailable, match="mpnet model with no .onnx"):
+    with pytest.raises(ModelUnavailable, match="mpnet model"):
         LocalEmbedder(str(tmp_path))

@@ -142,7 +142,7 @@ def test_ranking_is_no_worse_than_it_was(store, notes):
 
     labels = Path(__file__).parents[2] / "benchmarks"
     labelled = json.loads((labels / "quality.json").read_text(encoding="utf-8"))
-    pairs = json.loads((labels / "recall.json").read_text())["related"] + labelled["german"]
+    pairs = json.loads((labels / "memories.json").read_text()) + labelled["german"]
     asked = [(question, [store.remember(text).id]) for text, question in pairs]
     [tree] = (one for one in labelled["trees"] if one["folder"] == "click")
     files = {path.name: path.read_text() for path in Path(click.__file__).parent.glob("*.py")}

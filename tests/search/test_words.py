@@ -4,6 +4,7 @@ import pytest
 
 import perdure
 from perdure import Record
+from perdure._search.excerpt import make_marker
 
 # Each text, with queries that must find it first.
 TEXTS = {
@@ -24,6 +25,8 @@ TEXTS = {
     "הלכנו לספרייה הגדולה": ["ספרייה"],
     "लड़कियों ने किताबें पढ़ीं": ["किताब"],
     "Las canciones que cantamos en la boda fueron largas.": ["cantar", "canción"],
+    "พรุ่งนี้ไปโรงพยาบาล": ["โรงพยาบาล"],
+    "Tôi đã mua vé máy bay cho các bạn.": ["máy bay", "may bay"],
     "Kitapları ve defterleri İzmir'de bıraktım.": ["kitap", "defter", "izmir"],
 }
 GREEK = ["Ο γιατρός έρχεται αύριο το πρωί.", "Το τρένο φεύγει στις οκτώ.", "Αγόρασα ψωμί και γάλα."]
@@ -45,6 +48,14 @@ def test_a_quoted_word_comes_before_the_many_that_share_its_stem(store):
     store.put([Record("right", "We talked for a while about the university over lunch on the terrace.")])
     assert find(store, "university")[0] != "right"
     assert find(store, '"university"')[0] == find(store, "“University”", "hybrid")[0] == "right"
+
+
+def test_quotes_tell_accents_and_capitals_apart(store):
+    store.put(
+        [Record("plain", "resume bill"), Record("marked", "I sent my résumé to Bill after a long day.")]
+    )
+    assert find(store, '"résumé"')[0] == find(store, '"Bill"')[0] == "marked"
+    assert find(store, '"resume"')[0] == find(store, '"bill"')[0] == "plain"
 
 
 def test_a_long_query_is_about_the_word_that_it_repeats(store):
@@ -83,3 +94,12 @@ def test_an_english_model_has_no_say_on_other_languages_and_status_suggests_anot
             [hit] = store.search(query)
             assert hit.id == "english" and hit.cosine
         assert "multilingual" in store.status().suggestions[0]
+
+
+def test_an_excerpt_marks_the_forms_and_starts_that_matched():
+    for query, line, marked in (
+        ("квартира", "договор аренды квартиры", "квартиры"),
+        ("Versicherung", "Die Haftpflichtversicherung ist da", "Haftpflichtversicherung"),
+        ("kube*", "We moved to Kubernetes", "Kubernetes"),
+    ):
+        assert [line[start:end] for start, end in make_marker(query, regex=False)(line)] == [marked]

@@ -113,7 +113,7 @@ SCRIPTS: dict[str, dict[str, str]] = {
     "\u0370-\u03ff\u1f00-\u1fff": {"greek": ""},
     "\u0620-\u065f\u066e-\u06d3": {"arabic": "", "persian": "[پچژگکی]"},
     "\u0591-\u05f2": {"hebrew": "", "yiddish": "[װױײ]|אַ|אָ| און "},
-    "\u0900-\u0963": {"hindi": "", "nepali": "छ[ ।]|छन्|हरू|थियो"},
+    "\u0900-\u0963": {"hindi": "", "nepali": r"(?<!\S)छ[ ।]|[नद]्?छ[ ।]|छन्|हरू|थियो"},
     "\u0531-\u0587": {"armenian": ""},
     "\u0b80-\u0bff": {"tamil": ""},
 }
@@ -123,6 +123,8 @@ LATIN_WORD = f"[{_LATIN_LETTER}]+"
 _SAMPLE_CHARACTERS = 1500
 _PUNCTUATION = '.,;:!?"¿¡«»„“”'
 _SHORT_TEXT_WORDS = 12
+# A foreign name here and there does not change a text's language.
+_CHARACTERS_FOR_EACH_SIGN = 100
 
 
 def detect_latin(text: str, evidence: float = 1) -> str | None:
@@ -173,7 +175,10 @@ def _weigh_word(word: str) -> list[tuple[str, float]]:
 def detect_in_script(text: str, script: str) -> str:
     """The language of the text's words in one of the `SCRIPTS`. The text is in lower case."""
     usual, *others = SCRIPTS[script]
-    return next((name for name in others if re.search(SCRIPTS[script][name], text)), usual)
+    for name in others:
+        if len(re.findall(SCRIPTS[script][name], text)) > len(text) // _CHARACTERS_FOR_EACH_SIGN:
+            return name
+    return usual
 
 
 @functools.lru_cache(maxsize=2048)

@@ -11,7 +11,6 @@ from collections.abc import Iterator
 
 from perdure._base import languages, words
 
-_UNSTEMMED = ("hebrew", "vietnamese")
 _COMPOUNDING = ("german", "dutch", "swedish", "danish", "norwegian", "finnish", "hungarian", "estonian")
 # A long word is indexed as its runs of this many letters. A part of it is then a phrase of such runs.
 SHORTEST_PART = 4
@@ -57,6 +56,22 @@ def list_query_forms(text: str, language: str) -> Iterator[tuple[str, list[str]]
             part = stems[0] if len(stems[0]) >= SHORTEST_PART else words.fold(word)
             terms += [_format_runs(part)] * (len(part) >= SHORTEST_PART)
         yield word, terms
+
+
+def find_related(query: str, text: str) -> set[str]:
+    """The words of the text, folded, that are forms or compounds of the query's words."""
+    found = set()
+    for language, pattern in _detect_languages(text):
+        terms = _list_terms(query, language)
+        for word in _find_words(text, language, pattern):
+            if any(map(_format_forms(word, language).__contains__, terms)):
+                found.add(words.fold(word))
+    return found
+
+
+@functools.lru_cache(maxsize=16)
+def _list_terms(query: str, language: str) -> list[str]:
+    return [term for _, forms in list_query_forms(query, language) for term in forms]
 
 
 def list_splits(word: str, language: str) -> list[tuple[str, str]]:
@@ -119,16 +134,7 @@ def _list_stems(word: str, language: str) -> list[str]:
     if language in _ATTACHED:
         bare = re.sub(words.ACCENTS, "", word)
         spellings = [bare, *(re.sub(attached, "", bare) for attached in _ATTACHED[language])]
-    stems = [_stem(one, language) for one in dict.fromkeys(spellings)]
+    stems = [words.stem_in(one, language) for one in dict.fromkeys(spellings)]
     if language == "turkish":  # The stemmer leaves many endings on, and most roots are short.
         stems.append(word[:_TURKISH_ROOT_LETTERS])
-    return list(dict.fromkeys("".join(words.fold(stem or word).split()) or word for stem in stems))
-
-
-def _stem(word: str, language: str) -> str:
-    if language in _UNSTEMMED:
-        return word
-    import Stemmer
-
-    # A stemmer is quick to make, and threads may not share one.
-    return str(Stemmer.Stemmer(language, 0).stemWord(word))
+    return list(dict.fromkeys("".join(words.fold(stem).split()) or word for stem in stems))

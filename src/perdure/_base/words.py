@@ -41,6 +41,7 @@ _STOP_WORDS = frozenset(
     what when where which who whom why will with would you your""".split()  # noqa: SIM905
 )
 _WHAT_KIND = re.compile(r"\b(?:what|which) (?:kind|type|sort)s? of\b", re.I)
+_UNSTEMMED = ("hebrew", "vietnamese")
 
 _thread = threading.local()  # Each thread has its own tokenizer.
 
@@ -109,7 +110,12 @@ def make_token(kind: str, value: str) -> str:
 
 @functools.lru_cache(maxsize=50_000)
 def stem(word: str) -> str:
-    """Stem a lower-case word with FTS5's Porter stemmer, as the index does."""
+    """Stem a folded word: by its script's usual language, or with FTS5's Porter stemmer as the index does."""
+    if word > "\u0370":
+        for script, (language, *_) in languages.SCRIPTS.items():
+            if re.fullmatch(f"[{script}]+", word):
+                # Folding took the mark off the й that many Russian endings have.
+                return stem_in(re.sub("(?<=[аеоуыя])и$", "й", word), language)
     import apsw
 
     if not hasattr(_thread, "porter"):
@@ -123,6 +129,16 @@ def stem(word: str) -> str:
         include_colocated=False,
     )
     return " ".join(stems) or word
+
+
+def stem_in(word: str, language: str) -> str:
+    """Stem a lower-case word with the language's Snowball stemmer, if there is one."""
+    if language in _UNSTEMMED:
+        return word
+    import Stemmer
+
+    # A stemmer is quick to make, and threads may not share one.
+    return str(Stemmer.Stemmer(language, 0).stemWord(word)) or word
 
 
 def split(folded: str) -> list[str]:

@@ -16,7 +16,8 @@ from perdure._base.records import Hit, Vector
 from perdure._base.times import find_period, now, written_at
 from perdure._embed.coverage import knows_only_english
 from perdure._search import ranking
-from perdure._search.terms import QuotedWords, complete_terms, expand_terms, repeat_terms
+from perdure._search.quoted import QuotedWords
+from perdure._search.terms import complete_terms, expand_terms, repeat_terms
 from perdure._storage.protocol import Matches, Reader, Scores
 
 # A shorter word is one edit away from too many others. A correction costs about 50 lookups per letter.
@@ -169,7 +170,7 @@ FEEDBACK_SHARE_OF_CODE = 0.25
 # With fewer candidates, the first hits are most of the store and say nothing about the query.
 _MIN_FEEDBACK_CANDIDATES = 15
 _DATED_CANDIDATES = 15
-_QUOTED_CANDIDATES = 2000
+_QUOTED_CANDIDATES = 1000
 _MAX_TERMS = 128
 # Between these numbers of terms, a query turns from a question into a paragraph.
 _SHORT_QUERY_TERMS, _LONG_QUERY_TERMS = 12, 30
@@ -200,7 +201,7 @@ def find_hybrid(reader: Reader, query: Query, selection: Filter, count: int, hid
     terms, asked = _choose_terms(reader, query)
     matches, when, quoted = reader.matches(asked, selection), DateFeature(query.text), QuotedWords(query.text)
     candidates = set(matches.best(count))
-    if quoted:
+    if quoted and _weigh_quotes(terms):
         candidates.update(_find_quoted(reader, matches, quoted, count))
     vectors: dict[int, Vector] = {}
     if query.vector is not None:
@@ -213,7 +214,7 @@ def find_hybrid(reader: Reader, query: Query, selection: Filter, count: int, hid
     unknown = _find_unknown_to_model(reader, query, hits) if vectors else set()
     vectors = {key: vector for key, vector in vectors.items() if key not in unknown}
     cosines = _compute_cosines(query, vectors)
-    by_passage, by_record = (_stretch(scores, len(terms)) for scores in matches.of(list(hits)))
+    by_passage, by_record = (_stretch(scores, terms, asked) for scores in matches.of(list(hits)))
     for (key, hit), bm25, record in zip(list(hits.items()), by_passage, by_record, strict=True):
         if key in unknown and not record and not when.score(hit):
             del hits[key]
@@ -226,7 +227,7 @@ def find_hybrid(reader: Reader, query: Query, selection: Filter, count: int, hid
             hit, meaning=cosines.get(key, assumed), words=bm25, record=record, date=when.score(hit)
         )
         if quoted:
-            ranking.add_score(hit, quoted=quoted.measure(_format_hit(hit)))
+            ranking.add_score(hit, quoted=quoted.measure(_format_hit(hit)) * _weigh_quotes(terms))
     _score_talk(list(hits.values()))
     _score_code([hit for hit in hits.values() if hit.kind == "code"], query.text, terms)
     _score_feedback([(hit, vectors[key]) for key, hit in hits.items() if key in vectors])
@@ -254,6 +255,17 @@ def _find_quoted(reader: Reader, matches: Matches, quoted: QuotedWords, count: i
     return found
 
 
+def _weigh_quotes(terms: list[str]) -> float:
+    """In a pasted paragraph, quotes are only punctuation."""
+    return 1 - _measure_length(terms)
+
+
+def _measure_length(terms: list[str]) -> float:
+    """From 0 for a question to 1 for a paragraph."""
+    count = sum(" " not in term for term in terms)
+    return min(1.0, max(0.0, (count - _SHORT_QUERY_TERMS) / (_LONG_QUERY_TERMS - _SHORT_QUERY_TERMS)))
+
+
 def _format_hit(hit: Hit) -> str:
     return words.format_for_model(hit.title, hit.heading, hit.text or "")
 
@@ -271,11 +283,15 @@ def _find_unknown_to_model(reader: Reader, query: Query, hits: dict[int, Hit]) -
     }
 
 
-def _stretch(scores: list[float], terms: int) -> list[float]:
-    """No passage holds most of a long query's words, so its scores are measured against the best one."""
-    share = min(1.0, max(0.0, (terms - _SHORT_QUERY_TERMS) / (_LONG_QUERY_TERMS - _SHORT_QUERY_TERMS)))
-    best = max(scores, default=0.0)
-    return [score * (1 + share * (1 / best - 1)) for score in scores] if best else scores
+def _stretch(scores: list[float], terms: list[str], asked: list[str]) -> list[float]:
+    """Raise the scores towards a best of 1 where no passage could hold all that was asked for.
+
+    That is so for a long query, and for one with forms in several languages.
+    """
+    if not (best := max(scores, default=0.0)):
+        return scores
+    factor = max(1 + _measure_length(terms) * (1 / best - 1), len(set(asked)) / max(len(terms), 1))
+    return [score * min(factor, 1 / best) for score in scores]
 
 
 def _compute_cosines(query: Query, vectors: dict[int, Vector]) -> Scores:

@@ -16,7 +16,7 @@ WEIGHTS = {
     "meaning": 1.0,
     "words": 0.25,
     "record": 0.2,
-    "quoted": 1.0,
+    "quoted": 1.5,
     "date": 0.25,
     "talk": 1.0,
     "feedback": 1.0,

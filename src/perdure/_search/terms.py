@@ -18,7 +18,9 @@ _MAX_TERMS_TO_COMPLETE = 3
 _MAX_PREFIXES = 4
 _LONG_QUERY_WORDS = 20
 _MAX_REPEATS = 4
-_FORM_WEIGHT = 3
+_FORM_WEIGHT = 2
+_UNSPACED_ALPHABETS = "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]+"
+_MAX_PHRASES = 100
 # The index holds stems. These endings make words whose stem may be shorter than what was typed of them.
 _ENDINGS = (
     "e es ed ing y ies er al ally ation ational ization ize ity ility ive ment ement ent ence ance ant able "
@@ -33,7 +35,7 @@ def expand_terms(reader: Reader, query: str, terms: Sequence[str]) -> list[str]:
     """
     start = query[:_EXPANDED_CHARACTERS]
     forms = _find_forms(reader, start)
-    others = list(dict.fromkeys(spellings.list_spellings(start)))
+    others = list(dict.fromkeys(spellings.list_spellings(start) + _list_phrases(start)))
     others = reader.filter_indexed_terms(others) if others else []
     # C++ does not ask for vitamin C.
     dropped = {match[0].lower() for match in _LETTER_WITH_SIGN.findall(start)}
@@ -49,10 +51,22 @@ def expand_terms(reader: Reader, query: str, terms: Sequence[str]) -> list[str]:
     return found
 
 
+def _list_phrases(query: str) -> list[str]:
+    """Runs that may be one word: three letters in Thai and its neighbours, two syllables in Vietnamese."""
+    if query.isascii():
+        return []
+    runs = [(words.split(words.fold(run)), 3) for run in re.findall(_UNSPACED_ALPHABETS, query)]
+    if languages.detect_latin(query) == "vietnamese":
+        runs.append((words.split(words.fold(query)), 2))
+    found = [" ".join(run[at : at + size]) for run, size in runs for at in range(len(run) - size + 1)]
+    return found[:_MAX_PHRASES]
+
+
 def _find_forms(reader: Reader, query: str) -> dict[str, list[str]]:
     """The indexed forms of each word that has any, in all languages of the store."""
     english = languages.COMMON_WORDS[languages.ENGLISH]
-    if len(english.intersection(query.split())) > 3 and query.isascii() and not languages.is_foreign(query):
+    is_english = len(english.intersection(query.lower().split())) > 1 and not languages.is_foreign(query)
+    if is_english and query.isascii():
         return {}
     marks = {word_forms.mark_language(name): name for name in word_forms.ALL_LANGUAGES}
     common = languages.list_common_words(query) | english
@@ -94,6 +108,13 @@ def complete_terms(reader: Reader, query: str, terms: list[str], expanded: list[
     return [*(term for term in expanded if term not in starts), *prefixes, *whole]
 
 
+def list_prefixes(query: str) -> tuple[str, ...]:
+    """What a word may start with to match the query."""
+    terms = words.extract_terms(query)
+    short = terms if len(terms) == 1 and '"' not in query else []
+    return (*map(words.fold, _STARRED.findall(query)), *(one for one in short if len(one) >= _SHORTEST_START))
+
+
 def _list_words_with_shorter_stems(start: str) -> list[str]:
     """Such as `organization` for `organiz`, which is indexed as `organ`. One word for each stem."""
     longer = [
@@ -116,23 +137,3 @@ def repeat_terms(query: str, terms: list[str]) -> list[str]:
     by_stem = {stem: term for term, stem in stems.items()}
     more = {term: min(counts[stem], _MAX_REPEATS) - listed[stem] for stem, term in by_stem.items()}
     return terms + list(Counter(more).elements())
-
-
-class QuotedWords:
-    """What a query has in quotes, which a passage should hold in that very form."""
-
-    def __init__(self, query: str) -> None:
-        self._phrases = [_join_words(phrase) for phrase in words.find_quoted(query)]
-        self._phrases = [phrase for phrase in self._phrases if phrase.strip()]
-
-    def __bool__(self) -> bool:
-        return bool(self._phrases)
-
-    def measure(self, text: str) -> float:
-        """The share of the quotations that the text holds."""
-        joined = _join_words(text)
-        return sum(phrase in joined for phrase in self._phrases) / len(self._phrases)
-
-
-def _join_words(text: str) -> str:
-    return f" {' '.join(words.split(words.fold(text)))} "

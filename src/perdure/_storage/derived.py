@@ -75,7 +75,7 @@ def _prepare(text: str, forms: list[str]) -> str:
 
 
 def _labels(record: Record) -> str:
-    """The words besides its title that a record is found by: its tags, and the names of its file and folders."""
+    """The words besides its title that a record is found by: its tags, file name and folders."""
     labels = "".join(f" {tag}" for tag in record.tags)
     if is_whole_file(record) and (name := os.path.basename(record.id)) != record.title:
         labels += f" {name}"
