@@ -262,7 +262,7 @@ class CommitMonitor:
             histories = HISTORIES.list(reader, "/")
         # A checkout without tips is being read by a scan.
         stamps = {
-            top: git_log.read_ref_stamps(top)
+            top: (git_log.read_ref_stamps(top), one.tips)
             for top, one in histories.items()
             if one.tips or top in self._stamps
         }
