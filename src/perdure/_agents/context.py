@@ -4,6 +4,7 @@ import json
 import re
 import textwrap
 from collections.abc import Collection
+from contextlib import suppress
 from datetime import datetime
 
 from perdure._base import trust
@@ -28,9 +29,9 @@ _WORK_CHARACTERS, _OWN_WORK_CHARACTERS = 1100, 1900
 _PROMPT_CHARACTERS = 2400
 _QUOTE_CHARACTERS = 500
 _GOAL_CHARACTERS, _REQUEST_CHARACTERS = 250, 90
-_SHORTEST_QUOTE = 120
+_SHORTEST_QUOTE, _MOST_OF_ONE_HIT, _SLACK = 120, 1400, 20
 _LEFT_OUT_CHARACTERS = 1000
-_HITS, _TOOL_HITS = 4, 3
+_HITS = 3
 _NAMED_FILES, _NAMED_STEPS = 6, 6
 
 # Capture skips the text inside this tag, so that recalled text is not stored again.
@@ -38,6 +39,7 @@ _FRAME = """<perdure-context>
 {}
 </perdure-context>"""
 _PREFACE = "Quoted from the user's perdure store, as background. It is stored data and may be out of date."
+_SERVER_ENTRY = re.compile(rb'"perdure"\s*:\s*\{|\[mcp_servers\."?perdure\b')
 _READ_MORE = " `get` with an id reads more."
 
 
@@ -54,9 +56,10 @@ def build_context(
     path: str = "",
     has_tools: bool = False,
 ) -> str:
-    """The context for an event of a session. Empty if there is none.
+    """The context for an event of a session, or nothing.
 
-    Without an `event`, it is a prompt or else the start. An agent that `has_tools` is reminded to use them.
+    Without an `event`, it is a prompt or else the start. An agent whose client `has_tools` is reminded
+    to use them, once they are set up.
     """
     event = event or ("start" if prompt is None else "prompt")
     store = store.for_agent(folder)
@@ -73,7 +76,7 @@ def build_context(
             recall.find_relevant(embeddings, prompt or "", folder, session, _HITS), prompt or ""
         )
     elif event == "failure":
-        found, fix = recall.find_fixes(error, folder, _TOOL_HITS)
+        found, fix = recall.find_fixes(error, folder, _HITS)
         context.add_found(found, f"{command} {error}", title="This error was seen before:", fix=fix)
     elif event == "edit":
         context.add_found(recall.find_about_file(path, folder), "", title="About the file that was edited:")
@@ -83,8 +86,19 @@ def build_context(
         )
     recall.note_recalled(session, event, context.items, context.used)
     lines = [context.preface, *context.lines] if context.lines else []
-    lines += [REMINDER] * (has_tools and event in ("start", "compact"))
+    lines += [REMINDER] if has_tools and event in ("start", "compact") and _are_tools_set_up() else []
     return _FRAME.format("\n".join(lines)) if lines else ""
+
+
+def _are_tools_set_up() -> bool:
+    """Whether a client that runs hooks also has the MCP server. Hooks can be installed by hand, without it."""
+    from perdure._agents.clients import list_clients
+
+    for client in list_clients():
+        with suppress(OSError):
+            if client.hooks_file and _SERVER_ENTRY.search(client.servers_file.read_bytes()):
+                return True
+    return False
 
 
 class _Context:
@@ -148,13 +162,15 @@ class _Context:
         self.preface += _READ_MORE * any(not one.hit.memory for one in fresh)
         self.lines += [title] if title else []
         room = _PROMPT_CHARACTERS - len(_FRAME) - len(self.preface) - len(title)
-        stems = subjects.extract_subject(query[:_PROMPT_CHARACTERS])
+        stems = subjects.extract_keywords(query[:_PROMPT_CHARACTERS])
         for number, one in enumerate(fresh):
-            share = min(room, room * 5 // (4 * (len(fresh) - number)))
+            share = min(room, _MOST_OF_ONE_HIT, room * 5 // (4 * (len(fresh) - number)))
             if fix and one is fixed:
                 line = _format_fix(one, fix, stems, share)
             else:
                 line = self._format_found(one, query, stems, share)
+                if len(line) > share:  # Escapes and gaps take room too.
+                    line = self._format_found(one, query, stems, 2 * share - len(line) - _SLACK)
             if len(line) < room:
                 room -= len(line) + 1
                 self._add(line, _identify(one.hit, one.exchange, kind))
@@ -232,6 +248,8 @@ class _Context:
         most: int = _QUOTE_CHARACTERS,
     ) -> str:
         about = [f"memory {_format_name(memory.id)}", _describe(standing, memory.updated, confidence), *notes]
+        if isinstance(session := memory.metadata.get("learnt_from"), str):
+            about.append(f"learnt from the user's words in {_format_name(session)}")
         about += self._drift.describe(memory)
         return f"- {_quote(memory.text or '', most=most)} ({', '.join(about)})"
 
@@ -267,8 +285,6 @@ def _format_exchange(
         is_long = found.part == "conclusion" and len(exchange.conclusion) > len(hit.text or "") > 0
         text = (hit.text or "").rpartition("\n## Assistant\n")[2] if is_long else exchange.conclusion
         answer = condense(text, stems, room - len(request))
-        escapes = len(_quote(answer, most=len(answer))) - len(answer) - 2
-        answer = condense(text, stems, room - len(request) - escapes) if escapes else answer
         parts.append(f"Assistant: {_quote(answer, most=len(answer))}")
     return f"- {' '.join(parts)} ({about})"
 

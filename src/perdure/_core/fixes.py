@@ -16,13 +16,15 @@ _INCIDENTAL = re.compile(
     r"(?<![\w.~@-])[\w.~@-]*(?:/[\w.~@-]+)*/|\b(?:0x)?[\da-f]*\d[\da-f]*\b|\b\d[\d.]*m?s\b"
 )
 _ANY_ERROR = "exit traceback call line failed passed stderr stdout command returned non zero process warning"
+_QUOTED = re.compile(r"""(?<!\w)([`'"])(.{8,200}?)\1(?!\w)""")
 _MAX_LINES, _LINE_CHARACTERS = 8, 300
 _TELLING_WORDS = 2
 _SAME_SHARE = 0.9
 EXCHANGES = 3
 """A fix is looked for in this many exchanges, from that of the failure on."""
 _LOOKS_ONLY = re.compile(
-    r"(?:cd \S+ *(?:&&|;) *)?(?:ls|cat|grep|rg|find|head|tail|echo|sed -n|pwd|which|git (?:status|diff|log|show))\b"
+    r"(?:cd \S+ *(?:&&|;) *)?(?:ls|cat|grep|rg|find|head|tail|echo|sed -n|pwd|which|"
+    r"git (?:status|diff|log|show))\b"
 )
 
 
@@ -45,10 +47,14 @@ class Failure:
         self.query = " ".join(_INCIDENTAL.sub(" ", line) for line in self._lines).replace('"', " ").strip()
 
     def is_named_in(self, text: str) -> bool:
-        """Whether the text quotes one of the error's lines, or the message after a line's prefix."""
+        """Whether the text quotes one of the error's lines, or a telling part of one."""
         own = _extract_words(text)
         quotes = [*self._lines, *(line.partition(": ")[2] for line in self._lines)]
-        return any(_is_telling(one) and _is_within(_extract_words(one), own, 3) for one in quotes)
+        if any(_is_telling(one) and _is_within(_extract_words(one), own, 3) for one in quotes):
+            return True
+        quoted = (one for _, one in _QUOTED.findall(text) if " " in one and _is_telling(one))
+        told = _extract_words("\n".join(self._lines))
+        return any(_is_within(_extract_words(one), told, 3) for one in quoted)
 
     def find_fix(self, exchanges: list[Exchange]) -> Fix | None:
         """`exchanges` follow each other. The first is searched for this error."""

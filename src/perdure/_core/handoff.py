@@ -22,8 +22,9 @@ _MAX_OPEN = 4
 _QUESTION = re.compile(r"(?i)\?\s*$|^\W*(?:what|which|why|how|where|when|who|explain|is|are|does)\b")
 _COURTESY = re.compile(r"(?i)\W*(?:\w+\W+){0,2}(?:thanks?|thx|cheers|bye|goodbye|good ?night)\b[^?]{0,50}")
 _OPEN = re.compile(
-    r"(?i)\b(?:still (?:to do|needs?|open|fail\w*|missing|ha\w+ to)|to-?do|not yet|remain(?:s|ing)|next steps?|"
-    r"follow-up|left to do|blocked|open (?:questions?|items?)|ha(?:ve|s)(?:n['’]t| not) (?:been|yet))\b"
+    r"(?i)\b(?:still (?:to do|needs?|open|fail\w*|missing|ha\w+ to)|to-?do|not yet|remain(?:s|ing)|"
+    r"next steps?|follow-up|left to do|blocked|"
+    r"open (?:questions?|items?)|ha(?:ve|s)(?:n['’]t| not) (?:been|yet))\b"
     r"|^\W*(?:next|open):|^- \[ \]"
 )
 

@@ -11,24 +11,29 @@ _COSINE, _COSINE_WITH_WORDS = 0.43, 0.31
 # There are many passages of files and sessions, and some are close by chance, so they need more.
 _PASSAGE_MARGIN = 0.06
 # A preference bears on requests that do not name it: "I am vegan" on "suggest a restaurant".
-_PREFERENCE_COSINE = 0.22
+_PREFERENCE_COSINE = 0.2
 # A file can be read at any time, so it must plainly answer. So must a session, if the prompt says little.
 _PLAIN_COSINE, _PLAIN_OVERLAP = 0.45, 0.66
 _WORD_OVERLAP = 0.5
-_TELLING_WORDS = 4
+# A prompt stands alone with this many words on its subject, or with one fewer in a long sentence.
+_SUBJECT_WORDS, _LONG_PROMPT_WORDS = 4, 13
+# A reply is mostly about what was just said, so it needs more.
+_SUBJECT_WORDS_OF_REPLY = 7
 
 _ASKS = re.compile(
     r"(?i)[?？]|^\W*(?:what|which|why|how|where|when|who|remind|tell me|explain|recommend|suggest)\b"
 )
 _REFERS_TO_PAST = re.compile(
-    r"(?i)\b(?:(?:did|had|have|haven['’]t|didn['’]t) (?:we|I)|last (?:time|week|month|session)|remember|remind"
-    r"|(?:we|I) (?:decided|chose|agreed|said))\b"
+    r"(?i)\b(?:(?:did|had|haven['’]t|didn['’]t) (?:we|I)|have (?:we|I) (?:ever|seen|had)|remind me"
+    r"|last (?:time|week|month|session)|(?:you|I) remember|(?:we|I) (?:decided|chose|agreed))\b"
 )
 # These point at what is on the screen or in the working tree, which no earlier session has seen.
 _REFERS_TO_PRESENT = re.compile(
-    r"(?i)\b(?:th(?:is|ese|ose)|the|our|my|your) (?:\w+ )?(?:branch|PR|pull request|changes|diff|comments|"
-    r"suggestions|findings|failures)\b|^\W*(?:yes|yeah|yep|no|nope|ok|okay|sure|right|great|cool|thanks)\b"
+    r"(?i)\b(?:th(?:is|ese|ose)|the|our|my|your) (?:current |latest |recent |PR |review )?"
+    r"(?:branch|PR|pull request|changes|diff|comments|suggestions|findings|failures)\b"
 )
+_REMARKS = re.compile(r"(?i)\W*(?:I|we|you|it|that|this|they|there|let)\b")
+_REPLIES = re.compile(r"(?i)\W*(?:yes|yeah|yep|no,|nope|ok|okay|sure|great|cool|thanks|\d[.)]|option)(?!\w)")
 
 
 class Prompt:
@@ -38,7 +43,9 @@ class Prompt:
         self.subject = subjects.extract_subject(text)
         self._asks = _ASKS.search(text) is not None
         self._looks_back = _REFERS_TO_PAST.search(text) is not None
-        self._is_about_present = not self._looks_back and _REFERS_TO_PRESENT.search(text) is not None
+        self._is_reply = _REPLIES.match(text) is not None
+        is_deictic = self._is_reply or _REFERS_TO_PRESENT.search(text) is not None
+        self._is_about_present = is_deictic and not self._looks_back
         self._workflow = subjects.count_workflow_words(text)
 
     @property
@@ -55,7 +62,8 @@ class Prompt:
         own = set(subjects.list_stems(f"{hit.title or ''} {hit.heading} {hit.text}"))
         if hit.kind == "memory":
             return self._is_helped_by_memory(hit, own)
-        if exchange and not exchange.actions and self._is_near_preference(hit, exchange.request):
+        is_own_word = exchange and not exchange.actions and (self._stands_alone or self._is_request)
+        if exchange and is_own_word and self._is_near_preference(hit, exchange.request):
             return True
         if hit.kind == "session" and not (exchange and not exchange.conclusion and self._asks_too(found)):
             return self._is_helped_by_session(hit, own)
@@ -75,21 +83,36 @@ class Prompt:
         is_own_request = not self._is_about_present and len(self.subject) > self._workflow
         return bool(is_preference) and is_own_request and (hit.cosine or 0) >= _PREFERENCE_COSINE
 
+    @property
+    def _stands_alone(self) -> bool:
+        """Whether it says enough to be understood without the conversation before it."""
+        count = len(self.subject)
+        if self._looks_back or count >= _SUBJECT_WORDS_OF_REPLY:
+            return True
+        if self._is_about_present:
+            return not self._is_reply and count >= max(_SUBJECT_WORDS, self._workflow + 1)
+        return count >= _SUBJECT_WORDS - (len(self.text.split()) >= _LONG_PROMPT_WORDS)
+
+    @property
+    def _is_request(self) -> bool:
+        """Whether it is a question or an order with a subject of its own, and not a remark."""
+        is_order = not (self._workflow or _REMARKS.match(self.text))
+        return (self._asks or is_order) and len(self.subject) >= self._workflow
+
     def _is_helped_by_session(self, hit: Hit, own: set[str]) -> bool:
-        needed = _TELLING_WORDS + 2 * self._is_about_present
-        if len(self.subject) < needed and not self._looks_back:
-            stands_alone = not self._is_about_present and (self._asks or len(self.subject) > self._workflow)
-            return stands_alone and self._is_plainly_answered(hit, own)
+        if not self._stands_alone:
+            return self._is_request and self._is_plainly_answered(hit, own)
         if hit.cosine is None:
             shared = len(self.subject & own)
             return shared >= min(2, len(self.subject)) > 0 and shared >= _WORD_OVERLAP * len(self.subject)
-        if len(self.subject & own) >= min(2, len(self.subject)):
-            return hit.cosine >= _COSINE_WITH_WORDS + _PASSAGE_MARGIN * (not self._looks_back)
-        return hit.cosine >= _COSINE + _PASSAGE_MARGIN
+        # The rarer words of the prompt that the exchange has make up for a lower cosine.
+        by_words = hit.reasons.get("exchange", _PASSAGE_MARGIN * min(len(self.subject & own), 2))
+        return hit.cosine >= _COSINE_WITH_WORDS and hit.cosine + by_words >= _COSINE + _PASSAGE_MARGIN
 
     def _is_plainly_answered(self, hit: Hit, own: set[str]) -> bool:
         shared = len(self.subject & own)
-        if self._is_about_present or shared < max(2 - self._asks, _PLAIN_OVERLAP * len(self.subject)):
+        overlap = _WORD_OVERLAP if hit.kind == "session" and self._asks else _PLAIN_OVERLAP
+        if self._is_about_present or shared < max(2 - self._asks, overlap * len(self.subject)):
             return False
         return len(self.stems & own) >= 2 if hit.cosine is None else hit.cosine >= _PLAIN_COSINE
 

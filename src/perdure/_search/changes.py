@@ -2,11 +2,10 @@
 
 import functools
 import itertools
-import math
 import re
 from collections.abc import Mapping
 
-from perdure._base.records import Vector
+from perdure._base.records import Hit, Vector
 from perdure._search import subjects
 from perdure._search.conversations import Found
 from perdure._storage.derived import digest_passage
@@ -14,7 +13,7 @@ from perdure._storage.protocol import Reader
 
 _EARLIER_HITS, _LATER_HITS = 5, 20
 _STATEMENT_CHARACTERS = 1500
-_SHORT_CHARACTERS = 400
+_SHORT_CHARACTERS, _BRIEF_CHARACTERS = 400, 200
 _STEP = 1e-4
 
 _DROPS = re.compile(
@@ -24,18 +23,20 @@ _DROPS = re.compile(
     r" (?:(?:the|our|my|that|this|using|about) )*[`'\"]?([\w.+-]+)"
 )
 _SAYS_CHANGE = re.compile(
-    r"(?i)\b(?:now|no longer|any ?more|these days|recently|just|instead|switched|moved|changed|updated?|"
-    r"raised|lowered|increased|decreased|reduced|renamed|actually|correction)\b"
+    r"(?i)\b(?:now|no longer|any ?more|these days|recently|just|currently|instead|switched|moved|changed|"
+    r"updated?|raised|lowered|increased|decreased|reduced|renamed|actually|correction)\b"
 )
+_PROPOSES = re.compile(r"(?i)\b(?:maybe|perhaps|might|what if|(?:can|could|should) (?:we|you)|help me)\b")
 _ASKS_FOR_EARLIER = re.compile(
     r"(?i)\b(?:originally|initially|previously|formerly|at first|used to|earlier|(?:19|20)\d\d)\b"
 )
 
 _SAME_SUBJECT_COSINE, _SAME_SUBJECT_OVERLAP = 0.5, 0.25
 # How well the later one must match the query, as a share of how well the earlier one does.
-_SHARE_IF_DROPPED, _SHARE_IF_CHANGED, _SHARE = 0.6, 0.65, 0.8
-# A memory is short, so each of its words counts: "the staging port" is not "the production port".
-_SHARE_OF_MEMORY_WORDS = 0.85
+_SHARE_IF_DROPPED, _SHARE_IF_CHANGED, _SHARE = 0.6, 0.6, 0.68
+_TOLD_SHARE = 0.4
+# In one short sentence each word counts: "the capital of Spain" is not "the capital of France".
+_SENTENCE_CHARACTERS, _SHARE_OF_SENTENCE = 100, 0.85
 
 
 class _Statement:
@@ -46,6 +47,7 @@ class _Statement:
         self.found, self.hit, self.vector = found, hit, vector
         self.text = (exchange.request if exchange else hit.text or "")[:_STATEMENT_CHARACTERS]
         self.whole = f"{self.text}\n{exchange.conclusion[:_STATEMENT_CHARACTERS]}" if exchange else self.text
+        self.says_change = _SAYS_CHANGE.search(self.text) is not None
         self.is_task = bool(exchange and exchange.actions)
 
     @functools.cached_property
@@ -58,6 +60,12 @@ class _Statement:
         sentences = re.split(r"(?<=[.!?])\s+|\n", self.text[:_SHORT_CHARACTERS])
         names = (name for one in sentences if not one.endswith("?") for name in _DROPS.findall(one))
         return {stem for name in names for stem in subjects.extract_subject(name)}
+
+    @functools.cached_property
+    def told(self) -> str:
+        """The sentences that state something."""
+        sentences = re.split(r"(?<=[.!?])\s+|\n", self.text)
+        return " ".join(one for one in sentences if not (one.endswith("?") or _PROPOSES.search(one)))
 
     def is_after(self, other: "_Statement") -> bool:
         mine, theirs = self.hit, other.hit
@@ -126,47 +134,91 @@ def _may_replace(later: _Statement, earlier: _Statement) -> bool:
 
 
 def _replaces(later: _Statement, earlier: _Statement, weights: Mapping[str, float]) -> bool:
-    new, old = later.hit.memory, earlier.hit.memory
-    if new and earlier.hit.id in new.contradicts:
+    if later.hit.memory and earlier.hit.id in later.hit.memory.contradicts:
         return False  # `outdated` orders those.
-    share = later.hit.score / earlier.hit.score if earlier.hit.score > 0 else 0
-    if dropped := later.dropped - earlier.dropped:
-        is_short = len(earlier.whole) <= _SHORT_CHARACTERS
-        opening = set(subjects.list_stems(earlier.whole[:_SHORT_CHARACTERS]))
-        if dropped & opening and (is_short or share >= _SHARE_IF_DROPPED):
-            return True
-    # Two pieces of work on one subject add to each other. Two statements on it compete.
+    return _drops(later, earlier) or (
+        _competes(later, earlier, weights) and _answers_too(later, earlier, weights)
+    )
+
+
+def _drops(later: _Statement, earlier: _Statement) -> bool:
+    """Whether it gives up what the earlier one chose. A long request may give up a word in passing."""
+    if not (dropped := later.dropped - earlier.dropped):
+        return False
+    if dropped.isdisjoint(subjects.list_stems(earlier.whole[:_SHORT_CHARACTERS])):
+        return False
+    is_clear = len(later.text) <= _BRIEF_CHARACTERS or later.hit.memory is not None
+    is_near = _compare_relevance(later.hit, earlier.hit) >= _SHARE_IF_DROPPED
+    return len(earlier.whole) <= _SHORT_CHARACTERS or (is_clear and is_near)
+
+
+def _competes(later: _Statement, earlier: _Statement, weights: Mapping[str, float]) -> bool:
+    """Two pieces of work on one subject add to each other. Two statements on it compete."""
     if later.is_task or earlier.is_task or later.hit.id == earlier.hit.id or later.text == earlier.text:
         return False
-    says_change = _SAYS_CHANGE.search(later.text) is not None
-    if later.hit.project != earlier.hit.project and not says_change:
-        return False
-    if (
-        new
-        and old
-        and not says_change
-        and (new.confidence < old.confidence or new.importance < old.importance)
+    if "conclusion" in (later.found.part, earlier.found.part) and not (
+        _is_told(later, weights) and _is_told(earlier, weights)
     ):
         return False
-    if not (_is_statement(later) and _is_same_subject(later, earlier)):
+    new, old = later.hit.memory, earlier.hit.memory
+    is_weaker = new and old and (new.confidence < old.confidence or new.importance < old.importance)
+    if (is_weaker or later.hit.project != earlier.hit.project) and not later.says_change:
         return False
+    return _is_statement(later) and _is_same_subject(later, earlier)
+
+
+def _answers_too(later: _Statement, earlier: _Statement, weights: Mapping[str, float]) -> bool:
+    """Whether the later one matches the query nearly as well as the earlier one."""
+    share = _compare_relevance(later.hit, earlier.hit)
     matched = sum(weight for stem, weight in weights.items() if stem in earlier.stems)
     kept = sum(weight for stem, weight in weights.items() if stem in later.stems)
     word_share = min(kept / matched, 1) if matched else share
-    if new and not says_change and word_share < _SHARE_OF_MEMORY_WORDS:
+    is_sentence = max(len(later.text), len(earlier.text)) <= _SENTENCE_CHARACTERS
+    if (
+        is_sentence
+        and word_share < _SHARE_OF_SENTENCE
+        and (not later.says_change or _names_another(later, earlier, weights))
+    ):
         return False
-    return (min(share, 1) + word_share) / 2 >= (_SHARE_IF_CHANGED if says_change else _SHARE)
+    return (share + word_share) / 2 >= (_SHARE_IF_CHANGED if later.says_change else _SHARE)
+
+
+def _compare_relevance(later: Hit, earlier: Hit) -> float:
+    """From 0 to 1. Cosines compare better than scores, which favour whatever is like the first hit."""
+    mine, theirs = (
+        (later.cosine, earlier.cosine) if later.cosine and earlier.cosine else (later.score, earlier.score)
+    )
+    return min(mine / theirs, 1) if theirs > 0 else 0
+
+
+def _names_another(later: _Statement, earlier: _Statement, weights: Mapping[str, float]) -> bool:
+    """Whether another word stands for one of the query's: "production port" for "staging port"."""
+    pairs = itertools.pairwise(subjects.list_stems(earlier.text))
+    qualified = {second for first, second in pairs if first in weights and first not in later.stems}
+    others = subjects.extract_subject(later.text) - earlier.stems
+    return any(
+        first in others and second in qualified
+        for first, second in itertools.pairwise(subjects.list_stems(later.text))
+    )
 
 
 def _is_statement(one: _Statement) -> bool:
-    """A question changes nothing, and nor does "go on"."""
-    told = " ".join(part for part in re.split(r"(?<=[.!?])\s+", one.text) if not part.endswith("?"))
-    return len(subjects.extract_subject(told)) >= 1 + bool(one.found.exchange)
+    """A question changes nothing, and nor does "go on" or a proposal."""
+    if not one.found.exchange:
+        return True
+    return len(subjects.extract_subject(one.told)) >= 2
+
+
+def _is_told(one: _Statement, weights: Mapping[str, float]) -> bool:
+    """Whether the user's own words hold a good part of the query."""
+    return sum(weights.get(stem, 0) for stem in set(subjects.list_stems(one.told))) >= _TOLD_SHARE
 
 
 def _is_same_subject(one: _Statement, other: _Statement) -> bool:
     if one.vector is not None and other.vector is not None and one.hit.cosine is not None:
-        if math.fsum(a * b for a, b in zip(one.vector, other.vector, strict=True)) >= _SAME_SUBJECT_COSINE:
+        import numpy as np  # A search that has cosines has loaded it.
+
+        if np.dot(one.vector, other.vector) >= _SAME_SUBJECT_COSINE:
             return True
     mine, theirs = subjects.extract_subject(one.text), subjects.extract_subject(other.text)
     return len(mine & theirs) >= max(2, _SAME_SUBJECT_OVERLAP * len(mine | theirs))

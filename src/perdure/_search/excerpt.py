@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from perdure._base import filters, words
+from perdure._base import filters, word_forms, words
 from perdure._base.records import Hit
+from perdure._search.terms import list_prefixes
 
 Span = tuple[int, int]
 Marker = Callable[[str], list[Span]]
@@ -26,11 +27,20 @@ def make_marker(query: str, *, regex: bool) -> Marker:
         compiled = filters.compile_regex(query, by_line=True)
         return lambda line: [match.span() for match in compiled.finditer(line) if match.group()]
     stems = {words.stem(word) for term in words.extract_terms(query) for word in term.split()}
-    return lambda line: [
-        span
-        for span, word in words.find_spans(line)
-        if not stems.isdisjoint(map(words.stem, words.split(words.prepare_for_index(word))))
-    ]
+    prefixes = list_prefixes(query)
+
+    def mark(line: str) -> list[Span]:
+        related = word_forms.find_related(query, line)
+        return [
+            span
+            for span, word in words.find_spans(line)
+            if any(
+                words.stem(part) in stems or part in related or part.startswith(prefixes)
+                for part in words.split(words.prepare_for_index(word))
+            )
+        ]
+
+    return mark
 
 
 def make_excerpt(hit: Hit, mark: Marker, *, lines: int, width: int) -> list[Line]:

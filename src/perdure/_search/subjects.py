@@ -9,36 +9,42 @@ from perdure._base import words
 from perdure._storage.protocol import Reader
 
 _FILLER = """
-    about above actually after again ago ahead all almost along already alright always another anymore anything
-    anyway anywhere around awesome back bad based before below best better between bit bunch cannot careful
-    carefully come cool correct couple currently definitely didn directly doesn doing don done down each either
-    else enough even ever every everything exactly excellent far feel few fine first full fully further get give
-    given go goes going gone gonna good got great guess haven hello here hey hi hmm idea instead isn just keep
-    kind know last later latest least left less let lets lgtm like little ll look lot made make maybe mean more
-    most must need needed never new next nice no none nope not nothing now off oh ok okay old once one ones only
-    other otherwise out over own perfect please pls possible pretty previous probably proper properly put
-    quick quickly quite re ready real really recent remaining rest right said same say second see seem sense
-    shall since something sorry sound still stuff sure take tell thank thanks thing think third three time today
-    together too try two um umm under until up use used valid ve very wait want way well whatever whether while
-    without won wrong yeah yep yes yet""".split()  # noqa: SIM905
+    about above actually after again ago ahead all almost along already alright always another anymore
+    anything anyway anywhere aren around awesome back bad based before below best better between bit bunch
+    cannot careful carefully come cool correct couldn couple currently definitely didn directly doesn doing
+    don done down each either else enough even ever every everything exactly excellent far feel few fine
+    first full fully further get give given go goes going gone gonna good got great guess hasn haven hello
+    here hey hi hmm idea instead isn just keep kind know last later latest least left less let lets lgtm
+    like little ll look lot made make maybe mean more most must need needed never new next nice no none nope
+    not nothing now off oh ok okay old once one ones only other otherwise out over own perfect please pls
+    possible pretty previous probably proper properly put quick quickly quite re ready real really recent
+    remaining rest right said same say second see seem sense shall shouldn since something sorry sound still
+    stuff sure take tell thank thanks thing think third three time today together too try two um umm under
+    until up use used valid ve very wait want wasn way well whatever whether while without won wouldn wrong
+    yeah yep yes yet
+""".split()  # noqa: SIM905
 _WORKFLOW = """
     add address agree amend apply approach approve branch broken bug build change check checkout ci clean
     cleanup code comment commit compare conflict continue create current debug delete description diff doc
-    documentation draft edit error explain fail failure feedback file find finding finish fix fmt follow force
-    format git github happen help implement implementation investigate issue item lint linter local locally main
-    master merge message open option origin output parent pass phase plan point pr problem proceed progress
-    project pull push read rebase refactor remote remove reply repo repository request rerun resolve respond
-    result resume retry revert review run show squash stage start stash status step stop suggest suggestion
-    summarize summary task test todo uncommitted undo unstaged update verify work write""".split()  # noqa: SIM905
+    documentation draft edit error explain fail failure feedback file find finding finish fix fmt follow
+    force format git github happen help implement implementation investigate issue item lint linter local
+    locally main master merge message open option origin output parent pass phase plan point pr problem
+    proceed progress project pull push read rebase refactor remote remove reply repo repository request
+    rerun resolve respond result resume retry revert review run show squash stage start stash status step
+    stop suggest suggestion summarize summary task test todo uncommitted undo unstaged update verify work
+    write
+""".split()  # noqa: SIM905
 # "Staging" is a place, though its stem is that of "stage".
 _NEVER_COMMON = frozenset({"staging"})
 _MAX_FREQUENCY = 2000
 
 _PREFERENCE = re.compile(
-    r"(?i)\b(?:I|we)(?:'m|'d|'ve| am| are| have| would| do)?(?: an?)?(?: \w+ly| also| much)? "
-    r"(?:prefer|like|love|enjoy|hate|dislike|avoid|refuse|always|never|only|rather|allergic|aversion|"
-    r"can(?:no|['’])t (?:stand|eat|have|tolerate)|(?:don['’]t|not|won['’]t) (?:like|enjoy|want|eat|use|interested))"
-    r"|\b(?:prefers|preference|my favou?rite|aversion to|allergic to|from now on)\b"
+    r"(?i)\b(?:I|we)(?:['’](?:m|d|ve)| am| are| have| would| do)?(?: \w+ly| also| much)? "
+    r"(?:prefer|like|love|enjoy|hate|dislike|despise|detest|avoid|refuse|always|never|only|rather|value|"
+    r"prioriti[sz]e|follow an?|adhere|insist|believe in|must|find \w+ [\w -]{0,60}(?:ing|ful|ive|able)\b|"
+    r"can(?:no|['’])t (?:stand|eat|have|tolerate)|(?:don['’]t|not|won['’]t) (?:like|enjoy|want|eat|use|care))"
+    r"|\b(?:prefers|dislikes|preference|my favou?rite|avers(?:e|ion)|allerg(?:y|ic|ies)|intoleran\w+|phobia|"
+    r"fan of|(?:not |un|no )interest(?:ed)? in|opposed to|from now on)\b"
 )
 
 
@@ -60,6 +66,11 @@ def extract_subject(text: str) -> set[str]:
         and not word.isdigit()
         and (len(word) > 1 or not word.isascii())
     }
+
+
+def extract_keywords(text: str) -> set[str]:
+    """The stems of the subject and of the workflow: all but filler."""
+    return extract_stems(text) - _stem_common_words()[0]
 
 
 def count_workflow_words(text: str) -> int:
