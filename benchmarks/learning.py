@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import perdure
 from benchmarks.harness import print_table, scratch
-from tests.support.agents import forbid_daemons
+from perdure._agents import capture
 
 
 class Transcript(NamedTuple):
@@ -39,6 +39,7 @@ def read_transcript(path: Path) -> Transcript:
 
 
 def fire_hook(store: Path, transcript: Transcript) -> None:
+    (store / "run" / "start.lock").write_text("starting\n")  # As after a failed start, so no daemon starts.
     event = {
         "hook_event_name": "Stop",
         "session_id": transcript.id,
@@ -62,11 +63,13 @@ def main() -> None:
         transcripts = sorted(map(read_transcript, (folder / "sessions").rglob("*.jsonl")))
         perdure.open(folder / "store").close()
         for transcript in transcripts:
-            forbid_daemons(folder / "store")
             fire_hook(folder / "store", transcript)
         with perdure.open(folder / "store") as store:
+            capture.drain(store)  # What a hook left at its deadline.
             memories = store.records(kind="memory")
             captured = store.count(kind="session")
+    if captured < len(transcripts):
+        raise SystemExit(f"Only {captured} of {len(transcripts)} transcripts were captured.")
     rows = []
     for half, chosen in (("even", transcripts[::2]), ("odd", transcripts[1::2])):
         turns = {id: text for one in chosen for id, text in one.turns.items()}

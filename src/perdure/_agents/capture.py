@@ -29,7 +29,7 @@ def drain(store: Store, *, first: spool.Event | None = None, wait: float | None 
 
 
 def _capture_event(store: Store, event: spool.Event, wait: float | None) -> bool:
-    if not os.path.isfile(event.transcript) or not os.path.getsize(event.transcript):
+    if not os.path.exists(event.transcript) or not os.path.getsize(event.transcript):
         if _is_recent(event.file):
             return False
         raise InvalidInput(f"Its transcript {event.transcript} is missing or empty.")
@@ -48,6 +48,7 @@ def _is_recent(file: str) -> bool:
 def sweep(store: Store) -> None:
     """Capture the turns that a client wrote after its last hook had run."""
     store.capture.catch_up()
+    store.enrich_sessions()
 
 
 def switch(store: Store, on: bool, project: str | None) -> None:

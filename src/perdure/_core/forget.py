@@ -150,7 +150,7 @@ def purge(storage: Storage, names: Sequence[lookup.Path], collection: str | None
         {tombstones.hash_id(id): tombstones.PURGED for id in gone}
     )
     search_cache.erase_local(storage, cached)
-    recall_log.erase(storage.folder, {one.id for one in (*record_keys, *cached)})
+    recall_log.erase(storage.folder, {one.id for one in record_keys} | {one.id for one in cached})
     remaining = storage.purge(record_keys or [RecordKey("", "")], changes)
     sources = {one.source for one in (*records, *cached) if one.origin == "file" or one.kind == "session"}
     remaining += sorted(source for source in sources | gone.keys() if source and os.path.isfile(source))

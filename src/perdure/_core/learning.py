@@ -18,6 +18,8 @@ REMINDER = (
 )
 
 _SESSIONS_PER_WRITE = 100
+# Some clients keep all their sessions in one file. A hook reads the newest, and the daemon reads the rest.
+_SESSIONS_PER_HOOK = 3
 
 
 def learn_due(storage: Storage, transcript: str | None = None, wait: float | None = None) -> int:
@@ -48,12 +50,10 @@ def learn_due(storage: Storage, transcript: str | None = None, wait: float | Non
 
 def _list_due(reader: Reader, transcript: str | None) -> Iterator[tuple[RecordKey, list[int]]]:
     """A session that is read in one piece has no bookmark. It is due once, and when a hook names it."""
-    if transcript:
-        for key in reader.record_keys(Filter(kinds=("session",), paths=(transcript,))):
-            yield key, []
-        return
-    keys = [key for key in reader.record_keys(Filter(kinds=("session",))) if "/agent-" not in key.id]
-    if not keys:
+    selection = Filter(kinds=("session",), paths=(transcript,) if transcript else ())
+    keys = [key for key in reader.record_keys(selection) if "/agent-" not in key.id]
+    if transcript or not keys:
+        yield from ((key, []) for key in keys[-_SESSIONS_PER_HOOK:])
         return
     bookmarks, done = state.SESSIONS.list(reader), jobs.LEARN.jobs.list(reader)
     for key in keys:
