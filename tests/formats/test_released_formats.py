@@ -34,6 +34,7 @@ def assert_holds_the_records(location, export):
         store.export(now := io.BytesIO())
         assert store.search("smoker", mode="keyword")[0].kind == "session"
         assert store.nearest([1, 2, 3], 1, "papers")[0].distance == 0
+        assert [one.lines for one in store.symbol("count_frames").definitions] == [(1, 2)]
         assert len(store.agenda("2026-03", "2026-04").events) == 3
     old, new = (
         [*header["collections"], *records]

@@ -11,7 +11,7 @@ from perdure._core.code_files import CodeFile
 from perdure._storage.outlines import Tag
 
 # How well a definition fits a use. From LIKELY up, a single best fit is no guess.
-NONE, POSSIBLE, NEAR, SIMILAR, LIKELY, NAMED, IN_SCOPE = range(7)
+NONE, REMOTE, POSSIBLE, NEAR, SIMILAR, LIKELY, NAMED, IN_SCOPE = range(8)
 
 _SELF = ("self", "this", "cls", "Self", "static")
 _FAMILIES = {"tsx": "javascript", "typescript": "javascript", "cpp": "c", "kotlin": "java", "scala": "java"}
@@ -20,6 +20,7 @@ _EXPLICIT_RECEIVER = ("python", "javascript", "go", "rust", "php", "lua")
 # In these a file sees the names of another only by importing them.
 _EXPLICIT_IMPORTS = ("python", "javascript", "rust")
 _PACKAGE_FILES = ("__init__", "index", "mod", "lib", "init")
+_SHORTEST_WORD = 3  # A variable named `store` suggests the class `Store`, but `e` suggests nothing.
 _WORD = re.compile(r"\w+")
 _RELATIVE = re.compile(r"""from\s+(\.+)([\w.]*)\s+import|["'](\.\.?(?:/[^"']*)?)["']""")
 _MODULE = re.compile(r"""^from\s+([\w.]+)|["']([^"']+)["']""")
@@ -117,12 +118,21 @@ class Scope:
             elif module.startswith("/"):
                 best = max(best, POSSIBLE)
             elif self._family == "go":
-                best = max(best, LIKELY if wanted.endswith("/" + os.path.basename(target.folder)) else NONE)
+                # A module's top folder may have any name. The standard library's paths have no host.
+                other = REMOTE if "." in module else NONE
+                best = max(best, LIKELY if wanted.endswith("/" + os.path.basename(target.folder)) else other)
             elif self._family != "python" and target.parts[-1] in words - {word}:
                 best = max(best, LIKELY)
             elif self._family != "python" or module.partition("/")[0] in target.parts:
                 best = max(best, POSSIBLE)
         return best
+
+    def rules_out(self, targets: list[Target], qualifier: str) -> bool:
+        """Whether a use that fits none of these is sure to mean something else, such as a built-in."""
+        related = [one.tag for one in targets if one.family == self._family]
+        if self._family == "javascript" and not qualifier:
+            return bool(related) and all(tag.kind == "method" for tag in related)
+        return bool(related) and self._family == "go"
 
     def rate(self, target: Target, qualifier: str, within: Tag | None) -> int:
         if target.family != self._family or target.tag.kind in ("extension", "constructor"):
@@ -137,20 +147,23 @@ class Scope:
         if qualifier == target.owner:
             return IN_SCOPE if is_here else max(LIKELY, self._rate_import(qualifier, target))
         if target.owner:
-            if qualifier not in _SELF and target.owner.lower().endswith(qualifier.lower().strip("_")):
+            word = qualifier.lower().strip("_")
+            if len(word) >= _SHORTEST_WORD and target.owner.lower().endswith(word):
                 return SIMILAR
             return NEAR if is_here or self._rate_import(target.owner, target) >= LIKELY else POSSIBLE
         if qualifier in self.imports:
             return self._rate_import(qualifier, target)
         if qualifier in target.parts[-2:]:
             return SIMILAR
-        return NONE if qualifier in _SELF or self._family == "go" else POSSIBLE
+        if target.tag.kind == "method":  # That of an object literal has no owner.
+            return POSSIBLE
+        return NONE if qualifier in _SELF or self._family == "go" else REMOTE
 
     def _rate_bare(self, target: Target, around: str) -> int:
         tag, is_here = target.tag, target.file is self._file
+        if tag.kind == "method" and self._family in _EXPLICIT_RECEIVER:
+            return IN_SCOPE if is_here and around == f".{tag.owner}." else NONE
         if tag.owner:
-            if tag.kind == "method" and self._family in _EXPLICIT_RECEIVER:
-                return IN_SCOPE if is_here and around == f".{tag.owner}." else NONE
             if around.startswith(f".{tag.owner}.") and (is_here or self._family not in _EXPLICIT_IMPORTS):
                 return IN_SCOPE
             if self._family in _EXPLICIT_RECEIVER:
@@ -164,4 +177,7 @@ class Scope:
             return LIKELY
         if self._family in _EXPLICIT_IMPORTS:
             return POSSIBLE if "*" in self.imports or not self.imports else NONE
-        return LIKELY if target.folder == self._folder else NONE if self._family == "go" else POSSIBLE
+        if target.folder == self._folder:
+            return LIKELY
+        has_dot_import = any(text.startswith(".") for _, text in self._file.outline.imports)
+        return NONE if self._family == "go" and not has_dot_import else POSSIBLE

@@ -148,7 +148,7 @@ def _find_uses(
                 best = [one for one, rate in rates.items() if rate == top != resolution.NONE]
                 # Overloads, and the clauses of a function, count as one definition.
                 is_single = len({(one.file, one.tag.owner) for one in best}) == 1
-                is_sure = is_single and (top >= resolution.LIKELY or len(targets) == 1)
+                is_sure = is_single and top >= (resolution.NEAR if len(targets) == 1 else resolution.LIKELY)
                 if qualifiers and not wanted:
                     is_kept = qualifier == qualifiers[-1]
                 elif qualifiers:
@@ -156,7 +156,7 @@ def _find_uses(
                         rates.get(one) for one in (wanted.intersection(best) if is_sure else wanted)
                     )
                 else:
-                    is_kept = True
+                    is_kept = bool(best) or not scope.rules_out(rivals, qualifier)
                 if is_kept and (line not in by_line or is_sure):
                     target = best[0] if is_single and best[0] in wanted else None
                     by_line[line] = _Use(file, line, within, target, bool(wanted) and not is_sure)

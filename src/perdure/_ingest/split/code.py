@@ -6,8 +6,9 @@ Input that would stall tree-sitter or crash the process is not parsed.
 import importlib
 import re
 import time
-from collections.abc import Callable, Iterator
-from functools import cache, partial
+from bisect import bisect_left
+from collections.abc import Iterator
+from functools import cache
 from typing import Literal, NamedTuple
 
 from tree_sitter import Language, Node, Parser
@@ -109,16 +110,18 @@ _PREAMBLES = ("comment", "decorator", "attribute_item", "template_parameter_list
 
 # In these languages the tag query says what a definition is. In the others the node types above do.
 _TAGGED = ("php", "kotlin", "swift", "scala", "lua", "elixir", "zig")
+# In these too it finds every definition, so code without one need not be walked.
+_FULLY_TAGGED = (*_TAGGED, "python", "go")
 _TAGGED_TYPES = (
     "protocol_declaration",
     "object_declaration",
     "trait_declaration",
     "object_definition",
     "trait_definition",
-    "call",
+    "call",  # An Elixir module.
+    "variable_declaration",  # A Zig struct.
 )
 
-_Namer = Callable[[Node], str]
 
 _TINY = 70 * spans.TOKEN
 _FRAGMENT = 8 * spans.TOKEN  # Closing braces, `end`, `#endif`.
@@ -136,17 +139,31 @@ class _Part(NamedTuple):
     role: Literal["whole", "opening", "between"] = "whole"
 
 
-def find_sections(data: bytes, root: Node, language: str, tagged: dict[int, str]) -> list[spans.Section]:
+class _Names:
+    """The names of the definitions in one tree."""
+
+    def __init__(self, data: bytes, language: str, tagged: dict[Node, str]) -> None:
+        self._data, self._language, self._tagged = data, language, tagged
+        self._starts = sorted(node.start_byte for node in tagged)
+
+    def get(self, node: Node) -> str:
+        return self._tagged.get(node, "") if self._language in _TAGGED else _get_name(self._data, node)
+
+    def may_lie_in(self, node: Node) -> bool:
+        if self._language not in _FULLY_TAGGED:
+            return True
+        return bisect_left(self._starts, node.start_byte) < bisect_left(self._starts, node.end_byte)
+
+
+def find_sections(data: bytes, root: Node, language: str, tagged: dict[Node, str]) -> list[spans.Section]:
     """Return a section for each definition that fits a passage, and for each run of tiny definitions.
 
-    `tagged` has the names that the tag query found, by the id of their node.
+    `tagged` has the names that the tag query found, by their node.
     """
-    get_name: _Namer = (
-        (lambda node: tagged.get(node.id, "")) if language in _TAGGED else partial(_get_name, data)
-    )
+    names = _Names(data, language, tagged)
     groups: list[_Part] = []
     is_open = False
-    for part in _split_parts(data, get_name, root, 0, len(data), "", 0):
+    for part in _split_parts(data, names, root, 0, len(data), "", 0):
         weight = spans.weigh(data[part.start : part.end].strip())
         is_tiny = weight <= _TINY
         if groups and part.role == "between" and weight <= _FRAGMENT:
@@ -177,12 +194,12 @@ def _is_within_window(data: bytes, part: _Part) -> bool:
 
 
 def _split_parts(
-    data: bytes, get_name: _Namer, parent: Node, start: int, end: int, owner: str, depth: int
+    data: bytes, names: _Names, parent: Node, start: int, end: int, owner: str, depth: int
 ) -> Iterator[_Part]:
     """Divide data[start:end] into the definitions under `parent` and the code between them."""
     around = [owner] if owner else []
     at = start
-    for node, name, opening, node_depth in _find_definitions(data, get_name, parent, depth):
+    for node, name, opening, node_depth in _find_definitions(data, names, parent, depth):
         opening = min(max(opening, at), end)
         closing = min(max(_find_line_end(data, node.end_byte), opening), end)
         yield _Part(at, opening, around, "between" if at > start else "opening")
@@ -190,19 +207,19 @@ def _split_parts(
         whole = _Part(opening, closing, [name])
         if node.type in _TYPES or node.type in _TAGGED_TYPES:
             members = (
-                f"{name}.{member}" for _, member, _, _ in _find_definitions(data, get_name, node, node_depth)
+                f"{name}.{member}" for _, member, _, _ in _find_definitions(data, names, node, node_depth)
             )
             whole.names.extend(dict.fromkeys(members))
         if _is_within_window(data, whole):
             yield whole
         else:
-            yield from _split_parts(data, get_name, node, opening, closing, name, node_depth)
+            yield from _split_parts(data, names, node, opening, closing, name, node_depth)
         at = closing
     yield _Part(at, end, around, "between" if at > start else "opening")
 
 
 def _find_definitions(
-    data: bytes, get_name: _Namer, parent: Node, depth: int
+    data: bytes, names: _Names, parent: Node, depth: int
 ) -> Iterator[tuple[Node, str, int, int]]:
     """Yield the outermost definitions under `parent`: node, name, start of its comments, and depth."""
     preamble_start = preamble_end = -_LINE_BYTES
@@ -210,9 +227,9 @@ def _find_definitions(
     while stack:
         node, depth = stack.pop()
         is_preamble = node.type.endswith(_PREAMBLES) or _is_elixir_attribute(data, node)
-        name = "" if is_preamble or node is parent else get_name(node)
+        name = "" if is_preamble or node is parent else names.get(node)
         if not (is_preamble or name):
-            if depth < _MAX_DEPTH:
+            if depth < _MAX_DEPTH and names.may_lie_in(node):
                 stack.extend((child, depth + 1) for child in reversed(node.named_children))
             continue
         start = _find_line_start(data, node.start_byte)

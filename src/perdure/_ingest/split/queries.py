@@ -15,6 +15,9 @@ _JAVASCRIPT = """
 [(identifier) (shorthand_property_identifier)] @use
 (member_expression property: (_) @member)
 (method_definition name: (private_property_identifier) @name) @definition.method
+(pair key: (property_identifier) @name value: [(arrow_function) (function_expression)]) @definition.method
+(assignment_expression left: (member_expression property: (_) @name)
+    right: [(arrow_function) (function_expression)]) @definition.method
 (program (lexical_declaration (variable_declarator name: (identifier) @name) @definition.constant))
 (export_statement (lexical_declaration (variable_declarator name: (identifier) @name) @definition.constant))
 [(statement_block) (arrow_function) (function_expression) (function_declaration) (method_definition)

@@ -37,8 +37,8 @@ _Span = tuple[int, int]
 
 class Found(NamedTuple):
     outline: Outline
-    headings: dict[int, str]
-    """The names of the definitions that deserve a heading, by the id of their node."""
+    headings: dict[Node, str]
+    """The names of the definitions that deserve a heading, by their node."""
 
 
 class _Match(NamedTuple):
@@ -99,9 +99,7 @@ def read(data: bytes, root: Node, language: str) -> Found:
     for node in nodes["use"]:
         if imports and node.start_byte < imports[-1].end_byte and imported.find(node.start_byte):
             uses.setdefault(_get_text(data, node).rpartition(".")[2], {})
-    headings = {
-        match.node.id: _get_name(data, match.name) for match, tag in defined if tag.kind not in _VALUES
-    }
+    headings = {match.node: _get_name(data, match.name) for match, tag in defined if tag.kind not in _VALUES}
     return Found(Outline(language, [tag for _, tag in defined], statements, uses), headings)
 
 
