@@ -9,6 +9,7 @@ import subprocess
 import sys
 import sysconfig
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -72,7 +73,12 @@ class Bench:
 
     def hook(self) -> float:
         event = {"hook_event_name": "UserPromptSubmit", "cwd": str(self.files), "prompt": PROMPT}
+        event["session_id"] = uuid.uuid4().hex  # A session is told nothing twice.
         return self.run(self.command("hook"), json.dumps(event), expected=MEMORY)
+
+    def tool_hook(self, tool: str, **given: str) -> float:
+        event = {"hook_event_name": "PostToolUse", "cwd": str(self.files), "tool_response": "done"}
+        return self.run(self.command("hook"), json.dumps(event | {"tool_name": tool, "tool_input": given}))
 
     def tool_list(self) -> float:
         seconds, window = timed(Window, self)
@@ -108,6 +114,8 @@ def waits(bench: Bench) -> Iterator[list[str]]:
         (
             bench.run([sys.executable, "-c", "import chromadb"]),
             bench.hook(),
+            bench.tool_hook("Bash", command="make"),
+            bench.tool_hook("Edit", file_path="note.md"),
             bench.tool_list(),
             bench.run(bench.command("search", PROMPT), expected=MEMORY),
         )
@@ -115,7 +123,13 @@ def waits(bench: Bench) -> Iterator[list[str]]:
     ]
     chroma, *ours = (statistics.median(column) for column in zip(*rounds[1:], strict=True))
     yield ['`python -c "import chromadb"`', duration(chroma), ""]
-    names = ("prompt hook with recall", "`mcp`, start to tool list", "`search` through the daemon")
+    names = (
+        "prompt hook with recall",
+        "hook after a command that worked",
+        "hook after an edit",
+        "`mcp`, start to tool list",
+        "`search` through the daemon",
+    )
     for name, seconds in zip(names, ours, strict=True):
         yield [name, duration(seconds), f"{seconds / chroma:.3f} of `import chromadb`"]
 

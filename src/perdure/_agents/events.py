@@ -68,7 +68,8 @@ class Event:
 
     def _list_questions(self) -> list[dict[str, object]]:
         if self._name == "sessionstart":
-            return [{"event": "compact" if self._get("source") == "compact" else "start"}]
+            # Setup registers the MCP server together with the hooks.
+            return [{"event": "compact" if self._get("source") == "compact" else "start", "has_tools": True}]
         if self.is_about_tool:
             return self._list_tool_questions()
         if self._is_cursor:  # It takes no context with a prompt, nor for a subagent.
