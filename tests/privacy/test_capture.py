@@ -12,6 +12,7 @@ from perdure._core import state
 from perdure._store import Store
 from tests.support import leaks
 from tests.support.agents import Session, forbid_daemons, hook, repository
+from tests.support.sessions import strip_times
 
 
 @pytest.fixture
@@ -107,7 +108,7 @@ def test_capture_on_accepts_any_project_name_and_stores_no_earlier_turn(cli, sto
     subprocess.run(["git", "-C", app, "remote", "set-url", "origin", "git@example.com:a/b.git"], check=True)
     assert cli.json("capture", "on", app)["off"] == []
     store.index(session.exchange("While on.", "Yes.").path)
-    assert store.get(session.id).text == "## User\n\nWhile on.\n\n## Assistant\n\nYes.\n\n"
+    assert strip_times(store.get(session.id).text) == "## User\n\nWhile on.\n\n## Assistant\n\nYes.\n\n"
 
 
 def test_an_export_carries_the_pauses_to_a_new_store(cli, store, app, start, tmp_path):
@@ -199,6 +200,22 @@ def test_a_thread_in_several_files_keeps_every_turn_in_order(store, app, home, f
     store.index(paths[first])
     store.index(home / ".codex/sessions")
     stored = store.get(thread)
-    turns = [line for line in stored.text.splitlines() if line and line != "## User"]
+    turns = [line for line in strip_times(stored.text).splitlines() if line and line != "## User"]
     assert turns == [f"{name} {n}" for name in paths for n in range(120)]
     assert (stored.title, stored.created.day, stored.updated.day) == ("early 0", 1, 2)
+
+
+def test_an_outcome_or_a_reason_given_in_a_pause_is_not_stored(cli, store, location, app, start):
+    session = start(app).exchange("Before the pause.", "Fine.")
+    calls = [{"type": "tool_use", "id": id, "name": "Bash", "input": {"command": "make"}} for id in "ab"]
+    session.write("assistant", calls)
+    cli("capture", "pause")
+    for id, output in (("a", "error: zebra"), ("b", "The user doesn't want to, the user said: zebra")):
+        session.write(
+            "user", [{"type": "tool_result", "tool_use_id": id, "is_error": True, "content": output}]
+        )
+    cli("capture", "resume")
+    session.write("assistant", "Then no zebra.")
+    store.index(session.exchange("After the pause.", "Fine.").path)
+    assert store.get(session.id).text.count("> Bash: make") == 2
+    assert not leaks.find("zebra", leaks.read_store(location))

@@ -85,8 +85,9 @@ class _CaptureRun:
                 self.run(one.path, one.facts, "", partial(histories.read, one))
 
     def _read(self, path: str, facts: SessionInfo, folder: str, read: _Read) -> None:
-        id, size = facts.id, os.path.getsize(path)
+        size = os.path.getsize(path)
         with self._storage.read() as reader:
+            id = _choose_id(reader, facts)
             if not read_capture_settings(reader).shared or not admits_session(reader, id):
                 return
             rules = CaptureRules(self._storage, reader, is_live=bool(folder))
@@ -97,7 +98,7 @@ class _CaptureRun:
             stored = None if has_title else reader.get(bookmark.collection, [id]).get(id)
         cwd = folder or str(stored.metadata.get("cwd", "") if stored else "")
         for chunk in read(cursor, cwd=cwd, admit=rules.admits_turn):
-            session = _assign_part(chunk.session, bookmark)
+            session = _assign_part(dataclasses.replace(chunk.session, id=id), bookmark)
             if stored and bookmark.characters:
                 session = _join(stored, session)
             session = self._describe(session, bookmark) if session.text else session
@@ -138,6 +139,13 @@ class _CaptureRun:
 
     def _load_bookmark(self, reader: Reader, id: str) -> Bookmark:
         return state.SESSIONS.get(reader, id) or Bookmark(self._collection or DEFAULT_COLLECTION)
+
+
+def _choose_id(reader: Reader, facts: SessionInfo) -> str:
+    """File a subagent under its session, unless format 1 stored it or had it forgotten under its own id."""
+    if not facts.parent or state.SESSIONS.get(reader, facts.id) or not admits_session(reader, facts.id):
+        return facts.id
+    return f"{facts.parent}/agent-{facts.id}"
 
 
 def add_files(session: Record, text: str) -> Record:

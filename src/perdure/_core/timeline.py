@@ -65,11 +65,7 @@ def iterate_active(reader: Reader, selection: Filter) -> Iterator[Record]:
     """
     since, until = selection.since, selection.until
     for record in reader.records(selection._replace(kinds=("session",), until=None), newest_first=True):
-        if (
-            "/agent-" in record.id
-            or "parent" in record.metadata
-            or record.metadata.get("client") == "perdure"
-        ):
+        if "/agent-" in record.id or record.metadata.get("client") == "perdure":
             continue
         start, end = record.created or written_at(record), record.updated or written_at(record)
         if until and start >= until:

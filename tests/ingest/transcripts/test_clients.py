@@ -1,10 +1,12 @@
 import hashlib
 import json
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
 from perdure._ingest.transcripts import exports, transcript
+from tests.support.sessions import strip_times
 
 PASSWORD = "plum" + "-Tree7"
 TOKEN = "ghp_" + "A1b2" * 9
@@ -30,7 +32,7 @@ def capture(path, lines):
             text, cursor = text + stretch.session.text, json.loads(json.dumps(stretch.cursor))
     [stretch] = transcript.read(path)
     assert stretch.session.text == text
-    return stretch.session, Counter(stretch.skipped)
+    return replace(stretch.session, text=strip_times(text)), Counter(stretch.skipped)
 
 
 def codex_start(**more):
@@ -156,7 +158,7 @@ def test_geminis_older_file_is_read_whole_and_its_folder_found_by_hash(tmp_path,
     (tmp_path / "trustedFolders.json").write_text(json.dumps({"/work": "x", "/work/app": "x"}))
     assert exports.is_export(path)
     [session] = exports.read(path)
-    assert (session.text, session.project) == (GEMINI_TEXT, transcript.project_of("/work/app"))
+    assert (strip_times(session.text), session.project) == (GEMINI_TEXT, transcript.project_of("/work/app"))
     assert session.metadata == {"client": "gemini", "cwd": "/work/app"}
 
     path.write_text(path.read_text()[:-20])

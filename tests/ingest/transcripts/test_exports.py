@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from perdure._ingest.transcripts import exports
+from tests.support.sessions import strip_times
 
 
 def node(parent, role, text, **more):
@@ -64,7 +65,7 @@ def read(tmp_path):
 @pytest.mark.parametrize("conversation", [chatgpt(), claude(tree=True), claude(tree=False)])
 def test_only_the_active_branch_is_kept(read, conversation, encoding):
     session, *_ = read(json.dumps([conversation], ensure_ascii=False, indent=1).encode(encoding))
-    assert session.text == "## User\n\nWhich café?\n\n## Assistant\n\nThe blue one.\n\n"
+    assert strip_times(session.text) == "## User\n\nWhich café?\n\n## Assistant\n\nThe blue one.\n\n"
 
 
 def test_a_download_with_shards_is_read_as_it_is(read):

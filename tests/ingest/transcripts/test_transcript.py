@@ -11,6 +11,7 @@ import pytest
 from perdure import Notice
 from perdure._base.errors import InvalidInput
 from perdure._ingest.transcripts import transcript
+from tests.support.sessions import strip_times
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -66,7 +67,7 @@ class Capture:
             self.path.write_bytes(content if isinstance(content, bytes) else jsonl(content))
         for session, cursor, skipped in transcript.read(self.path, self.cursor):
             self.session = session
-            self.text += self.session.text
+            self.text += strip_times(self.session.text)
             self.cursor = json.loads(json.dumps(cursor))
             self.skipped.update(skipped)
         return self.text

@@ -12,9 +12,7 @@ from perdure._ingest.transcripts.exchanges import Exchange
 from perdure._ingest.transcripts.turns import sanitize, shorten
 from perdure._storage.protocol import Reader
 
-_THIS_PROJECT = re.compile(
-    r"\b(?:(?:this|the current) (?:project|repo|repository|codebase|folder)|here)\b", re.I
-)
+_THIS_PROJECT = re.compile(r"\b(?:this|the current) (?:project|repo|repository|codebase)\b", re.I)
 _WORK_WORDS = frozenset(
     """do did doing done work worked working change changed accomplish accomplished happen happened up leave
     left session sessions""".split()  # noqa: SIM905
@@ -28,7 +26,7 @@ _OTHER_WORDS = frozenset(
 _SESSIONS, _RECENT_SESSIONS, _REQUESTS, _FILES = 12, 3, 3, 6
 _REQUEST_CHARACTERS, _CONCLUSION_CHARACTERS = 120, 300
 # A shorter request, such as "yes, go on", says nothing by itself.
-_TELLING_CHARACTERS = 25
+_TELLING_CHARACTERS = 16
 
 
 def names_this_project(question: str) -> bool:

@@ -188,6 +188,8 @@ def _identify_codex(entry: Entry, path: Path) -> SessionInfo | None:
         get_text(source, "subagent", "other"),
         get_text(payload, "thread_source"),
     )
+    spawn = get_entry(source, "subagent", "thread_spawn")
+    parent = get_text(payload, "parent_thread_id") or get_text(spawn, "parent_thread_id")
     return SessionInfo(
         payload["id"],
         get_text(payload, "cwd"),
@@ -195,8 +197,7 @@ def _identify_codex(entry: Entry, path: Path) -> SessionInfo | None:
         internal="internal" in source or any(purpose.startswith(_CODEX_INTERNAL) for purpose in purposes),
         segment=segment[1] if segment else "",
         branch=read_branch(payload, "git", "branch"),
-        parent=get_text(payload, "parent_thread_id")
-        or get_text(source, "subagent", "thread_spawn", "parent_thread_id"),
+        parent=parent if "subagent" in source else "",
     )
 
 

@@ -135,7 +135,7 @@ def _read_finished(stored: Iterable[_Stored], facts: SessionInfo) -> Iterator[Me
 
 
 def _read_turn(position: Position, message: Entry, parts: list[Entry], facts: SessionInfo) -> Turn | None:
-    time, id = from_microseconds(position[0]), position[1]
+    time, id = from_microseconds(read_milliseconds(message, "time", "completed") or position[0]), position[1]
     parts = [part for part in parts if not (part.get("synthetic") or part.get("ignored"))]
     if message.get("role") == "user":
         words = strip_elements(join_text_blocks(parts))

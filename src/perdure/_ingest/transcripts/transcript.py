@@ -406,12 +406,7 @@ class BatchBuilder:
         modified = self.path.stat().st_mtime_ns // 1000
         progress.earliest = progress.earliest or (modified if progress.speaker else 0)
         facts.cwd = facts.cwd or self.cwd
-        details = {
-            "client": self.client_name,
-            "cwd": facts.cwd,
-            "branch": self.branch,
-            "parent": facts.parent,
-        }
+        details = {"client": self.client_name, "cwd": facts.cwd, "branch": self.branch}
         session = Record(
             id=facts.id,
             kind="session",
