@@ -345,8 +345,3 @@ def parse_stated_date(value: object) -> datetime | None:
     with suppress(InvalidInput):
         return parse_time(written)
     return note_dates.find_day(written)
-
-
-def find_date_in_name(path: str) -> datetime | None:
-    """The day of a file such as 2026-03-14.md."""
-    return note_dates.find_day(path.rpartition("/")[2])

@@ -36,7 +36,11 @@ examples:
 
 
 def ask_command(arguments: Namespace) -> None:
+    from perdure._ext.answers import work
+
     question = " ".join(arguments.question)
+    if arguments.project is None and work.names_this_project(question):
+        arguments.project = "."
     scope = {"collection": arguments.collection, "conversation": arguments.conversation}
     with Store(arguments.store) as store:
         if arguments.json:

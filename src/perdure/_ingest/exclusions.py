@@ -82,12 +82,16 @@ def is_clutter_folder(path: str) -> bool:
     )
 
 
+# VS Code names a chat by its UUID, and opencode names a session `ses_ID`.
+_CONVERSATION_FILE = re.compile(
+    r"(?:(?:conversations|session-|ses_).*|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})\.json|opencode.*\.db"
+)
+
+
 def is_conversation_file_name(name: str) -> bool:
     """Whether the name fits a transcript or a chat export. Those are streamed, so they have no size limit."""
     name = name.lower()
-    return name.endswith((".jsonl", ".jsonl.zst", ".zip")) or (
-        name.startswith(("conversations", "session-")) and name.endswith(".json")
-    )
+    return name.endswith((".jsonl", ".jsonl.zst", ".zip")) or bool(_CONVERSATION_FILE.fullmatch(name))
 
 
 def find_file_skip_reason(path: str, size: int) -> str | None:
@@ -139,6 +143,7 @@ _USER_FILES = re.compile(r"(?:agents|commands|prompts|rules|skills|worktrees)/.*
 _PROJECT_STATE = re.compile(r"/(?:\.claude/projects/|\.cursor/projects/|projects/(?=-))([^/]+)/")
 _OTHER_STATE = re.compile(
     r"/(?:\.codex/(?:archived_)?sessions|\.gemini/tmp|\.copilot/session-state|GitHub\.copilot-chat|chatSessions"
+    r"|opencode/storage/(?:message|part|project|session|session_diff|todo)|share/opencode/(?:log|tool-output)"
     r"|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}/tool-results)/"
 )
 
