@@ -38,6 +38,20 @@ def test_a_commit_is_a_record_that_is_found_like_any_other(store, tmp_path, algo
     assert record.metadata == {"author": "Ana", "files": names}
 
 
+def test_odd_commits_and_submodules_are_read(store, app, tmp_path):
+    app.commit("First", {"a.py": "1\n"})
+    app.git("commit", "--allow-empty", "--allow-empty-message", "-m", "")
+    app.git(
+        "commit", "--allow-empty", "-m", "A \x1b[31m caf\udce9 " + "long " * 9000, "--date=@99999999999 +0000"
+    )
+    library = Repository.create(tmp_path / "lib", remote=None)
+    library.commit("Library", {"b.py": "1\n"})
+    app.git("-c", "protocol.file.allow=always", "submodule", "add", library.path)
+    app.git("pack-refs", "--all")
+    assert not index(store, app).warnings and store.count(kind="commit") == 4
+    assert store.why(f"{app.path}/lib/b.py:1").commits[0].subject == "Library"
+
+
 def test_only_new_commits_are_read_and_rewritten_ones_go(store, app):
     app.commit("First", {"a.py": "1"})
     index(store, app)

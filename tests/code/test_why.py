@@ -90,6 +90,14 @@ def test_it_survives_a_rebase_a_rename_and_uncommitted_lines(store, app, work):
     assert not uncommitted.commits and "not committed" in uncommitted.notices[0]
 
 
+def test_a_reformatting_is_not_the_reason_for_a_line(store, app):
+    id = retry(app)
+    tidy = app.commit("Tidy", {"up.py": "import time\n\n\n\nLIMIT = (5)\n"}, minute=40)
+    app.write(".git-blame-ignore-revs", f"# Formatting\n{tidy}\n{'1' * 40}\nnonsense\n")
+    app.commit("Space", {"up.py": "import time\n\n\n\nLIMIT=(5)\n"}, minute=50)
+    assert store.why(f"{app.path}/up.py:5").commits[0].id == id
+
+
 def test_no_session_is_named_for_what_a_person_did(store, app, work):
     work("maker", 10, "up.py")
     retry(app)

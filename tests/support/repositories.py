@@ -35,7 +35,7 @@ class Repository:
             env=environment,
             input=stdin,
             capture_output=True,
-            text=True,
+            errors="replace",
         )
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()

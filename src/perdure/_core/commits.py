@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from perdure._base import git as git_files
 from perdure._base import limits
-from perdure._base.errors import Error
+from perdure._base.errors import Error, InvalidInput
 from perdure._base.filters import Filter
 from perdure._base.paths import is_within
 from perdure._core import agent_view, projects, roots, state, worktrees, writes
@@ -130,7 +130,7 @@ class _Sync:
         try:
             with open_git(top) as git:
                 self._update(git, checkout)
-        except (GitFailed, OSError) as error:
+        except (GitFailed, InvalidInput, OSError) as error:
             self.failures[top] = f"The commits of {top} were not read. {error}"
 
     def drop(self, top: str) -> None:
