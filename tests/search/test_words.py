@@ -71,7 +71,9 @@ def test_folders_below_the_root_are_words_of_a_file(store, tmp_path):
         (root / client).mkdir(parents=True)
         (root / client / "kickoff.md").write_text("We agreed on the budget.\n")
     store.index(root, embed=False)
-    assert find(store, "Corvane") == [str(root / "Corvane" / "kickoff.md")]
+    assert [hit.source for hit in store.search("Corvane", mode="keyword")] == [
+        str(root / "Corvane" / "kickoff.md")
+    ]
     assert not find(store, "outside")
 
 

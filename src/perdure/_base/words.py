@@ -144,7 +144,7 @@ def stem_in(word: str, language: str) -> str:
 def split(folded: str) -> list[str]:
     if folded.isascii():
         return re.findall("[A-Za-z0-9]+", folded)
-    return re.findall(r"[A-Za-z0-9\x80-\U0010ffff]+", folded.translate(_SEPARATORS))
+    return re.findall(r"[^\x00-/:-@\[-`{-\x7f]+", folded.translate(_SEPARATORS))
 
 
 def split_identifier(name: str) -> list[str]:

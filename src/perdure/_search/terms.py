@@ -45,7 +45,8 @@ def expand_terms(reader: Reader, query: str, terms: Sequence[str]) -> list[str]:
     dropped.update(word for word in forms if not re.match(languages.LATIN_WORD, word))
     found = [term for term in terms if term not in dropped]
     found = list(dict.fromkeys([*found, *others, *(form for one in forms.values() for form in one)]))
-    if forms.keys() - dropped and languages.is_foreign(start):
+    has_parts = any(" " in form for one in forms.values() for form in one)  # They outweigh the word already.
+    if forms.keys() - dropped and not has_parts and languages.is_foreign(start):
         # Such a word is still needed for text in other languages, but it counts less than its stem.
         return found + [term for term in found if term not in forms] * (_FORM_WEIGHT - 1)
     return found
