@@ -84,8 +84,8 @@ class Failure:
     def _is_same(self, action: Action) -> bool:
         if _is_telling(action.detail) and _is_within(_extract_words(action.detail), self._words, 2):
             return True
-        own = _extract_words(action.detail)
-        return bool(self._lines) and _is_within(_extract_words(self._lines[-1]), own, 3)
+        lines = filter(_is_telling, action.detail.split(" | "))
+        return any(_is_within(_extract_words(line), self._words, 4) for line in lines)
 
     def _is_explained(self, conclusion: str) -> bool:
         return bool(subjects.extract_subject(self.query) & subjects.extract_stems(conclusion[:3000]))

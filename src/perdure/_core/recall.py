@@ -115,7 +115,7 @@ class Recall:
         """Return what is likely to help with a prompt, often nothing. Without a model, it uses words."""
         asked = Prompt(prompt.strip()[:_PROMPT_CHARACTERS])
         if asked.is_steering:
-            return []
+            return self._find_rules(asked, folder)
         try:
             vector = embed_query(self._storage, embeddings, asked.text) if embeddings else None
         except ModelUnavailable:
@@ -192,6 +192,17 @@ class Recall:
 
     def _resolve(self, folder: str) -> tuple[str, ...]:
         return projects.resolve(self._storage, os.path.realpath(folder))
+
+    def _find_rules(self, asked: Prompt, folder: str) -> list[Found]:
+        """The golden rules that have every word of a steering prompt, such as "push to main"."""
+        if len(asked.stems) < 2:
+            return []
+        rules = self._search_words(
+            asked.text, _build_memory_filter(self._resolve(folder))._replace(golden=True), 3
+        )
+        return self._mask(
+            [Found(hit) for hit in rules if asked.stems <= subjects.extract_stems(hit.text or "")]
+        )
 
     def _search_words(self, query: str, selection: Filter, limit: int) -> list[Hit]:
         hits = search_stored(self._storage, None, query, selection, limit=limit)

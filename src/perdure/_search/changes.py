@@ -33,7 +33,7 @@ _ASKS_FOR_EARLIER = re.compile(
 
 _SAME_SUBJECT_COSINE, _SAME_SUBJECT_OVERLAP = 0.5, 0.25
 # How well the later one must match the query, as a share of how well the earlier one does.
-_SHARE_IF_DROPPED, _SHARE_IF_CHANGED, _SHARE = 0.6, 0.6, 0.68
+_SHARE_IF_DROPPED, _SHARE_IF_CHANGED, _SHARE = 0.6, 0.64, 0.72
 _TOLD_SHARE = 0.4
 # In one short sentence each word counts: "the capital of Spain" is not "the capital of France".
 _SENTENCE_CHARACTERS, _SHARE_OF_SENTENCE = 100, 0.85
@@ -82,6 +82,8 @@ def put_later_first(
     candidates = [one for one in candidates if one.part != "steps"]
     if len(candidates) < 2:
         return ranked
+    # The words that two statements share are their subject, though that makes them less rare.
+    weights = {stem: (weight + 1 / len(weights)) / 2 for stem, weight in weights.items()}
     digests = [digest_passage(one.hit.title, one.hit.heading, one.hit.text or "") for one in candidates]
     vectors = reader.embeddings(digests)
     statements = [_Statement(one, vectors.get(key)) for one, key in zip(candidates, digests, strict=True)]
@@ -174,13 +176,14 @@ def _answers_too(later: _Statement, earlier: _Statement, weights: Mapping[str, f
     kept = sum(weight for stem, weight in weights.items() if stem in later.stems)
     word_share = min(kept / matched, 1) if matched else share
     is_sentence = max(len(later.text), len(earlier.text)) <= _SENTENCE_CHARACTERS
+    is_sentence &= "?" not in later.text + earlier.text
     if (
         is_sentence
         and word_share < _SHARE_OF_SENTENCE
         and (not later.says_change or _names_another(later, earlier, weights))
     ):
         return False
-    return (share + word_share) / 2 >= (_SHARE_IF_CHANGED if later.says_change else _SHARE)
+    return (2 * share + word_share) / 3 >= (_SHARE_IF_CHANGED if later.says_change else _SHARE)
 
 
 def _compare_relevance(later: Hit, earlier: Hit) -> float:

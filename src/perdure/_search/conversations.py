@@ -22,6 +22,8 @@ _SCORED_CHARACTERS = 3000
 OPENING_BONUS = 0.04
 TASK_PENALTY = 0.08
 STEPS_SHARE = 0.6
+# The passages of a session share its title, so they are like the best hit whatever they say.
+FEEDBACK_SHARE = 0.3
 _SHOWN_CHARACTERS = 2400
 _SHORT_REQUEST_CHARACTERS = 160
 
@@ -140,6 +142,8 @@ def rank_exchanges(passages: list[Found], weights: Mapping[str, float]) -> list[
                 scores[key] = _score_words(exchange, weights)
             hit.score -= hit.reasons.pop("record", 0)
             _adjust(hit, "exchange", EXCHANGE_WEIGHT * scores[key])
+        _adjust(hit, "feedback", FEEDBACK_SHARE * (feedback := hit.reasons.pop("feedback", 0)))
+        hit.score -= feedback
         if found.part == "request" and exchange.actions:
             _adjust(hit, "task", -min(TASK_PENALTY, abs(hit.score) / 2))
         elif hit.lines[0] == exchange.conclusion_line and exchange.actions:
