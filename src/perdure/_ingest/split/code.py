@@ -44,7 +44,7 @@ def parse(data: bytes, language: str) -> Node | None:
     ):
         return None
     parser = Parser(load_grammar(language))
-    deadline = time.thread_time() + _SECONDS + _SECONDS_PER_BYTE * len(data)
+    deadline = compute_deadline(data)
     try:
         tree = parser.parse(
             lambda at, _point: data[at : at + _CHUNK_BYTES],
@@ -53,6 +53,11 @@ def parse(data: bytes, language: str) -> Node | None:
     except ValueError:  # The parse was cancelled at the deadline.
         return None
     return tree.root_node
+
+
+def compute_deadline(data: bytes) -> float:
+    """The value of `time.thread_time` at which a pass over this text is given up."""
+    return time.thread_time() + _SECONDS + _SECONDS_PER_BYTE * len(data)
 
 
 def _would_overflow_scanner(data: bytes, language: str) -> bool:

@@ -87,10 +87,9 @@ def _read_structure(data: bytes, name: str) -> tuple[list[spans.Section], Outlin
     if name in GRAMMARS:
         from perdure._ingest.split import code, tags
 
-        if not (root := code.parse(data, name)):
+        if not ((root := code.parse(data, name)) and (found := tags.read(data, root, name))):
             return [], unparsed
-        outline, tagged = tags.read(data, root, name)
-        return code.find_sections(data, root, name, tagged), outline
+        return code.find_sections(data, root, name, found.headings), found.outline
     from perdure._ingest.split import headings
 
     return headings.find_sections(data, name), unparsed

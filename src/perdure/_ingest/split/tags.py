@@ -2,6 +2,7 @@
 
 import importlib
 import re
+import time
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
@@ -69,13 +70,18 @@ def _load_query(language: str) -> Query:
     return query
 
 
-def read(data: bytes, root: Node, language: str) -> Found:
+def read(data: bytes, root: Node, language: str) -> Found | None:
+    """Return None if the query takes too long, as it does on thousands of unclosed brackets."""
     nodes: defaultdict[str, list[Node]] = defaultdict(list)
     matches: dict[int, _Match] = {}  # By the end of the name. A later pattern is the more exact one.
     ranks: dict[int, tuple[bool, int]] = {}
     cursor = QueryCursor(_load_query(language))
     cursor.set_max_start_depth(_MAX_DEPTH)
-    for pattern, captures in cursor.matches(root):
+    deadline = code.compute_deadline(data)
+    results = cursor.matches(root, progress_callback=lambda _at: time.thread_time() > deadline)
+    if time.thread_time() > deadline:
+        return None
+    for pattern, captures in results:
         if "name" not in captures:
             for capture, found in captures.items():
                 nodes[capture] += found
