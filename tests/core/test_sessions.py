@@ -7,6 +7,7 @@ import apsw
 import pytest
 
 from perdure._core import sessions, state
+from perdure._core.upgrade import upgrade
 from perdure._ingest.transcripts.exchanges import Action, parse_exchanges
 from tests.ingest.transcripts.test_clients import codex_start, write
 from tests.ingest.transcripts.test_exchanges import REFUSAL, call, claude, codex, result
@@ -202,3 +203,13 @@ def test_a_chat_of_vs_code_is_read_when_each_reply_is_finished(store, app, tmp_p
     assert (exchange.conclusion, exchange.actions[0]) == ("I fixed `a.c`", Action("run", "make", "ok"))
     assert exchange.time == datetime(2026, 3, 14, 9, tzinfo=UTC)
     assert [(one.project, one.files) for one in store.sessions()] == [("example.com/acme/app", ["a.c"])]
+
+
+def test_an_upgrade_has_every_record_split_again(store):
+    store.remember("The linker runs twice.")
+    with store._storage.read() as reader:
+        assert not reader.stale(1)
+    upgrade(store._storage)
+    with store._storage.read() as reader:
+        assert reader.stale(1)
+    assert store.search("linker", mode="keyword")

@@ -206,3 +206,8 @@ def test_a_rewritten_transcript_repeats_nothing_for_a_cursor_of_format_1(tmp_pat
     cursor = {"facts": {"id": "s"}, "progress": progress | {"latest": 1773478803000000}}
     [batch] = transcript.read(write(tmp_path / "s.jsonl", lines), cursor)
     assert batch.session.text == f"## User ({at(4)}, fix-login)\n\nNew.\n\n"
+
+
+def test_a_document_in_a_reply_is_no_tool_call():
+    [exchange] = parse_exchanges("## Assistant\n\nHere it is.\n\n> Document: Notice\n>\n> Sincerely\n\n")
+    assert not exchange.actions and exchange.conclusion.startswith("Here it is.")

@@ -18,6 +18,7 @@ from perdure._ingest.transcripts.tool_calls import (
     read_assistant_message,
     read_call,
     read_command_key,
+    summarize_call,
 )
 from perdure._ingest.transcripts.turns import (
     Call,
@@ -205,7 +206,10 @@ def _parse_codex_turn(entry: Entry, facts: SessionInfo) -> Turn:
     line, payload = entry.get("type"), get_entry(entry, "payload")
     kind, time = payload.get("type"), get_time(entry, "timestamp")
     if line == "response_item" and kind in _CODEX_CALLS:
-        return make_reply(_read_codex_calls(payload), time, get_text(payload, "call_id"))
+        turn = make_reply(_read_codex_calls(payload), time, get_text(payload, "call_id"))
+        if _is_codex_script(payload):  # Format 1 knew this turn by the script itself.
+            return turn._replace(text=summarize_call("exec", {"command": payload.get("input")}) or turn.text)
+        return turn
     if line == "response_item" and kind in ("function_call_output", "custom_tool_call_output"):
         return make_reply([_read_codex_output(payload)], time)
     if line != "event_msg":
@@ -232,12 +236,16 @@ def _parse_codex_turn(entry: Entry, facts: SessionInfo) -> Turn:
     raise Skip("bookkeeping")
 
 
+def _is_codex_script(call: Entry) -> bool:
+    return (call["type"], call.get("name")) == ("custom_tool_call", "exec")
+
+
 def _read_codex_calls(call: Entry) -> list[Call | None]:
     name, id = (
         get_text(call, "name") or get_text(call, "type").removesuffix("_call"),
         get_text(call, "call_id"),
     )
-    if name == "exec" and call["type"] == "custom_tool_call":
+    if _is_codex_script(call):
         return _read_codex_script(get_text(call, "input"), id)
     if namespace := get_text(call, "namespace"):
         name = f"{namespace.rstrip('_')}__{name}"

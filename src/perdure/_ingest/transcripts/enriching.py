@@ -12,7 +12,8 @@ def enrich(stored: str, turns: Iterable[Turn], admit: Callable[[Turn], bool]) ->
     Format 1 kept no record of pauses, but a pause shows as a turn that the text lacks. So something new is
     added only if the text has both the turn before it and the turn after it, and no new request is between.
     """
-    recorder, texts, position, speaker = Recorder(), [], 0, ""
+    recorder, position, speaker = Recorder(), 0, ""
+    texts: list[str] = []
     between: list[Turn] | None = None
     for turn in turns:
         if not turn.text:

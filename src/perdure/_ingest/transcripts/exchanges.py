@@ -46,6 +46,8 @@ _INTENT = (
 _OPENS_WITH_INTENT = re.compile(rf"(?:[^.!?]{{0,25}}[.!] )?{_INTENT}[^.!?]*(?:\.\w[^.!?]*)*[.!]*$", re.I)
 _ENDS_WITH_INTENT = re.compile(rf"(?:^|[.!] ){_INTENT}[^.!?]*(?:\.\w[^.!?]*)*[.!]*$", re.I)
 _NARRATION_CHARACTERS = 300
+# A web chat's reply quotes the documents that it made.
+_DOCUMENTS = ("> Document", "> Attachment")
 
 
 class Action(NamedTuple):
@@ -111,7 +113,10 @@ def _parse(lines: list[str], start: int, end: int, calls: list[tuple[list[Action
     request_end = reply - 1 if reply < end or lines[end - 1] == "## Assistant" else end
     actions: list[Action] = []
     conclusion = reply
+    in_document = False
     for number in range(reply, end):
+        if in_document := bool(lines[number]) and (in_document or lines[number].startswith(_DOCUMENTS)):
+            continue
         if call := _CALL.fullmatch(lines[number]):
             calls.append((actions, len(actions)))
             actions.append(Action(call[1], call[2] or ""))

@@ -204,7 +204,7 @@ def render(turn: Turn, previous_speaker: str) -> str:
 
 def render_heading(turn: Turn) -> str:
     time = turn.time or turn.stated_time
-    stamp = time and f"{time.astimezone(UTC).replace(tzinfo=None).isoformat(timespec='seconds')}Z"
+    stamp = f"{time.astimezone(UTC).replace(tzinfo=None).isoformat(timespec='seconds')}Z" if time else ""
     details = ", ".join(filter(None, (stamp, turn.branch))) if turn.speaker != "Assistant" else ""
     return f"## {turn.speaker} ({details})\n\n" if details else f"## {turn.speaker}\n\n"
 

@@ -66,7 +66,8 @@ def _replay(file: Path) -> object:
                 if line.endswith(b"\n"):
                     raise
                 break  # VS Code is still writing it.
-            *parents, key = ["chat", *change.get("k", ())]
+            keys: list[Any] = ["chat", *change.get("k", ())]
+            *parents, key = keys
             owner: Any = root
             for parent in parents:
                 owner = owner[parent]
