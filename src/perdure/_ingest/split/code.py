@@ -7,7 +7,7 @@ import importlib
 import re
 import time
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Literal, NamedTuple
 
@@ -44,20 +44,23 @@ def parse(data: bytes, language: str) -> Node | None:
     ):
         return None
     parser = Parser(load_grammar(language))
-    deadline = compute_deadline(data)
+    is_late = start_timer(data)
     try:
         tree = parser.parse(
             lambda at, _point: data[at : at + _CHUNK_BYTES],
-            progress_callback=lambda _at, _is_broken: time.thread_time() > deadline,
+            progress_callback=lambda _at, _is_broken: is_late(),
         )
     except ValueError:  # The parse was cancelled at the deadline.
         return None
     return tree.root_node
 
 
-def compute_deadline(data: bytes) -> float:
-    """The value of `time.thread_time` at which a pass over this text is given up."""
-    return time.thread_time() + _SECONDS + _SECONDS_PER_BYTE * len(data)
+def start_timer(data: bytes) -> Callable[[], bool]:
+    """Return a test of whether a pass over this text has used up its CPU time."""
+    seconds = _SECONDS + _SECONDS_PER_BYTE * len(data)
+    earliest, deadline = time.monotonic() + seconds, time.thread_time() + seconds
+    # Reading the CPU time is a system call, so the cheaper clock is asked first.
+    return lambda: time.monotonic() > earliest and time.thread_time() > deadline
 
 
 def _would_overflow_scanner(data: bytes, language: str) -> bool:

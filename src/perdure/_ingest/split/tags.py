@@ -2,7 +2,6 @@
 
 import importlib
 import re
-import time
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
@@ -77,9 +76,9 @@ def read(data: bytes, root: Node, language: str) -> Found | None:
     ranks: dict[int, tuple[bool, int]] = {}
     cursor = QueryCursor(_load_query(language))
     cursor.set_max_start_depth(_MAX_DEPTH)
-    deadline = code.compute_deadline(data)
-    results = cursor.matches(root, progress_callback=lambda _at: time.thread_time() > deadline)
-    if time.thread_time() > deadline:
+    is_late = code.start_timer(data)
+    results = cursor.matches(root, progress_callback=lambda _at: is_late())
+    if is_late():
         return None
     for pattern, captures in results:
         if "name" not in captures:
