@@ -3,6 +3,7 @@
 import pytest
 
 import perdure
+from perdure._core.learning import REMINDER
 from tests.clients.agents import Claude, Codex, Gemini, Opencode
 from tests.clients.machine import Machine
 from tests.clients.stand_in import LONG_ANSWER
@@ -69,17 +70,18 @@ def test_what_one_agent_did_another_knows(machine, store, first, second):
     one, other = set_up(machine, first, second)
     lock = machine.project / "schema.lock"
 
+    # The commands come first: Gemini CLI wants a person to confirm one that repeats words from a search.
     steps = [
-        one.use("search", query="office fern"),
-        one.use("remember", text=SAVED),
         one.run("sh build.sh"),
         one.write(lock, "7"),
         one.run("sh build.sh"),
+        one.use("search", query="office fern"),
+        one.use("remember", text=SAVED),
         CONCLUSION,
     ]
     requests = one.ask(REQUEST, {REQUEST: steps})
-    assert RULE in requests[0] and "perdure-context" in requests[0]
-    assert find_first(requests, OFFICE) == 1
+    assert RULE in requests[0] and REMINDER[:40] in requests[0]
+    assert find_first(requests, OFFICE) == 4
     assert SAVED in [memory.text for memory in store.records(kind="memory")]
     session = wait_for_session(store, CONCLUSION)
     assert session.project == APP and REQUEST in session.text and "sh build.sh" in session.text
@@ -88,16 +90,14 @@ def test_what_one_agent_did_another_knows(machine, store, first, second):
     lock.unlink()
     store.remember(GOTCHA, type="gotcha", project=APP)
     steps = [
-        other.use("search", query="releases signed"),
         other.run("sh build.sh"),
         other.write(lock, "8"),
+        other.use("search", query="releases signed"),
         "It listens on 5433.",
     ]
     requests = other.ask(QUESTION, {QUESTION: steps})
     assert RULE in requests[0] and CONCLUSION in requests[0] and PORT in requests[0]
-    assert SAVED in requests[1]
-    assert find_first(requests, "failed in this way") == 2
-    assert find_first(requests, GOTCHA) == 3
+    assert [find_first(requests, words) for words in ("failed in this way", GOTCHA, SAVED)] == [1, 2, 3]
     wait_for_session(store, "It listens on 5433.")
     assert store.status().problems == []
 
