@@ -64,22 +64,3 @@ def lance_hybrid(table: Any, query: str, vector: Any, limit: int, where: str | N
 
 def lance(folder: Path, ids: list[str], texts: list[str], vectors: Any) -> Search:
     return functools.partial(lance_hybrid, lance_table(folder, texts, vectors, id=ids))
-
-
-def bm25(folder: Path, ids: list[str], texts: list[str], vectors: Any) -> Search:
-    """Over whole records, with English stemming and stop words."""
-    import bm25s
-    import Stemmer
-
-    whole: dict[str, str] = {}
-    for id, text in zip(ids, texts, strict=True):
-        whole[id] = f"{whole.get(id, '')}\n{text}"
-    names, index = list(whole), bm25s.BM25()
-    split = functools.partial(bm25s.tokenize, stemmer=Stemmer.Stemmer("english"), show_progress=False)
-    index.index(split(list(whole.values())), show_progress=False)
-
-    def search(query: str, _: Any, limit: int) -> list[str]:
-        [found], [scores] = index.retrieve(split([query]), k=min(limit, len(names)), show_progress=False)
-        return [names[number] for number in found[scores > 0]]
-
-    return search

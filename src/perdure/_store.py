@@ -29,6 +29,7 @@ from perdure._storage.protocol import RecordKey, Storage
 
 if TYPE_CHECKING:
     from perdure._core.browse import Browser
+    from perdure._core.commits import CommitMonitor
     from perdure._core.indexer import RootMonitor
     from perdure._core.projects import Projects
     from perdure._core.recall import Recall, Recalled
@@ -47,6 +48,7 @@ if TYPE_CHECKING:
     from perdure._core.symbols import CodeMap, Symbol
     from perdure._core.timeline import Session
     from perdure._core.why import Why
+    from perdure._core.worktree_monitor import WorktreeMonitor
     from perdure._embed.service import EmbeddingService
     from perdure._ext.answers.asking import Step
     from perdure._ext.answers.chats import Chats
@@ -403,11 +405,17 @@ class Store:
 
         return explain(self._storage, target, project)
 
-    def learn(self) -> int:
-        """Make memories of the rules that the user stated in new conversations. Return how many."""
+    def enrich_sessions(self) -> None:
+        """Bring the sessions that format 1 stored to the current form. The daemon and `index` do this."""
+        from perdure._core.enrichment import enrich_sessions
+
+        enrich_sessions(self._storage)
+
+    def learn(self, transcript: Path | None = None, *, wait: float | None = None) -> int:
+        """Make memories of the rules that the user stated in new conversations, or in one. Return how many."""
         from perdure._core.learning import learn_due
 
-        return learn_due(self._storage)
+        return learn_due(self._storage, None if transcript is None else real_path(transcript), wait)
 
     # Files
 
@@ -423,7 +431,7 @@ class Store:
 
         `rebuild` also rebuilds all derived data, in the whole store. A run may be interrupted at any point.
         """
-        from perdure._core import commits
+        from perdure._core import commits, worktrees
         from perdure._core.indexer import Scan
 
         if collection is not None and not paths:
@@ -432,6 +440,9 @@ class Store:
         self._inherit_privacy()
         if rebuild:
             self.embeddings.set_team_model()
+        if not paths:
+            worktrees.drop_removed(self._storage)
+        self.enrich_sessions()
         scan = Scan(self._storage, name, rebuild=rebuild, progress=progress)
         report = scan.run([real_path(path) for path in paths], as_roots=True)
         report.warnings.extend(commits.sync(self._storage, [real_path(path) for path in paths], progress))
@@ -444,7 +455,11 @@ class Store:
 
     def remove_root(self, path: Path) -> int:
         """Stop indexing a root and drop its files from the store. Return how many there were."""
-        return roots.remove_root(self._storage, real_path(path))
+        from perdure._core import commits
+
+        count = roots.remove_root(self._storage, real_path(path))
+        _warn(commits.sync(self._storage, [real_path(path)]))
+        return count
 
     def embed(self, *, progress: Progress | None = None) -> int:
         """Embed everything pending, and return how many passages that was."""
@@ -642,6 +657,18 @@ class Store:
         with self._storage.read() as reader:
             indexer.require_access(reader, agent_view.get_access(self._storage), path)
 
+    def refresh_own_file(self, path: str) -> None:
+        """Read a file of an agent's checkout, if it is new or has changed."""
+        from perdure._core.retrieval import refresh_own_file
+
+        refresh_own_file(self._storage, path)
+
+    def require_own_checkout(self, record: Record) -> None:
+        """Refuse an agent a file from another checkout of its repository."""
+        from perdure._core.checkouts import require_own
+
+        require_own(self._storage, record)
+
     def expand_id(self, name: str, collection: str | None = None, *, forgotten: bool = False) -> str:
         """Return the full id for an id prefix or a file's path. Any other name is returned unchanged."""
         with self._storage.read() as reader:
@@ -686,9 +713,11 @@ class Store:
         self._storage.maintain()
 
     def distil(self) -> None:
+        from perdure._ext.answers.consolidate import consolidate_due
         from perdure._ext.answers.distil import distil_due
 
         distil_due(self._storage, self.config)
+        consolidate_due(self._storage, self.config)
 
     @property
     def browser(self) -> Browser:
@@ -713,6 +742,18 @@ class Store:
         from perdure._ext.chroma_api.api import ChromaApi
 
         return ChromaApi(self._storage)
+
+    @functools.cached_property
+    def worktree_monitor(self) -> WorktreeMonitor:
+        from perdure._core.worktree_monitor import WorktreeMonitor
+
+        return WorktreeMonitor(self._storage)
+
+    @functools.cached_property
+    def commit_monitor(self) -> CommitMonitor:
+        from perdure._core.commits import CommitMonitor
+
+        return CommitMonitor(self._storage)
 
     @property
     def projects(self) -> Projects:

@@ -26,6 +26,13 @@ _MEMORY = "/dev/shm"
 # Each module's tests run on both back ends, but for those named. These look inside a folder store, expect
 # a file's id to be its path or a record to have no author, or are slow and never reach the back end.
 ON_BOTH = {
+    "code/test_symbols": (
+        "test_symbols_come_back_from_the_journal_and_go_with_a_purge",
+        "test_the_commands_and_the_routes",
+        "test_the_tool_keeps_its_budget",
+    ),
+    "files/test_mail": (),
+    "files/test_found_words": ("test_a_note_is_dated_by_its_name_or_folders",),
     "agents/test_hook": ("test_secrets_reach_no_file_of_the_store",),
     "chroma/test_routes": ("test_a_server_indexes_collections_before_they_are_queried",),
     "mcp/test_tools": ("test_get_says_who_wrote_a_record_where_that_is_known",),
@@ -36,6 +43,16 @@ ON_BOTH = {
         "test_once_the_model_is_here_nothing_leaves_the_machine",
         "test_without_its_model_a_store_works_by_keyword_and_says_so",
     ),
+    "code/test_checkouts": (
+        "test_get_gives_the_own_file_as_it_is_now",
+        "test_the_daemon_finishes_a_worktree_and_drops_it_when_it_is_removed",
+    ),
+    "code/test_commits": (
+        "test_a_long_log_is_read_in_steps_up_to_a_stated_limit",
+        "test_a_repository_does_not_get_to_run_programs",
+        "test_the_daemon_notices_a_commit_that_changes_no_file",
+    ),
+    "search/test_words": (),
     "core/test_against_a_dict": (),
     "knowledge/test_agenda": (),
     "core/test_conversations": (),
@@ -54,6 +71,8 @@ ON_BOTH = {
         "test_one_bad_record_gives_a_clear_error_and_none_is_stored",
     ),
     "moving/test_transfer": ("test_an_export_imported_twice_exports_the_same_bytes",),
+    "memory/test_contradictions": (),
+    "memory/test_learning": ("test_a_purge_of_the_session_erases_it",),
     "memory/test_trust": (),
     "privacy/test_agents": (
         "test_an_agent_does_not_get_a_hidden_file_that_a_person_searched",

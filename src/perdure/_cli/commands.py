@@ -49,7 +49,7 @@ TASKS = {
         "import": ("transfer", "read records from JSON Lines"),
         "rescue": ("rescue", "get data out of Chroma, DuckDB or another tool, even if damaged"),
         "migrate": ("transfer", "copy the store to a team's PostgreSQL server, or back to a folder"),
-        "share": ("transfer", "share your conversations, events or people with the team"),
+        "share": ("transfer", "share your conversations, events, people or mail with the team"),
     },
     "Keep it safe": {
         "status": ("maintenance", "show what the store holds, and any problems"),

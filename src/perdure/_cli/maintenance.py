@@ -40,6 +40,7 @@ def status_command(arguments: Namespace) -> None:
         *([("second copy", status.second_copy)] if status.second_copy else []),
         *([("quarantine", output.format_size(status.quarantine_bytes))] if status.quarantine_bytes else []),
         *(("problem", problem) for problem in status.problems),
+        *(("suggestion", suggestion) for suggestion in status.suggestions),
     ]
     for name, value in rows:
         print(output.colorize(f"{name:<12}", "faint"), output.escape_line(value))

@@ -22,7 +22,7 @@ _ALL = 2**62
 _TERMINAL_LIMIT = 50
 _GROUPS = {
     "golden": "the golden rules",
-    "review": "those imported from a file, in conflict with another, or nominated as a golden rule",
+    "review": "those learnt, imported from a file, in conflict with another, or nominated as a golden rule",
 }
 
 

@@ -17,9 +17,10 @@ from perdure._base.filters import Filter
 from perdure._base.location import DEFAULT_STORE, store_folder
 from perdure._base.records import Record, Relation
 from perdure._base.validation import abbreviate
-from perdure._core import jobs, privacy, projects, roots, search_cache, state, tombstones, writes
+from perdure._core import jobs, privacy, projects, provenance, roots, search_cache, state, tombstones, writes
 from perdure._core.admission import Admission
 from perdure._core.reports import Conflict, MigrationReport, Progress
+from perdure._core.worktrees import find_root
 from perdure._ingest import discover, exclusions
 from perdure._storage.backends import open_storage
 from perdure._storage.protocol import Reader, SplitRecord, Storage, Writer
@@ -28,6 +29,9 @@ _CONVERSATION_STATE: tuple[state.Namespace[Any], ...] = (
     state.SESSIONS,
     state.LIVE_SESSIONS,
     jobs.DISTIL.jobs,
+    jobs.LEARN.jobs,
+    jobs.CONSOLIDATE.jobs,
+    provenance.DERIVED,
 )
 _NEVER_COPIED: tuple[state.Namespace[Any], ...] = (
     state.KIND_VERSIONS,
@@ -136,7 +140,7 @@ class _Migration:
         """Format 1 also stored files that no scan reads any more, such as credentials and tool output."""
         if not os.path.isabs(path):
             return False
-        root = roots.find_deepest(self._roots, path)
+        root = find_root(self._roots, path)
         if exclusions.is_raw_client_state(path):
             return True
         return (

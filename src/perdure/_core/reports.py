@@ -142,6 +142,8 @@ class Status:
     second_copy: str | None
     problems: list[str]
     """The store's current problems, each with the way to fix it."""
+    suggestions: list[str]
+    """Settings that would suit this store better."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -63,6 +63,8 @@ class FileState(NamedTuple):
     """Why the file gave no records. It is not read again until it changes."""
     shadowed: bool = False
     """Whether a record of this file was skipped because another file has one with the same id."""
+    cursor: str = ""
+    """How far a mailbox has been read."""
 
     @property
     def size(self) -> str:

@@ -281,19 +281,24 @@ def _classify_file(
     reason = exclusions.find_file_skip_reason(path, status.st_size)
     if reason and (reason == exclusions.SECRET_REASON or not exclusions.is_conversation_file_name(name)):
         return SkippedPath(path, reason)
-    return FoundFile(path, _make_stamp(status), status.st_mtime, status.st_size)
+    return FoundFile(path, _make_stamp(path, status), status.st_mtime, status.st_size)
 
 
 def read_stamp(path: str) -> str | None:
     """Return the file's current stamp, or None if the file cannot be accessed."""
     try:
-        return _make_stamp(os.lstat(path))
+        return _make_stamp(path, os.lstat(path))
     except OSError:
         return None
 
 
-def _make_stamp(status: os.stat_result) -> str:
-    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{READER_VERSION}"
+def _make_stamp(path: str, status: os.stat_result) -> str:
+    modified = status.st_mtime_ns
+    if path.endswith(".db"):  # SQLite writes changes to this file first.
+        with suppress(OSError):
+            log = os.stat(f"{path}-wal")
+            modified = max(modified, log.st_mtime_ns if log.st_size else 0)
+    return f"{status.st_size}:{modified}:{status.st_ctime_ns}:{READER_VERSION}"
 
 
 def _find_database_inodes(folders: Collection[str]) -> set[tuple[int, int]]:

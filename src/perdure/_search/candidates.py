@@ -57,9 +57,13 @@ _LOOKS_LIKE_CODE = re.compile(r"[_.]|[a-z0-9][A-Z]|[A-Z][A-Z][a-z]")
 _SHORTEST_ABBREVIATION = 4
 FOLDER_SHARE = 0.5
 _AUXILIARY_PATH = re.compile(
-    r"/(?:tests?|__tests__|spec|testdata|examples?|benchmarks?|benches)/"
-    r"|(?:/test_[^/]*|/conftest|[._](?:test|spec)|[a-z]Tests?)\.\w+$"
+    r"/(?i:tests?|__tests__|spec|testdata|examples?|benchmarks?|benches|fuzz)/|[a-z ](?:Tests|Example)/"
+    r"|(?:/test_[^/]*|/conftest|/tests|[._](?:test|spec)|[a-z](?:Tests?|TestCase))\.\w+$"
+    r"|[a-z](?:Spec|Suite)\.(?:scala|swift|kt)$"
 )
+_RUST_TESTS = re.compile(r"tests?(?:[.,]|$)")
+# These are named by their folder.
+_MAIN_FILES = ("mod.rs", "init.lua")
 _ASKS_FOR_AUXILIARY = ("test", "spec", "conftest", "fixture", "mock", "example", "benchmark")
 EXPORTS_SHARE = 0.5
 
@@ -120,12 +124,15 @@ class CodeFeatures:
 
     def auxiliary(self, hit: Hit) -> float:
         """Whether the hit is a test or example that the query did not ask for, or a package's exports."""
-        if hit.source in self._auxiliary and not self._wants_auxiliary:
+        is_inline_test = (hit.source or "").endswith(".rs") and _RUST_TESTS.match(hit.heading)
+        if (hit.source in self._auxiliary or is_inline_test) and not self._wants_auxiliary:
             return 1.0
         return EXPORTS_SHARE * (hit.title == "__init__.py" and not hit.heading)
 
     def _score_path(self, path: str) -> float:
         *_, folder, name = f"/{path}".split("/")
+        if name in _MAIN_FILES:
+            return self._score_name(folder)
         return max(self._score_name(name.rsplit(".", 1)[0] or name), FOLDER_SHARE * self._score_name(folder))
 
     def _score_name(self, name: str) -> float:
@@ -152,7 +159,13 @@ def _is_form_of(part: str, stem: str) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _stem_outer_names(heading: str) -> frozenset[tuple[str, ...]]:
-    return frozenset(_stem_parts(name.partition(".")[0]) for name in heading.split(", "))
+    return frozenset(_stem_parts(one) for name in heading.split(", ") for one in _list_outer_names(name))
+
+
+def _list_outer_names(name: str) -> list[str]:
+    """The first part, and the types or modules nested in it. Lua's `M` stands for the file's own module."""
+    first, *rest = name.removeprefix("M.").removeprefix("_M.").split(".")
+    return [first, *(part for part in rest[:-1] if part[:1].isupper())]
 
 
 @functools.lru_cache(maxsize=4096)

@@ -33,7 +33,7 @@ _ASKS_FOR_EARLIER = re.compile(
 
 _SAME_SUBJECT_COSINE, _SAME_SUBJECT_OVERLAP = 0.5, 0.25
 # How well the later one must match the query, as a share of how well the earlier one does.
-_SHARE_IF_DROPPED, _SHARE_IF_CHANGED, _SHARE = 0.6, 0.64, 0.72
+_SHARE_IF_DROPPED, _SHARE_IF_CHANGED, _SHARE = 0.7, 0.64, 0.72
 _TOLD_SHARE = 0.4
 # In one short sentence each word counts: "the capital of Spain" is not "the capital of France".
 _SENTENCE_CHARACTERS, _SHARE_OF_SENTENCE = 100, 0.85
@@ -151,12 +151,14 @@ def _drops(later: _Statement, earlier: _Statement) -> bool:
         return False
     is_clear = len(later.text) <= _BRIEF_CHARACTERS or later.hit.memory is not None
     is_near = _compare_relevance(later.hit, earlier.hit) >= _SHARE_IF_DROPPED
-    return len(earlier.whole) <= _SHORT_CHARACTERS or (is_clear and is_near)
+    return is_clear and (is_near or len(earlier.whole) <= _SHORT_CHARACTERS)
 
 
 def _competes(later: _Statement, earlier: _Statement, weights: Mapping[str, float]) -> bool:
     """Two pieces of work on one subject add to each other. Two statements on it compete."""
-    if later.is_task or earlier.is_task or later.hit.id == earlier.hit.id or later.text == earlier.text:
+    if later.is_task or earlier.is_task or later.hit.id == earlier.hit.id:
+        return False
+    if later.text[:_BRIEF_CHARACTERS] == earlier.text[:_BRIEF_CHARACTERS]:  # The same request, sent again.
         return False
     if "conclusion" in (later.found.part, earlier.found.part) and not (
         _is_told(later, weights) and _is_told(earlier, weights)

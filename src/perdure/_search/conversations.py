@@ -1,6 +1,7 @@
 """Ranks a session by its exchanges, so that a request and its conclusion are found and shown together."""
 
 import dataclasses
+import re
 from collections import Counter
 from collections.abc import Mapping
 from datetime import datetime
@@ -15,12 +16,17 @@ from perdure._storage.protocol import Reader
 
 _OPENINGS = ("## User", "## Task")
 # BM25 over a whole exchange takes the place of BM25 over the whole session, which has many subjects.
-EXCHANGE_WEIGHT = 0.35
-_SATURATION, _LENGTH_WEIGHT, _USUAL_WORDS = 1.2, 0.5, 170
-_SCORED_CHARACTERS = 3000
-# A conclusion says most at its start. A request for work says what was wanted, and not what was found.
-OPENING_BONUS = 0.04
-TASK_PENALTY = 0.08
+EXCHANGE_WEIGHT, OPENING_WEIGHT = 0.2, 0.3
+# Beside those and a cosine, the words of one passage only choose among the passages of an exchange.
+PASSAGE_WORDS_SHARE = 0.2
+_SATURATION, _LENGTH_WEIGHT = 1.2, 0.6
+_USUAL_WORDS, _USUAL_OPENING_WORDS = 170, 100
+_SCORED_CHARACTERS, _OPENING_REQUEST_CHARACTERS, _OPENING_CHARACTERS = 3000, 300, 900
+# A conclusion says most at its start, and a brief one, such as "Committed", says little. A request says what
+# was wanted and not what was found, unless the user speaks of themselves.
+PART_WEIGHT = 0.08
+BRIEF_PENALTY, _BRIEF_CHARACTERS = 0.05, 250
+_FIRST_PERSON = re.compile(r"\b(?:I|[Mm]y)\b")
 STEPS_SHARE = 0.6
 # The passages of a session share its title, so they are like the best hit whatever they say.
 FEEDBACK_SHARE = 0.3
@@ -136,18 +142,17 @@ def rank_exchanges(passages: list[Found], weights: Mapping[str, float]) -> list[
         assert exchange and hit.lines
         key = (hit.collection, hit.id, exchange.first_line)
         if found.part == "steps":
+            _scale(hit, "record", 0)
             _adjust(hit, "steps", -abs(hit.score) * (1 - STEPS_SHARE))
         elif "record" in hit.reasons or "words" in hit.reasons:
             if key not in scores:
                 scores[key] = _score_words(exchange, weights)
-            hit.score -= hit.reasons.pop("record", 0)
-            _adjust(hit, "exchange", EXCHANGE_WEIGHT * scores[key])
-        _adjust(hit, "feedback", FEEDBACK_SHARE * (feedback := hit.reasons.pop("feedback", 0)))
-        hit.score -= feedback
-        if found.part == "request" and exchange.actions:
-            _adjust(hit, "task", -min(TASK_PENALTY, abs(hit.score) / 2))
-        elif hit.lines[0] == exchange.conclusion_line and exchange.actions:
-            _adjust(hit, "opening", OPENING_BONUS)
+            _scale(hit, "record", 0)
+            _scale(hit, "words", 1 if hit.cosine is None else PASSAGE_WORDS_SHARE)
+            _adjust(hit, "exchange", scores[key])
+        _scale(hit, "feedback", FEEDBACK_SHARE)
+        if hit.cosine is not None:
+            _adjust(hit, "part", _score_part(found))
         if key not in best or hit.score > best[key].hit.score:
             best[key] = found
     return list(best.values())
@@ -159,12 +164,32 @@ def _adjust(hit: Hit, reason: str, amount: float) -> None:
         hit.score += amount
 
 
+def _scale(hit: Hit, reason: str, share: float) -> None:
+    amount = hit.reasons.pop(reason, 0)
+    hit.score -= amount
+    _adjust(hit, reason, share * amount)
+
+
+def _score_part(found: Found) -> float:
+    hit, exchange = found
+    assert exchange and hit.lines
+    if found.part == "request":
+        is_told = not exchange.actions and _FIRST_PERSON.search(hit.text or "")
+        return 0 if is_told else -PART_WEIGHT
+    is_brief = len(exchange.conclusion) < _BRIEF_CHARACTERS
+    return PART_WEIGHT * (hit.lines[0] == exchange.conclusion_line) - BRIEF_PENALTY * is_brief
+
+
 def _score_words(exchange: Exchange, weights: Mapping[str, float]) -> float:
-    text = f"{exchange.request[:_SCORED_CHARACTERS]}\n{exchange.conclusion[:_SCORED_CHARACTERS]}"
+    request, conclusion = exchange.request, exchange.conclusion
+    whole = f"{request[:_SCORED_CHARACTERS]}\n{conclusion[:_SCORED_CHARACTERS]}"
+    opening = f"{request[:_OPENING_REQUEST_CHARACTERS]}\n{conclusion[:_OPENING_CHARACTERS]}"
+    by_whole = _compute_bm25(whole, weights, _USUAL_WORDS)
+    return EXCHANGE_WEIGHT * by_whole + OPENING_WEIGHT * _compute_bm25(opening, weights, _USUAL_OPENING_WORDS)
+
+
+def _compute_bm25(text: str, weights: Mapping[str, float], usual_words: int) -> float:
     counts = Counter(subjects.list_stems(text))
-    damping = _SATURATION * (1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT * counts.total() / _USUAL_WORDS)
-    score = sum(
-        weight * counts[stem] * (_SATURATION + 1) / (counts[stem] + damping)
-        for stem, weight in weights.items()
-    )
-    return min(score, 1.0)
+    damping = _SATURATION * (1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT * counts.total() / usual_words)
+    found = ((weight, counts[stem]) for stem, weight in weights.items())
+    return min(1.0, sum(weight * count * (_SATURATION + 1) / (count + damping) for weight, count in found))

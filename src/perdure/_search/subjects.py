@@ -36,6 +36,7 @@ _WORKFLOW = """
 """.split()  # noqa: SIM905
 # "Staging" is a place, though its stem is that of "stage".
 _NEVER_COMMON = frozenset({"staging"})
+_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\ud7af]")
 _MAX_FREQUENCY = 2000
 
 _PREFERENCE = re.compile(
@@ -92,13 +93,15 @@ def weigh_terms(reader: Reader, terms: Iterable[str]) -> dict[str, float]:
 def list_stems(text: str) -> list[str]:
     """Every word of a stored text, as the index has it."""
     found = words.split(words.prepare_for_index(text))
-    if text.isascii():
+    if text.isascii() or not _UNSPACED.search(text):
         return list(map(words.stem, found))
     return [*map(words.stem, found), *(words.stem(one) for one in _extract_words(text) if " " in one)]
 
 
 def _extract_words(text: str) -> list[str]:
-    return [term for term in words.extract_terms(text.replace('"', " ")) if _is_word(term)]
+    """A query of only stop words keeps them. So another word is added, and left out again."""
+    terms = words.extract_terms(text.replace('"', " ") + " q")
+    return [term for term in terms if term != "q" and _is_word(term)]
 
 
 def _is_word(term: str) -> bool:

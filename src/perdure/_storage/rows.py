@@ -49,7 +49,7 @@ def record_row(record: Record) -> tuple[Any, ...]:
         record.kind,
         created,
         updated,
-        updated if record.kind not in ("session", "event") else to_microseconds(date_of(record)),
+        updated if (dated := date_of(record)) is record.updated else to_microseconds(dated),
         record.origin,
         record.written_by,
         record.project,

@@ -34,11 +34,11 @@ def test_an_export_imported_twice_exports_the_same_bytes(store, notes, tmp_path)
     store.put([Record("none", None, "papers", vector=[0.1, -0.0]), Record("", "", "papers", vector=[1, 2])])
     (notes / "a.md").write_text("amber")
     store.index(notes)
-    assert store.export(tmp_path / "all.jsonl") == 10
+    assert store.export(tmp_path / "all.jsonl") == len(KINDS) + 4
 
     with perdure.open(tmp_path / "second") as second:
-        assert second.import_(tmp_path / "all.jsonl") == perdure.ImportReport(10, 0, [], [], 0)
-        assert second.import_(tmp_path / "all.jsonl") == perdure.ImportReport(0, 10, [], [], 0)
+        assert second.import_(tmp_path / "all.jsonl") == perdure.ImportReport(len(KINDS) + 4, 0, [], [], 0)
+        assert second.import_(tmp_path / "all.jsonl") == perdure.ImportReport(0, len(KINDS) + 4, [], [], 0)
         assert (second.records(), second.collections()) == (store.records(), store.collections())
         assert export_bytes(second) == export_bytes(store)
 

@@ -15,7 +15,7 @@ from perdure._server.log import describe_error, log
 
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 2.0, 30.0
 # Threads start on demand. There can be one for every job, so that a slow job never delays another.
-_MAX_WORKERS = 8
+_MAX_WORKERS = 12
 
 
 class Stopping(BaseException):

@@ -144,9 +144,12 @@ class ScanQueue:
             )
         return self._store.root_monitor.rescan(request.paths, self._report)
 
-    def _report(self, stage: str, done: int, total: int) -> None:
+    def raise_if_stopping(self, *_: object) -> None:
         if self._stopping.is_set():
             raise Stopping
+
+    def _report(self, stage: str, done: int, total: int) -> None:
+        self.raise_if_stopping()
         self._progress = f" ({stage}: {done:,} of {total:,})"
         self._read_files()
         self._on_read()

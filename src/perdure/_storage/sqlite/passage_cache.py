@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from perdure._base.errors import Damaged
 from perdure._base.filters import Filter
-from perdure._storage.derived import TOKENIZER
+from perdure._storage.derived import PREFIX_MARK, TOKENIZER
 from perdure._storage.sqlite.filters import Where, match_any
 from perdure._storage.sqlite.scan import Keys
 
@@ -162,7 +162,7 @@ class PassageCache:
         seen, kept = self._terms.get(term, (0, None))
         if kept and seen >= last:
             return kept
-        if kept and (last - seen) * _NEWER_COST < last:
+        if kept and (last - seen) * _NEWER_COST < last and not term.endswith(PREFIX_MARK):
             found = self._extend(kept, self._require_existing(_read_postings_after(connection, term, seen)))
         else:
             found = self._require_existing(_read_postings(connection, term))
@@ -230,11 +230,16 @@ _CREATE_VOCABULARY = """SELECT 1 FROM words WHERE rowid = 0;
 
 def _read_postings(connection: apsw.Connection, term: str) -> Postings:
     """Read a term's postings. This takes a fifth of the time that FTS5 takes to score them."""
-    if (token := _get_single_token(connection, term)) is None:
+    if term.endswith(PREFIX_MARK):  # MATCH would stem the prefix.
+        start = term.removesuffix(PREFIX_MARK)
+        condition, tokens = "term >= ? AND term < ?", [start, f"{start}\U0010ffff"]
+    elif (token := _get_single_token(connection, term)) is not None:
+        condition, tokens = "term = ?", [token]
+    else:
         return _read_phrase_postings(connection, term, 0)
     connection.execute(_CREATE_VOCABULARY).fetchall()
     [places] = _read_columns(
-        connection, ("2 * doc + (col = 'text')",), "FROM temp.places WHERE term = ?", token
+        connection, ("2 * doc + (col = 'text')",), f"FROM temp.places WHERE {condition}", *tokens
     )
     return _count_postings(places)
 
