@@ -10,6 +10,7 @@ from perdure._base.location import is_team_folder, store_folder
 from perdure._cli import options, output
 
 if TYPE_CHECKING:
+    from perdure._agents.past import History
     from perdure._agents.setup import Change
 
 
@@ -42,7 +43,8 @@ def setup_command(arguments: Namespace) -> int:
     with warnings.catch_warnings(record=True) as notices:  # They say what to do next, so they come last.
         changes = setup(arguments.clients, store=store, dry_run=arguments.dry_run, remove=arguments.remove)
     _show_changes(changes, store, arguments)
-    histories, report = [], None
+    histories: list[History] = []
+    report = None
     if not (arguments.remove or arguments.no_history):
         named = {change.client for change in changes} if arguments.clients else set()
         histories, report = offer_histories(named, store, arguments)
