@@ -28,7 +28,7 @@ _DECISIONS_CHARACTERS = 2000
 _WORK_CHARACTERS, _OWN_WORK_CHARACTERS = 1100, 1900
 _PROMPT_CHARACTERS = 2400
 _QUOTE_CHARACTERS = 500
-_GOAL_CHARACTERS, _REQUEST_CHARACTERS = 250, 90
+_GOAL_CHARACTERS, _REQUEST_CHARACTERS = 250, 70
 _SHORTEST_QUOTE, _MOST_OF_ONE_HIT, _SLACK = 120, 1400, 20
 _LEFT_OUT_CHARACTERS = 1000
 _HITS = 3
@@ -277,7 +277,7 @@ def _format_exchange(
     is_told |= found.part == "request" or not exchange.conclusion
     request = ""
     if is_told or subjects.extract_subject(exchange.request[:500]):
-        most = room * 2 // 3 if exchange.conclusion else room
+        most = (room // 5 if exchange.actions else room * 2 // 3) if exchange.conclusion else room
         request = condense(exchange.request, stems, most if is_told else min(most, _REQUEST_CHARACTERS))
     parts = [f"{exchange.speaker}: {_quote(request, most=len(request))}"] if request else []
     if exchange.conclusion:
