@@ -134,7 +134,7 @@ def measure_reading(folder: Path, store: perdure.Store) -> None:
     caller, sizes = Caller(service, str(folder)), defaultdict(list)
     for name in _sample({name for name, _, _ in read_truth("python", folder)[1]}, 40):
         wanted = random.Random(0).choice(store.symbol(name).definitions)
-        reply = Symbol(name=".".join(filter(None, [wanted.within, name]))).run(caller)
+        reply = Symbol.from_arguments({"name": ".".join(filter(None, [wanted.within, name]))}).run(caller)
         text = Path(wanted.source).read_text()
         body = len("\n".join(text.split("\n")[wanted.lines[0] - 1 : wanted.lines[1]]))
         any_use, declared = (

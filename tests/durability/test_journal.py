@@ -403,5 +403,5 @@ def test_a_store_in_a_synced_folder_gets_a_warning(tmp_path, place):
 
 def test_a_store_on_a_network_file_system_gets_a_warning(store, location, monkeypatch):
     assert store.status().problems == []
-    monkeypatch.setattr(files, "_list_mounts", lambda: [("/", "ext4"), (os.path.dirname(location), "nfs4")])
+    monkeypatch.setattr(files, "list_mounts", lambda: [("/", "ext4"), (os.path.dirname(location), "nfs4")])
     assert "network file system (nfs4)" in store.status().problems[0]

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 
+from perdure._base import outlines
 from perdure._base.errors import Busy
 from perdure._base.filters import Filter
 from perdure._base.records import Hit, Record
 from perdure._core import agent_view, checkouts, search_cache, worktrees, writes
-from perdure._storage import outlines
 from perdure._storage.protocol import Reader, Storage
 
 # How long a call spends on new files, and on stale records, before it answers from what it has.

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from perdure._base.errors import InvalidInput
+from perdure._base.outlines import Tag
 from perdure._base.paths import real_path
 from perdure._base.redaction import redact
 from perdure._base.validation import abbreviate, validate_name
@@ -14,7 +15,6 @@ from perdure._core.code_files import CodeFile, open_files
 from perdure._core.code_map import CodeMap, build_map
 from perdure._core.lookup import Path
 from perdure._core.resolution import Scope, Target
-from perdure._storage.outlines import Tag
 from perdure._storage.protocol import Storage
 
 __all__ = ["CodeMap", "Definition", "Import", "Reference", "Symbol", "build_map", "find_symbol"]

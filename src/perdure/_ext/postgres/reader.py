@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from perdure._base import filters, limits, trust
+from perdure._base import filters, limits, outlines, trust
 from perdure._base.filters import Filter
 from perdure._base.paths import qualify, unqualify
 from perdure._base.records import Collection, Hit, Record, Relation, Vector
@@ -15,7 +15,7 @@ from perdure._ext.postgres.connections import Session
 from perdure._ext.postgres.filters import TEXT, Where, by_id, starts_with
 from perdure._ext.postgres.hnsw import CompiledFilter, HnswIndex, Search, Space
 from perdure._ext.postgres.schema import State
-from perdure._storage import outlines, rows, shared
+from perdure._storage import rows, shared
 from perdure._storage.protocol import RANKED_MEMORIES, Matches, Model, RecordKey, Scores, Unembedded
 
 # In every query, r is a row of records.

@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from perdure._base import limits
+from perdure._base import limits, outlines
 from perdure._base.paths import qualify, stored_source
 from perdure._base.records import Collection, Record, Vector
 from perdure._base.times import now, to_microseconds
@@ -17,7 +17,7 @@ from perdure._ext.postgres.connections import Session
 from perdure._ext.postgres.filters import by_id
 from perdure._ext.postgres.reader import KEY_OF_COLLECTION, RECORD, Client, PostgresReader
 from perdure._ext.postgres.schema import State
-from perdure._storage import derived, outlines, rows, shared
+from perdure._storage import derived, rows, shared
 from perdure._storage.protocol import Model, RecordKey, SplitRecord
 
 KEPT_RECEIPTS = 50_000

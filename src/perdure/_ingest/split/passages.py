@@ -3,11 +3,11 @@
 import re
 from itertools import pairwise
 
+from perdure._base.outlines import CodePassages, Outline
 from perdure._base.records import Passage, Record, first_line
 from perdure._ingest.formats import detect_language, is_code
 from perdure._ingest.languages import GRAMMARS
 from perdure._ingest.split import spans
-from perdure._storage.outlines import CodePassages, Outline
 
 # A dialogue changes subject every few turns, and one vector for several subjects matches none of them well.
 _DIALOGUE_WINDOW = 100 * spans.TOKEN

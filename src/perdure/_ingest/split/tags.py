@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from tree_sitter import Node, Query, QueryCursor
 
+from perdure._base.outlines import UNKNOWN_QUALIFIER, Outline, Tag
 from perdure._ingest.split import code
 from perdure._ingest.split.queries import QUERIES, TAG_PACKAGES
-from perdure._storage.outlines import UNKNOWN_QUALIFIER, Outline, Tag
 
 # Finding the comments above each definition takes quadratic time, and they are not needed.
 _DOCUMENTATION = re.compile(r"\(comment\)\* @doc\s*\.|\(#[\w-]+! @doc .*\)$", re.M)

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import apsw
 
-from perdure._base import trust, words
+from perdure._base import outlines, trust, words
 from perdure._base.filters import Filter
 from perdure._base.records import Collection, Distance, Hit, Record, Relation, Vector
-from perdure._storage import outlines, rows, shared
+from perdure._storage import rows, shared
 from perdure._storage.derived import CONTEXT_WEIGHT
 from perdure._storage.protocol import RANKED_MEMORIES, Matches, Model, RecordKey, Scores, Unembedded
 from perdure._storage.rows import dumps, oldest_version_time

@@ -9,10 +9,10 @@ from typing import Any
 
 import apsw
 
-from perdure._base import limits
+from perdure._base import limits, outlines
 from perdure._base.records import Collection, Vector
 from perdure._base.times import now, to_microseconds
-from perdure._storage import derived, outlines, rows, shared
+from perdure._storage import derived, rows, shared
 from perdure._storage.protocol import Model, RecordKey, SplitRecord
 from perdure._storage.rows import DAY_MICROSECONDS, dumps
 from perdure._storage.sqlite import journal_codec, schema

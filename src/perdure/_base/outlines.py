@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from perdure._base.records import Passage, Record
-from perdure._storage.rows import dumps
 
 UNKNOWN_QUALIFIER = "?"
 """Stands for an expression in front of a member, as in `load().save`."""
@@ -44,7 +43,10 @@ class CodePassages(list[Passage]):
     def __init__(self, passages: Iterable[Passage], outline: Outline) -> None:
         super().__init__(passages)
         names = dict.fromkeys([*(tag.name for tag in outline.definitions), *outline.uses])
-        self.row = (encode_name(" ".join(names)), dumps(outline))
+        self.row = (
+            encode_name(" ".join(names)),
+            json.dumps(outline, ensure_ascii=False, separators=(",", ":")),
+        )
 
 
 def encode_name(name: str) -> str:
