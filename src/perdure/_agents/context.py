@@ -91,7 +91,7 @@ def build_context(
 
 
 def _are_tools_set_up() -> bool:
-    """Whether a client that runs hooks also has the MCP server. Hooks can be installed by hand, without it."""
+    """Whether a client with hooks also has the MCP server. Hooks can be installed by hand, without it."""
     from perdure._agents.clients import list_clients
 
     for client in list_clients():
@@ -206,7 +206,8 @@ class _Context:
     def _add_conclusions(self, work: Handoff, room: int) -> str:
         """The newest get the most room. Return the text that is shown."""
         concluded = [one for one in work.exchanges if one.conclusion]
-        lines, shown = [], ""
+        lines: list[str] = []
+        shown = ""
         for number, exchange in enumerate(reversed(concluded)):
             share = min(room, room * 3 // (2 * (len(concluded) - number))) - _REQUEST_CHARACTERS
             text = condense(exchange.conclusion, (), max(share, _SHORTEST_QUOTE))
@@ -272,7 +273,7 @@ def _format_exchange(
     room = max(room - len(about) - len('- User: "" Assistant: "" ()') - 8, _SHORTEST_QUOTE)
     asked = len(subjects.extract_stems(exchange.request[:2000]) & set(stems))
     is_told = not exchange.actions and (
-        2 * asked > len(stems) or subjects.states_preference(exchange.request)
+        asked >= min(2, len(stems)) or subjects.states_preference(exchange.request)
     )
     is_told |= found.part == "request" or not exchange.conclusion
     request = ""

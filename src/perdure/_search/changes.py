@@ -34,7 +34,7 @@ _ASKS_FOR_EARLIER = re.compile(
 _SAME_SUBJECT_COSINE, _SAME_SUBJECT_OVERLAP = 0.5, 0.25
 # How well the later one must match the query, as a share of how well the earlier one does.
 _SHARE_IF_DROPPED, _SHARE_IF_CHANGED, _SHARE = 0.7, 0.64, 0.72
-_TOLD_SHARE = 0.4
+_TOLD_SHARE = 0.25
 # In one short sentence each word counts: "the capital of Spain" is not "the capital of France".
 _SENTENCE_CHARACTERS, _SHARE_OF_SENTENCE = 100, 0.85
 

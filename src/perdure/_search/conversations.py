@@ -73,7 +73,8 @@ class Sessions:
 
     def list_from(self, found: Found, count: int) -> list[Exchange]:
         """The hit's exchange and those that follow it, `count` at most."""
-        exchanges, exchange = [], found.exchange
+        exchanges: list[Exchange] = []
+        exchange = found.exchange
         while exchange and len(exchanges) < count:
             exchanges.append(exchange)
             exchange = _parse_around(self._read_lines(found.hit), exchange.last_line + 1)
