@@ -157,7 +157,7 @@ def test_opencodes_history_is_captured_as_it_grows(store, app, tmp_path, is_data
     history.add("ses_a", app, 2, "assistant", *calls)
     for words in ("It bu", "It builds."):
         history.add("ses_a", app, 3, "assistant", text(words), is_finished=words.endswith("."))
-        store.capture.read(str(history.path), str(app), None)
+        store.capture.read(str(history.path), str(app), None, "ses_a")
     [listed] = store.sessions()
     assert (listed.title, listed.files, listed.resume) == ("Build", ["a"], "opencode --session ses_a")
     store.index(history.path, embed=False)

@@ -45,12 +45,18 @@ class _Conflict(Exception):
 
 
 def capture(
-    storage: Storage, path: str, *, folder: str = "", collection: str | None = None, pace: Pace = lambda: None
+    storage: Storage,
+    path: str,
+    *,
+    folder: str = "",
+    session: str = "",
+    collection: str | None = None,
+    pace: Pace = lambda: None,
 ) -> Captured:
     """Add what is new in a transcript to its session. `folder` is given by a hook: the session is live."""
     job = _CaptureRun(storage, collection, pace)
     if histories.is_history(path):
-        job.run_history(path, folder)
+        job.run_history(path, session)
         return Captured(job.characters, dict(job.skipped))
     facts = transcript.identify(path)
     if facts is None and os.path.getsize(path) > 4096:
@@ -78,10 +84,10 @@ class _CaptureRun:
             with suppress(_Conflict):
                 return self._read(path, facts, folder, read or partial(transcript.read, path))
 
-    def run_history(self, path: str, folder: str) -> None:
-        """A history can hold every project's sessions. A hook captures only those of its own folder."""
+    def run_history(self, path: str, session: str) -> None:
+        """A history can hold every session. A hook captures only its own, with its subagents."""
         for one in histories.list_conversations(path):
-            if not (folder and one.facts.cwd) or os.path.realpath(one.facts.cwd) == os.path.realpath(folder):
+            if session in ("", one.facts.id.partition("/")[0]):
                 self.run(one.path, one.facts, "", partial(histories.read, one))
 
     def _read(self, path: str, facts: SessionInfo, folder: str, read: _Read) -> None:
@@ -201,9 +207,9 @@ class Capture:
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
 
-    def read(self, path: str, folder: str, wait: float | None) -> Captured:
+    def read(self, path: str, folder: str, wait: float | None, session: str = "") -> Captured:
         """Capture a transcript that a hook reported from its working `folder`."""
-        return capture(self._storage, path, folder=folder, pace=lambda: wait)
+        return capture(self._storage, path, folder=folder, session=session, pace=lambda: wait)
 
     def read_settings(self) -> CaptureSettings:
         with self._storage.read() as reader:
