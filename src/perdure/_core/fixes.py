@@ -39,7 +39,7 @@ class Fix(NamedTuple):
 class Failure:
     def __init__(self, error: str) -> None:
         lines = [line.strip()[:_LINE_CHARACTERS] for line in error.split("\n") if line.strip()]
-        telling = [line for line in lines if _TELLING_LINE.search(line)] or lines
+        telling = [line for line in lines if _TELLING_LINE.search(line)] or lines[-_MAX_LINES:]
         telling = [line for line in dict.fromkeys(telling) if _is_telling(line)]
         half = _MAX_LINES // 2
         self._lines = telling if len(telling) <= _MAX_LINES else telling[:half] + telling[-half:]
@@ -48,9 +48,10 @@ class Failure:
 
     def is_named_in(self, text: str) -> bool:
         """Whether the text quotes one of the error's lines, or a telling part of one."""
-        own = _extract_words(text)
+        said = [_extract_words(line) for line in text.split("\n")]
         quotes = [*self._lines, *(line.partition(": ")[2] for line in self._lines)]
-        if any(_is_telling(one) and _is_within(_extract_words(one), own, 3) for one in quotes):
+        wanted = [_extract_words(one) for one in quotes if _is_telling(one)]
+        if any(_is_within(one, line, 3) for one in wanted for line in said):
             return True
         quoted = (one for _, one in _QUOTED.findall(text) if " " in one and _is_telling(one))
         told = _extract_words("\n".join(self._lines))
@@ -84,7 +85,7 @@ class Failure:
     def _is_same(self, action: Action) -> bool:
         if _is_telling(action.detail) and _is_within(_extract_words(action.detail), self._words, 2):
             return True
-        lines = filter(_is_telling, action.detail.split(" | "))
+        lines = (one for one in action.detail.split(" | ") if _TELLING_LINE.search(one) and _is_telling(one))
         return any(_is_within(_extract_words(line), self._words, 4) for line in lines)
 
     def _is_explained(self, conclusion: str) -> bool:
