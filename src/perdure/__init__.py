@@ -27,6 +27,7 @@ __all__ = [
     "Briefing",
     "Busy",
     "CheckReport",
+    "CodeMap",
     "Collection",
     "Damaged",
     "Error",
@@ -44,15 +45,19 @@ __all__ = [
     "Notice",
     "Person",
     "PurgeReport",
+    "Recalled",
     "Record",
     "Relation",
     "RepairReport",
     "RescueReport",
     "RestoreReport",
     "Root",
+    "Session",
     "Status",
     "StorageFailed",
     "Store",
+    "Symbol",
+    "Why",
     "check",
     "open",
     "project_of",
@@ -67,6 +72,10 @@ _LAZY_NAMES = {
     "perdure._ext.personal.series": ("Event",),
     "perdure._ext.personal.results": ("Agenda", "Answer", "Briefing", "Mention", "Person"),
     "perdure._core.admin": ("check", "repair", "restore"),
+    "perdure._core.recall": ("Recalled",),
+    "perdure._core.symbols": ("CodeMap", "Symbol"),
+    "perdure._core.timeline": ("Session",),
+    "perdure._core.why": ("Why",),
     "perdure._core.reports": (
         "BackupReport",
         "CheckReport",
@@ -88,6 +97,7 @@ if TYPE_CHECKING:
     from perdure._base.git import project_of
     from perdure._base.records import Collection, Hit, Hits, Record, Relation
     from perdure._core.admin import check, repair, restore
+    from perdure._core.recall import Recalled
     from perdure._core.reports import (
         BackupReport,
         CheckReport,
@@ -101,6 +111,9 @@ if TYPE_CHECKING:
         Root,
         Status,
     )
+    from perdure._core.symbols import CodeMap, Symbol
+    from perdure._core.timeline import Session
+    from perdure._core.why import Why
     from perdure._ext.personal.results import Agenda, Answer, Briefing, Mention, Person
     from perdure._ext.personal.series import Event
     from perdure._store import Store, open

@@ -162,7 +162,7 @@ def test_words_are_scored_as_in_a_folder(store, tmp_path):
                         best = sorted(matches.best(8))
                         own, whole = matches.of(sorted(plain))
                         answers[-1] += [*best, *own, *whole, *sorted(plain)]
-                    answers[-1] += [reader.frequency(term, 50) for term in terms]
+                    answers[-1] += reader.frequencies(terms, 50).values()
     assert len(answers[0]) > 1000 and answers[1] == pytest.approx(answers[0], rel=1e-4)
 
 
@@ -327,5 +327,6 @@ def test_the_usual_calls_wait_for_the_server_only_a_few_times(url, location):
             return min(counts)
 
         assert answers(lambda n: store.nearest([1, n], 10, "c")) <= 3
-        assert answers(lambda n: store.remember(f"honey {n}")) <= 9
-        assert answers(lambda _: store.search("honey bees")) <= 18
+        many = "honey bees gather nectar from clover, thyme, heather and lavender all summer"
+        assert answers(lambda n: store.remember(f"{many} {n}")) <= 14  # However many words it has.
+        assert answers(lambda _: store.search(many)) <= 22

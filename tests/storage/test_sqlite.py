@@ -193,8 +193,9 @@ def test_a_frozen_holder_is_named_stops_no_search_and_frees_the_store_by_dying(s
     holder.send_signal(signal.SIGSTOP)
     with pytest.raises(perdure.Busy, match=f"process {holder.pid} "):
         store.remember("refused")
-    for mode in ("hybrid", "keyword", "semantic", "regex"):
+    for mode in ("hybrid", "keyword", "regex"):
         assert [hit.text for hit in store.search("honey", mode=mode)] == ["bee honey"]
+    assert store.search("honey", mode="semantic").pending == 1  # Its vector cannot be saved.
     assert f"process {holder.pid}," in " ".join(store.status().problems)
 
     holder.kill()

@@ -111,7 +111,7 @@ class Browser:
         )
         word_prefix = Junction("and", (spellings, Text(rf"(?i)(?:^|\PL){start}", regex=True)))
         with self._storage.read() as reader:
-            if reader.frequency(terms[0], 1) or reader.passage_count() > COMPLETION_PASSAGES:
+            if reader.filter_indexed_terms(terms[:1]) or reader.passage_count() > COMPLETION_PASSAGES:
                 return query
             found = list(reader.records(selection._replace(where=word_prefix), limit=_COMPLETION_RECORDS))
         whole = re.compile(rf"(?<![^\W\d_]){start}[^\W\d_]{{1,40}}", re.IGNORECASE)

@@ -15,16 +15,21 @@ from perdure._storage.protocol import Reader, RecordKey, Writer
 
 _CANDIDATES = 10
 _MAX_LINKS = 5
-# The search runs under the write lock, and takes time for each passage that holds one of its terms.
+# The search takes time for each passage that holds one of its terms.
 _PASSAGES = 1500
 
 
-def link(writer: Writer, memory: Record, old: Record | None, origin: Origin | None) -> Record:
-    """Return the memory with its links. `old` is the version that it replaces, and `origin` who saves it."""
+def link(
+    writer: Writer, memory: Record, old: Record | None, origin: Origin | None, suspects: list[str]
+) -> Record:
+    """Return the memory with its links. `old` is the version that it replaces, and `origin` who saves it.
+
+    `suspects` come from `find_suspects`, which need not run under the write lock.
+    """
     if old and old.text != memory.text:
         memory = _drop_settled(writer, memory, old)
     relations = list(memory.relations)
-    for other in find_contradicted(writer, memory):
+    for other in _confirm(writer, memory, suspects):
         is_linked = any(one.target == other.id for one in relations)
         if not is_linked and (origin == "person" or not other.golden):
             relations.append(Relation("contradicts", other.id))
@@ -35,6 +40,11 @@ def link(writer: Writer, memory: Record, old: Record | None, origin: Origin | No
 
 def find_contradicted(reader: Reader, memory: Record) -> list[Record]:
     """Find the current memories that apply where this one does, and that say otherwise."""
+    return _confirm(reader, memory, find_suspects(reader, memory))
+
+
+def find_suspects(reader: Reader, memory: Record) -> list[str]:
+    """Search for the ids of the memories with a passage that says otherwise."""
     claims = Claims(memory.text or "")
     if not claims:
         return []
@@ -42,7 +52,13 @@ def find_contradicted(reader: Reader, memory: Record) -> list[Record]:
     selection = Filter(memory.collection, kinds=("memory",), projects=scope)
     terms = _choose_terms(reader, memory.text or "")
     hits = reader.hits(reader.keyword_scores(terms, selection, _CANDIDATES)) if terms else []
-    ids = [hit.id for hit in hits if hit.id != memory.id and claims.contradict(Claims(hit.text or ""))]
+    return [hit.id for hit in hits if claims.contradict(Claims(hit.text or ""))]
+
+
+def _confirm(reader: Reader, memory: Record, suspects: list[str]) -> list[Record]:
+    if not (ids := [id for id in suspects if id != memory.id]):
+        return []
+    claims = Claims(memory.text or "")
     found = [
         other
         for other in reader.get(memory.collection, ids).values()
@@ -56,7 +72,7 @@ def find_contradicted(reader: Reader, memory: Record) -> list[Record]:
 def _choose_terms(reader: Reader, text: str) -> list[str]:
     """Choose the rarest words that are indexed."""
     terms = words.extract_terms(text.replace('"', " "))
-    counts = {term: count for term in terms if (count := reader.frequency(term, _PASSAGES))}
+    counts = {term: count for term, count in reader.frequencies(terms, _PASSAGES).items() if count}
     rarest = sorted(counts, key=counts.__getitem__)
     totals = accumulate(counts[term] for term in rarest)
     return [term for term, total in zip(rarest, totals, strict=True) if total < _PASSAGES] or rarest[:1]

@@ -129,9 +129,10 @@ def save(storage: Storage, writer: Writer, found: list[Record]) -> int:
             continue
         if old := writer.get(memory.collection, [memory.id]).get(memory.id):
             memory = dataclasses.replace(old, updated=memory.updated, metadata=old.metadata | memory.metadata)
-        memory = contradictions.link(
-            writer, memory if old else memories.add_defaults(memory), old, memory.origin
-        )
+        else:
+            memory = memories.add_defaults(memory)
+        suspects = contradictions.find_suspects(writer, memory)
+        memory = contradictions.link(writer, memory, old, memory.origin, suspects)
         writes.save(writer, [writes.prepare(memory)], keep_version=False)
         provenance.record(writer, memory, ids)
         count += not old

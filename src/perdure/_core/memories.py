@@ -31,6 +31,12 @@ def remember(storage: Storage, memory: Record, *, any_collection: bool, supersed
         named = dataclasses.replace(memory, project=record.project and projects.current_name(record.project))
         record, passages = writes.prepare(writes.redact_for(storage.machine, named))
     record.type = record.type and record.type.strip().casefold()
+    with storage.read() as reader:
+        known = (_find_by_id(reader, record, any_collection) if memory.id else None) or record
+        placed = dataclasses.replace(
+            record, collection=known.collection, project=record.project or known.project
+        )
+        suspects = contradictions.find_suspects(reader, placed)
     with storage.write() as writer:
         if memory.project:
             projects.register(writer, memory.project)
@@ -45,7 +51,7 @@ def remember(storage: Storage, memory: Record, *, any_collection: bool, supersed
         for name in supersedes:
             record = _link(writer, record, "supersedes", name, memory.origin)
         if record is not old:
-            record = contradictions.link(writer, record, old, memory.origin)
+            record = contradictions.link(writer, record, old, memory.origin, suspects)
         writes.save(writer, [SplitRecord(record, passages)])
         return writer.get(record.collection, [record.id])[record.id]
 

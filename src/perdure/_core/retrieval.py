@@ -116,7 +116,7 @@ def refresh_own_file(storage: Storage, path: str) -> None:
 def embed_query(storage: Storage, embeddings: "EmbeddingService", query: str) -> Vector | None:
     """Return None, without loading the model, if the store has no passages to compare the vector with."""
     with storage.read() as reader:
-        if not reader.pending() and reader.model() is None:
+        if reader.model() is None and not reader.pending():
             return None
     return embeddings.embedder_for_search().embed_query(query)
 

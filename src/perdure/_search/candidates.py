@@ -33,7 +33,7 @@ def correct_spelling(reader: Reader, terms: Sequence[str]) -> list[str]:
     better = {}
     for word in [word for word in long if word not in known][:_MAX_CORRECTIONS]:
         if near := reader.filter_indexed_terms(_list_misspellings(word)):
-            better[word] = max(near, key=lambda other: reader.frequency(other, _MAX_COUNT))
+            better[word] = max(near, key=reader.frequencies(near, _MAX_COUNT).__getitem__)
     return list(dict.fromkeys(better.get(term, term) for term in terms))
 
 

@@ -103,9 +103,8 @@ def select_rarest(reader: Reader, terms: Sequence[str], most: int = _MAX_TERMS) 
     """Reduce a very long query, such as a pasted page, to its rarest indexed terms."""
     if len(terms) <= most:
         return terms
-    return sorted(
-        reader.filter_indexed_terms(terms), key=lambda term: reader.frequency(term, _COMMON_PASSAGES)
-    )[:most]
+    indexed = reader.filter_indexed_terms(terms)
+    return sorted(indexed, key=reader.frequencies(indexed, _COMMON_PASSAGES).__getitem__)[:most]
 
 
 def find_by_bm25(
@@ -121,7 +120,7 @@ def find_by_bm25(
 
 def _score_bm25(reader: Reader, terms: Sequence[str], selection: Filter, limit: int) -> Scores:
     """The best passages, scored so that an average passage with each term once gets about 1."""
-    counts = {term: reader.frequency(term, _COMMON_PASSAGES) for term in terms}
+    counts = reader.frequencies(terms, _COMMON_PASSAGES)
     present = [term for term in terms if counts[term]]
     if not present:
         return {}

@@ -81,11 +81,10 @@ def count_workflow_words(text: str) -> int:
 def weigh_terms(reader: Reader, terms: Iterable[str]) -> dict[str, float]:
     """The share that each stem has in a query. A rare word has more, and one that occurs nowhere has less."""
     total = reader.passage_count() + 1
-    weights = {}
-    for term in terms:
-        if _is_word(term):
-            count = reader.frequency(term, _MAX_FREQUENCY)
-            weights[words.stem(term)] = math.log(total / (count + 0.5)) * (1 if count else 0.5)
+    weights = {
+        words.stem(term): math.log(total / (count + 0.5)) * (1 if count else 0.5)
+        for term, count in reader.frequencies(list(filter(_is_word, terms)), _MAX_FREQUENCY).items()
+    }
     whole = sum(weights.values()) or 1
     return {stem: weight / whole for stem, weight in weights.items()}
 

@@ -168,8 +168,8 @@ class Reader(Protocol):
 
     def passage_count(self) -> int: ...
 
-    def frequency(self, term: str, most: int) -> int:
-        """In how many passages a term occurs, counting no further than `most`."""
+    def frequencies(self, terms: Sequence[str], most: int) -> dict[str, int]:
+        """In how many passages each term occurs, counting no further than `most`."""
 
     def keyword_scores(self, terms: Sequence[str], selection: Filter, limit: int) -> Scores:
         """BM25 for the best passages that hold any of the terms."""

@@ -45,8 +45,8 @@ class Question:
     def __init__(self, reader: Reader, text: str) -> None:
         total = reader.passage_count()
         self._weights = {
-            words.stem(word): math.log(1 + (total + 1) / max(1, reader.frequency(word, 2000)))
-            for word in find_keywords(text)[:_MAX_TERMS]
+            words.stem(word): math.log(1 + (total + 1) / max(1, count))
+            for word, count in reader.frequencies(find_keywords(text)[:_MAX_TERMS], 2000).items()
         }
 
     def measure_overlap(self, text: str) -> float:

@@ -268,8 +268,8 @@ class PostgresReader:
     def passage_count(self) -> int:
         return self._totals(Filter()).passages
 
-    def frequency(self, term: str, most: int) -> int:
-        return keyword.frequencies(self.session, [term], most)[0]
+    def frequencies(self, terms: Sequence[str], most: int) -> dict[str, int]:
+        return dict(zip(terms, keyword.frequencies(self.session, terms, most), strict=True))
 
     def filter_indexed_terms(self, terms: Sequence[str]) -> list[str]:
         counts = keyword.frequencies(self.session, terms, 1)

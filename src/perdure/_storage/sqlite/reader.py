@@ -176,9 +176,9 @@ class SqliteReader:
     def passage_count(self) -> int:
         return int(self._value("SELECT count(*) FROM passages"))
 
-    def frequency(self, term: str, most: int) -> int:
+    def frequencies(self, terms: Sequence[str], most: int) -> dict[str, int]:
         sql = "SELECT count(*) FROM (SELECT 1 FROM words WHERE words MATCH ? LIMIT ?)"
-        return int(self._value(sql, match_any([term]), most))
+        return {term: int(self._value(sql, match_any([term]), most)) for term in terms}
 
     def keyword_scores(self, terms: Sequence[str], selection: Filter, limit: int) -> Scores:
         where = Where(selection, probing=True)
