@@ -211,7 +211,9 @@ def test_a_newer_fact_wins_only_on_the_same_subject_and_never_over_a_golden_rule
 def test_what_the_user_told_is_recalled_with_the_newer_first(store, give):
     advice = "Here are some general tips. " * 30
     talk(store, "old", ("My personal best in the 5K run is 27:12. Any tips on stretching?", advice))
-    talk(store, "new", ("I want to beat my best of 25:50 in the 5K. How should I eat before?", advice), day=9)
+    talk(
+        store, "later", ("I want to beat my best of 25:50 in the 5K. How should I eat before?", advice), day=9
+    )
     talk(store, "taste", ("I avoid anything with gluten or dairy.", "Noted."), day=3)
     store.embed()
     said = give("What is my personal best time in the 5K run?", by_meaning=True)
