@@ -32,6 +32,7 @@ ON_BOTH = {
         "test_the_tool_keeps_its_budget",
     ),
     "files/test_mail": (),
+    "core/test_sessions": (),
     "files/test_found_words": ("test_a_note_is_dated_by_its_name_or_folders",),
     "agents/test_hook": ("test_secrets_reach_no_file_of_the_store",),
     "chroma/test_routes": ("test_a_server_indexes_collections_before_they_are_queried",),

@@ -33,7 +33,7 @@ def _capture_event(store: Store, event: spool.Event, wait: float | None) -> bool
         if _is_recent(event.file):
             return False
         raise InvalidInput(f"Its transcript {event.transcript} is missing or empty.")
-    captured = store.capture.read(event.transcript, event.folder, wait)
+    captured = store.capture.read(event.transcript, event.folder, wait, event.session)
     if captured.skipped:
         lines = ", ".join(f"{count:,} {reason}" for reason, count in captured.skipped.items())
         failures.record(store.folder, "transcript", f"Lines of {event.transcript} were skipped: {lines}.")

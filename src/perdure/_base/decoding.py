@@ -52,6 +52,8 @@ def _detect_encoding(data: bytes) -> str:
     stray, not_ascii = len(data) - len(valid.encode()), len(valid) - len(valid.encode("ascii", "ignore"))
     if stray and not_ascii > 4 * (stray - 1) and b"\0" not in data:
         return "utf-8"
+    if not stray and b"\n" in data and b"\0" not in data:  # A line end in UTF-16 has a zero byte.
+        return "utf-8"
     import chardet
 
     detected = chardet.detect(data, max_bytes=len(data) + 1, compat_names=False, include_encodings=_ENCODINGS)

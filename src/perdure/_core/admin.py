@@ -4,11 +4,11 @@ A damaged store cannot be opened, so `check`, `repair` and `restore` take its lo
 """
 
 import os
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING
 
 from perdure._base import failures, languages
-from perdure._base.errors import InvalidInput
+from perdure._base.errors import Damaged, InvalidInput
 from perdure._base.filters import Filter
 from perdure._base.location import store_folder
 from perdure._base.paths import real_path
@@ -71,7 +71,6 @@ def read_status(storage: Storage, embeddings: "EmbeddingService") -> Status:
         kinds, pending, model = reader.kinds(), reader.pending(), reader.model()
         refused = embeddings.refusals.describe(reader)
         problems += projects.describe_ambiguous(reader)
-        suggestions = _suggest_model(reader, embeddings.model_name, kinds)
         withheld = privacy.list_withheld(reader)
         collections = {one.name: reader.count(Filter(one.name)) for one in reader.collections()}
         problems += [
@@ -79,6 +78,9 @@ def read_status(storage: Storage, embeddings: "EmbeddingService") -> Status:
             for root in roots.list_roots(reader)
             if not root.available
         ]
+    suggestions = []
+    with suppress(Damaged), storage.read() as reader:  # The read records the damage, which is reported below.
+        suggestions = _suggest_model(reader, embeddings.model_name, kinds)
     if model and model.name != embeddings.model_name:
         problems.append(describe_model_mismatch(model.name, embeddings.model_name))
     elif (model or pending) and not is_local(embeddings.model_name):
