@@ -412,7 +412,7 @@ class Store:
         enrich_sessions(self._storage)
 
     def learn(self, transcript: Path | None = None, *, wait: float | None = None) -> int:
-        """Make memories of the rules that the user stated in new conversations, or in one. Return how many."""
+        """Make memories of the rules that the user stated in new conversations, or in one. Count them."""
         from perdure._core.learning import learn_due
 
         return learn_due(self._storage, None if transcript is None else real_path(transcript), wait)
@@ -587,7 +587,7 @@ class Store:
     ) -> MigrationReport:
         """Copy everything into another store, a folder or a postgresql:// URL, and verify each record.
 
-        A team gets conversations, events and people only if they are shared, as by naming them in `share`.
+        A team gets conversations, mail, events and people only if they are shared, as by `share`.
         """
         from perdure._core import migrate, privacy
 
@@ -600,7 +600,7 @@ class Store:
             return migrate.migrate(self._storage, other._storage, progress)
 
     def share(self, *subjects: str, stop: bool = False) -> list[str]:
-        """Share this machine's conversations, events or people with a team. Return what is shared now."""
+        """Share this machine's conversations, mail, events or people with a team. Return what is shared."""
         from perdure._core import privacy
 
         shared = privacy.set_shared(self._storage, subjects, not stop)

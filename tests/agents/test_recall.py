@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -115,6 +116,14 @@ def test_the_handoff_is_the_last_real_work_on_this_branch(store, give, app):
     said = give()
     assert all(part in said for part in ("Add retries", "retry three times", "jitter is still", "up.py"))
     assert not any(part in said for part in ("welcome", "monad", "UTC"))
+
+
+def test_the_handoff_finds_an_old_session_that_was_resumed(store, give):
+    for day in range(1, 45):
+        talk(store, f"day {day}", LOGIN, day=day, branch="main")
+    talk(store, "old", ("Add retries to the uploader.", f"{EDIT}\n\nUploads retry now."), branch="main")
+    store.put([replace(store.get("old"), updated=DAY + timedelta(50), tags=["resumed"])])
+    assert "Uploads retry now" in give()
 
 
 def test_after_a_compaction_a_session_gets_its_own_conclusions(store, give):

@@ -66,6 +66,19 @@ def test_only_new_commits_are_read_and_rewritten_ones_go(store, app):
     assert subjects(store) == ["First", "Second"]
 
 
+def test_a_team_gets_no_commits_of_local_branches(store, app, url):
+    app.commit("Shared", {"a.py": "1"})
+    app.git("switch", "-c", "private")
+    app.commit("Private", {"a.py": "2"})
+    app.git("switch", "-")
+    index(store, app)
+    assert subjects(store) == ["Private", "Shared"]
+    store.migrate(url)
+    with perdure.open(url) as team:
+        index(team)
+        assert subjects(team) == ["Shared"]
+
+
 def test_checkouts_share_a_record_until_the_last_root_is_removed(store, app, tmp_path):
     app.commit("Shared", {"a.py": "1"})
     clone = app.clone(tmp_path / "clone")

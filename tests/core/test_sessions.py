@@ -47,6 +47,18 @@ def test_sessions_lists_branch_files_and_the_command_that_resumes(cli, store, ap
     assert not store.sessions(since="2026-03-16") and not store.sessions(until="2026-03-13")
 
 
+def test_a_session_is_listed_for_each_day_on_which_it_went_on(store, app):
+    path = save(
+        app, "s1", [("user", "Start."), ("assistant", "Ok."), ("user", "Go on."), ("assistant", "Ok.")]
+    )
+    lines = [json.loads(line) for line in path.read_text().splitlines()]
+    for line, day in zip(lines, (10, 10, 20, 20), strict=True):
+        line["timestamp"] = f"2026-03-{day}T12:00:00Z"
+    store.index(write(path, lines), embed=False)
+    assert [one.id for one in store.sessions(since="2026-03-18")] == ["s1"]
+    assert not store.sessions(since="2026-03-13", until="2026-03-17")
+
+
 def test_a_subagent_of_codex_is_filed_under_its_session(store, notes):
     start = codex_start(id="child", source={"subagent": {"thread_spawn": {"parent_thread_id": "main"}}})
     store.index(

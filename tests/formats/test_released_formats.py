@@ -4,12 +4,14 @@ import gzip
 import io
 import json
 import tarfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 import perdure
 from perdure._base import limits
+from perdure._storage.sqlite.connections import connect
 from tests.formats.make import MACHINE
 
 SAMPLES = sorted(path.parent for path in Path(__file__).parent.glob("*/export.jsonl"))
@@ -61,6 +63,17 @@ def test_there_is_a_sample():
 def test_a_store_opens(old_store, sample):
     assert_holds_the_records(old_store, sample / "export.jsonl")
     assert_holds_the_history(old_store)
+
+
+def test_a_store_with_no_files_or_sessions_is_upgraded_too(location):
+    with perdure.open(location) as store:
+        store.remember("We write C++.")
+    with closing(connect(f"{location}/perdure.db")) as database:
+        database.execute(
+            "DROP TABLE symbols; DELETE FROM marks; DELETE FROM backlog; PRAGMA user_version = 1"
+        )
+    with perdure.open(location) as store:
+        assert store.search("C++", mode="semantic")  # Only if it was split again.
 
 
 def test_its_snapshot_and_journal_bring_back_a_lost_database(old_store, sample):

@@ -49,6 +49,7 @@ ON_BOTH = {
         "test_the_daemon_finishes_a_worktree_and_drops_it_when_it_is_removed",
     ),
     "code/test_commits": (
+        "test_a_team_gets_no_commits_of_local_branches",
         "test_a_long_log_is_read_in_steps_up_to_a_stated_limit",
         "test_a_repository_does_not_get_to_run_programs",
         "test_the_daemon_notices_a_commit_that_changes_no_file",
@@ -73,7 +74,10 @@ ON_BOTH = {
     ),
     "moving/test_transfer": ("test_an_export_imported_twice_exports_the_same_bytes",),
     "memory/test_contradictions": (),
-    "memory/test_learning": ("test_a_purge_of_the_session_erases_it",),
+    "memory/test_learning": (
+        "test_a_purge_of_the_session_erases_it",
+        "test_a_team_gets_it_only_with_conversations",
+    ),
     "memory/test_trust": (),
     "privacy/test_agents": (
         "test_an_agent_does_not_get_a_hidden_file_that_a_person_searched",

@@ -96,6 +96,8 @@ class Filter(NamedTuple):
     """Only the golden rules, or only the other records."""
     types: tuple[str, ...] = ()
     """Memories of any of these types."""
+    updated_since: datetime | None = None
+    """Unlike `since`, it finds a session that started earlier and went on."""
 
     def narrowed(self, condition: Condition) -> "Filter":
         return self._replace(where=Junction("and", (self.where, condition)) if self.where else condition)

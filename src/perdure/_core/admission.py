@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from perdure._base.records import Record
 from perdure._base.redaction import redact
+from perdure._base.session_parts import find_main_session
 from perdure._core import privacy, projects, tombstones
 from perdure._core.privacy import EVERY_PROJECT
 from perdure._core.state import Gap
@@ -108,7 +109,7 @@ def admits_session(reader: Reader, id: str) -> bool:
     """A subagent's conversation is forgotten with its session. A stored one was restored on purpose."""
     return not any(
         tombstones.has_id(reader, one) and not reader.find(one, None, prefix=False, earlier=False)
-        for one in {id, id.partition("/agent-")[0]}
+        for one in {id, find_main_session(id)}
     )
 
 

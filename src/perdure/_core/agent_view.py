@@ -62,8 +62,8 @@ class AgentAccess:
 class _RedactingReader:
     """Redacts whole records. Passages are not redacted for ranking: `redact_hits` masks the returned ones."""
 
-    def __init__(self, reader: Reader, reach: AgentAccess) -> None:
-        self._reader, self._reach = reader, reach
+    def __init__(self, reader: Reader, access: AgentAccess) -> None:
+        self._reader, self._access = reader, access
 
     @property
     def for_ranking(self) -> Reader:
@@ -83,7 +83,7 @@ class _RedactingReader:
 
         file = roots.read_file(self._reader, path)
         is_cached = file is not None and file.stamp != roots.IMPORTED
-        return not (is_cached and (self._reach.is_hidden(path) or discover.is_ignored(path)))
+        return not (is_cached and (self._access.is_hidden(path) or discover.is_ignored(path)))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._reader, name)
@@ -98,6 +98,13 @@ class _RedactingReader:
     def records(self, selection: Filter, **options: Any) -> Iterator[Record]:
         return map(redact, filter(self.is_visible, self._reader.records(selection, **options)))
 
+    def top_memories(self, selection: Filter, limit: int) -> list[Record]:
+        return redact(self._reader.top_memories(selection, limit))
+
+    def outlines(self, selection: Filter, name: str | None = None) -> list[Hit]:
+        found = self._reader.outlines(selection, name)
+        return [hit for hit in found if self.is_visible(Record(source=hit.source, origin="file"))]
+
     def last_version(self, key: RecordKey, **options: Any) -> Record | None:
         return redact(self._reader.last_version(key, **options))
 
@@ -111,9 +118,9 @@ class _RedactingReader:
 class AgentStorage:
     """Redacts reads. A write transaction sees the real text, so that it never stores a mask."""
 
-    def __init__(self, storage: Storage, reach: AgentAccess) -> None:
+    def __init__(self, storage: Storage, access: AgentAccess) -> None:
         self.storage = storage
-        self.reach = reach
+        self.access = access
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.storage, name)
@@ -128,7 +135,7 @@ class AgentStorage:
     @contextmanager
     def read(self) -> Iterator[Reader]:
         with self.storage.read() as reader:
-            yield cast(Reader, _RedactingReader(reader, self.reach))
+            yield cast(Reader, _RedactingReader(reader, self.access))
 
 
 def for_agent(storage: Storage, folder: str | None) -> Storage:
@@ -141,7 +148,7 @@ def redact_hits(storage: Storage, hits: list[Hit]) -> None:
     if isinstance(storage, AgentStorage):
         with storage.storage.read() as reader:
             record_keys = {RecordKey(hit.collection, hit.id) for hit in hits}
-            view = _RedactingReader(reader, storage.reach)
+            view = _RedactingReader(reader, storage.access)
             found = [
                 (key, record)
                 for key in record_keys
@@ -156,7 +163,7 @@ def redact_hits(storage: Storage, hits: list[Hit]) -> None:
 
 def wrap_like(view: Storage, other: Storage) -> Storage:
     """Wrap `other` for the same caller as `view`."""
-    return cast(Storage, AgentStorage(other, view.reach)) if isinstance(view, AgentStorage) else other
+    return cast(Storage, AgentStorage(other, view.access)) if isinstance(view, AgentStorage) else other
 
 
 def unwrap(storage: Storage) -> Storage:
@@ -165,4 +172,4 @@ def unwrap(storage: Storage) -> Storage:
 
 def get_access(storage: Storage) -> AgentAccess | None:
     """Return None if the caller is a person."""
-    return storage.reach if isinstance(storage, AgentStorage) else None
+    return storage.access if isinstance(storage, AgentStorage) else None

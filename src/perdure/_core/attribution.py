@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from perdure._base.paths import is_within
 from perdure._base.records import Record
+from perdure._base.session_parts import find_main_session
 from perdure._core.commit_hits import extract_stems
 from perdure._ingest.git_log import Commit
 from perdure._ingest.transcripts.exchanges import Action, Exchange, parse_exchanges
@@ -47,7 +48,7 @@ class Turn(NamedTuple):
     @property
     def session(self) -> str:
         """A subagent's work, and a long session's later parts, belong to the session."""
-        return re.sub(r"(?:/agent-[^/]*?)?(?:#\d+)?$", "", self.record.id, count=1)
+        return find_main_session(self.record.id)
 
     def find_edit_time(self, before: float) -> float:
         """Without a time for each exchange, as in format 1, the edit may be as late as the session's end."""
@@ -191,7 +192,7 @@ def _is_commit(action: Action) -> bool:
     return action.outcome != "refused" and bool(_COMMIT_COMMAND.search(action.subject))
 
 
-def find_reach(commit: Commit) -> int:
+def find_max_delay(commit: Commit) -> int:
     """How many seconds before the commit a session may have ended that made it."""
     return _SQUASH_SECONDS if _list_squashed_subjects(commit) else EDIT_SECONDS
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from perdure._base import outlines
 from perdure._base.errors import Busy
 from perdure._base.filters import Filter
-from perdure._base.records import Hit, Record
+from perdure._base.records import Hit
 from perdure._core import agent_view, checkouts, search_cache, worktrees, writes
 from perdure._storage.protocol import Reader, Storage
 
@@ -70,9 +70,6 @@ def open_files(
         notices += _derive_symbols(chosen)
         with chosen.read() as reader:
             hits = reader.outlines(Filter(paths=(path,) if path else ()), name)
-            if access:
-                is_visible = getattr(reader, "is_visible")  # noqa: B009  # Only an agent's reader has it.
-                hits = [hit for hit in hits if is_visible(Record(source=hit.source, origin="file"))]
             if access and access.checkout:
                 hits = checkouts.keep_own_checkout(reader, hits, access.checkout, [path or ""])
             else:

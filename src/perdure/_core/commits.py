@@ -159,8 +159,10 @@ class _Sync:
         kept = set(wanted).difference(unread) | self._save(git, new, unread, owned)
         # Removal comes last, so that a commit which was only rebased keeps its vectors.
         self._release(top, {id: key for id, key in owned.items() if id not in kept})
+        with self._storage.read() as reader:
+            done = new._replace(tips=_hash_tips(reader, top, tips))
         with self._storage.write() as writer:
-            HISTORIES.set(writer, {top: new._replace(tips=_hash_tips(writer, top, tips))})
+            HISTORIES.set(writer, {top: done})
 
     def _list_tips(self, git: Git) -> list[str]:
         """A team gets only the branch whose files it gets."""

@@ -16,6 +16,7 @@ from perdure._base.errors import InvalidInput, NotAllowed, NotFound
 from perdure._base.filters import Field, Filter
 from perdure._base.paths import is_within, qualify, real_path, unqualify
 from perdure._base.records import DEFAULT_COLLECTION, Origin, Record
+from perdure._base.session_parts import SUBAGENT_SEPARATOR
 from perdure._core import (
     agent_view,
     golden,
@@ -306,7 +307,7 @@ def _list_derived(
 
 
 def _list_parts(reader: Reader, session: str) -> list[RecordKey]:
-    bookmarks = state.SESSIONS.list(reader, f"{session}/agent-")
+    bookmarks = state.SESSIONS.list(reader, session + SUBAGENT_SEPARATOR)
     if own := state.SESSIONS.get(reader, session):
         bookmarks[session] = own
     return [
@@ -408,7 +409,8 @@ def _list_forgotten_parts(reader: Reader, session: RecordKey) -> list[RecordKey]
     """The later parts and the subagents of a forgotten session."""
     if not state.FORGOTTEN_IDS.get(reader, session.id):
         return []
-    ids = [id for end in ("#", "/agent-") for id in state.FORGOTTEN_IDS.list(reader, session.id + end)]
+    ends = ("#", SUBAGENT_SEPARATOR)
+    ids = [id for end in ends for id in state.FORGOTTEN_IDS.list(reader, session.id + end)]
     return [session._replace(id=id) for id in ids]
 
 

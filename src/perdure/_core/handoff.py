@@ -47,6 +47,9 @@ def find_last_work(
     for one in (*selections, selection):
         found = reader.records(one, limit=_RECENT_SESSIONS, newest_first=True)
         recent |= {session.id: session for session in islice(filter(is_wanted, found), _COMPARED_SESSIONS)}
+    if latest := max((one.updated for one in recent.values() if one.updated), default=None):
+        resumed = reader.records(selection._replace(updated_since=latest), limit=_RECENT_SESSIONS)
+        recent |= {session.id: session for session in filter(is_wanted, resumed)}
     best: tuple[tuple[bool, int], Record, list[Exchange]] | None = None
     for session in sorted(recent.values(), key=lambda one: -one.updated.timestamp() if one.updated else 0):
         exchanges = _parse_telling(session)

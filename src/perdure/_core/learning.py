@@ -1,11 +1,13 @@
 """Learning without a model: a rule that the user typed in a conversation becomes a memory."""
 
 import dataclasses
+import os
 import re
 from collections.abc import Iterator
 
 from perdure._base.filters import Filter
 from perdure._base.records import Record
+from perdure._base.session_parts import is_subagent, strip_part
 from perdure._base.validation import content_id
 from perdure._core import contradictions, jobs, memories, privacy, provenance, state, writes
 from perdure._ingest.transcripts.exchanges import parse_exchanges
@@ -51,26 +53,28 @@ def learn_due(storage: Storage, transcript: str | None = None, wait: float | Non
 def _list_due(reader: Reader, transcript: str | None) -> Iterator[tuple[RecordKey, list[int]]]:
     """A session that is read in one piece has no bookmark. It is due once, and when a hook names it."""
     selection = Filter(kinds=("session",), paths=(transcript,) if transcript else ())
-    keys = [key for key in reader.record_keys(selection) if "/agent-" not in key.id]
+    keys = [key for key in reader.record_keys(selection) if not is_subagent(key.id)]
     if transcript or not keys:
         yield from ((key, []) for key in keys[-_SESSIONS_PER_HOOK:])
         return
     bookmarks, done = state.SESSIONS.list(reader), jobs.LEARN.jobs.list(reader)
     for key in keys:
-        bookmark = bookmarks.get(re.sub(r"#\d+$", "", key.id))
+        bookmark = bookmarks.get(strip_part(key.id))
         cursor = [bookmark.part, bookmark.characters] if bookmark else [0]
         if key.id not in done or done[key.id].cursor != cursor:
             yield key, cursor
 
 
 def is_own(reader: Reader, session: Record) -> bool:
-    """Whether this user had it with an agent, as opposed to a file, a web chat or a subagent's task."""
-    return (
-        session.origin != "file"
-        and "/agent-" not in session.id
-        and reader.author in (None, session.written_by)
-        and bool(session.metadata.get("cwd") or state.SESSIONS.get(reader, session.id))
-    )
+    """Whether it was captured from this user's agent, as opposed to an import, a web chat or a subagent."""
+    if (
+        session.origin is not None
+        or is_subagent(session.id)
+        or reader.author not in (None, session.written_by)
+    ):
+        return False
+    is_read_whole = session.metadata.get("cwd") and os.path.isfile(session.source or "")
+    return bool(is_read_whole or state.SESSIONS.get(reader, strip_part(session.id)))
 
 
 def _extract(session: Record) -> Iterator[Record]:

@@ -11,7 +11,7 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
-from perdure._base import limits
+from perdure._base import limits, session_parts
 from perdure._base.errors import Damaged, InvalidInput
 from perdure._base.filters import Filter
 from perdure._base.location import DEFAULT_STORE, store_folder
@@ -19,8 +19,9 @@ from perdure._base.records import Record, Relation
 from perdure._base.validation import abbreviate
 from perdure._core import jobs, privacy, projects, provenance, roots, search_cache, state, tombstones, writes
 from perdure._core.admission import Admission
+from perdure._core.commits import HISTORIES
 from perdure._core.reports import Conflict, MigrationReport, Progress
-from perdure._core.worktrees import find_root
+from perdure._core.worktrees import WORKTREES, find_root
 from perdure._ingest import discover, exclusions
 from perdure._storage.backends import open_storage
 from perdure._storage.protocol import Reader, SplitRecord, Storage, Writer
@@ -39,6 +40,7 @@ _NEVER_COPIED: tuple[state.Namespace[Any], ...] = (
     state.UNSHARED,
     state.UPGRADES,
 )
+_NEVER_SHARED: tuple[state.Namespace[Any], ...] = (HISTORIES, WORKTREES)
 # Of these, only this machine's keys are copied.
 _MACHINE_STATE = (
     state.ROOTS,
@@ -129,6 +131,8 @@ class _Migration:
         source, is_for_team = record.source or "", self._destination.machine is not None
         if (refusal := self._admission.check_sharing(record)) and refusal.withheld:
             self._withheld[refusal.withheld] += 1
+        elif is_for_team and record.kind == "commit":
+            return False  # Those of local branches are private. The next scan reads the shared ones.
         elif is_for_team and record.origin == "file" and self._is_private_file(source):
             self._cached += 1
         else:
@@ -179,7 +183,7 @@ class _Migration:
             saved = writes.save(writer, wanted, reject=reject)
             self._copy_model_vectors(writer, saved)
             # A bookmark has to match its conversation at every moment, or a capture would repeat turns.
-            sessions = {record.id.partition("#")[0] for record in saved if record.kind == "session"}
+            sessions = {session_parts.strip_part(record.id) for record in saved if record.kind == "session"}
             state.SESSIONS.set(writer, {id: state.SESSIONS.get(self._source, id) for id in sessions})
         self._counts["copied"] += len(saved)
         self._counts["vectors"] += sum(record.vector is not None for record in saved)
@@ -239,6 +243,7 @@ class _Migration:
         """Copy missing keys. This runs last, so that no file counts as read before its records are there."""
         skipped = (
             *_NEVER_COPIED,
+            *(_NEVER_SHARED if self._destination.machine else ()),
             *(_CONVERSATION_STATE if "conversations" in self._withheld_subjects else ()),
         )
         if any(namespace == one.name for one in skipped):

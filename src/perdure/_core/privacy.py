@@ -1,6 +1,6 @@
 """Privacy settings: when and for which projects capture is off, and what this machine shares with a team.
 
-A team's store gets conversations, events and people only after their owner shares them. A local store accepts
+A team's store gets conversations, mail, events and people only once they are shared. A local store accepts
 everything.
 """
 

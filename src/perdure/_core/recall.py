@@ -13,6 +13,7 @@ from perdure._base.git import project_of, project_or_folder
 from perdure._base.paths import is_within
 from perdure._base.records import Hit, Record
 from perdure._base.redaction import redact
+from perdure._base.session_parts import is_subagent
 from perdure._base.validation import validate_text
 from perdure._core import agent_view, checkouts, fixes, handoff, memories, projects, recall_log, search_cache
 from perdure._core.browse import is_current
@@ -83,7 +84,7 @@ class Recall:
         with self._storage.read() as reader:
             rules = [one for one in reader.records(trusted._replace(golden=True)) if is_current(reader, one)]
             wanted = trusted._replace(golden=False, types=("decision", "preference"))
-            decisions = redact(reader.top_memories(wanted, _MAX_DECISIONS))
+            decisions = reader.top_memories(wanted, _MAX_DECISIONS)
             newer = {
                 one.id: found[0].id
                 for one in decisions
@@ -98,7 +99,7 @@ class Recall:
 
         def is_wanted(one: Record) -> bool:
             return not (
-                _is_part_of(one.id, session) or "/agent-" in one.id or _has_false_project(one, folder)
+                _is_part_of(one.id, session) or is_subagent(one.id) or _has_false_project(one, folder)
             )
 
         selection = Filter(kinds=("session",), projects=self._resolve(folder), trusted=True)
@@ -152,7 +153,8 @@ class Recall:
             if failure.is_named_in(hit.text or "")
         ]
         with self._storage.read() as reader:
-            terms, selection = words.extract_terms(failure.query), Filter(kinds=("session",), projects=names)
+            terms = words.extract_terms(failure.query)
+            selection = Filter(kinds=("session",), projects=names, trusted=True)
             hits = ranking.find_by_bm25(reader, terms, selection, _FAILURE_PASSAGES, set())
             sessions = Sessions(reader)
             seen = [one for one in map(sessions.locate, _keep_usable(reader, hits, folder)) if one.exchange]

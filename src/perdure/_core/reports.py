@@ -74,7 +74,7 @@ class MigrationReport:
     vectors: int
     """How many of those copied have a given vector."""
     withheld: dict[str, int]
-    """How many conversations, events and people were not copied, because they are not shared."""
+    """How many conversations, mails, events and people stayed behind, because they are not shared."""
     conflicts: list[Conflict]
     """The records that differ in the destination, which keeps its own."""
     warnings: list[str]
@@ -126,7 +126,7 @@ class Status:
     machine: str | None
     """This machine's name in a team's store."""
     withheld: list[str]
-    """Which of conversations, events and people this machine does not share with its team."""
+    """Which of conversations, mail, events and people this machine does not share with its team."""
     records: int
     pending: int
     kinds: dict[str, int]

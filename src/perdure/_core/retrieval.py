@@ -12,7 +12,7 @@ from perdure._base.git import project_of
 from perdure._base.paths import is_within
 from perdure._base.records import DEFAULT_COLLECTION, Hit, Hits, Vector
 from perdure._base.validation import KINDS
-from perdure._core import agent_view, checkouts, commit_hits, lookup, roots, search_cache, worktrees
+from perdure._core import agent_view, checkouts, commit_hits, lookup, roots, search_cache, worktrees, writes
 from perdure._core.admission import IS_COPY
 from perdure._search import ranking
 from perdure._search import search as engine
@@ -195,6 +195,14 @@ def _embed_pending(
     with storage.read() as reader:
         if not (pending := reader.pending()):
             return
+    if seconds and pending <= _SMALL_BACKLOG:  # After an upgrade or a restore, with no daemon to do this.
+        try:
+            next(writes.derive_stale(agent_view.unwrap(storage), wait=0), None)
+        except Damaged:
+            raise
+        except (Busy, StorageFailed):  # They stay pending, and the search says so.
+            pass
+    with storage.read() as reader:
         terms = ranking.select_rarest(reader, words.extract_terms(query))
         best = reader.matches(terms, selection).best(engine.CANDIDATES)
     embeddings.embed_for_search(selection, best, seconds if pending <= _SMALL_BACKLOG else 0)

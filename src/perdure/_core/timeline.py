@@ -9,6 +9,7 @@ from datetime import datetime
 
 from perdure._base.filters import Filter
 from perdure._base.records import Record
+from perdure._base.session_parts import is_subagent, strip_part
 from perdure._base.times import When, written_at
 from perdure._core import lookup
 from perdure._ingest.transcripts.exchanges import LISTED_FILES, Exchange, list_edited_files, parse_exchanges
@@ -64,8 +65,9 @@ def iterate_active(reader: Reader, selection: Filter) -> Iterator[Record]:
     Subagents count as a part of their session, and conversations with `ask` are no work.
     """
     since, until = selection.since, selection.until
-    for record in reader.records(selection._replace(kinds=("session",), until=None), newest_first=True):
-        if "/agent-" in record.id or record.metadata.get("client") == "perdure":
+    active = selection._replace(kinds=("session",), since=None, until=None, updated_since=since)
+    for record in reader.records(active, newest_first=True):
+        if is_subagent(record.id) or record.metadata.get("client") == "perdure":
             continue
         start, end = record.created or written_at(record), record.updated or written_at(record)
         if until and start >= until:
@@ -86,7 +88,7 @@ def list_exchanges(session: Record, since: datetime | None, until: datetime | No
 
 def _describe(record: Record) -> Session:
     client, branch, folder = (_get_text(record, key) for key in ("client", "branch", "cwd"))
-    id, files = re.sub(r"#\d+$", "", record.id), record.metadata.get("files")
+    id, files = strip_part(record.id), record.metadata.get("files")
     if not isinstance(files, list):
         files = list_edited_files(record.text or "", folder or "")[:LISTED_FILES]
     command, own_id = _RESUME_COMMANDS.get(client or ""), id.partition("@")[0]

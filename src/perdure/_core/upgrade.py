@@ -5,9 +5,9 @@ It applies the current privacy rules, and has every record split again. `enrichm
 
 import os
 import re
-from contextlib import suppress
 from dataclasses import replace
 
+from perdure._base import failures
 from perdure._base.errors import Busy, StorageFailed
 from perdure._core import projects, roots, search_cache, state, tombstones, writes
 from perdure._core.sessions import strip_titles
@@ -16,15 +16,20 @@ from perdure._ingest.transcripts.turns import make_title
 from perdure._storage.protocol import Reader, RecordKey, Storage
 
 _SPLIT_AGAIN = "split"
+_TASK = "upgrade"
 
 
 def upgrade(storage: Storage) -> None:
     """It runs whenever a store is opened, until it succeeds. A restore can make it due again."""
-    with suppress(Busy, StorageFailed):  # A store that is busy or read-only can still be read.
+    try:
         _record_identities(storage)
         _drop_private_files(storage)
         _mark_stale(storage)
         _erase_titles(storage)
+    except (Busy, StorageFailed) as error:  # A store that is busy or read-only can still be read.
+        failures.record(storage.folder, _TASK, f"It is tried again when the store is next opened. {error}")
+    else:
+        failures.clear(storage.folder, _TASK)
 
 
 def _mark_stale(storage: Storage) -> None:

@@ -228,12 +228,18 @@ def _list_turns(storage: Storage, top: str, project: str | None, commits: list[C
     names = projects.resolve(storage, project or top)
     above = () if project else tuple(map(str, Path(top).parents))
     last = max(one.authored for one in commits) + attribution.CLOCK_SECONDS + 1
-    selection = Filter(kinds=("session",), projects=(*names, *above), until=datetime.fromtimestamp(last, UTC))
+    first = min(one.authored - attribution.find_max_delay(one) for one in commits)
+    selection = Filter(
+        kinds=("session",),
+        projects=(*names, *above),
+        updated_since=datetime.fromtimestamp(first, UTC),
+        until=datetime.fromtimestamp(last, UTC),
+    )
 
     def is_active(session: Record) -> bool:
         assert session.created and session.updated
         start, end = session.created.timestamp() - attribution.CLOCK_SECONDS, session.updated.timestamp()
-        return any(start <= one.authored <= end + attribution.find_reach(one) for one in commits)
+        return any(start <= one.authored <= end + attribution.find_max_delay(one) for one in commits)
 
     # Masking is slow, so the agent's view reads only the sessions that matter.
     with agent_view.unwrap(storage).read() as reader:

@@ -21,20 +21,23 @@ CLUTTER_FOLDERS = _split_words("""
     .pytest_cache .ruff_cache .hypothesis .ipynb_checkpoints .gradle .next .nuxt .terraform .obsidian .trash
     __macosx .stversions .stfolder .recycle .trashes .trashed $recycle.bin #recycle @recycle #snapshot
     .snapshot .snapshots .zfs @eadir .history .dropbox.cache .synologyworkingdirectory .tmp.drivedownload
-    _gsdata_ .smart-env .notmuch .virtual_documents .debris
+    _gsdata_ .smart-env .notmuch .virtual_documents .debris .logseq .dendron.backup .seafile-data
+    .syncarchive .appledouble .temporaryitems .recycle_bin @recently-snapshot files_trashbin files_versions
 """)
 # Folders of old copies whose names alone are ordinary. Logseq, Resilio Sync, Scrivener and Linux make them.
 _OLD_COPIES = re.compile(
     r"/(?:logseq/(?:bak|version-files)|\.sync/archive|\.trash-\d+|[^/]*\.scriv/snapshots)$"
 )
-_CONFLICT_COPY = re.compile(r"\.sync-conflict-\d{8}-|[( ]conflicted copy[ )]|_conflict-\d{8}-\d{6}")
+_CONFLICT_COPY = re.compile(
+    r"\.sync-conflict-\d{8}-|[( ]conflicted copy[ )]|_conflict-\d{8}-\d{6}|\(sfconflict |\.conflict\d+(?:\.|$)"
+)
 _CLUTTER_FILES = _split_words(".git .gitignore .perdureignore .gitkeep .ds_store thumbs.db desktop.ini 4913")
 _CLUTTER_PREFIXES = (".#", "~$", ".~", "._", ".goutputstream-", ".trashed-", "autorecovery save of ",
                      "dovecot.index", "dovecot.list.", "dovecot-uid", ".mbsyncstate",
                      ".uidvalidity")  # fmt: skip
 _CLUTTER_SUFFIXES = ("~", "___jb_tmp___", "___jb_old___", ".swp", ".swo", ".swn", ".swx", ".kate-swp",
                      ".tmp", ".temp", ".bak", ".orig", ".rej", ".crswap", ".crdownload", ".part",
-                     ".pyc", ".msf", ".wbk", ".asd", ".xlk")  # fmt: skip
+                     ".pyc", ".msf", ".wbk", ".asd", ".xlk", ".save")  # fmt: skip
 
 SECRET_REASON = "may hold keys or passwords"
 SECRET_FOLDERS = _split_words(".ssh .gnupg .aws .kube .password-store .perdure-teams")
@@ -60,6 +63,8 @@ _BINARY_EXTENSIONS = _split_words("""png jpg jpeg gif bmp ico icns webp tif tiff
     parquet arrow feather npy npz pkl pickle h5 hdf5 onnx pt pth safetensors gguf""")
 _UNSUPPORTED_EXTENSIONS = _split_words("pages numbers odg mobi azw3 one wpd")
 _OUTLOOK_EXTENSIONS = _split_words("pst ost olm")
+# Their reader applies the limit for text, once it has dropped the inline pictures.
+_WITH_PICTURES = _split_words("txt text json rst adoc asciidoc textile wiki enex excalidraw canvas tid")
 _CONTACT_WORDS = ("contact", "google", "outlook", "address")
 
 
@@ -130,7 +135,7 @@ def find_skip_reason(name: str, size: int) -> str | None:
     if name.endswith(_GENERATED_SUFFIXES):
         return "minified or generated"
     max_bytes = format.max_bytes if format else limits.TEXT_FILE_BYTES
-    if suffix == "csv" and any(word in name for word in _CONTACT_WORDS):
+    if suffix in _WITH_PICTURES or (suffix == "csv" and any(word in name for word in _CONTACT_WORDS)):
         max_bytes = limits.DOCUMENT_FILE_BYTES
     return f"larger than {max_bytes // limits.MB} MB" if size > max_bytes else None
 
@@ -165,7 +170,8 @@ def is_client_state(path: str) -> bool:
     """Whether this is a coding agent's internal file. Of those, only transcripts and memories are read."""
     if _PROJECT_STATE.search(path) or _OTHER_STATE.search(path):
         return True
-    folders = [f"{find_home()}/{name}" for name in _CLIENT_HOMES]
+    home = find_home()
+    folders = [f"{home}/{name}" for name in _CLIENT_HOMES]
     folders += [os.path.realpath(os.environ[name]) for name in _CLIENT_HOME_VARIABLES if os.environ.get(name)]
     return any(
         path.startswith(f"{folder}/") and not _USER_FILES.fullmatch(path[len(folder) + 1 :])

@@ -117,6 +117,14 @@ def test_nothing_is_learnt_from_a_file_or_where_capture_is_off(store, talk, note
     assert learnt(store) == []
 
 
+def test_nothing_is_learnt_from_somebody_elses_session(store):
+    text = f"## User\n\n{RULE}\n"
+    store.put(
+        [perdure.Record("theirs", text, kind="session", metadata={"cwd": "/app"}, source="/gone.jsonl")]
+    )
+    assert store.learn() == 0
+
+
 def item(text, number, quote, type="decision"):
     return {"type": type, "text": text, "sources": [{"number": number, "quote": quote}]}
 
@@ -174,8 +182,6 @@ def test_a_reply_that_is_not_json_is_reported_and_not_asked_for_again_at_once(st
 
 
 def test_a_team_gets_it_only_with_conversations(store, talk, url):
-    if store.machine:
-        pytest.skip("It moves a local store to a team.")
     talk(RULE)
     store.learn()
     store.migrate(url)

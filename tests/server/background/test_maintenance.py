@@ -127,7 +127,7 @@ def test_an_outage_of_the_storage_is_logged_once_and_what_changed_meanwhile_is_r
 
 def test_a_spooled_conversation_is_captured_when_a_hook_asks(daemon, store, tmp_path):
     daemon.start()
-    session = Session(tmp_path / "transcripts", tmp_path).exchange("Where is the key?", "Under the fern.")
+    session = Session(tmp_path / "transcripts", tmp_path).exchange("Find the key.", "Under the fern.")
     spool.add(daemon.folder, str(session.path), str(tmp_path))
     daemon.call("drain")
     eventually(lambda: store.count(kind="session") == 1 and store.status().pending == 0)

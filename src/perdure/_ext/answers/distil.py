@@ -10,6 +10,7 @@ from perdure._base.config import Config
 from perdure._base.filters import Filter
 from perdure._base.records import Record
 from perdure._base.redaction import redact
+from perdure._base.session_parts import is_subagent
 from perdure._base.times import now
 from perdure._core import jobs, sessions, state, writes
 from perdure._core.admission import CaptureRules
@@ -79,7 +80,7 @@ def _list_due(storage: Storage, reader: Reader) -> Iterator[tuple[Record, list[i
         return
     rules = CaptureRules(storage, reader)
     for collection, id in reader.record_keys(Filter(kinds=("session",), since=moment - MAX_AGE)):
-        if not (bookmark := state.SESSIONS.get(reader, id)) or "/agent-" in id:
+        if not (bookmark := state.SESSIONS.get(reader, id)) or is_subagent(id):
             continue
         cursor = [bookmark.part, bookmark.characters]
         if not jobs.DISTIL.is_due(reader, id, cursor, moment.timestamp()):

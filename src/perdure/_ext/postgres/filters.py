@@ -159,6 +159,8 @@ class Where:
             yield f"r.kind IN ({', '.join(map(bind, selection.kinds))})"
         if selection.since:
             yield f"greatest(r.dated, r.lasts) >= {bind(to_microseconds(selection.since))}"
+        if selection.updated_since:
+            yield f"r.updated >= {bind(to_microseconds(selection.updated_since))}"
         if selection.until:
             yield f"r.dated < {bind(to_microseconds(selection.until))}"
         if selection.ids is not None:

@@ -204,7 +204,8 @@ CONTENT = DATA + DERIVED
 # The state holds values that format 1 cannot read. `_core.upgrade` finishes this step.
 _SECOND_FORMAT = f"""{_SYMBOLS}
 INSERT INTO stale SELECT key FROM records WHERE kind = 'code' ON CONFLICT DO NOTHING;
-INSERT INTO marks SELECT 'upgrade', 'due', 'true' FROM marks LIMIT 1 ON CONFLICT DO NOTHING"""
+INSERT INTO marks SELECT 'upgrade', 'due', 'true'
+    WHERE EXISTS (SELECT FROM marks) OR EXISTS (SELECT FROM records) ON CONFLICT DO NOTHING"""
 
 # Step n takes a store from format n to n + 1. Never change a released step; add one.
 # A restore runs the steps again on an older backup's rows, so each one must be safe to repeat.

@@ -4,10 +4,10 @@ from pydantic import Field
 
 from perdure._base.times import to_local
 from perdure._core import why
+from perdure._core.code_map import CHARACTERS_PER_TOKEN
 from perdure._server.mcp.replies import flatten
 from perdure._server.mcp.tool import Caller, Tool
 
-_CHARACTERS_PER_TOKEN = 3
 _SUBJECT_CHARACTERS = 120
 _SHORTEST_QUOTE = 40
 
@@ -19,7 +19,7 @@ class Why(Tool):
     tokens: int = Field(1000, ge=100, le=8000, description="The reply's budget. Default 1000")
 
     def run(self, caller: Caller) -> str:
-        return _format(caller.store.why(self.target), self.tokens * _CHARACTERS_PER_TOKEN)
+        return _format(caller.store.why(self.target), self.tokens * CHARACTERS_PER_TOKEN)
 
 
 def _format(found: why.Why, budget: int) -> str:

@@ -101,6 +101,8 @@ class Where:
             since = to_microseconds(selection.since)
             recurs = "r.kind = 'event' AND r.metadata ->> 'last_seconds'"
             yield f"(r.dated >= {self._bind(since)} OR {recurs} >= {self._bind(since / 1e6)})"
+        if selection.updated_since:
+            yield f"r.updated >= {self._bind(to_microseconds(selection.updated_since))}"
         if selection.until:
             yield f"r.dated < {self._bind(to_microseconds(selection.until))}"
         if selection.ids is not None:

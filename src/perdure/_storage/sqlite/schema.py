@@ -148,7 +148,8 @@ def _first_format(connection: apsw.Connection) -> None:
 
 def _second_format(connection: apsw.Connection) -> None:
     """The journal and the state hold values that format 1 cannot read. `_core.upgrade` finishes this step."""
-    connection.execute("INSERT OR IGNORE INTO marks SELECT 'upgrade', 'due', 'true' FROM marks LIMIT 1")
+    connection.execute("""INSERT OR IGNORE INTO marks SELECT 'upgrade', 'due', 'true'
+        WHERE EXISTS (SELECT 1 FROM marks) OR EXISTS (SELECT 1 FROM records)""")
     connection.execute(f"{SYMBOLS} INSERT OR IGNORE INTO stale SELECT key FROM records WHERE kind = 'code'")
 
 
