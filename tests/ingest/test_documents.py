@@ -4,13 +4,14 @@ import base64
 import io
 import json
 import random
+import struct
 import zipfile
 
 import pytest
 
 from perdure._base import limits
 from perdure._base.validation import validate_record
-from perdure._ingest.readers import isolation
+from perdure._ingest.readers import binary_office, isolation
 from perdure._ingest.readers.registry import Unreadable, read
 from perdure._ingest.split.passages import split_record
 
@@ -266,7 +267,7 @@ def test_a_notebook_is_read_by_cell_without_its_pictures(read_file):
     ]
 
 
-@pytest.mark.parametrize("name", ["a.md", "a.org"])
+@pytest.mark.parametrize("name", ["a.md", "a.org", "a.txt", "a.json"])
 def test_an_inline_picture_does_not_count_against_the_size_limit(read_file, name):
     picture = make_picture(3000) * (limits.TEXT_FILE_BYTES // 4000 + 1)
     record, _ = read_file(name, f"![Sink](data:image/png;base64,{picture})\nLeft")
@@ -325,3 +326,36 @@ def test_a_parser_that_crashes_or_never_ends_costs_one_file(read_file, tmp_path,
         isolation.run(f"faulty_parsers:{parser}", "a.pdf", b"")
     assert not refusal.value.temporary
     assert read_file("a.pdf", pdf(show("(Next) Tj")))[0].text == "Next"
+
+
+def test_a_picture_is_dropped_when_it_is_wrapped_in_lines(read_file):
+    picture = base64.encodebytes(b"\x89PNG\r\n\x1a\n\0" + random.Random(0).randbytes(57 * 20 - 9)).decode()
+    record, _ = read_file("a.enex", f"<data>\n{picture}</data>")
+    assert record.text == "<data>\n..." + "\n" * 20 + "</data>"
+
+
+def test_a_title_above_a_contact_table_is_reported(read_file):
+    _, warnings = read_file("a.csv", "sep=,\nChoir 2026,\n,\nName,E-mail 1 - Value\nAna,a@x.org")
+    assert warnings == ["line 2 was skipped: it is above the headings"]
+
+
+def test_an_object_embedded_in_opendocument_is_reported(read_file):
+    _, warnings = read_file("a.odt", pack({"content.xml": "<p>Plan</p>", "Object 1": b"\xd0\xcf"}))
+    assert warnings == ["Object 1 in it was not read: another program embedded it"]
+
+
+def test_an_old_workbook_gives_its_sheet_name_and_says_what_is_left_out():
+    records = [
+        (0x809, b"\x00\x06\x05\x00" + bytes(12)),
+        (0x85, bytes(6) + b"\x05\x01" + "Έξοδα".encode("utf-16-le")),
+        (0x1C, bytes(12)),
+    ]
+    data = bytes(512) + b"".join(struct.pack("<HH", kind, len(body)) + body for kind, body in records)
+    assert binary_office.list_xls_sheets(data) == ["Έξοδα"]
+    assert "comments" in binary_office.list_warnings(data, "xlsx")[0]
+
+
+def test_an_old_word_file_says_when_it_has_superscripts():
+    formats = struct.pack("<2I", 600, 601).ljust(507, b"\0") + b"\x03\x48\x2a\x01\x01"
+    assert "superscript" in binary_office.list_warnings(bytes(512) + formats, "doc")[0]
+    assert not binary_office.list_warnings(bytes(512) + formats[::-1], "doc")

@@ -7,7 +7,11 @@ DOUBTFUL_HYPHEN = "\u2010"
 
 _BACKSLASH = r"\\(?:u[0-9a-fA-F]{4}|U000[0-9a-fA-F]{5}|u\{[0-9a-fA-F]{1,5}\}|x[0-9a-fA-F]{2}|[nrtfv](?=\w))"
 _ENTITY = r"&#\w{2,7};|&[A-Za-z](?:uml|acute|grave|circ|tilde|cedil|ring|slash|zlig);"
-_ESCAPE = re.compile(rf"{_BACKSLASH}|{_ENTITY}|%[C-Fc-f][0-9A-Fa-f]%[89ABab]|%20\w|{DOUBTFUL_HYPHEN}\w")
+# LaTeX's accents, as in Schr\"odinger and Erd{\H{o}}s. The index ignores accents, so they are only removed.
+_ACCENT = r"""\\(?<=[A-Za-z{]\\)(?:["'`^~](?=\{?\\?[A-Za-z])|[Hckruv](?=\{[A-Za-z]\}))"""
+_ESCAPE = re.compile(
+    rf"{_BACKSLASH}|{_ACCENT}|{_ENTITY}|%[C-Fc-f][0-9A-Fa-f]%[89ABab]|%20\w|{DOUBTFUL_HYPHEN}\w"
+)
 _BYTES = r"(?:\\x[0-9a-fA-F]{2})+"
 
 
@@ -29,6 +33,7 @@ def _unescape(text: str) -> str:
     import html
     from urllib.parse import unquote
 
+    text = re.sub(rf"\{{?{_ACCENT}\{{?(?:\\(?=i))?(\w)\}}{{0,2}}", r"\1", text)
     text = re.sub(_BYTES, _decode_bytes, text)
     text = re.sub(_BACKSLASH, _decode_escape, text).replace(DOUBTFUL_HYPHEN, "")
     text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

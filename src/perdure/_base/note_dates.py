@@ -1,6 +1,7 @@
 """The date that a note states: in its fields, or in its name or folders as note apps spell it."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from datetime import date, datetime, timedelta
 from typing import Any
@@ -8,20 +9,32 @@ from typing import Any
 # Without case, spaces and punctuation. The first that a note has is used.
 _FIELDS = ("created", "date", "datecreated", "createdat", "createddate", "creationdate", "createdtime",
            "pubdate", "publishdate")  # fmt: skip
-_MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
+# Note apps write a month's name in their user's language.
+_MONTHS = (
+    "jan|january|januar|januari|janvier|enero|janeiro|gennaio|ianuarie|ocak|января|ιανουαρίου",
+    "feb|february|februar|februari|février|febrero|fevereiro|febbraio|februarie|şubat|февраля|φεβρουαρίου",
+    "mar|march|märz|maart|mars|marzo|março|martie|mart|марта|μαρτίου",
+    "apr|april|avril|abril|aprile|aprilie|nisan|апреля|απριλίου",
+    "may|mai|mei|maj|mayo|maio|maggio|mayıs|мая|μαΐου",
+    "jun|june|juni|juin|junio|junho|giugno|iunie|haziran|июня|ιουνίου",
+    "jul|july|juli|juillet|julio|julho|luglio|iulie|temmuz|июля|ιουλίου",
+    "aug|august|augustus|augusti|août|agosto|ağustos|августа|αυγούστου",
+    "sep|sept|september|septembre|septiembre|setembro|settembre|septembrie|eylül|сентября|σεπτεμβρίου",
+    "oct|october|oktober|octobre|octubre|outubro|ottobre|octombrie|ekim|октября|οκτωβρίου",
+    "nov|november|novembre|noviembre|novembro|noiembrie|kasım|ноября|νοεμβρίου",
+    "dec|december|dezember|décembre|diciembre|dezembro|dicembre|decembrie|aralık|декабря|δεκεμβρίου",
+)
 _PIECES = {
     "year": r"(?P<year>(?:19|20)\d\d)",
     "month": r"(?P<month>\d\d?)",
-    "name": "(?<![a-z])(?P<month>{}|sept)(?![a-z])".format(
-        "|".join(f"{one[:3]}(?:{one[3:]})?" for one in _MONTHS)
-    ),
+    "name": f"(?<![a-z])(?P<month>{'|'.join(_MONTHS)})(?![a-z])",
     "day": r"(?P<day>\d\d?)(?:st|nd|rd|th)?",
 }
 _DAYS = (
     r"{year}(?P<mark>[-_. /]){month}(?P=mark){day}",
     r"{year}[年년] ?{month}[月월] ?{day}",
     r"(?<![a-z]){year}(?P<month>\d\d)(?P<day>\d\d)(?:T?\d{{4}}(?:\d\d)?Z?)?(?![a-z])",
-    r"{day}[-_. ]{{0,2}}{name}[-_., ]{{0,2}}{year}",
+    r"{day}[-_. ]{{0,2}}(?:de )?{name}[-_., ]{{0,2}}(?:de )?{year}",
     r"{name}[-_. ]{{1,2}}{day}[-_, ]{{1,2}}{year}",
     r"{year}[-_ ]{name}[-_ ]{day}",
     r"(?P<day>\d\d?)\.{month}\.{year}",
@@ -54,7 +67,7 @@ def find_date_in_path(path: str, modified: datetime) -> datetime | None:
     """The day in a file's name or nearest folders. `modified` may refine a week or a month."""
     if not re.search(r"(?:19|20)\d\d", path):
         return None
-    path = f"/{path}"
+    path = unicodedata.normalize("NFC", f"/{path}")
     *_, folder, name = path.split("/")
     if day := find_day(name):
         return day
@@ -95,8 +108,9 @@ def _to_midnight(match: re.Match[str]) -> datetime | None:
                 return None
             found = date(int(parts["year"]), month, day)
         else:
-            name = (parts.get("number") or parts["month"]).lower()
-            month = int(name) if name.isdigit() else [one[:3] for one in _MONTHS].index(name[:3]) + 1
+            name = parts.get("number") or parts["month"]
+            named = (number for number, names in enumerate(_MONTHS, 1) if re.fullmatch(names, name, re.I))
+            month = int(name) if name.isdigit() else next(named)
             found = date(int(parts["year"]), month, int(parts.get("day", 1)))
     except ValueError:
         return None

@@ -22,7 +22,7 @@ CLUTTER_FOLDERS = _split_words("""
     __macosx .stversions .stfolder .recycle .trashes .trashed $recycle.bin #recycle @recycle #snapshot
     .snapshot .snapshots .zfs @eadir .history .dropbox.cache .synologyworkingdirectory .tmp.drivedownload
     _gsdata_ .smart-env .notmuch .virtual_documents .debris .logseq .dendron.backup .seafile-data
-    .syncarchive .appledouble .temporaryitems .recycle_bin @recently-snapshot files_trashbin files_versions
+    .syncarchive .appledouble .temporaryitems @recently-snapshot files_trashbin files_versions
 """)
 # Folders of old copies whose names alone are ordinary. Logseq, Resilio Sync, Scrivener and Linux make them.
 _OLD_COPIES = re.compile(
@@ -135,7 +135,9 @@ def find_skip_reason(name: str, size: int) -> str | None:
     if name.endswith(_GENERATED_SUFFIXES):
         return "minified or generated"
     max_bytes = format.max_bytes if format else limits.TEXT_FILE_BYTES
-    if suffix in _WITH_PICTURES or (suffix == "csv" and any(word in name for word in _CONTACT_WORDS)):
+    if suffix in _WITH_PICTURES:
+        max_bytes = 8 * limits.TEXT_FILE_BYTES
+    elif suffix == "csv" and any(word in name for word in _CONTACT_WORDS):
         max_bytes = limits.DOCUMENT_FILE_BYTES
     return f"larger than {max_bytes // limits.MB} MB" if size > max_bytes else None
 

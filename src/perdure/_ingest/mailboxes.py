@@ -5,7 +5,7 @@ import re
 
 from perdure._ingest.formats import FORMATS, detect_language, get_suffix
 
-SEPARATOR = re.compile(rb"(?:\xef\xbb\xbf)?From (?:[^\n]*\d:\d\d[^\n]*|\S*\s*?)\n[!-9;-~]+:")
+SEPARATOR = re.compile(rb"(?:\xef\xbb\xbf)?From (?:[^\r\n]*\d:\d\d[^\r\n]*\r*|\S*\s*?)[\r\n][!-9;-~]+:")
 """The line before each message of an mbox file, and the start of the first header."""
 
 _HEADERS = re.compile(rb"(?:[!-9;-~]++:.*+\n(?:[ \t].*+\n)*+)++")

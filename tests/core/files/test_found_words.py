@@ -5,6 +5,7 @@ from datetime import datetime
 
 import pytest
 
+from perdure._base.note_dates import find_date_in_path
 from perdure._base.records import Record, date_of
 from perdure._ingest import discover
 from perdure._ingest.readers import dispatch
@@ -63,6 +64,8 @@ def test_files_that_an_earlier_version_read_are_read_and_dated_again(store, note
     [
         ("a.py", r'print("Error:\ncannot caf\u00e9 C:\temp")', ["cannot", "café", "temp"]),
         ("a.xml", "<a href='My%20K%C3%B6ln'>M&#252;ller</a>", ["Köln", "Müller"]),
+        ("a.tex", r'Schr\"odinger Erd{\H{o}}s Mart\'{\i}nez', ["Schrödinger", "Erdős", "Martínez"]),
+        ("a.html", "<input value='oak' placeholder='Surname'>", ["oak", "surname"]),
         ("a.txt", "tax\u2010free reim\u2010bursement", ["free", "reimbursement"]),
         ("a.csv", "Order,Name,Mobile Phone,Product\n1001,Ana,077,Stool", ["1001", "stool"]),
         ("b.csv", "Name,E-mail 1 - Value,Diet,Company,Organization\nAna,a@x.org,vegan,Acme,Zeta",
@@ -82,3 +85,43 @@ def test_the_open_tasks_of_logseq_and_org_are_in_a_briefing(store, notes):
     (notes / "b.org").write_text("* Work\n** TODO Ask Ana Silva\n** DONE Thank Ana Silva")
     store.index(notes)
     assert sorted(task.text for task in store.brief("Ana Silva").tasks) == ["Ask Ana Silva", "Call Ana Silva"]
+
+
+@pytest.mark.parametrize("name", ["4. März 2021", "4 de marzo de 2021", "4 martie 2021", "2021/Mart/04"])
+def test_a_month_may_be_named_in_another_language(name):
+    found = find_date_in_path(f"/notes/{name}.md", datetime.now().astimezone())
+    assert found.date().isoformat() == "2021-03-04"
+
+
+@pytest.fixture
+def shared_store(store):
+    if store.status().machine:
+        store.share("people", "events")
+    return store
+
+
+def test_a_calendar_keeps_its_comments_and_journal(shared_store, notes):
+    (notes / "a.ics").write_text(
+        "BEGIN:VCALENDAR\nBEGIN:VEVENT\nDTSTART:20210304\nCOMMENT:kiwi\nX-ALT-DESC:<p>lime</p>\nEND:VEVENT\n"
+        "BEGIN:VJOURNAL\nSUMMARY:plum\nEND:VJOURNAL\nBEGIN:VTODO\nLOCATION:pear\nEND:VTODO\nEND:VCALENDAR"
+    )
+    shared_store.index(notes)
+    assert [
+        one for one in ("kiwi", "lime", "plum", "pear") if not shared_store.search(one, mode="keyword")
+    ] == []
+
+
+def test_people_are_found_by_phone_and_tagged_by_group(shared_store, notes):
+    cards = (
+        "FN:Ana\nUID:u1\nTEL:+44 (0)7700 900123",
+        "FN:Bo\nTEL:555-0132",
+        "FN:Choir\nKIND:group\nMEMBER:urn:uuid:u1",
+        "FN:Nobody\nKIND:group",
+    )
+    (notes / "a.vcf").write_text("".join(f"BEGIN:VCARD\n{card}\nEND:VCARD\n" for card in cards))
+    [warning] = shared_store.index(notes).warnings
+    assert "the group at line 15 was skipped" in warning
+    for phone in ("07700 900123", "0044-7700-900123", "900123"):
+        assert [(one.name, one.tags) for one in shared_store.people(phone)] == [("Ana", ["Choir"])]
+    assert [one.name for one in shared_store.people("+1 (415) 555 0132")] == ["Bo"]
+    assert not shared_store.people("07700 900124")

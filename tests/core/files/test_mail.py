@@ -171,3 +171,27 @@ def test_a_team_gets_no_mail_until_it_is_shared(store, notes):
     store.share("mail")
     store.index()
     assert list_subjects(store) == ["amber", "birch"]
+
+
+def test_a_briefing_masks_secrets_for_an_agent(store, notes):
+    secret = "ghp_" + "abcdefghijklmnopqrstuvwxyz0123456789"
+    add_to_mbox(notes / "a.mbox", f"Use {secret}")
+    (notes / "a.md").write_text(f"- [ ] Send Zoë Adler {secret}")
+    store.index(notes)
+    briefing = store.for_agent(None).brief("Zoë Adler")
+    assert (len(briefing.mail), len(briefing.notes), len(briefing.tasks)) == (1, 1, 1)
+    assert secret not in repr(briefing)
+
+
+@pytest.mark.parametrize("end", [b"\r", b"\r\n"])
+def test_a_mailbox_may_have_any_line_ends(store, notes, end):
+    add_to_mbox(notes / "Inbox", "one", "two")
+    (notes / "Inbox").write_bytes((notes / "Inbox").read_bytes().replace(b"\n", end))
+    store.index(notes)
+    assert list_subjects(store) == ["one", "two"]
+
+
+def test_the_html_form_is_read_if_the_plain_one_lacks_its_words():
+    message = make_message("Offer", "Please view this message in your browser.")
+    message.add_alternative("<p>Your voucher is marmoset</p>", subtype="html")
+    assert "marmoset" in mail.read_message(bytes(message))[0].text

@@ -147,11 +147,11 @@ def test_some_names_are_skipped_with_a_reason(tmp_path, reason, names):
 
 
 def test_documents_may_be_larger_than_text_files(tmp_path):
-    make(tmp_path, ["dump.json", "scan.pdf"])
+    make(tmp_path, ["dump.log", "scan.pdf"])
     for path in tmp_path.iterdir():
         os.truncate(path, limits.TEXT_FILE_BYTES + 1)
     assert list_found(tmp_path) == {"scan.pdf"}
-    assert list_skipped(tmp_path)["dump.json"].reason == "larger than 4 MB"
+    assert list_skipped(tmp_path)["dump.log"].reason == "larger than 4 MB"
 
 
 def test_links_and_pipes_are_never_opened(tmp_path):

@@ -153,13 +153,39 @@ def read_vcards(path: str, data: bytes) -> ReadResult:
     blocks, warnings = content_lines.read(data, ("VCARD",))
     if not blocks:
         raise Unreadable("not a vCard file: it has no BEGIN:VCARD")
-    found = []
+    found, groups = [], []
     for block in blocks:
         if not block.is_whole:
             warnings.append(f"the card at line {block.number} was skipped: it has no END:VCARD")
-        elif (block.get_text("KIND") or block.get_text("X-ADDRESSBOOKSERVER-KIND")).lower() != "group":
+        elif (block.get_text("KIND") or block.get_text("X-ADDRESSBOOKSERVER-KIND")).lower() == "group":
+            groups.append(block)
+        else:
             found.append((block.number, _parse_vcard(block)))
+    _tag_members(groups, [card for _, card in found], warnings)
     return ReadResult(_make_records(path, found, warnings), warnings)
+
+
+def _tag_members(groups: list[Block], cards: list[Card], warnings: list[str]) -> None:
+    """A group is no person. Its name becomes a tag of its members, whom it lists by UID or email."""
+
+    def make_key(written: str) -> str:
+        return re.sub("^(?:urn:uuid:|mailto:)", "", written.lower())
+
+    by_key = {make_key(one): card for card in cards for one in (card.uid, *card.emails)}
+    for group in groups:
+        name = group.get_one_line("FN") or group.get_one_line("N").strip(";")
+        listed = [*group.get_all("MEMBER"), *group.get_all("X-ADDRESSBOOKSERVER-MEMBER")]
+        members = [by_key[key] for line in listed if (key := make_key(line.text)) in by_key]
+        for card in members:
+            card.tags.append(name)
+        if not members:
+            warnings.append(
+                f"the group at line {group.number} was skipped: no card in the file belongs to it"
+            )
+        elif len(members) < len(listed) or any(map(group.get_all, _LISTED)):
+            warnings.append(
+                f"of the group at line {group.number}, only the name is kept, on its members' cards"
+            )
 
 
 def _parse_vcard(block: Block) -> Card:
@@ -271,6 +297,7 @@ def read_table(path: str, data: bytes) -> ReadResult | None:
     """Return None if the table is not a contact export."""
     text, warnings = decode(data)
     file = io.StringIO(text)
+    titles = []
     for above in range(1, _MAX_HEADER_LINE + 1):
         line = file.readline()[:20_000]
         delimiter = max(",;\t|", key=line.count)
@@ -286,8 +313,11 @@ def read_table(path: str, data: bytes) -> ReadResult | None:
             is_likely and is_mostly_known
         )
         if is_address_book and {"given", "name"} & set(fields):
+            warnings += [f"line {number} was skipped: it is above the headings" for number in titles]
             found = _read_rows(file, delimiter, written, fields, above, warnings)
             return ReadResult(_make_records(path, found, warnings), warnings)
+        if any(headings) and not line.startswith("sep="):  # That line tells Excel the delimiter.
+            titles.append(above)
     return None
 
 

@@ -13,6 +13,7 @@ from perdure._ext.personal import content_lines, naming, recurrence
 from perdure._ext.personal.content_lines import Block, Line, to_one_line
 from perdure._ext.personal.series import ENDLESS, list_months, to_local, to_wall_clock
 from perdure._ingest.readers.document import ReadResult, Unreadable
+from perdure._ingest.readers.html import to_blocks
 
 _TIME = re.compile(r"(\d{4})-?(\d\d)-?(\d\d)(?:[T ](\d\d):?(\d\d):?(\d\d)?(?:\.\d+)? ?(Z)?|Z)?", re.I)
 _MARKUP = re.compile(
@@ -20,6 +21,7 @@ _MARKUP = re.compile(
 )
 _DESCRIPTION_CHARACTERS = 100_000
 _SHORT_SERIES_SECONDS = 3 * 365 * 86_400
+_FACTS = ("COMMENT", "CONTACT", "RESOURCES", "URL", "CONFERENCE")
 _DETAILS = ("title", "location", "attendees", "description")
 
 
@@ -30,7 +32,7 @@ class _Time(NamedTuple):
 
 
 def read(path: str, data: bytes) -> ReadResult:
-    blocks, warnings = content_lines.read(data, ("VCALENDAR", "VTIMEZONE", "VEVENT", "VTODO"))
+    blocks, warnings = content_lines.read(data, ("VCALENDAR", "VTIMEZONE", "VEVENT", "VTODO", "VJOURNAL"))
     if not blocks:
         raise Unreadable("not an iCalendar file: it has no BEGIN:VCALENDAR")
     calendars: list[list[Block]] = [[Block("VCALENDAR", 0)]]
@@ -64,7 +66,7 @@ class _Calendar:
         }
 
     def make_records(self) -> list[Record]:
-        found = [self._read_task(block) for block in self._blocks if block.name == "VTODO"]
+        found = [self._read_note(block) for block in self._blocks if block.name in ("VTODO", "VJOURNAL")]
         by_uid: defaultdict[str, list[Block]] = defaultdict(list)
         for block in self._blocks:
             if block.name == "VEVENT":
@@ -162,7 +164,7 @@ class _Calendar:
             "end": end.isoformat(),
             "location": block.get_one_line("LOCATION"),
             "attendees": _read_attendees(block),
-            "description": _strip_html(block.get_text("DESCRIPTION")[:_DESCRIPTION_CHARACTERS]),
+            "description": _read_description(block),
         }
         if self._is_cancellation or block.get_text("STATUS").upper() in ("CANCELLED", "CANCELED"):
             details["cancelled"] = True
@@ -239,7 +241,7 @@ class _Calendar:
             id=f"{self._path}#{content_id(uid)}",
             kind="event",
             title=details["title"] or "(no title)",
-            text=_make_text(details, series),
+            text=_make_text(details, series, _list_facts(main, _FACTS)),
             tags=list(
                 dict.fromkeys(
                     to_one_line(tag) for one in main.get_all("CATEGORIES") for tag in one.split(",") if tag
@@ -252,17 +254,23 @@ class _Calendar:
             updated=_parse_timestamp(version[1]),
         )
 
-    def _read_task(self, block: Block) -> Record:
+    def _read_note(self, block: Block) -> Record:
+        """Read a to-do or a journal entry."""
         is_done = block.get_text("STATUS").upper() in ("COMPLETED", "CANCELLED") or block.get_all("COMPLETED")
         due = _TIME.match(block.get_text("DUE"))
         title = block.get_one_line("SUMMARY") or "(no title)"
         line = f"- [{'x' if is_done else ' '}] {title}" + (
             f" (due {due[1]}-{due[2]}-{due[3]})" if due else ""
         )
+        facts = [
+            line if block.name == "VTODO" else title,
+            *_list_facts(block, ("LOCATION", "CATEGORIES", *_FACTS)),
+        ]
         return Record(
             id=f"{self._path}#{content_id('task', block.get_one_line('UID') or _make_uid(block))}",
             title=title,
-            text=f"{line}\n\n{block.get_text('DESCRIPTION')[:_DESCRIPTION_CHARACTERS]}".strip(),
+            text="\n".join([*facts, "", _read_description(block)]).strip(),
+            created=_parse_timestamp(block.get_text("DTSTART")) if block.name == "VJOURNAL" else None,
             updated=_parse_timestamp(_get_version(block)[1]),
         )
 
@@ -306,8 +314,19 @@ def _add_duration(start: date, length: timedelta) -> date:
     return ((start + days).astimezone(UTC) + length - days).astimezone(start.tzinfo)
 
 
-def _strip_html(description: str) -> str:
-    """Google writes HTML in descriptions."""
+def _list_facts(block: Block, names: tuple[str, ...]) -> list[str]:
+    lines = (
+        f"{name.capitalize()}: {' '.join(one.text.split())}" for name in names for one in block.get_all(name)
+    )
+    return list(dict.fromkeys(lines))
+
+
+def _read_description(block: Block) -> str:
+    """Google writes HTML in descriptions, and Outlook may write only the HTML form."""
+    written = "\n\n".join(line.text for line in block.get_all("DESCRIPTION"))
+    if not written:
+        return to_blocks(block.get_text("X-ALT-DESC"))[:_DESCRIPTION_CHARACTERS]
+    description = written[:_DESCRIPTION_CHARACTERS]
     if not _MARKUP.search(description):
         return description
     broken = re.sub(r"(?i)<(?:br ?/?|/p|/div|/li)>", "\n", description)
@@ -366,7 +385,7 @@ def _compute_bounds(details: dict[str, Any], series: dict[str, Any]) -> dict[str
     return bounds | ({"last_seconds": last} if last > first else {})
 
 
-def _make_text(details: dict[str, Any], series: dict[str, Any]) -> str:
+def _make_text(details: dict[str, Any], series: dict[str, Any], facts: list[str]) -> str:
     """Make the searchable text: a few lines of facts, a blank line, and the description."""
     how_often = (recurrence.split_rule(rule["rule"]) for rule in series.get("rules", ()))
     repeats = "".join(
@@ -379,6 +398,7 @@ def _make_text(details: dict[str, Any], series: dict[str, Any]) -> str:
         f"When: {_format_time(details['start'])}{repeats}",
         details["location"] and f"Where: {details['location']}",
         details["attendees"] and f"With: {', '.join(details['attendees'])}",
+        *facts,
     ]
     for change in series.get("changes", ()):
         changed_values = [

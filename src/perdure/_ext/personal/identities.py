@@ -14,6 +14,7 @@ from perdure._storage.protocol import Reader
 
 _PEOPLE = Filter(kinds=state.VERSIONED_KINDS)
 _PHONE_DIGITS = 9  # What remains of a number without its country and trunk prefixes.
+_LOCAL_DIGITS = 7
 
 
 class Identity:
@@ -29,6 +30,19 @@ class Identity:
         self.emails = list(dict.fromkeys(email for entry in entries for email in entry.emails))
         self.keys = {key for name in self.names if (key := naming.make_key(name))}
         self.name = next(iter([*self.names, *self.emails]), "")
+
+    def has_phone(self, digits: str) -> bool:
+        """Whether the digits are a part of a number, or that number with other prefixes."""
+        return any(
+            digits in own or (len(own) >= _LOCAL_DIGITS and digits.endswith(own[-_PHONE_DIGITS:]))
+            for card in self.cards
+            for own in map(to_digits, list_strings(card.metadata.get("phone_numbers")))
+        )
+
+
+def to_digits(phone: str) -> str:
+    """Reduce a phone number to its digits, without the zeros that are only dialled from some places."""
+    return "".join(str(int(one)) for one in phone.replace("(0)", "") if one.isdecimal()).lstrip("0")
 
 
 class _Entry(NamedTuple):
@@ -208,6 +222,6 @@ def _are_compatible(names: Iterable[naming.Name]) -> bool:
 
 def _list_identifiers(card: Record, is_full_name: bool) -> list[str]:
     """List what shows two cards with one name to be one person: phones, and for a full name the company."""
-    phones = ("".join(filter(str.isdigit, one)) for one in list_strings(card.metadata.get("phone_numbers")))
+    phones = map(to_digits, list_strings(card.metadata.get("phone_numbers")))
     companies = list_strings(card.metadata.get("company")) if is_full_name else []
     return [*(phone[-_PHONE_DIGITS:] for phone in phones if phone), *map(str.casefold, companies)]

@@ -13,6 +13,7 @@ from perdure._base.filters import Field, Filter, Not
 from perdure._base.records import Hit, Record
 from perdure._base.times import now, written_at
 from perdure._base.validation import abbreviate, validate_count, validate_text
+from perdure._core.agent_view import redact_hits
 from perdure._ext.personal import identities, naming
 from perdure._ext.personal.identities import Identity
 from perdure._ext.personal.results import CHAT_ID_PREFIX, Briefing, Mention, Person
@@ -36,10 +37,11 @@ _directories: "weakref.WeakKeyDictionary[Storage, _Directory]" = weakref.WeakKey
 
 
 def find(storage: Storage, query: str = "", limit: int = 50) -> list[Person]:
-    """Find people by a part of a name, alias or email. Exact names come first, then the most recently met."""
+    """Find people by a part of a name, alias, email or phone. Exact names come first, then the last met."""
     validate_text(query, "The query", limits.QUERY_CHARACTERS)
     limit = validate_count(limit, "The limit", limits.HITS)
     key, address, moment = naming.make_key(query), query.strip().lower(), now()
+    digits = "" if any(map(str.isalpha, query)) else identities.to_digits(query)
     with storage.read() as reader:
         matching = [
             person
@@ -47,9 +49,10 @@ def find(storage: Storage, query: str = "", limit: int = 50) -> list[Person]:
             if not address
             or any(address in email for email in person.emails)
             or (key and any(key in one for one in person.keys))
+            or (digits and person.has_phone(digits))
         ]
         first = islice(_sort_lazily(matching, key, moment), limit)
-        return [_make_briefing(reader, one, moment).person for one in first]
+        return [_make_briefing(storage, reader, one, moment).person for one in first]
 
 
 def _sort_lazily(people: list[Identity], key: str, moment: datetime) -> Iterator[Identity]:
@@ -90,7 +93,7 @@ def brief(storage: Storage, name: str) -> Briefing:
         if len(matches) > 1:
             raise InvalidInput(_describe_ambiguity(name, matches))
         briefing = _make_briefing(
-            reader, matches[0] if matches else identities.make_unknown(name, emails), now()
+            storage, reader, matches[0] if matches else identities.make_unknown(name, emails), now()
         )
     if not matches and not briefing.has_history:
         raise NotFound(
@@ -279,7 +282,7 @@ _MAX_TASKS = 50
 _MAX_OCCURRENCES = 50
 
 
-def _make_briefing(reader: Reader, person: Identity, moment: datetime) -> Briefing:
+def _make_briefing(storage: Storage, reader: Reader, person: Identity, moment: datetime) -> Briefing:
     mentions = _MentionFinder(reader, person)
     invited = {series.record.id for series in person.series}
     named = load_series(reader, mentions.find_events(reader))
@@ -293,7 +296,15 @@ def _make_briefing(reader: Reader, person: Identity, moment: datetime) -> Briefi
             mail.setdefault(str(hit.metadata.get("message_id") or hit.id), hit)
         else:
             notes.setdefault((hit.collection, hit.id), hit)
-    passages = [hit for hit in passages if hit.kind != "mail"]
+    with_tasks = (hit for hit in passages if hit.kind != "mail" and any(mentions.find_tasks(hit)))
+
+    def select(hits: Iterable[Hit], limit: int) -> list[Hit]:
+        """An agent's view does not mask passages by itself."""
+        if first := list(islice(hits, limit)):
+            redact_hits(storage, first)
+        return first
+
+    tasks = (task for hit in select(with_tasks, _MAX_TASKS) for task in mentions.find_tasks(hit))
     records = [*person.cards, *(series.record for series in meetings)]
 
     def collect(name: str) -> list[str]:
@@ -323,9 +334,9 @@ def _make_briefing(reader: Reader, person: Identity, moment: datetime) -> Briefi
         person=about,
         last_meetings=last,
         next_meetings=_find_next_meetings(person, meetings, moment),
-        notes=[mentions.make_mention(hit) for hit in islice(notes.values(), _MAX_NOTES)],
-        tasks=list(islice((task for hit in passages for task in mentions.find_tasks(hit)), _MAX_TASKS)),
-        mail=[mentions.describe_mail(reader, hit) for hit in islice(mail.values(), _MAX_NOTES)],
+        notes=[mentions.make_mention(hit) for hit in select(notes.values(), _MAX_NOTES)],
+        tasks=list(islice(tasks, _MAX_TASKS)),
+        mail=[mentions.describe_mail(reader, hit) for hit in select(mail.values(), _MAX_NOTES)],
     )
 
 

@@ -5,14 +5,13 @@ Only `to_document` is called. It has no way to reach anydoc's hosted OCR.
 
 import io
 import re
-import struct
 import zipfile
 from collections.abc import Iterable, Iterator
 from html import unescape
 
 import anydoc
 
-from perdure._ingest.readers import ooxml, package, scripts
+from perdure._ingest.readers import binary_office, ooxml, package, scripts
 from perdure._ingest.readers.document import OTHER_TEXT, SHEET, Document, Unreadable
 
 # anydoc skips these groups, and reads them once they are plain paragraphs.
@@ -23,7 +22,6 @@ _SHEET_MARGIN = re.compile(rb"<(?:odd|even|first)(?:Header|Footer)[^<>]*>([^<]+)
 _HIDDEN = re.compile(rb'(<(?:\w+:)?(?:row|col|sheet)\b[^<>]*?) (?:hidden|state)="\w+"')
 _RAISED_RUN = re.compile(rb'(<vertAlign val="superscript" ?/>(?:<[^<>]*/>){0,20}</rPr><t\b[^<>/]*>)([^<]*)')
 _MARGIN_CODE = re.compile(r'&(?:"[^"]*"|K[0-9A-F+-]{6}|\d+|[A-Z])')
-_SECTOR_BYTES = 512
 
 
 def read(data: bytes) -> Document:
@@ -34,24 +32,26 @@ def read(data: bytes) -> Document:
         data = _RTF_RAISED.sub(rb"\\super{\\uc0\\u%d}" % ord(_RTF_MARK), data)
     lines = list(_convert(data, format))
     if format == "xlsx":  # Any of Excel's formats.
-        lines = _name_sheets(lines, ["1"])
+        lines = _name_sheets(lines, binary_office.list_xls_sheets(data))
     text = re.sub(rf"{_RTF_MARK}+([-+−]?\w*)", rf"{scripts.RAISED}\1{scripts.END}", "\n".join(lines))
-    document = Document(scripts.resolve(text))
-    if format == "doc" and (omitted := _list_omitted_stories(data)):
-        document.warnings.append(f"its {' and '.join(omitted)} were not read; save it as .docx")
-    elif format == "ppt":
-        document.warnings.append("its hits cannot name their slide; save it as .pptx")
-    return document
+    warnings = [] if format == "rtf" else binary_office.list_warnings(data, format)
+    return Document(scripts.resolve(text), warnings=warnings)
 
 
 def read_workbook(data: bytes, archive: zipfile.ZipFile, main: str) -> Document:
     """anydoc formats the cells. The comments, drawings, headers and footers that it omits are added."""
     if not main.endswith(".xml"):
-        return read(data)
+        names = binary_office.list_xlsb_sheets(package.read_part(archive, main))
+        has_more = any(re.match("xl/(comments|drawings|embeddings)", part) for part in archive.NameToInfo)
+        return Document(
+            "\n".join(_name_sheets(list(_convert(data, "xlsx")), names)),
+            warnings=["its comments, drawings or embedded objects were not read; save it as .xlsx"]
+            * has_more,
+        )
     links = package.list_links(archive, main)
     sheets = [link.part for link in links if link.kind in ("worksheet", "chartsheet")]
     names = [one.get("name", "") for name, _, one in package.parse_events(archive, main) if name == "sheet"]
-    lines = _name_sheets(list(_convert(_expose_text(archive, {main, *sheets}), "xlsx")), names or ["1"])
+    lines = _name_sheets(list(_convert(_expose_text(archive, {main, *sheets}), "xlsx")), names)
     warnings: list[str] = []
     others = [
         line
@@ -83,7 +83,7 @@ def _read_margins(archive: zipfile.ZipFile, part: str) -> Iterator[str]:
 def _name_sheets(lines: list[str], names: list[str]) -> list[str]:
     """anydoc gives each sheet a heading, unless there is only one."""
     if lines and not lines[0].startswith("#"):
-        return [SHEET + names[0], *lines]
+        return [SHEET + next(iter(names), "1"), *lines]
     return [SHEET + line.lstrip("# ") if line.startswith("#") else line for line in lines]
 
 
@@ -121,14 +121,3 @@ def _join_inlines(inlines: Iterable[anydoc.Inline]) -> str:
         else f" {one.text or one.alt or ''} "
         for one in inlines
     )
-
-
-def _list_omitted_stories(data: bytes) -> list[str]:
-    """A Word file's first block, which starts a sector, counts the characters of each kind of text."""
-    for start in range(_SECTOR_BYTES, len(data) - _SECTOR_BYTES + 1, _SECTOR_BYTES):
-        if data.startswith(b"\xec\xa5", start):
-            margins, _, comments, _, boxes = struct.unpack_from("<5I", data, start + 0x54)
-            # Empty headers and footers still take a few paragraph marks.
-            counts = {"headers, footers": margins > 16, "comments": comments, "text boxes": boxes > 2}
-            return [name for name, count in counts.items() if count]
-    return []

@@ -11,13 +11,15 @@ from perdure._ingest.formats import FORMATS, Format, get_suffix
 from perdure._ingest.readers import isolation
 from perdure._ingest.readers.document import Document, ReadResult, Unreadable, reject_unwanted
 
+_WRAPPED_LINES = rb"(?:(?:\r?\n[ \t]*+|\\n)[A-Za-z0-9+/=]{60,}+)*+"
 _INLINE_DATA = re.compile(
-    rb"(data:[\w.+/-]{0,80}(?:;[\w=.-]{1,40}){0,3};base64,)(?:[\w+/=%]|\\/){100,}+"
-    rb"(?:\r?\n[ \t]*+[A-Za-z0-9+/=]{60,}+)*+"
+    rb"(data:[\w.+/-]{0,80}(?:;[\w=.-]{1,40}){0,3};base64,)(?:[\w+/=%%]|\\/)++%b"
     rb"|(data:image/svg\+xml[\w;=-]{0,30},)[^\s\"')]{200,}+"
-    # The start of a PNG, JPEG, GIF or WebP picture.
-    rb"|(?:iVBORw0KGgo|/9j/4|R0lGOD[dl]h|UklGR)(?:[A-Za-z0-9+/=]|\\/){200,}+"
+    # The start of a PNG, JPEG, GIF or WebP picture, or of a PDF.
+    rb"|(?:iVBORw0KGgo|/9j/4|R0lGOD[dl]h|UklGR|JVBERi0)(?:[A-Za-z0-9+/=]|\\/)++%b"
+    % (_WRAPPED_LINES, _WRAPPED_LINES)
 )
+_SHORTEST_INLINE_DATA = 200
 
 
 def parse(format: Format | None, path: str, data: bytes) -> Document | ReadResult:
@@ -52,11 +54,15 @@ def read_embedded(name: str, data: bytes, warnings: list[str]) -> str:
 
 def drop_inline_data(data: bytes) -> bytes:
     """Remove encoded pictures and fonts. Their line ends stay, so that line numbers hold."""
-    if not any(mark in data for mark in (b"data:", b"iVBOR", b"/9j/", b"R0lGOD", b"UklGR")):
+    if not any(mark in data for mark in (b"data:", b"iVBOR", b"/9j/", b"R0lGOD", b"UklGR", b"JVBER")):
         return data
-    return _INLINE_DATA.sub(
-        lambda one: (one[1] or one[2] or b"") + b"..." + b"\n" * one[0].count(b"\n"), data
-    )
+    return _INLINE_DATA.sub(_shorten_inline_data, data)
+
+
+def _shorten_inline_data(found: re.Match[bytes]) -> bytes:
+    if len(found[0]) < _SHORTEST_INLINE_DATA:
+        return found[0]
+    return (found[1] or found[2] or b"") + b"..." + b"\n" * found[0].count(b"\n")
 
 
 def _read_plain_text(data: bytes) -> Document:

@@ -22,10 +22,11 @@ _MARKUP = re.compile(
 )
 _HEADING = re.compile("h[1-6]")
 _INLINE = re.compile(
-    "/?(?:a|abbr|b|big|cite|code|em|font|i|ins|kbd|mark|s|small|span|strong|su[bp]|tt|u|var|wbr)"
+    "/?(?:a|abbr|b|bd[io]|big|cite|code|dfn|em|font|i|ins|kbd|mark|s|samp|small|span|strong|su[bp]|tt|u|var"
+    "|wbr)"
 )
 _SCRIPTS = {"sup": scripts.RAISED, "sub": scripts.LOWERED, "/sup": scripts.END, "/sub": scripts.END}
-_SHOWN_ATTRIBUTE = re.compile(r"""\s(?:alt|value)\s*+=\s*+(?:"([^"]*+)"|'([^']*+)')""", re.I)
+_SHOWN_ATTRIBUTE = re.compile(r"""\s(?:alt|value|placeholder)\s*+=\s*+(?:"([^"]*+)"|'([^']*+)')""", re.I)
 _NOT_SHOWN = re.compile(r"""type\s*+=\s*+["']?(?:hidden|password)""", re.I)
 _LONG_NUMBER = re.compile(r"&#\d{10,}")
 
@@ -88,12 +89,9 @@ def _tokenize(source: str) -> Iterator[tuple[int, str, str]]:
             yield number, unescape(words) + " ", ""
             number += 1
         tag = (markup["tag"] or "").lower()
-        if tag in ("img", "input") and (shown := _SHOWN_ATTRIBUTE.search(markup[0])):
-            last += (
-                ""
-                if _NOT_SHOWN.search(markup[0])
-                else f" {_LONG_NUMBER.sub('', shown[1] or shown[2] or '')} "
-            )
+        if tag in ("img", "input") and not _NOT_SHOWN.search(markup[0]):
+            for shown in _SHOWN_ATTRIBUTE.findall(markup[0]):
+                last += f" {_LONG_NUMBER.sub('', ''.join(shown))} "
         yield number, unescape(last) + _SCRIPTS.get(tag, ""), tag
         number += markup[0].count("\n")
         at = markup.end()

@@ -136,7 +136,7 @@ def _format_message(message: Message, warnings: list[str], depth: int = 0) -> tu
 
 
 def _list_parts(part: Message) -> Iterator[Message]:
-    """Yield the leaves. Of several forms of one text, take the plain one unless it is only a stub."""
+    """Yield the leaves. Of several forms of one text, take the plain one unless it lacks words."""
     if not part.is_multipart() or part.get_content_type() in ("message/rfc822", *_ENCRYPTED):
         yield part
         return
@@ -146,8 +146,11 @@ def _list_parts(part: Message) -> Iterator[Message]:
             [one for one in leaves if _is_body(one) and one.get_content_subtype() == kind]
             for kind in ("plain", "html")
         )
-        plain_size, rich_size = (sum(len(_read_body(one)) for one in group) for group in (plain, rich))
-        dropped = set(plain if 2 * plain_size < rich_size else rich)
+        plain_words, rich_words = (
+            {word for one in group for word in re.findall(r"\w+", _read_body(one).lower())}
+            for group in (plain, rich)
+        )
+        dropped = set(plain if 10 * len(rich_words - plain_words) > len(rich_words) else rich)
         leaves = [one for one in leaves if one not in dropped]
     yield from leaves
 

@@ -6,6 +6,7 @@ Python's mailbox module scans the whole file first, and splits at any line that 
 import hashlib
 import re
 from collections.abc import Iterator
+from itertools import chain, pairwise
 from typing import IO, NamedTuple
 
 from perdure._base import limits
@@ -49,6 +50,8 @@ def find_start(file: IO[bytes], cursor: str) -> int:
 
 def read(file: IO[bytes], path: str, start: int = 0) -> Iterator[Entry]:
     for data, end in _split(file, start):
+        if data and b"\n" not in data:  # Old Mac programs end lines with a carriage return.
+            data = data.replace(b"\r", b"\n")
         if data is not None and _DELETED.match(data):
             yield Entry(None, [], end)
             continue
@@ -70,15 +73,27 @@ def _split(file: IO[bytes], start: int) -> Iterator[tuple[bytes | None, int]]:
     """Yield each message, or None for one that is too large, with the position of its end."""
     file.seek(start)
     message = bytearray()
-    position, size, line = start, 0, file.readline(_LINE_BYTES)
-    while line:
-        following = file.readline(_LINE_BYTES)
+    position, size = start, 0
+    for line, following in pairwise(chain(_read_lines(file), [b""])):
         if line.startswith((b"From ", b"\xef\xbb\xbfFrom ")) and SEPARATOR.match(line + following):
             if message.strip():
                 yield bytes(message) if size <= limits.MESSAGE_BYTES else None, position
             message, size = bytearray(), 0
         elif (size := size + len(line)) <= limits.MESSAGE_BYTES:
             message += line
-        position, line = position + len(line), following
+        position += len(line)
     if message.strip():
         yield bytes(message) if size <= limits.MESSAGE_BYTES else None, position
+
+
+def _read_lines(file: IO[bytes]) -> Iterator[bytes]:
+    """Yield the lines with their ends, of any kind. A very long line comes in pieces."""
+    rest = b""
+    while chunk := file.read(_LINE_BYTES):
+        *lines, rest = (rest + chunk).splitlines(keepends=True)
+        yield from lines
+        if len(rest) > _LINE_BYTES:
+            yield rest
+            rest = b""
+    if rest:
+        yield rest

@@ -32,7 +32,9 @@ def read(archive: zipfile.ZipFile) -> Document:
     if _PAGE_BREAK in body:
         body = join_pages(page.strip("\n") for page in body.split(_PAGE_BREAK)[1:])
     text = "\n".join([body, OTHER_TEXT, *others]) if others else body
-    return Document(text, title=package.read_title(archive, "meta.xml"))
+    foreign = [part for part in archive.NameToInfo if re.fullmatch(r"Object ?\d+", part)]
+    warnings = [f"{part} in it was not read: another program embedded it" for part in foreign]
+    return Document(text, title=package.read_title(archive, "meta.xml"), warnings=warnings)
 
 
 def _extract_lines(archive: zipfile.ZipFile, part: str) -> Iterator[str]:
