@@ -30,6 +30,7 @@ __all__ = [
     "CodeMap",
     "Collection",
     "Damaged",
+    "Definition",
     "Error",
     "Event",
     "Hit",
@@ -47,6 +48,7 @@ __all__ = [
     "PurgeReport",
     "Recalled",
     "Record",
+    "Reference",
     "Relation",
     "RepairReport",
     "RescueReport",
@@ -73,7 +75,7 @@ _LAZY_NAMES = {
     "perdure._ext.personal.results": ("Agenda", "Answer", "Briefing", "Mention", "Person"),
     "perdure._core.admin": ("check", "repair", "restore"),
     "perdure._core.recall": ("Recalled",),
-    "perdure._core.symbols": ("CodeMap", "Symbol"),
+    "perdure._core.symbols": ("CodeMap", "Definition", "Reference", "Symbol"),
     "perdure._core.timeline": ("Session",),
     "perdure._core.why": ("Why",),
     "perdure._core.reports": (
@@ -111,7 +113,7 @@ if TYPE_CHECKING:
         Root,
         Status,
     )
-    from perdure._core.symbols import CodeMap, Symbol
+    from perdure._core.symbols import CodeMap, Definition, Reference, Symbol
     from perdure._core.timeline import Session
     from perdure._core.why import Why
     from perdure._ext.personal.results import Agenda, Answer, Briefing, Mention, Person

@@ -89,6 +89,8 @@ class Agent:
     """A raw MCP client, for sending messages that the official client would not send."""
 
     def __init__(self, *words, modern=False, **options):
+        if Path.cwd().is_relative_to(Path(__file__).parents[2]):  # Or a search would read this checkout.
+            options.setdefault("cwd", Path.home())
         self.process = subprocess.Popen(
             [*COMMAND, "mcp", *words], stdin=subprocess.PIPE, stdout=subprocess.PIPE, **options
         )
