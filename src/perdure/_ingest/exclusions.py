@@ -29,7 +29,8 @@ _OLD_COPIES = re.compile(
     r"/(?:logseq/(?:bak|version-files)|\.sync/archive|\.trash-\d+|[^/]*\.scriv/snapshots)$"
 )
 _CONFLICT_COPY = re.compile(
-    r"\.sync-conflict-\d{8}-|[( ]conflicted copy[ )]|_conflict-\d{8}-\d{6}|\(sfconflict |\.conflict\d+(?:\.|$)"
+    r"\.sync-conflict-\d{8}-|[( ]conflicted copy[ )]|_conflict-\d{8}-\d{6}"
+    r"|\(sfconflict |\.conflict\d+(?:\.|$)"
 )
 _CLUTTER_FILES = _split_words(".git .gitignore .perdureignore .gitkeep .ds_store thumbs.db desktop.ini 4913")
 _CLUTTER_PREFIXES = (".#", "~$", ".~", "._", ".goutputstream-", ".trashed-", "autorecovery save of ",

@@ -65,6 +65,8 @@ def test_files_that_an_earlier_version_read_are_read_and_dated_again(store, note
         ("a.py", r'print("Error:\ncannot caf\u00e9 C:\temp")', ["cannot", "café", "temp"]),
         ("a.xml", "<a href='My%20K%C3%B6ln'>M&#252;ller</a>", ["Köln", "Müller"]),
         ("a.tex", r'Schr\"odinger Erd{\H{o}}s Mart\'{\i}nez', ["Schrödinger", "Erdős", "Martínez"]),
+        ("hi.txt", "हिंदी में पाँच ज़रूरी बातें", ["हिन्दी", "पांच", "जरूरी"]),
+        ("es.txt", "Los niños compraron los lápices en la tienda del barrio", ["lápiz"]),
         ("a.html", "<input value='oak' placeholder='Surname'>", ["oak", "surname"]),
         ("a.txt", "tax\u2010free reim\u2010bursement", ["free", "reimbursement"]),
         ("a.csv", "Order,Name,Mobile Phone,Product\n1001,Ana,077,Stool", ["1001", "stool"]),

@@ -195,3 +195,21 @@ def test_the_html_form_is_read_if_the_plain_one_lacks_its_words():
     message = make_message("Offer", "Please view this message in your browser.")
     message.add_alternative("<p>Your voucher is marmoset</p>", subtype="html")
     assert "marmoset" in mail.read_message(bytes(message))[0].text
+
+
+def test_a_body_is_decoded_although_its_header_ends_in_a_space():
+    record, _ = mail.read_message(b"Subject: a\nContent-Transfer-Encoding: base64 \n\nbWFybW9zZXQ=\n")
+    assert record.text.endswith("marmoset")
+
+
+@pytest.mark.parametrize(
+    ("subject", "sender", "sent", "is_kept"),
+    [
+        ("VS: a", "Fra", "Sendt", True),
+        ("İLT: a", "Kimden", "Gönderilen", True),
+        ("RE: a", "Από", "Στάλθηκε", False),
+    ],
+)
+def test_a_forward_is_told_from_a_reply_in_other_languages(subject, sender, sent, is_kept):
+    message = make_message(subject, f"Hi\n\n{sender}: Bo\n{sent}: 2020\n\nmarmoset", References="<a@b>")
+    assert ("marmoset" in mail.read_message(bytes(message))[0].text) == is_kept

@@ -297,7 +297,7 @@ def read_table(path: str, data: bytes) -> ReadResult | None:
     """Return None if the table is not a contact export."""
     text, warnings = decode(data)
     file = io.StringIO(text)
-    titles = []
+    titles: list[int] = []
     for above in range(1, _MAX_HEADER_LINE + 1):
         line = file.readline()[:20_000]
         delimiter = max(",;\t|", key=line.count)
@@ -371,6 +371,9 @@ def _read_row(headings: list[str], fields: list[str | None], row: list[str]) -> 
             card.others.append((heading.strip() or "Other", cell))
     if birth:
         year, month, day = (birth.get(key, "") for key in _BIRTH_COLUMNS)
-        card.birthday = f"{year or '-'}-{month:0>2}-{day:0>2}" if month and day else "-".join(birth.values())
+        if month and day:
+            card.birthday = f"{year or '-'}-{month:0>2}-{day:0>2}"
+        else:
+            card.others += [(f"Birth {key.removeprefix('birth')}", value) for key, value in birth.items()]
     card.tags = [tag.removeprefix("* ") for tag in card.tags]
     return card

@@ -164,6 +164,8 @@ def _is_body(part: Message) -> bool:
 
 
 def _read_payload(part: Message) -> bytes:
+    if encoding := part["Content-Transfer-Encoding"]:  # With a space after it, Python would not decode.
+        part.replace_header("Content-Transfer-Encoding", str(encoding).strip(' \t\r\n;"'))
     data = part.get_payload(decode=True)
     return data if isinstance(data, bytes) else b""
 

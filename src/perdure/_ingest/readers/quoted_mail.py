@@ -2,8 +2,13 @@
 
 import re
 
-_FORWARD_SUBJECT = re.compile(r"(?:\[[^\]]*\] *)?(?:fwd?|wg|tr|rv|enc|i|vb|doorst|转发|転送) ?[:：]", re.I)
-_REPLY_SUBJECT = re.compile(r"(?:\[[^\]]*\] *)?(?:re|aw|sv|vs|antw|odp|res|r|回复|答复|отв) ?[:：]", re.I)
+# "VS" is a reply in Finnish and a forward in Danish. Keeping a copy is better than losing a text.
+_FORWARD_SUBJECT = re.compile(
+    r"(?:\[[^\]]*\] *)?(?:fwd?|wg|tr|rv|enc|i|vb|vs|vl|pd|fs|doorst|ilt|redir\w*|πρθ|пересл\w*|ส่งต่อ"
+    r"|chuyển tiếp|转发|轉寄|転送|전달) ?[:：]",
+    re.I,
+)
+_REPLY_SUBJECT = re.compile(r"(?:\[[^\]]*\] *)?(?:re|aw|sv|antw|odp|res|r|ynt|απ|回复|答复|отв) ?[:：]", re.I)
 _FORWARD_LINE = re.compile(
     r"[-> ]*(?:Forwarded message|Begin forwarded message|Weitergeleitete Nachricht)", re.I
 )
@@ -12,10 +17,10 @@ _ATTRIBUTION = re.compile(r"(?=.*(?:\d{4}|\d:\d\d|@|wrote|writes)).{0,300}[:：]
 _SEPARATOR = re.compile(
     r"\s*-{2,} ?(?:Original|Ursprüngliche|Message d'origine|Mensaje original|Oorspronkelijk)"
 )
-_SENDER = re.compile(r"\*?(?:From|Von|De|Da|Van|Från|Fra|Od|От|发件人|差出人) ?[:：]")
+_SENDER = re.compile(r"\*?(?:From|Von|De|Da|Van|Från|Fra|Od|От|De la|Kimden|Από|Từ|จาก|发件人|差出人) ?[:：]")
 _SENT = re.compile(
     r"\*?(?:Sent|Date|Gesendet|Datum|Envoyé|Enviad[oa](?: el| em)?|Inviato|Verzonden|Skickat|Sendt|Wysłano"
-    r"|Отправлено|发送时间|送信日時) ?[:：]"
+    r"|Отправлено|Trimis|Gönderil(?:en|di)|Στάλθηκε|Đã gửi|ส่ง|发送时间|送信日時) ?[:：]"
 )
 
 
