@@ -133,6 +133,7 @@ class Recall:
             found = [one for one in found if not _is_in_context(one, session, compacted)]
             groups.append(_keep_helpful(found, asked))
         remembered, others = groups[0], sorted((one for group in groups[1:] for one in group), key=_by_score)
+        others = [one for one in others if not _only_repeats(one, remembered)]
         # Memories come first, but leave room for the rest. One that a later exchange changes comes after it.
         chosen = [*remembered[: limit - min(len(others), limit // 2)], *others][:limit]
         with self._storage.read() as reader:
@@ -264,6 +265,14 @@ def _keep_helpful(found: list[Found], prompt: Prompt) -> list[Found]:
         if was_raised or is_near_best:
             best.setdefault((hit.collection, hit.id, one.exchange.first_line if one.exchange else 0), one)
     return list(best.values())
+
+
+def _only_repeats(found: Found, remembered: list[Found]) -> bool:
+    """Whether it is the exchange in which the user stated one of these memories, and nothing else."""
+    exchange = found.exchange
+    return bool(
+        exchange and not exchange.actions and any(one.hit.text == exchange.request for one in remembered)
+    )
 
 
 def _is_part_of(id: str, session: str) -> bool:

@@ -11,7 +11,9 @@ _COSINE, _COSINE_WITH_WORDS = 0.43, 0.31
 # There are many passages of files and sessions, and some are close by chance, so they need more.
 _PASSAGE_MARGIN = 0.06
 # A preference bears on requests that do not name it: "I am vegan" on "suggest a restaurant".
-_PREFERENCE_COSINE = 0.2
+_PREFERENCE_COSINE, _ADVICE_COSINE = 0.2, 0.15
+# Advice also needs what else the user told of themselves: "I have a bad knee" on "plan a workout".
+_PERSONAL_COSINE = 0.23
 # A file can be read at any time, so it must plainly answer. So must a session, if the prompt says little.
 _PLAIN_COSINE, _PLAIN_OVERLAP = 0.45, 0.66
 _WORD_OVERLAP = 0.5
@@ -25,12 +27,17 @@ _ASKS = re.compile(
 )
 _REFERS_TO_PAST = re.compile(
     r"(?i)\b(?:(?:did|had|haven['’]t|didn['’]t) (?:we|I)|have (?:we|I) (?:ever|seen|had)|remind me"
-    r"|last (?:time|week|month|session)|(?:you|I) remember|(?:we|I) (?:decided|chose|agreed))\b"
+    r"|last (?:time|week|month|session)|(?:you|I) remember|(?:we|I) (?:decided|chose|agreed)|why did"
+    r"|how (?:many|much|often|long) [\w -]{0,40}(?:do|am|was|have) I)\b"
 )
 # These point at what is on the screen or in the working tree, which no earlier session has seen.
 _REFERS_TO_PRESENT = re.compile(
     r"(?i)\b(?:th(?:is|ese|ose)|the|our|my|your) (?:current |latest |recent |PR |review )?"
     r"(?:branch|PR|pull request|changes|diff|comments|suggestions|findings|failures)\b"
+)
+_SEEKS_ADVICE = re.compile(
+    r"(?i)\b(?:recommend\w*|suggest\w*|advi[cs]e|tips|ideas|best|good|top|ways to|must-\w+|what are some|"
+    r"(?:should|can|could|do) I|(?:give|help|for) me|I(?:['’]m| am) (?:looking|planning|thinking))\b"
 )
 _REMARKS = re.compile(r"(?i)\W*(?:I|we|you|it|that|this|they|there|let)\b")
 _REPLIES = re.compile(r"(?i)\W*(?:yes|yeah|yep|no,|nope|ok|okay|sure|great|cool|thanks|\d[.)]|option)(?!\w)")
@@ -47,6 +54,8 @@ class Prompt:
         is_deictic = self._is_reply or _REFERS_TO_PRESENT.search(text) is not None
         self._is_about_present = is_deictic and not self._looks_back
         self._workflow = subjects.count_workflow_words(text)
+        self._is_own_request = not self._is_about_present and len(self.subject) > self._workflow
+        self._seeks_advice = _SEEKS_ADVICE.search(text) is not None
 
     @property
     def is_steering(self) -> bool:
@@ -63,7 +72,7 @@ class Prompt:
         if hit.kind == "memory":
             return self._is_helped_by_memory(hit, own)
         is_own_word = exchange and not exchange.actions and (self._stands_alone or self._is_request)
-        if exchange and is_own_word and self._is_near_preference(hit, exchange.request):
+        if exchange and is_own_word and self._is_near_own_words(hit, exchange.request):
             return True
         if hit.kind == "session" and not (exchange and not exchange.conclusion and self._asks_too(found)):
             return self._is_helped_by_session(hit, own)
@@ -80,8 +89,14 @@ class Prompt:
         is_preference = (hit.memory and hit.memory.type == "preference") or subjects.states_preference(
             statement
         )
-        is_own_request = not self._is_about_present and len(self.subject) > self._workflow
-        return bool(is_preference) and is_own_request and (hit.cosine or 0) >= _PREFERENCE_COSINE
+        least = _ADVICE_COSINE if self._seeks_advice else _PREFERENCE_COSINE
+        return bool(is_preference) and self._is_own_request and (hit.cosine or 0) >= least
+
+    def _is_near_own_words(self, hit: Hit, request: str) -> bool:
+        if self._is_near_preference(hit, request):
+            return True
+        is_near = self._is_own_request and (hit.cosine or 0) >= _PERSONAL_COSINE
+        return is_near and self._seeks_advice and subjects.tells_of_self(request)
 
     @property
     def _stands_alone(self) -> bool:

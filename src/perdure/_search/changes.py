@@ -37,6 +37,17 @@ _SHARE_IF_DROPPED, _SHARE_IF_CHANGED, _SHARE = 0.7, 0.64, 0.72
 _TOLD_SHARE = 0.25
 # In one short sentence each word counts: "the capital of Spain" is not "the capital of France".
 _SENTENCE_CHARACTERS, _SHARE_OF_SENTENCE = 100, 0.85
+# A fact that is told again has this much of the query, and this share of what the earlier one has.
+_RETOLD_WEIGHT, _RETOLD_SHARE, _RETOLD_SHARE_IF_CLOSE = 0.2, 0.4, 0.25
+_VALUES = {
+    "money": re.compile(r"[$€£¥]\d+(?:[.,]\d+)*"),
+    "time": re.compile(r"\b\d+(?::\d\d)+"),
+    "count": re.compile(
+        r"(?i)(?<![$€£¥:.,])\b(?:\d+(?:[.,]\d+)*(?![:.,]?\d)|two|three|four|five|six|seven|eight|nine|ten|"
+        r"eleven|twelve|twenty|once|twice|daily|weekly|monthly|every (?:other )?(?:day|week|month))\b"
+    ),
+    "name": re.compile(r"(?<=[\w,] )[A-Z][a-z]+"),
+}
 
 
 class _Statement:
@@ -66,6 +77,15 @@ class _Statement:
         """The sentences that state something."""
         sentences = re.split(r"(?<=[.!?])\s+|\n", self.text)
         return " ".join(one for one in sentences if not (one.endswith("?") or _PROPOSES.search(one)))
+
+    @functools.cached_property
+    def facts(self) -> dict[str, set[str]]:
+        """The sentences about the user, each with its stems."""
+        return {one: set(subjects.list_stems(one)) for one in subjects.list_personal_sentences(self.text)}
+
+    def find_fact(self, weights: Mapping[str, float]) -> str:
+        """The one that has most of the query."""
+        return max(self.facts, key=lambda one: _weigh(self.facts[one], weights), default="")
 
     def is_after(self, other: "_Statement") -> bool:
         mine, theirs = self.hit, other.hit
@@ -138,9 +158,9 @@ def _may_replace(later: _Statement, earlier: _Statement) -> bool:
 def _replaces(later: _Statement, earlier: _Statement, weights: Mapping[str, float]) -> bool:
     if later.hit.memory and earlier.hit.id in later.hit.memory.contradicts:
         return False  # `outdated` orders those.
-    return _drops(later, earlier) or (
-        _competes(later, earlier, weights) and _answers_too(later, earlier, weights)
-    )
+    if _drops(later, earlier) or _retells(later, earlier, weights):
+        return True
+    return _competes(later, earlier, weights) and _answers_too(later, earlier, weights)
 
 
 def _drops(later: _Statement, earlier: _Statement) -> bool:
@@ -152,6 +172,38 @@ def _drops(later: _Statement, earlier: _Statement) -> bool:
     is_clear = len(later.text) <= _BRIEF_CHARACTERS or later.hit.memory is not None
     is_near = _compare_relevance(later.hit, earlier.hit) >= _SHARE_IF_DROPPED
     return is_clear and (is_near or len(earlier.whole) <= _SHORT_CHARACTERS)
+
+
+def _retells(later: _Statement, earlier: _Statement, weights: Mapping[str, float]) -> bool:
+    """Whether the user tells a fact again, with a new value, while asking for something else.
+
+    Then the exchange as a whole has another subject, so only the sentences with the fact are compared.
+    """
+    if later.is_task or earlier.is_task or later.hit.id == earlier.hit.id:
+        return False
+    if not (later.found.exchange and earlier.found.exchange) or later.hit.project != earlier.hit.project:
+        return False
+    new, old = later.find_fact(weights), earlier.find_fact(weights)
+    mine, theirs = later.facts.get(new, set()), earlier.facts.get(old, set())
+    shared, matched = _weigh(mine & theirs, weights), _weigh(theirs, weights)
+    if not shared or weights.keys() & _find_qualified(new, old, weights):
+        return False
+    changed = {kind for kind, value in _VALUES.items() if _has_new(value.findall(new), value.findall(old))}
+    if changed - {"name"} and _compare_relevance(later.hit, earlier.hit) >= _SHARE_IF_CHANGED:
+        least = _RETOLD_SHARE_IF_CLOSE if "count" in changed else 0
+        if matched >= _RETOLD_SHARE and shared >= least * matched:
+            return True
+    if changed:
+        return shared >= max(_RETOLD_WEIGHT, _RETOLD_SHARE * matched)
+    return _SAYS_CHANGE.search(new) is not None and shared >= max(_RETOLD_WEIGHT, _SHARE * matched)
+
+
+def _has_new(values: list[str], before: list[str]) -> bool:
+    return bool(before and set(values) - set(before))
+
+
+def _weigh(stems: set[str], weights: Mapping[str, float]) -> float:
+    return sum(weights.get(stem, 0) for stem in stems)
 
 
 def _competes(later: _Statement, earlier: _Statement, weights: Mapping[str, float]) -> bool:
@@ -174,15 +226,14 @@ def _competes(later: _Statement, earlier: _Statement, weights: Mapping[str, floa
 def _answers_too(later: _Statement, earlier: _Statement, weights: Mapping[str, float]) -> bool:
     """Whether the later one matches the query nearly as well as the earlier one."""
     share = _compare_relevance(later.hit, earlier.hit)
-    matched = sum(weight for stem, weight in weights.items() if stem in earlier.stems)
-    kept = sum(weight for stem, weight in weights.items() if stem in later.stems)
+    matched, kept = _weigh(earlier.stems, weights), _weigh(later.stems, weights)
     word_share = min(kept / matched, 1) if matched else share
     is_sentence = max(len(later.text), len(earlier.text)) <= _SENTENCE_CHARACTERS
     is_sentence &= "?" not in later.text + earlier.text
     if (
         is_sentence
         and word_share < _SHARE_OF_SENTENCE
-        and (not later.says_change or _names_another(later, earlier, weights))
+        and (not later.says_change or _find_qualified(later.text, earlier.text, weights))
     ):
         return False
     return (2 * share + word_share) / 3 >= (_SHARE_IF_CHANGED if later.says_change else _SHARE)
@@ -196,15 +247,13 @@ def _compare_relevance(later: Hit, earlier: Hit) -> float:
     return min(mine / theirs, 1) if theirs > 0 else 0
 
 
-def _names_another(later: _Statement, earlier: _Statement, weights: Mapping[str, float]) -> bool:
-    """Whether another word stands for one of the query's: "production port" for "staging port"."""
-    pairs = itertools.pairwise(subjects.list_stems(earlier.text))
-    qualified = {second for first, second in pairs if first in weights and first not in later.stems}
-    others = subjects.extract_subject(later.text) - earlier.stems
-    return any(
-        first in others and second in qualified
-        for first, second in itertools.pairwise(subjects.list_stems(later.text))
-    )
+def _find_qualified(later: str, earlier: str, weights: Mapping[str, float]) -> set[str]:
+    """The words that now follow another than the query's: "production port" for "staging port"."""
+    mine, theirs = ([stem for stem in subjects.list_stems(one) if stem != "s"] for one in (later, earlier))
+    pairs = itertools.pairwise(theirs)
+    qualified = {second for first, second in pairs if first in weights and first not in mine}
+    others = subjects.extract_subject(later).difference(theirs)
+    return qualified & {second for first, second in itertools.pairwise(mine) if first in others}
 
 
 def _is_statement(one: _Statement) -> bool:
@@ -216,7 +265,7 @@ def _is_statement(one: _Statement) -> bool:
 
 def _is_told(one: _Statement, weights: Mapping[str, float]) -> bool:
     """Whether the user's own words hold a good part of the query."""
-    return sum(weights.get(stem, 0) for stem in set(subjects.list_stems(one.told))) >= _TOLD_SHARE
+    return _weigh(set(subjects.list_stems(one.told)), weights) >= _TOLD_SHARE
 
 
 def _is_same_subject(one: _Statement, other: _Statement) -> bool:

@@ -45,8 +45,30 @@ _PREFERENCE = re.compile(
     r"prioriti[sz]e|follow an?|adhere|insist|believe in|must|find \w+ [\w -]{0,60}(?:ing|ful|ive|able)\b|"
     r"can(?:no|['’])t (?:stand|eat|have|tolerate)|(?:don['’]t|not|won['’]t) (?:like|enjoy|want|eat|use|care))"
     r"|\b(?:prefers|dislikes|preference|my favou?rite|avers(?:e|ion)|allerg(?:y|ic|ies)|intoleran\w+|phobia|"
+    r"(?:un|not )comfortable with|(?:afraid|scared|terrified) of|steer clear|stay away from|"
     r"fan of|(?:not |un|no )interest(?:ed)? in|opposed to|from now on)\b"
 )
+_FIRST_PERSON = re.compile(r"\b(?:I|[Mm]y|me|[Ww]e|[Oo]ur)\b")
+_MYSELF = re.compile(r"\b(?:I(?! (?:think|guess|mean|see|wonder)\b)|[Mm]y|me)\b")
+_TOLD_CHARACTERS = 1500
+_ONLY_ASKS = re.compile(
+    r"(?i)\W*(?:(?:and|but|so|also),? )?(?:what|which|why|how|where|who|when|can|could|should|would|will|"
+    r"do|does|did|is|are|any)\b[^,]*\?"
+)
+
+
+def list_personal_sentences(text: str) -> list[str]:
+    """The sentences in which the user tells something about themselves."""
+    sentences = re.split(r"(?<=[.!?])(?<!\b[DM]r\.)(?<!\bMs\.)(?<!\bMrs\.)\s+|\n", text)
+    return [one for one in sentences if _FIRST_PERSON.search(one) and not _ONLY_ASKS.fullmatch(one)]
+
+
+def tells_of_self(text: str) -> bool:
+    """Whether a sentence is about the user, and not about the work at hand."""
+    sentences = list_personal_sentences(text[:_TOLD_CHARACTERS])
+    return any(
+        _MYSELF.search(one) and len(extract_subject(one)) > count_workflow_words(one) for one in sentences
+    )
 
 
 def states_preference(text: str) -> bool:
