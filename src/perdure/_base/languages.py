@@ -106,6 +106,7 @@ _LETTERS = {
     "esperanto": "ĉĝĥĵŝŭ",
     "vietnamese": "ăâđêôơưàáìíòóùú" + "".join(map(chr, range(0x1EA1, 0x1EFA, 2))),
 }
+_ANY_LETTER = frozenset("".join(_LETTERS.values()))
 
 # Each script's usual language comes first. The others are known by letters or words that it lacks.
 SCRIPTS: dict[str, dict[str, str]] = {
@@ -158,11 +159,15 @@ def _score_languages(common: frozenset[str], text: str) -> dict[str, float]:
         # A name such as Müller says nothing about the text around it, unless there is hardly any.
         found = text[:_SAMPLE_CHARACTERS].split()
         plain = [word for word in found if not word.isascii() and (len(found) < 4 or not word[0].isupper())]
-        letters = set("".join(plain).lower())
-        for name, own in _LETTERS.items() if letters else ():
-            if count := len(letters.intersection(own)):
-                scores[name] = scores.get(name, 0) + 0.5 + min(count, 5) / 2
+        for name, weight in _weigh_letters(_ANY_LETTER.intersection("".join(plain).lower())):
+            scores[name] = scores.get(name, 0) + weight
     return scores
+
+
+@functools.lru_cache(maxsize=2048)
+def _weigh_letters(letters: frozenset[str]) -> list[tuple[str, float]]:
+    counts = {name: len(letters.intersection(own)) for name, own in _LETTERS.items()}
+    return [(name, 0.5 + min(count, 5) / 2) for name, count in counts.items() if count]
 
 
 @functools.cache

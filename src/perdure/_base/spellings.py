@@ -22,15 +22,21 @@ _PHONE_DIGITS = range(7, 16)
 _PHONE_ENDS = (7, 9)
 _EMOJI = "[\u2600-\u27bf\u2b50\U0001f300-\U0001f3fa\U0001f400-\U0001faff]"
 _TRANSCRIBED = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "å": "aa", "ø": "oe"})
-_DASHES = "[\u2010-\u2015\u2212]"
+_DASHES = "\u2010\u2011\u2012\u2013\u2014\u2015\u2212"
+# Without one of these, `_spell_unicode` finds nothing. The marks compose to the letters before them.
+_SPELLED = f"[äöüåø\u0308\u030a\u0344]|{_EMOJI}|{words.INVISIBLE}"
 
 
 def list_spellings(text: str) -> list[str]:
     """Words and phrases, ready for the index."""
     found = []
     if not text.isascii():
-        found += _spell_unicode(text)
-        text = re.sub(_DASHES, "-", unicodedata.normalize("NFKC", words.remove_invisible(text)))
+        if re.search(_SPELLED, words.collect_non_ascii(text).lower()):
+            found += _spell_unicode(text)
+            text = words.remove_invisible(text)
+        text = unicodedata.normalize("NFKC", text)
+        for dash in _DASHES:
+            text = text.replace(dash, "-")
     text = f" {text}"
     for match in _SIGNS.finditer(text):
         found.append(_find_name_before(text, match.start()) + ("sharp" if match[0] == "#" else "plusplus"))

@@ -24,6 +24,7 @@ _ATTACHED = {
     "hebrew": ("^[והבלמשכ](?=..)", "^(?:ו[הבלמשכ]|[מש]ה|ש[בלמ]|כש)(?=..)", "^(?:ו[מש]ה|כשה)(?=..)"),
 }
 _LONGEST_WORD = 64
+_ANY_SCRIPT = f"[{''.join(languages.SCRIPTS)}]"
 
 ALL_LANGUAGES = tuple(
     dict.fromkeys([*languages.LATIN_LANGUAGES, *(name for one in languages.SCRIPTS.values() for name in one)])
@@ -96,8 +97,9 @@ def _detect_languages(text: str) -> Iterator[tuple[str, str]]:
         yield latin, languages.LATIN_WORD
     if not text.isascii():
         lower = text.lower()
-        for script in languages.SCRIPTS:
-            if re.search(f"[{script}]{{2}}", lower):
+        present = words.collect_non_ascii(lower)
+        for script in languages.SCRIPTS if re.search(_ANY_SCRIPT, present) else ():
+            if re.search(f"[{script}]", present) and re.search(f"[{script}]{{2}}", lower):
                 yield languages.detect_in_script(lower, script), f"[{script}]+"
 
 
@@ -134,6 +136,8 @@ def _list_stems(word: str, language: str) -> list[str]:
     if language in _ATTACHED:
         bare = re.sub(words.ACCENTS, "", word)
         spellings = [bare, *(re.sub(attached, "", bare) for attached in _ATTACHED[language])]
+    elif language == "spanish" and word.endswith(("aces", "ices", "oces", "uces", "eces")):
+        spellings.append(word[:-3] + "z")  # The stemmer does not join lápices and lápiz.
     stems = [words.stem_in(one, language) for one in dict.fromkeys(spellings)]
     if language == "turkish":  # The stemmer leaves many endings on, and most roots are short.
         stems.append(word[:_TURKISH_ROOT_LETTERS])

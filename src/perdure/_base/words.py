@@ -16,8 +16,10 @@ UNSPACED = (
     "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"
 )
 UNSPACED += "\U00020000-\U000323af]"
-# Accents, Hebrew and Arabic vowel points, and Arabic's filler.
-ACCENTS = "[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u0640\u064b-\u065f\u0670]"
+# Accents, Hebrew and Arabic vowel points, Arabic's filler, and Devanagari's nukta.
+ACCENTS = "[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u0640\u064b-\u065f\u0670\u093c]"
+# Devanagari writes a nasal as a dot, as a crescent, or as half a letter before a consonant of its own class.
+_NASAL = "ँ|ङ्(?=[क-घ])|ञ्(?=[च-झ])|ण्(?=[ट-ढ])|न्(?=[त-ध])|म्(?=[प-भ])"
 # Soft hyphens, joiners, marks of direction, fillers and variation selectors.
 INVISIBLE = "[\u00ad\u034f\u061c\u115f\u1160\u180b-\u180e\u200b-\u200f\u202a-\u202e\u2060-\u206f\u3164"
 INVISIBLE += "\ufe00-\ufe0f\ufeff\uffa0\U000e0000-\U000e01ef]"
@@ -32,6 +34,9 @@ _LETTER = r"[\w\u0900-\u0963\u0966-\u0dff\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff
 
 _WORD_BOUNDARY = re.compile(r"_|[a-z0-9][A-Z]|[A-Z][A-Z][a-z]")
 _IDENTIFIER = re.compile(r"[A-Za-z0-9_]+")
+_ASCII = bytes(range(128))
+# For `bytes.translate`: all but the characters of identifiers become spaces.
+_IDENTIFIER_BYTES = bytes(code if _IDENTIFIER.match(chr(code)) else ord(" ") for code in range(256))
 _PART = re.compile(r"[A-Z][a-z]+[0-9]*|[a-z]+[0-9]*|[A-Z](?:[A-Z](?![a-z]))*[0-9]*|[0-9]+")
 
 _STOP_WORDS = frozenset(
@@ -42,8 +47,9 @@ _STOP_WORDS = frozenset(
 )
 _WHAT_KIND = re.compile(r"\b(?:what|which) (?:kind|type|sort)s? of\b", re.I)
 _UNSTEMMED = ("hebrew", "vietnamese")
+_MAX_REPLACED_SIGNS = 20  # Up to here, a pass of `replace` for each is quicker than one of `translate`.
 
-_thread = threading.local()  # Each thread has its own tokenizer.
+_thread = threading.local()  # Each thread has its own tokenizer and stemmers.
 
 
 class _Separators(dict[int, str]):
@@ -69,10 +75,8 @@ _SEPARATORS = _Separators()
 def prepare_for_index(text: str) -> str:
     """The text as the full-text index takes it, followed by the other spellings of its identifiers."""
     plain = _strip_accents(text)
-    spellings = []
-    if _WORD_BOUNDARY.search(plain):
-        spellings = [other for name in _IDENTIFIER.findall(plain) if (other := _spell_identifier(name))]
-    return " ".join([_fold_case(plain), *spellings])
+    names = plain.encode(errors="replace").translate(_IDENTIFIER_BYTES).decode().split()
+    return " ".join([_fold_case(plain), *filter(None, map(_spell_identifier, names))])
 
 
 def extract_terms(query: str) -> list[str]:
@@ -97,6 +101,12 @@ def find_quoted(query: str) -> list[str]:
 def fold(text: str) -> str:
     """The text without case and accents, and with a space for each sign outside ASCII."""
     return _fold_case(_strip_accents(text))
+
+
+def collect_non_ascii(text: str) -> str:
+    """Each character outside ASCII, once. Searching these is much quicker than searching the text."""
+    rest = text.encode(errors="surrogatepass").translate(None, _ASCII)
+    return "".join(set(rest.decode(errors="surrogatepass")))
 
 
 def remove_invisible(text: str) -> str:
@@ -135,10 +145,11 @@ def stem_in(word: str, language: str) -> str:
     """Stem a lower-case word with the language's Snowball stemmer, if there is one."""
     if language in _UNSTEMMED:
         return word
-    import Stemmer
+    if not hasattr(_thread, language):
+        import Stemmer
 
-    # A stemmer is quick to make, and threads may not share one.
-    return str(Stemmer.Stemmer(language, 0).stemWord(word)) or word
+        setattr(_thread, language, Stemmer.Stemmer(language, 0))
+    return str(getattr(_thread, language).stemWord(word)) or word
 
 
 def split(folded: str) -> list[str]:
@@ -213,14 +224,26 @@ def _spell_identifier(name: str) -> str:
 def _strip_accents(text: str) -> str:
     if text.isascii():
         return text
-    text = re.sub(_SUPERSCRIPTS, r" \g<0> ", remove_invisible(text))
+    present = collect_non_ascii(text)
+    if re.search(f"{INVISIBLE}|{_SUPERSCRIPTS}", present):
+        text = re.sub(_SUPERSCRIPTS, r" \g<0> ", remove_invisible(text))
+    if "ँ" in present or "्" in present:
+        text = re.sub(_NASAL, "ं", text)
     return unicodedata.normalize("NFC", re.sub(ACCENTS, "", unicodedata.normalize("NFKD", text)))
 
 
 def _fold_case(text: str) -> str:
     if text.isascii():
         return text.lower()
-    text = text.casefold().translate(_SEPARATORS)
-    for letter, plain in _PLAIN_LETTERS.items():
-        text = text.replace(letter, plain)
+    text = text.casefold()
+    present = collect_non_ascii(text)
+    signs = [one for one in present if _SEPARATORS[ord(one)] != one]
+    if len(signs) > _MAX_REPLACED_SIGNS:
+        text, signs = text.translate(_SEPARATORS), []
+    for sign in signs:
+        text = text.replace(sign, _SEPARATORS[ord(sign)])
+    for letter in _PLAIN_LETTERS.keys() & present:
+        text = text.replace(letter, _PLAIN_LETTERS[letter])
+    if not re.search(UNSPACED, present):
+        return text
     return re.sub(f"{UNSPACED}+", lambda run: f" {' '.join(run[0])} ", text)

@@ -201,7 +201,7 @@ def _collect_uses(
                 continue
             name, qualifier = data[start:end], default
             if data[start - 1] in _SEPARATOR_ENDS and (
-                found := find_qualifier(data, max(0, start - _QUALIFIER_BYTES), start)
+                found := find_qualifier(data, _find_chunk_start(data, start), start)
             ):
                 qualifier = found[1] or UNKNOWN_QUALIFIER.encode()
             elif (
@@ -219,6 +219,12 @@ def _collect_uses(
         known = uses.setdefault(last, {}).setdefault(prefix[-1] if prefix else qualifier.decode(), [])
         known[:] = sorted(numbers.union(known))
     return uses
+
+
+def _find_chunk_start(data: bytes, end: int) -> int:
+    """Where a search for the qualifier before `end` may start. No qualifier has a space."""
+    earliest = max(0, end - _QUALIFIER_BYTES)
+    return max(earliest, data.rfind(b" ", earliest, end))
 
 
 def _get_text(data: bytes, node: Node, most: int = _NAME_BYTES) -> str:
