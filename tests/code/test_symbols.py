@@ -81,6 +81,24 @@ def test_uses_are_told_apart_by_scope_and_imports(store, app):
     assert (store.count() == 0) == (store.machine is not None)  # A team gets none of it.
 
 
+def test_a_name_may_be_qualified_as_its_language_writes_it(store, tmp_path):
+    files = {
+        "src/Cookie/Jar.php": "<?php\nnamespace Shop\\Cookie;\nclass Jar {}\n",
+        "src/Jar.php": "<?php\nnamespace Shop;\nclass Jar {}\n",
+        "src/Client.php": "<?php\nnamespace Shop;\nuse Shop\\Cookie\\Jar;\nnew Jar();\n",
+        "src/value.rs": "pub struct Value;\n",
+    }
+    shop = Repository.create(tmp_path / "store_front")
+    shop.commit("Start", files)
+    found = store.symbol("Shop\\Cookie\\Jar", shop.path)
+    assert [Path(one.source).parent.name for one in found.definitions] == ["Cookie"]
+    assert list_uses(found) == [("Client", 4, None, "Jar", False)]
+    assert not store.symbol("Shop\\Jar", shop.path).references
+    for name in ("store_front::Value", "store_front::value::Value", "crate::value::Value"):
+        assert store.symbol(name, shop.path).definitions
+    assert not store.symbol("crate::other::Value", shop.path).definitions
+
+
 SOURCES = {
     "a.js": "function load() {}\nclass Job { run() {\n load() /* load() */\n} }",
     "a.ts": "function load(): void {}\nclass Job { run(): void {\n load()\n} }",

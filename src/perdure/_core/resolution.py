@@ -20,6 +20,7 @@ _EXPLICIT_RECEIVER = ("python", "javascript", "go", "rust", "php", "lua")
 # In these a file sees the names of another only by importing them.
 _EXPLICIT_IMPORTS = ("python", "javascript", "rust")
 _PACKAGE_FILES = ("__init__", "index", "mod", "lib", "init")
+_SOURCE_FOLDERS = ("src", "lib")  # These are no part of a module's name.
 _SHORTEST_WORD = 3  # A variable named `store` suggests the class `Store`, but `e` suggests nothing.
 _WORD = re.compile(r"\w+")
 _RELATIVE = re.compile(r"""from\s+(\.+)([\w.]*)\s+import|["'](\.\.?(?:/[^"']*)?)["']""")
@@ -47,11 +48,20 @@ class Target:
         self.module = "/".join(self.parts)
         self.owner = tag.owner.rpartition(".")[2]
 
+    @cached_property
+    def namespace(self) -> list[str]:
+        """The namespace that a PHP file declares above the definition. Its folders may have other names."""
+        tags = self.file.outline.definitions if self.family == "php" else []
+        above = [one for one in tags if one.kind == "module" and one.last_line <= self.tag.first_line]
+        return above[-1].full_name.split(".") if above else []
+
     def is_named_by(self, qualifiers: list[str]) -> bool:
         """Whether the definition's module and owners end with these names. The file's may be left out."""
         owners = self.tag.owner.split(".") if self.tag.owner else []
-        paths = (self.parts + owners, self.parts[:-1] + owners)
-        return not qualifiers or any(path[-len(qualifiers) :] == qualifiers for path in paths)
+        modules = [self.parts, self.parts[:-1], self.namespace]
+        modules += [[part for part in module if part not in _SOURCE_FOLDERS] for module in modules]
+        wanted = qualifiers[1:] if self.family == "rust" and qualifiers[:1] == ["crate"] else qualifiers
+        return not wanted or any((module + owners)[-len(wanted) :] == wanted for module in modules)
 
 
 class _Import(NamedTuple):
@@ -111,7 +121,9 @@ class Scope:
         best = NONE
         for module, words in self.imports.get(word, ()):
             own, wanted = f"/{target.module.lstrip('/')}", f"/{module.lstrip('/')}"
-            if own.endswith((wanted, f"{wanted}/{word}")):
+            if own.endswith((wanted, f"{wanted}/{word}")) or (
+                target.namespace and module == "/".join([*target.namespace, word])
+            ):
                 return NAMED
             if f"{wanted}/" in own:  # A package may export what its files define.
                 best = max(best, LIKELY)
