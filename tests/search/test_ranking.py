@@ -15,7 +15,7 @@ def find(store, query, mode="keyword", **options):
 
 def write(folder, files):
     for name, text in files.items():
-        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
 
 
@@ -78,6 +78,18 @@ def test_a_test_comes_after_what_it_tests_unless_the_query_asks_for_tests(store,
     hits = store.search("refund", mode="keyword")
     assert ["auxiliary" in hit.reasons for hit in hits] == [False, True, True, True, True]
     assert find(store, "refund tests")[-1] == str(root / "shop.py")
+
+
+def test_vendored_code_comes_after_the_projects_own_unless_the_query_names_it(store, notes):
+    own, copy = "src/com/example/Shop.java", "vendor/stripe/pay.go"
+    write(notes, {own: "class Shop { void close() { refund(sum); } }", copy: "func a() { refund(refund()) }"})
+    store.index(notes)
+    hits = store.search("refund", mode="keyword")
+    assert [(hit.title, "auxiliary" in hit.reasons) for hit in hits] == [
+        ("Shop.java", False),
+        ("pay.go", True),
+    ]
+    assert find(store, "refund in stripe")[0] == str(notes / copy)
 
 
 def test_a_class_that_the_query_names_comes_before_a_method_that_it_names(store, notes):

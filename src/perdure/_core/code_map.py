@@ -1,11 +1,11 @@
 """A repository's most central files and signatures, by PageRank over who uses whose definitions."""
 
 import math
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from perdure._base import code_paths
 from perdure._base.errors import InvalidInput
 from perdure._base.outlines import Tag
 from perdure._base.paths import real_path
@@ -22,10 +22,6 @@ MIN_TOKENS, MAX_TOKENS = 50, 100_000
 _DAMPING, _ROUNDS = 0.85, 20
 _MAX_RIVALS = 8  # A name with more definitions says little about any of them.
 _GUESS_WEIGHT, _AUXILIARY_WEIGHT, _OWN_FILE_WEIGHT = 0.1, 0.1, 0.05
-_AUXILIARY = re.compile(
-    r"/(?:[Tt]ests?|__tests__|spec|testdata|examples?|benchmarks?|vendor)/"
-    r"|(?:/test_[^/]*|[._](?:test|spec)|[a-z]Tests?)\.\w+$"
-)
 # Each further signature of a file counts less, so that one file does not take the whole budget.
 _DECAY = 0.7
 
@@ -58,10 +54,7 @@ def build_map(storage: Storage, path: Path, tokens: int) -> CodeMap:
         targets = [
             Target(file, tag) for file in files for tag in file.outline.definitions if tag.kind != "extension"
         ]
-        priors = {
-            file: _AUXILIARY_WEIGHT if _AUXILIARY.search(file.source.removeprefix(top)) else 1.0
-            for file in files
-        }
+        priors = {file: _weigh_path(file.source.removeprefix(top)) for file in files}
         links = _link(files, targets)
         ranks = _rank_files(links, priors)
         chosen = _fill(_rank_targets(targets, links, ranks), top, tokens * CHARACTERS_PER_TOKEN)
@@ -156,3 +149,7 @@ def _list_with_owners(target: Target) -> Iterator[Tag]:
         ):
             yield tag
     yield own
+
+
+def _weigh_path(path: str) -> float:
+    return _AUXILIARY_WEIGHT if code_paths.is_auxiliary(path) or code_paths.is_vendored(path) else 1.0

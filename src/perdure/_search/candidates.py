@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from perdure._base import languages, words
+from perdure._base import code_paths, languages, words
 from perdure._base.filters import Filter
 from perdure._base.records import Hit, Vector
 from perdure._base.times import find_period, now, written_at
@@ -56,11 +56,6 @@ _LOOKS_LIKE_CODE = re.compile(r"[_.]|[a-z0-9][A-Z]|[A-Z][A-Z][a-z]")
 # `auth` stands for `authentication`, but `re` stands for nothing.
 _SHORTEST_ABBREVIATION = 4
 FOLDER_SHARE = 0.5
-_AUXILIARY_PATH = re.compile(
-    r"/(?i:tests?|__tests__|spec|testdata|examples?|benchmarks?|benches|fuzz)/|[a-z ](?:Tests|Example)/"
-    r"|(?:/test_[^/]*|/conftest|/tests|[._](?:test|spec)|[a-z](?:Tests?|TestCase))\.\w+$"
-    r"|[a-z](?:Spec|Suite)\.(?:scala|swift|kt)$"
-)
 _RUST_TESTS = re.compile(r"tests?(?:[.,]|$)")
 # These are named by their folder.
 _MAIN_FILES = ("mod.rs", "init.lua")
@@ -101,7 +96,12 @@ class CodeFeatures:
         self._matches: dict[str, set[str]] = {}
         self._name_scores: dict[str, float] = {}
         self._paths = {file: self._score_path(file[root:]) for file in files}
-        self._auxiliary = {file for file in files if _AUXILIARY_PATH.search(f"/{file[root:]}")}
+        self._auxiliary = {file for file in files if code_paths.is_auxiliary(f"/{file[root:]}")}
+        self._vendored = {
+            file
+            for file in files
+            if code_paths.is_vendored(f"/{file[root:]}") and not self._is_asked_for(file[root:])
+        }
 
     def definition(self, hit: Hit) -> float:
         """Whether the hit defines an identifier that is in the query, or that is the whole query."""
@@ -123,11 +123,20 @@ class CodeFeatures:
         return self._paths.get(hit.source or "", 0.0)
 
     def auxiliary(self, hit: Hit) -> float:
-        """Whether the hit is a test or example that the query did not ask for, or a package's exports."""
+        """Whether the hit is an unwanted test, example or vendored file, or a package's exports."""
+        if hit.source in self._vendored:
+            return 1.0
         is_inline_test = (hit.source or "").endswith(".rs") and _RUST_TESTS.match(hit.heading)
         if (hit.source in self._auxiliary or is_inline_test) and not self._wants_auxiliary:
             return 1.0
         return EXPORTS_SHARE * (hit.title == "__init__.py" and not hit.heading)
+
+    def _is_asked_for(self, path: str) -> bool:
+        """Whether the query names one of the file's folders, such as that of a vendored package."""
+        return any(
+            (parts := _stem_parts(folder)) and self._stems.issuperset(parts)
+            for folder in path.split("/")[:-1]
+        )
 
     def _score_path(self, path: str) -> float:
         *_, folder, name = f"/{path}".split("/")
