@@ -6,6 +6,7 @@ Then every byte of the store, its backups, the team's database and every reply t
 import json
 import random
 import subprocess
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ import pytest
 import perdure
 from tests.support import leaks
 from tests.support.agents import Session, repository
+from tests.support.repositories import START, Repository
 
 STEPS = 70
 
@@ -30,8 +32,11 @@ class World:
         self.purged = set()  # From now on in none of the store's files and no reply.
         self.forgotten = set()  # From now on in no record and no reply.
         self.stored = {}  # The name by which each ordinary word can be forgotten.
+        self.commits = set()  # Ordinary words that `migrate` does not give to a team.
         self.sessions, self.exports, self.backups = [], [], []
         self.write(self.notes / ".perdureignore", "diary/\n")
+        if not team:  # The store is a team's.
+            self.run("share", "mail")
         self.run("index", self.notes, self.app)
         self.run("capture", "off", self.client)
         self.agent = start_agent(cwd=self.app).greet()
@@ -75,6 +80,8 @@ class World:
         word, session = self.word(), self.start_session(self.app)
         output = [{"type": "tool_result", "tool_use_id": "t", "content": self.word(self.never)}]
         session.exchange(f"{word} is the topic", "Noted.").write("user", output)
+        session.exchange(f"From now on, always use {word} for every topic.", "I will.")
+        run_failing_command(session, f"error: the topic {word} is broken")
         self.write(self.transcripts / session.id / "tool-results/a.txt", f"topic {self.word(self.never)}")
         self.run("index", session.path)
         self.stored[word] = session.id
@@ -108,6 +115,38 @@ class World:
         key = f"ghp_{self.word(self.secrets)}{'A1' * 12}"
         self.run("remember", f"The database topic takes {key}", "--project", self.app)
         self.run("index")
+
+    def do_keep_secrets_in_code_and_mail(self):
+        def key():
+            return f"ghp_{self.word(self.secrets)}{'A1' * 12}"
+
+        name = f"topic{len(self.log)}.py"
+        code = (
+            f'def connect(password="{self.word(self.secrets)}1X", token="{key()}"):\n    connect("{key()}")\n'
+        )
+        session = self.start_session(self.app).exchange(f"Use {key()} for the topic.", f"It takes {key()}.")
+        run_failing_command(session, f"error: the topic {key()} is broken", edited=self.app / name)
+        Repository(self.app).commit(f"Give the topic {key()}", {name: code}, minute=minutes_until_now())
+        self.write_mail(f"The topic {key()}", f"password: {self.word(self.secrets)}")
+        self.run("index", self.notes, self.app, session.path)
+
+    def write_mail(self, subject, text):
+        headers = f"From: Ana Lee <ana@example.com>\nMessage-ID: <{len(self.log)}@example.com>\n"
+        return self.write(
+            self.notes / f"mail-{len(self.log)}/a.eml", f"{headers}Subject: {subject}\n\n{text}\n"
+        )
+
+    def do_get_mail(self):
+        word = self.word()
+        self.stored[word] = self.write_mail(f"The topic {word}", f"It is {word}.")
+        self.run("index", self.notes)
+
+    def do_commit(self):
+        word = self.word(self.commits)
+        self.stored[word] = Repository(self.app).commit(
+            f"The topic {word}", {"count.txt": str(len(self.log))}
+        )
+        self.run("index", self.app)
 
     def do_remember(self):
         word, id = self.word(), f"memory-{len(self.log):03}"
@@ -169,7 +208,7 @@ class World:
 
     def do_migrate(self):
         if self.team:
-            self.run("migrate", self.team, "--share", "conversations", codes=(0, 1))
+            self.run("migrate", self.team, "--share", "conversations", "--share", "mail", codes=(0, 1))
 
     # Agents
 
@@ -180,12 +219,39 @@ class World:
         self.use("ask", question="What is the password of the database topic?")
         for config in self.app.glob("*.yaml"):
             self.use("get", id=str(config))
+        self.use("symbol", name="connect")
+        self.use("symbol")
+        self.use("brief", name="ana@example.com")
+        self.use("ask", question="What did I do today?")
+        for file in ["count.txt", *sorted(self.app.glob("*.py"))[-1:]]:
+            self.use("why", target=str(file))
 
     def do_prompt(self):
         session = Session(self.home / "elsewhere", self.app, "asking")
         self.check_reply(
             session.context() + session.context("What is the topic, database and password of user admin?")
         )
+        failure = {
+            "tool_name": "Bash",
+            "tool_input": {"command": "make"},
+            "error": "error: the topic is broken",
+        }
+        self.check_reply(json.dumps(session.fire("PostToolUseFailure", **failure)))
+
+
+def run_failing_command(session, error, edited="fix.py"):
+    steps = [("Bash", {"command": "make"}, error), ("Edit", {"file_path": str(edited)}, None)]
+    for number, (tool, arguments, failure) in enumerate([*steps, ("Bash", {"command": "make"}, None)]):
+        session.write(
+            "assistant", [{"type": "tool_use", "id": str(number), "name": tool, "input": arguments}]
+        )
+        result = {"tool_use_id": str(number), "content": failure or "", "is_error": bool(failure)}
+        session.write("user", [{"type": "tool_result"} | result])
+    session.write("assistant", [{"type": "text", "text": "It works now."}])
+
+
+def minutes_until_now():
+    return (datetime.now(UTC) - START) // timedelta(minutes=1) + 1
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -221,6 +287,7 @@ def test_nothing_private_is_anywhere(seed, home, location, postgres, cli, agent)
     }
     assert not found, world.log
     # The same search does find what is not private.
-    assert world.stored and all(leaks.find(word, store) and leaks.find(word, team) for word in world.stored)
+    assert world.stored and all(leaks.find(word, store) for word in world.stored)
+    assert all(leaks.find(word, team) for word in world.stored.keys() - world.commits)
     assert any(leaks.find(word, replies) for word in world.stored)
     assert perdure.check(location).ok
