@@ -194,3 +194,12 @@ def test_http_has_it_too(location, app, work):
         first = http.get("/api/why", params={"target": f"{app.path}/up.py:1"}).json()["commits"][0]
         assert (first["subject"], first["sessions"]) == ("Use [masked]", ["maker"])
         assert http.get("/api/why", params={"target": "up.py:1"}).status_code == 400
+
+
+def test_an_agent_in_a_subfolder_may_name_a_file_from_the_top(store, tmp_path):
+    made = Repository.create(tmp_path / "nested")
+    made.commit("Add the top file", {"top.py": "a = 1\n"})
+    made.commit("Add the inner file", {"inner/low.py": "b = 2\n"})
+    view = store.for_agent(f"{made.path}/inner")
+    assert [one.subject for one in view.why("top.py:1").commits] == ["Add the top file"]
+    assert [one.subject for one in view.why("low.py:1").commits] == ["Add the inner file"]

@@ -76,7 +76,7 @@ def open_files(
                 hits = checkouts.drop_copies(hits)
             if outdated := search_cache.find_outdated(reader, hits, [path] if path else []):
                 notices.append(
-                    f"{len(outdated):,} files have changed and were left out. Name their folder to read them."
+                    f"Changed or removed files were left out: {len(outdated):,}. Name a folder to read it."
                 )
             yield [CodeFile(reader, hit) for hit in hits if hit.source not in outdated]
 

@@ -248,7 +248,7 @@ class _Search:
         if outdated:
             hits[:] = [hit for hit in hits if hit.source not in outdated]
             notices.append(
-                f"{len(outdated):,} files have changed and were left out. `perdure index` reads them."
+                f"Changed or removed files were left out: {len(outdated):,}. `perdure index` updates them."
             )
         agent_view.redact_hits(storage, hits)
         hits.pending += unread

@@ -109,8 +109,10 @@ def _parse_target(storage: Storage, text: str, project: str | None) -> _Target:
     folders += [access.folder] if access and access.folder else [] if access else [real_path(".")]
     parts = _LINES.fullmatch(text)
     spellings = [(text, None)] + ([(parts[1], (int(parts[2]), int(parts[3] or parts[2])))] if parts else [])
+    # An agent in a subfolder often names a file from the top of its checkout.
+    bases = [*folders, access.checkout] if access and access.checkout else folders or ["/"]
     for name, lines in spellings:
-        paths = [real_path(os.path.join(folder, os.path.expanduser(name))) for folder in folders or ["/"]]
+        paths = [real_path(os.path.join(base, os.path.expanduser(name))) for base in bases]
         if path := next(filter(os.path.exists, paths), None):
             return _locate_file(storage, path, lines)
     for top in _list_checkouts(storage, text, project, folders):
