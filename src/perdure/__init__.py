@@ -74,10 +74,10 @@ _LAZY_NAMES = {
     "perdure._ext.personal.series": ("Event",),
     "perdure._ext.personal.results": ("Agenda", "Answer", "Briefing", "Mention", "Person"),
     "perdure._core.admin": ("check", "repair", "restore"),
-    "perdure._core.recall": ("Recalled",),
-    "perdure._core.symbols": ("CodeMap", "Definition", "Reference", "Symbol"),
-    "perdure._core.timeline": ("Session",),
-    "perdure._core.why": ("Why",),
+    "perdure._core.context.recall": ("Recalled",),
+    "perdure._core.code.symbols": ("CodeMap", "Definition", "Reference", "Symbol"),
+    "perdure._core.conversations.timeline": ("Session",),
+    "perdure._core.history.why": ("Why",),
     "perdure._core.reports": (
         "BackupReport",
         "CheckReport",
@@ -99,7 +99,10 @@ if TYPE_CHECKING:
     from perdure._base.git import project_of
     from perdure._base.records import Collection, Hit, Hits, Record, Relation
     from perdure._core.admin import check, repair, restore
-    from perdure._core.recall import Recalled
+    from perdure._core.code.symbols import CodeMap, Definition, Reference, Symbol
+    from perdure._core.context.recall import Recalled
+    from perdure._core.conversations.timeline import Session
+    from perdure._core.history.why import Why
     from perdure._core.reports import (
         BackupReport,
         CheckReport,
@@ -113,9 +116,6 @@ if TYPE_CHECKING:
         Root,
         Status,
     )
-    from perdure._core.symbols import CodeMap, Definition, Reference, Symbol
-    from perdure._core.timeline import Session
-    from perdure._core.why import Why
     from perdure._ext.personal.results import Agenda, Answer, Briefing, Mention, Person
     from perdure._ext.personal.series import Event
     from perdure._store import Store, open

@@ -29,10 +29,13 @@ from perdure._storage.protocol import RecordKey, Storage
 
 if TYPE_CHECKING:
     from perdure._core.browse import Browser
-    from perdure._core.commits import CommitMonitor
+    from perdure._core.code.symbols import CodeMap, Symbol
+    from perdure._core.context.recall import Recall, Recalled
+    from perdure._core.conversations.timeline import Session
+    from perdure._core.history.commits import CommitMonitor
+    from perdure._core.history.why import Why
     from perdure._core.indexer import RootMonitor
     from perdure._core.projects import Projects
-    from perdure._core.recall import Recall, Recalled
     from perdure._core.reports import (
         BackupReport,
         ImportReport,
@@ -45,9 +48,6 @@ if TYPE_CHECKING:
         Status,
     )
     from perdure._core.sessions import Capture
-    from perdure._core.symbols import CodeMap, Symbol
-    from perdure._core.timeline import Session
-    from perdure._core.why import Why
     from perdure._core.worktree_monitor import WorktreeMonitor
     from perdure._embed.service import EmbeddingService
     from perdure._ext.answers.asking import Step
@@ -211,7 +211,7 @@ class Store:
 
     def similar(self, memory: Record, *, by_meaning: bool = True) -> list[Hit]:
         """Find other memories that say nearly the same. Until the model is available, only words are used."""
-        from perdure._core import recall
+        from perdure._core.context import recall
 
         if not isinstance(memory, Record):
             raise InvalidInput("similar takes a Record, such as the one that remember returns.")
@@ -379,7 +379,7 @@ class Store:
         self, *, project: str | None = None, since: When | None = None, until: When | None = None
     ) -> list[Session]:
         """The captured sessions, newest first, each with the command that resumes it."""
-        from perdure._core.timeline import list_sessions
+        from perdure._core.conversations.timeline import list_sessions
 
         return list_sessions(self._storage, project, since, until)
 
@@ -389,31 +389,31 @@ class Store:
 
     def symbol(self, name: str, path: Path | None = None) -> Symbol:
         """Where a name is defined and who uses it, in the indexed code or below a path."""
-        from perdure._core.symbols import find_symbol
+        from perdure._core.code.symbols import find_symbol
 
         return find_symbol(self._storage, name, path)
 
     def map(self, path: Path = ".", *, tokens: int = 2000) -> CodeMap:
         """The most central files below a path, with their signatures, within a budget of tokens."""
-        from perdure._core.symbols import build_map
+        from perdure._core.code.symbols import build_map
 
         return build_map(self._storage, path, tokens)
 
     def why(self, target: Path, *, project: str | None = None) -> Why:
         """The commits behind `FILE`, `FILE:LINE` or a commit's id, and the sessions that made them."""
-        from perdure._core.why import explain
+        from perdure._core.history.why import explain
 
         return explain(self._storage, target, project)
 
     def enrich_sessions(self) -> None:
         """Bring the sessions that format 1 stored to the current form. The daemon and `index` do this."""
-        from perdure._core.enrichment import enrich_sessions
+        from perdure._core.conversations.enrichment import enrich_sessions
 
         enrich_sessions(self._storage)
 
     def learn(self, transcript: Path | None = None, *, wait: float | None = None) -> int:
         """Make memories of the rules that the user stated in new conversations, or in one. Count them."""
-        from perdure._core.learning import learn_due
+        from perdure._core.conversations.learning import learn_due
 
         return learn_due(self._storage, None if transcript is None else real_path(transcript), wait)
 
@@ -431,7 +431,8 @@ class Store:
 
         `rebuild` also rebuilds all derived data, in the whole store. A run may be interrupted at any point.
         """
-        from perdure._core import commits, worktrees
+        from perdure._core import worktrees
+        from perdure._core.history import commits
         from perdure._core.indexer import Scan
 
         if collection is not None and not paths:
@@ -455,7 +456,7 @@ class Store:
 
     def remove_root(self, path: Path) -> int:
         """Stop indexing a root and drop its files from the store. Return how many there were."""
-        from perdure._core import commits
+        from perdure._core.history import commits
 
         count = roots.remove_root(self._storage, real_path(path))
         _warn(commits.sync(self._storage, [real_path(path)]))
@@ -751,7 +752,7 @@ class Store:
 
     @functools.cached_property
     def commit_monitor(self) -> CommitMonitor:
-        from perdure._core.commits import CommitMonitor
+        from perdure._core.history.commits import CommitMonitor
 
         return CommitMonitor(self._storage)
 
@@ -763,7 +764,7 @@ class Store:
 
     @property
     def recall(self) -> Recall:
-        from perdure._core.recall import Recall
+        from perdure._core.context.recall import Recall
 
         return Recall(self._storage)
 

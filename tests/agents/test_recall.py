@@ -11,7 +11,7 @@ import pytest
 
 from perdure import InvalidInput, Record
 from perdure._agents.context import build_context
-from perdure._core.learning import REMINDER
+from perdure._core.conversations.learning import REMINDER
 from perdure._store import Store
 from tests.support.agents import Session, forbid_daemons, repository
 

@@ -3,7 +3,7 @@
 import pytest
 
 import perdure
-from perdure._core.learning import REMINDER
+from perdure._core.conversations.learning import REMINDER
 from tests.clients.agents import Claude, Codex, Gemini, Opencode
 from tests.clients.machine import Machine
 from tests.clients.stand_in import LONG_ANSWER

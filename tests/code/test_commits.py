@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import perdure
-from perdure._core import commits
+from perdure._core.history import commits
 from tests.support.daemon import daemon, eventually  # noqa: F401
 from tests.support.repositories import Repository, at
 

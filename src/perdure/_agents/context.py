@@ -12,10 +12,10 @@ from perdure._base.errors import InvalidInput
 from perdure._base.records import Hit, MemoryTrust, Record
 from perdure._base.times import to_local
 from perdure._base.validation import abbreviate
-from perdure._core.code_drift import Drift
-from perdure._core.fixes import Fix
-from perdure._core.handoff import Handoff, list_open
-from perdure._core.learning import REMINDER
+from perdure._core.context.code_drift import Drift
+from perdure._core.context.fixes import Fix
+from perdure._core.context.handoff import Handoff, list_open
+from perdure._core.conversations.learning import REMINDER
 from perdure._ingest.transcripts.exchanges import Exchange
 from perdure._search import subjects
 from perdure._search.conversations import Found

@@ -7,7 +7,7 @@ import perdure
 from perdure._cli import output
 
 if TYPE_CHECKING:
-    from perdure._core.symbols import Reference, Symbol
+    from perdure._core.code.symbols import Reference, Symbol
 
 
 def symbol_arguments(parser: ArgumentParser) -> None:

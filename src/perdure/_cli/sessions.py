@@ -8,7 +8,7 @@ from perdure._base.times import to_local
 from perdure._cli import options, output
 
 if TYPE_CHECKING:
-    from perdure._core.timeline import Session
+    from perdure._core.conversations.timeline import Session
 
 _SHOWN_SESSIONS, _SHOWN_FILES = 20, 4
 
@@ -44,7 +44,7 @@ def sessions_command(arguments: Namespace) -> None:
 
 
 def _format_session(session: "Session") -> str:
-    from perdure._core.timeline import format_resume
+    from perdure._core.conversations.timeline import format_resume
 
     start, end = to_local(session.start), to_local(session.end)
     when = f"{start:%Y-%m-%d %H:%M} to {end:{'%H:%M' if start.date() == end.date() else '%Y-%m-%d %H:%M'}}"

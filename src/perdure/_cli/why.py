@@ -9,7 +9,7 @@ from perdure._base.times import to_local
 from perdure._cli import options, output
 
 if TYPE_CHECKING:
-    from perdure._core.why import Change
+    from perdure._core.history.why import Change
 
 _QUOTED_LINES, _LINE_CHARACTERS = 8, 300
 

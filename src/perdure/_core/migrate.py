@@ -19,7 +19,7 @@ from perdure._base.records import Record, Relation
 from perdure._base.validation import abbreviate
 from perdure._core import jobs, privacy, projects, provenance, roots, search_cache, state, tombstones, writes
 from perdure._core.admission import Admission
-from perdure._core.commits import HISTORIES
+from perdure._core.history.commits import HISTORIES
 from perdure._core.reports import Conflict, MigrationReport, Progress
 from perdure._core.worktrees import WORKTREES, find_root
 from perdure._ingest import discover, exclusions

@@ -12,9 +12,9 @@ from perdure._base.git import project_of
 from perdure._base.paths import is_within
 from perdure._base.records import DEFAULT_COLLECTION, Hit, Hits, Vector
 from perdure._base.validation import KINDS
-from perdure._core import agent_view, checkouts, commit_hits, lookup, roots, search_cache, worktrees, writes
+from perdure._core import agent_view, checkouts, lookup, roots, search_cache, worktrees, writes
 from perdure._core.admission import IS_COPY
-from perdure._search import ranking
+from perdure._search import commit_hits, ranking
 from perdure._search import search as engine
 from perdure._storage.protocol import Storage
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from perdure._core.stated_rules import find_rules
+from perdure._core.conversations.stated_rules import find_rules
 
 
 @pytest.mark.parametrize(

@@ -18,9 +18,10 @@ from perdure._base.filters import Filter
 from perdure._base.records import Record
 from perdure._base.redaction import redact
 from perdure._base.times import now
-from perdure._core import jobs, learning, provenance, sessions
+from perdure._core import jobs, provenance, sessions
 from perdure._core.admission import CaptureRules
 from perdure._core.claims import Claims
+from perdure._core.conversations import learning
 from perdure._ext.answers import distil
 from perdure._ingest.transcripts.exchanges import parse_exchanges
 from perdure._ingest.transcripts.turns import sanitize

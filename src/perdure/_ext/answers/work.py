@@ -7,7 +7,7 @@ from itertools import islice
 from perdure._base.filters import Filter
 from perdure._base.records import Hit, Record, make_hit
 from perdure._base.times import to_local, written_at
-from perdure._core import timeline
+from perdure._core.conversations import timeline
 from perdure._ingest.transcripts.exchanges import Exchange
 from perdure._ingest.transcripts.turns import sanitize, shorten
 from perdure._storage.protocol import Reader

@@ -11,7 +11,7 @@ from html import unescape
 
 import anydoc
 
-from perdure._ingest.readers import binary_office, ooxml, package, scripts
+from perdure._ingest.readers import binary_office, ooxml, package, superscripts
 from perdure._ingest.readers.document import OTHER_TEXT, SHEET, Document, Unreadable
 
 # anydoc skips these groups, and reads them once they are plain paragraphs.
@@ -33,9 +33,11 @@ def read(data: bytes) -> Document:
     lines = list(_convert(data, format))
     if format == "xlsx":  # Any of Excel's formats.
         lines = _name_sheets(lines, binary_office.list_xls_sheets(data))
-    text = re.sub(rf"{_RTF_MARK}+([-+−]?\w*)", rf"{scripts.RAISED}\1{scripts.END}", "\n".join(lines))
+    text = re.sub(
+        rf"{_RTF_MARK}+([-+−]?\w*)", rf"{superscripts.RAISED}\1{superscripts.END}", "\n".join(lines)
+    )
     warnings = [] if format == "rtf" else binary_office.list_warnings(data, format)
-    return Document(scripts.resolve(text), warnings=warnings)
+    return Document(superscripts.resolve(text), warnings=warnings)
 
 
 def read_workbook(data: bytes, archive: zipfile.ZipFile, main: str) -> Document:
@@ -70,7 +72,9 @@ def _expose_text(archive: zipfile.ZipFile, parts: set[str]) -> bytes:
         for part in archive.NameToInfo:
             if part.endswith((".xml", ".rels")):
                 data = package.read_part(archive, part)
-                data = _RAISED_RUN.sub(rb"\1%b\2%b" % (scripts.RAISED.encode(), scripts.END.encode()), data)
+                data = _RAISED_RUN.sub(
+                    rb"\1%b\2%b" % (superscripts.RAISED.encode(), superscripts.END.encode()), data
+                )
                 target.writestr(part, _HIDDEN.sub(rb"\1", data) if part in parts else data)
     return copy.getvalue()
 

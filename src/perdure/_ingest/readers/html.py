@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from html import unescape
 
 from perdure._base.decoding import decode
-from perdure._ingest.readers import scripts
+from perdure._ingest.readers import superscripts
 from perdure._ingest.readers.document import Document
 
 # Once a branch starts it always matches, up to the end of the page if needed, so nothing is scanned twice.
@@ -25,7 +25,12 @@ _INLINE = re.compile(
     "/?(?:a|abbr|b|bd[io]|big|cite|code|dfn|em|font|i|ins|kbd|mark|s|samp|small|span|strong|su[bp]|tt|u|var"
     "|wbr)"
 )
-_SCRIPTS = {"sup": scripts.RAISED, "sub": scripts.LOWERED, "/sup": scripts.END, "/sub": scripts.END}
+_SCRIPTS = {
+    "sup": superscripts.RAISED,
+    "sub": superscripts.LOWERED,
+    "/sup": superscripts.END,
+    "/sub": superscripts.END,
+}
 _SHOWN_ATTRIBUTE = re.compile(r"""\s(?:alt|value|placeholder)\s*+=\s*+(?:"([^"]*+)"|'([^']*+)')""", re.I)
 _NOT_SHOWN = re.compile(r"""type\s*+=\s*+["']?(?:hidden|password)""", re.I)
 _LONG_NUMBER = re.compile(r"&#\d{10,}")
@@ -105,7 +110,7 @@ def _advance(lines: list[list[str]], prefixes: dict[int, str], number: int) -> N
 
 
 def _format_line(words: str, prefix: str) -> str:
-    words = " ".join(scripts.resolve(words).split())
+    words = " ".join(superscripts.resolve(words).split())
     if prefix and words:
         return prefix + words.rstrip("¶ ")
     return " " + words if words.startswith("#") else words

@@ -4,7 +4,7 @@ import re
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 
-from perdure._ingest.readers import dispatch, package, scripts
+from perdure._ingest.readers import dispatch, package, superscripts
 from perdure._ingest.readers.package import Event
 
 _CHARACTERS = {
@@ -21,7 +21,7 @@ _TEXT_ENDS = ("/t", "/text", "/v")
 _LINE_ENDS = ("/p", "/tr", "/si", "/comment", "/threadedComment", "/cm", "/ser")
 # Duplicate content for older programs, and content that tracked changes removed.
 _SKIPPED_ELEMENTS = ("Fallback", "moveFrom", "pPrChange", "rPrChange", "rPh")
-_SHIFTS = {"superscript": scripts.RAISED, "subscript": scripts.LOWERED}
+_SHIFTS = {"superscript": superscripts.RAISED, "subscript": superscripts.LOWERED}
 _SYMBOL_FONT = str.maketrans(
     "abcdefghiklmnopqrstuwxyzDFGLPQSWY\xa3\xb3\xb4\xb8\xb9\xbb\xae\xa5",
     "αβχδεφγηικλμνοπθρστυωξψζΔΦΓΛΠΘΣΩΨ≤≥×÷≠≈→∞",
@@ -62,13 +62,15 @@ def extract_lines(events: Iterable[Event], levels: Mapping[str, int] | None = No
         value = attributes.get("val", "")
         words += [_CHARACTERS[name]] if name in _CHARACTERS else []
         if name in _TEXT_ENDS:
-            words.append(f"{shift}{text}{scripts.END}" if shift else text if name == "/t" else f"{text} ")
+            words.append(
+                f"{shift}{text}{superscripts.END}" if shift else text if name == "/t" else f"{text} "
+            )
         elif name in ("r", "/r", "p"):
             shift = ""
         elif name == "vertAlign":
             shift = _SHIFTS.get(value, "")
         elif name == "rPr" and attributes.get("baseline", "0").strip("0%"):
-            shift = scripts.LOWERED if attributes["baseline"][0] == "-" else scripts.RAISED
+            shift = superscripts.LOWERED if attributes["baseline"][0] == "-" else superscripts.RAISED
         elif name == "sym":
             words.append(_read_symbol(attributes))
         elif name in ("docPr", "cNvPr", "textpath"):  # A picture's description, or a watermark.
@@ -117,7 +119,7 @@ def _read_symbol(attributes: dict[str, str]) -> str:
 
 def format_line(words: str, level: int = 0) -> str:
     """Give a heading its `#` marks, and indent any other line that would look like one."""
-    line = " ".join(scripts.resolve(words).split()).rstrip(" |")
+    line = " ".join(superscripts.resolve(words).split()).rstrip(" |")
     if line and level:
         return f"{'#' * min(level, 6)} {line}"
     return " " + line if line.startswith("#") else line

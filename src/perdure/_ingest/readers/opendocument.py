@@ -4,7 +4,7 @@ import re
 import zipfile
 from collections.abc import Iterator
 
-from perdure._ingest.readers import package, scripts
+from perdure._ingest.readers import package, superscripts
 from perdure._ingest.readers.document import OTHER_TEXT, SHEET, Document, Unreadable, join_pages
 from perdure._ingest.readers.ooxml import format_line
 
@@ -48,7 +48,7 @@ def _extract_lines(archive: zipfile.ZipFile, part: str) -> Iterator[str]:
     for name, text, attributes in package.parse_events(archive, part):
         step = -1 if name[0] == "/" else 1
         if depth and not hidden and text and name != "/date":
-            words.append(f"{spans[-1]}{text}{scripts.END}" if spans and spans[-1] else text)
+            words.append(f"{spans[-1]}{text}{superscripts.END}" if spans and spans[-1] else text)
             value = ""
         if name.lstrip("/") in _SKIPPED_ELEMENTS:
             hidden += step
@@ -64,7 +64,9 @@ def _extract_lines(archive: zipfile.ZipFile, part: str) -> Iterator[str]:
         elif name == "style":
             style = attributes.get("name", "")
         elif position := re.match(r"super|sub|-?0*[1-9]", attributes.get("text-position", "")):
-            shifts[style] = scripts.LOWERED if position[0].startswith(("sub", "-")) else scripts.RAISED
+            shifts[style] = (
+                superscripts.LOWERED if position[0].startswith(("sub", "-")) else superscripts.RAISED
+            )
         elif name == "span":
             spans.append(shifts.get(attributes.get("style-name", ""), ""))
         elif name == "/span":

@@ -8,7 +8,7 @@ from itertools import groupby
 import pypdfium2
 from pypdfium2 import raw
 
-from perdure._ingest.readers import scripts
+from perdure._ingest.readers import superscripts
 
 LINE_END_HYPHEN = "\x02"
 """PDFium joins the lines around a hyphen, and leaves this in its place."""
@@ -42,7 +42,7 @@ def extract(layer: pypdfium2.PdfTextPage) -> tuple[str, bool]:
     text = "".join(glyphs).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     text = _CONTROL.sub(" ", text.replace("\r", "").replace("\ufffe", LINE_END_HYPHEN))
     text = _PRESENTATION_FORM.sub(lambda form: unicodedata.normalize("NFKC", form[0]), text)
-    return unicodedata.normalize("NFC", scripts.resolve(text)).rstrip(), not unknown
+    return unicodedata.normalize("NFC", superscripts.resolve(text)).rstrip(), not unknown
 
 
 def _find_unknown(layer: pypdfium2.PdfTextPage, glyphs: list[str]) -> list[int]:
@@ -100,8 +100,8 @@ def _mark_raised(layer: pypdfium2.PdfTextPage, glyphs: list[str], start: int, di
         end + 1 < len(glyphs) and glyphs[end + 1].isalnum() and abs(_read_origin(layer, end + 1)[1] - y) < 0.1
     ):
         end += 1
-    glyphs[start] = scripts.RAISED + glyphs[start]
-    glyphs[end] += scripts.END
+    glyphs[start] = superscripts.RAISED + glyphs[start]
+    glyphs[end] += superscripts.END
     # PDFium may take the step back down for a new line.
     is_broken = glyphs[end + 1 : end + 3] == ["\r", "\n"] and end + 3 < len(glyphs)
     if is_broken and abs(_read_origin(layer, end + 3)[1] - baseline) < 0.1:

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query
 from pydantic import Field
 
 from perdure._base.errors import InvalidInput
-from perdure._core.symbols import CodeMap, Symbol
+from perdure._core.code.symbols import CodeMap, Symbol
 from perdure._server.api.routing import Input, NotBlank, StoreDep
 
 router = APIRouter(prefix="/api", tags=["Code"])

@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from pydantic import Field
 
-from perdure._core.timeline import Session
+from perdure._core.conversations.timeline import Session
 from perdure._server.api.routing import Input, StoreDep
 
 router = APIRouter(prefix="/api", tags=["Sessions"])

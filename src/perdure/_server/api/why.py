@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query
 from pydantic import Field
 
 from perdure._base.errors import InvalidInput
-from perdure._core.why import Why
+from perdure._core.history.why import Why
 from perdure._server.api.routing import Input, NotBlank, StoreDep
 
 router = APIRouter(prefix="/api", tags=["Code"])

@@ -10,7 +10,7 @@ from perdure._base.errors import InvalidInput
 from perdure._base.records import DEFAULT_COLLECTION, Hit, Hits, Record
 from perdure._base.serialization import UNPRINTABLE, json_text
 from perdure._base.times import to_local
-from perdure._core.code_drift import Drift
+from perdure._core.context.code_drift import Drift
 from perdure._core.reports import IndexReport
 from perdure._ext.personal.results import Agenda, Answer, Briefing
 from perdure._search.excerpt import Marker, fill_excerpt, make_excerpt, make_marker

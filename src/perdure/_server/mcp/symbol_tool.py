@@ -4,8 +4,8 @@ from collections import defaultdict
 
 from pydantic import Field
 
-from perdure._core import symbols
-from perdure._core.code_map import CHARACTERS_PER_TOKEN, MIN_TOKENS
+from perdure._core.code import symbols
+from perdure._core.code.code_map import CHARACTERS_PER_TOKEN, MIN_TOKENS
 from perdure._server.mcp.replies import flatten
 from perdure._server.mcp.tool import Caller, Tool
 

@@ -3,8 +3,8 @@
 from pydantic import Field
 
 from perdure._base.times import to_local
-from perdure._core import why
-from perdure._core.code_map import CHARACTERS_PER_TOKEN
+from perdure._core.code.code_map import CHARACTERS_PER_TOKEN
+from perdure._core.history import why
 from perdure._server.mcp.replies import flatten
 from perdure._server.mcp.tool import Caller, Tool
 

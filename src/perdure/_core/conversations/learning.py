@@ -78,7 +78,7 @@ def is_own(reader: Reader, session: Record) -> bool:
 
 
 def _extract(session: Record) -> Iterator[Record]:
-    from perdure._core.stated_rules import find_rules  # Its patterns take a while to compile.
+    from perdure._core.conversations.stated_rules import find_rules  # Its patterns take a while to compile.
 
     lines = (session.text or "").split("\n")
     for exchange in parse_exchanges(session.text or ""):

@@ -10,10 +10,10 @@ from perdure._base.errors import InvalidInput
 from perdure._base.outlines import Tag
 from perdure._base.paths import real_path
 from perdure._base.validation import abbreviate
-from perdure._core import resolution
-from perdure._core.code_files import CodeFile, open_files
+from perdure._core.code import resolution
+from perdure._core.code.code_files import CodeFile, open_files
+from perdure._core.code.resolution import Scope, Target
 from perdure._core.lookup import Path
-from perdure._core.resolution import Scope, Target
 from perdure._storage.protocol import Storage
 
 CHARACTERS_PER_TOKEN = 3

@@ -19,7 +19,7 @@ from perdure._base.filters import Filter
 from perdure._base.paths import is_within
 from perdure._core import agent_view, projects, roots, state, worktrees, writes
 from perdure._core.admission import Admission
-from perdure._core.commit_records import CommitRecords
+from perdure._core.history.commit_records import CommitRecords
 from perdure._core.reports import Progress
 from perdure._ingest import discover, exclusions, git_log
 from perdure._ingest.git_process import Git, GitFailed, open_git

@@ -10,11 +10,12 @@ from perdure._base.outlines import Tag
 from perdure._base.paths import real_path
 from perdure._base.redaction import redact
 from perdure._base.validation import abbreviate, validate_name
-from perdure._core import agent_view, resolution
-from perdure._core.code_files import CodeFile, open_files
-from perdure._core.code_map import CodeMap, build_map
+from perdure._core import agent_view
+from perdure._core.code import resolution
+from perdure._core.code.code_files import CodeFile, open_files
+from perdure._core.code.code_map import CodeMap, build_map
+from perdure._core.code.resolution import Scope, Target
 from perdure._core.lookup import Path
-from perdure._core.resolution import Scope, Target
 from perdure._storage.protocol import Storage
 
 __all__ = ["CodeMap", "Definition", "Import", "Reference", "Symbol", "build_map", "find_symbol"]

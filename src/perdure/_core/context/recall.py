@@ -15,11 +15,12 @@ from perdure._base.records import Hit, Record
 from perdure._base.redaction import redact
 from perdure._base.session_parts import is_subagent
 from perdure._base.validation import validate_text
-from perdure._core import agent_view, checkouts, fixes, handoff, memories, projects, recall_log, search_cache
+from perdure._core import agent_view, checkouts, memories, projects, recall_log, search_cache
 from perdure._core.browse import is_current
-from perdure._core.code_drift import list_paths
+from perdure._core.context import fixes, handoff
+from perdure._core.context.code_drift import list_paths
+from perdure._core.context.relevance import Prompt
 from perdure._core.recall_log import Recalled
-from perdure._core.relevance import Prompt
 from perdure._core.retrieval import embed_query, search_stored
 from perdure._ingest.transcripts.exchanges import Exchange
 from perdure._search import changes, outdated, ranking, subjects

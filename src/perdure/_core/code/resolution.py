@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from perdure._base.outlines import Tag
-from perdure._core.code_files import CodeFile
+from perdure._core.code.code_files import CodeFile
 
 # How well a definition fits a use. From LIKELY up, a single best fit is no guess.
 NONE, REMOTE, POSSIBLE, NEAR, SIMILAR, LIKELY, NAMED, IN_SCOPE = range(8)

@@ -18,10 +18,11 @@ from perdure._base.paths import real_path
 from perdure._base.records import Record
 from perdure._base.redaction import redact
 from perdure._base.validation import abbreviate, validate_name
-from perdure._core import agent_view, attribution, lookup, projects, roots
+from perdure._core import agent_view, lookup, projects, roots
 from perdure._core.admission import Admission
-from perdure._core.attribution import Match, Surroundings, Turn
-from perdure._core.commit_records import CommitRecords
+from perdure._core.history import attribution
+from perdure._core.history.attribution import Match, Surroundings, Turn
+from perdure._core.history.commit_records import CommitRecords
 from perdure._ingest import exclusions, git_log
 from perdure._ingest.git_log import Commit
 from perdure._ingest.git_process import Git, GitFailed, open_git

@@ -1,0 +1,1 @@
+"""Definitions, their uses, and the map of a repository."""

@@ -1,0 +1,1 @@
+"""What hooks hand to an agent unasked."""

@@ -1,0 +1,1 @@
+"""What is made from stored sessions: their list, and the rules that the user stated in them."""

@@ -1,0 +1,1 @@
+"""Commits as records, and the sessions that made them."""
