@@ -131,7 +131,7 @@ _CHARACTERS_FOR_EACH_SIGN = 100
 def detect_latin(text: str, evidence: float = 1) -> str | None:
     """The language of the text's words in Latin letters, or None if nothing tells.
 
-    `evidence` is how many telling words or letters a language other than English needs.
+    `evidence` is how many distinctive words or letters a language other than English needs.
     """
     sample = text[:_SAMPLE_CHARACTERS].lower()
     found = sample.split()

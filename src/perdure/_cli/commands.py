@@ -15,7 +15,7 @@ TASKS = {
     "Code": {
         "symbol": ("code", "show where a name is defined and who uses it"),
         "map": ("code", "list a repository's most central files and signatures"),
-        "why": ("why", "show the commits and conversations behind a line"),
+        "why": ("code", "show the commits and conversations behind a line"),
     },
     "Add and remove": {
         "index": ("files", "index folders and files, or update the indexed ones"),
@@ -39,7 +39,7 @@ TASKS = {
     "Agents": {
         "setup": ("agents", "connect the coding agents on this machine to the store"),
         "sessions": ("sessions", "list the captured sessions, with the command that resumes each"),
-        "recalled": ("recalled", "show what hooks have handed to agents"),
+        "recalled": ("sessions", "show what hooks have handed to agents"),
         "capture": ("agents", "pause the capture of conversations, or switch it off for a project"),
         "mcp": ("serving", "serve an agent over MCP on standard input and output"),
         "hook": ("agents", "answer a coding agent's event, on standard input"),

@@ -133,36 +133,36 @@ class CaptureRules:
         now = CaptureRules(self._storage, reader)
         return (now._off, now._gaps, now._withheld) == (self._off, self._gaps, self._withheld)
 
-    def admits_turn(self, occasion: "TurnContext") -> bool:
-        if occasion.session not in self._sessions:
+    def admits_turn(self, context: "TurnContext") -> bool:
+        if context.session not in self._sessions:
             with self._storage.read() as reader:
-                self._sessions[occasion.session] = admits_session(reader, occasion.session)
-        if not self._sessions[occasion.session]:
+                self._sessions[context.session] = admits_session(reader, context.session)
+        if not self._sessions[context.session]:
             return False
-        scopes = {EVERY_PROJECT}.union(*map(self._list_scopes, occasion.folders))
-        if self._may_be_in_any_project(occasion):
+        scopes = {EVERY_PROJECT}.union(*map(self._list_scopes, context.folders))
+        if self._may_be_in_any_project(context):
             self.unknown_project_turns += 1
             return False
         for project, since in self._off.items():
-            if project in scopes and (project != EVERY_PROJECT or self._is_live or occasion.latest >= since):
+            if project in scopes and (project != EVERY_PROJECT or self._is_live or context.latest >= since):
                 return False
         return not any(
-            gap.project in scopes and occasion.earliest < gap.until and occasion.latest >= gap.since
+            gap.project in scopes and context.earliest < gap.until and context.latest >= gap.since
             for gap in self._gaps
         )
 
-    def _may_be_in_any_project(self, occasion: "TurnContext") -> bool:
+    def _may_be_in_any_project(self, context: "TurnContext") -> bool:
         """Whether the turn happened while some project was off, in an unknown folder that is gone."""
         if not any(
-            one.project and occasion.earliest < one.until and occasion.latest >= one.since
+            one.project and context.earliest < one.until and context.latest >= one.since
             for one in self._periods_off
         ):
             return False
-        if occasion.folders not in self._has_known_project:
+        if context.folders not in self._has_known_project:
             with self._storage.read() as reader:
-                known = (projects.is_project_known(reader, folder) for folder in occasion.folders)
-                self._has_known_project[occasion.folders] = any(known)
-        return not self._has_known_project[occasion.folders]
+                known = (projects.is_project_known(reader, folder) for folder in context.folders)
+                self._has_known_project[context.folders] = any(known)
+        return not self._has_known_project[context.folders]
 
     def admits_whole(self, session: Record) -> bool:
         """Check a session that is read in one piece. Capture settings do not apply to web chats."""

@@ -3,7 +3,7 @@
 from fastapi import FastAPI
 
 import perdure
-from perdure._server.api import admin, code, knowledge, lifeos, memories, recalled, records, sessions, why
+from perdure._server.api import admin, code, knowledge, lifeos, memories, records, sessions
 from perdure._server.api.routing import Failure, add_error_handlers
 from perdure._server.health import Checks
 from perdure._server.page import routes as page
@@ -27,9 +27,7 @@ def build_api(service: Service) -> FastAPI:
         records.router,
         memories.router,
         sessions.router,
-        recalled.router,
         code.router,
-        why.router,
         knowledge.router,
         knowledge.conversations_router,
         admin.router,

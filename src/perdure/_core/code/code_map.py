@@ -20,7 +20,7 @@ CHARACTERS_PER_TOKEN = 3
 MIN_TOKENS, MAX_TOKENS = 50, 100_000
 
 _DAMPING, _ROUNDS = 0.85, 20
-_MAX_RIVALS = 8  # A name with more definitions says little about any of them.
+_MAX_CANDIDATES = 8  # A name with more definitions says little about any of them.
 _GUESS_WEIGHT, _AUXILIARY_WEIGHT, _OWN_FILE_WEIGHT = 0.1, 0.1, 0.05
 # Each further signature of a file counts less, so that one file does not take the whole budget.
 _DECAY = 0.7
@@ -76,15 +76,15 @@ def _link(files: list[CodeFile], targets: list[Target]) -> _Links:
     for file in files:
         scope, weights = Scope(file), defaultdict[Target, float](float)
         for name, uses in file.outline.uses.items():
-            if not 0 < len(rivals := by_name.get(name, [])) <= _MAX_RIVALS:
+            if not 0 < len(candidates := by_name.get(name, [])) <= _MAX_CANDIDATES:
                 continue
             for qualifier, lines in uses.items():
                 within = scope.find_enclosing(lines[0])
-                rates = [scope.rate(one, qualifier, within) for one in rivals]
+                rates = [scope.rate(one, qualifier, within) for one in candidates]
                 top = max(rates)
                 weight = math.sqrt(len(lines)) / rates.count(top)
                 weight *= 1 if top >= resolution.SIMILAR else _GUESS_WEIGHT
-                for one, rate in zip(rivals, rates, strict=True):
+                for one, rate in zip(candidates, rates, strict=True):
                     if rate == top != resolution.NONE:
                         weights[one] += weight * (_OWN_FILE_WEIGHT if one.file is file else 1)
         links[file] = weights

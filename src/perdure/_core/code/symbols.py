@@ -137,14 +137,14 @@ def _find_uses(
     for file in files:
         scope = Scope(file)
         is_complete = total * len(targets) <= _MAX_COMPARED
-        rivals = (
+        candidates = (
             targets if is_complete else [one for one in targets if one.file is file or one in wanted][:100]
         )
         by_line: dict[int, _Use] = {}
         for qualifier, lines in file.outline.uses.get(name, {}).items():
             for line in lines:
                 within = scope.find_enclosing(line)
-                rates = {one: scope.rate(one, qualifier, within) for one in rivals}
+                rates = {one: scope.rate(one, qualifier, within) for one in candidates}
                 top = max(rates.values(), default=resolution.NONE)
                 best = [one for one, rate in rates.items() if rate == top != resolution.NONE]
                 # Overloads, and the clauses of a function, count as one definition.
@@ -157,7 +157,7 @@ def _find_uses(
                         rates.get(one) for one in (wanted.intersection(best) if is_sure else wanted)
                     )
                 else:
-                    is_kept = bool(best) or not scope.rules_out(rivals, qualifier)
+                    is_kept = bool(best) or not scope.rules_out(candidates, qualifier)
                 if is_kept and (line not in by_line or is_sure):
                     target = best[0] if is_single and best[0] in wanted else None
                     by_line[line] = _Use(file, line, within, target, bool(wanted) and not is_sure)

@@ -7,7 +7,7 @@ from perdure._base import words
 from perdure._ingest.transcripts.exchanges import EDIT_TOOLS, Action, Exchange
 from perdure._search import subjects
 
-_TELLING_LINE = re.compile(
+_DISTINCTIVE_LINE = re.compile(
     r"(?i)error|exception|fatal|panic|fail|denied|refused|not found|no such|cannot|can't|could not|couldn't|"
     r"unable|undefined|invalid|missing|unknown|unexpected|timed out|already|^E  "
 )
@@ -18,7 +18,7 @@ _INCIDENTAL = re.compile(
 _ANY_ERROR = "exit traceback call line failed passed stderr stdout command returned non zero process warning"
 _QUOTED = re.compile(r"""(?<!\w)([`'"])(.{8,200}?)\1(?!\w)""")
 _MAX_LINES, _LINE_CHARACTERS = 8, 300
-_TELLING_WORDS = 2
+_DISTINCTIVE_WORDS = 2
 _SAME_SHARE = 0.9
 EXCHANGES = 3
 """A fix is looked for in this many exchanges, from that of the failure on."""
@@ -39,21 +39,23 @@ class Fix(NamedTuple):
 class Failure:
     def __init__(self, error: str) -> None:
         lines = [line.strip()[:_LINE_CHARACTERS] for line in error.split("\n") if line.strip()]
-        telling = [line for line in lines if _TELLING_LINE.search(line)] or lines[-_MAX_LINES:]
-        telling = [line for line in dict.fromkeys(telling) if _is_telling(line)]
+        distinctive = [line for line in lines if _DISTINCTIVE_LINE.search(line)] or lines[-_MAX_LINES:]
+        distinctive = [line for line in dict.fromkeys(distinctive) if _is_distinctive(line)]
         half = _MAX_LINES // 2
-        self._lines = telling if len(telling) <= _MAX_LINES else telling[:half] + telling[-half:]
+        self._lines = (
+            distinctive if len(distinctive) <= _MAX_LINES else distinctive[:half] + distinctive[-half:]
+        )
         self._words = _extract_words(error)
         self.query = " ".join(_INCIDENTAL.sub(" ", line) for line in self._lines).replace('"', " ").strip()
 
     def is_named_in(self, text: str) -> bool:
-        """Whether the text quotes one of the error's lines, or a telling part of one."""
+        """Whether the text quotes one of the error's lines, or a distinctive part of one."""
         said = [_extract_words(line) for line in text.split("\n")]
         quotes = [*self._lines, *(line.partition(": ")[2] for line in self._lines)]
-        wanted = [_extract_words(one) for one in quotes if _is_telling(one)]
+        wanted = [_extract_words(one) for one in quotes if _is_distinctive(one)]
         if any(_is_within(one, line, 3) for one in wanted for line in said):
             return True
-        quoted = (one for _, one in _QUOTED.findall(text) if " " in one and _is_telling(one))
+        quoted = (one for _, one in _QUOTED.findall(text) if " " in one and _is_distinctive(one))
         told = _extract_words("\n".join(self._lines))
         return any(_is_within(_extract_words(one), told, 3) for one in quoted)
 
@@ -83,9 +85,13 @@ class Failure:
         return None
 
     def _is_same(self, action: Action) -> bool:
-        if _is_telling(action.detail) and _is_within(_extract_words(action.detail), self._words, 2):
+        if _is_distinctive(action.detail) and _is_within(_extract_words(action.detail), self._words, 2):
             return True
-        lines = (one for one in action.detail.split(" | ") if _TELLING_LINE.search(one) and _is_telling(one))
+        lines = (
+            one
+            for one in action.detail.split(" | ")
+            if _DISTINCTIVE_LINE.search(one) and _is_distinctive(one)
+        )
         return any(_is_within(_extract_words(line), self._words, 4) for line in lines)
 
     def _is_explained(self, conclusion: str) -> bool:
@@ -98,9 +104,9 @@ def _is_rerun(command: str, failed: str) -> bool:
     return len(before & after) > len(before) * 0.7 or (bool(after) and after <= before and len(after) > 1)
 
 
-def _is_telling(line: str) -> bool:
+def _is_distinctive(line: str) -> bool:
     subject = subjects.extract_subject(_INCIDENTAL.sub(" ", line))
-    return len(subject - subjects.extract_stems(_ANY_ERROR)) >= _TELLING_WORDS
+    return len(subject - subjects.extract_stems(_ANY_ERROR)) >= _DISTINCTIVE_WORDS
 
 
 def _extract_words(text: str) -> set[str]:

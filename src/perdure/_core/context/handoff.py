@@ -16,7 +16,7 @@ _RECENT_SESSIONS, _COMPARED_SESSIONS = 80, 12
 _PARSED_CHARACTERS = 300_000
 _MAX_PARTS = 50
 _SUBSTANTIAL_EXCHANGES, _SUBSTANTIAL_ACTIONS = 3, 8
-_TELLING_WORDS = 2
+_DISTINCTIVE_WORDS = 2
 _MAX_OPEN = 4
 
 _QUESTION = re.compile(r"(?i)\?\s*$|^\W*(?:what|which|why|how|where|when|who|explain|is|are|does)\b")
@@ -52,7 +52,7 @@ def find_last_work(
         recent |= {session.id: session for session in filter(is_wanted, resumed)}
     best: tuple[tuple[bool, int], Record, list[Exchange]] | None = None
     for session in sorted(recent.values(), key=lambda one: -one.updated.timestamp() if one.updated else 0):
-        exchanges = _parse_telling(session)
+        exchanges = _parse_distinctive(session)
         if weight := _weigh_work(exchanges):
             rank = (_find_branch(session, exchanges) in ("", branch) or not branch, weight)
             if best is None or rank > best[0]:
@@ -75,12 +75,12 @@ def find_own_work(reader: Reader, id: str, count: int) -> Handoff | None:
     if not keys:
         return None
     session = reader.get(keys[-1].collection, [keys[-1].id])[keys[-1].id]
-    exchanges = _parse_telling(session)
+    exchanges = _parse_distinctive(session)
     concluded = [one for one in exchanges if one.conclusion]
-    telling = [
-        one for one in concluded if len(subjects.extract_subject(one.conclusion[:500])) >= _TELLING_WORDS
+    distinctive = [
+        one for one in concluded if len(subjects.extract_subject(one.conclusion[:500])) >= _DISTINCTIVE_WORDS
     ]
-    return _build(session, exchanges, (telling or concluded)[-count:]) if concluded else None
+    return _build(session, exchanges, (distinctive or concluded)[-count:]) if concluded else None
 
 
 def list_open(exchange: Exchange) -> list[str]:
@@ -98,14 +98,14 @@ def list_open(exchange: Exchange) -> list[str]:
 
 def _build(session: Record, exchanges: list[Exchange], shown: list[Exchange]) -> Handoff:
     requests = [one.request for one in exchanges if one.request]
-    telling = (one for one in requests if len(subjects.extract_subject(one[:500])) >= _TELLING_WORDS)
+    distinctive = (one for one in requests if len(subjects.extract_subject(one[:500])) >= _DISTINCTIVE_WORDS)
     first = [one for one in requests[:1] if subjects.extract_subject(one[:500])]
     files = dict.fromkeys(path for one in reversed(exchanges) for path in one.edited_files)
-    goal = first[0] if first else next(telling, requests[0] if requests else "")
+    goal = first[0] if first else next(distinctive, requests[0] if requests else "")
     return Handoff(session, goal, shown, list(files), _find_branch(session, exchanges))
 
 
-def _parse_telling(session: Record) -> list[Exchange]:
+def _parse_distinctive(session: Record) -> list[Exchange]:
     """The exchanges other than thanks. Of a long session, only the last ones."""
     text = session.text or ""
     start = max(0, text.rfind("\n## User", 0, max(0, len(text) - _PARSED_CHARACTERS)))

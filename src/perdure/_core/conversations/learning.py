@@ -40,7 +40,7 @@ def learn_due(storage: Storage, transcript: str | None = None, wait: float | Non
         with storage.read() as reader:
             sessions = (one for key, _ in batch for one in reader.get(key.collection, [key.id]).values())
             found = [memory for one in sessions if is_own(reader, one) for memory in _extract(one)]
-            found = [memory for memory in found if _is_news(reader, memory)]
+            found = [memory for memory in found if _should_save(reader, memory)]
         if found or not transcript:
             with storage.write(wait) as writer:
                 count += save(storage, writer, found)
@@ -103,7 +103,7 @@ def make_id(project: str | None, text: str) -> str:
     return content_id("learnt", project, re.findall(r"[\w+#]+", text.casefold()))
 
 
-def _is_news(reader: Reader, memory: Record) -> bool:
+def _should_save(reader: Reader, memory: Record) -> bool:
     """Whether the store lacks it, or has it unreviewed from an earlier time."""
     stored = reader.get(memory.collection, [memory.id, content_id(memory.project, memory.text)])
     if not (old := stored.pop(memory.id, None)) or stored:
@@ -128,7 +128,7 @@ def save(storage: Storage, writer: Writer, found: list[Record]) -> int:
         if (
             admission.check_sharing(memory)
             or admission.check_forgotten(memory)
-            or not _is_news(writer, memory)
+            or not _should_save(writer, memory)
         ):
             continue
         if old := writer.get(memory.collection, [memory.id]).get(memory.id):

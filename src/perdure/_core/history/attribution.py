@@ -34,7 +34,7 @@ _MESSAGE = re.compile(r"""\s(?:-[a-z]*m|--message|-F -)[ =]?["']?(?:\$\(cat ?)?(
 _WORKTREE = re.compile(r".*/\.?worktrees/[^/]+(?=/)")
 
 
-class Turn(NamedTuple):
+class SessionExchange(NamedTuple):
     """An exchange, with the period in which it happened and the repository's files that it edited."""
 
     record: Record
@@ -59,7 +59,7 @@ class Turn(NamedTuple):
 
 
 class Match(NamedTuple):
-    turn: Turn
+    turn: SessionExchange
     evidence: str
 
 
@@ -73,7 +73,9 @@ class Surroundings(NamedTuple):
     branch: str | None = None
 
 
-def list_turns(record: Record, checkouts: Collection[str], *, is_in_project: bool) -> Iterator[Turn]:
+def list_turns(
+    record: Record, checkouts: Collection[str], *, is_in_project: bool
+) -> Iterator[SessionExchange]:
     """`checkouts` are the folders in which the repository is or was checked out."""
     assert record.created and record.updated
     exchanges = parse_exchanges(record.text or "")
@@ -90,7 +92,7 @@ def list_turns(record: Record, checkouts: Collection[str], *, is_in_project: boo
         names = (
             name for path in exchange.edited_files for name in _locate(path, cwd, checkouts, is_in_project)
         )
-        yield Turn(record, exchange, start, end, frozenset(names), opening)
+        yield SessionExchange(record, exchange, start, end, frozenset(names), opening)
 
 
 def _locate(path: str, cwd: str, checkouts: Collection[str], is_in_project: bool) -> list[str]:
@@ -112,7 +114,7 @@ def _locate(path: str, cwd: str, checkouts: Collection[str], is_in_project: bool
 
 
 def find_sessions(
-    commit: Commit, turns: Sequence[Turn], around: Surroundings, file: str | None = None
+    commit: Commit, turns: Sequence[SessionExchange], around: Surroundings, file: str | None = None
 ) -> list[Match]:
     """Return a match for each session, the likeliest first. `file` is the one that is asked about."""
     edits = _list_uncommitted_edits(commit, turns, around)
@@ -150,8 +152,8 @@ def find_sessions(
 
 
 def _list_uncommitted_edits(
-    commit: Commit, turns: Sequence[Turn], around: Surroundings
-) -> dict[str, list[Turn]]:
+    commit: Commit, turns: Sequence[SessionExchange], around: Surroundings
+) -> dict[str, list[SessionExchange]]:
     """For each file, the edits in the day before the commit that no earlier commit took, the oldest first."""
     time = commit.authored + CLOCK_SECONDS
     recent = [
@@ -160,7 +162,7 @@ def _list_uncommitted_edits(
         if one.files and one.start <= time and one.find_edit_time(time) > time - EDIT_SECONDS
     ]
     recent.sort(key=lambda one: one.find_edit_time(time))
-    edits: dict[str, list[Turn]] = {name: [] for name in commit.files}
+    edits: dict[str, list[SessionExchange]] = {name: [] for name in commit.files}
     for turn in recent:
         for name in turn.files & edits.keys():
             edits[name].append(turn)
@@ -183,7 +185,7 @@ def _list_uncommitted_edits(
     return edits
 
 
-def _goes_on(turn: Turn, commit: Commit) -> bool:
+def _goes_on(turn: SessionExchange, commit: Commit) -> bool:
     """Whether the agent may have made this commit too, in the exchange in which it made an earlier one."""
     return turn.covers(commit.authored) and sum(map(_is_commit, turn.exchange.actions)) > 1
 
@@ -204,7 +206,7 @@ def _list_squashed_subjects(commit: Commit) -> list[str]:
     return [part for part in parts if len(part) >= _DISTINCTIVE_CHARACTERS]
 
 
-def _find_commands(commit: Commit, turns: Sequence[Turn]) -> list[Turn]:
+def _find_commands(commit: Commit, turns: Sequence[SessionExchange]) -> list[SessionExchange]:
     """The exchanges in which an agent made the commit, or a part that was squashed into it."""
     parts, found = _list_squashed_subjects(commit), []
     for turn in turns:
@@ -234,8 +236,8 @@ def _has_subject(command: str, subject: str) -> bool:
 
 
 def _list_edits_before(
-    commit: Commit, turns: Sequence[Turn], commands: list[Turn], file: str | None
-) -> list[Turn]:
+    commit: Commit, turns: Sequence[SessionExchange], commands: list[SessionExchange], file: str | None
+) -> list[SessionExchange]:
     """The session's edits of the commit's files before it committed, however old they are."""
     session, last = commands[-1].session, max(one.start for one in commands)
     own = [one for one in turns if one.session == session and one.start <= last]
@@ -244,12 +246,12 @@ def _list_edits_before(
     ]
 
 
-def _choose_explanation(commit: Commit, turns: list[Turn]) -> Turn:
+def _choose_explanation(commit: Commit, turns: list[SessionExchange]) -> SessionExchange:
     """The exchange that shares most with the commit: its files, and the words of its message."""
     distinct = list({id(one): one for one in turns}.values())
     wanted = extract_stems(commit.message[:2000])
 
-    def score(turn: Turn) -> tuple[float, float]:
+    def score(turn: SessionExchange) -> tuple[float, float]:
         said = extract_stems(f"{turn.opening.request[:2000]} {turn.exchange.conclusion[:2000]}")
         shared_words = len(wanted & said) / math.sqrt((len(wanted) or 1) * (len(said) or 1))
         shared_files = len(turn.files.intersection(commit.files)) / (len(commit.files) or 1)

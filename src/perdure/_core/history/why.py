@@ -21,7 +21,7 @@ from perdure._base.validation import abbreviate, validate_name
 from perdure._core import agent_view, lookup, projects, roots
 from perdure._core.admission import Admission
 from perdure._core.history import attribution
-from perdure._core.history.attribution import Match, Surroundings, Turn
+from perdure._core.history.attribution import Match, SessionExchange, Surroundings
 from perdure._core.history.commit_records import CommitRecords
 from perdure._ingest import exclusions, git_log
 from perdure._ingest.git_log import Commit
@@ -224,7 +224,9 @@ def _admit(storage: Storage, git: Git, commits: list[Commit], notices: list[str]
     return kept
 
 
-def _list_turns(storage: Storage, top: str, project: str | None, commits: list[Commit]) -> Iterator[Turn]:
+def _list_turns(
+    storage: Storage, top: str, project: str | None, commits: list[Commit]
+) -> Iterator[SessionExchange]:
     """Read the sessions that were active before the commits, in the project or in a folder above it."""
     if not commits:
         return
@@ -257,7 +259,7 @@ def _list_turns(storage: Storage, top: str, project: str | None, commits: list[C
 
 
 def _find_sessions(
-    storage: Storage, git: Git, commit: Commit, turns: list[Turn], file: str | None
+    storage: Storage, git: Git, commit: Commit, turns: list[SessionExchange], file: str | None
 ) -> list[Match]:
     # Tools write lock files and generated files, so no session is expected to have edited them.
     written = [name for name in commit.files if not exclusions.find_skip_reason(os.path.basename(name), 0)]
@@ -306,7 +308,7 @@ def _quote(match: Match) -> Quote:
     return Quote(turn.session, turn.record.id, turn.record.title, lines, request, conclusion, match.evidence)
 
 
-def _find_last_words(turn: Turn) -> str:
+def _find_last_words(turn: SessionExchange) -> str:
     """An exchange that was interrupted has no conclusion. Take what the agent said last."""
     lines = (turn.record.text or "").split("\n")[turn.exchange.first_line : turn.exchange.last_line]
     paragraphs = "\n".join(["", *lines]).partition("\n## Assistant\n")[2].split("\n\n")

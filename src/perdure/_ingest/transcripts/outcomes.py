@@ -69,7 +69,7 @@ def shows_failed_check(output: str) -> bool:
 
 
 def extract_error(output: str) -> str:
-    """Return the telling lines as one line, masked. If none names an error, the last line is taken."""
+    """Return the distinctive lines as one line, masked. If none names an error, the last line is taken."""
     text = strip_elements(output, "system-reminder")
     if len(text) > 2 * _SCANNED_CHARACTERS:
         # Only whole lines are kept, because half a secret is not recognised.
@@ -79,8 +79,8 @@ def extract_error(output: str) -> str:
     cleaned = (line.strip() for line in _WRAPPER.sub("", sanitize(text)).split("\n"))
     lines = list(dict.fromkeys(line for line in cleaned if line and not _EXIT_CODE.match(line)))
     clear = [line for line in lines if not _VAGUE.match(line)] or lines
-    telling = [line for line in clear if _ERROR.search(line[:1000])] or clear[-1:]
-    if len(telling) > _LINES:
-        telling = [*telling[: _LINES - 1], telling[-1]]
-    detail = " | ".join(shorten(line, _LINE_CHARACTERS) for line in telling)
+    distinctive = [line for line in clear if _ERROR.search(line[:1000])] or clear[-1:]
+    if len(distinctive) > _LINES:
+        distinctive = [*distinctive[: _LINES - 1], distinctive[-1]]
+    detail = " | ".join(shorten(line, _LINE_CHARACTERS) for line in distinctive)
     return detail or (f"exit code {code[1]}" if code else "")

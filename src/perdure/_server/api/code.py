@@ -1,4 +1,4 @@
-"""Definitions, their uses, and the map of a repository."""
+"""Definitions and their uses, the map of a repository, and the commits behind a line."""
 
 import os
 from typing import Annotated
@@ -8,6 +8,7 @@ from pydantic import Field
 
 from perdure._base.errors import InvalidInput
 from perdure._core.code.symbols import CodeMap, Symbol
+from perdure._core.history.why import Why
 from perdure._server.api.routing import Input, NotBlank, StoreDep
 
 router = APIRouter(prefix="/api", tags=["Code"])
@@ -39,3 +40,19 @@ def _require_absolute(path: str) -> str:
     if not os.path.isabs(os.path.expanduser(path)):
         raise InvalidInput("The server has no working folder. Give an absolute path.")
     return path
+
+
+class WhyInput(Input):
+    target: NotBlank = Field(description="FILE, FILE:LINE, FILE:FIRST-LAST or a commit.")
+    project: str | None = Field(None, description="A name, or a folder in which a relative target is.")
+
+
+@router.get("/why")
+def why(query: Annotated[WhyInput, Query()], store: StoreDep) -> Why:
+    """The commits behind a file, a line or a commit, each with the sessions that made it."""
+    is_relative = not (os.path.isabs(query.target) or os.path.isabs(query.project or ""))
+    if is_relative and not query.target.isalnum():
+        raise InvalidInput(
+            "The server has no working folder. Give an absolute path, or a folder as the project."
+        )
+    return store.why(query.target, project=query.project)
