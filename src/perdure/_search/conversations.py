@@ -16,16 +16,17 @@ from perdure._storage.protocol import Reader
 
 _OPENINGS = ("## User", "## Task")
 # BM25 over a whole exchange takes the place of BM25 over the whole session, which has many subjects.
-EXCHANGE_WEIGHT, OPENING_WEIGHT = 0.2, 0.3
+EXCHANGE_WEIGHT, OPENING_WEIGHT = 0.27, 0.23
 # Beside those and a cosine, the words of one passage only choose among the passages of an exchange.
 PASSAGE_WORDS_SHARE = 0.2
-_SATURATION, _LENGTH_WEIGHT = 1.2, 0.6
+# To have many of the query's words counts for more than to repeat one.
+_SATURATION, _LENGTH_WEIGHT = 0.5, 0.6
 _USUAL_WORDS, _USUAL_OPENING_WORDS = 170, 100
-_SCORED_CHARACTERS, _OPENING_REQUEST_CHARACTERS, _OPENING_CHARACTERS = 3000, 300, 900
+_SCORED_CHARACTERS, _OPENING_REQUEST_CHARACTERS, _OPENING_CHARACTERS = 3000, 100, 900
 # A conclusion says most at its start, and a brief one, such as "Committed", says little. A request says what
 # was wanted and not what was found, unless the user speaks of themselves.
 PART_WEIGHT = 0.08
-BRIEF_PENALTY, _BRIEF_CHARACTERS = 0.05, 250
+BRIEF_PENALTY, _BRIEF_CHARACTERS = 0.1, 250
 _FIRST_PERSON = re.compile(r"\b(?:I|[Mm]y)\b")
 STEPS_SHARE = 0.6
 # The passages of a session share its title, so they are like the best hit whatever they say.
@@ -136,6 +137,7 @@ def _parse_around(lines: list[str], line: int) -> Exchange | None:
 
 def rank_exchanges(passages: list[Found], weights: Mapping[str, float]) -> list[Found]:
     """Score passages that lie in exchanges, and keep the best of each. `weights` are the query's stems."""
+    weights = subjects.discount_filler(weights)
     scores: dict[tuple[str, str, int], float] = {}
     best: dict[tuple[str, str, int], Found] = {}
     for found in passages:

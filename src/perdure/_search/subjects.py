@@ -3,7 +3,7 @@
 import functools
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from perdure._base import words
 from perdure._storage.protocol import Reader
@@ -38,6 +38,7 @@ _WORKFLOW = """
 _NEVER_COMMON = frozenset({"staging"})
 _UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\ud7af]")
 _MAX_FREQUENCY = 2000
+_FILLER_SHARE = 0.2
 
 _PREFERENCE = re.compile(
     r"(?i)\b(?:I|we)(?:['’](?:m|d|ve)| am| are| have| would| do)?(?: \w+ly| also| much)? "
@@ -109,6 +110,14 @@ def weigh_terms(reader: Reader, terms: Iterable[str]) -> dict[str, float]:
     }
     whole = sum(weights.values()) or 1
     return {stem: weight / whole for stem, weight in weights.items()}
+
+
+def discount_filler(weights: Mapping[str, float]) -> dict[str, float]:
+    """A word such as "really" is rare in conclusions, but says nothing on their subject."""
+    filler = _stem_common_words()[0]
+    lowered = {stem: weight * (_FILLER_SHARE if stem in filler else 1) for stem, weight in weights.items()}
+    whole = sum(lowered.values()) or 1
+    return {stem: weight / whole for stem, weight in lowered.items()}
 
 
 def list_stems(text: str) -> list[str]:
