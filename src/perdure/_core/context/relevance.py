@@ -17,6 +17,8 @@ _PERSONAL_COSINE = 0.23
 # A file can be read at any time, so it must plainly answer. So must a session, if the prompt says little.
 _PLAIN_COSINE, _PLAIN_OVERLAP = 0.45, 0.66
 _WORD_OVERLAP = 0.5
+# A short question may be answered in other words, so there the cosine and the words are added up.
+_QUESTION_MATCH = 0.65
 # A prompt stands alone with this many words on its subject, or with one fewer in a long sentence.
 _SUBJECT_WORDS, _LONG_PROMPT_WORDS = 4, 13
 # A reply is mostly about what was just said, so it needs more.
@@ -39,8 +41,18 @@ _SEEKS_ADVICE = re.compile(
     r"(?i)\b(?:recommend\w*|suggest\w*|advi[cs]e|tips|ideas|best|good|top|ways to|must-\w+|what are some|"
     r"(?:should|can|could|do) I|(?:give|help|for) me|I(?:['’]m| am) (?:looking|planning|thinking))\b"
 )
+# One whole question that points at nothing in the conversation, and asks for no work.
+_QUESTION = re.compile(
+    r"(?i)(?!.*\b(?:you|your|this|these|those|that|also|else|well|now|yet|still|here|next|latest"
+    r"|need to|able to)\b)"
+    r"(?:what|which|why|how|where|when|who|is|are|was|were|do|does|did)(?: [^\s?]+){6,}\?$"
+)
 _REMARKS = re.compile(r"(?i)\W*(?:I|we|you|it|that|this|they|there|let)\b")
 _REPLIES = re.compile(r"(?i)\W*(?:yes|yeah|yep|no,|nope|ok|okay|sure|great|cool|thanks|\d[.)]|option)(?!\w)")
+
+
+def _measure_match(hit: Hit) -> float:
+    return (hit.cosine or 0) + hit.reasons.get("exchange", 0)
 
 
 class Prompt:
@@ -114,9 +126,15 @@ class Prompt:
         is_order = not (self._workflow or _REMARKS.match(self.text))
         return (self._asks or is_order) and len(self.subject) >= self._workflow
 
+    @property
+    def _is_question(self) -> bool:
+        is_whole = _QUESTION.match(self.text) is not None
+        return is_whole and not self._is_about_present and len(self.subject) >= max(2, self._workflow)
+
     def _is_helped_by_session(self, hit: Hit, own: set[str]) -> bool:
         if not self._stands_alone:
-            return self._is_request and self._is_plainly_answered(hit, own)
+            is_plain = self._is_request and self._is_plainly_answered(hit, own)
+            return is_plain or (self._is_question and _measure_match(hit) >= _QUESTION_MATCH)
         if hit.cosine is None:
             shared = len(self.subject & own)
             return shared >= min(2, len(self.subject)) > 0 and shared >= _WORD_OVERLAP * len(self.subject)
