@@ -281,3 +281,34 @@ def test_recalled_lists_what_the_real_hook_gave_and_keeps_no_text(store, cli, lo
 def test_an_unknown_event_is_refused(give):
     with pytest.raises(InvalidInput, match="no event"):
         give(event="lunch")
+
+
+def test_four_conclusions_fit_and_a_request_on_something_else_is_left_out(store, give):
+    for n in range(4):
+        conclusion = f"The login token of service{n} expires with its clock. " + "It is tested. " * 90
+        talk(store, f"old{n}", ("Now the kumquat", f"{EDIT}\n\n{conclusion}"))
+    said = give(ABOUT_LOGIN)
+    assert all(f"service{n}" in said for n in range(4))
+    assert len(said) <= 2400 and "kumquat" not in said
+
+
+def test_a_yes_comes_with_its_question(store, give):
+    talk(store, "old", ("Is it the kumquat?", f"{EDIT}\n\nYes. That is why the login token expires."))
+    assert "kumquat" in give(ABOUT_LOGIN)
+
+
+def test_filler_in_a_query_does_not_choose_the_exchange(store):
+    talk(store, "filler", ("Go on", f"{EDIT}\n\nIt is actually really quite fine."))
+    talk(store, "token", ("Go on", f"{EDIT}\n\nThe token is read in UTC."))
+    assert store.search("is the token actually really wrong", mode="keyword")[0].id == "token"
+
+
+@pytest.mark.real_model
+def test_a_short_question_is_answered_in_other_words_unless_it_points_at_the_present(store, give):
+    conclusion = "The migration now preserves the author of each commit, with `git commit --author`."
+    talk(store, "old", ("Go on", f"{EDIT}\n\n{conclusion}"))
+    store.embed()
+    assert "--author" in give("Does the migration retain who wrote a commit originally?", by_meaning=True)
+    assert (
+        give("Does that migration retain who wrote a commit originally?", by_meaning=True, session="b") == ""
+    )

@@ -31,8 +31,12 @@ _QUOTE_CHARACTERS = 500
 _GOAL_CHARACTERS, _REQUEST_CHARACTERS = 250, 70
 _SHORTEST_QUOTE, _MOST_OF_ONE_HIT, _SLACK = 120, 1400, 20
 _LEFT_OUT_CHARACTERS = 1000
-_HITS = 3
+_HITS = 4
+# The room of each hit, in proportion. The best hit is the most likely to hold the answer.
+_SHARES = (4, 3, 3, 2)
 _NAMED_FILES, _NAMED_STEPS = 6, 6
+_SHARED_WORDS = 2
+_YES_OR_NO = re.compile(r"(?i)\W*(?:yes|no|not|right|exactly|correct)\b")
 
 # Capture skips the text inside this tag, so that recalled text is not stored again.
 _FRAME = """<perdure-context>
@@ -164,7 +168,7 @@ class _Context:
         room = _PROMPT_CHARACTERS - len(_FRAME) - len(self.preface) - len(title)
         stems = subjects.extract_keywords(query[:_PROMPT_CHARACTERS])
         for number, one in enumerate(fresh):
-            share = min(room, _MOST_OF_ONE_HIT, room * 5 // (4 * (len(fresh) - number)))
+            share = min(_MOST_OF_ONE_HIT, room * _SHARES[number] // sum(_SHARES[number : len(fresh)]))
             if fix and one is fixed:
                 line = _format_fix(one, fix, stems, share)
             else:
@@ -273,11 +277,16 @@ def _format_exchange(
     room = max(room - len(about) - len('- User: "" Assistant: "" ()') - 8, _SHORTEST_QUOTE)
     asked = len(subjects.extract_stems(exchange.request[:2000]) & set(stems))
     is_told = not exchange.actions and (
-        asked >= min(2, len(stems)) or subjects.states_preference(exchange.request)
+        asked >= min(_SHARED_WORDS, len(stems)) or subjects.states_preference(exchange.request)
     )
     is_told |= found.part == "request" or not exchange.conclusion
     request = ""
-    if is_told or subjects.extract_subject(exchange.request[:500]):
+    # A request that is on something else only takes room, unless the answer makes no sense without it.
+    if (
+        is_told
+        or asked >= (_SHARED_WORDS if exchange.actions else 1)
+        or _YES_OR_NO.match(exchange.conclusion)
+    ):
         most = (room // 5 if exchange.actions else room * 2 // 3) if exchange.conclusion else room
         request = condense(exchange.request, stems, most if is_told else min(most, _REQUEST_CHARACTERS))
     parts = [f"{exchange.speaker}: {_quote(request, most=len(request))}"] if request else []
