@@ -26,7 +26,7 @@ _SCORED_CHARACTERS, _OPENING_REQUEST_CHARACTERS, _OPENING_CHARACTERS = 3000, 100
 # A conclusion says most at its start, and a brief one, such as "Committed", says little. A request says what
 # was wanted and not what was found, unless the user speaks of themselves.
 PART_WEIGHT = 0.08
-BRIEF_PENALTY, _BRIEF_CHARACTERS = 0.1, 250
+BRIEF_PENALTY, _BRIEF_CHARACTERS = 0.05, 250
 _FIRST_PERSON = re.compile(r"\b(?:I|[Mm]y)\b")
 STEPS_SHARE = 0.6
 # The passages of a session share its title, so they are like the best hit whatever they say.
