@@ -282,7 +282,7 @@ def quality(server: Postgres, sets: Path) -> None:
                 took, hits = timed(search)
                 answers[side].append((question, [hit.id.rpartition(f"{corpus.folder}/")[2] for hit in hits]))
                 seconds[side].append(took)
-    in_folder, on_server = map(embedded.scored, answers)
+    in_folder, on_server = map(embedded.score_answers, answers)
     rows = [
         [f"{name} ({len(scores)})", *(f"{statistics.fmean(one):.3f}" for one in (scores, on_server[name]))]
         for name, scores in in_folder.items()

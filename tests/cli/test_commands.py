@@ -51,7 +51,7 @@ def test_the_commands_for_files_print_their_json(cli, bees, notes):
 
 def test_the_commands_for_records_print_their_json(cli, tmp_path):
     memory = cli.json("remember", "-", "--tag", "a", "--tag", "b", stdin="café\n")
-    assert memory.pop("similar") == []
+    assert memory.pop("similar") == memory.pop("contradicts") == []
     assert memory.keys() >= RECORD and (memory["text"], memory["tags"]) == ("café", ["a", "b"])
     assert "T" in memory["updated"] and datetime.fromisoformat(memory["updated"]).tzinfo
     assert cli.json("remember", "revised", "--id", memory["id"])["text"] == "revised"

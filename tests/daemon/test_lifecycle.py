@@ -18,7 +18,7 @@ ASKER = """
     print("ready")
     sys.stdin.readline()
     lifecycle.start(sys.argv[1], wait=True)
-    print(lifecycle.holder(sys.argv[1])["pid"])
+    print(lifecycle.find_daemon(sys.argv[1])["pid"])
 """
 COUNT_STARTS = """
 import os, sys

@@ -35,7 +35,7 @@ if sys.argv[1] == "bootstrap":
 elif sys.argv[1] == "bootout":
     lifecycle.stop(folder)
 elif sys.argv[1] == "print":
-    sys.exit(0 if (lifecycle.holder(folder) or {}).get("foreground") else 113)
+    sys.exit(0 if (lifecycle.find_daemon(folder) or {}).get("foreground") else 113)
 """
 
 

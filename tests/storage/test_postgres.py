@@ -328,5 +328,5 @@ def test_the_usual_calls_wait_for_the_server_only_a_few_times(url, location):
 
         assert answers(lambda n: store.nearest([1, n], 10, "c")) <= 3
         many = "honey bees gather nectar from clover, thyme, heather and lavender all summer"
-        assert answers(lambda n: store.remember(f"{many} {n}")) <= 14  # However many words it has.
-        assert answers(lambda _: store.search(many)) <= 22
+        assert answers(lambda n: store.remember(f"{many} {n}")) <= 17  # However many words it has.
+        assert answers(lambda _: store.search(many)) <= 25

@@ -233,7 +233,7 @@ def test_memories_are_added_edited_related_forgotten_and_brought_back(page, stor
     press(page, "Worked")
     expect(card).to_contain_text("Confidence 40%")
     press(page, "Relate")
-    page.get_by_label("Relation").select_option("supersedes")
+    page.get_by_label("Relation", exact=True).select_option("supersedes")
     page.get_by_role("radio", name=old.text).check()
     page.get_by_role("dialog").get_by_role("button", name="Relate").click()
     expect(page.get_by_role("article", name="May")).to_contain_text("Superseded by")
