@@ -144,22 +144,22 @@ def test_gemini_gives_each_part_of_a_growing_message_once(tmp_path):
     question, answer, *rest = GEMINI_MESSAGES
     versions = [answer | {"toolCalls": CALLS[:count]} for count in (0, 0, 1, 1, 4)]
     lines = [gemini_start(), question, *versions, {"$set": {"messages": [question]}}, *rest]
-    (tmp_path / ".project_root").write_text("/work/app\n")
+    (tmp_path / ".project_root").write_text("/srv/app\n")
     session, skipped = capture(tmp_path / "chats/session-1.jsonl", [*lines, gemini(7, "new", "Hello.")])
     assert (session.id, session.text) == ("g1", GEMINI_TEXT)
-    assert session.metadata == {"client": "gemini", "cwd": "/work/app"}
+    assert session.metadata == {"client": "gemini", "cwd": "/srv/app"}
     assert skipped["unknown type"] == 1
 
 
 @pytest.mark.parametrize("indent", [None, 2])
 def test_geminis_older_file_is_read_whole_and_its_folder_found_by_hash(tmp_path, indent):
     path = write(tmp_path / "tmp/hash/chats/session-1.json", [])
-    path.write_text(json.dumps(gemini_start("/work/app") | {"messages": GEMINI_MESSAGES}, indent=indent))
-    (tmp_path / "trustedFolders.json").write_text(json.dumps({"/work": "x", "/work/app": "x"}))
+    path.write_text(json.dumps(gemini_start("/srv/app") | {"messages": GEMINI_MESSAGES}, indent=indent))
+    (tmp_path / "trustedFolders.json").write_text(json.dumps({"/srv": "x", "/srv/app": "x"}))
     assert exports.is_export(path)
     [session] = exports.read(path)
-    assert (strip_times(session.text), session.project) == (GEMINI_TEXT, transcript.project_of("/work/app"))
-    assert session.metadata == {"client": "gemini", "cwd": "/work/app"}
+    assert (strip_times(session.text), session.project) == (GEMINI_TEXT, transcript.project_of("/srv/app"))
+    assert session.metadata == {"client": "gemini", "cwd": "/srv/app"}
 
     path.write_text(path.read_text()[:-20])
     assert exports.is_export(path)
@@ -175,10 +175,10 @@ def copilot(second, kind, **data):
     return {"type": kind, "id": f"e{second}", "timestamp": at(second), "data": data}
 
 
-@pytest.mark.parametrize("context", [{"cwd": "/work/app"}, {}])
+@pytest.mark.parametrize("context", [{"cwd": "/srv/app"}, {}])
 def test_copilot_gives_text_and_tool_summaries(tmp_path, context):
     if not context:
-        (tmp_path / "workspace.yaml").write_text("id: c1\ncwd: /work/app\n")
+        (tmp_path / "workspace.yaml").write_text("id: c1\ncwd: /srv/app\n")
     calls = [
         {"name": "bash", "arguments": {"command": "make"}},
         {"name": "perdure-search", "arguments": {"query": "recalled"}},
@@ -200,5 +200,5 @@ def test_copilot_gives_text_and_tool_summaries(tmp_path, context):
         "## User\n\nUse password=[masked]\n\n## Assistant\n\nLooking.\n\n> bash: make\n\n"
         "> read_file: a.py\n\n> apply_patch: a.py, b.py\n\n"
     )
-    assert (session.id, session.metadata) == ("c1", {"client": "copilot", "cwd": "/work/app"})
+    assert (session.id, session.metadata) == ("c1", {"client": "copilot", "cwd": "/srv/app"})
     assert skipped["unknown type"] == 1
