@@ -211,13 +211,11 @@ class Store:
 
     def similar(self, memory: Record, *, by_meaning: bool = True) -> list[Hit]:
         """Find other memories that say nearly the same. Until the model is available, only words are used."""
-        from perdure._core.context import recall
+        from perdure._core.similar import find_similar
 
         if not isinstance(memory, Record):
             raise InvalidInput("similar takes a Record, such as the one that remember returns.")
-        return recall.find_similar(
-            self._storage, self.embeddings.get_if_ready() if by_meaning else None, memory
-        )
+        return find_similar(self._storage, self.embeddings.get_if_ready() if by_meaning else None, memory)
 
     # Reading
 

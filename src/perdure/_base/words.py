@@ -247,3 +247,7 @@ def _fold_case(text: str) -> str:
     if not re.search(UNSPACED, present):
         return text
     return re.sub(f"{UNSPACED}+", lambda run: f" {' '.join(run[0])} ", text)
+
+
+def extract_stems(text: str) -> set[str]:
+    return {stem(word) for term in extract_terms(text) for word in term.split()}

@@ -28,8 +28,5 @@ def merge(query: str, others: list[Hit], commits: list[Hit], limit: int, *, rank
 def _is_about(query: str, hit: Hit) -> bool:
     """Whether the message or the author matches. If only a file's name does, the file is the better hit."""
     message = f"{hit.title or ''} {hit.text or ''}".partition("\nFiles: ")[0]
-    return (hit.cosine or 0) >= _CLOSE_COSINE or not extract_stems(query).isdisjoint(extract_stems(message))
-
-
-def extract_stems(text: str) -> set[str]:
-    return {words.stem(word) for term in words.extract_terms(text) for word in term.split()}
+    shared = words.extract_stems(query) & words.extract_stems(message)
+    return (hit.cosine or 0) >= _CLOSE_COSINE or bool(shared)

@@ -69,6 +69,14 @@ def find_hits(
     return outdated.put_newer_first(reader, ordered, selection, _add_trust)[:limit]
 
 
+def find_by_words(reader: Reader, text: str, selection: Filter, limit: int) -> list[Hit]:
+    """Rank by BM25 and trust, with none of the rules for conversations and for what changed."""
+    terms = expand_terms(reader, text, words.extract_terms(text))
+    hidden = reader.superseded_passages()
+    found = ranking.find_by_bm25(reader, terms, selection, CANDIDATES + min(len(hidden), _MAX_HIDDEN), hidden)
+    return _order_records(reader, found, selection, limit)[:limit]
+
+
 def _order_records(reader: Reader, hits: list[Hit], selection: Filter, limit: int) -> list[Hit]:
     trusted = [_add_trust(reader, hit) for hit in ranking.shortlist(hits, 2 * limit + 10)]
     return ranking.order_hits(trusted, selection.projects)

@@ -1,4 +1,4 @@
-"""Recall without a query: the context that hooks give an agent, and the memories similar to a new one."""
+"""Recall without a query: the context that hooks give an agent."""
 
 import dataclasses
 import os
@@ -30,31 +30,7 @@ from perdure._storage.protocol import Reader, RecordKey, Storage
 if TYPE_CHECKING:
     from perdure._embed.service import EmbeddingService
 
-__all__ = ["Orientation", "Recall", "Recalled", "find_similar"]
-
-_SIMILAR_COSINE = 0.72
-_SIMILAR_WORD_OVERLAP = 0.5
-_MAX_SIMILAR = 3
-
-
-def find_similar(storage: Storage, embeddings: "EmbeddingService | None", memory: Record) -> list[Hit]:
-    """Find global memories, and those of the same project, that are close in meaning or share most words."""
-    text = (memory.text or "")[: limits.QUERY_CHARACTERS]
-    own = subjects.extract_stems(text)
-    selection = Filter(memory.collection, kinds=("memory",), projects=(memory.project, None))
-    close: dict[str, Hit] = {}
-    for hit in search_stored(storage, embeddings, text, selection, limit=2 * _MAX_SIMILAR):
-        other = subjects.extract_stems(hit.text or "")
-        if (
-            len(own & other) >= _SIMILAR_WORD_OVERLAP * len(own | other)
-            or (hit.cosine or 0) >= _SIMILAR_COSINE
-        ):
-            close.setdefault(hit.id, hit)
-    close.pop(memory.id, None)
-    hits = list(close.values())[:_MAX_SIMILAR]
-    agent_view.redact_hits(storage, hits)
-    return hits
-
+__all__ = ["Orientation", "Recall", "Recalled"]
 
 _PROMPT_CHARACTERS = 2000
 _SEARCHED_HITS = 12

@@ -14,9 +14,9 @@ from typing import NamedTuple
 from perdure._base.paths import is_within
 from perdure._base.records import Record
 from perdure._base.session_parts import find_main_session
+from perdure._base.words import extract_stems
 from perdure._ingest.git_log import Commit
 from perdure._ingest.transcripts.exchanges import Action, Exchange, parse_exchanges
-from perdure._search.commit_hits import extract_stems
 
 EDIT_SECONDS = 24 * 3600
 """How long before a commit an edit counts."""
