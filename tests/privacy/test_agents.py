@@ -132,6 +132,14 @@ def test_an_agent_does_not_get_a_hidden_file_that_a_person_searched(agent, store
     assert "zebra" not in agent(cwd=app).greet().use("get", id=str(file), fails=True)
 
 
+@pytest.mark.parametrize("folder", [".private", "diary"])
+def test_a_root_around_a_searched_file_does_not_give_it_to_an_agent(store, home, app, folder):
+    write(home / ".perdureignore", "diary/\n")
+    store.index(home, embed=False)
+    assert store.search("zebra", mode="keyword", paths=write(home / folder / "a.md", "zebra").parent)
+    assert not store.for_agent(str(app)).search("zebra", mode="keyword")
+
+
 def test_a_team_store_inherits_the_privacy_settings_of_the_default_store(cli, url, home, app):
     with perdure.open("~/.perdure") as own:
         own.capture.switch(False, str(app))

@@ -277,7 +277,9 @@ def _format_exchange(
     room = max(room - len(about) - len('- User: "" Assistant: "" ()') - 8, _SHORTEST_QUOTE)
     asked = len(subjects.extract_stems(exchange.request[:2000]) & set(stems))
     is_told = not exchange.actions and (
-        asked >= min(_SHARED_WORDS, len(stems)) or subjects.states_preference(exchange.request)
+        asked >= min(_SHARED_WORDS, len(stems))
+        or subjects.states_preference(exchange.request)
+        or subjects.tells_of_self(exchange.request)
     )
     is_told |= found.part == "request" or not exchange.conclusion
     request = ""

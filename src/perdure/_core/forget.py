@@ -105,6 +105,7 @@ def forget(
         others = list(record_keys.keys() - set(files))
         count = writer.remove(files, keep_version=False) + writer.remove(sorted(others), keep_version=True)
     search_cache.erase_local(storage, cached)
+    search_cache.erase_local(storage, search_cache.find_copies(storage, {one.id for one in record_keys}))
     return count + len(cached)
 
 
@@ -151,6 +152,7 @@ def purge(storage: Storage, names: Sequence[lookup.Path], collection: str | None
         {tombstones.hash_id(id): tombstones.PURGED for id in gone}
     )
     search_cache.erase_local(storage, cached)
+    search_cache.erase_local(storage, search_cache.find_copies(storage, {one.id for one in record_keys}))
     recall_log.erase(storage.folder, {one.id for one in record_keys} | {one.id for one in cached})
     remaining = storage.purge(record_keys or [RecordKey("", "")], changes)
     sources = {one.source for one in (*records, *cached) if one.origin == "file" or one.kind == "session"}

@@ -34,6 +34,14 @@ def find_local(storage: Storage, path: str) -> list[Record]:
         return list(reader.records(Filter(paths=(path,))))
 
 
+def find_copies(storage: Storage, ids: Iterable[str]) -> list[Record]:
+    """Return the locally cached records with these ids. A search may have read a record's export."""
+    if storage.machine is None or not os.path.isdir(os.path.join(storage.folder, _FOLDER)):
+        return []
+    with open_local(storage) as local, local.read() as reader:
+        return list(reader.get(DEFAULT_COLLECTION, list(ids)).values())
+
+
 def get_local(storage: Storage, id: str) -> Record | None:
     if not os.path.isdir(os.path.join(storage.folder, _FOLDER)):
         return None

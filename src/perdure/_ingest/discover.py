@@ -198,10 +198,15 @@ class IgnoreRules:
 
 def is_excluded(path: str, below: str = "/") -> bool:
     """Whether a walk from `below` skips the path, because it is ignored or hidden in the home folder."""
+    return is_hidden_at_home(path, below) or is_ignored(path, below)
+
+
+def is_hidden_at_home(path: str, below: str) -> bool:
+    """Whether a walk from `below` would have to enter a hidden entry of the home folder to reach the path."""
     home = exclusions.find_home()
-    top = os.path.join(home, os.path.relpath(path, home).partition("/")[0])
-    is_hidden_at_home = is_within(home, below) and is_within(path, home) and path != home
-    return (is_hidden_at_home and exclusions.is_hidden(top, below=home)) or is_ignored(path, below)
+    if not (is_within(home, below) and is_within(path, home) and path != home):
+        return False
+    return exclusions.is_hidden(os.path.join(home, os.path.relpath(path, home).partition("/")[0]), below=home)
 
 
 def _traverse(
