@@ -138,6 +138,10 @@ def test_a_root_around_a_searched_file_does_not_give_it_to_an_agent(store, home,
     store.index(home, embed=False)
     assert store.search("zebra", mode="keyword", paths=write(home / folder / "a.md", "zebra").parent)
     assert not store.for_agent(str(app)).search("zebra", mode="keyword")
+    store.export(exported := app.parent / ".all.jsonl")
+    with perdure.open(app.parent / ".copy") as copy:
+        copy.import_(exported)
+        assert not copy.for_agent(str(app)).search("zebra", mode="keyword")
 
 
 def test_a_team_store_inherits_the_privacy_settings_of_the_default_store(cli, url, home, app):

@@ -17,7 +17,7 @@ from perdure._ingest import exclusions
 from perdure._storage.protocol import Reader, RecordKey, Storage
 
 if TYPE_CHECKING:
-    from perdure._ingest.discover import IgnoreRules
+    from perdure._ingest.discover import ScanRules
 
 
 class AgentAccess:
@@ -67,7 +67,6 @@ class _RedactingReader:
 
     def __init__(self, reader: Reader, access: AgentAccess) -> None:
         self._reader, self._access = reader, access
-        self._ignore_rules: dict[str, IgnoreRules] = {}
 
     @property
     def for_ranking(self) -> Reader:
@@ -78,32 +77,25 @@ class _RedactingReader:
     def _roots(self) -> list[str]:
         return list(roots.read_roots(self._reader))
 
+    @functools.cached_property
+    def _scan_rules(self) -> "ScanRules":
+        from perdure._ingest.discover import ScanRules
+
+        return ScanRules()
+
     def is_visible(self, record: Record) -> bool:
         """Hide a hidden or ignored file that is in the store only because a person searched it."""
         path = record.source or ""
         if record.origin != "file" or not os.path.isabs(path):
             return True
-        if root := roots.find_deepest(self._roots, path):
-            is_private = self._is_passed_over(root, path)
-        else:
-            from perdure._ingest import discover
+        from perdure._ingest import discover
 
+        if root := roots.find_deepest(self._roots, path):
+            is_private = self._scan_rules.excludes(root, path)
+        else:
             is_private = self._access.is_hidden(path) or discover.is_ignored(path)
         file = roots.read_file(self._reader, path) if is_private else None
         return file is None or file.stamp == roots.IMPORTED
-
-    def _is_passed_over(self, root: str, path: str) -> bool:
-        """Whether a scan of the root leaves the file out."""
-        from perdure._ingest import discover
-
-        try:
-            if root not in self._ignore_rules:
-                self._ignore_rules[root] = discover.IgnoreRules(root)
-            is_listed = self._ignore_rules[root].is_ignored(path)
-        except OSError:
-            is_listed = True
-        # The slower test knows that a nested worktree is not private, although git ignores it.
-        return discover.is_hidden_at_home(path, root) or (is_listed and discover.is_ignored(path, below=root))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._reader, name)

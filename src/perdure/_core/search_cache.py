@@ -88,9 +88,11 @@ def find_reason_not_to_read(storage: Storage, top: str) -> str | None:
 
 
 def list_cached(reader: Reader) -> list[str]:
-    root_paths = roots.read_roots(reader)
-    files = roots.read_files(reader, "/").items()
-    return [path for path, file in files if file.stamp != roots.IMPORTED and not find_root(root_paths, path)]
+    from perdure._ingest import discover
+
+    root_paths, rules = roots.read_roots(reader), discover.ScanRules()
+    paths = (path for path, file in roots.read_files(reader, "/").items() if file.stamp != roots.IMPORTED)
+    return [path for path in paths if not (root := find_root(root_paths, path)) or rules.excludes(root, path)]
 
 
 def is_cached(reader: Reader, path: str, root_paths: Iterable[str]) -> bool:

@@ -249,8 +249,18 @@ class Import:
                 for one in saved
                 if one.origin == "file" and is_whole_file(one) and os.path.isabs(one.source or "")
             ]
-            state.FILES.set(writer, {one.id: FileState(one.collection, IMPORTED, None) for one in files})
+            states = {one.id: FileState(one.collection, self._choose_stamp(one), None) for one in files}
+            state.FILES.set(writer, states)
             return len(saved)
+
+    def _choose_stamp(self, record: Record) -> str:
+        """A hidden or ignored file that was only searched stays a cached one, so that no agent gets it."""
+        path = record.source or ""
+        if tombstones.hash_id(path) not in self._searched:
+            return IMPORTED
+        from perdure._ingest import discover
+
+        return "" if exclusions.is_hidden(path) or discover.is_ignored(path) else IMPORTED
 
     def _may_replace(self, line: _Line, stored: dict[str, dict[str, Record]]) -> bool:
         """Whether to store the line. An older copy of a conversation would lose its newer turns for good."""

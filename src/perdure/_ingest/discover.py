@@ -196,12 +196,29 @@ class IgnoreRules:
         return stack.enter(folder, [one for one in _IGNORE_NAMES if os.path.lexists(f"{folder}/{one}")])
 
 
+class ScanRules:
+    """`is_excluded` for many files. It reads each ignore file once."""
+
+    def __init__(self) -> None:
+        self._by_root: dict[str, IgnoreRules] = {}
+
+    def excludes(self, root: str, path: str) -> bool:
+        try:
+            if root not in self._by_root:
+                self._by_root[root] = IgnoreRules(root)
+            is_listed = self._by_root[root].is_ignored(path)
+        except OSError:
+            is_listed = True
+        # The slower test knows that a nested worktree is not private, although git ignores it.
+        return _is_hidden_at_home(path, root) or (is_listed and is_ignored(path, below=root))
+
+
 def is_excluded(path: str, below: str = "/") -> bool:
     """Whether a walk from `below` skips the path, because it is ignored or hidden in the home folder."""
-    return is_hidden_at_home(path, below) or is_ignored(path, below)
+    return _is_hidden_at_home(path, below) or is_ignored(path, below)
 
 
-def is_hidden_at_home(path: str, below: str) -> bool:
+def _is_hidden_at_home(path: str, below: str) -> bool:
     """Whether a walk from `below` would have to enter a hidden entry of the home folder to reach the path."""
     home = exclusions.find_home()
     if not (is_within(home, below) and is_within(path, home) and path != home):
