@@ -37,7 +37,8 @@ def remember(storage: Storage, memory: Record, *, any_collection: bool, supersed
             record, collection=known.collection, project=record.project or known.project
         )
         suspects = contradictions.find_suspects(reader, placed)
-    with storage.write() as writer:
+
+    def save(writer: Writer, record: Record = record) -> Record:
         if memory.project:
             projects.register(writer, memory.project)
         old = _find_by_id(writer, record, any_collection) if memory.id else None
@@ -54,6 +55,8 @@ def remember(storage: Storage, memory: Record, *, any_collection: bool, supersed
             record = contradictions.link(writer, record, old, memory.origin, suspects)
         writes.save(writer, [SplitRecord(record, passages)])
         return writer.get(record.collection, [record.id])[record.id]
+
+    return storage.transact(save)
 
 
 def add_defaults(record: Record) -> Record:
@@ -137,13 +140,16 @@ def _revise(reader: Reader, old: Record, new: Record) -> Record:
 def feedback(storage: Storage, name: str, collection: str | None, success: bool, origin: Origin) -> Record:
     if not isinstance(success, bool):
         raise InvalidInput(f"success must be true or false, not {abbreviate(success)}.")
-    with storage.write() as writer:
+
+    def apply(writer: Writer) -> Record:
         memory = _require_memory(writer, name, collection)
         if memory.golden and origin != "person":
             if not success:
                 rules.require_person(origin, f"lower the confidence of the golden rule {memory.id}")
             return memory
         return _amend(writer, memory, confidence=trust.apply_feedback(memory, success), used=now())
+
+    return storage.transact(apply)
 
 
 def relate(
@@ -156,7 +162,8 @@ def relate(
     remove: bool,
 ) -> Record:
     type = validate_name(type, "The relation").lower().replace("-", "_").replace(" ", "_")
-    with storage.write() as writer:
+
+    def apply(writer: Writer) -> Record:
         memory = _require_memory(writer, name, collection)
         rules.protect(writer, memory, origin, "change")
         if remove:
@@ -165,6 +172,8 @@ def relate(
         if memory.origin != "file" and rules.find_superseded(writer, memory):
             memory.origin = origin  # A person approves the memory with which they replace a rule.
         return _amend(writer, memory)
+
+    return storage.transact(apply)
 
 
 def _unlink(memory: Record, type: str, target: str) -> Record:
@@ -207,11 +216,13 @@ def _list_superseded(reader: Reader, memory: Record) -> set[str]:
 
 
 def approve(storage: Storage, name: str, collection: str | None, golden: bool | None) -> Record:
-    with storage.write() as writer:
+    def apply(writer: Writer) -> Record:
         memory = _require_memory(writer, name, collection)
         if golden:
             rules.require_visible(writer, memory)
         return _amend(writer, memory, origin="person", golden=memory.golden if golden is None else golden)
+
+    return storage.transact(apply)
 
 
 def record_use(storage: Storage, keys: Iterable[RecordKey]) -> None:

@@ -127,10 +127,13 @@ def put(storage: Storage, records: Iterable[Record], caller: Origin | None) -> l
         has_secrets = storage.machine and any(
             redact_for(storage.machine, one) is not one for one, _ in entries
         )
-        with storage.write() as writer:
+
+        def apply(writer: Writer) -> None:
             if caller not in (None, "person"):
                 _protect_golden_rules(writer, entries, caller)
             save(writer, entries, edits=True)
+
+        storage.transact(apply)
         if has_secrets:
             warnings.warn(MASKED_FOR_TEAM, Notice, stacklevel=3)
     return [record.id for record, _ in entries]

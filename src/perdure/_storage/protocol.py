@@ -7,11 +7,13 @@ symbols and embeddings are derived from them and can be rebuilt.
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from perdure._base.errors import StorageFailed
 from perdure._base.filters import Filter
 from perdure._base.records import Collection, Hit, Passage, Record, Relation, Vector
+
+T = TypeVar("T")
 
 Scores = dict[int, float]
 """Scores by passage key."""
@@ -216,7 +218,7 @@ class Reader(Protocol):
 
 
 class Writer(Reader, Protocol):
-    """One atomic change. No other writer runs meanwhile."""
+    """One atomic change. Its result is as if no other writer ran meanwhile."""
 
     def save_collection(self, collection: Collection) -> None: ...
 
@@ -262,9 +264,15 @@ class Storage(Protocol):
         """Never waits for a writer."""
 
     def write(self, wait: float | None = None) -> AbstractContextManager[Writer]:
-        """The only way to write.
+        """Write while all other writers wait. Use it for a large change, or one that cannot be repeated.
 
         The change is durable when the block ends. Raises Busy after `wait` seconds.
+        """
+
+    def transact(self, change: Callable[[Writer], T], wait: float | None = None) -> T:
+        """Like `write`, but other writers may run meanwhile. Returns the result of `change`.
+
+        After a conflict `change` is called again, so it must have no effect outside the writer.
         """
 
     def claim(self, selection: Filter, limit: int, among: Sequence[int] | None = None) -> list[Unembedded]:

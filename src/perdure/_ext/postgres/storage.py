@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 import psycopg
@@ -15,7 +15,7 @@ from perdure._ext.postgres import backups, hnsw, schema
 from perdure._ext.postgres.database import PostgresDatabase
 from perdure._ext.postgres.reader import PostgresReader
 from perdure._ext.postgres.writer import PostgresWriter, make_token
-from perdure._storage.protocol import BackupStatus, RecordKey, Snapshot, StateValues, Unembedded
+from perdure._storage.protocol import BackupStatus, RecordKey, Snapshot, StateValues, T, Unembedded, Writer
 
 # Long enough for a slow laptop to embed a batch. After that, the claims of a killed client expire.
 _CLAIM_SECONDS = 60
@@ -43,6 +43,10 @@ class PostgresStorage(PostgresDatabase):
             timer.daemon = True
             timer.start()
             self._after_load = timer
+
+    def transact(self, change: Callable[[Writer], T], wait: float | None = None) -> T:
+        with self.write(wait) as writer:
+            return change(writer)
 
     def _cancel_timer(self) -> None:
         if self._after_load:

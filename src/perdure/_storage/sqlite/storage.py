@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from perdure._base.errors import Busy
 from perdure._base.filters import Filter
 from perdure._storage import damage
-from perdure._storage.protocol import BackupStatus, RecordKey, Snapshot, StateValues, Unembedded
+from perdure._storage.protocol import BackupStatus, RecordKey, Snapshot, StateValues, T, Unembedded, Writer
 from perdure._storage.sqlite import maintenance
 from perdure._storage.sqlite.connections import translate_errors
 from perdure._storage.sqlite.database import SqliteDatabase
@@ -40,6 +40,10 @@ class SqliteStorage(SqliteDatabase):
             yield writer
         if head.offset > maintenance.data_bytes(self.files):
             self._snapshot_if_due()
+
+    def transact(self, change: Callable[[Writer], T], wait: float | None = None) -> T:
+        with self.write(wait) as writer:
+            return change(writer)
 
     def claim(self, selection: Filter, limit: int, among: Sequence[int] | None = None) -> list[Unembedded]:
         with self.read() as reader:
