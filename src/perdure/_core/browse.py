@@ -77,6 +77,18 @@ class Browser:
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
 
+    def read_change(self) -> int:
+        with self._storage.read() as reader:
+            return reader.change()
+
+    def find_memory(self, id: str) -> Record | None:
+        with self._storage.read() as reader:
+            found = (
+                reader.get(collection, [id])[id]
+                for collection, _ in reader.find(id, None, prefix=False, earlier=False)
+            )
+            return next((record for record in found if record.kind == "memory"), None)
+
     def list_records(
         self,
         selection: Filter,

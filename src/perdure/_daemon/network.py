@@ -5,6 +5,7 @@ import ipaddress
 import socket
 from contextlib import closing, suppress
 from http.client import HTTPConnection, HTTPException
+from pathlib import Path
 from typing import NamedTuple
 
 from perdure._base.errors import Busy, InvalidInput
@@ -52,6 +53,17 @@ def listen(host: str, port: int) -> socket.socket:
         raise InvalidInput(f"Cannot listen on {host}:{port} ({error}). Check --host and --port.") from None
     # Connections inherit it. Otherwise a reply's body waits 40 ms for its headers to be acknowledged.
     listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listening
+
+
+def listen_again(port_file: str) -> socket.socket:
+    """Listen on loopback, at the port in the file if that is free, and write the port there."""
+    try:
+        listening = listen("127.0.0.1", int(Path(port_file).read_bytes()))
+    except (FileNotFoundError, ValueError, OverflowError, Busy):
+        listening = listen("127.0.0.1", 0)
+    with suppress(OSError):  # The daemon must also run on a full disk.
+        Path(port_file).write_text(str(listening.getsockname()[1]))
     return listening
 
 

@@ -25,6 +25,11 @@ def token(folder: str) -> str:
     return os.path.join(folder, "run", "token")
 
 
+def port(folder: str) -> str:
+    """The background daemon's last port. It takes the same again, so that an open page finds it."""
+    return os.path.join(folder, "run", "port")
+
+
 def log(folder: str) -> str:
     return os.path.join(folder, "run", "daemon.log")
 

@@ -16,7 +16,7 @@ from perdure._base.platform import FileLock, atomic_write
 from perdure._daemon import paths
 from perdure._daemon.network import Options
 from perdure._server.page import files as page_files
-from perdure._server.page import sign_in
+from perdure._server.page.sign_in import SignIn
 from perdure._server.service import Activity
 
 CHROMA_PATHS = ("/api/v2", "/api/v1")
@@ -60,9 +60,12 @@ def is_token(offered: object, token: str) -> bool:
 class AuthMiddleware:
     """Checks every request. Every path needs the token, unless it is listed as open."""
 
-    def __init__(self, app: ASGIApp, *, token: str, options: Options, clients: Activity) -> None:
+    def __init__(
+        self, app: ASGIApp, *, token: str, sign_in: SignIn, options: Options, clients: Activity
+    ) -> None:
         self._app = app
         self._token = token
+        self._sign_in = sign_in
         named = (options.host, *options.allow_host)
         self._hosts = {*_LOOPBACK_NAMES, *(_parse_host(host) or host.lower() for host in named)}
         self._no_auth = options.no_auth
@@ -90,7 +93,7 @@ class AuthMiddleware:
             return _build_refusal(
                 403, "Cross-origin requests are not allowed. Use the server's own web page."
             )
-        if not self._is_authorized(scope["path"], headers):
+        if not self._is_authorized(scope, headers):
             advice = _CHROMA_ADVICE if scope["path"].startswith(CHROMA_PATHS) else ""
             return _build_refusal(401, _TOKEN_ADVICE + advice)
         if int(headers.get("content-length", 0)) > (most := _get_body_limit(scope["path"])):
@@ -98,7 +101,8 @@ class AuthMiddleware:
             return JSONResponse({"error": "ChromaError", "message": message, "detail": message}, 413)
         return None
 
-    def _is_authorized(self, path: str, headers: Headers) -> bool:
+    def _is_authorized(self, scope: Scope, headers: Headers) -> bool:
+        path = scope["path"]
         is_chroma = path.startswith(CHROMA_PATHS)
         if path in _OPEN_PATHS or (self._no_auth and (is_chroma or path == "/health/full")):
             return True
@@ -106,7 +110,7 @@ class AuthMiddleware:
         bearer = bearer.strip() if scheme.lower() == "bearer" else ""
         if is_token(bearer, self._token) or is_token(headers.get("x-chroma-token"), self._token):
             return True
-        return not is_chroma and path != "/mcp" and sign_in.is_key(bearer)
+        return not is_chroma and path != "/mcp" and self._sign_in.is_key(bearer, scope["server"][1])
 
 
 def _get_body_limit(path: str) -> int:

@@ -65,7 +65,7 @@ def build_app(service: Service, token: str, options: Options, clients: Activity)
             )
             await api(scope, receive, send)
 
-    return AuthMiddleware(dispatch, token=token, options=options, clients=clients)
+    return AuthMiddleware(dispatch, token=token, sign_in=service.sign_in, options=options, clients=clients)
 
 
 class WebServer(uvicorn.Server):

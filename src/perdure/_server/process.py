@@ -39,7 +39,7 @@ _STARTING = "starting the daemon"
 def run_in_background(folder: str, on_ready: Callable[[], None]) -> int:
     write_to(paths.log(folder))
     try:
-        _Process(folder, network.listen("127.0.0.1", 0), Options(), foreground=False).run(on_ready)
+        _Process(folder, None, Options()).run(on_ready)
     except Exception as error:  # noqa: BLE001
         message = describe_error(error, "The daemon")
         log.error("The daemon cannot run: %s", message)
@@ -59,16 +59,17 @@ def run_in_foreground(
     write_to(log_file)
     with network.listen(options.host, options.port) as listening:
         url = network.format_url(listening)
-        _Process(folder, listening, options, foreground=True).run(lambda: on_ready(url))
+        _Process(folder, listening, options).run(lambda: on_ready(url))
     os._exit(0)
 
 
 class _Process:
-    def __init__(self, folder: str, port: socket.socket, options: Options, *, foreground: bool) -> None:
+    def __init__(self, folder: str, port: socket.socket | None, options: Options) -> None:
+        """A foreground server comes with its port. A background one listens once it is the daemon."""
         self._folder = folder
         self._port = port
         self._options = options
-        self._foreground = foreground
+        self._foreground = port is not None
         self._clients, self._work = Activity(), Activity()
         self._listener: Listener | None = None
 
@@ -100,6 +101,7 @@ class _Process:
         if not await self._become_daemon() and not self._foreground:
             on_ready()  # Another has become the daemon meanwhile.
             return
+        assert self._port
         app = http.build_app(self._service, self._token, self._options, self._clients)
         web = asyncio.create_task(http.WebServer(app, self._stop, _REQUEST_SECONDS).serve([self._port]))
         if self._foreground:  # Chroma clients need a fixed port, so they never use a background daemon.
@@ -158,6 +160,7 @@ class _Process:
             return False
         if not self._lock.acquire(wait=0.2):  # A process that inspects the lock holds it briefly.
             return False
+        self._port = self._port or network.listen_again(paths.port(self._folder))
         signature = {
             "pid": os.getpid(),
             "version": perdure.__version__,

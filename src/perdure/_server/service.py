@@ -11,6 +11,7 @@ from typing import cast
 from perdure._core.backlog import BackgroundEmbedder
 from perdure._server.background.scheduler import Scheduler
 from perdure._server.background.workers import EmbeddingWorker, ScanQueue
+from perdure._server.page.sign_in import SignIn
 from perdure._store import Store
 
 
@@ -47,6 +48,7 @@ SPOOL_JOB = "reading the spool"
 class Service:
     def __init__(self, folder: str) -> None:
         self.folder = folder
+        self.sign_in = SignIn(folder)
         self.stopping = threading.Event()
         self.on_close = ExitStack()
         """Callbacks that run after the periodic jobs have ended, and before the store closes."""

@@ -1,4 +1,4 @@
-"""The page as a person uses it. A script's error, or a request to another site, fails any test."""
+"""The page as a person uses it."""
 
 import re
 import threading
@@ -7,100 +7,13 @@ import pytest
 
 from perdure import Record
 from perdure._base.config import Config
-from perdure._server.page import sign_in
-from tests.support import browser
+from tests.support.in_browser import expect, go, press, settled
 from tests.support.life import calendar, card, day, event, index
 from tests.support.llm import DONE, chunk, scripted
 
-expect = pytest.importorskip("playwright.sync_api").expect
-expect.set_options(timeout=20_000)
-pytestmark = [
-    pytest.mark.skipif(not browser.PROGRAM, reason="Chromium is not on the PATH"),
-    pytest.mark.filterwarnings("ignore::perdure.Notice"),
-]
+pytestmark = pytest.mark.filterwarnings("ignore::perdure.Notice")
 
 VIEWS = ["search", "memories", "ask", "agenda", "people", "health"]
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    with browser.chromium() as running:
-        yield running
-
-
-@pytest.fixture
-def tab(chromium):
-    faults = []
-    with chromium.new_context(locale="en-GB") as context:
-        tab = context.new_page()
-        tab.on("pageerror", faults.append)
-        tab.on(
-            "console", lambda one: re.search("Security Policy|Trusted", one.text) and faults.append(one.text)
-        )
-        tab.on("request", lambda one: one.url.startswith("http://127.0.0.1:") or faults.append(one.url))
-        yield tab
-    assert faults == []
-
-
-@pytest.fixture
-def page(tab, served, service):
-    tab.goto(f"{served.url}/#code={sign_in.new_code(service.folder)}")
-    expect(tab.get_by_role("searchbox")).to_be_focused()
-    return tab
-
-
-def go(page, address):
-    """Open a view, and wait until it has loaded."""
-    page.evaluate(
-        """(hash) => new Promise((resolve) => {
-            addEventListener("hashchange", resolve, { once: true });
-            history.replaceState(null, "", "#elsewhere");
-            location.hash = hash;
-        }).then(() => {})""",
-        f"#/{address}",
-    )
-    settled(page)
-
-
-def settled(page):
-    expect(page.locator("[aria-busy]")).to_have_count(0)
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).first.click()
-
-
-def test_the_link_signs_in_once_and_the_page_says_when_the_daemon_is_gone(tab, chromium, cli, daemon):
-    link = cli.json("ui")["url"]
-    tab.clock.install()
-    tab.goto(link)
-    expect(tab.get_by_text("Nothing here yet")).to_be_visible()
-    assert "code" not in tab.url and daemon.token not in tab.evaluate("JSON.stringify(localStorage)")
-    tab.get_by_role("link", name="Memories").click()
-    tab.reload()
-    expect(tab.get_by_text("No memories yet")).to_be_visible()
-    with chromium.new_context() as other:
-        (late := other.new_page()).goto(link)
-        expect(late.get_by_text("This link was used already")).to_be_visible()
-    daemon.kill()
-    tab.clock.run_for(16_000)
-    expect(tab.locator("#banner")).to_contain_text("The daemon does not answer")
-
-
-def test_signing_out_ends_the_key_and_a_lost_key_keeps_unsaved_input(page, service):
-    go(page, "memories")
-    page.keyboard.press("n")
-    page.keyboard.type("Half a thought")
-    sign_in.revoke(page.evaluate("localStorage['perdure.key']"))
-    press(page, "Save")
-    expect(page.locator("#banner")).to_contain_text("signed out")
-    expect(page.get_by_label("Text")).to_have_value("Half a thought")
-    page.goto(f"{page.url.partition('#')[0]}#code={sign_in.new_code(service.folder)}")
-    expect(page.locator("#banner")).to_be_empty()
-    key = page.evaluate("localStorage['perdure.key']")
-    press(page, "Sign out")
-    expect(page.get_by_text("You are signed out")).to_be_visible()
-    assert not sign_in.is_key(key)
 
 
 def test_a_record_and_a_memory_say_who_wrote_them(store, page):

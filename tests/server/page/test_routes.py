@@ -50,6 +50,21 @@ def test_a_code_works_once_and_its_key_until_signing_out(stranger, served, servi
         assert signed_in.get("/api/status").status_code == 401
 
 
+def test_the_page_gets_errors_without_ids_or_commands(api, store):
+    old = store.remember("Bees swarm in May.")
+    new = store.remember("Bees swarm in June.", id="bees-2", supersedes=old.id)
+    for body in (
+        {"id": old.id, "type": "supersedes", "target": new.id},
+        {"id": old.id, "type": "caused_by", "target": new.id, "remove": True},
+    ):
+        assert old.id in api.post("/api/memories/relations", json=body).json()["detail"]
+        said = api.post("/api/memories/relations", json=body, headers={"X-Perdure-Client": "page"}).json()[
+            "detail"
+        ]
+        assert "“Bees swarm in May.”" in said and "“Bees swarm in June.”" in said
+        assert not any(one in said for one in (old.id, new.id, "perdure"))
+
+
 def test_an_old_code_is_refused_and_cleared_away(stranger, service):
     codes = [sign_in.new_code(service.folder) for _ in range(2)]
     run = Path(service.folder, "run")

@@ -116,7 +116,7 @@ def test_auth_decides_without_loading_the_web_framework_on_the_event_loop():
 import sys
 from perdure._daemon.network import Options
 from perdure._server.auth import AuthMiddleware
-middleware = AuthMiddleware(None, token="t", options=Options(), clients=None)
+middleware = AuthMiddleware(None, token="t", sign_in=None, options=Options(), clients=None)
 print(middleware._check_request({"type": "http", "path": "/", "headers": [(b"host", b"localhost")]}))
 print("fastapi" in sys.modules)
 """

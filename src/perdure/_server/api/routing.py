@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 from perdure._base import errors
 from perdure._base.records import Kind, Origin
 from perdure._core.lookup import Filters
+from perdure._server.page.messages import reword
 from perdure._server.service import Service
 from perdure._store import Store
 
@@ -87,9 +88,11 @@ def add_error_handlers(app: FastAPI) -> None:
     """As LifeOS does: 400 with a list in `detail` for a malformed request, else a sentence in `detail`."""
 
     @app.exception_handler(errors.Error)
-    async def refused(_: Request, error: errors.Error) -> Response:
+    def refused(request: Request, error: errors.Error) -> Response:
         status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
-        return _build_error(status, type(error).__name__, str(error))
+        is_for_page = status < 500 and request.headers.get("x-perdure-client") == "page"
+        message = reword(request.app.state.service.store, str(error)) if is_for_page else str(error)
+        return _build_error(status, type(error).__name__, message)
 
     @app.exception_handler(RequestValidationError)
     async def malformed(_: Request, error: RequestValidationError) -> Response:

@@ -2,10 +2,10 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Body, Header, HTTPException, Request, Response
+from fastapi import APIRouter, Body, HTTPException, Request, Response
 
 from perdure._server.api.routing import ServiceDep
-from perdure._server.page import sign_in, views
+from perdure._server.page import views
 from perdure._server.page.files import FILES, TYPES
 
 router = APIRouter(include_in_schema=False)
@@ -34,20 +34,26 @@ def static_file(request: Request) -> Response:
     return Response(file.read_bytes(), media_type=TYPES[file.suffix], headers=_HEADERS)
 
 
+@router.get("/page/sign-in")
+def challenge(service: ServiceDep) -> dict[str, str]:
+    return {"challenge": service.sign_in.challenge}
+
+
 @router.post("/page/sign-in")
 def redeem_code(
-    service: ServiceDep, code: Annotated[str, Body(embed=True, max_length=100)]
+    request: Request, service: ServiceDep, code: Annotated[str, Body(embed=True, max_length=100)]
 ) -> dict[str, str]:
-    if (key := sign_in.redeem(service.folder, code)) is None:
+    if (secret := service.sign_in.redeem(code, request.scope["server"][1])) is None:
         raise HTTPException(401, "This link was used already, or is too old. Run `perdure ui` for a new one.")
-    return {"key": key}
+    return {"key": service.sign_in.make_key(secret), "secret": secret}
 
 
 @router.post("/page/sign-out", status_code=204)
-def sign_out(authorization: Annotated[str, Header()] = "") -> None:
-    sign_in.revoke(authorization.partition(" ")[2].strip())
+def sign_out(service: ServiceDep) -> None:
+    service.sign_in.revoke()
 
 
-@router.get("/page/pulse", status_code=204)
-async def pulse() -> None:
-    """An open page polls this. That keeps the daemon running, and tells the page if it has stopped."""
+@router.get("/page/pulse")
+def pulse(service: ServiceDep) -> dict[str, str]:
+    """An open page polls this. That keeps the daemon running, and tells the page of changes to the store."""
+    return {"change": str(service.store.browser.read_change())}

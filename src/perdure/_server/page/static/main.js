@@ -1,6 +1,6 @@
 // The frame around the views: signing in, the address, and the state of the connection.
 
-import { connection, pulse, signIn, signOut } from "./api.js";
+import { connection, hasKey, pulse, signIn, signOut } from "./api.js";
 import { fill, h, href } from "./dom.js";
 import { icon } from "./icons.js";
 import { listenForKeys, showKeys } from "./keyboard.js";
@@ -23,12 +23,11 @@ const VIEWS = {
   health: { title: "Health", symbol: "health", build: health },
   read: { title: "Reader", build: reader },
 };
-const PULSE_MILLISECONDS = 15_000;
-const THEME = "perdure.theme";
-const TROUBLE = {
-  gone: "The daemon does not answer. All that was saved is safe. Run `perdure ui` to open the page again.",
-  "signed-out": "This page is signed out. Run `perdure ui` to sign in again.",
-};
+const PULSE_MILLISECONDS = 2_000;
+const HIDDEN_PULSE_MILLISECONDS = 15_000;
+const YEAR_SECONDS = 365 * 86_400;
+const GONE = "The daemon does not answer. All that was saved is safe. This page goes on when it is back: `perdure ui` starts it.";
+const SIGN_IN = "Run this in a terminal. It opens the page with a link that works once.";
 
 const [side, main, banner] = ["side", "main", "banner"].map((id) => document.getElementById(id));
 const tabs = Object.entries(VIEWS)
@@ -62,7 +61,7 @@ function leave() {
 
 async function start() {
   const [, code] = location.hash.match(/^#code=(.*)/) ?? [];
-  let reason = "Run this in a terminal. It opens the page with a link that works once.";
+  let reason = SIGN_IN;
   if (code !== undefined) {
     history.replaceState(null, "", href("search"));
     await signIn(code).catch((error) => (reason = error.message));
@@ -78,26 +77,52 @@ function showSignedOut(reason) {
   side.hidden = true;
   document.title = "Signed out · perdure";
   fill(banner);
+  fill(document.getElementById("toast"));
   fill(main, h(".gate", empty("lock", "You are signed out", reason, command("perdure ui"))));
 }
 
-/** Show connection problems in a banner and keep the view, so that unsaved input is not lost. */
+/** While the daemon is away the view stays, so that unsaved input is not lost. Signing out clears it. */
 function onState({ detail }) {
   if (detail === state) return;
+  const isBack = state === "gone" && detail === "here";
   state = detail;
-  fill(banner, !side.hidden && TROUBLE[state] && notice(TROUBLE[state], "bad"));
+  if (side.hidden) return;
+  if (state === "signed-out") return showSignedOut(SIGN_IN);
+  fill(banner, state === "gone" && notice(GONE, "bad"));
+  if (isBack) for (const retry of main.querySelectorAll(".failed button")) retry.click();
+}
+
+async function leaveForGood() {
+  const isRevoked = await signOut();
+  showSignedOut(isRevoked ? SIGN_IN : `The daemon did not answer, so only this browser is. ${SIGN_IN}`);
+}
+
+/** Another tab has signed in or out. */
+function onStorage() {
+  if (!hasKey()) showSignedOut(SIGN_IN);
+  else if (side.hidden) start();
+}
+
+async function keepPulse() {
+  if (!side.hidden) await pulse();
+  applyTheme();
+  setTimeout(keepPulse, document.hidden ? HIDDEN_PULSE_MILLISECONDS : PULSE_MILLISECONDS);
+}
+
+/** The theme is in a cookie, because only cookies outlive a change of the daemon's port. */
+function readTheme() {
+  return document.cookie.match(/(?:^|; )perdure\.theme=(light|dark)/)?.[1];
 }
 
 function switchTheme() {
   const systems = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
-  const next = (localStorage.getItem(THEME) ?? systems) === "dark" ? "light" : "dark";
-  if (next === systems) localStorage.removeItem(THEME);
-  else localStorage.setItem(THEME, next);
+  const next = (readTheme() ?? systems) === "dark" ? "light" : "dark";
+  document.cookie = `perdure.theme=${next}; SameSite=Strict; Max-Age=${next === systems ? 0 : YEAR_SECONDS}`;
   applyTheme();
 }
 
 function applyTheme() {
-  document.documentElement.style.colorScheme = localStorage.getItem(THEME) ?? "";
+  document.documentElement.style.colorScheme = readTheme() ?? "";
 }
 
 fill(
@@ -109,7 +134,7 @@ fill(
     ".tools",
     iconButton("theme", "Switch between light and dark", switchTheme),
     iconButton("keys", "Keyboard shortcuts", showKeys),
-    iconButton("leave", "Sign out", () => signOut().then(() => showSignedOut("To come back, run this."))),
+    iconButton("leave", "Sign out", leaveForGood),
   ),
 );
 main.addEventListener("click", ({ target }) => {
@@ -119,10 +144,9 @@ main.addEventListener("click", ({ target }) => {
 connection.addEventListener("state", onState);
 addEventListener("hashchange", route);
 addEventListener("focus", () => side.hidden || pulse());
-addEventListener("storage", ({ key }) => (key === THEME ? applyTheme() : side.hidden && start()));
-setInterval(() => side.hidden || pulse(), PULSE_MILLISECONDS);
+addEventListener("storage", onStorage);
 // Browsers do not freeze a tab that holds a lock. A frozen tab stops polling, and the daemon would exit.
 navigator.locks?.request("perdure", { mode: "shared" }, () => new Promise(() => {}));
-applyTheme();
+keepPulse();
 listenForKeys(tabs);
 start();

@@ -1,0 +1,61 @@
+"""Fixtures and steps for the page in Chromium. A script error, or a request to another site, fails a test."""
+
+import re
+
+import pytest
+
+from perdure._server.page import sign_in
+from tests.support import browser
+
+expect = pytest.importorskip("playwright.sync_api").expect
+expect.set_options(timeout=20_000)
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    if not browser.PROGRAM:
+        pytest.skip("Chromium is not on the PATH")
+    with browser.chromium() as running:
+        yield running
+
+
+@pytest.fixture
+def tab(chromium):
+    faults = []
+    with chromium.new_context(locale="en-GB") as context:
+        tab = context.new_page()
+        tab.on("pageerror", faults.append)
+        tab.on(
+            "console", lambda one: re.search("Security Policy|Trusted", one.text) and faults.append(one.text)
+        )
+        tab.on("request", lambda one: one.url.startswith("http://127.0.0.1:") or faults.append(one.url))
+        yield tab
+    assert faults == []
+
+
+@pytest.fixture
+def page(tab, served, service):
+    tab.goto(f"{served.url}/#code={sign_in.new_code(service.folder)}")
+    expect(tab.get_by_role("searchbox")).to_be_focused()
+    return tab
+
+
+def go(page, address):
+    """Open a view, and wait until it has loaded."""
+    page.evaluate(
+        """(hash) => new Promise((resolve) => {
+            addEventListener("hashchange", resolve, { once: true });
+            history.replaceState(null, "", "#elsewhere");
+            location.hash = hash;
+        }).then(() => {})""",
+        f"#/{address}",
+    )
+    settled(page)
+
+
+def settled(page):
+    expect(page.locator("[aria-busy]")).to_have_count(0)
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).first.click()
