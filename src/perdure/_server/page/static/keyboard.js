@@ -24,6 +24,8 @@ export function showKeys() {
 export function listenForKeys(tabs) {
   addEventListener("keydown", (event) => {
     if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
+    // A key that is held must not go on to press whatever gets the focus next.
+    if (event.repeat && event.key === "Enter" && !event.target.matches("textarea")) return event.preventDefault();
     if (!document.querySelector("dialog[open]") && act(event.key, event.target, tabs)) event.preventDefault();
   });
 }

@@ -1,9 +1,12 @@
 // Pieces that several views share.
 
+import { connection } from "./api.js";
 import { fill, h } from "./dom.js";
 import { icon } from "./icons.js";
 
 const TOAST_MILLISECONDS = 12_000;
+const POSTPONE_MILLISECONDS = 300;
+const CONTROLS = "a, button, summary, label, [tabindex]";
 
 export function heading(title, subtitle, ...actions) {
   return h(".heading", h("", h("h1", title), subtitle && h("p.quiet", subtitle)), h(".row", actions));
@@ -34,6 +37,21 @@ function failure(error, retry) {
   return box;
 }
 
+// The first click of a double click may put another control under the pointer, which must not get the second.
+let clicked;
+addEventListener(
+  "click",
+  (event) => {
+    const control = event.target.closest("a, button");
+    if (event.detail < 2) clicked = control;
+    else if (control && !(control === clicked && control.matches("[data-repeats]"))) {
+      event.preventDefault();
+      event.stopPropagation();
+    }
+  },
+  { capture: true },
+);
+
 /** A button that ignores presses while its action runs, and says so if that fails. */
 export function button(label, action, style = "", attributes = {}) {
   const node = h(`button${style}`, { type: "button", ...attributes }, label);
@@ -51,8 +69,8 @@ export function button(label, action, style = "", attributes = {}) {
   return node;
 }
 
-export function iconButton(symbol, label, action) {
-  return button(icon(symbol), action, ".bare.square", { "aria-label": label, title: label });
+export function iconButton(symbol, label, action, attributes = {}) {
+  return button(icon(symbol), action, ".bare.square", { "aria-label": label, title: label, ...attributes });
 }
 
 export function select(label, options, value, onchange) {
@@ -96,7 +114,7 @@ export function loader(box, render) {
     box.ariaBusy = "true";
     while (wanted) {
       wanted = false;
-      fill(box, await render().catch((error) => failure(error, load)));
+      redraw(box, await render().catch((error) => failure(error, load)));
     }
     box.ariaBusy = running = null;
   }
@@ -106,6 +124,70 @@ export function loader(box, render) {
   }
   return load;
 }
+
+/** Fill `box` anew. The focus stays on its item of a list, or in its place if the item has gone. */
+function redraw(box, content) {
+  const focused = document.activeElement;
+  if (focused === box || !box.contains(focused)) return fill(box, content);
+  const listItems = () => [...box.querySelectorAll("[data-stop]")];
+  const identify = (item) => item.dataset.id ?? item.hash;
+  const item = focused.closest("[data-stop]");
+  const place = listItems().indexOf(item);
+  fill(box, content);
+  const items = listItems();
+  const same = item ? items.find((one) => identify(one) === identify(item)) : box;
+  const controls = focused === item ? [] : [...(same?.querySelectorAll(CONTROLS) ?? [])];
+  const control = controls.find((one) => one.isEqualNode(focused));
+  (control ?? (item && (same ?? items[place] ?? items.at(-1))))?.focus({ preventScroll: true });
+}
+
+/** Call `load` whenever the store changes, until `signal` ends. It waits for a person who is busy in the view. */
+export function follow(load, signal) {
+  let timer;
+  function update() {
+    clearTimeout(timer);
+    if (signal.aborted) return;
+    const isBusy = !getSelection().isCollapsed || document.querySelector("main:active, dialog[open]");
+    if (isBusy) timer = setTimeout(update, POSTPONE_MILLISECONDS);
+    else load();
+  }
+  connection.addEventListener("change", update, { signal });
+}
+
+/** How much of the list in `box` to ask for, and the list's end, which says what is left out and loads it. */
+export function pager(box, load, { size = 50, most = 10_000, limit = size } = {}) {
+  const pages = { limit: Math.min(limit, most), reset: () => (pages.limit = size), end };
+
+  async function more(shown) {
+    pages.limit = Math.min(pages.limit + size, most);
+    await load();
+    box.querySelectorAll("[data-stop]")[shown]?.focus();
+  }
+
+  /** `total` is the length of the whole list or, if that is not known, whether it goes on. */
+  function end(shown, total) {
+    if (total !== true && !(total > shown)) return null;
+    const count = shown.toLocaleString();
+    const text = total === true ? `These are the first ${count}.` : `${count} of ${total.toLocaleString()}.`;
+    if (pages.limit >= most) return h("p.rest", `${text} Narrow the list to see the others.`);
+    return h("p.rest", text, button("Show more", () => more(shown)));
+  }
+
+  return pages;
+}
+
+const drafts = new Map();
+
+/** Keep what is typed in `field` for when its view is opened again. Call the result once the text is sent. */
+export function keepDraft(field, name) {
+  if (drafts.has(name)) field.value = drafts.get(name);
+  field.addEventListener("input", () => (field.value.trim() ? drafts.set(name, field.value) : drafts.delete(name)));
+  return () => drafts.delete(name);
+}
+
+addEventListener("beforeunload", (event) => {
+  if (drafts.size || document.querySelector("dialog[data-unsaved]")) event.preventDefault();
+});
 
 let toastTimer;
 
@@ -120,22 +202,40 @@ export function toast(text, undo) {
   toastTimer = setTimeout(() => fill(box), undo ? TOAST_MILLISECONDS : TOAST_MILLISECONDS / 2);
 }
 
-/** A modal form. It stays open, with what was typed, if `submit` fails. */
+/** A modal form. It stays open, with what was typed, if `submit` fails, and asks before it discards typing. */
 export function dialog(title, body, verb, submit) {
   const problem = h("", { role: "alert" });
-  const close = () => box.close();
   const onsubmit = async (event) => {
     event.preventDefault();
+    if (form.ariaBusy) return;
+    form.ariaBusy = "true";
     try {
       await submit();
-      close();
+      box.close();
     } catch (error) {
       fill(problem, notice(error.message, "bad"));
+    } finally {
+      form.ariaBusy = null;
     }
   };
-  const actions = [button(submit ? "Cancel" : verb, close), submit && h("button.primary", verb)];
-  const form = h("form", { onsubmit }, h("h2", title), body, problem, h(".row.end", actions));
-  const box = h("dialog", { "aria-label": title, onclose: () => box.remove() }, form);
+  const cancel = () => {
+    if (!box.matches("[data-unsaved]")) return box.close();
+    const discard = button("Discard it", () => box.close(), ".danger");
+    fill(problem, h(".row.unsaved", notice("What you typed is not saved."), discard));
+  };
+  // Browsers let a page refuse only the first `cancel` event, so the key is caught as well.
+  const oncancel = (event) => {
+    if (event.type === "keydown" && (event.key !== "Escape" || event.isComposing)) return;
+    event.preventDefault();
+    cancel();
+  };
+  const oninput = () => {
+    const fields = [...form.querySelectorAll("textarea, input:not([type]), input[type=text]")];
+    box.toggleAttribute("data-unsaved", fields.some((field) => field.value !== field.defaultValue));
+  };
+  const actions = [button(submit ? "Cancel" : verb, cancel), submit && h("button.primary", verb)];
+  const form = h("form", { onsubmit, oninput }, h("h2", title), body, problem, h(".row.end", actions));
+  const box = h("dialog", { "aria-label": title, oncancel, onkeydown: oncancel, onclose: () => box.remove() }, form);
   document.body.append(box);
   box.showModal();
 }
