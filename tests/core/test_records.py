@@ -8,6 +8,7 @@ import pytest
 import perdure
 from perdure import Record
 from perdure._base import limits
+from perdure._core import writes
 from perdure._storage import rows
 
 
@@ -222,3 +223,17 @@ def test_hits_can_be_turned_into_plain_data_inside_a_callers_dataclass(store):
     store.put([Record("a", "bee")])
     reply = dataclasses.make_dataclass("Reply", ["hits"])(store.search("bee"))
     assert [hit["id"] for hit in dataclasses.asdict(reply)["hits"]] == ["a"]
+
+
+def test_a_save_that_was_rolled_back_can_be_repeated_with_the_same_entries(store):
+    entries = [writes.prepare(Record("plan", "Ship on Friday."))]
+    with pytest.raises(KeyboardInterrupt), store._storage.write() as writer:
+        writes.save(writer, entries, edits=True)
+        raise KeyboardInterrupt
+    assert entries == [writes.prepare(Record("plan", "Ship on Friday."))]
+
+    created = datetime(2020, 1, 1, tzinfo=UTC)
+    store.put([Record("plan", "Ship on Monday.", created=created)])
+    [saved] = store._storage.transact(lambda writer: writes.save(writer, entries, edits=True))
+    assert saved == store.get("plan")
+    assert (saved.text, saved.created) == ("Ship on Friday.", created)

@@ -1,8 +1,9 @@
 """What users store and get back."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 from perdure._base.times import written_at
@@ -59,6 +60,14 @@ class Record:
     golden: bool = False
     relations: list[Relation] = field(default_factory=list)
     used: datetime | None = None
+
+
+_get_values = attrgetter(*(one.name for one in fields(Record)))
+
+
+def copy_record(record: Record) -> Record:
+    """A shallow copy, several times as fast as `copy.copy` or `dataclasses.replace`."""
+    return Record(*_get_values(record))
 
 
 def date_of(record: Record) -> datetime:

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from perdure._base import limits, trust
 from perdure._base.errors import InvalidInput, Notice
-from perdure._base.records import DEFAULT_COLLECTION, Collection, Origin, Record
+from perdure._base.records import DEFAULT_COLLECTION, Collection, Origin, Record, copy_record
 from perdure._base.serialization import record_to_json
 from perdure._base.times import now
 from perdure._base.validation import abbreviate, validate_collection, validate_record
@@ -61,8 +61,9 @@ def save(
     edits: bool = False,
     reject: Callable[[int, InvalidInput], None] | None = None,
 ) -> list[Record]:
-    """Store the entries that differ from what is there, and return their records.
+    """Store the entries that differ from what is there, and return their records as stored.
 
+    The entries are left as they are, so a transaction that was rolled back can save them again.
     An entry that does not fit its collection raises an error, or is passed to `reject` with its position.
     With `edits`, a changed record that still has its old `updated` time gets the current time.
     `verbatim` is for Chroma's clients, whose programs must read back exactly what they wrote.
@@ -96,14 +97,14 @@ def save(
         for id, position in accepted.items():
             old = existing.get(id)
             entry = _keep_secrets(entries[position], old) if old else entries[position]
-            record = entry.record
-            if old is None or not is_same(record, old):
+            if old is None or not is_same(entry.record, old):
+                record = copy_record(entry.record)
                 if edits and old and record.updated == old.updated:
                     record.updated = None
                 record.created = record.created or (old and old.created) or record.updated or moment
                 record.updated = record.updated or (moment if old else record.created)
                 record.written_by = _choose_author(writer, record, old)
-                changed[first_positions[id]] = entry
+                changed[first_positions[id]] = SplitRecord(record, entry.passages)
     ordered = [changed[position] for position in sorted(changed)]
     writer.put(ordered, keep_version=keep_version)
     if kinds := {record.kind for record, _ in ordered}.intersection(state.VERSIONED_KINDS):
