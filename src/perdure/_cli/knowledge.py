@@ -196,7 +196,9 @@ def brief_command(arguments: Namespace) -> None:
         ],
         "Also": person.aliases,
         "Email": person.emails,
-        "Phone": person.phones,
+        "Phone": person.describe_phones(),
+        "Address": ["; ".join(person.addresses)],
+        "Note": person.notes,
         "Birthday": [person.birthday or ""],
         "From": [output.format_path(source) for source in person.sources] or ["no card or invitation"],
     }

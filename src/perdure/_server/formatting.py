@@ -48,7 +48,9 @@ def format_briefing(found: Briefing, written: Callable[[Item], str]) -> Iterator
         "Position": [person.position],
         "Company": [person.company],
         "Email": person.emails,
-        "Phone": person.phones,
+        "Phone": person.describe_phones(),
+        "Address": ["; ".join(person.addresses)],
+        "Note": [" ".join(note.split())[:300] for note in person.notes],
         "Birthday (MM-DD)": [person.birthday],
     }
     sections = {

@@ -143,7 +143,7 @@ def test_an_answer_that_cannot_be_kept_ends_in_an_error(api, household, monkeypa
     def full(*_):
         raise StorageFailed("The disk is full.")
 
-    monkeypatch.setattr(chats.Chats, "add", full)
+    monkeypatch.setattr(chats.Chats, "add_answer", full)
     id = api.post("/api/conversations").json()["id"]
     assert streamed(api, id)[-1] == {"type": "error", "message": "The disk is full."}
 

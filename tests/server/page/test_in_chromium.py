@@ -229,13 +229,3 @@ def test_every_view_fits_a_narrow_screen_names_its_controls_and_shows_failure(ho
     page.unroute_all()
     press(page, "Try again")
     expect(page.get_by_text("Store and backups")).to_be_visible()
-
-
-@pytest.mark.postgres
-def test_in_a_team_a_question_is_answered_without_being_shared(page, service):
-    service.store.share("conversations", stop=True)
-    service.store.remember("The rent is fixed until May.")
-    go(page, "ask")
-    page.keyboard.type("Until when is the rent fixed?\n")
-    expect(page.locator(".answer")).to_contain_text(re.compile("until May.*not kept", re.DOTALL))
-    assert service.store.count(kind="session") == 0

@@ -1,6 +1,8 @@
 """Answers with numbered sources: written by the configured LLM, or else quoted from the sources."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -65,8 +67,9 @@ def stream(
     selection: Filter,
     conversation: str | None = None,
 ) -> Iterator[Step]:
-    """Validate and search at once, then return the steps. The last is the Answer, which is then saved.
+    """Validate and search at once, then return the steps. The last is the Answer.
 
+    In a conversation the question is saved at once, and the answer when it is complete.
     No transaction stays open between steps, so each step may run on another thread.
     """
     if not validate_text(question, "The question", limits.QUERY_CHARACTERS // 2).strip():
@@ -77,6 +80,8 @@ def stream(
     found = evidence.gather(
         storage, embeddings, subject._replace(words=subject.words[-limits.QUERY_CHARACTERS :]), selection
     )
+
+    number = 0 if conversation is None else chats.Chats(storage).add_question(conversation, question)
 
     def steps() -> Iterator[Step]:
         sources, text, notices = [*found.sessions, *found.events, *found.passages], "", list(found.notices)
@@ -104,23 +109,31 @@ def stream(
                 yield Failed(notices[-1])
         kept = text
         if not (generated := bool(text)):
-            quotes = _choose_quotes(storage, found, embeddings, subject.words, notices)
+            quotes = _choose_quotes(storage, found, embeddings, subject, earlier, notices)
             text, sources = _list_quotes(quotes)
             if conversation is not None:  # Agents and teams read a kept conversation.
                 kept = _list_quotes(_mask_quotes(storage, quotes))[0]
             yield Sources(sources)
             yield Text(text)
+        answer = Answer(
+            answer=text, sources=sources, generated=generated, notices=list(dict.fromkeys(notices))
+        )
         if conversation is not None:
-            chats.Chats(storage).add(conversation, question, kept, sources)
-        yield Answer(answer=text, sources=sources, generated=generated, notices=notices)
+            chats.Chats(storage).add_answer(conversation, number, replace(answer, answer=kept))
+        yield answer
 
     return steps()
 
 
 def _choose_quotes(
-    storage: Storage, found: evidence.Evidence, embeddings: EmbeddingService, query: str, notices: list[str]
+    storage: Storage,
+    found: evidence.Evidence,
+    embeddings: EmbeddingService,
+    subject: evidence.Subject,
+    earlier: list[chats.Message],
+    notices: list[str],
 ) -> list[quoting.Quote]:
-    def similarity(quotes: list[quoting.Quote]) -> list[float]:
+    def compare(query: str, quotes: list[quoting.Quote]) -> list[float]:
         texts = [text for _, text in (_mask_quotes(storage, quotes) if embeddings.is_served else quotes)]
         try:
             embedder = embeddings.embedder_for_search()
@@ -131,9 +144,18 @@ def _choose_quotes(
 
     quotes = [quoting.Quote(hit, quoting.escape_footnotes(hit.text or "")) for hit in found.sessions]
     quotes += map(quoting.quote_passage, found.events)
-    if quoting.find_keywords(query) and not found.sessions:
+    if quoting.find_keywords(subject.words) and not found.sessions:
         has_model = any(hit.cosine is not None for hit in found.passages)
-        quotes += found.question.choose_quotes(found.passages, similarity if has_model else None)
+        sentences = quoting.list_sentences(found.passages)
+        if found.added:
+            sentences = found.added.keep_answers(
+                sentences, partial(compare, subject.follow_up) if has_model else None
+            )
+        elif subject.follow_up:
+            sentences = [one for one in sentences if not any(one.text in said.content for said in earlier)]
+        quotes += found.question.choose_quotes(
+            sentences, partial(compare, subject.words) if has_model else None
+        )
     else:
         quotes += map(quoting.quote_passage, found.passages)
     return [quote for quote in changes.put_successors_first(quotes, found.passages) if quote.text]

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import re
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
@@ -12,16 +13,17 @@ from perdure._base.filters import Field, Filter
 from perdure._base.records import DEFAULT_COLLECTION, Hit, Record
 from perdure._base.serialization import to_json
 from perdure._base.times import now, parse_time
-from perdure._base.validation import abbreviate, validate_name, validate_record, validate_text
+from perdure._base.validation import abbreviate, validate_name, validate_text
 from perdure._core import privacy, writes
-from perdure._ext.personal.results import CHAT_ID_PREFIX
+from perdure._ext.personal.results import CHAT_ID_PREFIX, Answer
 from perdure._ingest.transcripts.turns import Turn, make_title, render
-from perdure._storage.protocol import Reader, RecordKey, SplitRecord, Storage
+from perdure._storage.protocol import Reader, RecordKey, Storage, Writer
 
 CHATS = Field("client", "in", ("perdure",))
 MAX_EXCHANGES = 200
 PREFIX = CHAT_ID_PREFIX
-_MAX_LISTED = 50
+_NO_ANSWER = "There is no answer yet. If none comes, ask again."
+_TURN_START = re.compile(r"(?m)^(?=## (?:User|Assistant)\n)")
 _UNTITLED = "New conversation"
 _SOURCE_FIELDS = ("id", "collection", "kind", "title", "source", "lines")
 
@@ -33,6 +35,8 @@ class Message(NamedTuple):
     created: datetime
     sources: list[dict[str, Any]]
     """What an answer's numbers point at: the id, collection, kind, title, source and lines of each."""
+    generated: bool = False
+    notices: Sequence[str] = ()
 
 
 class Chat(NamedTuple):
@@ -62,12 +66,12 @@ class Chats:
             privacy.require_shared(writer, "conversations")
             return _to_chat(writes.save(writer, [writes.prepare(record)])[0])
 
-    def list_recent(self) -> list[Chat]:
+    def list_recent(self, limit: int = 50) -> list[Chat]:
         """Return the conversations, most recently updated first."""
         with self._storage.read() as reader:
             records = reader.records(Filter(DEFAULT_COLLECTION, kinds=("session",), where=CHATS))
             chats = [_to_chat(record) for record in records if is_chat(record.id)]
-        return sorted(chats, key=lambda chat: chat.updated, reverse=True)[:_MAX_LISTED]
+        return sorted(chats, key=lambda chat: chat.updated, reverse=True)[:limit]
 
     def get(self, id: str) -> Chat:
         with self._storage.read() as reader:
@@ -89,26 +93,43 @@ class Chats:
             )
         return messages
 
-    def add(self, id: str, question: str, answer: str, sources: list[Hit]) -> Chat:
-        text = render(Turn("User", question), "") + render(Turn("Assistant", answer), "User")
-        cited = [to_json({name: getattr(hit, name) for name in _SOURCE_FIELDS}) for hit in sources]
-        passages = writes.prepare(dataclasses.replace(_make_record(id, ""), text=text)).passages
+    def add_question(self, id: str, question: str) -> int:
+        """Return its number, for `add_answer`. Other questions may be added meanwhile."""
+        text = render(Turn("User", question), "") + render(Turn("Assistant", _NO_ANSWER), "User")
         with self._storage.write() as writer:
-            old, time = _find_record(writer, id) or _make_record(id, ""), now()
-            exchanges = [*old.metadata.get("exchanges", ()), {"time": time.isoformat(), "sources": cited}]
-            record = dataclasses.replace(
-                old,
-                text=text,
-                title=old.title or make_title(question),
-                metadata=old.metadata | {"exchanges": exchanges},
-                updated=time,
-                written_by=writer.author,
-            )
-            if old.text:
-                writes.append(writer, SplitRecord(validate_record(record), passages))
-            else:
-                writes.save(writer, [SplitRecord(validate_record(record), passages)], keep_version=False)
-            return _to_chat(_require_record(writer, id))
+            old = _find_record(writer, id) or _make_record(id, "")
+            exchanges = [*old.metadata.get("exchanges", ()), {"time": now().isoformat(), "sources": []}]
+            old.title = old.title or make_title(question)
+            _save(writer, old, (old.text or "") + text, exchanges)
+            return len(exchanges) - 1
+
+    def add_answer(self, id: str, number: int, answer: Answer) -> None:
+        details = {
+            "sources": list(map(describe_source, answer.sources)),
+            "generated": answer.generated,
+            "notices": answer.notices,
+        }
+        with self._storage.write() as writer:
+            old = _find_record(writer, id)
+            if old is None or len(exchanges := old.metadata.get("exchanges", [])) <= number:
+                return  # The conversation was deleted meanwhile.
+            turns = _TURN_START.split(old.text or "")[1:]
+            turns[2 * number + 1] = render(Turn("Assistant", answer.answer), "User")
+            exchanges[number] |= details
+            _save(writer, old, "".join(turns), exchanges)
+
+
+def describe_source(hit: Hit) -> dict[str, Any]:
+    """What is needed to open a source again. `start` picks one occurrence of an event."""
+    fields = {name: getattr(hit, name) for name in _SOURCE_FIELDS}
+    return dict(to_json(fields | {"start": hit.metadata.get("occurrence")}))
+
+
+def _save(writer: Writer, old: Record, text: str, exchanges: list[dict[str, Any]]) -> None:
+    record = dataclasses.replace(
+        old, text=text, metadata=old.metadata | {"exchanges": exchanges}, updated=now()
+    )
+    writes.save(writer, [writes.prepare(record)], keep_version=False)
 
 
 def _make_record(id: str, title: str) -> Record:
@@ -131,12 +152,13 @@ def _require_record(reader: Reader, id: str) -> Record:
 def _to_chat(record: Record) -> Chat:
     assert record.created and record.updated
     id = record.id.removeprefix(PREFIX)
-    texts = [part.strip() for part in re.split(r"(?m)^## (?:User|Assistant)\n", record.text or "")[1:]]
+    texts = [turn.partition("\n")[2].strip() for turn in _TURN_START.split(record.text or "")[1:]]
     messages: list[Message] = []
     for question, answer, exchange in zip(
         texts[::2], texts[1::2], record.metadata.get("exchanges", ()), strict=False
     ):
         time = parse_time(exchange["time"])
         messages.append(Message(f"{id}-{len(messages)}", "user", question, time, []))
-        messages.append(Message(f"{id}-{len(messages)}", "assistant", answer, time, exchange["sources"]))
+        details = exchange["sources"], exchange.get("generated", False), exchange.get("notices", [])
+        messages.append(Message(f"{id}-{len(messages)}", "assistant", answer, time, *details))
     return Chat(id, record.title or _UNTITLED, record.created, record.updated, messages)

@@ -19,10 +19,9 @@ from perdure._ext.personal import agenda
 from perdure._ext.personal.series import Event
 from perdure._storage.protocol import Reader, Storage
 
-_FOLLOW_UP = re.compile(
-    r"^(?:and|also|but|so|(?:what|how) about)\b|\b(?:he|she|it|they|him|her|them|his|its|their|those|else)\b"
-    r"|\b(?:that|this|there|then)\W*$",
-    re.I,
+_CONTINUES = re.compile(r"^(?:and|also|but|so|(?:what|how) about)\b", re.I)
+_REFERS_BACK = re.compile(
+    r"\b(?:he|she|it|they|him|her|them|his|its|their|those|else)\b|\b(?:that|this|there|then)\W*$", re.I
 )
 # With more keywords than this, "it" refers to something in the question itself.
 _FOLLOW_UP_WORDS = 2
@@ -34,6 +33,8 @@ class Subject(NamedTuple):
     words: str
     since: datetime | None = None
     until: datetime | None = None
+    follow_up: str = ""
+    """The last question, if it asks more about the same things and the same time."""
 
     def contains(self, moment: datetime) -> bool:
         return (not self.since or self.since <= moment) and (not self.until or moment < self.until)
@@ -46,10 +47,12 @@ def find_subject(questions: list[str]) -> Subject:
         dated = times.find_dates(question, now())
         own = Subject(dated.rest, dated.since, dated.until) if dated else Subject(question)
         keywords = find_keywords(own.words)
-        is_follow_up = _FOLLOW_UP.search(own.words) and len(keywords) <= _FOLLOW_UP_WORDS
+        has_cue = _CONTINUES.search(own.words) or _REFERS_BACK.search(own.words)
+        is_follow_up = has_cue and len(keywords) <= _FOLLOW_UP_WORDS
         if topic and (is_follow_up or not (dated or keywords)):
             # "And in April?" asks the same of another time; "Who signed it?" asks more of the same things.
-            subject = (own if dated else subject)._replace(words=f"{topic} {own.words}")
+            subject = own if dated else subject._replace(follow_up=question)
+            subject = subject._replace(words=f"{topic} {own.words}")
         else:
             subject, topic = own, own.words
     return subject
@@ -75,12 +78,15 @@ class Evidence(NamedTuple):
     notices: list[str]
     sessions: tuple[Hit, ...] = ()
     """For a question about what was done: an outline of each session, in order."""
+    added: Question | None = None
+    """The words of a follow-up alone."""
 
 
 def gather(storage: Storage, embeddings: EmbeddingService, subject: Subject, selection: Filter) -> Evidence:
     notices: list[str] = []
     with storage.read() as reader:
         question = Question(reader, subject.words)
+        added = Question(reader, subject.follow_up) if find_keywords(subject.follow_up) else None
         outlines = []
         if work.is_asked_about(subject.words):
             outlines = work.outline_sessions(reader, selection.during(subject.since, subject.until), notices)
@@ -101,11 +107,13 @@ def gather(storage: Storage, embeddings: EmbeddingService, subject: Subject, sel
         if reader.find(chats.PREFIX, None, prefix=True, earlier=False):
             selection = selection.narrowed(Not(chats.CHATS))
 
-    def find_relevant(query: str, within: Filter) -> list[Hit]:
+    def find_relevant(query: str, within: Filter, judge: Question = question) -> list[Hit]:
         limit = _DATED_CANDIDATES if subject.since or subject.until else _CANDIDATES
         hits = retrieval.search(storage, embeddings, query, within, limit, "hybrid", False)
         notices.extend(hits.notices)
-        return keep_with_successors(hits, question.is_answered_by)
+        return keep_with_successors(
+            hits, lambda hit: judge.is_answered_by(hit) or bool(added and added.is_named_in(hit))
+        )
 
     topic = _extract_topic(subject)
     found = (
@@ -130,10 +138,16 @@ def gather(storage: Storage, embeddings: EmbeddingService, subject: Subject, sel
             found = in_period
     others = [hit for hit in found if not (events and hit.kind == "event")]  # The occurrences replace these.
     distinct = {(hit.collection, hit.id, hit.lines): hit for hit in others}
-    passages = sorted(distinct.values(), key=lambda hit: -hit.score)[:_SOURCES]
+    passages = sorted(distinct.values(), key=lambda hit: -hit.score)
+    if added:  # The earlier question's words would fill every place.
+        first = list(filter(added.is_named_in, passages))
+        if not (first or events or _REFERS_BACK.search(subject.follow_up)):
+            first = find_relevant(subject.follow_up, selection, added)
+        passages = list({(hit.collection, hit.id, hit.lines): hit for hit in (*first, *passages)}.values())
     if len(events) > _EVENTS:
-        notices.append(f"Only the first {_EVENTS} events are given. `perdure agenda` lists them all.")
-    return Evidence(events[:_EVENTS], passages, question, list(dict.fromkeys(notices)), tuple(outlines))
+        notices.append(f"Only the first {_EVENTS} events are given. The agenda lists them all.")
+    notices = list(dict.fromkeys(notices))
+    return Evidence(events[:_EVENTS], passages[:_SOURCES], question, notices, tuple(outlines), added)
 
 
 def _extract_topic(subject: Subject) -> str:
@@ -203,7 +217,8 @@ def _find_occurrences(reader: Reader, subject: Subject, selection: Filter, notic
 def _to_hit(reader: Reader, event: Event) -> Hit:
     """One occurrence may have another title than its series."""
     series = reader.get(event.collection, [event.id])[event.id]
-    return replace(make_hit(series, _describe_event(event)), title=event.title)
+    metadata = series.metadata | {"occurrence": event.start.isoformat()}
+    return replace(make_hit(series, _describe_event(event)), title=event.title, metadata=metadata)
 
 
 def _describe_event(event: Event) -> str:

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from perdure._base import words
@@ -14,6 +15,7 @@ from perdure._storage.protocol import Reader
 _MIN_COSINE = 0.40
 _MIN_COSINE_WITH_KEYWORD = 0.22
 _MIN_OVERLAP = 0.5
+_MIN_FOLLOW_UP_COSINE = 0.35
 _MAX_QUOTES = 4
 _MIN_SHARE_OF_BEST = 0.7
 _QUOTE_CHARACTERS = 500
@@ -53,15 +55,32 @@ class Question:
         held = self._weights.keys() & map(words.stem, words.split(words.prepare_for_index(text)))
         return sum(self._weights[stem] for stem in held) / (sum(self._weights.values()) or 1)
 
+    def is_named_in(self, hit: Hit) -> bool:
+        return (
+            self.measure_overlap(words.format_for_model(hit.title, hit.heading, hit.text or ""))
+            >= _MIN_OVERLAP
+        )
+
     def is_answered_by(self, hit: Hit) -> bool:
         share = self.measure_overlap(words.format_for_model(hit.title, hit.heading, hit.text or ""))
         if hit.cosine is None or share > 0.999:
             return share >= _MIN_OVERLAP
         return hit.cosine >= (_MIN_COSINE_WITH_KEYWORD if share >= _MIN_OVERLAP / 2 else _MIN_COSINE)
 
-    def choose_quotes(self, hits: Sequence[Hit], similarity: Similarity | None) -> list[Quote]:
+    def keep_answers(self, found: list[Quote], similarity: Similarity | None) -> list[Quote]:
+        """The sentences that have the question's words, or whose heading has. Else those close in meaning."""
+        named = [one for one in found if self.measure_overlap(one.text) >= _MIN_OVERLAP]
+        named = named or [one for one in found if self.is_named_in(replace(one.hit, text=one.text))]
+        if named or not (similarity and found):
+            return named
+        return [
+            one
+            for one, cosine in zip(found, similarity(found), strict=True)
+            if cosine >= _MIN_FOLLOW_UP_COSINE
+        ]
+
+    def choose_quotes(self, found: list[Quote], similarity: Similarity | None) -> list[Quote]:
         """The best sentences, by passage and then in the order in which they were written."""
-        found = [Quote(hit, sentence) for hit in hits for sentence in _split_sentences(hit)]
         in_context = [words.format_for_model(hit.title, hit.heading, text) for hit, text in found]
         texts = [Quote(quote.hit, text) for quote, text in zip(found, in_context, strict=True)]
         cosines = similarity(texts) if similarity and found else [0.0] * len(found)
@@ -81,6 +100,10 @@ def find_keywords(text: str) -> list[str]:
     # `terms` keeps stop words when there is nothing else, so it is given something else.
     found = (word for term in words.extract_terms(f"{text} please") for word in term.split())
     return list(dict.fromkeys(word for word in found if word not in _FILLER))
+
+
+def list_sentences(hits: Iterable[Hit]) -> list[Quote]:
+    return [Quote(hit, sentence) for hit in hits for sentence in _split_sentences(hit)]
 
 
 def quote_passage(hit: Hit) -> Quote:

@@ -45,14 +45,19 @@ class EventFilter(NamedTuple):
 
 
 def build_agenda(
-    storage: Storage, since: When | None, until: When | None, wanted: EventFilter, limit: int | None
+    storage: Storage,
+    since: When | None,
+    until: When | None,
+    wanted: EventFilter,
+    limit: int | None,
+    under_way: bool,
 ) -> Agenda:
     limit = MAX_EVENTS if limit is None else validate_count(limit, "The limit", MAX_EVENTS)
     for name, text in wanted._asdict().items():
         validate_text(text, f"The {name}", limits.QUERY_CHARACTERS)
     first, last = _parse_range(since, until)
     # An explicit `since` is compared with start times, as in every other operation.
-    in_progress = since is None and last > to_local(date.today())
+    in_progress = under_way or (since is None and last > to_local(date.today()))
     with storage.read() as reader:
         return list_occurrences(
             reader, EVENTS._replace(since=first, until=last), wanted, limit, in_progress=in_progress

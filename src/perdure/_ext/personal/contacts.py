@@ -8,7 +8,7 @@ import csv
 import functools
 import io
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import date
@@ -23,6 +23,7 @@ from perdure._ingest.readers.document import ReadResult, Unreadable
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MAX_VALUES = 100
+_NO_LABELS = ("voice", "pref", "phone", "telephone", "number", "value")
 
 
 @dataclass
@@ -38,6 +39,7 @@ class Card:
     nicknames: list[str] = field(default_factory=list)
     emails: list[str] = field(default_factory=list)
     phones: list[str] = field(default_factory=list)
+    phone_labels: dict[str, str] = field(default_factory=dict)
     addresses: list[str] = field(default_factory=list)
     urls: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -81,12 +83,13 @@ def _make_record(id: str, title: str, name: str, emails: list[str], card: Card) 
         others += [f"{card.given} {card.family}"] if card.given else []
     aliases = [other for other in _deduplicate(others) if naming.make_key(other) != naming.make_key(name)]
     phones, urls = _deduplicate(card.phones), _deduplicate(card.urls)
+    labels = {to_one_line(phone): label for phone, label in card.phone_labels.items() if label}
     facts = {
         "Also known as": ", ".join(nicknames),
         "Company": to_one_line(card.company),
         "Position": to_one_line(card.position),
         "Email": ", ".join(emails),
-        "Phone": ", ".join(phones),
+        "Phone": ", ".join(f"{one} ({labels[one]})" if one in labels else one for one in phones),
         "Address": "; ".join(_deduplicate(card.addresses)),
         "Birthday": to_one_line(card.birthday),
         "Web": ", ".join(urls),
@@ -110,6 +113,7 @@ def _make_record(id: str, title: str, name: str, emails: list[str], card: Card) 
         "names": naming.make_lookup_keys([title if "@" not in title else "", *aliases]),
         "emails": emails,
         "phone_numbers": phones,
+        "phone_labels": [labels.get(one, "") for one in phones] if labels else [],
         "company": facts["Company"],
         "position": facts["Position"],
         "birthday": _parse_birthday(card.birthday),
@@ -199,6 +203,8 @@ def _parse_vcard(block: Block) -> Card:
         return [*(part for line in block.get_all(name)[:1] for part in line.split(";")), "", "", ""]
 
     family, given, middle = (part.replace(",", " ") for part in get_fields("N")[:3])
+    # Apple and Google name a value in a second line of its group, such as item1.X-ABLabel:_$!<Spouse>!$_.
+    labels = {line.group: line.text.strip("_$!<>") for line in block.get_all("X-ABLABEL") if line.group}
     return Card(
         uid=block.get_text("UID"),
         name=block.get_text("FN"),
@@ -211,12 +217,24 @@ def _parse_vcard(block: Block) -> Card:
         nicknames=get_lists("NICKNAME"),
         emails=get_texts("EMAIL"),
         phones=[phone.removeprefix("tel:") for phone in get_texts("TEL")],
+        phone_labels={
+            line.text.removeprefix("tel:"): _make_phone_label(
+                labels.get(line.group) or line.parameters.get("TYPE", "")
+            )
+            for line in block.get_all("TEL")
+        },
         addresses=[", ".join(filter(None, line.split(";"))) for line in block.get_all("ADR")],
         urls=get_texts("URL"),
         notes=get_texts("NOTE"),
         tags=get_lists("CATEGORIES"),
-        others=list(_list_other_values(block)),
+        others=list(_list_other_values(block, labels)),
     )
+
+
+def _make_phone_label(written: str) -> str:
+    """From a vCard's types, or a column's heading."""
+    parts = re.findall(r"[^\W\d_]+", re.sub(r"\bx-", "", to_one_line(written).lower()))
+    return " ".join("mobile" if part == "cell" else part for part in parts if part not in _NO_LABELS)
 
 
 # Properties that a card's fields hold whole, and those that only programs read.
@@ -229,9 +247,7 @@ _TECHNICAL = re.compile(
 _LABELS = {"N": "Name", "FN": "Name", "ORG": "Organisation", "BDAY": "Birthday", "IMPP": "Messaging"}
 
 
-def _list_other_values(block: Block) -> Iterator[tuple[str, str]]:
-    # Apple and Google name a value in a second line of its group, such as item1.X-ABLabel:_$!<Spouse>!$_.
-    labels = {line.group: line.text.strip("_$!<>") for line in block.get_all("X-ABLABEL") if line.group}
+def _list_other_values(block: Block, labels: dict[str, str]) -> Iterator[tuple[str, str]]:
     for name in block.lines:
         for number, line in enumerate(() if _TECHNICAL.fullmatch(name) else block.get_all(name)):
             parts, own_label = line.split(";"), labels.get(line.group)
@@ -357,18 +373,28 @@ def _read_rows(
 def _read_row(headings: list[str], fields: list[str | None], row: list[str]) -> Card:
     card = Card()
     birth = {}
+    cells = dict(zip(map(_normalize_heading, headings), row, strict=False))
+    addresses: defaultdict[str, list[str]] = defaultdict(list)
     for heading, name, cell in zip(headings, fields, map(str.strip, row), strict=False):
         if cell in ("", _NO_DATE) or (heading, cell) in _DEFAULTS:
             continue
         key = _normalize_heading(heading)
         if key in _BIRTH_COLUMNS and (number := re.fullmatch(r"(\d{1,4})(?:\.0+)?", cell)):
             birth[key] = str(int(number[1]))  # Thunderbird has a column for each part.
+        elif name == "addresses" and (place := re.match("home|business|work|other", key)):
+            addresses[place[0]].append(cell)  # Outlook and Thunderbird have a column for each part.
+        elif name == "phones":
+            stem = key.removesuffix("value")  # Google has the label in a column beside it.
+            label = _make_phone_label(cells.get(f"{stem}label") or cells.get(f"{stem}type") or heading)
+            card.phones += (phones := [one.strip() for one in cell.split(":::")])
+            card.phone_labels |= dict.fromkeys(phones, label)
         elif name and isinstance(values := getattr(card, name), list):
             values += [one.strip() for one in re.split(":::|;" if name == "tags" else ":::", cell)]
         elif name and not getattr(card, name):
             setattr(card, name, cell)
         else:
             card.others.append((heading.strip() or "Other", cell))
+    card.addresses += map(", ".join, addresses.values())
     if birth:
         year, month, day = (birth.get(key, "") for key in _BIRTH_COLUMNS)
         if month and day:

@@ -110,9 +110,16 @@ def _unfold_lines(text: str) -> Iterator[tuple[int, str]]:
 
 def _parse_line(written: str, value: str, group: str) -> Line:
     parameters: dict[str, str] = {}
+    types = []
     for name, setting in _PARAMETER.findall(written):  # vCard 2.1 leaves out the names.
         name = name.upper() or ("ENCODING" if setting.upper() == "QUOTED-PRINTABLE" else "TYPE")
-        parameters[name] = re.sub(r"\^[n'^]", lambda match: _CARETS[match[0]], setting.replace('"', ""))
+        setting = re.sub(r"\^[n'^]", lambda match: _CARETS[match[0]], setting.replace('"', ""))
+        if name == "TYPE":  # It may be repeated.
+            types.append(setting)
+        else:
+            parameters[name] = setting
+    if types:
+        parameters["TYPE"] = ",".join(types)
     if parameters.get("ENCODING", "").upper() == "QUOTED-PRINTABLE":
         data = quopri.decodestring(value.encode())
         try:

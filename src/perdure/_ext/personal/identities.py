@@ -30,6 +30,7 @@ class Identity:
         self.emails = list(dict.fromkeys(email for entry in entries for email in entry.emails))
         self.keys = {key for name in self.names if (key := naming.make_key(name))}
         self.name = next(iter([*self.names, *self.emails]), "")
+        self.id = min(card.id for card in self.cards) if self.cards else f"guest:{min(self.attendees)}"
 
     def has_phone(self, digits: str) -> bool:
         """Whether the digits are a part of a number, or that number with other prefixes."""

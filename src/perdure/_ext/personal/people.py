@@ -3,6 +3,7 @@
 import heapq
 import re
 import weakref
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import islice
@@ -48,7 +49,7 @@ def find(storage: Storage, query: str = "", limit: int = 50) -> list[Person]:
             for person in _load_directory(storage, reader)
             if not address
             or any(address in email for email in person.emails)
-            or (key and any(key in one for one in person.keys))
+            or (key and any(all(word in one for word in key.split()) for one in person.keys))
             or (digits and person.has_phone(digits))
         ]
         first = islice(_sort_lazily(matching, key, moment), limit)
@@ -74,14 +75,16 @@ def _sort_lazily(people: list[Identity], key: str, moment: datetime) -> Iterator
 
 
 def brief(storage: Storage, name: str) -> Briefing:
-    """`name` is a name, an alias or an email. If it fits several people, InvalidInput lists them."""
+    """`name` is a name, an alias, an email or an id. If it fits several people, InvalidInput lists them."""
     if not validate_text(name, "The name", limits.NAME_CHARACTERS).strip():
         raise InvalidInput("The name is empty. Give a person's name or email.")
     emails = naming.find_emails(name)
     key = "" if emails else naming.make_key(name)
     with storage.read() as reader:
         matches = []
-        if emails or naming.is_full(key):
+        if "#" in name or ":" in name:
+            matches = [one for one in _load_directory(storage, reader) if one.id == name][:1]
+        if not matches and (emails or naming.is_full(key)):
             matches = _match_exactly(
                 _get_cached_directory(storage, reader) or identities.load_matching(reader, key, emails),
                 key,
@@ -89,7 +92,11 @@ def brief(storage: Storage, name: str) -> Briefing:
             )
         if not matches:
             directory = _load_directory(storage, reader)
-            matches = _match_exactly(directory, key, emails) if emails else _match_partly(directory, key)
+            matches = [one for one in directory if one.id == name][:1] or (
+                _match_exactly(directory, key, emails) if emails else _match_partly(directory, key)
+            )
+        own_name = naming.make_key(naming.parse_attendee(name).name) if emails else ""
+        matches = [one for one in matches if one.id == name or own_name in one.keys] or matches
         if len(matches) > 1:
             raise InvalidInput(_describe_ambiguity(name, matches))
         briefing = _make_briefing(
@@ -133,9 +140,14 @@ def _match_partly(people: list[Identity], key: str) -> list[Identity]:
 
 def _describe_ambiguity(name: str, people: list[Identity]) -> str:
     labels = [str(naming.Attendee(next(iter(one.names), ""), next(iter(one.emails), ""))) for one in people]
+    counts = Counter(labels)
+    labels = [
+        label if counts[label] == 1 and one.emails else f"{label} ({one.id})"
+        for label, one in zip(labels, people, strict=True)
+    ]
     more = f", and {len(labels) - _MAX_CHOICES:,} more" if len(labels) > _MAX_CHOICES else ""
     listing = ", ".join(sorted(labels)[:_MAX_CHOICES])
-    return f"{abbreviate(name)} could be {listing}{more}. Give the full name or the email."
+    return f"{abbreviate(name)} could be {listing}{more}. Give the full name, the email or the id."
 
 
 _TEXT_RECORDS = Filter(kinds=("note", "memory", "session", "mail"))
@@ -314,11 +326,17 @@ def _make_briefing(storage: Storage, reader: Reader, person: Identity, moment: d
             )
         )
 
+    texts = [(card.text or "").partition("\n\n") for card in person.cards]
+    addresses = (line for facts, _, _ in texts for line in re.findall("(?m)^Address: (.*)", facts))
     about = Person(
+        id=person.id,
         name=person.name,
         emails=person.emails,
         aliases=[name for name in person.names if naming.make_key(name) != naming.make_key(person.name)],
         phones=collect("phone_numbers"),
+        phone_labels=dict(pair for card in person.cards for pair in _list_phone_labels(card)),
+        addresses=list(dict.fromkeys(one for line in addresses for one in line.split("; "))),
+        notes=list(dict.fromkeys(note for _, _, note in texts if note)),
         company=next(iter(collect("company")), None),
         position=next(iter(collect("position")), None),
         birthday=next(iter(collect("birthday")), None),
@@ -338,6 +356,13 @@ def _make_briefing(storage: Storage, reader: Reader, person: Identity, moment: d
         tasks=list(islice(tasks, _MAX_TASKS)),
         mail=[mentions.describe_mail(reader, hit) for hit in select(mail.values(), _MAX_NOTES)],
     )
+
+
+def _list_phone_labels(card: Record) -> list[tuple[str, str]]:
+    numbers, labels = (card.metadata.get(name) for name in ("phone_numbers", "phone_labels"))
+    if not (isinstance(numbers, list) and isinstance(labels, list)):
+        return []
+    return [(str(number), str(label)) for number, label in zip(numbers, labels, strict=False) if label]
 
 
 def _filter_attended(person: Identity, series: Series, events: Iterable[Event]) -> Iterable[Event]:

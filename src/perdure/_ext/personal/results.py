@@ -38,10 +38,17 @@ class Agenda:
 class Person:
     """Somebody in the address books, calendars or notes, joined across all of them."""
 
+    id: str
+    """`brief` takes it. It tells apart people who share a name or an email."""
     name: str
     emails: list[str]
     aliases: list[str]
     phones: list[str]
+    phone_labels: dict[str, str]
+    """By number, such as "mobile" or "work fax"."""
+    addresses: list[str]
+    notes: list[str]
+    """The notes on their cards."""
     company: str | None
     position: str | None
     birthday: str | None
@@ -58,6 +65,9 @@ class Person:
     """How many notes, memories, conversations and messages name them."""
     last_seen: datetime | None
     """The start of the last meeting."""
+
+    def describe_phones(self) -> list[str]:
+        return [f"{one} ({label})" if (label := self.phone_labels.get(one)) else one for one in self.phones]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -1,6 +1,9 @@
 """Answers, calendars, people, and conversations with `ask`, in LifeOS's JSON formats."""
 
+import itertools
 import json
+import queue
+import threading
 import time
 from collections.abc import Iterator
 from typing import Annotated, Any
@@ -31,6 +34,7 @@ class AgendaQuery(Input):
     query: str = Field("", description="Only events with all these words.")
     attendee: str = Field("", description="The start of a name or an email, or an @domain.")
     calendar: str = Field("", description="A calendar's name.")
+    under_way: bool = Field(False, description="Also those that began before `since` and still go on.")
     limit: Limit = 1000
 
 
@@ -78,7 +82,7 @@ def people(looking: Annotated[PeopleQuery, Query()], store: StoreDep) -> dict[st
 
 @router.get("/brief")
 def brief(
-    name: Annotated[str, Query(description="A name, nickname or email.")], store: StoreDep
+    name: Annotated[str, Query(description="A name, nickname or email, or a person's `id`.")], store: StoreDep
 ) -> dict[str, Any]:
     """A `person`, with `last_meetings`, `next_meetings`, `notes` and `tasks`."""
     return dict(to_json(store.brief(name)))
@@ -96,9 +100,9 @@ class NewConversation(BaseModel):
 
 
 @conversations_router.get("/conversations")
-def list_conversations(store: StoreDep) -> dict[str, Any]:
-    """The 50 `conversations` that were last active."""
-    return {"conversations": [_conversation_to_json(chat) for chat in store.chats.list_recent()]}
+def list_conversations(store: StoreDep, limit: Limit = 50) -> dict[str, Any]:
+    """The `conversations` that were last active."""
+    return {"conversations": [_conversation_to_json(chat) for chat in store.chats.list_recent(limit)]}
 
 
 @conversations_router.post("/conversations", status_code=201)
@@ -148,11 +152,21 @@ def _stream_answer(question: str, store: StoreDep, chat: chats.Chat | None) -> S
         "latency_ms": round((time.monotonic() - started) * 1000),
     }
 
-    def lines() -> Iterator[str]:
-        for event in _generate_events(routing, steps, store, chat):
-            yield f"data: {json.dumps(event)}\n\n"
+    events = _generate_events(routing, steps, store, chat)
+    lines = (f"data: {json.dumps(event)}\n\n" for event in (_read_ahead(events) if chat else events))
+    return StreamingResponse(lines, media_type="text/event-stream", headers={"Cache-Control": "no-store"})
 
-    return StreamingResponse(lines(), media_type="text/event-stream", headers={"Cache-Control": "no-store"})
+
+def _read_ahead(events: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """Run the events on a thread, so that the answer is completed and kept even if the client leaves."""
+    ready: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
+
+    def run() -> None:
+        for event in itertools.chain(events, [None]):
+            ready.put(event)
+
+    threading.Thread(target=run, name="answer", daemon=True).start()
+    return iter(ready.get, None)
 
 
 def _generate_events(
@@ -163,7 +177,10 @@ def _generate_events(
         for step in steps:
             match step:
                 case asking.Sources(hits):
-                    yield {"type": "sources", "sources": [_source_to_json(to_json(hit)) for hit in hits]}
+                    yield {
+                        "type": "sources",
+                        "sources": [_source_to_json(chats.describe_source(hit)) for hit in hits],
+                    }
                 case asking.Text(text):
                     yield {"type": "content", "content": text}
                 case asking.Failed(message):  # As content, because LifeOS's clients stop at an error.
@@ -194,11 +211,11 @@ def _message_to_json(message: chats.Message) -> dict[str, Any]:
         "created_at": to_local(message.created).isoformat(),
         "sources": [_source_to_json(source) for source in message.sources] or None,
         "routing": None,
+        "generated": message.generated,
+        "notices": message.notices,
     }
 
 
 def _source_to_json(source: dict[str, Any]) -> dict[str, Any]:
     """LifeOS's fields, plus those needed to open the record at the cited lines."""
-    return get_file_fields(source) | {
-        name: source[name] for name in ("id", "collection", "kind", "title", "source", "lines")
-    }
+    return get_file_fields(source) | source

@@ -39,6 +39,7 @@ export function keepInAddress(view, parameters) {
 }
 
 /** The reader, for anything that points at a record: a hit, a source, a mention or an event. */
-export function readerHref({ id, collection, lines, line }, more = {}) {
+export function readerHref({ id, collection, lines, line, start }, more = {}) {
+  if (start) return href("event", { id, collection, start }); // One occurrence may differ from its series.
   return href("read", { id, collection, lines: lines?.join("-") ?? line, ...more });
 }

@@ -11,8 +11,18 @@ export const KINDS = {
   person: ["Person", "People"],
 };
 
+/** The server gives a whole day as its own midnight. That is the same date in every time zone. */
+export function parseTime(when) {
+  return new Date(typeof when === "string" ? when.replace(/T00:00:00[+-].*/, "T00:00") : when);
+}
+
+/** When an event starts and ends, on this browser's clock. */
+export function spanOf({ start, end, all_day }) {
+  return [start, end].map((when) => (all_day ? parseTime(when) : new Date(when)));
+}
+
 export function date(when, options = {}) {
-  const moment = new Date(when);
+  const moment = parseTime(when);
   const year = moment.getFullYear() === new Date().getFullYear() ? undefined : "numeric";
   return moment.toLocaleDateString(undefined, { day: "numeric", month: "short", year, ...options });
 }
@@ -22,7 +32,7 @@ export function clock(when) {
 }
 
 export function midnight(when = new Date(), daysOn = 0) {
-  const moment = new Date(when);
+  const moment = parseTime(when);
   return new Date(moment.getFullYear(), moment.getMonth(), moment.getDate() + daysOn);
 }
 

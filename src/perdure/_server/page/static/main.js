@@ -7,6 +7,7 @@ import { listenForKeys, showKeys } from "./keyboard.js";
 import { button, command, empty, iconButton, notice } from "./parts.js";
 import { agenda } from "./views/agenda.js";
 import { ask } from "./views/ask.js";
+import { occurrence } from "./views/event.js";
 import { health } from "./views/health.js";
 import { memories } from "./views/memories.js";
 import { people } from "./views/people.js";
@@ -21,6 +22,7 @@ const VIEWS = {
   agenda: { title: "Agenda", symbol: "event", build: agenda },
   people: { title: "People", symbol: "person", build: people },
   health: { title: "Health", symbol: "health", build: health },
+  event: { title: "Event", build: occurrence },
   read: { title: "Reader", build: reader },
 };
 const PULSE_MILLISECONDS = 2_000;
@@ -41,7 +43,7 @@ async function route() {
   if (side.hidden) return;
   const [, asked, parameters] = location.hash.match(/^#\/(\w+)\??(.*)/) ?? [];
   const name = Object.hasOwn(VIEWS, asked) ? asked : "search";
-  const { signal } = leave();
+  const { signal } = leave("dialog:not([data-unsaved])");
   const { node, load } = VIEWS[name].build(Object.fromEntries(new URLSearchParams(parameters)), signal);
   document.title = `${VIEWS[name].title} · perdure`;
   for (const tab of tabs) tab.ariaCurrent = tab.hash === href(name) ? "page" : null;
@@ -53,9 +55,9 @@ async function route() {
   if (!signal.aborted) followed?.focus(); // Back returns to the link by which the view was left.
 }
 
-function leave() {
+function leave(dialogs) {
   leaving.abort();
-  for (const open of document.querySelectorAll("dialog")) open.close();
+  for (const open of document.querySelectorAll(dialogs)) open.close();
   return (leaving = new AbortController());
 }
 
@@ -73,7 +75,7 @@ async function start() {
 }
 
 function showSignedOut(reason) {
-  leave();
+  leave("dialog");
   side.hidden = true;
   document.title = "Signed out · perdure";
   fill(banner);

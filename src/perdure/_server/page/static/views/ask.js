@@ -3,11 +3,10 @@ import { fill, h, href, keepInAddress, readerHref } from "../dom.js";
 import { KINDS, day, dotted, place, titleOf } from "../format.js";
 import { icon } from "../icons.js";
 import { markdown } from "../markdown.js";
-import { button, empty, heading, iconButton, loader, notice, toast } from "../parts.js";
+import { empty, follow, heading, iconButton, keepDraft, loader, notice, pager, toast } from "../parts.js";
 
 const CHATS = "/api/conversations";
-const CUT_SHORT = "The answer was cut short, and is not kept. Ask again.";
-const NOT_KEPT = "Your conversations are not shared with the team, so this one is not kept or followed up.";
+const CUT_SHORT = "The connection ended before the answer did. Open the conversation again to see what was kept.";
 
 export function ask({ id }, signal) {
   const path = () => `${CHATS}/${encodeURIComponent(id)}`;
@@ -22,6 +21,9 @@ export function ask({ id }, signal) {
   const form = h("form.composer", { onsubmit }, box, h("button.primary", "Ask"));
   const fresh = h("a.button", { href: href("ask"), "data-key": "n" }, icon("plus"), "New conversation");
 
+  const sent = keepDraft(box, `ask:${id ?? ""}`);
+  const pages = pager(earlier, () => loadEarlier(), { most: 999 });
+
   function showMode(isUnderWay) {
     box.placeholder = isUnderWay ? "Ask a follow-up" : "What did I agree with my landlord in March?";
     fresh.hidden = !isUnderWay;
@@ -35,14 +37,15 @@ export function ask({ id }, signal) {
     const reply = h(".answer", h("p.quiet.waiting", "Looking through your sources…"));
     thread.append(h("h2.question", { dir: "auto" }, question), reply);
     thread.ariaBusy = "true";
+    hasAsked = true;
     box.value = "";
+    sent();
     showMode(true);
     reply.scrollIntoView({ block: "center" });
     try {
-      id ??= await begin();
-      if (id && !signal.aborted) keepInAddress("ask", { id });
-      await stream(events(id ? `${path()}/ask` : "/api/ask/stream", { question }, signal), reply);
-      if (!id) reply.append(h("p.meta", NOT_KEPT));
+      id ??= (await send("POST", CHATS, {})).id;
+      if (!signal.aborted) keepInAddress("ask", { id });
+      await stream(events(`${path()}/ask`, { question }), reply); // It goes on if the view is left.
     } catch (error) {
       fill(reply, notice(error instanceof TypeError ? CUT_SHORT : error.message, "bad"));
       box.value ||= question;
@@ -52,21 +55,23 @@ export function ask({ id }, signal) {
   }
 
   const loadThread = loader(thread, async () =>
-    (await get(path(), {}, signal)).messages.map(({ role, content, sources }) =>
-      role === "user"
-        ? h("h2.question", { dir: "auto" }, content)
-        : h(".answer", answer(content, sources ?? [])),
+    (await get(path(), {}, signal)).messages.map((message) =>
+      message.role === "user"
+        ? h("h2.question", { dir: "auto" }, message.content)
+        : h(".answer", answer({ ...message, sources: message.sources ?? [] })),
     ),
   );
   const loadEarlier = loader(earlier, async () => {
-    const { conversations } = await get(CHATS, {}, signal);
+    const { conversations } = await get(CHATS, { limit: pages.limit + 1 }, signal);
+    const shown = conversations.slice(0, pages.limit);
     if (conversations.length) {
       return [
         h("h2.label", "Earlier"),
         h(
           "ul.list",
-          conversations.map((one) => chat(one, loadEarlier)),
+          shown.map((one) => chat(one, loadEarlier)),
         ),
+        pages.end(shown.length, conversations.length > shown.length),
       ];
     }
     const text = "Ask about your notes, meetings and people. Dates such as “last week” steer the search.";
@@ -74,20 +79,13 @@ export function ask({ id }, signal) {
   });
 
   showMode(Boolean(id));
+  // What was asked in this view is drawn as it arrives. An answer from an earlier visit may still be on its way.
+  let hasAsked = false;
+  follow(() => hasAsked || (id ? loadThread() : loadEarlier()), signal);
   return {
     node: h(".view.ask", heading("Ask", "Answers from what you keep.", fresh), thread, form, earlier),
     load: () => (id ? loadThread().then(() => form.scrollIntoView({ block: "end" })) : loadEarlier()),
   };
-}
-
-/** The id of a new conversation, or null where this machine keeps none. */
-async function begin() {
-  try {
-    return (await send("POST", CHATS, {})).id;
-  } catch (error) {
-    if (error.cause === 403) return null;
-    throw error;
-  }
 }
 
 async function stream(steps, reply) {
@@ -98,21 +96,14 @@ async function stream(steps, reply) {
     if (step.failure) [text, notices] = ["", [step.failure]];
     else if (step.type === "content") text += step.content;
     if (step.type === "done") notices = step.notices;
-    if (text || notices.length)
-      fill(
-        reply,
-        notices.map((one) => notice(one)),
-        answer(text, sources),
-      );
-    if (step.type !== "done") continue;
-    if (step.generated)
-      reply.append(h("p.meta", "Written by your language model. Check it against the sources."));
-    return;
+    const { generated } = step;
+    if (text || notices.length) fill(reply, answer({ content: text, sources, notices, generated }));
+    if (step.type === "done") return;
   }
   throw new Error(CUT_SHORT);
 }
 
-function answer(text, sources) {
+function answer({ content, sources, notices, generated }) {
   const cite = (number) => {
     const source = sources[number - 1];
     const label = source && `Source ${number}: ${titleOf(source)}`;
@@ -132,8 +123,10 @@ function answer(text, sources) {
       ),
     );
   return [
-    markdown(text, cite),
+    notices.map((one) => notice(one)),
+    markdown(content, cite),
     sources.length > 0 && h("ol.sources", { "aria-label": "Sources" }, sources.map(listed)),
+    generated && h("p.meta", "Written by your language model. Check it against the sources."),
   ];
 }
 

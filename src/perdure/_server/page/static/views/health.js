@@ -1,7 +1,7 @@
 import { get, send } from "../api.js";
 import { fill, h, href } from "../dom.js";
 import { KINDS, clock, counted, date, day, dotted, size } from "../format.js";
-import { button, heading, loader, notice, sentence } from "../parts.js";
+import { button, follow, heading, loader, notice, sentence } from "../parts.js";
 
 const REFRESH_MILLISECONDS = 3000;
 const SERIES = { files: "Notes and code", conversations: "Conversations", memories: "Memories" };
@@ -45,6 +45,7 @@ export function health(_, signal) {
   const backUp = job("/api/backup", "Backing up…", ({ path, records }) =>
     notice(`Backed up and verified ${counted(records, "record")} in \`${path}\`.`, "good"),
   );
+  follow(refresh, signal);
   const top = heading(
     "Health",
     "What the store holds, and how safe it is.",
