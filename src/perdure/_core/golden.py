@@ -1,9 +1,13 @@
-"""Checks that only a person creates, changes or mutes a golden rule. Every write path calls them."""
+"""Checks that only a person, and in a team only an admin, creates, changes or mutes a golden rule.
+
+Every write path calls them.
+"""
 
 from collections.abc import Iterable
 
 from perdure._base.errors import InvalidInput, NotAllowed
 from perdure._base.records import Origin, Record, Relation
+from perdure._core import team
 from perdure._storage.protocol import Reader, RecordKey
 
 _OPPOSING = {"supersedes": "supersede", "contradicts": "contradict"}
@@ -15,7 +19,11 @@ def require_person(origin: Origin | None, action: str) -> None:
 
 
 def protect(reader: Reader, record: Record, origin: Origin | None, action: str) -> None:
-    """Refuse an agent's change to a rule, or to the memory that keeps a superseded rule hidden."""
+    """Refuse an agent's change to a rule, or to the memory that keeps a superseded rule hidden.
+
+    Also refuse a member's change to a rule or to a colleague's record.
+    """
+    team.require_own(reader, record, action)
     if record.golden:
         require_person(origin, f"{action} the golden rule {record.id}")
     for rule in find_superseded(reader, record) if origin != "person" else ():
@@ -29,6 +37,19 @@ def protect_targets(
     for type, verb in _OPPOSING.items() if origin != "person" else ():
         for rule in _find_rules(reader, collection, relations, type):
             require_person(origin, f"{verb} the golden rule {rule}")
+
+
+def check_role(reader: Reader, record: Record, old: Record | None) -> None:
+    """Refuse to store what a team's server would refuse from this login."""
+    if not reader.machine:
+        return
+    if old:
+        team.require_own(reader, old, "replace")
+    if record.golden:
+        team.require_admin(reader, "make a rule golden")
+    for type, verb in _OPPOSING.items() if record.origin != "file" else ():
+        for rule in _find_rules(reader, record.collection, record.relations, type):
+            team.require_admin(reader, f"{verb} the golden rule {rule}")
 
 
 def find_superseded(reader: Reader, memory: Record) -> list[str]:

@@ -6,11 +6,12 @@ from contextlib import suppress
 from typing import Any
 
 from perdure._base import trust
-from perdure._base.errors import Busy, InvalidInput, StorageFailed
-from perdure._base.records import Origin, Record, Relation
+from perdure._base.errors import Busy, Conflict, InvalidInput, NotAllowed, StorageFailed
+from perdure._base.paths import is_whole_file
+from perdure._base.records import Origin, Record, Relation, version_of
 from perdure._base.times import now
 from perdure._base.validation import abbreviate, content_id, validate_name
-from perdure._core import contradictions, lookup, roots, writes
+from perdure._core import contradictions, lookup, roots, team, writes
 from perdure._core import golden as rules
 from perdure._storage.protocol import Reader, RecordKey, SplitRecord, Storage, Writer
 
@@ -18,7 +19,15 @@ from perdure._storage.protocol import Reader, RecordKey, SplitRecord, Storage, W
 _RECORD_USE_AFTER_DAYS = 7
 
 
-def remember(storage: Storage, memory: Record, *, any_collection: bool, supersedes: Sequence[str]) -> Record:
+def remember(
+    storage: Storage,
+    memory: Record,
+    *,
+    any_collection: bool,
+    supersedes: Sequence[str],
+    version: str | None = None,
+    clear_tags: bool = False,
+) -> Record:
     """Save the memory. With `any_collection`, its id may name a memory in another collection."""
     if not isinstance(memory.text, str) or not memory.text.strip():
         raise InvalidInput("There is nothing to remember. Give some text.")
@@ -42,9 +51,17 @@ def remember(storage: Storage, memory: Record, *, any_collection: bool, supersed
         if memory.project:
             projects.register(writer, memory.project)
         old = _find_by_id(writer, record, any_collection) if memory.id else None
+        _require_version(old, version)
         if not memory.id:
-            record, old = _deduplicate(writer, record)
+            record, old = _deduplicate(writer, record, supersedes)
+            if old and not team.may_change(writer, old):
+                team.require_member(writer, "save a memory")
+                return old
         record = _revise(writer, old, record) if old else add_defaults(record)
+        if clear_tags and memory.id:
+            record = dataclasses.replace(record, tags=[])
+        if old and version_of(record) != version_of(old) and not is_whole_file(old):
+            record = dataclasses.replace(record, source=None)  # It is no longer a copy of a shared file.
         if record.golden and not (old and old.golden):
             rules.require_visible(writer, record)
         if old and supersedes:
@@ -57,6 +74,18 @@ def remember(storage: Storage, memory: Record, *, any_collection: bool, supersed
         return writer.get(record.collection, [record.id])[record.id]
 
     return storage.transact(save)
+
+
+def _require_version(memory: Record | None, version: str | None) -> None:
+    """Refuse a change that was made on an outdated view. The caller may have read it with secrets masked."""
+    if version is None or (memory and version == version_of(memory)):
+        return
+    from perdure._base.redaction import redact
+
+    if memory is None:
+        raise Conflict("The memory was forgotten since you read it, so nothing was saved.")
+    if version != version_of(redact(memory)):
+        raise Conflict("The memory has changed since you read it, so nothing was saved. Read it again.")
 
 
 def add_defaults(record: Record) -> Record:
@@ -89,13 +118,35 @@ def describe_superseded(reader: Reader, memory: Record) -> list[str]:
     ]
 
 
-def _deduplicate(reader: Reader, record: Record) -> tuple[Record, Record | None]:
-    """The same text is the same memory. If that memory was revised since, the text gets a new id."""
+def _deduplicate(reader: Reader, record: Record, supersedes: Sequence[str]) -> tuple[Record, Record | None]:
+    """The same text is the same memory.
+
+    The text gets a new id if that memory was revised since, or is a colleague's and would have to change.
+    """
     while old := reader.get(record.collection, [record.id]).get(record.id):
-        if old.text == record.text:
-            return dataclasses.replace(record, tags=list(dict.fromkeys(old.tags + record.tags))), old
+        if old.text == record.text and (
+            team.may_change(reader, old) or not (supersedes or _adds_to(old, record))
+        ):
+            type = None if record.type == "fact" else record.type  # The default must not replace a choice.
+            return dataclasses.replace(
+                record, type=type, tags=list(dict.fromkeys(old.tags + record.tags))
+            ), old
         record = dataclasses.replace(record, id=content_id(record.id))
     return record, None
+
+
+def _adds_to(old: Record, new: Record) -> bool:
+    return (
+        any(
+            getattr(new, name) not in (None, getattr(old, name))
+            for name in ("title", "project", "importance")
+        )
+        or new.type not in (None, "fact", old.type)
+        or not set(new.tags).issubset(old.tags)
+        or old.metadata | new.metadata != old.metadata
+        or new.golden > old.golden
+        or new.origin == "person" != old.origin
+    )
 
 
 def _revise(reader: Reader, old: Record, new: Record) -> Record:
@@ -143,11 +194,14 @@ def feedback(storage: Storage, name: str, collection: str | None, success: bool,
 
     def apply(writer: Writer) -> Record:
         memory = _require_memory(writer, name, collection)
-        if memory.golden and origin != "person":
+        if memory.golden and (origin != "person" or team.role(writer) != "admin"):
+            team.require_member(writer, "give feedback")
             if not success:
-                rules.require_person(origin, f"lower the confidence of the golden rule {memory.id}")
+                action = f"lower the confidence of the golden rule {memory.id}"
+                rules.require_person(origin, action)
+                team.require_admin(writer, action)
             return memory
-        return _amend(writer, memory, confidence=trust.apply_feedback(memory, success), used=now())
+        return _rate(writer, memory, trust.apply_feedback(memory, success))
 
     return storage.transact(apply)
 
@@ -215,9 +269,34 @@ def _list_superseded(reader: Reader, memory: Record) -> set[str]:
     return seen
 
 
-def approve(storage: Storage, name: str, collection: str | None, golden: bool | None) -> Record:
+def withdraw_approval(storage: Storage, name: str, collection: str | None) -> Record:
+    """Put a memory up for review again. One in the user's own words is still offered, as it was before."""
+    from perdure._core import provenance
+
     def apply(writer: Writer) -> Record:
         memory = _require_memory(writer, name, collection)
+        team.require_own(writer, memory, "take back the approval of")
+        if memory.golden:
+            raise InvalidInput(f"{memory.id} is a golden rule. Make it an ordinary memory first.")
+        is_quoted = provenance.list_sessions(memory) and "citations" not in memory.metadata
+        return _amend(writer, memory, origin="agent" if is_quoted else "file")
+
+    return storage.transact(apply)
+
+
+def approve(
+    storage: Storage, name: str, collection: str | None, golden: bool | None, version: str | None = None
+) -> Record:
+    """Approving a correction applies it, and returns the memory that it corrects."""
+    from perdure._core import corrections
+
+    def apply(writer: Writer) -> Record:
+        memory = _require_memory(writer, name, collection)
+        _require_version(memory, version)
+        if target := corrections.find_target(writer, memory):
+            corrections.apply(writer, memory, target)
+            memory = _require_memory(writer, target.id, target.collection)
+        team.require_own(writer, memory, "approve")
         if golden:
             rules.require_visible(writer, memory)
         return _amend(writer, memory, origin="person", golden=memory.golden if golden is None else golden)
@@ -226,19 +305,32 @@ def approve(storage: Storage, name: str, collection: str | None, golden: bool | 
 
 
 def record_use(storage: Storage, keys: Iterable[RecordKey]) -> None:
-    """Record that memories were used, so that they do not decay. It is skipped if the write lock is held."""
+    """Record that memories were used, so that they do not decay. It is skipped if the store is busy."""
     with storage.read() as reader:
         found = [reader.get(collection, [id]).get(id) for collection, id in keys]
-    due = [
-        one
-        for one in found
-        if one and one.kind == "memory" and trust.idle_days(one) >= _RECORD_USE_AFTER_DAYS
-    ]
+        due = [
+            one
+            for one in found
+            if one and one.kind == "memory" and trust.idle_days(one) >= _RECORD_USE_AFTER_DAYS
+            if team.role(reader) == "admin" or (team.role(reader) == "member" and not one.golden)
+        ]
+
+    def apply(writer: Writer) -> None:
+        for one in due:
+            if memory := writer.get(one.collection, [one.id]).get(one.id):
+                _rate(writer, memory, trust.confidence(memory))
+
     if due:
-        with suppress(Busy, StorageFailed), storage.write(wait=0) as writer:
-            for one in due:
-                if memory := writer.get(one.collection, [one.id]).get(one.id):
-                    _amend(writer, memory, confidence=trust.confidence(memory), used=now())
+        with suppress(Busy, NotAllowed, StorageFailed):
+            storage.transact(apply, wait=0)
+
+
+def _rate(writer: Writer, memory: Record, confidence: float) -> Record:
+    if not writer.machine:
+        return _amend(writer, memory, confidence=confidence, used=now())
+    rated = dataclasses.replace(memory, confidence=confidence, used=now())
+    team.rate(writer, rated)
+    return rated
 
 
 def _require_memory(reader: Reader, name: str, collection: str | None) -> Record:

@@ -8,8 +8,8 @@ import re
 from dataclasses import replace
 
 from perdure._base import failures
-from perdure._base.errors import Busy, StorageFailed
-from perdure._core import projects, roots, search_cache, state, tombstones, writes
+from perdure._base.errors import Busy, NotAllowed, StorageFailed
+from perdure._core import projects, roots, search_cache, state, team, tombstones, writes
 from perdure._core.sessions import strip_titles
 from perdure._ingest import exclusions
 from perdure._ingest.transcripts.turns import make_title
@@ -21,12 +21,19 @@ _TASK = "upgrade"
 
 def upgrade(storage: Storage) -> None:
     """It runs whenever a store is opened, until it succeeds. A restore can make it due again."""
+    with storage.read() as reader:
+        role = team.role(reader)
+    if role == "reader":
+        return
     try:
         _record_identities(storage)
         _drop_private_files(storage)
-        _mark_stale(storage)
-        _erase_titles(storage)
-    except (Busy, StorageFailed) as error:  # A store that is busy or read-only can still be read.
+        if role == "admin":
+            _mark_stale(storage)
+            _erase_titles(storage)
+        else:  # The rest concerns the whole store, so an admin's machine does it.
+            storage.transact(lambda writer: state.UPGRADES.set(writer, {state.PRIVACY_UPGRADE: True}), wait=0)
+    except (Busy, NotAllowed, StorageFailed) as error:  # A store that is busy or read-only can still be read.
         failures.record(storage.folder, _TASK, f"It is tried again when the store is next opened. {error}")
     else:
         failures.clear(storage.folder, _TASK)

@@ -19,11 +19,11 @@ from typing import IO, Any, NamedTuple
 from psycopg import errors
 
 from perdure._base import limits
-from perdure._base.errors import Busy, Damaged, NotFound, Notice, StorageFailed
+from perdure._base.errors import Busy, Damaged, NotAllowed, NotFound, Notice, StorageFailed
 from perdure._base.filters import Filter
 from perdure._base.paths import PRIVACY_NAMESPACES, SHARED, qualify
 from perdure._base.platform import sync, sync_folder
-from perdure._ext.postgres import hnsw, lock, schema, wire
+from perdure._ext.postgres import hnsw, lock, permissions, roles, schema, wire
 from perdure._ext.postgres.connections import Session
 from perdure._ext.postgres.database import PostgresDatabase
 from perdure._ext.postgres.filters import by_id
@@ -90,7 +90,7 @@ def backup(storage: PostgresDatabase, destination: str | None) -> Snapshot:
     try:
         with storage.translate_errors(), storage.pool.acquire("SELECT") as (session, _):
             _record_backup(session, storage, path)
-    except StorageFailed as error:  # The backup must succeed even if the server is full or read-only.
+    except (NotAllowed, StorageFailed) as error:  # A reader may back up, and so may a full server.
         warnings.warn(
             f"The store cannot record this backup, so a purge will not list it. {error}", Notice, stacklevel=1
         )
@@ -140,17 +140,22 @@ def _write_and_publish(path: str) -> Iterator[IO[bytes]]:
             os.unlink(temporary)
 
 
-def _save(reader: PostgresReader, path: str) -> Snapshot:
+def _name_columns(table: str, format: int) -> str:
+    """The table, with the columns that it has in a backup of this format."""
+    return "marks (topic, name, value)" if table == "marks" and format < 3 else table
+
+
+def _save(reader: PostgresReader, path: str, team: roles.Team | None = None) -> Snapshot:
     """Write a backup. It gets its final name only after its checksums are verified."""
     records = reader.count(Filter())
     counts = {}
     with _translate_write_errors(path), _write_and_publish(path) as file:
         with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
             for table in schema.CONTENT:
-                cursor = reader.session.connection.cursor()
+                cursor, source = reader.session.connection.cursor(), _name_columns(table, reader.state.format)
                 with (
                     archive.open(table, "w", force_zip64=True) as member,
-                    cursor.copy(f"COPY {table} TO STDOUT (FORMAT binary)") as copy,
+                    cursor.copy(f"COPY {source} TO STDOUT (FORMAT binary)") as copy,
                 ):
                     buffer = bytearray()
                     for row in copy:
@@ -160,10 +165,13 @@ def _save(reader: PostgresReader, path: str) -> Snapshot:
                             buffer.clear()
                     member.write(buffer)
                 counts[table] = cursor.rowcount
-            purges = _read_purges(reader.session)
-            archive.writestr(
-                _MANIFEST, json.dumps({"state": reader.state._asdict(), "rows": counts, "purges": purges})
-            )
+            manifest = {
+                "state": reader.state._asdict(),
+                "rows": counts,
+                "purges": _read_purges(reader.session),
+                "team": roles.read_team(reader.session) if team is None else team,
+            }
+            archive.writestr(_MANIFEST, json.dumps(manifest))
         file.flush()
         if counts["records"] != records:
             raise Damaged(
@@ -209,9 +217,13 @@ def restore(storage: PostgresDatabase, snapshot: str) -> Restored:
             "folder, and brought here by `perdure migrate`."
         ) from None
     with storage.maintenance_session(limits.WRITE_WAIT_SECONDS) as maintenance_session:
-        if schema.list_missing(maintenance_session):
-            maintenance_session.script(schema.TABLES)
-        hnsw.drop_all(maintenance_session)  # They cover the old vector spaces. Maintenance builds new ones.
+        create_missing(maintenance_session)
+        roles.Rights(maintenance_session).require("admin", "restore a backup")
+        # The indexes cover the old vector spaces. Maintenance builds new ones.
+        if maintenance_session.value(f"SELECT {roles.IS_OWNER}"):
+            hnsw.drop_all(maintenance_session)
+        else:
+            maintenance_session.run("SELECT drop_vector_indexes()")
         with storage.write() as writer, zipfile.ZipFile(path) as archive:
             session = writer.session
             session.script(lock.NO_TIMEOUTS)
@@ -222,10 +234,11 @@ def restore(storage: PostgresDatabase, snapshot: str) -> Restored:
             with _preserve_privacy(writer):
                 session.script("DELETE FROM symbols")  # A backup of format 1 has none.
                 for table in schema.list_tables(manifest["state"]["format"]):
-                    _load(session, archive, table, manifest["rows"][table])
+                    _load(session, archive, table, manifest)
+            roles.restore_team(session, manifest.get("team", {}), is_empty=not writer.change())
             theirs, ours = State(**manifest["state"]), writer.state
-            for step in schema.MIGRATIONS[theirs.format :]:
-                session.script(step)
+            if theirs.format < 2:
+                session.script(schema.SECOND_FORMAT_ROWS)
             writer.state = theirs._replace(
                 format=ours.format,
                 store=ours.store,
@@ -240,24 +253,42 @@ def restore(storage: PostgresDatabase, snapshot: str) -> Restored:
     return Restored(path, records, kept)
 
 
+def create_missing(session: Session) -> None:
+    """Create the tables and indexes that somebody has dropped, with their rules."""
+    if schema.list_missing(session):
+        roles.require_owner(session, "create those that were dropped")
+        session.script(schema.TABLES + permissions.RULES)
+
+
 @contextmanager
 def _preserve_privacy(writer: PostgresWriter) -> Iterator[None]:
     """Keep the current privacy settings, so that a restore does not share what is now private."""
-    sql = "SELECT topic, name, value FROM marks WHERE topic = ANY ($1::bytea[])"
+    sql = "SELECT topic, name, value, login::text FROM marks WHERE topic = ANY ($1::bytea[])"
     chosen = writer.session.rows(sql, wire.strings(PRIVACY_NAMESPACES))
     yield
     if writer.change():  # An empty database has no newer settings to keep.
         writer.run("DELETE FROM marks WHERE topic = $1", SHARED)
-        for namespace, name, value in chosen:
-            writer.set_state(namespace, {name: json.loads(value)})
+        for row in chosen:
+            writer.run(
+                "DELETE FROM marks WHERE short(topic) = short($1) AND short(name) = short($2)", *row[:2]
+            )
+            writer.run("INSERT INTO marks VALUES ($1, $2, $3, convert_from($4, 'UTF8'))", *row)
 
 
-def _load(session: Session, archive: zipfile.ZipFile, table: str, rows: int) -> None:
+def _load(session: Session, archive: zipfile.ZipFile, table: str, manifest: dict[str, Any]) -> None:
+    target = _name_columns(table, manifest["state"]["format"])
+    if is_staged := session.value(f"SELECT row_security_active('{table}')"):  # COPY FROM would be refused.
+        session.script(f"CREATE TEMPORARY TABLE staged (LIKE {table})")
+        target = "staged"
     cursor = session.connection.execute(f"DELETE FROM {table}")
-    with archive.open(table) as member, cursor.copy(f"COPY {table} FROM STDIN (FORMAT binary)") as copy:
+    with archive.open(table) as member, cursor.copy(f"COPY {target} FROM STDIN (FORMAT binary)") as copy:
         while chunk := member.read(limits.MB):
             copy.write(chunk)
-    if cursor.rowcount != rows:
+    if is_staged:
+        session.script(f"INSERT INTO {table} SELECT * FROM staged; DROP TABLE staged")
+    elif target != table:  # Nobody knows who wrote the state of an older format.
+        session.script("UPDATE marks SET login = NULL")
+    if cursor.rowcount != manifest["rows"][table]:
         raise Damaged(
             f"{archive.filename} lacks some of its {table}, so nothing was changed. Choose another backup."
         )
@@ -278,12 +309,12 @@ def _rewrite_backup(storage: PostgresDatabase, path: str, edit: Callable[[Postgr
             session.script(f"CREATE TEMPORARY TABLE {table} (LIKE perdure.{table} {indexes})")
         session.script("ALTER TABLE pg_temp.vectors ADD PRIMARY KEY (key, space)")
         for table in schema.list_tables(state.format):
-            _load(session, archive, table, manifest["rows"][table])
+            _load(session, archive, table, manifest)
         writer = PostgresWriter(session, state, storage.client)
         edit(writer)
         writer.finish(make_token())
         writer.state = state
-        _save(writer, path)
+        _save(writer, path, manifest.get("team", {}))
         session.abandon()
 
 
@@ -344,6 +375,11 @@ def _read_purges(session: Session) -> list[Purge]:
 
 def purge(storage: PostgresDatabase, record_keys: Sequence[RecordKey], state: StateValues) -> list[str]:
     with storage.write() as writer:
+        if not any(id for _, id in record_keys) and writer.rights.role == "member":
+            for namespace, values in state.items():  # What was purged was only on this machine.
+                writer.set_state(namespace, values)
+            return []
+        writer.rights.require("admin", "purge")
         ids = {one.name: one.id for one in writer.collections()}
         records = [(ids.get(collection, ""), collection, id) for collection, id in record_keys]
         named = {
@@ -386,8 +422,7 @@ def _rewrite_tables(storage: PostgresDatabase, transaction: int) -> bool:
         closing(storage.pool.connect()) as session,
         suppress(errors.LockNotAvailable, errors.DeadlockDetected),
     ):
-        is_owner = "SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = 'records'::regclass"
-        if session.value(is_owner) and not (
+        if session.value(f"SELECT {roles.IS_OWNER}") and not (
             hnsw.has_index(session) or session.value(_OLDER_VIEWS, transaction)
         ):
             session.script("SET lock_timeout = 500")

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from perdure._base import limits
 from perdure._base.errors import Damaged
 from perdure._base.filters import Filter
-from perdure._ext.postgres import backups, filters, hnsw, schema
+from perdure._ext.postgres import backups, filters, hnsw, roles, schema
 from perdure._ext.postgres.reader import PostgresReader
 from perdure._ext.postgres.storage import PostgresStorage
 from perdure._storage import damage, shared
@@ -135,8 +135,8 @@ def repair(folder: str, split: Split) -> Repaired:
         if dropped := set(schema.list_missing(maintenance_session)).intersection(schema.DATA):
             raise Damaged(f"The table perdure.{min(dropped)} has been dropped. {_NO_JOURNAL}")
         if not lost and any(one.part == "index" for one in findings):
-            if schema.list_missing(maintenance_session):
-                maintenance_session.script(schema.TABLES)
+            roles.require_owner(maintenance_session, "rebuild their indexes")
+            backups.create_missing(maintenance_session)
             hnsw.drop_all(maintenance_session)
             maintenance_session.script("REINDEX SCHEMA CONCURRENTLY perdure")
             _rebuild_derived(storage, split)
