@@ -1,32 +1,40 @@
-"""Routes that only the web page uses, and the formatting of their hits. They are not a public API."""
+"""Routes that only the web page uses. They are not a public API."""
 
-import dataclasses
 import functools
-import re
-from itertools import pairwise
+import hashlib
+import os
+from datetime import datetime, timedelta
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 
 from perdure._base.errors import NotFound
-from perdure._base.records import Hit, Kind, Record, date_of
-from perdure._base.serialization import record_to_json, to_json
-from perdure._core import browse, lookup
-from perdure._search.excerpt import Line, Marker, Span, make_excerpt, make_marker
+from perdure._base.filters import Filter
+from perdure._base.git import find_worktree
+from perdure._base.records import Hit, Hits, Kind, date_of
+from perdure._base.serialization import record_to_json
+from perdure._base.times import now, to_local
+from perdure._core import browse
+from perdure._search.excerpt import make_marker
 from perdure._search.search import Mode, check_request
 from perdure._server.api import admin
 from perdure._server.api.memories import memory_to_json, page_to_json
 from perdure._server.api.routing import ServiceDep, StoreDep
+from perdure._server.page.hits import choose_layout, format_hit
+from perdure._server.page.messages import reword
+from perdure._server.page.typed import Found, search_as_typed
+from perdure._store import Store
 
 router = APIRouter(prefix="/page")
 
 Limit = Annotated[int, Query(ge=1, le=10_000)]
 
 # Look for matches this far around the hit. The page then highlights those words everywhere.
-_MARKED_LINES, _MARKED_CHARACTERS, _MARKED_WORDS = 60, 20_000, 100
-_FOUND_MEMORIES = 100
-_MAX_EVENTS = 1000
+_MARKED_CHARACTERS, _MARKED_WORDS = 20_000, 100
 _ACTIVITY_DAYS = 30
+_MOST_HITS = 1000
+# A team's machines disagree a little about the time.
+_CLOCK_SLACK = timedelta(minutes=1)
 
 
 @router.get("/search")
@@ -36,49 +44,134 @@ def search(
     mode: Mode = "hybrid",
     kind: Kind | None = None,
     tag: str | None = None,
+    project: str | None = None,
     since: str | None = None,
     collection: str | None = None,
-    limit: Limit = 20,
+    limit: Annotated[int, Query(ge=1, le=_MOST_HITS)] = 20,
 ) -> dict[str, Any]:
     """Hits with their matches marked. The query may end in half a word; an empty one lists the newest."""
     check_request(q, limit, mode)
-    filters = lookup.Filters(kind=kind, tags=[tag] if tag else None, since=since)
-    selection = store.build_filter(collection, **filters)
-    hits: list[Hit]
-    if q.strip():
-        q = q if mode == "regex" else store.browser.complete_query(q, selection)
-        hits = found = store.search(q, limit, mode, collection, **filters)
-        notices, pending = found.notices, found.pending if mode in ("hybrid", "semantic") else 0
-    else:
-        hits, notices, pending = store.browser.list_latest(selection, limit), [], 0
-    mark = functools.cache(make_marker(q, regex=mode == "regex"))
+    until = now() + _CLOCK_SLACK if since else None
+    selection = store.build_filter(
+        collection, kind=kind, tags=[tag] if tag else None, project=project, since=since, until=until
+    )
+    selection = selection._replace(projects=tuple(filter(None, selection.projects)))
+    found, starts = _find_in_period(store, q, selection, limit + 1, mode)
+    marks = {one: functools.cache(make_marker(one, regex=mode == "regex")) for one in (q, found.completed)}
+
+    def describe(hit: Hit) -> dict[str, Any]:
+        query = found.completed if any(hit is one for one in found.with_longer_word) else q
+        shown = format_hit(hit, marks[query], is_verbatim=mode == "regex") | {"query": query}
+        if start := starts.get((hit.collection, hit.id)):
+            shown["date"] = shown["start"] = start.isoformat()
+        return shown | _describe_trust(store, hit)
+
     return {
-        "query": q,
-        "hits": [format_hit(hit, mark, is_verbatim=mode == "regex") for hit in hits],
-        "notices": notices,
-        "pending": pending,
-        "is_empty": not hits and not store.count(),
+        "completed": found.completed,
+        "hits": [describe(hit) for hit in found.hits[:limit]],
+        "has_more": len(found.hits) > limit,
+        "notices": [reword(store, text) for text in found.hits.notices],
+        "pending": found.hits.pending if mode in ("hybrid", "semantic") else 0,
+        "is_empty": not found.hits and not store.count(),
+        "is_team": store.machine is not None,
+    }
+
+
+def _find_in_period(
+    store: Store, query: str, selection: Filter, limit: int, mode: Mode
+) -> tuple[Found, dict[tuple[str, str], datetime]]:
+    """A filter lets every series of events through that spans its period. Keep those that took place in it.
+
+    Also return when each of them last did.
+    """
+    count = limit
+    while True:
+        if query.strip():
+            found = search_as_typed(store, query, selection, count, mode)
+        else:
+            found = Found(Hits(store.browser.list_latest(selection, count)))
+        if not selection.since or not any(map(_is_series, found.hits)):
+            return found, {}
+        events = store.agenda(selection.since, selection.until).events
+        starts = {(one.collection, one.id): one.start for one in events if one.recurring}
+        is_all = len(found.hits) < count or count >= _MOST_HITS
+        found.hits[:] = [
+            one for one in found.hits if not _is_series(one) or (one.collection, one.id) in starts
+        ]
+        if is_all or len(found.hits) >= limit:
+            return found, starts
+        count *= 4
+
+
+def _is_series(hit: Hit) -> bool:
+    return hit.kind == "event" and "last_seconds" in hit.metadata
+
+
+def _describe_trust(store: Store, hit: Hit) -> dict[str, Any]:
+    """What speaks for or against a hit. Other memories are given by their text."""
+    memory = store.get(hit.id, hit.collection) if hit.kind == "memory" else None
+    links = store.browser.describe_memory(memory).links if memory else []
+    newer = hit.memory.outdated_by if hit.memory else []
+    opposed = {link.id: link.text for link in links if link.type == "contradicts" and link.text is not None}
+    return {
+        "golden": bool(memory and memory.golden),
+        "contradicts": [{"text": text, "is_newer": id in newer} for id, text in opposed.items()],
+        "has_later": hit.later is not None,
+    }
+
+
+@router.get("/filters")
+def filters(store: StoreDep) -> dict[str, Any]:
+    """What a search can be narrowed to."""
+    return {
+        "tags": sorted({tag.lower() for tag in store.browser.list_tags()}),
+        "projects": [one.name for one in store.projects.list()],
     }
 
 
 @router.get("/record")
 def record(
-    store: StoreDep, id: str, collection: str | None = None, q: str = "", mode: Mode = "hybrid", line: int = 1
+    store: StoreDep,
+    id: str,
+    collection: str | None = None,
+    q: str = "",
+    mode: Mode = "hybrid",
+    line: int = 1,
+    at: str = "",
+    known: str = "",
 ) -> dict[str, Any]:
-    """A record, and the query's words as they are spelled in it."""
+    """A record, and the query's words as they are spelled near `line` and the words `at`.
+
+    If its version is `known`, that is the whole answer.
+    """
     check_request(q, 1, mode)
     if (found := store.get(id, collection)) is None:
         raise NotFound("This record is no longer in the store. It was forgotten, or its file was removed.")
-    found.vector, mark = None, make_marker(q, regex=mode == "regex")
-    lines = (found.text or "").split("\n", max(line, 1) + _MARKED_LINES)[max(line - 1, 0) :] if q else []
-    near = "\n".join(lines)[:_MARKED_CHARACTERS].split("\n")
-    spelled = list(dict.fromkeys(text[start:end] for text in near for start, end in mark(text)))
-    return {
+    found.vector = None
+    shown = {
         "record": record_to_json(found),
-        "date": date_of(found).isoformat(),
         "memory": memory_to_json(store.browser.describe_memory(found)) if found.kind == "memory" else None,
-        "words": sorted(spelled[:_MARKED_WORDS], key=len, reverse=True),
     }
+    if (version := hashlib.sha256(ascii(shown).encode()).hexdigest()) == known:
+        return {"version": version}
+    source = found.source or ""
+    return shown | {
+        "version": version,
+        "date": to_local(date_of(found)).isoformat(),
+        "layout": choose_layout(found),
+        "words": _list_spellings(found.text or "", q, mode, max(line, 1), at) if q else [],
+        "has_history": os.path.isabs(source) and os.path.exists(source) and bool(find_worktree(source)),
+        "is_team": store.machine is not None,
+    }
+
+
+def _list_spellings(text: str, query: str, mode: Mode, line: int, at: str) -> list[str]:
+    mark = make_marker(query, regex=mode == "regex")
+    rest = text.split("\n", line - 1)[-1]
+    start = max(rest.find(at) - _MARKED_CHARACTERS // 2, 0)
+    near = rest[start : start + _MARKED_CHARACTERS].split("\n")
+    spelled = list(dict.fromkeys(one[first:end] for one in near for first, end in mark(one)))
+    return sorted(spelled[:_MARKED_WORDS], key=len, reverse=True)
 
 
 @router.get("/memories")
@@ -92,20 +185,15 @@ def memories(
     """The newest memories, or those with the query's words, the superseded ones among them."""
     check_request(q, limit, "keyword")
     selection = store.build_filter(collection, kind="memory")
-    if not q.strip():
-        return page_to_json(store.browser.list_memories(selection, limit, group=group))
-    q = store.browser.complete_query(q, selection)
-    hits = store.search(q, _FOUND_MEMORIES, "keyword", collection, kind="memory", superseded=True)
-    return page_to_json(store.browser.list_found_memories(hits, limit, group=group))
-
-
-@router.get("/agenda")
-def events(store: StoreDep, since: str, until: str, q: str = "") -> dict[str, Any]:
-    check_request(q, 1, "keyword")
-    q = store.browser.complete_query(q, store.build_filter(None, kind="event"))
-    found = store.agenda(since, until, query=q, limit=_MAX_EVENTS)
-    has_calendar = bool(found.events or store.count(kind="event"))
-    return {"events": to_json(found.events), "notices": found.notices, "has_calendar": has_calendar}
+    notices = []
+    if q.strip():
+        hits = search_as_typed(store, q, selection, _MOST_HITS, "keyword", superseded=True).hits
+        page = store.browser.list_found_memories(hits, limit, group=group)
+        if len(hits) >= _MOST_HITS:
+            notices.append(f"Only the best {_MOST_HITS:,} matches were looked at. Type more words.")
+    else:
+        page = store.browser.list_memories(selection, limit, group=group)
+    return page_to_json(page) | {"role": store.browser.read_role(), "notices": notices}
 
 
 @router.get("/health")
@@ -119,64 +207,3 @@ def health(service: ServiceDep) -> dict[str, Any]:
 def activity(store: StoreDep) -> dict[str, Any]:
     days = store.browser.count_activity(_ACTIVITY_DAYS)
     return {"days": [{"day": day.isoformat(), **counts} for day, counts in days.items()]}
-
-
-_EXCERPT_LINES, _EXCERPT_CHARACTERS = 3, 300
-_EXCERPT_INDENT = 16
-_FRONT_MATTER = re.compile(r"\A(---|\+\+\+)\r?\n[\w-]+ ?[:=].*?\n\1\r?\n", re.DOTALL)
-_HEADING = re.compile(r"^#{1,6} .*", re.MULTILINE)
-_MARKUP = re.compile(
-    r"^[ \t]{0,40}(?:```.*|[-|: ]{3,200}$|> |(?:[-*+]|\d{1,9}\.) (?:\[.\] )?)|\*\*|`|\[\[|\]\]|^\| | \|$"
-    r"|!?\[([^\[\]\n]{0,200})\]\([^\s)]{0,500}\)|(?<![\w*])\*(\w[^*\n]{0,200})\*",
-    re.MULTILINE,
-)
-
-
-def format_hit(hit: Hit, mark: Marker, *, is_verbatim: bool) -> dict[str, Any]:
-    title = hit.title or ""
-    if hit.kind == "code" or is_verbatim:
-        lines = make_excerpt(hit, mark, lines=_EXCERPT_LINES, width=_EXCERPT_CHARACTERS // 2)
-        lines = _restore_indent(lines, hit)
-    else:
-        plain = dataclasses.replace(hit, text=_strip_markup(hit.text or "", title))
-        lines = make_excerpt(plain, mark, lines=_EXCERPT_LINES, width=_EXCERPT_CHARACTERS // 2)
-        if len(lines) == 1:
-            lines = make_excerpt(plain, mark, lines=1, width=_EXCERPT_CHARACTERS)
-    heading = "" if hit.kind == "session" else hit.heading.removeprefix(title).removeprefix(" > ")
-    dated = Record(kind=hit.kind, metadata=hit.metadata, created=hit.updated, updated=hit.updated)
-    return {
-        **{name: getattr(hit, name) for name in ("id", "collection", "kind", "source", "lines")},
-        "title": _split_at_matches(title, mark(title)),
-        "heading": heading.replace(" > ", " › "),
-        "date": date_of(dated).isoformat(),
-        "excerpt": [
-            {"number": line.number, "pieces": _split_at_matches(line.text, line.marks)} for line in lines
-        ],
-        "has_words": any(line.marks for line in lines) or bool(mark(title) or mark(hit.heading)),
-    }
-
-
-def _restore_indent(lines: list[Line], hit: Hit) -> list[Line]:
-    """Restore the indentation that an excerpt strips, minus what all the lines share."""
-    written = dict(enumerate((hit.text or "").split("\n"), hit.lines[0] if hit.lines else 1))
-    texts = [written[line.number].expandtabs(4) for line in lines]
-    depths = [len(text) - len(text.lstrip()) for text in texts]
-    shifts = [min(depth - min(depths), _EXCERPT_INDENT) for depth in depths]
-    return [
-        Line(line.number, " " * shift + line.text, [(a + shift, b + shift) for a, b in line.marks])
-        for line, shift in zip(lines, shifts, strict=True)
-    ]
-
-
-def _strip_markup(text: str, title: str) -> str:
-    """Prose without its Markdown, and without the title and headings that a hit shows anyway."""
-    body = _HEADING.sub("", _FRONT_MATTER.sub("", text)).removeprefix(f"{title}\n")
-    return _MARKUP.sub(lambda match: match[1] or match[2] or "", body if body.strip() else text).replace(
-        " | ", " · "
-    )
-
-
-def _split_at_matches(text: str, marks: list[Span]) -> list[str]:
-    """Split the text at both ends of each match. Offsets fail, since JavaScript counts an emoji as two."""
-    cuts = [0, *(end for span in marks for end in span), len(text)]
-    return [text[start:end] for start, end in pairwise(cuts)]

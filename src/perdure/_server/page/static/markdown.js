@@ -71,8 +71,16 @@ function toBlocks({ token, children }) {
     case "table_open":
       return { type: "table", ...readTable(children), ...lines };
     default:
-      return { type: "code", text: token.content.replace(/\n$/, ""), ...lines };
+      return { type: "code", ...readCode(token), ...lines };
   }
+}
+
+function readCode({ type, content, info }) {
+  return {
+    text: content.replace(/\n$/, ""),
+    isFenced: type === "fence",
+    language: info.match(/[\w+#-]+/)?.[0],
+  };
 }
 
 function readItem(token, children) {
@@ -88,13 +96,18 @@ function readTable(sections) {
   return { head, aligned, rows };
 }
 
-/** The innermost blocks that touch `lines`, a first and a last, get the class `found`. */
+/** Whether a block touches `lines`, a first and a last. */
+export function isWithin({ first, last }, lines) {
+  return Boolean(lines) && first <= lines[1] && last >= lines[0];
+}
+
+/** The innermost blocks, the rows and the lines of code that touch `options.lines` get the class `found`. */
 export function render(blocks, options) {
   const nodes = [];
   for (const block of blocks) {
     const node = NODES[block.type](block, options);
-    const [first, last] = options.lines ?? [];
-    if (!block.children && block.first <= last && block.last >= first) node.classList.add("found");
+    const hasParts = block.children || node.querySelector(".found");
+    if (!hasParts && isWithin(block, options.lines)) node.classList.add("found");
     if (block.type !== "item") {
       nodes.push(node);
       continue;
@@ -106,12 +119,23 @@ export function render(blocks, options) {
   return nodes;
 }
 
+function atLine(tag, number, lines) {
+  return isWithin({ first: number, last: number }, lines) ? `${tag}.found` : tag;
+}
+
 const NODES = {
   paragraph: ({ text }, { cite }) => h("p", { dir: "auto" }, inline(text, cite)),
   // The page has its own h1.
   heading: ({ level, text }, { cite }) =>
     h(`h${Math.min(level + 1, 6)}`, { dir: "auto" }, inline(text, cite)),
-  code: ({ text }) => h("pre", { tabindex: "0" }, h("code", text)),
+  code({ text, first, isFenced, language }, { lines }) {
+    const line = (one, index) => h(atLine("span", first + isFenced + index, lines), one);
+    return h(
+      "pre",
+      { tabindex: "0" },
+      h("code", { "data-language": language }, text.split(/(?<=\n)/).map(line)),
+    );
+  },
   matter: ({ text }) => h("details.matter", h("summary", "Properties"), h("pre", text)),
   rule: () => h("hr"),
   quote: ({ children }, options) => h("blockquote", render(children, options)),
@@ -120,9 +144,9 @@ const NODES = {
     const box = h("span.box", { role: "img", "aria-label": done ? "Done" : "To do" });
     return h(done ? "li.task.done" : "li.task", box, render(children, options));
   },
-  table({ head, aligned, rows }, { cite }) {
+  table({ head, aligned, rows, first }, { cite, lines }) {
     const cell = (tag) => (text, column) => h(`${tag}.${aligned[column] ?? "left"}`, inline(text, cite));
-    const body = rows.map((row) => h("tr", row.map(cell("td"))));
+    const body = rows.map((row, index) => h(atLine("tr", first + 2 + index, lines), row.map(cell("td"))));
     return h(".table", h("table", h("thead", h("tr", head.map(cell("th")))), h("tbody", body)));
   },
 };
@@ -169,7 +193,14 @@ function renderExtensions(text, cite) {
   return text.split(EXTENSIONS).map((piece, index) => {
     if (index % 2 === 0) return piece;
     if (piece.startsWith("==")) return h("span.highlight", piece.slice(2, -2));
-    if (piece.endsWith("]]")) return h("span.wiki", piece.slice(piece.indexOf("[") + 2, -2).split("|").at(-1));
+    if (piece.endsWith("]]"))
+      return h(
+        "span.wiki",
+        piece
+          .slice(piece.indexOf("[") + 2, -2)
+          .split("|")
+          .at(-1),
+      );
     return cite?.(Number(piece.slice(1, -1))) || piece;
   });
 }

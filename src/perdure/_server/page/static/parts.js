@@ -73,8 +73,9 @@ export function iconButton(symbol, label, action, attributes = {}) {
   return button(icon(symbol), action, ".bare.square", { "aria-label": label, title: label, ...attributes });
 }
 
+/** `options` is an object or, where numbers must not come first, a map. */
 export function select(label, options, value, onchange) {
-  const choices = Object.entries(options).map(([key, text]) =>
+  const choices = [...(options instanceof Map ? options : Object.entries(options))].map(([key, text]) =>
     h("option", { value: key, selected: key === value }, text),
   );
   return h("select", { "aria-label": label, onchange: (event) => onchange?.(event.target.value) }, choices);
@@ -127,16 +128,18 @@ export function loader(box, render) {
 
 /** Fill `box` anew. The focus stays on its item of a list, or in its place if the item has gone. */
 function redraw(box, content) {
+  if (content === box.firstChild) return;
   const focused = document.activeElement;
   if (focused === box || !box.contains(focused)) return fill(box, content);
   const listItems = () => [...box.querySelectorAll("[data-stop]")];
   const identify = (item) => item.dataset.id ?? item.hash;
-  const item = focused.closest("[data-stop]");
+  const item = focused.closest("[data-stop]") ?? focused.closest("li")?.querySelector("[data-stop]");
   const place = listItems().indexOf(item);
   fill(box, content);
   const items = listItems();
   const same = item ? items.find((one) => identify(one) === identify(item)) : box;
-  const controls = focused === item ? [] : [...(same?.querySelectorAll(CONTROLS) ?? [])];
+  const controls =
+    focused === item ? [] : [...((same?.closest("li") ?? same)?.querySelectorAll(CONTROLS) ?? [])];
   const control = controls.find((one) => one.isEqualNode(focused));
   (control ?? (item && (same ?? items[place] ?? items.at(-1))))?.focus({ preventScroll: true });
 }
@@ -170,7 +173,11 @@ export function pager(box, load, { size = 50, most = 10_000, limit = size } = {}
     const count = shown.toLocaleString();
     const text = total === true ? `These are the first ${count}.` : `${count} of ${total.toLocaleString()}.`;
     if (pages.limit >= most) return h("p.rest", `${text} Narrow the list to see the others.`);
-    return h("p.rest", text, button("Show more", () => more(shown)));
+    return h(
+      "p.rest",
+      text,
+      button("Show more", () => more(shown)),
+    );
   }
 
   return pages;
@@ -181,7 +188,9 @@ const drafts = new Map();
 /** Keep what is typed in `field` for when its view is opened again. Call the result once the text is sent. */
 export function keepDraft(field, name) {
   if (drafts.has(name)) field.value = drafts.get(name);
-  field.addEventListener("input", () => (field.value.trim() ? drafts.set(name, field.value) : drafts.delete(name)));
+  field.addEventListener("input", () =>
+    field.value.trim() ? drafts.set(name, field.value) : drafts.delete(name),
+  );
   return () => drafts.delete(name);
 }
 
@@ -207,7 +216,7 @@ export function dialog(title, body, verb, submit) {
   const problem = h("", { role: "alert" });
   const onsubmit = async (event) => {
     event.preventDefault();
-    if (form.ariaBusy) return;
+    if (!submit || form.ariaBusy) return;
     form.ariaBusy = "true";
     try {
       await submit();
@@ -231,11 +240,18 @@ export function dialog(title, body, verb, submit) {
   };
   const oninput = () => {
     const fields = [...form.querySelectorAll("textarea, input:not([type]), input[type=text]")];
-    box.toggleAttribute("data-unsaved", fields.some((field) => field.value !== field.defaultValue));
+    box.toggleAttribute(
+      "data-unsaved",
+      fields.some((field) => field.value !== field.defaultValue),
+    );
   };
   const actions = [button(submit ? "Cancel" : verb, cancel), submit && h("button.primary", verb)];
   const form = h("form", { onsubmit, oninput }, h("h2", title), body, problem, h(".row.end", actions));
-  const box = h("dialog", { "aria-label": title, oncancel, onkeydown: oncancel, onclose: () => box.remove() }, form);
+  const box = h(
+    "dialog",
+    { "aria-label": title, oncancel, onkeydown: oncancel, onclose: () => box.remove() },
+    form,
+  );
   document.body.append(box);
   box.showModal();
 }
