@@ -8,7 +8,7 @@ import pytest
 
 import perdure
 from perdure import Record
-from perdure._storage.sqlite import nearest, scan
+from perdure._storage.sqlite import maintenance, neighbours, segment, segment_chain
 
 DISTANCES = ["cosine", "l2", "ip"]
 COUNT, WIDTH = 3000, 64
@@ -97,7 +97,9 @@ def test_in_finds_every_float_that_equality_does(store):
 @pytest.fixture
 def quantised(monkeypatch):
     """Use the bits at a size that loads quickly."""
-    monkeypatch.setattr(scan, "_FULL_SCAN_VECTORS", 500)
+    monkeypatch.setattr(maintenance, "UNINDEXED_ROWS", 500)
+    monkeypatch.setattr(segment, "_FULL_SCAN_VECTORS", 100)
+    monkeypatch.setattr(segment, "_IMPORT_COST", 0)
 
 
 def sample(shape, count, width=WIDTH):
@@ -167,8 +169,8 @@ def test_a_filter_that_comes_again_sees_what_has_changed_since(store):
 
 
 def test_a_large_index_follows_another_process_through_edits_and_mass_deletion(store, spawn, monkeypatch):
-    built, build = [], nearest.Scan
-    monkeypatch.setattr(nearest, "Scan", lambda *fit: built.append(fit) or build(*fit))
+    built, build = [], segment_chain.write_segment
+    monkeypatch.setattr(segment_chain, "write_segment", lambda *fit: built.append(fit) or build(*fit))
     queries, vectors = np.split(sample("clustered", 5520, width=384), [20])
     load(store, vectors)
     assert recall(store, "cosine", vectors, queries) >= 0.99
@@ -232,7 +234,7 @@ def test_bounds_on_one_key_are_met_together_and_by_numbers_alone(store):
 
 
 def test_a_filter_that_the_nearest_fail_is_tried_further_down(store, quantised, monkeypatch):
-    monkeypatch.setattr(nearest, "_PROBE_COST", 0.01)
+    monkeypatch.setattr(neighbours, "_PROBE_COST", 0.01)
     queries, vectors = np.split(sample("unnormalised", 10 + COUNT), [10])
     load(store, vectors)
     for passing, query in enumerate(queries, 100):  # No filter comes twice.

@@ -11,13 +11,13 @@ COLLECTIONS = "/api/v2/tenants/default_tenant/databases/default_database/collect
 NOTE_INDEXES = """
 from perdure._server.background import warming
 warming._LOOK_SECONDS = 0.05
-from perdure._storage.sqlite.scan import Scan
-build = Scan.__init__
+from perdure._storage.sqlite.segment import Segment
+build = Segment.__init__
 def noting(*arguments):
     build(*arguments)
     with open({path!r}, "a") as file:
         file.write("x")
-Scan.__init__ = noting
+Segment.__init__ = noting
 """
 
 

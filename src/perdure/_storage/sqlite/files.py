@@ -15,6 +15,8 @@ from perdure._base.paths import is_within
 from perdure._base.platform import FileLock, list_mounts, sync_folder
 
 FIRST_TIMELINE = 1
+INDEX_JOB = "saving an index"
+INDEX_FILE_DAMAGE = "reading an index"
 _TIME = "%Y%m%dT%H%M%SZ"
 _SEGMENT = r"t(\d+)-c(\d+)\.journal"
 _SNAPSHOT = r"(\d{8}T\d{6}Z)-t(\d+)-c(\d+)-(auto|manual)\.db"
@@ -48,6 +50,7 @@ class Files:
         self.partial = os.path.join(self.backups, "partial")
         self.quarantine = os.path.join(folder, "quarantine")
         self.staging = os.path.join(folder, "staging")
+        self.index = os.path.join(folder, "index")
         self.run = os.path.join(folder, "run")
         self.checkpoint = os.path.join(self.run, "checkpoint")
         self.swapping = os.path.join(folder, "swapping.json")
@@ -83,6 +86,8 @@ class Files:
         own = {*_OWN_NAMES, *map(os.path.basename, allowed)}
         if os.path.exists(os.path.join(self.run, "upkeep.lock")):  # A restore has run here.
             own.add("staging")
+        if os.path.exists(os.path.join(self.run, "index.lock")):
+            own.add("index")
         foreign = [
             name
             for name in names_in(self.folder)
@@ -138,6 +143,12 @@ def remove(*paths: str) -> None:
     for path in paths:
         with suppress(FileNotFoundError):
             os.unlink(path)
+
+
+def remove_indexes(files: Files) -> None:
+    if names := names_in(files.index):
+        remove(*(os.path.join(files.index, name) for name in names))
+        sync_folder(files.index)
 
 
 def make_folder(folder: str) -> None:

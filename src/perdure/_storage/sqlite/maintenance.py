@@ -1,4 +1,4 @@
-"""Checkpoints, releasing free space, and deciding when a snapshot is due."""
+"""Checkpoints, releasing free space, and deciding when a snapshot or an index file is due."""
 
 import os
 import time
@@ -9,12 +9,15 @@ from perdure._base import failures, limits
 from perdure._storage.sqlite import journal
 from perdure._storage.sqlite.checksums import track_checkpoint
 from perdure._storage.sqlite.connections import busy_timeout
-from perdure._storage.sqlite.files import FIRST_TIMELINE, Files, size_of, timestamp
+from perdure._storage.sqlite.files import FIRST_TIMELINE, Files, names_in, size_of, timestamp
 from perdure._storage.sqlite.journal import Head
 
 # Readers hold a view for milliseconds. One that holds it longer only postpones the checkpoint.
 READER_WAIT_SECONDS = 0.1
 _PAGES_RELEASED_AT_ONCE = 2000
+
+UNINDEXED_ROWS = 2000
+"""Each process reads up to this many vectors or passages from the database, and not from an index file."""
 
 _SMALLEST_DATA_BYTES = 1 * limits.MB
 # Up to this size a snapshot takes about as long as starting the command does.
@@ -49,6 +52,12 @@ def compact(connection: apsw.Connection) -> None:
     """Rewrite every page, so that nothing deleted is left in any of them."""
     connection.execute("INSERT INTO words (words) VALUES ('optimize')")
     connection.execute("VACUUM")
+
+
+def may_need_index_files(connection: apsw.Connection, files: Files) -> bool:
+    """This spares a small store the import of numpy."""
+    sql = "SELECT max(seq) FROM sqlite_sequence WHERE name IN ('records', 'passages', 'embeddings')"
+    return (connection.execute(sql).get or 0) > UNINDEXED_ROWS or bool(names_in(files.index))
 
 
 def data_bytes(files: Files) -> int:

@@ -3,6 +3,8 @@
 A passage never changes and its key is never used again, so catching up means reading the keys past the last
 one seen. Arrays are replaced and never altered, so threads read them without a lock.
 
+A process starts from the file `index/passages` if there is one, and catches up from there.
+
 Integer columns are fetched as one string each, which is several times as fast as fetching rows.
 """
 
@@ -17,8 +19,11 @@ from numpy.typing import NDArray
 from perdure._base.errors import Damaged
 from perdure._base.filters import Filter
 from perdure._storage.derived import PREFIX_MARK, TOKENIZER
+from perdure._storage.sqlite import maintenance
 from perdure._storage.sqlite.filters import Where, match_any
-from perdure._storage.sqlite.scan import Keys
+from perdure._storage.sqlite.index_file import BadIndexFile, IndexWriter
+from perdure._storage.sqlite.index_folder import IndexFolder
+from perdure._storage.sqlite.vector_sets import Keys, parse_integers
 
 
 class FilteredSet(NamedTuple):
@@ -50,6 +55,8 @@ _KEPT_OCCURRENCES = 4_000_000  # At 16 bytes each.
 _TERM_OVERHEAD = 40  # The fixed cost of caching a term, in postings.
 _NEWER_COST = 30  # Reading only a term's newer occurrences takes this many times as long for each.
 _RARE_PASSAGES = 10  # A term in fewer passages is not worth caching.
+_FILE = "passages"
+_COMPARED_PASSAGES = 32
 
 
 class _VectorKeys:
@@ -58,10 +65,10 @@ class _VectorKeys:
     All versions of the cache share it, because it is slow to build.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, passages: int = 0, vectors: int = 0, known: Keys | None = None) -> None:
         self._lock = threading.Lock()
-        self._passages = self._vectors = 0
-        self._known: Keys = np.zeros(1, np.int64)
+        self._passages, self._vectors = passages, vectors
+        self._known: Keys = np.zeros(1, np.int64) if known is None else known
 
     def up_to(self, connection: apsw.Connection, passages: int, vectors: int) -> Keys:
         with self._lock:
@@ -76,6 +83,15 @@ class _VectorKeys:
             return self._known
 
 
+class _Saved(NamedTuple):
+    """What a cache starts from: an older cache's arrays, or the file's."""
+
+    version: tuple[int, int]
+    records: Keys
+    lengths: Keys
+    vectors: _VectorKeys
+
+
 class PassageCache:
     """Each passage's record, length and vector as of one version. By key, and 0 where there is none."""
 
@@ -84,10 +100,15 @@ class PassageCache:
     ) -> None:
         self.version = version
         count = connection.execute("SELECT count(*) FROM passages").get
-        known, size = old._last_known_key(connection, version, count) if old else 0, version[1] + 2
-        self._records: Keys = _grow(old._records[: known + 1] if old else None, size)
-        self._lengths: Keys = _grow(old._lengths[: known + 1] if old else None, size)
-        self._vectors: _VectorKeys = old._vectors if old else _VectorKeys()
+        start = (
+            _Saved(old.version, old._records, old._lengths, old._vectors)
+            if old
+            else _load(connection, version)
+        )
+        known, size = _find_last_known(connection, start, version, count) if start else 0, version[1] + 2
+        self._records: Keys = _grow(start.records[: known + 1] if start else None, size)
+        self._lengths: Keys = _grow(start.lengths[: known + 1] if start else None, size)
+        self._vectors: _VectorKeys = start.vectors if start else _VectorKeys()
         self._terms: dict[str, tuple[int, Postings]] = old._terms if old and old.version < version else {}
         self._kept: int = old._kept if old else 0
         self._filtered_sets: dict[str, FilteredSet] = {}
@@ -98,11 +119,16 @@ class PassageCache:
         keys, records = _read_columns(connection, ("key", "record"), f"FROM passages {newer}", known)
         self._records[keys] = records
         self._drop_deleted(connection, count)
-        sql = "SELECT group_concat(id), group_concat(hex(sz), '') FROM words_docsize WHERE id > ? AND id <= ?"
-        ids, sizes = connection.execute(sql, (known, version[1])).get
-        self._lengths[_parse_integers(ids)] = (
-            _decode_varints(bytes.fromhex(sizes or "")).reshape(-1, 2).sum(axis=1)
-        )
+        self.is_behind: bool = old.is_behind if old else len(keys) > _count_tolerated(count)
+        """Whether this process had to read many passages that the file lacks."""
+        keys, lengths = _read_lengths(connection, known, version[1])
+        self._lengths[keys] = lengths
+
+    def save(self, connection: apsw.Connection, writer: IndexWriter, embedded: int) -> dict[str, Any]:
+        vectors = self._vectors.up_to(connection, self.version[1], embedded)
+        for name, array in {"records": self._records, "lengths": self._lengths, "vectors": vectors}.items():
+            writer.add_array(name, array.astype(np.uint32) if array.max() < 2**32 else array)
+        return {"version": self.version, "embedded": embedded, "count": int(np.count_nonzero(self._records))}
 
     def _drop_deleted(self, connection: apsw.Connection, count: int) -> None:
         """Most deleted passages are recent, so check the newest first, and stop when all are found."""
@@ -112,17 +138,6 @@ class PassageCache:
                 among = f"WHERE key >= {start}" if start else ""  # With no condition, a narrow index serves.
                 [living] = _read_columns(connection, ("key",), f"FROM passages {among}")
                 self._records[start:] *= _make_mask(living - start, size - start)
-
-    def _last_known_key(self, connection: apsw.Connection, version: tuple[int, int], count: int) -> int:
-        """The key up to which this cache has all passages of `version`.
-
-        An older version may have deleted ones.
-        """
-        last = min(self.version[1], version[1])
-        if version >= self.version or np.count_nonzero(self._records[: last + 1]) == count:
-            return last
-        [living] = _read_columns(connection, ("key",), "FROM passages")
-        return int(living[self._records[living] == 0].min(initial=last + 1)) - 1
 
     def filter(self, connection: apsw.Connection, selection: Filter) -> FilteredSet:
         name = repr(selection)  # Unlike equality, this tells 1 from true.
@@ -184,6 +199,75 @@ class PassageCache:
         if not self._records.take(found.passages, mode="clip").all():
             raise Damaged("The search index names passages that are gone. Run `perdure index --rebuild`.")
         return found
+
+
+def update_file(connection: apsw.Connection, folder: IndexFolder) -> list[str]:
+    """Write the file if it lacks much. Return its name if it is needed. The caller holds the lock."""
+    count, change = connection.execute(
+        "SELECT (SELECT count(*) FROM passages), value FROM state WHERE name = 'change'"
+    ).get
+    if count <= maintenance.UNINDEXED_ROWS:
+        return []
+    version, embedded = (
+        (change, _read_last_key(connection, "passages")),
+        _read_last_key(connection, "embeddings"),
+    )
+    if (file := folder.open(_FILE)) and _load(connection, version):
+        added = version[1] - file.facts["version"][1]
+        deleted = file.facts["count"] + added - count
+        if max(added, deleted, embedded - file.facts["embedded"]) <= _count_tolerated(count):
+            return [_FILE]
+    cache = PassageCache(connection, version, None)
+    folder.publish(_FILE, lambda writer: cache.save(connection, writer, embedded))
+    return [_FILE]
+
+
+def _count_tolerated(count: int) -> int:
+    return max(maintenance.UNINDEXED_ROWS, count // 100)
+
+
+def _load(connection: apsw.Connection, version: tuple[int, int]) -> _Saved | None:
+    folder = IndexFolder(connection)
+    if not (file := folder.open(_FILE)):
+        return None
+    (change, last), embedded = file.facts["version"], file.facts["embedded"]
+    if change > version[0] or last > version[1] or embedded > _read_last_key(connection, "embeddings"):
+        return None
+    try:
+        records, lengths, vectors = map(file.array, ("records", "lengths", "vectors"))
+    except BadIndexFile as error:
+        folder.discard(error)
+        return None
+    # A copy of the store has the same id and numbers, but from some point on has other passages.
+    newest = f"""FROM (SELECT p.key, p.record, ifnull(e.key, 0) AS vector FROM passages p
+        LEFT JOIN embeddings e ON e.digest = p.digest AND e.key <= ?
+        WHERE p.key <= ? ORDER BY p.key DESC LIMIT {_COMPARED_PASSAGES})"""
+    keys, theirs, embeddings = _read_columns(connection, ("key", "record", "vector"), newest, embedded, last)
+    sized, sizes = _read_lengths(connection, int(keys.min(initial=last)) - 1, last)
+    is_other_vector = (embeddings > 0) & (vectors[keys] != embeddings)
+    if (records[keys] != theirs).any() or (lengths[sized] != sizes).any() or is_other_vector.any():
+        return None
+    return _Saved((change, last), records, lengths, _VectorKeys(last, embedded, vectors))
+
+
+def _find_last_known(connection: apsw.Connection, start: _Saved, version: tuple[int, int], count: int) -> int:
+    """The key up to which `start` has all passages of `version`. An older version may have deleted ones."""
+    last = min(start.version[1], version[1])
+    if version >= start.version or np.count_nonzero(start.records[: last + 1]) == count:
+        return last
+    [living] = _read_columns(connection, ("key",), "FROM passages")
+    return int(living[start.records[living] == 0].min(initial=last + 1)) - 1
+
+
+def _read_last_key(connection: apsw.Connection, table: str) -> int:
+    return connection.execute("SELECT seq FROM sqlite_sequence WHERE name = ?", (table,)).get or 0
+
+
+def _read_lengths(connection: apsw.Connection, after: int, last: int) -> tuple[Keys, Keys]:
+    """The passages in a range of keys, and how many words each has."""
+    sql = "SELECT group_concat(id), group_concat(hex(sz), '') FROM words_docsize WHERE id > ? AND id <= ?"
+    ids, sizes = connection.execute(sql, (after, last)).get
+    return parse_integers(ids), _decode_varints(bytes.fromhex(sizes or "")).reshape(-1, 2).sum(axis=1)
 
 
 def _decode_varints(data: bytes) -> Keys:
@@ -279,8 +363,4 @@ def _read_columns(
 ) -> list[Keys]:
     select = ", ".join(f"group_concat({name})" for name in names)
     [row] = connection.execute(f"SELECT {select} {rest}", parameters)
-    return [_parse_integers(column) for column in row]
-
-
-def _parse_integers(text: str | None) -> Keys:
-    return np.fromstring(text, np.int64, sep=",") if text else np.zeros(0, np.int64)
+    return [parse_integers(column) for column in row]

@@ -20,7 +20,7 @@ from perdure._storage.protocol import Checked, Repaired, Restored, Split, StateV
 from perdure._storage.sqlite import checksums, files, journal, schema, swap
 from perdure._storage.sqlite.connections import connect, require_database, translate_errors
 from perdure._storage.sqlite.database import read_only_error
-from perdure._storage.sqlite.files import FIRST_TIMELINE, Files, size_of
+from perdure._storage.sqlite.files import FIRST_TIMELINE, INDEX_FILE_DAMAGE, Files, remove_indexes, size_of
 from perdure._storage.sqlite.journal import Entry, Journal, Position
 from perdure._storage.sqlite.lock import WriteLock
 from perdure._storage.sqlite.reader import SqliteReader
@@ -73,7 +73,11 @@ def _repair(folder: str, split: Split) -> Repaired:
             done.found.extend(finding.text for finding in findings)
             _repair_database(files, findings, split, done)
             _repair_copies(files, findings, done)
-        for what in ("journal", "checkpoint", "snapshot"):
+            if any(finding.part in ("database", "index", "index file") for finding in findings):
+                remove_indexes(files)  # Maintenance writes them again.
+            if any(finding.part == "index file" for finding in findings):
+                done.steps.append("Made the index files again from the database.")
+        for what in ("journal", "checkpoint", "snapshot", INDEX_FILE_DAMAGE):
             failures.clear(folder, what)
         purging = os.path.exists(files.purging)
         _run_maintenance(folder)

@@ -16,13 +16,15 @@ from perdure._storage.protocol import BackupStatus, RecordKey, Snapshot, StateVa
 from perdure._storage.sqlite import maintenance
 from perdure._storage.sqlite.connections import translate_errors
 from perdure._storage.sqlite.database import SqliteDatabase
-from perdure._storage.sqlite.files import describe_location_risk, size_of
+from perdure._storage.sqlite.files import INDEX_JOB, describe_location_risk, size_of
 from perdure._storage.sqlite.replica import REPLICA_JOB
 from perdure._storage.sqlite.writer import SqliteWriter
 
 # A maintenance job waits this long for the write lock, and otherwise runs next time.
 _WAIT_SECONDS = 0.5
 _COMPACT_WAIT_SECONDS = 3.0
+# A process that has changed more rows than this updates the index files when it closes the store.
+_MANY_ROWS = 2000
 
 
 class SqliteStorage(SqliteDatabase):
@@ -32,12 +34,15 @@ class SqliteStorage(SqliteDatabase):
     def __init__(self, folder: str) -> None:
         super().__init__(folder)
         self.location = folder
+        self._changed_rows = 0
         self._run_job("purge", self._resume_purge)
 
     @contextmanager
     def write(self, wait: float | None = None) -> Iterator[SqliteWriter]:
         with self.exclusive(wait) as (connection, head), self.transaction(connection, head, wait) as writer:
+            before = connection.total_changes()
             yield writer
+            self._changed_rows += connection.total_changes() - before
         if head.offset > maintenance.data_bytes(self.files):
             self._snapshot_if_due()
 
@@ -59,7 +64,9 @@ class SqliteStorage(SqliteDatabase):
         from perdure._storage.sqlite.recovery import purge
 
         with translate_errors(self.folder):
-            return purge.purge(self, record_keys, state)
+            left = purge.purge(self, record_keys, state)
+        self._update_indexes()
+        return left
 
     def has_traces(self, id: str) -> bool:
         from perdure._storage.sqlite.recovery import purge
@@ -107,6 +114,7 @@ class SqliteStorage(SqliteDatabase):
                     if maintenance.is_overgrown(self.files):
                         snapshots.take(self)
                 backups.update_replica(self)
+        self._update_indexes()
 
     def close(self) -> None:
         with closing(self._pool):
@@ -118,6 +126,9 @@ class SqliteStorage(SqliteDatabase):
                     self._run_job(REPLICA_JOB, self._update_replica)
                 if self._written:
                     self._snapshot_if_due()
+                is_behind = any(getattr(one, "is_behind", False) for one in list(self._indexes[1].values()))
+                if is_behind or self._changed_rows > _MANY_ROWS:
+                    self._update_indexes()
         self._indexes = (None, {})
 
     # Maintenance
@@ -127,6 +138,7 @@ class SqliteStorage(SqliteDatabase):
         self._run_job("checkpoint", self._checkpoint)
         self._run_job("snapshot", self._take_snapshot)
         self._run_job(REPLICA_JOB, self._update_replica)
+        self._update_indexes()
 
     def _run_job(self, name: str, job: Callable[[], None]) -> bool:
         """Return whether the job completed. `status` reports a failure under the job's name."""
@@ -141,6 +153,17 @@ class SqliteStorage(SqliteDatabase):
             from perdure._storage.sqlite.recovery import purge
 
             purge.resume(self)
+
+    def _update_indexes(self) -> None:
+        def update() -> None:
+            with self.view() as (connection, _):
+                if maintenance.may_need_index_files(connection, self.files):
+                    from perdure._storage.sqlite.index_upkeep import update_indexes
+
+                    update_indexes(connection)
+
+        self._changed_rows = 0
+        self._run_job(INDEX_JOB, update)
 
     def _checkpoint(self) -> None:
         more = True

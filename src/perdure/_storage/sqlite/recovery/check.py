@@ -15,7 +15,7 @@ from perdure._storage.protocol import Split
 from perdure._storage.sqlite import checksums, journal, schema, swap
 from perdure._storage.sqlite.commit import Committer
 from perdure._storage.sqlite.connections import connect, require_database, translate_errors
-from perdure._storage.sqlite.files import FIRST_TIMELINE, Files, size_of
+from perdure._storage.sqlite.files import FIRST_TIMELINE, Files, names_in, size_of
 from perdure._storage.sqlite.filters import RECORD, WITH_COLLECTION, field_rows
 from perdure._storage.sqlite.journal import Head, Journal, Position
 from perdure._storage.sqlite.recovery import backups, snapshots
@@ -41,10 +41,10 @@ _INDEX_CHECKS = {
 
 
 class Finding(NamedTuple):
-    part: Literal["database", "index", "copy", "unfinished"]
+    part: Literal["database", "index", "index file", "copy", "unfinished"]
     text: str
     path: str | None = None
-    """The copy that is damaged."""
+    """The copy or index file that is damaged."""
 
 
 def require_store(files: Files) -> None:
@@ -113,6 +113,7 @@ def _examine(files: Files, split: Split, deep: bool) -> list[Finding]:
                     findings += [Finding("index", text) for text in check_indexes(connection, split, deep)]
         except Damaged as error:
             findings.append(Finding("database", damage.describe_error(error)))
+    findings += _check_index_files(files)
     findings += _check_copies(files, head, at, deep)
     if replica and remote:
         findings += _check_copies(
@@ -122,6 +123,14 @@ def _examine(files: Files, split: Split, deep: bool) -> list[Finding]:
             deep,
         )
     return findings
+
+
+def _check_index_files(files: Files) -> list[Finding]:
+    if not names_in(files.index):
+        return []
+    from perdure._storage.sqlite.index_folder import find_damage
+
+    return [Finding("index file", str(error), error.path) for error in find_damage(files)]
 
 
 def _last_complete_entry(remote: Files, head: Head) -> Head:

@@ -23,7 +23,7 @@ from perdure._storage.salvage import Salvage
 from perdure._storage.sqlite import maintenance, swap
 from perdure._storage.sqlite.connections import CHECKSUM_BYTES, PAGE_BYTES
 from perdure._storage.sqlite.database import SqliteDatabase
-from perdure._storage.sqlite.files import Files, names_in, remove, size_of
+from perdure._storage.sqlite.files import Files, names_in, remove, remove_indexes, size_of
 from perdure._storage.sqlite.filters import WITH_COLLECTION
 from perdure._storage.sqlite.journal import Journal, Position
 from perdure._storage.sqlite.reader import SqliteReader
@@ -103,6 +103,8 @@ def _finish(storage: SqliteDatabase) -> list[str]:
                 erase(connection, writer, one, fully=True)
         maintenance.compact(connection)
         clean = maintenance.checkpoint(connection, files, _READER_WAIT_SECONDS)
+    # An index file is written within a read, so after a whole checkpoint none can come from the old data.
+    remove_indexes(files)
     fresh, head = snapshots.take(storage)
     remove(*(one.path for one in files.segments() if one[:2] < (head.at.timeline, head.segment)))
     for old in files.snapshots():

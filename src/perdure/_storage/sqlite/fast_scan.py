@@ -1,0 +1,74 @@
+"""Faiss's fast scan, over codes that are made without it: a vector's sign bits, and a level for its bias.
+
+Each four bits are one code of a product quantiser with a fixed codebook, so nothing is trained. Faiss is
+imported on first use. It searches for one query on the calling thread, so it starts no thread and a fork is
+safe.
+"""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Bytes = NDArray[np.uint8]
+
+_LEVEL_CODES = 4  # A level is spread over several codes, because Faiss rounds all codes' terms to one scale.
+TOP_LEVEL = 15 * _LEVEL_CODES
+_BLOCK = 32
+_PACKED_ROWS = 512 * _BLOCK
+_INTERLEAVED = np.arange(16).reshape(2, 8).T.ravel()
+
+
+def is_loaded() -> bool:
+    return "faiss" in sys.modules
+
+
+def pack(signs: Bytes, levels: Bytes) -> Bytes:
+    """Lay codes out as Faiss stores them. `signs` has a row of little-endian bits for each vector."""
+    spread = (levels[:, None] + np.arange(_LEVEL_CODES, dtype=np.uint8)) // _LEVEL_CODES
+    codes = np.zeros((-(-len(signs) // _BLOCK) * _BLOCK, signs.shape[1] + _LEVEL_CODES // 2), np.uint8)
+    codes[: len(signs), : signs.shape[1]] = signs
+    codes[: len(signs), signs.shape[1] :] = spread[:, 0::2] | spread[:, 1::2] << 4
+    for start in range(0, len(codes), _PACKED_ROWS):
+        part = codes[start : start + _PACKED_ROWS]
+        halves = part.reshape(-1, 2, 16, codes.shape[1])[:, :, _INTERLEAVED]
+        low, high = halves[:, 0], halves[:, 1]
+        pairs = np.stack([low & 15 | high << 4, low >> 4 | high & 240], axis=1)
+        part[:] = pairs.transpose(0, 3, 1, 2).reshape(part.shape)
+    return codes.reshape(-1)
+
+
+class FastScan:
+    def __init__(self, count: int, bits: int, read_into: Callable[[Bytes], object]) -> None:
+        """`read_into` fills an array with what `pack` returned."""
+        import faiss
+
+        self._faiss: Any = faiss
+        codes = bits // 4 + _LEVEL_CODES
+        codebook = np.zeros((codes, 16, 4), np.float32)
+        codebook[:-_LEVEL_CODES] = (np.arange(16)[:, None] >> np.arange(4) & 1) * 2 - 1
+        codebook[-_LEVEL_CODES:, :, 0] = np.arange(16)
+        index = self._index = self._faiss.IndexPQFastScan(4 * codes, codes, 4, faiss.METRIC_INNER_PRODUCT)
+        faiss.copy_array_to_vector(codebook.ravel(), index.pq.centroids)
+        index.is_trained, index.ntotal, index.ntotal2 = True, count, -(-count // _BLOCK) * _BLOCK
+        index.codes.resize(index.ntotal2 * codes // 2)
+        read_into(self._faiss.rev_swig_ptr(index.codes.data(), index.codes.size()))
+        self._query = np.zeros(4 * codes, np.float32)
+
+    def search(
+        self, for_signs: NDArray[np.float32], for_level: float, count: int, allowed: NDArray[np.bool_] | None
+    ) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+        """The highest values of `for_signs . signs + for_level * level` in order, and whose they are."""
+        faiss, query, options = self._faiss, self._query, None
+        query[: len(for_signs)], query[len(for_signs) :] = for_signs, for_level
+        if allowed is not None:
+            bitmap = np.packbits(allowed, bitorder="little")
+            options = faiss.SearchParameters(sel=faiss.IDSelectorBitmap(bitmap))
+        values, places = np.empty(count, np.float32), np.empty(count, np.int64)
+        pointer = faiss.swig_ptr
+        self._index.search_c(1, pointer(query), count, pointer(values), pointer(places), options)
+        if places[-1] < 0:
+            return values[places >= 0], places[places >= 0]
+        return values, places

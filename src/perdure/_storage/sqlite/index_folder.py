@@ -1,0 +1,109 @@
+"""The store's `index/` folder: which of its files belong to a database, and how one is replaced.
+
+A file is written from a read transaction, under no lock but `index.lock`, so no write waits for it.
+"""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import apsw
+
+from perdure._base import failures
+from perdure._storage.sqlite import schema
+from perdure._storage.sqlite.files import INDEX_FILE_DAMAGE, INDEX_JOB, Files, lock_file, names_in, remove
+from perdure._storage.sqlite.index_file import BadIndexFile, IndexFile, IndexWriter
+
+Fill = Callable[[IndexWriter], dict[str, Any]]
+"""Writes a file's content, and returns the facts for its header."""
+
+_PARTIAL = "partial"
+
+
+class IndexFolder:
+    """The folder as one transaction sees it."""
+
+    def __init__(self, connection: apsw.Connection) -> None:
+        self.files = Files(os.path.dirname(connection.filename))
+        at = schema.position(connection)
+        self._change = at.change
+        # Keys restart in another store, timeline or rebuilt table. A purge counts as a change of schema too.
+        self._origin = [at.store, at.timeline, connection.execute("PRAGMA schema_version").get]
+
+    def open(self, name: str) -> IndexFile | None:
+        """None if the file is missing or damaged, or is from another database."""
+        try:
+            file = open_file(os.path.join(self.files.index, name))
+        except BadIndexFile as error:
+            self.discard(error)
+            return None
+        return file if file and file.facts["origin"] == self._origin else None
+
+    def discard(self, error: BadIndexFile) -> None:
+        failures.record(self.files.folder, INDEX_FILE_DAMAGE, f"{error} It is made again from the database.")
+        with suppress(OSError):  # The store may be read-only.
+            os.unlink(error.path)
+
+    @contextmanager
+    def lock(self) -> Iterator[bool]:
+        """Yield whether this caller may write files. If not, another is at it."""
+        with lock_file(self.files.run, "index") as lock:
+            yield lock.acquire()
+
+    def is_writable(self) -> bool:
+        """During a purge, this transaction may still see what is being erased."""
+        return os.access(self.files.folder, os.W_OK) and not os.path.exists(self.files.purging)
+
+    def publish(self, name: str, fill: Fill) -> IndexFile:
+        """Replace a file whole. The caller holds the lock, and is still in its transaction."""
+        partial, path = (os.path.join(self.files.index, one) for one in (_PARTIAL, name))
+        with suppress(FileExistsError):
+            os.mkdir(self.files.index, 0o700)
+        remove(partial)
+        try:
+            file = self._write(os.open(partial, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600), path, fill)
+            os.replace(partial, path)
+        finally:
+            remove(partial)
+        failures.clear(self.files.folder, INDEX_JOB)
+        return file
+
+    def write_private(self, fill: Fill) -> IndexFile:
+        """A file with no name, for a process that cannot write to the store."""
+        with tempfile.TemporaryFile() as file:
+            return self._write(os.dup(file.fileno()), "", fill)
+
+    def prune(self, is_kept: Callable[[str], bool]) -> None:
+        """The caller holds the lock."""
+        names = [name for name in names_in(self.files.index) if not is_kept(name)]
+        remove(*(os.path.join(self.files.index, name) for name in names))
+
+    def _write(self, descriptor: int, path: str, fill: Fill) -> IndexFile:
+        try:
+            writer = IndexWriter(descriptor)
+            writer.finish({**fill(writer), "origin": self._origin, "change": self._change})
+        except BaseException:
+            os.close(descriptor)
+            raise
+        return IndexFile(descriptor, path)
+
+
+def open_file(path: str) -> IndexFile | None:
+    try:
+        return IndexFile(os.open(path, os.O_RDONLY), path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise BadIndexFile(path, f"it cannot be opened ({error.strerror})") from error
+
+
+def find_damage(files: Files) -> Iterator[BadIndexFile]:
+    """Read every file whole. One that is only out of date is not damaged."""
+    for name in sorted(set(names_in(files.index)) - {_PARTIAL}):
+        try:
+            if file := open_file(os.path.join(files.index, name)):
+                file.verify()
+        except BadIndexFile as error:
+            yield error
