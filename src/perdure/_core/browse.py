@@ -5,15 +5,17 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import date, datetime, timedelta
-from itertools import islice, product
+from itertools import islice, product, takewhile
 from typing import Literal, NamedTuple
 
 from perdure._base import limits, trust, words
 from perdure._base.filters import Filter, Junction, Text
 from perdure._base.records import Hit, Record, date_of, make_hit
 from perdure._base.times import parse_time, written_at
-from perdure._core import contradictions, provenance
-from perdure._storage.protocol import Reader, RecordKey, Storage
+from perdure._core import agent_view, contradictions, corrections, provenance, roots, team
+from perdure._core.muting import Muted, Mutes
+from perdure._storage import halves
+from perdure._storage.protocol import Reader, RecordKey, Storage, Unreachable
 
 # The index has only whole words, so completion scans the texts. Above this size it is too slow for typing.
 COMPLETION_PASSAGES = 200_000
@@ -45,9 +47,11 @@ def hit_from_start(record: Record) -> Hit:
     return replace(make_hit(record, (record.text or "")[:_PREVIEW_CHARACTERS]), updated=date_of(record))
 
 
-MemoryGroup = Literal["golden", "agent", "review"]
+MemoryGroup = Literal["golden", "agent", "learnt", "review"]
 
 _LINK_CHARACTERS = 200
+# How much of a message is shown around the words that a memory was learnt from.
+_SOURCE_LINES, _SOURCE_CHARACTERS = 3, 800
 
 
 class Link(NamedTuple):
@@ -58,12 +62,33 @@ class Link(NamedTuple):
     text: str | None
     """The start of the other memory. None if that was forgotten."""
     is_incoming: bool
+    golden: bool
+    """Whether the other memory is a golden rule."""
+    may_change: bool
+    """Whether this login may change the memory that holds the relation."""
+
+
+class Source(NamedTuple):
+    """The words in a session that a memory was learnt from."""
+
+    session: str
+    line: int
+    text: str
 
 
 class MemoryView(NamedTuple):
     memory: Record
     can_undo: bool
     links: list[Link]
+    sources: list[Source]
+    corrects: Record | None
+    """The memory that this one would change, once it is approved."""
+    muted: Muted | None
+    is_file: bool
+    """Whether it is an indexed file, which only an editor can change."""
+    may_change: bool
+    role: team.Role | None
+    """None unless the store is a team's."""
 
 
 class MemoryPage(NamedTuple):
@@ -80,6 +105,24 @@ class Browser:
     def read_change(self) -> int:
         with self._storage.read() as reader:
             return reader.change()
+
+    def describe_missing(self) -> list[str]:
+        """A notice if lists lack the team's records, because its server is away."""
+        with self._storage.read() as reader:
+            reader.change()
+            return halves.describe_missing(reader)
+
+    def read_role(self) -> team.Role | None:
+        with self._storage.read() as reader:
+            return read_role(reader)
+
+    def may_change(self, record: Record) -> bool:
+        with self._storage.read() as reader:
+            return may_change(reader, record)
+
+    def is_own(self, record: Record) -> bool:
+        with self._storage.read() as reader:
+            return may_change(reader, record) and team.is_written_here(reader, record)
 
     def find_memory(self, id: str) -> Record | None:
         with self._storage.read() as reader:
@@ -130,6 +173,10 @@ class Browser:
         counts = Counter(word.lower() for record in found for word in whole.findall(record.text or ""))
         return query[: partial.start()] + counts.most_common(1)[0][0] if counts else query
 
+    def list_tags(self) -> list[str]:
+        with self._storage.read() as reader:
+            return reader.tags()
+
     def list_latest(self, selection: Filter, limit: int) -> list[Hit]:
         """What a search shows before there is a query."""
         with self._storage.read() as reader:
@@ -150,7 +197,17 @@ class Browser:
 
     def describe_memory(self, memory: Record) -> MemoryView:
         with self._storage.read() as reader:
-            return _describe_memory(reader, memory)
+            return _describe_memories(reader, [memory])[0]
+
+    def list_cautions(self, record: Record) -> list[str]:
+        """What an agent that reads this record must know: that it is superseded, or marked by the user."""
+        with self._storage.read() as reader:
+            key = RecordKey(record.collection, record.id)
+            incoming = reader.related_to(key) if record.kind == "memory" else []
+            muted = Mutes(reader).locate(*key)
+        return [
+            f"SUPERSEDED by {id}, so it no longer holds." for type, id in incoming if type == "supersedes"
+        ] + [f"The user marked lines {one.lines[0]}-{one.lines[1]} as {one.reason.upper()}." for one in muted]
 
     def list_contradicted(self, memory: Record) -> list[Record]:
         """The current memories whose words say the opposite of this one's."""
@@ -168,13 +225,13 @@ class Browser:
     ) -> MemoryPage:
         selection = selection._replace(kinds=("memory",))
         if group == "golden":
-            selection, group = selection._replace(golden=True), None
+            selection = selection._replace(golden=True)
+        if agent_view.get_access(self._storage):  # So that the total leaves out what an agent cannot see.
+            selection = selection._replace(trusted=True)
         with self._storage.read() as reader:
             if type is None and group is None:
                 page = list(reader.records(selection, limit=limit, offset=offset, newest_first=True))
-                return MemoryPage(
-                    [_describe_memory(reader, memory) for memory in page], reader.count(selection)
-                )
+                return MemoryPage(_describe_memories(reader, page), reader.count(selection))
             memories = reader.records(selection, newest_first=True)
             return _build_page(
                 reader, [one for one in memories if type in (None, type_of(one))], group, limit, offset
@@ -220,35 +277,102 @@ def _build_page(
     reader: Reader, memories: list[Record], group: MemoryGroup | None, limit: int, offset: int
 ) -> MemoryPage:
     kept = [memory for memory in memories if group is None or _is_in_group(group, reader, memory)]
-    return MemoryPage(
-        [_describe_memory(reader, memory) for memory in kept[offset : offset + limit]], len(kept)
-    )
+    return MemoryPage(_describe_memories(reader, kept[offset : offset + limit]), len(kept))
 
 
 def _is_in_group(group: MemoryGroup, reader: Reader, memory: Record) -> bool:
-    if group != "review":
-        return memory.golden if group == "golden" else memory.origin == "agent"
-    if memory.origin == "file" or trust.is_golden_candidate(memory):
+    if group == "golden":
+        return memory.golden and is_current(reader, memory)
+    if group == "agent":
+        return memory.origin == "agent"
+    if group == "learnt":
+        return bool(provenance.list_sessions(memory))
+    if memory.origin == "file":
         return True
     if not is_current(reader, memory):
         return False
-    if memory.origin != "person" and provenance.list_sessions(memory):
+    if trust.is_golden_candidate(memory) or (memory.origin != "person" and provenance.list_sessions(memory)):
         return True
     opposed = [one.target for one in memory.relations if one.type == "contradicts"]
     return any(is_current(reader, one) for one in reader.get(memory.collection, opposed).values())
 
 
-def _describe_memory(reader: Reader, memory: Record) -> MemoryView:
-    key = RecordKey(memory.collection, memory.id)
-    incoming = reader.related_to(key)
+def _describe_memories(reader: Reader, memories: list[Record]) -> list[MemoryView]:
+    mutes, role = Mutes(reader), read_role(reader)
+    views = []
+    for memory in memories:
+        target = corrections.find_target(reader, memory)
+        views.append(
+            MemoryView(
+                memory,
+                can_undo=reader.last_version(RecordKey(memory.collection, memory.id)) is not None,
+                links=_list_links(reader, memory),
+                sources=_list_sources(reader, memory),
+                corrects=target,
+                muted=mutes.find(memory),
+                is_file=roots.is_indexed_file(reader, memory),
+                may_change=may_change(reader, memory) and may_change(reader, target or memory),
+                role=role,
+            )
+        )
+    return views
+
+
+def read_role(reader: Reader) -> team.Role | None:
+    """While a team's server is away, only private records can be changed, just as for a reader."""
+    try:
+        return team.role(reader) if reader.machine else None
+    except Unreachable:
+        return "reader"
+
+
+def may_change(reader: Reader, record: Record) -> bool:
+    return record.private or (read_role(reader) != "reader" and team.may_change(reader, record))
+
+
+def _list_links(reader: Reader, memory: Record) -> list[Link]:
+    incoming = reader.related_to(RecordKey(memory.collection, memory.id))
     others = reader.get(memory.collection, list({one.target for one in (*memory.relations, *incoming)}))
-    texts = {id: (other.text or "")[:_LINK_CHARACTERS] for id, other in others.items()}
-    links = [
-        Link(type, id, texts.get(id), is_incoming)
-        for is_incoming, relations in ((False, memory.relations), (True, incoming))
-        for type, id in relations
-    ]
-    return MemoryView(memory, reader.last_version(key) is not None, links)
+    links = []
+    for is_incoming, relations in ((False, memory.relations), (True, incoming)):
+        for type, id in relations:
+            other = others.get(id)
+            text = (other.text or "")[:_LINK_CHARACTERS] if other else None
+            is_own = may_change(reader, other if other and is_incoming else memory)
+            links.append(Link(type, id, text, is_incoming, bool(other and other.golden), is_own))
+    return links
+
+
+def _list_sources(reader: Reader, memory: Record) -> list[Source]:
+    """The words are read from the session, because anybody may have written a memory's metadata."""
+    if not (ids := provenance.list_sessions(memory)):
+        return []
+    cited = memory.metadata.get("citations")
+    places = cited if isinstance(cited, list) else [{"session": ids[0], "line": memory.metadata.get("line")}]
+    sessions, sources = reader.get(memory.collection, ids), []
+    for place in places:
+        match place:
+            case {"session": str(id), "line": int(line)} if id in sessions:
+                text = _quote_source(sessions[id].text or "", line, str(place.get("quote") or ""))
+                sources += [Source(id, line, text)] if text else []
+    return sources
+
+
+def _quote_source(text: str, line: int, quote: str) -> str:
+    """The lines around a line, within its message. A citation names the exchange, and has its own quote."""
+    if quote and " ".join(quote.split()).casefold() in " ".join(text.split()).casefold():
+        return quote
+    lines = text.split("\n")
+    if not 0 < line <= len(lines):
+        return ""
+    before = takewhile(_is_prose, reversed(lines[max(0, line - 1 - _SOURCE_LINES) : line - 1]))
+    after = takewhile(_is_prose, lines[line : line + _SOURCE_LINES])
+    around = "\n".join([*reversed(list(before)), lines[line - 1], *after]).strip()
+    return around if len(around) <= _SOURCE_CHARACTERS else lines[line - 1][:_PREVIEW_CHARACTERS]
+
+
+def _is_prose(line: str) -> bool:
+    return not line.startswith(("## User", "## Assistant"))
 
 
 def _build_note_filters(reader: Reader, selection: Filter) -> list[Filter]:

@@ -29,7 +29,7 @@ class Recalled:
     ids: list[str]
 
 
-class _Entry(NamedTuple):
+class Entry(NamedTuple):
     time: float
     session: str
     event: str
@@ -44,7 +44,7 @@ class Seen(NamedTuple):
 
 
 def add(folder: str, session: str, event: str, items: Iterable[tuple[str, str]]) -> None:
-    entry = _Entry(time.time(), session, event, list(items))
+    entry = Entry(time.time(), session, event, list(items))
     if not entry.items and event != "compact":
         return
     path = _build_path(folder, session)
@@ -70,13 +70,18 @@ def read_seen(folder: str, session: str) -> Seen:
     return seen
 
 
-def list_recalled(folder: str, session: str | None) -> list[Recalled]:
+def list_entries(folder: str, session: str | None) -> list[Entry]:
     """Newest first. `session` may be the start of an id."""
     entries = (entry for path in _list_files(folder) for entry in _read(path))
-    wanted = (one for one in entries if one.items and one.session.startswith(session or ""))
+    return sorted(
+        (one for one in entries if one.items and one.session.startswith(session or "")), reverse=True
+    )
+
+
+def list_recalled(folder: str, session: str | None) -> list[Recalled]:
     return [
         Recalled(datetime.fromtimestamp(when, UTC), id, event, list(dict(items)))
-        for when, id, event, items in sorted(wanted, reverse=True)
+        for when, id, event, items in list_entries(folder, session)
     ]
 
 
@@ -114,11 +119,11 @@ def _list_files(folder: str) -> list[str]:
     return [os.path.join(parent, name) for name in names if name.endswith(".jsonl")]
 
 
-def _read(path: str) -> list[_Entry]:
+def _read(path: str) -> list[Entry]:
     entries = []
     with suppress(FileNotFoundError, NotADirectoryError), open(path, "rb") as file:
         for line in file:
             with suppress(ValueError, TypeError):
                 when, session, event, items = json.loads(line)
-                entries.append(_Entry(float(when), session, event, [(id, part) for id, part in items]))
+                entries.append(Entry(float(when), session, event, [(id, part) for id, part in items]))
     return entries

@@ -8,8 +8,9 @@ from pydantic import Field
 
 from perdure._base import trust
 from perdure._base.errors import NotFound
-from perdure._base.records import Record
+from perdure._base.records import Record, version_of
 from perdure._base.serialization import record_to_json, to_json
+from perdure._base.times import now
 from perdure._base.validation import abbreviate
 from perdure._core import browse
 from perdure._core.golden import require_person
@@ -18,6 +19,13 @@ from perdure._server.api.routing import Caller, InCollection, Input, Limit, NotB
 from perdure._store import Store
 
 router = APIRouter(prefix="/api/memories", tags=["Memories"])
+
+_VIEW_FIELDS = ("links", "sources", "muted", "is_file", "may_change", "role")
+
+Version = Annotated[
+    str | None,
+    Field(description="The memory's `version` as you read it. If it has changed, the answer is 409."),
+]
 
 
 class NewMemory(Input):
@@ -32,12 +40,13 @@ class NewMemory(Input):
     id: str | None = Field(None, description="An existing memory is revised.")
     collection: str | None = Field(None, description="The collection to store it in.")
     title: str | None = Field(None, description="A few words that name it.")
-    tags: list[str] = Field([], description="Words to filter by.")
+    tags: list[str] | None = Field(None, description="Words to filter by. With [], a person clears them.")
     metadata: dict[str, Any] = Field({}, description="Anything else, to filter by with `where`.")
     importance: float | None = Field(None, ge=0, le=1, description="How much it counts in a search.")
     project: str | None = Field(None, description="Without one it is global.")
     golden: bool = Field(False, description="A rule that every session gets and no agent can change.")
     supersedes: list[str] = Field([], max_length=100, description="The ids of the memories that it replaces.")
+    version: Version = None
     synthesize: bool = Field(False, description="Accepted from LifeOS's clients. The text is kept as given.")
 
 
@@ -66,6 +75,7 @@ class Link(Target):
 
 class Approval(Target):
     golden: bool | None = Field(None, description="Makes it a golden rule, or an ordinary memory again.")
+    version: Version = None
 
 
 def memory_to_json(shown: browse.MemoryView) -> dict[str, Any]:
@@ -75,7 +85,10 @@ def memory_to_json(shown: browse.MemoryView) -> dict[str, Any]:
         "confidence": trust.confidence(memory),
         "nominated": trust.is_golden_candidate(memory),
         "can_undo": shown.can_undo,
-        "links": to_json(shown.links),
+        "version": version_of(memory),
+        "corrects": shown.corrects
+        and {name: getattr(shown.corrects, name) for name in ("id", "text", "golden")},
+        **{name: to_json(getattr(shown, name)) for name in _VIEW_FIELDS},
     }
 
 
@@ -100,11 +113,17 @@ def remember(body: NewMemory, store: StoreDep, caller: Caller) -> dict[str, Any]
     """Save a memory. The same text twice is one memory. It is linked to those that it contradicts.
 
     A memory comes back as its record, with its `links` to others, whether it is `nominated` for a golden
-    rule, `can_undo`, and LifeOS's names beside perdure's.
+    rule, `can_undo`, its `version`, the `sources` that it was learnt from, and LifeOS's names beside
+    perdure's. Here it also has `is_new`, and `notices`, such as that the text is superseded and stays hidden.
     """
     for id in body.supersedes:
         _require_memory(store, id, body.collection)
-    return _describe(store, store.remember(**body.model_dump(exclude={"synthesize"}), origin=caller))
+    start, notices = now(), list[str]()
+    memory = store.remember(**body.model_dump(exclude={"synthesize"}), origin=caller, notify=notices.extend)
+    return _describe(store, memory) | {
+        "is_new": bool(memory.created and memory.created >= start),
+        "notices": notices,
+    }
 
 
 @router.put("")
@@ -146,10 +165,18 @@ def relate(body: Link, store: StoreDep, caller: Caller) -> dict[str, Any]:
 
 @router.post("/approve")
 def approve(body: Approval, store: StoreDep, caller: Caller) -> dict[str, Any]:
-    """Approve a memory as a person, so that hooks may offer it."""
+    """Approve a memory as a person, so that agents get it. A correction is applied to its memory."""
     require_person(caller, "approve a memory")
     _require_memory(store, body.id, body.collection)
     return _describe(store, store.approve(**body.model_dump()))
+
+
+@router.post("/withdraw")
+def withdraw_approval(body: Target, store: StoreDep, caller: Caller) -> dict[str, Any]:
+    """Take back an approval, so that the memory waits for review again."""
+    require_person(caller, "take back an approval")
+    _require_memory(store, body.id, body.collection)
+    return _describe(store, store.withdraw_approval(**body.model_dump()))
 
 
 @router.get("/{id:path}")

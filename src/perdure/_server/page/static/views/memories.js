@@ -2,55 +2,59 @@ import { get } from "../api.js";
 import { h, keepInAddress } from "../dom.js";
 import { counted } from "../format.js";
 import { icon } from "../icons.js";
-import { button, chips, command, empty, finder, heading, loader } from "../parts.js";
-import { editMemory, memoryCard } from "./memory.js";
+import { button, chips, command, empty, finder, follow, heading, loader, notice, pager } from "../parts.js";
+import { memoryCard } from "./memory.js";
+import { editMemory } from "./memory_forms.js";
 
-const PAGE = 50;
-const GROUPS = { "": "All", golden: "Golden rules", agent: "From agents", review: "To review" };
+const GROUPS = {
+  "": "All",
+  golden: "Golden rules",
+  agent: "From agents",
+  learnt: "Learnt",
+  review: "To review",
+};
 
 export function memories({ q = "", group = "" }, signal) {
   const state = { q, group };
-  let limit = PAGE;
   const list = h("");
-  const node = h(".view");
+  const pages = pager(list, () => load());
+  let role = null;
 
   const load = loader(list, async () => {
     if (!signal.aborted) keepInAddress("memories", state);
-    const { memories, total } = await get("/page/memories", { ...state, limit }, signal);
-    if (!total) return state.q || state.group ? noneLikeThat(state) : noneYet();
+    const page = await get("/page/memories", { ...state, limit: pages.limit }, signal);
+    role = page.role;
+    const notices = page.notices.map((text) => notice(text));
+    if (!page.total) return [notices, state.q || state.group ? noneLikeThat(state) : noneYet()];
     return [
-      h("p.summary", { role: "status" }, counted(total, "memory", "memories")),
+      notices,
+      h("p.summary", { role: "status" }, counted(page.total, "memory", "memories")),
       h(
         "ul.cards",
-        memories.map((memory) => h("li", memoryCard(memory, changed))),
+        page.memories.map((memory) => h("li", memoryCard(memory, changed))),
       ),
-      total > memories.length && button("Show more", more, ".more"),
+      pages.end(page.memories.length, page.total),
     ];
   });
+  follow(load, signal);
 
-  /** Drawing the list again would drop the focus, so restore it to the memory or its position. */
+  /** After a form or a toast, the focus goes to the memory. */
   async function changed(id) {
-    const cards = () => [...list.querySelectorAll(".memory")];
-    const place = cards().findIndex((card) => card.dataset.id === id);
     await load();
-    (cards().find((card) => card.dataset.id === id) ?? cards()[place] ?? cards().at(-1))?.focus();
-  }
-
-  async function more() {
-    limit += PAGE;
-    await load();
-    list.querySelectorAll(".memory")[limit - PAGE]?.focus();
+    if (document.activeElement.closest(".memory, dialog[open]")) return;
+    list.querySelector(`[data-id="${CSS.escape(id)}"]`)?.focus();
   }
 
   const set = (name) => (value) => {
     state[name] = value;
-    limit = PAGE;
+    pages.reset();
     load();
   };
-  const add = button([icon("plus"), "New memory"], () => editMemory(null, changed), ".primary", {
+  const add = button([icon("plus"), "New memory"], () => editMemory(null, changed, role), ".primary", {
     "data-key": "n",
   });
-  node.append(
+  const node = h(
+    ".view.memories",
     heading("Memories", "What you and your agents have chosen to keep.", add),
     h(".filters", chips("Show", GROUPS, group, set("group")), finder("Find a memory", q, set("q"))),
     list,
@@ -64,9 +68,15 @@ function noneYet() {
 }
 
 function noneLikeThat({ q, group }) {
+  if (!q && group === "learnt")
+    return empty(
+      "memory",
+      "Nothing learnt yet",
+      "A rule that you state to an agent appears here, with your words.",
+    );
   if (q || group !== "review")
     return empty("search", "No memory like that", "Try other words, or look under All.");
   const text =
-    "Memories wait here when they came in a file, contradict another, or have earned a golden rule.";
+    "Memories wait here when they were learnt, came in a file, contradict another, or have earned a golden rule.";
   return empty("check", "Nothing to review", text);
 }

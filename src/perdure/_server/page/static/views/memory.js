@@ -1,103 +1,63 @@
 // One memory, and all that a person can do to it. `changed` is called with its id afterwards.
 
-import { get, send } from "../api.js";
+import { send } from "../api.js";
 import { h, readerHref } from "../dom.js";
-import { author, capital, day, dotted } from "../format.js";
+import { author, capital, day, dotted, place } from "../format.js";
 import { icon } from "../icons.js";
 import { markdown } from "../markdown.js";
-import { button, dialog, finder, iconButton, loader, select, toast } from "../parts.js";
+import { button, dialog, iconButton, toast } from "../parts.js";
+import { change, editMemory, listSuccessors, relate, RELATIONS } from "./memory_forms.js";
+import { sharingBadge, sharingButton } from "./sharing.js";
 
-const TYPES = ["fact", "preference", "decision", "pattern", "gotcha"];
 const ORIGINS = { person: "from you", agent: "from an agent", file: "from a file" };
-// Each relation's label on its source memory, and on its target.
-const RELATIONS = {
-  relates_to: ["Relates to", "Relates to"],
-  supersedes: ["Supersedes", "Superseded by"],
-  caused_by: ["Caused by", "Led to"],
-  contradicts: ["Contradicts", "Contradicted by"],
-};
-
-const ROUTES = {
-  save: "/api/memories",
-  feedback: "/api/memories/feedback",
-  relate: "/api/memories/relations",
-  approve: "/api/memories/approve",
-  forget: "/api/records/forget",
-  undo: "/api/records/undo",
-};
-
-async function change(verb, { id, collection }, more) {
-  const result = await send("POST", ROUTES[verb], {
-    ...(verb === "forget" ? { ids: [id] } : { id }),
-    collection,
-    ...more,
-  });
-  if (result.restored === 0) throw new Error("There is nothing left to undo.");
-  return result;
-}
-
-/** A revision keeps the old tags unless it names others, so taking the last tag away replaces the record. */
-async function save(memory, { text, type, tags }) {
-  if (!memory?.tags.length || tags.length) return change("save", memory ?? {}, { text, type, tags });
-  const address = { id: memory.id, collection: memory.collection };
-  const stored = await get("/api/records/one", address);
-  await send("PUT", "/api/records", {
-    records: [{ ...stored, text, type, tags, updated: null, origin: "person" }],
-  });
-  return address;
-}
 
 export function memoryCard(memory, changed) {
-  const act = (verb, more, message, undo) => async () => {
-    await change(verb, memory, more);
-    toast(message, undo && (() => change(...undo).then(() => changed(memory.id))));
-    await changed(memory.id);
+  /** `reverse` takes the memory as it is after the change, and undoes that. */
+  const act = (verb, more, message, reverse) => async () => {
+    try {
+      const result = await change(verb, memory, more);
+      toast(message, reverse && (() => reverse(result).then(() => changed(memory.id))));
+    } finally {
+      await changed(memory.id); // After a refusal too, since the card may be out of date.
+    }
   };
-  const forget = act("forget", { force: memory.golden }, "Forgotten.", ["undo", memory]);
-  const confirm = () =>
-    dialog("Forget a golden rule?", h("p", "Your agents will no longer be told of it."), "Forget it", forget);
-  const rank = (golden, message) => act("approve", { golden }, message);
-  const actions = [
-    button("Edit", () => editMemory(memory, changed), ".bare"),
-    button("Worked", act("feedback", { success: true }, "Its confidence went up."), ".bare"),
-    button("Failed", act("feedback", { success: false }, "Its confidence went down."), ".bare"),
-    button("Relate", () => relate(memory, changed), ".bare"),
-    memory.golden
-      ? button("Make ordinary", rank(false, "No longer a golden rule."), ".bare")
-      : button("Make golden", rank(true, "Now a golden rule. No agent can change it."), ".bare"),
-    memory.can_undo && button("Undo edit", act("undo", {}, "The earlier version is back."), ".bare"),
-    button("Forget", memory.golden ? confirm : forget, ".bare.danger"),
-  ];
-  const isSuperseded = memory.links.some((link) => link.type === "supersedes" && link.is_incoming);
-  const about = dotted(ORIGINS[memory.origin], memory.project, day(memory.updated), author(memory));
+  const isSuperseded = listSuccessors(memory).length > 0;
+  // Markdown can hide words, such as a link's title, and a person must see all that they approve.
+  const text = memory.origin === "file" ? h(".prose.verbatim", memory.text) : markdown(memory.text);
+  const about = dotted(describeOrigin(memory), place(memory.project), day(memory.updated), author(memory));
   return h(
     `article.card.memory${isSuperseded ? ".superseded" : ""}`,
     { tabindex: "-1", "data-stop": true, "data-id": memory.id, "aria-label": memory.text.slice(0, 80) },
     h(
       ".row.meta",
-      memory.golden
-        ? h("span.badge.golden", icon("star"), "Golden rule")
-        : h("span.badge", capital(memory.type ?? "fact")),
+      badge(memory, isSuperseded),
+      memory.role && sharingBadge(memory),
       h("span", about),
       memory.tags.map((tag) => h("span", `#${tag}`)),
       confidence(memory.confidence),
     ),
     memory.title && h("h2", memory.title),
-    markdown(memory.text),
+    h(".beside", text, evidence(memory)),
     memory.links.length > 0 &&
       h(
         "ul.links",
         memory.links.map((link) => relation(memory, link, changed)),
       ),
-    memory.origin === "file" &&
-      h(
-        ".nudge",
-        "Agents are not told of this until you approve it.",
-        button("Approve", act("approve", {}, "Approved.")),
-      ),
-    memory.nominated && h(".nudge", "This has worked time and again. It could be a golden rule."),
-    h(".row.actions", actions),
+    nudge(memory, isSuperseded, act, changed),
+    h(".row.actions", listActions(memory, isSuperseded, act, changed)),
   );
+}
+
+function describeOrigin({ sources, origin, source, role }) {
+  if (sources.length) return "learnt from a conversation";
+  if (origin !== "person") return ORIGINS[origin];
+  return source ? "approved from a file" : role ? "from a person" : ORIGINS.person;
+}
+
+function badge(memory, isSuperseded) {
+  if (isSuperseded) return h("span.badge.plain", memory.golden ? "Superseded rule" : "Superseded");
+  if (memory.golden) return h("span.badge.golden", icon("star"), "Golden rule");
+  return h("span.badge", memory.corrects ? "Correction" : capital(memory.type ?? "fact"));
 }
 
 function confidence(value) {
@@ -105,6 +65,97 @@ function confidence(value) {
   const bar = h("span.gauge", h("span"));
   bar.firstChild.style.width = percent;
   return h("span.confidence", { title: "Confidence" }, h("span.unseen", "Confidence "), bar, percent);
+}
+
+/** The words that it was learnt from, or those that it would replace. */
+function evidence({ sources, corrects, collection }) {
+  const quote = (text, label, target) =>
+    h("figure", h("blockquote", text), h("figcaption", h("a", { href: readerHref(target) }, label)));
+  const quotes = sources.map(({ session, line, text }) =>
+    quote(text, "Read the conversation", { id: session, collection, line }),
+  );
+  if (corrects) {
+    const label = `The ${corrects.golden ? "golden rule" : "memory"} as it is now`;
+    quotes.push(quote(corrects.text, label, { id: corrects.id, collection }));
+  }
+  return quotes.length > 0 && h(".evidence", quotes);
+}
+
+function isAwaitingReview({ origin, sources }) {
+  return origin === "file" || (origin !== "person" && sources.length > 0);
+}
+
+/** What the memory waits for. */
+function nudge(memory, isSuperseded, act, changed) {
+  const { version, corrects, muted, may_change } = memory;
+  const box = (text, ...buttons) => h(".nudge", h("span", text), h(".row", buttons));
+  if (muted) {
+    const unmute = () => send("DELETE", `/api/mutes/${muted.key}`).then(() => changed(memory.id));
+    return box(`You marked this as ${muted.reason}, so agents do not get it.`, button("Unmark", unmute));
+  }
+  if (!isAwaitingReview(memory)) {
+    const isProposed = memory.nominated && !isSuperseded;
+    return isProposed && box("This has worked time and again. It could be a golden rule.");
+  }
+  const drop =
+    may_change &&
+    button(
+      "Drop",
+      act("forget", {}, "Dropped.", () => change("undo", memory)),
+    );
+  const approve = (label, message, verb) =>
+    may_change &&
+    button(
+      label,
+      act("approve", { version }, message, (result) => change(verb, result)),
+    );
+  if (corrects) {
+    const text = "Its file has a new text. Agents get the earlier one until you approve this.";
+    return box(text, approve("Approve", "Corrected.", "undo"), drop);
+  }
+  if (memory.origin === "file")
+    return box(
+      "Agents are not told of this until you approve it.",
+      approve("Approve", "Approved.", "withdraw"),
+    );
+  return box("Agents get this already. Should it stay?", approve("Keep", "Kept.", "withdraw"), drop);
+}
+
+function listActions(memory, isSuperseded, act, changed) {
+  const { version, golden, may_change, role } = memory;
+  if (memory.corrects) return [];
+  const bare = (label, action) => button(label, action, ".bare");
+  const forget = act("forget", { force: golden }, "Forgotten.", () => change("undo", memory));
+  const confirm = () =>
+    dialog("Forget a golden rule?", h("p", "Your agents will no longer be told of it."), "Forget it", forget);
+  const rank = (label, message) =>
+    bare(
+      label,
+      act("approve", { golden: !golden, version }, message, async (result) => {
+        await change("approve", result, { golden, version });
+        if (isAwaitingReview(memory)) await change("withdraw", result);
+      }),
+    );
+  const mayRate = may_change || (role === "member" && !golden);
+  const mayRank = may_change && (!role || role === "admin" || memory.private);
+  const wasApproved = memory.origin === "person" && !golden && (memory.source || memory.sources.length > 0);
+  const undo = act("undo", {}, "The earlier version is back.", () => change("redo", memory));
+  return [
+    may_change && !memory.is_file && bare("Edit", () => editMemory(memory, changed)),
+    mayRate && bare("Worked", act("feedback", { success: true }, "Its confidence went up.")),
+    mayRate && bare("Failed", act("feedback", { success: false }, "Its confidence went down.")),
+    may_change && memory.origin !== "file" && bare("Relate", () => relate(memory, changed)),
+    mayRank && golden && rank("Make ordinary", "No longer a golden rule."),
+    mayRank && !golden && !isSuperseded && rank("Make golden", "Now a golden rule. No agent can change it."),
+    may_change && wasApproved && bare("Review again", act("withdraw", {}, "It waits for review again.")),
+    may_change && memory.can_undo && bare("Undo edit", undo),
+    may_change && mayShare(memory) && sharingButton(memory, changed),
+    may_change && button("Forget", golden ? confirm : forget, ".bare.danger"),
+  ];
+}
+
+function mayShare({ role, golden, is_file }) {
+  return !is_file && (role === "admin" || (role === "member" && !golden));
 }
 
 function relation(memory, link, changed) {
@@ -120,59 +171,6 @@ function relation(memory, link, changed) {
     link.text === null
       ? h("span.quiet", "a forgotten memory")
       : h("a", { href: readerHref(other) }, link.text),
-    iconButton("close", "Remove this relation", remove),
+    link.may_change && iconButton("close", "Remove this relation", remove),
   );
-}
-
-export function editMemory(memory, changed) {
-  const onkeydown = (event) =>
-    event.key === "Enter" && (event.ctrlKey || event.metaKey) && text.form.requestSubmit();
-  const placeholder = "One fact, decision or preference, worded to make sense by itself.";
-  const text = h("textarea", { rows: "5", required: true, placeholder, onkeydown }, memory?.text);
-  const types = [...new Set([...TYPES, memory?.type ?? "fact"])].map((type) => [type, capital(type)]);
-  const type = select("Type", Object.fromEntries(types), memory?.type ?? "fact");
-  const tags = h("input", { value: memory?.tags.join(", "), placeholder: "home, money" });
-  const fields = [
-    h("label.field", "Text", text),
-    h(".pair", h("label.field", "Type", type), h("label.field", "Tags", tags)),
-  ];
-  dialog(memory ? "Edit memory" : "New memory", fields, "Save", async () => {
-    if (!text.value.trim()) throw new Error("There is nothing to remember. Write some text.");
-    const named = tags.value.split(",").map((tag) => tag.trim().replace(/^#/, ""));
-    const written = { text: text.value, type: type.value, tags: named.filter(Boolean) };
-    const saved = await save(memory, written);
-    const isEdited = memory && saved.updated !== memory.updated;
-    toast("Saved.", isEdited && (() => change("undo", saved).then(() => changed(saved.id))));
-    changed(saved.id);
-  });
-}
-
-function relate(memory, changed) {
-  const names = Object.entries(RELATIONS).map(([type, [name]]) => [type, name]);
-  const type = select("Relation", Object.fromEntries(names));
-  const choices = h(".choices", { role: "radiogroup", "aria-label": "The other memory" });
-  let q = "";
-  const load = loader(choices, async () => {
-    const { memories } = await get("/page/memories", { q, collection: memory.collection, limit: 8 });
-    const others = memories.filter((other) => other.id !== memory.id);
-    const choice = ({ id, text }) =>
-      h("label", h("input", { type: "radio", name: "other", value: id, required: true }), h("span", text));
-    return others.length ? others.map(choice) : h("p.quiet", "There is no other memory like that.");
-  });
-  const find = finder("Find the other memory", "", (value) => {
-    q = value;
-    load();
-  });
-  dialog(
-    "Relate this memory",
-    [h("p.quiet.clamped", memory.text), h(".pair", type, find), choices],
-    "Relate",
-    async () => {
-      const target = choices.querySelector(":checked")?.value;
-      if (!target) throw new Error("Choose the other memory.");
-      await change("relate", memory, { type: type.value, target });
-      changed(memory.id);
-    },
-  );
-  load();
 }
