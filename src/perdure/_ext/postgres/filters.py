@@ -14,10 +14,9 @@ from perdure._base.filters import Condition, Field, Filter, Junction, Not, Scala
 from perdure._base.paths import qualify
 from perdure._base.records import Record
 from perdure._base.times import to_microseconds
-from perdure._ext.postgres import wire
+from perdure._ext.postgres import indexes, wire
 from perdure._ext.postgres.schema import KEY_BYTES
 from perdure._storage import derived, shared
-from perdure._storage.rows import GOLDEN, encode_type
 
 # In every query, r is a row of records.
 TEXT = "(SELECT string_agg(text, ''::bytea ORDER BY piece) FROM texts WHERE record = r.key)"
@@ -167,10 +166,9 @@ class Where:
             ids = bind(wire.strings(selection.ids), "bytea[]")
             yield f"r.key IN (SELECT s.key FROM unnest({ids}) wanted, {by_id('records', 'wanted')} s)"
         if selection.golden is not None:
-            yield f"coalesce(position({bind(GOLDEN)} IN r.memory), 0) {'>' if selection.golden else '='} 0"
+            yield indexes.IS_GOLDEN if selection.golden else f"({indexes.IS_GOLDEN}) IS NOT TRUE"
         if selection.types:
-            starts = (f"position({bind(encode_type(one))} IN r.memory) = 1" for one in selection.types)
-            yield f"({' OR '.join(starts)})"
+            yield f"({' OR '.join(map(indexes.has_type, selection.types))})"
         if selection.projects:
             tests = (
                 "r.project IS NULL"

@@ -3,17 +3,21 @@
 import json
 import time
 from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
 from typing import Any
 
 from perdure._base import filters, limits, outlines, trust
 from perdure._base.filters import Filter
 from perdure._base.paths import qualify, unqualify
 from perdure._base.records import Collection, Hit, Record, Relation, Vector
+from perdure._base.times import from_microseconds
 from perdure._base.words import format_for_model
 from perdure._ext.postgres import hnsw, keyword, wire
 from perdure._ext.postgres.connections import Session
 from perdure._ext.postgres.filters import TEXT, Where, by_id, starts_with
-from perdure._ext.postgres.hnsw import CompiledFilter, HnswIndex, Search, Space
+from perdure._ext.postgres.matches import PostgresMatches
+from perdure._ext.postgres.nearest import CompiledFilter, Index, Search, Space
+from perdure._ext.postgres.roles import Rights
 from perdure._ext.postgres.schema import State
 from perdure._storage import rows, shared
 from perdure._storage.protocol import RANKED_MEMORIES, Matches, Model, RecordKey, Scores, Unembedded
@@ -76,6 +80,7 @@ class PostgresReader:
         self.author: str | None = client.author
         self.session, self.state, self._client = session, state, client
         self._rows, self._value = session.rows, session.value
+        self.rights = Rights(session)
         self._matched: dict[str, list[int]] = {}
         # A search looks up each memory among its hits. The first lookup fetches them all in one round trip.
         self._hit_keys: dict[RecordKey, int] = {}
@@ -198,6 +203,10 @@ class PostgresReader:
     def kinds(self) -> dict[str, int]:
         return dict(self._rows("SELECT kind, count(*) FROM records GROUP BY kind ORDER BY kind"))
 
+    def tags(self) -> list[str]:
+        lists = self._rows("SELECT DISTINCT tags FROM records WHERE tags != '[]'")
+        return sorted({tag for (tags,) in lists for tag in json.loads(tags)})
+
     def projects(self) -> list[str]:
         sql = "SELECT DISTINCT project FROM records WHERE project IS NOT NULL ORDER BY project"
         return [name for (name,) in self._rows(sql)]
@@ -211,6 +220,14 @@ class PostgresReader:
             record.source = record.source and unqualify(self.machine, record.source)
             return record
         return None
+
+    def removed(self) -> dict[RecordKey, datetime]:
+        sql = f"""SELECT {NAME}, r.id, max(r.replaced) FROM versions r
+            WHERE r.replaced >= $1 AND NOT {shared.IS_UNDONE}
+            AND NOT EXISTS (SELECT FROM {by_id("records", "r.id", "r.collection")} stored)
+            GROUP BY r.collection, r.id"""
+        found = self._rows(sql, rows.oldest_version_time())
+        return {RecordKey(name, id): from_microseconds(time) for name, id, time in found}
 
     def related_to(self, record_key: RecordKey) -> list[Relation]:
         if memory := self._get_prefetched(record_key):
@@ -252,7 +269,8 @@ class PostgresReader:
         version, until, totals = self._client.cache.get(name, (None, 0.0, None))
         if version != self.state.edition and time.monotonic() >= until:
             parameters = wire.Parameters()
-            sql = f"""SELECT count(*), coalesce(sum(passages), 0)::bigint, coalesce(sum(length), 0)::bigint
+            sql = f"""SELECT count(*), coalesce(sum(passages), 0)::bigint, coalesce(sum(length), 0)::bigint,
+                (SELECT greatest(reltuples, 0)::bigint FROM pg_class WHERE oid = 'words'::regclass)
                 FROM lengths w WHERE {self._restrict(selection)(parameters)}"""
             totals = keyword.Totals(*self._rows(sql, *parameters)[0])
             until = time.monotonic() + _TOTALS_SECONDS if totals.passages >= _MANY_PASSAGES else 0.0
@@ -281,9 +299,7 @@ class PostgresReader:
         )
 
     def matches(self, terms: Sequence[str], selection: Filter) -> Matches:
-        return keyword.PostgresMatches(
-            self.session, terms, self._totals(selection), self._restrict(selection)
-        )
+        return PostgresMatches(self.session, terms, self._totals(selection), self._restrict(selection))
 
     def hits(self, scores: Scores) -> list[Hit]:
         sql = f"""SELECT p.key, r.key, p.text, p.first_line, p.last_line, p.heading, {_HIT.format(NAME)}
@@ -333,7 +349,6 @@ class PostgresReader:
                 limit + _SPARE_NEIGHBOURS,
                 columns,
             ),
-            key,
             rest,
             keys=lambda where: where.keys(),
             test=lambda where: where.probing("v.key"),
@@ -360,10 +375,9 @@ class PostgresReader:
             passages = holders(self._where(selection, parameters), "n.key")
             return f"n.distance, ARRAY(SELECT p.key {passages} LIMIT {limit})", ""
 
-        space = self.state.model_space
+        space = Space(self.state.model_space, "ip", len(vector), is_model=True)
         found = self._closest(
-            Search(self.session, Space(space, "ip", len(vector)), vector, limit, columns),
-            space,
+            Search(self.session, space, vector, limit, columns),
             selection,
             keys=lambda where: f"SELECT digest AS key FROM passages WHERE record IN ({where.keys()})",
             test=lambda where: f"(SELECT true {holders(where, 'v.key')} LIMIT 1) IS NOT NULL",
@@ -373,12 +387,11 @@ class PostgresReader:
     def _closest(
         self,
         search: Search,
-        space: int,
         selection: Filter,
         keys: Callable[[Where], str],
         test: Callable[[Where], str],
     ) -> list[Any]:
-        index = self._get_index(space)
+        index = self._get_index(search.space.key)
         if selection == Filter():
             return search.rows(index, None)
         is_selective = not self._where(selection, wire.Parameters()).is_exclusion_only()
@@ -389,14 +402,15 @@ class PostgresReader:
         )
         return search.rows(index, filter)
 
-    def _get_index(self, space: int) -> HnswIndex:
+    def _get_index(self, space: int) -> Index | None:
         """The result is cached. An outdated entry only slows a search down."""
         name = ("hnsw", self.state.store, self.state.catalogue, space)
+        index: Index | None
         until, index = self._client.cache.get(name, (0.0, None))
         if time.monotonic() >= until:
             index = hnsw.read_index(self.session, space)
             self._client.keep(name, (time.monotonic() + _INDEX_CACHE_SECONDS, index))
-        return HnswIndex(*index)
+        return index
 
     def vectors(self, passages: Sequence[int]) -> dict[int, Vector]:
         import numpy as np
@@ -461,7 +475,11 @@ class PostgresReader:
         ]
 
     def stale(self, limit: int) -> list[Record]:
-        keys = self._value("SELECT ARRAY(SELECT record FROM stale ORDER BY 1 LIMIT $1)", limit)
+        """Passages are what a search shows of a record, so a member derives only their own records."""
+        own = "(SELECT is_own(author) AND NOT is_golden(memory) FROM records WHERE key = record)"
+        sql = f"""SELECT ARRAY(SELECT record FROM stale WHERE (SELECT is_admin())
+            OR (SELECT role_of(session_user) = 'member') AND {own} ORDER BY 1 LIMIT $1)"""
+        keys = self._value(sql, limit)
         return shared.take_batch(map(self._record, self._pages(RECORD, keys)))
 
 
