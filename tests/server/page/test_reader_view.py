@@ -4,9 +4,10 @@ import pytest
 
 from perdure import Record
 from tests.ingest.test_files import docx, paragraph, pdf
+from tests.support.agents import Session
 from tests.support.in_browser import expect, go, press
 from tests.support.life import index
-from tests.support.repositories import Repository
+from tests.support.repositories import Repository, at
 
 pytestmark = pytest.mark.filterwarnings("ignore::perdure.Notice")
 on_both = pytest.mark.parametrize("location", ["sqlite", "postgres"], indirect=True)
@@ -128,6 +129,13 @@ def test_code_is_coloured_and_leads_to_definitions_callers_and_commits(page, sto
     prices = prices.replace("20", "21")
     repository.commit("Raise the tax\n\nThe law changed.", {"prices.py": prices}, minute=5, author="Bo")
     store.index(repository.path, embed=False)
+    session = Session(tmp_path / "transcripts", repository.path, "maker")
+    session.start = at(1)
+    session.write("user", "Please apply the new rate of tax to the total.")
+    edit = {"file_path": str(repository.path / "prices.py")}
+    session.write("assistant", [{"type": "tool_use", "id": "one", "name": "Edit", "input": edit}])
+    session.write("assistant", [{"type": "text", "text": "The rate is 21 now."}])
+    store.index(session.path, embed=False)
 
     go(page, f"read?id={repository.path}/pay.py")
     page.locator("[data-line='5'] .identifier").first.click()
@@ -146,7 +154,10 @@ def test_code_is_coloured_and_leads_to_definitions_callers_and_commits(page, sto
     page.get_by_role("searchbox", name="Lines").fill("3")
     expect(page.locator(".change h3")).to_have_text(["Raise the tax", "Add prices"])
     expect(page.locator(".change").first).to_contain_text("The law changed.")
-    press(page, "Close")
+    page.locator(".change").get_by_role("link").click()
+    expect(page.locator(".turn.user")).to_contain_text("new rate of tax")
+    press(page, "Back")
+    expect(page.locator("h1")).to_have_text("prices.py")
     page.keyboard.press("d")
     page.get_by_role("searchbox", name="A name").fill("pay")
     page.keyboard.press("Enter")

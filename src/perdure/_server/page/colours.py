@@ -1,6 +1,7 @@
 """Finds the keywords, strings, comments and names in code, as ranges that the page colours."""
 
 import functools
+import time
 
 from pygments import lexers
 from pygments.lexer import Lexer
@@ -25,8 +26,9 @@ _CLASSES = (
     (Token.Generic.Inserted, "string"),
     (Token.Generic.Deleted, "deleted"),
 )
-# Some lexers take time that is quadratic in the length of a line.
-_LONGEST_LINE = 2000
+# Some lexers take time that is quadratic in the length of a line, or in the number of unclosed comments.
+# What is beyond these limits stays uncoloured.
+_LONGEST_LINE, _SECONDS = 2000, 2.0
 
 
 def find_colours(text: str, name: str) -> list[tuple[int, int, str]]:
@@ -34,8 +36,10 @@ def find_colours(text: str, name: str) -> list[tuple[int, int, str]]:
     if (lexer := _find_lexer(name, text)) is None:
         return []
     lines = (one if len(one) <= _LONGEST_LINE else " " * _measure(one) for one in text.split("\n"))
-    ranges, start = [], 0
+    ranges, start, deadline = [], 0, time.thread_time() + _SECONDS
     for _, token, piece in lexer.get_tokens_unprocessed("\n".join(lines) + "\n"):
+        if time.thread_time() > deadline:
+            break
         end = start + _measure(piece)
         if (colour := _classify(token)) and piece.strip():
             ranges.append((start, end, colour))

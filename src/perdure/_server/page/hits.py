@@ -55,8 +55,10 @@ def format_hit(hit: Hit, mark: Marker, *, is_verbatim: bool) -> dict[str, Any]:
     heading = "" if hit.kind == "session" else hit.heading.removeprefix(title).removeprefix(" > ")
     dated = Record(kind=hit.kind, metadata=hit.metadata, created=hit.updated, updated=hit.updated)
     return {
-        **{name: getattr(hit, name) for name in ("id", "collection", "kind", "source", "project", "lines")},
-        "private": getattr(hit, "private", False),
+        **{
+            name: getattr(hit, name)
+            for name in ("id", "collection", "kind", "source", "project", "lines", "private")
+        },
         "title": _split_at_matches(title, mark(title)),
         "heading": heading.replace(" > ", " › "),
         "date": to_local(date_of(dated)).isoformat(),

@@ -8,8 +8,8 @@ from perdure._search.excerpt import make_marker
 from perdure._search.search import Mode
 from perdure._store import Store
 
-# This many hits for the completed word come right after the best hit for what was typed.
-_EARLY_COMPLETIONS = 3
+# A few hits for the completed word follow the best few for what was typed, or the very best for a lone word.
+_FEW = 3
 
 
 class Found(NamedTuple):
@@ -33,7 +33,8 @@ def search_as_typed(
         for hit in store.search_within(selection, completed, limit, mode, superseded)
         if mark(f"{hit.title or ''} {hit.heading} {hit.text or ''}")
     ]
-    joined = [*hits[:1], *longer[:_EARLY_COMPLETIONS], *hits[1:], *longer]
+    best = _FEW if len(query.split()) > 1 else 1
+    joined = [*hits[:best], *longer[:_FEW], *hits[best:], *longer]
     hits[:] = list({_locate(hit): hit for hit in joined}.values())[:limit]
     return Found(hits, completed if longer else "", tuple(longer))
 

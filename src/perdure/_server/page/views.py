@@ -11,10 +11,10 @@ from fastapi import APIRouter, Query
 from perdure._base.errors import NotFound
 from perdure._base.filters import Filter
 from perdure._base.git import find_worktree
-from perdure._base.records import Hit, Hits, Kind, date_of
+from perdure._base.records import Hit, Hits, Kind, Record, date_of
 from perdure._base.serialization import record_to_json
 from perdure._base.times import now, to_local
-from perdure._core import browse
+from perdure._core import browse, team
 from perdure._search.excerpt import make_marker
 from perdure._search.search import Mode, check_request
 from perdure._server.api import admin
@@ -57,6 +57,7 @@ def search(
     )
     selection = selection._replace(projects=tuple(filter(None, selection.projects)))
     found, starts = _find_in_period(store, q, selection, limit + 1, mode)
+    role = store.browser.read_role()
     marks = {one: functools.cache(make_marker(one, regex=mode == "regex")) for one in (q, found.completed)}
 
     def describe(hit: Hit) -> dict[str, Any]:
@@ -64,7 +65,7 @@ def search(
         shown = format_hit(hit, marks[query], is_verbatim=mode == "regex") | {"query": query}
         if start := starts.get((hit.collection, hit.id)):
             shown["date"] = shown["start"] = start.isoformat()
-        return shown | _describe_trust(store, hit)
+        return shown | _describe_trust(store, hit) | {"may_share": _may_share(store, role, hit)}
 
     return {
         "completed": found.completed,
@@ -90,6 +91,7 @@ def _find_in_period(
             found = search_as_typed(store, query, selection, count, mode)
         else:
             found = Found(Hits(store.browser.list_latest(selection, count)))
+            found.hits.notices = store.browser.describe_missing()
         if not selection.since or not any(map(_is_series, found.hits)):
             return found, {}
         events = store.agenda(selection.since, selection.until).events
@@ -118,6 +120,18 @@ def _describe_trust(store: Store, hit: Hit) -> dict[str, Any]:
         "contradicts": [{"text": text, "is_newer": id in newer} for id, text in opposed.items()],
         "has_later": hit.later is not None,
     }
+
+
+def _may_share(store: Store, role: team.Role | None, one: Hit | Record) -> bool:
+    """Whether this login can share it or, if it is shared, take it back."""
+    if role in (None, "reader"):
+        return False
+    if one.private or one.kind == "commit":
+        return one.private
+    if one.source and one.kind != "memory":
+        return os.path.isabs(one.source)  # Another machine's paths start with its name.
+    stored = store.get(one.id, one.collection)
+    return stored is not None and store.browser.is_own(stored)
 
 
 @router.get("/filters")
@@ -151,6 +165,8 @@ def record(
     shown = {
         "record": record_to_json(found),
         "memory": memory_to_json(store.browser.describe_memory(found)) if found.kind == "memory" else None,
+        "may_change": store.browser.may_change(found),
+        "may_share": _may_share(store, store.browser.read_role(), found),
     }
     if (version := hashlib.sha256(ascii(shown).encode()).hexdigest()) == known:
         return {"version": version}
@@ -185,7 +201,7 @@ def memories(
     """The newest memories, or those with the query's words, the superseded ones among them."""
     check_request(q, limit, "keyword")
     selection = store.build_filter(collection, kind="memory")
-    notices = []
+    notices = store.browser.describe_missing()
     if q.strip():
         hits = search_as_typed(store, q, selection, _MOST_HITS, "keyword", superseded=True).hits
         page = store.browser.list_found_memories(hits, limit, group=group)

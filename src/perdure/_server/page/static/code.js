@@ -7,6 +7,8 @@ import { button, dialog, finder, loader, notice, pager, toast } from "./parts.js
 import { wrap } from "./ranges.js";
 
 const COLOURED_CHARACTERS = 200_000;
+// The end of a long line in a commit's message, unless a list or a new paragraph follows.
+const WRAPPED = /(?<=.{55})\n(?=\p{L})/gu;
 
 /** Colour the code in `node` once it is in sight. It follows the lines `before`, in a file or language `name`. */
 export function colour(node, name, before = []) {
@@ -140,7 +142,7 @@ function showWhy({ kind, id, source }, lines = []) {
 }
 
 function drawChange({ id, subject, author, date, message, quotes }) {
-  const reasons = message.slice(subject.length).trim();
+  const reasons = message.slice(subject.length).trim().replace(WRAPPED, " ");
   return h(
     "section.card.change",
     h("h3", subject),

@@ -50,7 +50,7 @@ function revealHit(article, { at }) {
   if (body) reveal(body, at);
 }
 
-function page({ record, date, layout, has_history, is_team }, view, show) {
+function page({ record, date, layout, has_history, is_team, may_change, may_share }, view, show) {
   const body = h(".text");
   const draw = () =>
     fill(
@@ -87,8 +87,8 @@ function page({ record, date, layout, has_history, is_team }, view, show) {
       h(
         ".row",
         !["code", "plain"].includes(layout) && record.text && toggle,
-        is_team && sharingButton(record, show),
-        button("Forget", () => forget(record, show), ".bare.danger"),
+        may_share && sharingButton(record, show),
+        may_change && button("Forget", () => forget(record, show), ".bare.danger"),
       ),
     ),
   );
@@ -106,6 +106,7 @@ async function forget({ id, collection, origin }, show) {
   const undo = async () => {
     const { restored } = await send("POST", "/api/records/undo", { id, collection });
     if (restored === 0) throw new Error("There is nothing left to undo.");
+    await show();
   };
   toast(origin === "file" ? "Forgotten. The file itself is untouched." : "Forgotten.", undo);
   await show();

@@ -52,7 +52,7 @@ export function search(parameters, signal) {
     const notices = found.notices.map((text) => notice(text));
     if (!found.hits.length) return [notices, nothing(asked, found)];
     const item = (one) =>
-      h("li", hit(one, asked.mode, found.is_team), found.is_team && sharingButton(one, load));
+      h("li", hit(one, asked.mode, found.is_team), one.may_share && sharingButton(one, load));
     return [notices, h("ol.hits", found.hits.map(item)), pages.end(found.hits.length, found.has_more)];
   });
 
