@@ -40,7 +40,8 @@ def measure(distance: str, vectors: np.ndarray, queries: np.ndarray) -> str:
     with harness.scratch() as folder, perdure.open(folder) as store:
         store.create_collection("c", distance=distance)
         store.put([perdure.Record(str(n), collection="c", vector=one) for n, one in enumerate(vectors)])
-        for query in -queries[:2]:  # The second builds the index.
+        store.maintain()  # It writes the index.
+        for query in -queries[:20]:
             store.nearest(query, LIMIT, "c")
         results = [harness.timed(store.nearest, query, LIMIT, "c") for query in queries]
     found = 0

@@ -2,10 +2,10 @@
 
 import pytest
 
-from perdure._storage.sqlite import commit, connections, files, journal, swap
+from perdure._storage.sqlite import commit, connections, files, index_file, journal, swap
 from tests.support.faults import runs, workload
 
-EVERY_STEP = {"remember", *workload.MAINTENANCE}
+EVERY_STEP = {"remember", "index", *workload.MAINTENANCE}
 
 
 def test_a_power_cut_loses_no_acknowledged_write(tmp_path):
@@ -35,6 +35,12 @@ def test_the_harness_catches_a_database_that_does_not_sync(tmp_path, monkeypatch
 def test_the_harness_catches_a_missing_sync(tmp_path, monkeypatch, module, name):
     monkeypatch.setattr(module, name, lambda _: None)
     with pytest.raises(AssertionError, match="Replay"):
+        runs.power(1, tmp_path, share=0.1)
+
+
+def test_the_harness_catches_an_index_file_that_is_not_synced(tmp_path, monkeypatch):
+    monkeypatch.setattr(index_file, "sync", lambda _: None)
+    with pytest.raises(AssertionError, match=r"index file .* is damaged"):
         runs.power(1, tmp_path, share=0.1)
 
 

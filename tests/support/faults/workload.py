@@ -12,6 +12,7 @@ from unittest import mock
 import perdure
 from perdure._base.times import now
 from perdure._core import writes
+from perdure._storage.sqlite import maintenance as upkeep
 from perdure._storage.sqlite import schema
 
 WRITES = ("remember", "put", "forget", "append")
@@ -83,6 +84,7 @@ def plan(seed):
             kept = {id: value for id, value in backed_up.items() if id not in purged}
             add(name, _restore, dict.fromkeys(held) | kept)
         elif name == "purge":
+            add("index", _with_store(_write_index_files))
             purged.add("secret")
             add(
                 name,
@@ -93,6 +95,8 @@ def plan(seed):
         else:
             add(name, _MAINTENANCE_STEPS[name])
     write(pending.pop())
+    write("put")
+    add("index", _with_store(_write_index_files))
     return steps
 
 
@@ -134,6 +138,10 @@ def _checkpoint(store):
     store._storage.maintain()
 
 
+def _write_index_files(store):
+    store._storage._update_indexes()
+
+
 _MAINTENANCE_STEPS = {
     "checkpoint": _with_store(_checkpoint),
     "compact": _with_store(lambda store: store.compact()),
@@ -155,12 +163,15 @@ def prepare(step, folder):
 
 @contextmanager
 def program_of(step):
-    """The program as it is at a step: with its migrations."""
+    """The program as it is at a step: with its migrations, and with index files for even these few records."""
 
     def migration(connection):
         connection.execute("CREATE TABLE added AS SELECT zeroblob(30000) AS x")  # It fails if it runs twice.
 
-    with mock.patch.object(schema, "MIGRATIONS", schema.MIGRATIONS + [migration] * step.formats):
+    with (
+        mock.patch.object(schema, "MIGRATIONS", schema.MIGRATIONS + [migration] * step.formats),
+        mock.patch.object(upkeep, "UNINDEXED_ROWS", 1),
+    ):
         yield
 
 
@@ -180,6 +191,7 @@ def verify(folder, step, allowed):
                 assert id in [hit.id for hit in store.search(text.split()[0], 50, "keyword")], (
                     f"{id} is not found"
                 )
+            _verify_nearest(store, {id: vector for id, (_, vector) in held.items() if vector})
     except perdure.Damaged:
         if step.name != "repair" or len(allowed) == 1:
             raise
@@ -189,6 +201,12 @@ def verify(folder, step, allowed):
     if step.secret and (held == step.after != step.before or all(one is step.after for one in allowed)):
         assert not (left := holding(folder, step.secret)), f"The secret is still in {left}."
     return held
+
+
+def _verify_nearest(store, vectors):
+    for id, vector in vectors.items():
+        found = {hit.id: hit.distance for hit in store.nearest(vector, 9, "vectors")}
+        assert found.keys() == vectors.keys() and found[id] < 1e-9, f"The nearest to {id} are {found}."
 
 
 def verify_second_copy(folder, held):

@@ -28,9 +28,12 @@ def is_loaded() -> bool:
 def pack(signs: Bytes, levels: Bytes) -> Bytes:
     """Lay codes out as Faiss stores them. `signs` has a row of little-endian bits for each vector."""
     spread = (levels[:, None] + np.arange(_LEVEL_CODES, dtype=np.uint8)) // _LEVEL_CODES
-    codes = np.zeros((-(-len(signs) // _BLOCK) * _BLOCK, signs.shape[1] + _LEVEL_CODES // 2), np.uint8)
-    codes[: len(signs), : signs.shape[1]] = signs
-    codes[: len(signs), signs.shape[1] :] = spread[:, 0::2] | spread[:, 1::2] << 4
+    return _interleave(np.hstack([signs, spread[:, 0::2] | spread[:, 1::2] << 4]))
+
+
+def _interleave(rows: Bytes) -> Bytes:
+    codes = np.zeros((-(-len(rows) // _BLOCK) * _BLOCK, rows.shape[1]), np.uint8)
+    codes[: len(rows)] = rows
     for start in range(0, len(codes), _PACKED_ROWS):
         part = codes[start : start + _PACKED_ROWS]
         halves = part.reshape(-1, 2, 16, codes.shape[1])[:, :, _INTERLEAVED]
@@ -54,8 +57,17 @@ class FastScan:
         faiss.copy_array_to_vector(codebook.ravel(), index.pq.centroids)
         index.is_trained, index.ntotal, index.ntotal2 = True, count, -(-count // _BLOCK) * _BLOCK
         index.codes.resize(index.ntotal2 * codes // 2)
-        read_into(self._faiss.rev_swig_ptr(index.codes.data(), index.codes.size()))
+        self._bits, self._codes = bits, self._faiss.rev_swig_ptr(index.codes.data(), index.codes.size())
+        read_into(self._codes)
         self._query = np.zeros(4 * codes, np.float32)
+
+    def select(self, places: NDArray[np.int64]) -> "FastScan":
+        """A scan of the vectors at some places."""
+        blocks = self._codes.reshape(self._index.ntotal2 // _BLOCK, -1, 16)
+        codes = blocks[places // _BLOCK, :, _INTERLEAVED.argsort()[places % 16]]
+        codes >>= (places // 16 % 2 * 4).astype(np.uint8)[:, None]
+        packed = _interleave(codes[:, 0::2] & 15 | codes[:, 1::2] << 4)
+        return FastScan(len(places), self._bits, lambda into: np.copyto(into, packed))
 
     def search(
         self, for_signs: NDArray[np.float32], for_level: float, count: int, allowed: NDArray[np.bool_] | None

@@ -123,7 +123,7 @@ def _match_names(folder: str, pattern: str) -> list[tuple[re.Match[str], str]]:
 def names_in(folder: str) -> list[str]:
     try:
         return os.listdir(folder)
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return []
 
 

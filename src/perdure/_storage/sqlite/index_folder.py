@@ -64,7 +64,9 @@ class IndexFolder:
         remove(partial)
         try:
             file = self._write(os.open(partial, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600), path, fill)
-            os.replace(partial, path)
+            if not os.path.exists(self.files.purging):
+                with suppress(FileNotFoundError):  # A purge or a repair has emptied the folder.
+                    os.replace(partial, path)
         finally:
             remove(partial)
         failures.clear(self.files.folder, INDEX_JOB)

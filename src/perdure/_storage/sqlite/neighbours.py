@@ -11,12 +11,15 @@ import numpy as np
 from perdure._base.records import Distance, Vector
 from perdure._storage.distances import distances
 from perdure._storage.sqlite.index_file import BadIndexFile
+from perdure._storage.sqlite.segment import Subset
 from perdure._storage.sqlite.vector_index import VectorIndex
 from perdure._storage.sqlite.vector_sets import Batch, Keys, Matrix, VectorSet
 
-# A filter is first tested on this many times the shortlist. Only a selective one is evaluated in full.
-_PROBE_FACTOR = 13
-_PROBE_COST = 8  # Trying a filter on one vector takes as long as listing this many matches.
+# A filter is first tried on this many keys. If many pass, it is applied to the shortlist and never listed.
+_SAMPLED_KEYS = 48
+_PROBE_COST = 10  # Finding one more near vector and trying a filter on it costs as much as listing this many.
+_FAVOURED_USES = 3
+_FAVOURED_KEYS = 300_000  # In all, at about 70 bytes each.
 _KEPT_FILTERS = 32
 _LONGEST_SHORTLIST = 20_000
 
@@ -33,7 +36,8 @@ class Neighbours:
         self._distance = distance
         self._lock = threading.Lock()
         self._index = VectorIndex(distance)
-        self._filters: dict[str, Keys | None] = {}  # Recent selective filters, and their keys if known.
+        self._filters: dict[str, Subset | None] = {}  # Recent selective filters, and their keys if known.
+        self._filters_version = 0
 
     @property
     def is_behind(self) -> bool:
@@ -66,19 +70,19 @@ class Neighbours:
         self, vectors: VectorSet, only: VectorFilter | None, query: Matrix, limit: int
     ) -> dict[int, float]:
         size, index = limit + 4, self._index
-        allowed = self._list_passing(only) if only and only.name in self._filters else None
+        if vectors.version > self._filters_version:
+            self._filters, self._filters_version = {}, vectors.version
+        allowed, share = self._plan_filter(only, size) if only else (None, 1.0)
         found: dict[int, float] = {}
         while True:
             probed = only if allowed is None else None
-            asked = _PROBE_FACTOR * size if probed else size
+            asked = int(1.3 * size / share) if probed else size
             floors, keys = index.closest(query, asked, allowed)
             beyond = floors[-1] if len(keys) == asked else math.inf  # No other vector is nearer than this.
             if probed:
                 passed = set(probed.passing(keys.tolist()))
                 passes = np.array([key in passed for key in keys.tolist()], np.bool_)
                 floors, keys = floors[passes], keys[passes]
-                if 4 * len(keys) < len(passes):
-                    self._note_filter(probed.name, None)
             best = self._rescore(vectors, query, floors.tolist(), keys.tolist(), limit, found)
             last = best[limit - 1][0] if len(best) >= limit else math.inf
             # Among many equal vectors any will do, and reading them all would be slow.
@@ -92,21 +96,37 @@ class Neighbours:
                 every = index.keys() if gone >= 10 else None
                 index.remove(np.array(missing) if every is None else every[~np.isin(every, vectors.keys())])
                 found = {key: distance for distance, key in best}
-            elif probed and len(keys) / asked * index.count() < _PROBE_COST * 4 * asked:
+                for subset in filter(None, self._filters.values()):
+                    subset.members.clear()
+            elif probed and share * index.count() < _PROBE_COST * 4 * asked:
                 allowed = self._list_passing(probed)
             else:
                 size *= 4
 
-    def _list_passing(self, only: VectorFilter) -> Keys:
-        """All the keys that pass. They are cached, because a narrow filter that is used twice will recur."""
-        keys = self._filters.get(only.name)
-        keys = np.asarray(only.passing(None), dtype=np.int64) if keys is None else keys
-        self._note_filter(only.name, keys)
-        return keys
+    def _plan_filter(self, only: VectorFilter, size: int) -> tuple[Subset | None, float]:
+        """The keys that pass if they are worth listing, and about what share of all they are."""
+        if only.name in self._filters:
+            return self._list_passing(only), 1.0
+        sample = self._index.sample(_SAMPLED_KEYS)
+        share = len(only.passing(sample)) / len(sample)
+        if share * share * self._index.count() < _PROBE_COST * size:
+            return self._list_passing(only), share
+        if share < 1 / 4:
+            self._note_filter(only.name, None)  # If it comes again, it is likely to recur.
+        return None, share
 
-    def _note_filter(self, name: str, keys: Keys | None) -> None:
+    def _list_passing(self, only: VectorFilter) -> Subset:
+        subset = self._filters.get(only.name) or Subset(np.asarray(only.passing(None), dtype=np.int64))
+        subset.uses += 1
+        if subset.uses >= _FAVOURED_USES and not subset.is_favoured:
+            favoured = sum(len(one.keys) for one in self._filters.values() if one and one.is_favoured)
+            subset.is_favoured = favoured + len(subset.keys) <= _FAVOURED_KEYS
+        self._note_filter(only.name, subset)
+        return subset
+
+    def _note_filter(self, name: str, subset: Subset | None) -> None:
         self._filters.pop(name, None)
-        self._filters[name] = keys
+        self._filters[name] = subset
         if len(self._filters) > _KEPT_FILTERS:
             del self._filters[next(iter(self._filters))]
 

@@ -20,26 +20,11 @@ from perdure._base.errors import Damaged
 from perdure._base.filters import Filter
 from perdure._storage.derived import PREFIX_MARK, TOKENIZER
 from perdure._storage.sqlite import maintenance
-from perdure._storage.sqlite.filters import Where, match_any
+from perdure._storage.sqlite.filtered_set import FilteredSet, Passages, advance, build
+from perdure._storage.sqlite.filters import match_any
 from perdure._storage.sqlite.index_file import BadIndexFile, IndexWriter
 from perdure._storage.sqlite.index_folder import IndexFolder
 from perdure._storage.sqlite.vector_sets import Keys, parse_integers
-
-
-class FilteredSet(NamedTuple):
-    """The passages of a selection, each in a numbered slot. Their records are numbered from 0 as well."""
-
-    passages: NDArray[np.int64]
-    """The key in each slot, in rising order."""
-    slots: NDArray[np.int32]
-    """The slot of each key, or -1. The last element is -1, and covers all larger keys."""
-    lengths: NDArray[np.float32]
-    """How many words each slot holds, as a multiple of the average."""
-    records: NDArray[np.int64]
-    """The number of each slot's record."""
-    record_lengths: NDArray[np.float32]
-    share: float
-    """The fraction of the store's passages that is in the set."""
 
 
 class Postings(NamedTuple):
@@ -51,6 +36,7 @@ class Postings(NamedTuple):
 
 
 _KEPT_SELECTIONS = 6
+_FOLLOWED_PASSAGES = 5000  # After a larger write, a filter is evaluated again when it is used.
 _KEPT_OCCURRENCES = 4_000_000  # At 16 bytes each.
 _TERM_OVERHEAD = 40  # The fixed cost of caching a term, in postings.
 _NEWER_COST = 30  # Reading only a term's newer occurrences takes this many times as long for each.
@@ -99,7 +85,7 @@ class PassageCache:
         self, connection: apsw.Connection, version: tuple[int, int], old: "PassageCache | None"
     ) -> None:
         self.version = version
-        count = connection.execute("SELECT count(*) FROM passages").get
+        self.count = count = connection.execute("SELECT count(*) FROM passages").get
         start = (
             _Saved(old.version, old._records, old._lengths, old._vectors)
             if old
@@ -123,6 +109,20 @@ class PassageCache:
         """Whether this process had to read many passages that the file lacks."""
         keys, lengths = _read_lengths(connection, known, version[1])
         self._lengths[keys] = lengths
+        if old and old.version < version:
+            self._advance_filters(connection, old)
+
+    def _advance_filters(self, connection: apsw.Connection, old: "PassageCache") -> None:
+        end = len(old._records) - 1
+        added = np.flatnonzero(self._records[end:]) + end
+        if not old._filtered_sets or len(added) > _FOLLOWED_PASSAGES:
+            return
+        is_whole = old.count + len(added) == self.count
+        gone = added[:0] if is_whole else np.flatnonzero(old._records[:end] != self._records[:end])
+        every = Passages(self._records, self._lengths)
+        for name, earlier in old._filtered_sets.items():
+            if filtered := advance(connection, earlier, every, self.count, gone, added):
+                self._filtered_sets[name] = filtered
 
     def save(self, connection: apsw.Connection, writer: IndexWriter, embedded: int) -> dict[str, Any]:
         vectors = self._vectors.up_to(connection, self.version[1], embedded)
@@ -143,21 +143,7 @@ class PassageCache:
         name = repr(selection)  # Unlike equality, this tells 1 from true.
         if filtered := self._filtered_sets.get(name):
             return filtered
-        passes = self._records > 0
-        if selection != Filter():
-            where = Where(selection)
-            [chosen] = _read_columns(
-                connection, ("r.key",), f"FROM records r WHERE {where.sql}", *where.parameters
-            )
-            passes &= np.isin(self._records, chosen, kind="table")
-        passages = np.flatnonzero(passes)
-        slots = np.full(len(passes), -1, np.int32)
-        slots[passages] = np.arange(len(passages))
-        lengths = self._lengths[passages]
-        records = _rank_keys(self._records[passages])
-        record_lengths = _divide_by_mean(np.bincount(records, lengths))
-        share = len(passages) / max(int(np.count_nonzero(self._records)), 1)
-        filtered = FilteredSet(passages, slots, _divide_by_mean(lengths), records, record_lengths, share)
+        filtered = build(connection, selection, Passages(self._records, self._lengths), self.count)
         self._filtered_sets = _add_to_cache(self._filtered_sets, name, filtered)
         return filtered
 
@@ -167,7 +153,7 @@ class PassageCache:
         if (kept := self._allowed.get(name)) and kept[0] == last:
             return kept[1]
         known = self._vectors.up_to(connection, self.version[1], last)
-        allowed = _make_mask(known[self.filter(connection, selection).passages], last + 2)
+        allowed = _make_mask(known[np.flatnonzero(self.filter(connection, selection).passes)], last + 2)
         allowed[[0, -1]] = False
         self._allowed = _add_to_cache(self._allowed, name, (last, allowed))
         return allowed
@@ -288,18 +274,6 @@ def _make_mask(keys: Keys, size: int) -> NDArray[np.bool_]:
     mask = np.zeros(size, np.bool_)
     mask.put(keys, True, mode="clip")
     return mask
-
-
-def _rank_keys(keys: Keys) -> Keys:
-    """Each key's rank among the distinct ones, without the sort that np.unique needs."""
-    is_present = np.zeros(keys.max(initial=0) + 1, np.bool_)
-    is_present[keys] = True
-    ranks: Keys = (is_present.cumsum() - 1)[keys]
-    return ranks
-
-
-def _divide_by_mean(lengths: NDArray[Any]) -> NDArray[np.float32]:
-    return np.asarray(lengths * (len(lengths) / max(lengths.sum(), 1)), np.float32)
 
 
 def _add_to_cache(kept: dict[str, Any], name: str, value: object) -> dict[str, Any]:

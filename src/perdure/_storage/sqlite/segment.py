@@ -7,7 +7,7 @@ Bits say nothing of a vector's length, so vectors of similar length form a band,
 
 import math
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +27,7 @@ _FULL_SCAN_VECTORS = 600
 _IMPORT_COST = 200_000
 _FEWEST_BITS, _MOST_BITS = 256, 1008  # Faiss sums a vector's codes in 16 bits.
 # A vector is ruled out only if its estimate misses the top results by this many standard errors.
-_BITS_MARGIN = 1.8
+_BITS_MARGIN = 2.0
 _BYTES_MARGIN = 4.0
 _BAND_RATIO = 1.3
 _MOST_BANDS_EACH_WAY = 24
@@ -56,6 +56,38 @@ class Query(NamedTuple):
     weight: float
     offset: float
     slope: float
+
+
+class Members(NamedTuple):
+    """The vectors of a band that a query may return."""
+
+    band: Band
+    size: int
+    mask: Mask | None
+    """By place in the scan. None stands for all."""
+    own: tuple[fast_scan.FastScan, Keys] | None = None
+    """A scan of these alone, and the position at each of its places."""
+
+    def list_positions(self) -> Keys:
+        if self.own:
+            return self.own[1] if self.mask is None else self.own[1][self.mask]
+        return self.band.start + (np.arange(self.size) if self.mask is None else self.mask.nonzero()[0])
+
+    def without(self, places: Keys) -> "Members":
+        mask = np.ones(self.size, np.bool_) if self.mask is None else self.mask.copy()
+        mask[places] = False
+        return self._replace(size=self.size - len(places), mask=mask)
+
+
+class Subset:
+    """The keys that pass a filter, and what the segments have worked out from them."""
+
+    def __init__(self, keys: Keys) -> None:
+        self.keys = keys
+        self.uses = 0
+        self.is_favoured = False
+        """Whether it recurs, and so is worth some memory."""
+        self.members: dict[tuple[int, int], Members] = {}  # By file and band.
 
 
 def write_segment(
@@ -124,74 +156,86 @@ class Segment:
             self._living = np.ones(self.count, np.bool_) if self._living is None else self._living
             self._living[positions] = False
 
-    def closest(self, vector: Matrix, count: int, allowed: Keys | None, worst: float) -> tuple[Floats, Keys]:
+    def closest(self, vector: Matrix, count: int, among: Subset | None, worst: float) -> tuple[Floats, Keys]:
         """The least distance that each candidate can have, and its key, in no order.
 
         The `count` nearest are likely among them, unless they are further than `worst`.
         """
-        query, mask = self._prepare_query(vector), self._living
-        if allowed is not None:
-            mask = np.zeros(self.count, np.bool_)
-            mask[self._positions_of(allowed)] = True
-            mask = mask if self._living is None else mask & self._living
+        query = self._prepare_query(vector)
         best = _Best(count, (query.offset - worst) / query.slope)
         for hope, band in sorted(((_bound_score(band, query), band) for band in self._bands), reverse=True):
             if hope >= best.needed:
-                self._scan(band, query, None if mask is None else mask[band.start : band.stop], best)
+                self._scan(band, query, among, best)
         return query.offset - query.slope * best.scores, self.keys[best.positions]
 
-    def _scan(self, band: Band, query: Query, mask: Mask | None, best: "_Best") -> None:
-        size = band.stop - band.start if mask is None else int(np.count_nonzero(mask))
-        unread = None
-        if size > max(_FULL_SCAN_VECTORS, 20 * best.count) and query.length * band.length > 0:
-            Segment._scanned += size
-            if fast_scan.is_loaded() or Segment._scanned > _IMPORT_COST:
-                unread = self._scan_bits(band, query, mask, size, best)
-                if unread is None:
-                    return
-        mask = mask if unread is None else unread
-        positions = np.arange(band.start, band.stop) if mask is None else band.start + mask.nonzero()[0]
-        if len(positions):
-            best.add(positions, self._score(positions, query))
+    def _scan(self, band: Band, query: Query, among: Subset | None, best: "_Best") -> None:
+        members = self._find_members(band, among)
+        unread: Keys | None = members.list_positions() if members.size <= _FULL_SCAN_VECTORS else None
+        if unread is None:
+            Segment._scanned += members.size
+            is_worth_it = fast_scan.is_loaded() or Segment._scanned > _IMPORT_COST
+            if is_worth_it and query.length * band.length > 0:
+                if among and among.is_favoured:
+                    members = among.members[self.file.salt, band.start] = self._narrow(band, members)
+                unread = self._scan_bits(band, query, members, best)
+            else:
+                unread = members.list_positions()
+        if len(unread):
+            best.add(unread, self._score(unread, query))
 
-    def _scan_bits(
-        self, band: Band, query: Query, mask: Mask | None, size: int, best: "_Best"
-    ) -> Mask | None:
+    def _find_members(self, band: Band, among: Subset | None) -> Members:
+        if among and (self.file.salt, band.start) not in among.members:
+            mask = np.zeros(self.count, np.bool_)
+            mask[self._positions_of(among.keys)] = True
+            for one in self._bands:
+                among.members[self.file.salt, one.start] = _mask_band(one, mask, self._living)
+        if among:
+            return among.members[self.file.salt, band.start]
+        return _mask_band(band, self._living)
+
+    def _narrow(self, band: Band, members: Members) -> Members:
+        """Copy out the codes of a few members, so that a scan need not pass over the others."""
+        if members.own or 4 * members.size > band.stop - band.start:
+            return members
+        positions = members.list_positions()
+        own = self._scan_of(band).select(positions - band.start)
+        return Members(band, members.size, None, (own, positions))
+
+    def _scan_bits(self, band: Band, query: Query, members: Members, best: "_Best") -> Keys:
         """Score the vectors with the best estimates, then any others that could beat them.
 
-        If the bits rule out too few, return which vectors are still to be scored.
+        If the bits rule out too few, return the positions that are still to be scored.
         """
         dimension, bits = self._directions.shape
         reach, span = query.length * band.length, query.weight * (band.most_bias - band.least_bias)
         scale = reach + abs(span)  # It keeps Faiss's single precision in range.
         gain = math.sqrt(math.pi / 2 * max(dimension, bits)) / bits  # It makes the estimate unbiased.
-        for_signs = query.unit @ self._directions * (gain * reach / scale)
+        for_signs = query.unit.dot(self._directions) * (gain * reach / scale)
+        for_level, base = span / scale / fast_scan.TOP_LEVEL, query.weight * band.least_bias
         variance = (math.pi / 2 - min(1, bits / dimension)) / bits
-        error = math.hypot(reach * math.sqrt(variance), query.length * band.spread / 2, span / 200)
+        margin = _BITS_MARGIN * math.hypot(
+            reach * math.sqrt(variance), query.length * band.spread / 2, span / 200
+        )
 
-        asked, first, read = int(100 + self._appetite * best.count), 40 + 3 * best.count, 0
-        while 4 * asked < size:
-            values, places = self._scan_of(band).search(
-                for_signs, span / scale / fast_scan.TOP_LEVEL, asked, mask
-            )
-            estimates = values.astype(np.float64) * scale + query.weight * band.least_bias
-            scores = self._score(places[:first] + band.start, query)
-            best.add(places[:first] + band.start, scores)
+        scan = members.own[0] if members.own else self._scan_of(band)
+        asked, first, read = int(100 + self._appetite * best.count), 20 + 3 * best.count, 0
+        while 4 * asked < members.size:
+            values, places = scan.search(for_signs, for_level, asked, members.mask)
+            positions = members.own[1][places] if members.own else places + band.start
+            best.add(positions[:first], scores := self._score(positions[:first], query))
             # All of a tight cluster share one error, which the first scores reveal.
-            shift = max(0.0, float((scores - estimates[:first]).sum()) / max(len(scores), 1))
-            least = best.needed - _BITS_MARGIN * error - shift
-            end = max(first, int(np.count_nonzero(estimates >= least)))
-            if len(more := places[first:end] + band.start):
+            error = (float(scores.sum()) - scale * float(values[:first].sum())) / len(scores) - base
+            slack = base + margin + max(0.0, error)
+            end = max(first, int(np.count_nonzero(values >= max((best.needed - slack) / scale, -1e9))))
+            if len(more := positions[first:end]):
                 best.add(more, self._score(more, query))
             read += end
-            if len(places) < asked or estimates[-1] < best.needed - _BITS_MARGIN * error - shift:
+            if scale * float(values[-1]) + slack < best.needed:
                 self._appetite += (2 * read / best.count - self._appetite) / 8
-                return None
-            mask = np.ones(band.stop - band.start, np.bool_) if mask is None else mask.copy()
-            mask[places[:end]] = False
-            asked *= 5
-        self._appetite = min(self._appetite, size / 10 / best.count)
-        return np.ones(band.stop - band.start, np.bool_) if mask is None else mask
+                return positions[:0]
+            members, asked = members.without(places[:end]), 5 * asked
+        self._appetite = min(self._appetite, members.size / 10 / best.count)
+        return members.list_positions()
 
     def _score(self, positions: Keys, query: Query) -> Floats:
         """An upper bound on each vector's score, from its bytes. The rounding error is step / sqrt(12)."""
@@ -267,6 +311,14 @@ def prepare_rows(distance: Distance, matrix: Matrix) -> Floats:
     if distance == "cosine":
         rows *= (1 / np.sqrt(np.vecdot(rows, rows) + 1e-300))[:, None]
     return rows
+
+
+def _mask_band(band: Band, *masks: Mask | None) -> Members:
+    parts = [mask[band.start : band.stop] for mask in masks if mask is not None]
+    if not parts:
+        return Members(band, band.stop - band.start, None)
+    mask = reduce(np.logical_and, parts)
+    return Members(band, int(np.count_nonzero(mask)), mask)
 
 
 def _bound_score(band: Band, query: Query) -> float:

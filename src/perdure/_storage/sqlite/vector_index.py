@@ -17,7 +17,7 @@ from perdure._storage.sqlite import maintenance
 from perdure._storage.sqlite.files import INDEX_JOB
 from perdure._storage.sqlite.index_file import BadIndexFile
 from perdure._storage.sqlite.index_folder import IndexFolder
-from perdure._storage.sqlite.segment import Floats, Segment, prepare_rows
+from perdure._storage.sqlite.segment import Floats, Segment, Subset, prepare_rows
 from perdure._storage.sqlite.segment_chain import choose_kept, end_of, load_chain, name_file, plan_segment
 from perdure._storage.sqlite.vector_sets import Batch, Keys, Matrix, VectorSet
 
@@ -75,12 +75,17 @@ class VectorIndex:
         for part in (self._tail, *self._chain):
             part.remove(keys)
 
-    def closest(self, query: Matrix, count: int, allowed: Keys | None) -> tuple[Floats, Keys]:
+    def sample(self, count: int) -> list[int]:
+        """About this many keys, from all over the index."""
+        step = max(1, self.count() // count) | 1
+        return [key for part in (self._tail, *self._chain) for key in part.keys[::step].tolist()]
+
+    def closest(self, query: Matrix, count: int, allowed: Subset | None) -> tuple[Floats, Keys]:
         """The likely nearest vectors, in order: the least distance that each can have, and its key.
 
         A vector that was replaced may come twice.
         """
-        floors, keys = self._tail.closest(query, count, allowed)
+        floors, keys = self._tail.closest(query, count, allowed.keys if allowed else None)
         for segment in self._chain:
             worst = float(floors[-1]) if len(floors) == count else math.inf
             more, theirs = segment.closest(query, count, allowed, worst)

@@ -1,0 +1,291 @@
+"""The files in index/ save time, and no state of theirs changes an answer."""
+
+import os
+import random
+import shutil
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import perdure
+from perdure import Record
+from perdure._base import failures
+from perdure._base.filters import Filter
+from perdure._storage.sqlite import (
+    index_file,
+    index_folder,
+    maintenance,
+    passage_cache,
+    segment,
+    segment_chain,
+    storage,
+    vector_sets,
+)
+from tests.support.faults.harm import HARMS
+
+COUNT = 1200
+VECTORS = np.random.default_rng(0).normal(size=(4 * COUNT, 24)).astype("f4")
+SEGMENT = "collection1-0"
+
+
+@pytest.fixture(autouse=True)
+def small_limits(monkeypatch):
+    monkeypatch.setattr(maintenance, "UNINDEXED_ROWS", 50)
+    monkeypatch.setattr(storage, "_MANY_ROWS", 200)
+    monkeypatch.setattr(segment, "_FULL_SCAN_VECTORS", 100)
+    monkeypatch.setattr(segment, "_IMPORT_COST", 0)
+
+
+def put(store, numbers, vectors=VECTORS):
+    store.put(Record(str(n), f"honey {'tax ' * (n % 9)}", "c", vector=vectors[n]) for n in numbers)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    with perdure.open(tmp_path / "indexed") as store:
+        put(store, range(COUNT))
+    return tmp_path / "indexed"
+
+
+@pytest.fixture
+def rows_read(monkeypatch):
+    """How many vectors or passages each query for more than a shortlist has read from the database."""
+    counts, since, lengths = [], vector_sets.VectorSet.since, passage_cache._read_lengths
+
+    def count_vectors(*arguments):
+        for batch in since(*arguments):
+            counts.append(len(batch[0]))
+            yield batch
+
+    def count_passages(*arguments):
+        counts.append(len((found := lengths(*arguments))[0]))
+        return found
+
+    monkeypatch.setattr(vector_sets.VectorSet, "since", count_vectors)
+    monkeypatch.setattr(passage_cache, "_read_lengths", count_passages)
+    return counts
+
+
+def assert_right(store):
+    records = list(store.records())
+    rows = np.array([record.vector for record in records])
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    for query in (*rows[:: len(rows) // 4], rows[-1]):
+        expected = [records[n].id for n in np.argsort(-rows @ query)[:2]]
+        assert [hit.id for hit in store.nearest(query, 10, "c")][:2] == expected
+    shortest = min(len(record.text) for record in records)
+    assert [len(hit.text.strip()) for hit in store.search("honey", 3, "keyword")] == [shortest - 1] * 3
+
+
+def names(folder):
+    return sorted(os.listdir(folder / "index"))
+
+
+def test_a_new_process_answers_from_the_files_that_a_load_left(folder, rows_read):
+    assert names(folder) == [SEGMENT, "passages"]
+    with perdure.open(folder) as store:
+        assert_right(store)
+    assert sum(rows_read) < 50
+
+
+def test_small_writes_touch_no_file_and_are_caught_up(folder, rows_read):
+    before = {path: path.read_bytes() for path in (folder / "index").iterdir()}
+    with perdure.open(folder) as reader:
+        assert_right(reader)
+        for n in range(3):
+            with perdure.open(folder) as writer:
+                put(writer, [n, COUNT + n], -VECTORS)
+                writer.forget(str(300 + n))
+            assert_right(reader)
+    with perdure.open(folder) as store:
+        assert_right(store)
+    assert before == {path: path.read_bytes() for path in (folder / "index").iterdir()}
+    assert max(rows_read) < 50
+
+
+def test_a_growing_store_keeps_few_files_and_seldom_writes_the_large_one(folder, rows_read):
+    for start in range(COUNT, 2 * COUNT, 60):
+        with perdure.open(folder) as store:
+            put(store, range(start, start + 60))
+        assert len(names(folder)) <= 4
+    assert sum(rows_read) < 12 * COUNT
+    rows_read.clear()
+    with perdure.open(folder) as store:
+        assert_right(store)
+    assert sum(rows_read) < 50
+
+
+def test_maintenance_drops_what_was_deleted(folder):
+    size = (folder / "index" / SEGMENT).stat().st_size
+    with perdure.open(folder) as store:
+        store.forget(*map(str, range(100, COUNT)))
+        assert_right(store)
+        store.maintain()
+        assert (folder / "index" / SEGMENT).stat().st_size < size / 2
+        assert_right(store)
+        store.drop_collection("c")
+        store.maintain()
+    assert names(folder) == []
+
+
+@pytest.mark.parametrize("name", [SEGMENT, "passages"])
+@pytest.mark.parametrize("harm", HARMS)
+def test_a_harmed_file_is_reported_and_repaired_and_never_believed(folder, name, harm):
+    path = folder / "index" / name
+    HARMS[harm](path, random.Random(1))
+    copy = Path(shutil.copytree(folder, f"{folder}-copy"))
+    problems = perdure.check(folder).problems
+    assert [str(path) in problem for problem in problems] == ([] if harm == "deleted" else [True])
+    assert perdure.repair(folder).ok and perdure.check(folder).ok
+    assert names(folder) == [SEGMENT, "passages"]
+    with perdure.open(copy) as store:
+        assert_right(store)
+
+
+@pytest.mark.parametrize("is_mapped", [True, False])
+@pytest.mark.parametrize("harm", ["cut", "zeros", "shifted"])
+def test_a_file_that_is_harmed_while_in_use_is_made_again(folder, monkeypatch, harm, is_mapped):
+    if not is_mapped:
+        monkeypatch.setattr(index_file, "_copy_from_process", None)
+    path = folder / "index" / SEGMENT
+    with perdure.open(folder) as store:
+        assert_right(store)
+        data = path.read_bytes()
+        path.write_bytes({"cut": b"", "zeros": bytes(len(data)), "shifted": data[48:]}[harm])
+        assert_right(store)
+        assert str(path) in failures.list_recent(str(folder))[0].message
+    assert SEGMENT in names(folder) and perdure.check(folder).ok
+
+
+@pytest.mark.parametrize("theirs", ["another store", "a copy that went on", "a copy that went elsewhere"])
+def test_files_of_another_history_are_not_believed(folder, theirs):
+    other = folder.with_name("other")
+    if theirs != "another store":
+        shutil.copytree(folder, other)
+    with perdure.open(other) as store:
+        store.put(
+            Record(str(n), "honey" * (n % 2) + " bee" * 9, "c", vector=-VECTORS[n]) for n in range(COUNT)
+        )
+    if theirs == "a copy that went elsewhere":
+        with perdure.open(folder) as store:
+            put(store, range(COUNT))
+    shutil.rmtree(folder / "index")
+    shutil.copytree(other / "index", folder / "index")
+    with perdure.open(folder) as store:
+        assert_right(store)
+
+
+def test_a_restore_is_followed_by_an_open_store(folder):
+    with perdure.open(folder) as store:
+        snapshot = store.backup().path
+        put(store, range(COUNT), -VECTORS)
+        store.maintain()
+        assert_right(store)
+        perdure.restore(folder, snapshot)
+        assert_right(store)
+
+
+def keys_in_files(folder):
+    files = (index_folder.open_file(str(path)) for path in (folder / "index").glob("collection*"))
+    return {key for file in files for key in file.array("keys").tolist()}
+
+
+def test_a_purge_reaches_the_files_even_while_another_process_writes_one(folder, monkeypatch):
+    monkeypatch.setattr("perdure._storage.sqlite.recovery.purge._READER_WAIT_SECONDS", 0.01)
+    with perdure.open(folder) as store:
+        store.purge("0")
+        assert keys_in_files(folder) == set(range(2, COUNT + 1))
+        shutil.rmtree(folder / "index")
+        write = segment_chain.write_segment
+
+        def purge_meanwhile(*arguments):
+            monkeypatch.setattr(segment_chain, "write_segment", write)
+            with perdure.open(folder) as other:
+                other.purge("1")
+            return write(*arguments)
+
+        monkeypatch.setattr(segment_chain, "write_segment", purge_meanwhile)
+        store.maintain()
+        assert 2 not in keys_in_files(folder)
+        store.maintain()
+        assert keys_in_files(folder) == set(range(3, COUNT + 1))
+
+
+def test_a_write_that_is_rolled_back_leaves_nothing_in_the_index(folder):
+    from perdure._core import writes
+
+    with perdure.open(folder) as store:
+        records = [Record(str(n), "", "c", vector=-VECTORS[n]) for n in range(COUNT, COUNT + 100)]
+        with pytest.raises(ZeroDivisionError), store._storage.write() as writer:
+            writes.save(writer, [writes.prepare(record) for record in records])
+            for _ in range(2):
+                assert writer.nearest(-VECTORS[COUNT], Filter("c"), 1)[0].id == str(COUNT)
+            raise ZeroDivisionError
+        put(store, range(COUNT, COUNT + 10))
+        assert_right(store)
+
+
+def test_a_store_whose_files_cannot_be_written_says_so_and_builds_only_once(folder, rows_read):
+    shutil.rmtree(folder / "index")
+    (folder / "index").touch()
+    with perdure.open(folder) as store:
+        assert_right(store)
+        assert sum(rows_read) < 3 * COUNT
+        assert "cannot be written" in failures.list_recent(str(folder))[0].message
+
+
+def test_a_first_search_leaves_a_large_build_until_the_store_is_closed(folder, monkeypatch):
+    monkeypatch.setattr("perdure._storage.sqlite.vector_index._QUICK_VECTORS", 100)
+    shutil.rmtree(folder / "index")
+    with perdure.open(folder) as store:
+        assert store.nearest(VECTORS[7], 1, "c")[0].id == "7"
+        assert not (folder / "index").exists()
+    assert SEGMENT in names(folder)
+
+
+def test_writers_and_searchers_share_the_files(folder):
+    def work(first, wrong):
+        for start in range(first, first + 300, 60):
+            with perdure.open(folder) as store:
+                put(store, range(start, start + 60))
+                wrong += [n for n in (start, 5) if store.nearest(VECTORS[n], 1, "c")[0].id != str(n)]
+
+    wrong = []
+    threads = [threading.Thread(target=work, args=(COUNT + 300 * n, wrong)) for n in range(3)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    with perdure.open(folder) as store:
+        assert store.count() == COUNT + 900 and not wrong
+        assert_right(store)
+    assert perdure.check(folder).ok
+
+
+def test_the_models_vectors_are_saved_too(tmp_path, rows_read):
+    with perdure.open(tmp_path / "own") as store:
+        store.put(Record(str(n), f"tax {n}" if n else "honey bee", project=f"p{n % 9}") for n in range(120))
+        store.embed()
+    rows_read.clear()
+    with perdure.open(tmp_path / "own") as store:
+        assert store.search("honey", mode="semantic", project="p0")[0].id == "0"
+    assert names(tmp_path / "own") == ["embeddings-0", "passages"] and sum(rows_read) < 50
+
+
+def test_faiss_is_imported_only_for_much_work_and_survives_a_fork(tmp_path, spawn):
+    program = f"""
+import os, sys, numpy as np, perdure
+vectors = np.random.default_rng(0).normal(size=(4000, 16))
+with perdure.open({str(tmp_path / "own")!r}) as store:
+    store.put(perdure.Record(str(n), collection="c", vector=one) for n, one in enumerate(vectors))
+    def ask(count):
+        return all(store.nearest(vectors[n], 1, "c")[0].id == str(n) for n in range(count))
+    assert ask(3) and "faiss" not in sys.modules
+    assert ask(100) and "faiss" in sys.modules
+    if not os.fork():
+        os._exit(not ask(10))
+    assert os.wait()[1] == 0
+"""
+    assert spawn(program).wait(60) == 0
