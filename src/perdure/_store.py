@@ -10,24 +10,27 @@ import functools
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
-from typing import IO, TYPE_CHECKING, Any, Self, Unpack
+from typing import IO, TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 from perdure._base import limits
 from perdure._base.config import read_config
-from perdure._base.errors import InvalidInput, NotAllowed, NotFound, Notice
+from perdure._base.errors import InvalidInput, Notice
 from perdure._base.filters import Filter
 from perdure._base.location import store_folder
 from perdure._base.paths import real_path
 from perdure._base.records import DEFAULT_COLLECTION, Collection, Distance, Hit, Hits, Origin, Record, Vector
 from perdure._base.times import When
-from perdure._base.validation import abbreviate, validate_count, validate_name, validate_tags, validate_vector
-from perdure._core import lookup, memories, roots, state, writes
+from perdure._base.validation import validate_count, validate_name, validate_tags, validate_vector
+from perdure._core import lookup, memories, placement, roots, state, team, writes
 from perdure._core.lookup import Filters, Path
-from perdure._storage.backends import open_storage
-from perdure._storage.protocol import RecordKey, Storage
+from perdure._core.opening import open_store
+from perdure._storage import halves
+from perdure._storage.protocol import Storage, Unreachable
 
 if TYPE_CHECKING:
+    from perdure._core.activity import Activity
     from perdure._core.browse import Browser
     from perdure._core.code.symbols import CodeMap, Symbol
     from perdure._core.context.recall import Recall, Recalled
@@ -35,6 +38,7 @@ if TYPE_CHECKING:
     from perdure._core.history.commits import CommitMonitor
     from perdure._core.history.why import Why
     from perdure._core.indexer import RootMonitor
+    from perdure._core.muting import Reason
     from perdure._core.projects import Projects
     from perdure._core.reports import (
         BackupReport,
@@ -58,6 +62,8 @@ if TYPE_CHECKING:
 
     MakeEmbeddings = Callable[[Storage, str | None], EmbeddingService]
 
+T = TypeVar("T")
+
 
 def open(location: Path | None = None) -> Store:
     """Open the store in a folder, creating it if need be. The default is $PERDURE_STORE, else ~/.perdure."""
@@ -76,14 +82,8 @@ class Store:
         """A server gives `make_embeddings`, to load the model and embed in a thread of its own."""
         folder = store_folder(location)
         self.config = read_config(folder)
-        self._storage: Storage = open_storage(folder)
+        self._storage: Storage = open_store(folder)
         self._agent_views: dict[str | None, Self] = {}
-        with self._storage.read() as reader:
-            is_upgrade_due = state.is_upgrade_due(reader)
-        if is_upgrade_due:
-            from perdure._core.upgrade import upgrade
-
-            upgrade(self._storage)
         if make_embeddings:
             self.embeddings = make_embeddings(self._storage, self.config.model)
 
@@ -115,13 +115,16 @@ class Store:
         project: str | None = None,
         golden: bool = False,
         supersedes: str | Iterable[str] | None = None,
+        private: bool = False,
         origin: Origin = "person",
         notify: Callable[[list[str]], None] | None = None,
+        version: str | None = None,
     ) -> Record:
         """Save a memory. The same text twice is one memory; an existing `id` is revised.
 
         Without a `project` it is global. A program that acts for an agent passes `origin="agent"`.
-        Notices go to `notify`, or else are warnings.
+        A `private` memory never goes to a team, unless it is shared later.
+        Notices go to `notify`, or else are warnings. With a `version`, a changed memory raises Conflict.
         """
         memory = Record(
             id="" if id is None else validate_name(id, "The id"),
@@ -136,17 +139,26 @@ class Store:
             type=type,
             importance=importance,
             golden=golden,
+            private=private,
         )
+        supersedes = lookup.to_list(supersedes)
+        half = placement.find_half_for_memory(self._storage, memory, supersedes)
         memory = memories.remember(
-            self._storage,
+            half,
             memory,
             any_collection=collection is None,
-            supersedes=lookup.to_list(supersedes),
+            supersedes=supersedes,
+            version=version,
+            clear_tags=tags is not None and not memory.tags and origin == "person",
         )
-        with self._storage.read() as reader:
+        if private and not self.machine:  # For a later `migrate`.
+            half.transact(lambda writer: state.PLACES.set(writer, {memory.id: placement.PRIVATE}))
+        with half.read() as reader:
             found = memories.describe_superseded(reader, memory) + [writes.MASKED_FOR_TEAM] * (
                 memory.text != text
             )
+        if memory.private and not private and id is None:
+            found.append(f"{memory.id} is private, and stays so. `perdure share {memory.id}` shares it.")
         (notify or _warn)(found)
         return memory
 
@@ -190,7 +202,7 @@ class Store:
         self, id: str, *, success: bool, collection: str | None = None, origin: Origin = "person"
     ) -> Record:
         """Report how acting on a memory turned out, which raises or lowers its confidence."""
-        return memories.feedback(self._storage, id, collection, success, origin)
+        return memories.feedback(self._find_half(id, collection), id, collection, success, origin)
 
     def relate(
         self,
@@ -203,11 +215,48 @@ class Store:
         origin: Origin = "person",
     ) -> Record:
         """Say that a memory relates_to, supersedes, is caused_by or contradicts another."""
-        return memories.relate(self._storage, id, type, target, collection, origin, remove)
+        return memories.relate(
+            self._find_half(id, collection, target), id, type, target, collection, origin, remove
+        )
 
-    def approve(self, id: str, *, golden: bool | None = None, collection: str | None = None) -> Record:
+    def approve(
+        self,
+        id: str,
+        *,
+        golden: bool | None = None,
+        collection: str | None = None,
+        version: str | None = None,
+    ) -> Record:
         """Approve a memory as a person, so that hooks may offer it. `golden` sets or clears that status."""
-        return memories.approve(self._storage, id, collection, golden)
+        return memories.approve(self._find_half(id, collection), id, collection, golden, version)
+
+    def withdraw_approval(self, id: str, *, collection: str | None = None) -> Record:
+        """Take back an approval, so that the memory waits for review again."""
+        return memories.withdraw_approval(self._find_half(id, collection), id, collection)
+
+    def mute(
+        self,
+        id: str,
+        reason: Reason,
+        *,
+        lines: tuple[int, int] | None = None,
+        collection: str | None = None,
+        digest: str | None = None,
+        origin: Origin = "person",
+    ) -> str:
+        """Mark a memory, or lines of a record, as wrong or stale, so that agents are not handed them.
+
+        It lasts until that text changes. Returns the key that `unmute` takes.
+        """
+        from perdure._core import muting
+
+        half = halves.select(self._storage, "private", also=(id,))
+        return muting.mute(half, id, collection, reason, lines, digest, origin).key
+
+    def unmute(self, key: str, *, origin: Origin = "person") -> None:
+        from perdure._core import muting
+
+        muting.unmute(halves.private(self._storage), key, origin)
 
     def similar(self, memory: Record, *, by_meaning: bool = True) -> list[Hit]:
         """Find other memories that say nearly the same. Until the model is available, only words are used."""
@@ -215,7 +264,8 @@ class Store:
 
         if not isinstance(memory, Record):
             raise InvalidInput("similar takes a Record, such as the one that remember returns.")
-        return find_similar(self._storage, self.embeddings.get_if_ready() if by_meaning else None, memory)
+        half = placement.half_of(self._storage, memory)
+        return find_similar(half, self.embeddings.get_if_ready() if by_meaning else None, memory)
 
     # Reading
 
@@ -223,21 +273,7 @@ class Store:
         """The record with this id, in any collection unless one is named."""
         with self._storage.read() as reader:
             key = lookup.find_exact(reader, id, collection)
-            if key:
-                return reader.get(key.collection, [key.id]).get(key.id)
-        return self._get_searched(id, collection)
-
-    def _get_searched(self, id: str, collection: str | None) -> Record | None:
-        """Get a file that was only searched. With a team's store, it is cached on this machine."""
-        if (
-            self._storage.machine is None
-            or not id.startswith("/")
-            or collection not in (None, DEFAULT_COLLECTION)
-        ):
-            return None
-        from perdure._core import search_cache
-
-        return search_cache.get_local(self._storage, id)
+            return key and reader.get(key.collection, [key.id]).get(key.id)
 
     def records(
         self,
@@ -254,12 +290,13 @@ class Store:
         offset = validate_count(offset, "The offset", 2**62, least=0)
         with self._storage.read() as reader:
             _warn(lookup.describe_unknown_collection(reader, collection))
-            return list(reader.records(selection, limit=limit, offset=offset, newest_first=newest_first))
+            found = list(reader.records(selection, limit=limit, offset=offset, newest_first=newest_first))
+        return self._note_missing(found)
 
     def count(self, collection: str | None = None, **filters: Unpack[Filters]) -> int:
         selection = lookup.build_filter(self._storage, collection, filters)
         with self._storage.read() as reader:
-            return reader.count(selection)
+            return self._note_missing(reader.count(selection))
 
     def search(
         self,
@@ -294,11 +331,12 @@ class Store:
         with self._storage.read() as reader:
             found = reader.collection(collection)
             if found is None or found.dimension is None:
+                halves.require_whole(reader)
                 _warn(lookup.describe_unknown_collection(reader, collection))
                 return []
             if found.dimension != len(query):
                 raise writes.make_dimension_error(found, len(query), "the query")
-            return reader.nearest(query, selection, limit)
+            return self._note_missing(reader.nearest(query, selection, limit))
 
     def status(self) -> Status:
         from perdure._core import admin
@@ -348,28 +386,31 @@ class Store:
         attendee: str = "",
         calendar: str = "",
         limit: int | None = None,
+        under_way: bool = False,
     ) -> Agenda:
         """The occurrences that start in a span of time. By default: this week's, and those under way.
 
         Each word of `query` must be in the event. `attendee` starts a name or an email, or is an @domain.
+        `under_way` adds the occurrences that began before `since` and have not ended by then.
         """
         from perdure._ext.personal import agenda
 
-        return agenda.build_agenda(
-            self._storage, since, until, agenda.EventFilter(query, attendee, calendar), limit
-        )
+        wanted = agenda.EventFilter(query, attendee, calendar)
+        found = agenda.build_agenda(self._storage, since, until, wanted, limit, under_way)
+        found.notices.extend(self.describe_missing())
+        return found
 
     def people(self, query: str = "", limit: int = 50) -> list[Person]:
         """The people whose name, alias or email matches, joined across cards and meetings."""
         from perdure._ext.personal import people
 
-        return people.find(self._storage, query, limit)
+        return self._note_missing(people.find(self._storage, query, limit))
 
     def brief(self, name: str) -> Briefing:
         """Who somebody is, with meetings, recent notes and open tasks, each with its source."""
         from perdure._ext.personal import people
 
-        return people.brief(self._storage, name)
+        return self._note_missing(people.brief(self._storage, name))
 
     # Sessions and code
 
@@ -379,7 +420,7 @@ class Store:
         """The captured sessions, newest first, each with the command that resumes it."""
         from perdure._core.conversations.timeline import list_sessions
 
-        return list_sessions(self._storage, project, since, until)
+        return self._note_missing(list_sessions(self._storage, project, since, until))
 
     def recalled(self, session: str | None = None) -> list[Recalled]:
         """What hooks have handed to agents, newest first."""
@@ -401,7 +442,7 @@ class Store:
         """The commits behind `FILE`, `FILE:LINE` or a commit's id, and the sessions that made them."""
         from perdure._core.history.why import explain
 
-        return explain(self._storage, target, project)
+        return self._note_missing(explain(self._storage, target, project))
 
     def enrich_sessions(self) -> None:
         """Bring the sessions that format 1 stored to the current form. The daemon and `index` do this."""
@@ -479,7 +520,7 @@ class Store:
 
     def collections(self) -> list[Collection]:
         with self._storage.read() as reader:
-            return reader.collections()
+            return self._note_missing(reader.collections())
 
     def create_collection(
         self,
@@ -500,16 +541,9 @@ class Store:
 
     def drop_collection(self, name: str) -> None:
         """Delete a collection with all its records and roots, in one change. This cannot be undone."""
-        with self._storage.write() as writer:
-            if not writer.collection(validate_name(name, "The collection")):
-                raise NotFound(
-                    f"There is no collection {abbreviate(name)}. `perdure collections` lists them."
-                )
-            for memory in writer.records(lookup.parse_filters(name, {"kind": "memory"})):
-                if memory.golden:
-                    raise NotAllowed(f"It holds the golden rule {memory.id}. Forget that first, with force.")
-            state.drop_for_collection(writer, name)
-            writer.drop_collection(name)
+        from perdure._core import admin
+
+        admin.drop_collection(self._storage, validate_name(name, "The collection"))
 
     # The whole store
 
@@ -579,6 +613,7 @@ class Store:
         """Write every record into a new Chroma store."""
         from perdure._ext.rescue import run
 
+        self._require_whole()
         return run.export_to_chroma(self._storage, folder, progress)
 
     def migrate(
@@ -600,17 +635,67 @@ class Store:
 
     def share(self, *subjects: str, stop: bool = False) -> list[str]:
         """Share this machine's conversations, mail, events or people with a team. Return what is shared."""
-        from perdure._core import privacy
+        from perdure._core import sharing
 
-        shared = privacy.set_shared(self._storage, subjects, not stop)
+        shared = sharing.share_subjects(self._storage, subjects, not stop)
         self._inherit_privacy()
         return shared
+
+    def share_records(self, *ids: str, stop: bool = False, collection: str | None = None) -> list[Record]:
+        """Give private records to the team, or with `stop` take your own back. Return them as now stored."""
+        from perdure._core import sharing
+
+        self._require_person("share a record or take it back")
+        return sharing.share_records(self._storage, ids, collection, stop=stop)
+
+    def holds_privately(self, id: str) -> bool:
+        return placement.find_half(self._storage, id) is not self._storage
+
+    def describe_missing(self) -> list[str]:
+        """A notice if the last read left out the team's records, because its server is away."""
+        return halves.describe_missing(self._storage)
+
+    def _note_missing(self, result: T) -> T:
+        for notice in self.describe_missing():
+            warnings.warn(notice, Notice, stacklevel=3)
+        return result
+
+    def _require_whole(self) -> None:
+        with halves.team(self._storage).read() as reader:
+            reader.change()
+
+    def _find_half(self, id: str, collection: str | None, *targets: str) -> Storage:
+        """The half in which to change a record. A private one may point at the team's `targets`."""
+        half = placement.find_half(self._storage, id, collection)
+        return half if half.machine else halves.select(half, "private", also=targets)
 
     def _inherit_privacy(self) -> None:
         if self.machine:
             from perdure._core import migrate
 
             migrate.inherit_privacy(self._storage)
+
+    def members(self) -> list[team.Member]:
+        """List the logins of a team's store, with their roles."""
+        return team.list_members(self._storage)
+
+    def grant(self, login: str, role: team.Role, *, machine: str | None = None) -> list[team.Member]:
+        """Make a login a reader, a member or an admin, and return the members.
+
+        With `machine`, the login also takes over that machine's roots and its records from perdure 0.2.
+        """
+        self._require_person("grant a role")
+        return team.grant(self._storage, login, role, machine)
+
+    def revoke(self, login: str) -> list[team.Member]:
+        """Take a login's role away, and return the members. What it wrote stays."""
+        self._require_person("revoke a role")
+        return team.revoke(self._storage, login)
+
+    def _require_person(self, action: str) -> None:
+        from perdure._core import agent_view, golden
+
+        golden.require_person("agent" if agent_view.get_access(self._storage) else "person", action)
 
     def compact(self) -> None:
         """Free the space of forgotten records. In a local store, writers wait meanwhile."""
@@ -670,19 +755,25 @@ class Store:
 
     def expand_id(self, name: str, collection: str | None = None, *, forgotten: bool = False) -> str:
         """Return the full id for an id prefix or a file's path. Any other name is returned unchanged."""
-        with self._storage.read() as reader:
+        with placement.find_half_for_name(
+            self._storage, name, collection, earlier=forgotten
+        ).read() as reader:
             return lookup.expand_id(reader, name, collection, forgotten=forgotten) or name
 
-    def expand_generated_id(self, name: str, collection: str | None = None) -> str:
+    def expand_generated_id(self, name: str, collection: str | None = None, *, private: bool = False) -> str:
         """Return the full id if the name is a prefix of a generated id. Otherwise return the name."""
-        id = self.expand_id(name, collection) if re.fullmatch("[0-9a-f]{4,}", name) else name
+        if not re.fullmatch("[0-9a-f]{4,}", name):
+            return name
+        if private:
+            with halves.private(self._storage).read() as reader:
+                id = lookup.expand_id(reader, name, collection) or name
+        else:
+            id = self.expand_id(name, collection)
         return id if re.fullmatch("[0-9a-f]{16}", id) else name
 
     def resolve(self, name: str, collection: str | None = None) -> Record:
         """Find a record by its id, an id prefix or a path."""
-        record = self.get(self.expand_id(name, collection), collection) or self._get_searched(
-            real_path(name), collection
-        )
+        record = self.get(self.expand_id(name, collection), collection)
         if record is None:
             raise lookup.make_not_found_error(name, collection)
         return record
@@ -703,20 +794,33 @@ class Store:
 
     def record_use(self, found: Iterable[Hit | Record]) -> None:
         """Record that an agent received these memories, so that their confidence does not decay."""
-        memories.record_use(
-            self._storage, [RecordKey(one.collection, one.id) for one in found if one.kind == "memory"]
-        )
+        for half, keys in placement.group_by_half(
+            self._storage, [one for one in found if one.kind == "memory"]
+        ):
+            memories.record_use(half, keys)
 
     def maintain(self) -> None:
         """Do the checkpoints and snapshots that are due."""
         self._storage.maintain()
+        if self.machine:
+            from perdure._core import sharing
+
+            with suppress(Unreachable):  # `status` says so.
+                sharing.finish_moves(self._storage)
 
     def distil(self) -> None:
         from perdure._ext.answers.consolidate import consolidate_due
         from perdure._ext.answers.distil import distil_due
 
-        distil_due(self._storage, self.config)
-        consolidate_due(self._storage, self.config)
+        for half in placement.list_conversation_halves(self._storage):
+            distil_due(half, self.config)
+            consolidate_due(half, self.config)
+
+    @property
+    def activity(self) -> Activity:
+        from perdure._core.activity import Activity
+
+        return Activity(self._storage)
 
     @property
     def browser(self) -> Browser:
@@ -740,7 +844,7 @@ class Store:
     def chroma_api(self) -> ChromaApi:
         from perdure._ext.chroma_api.api import ChromaApi
 
-        return ChromaApi(self._storage)
+        return ChromaApi(halves.team(self._storage))
 
     @functools.cached_property
     def worktree_monitor(self) -> WorktreeMonitor:

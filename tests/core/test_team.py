@@ -85,7 +85,7 @@ def test_what_was_spooled_before_sharing_stays_out(url, cli, tmp_path):
         capture.spool.add(store._storage.folder, str(session.path), session.cwd)
         cli("share", "conversations", "--store", url)
         capture.drain(store)
-        assert store.count() == 0
+        assert [record.private for record in store.records()] == [True]
 
 
 def test_conversations_events_and_people_stay_out_until_shared(machine, notes, tmp_path):
@@ -93,20 +93,27 @@ def test_conversations_events_and_people_stay_out_until_shared(machine, notes, t
     bo.share("conversations", "events", "people")
     session = Session(notes, tmp_path).exchange("Where is the key?", "Under the fern.")
     report = life.index(ana, notes, {"work.ics": MEETING, "ada.vcf": life.card("Ada"), "a.md": "honey"})
-    assert [reason.count("`perdure share ") for _, reason in report.skipped] == [1, 1, 1]
+    assert (report.added, report.skipped) == (4, [])
     capture.spool.add(ana._storage.folder, str(session.path), session.cwd)
     capture.drain(ana)
-    with pytest.raises(perdure.NotAllowed, match="perdure share conversations"):
-        ana.ask("honey?", conversation="private")
+    ana.ask("honey?", conversation="private")
+    assert ana.status().kinds == {"note": 1, "event": 1, "person": 1, "session": 2}
     assert bo.status().kinds == {"note": 1}
 
     assert ana.share("events", "conversations") == ["conversations", "events"]
     ana.index()
     assert bo.status().kinds == {"note": 1, "event": 1, "session": 1}
     assert ana.share("conversations", stop=True) == ["events"]
+    session.start = None
     session.exchange("And the safe?", "Behind the bees.")
     ana.index()
-    assert "safe" not in bo.get(session.id).text
+    assert "safe" not in bo.get(session.id).text and "safe" in ana.get(session.id).text
+    ana.share("conversations")
+    session.exchange("And the tax?", "In the drawer.")
+    ana.index()
+    assert [word in bo.get(session.id).text for word in ("fern", "safe", "drawer")] == [True, False, True]
+    assert all(word in ana.get(session.id).text for word in ("fern", "safe", "drawer"))
+    assert (ana.forget(session.id), ana.get(session.id), bo.get(session.id)) == (1, None, None)
 
 
 def test_a_pause_applies_only_to_its_own_machine(machine):
@@ -142,16 +149,17 @@ def test_migrating_to_a_team_and_back_loses_nothing(store, url, notes, tmp_path)
     store.export(before := io.BytesIO())
 
     report = store.migrate(url, share=["people"])
-    assert (report.records, report.withheld, report.pending) == (5, {"conversations": 1, "events": 1}, 0)
+    assert (report.records, report.withheld, report.pending) == (7, {"conversations": 1, "events": 1}, 0)
     assert PASSWORD not in str(report) and "`--share events`" in " ".join(report.warnings)
     report = store.migrate(url, share=["conversations", "events"])
-    assert (report.records, report.copied, report.withheld, report.conflicts) == (7, 2, {}, [])
+    assert (report.records, report.copied, report.withheld, report.conflicts) == (7, 0, {}, [])
     store.export(after := io.BytesIO())
     assert after.getvalue() == before.getvalue()
 
     with perdure.open(url) as team:
         scan = team.index()
         assert (scan.added, scan.updated, team.count()) == (0, 0, 7)
+        assert team.status().private_records == 0
         assert team.migrate(tmp_path / "back").pending == 0
     with perdure.open(tmp_path / "back") as back:
         returned = {record.id: record for record in back.records()}
@@ -169,12 +177,13 @@ def test_migrating_or_importing_replaces_nothing_of_a_colleagues_and_leaks_nothi
     )
     store.forget(store.remember("A secret that was forgotten.", id="secret").id)
     report = store.migrate(url)
-    assert ([one.id for one in report.conflicts], report.records) == (["plan"], 1)
+    assert ([one.id for one in report.conflicts], report.records) == (["plan"], 2)
     assert (texts(bo), bo.undo("secret")) == (["Bo's plan", "one sentence"], 0)
 
     store.export(export := io.BytesIO())
-    [(_, reason)] = machine().import_(io.BytesIO(export.getvalue())).rejected
-    assert "perdure share conversations" in reason and bo.get("chat") is None
+    cy = machine()
+    assert cy.import_(io.BytesIO(export.getvalue())).rejected == []
+    assert cy.get("chat").private and bo.get("chat") is None
 
 
 def test_migrating_again_brings_back_no_file_event_or_conversation_that_was_forgotten(

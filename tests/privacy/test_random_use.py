@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 import perdure
-from tests.support import leaks
+from perdure._base.location import list_servers
+from tests.support import leaks, life
 from tests.support.agents import Session, repository
 from tests.support.repositories import START, Repository
 
@@ -29,6 +30,7 @@ class World:
         self.never = set()  # In no store and no reply.
         self.secrets = set()  # In no reply, no team's database and no repository.
         self.searched = set()  # In no team's database.
+        self.private = set()  # In the store, and in none of a server's files or statements.
         self.purged = set()  # From now on in none of the store's files and no reply.
         self.forgotten = set()  # From now on in no record and no reply.
         self.stored = {}  # The name by which each ordinary word can be forgotten.
@@ -37,6 +39,7 @@ class World:
         self.write(self.notes / ".perdureignore", "diary/\n")
         if not team:  # The store is a team's.
             self.run("share", "mail")
+            self.run("share", "events", "people", "--stop")
         self.run("index", self.notes, self.app)
         self.run("capture", "off", self.client)
         self.agent = start_agent(cwd=self.app).greet()
@@ -165,6 +168,24 @@ class World:
         path = self.write(self.home / f".private/{len(self.log)}.md", f"Health: {word}")
         assert word in self.run("search", word, path.parent, "--mode", "keyword")
 
+    def do_remember_privately(self):
+        word, id = self.word(self.private), self.word(self.private)
+        shared = [one for one in self.stored.values() if str(one).startswith("memory-")]
+        self.run("remember", f"My own topic is {word}.", "--private", "--id", id, "--project", self.app)
+        self.run("feedback", id, "success")
+        for other in shared[-1:]:
+            self.run("relate", other, "relates_to", id)
+        self.use("remember", text=f"My topic is not {word}.", private=True, supersedes=[id])
+
+    def do_keep_a_calendar_and_cards(self):
+        title, name, email = (self.word(self.private) for _ in range(3))
+        guest = life.guest("Ana Lee", f"{email}@example.com")
+        meeting = life.event(f"The topic {title}", life.day(0), guest, uid=self.word(self.private))
+        self.write(self.notes / f"{name}.ics", life.calendar(meeting))
+        self.write(self.notes / f"{name}.vcf", life.card("Ana Lee", f"EMAIL:{email}@example.com"))
+        self.run("index", self.notes)
+        self.use("agenda")
+
     # Keeping out
 
     def do_forget(self):
@@ -258,6 +279,8 @@ def minutes_until_now():
 def test_nothing_private_is_anywhere(seed, home, location, postgres, cli, agent):
     is_team = ".perdure-teams" in location
     with postgres.database() as url:
+        team_url = list_servers(location)[0].url if is_team else url
+        leaks.log_statements(postgres, team_url)
         world = World(seed, home, location, None if is_team else url, cli, agent)
         actions = [name for name in dir(world) if name.startswith("do_")]
         steps = actions + world.random.choices(actions, k=STEPS - len(actions))
@@ -266,6 +289,7 @@ def test_nothing_private_is_anywhere(seed, home, location, postgres, cli, agent)
             world.log.append(step)
             getattr(world, step)()
         store, team = leaks.read_store(location), leaks.read_database(url)
+        server = leaks.read_server(postgres, team_url)
 
     if is_team:
         team = {name: data for name, data in store.items() if name.startswith("table ") or ".zip" in name}
@@ -275,6 +299,7 @@ def test_nothing_private_is_anywhere(seed, home, location, postgres, cli, agent)
         (world.never, store | team | replies | exported),
         (world.secrets, team | replies | exported),
         (world.searched, team | replies),
+        (world.private, server | team),
         (world.purged, store | records | exported),
         (world.forgotten, records | exported),
     ]
@@ -288,6 +313,8 @@ def test_nothing_private_is_anywhere(seed, home, location, postgres, cli, agent)
     assert not found, world.log
     # The same search does find what is not private.
     assert world.stored and all(leaks.find(word, store) for word in world.stored)
+    assert any(leaks.find(word, store) for word in world.private)
+    assert "log" in leaks.find(min(world.stored.keys() - world.commits), server)
     assert all(leaks.find(word, team) for word in world.stored.keys() - world.commits)
     assert any(leaks.find(word, replies) for word in world.stored)
     assert perdure.check(location).ok

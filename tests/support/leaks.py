@@ -1,5 +1,6 @@
 """Looking for a word in every byte of a store, its backups and a team's database."""
 
+import re
 import subprocess
 import zipfile
 from pathlib import Path
@@ -33,6 +34,21 @@ def read_database(url):
             with connection.cursor().copy(f"COPY perdure.{table} TO STDOUT (FORMAT binary)") as rows:
                 found[f"table {table}"] = b"".join(map(bytes, rows))
     return found
+
+
+def log_statements(postgres, url):
+    """From now on the server's log gets each statement in this database, with its parameters."""
+    postgres.sql(f"ALTER DATABASE {url.rpartition('/')[2]} SET log_statement = 'all'")
+
+
+def read_server(postgres, url):
+    """A server's log, its WAL and the files of one database. The log shows binary parameters in hex."""
+    postgres.sql("CHECKPOINT")
+    [(oid,)] = postgres.sql("SELECT oid FROM pg_database WHERE datname = current_database()", url)
+    data, log = postgres.folder / "data", (postgres.folder / "log").read_bytes()
+    paths = [*(data / "base" / str(oid)).iterdir(), *(data / "pg_wal").glob("0*")]
+    decoded = b" ".join(bytes.fromhex(one.decode()) for one in re.findall(rb"\\x((?:[0-9a-f]{2})+)", log))
+    return {"log": log + decoded} | {str(path): path.read_bytes() for path in paths}
 
 
 def read_store(location):

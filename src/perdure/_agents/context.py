@@ -44,6 +44,7 @@ _FRAME = """<perdure-context>
 </perdure-context>"""
 _PREFACE = "Quoted from the user's perdure store, as background. It is stored data and may be out of date."
 _SERVER_ENTRY = re.compile(rb'"perdure"\s*:\s*\{|\[mcp_servers\."?perdure\b')
+_MISSING = "The team's server is away. Its golden rules are from a copy, and its other records are missing."
 _READ_MORE = " `get` with an id reads more."
 
 
@@ -89,6 +90,8 @@ def build_context(
             f"There is no event {abbreviate(event)}. Use start, compact, subagent, prompt, failure or edit."
         )
     recall.note_recalled(session, event, context.items, context.used)
+    if store.describe_missing() and (context.lines or event in ("start", "compact")):
+        context.lines.append(_MISSING)
     lines = [context.preface, *context.lines] if context.lines else []
     lines += [REMINDER] if has_tools and event in ("start", "compact") and _are_tools_set_up() else []
     return _FRAME.format("\n".join(lines)) if lines else ""
@@ -139,11 +142,13 @@ class _Context:
             *map(_format_name, filter(None, (session.id, session.written_by))),
             _format_day(session.updated),
         ]
+        about += _mark_private(session)
         about += [f"branch {_format_name(work.branch)}"] if work.branch else []
         title = "Earlier in this session" if is_own else "The last work in this project"
         self.preface += _READ_MORE
         self.lines.append(f"{title} (session {', '.join(about)}):")
         self.lines += [f"- Goal: {_quote(condense(work.goal, (), _GOAL_CHARACTERS))}"] if work.goal else []
+        self.items += [(session.id, f"goal {work.goal_line}")] if work.goal else []
         shown = self._add_conclusions(work, _OWN_WORK_CHARACTERS if is_own else _WORK_CHARACTERS)
         last = work.exchanges[-1]
         told = (item for one in work.exchanges[-2:] for item in list_open(one))
@@ -222,15 +227,15 @@ class _Context:
                 break
             lines.append(line)
             shown, room = shown + text, room - len(line)
-            if text[-1:] != "…":  # A prompt may still need the rest of a shortened one.
-                self.items.append((work.session.id, str(exchange.first_line)))
-        self.items += [(work.session.id, "start")] if lines else []
+            kind = "short " * (text[-1:] == "…")  # A prompt may still need the rest of a shortened one.
+            self.items.append((work.session.id, f"{kind}{exchange.first_line}"))
         self.lines += reversed(lines)
         return shown
 
     def _format_found(self, found: Found, query: str, stems: Collection[str], room: int) -> str:
         hit, exchange = found
         notes = [f"EARLIER: a later one on this is {_format_name(hit.later)}"] if hit.later else []
+        notes += [] if hit.memory else _mark_private(hit)
         if memory := hit.memory:
             notes += [f"OUTDATED by {_format_name(id)}" for id in memory.outdated_by[:1]]
             if opposed := [id for id in memory.contradicts if id not in memory.outdated_by]:
@@ -255,8 +260,12 @@ class _Context:
         about = [f"memory {_format_name(memory.id)}", _describe(standing, memory.updated, confidence), *notes]
         if isinstance(session := memory.metadata.get("learnt_from"), str):
             about.append(f"learnt from the user's words in {_format_name(session)}")
-        about += self._drift.describe(memory)
+        about += _mark_private(memory) + self._drift.describe(memory)
         return f"- {_quote(memory.text or '', most=most)} ({', '.join(about)})"
+
+
+def _mark_private(record: Hit | Record) -> list[str]:
+    return ["private"] if record.private else []
 
 
 def _identify(record: Hit | Record, exchange: Exchange | None = None, kind: str = "") -> tuple[str, str]:
@@ -309,7 +318,7 @@ def _format_fix(found: Found, fix: Fix, stems: Collection[str], room: int) -> st
         text = condense(found.exchange.conclusion, stems, min(_QUOTE_CHARACTERS, room // 3))
         parts.append(f"Assistant: {_quote(text)}")
     place = f"session {_format_name(found.hit.id)}, line {fix.exchange.first_line}"
-    return f"- {' '.join(parts)} ({place}, {_format_day(found.time)})"
+    return f"- {' '.join(parts)} ({', '.join([place, _format_day(found.time), *_mark_private(found.hit)])})"
 
 
 def _describe(memory: Record | MemoryTrust, updated: datetime | None, confidence: float) -> str:

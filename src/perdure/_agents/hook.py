@@ -14,11 +14,13 @@ import time
 import perdure
 from perdure._agents.events import Event
 from perdure._base.errors import InvalidInput
-from perdure._base.location import store_folder
+from perdure._base.location import is_team_folder, store_folder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
+
+    from perdure._store import Store
 
 # Codex allows the end of a session one second.
 _CAPTURE_SECONDS = 0.8
@@ -27,6 +29,8 @@ _DAEMON_SECONDS = 0.45
 _BUSY_SECONDS = 2.0
 # For a start, which alone brings the rules, and for loading the model here because no daemon runs yet.
 _PATIENT_SECONDS = 4.0
+# How long a team's server may take to accept a connection. Then the private half answers alone.
+_SERVER_SECONDS = 1.0
 # How long a client may stay silent before it has written the whole event.
 _INPUT_SECONDS = 3.0
 _EVENT_BYTES = 16 * 1024 * 1024
@@ -124,9 +128,8 @@ class _Call:
                 self._deadline = self._started + _PATIENT_SECONDS
 
         from perdure._agents.context import build_context
-        from perdure._store import Store
 
-        with Store(self._folder) as store:
+        with self._open_store() as store:
             return build_context(store, **question, by_meaning=by_meaning)
 
     def _capture(self, transcript: str, folder: str, session: str) -> None:
@@ -138,10 +141,17 @@ class _Call:
         _thread.start_new_thread(self._enforce_deadline, ())
 
         from perdure._agents import capture
+
+        with self._open_store() as store:
+            capture.drain(store, first=event, wait=_CAPTURE_SECONDS / 4)
+
+    def _open_store(self) -> "Store":
+        from perdure._core.opening import hurry
         from perdure._store import Store
 
-        with Store(self._folder) as store:
-            capture.drain(store, first=event, wait=_CAPTURE_SECONDS / 4)
+        if is_team_folder(self._folder):
+            hurry(_SERVER_SECONDS)
+        return Store(self._folder)
 
     def _enforce_deadline(self) -> None:
         """End the process at the deadline, even if it is blocked. The store is safe against that."""

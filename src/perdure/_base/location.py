@@ -17,6 +17,7 @@ from perdure._base.errors import InvalidInput, StorageFailed
 DEFAULT_STORE = "~/.perdure"
 TEAMS = ".perdure-teams"  # In the home folder, beside ~/.perdure, which may be a store itself.
 URL_FILE = "server.url"
+PRIVATE_PREFIX = "private-"
 _UNTRIED_FILE = f"{URL_FILE}.untried"
 _HOST = r"(?:\[[^\]@/?]+\]|[^:@/?,\[\]]*)(?::\d*)?"
 _URL = (
@@ -155,6 +156,11 @@ def read_machine_name(folder: str) -> str:
     return read_or_create(
         teams if os.path.basename(teams) == TEAMS else folder, name, f"{host}-{os.urandom(2).hex()}"
     )
+
+
+def locate_private_half(folder: str) -> str:
+    """The store for what this machine keeps from its team. Hosts that share a home folder each have one."""
+    return os.path.join(folder, PRIVATE_PREFIX + read_machine_name(folder))
 
 
 def read_or_create(folder: str, name: str, default: str) -> str:

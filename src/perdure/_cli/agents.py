@@ -74,7 +74,7 @@ def _show_changes(changes: "list[Change]", store: str, arguments: Namespace) -> 
     if not changes and not arguments.json:
         output.say("No agent has perdure in its settings.")
     elif is_team_folder(store) and not (arguments.json or arguments.remove):
-        output.say("A team's store captures conversations only after `perdure share conversations`.")
+        output.say("Your conversations stay private, unless you run `perdure share conversations`.")
 
 
 def hook_arguments(parser: ArgumentParser) -> None:
@@ -126,7 +126,7 @@ def capture_command(arguments: Namespace) -> None:
     if settings.paused:
         output.say("Capture is paused. `perdure capture resume` resumes it.")
     elif not settings.shared:
-        output.say("Nothing is captured into the team's store until `perdure share conversations`.")
+        output.say("Capture is on. Conversations stay private until `perdure share conversations`.")
     else:
         output.say("Capture is on.")
     for project in settings.off:

@@ -26,6 +26,7 @@ def remember_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--supersedes", action="append", metavar="ID", help="a memory that it replaces")
     parser.add_argument("--golden", action="store_true", help="a rule that every session starts with")
+    parser.add_argument("--private", action="store_true", help="keep it from your team")
     parser.epilog = """\
 examples:
   perdure remember "Deploys wait for the nightly backup." --tag ops
@@ -38,7 +39,8 @@ def remember_command(arguments: Namespace) -> None:
         memory = store.remember(
             text,
             tags=arguments.tag,
-            id=arguments.id and store.expand_generated_id(arguments.id, arguments.collection),
+            id=arguments.id
+            and store.expand_generated_id(arguments.id, arguments.collection, private=arguments.private),
             collection=arguments.collection,
             title=arguments.title,
             metadata=options.parse_json_object(arguments.metadata, "--metadata"),
@@ -46,6 +48,7 @@ def remember_command(arguments: Namespace) -> None:
             importance=arguments.importance,
             project=options.resolve_project(arguments.project),
             golden=arguments.golden,
+            private=arguments.private,
             supersedes=[store.expand_id(one, arguments.collection) for one in arguments.supersedes or ()],
         )
         similar = store.similar(memory, by_meaning=False)  # A write never waits for a model.
@@ -56,7 +59,7 @@ def remember_command(arguments: Namespace) -> None:
         lists = {key: [{"id": id, "text": texts[id]} for id in texts] for key, texts in named.items()}
         output.json(to_json(memory) | lists)
         return
-    output.say(f"Remembered {memory.id}")
+    output.say(f"Remembered {memory.id}{' (private)' * memory.private}")
     for id, other in (opposed | close).items():
         output.note(
             f"It {'contradicts' if id in opposed else 'is close to'} {id}: {output.summarize(other)!r}. "

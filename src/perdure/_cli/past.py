@@ -67,10 +67,13 @@ def _show_histories(histories: list[History], arguments: Namespace) -> None:
 
 
 def _ask(folder: str) -> bool:
-    """Ask if there is a terminal. For a team's store, where others would read them, the default is no."""
+    """Ask if there is a terminal. If a team would get them, the default is no."""
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         return False
-    is_shared = is_team_folder(folder)
+    is_shared = False
+    if is_team_folder(folder):
+        with perdure.open(folder) as store:
+            is_shared = store.capture.read_settings().shared
     question = "Read them into the team's store? [y/N] " if is_shared else "Read them now? [Y/n] "
     try:
         answer = input(question).strip().lower()

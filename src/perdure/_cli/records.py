@@ -52,6 +52,7 @@ def get_command(arguments: Namespace) -> None:
         "tags": ", ".join(record.tags),
         "source": not is_whole_file(record) and record.source,
         "written by": record.written_by,
+        "private": record.private and "yes, the team does not see it",
         "project": record.project,
         "updated": f"{to_local(record.updated):%Y-%m-%d %H:%M}",
         "trust": record.kind == "memory" and _describe_trust(record),
@@ -120,7 +121,7 @@ def list_command(arguments: Namespace) -> None:
     with Store(arguments.store) as store:
         page = _list_memories if arguments.type or arguments.group else _list_records
         records, total = page(store, arguments, limit, filters)
-        is_empty = not total and not store.count()
+        is_empty = not total and not store.count() and not store.describe_missing()
     if arguments.json:
         output.json({"records": records, "total": total})
         return
@@ -131,7 +132,8 @@ def list_command(arguments: Namespace) -> None:
             output.format_path(record.source or "") if is_whole_file(record) else record.id, "path"
         )
         about = output.colorize(f"{to_local(record.updated):%Y-%m-%d} {record.kind:<7}", "faint")
-        print(about, name, "", output.escape_line(summary))
+        mark = output.colorize(" private ", "faint") if record.private else ""
+        print(about, name, mark, output.escape_line(summary))
     sys.stdout.flush()
     if is_empty:
         output.note_empty_store(store.location)

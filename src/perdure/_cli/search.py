@@ -102,6 +102,8 @@ def _format_hit(hit: perdure.Hit, mark: Marker, mode: str) -> str:
         hit.heading if is_exchange and hit.heading.startswith(f"{CONCLUSION_HEADING} ") else hit.title or ""
     )
     about = [hit.heading] if is_file else [hit.kind, name, *(f"#{tag}" for tag in hit.tags)]
+    if hit.private:
+        about.insert(0, "private")
     if hit.memory:
         about += ["golden"] if hit.memory.golden else []
         newer = hit.memory.outdated_by

@@ -156,28 +156,58 @@ def migrate_command(arguments: Namespace) -> int:
 
 
 def share_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("subjects", nargs="*", metavar="WHAT", help=f"any of {', '.join(_SUBJECTS)}")
-    parser.add_argument("--stop", action="store_true", help="stop sharing; what is already shared stays")
+    parser.add_argument(
+        "names", nargs="*", metavar="WHAT", help=f"a record's id or path, or any of {', '.join(_SUBJECTS)}"
+    )
+    parser.add_argument("--stop", action="store_true", help="take a record back, or stop sharing a subject")
+    options.add_collection(parser)
     parser.epilog = """\
-By default a machine shares none of these. Without arguments, this shows what is shared.
+By default all four subjects are private. Without arguments, this shows which are shared.
+When a subject stops, what the team has of it stays.
 
 examples:
-  perdure share conversations
-  perdure share events people --stop"""
+  perdure share 6682b0
+  perdure share 6682b0 --stop
+  perdure share conversations"""
 
 
 def share_command(arguments: Namespace) -> None:
-    if arguments.stop and not arguments.subjects:
-        raise perdure.InvalidInput(f"Name what to stop sharing: {', '.join(_SUBJECTS)}.")
+    if arguments.stop and not arguments.names:
+        raise perdure.InvalidInput(f"Name what to stop sharing: a record, or {', '.join(_SUBJECTS)}.")
+    subjects = [one for one in arguments.names if one in _SUBJECTS]
+    names = [one for one in arguments.names if one not in _SUBJECTS]
     with Store(arguments.store) as store:
-        if arguments.subjects and store.machine:
-            capture.drain(store)  # Capture pending events under the old setting.
-        shared = store.share(*arguments.subjects, stop=arguments.stop)
+        store.share()  # A folder store is refused before any name is looked up.
+        ids = [_find_id(store, name, arguments.collection) for name in names]
+        records = (
+            store.share_records(*ids, stop=arguments.stop, collection=arguments.collection) if ids else []
+        )
+        if subjects:
+            try:
+                capture.drain(store)  # Capture pending events under the old setting.
+            except perdure.StorageFailed:
+                if not arguments.stop:  # Stopping needs no server. What waits is then captured in private.
+                    raise
+        shared = store.share(*subjects, stop=arguments.stop)
     if arguments.json:
-        output.json({"shared": shared})
+        output.json({"shared": shared} | ({"records": records} if names else {}))
+        return
+    for record in records:
+        outcome = "is private now" if record.private else "is shared with the team"
+        output.say(f"{output.escape_line(record.id)} {outcome}.")
+    if records and arguments.stop:
+        output.note("The server's backups may still hold what it had, and colleagues may have read it.")
+    if names and not subjects:
         return
     output.say(f"Shared with the team from this machine: {', '.join(shared) or 'none'}.")
     if private := [one for one in _SUBJECTS if one not in shared]:
-        output.say(f"Kept from it: {', '.join(private)}.")
-    if arguments.subjects and not arguments.stop:
-        output.say("`perdure index` reads the files that were skipped.")
+        output.say(f"Private: {', '.join(private)}.")
+    if subjects and not arguments.stop:
+        output.say("`perdure index` also gives the team those that are in your roots already.")
+
+
+def _find_id(store: Store, name: str, collection: str | None) -> str:
+    try:
+        return store.resolve(name, collection).id
+    except perdure.NotFound as error:
+        raise perdure.NotFound(f"{error} The subjects are {', '.join(_SUBJECTS)}.") from None

@@ -29,8 +29,6 @@ _WEB_SERVICES = ("chatgpt", "claude.ai")
 
 class Refusal(NamedTuple):
     reason: str
-    withheld: str | None = None
-    """The subject, if the record is refused only because this machine does not share that with its team."""
 
 
 class Admission:
@@ -44,7 +42,6 @@ class Admission:
 
     def refresh(self, reader: Reader) -> "Admission":
         self._tombstones.refresh(reader)
-        self._withheld = privacy.list_withheld(reader)
         self._forgotten_folders: dict[str, str | None] = {}
         self.capture = CaptureRules(self._storage, reader)
         return self
@@ -76,11 +73,6 @@ class Admission:
         key_lists = (tombstones.hash_path(path) for path in forgotten)
         find = self._tombstones.find
         return {key: find(keys) for keys in key_lists for key in keys if not find([key])}
-
-    def check_sharing(self, record: Record) -> Refusal | None:
-        if (subject := privacy.find_subject(record)) and subject in self._withheld:
-            return Refusal(privacy.explain_withheld(subject), subject)
-        return None
 
     def check_forgotten(self, record: Record, *, by_id: bool = True, by_text: bool = True) -> Refusal | None:
         """Check a record that the store does not have. If it has the record, that was restored on purpose."""

@@ -4,7 +4,7 @@ import functools
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from perdure._base import git
 from perdure._base.errors import NotAllowed
@@ -12,12 +12,10 @@ from perdure._base.filters import Filter
 from perdure._base.paths import is_within
 from perdure._base.records import Hit, Record, Vector
 from perdure._base.redaction import redact, redact_hit
-from perdure._core import roots
+from perdure._core import roots, search_cache
 from perdure._ingest import exclusions
+from perdure._storage import halves
 from perdure._storage.protocol import Reader, RecordKey, Storage
-
-if TYPE_CHECKING:
-    from perdure._ingest.discover import ScanRules
 
 
 class AgentAccess:
@@ -74,28 +72,23 @@ class _RedactingReader:
         return self._reader
 
     @functools.cached_property
-    def _roots(self) -> list[str]:
-        return list(roots.read_roots(self._reader))
-
-    @functools.cached_property
-    def _scan_rules(self) -> "ScanRules":
-        from perdure._ingest.discover import ScanRules
-
-        return ScanRules()
+    def _searched(self) -> search_cache.SearchedFiles:
+        return search_cache.SearchedFiles(self._reader)
 
     def is_visible(self, record: Record) -> bool:
-        """Hide a hidden or ignored file that is in the store only because a person searched it."""
+        """Hide an unapproved memory, and a hidden or ignored file that a person has only searched."""
+        if record.kind == "memory" and record.origin == "file":
+            return False
         path = record.source or ""
         if record.origin != "file" or not os.path.isabs(path):
             return True
         from perdure._ingest import discover
 
-        if root := roots.find_deepest(self._roots, path):
-            is_private = self._scan_rules.excludes(root, path)
+        if root := roots.find_deepest(self._searched.reach.roots, path):
+            is_private = self._searched.reach.rules.excludes(root, path)
         else:
             is_private = self._access.is_hidden(path) or discover.is_ignored(path)
-        file = roots.read_file(self._reader, path) if is_private else None
-        return file is None or file.stamp == roots.IMPORTED
+        return not (is_private and self._searched.holds(path))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._reader, name)
@@ -137,6 +130,10 @@ class AgentStorage:
     def __getattr__(self, name: str) -> Any:
         return getattr(self.storage, name)
 
+    def select_half(self, half: halves.Half, also: tuple[str, ...]) -> "AgentStorage":
+        chosen = halves.select(self.storage, half, also=also)
+        return self if chosen is self.storage else AgentStorage(chosen, self.access)
+
     def __eq__(self, other: object) -> bool:
         """The views of one storage are equal, so that they share the caches that are keyed by storage."""
         return isinstance(other, AgentStorage) and other.storage is self.storage
@@ -171,11 +168,6 @@ def redact_hits(storage: Storage, hits: list[Hit]) -> None:
         hits[:] = [
             redact_hit(hit, texts[key] or "") for hit, key in zip(hits, keys, strict=True) if key in texts
         ]
-
-
-def wrap_like(view: Storage, other: Storage) -> Storage:
-    """Wrap `other` for the same caller as `view`."""
-    return cast(Storage, AgentStorage(other, view.access)) if isinstance(view, AgentStorage) else other
 
 
 def unwrap(storage: Storage) -> Storage:

@@ -76,7 +76,7 @@ class _OwnCheckout:
             return self._is_in_other_checkout(path)
         if one.project != self._project:
             return False
-        if file and file.stamp != roots.IMPORTED:
+        if file and not file.is_imported:
             return True
         # It came from another machine, where its checkout cannot be checked.
         return self.find_counterpart(path) is not None

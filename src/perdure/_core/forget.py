@@ -9,6 +9,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from itertools import islice
 from typing import Any
 
 from perdure._base import trust
@@ -17,21 +19,28 @@ from perdure._base.filters import Field, Filter
 from perdure._base.paths import is_within, qualify, real_path, unqualify
 from perdure._base.records import DEFAULT_COLLECTION, Origin, Record
 from perdure._base.session_parts import SUBAGENT_SEPARATOR
+from perdure._base.validation import validate_name
 from perdure._core import (
     agent_view,
+    corrections,
     golden,
     jobs,
     lookup,
+    muting,
+    placement,
     provenance,
     recall_log,
     roots,
     search_cache,
     state,
+    team,
     tombstones,
     writes,
 )
+from perdure._core.privacy import SUBJECTS
 from perdure._core.reports import PurgeReport
-from perdure._storage.protocol import Reader, RecordKey, Storage
+from perdure._storage import halves
+from perdure._storage.protocol import Reader, RecordKey, Storage, Writer
 
 _BULK_RECORDS = 1000
 _CONTENT = ("text", "title", "tags", "metadata", "project", "type", "importance")
@@ -40,11 +49,12 @@ _CONTENT = ("text", "title", "tags", "metadata", "project", "type", "importance"
 def resolve_target(storage: Storage, name: str, collection: str | None, *, forgotten: bool) -> lookup.Path:
     """Resolve the name given to forget, undo or purge: an id, or a path with everything below it."""
     path = real_path(name)
+    storage = placement.find_half_for_name(storage, name, collection, earlier=forgotten)
     with storage.read() as reader:
         for earlier in (False, True) if forgotten else (False,):
             if reader.find(qualify(reader.machine, name), collection, prefix=False, earlier=earlier):
                 return name
-        if reader.count(Filter(collection, paths=(path,))) or search_cache.find_local(storage, path):
+        if reader.count(Filter(collection, paths=(path,))):
             return pathlib.Path(path)
         if forgotten and (
             _list_forgotten_files(reader, path, collection)
@@ -54,6 +64,7 @@ def resolve_target(storage: Storage, name: str, collection: str | None, *, forgo
             return pathlib.Path(path)
         if id := lookup.expand_id(reader, name, collection, forgotten=forgotten):
             return id
+        halves.require_whole(reader)
     for spelling in (name, path) if forgotten else ():
         if storage.has_traces(spelling):
             return spelling
@@ -68,63 +79,141 @@ def forget(
     origin: Origin = "person",
     force: bool = False,
 ) -> int:
-    """Forget records in one change. A path object stands for every file below it."""
-    local = _find_searched(storage, names)
-    with storage.write() as writer:
-        record_keys: dict[RecordKey, None] = {}
-        paths = list(local)
+    """Forget records, in one change to each half. A path object stands for every file below it."""
+    own, theirs = _split_names(storage, names, collection, earlier=False)
+    removed: list[RecordKey] = []
+    for half, part in ((halves.team(storage), theirs), (halves.private(storage), own)):
+        if part or (removed and _has_dependents(half, removed)):
+            change = partial(_forget, names=part, collection=collection, origin=origin, force=force)
+            removed += half.transact(partial(change, others=removed))
+    return _count(storage, removed)
+
+
+def _split_names(
+    storage: Storage, names: Sequence[lookup.Path], collection: str | None, *, earlier: bool
+) -> tuple[list[lookup.Path], list[lookup.Path]]:
+    """The names for the private half, and those for the team's. A folder store is all private."""
+    if not storage.machine:
+        return list(names), []
+    from perdure._core import sharing
+    from perdure._core.split.selections import drop_private
+
+    own: list[lookup.Path] = []
+    theirs: list[lookup.Path] = []
+    found: list[Record] = []
+    with agent_view.unwrap(halves.private(storage)).read() as reader:
         for name in names:
-            found, path = _resolve(writer, name, collection)
-            record_keys |= dict.fromkeys(found)
-            paths += [path] if path and found else []
-        named = set(record_keys)
-        record_keys |= dict.fromkeys(_list_dependents(writer, list(record_keys)))
-        records = [lookup.load(writer, record_key) for record_key in record_keys]
-        for record in records:
-            golden.protect(writer, record, origin, "forget")
-            if record.golden and not force:
-                raise NotAllowed(f"{record.id} is a golden rule. Use --force (force=True) to forget it.")
-        sessions = {one.id for one in records if one.kind == "session"}
-        for record in records:
-            if cited := provenance.list_sessions(record):
-                is_dependent = RecordKey(record.collection, record.id) not in named
-                went_with = sessions.intersection(cited) if is_dependent else cited
-                provenance.record(writer, record, went_with, forgotten=is_dependent)
-        files = [RecordKey(one.collection, one.id) for one in records if roots.is_indexed_file(writer, one)]
-        cached = [record for found in local.values() for record in found]
-        changes = _plan_state_changes(
-            writer,
-            records,
-            cached,
-            paths,
-            tombstones.FORGOTTEN if origin == "person" else tombstones.BY_AGENT,
-            folders=collection is None,
-        )
-        for namespace, values in changes.items():
-            writer.set_state(namespace, values)
-        others = list(record_keys.keys() - set(files))
-        count = writer.remove(files, keep_version=False) + writer.remove(sorted(others), keep_version=True)
-    search_cache.erase_local(storage, cached)
-    search_cache.erase_local(storage, search_cache.find_copies(storage, {one.id for one in record_keys}))
-    return count + len(cached)
+            if isinstance(name, os.PathLike):
+                path = real_path(name)
+                sent = drop_private(reader, Filter(paths=(path,)))
+                is_forgotten = earlier and _list_forgotten_files(reader, path, None)
+                if sent and (not is_forgotten or search_cache.is_shared(reader, path)):
+                    theirs += map(pathlib.Path, sent.paths)
+                own.append(name)
+                found += islice(
+                    reader.records(Filter(collection, tuple(SUBJECTS), paths=(path,))), _BULK_RECORDS
+                )
+            elif placement.is_private_id(reader, validate_name(name, "The id"), collection, earlier=earlier):
+                own.append(name)
+                keys = reader.find(name, collection, prefix=False, earlier=False)
+                found += (
+                    one for key in keys if (one := lookup.load(reader, key)).kind in SUBJECTS or earlier
+                )
+            else:
+                theirs.append(name)
+    if found:  # The team may have an earlier state of these, from when their subject was shared.
+        with storage.read() as both:
+            is_away = not both.collections() or halves.describe_missing(both)
+        if not is_away:
+            with agent_view.unwrap(halves.team(storage)).read() as reader:
+                twins = [lookup.load(reader, key) for key in sharing.find_twins(reader, found)]
+                theirs += [one.id for one in twins if team.is_written_here(reader, one)]
+    return own, theirs
+
+
+def _has_dependents(half: Storage, record_keys: list[RecordKey]) -> bool:
+    with half.read() as reader:
+        return bool(_list_dependents(reader, record_keys))
+
+
+def _count(storage: Storage, record_keys: list[RecordKey]) -> int:
+    """A record that was in both halves counts once."""
+    return len({(key.collection, unqualify(storage.machine, key.id)) for key in record_keys})
+
+
+def _forget(
+    writer: Writer,
+    names: Sequence[lookup.Path],
+    collection: str | None,
+    origin: Origin,
+    force: bool,
+    others: list[RecordKey],
+) -> list[RecordKey]:
+    """`others` were forgotten in the other half. What depends on them goes too."""
+    record_keys: dict[RecordKey, None] = {}
+    paths = []
+    for name in names:
+        found, path = _resolve(writer, name, collection)
+        record_keys |= dict.fromkeys(found)
+        paths += [path] if path and found else []
+    named = set(record_keys)
+    record_keys |= dict.fromkeys(_list_dependents(writer, [*record_keys, *others]))
+    records = [lookup.load(writer, record_key) for record_key in record_keys]
+    for record in records:
+        golden.protect(writer, record, origin, "forget")
+        if record.golden and not force:
+            raise NotAllowed(f"{record.id} is a golden rule. Use --force (force=True) to forget it.")
+    sessions = {one.id for one in records if one.kind == "session"} | {one.id for one in others}
+    for record in records:
+        if cited := provenance.list_sessions(record):
+            is_dependent = RecordKey(record.collection, record.id) not in named
+            went_with = sessions.intersection(cited) if is_dependent else cited
+            provenance.record(writer, record, went_with, forgotten=is_dependent)
+    files = [RecordKey(one.collection, one.id) for one in records if roots.is_indexed_file(writer, one)]
+    reason = tombstones.FORGOTTEN if origin == "person" else tombstones.BY_AGENT
+    changes = _plan_state_changes(writer, records, paths, reason, folders=collection is None)
+    for namespace, values in changes.items():
+        writer.set_state(namespace, values)
+    writer.remove(files, keep_version=False)
+    writer.remove(sorted(record_keys.keys() - set(files)), keep_version=True)
+    return list(record_keys)
 
 
 def purge(storage: Storage, names: Sequence[lookup.Path], collection: str | None) -> PurgeReport:
     """Erase records, whether they are stored or were forgotten before. Names are as in `forget`."""
-    local = _find_searched(storage, names)
-    cached = [record for found in local.values() for record in found]
+    own, theirs = _split_names(storage, names, collection, earlier=True)
+    own += [name for name in theirs if name not in own]  # What was shared may have left traces here.
+    purged: list[RecordKey] = []
+    remaining: list[str] = []
+    for half, part in ((halves.team(storage), theirs), (halves.private(storage), own)):
+        if part:
+            purged += _purge(half, part, collection, purged, remaining)
+    return PurgeReport(
+        len({unqualify(storage.machine, key.id) for key in purged}) if storage.machine else len(purged),
+        list(dict.fromkeys(remaining)),
+    )
+
+
+def _purge(
+    storage: Storage,
+    names: Sequence[lookup.Path],
+    collection: str | None,
+    others: list[RecordKey],
+    remaining: list[str],
+) -> list[RecordKey]:
+    """`others` were purged in the other half. The copies that may still hold any are added to `remaining`."""
     with storage.read() as reader:
         record_keys: list[RecordKey] = []
-        paths = list(local)
+        paths = []
         for name in names:
             found = _find_with_traces(storage, reader, name, collection)
             record_keys += found
             paths += [real_path(name)] if found and isinstance(name, os.PathLike) else []
         record_keys += [part for one in record_keys for part in _list_forgotten_parts(reader, one)]
-        record_keys += _list_dependents(reader, record_keys)
-        derived, derived_state = _list_derived(reader, record_keys)
+        record_keys += _list_dependents(reader, record_keys + others)
+        derived, derived_state = _list_derived(reader, record_keys + others)
         record_keys += derived
-        record_keys += _list_citing_chats(reader, {one.id for one in record_keys})
+        record_keys += _list_citing_chats(reader, {one.id for one in record_keys + others})
         record_keys = list(dict.fromkeys(record_keys))
         records, gone = [], {}
         for record_key in record_keys:
@@ -135,11 +224,9 @@ def purge(storage: Storage, names: Sequence[lookup.Path], collection: str | None
                 records.append(record)
             else:
                 gone[record_key.id] = state.FORGOTTEN_IDS.get(reader, record_key.id)
-        changes = _plan_state_changes(
-            reader, records, cached, paths, tombstones.PURGED, folders=not collection
-        )
-    if not (record_keys or cached):
-        return PurgeReport(0, [])
+        changes = _plan_state_changes(reader, records, paths, tombstones.PURGED, folders=not collection)
+    if not record_keys:
+        return []
     forgotten = {id: old_collection for id, old_collection in gone.items() if old_collection} | {
         one.id: one.collection for one in records
     }
@@ -151,14 +238,11 @@ def purge(storage: Storage, names: Sequence[lookup.Path], collection: str | None
     changes[state.TOMBSTONES.name] |= tombstones.to_state(
         {tombstones.hash_id(id): tombstones.PURGED for id in gone}
     )
-    search_cache.erase_local(storage, cached)
-    search_cache.erase_local(storage, search_cache.find_copies(storage, {one.id for one in record_keys}))
-    recall_log.erase(storage.folder, {one.id for one in record_keys} | {one.id for one in cached})
-    remaining = storage.purge(record_keys or [RecordKey("", "")], changes)
-    sources = {one.source for one in (*records, *cached) if one.origin == "file" or one.kind == "session"}
+    recall_log.erase(storage.folder, {one.id for one in record_keys})
+    remaining += storage.purge(record_keys, changes)
+    sources = {one.source for one in records if one.origin == "file" or one.kind == "session"}
     remaining += sorted(source for source in sources | gone.keys() if source and os.path.isfile(source))
-    count = sum(not os.path.isdir(record_key.id) or record_key.id not in gone for record_key in record_keys)
-    return PurgeReport(count + len(cached), remaining)
+    return [key for key in record_keys if not os.path.isdir(key.id) or key.id not in gone]
 
 
 def _find_with_traces(
@@ -183,16 +267,6 @@ def _find_with_traces(
     return found or ([RecordKey(collection or "", id)] if storage.has_traces(id) else [])
 
 
-def _find_searched(storage: Storage, names: Sequence[lookup.Path]) -> dict[str, list[Record]]:
-    """Return the locally cached records of a team's store, for each name that is a path."""
-    paths = [
-        real_path(name)
-        for name in names
-        if storage.machine and (isinstance(name, os.PathLike) or os.path.isabs(name))
-    ]
-    return {path: found for path in paths if (found := search_cache.find_local(storage, path))}
-
-
 def _resolve(reader: Reader, name: lookup.Path, collection: str | None) -> tuple[list[RecordKey], str | None]:
     """Return the keys of the records with that name, and the path if the name is one."""
     if isinstance(name, os.PathLike):
@@ -204,20 +278,16 @@ def _resolve(reader: Reader, name: lookup.Path, collection: str | None) -> tuple
 def _plan_state_changes(
     reader: Reader,
     records: Sequence[Record],
-    cached: Sequence[Record],
     paths: Sequence[str],
     reason: str,
     *,
     folders: bool,
 ) -> dict[str, dict[str, Any]]:
-    """Return the state changes that keep these records and paths out of the store from now on.
-
-    `cached` are records that the team does not have, so only their hashes are stored.
-    """
+    """Return the state changes that keep these records and paths out of the store from now on."""
     changes: defaultdict[str, dict[str, Any]] = defaultdict(dict)
     sources = {record.source: record.collection for record in records}
     files = {one.source or "": one.collection for one in records if roots.is_indexed_file(reader, one)}
-    hashes = [key for record in cached for key in tombstones.hash_path(record.source or "")]
+    hashes: list[str] = []
     for path in paths:  # A named file is forgotten as a whole, including events added to it later.
         files |= {file: sources[file] for file in roots.read_files(reader, path).keys() & sources.keys()}
         if folders and os.path.isdir(path):
@@ -230,7 +300,7 @@ def _plan_state_changes(
         changes[state.FORGOTTEN_IDS.name][file], changes[state.FILES.name][file] = old_collection, None
         hashes += tombstones.hash_path(file)
     duplicated = _find_duplicated(reader, records, set(files))
-    for record in (*records, *cached):
+    for record in records:
         hashes.append(tombstones.hash_record_id(record, reader.machine))
         if record.text not in duplicated and (
             reason == tombstones.PURGED or _is_distinctive(record, paths, len(records))
@@ -287,7 +357,11 @@ def _list_dependents(reader: Reader, record_keys: Sequence[RecordKey]) -> list[R
     ]
     sessions = (*ids, *(record_key.id for record_key in parts))
     summaries = reader.record_keys(Filter(kinds=("note",), where=Field("distilled_from", "in", sessions)))
-    return parts + summaries + provenance.list_stored(reader, sessions)
+    copies = Filter(where=Field(search_cache.COPY_OF, "in", tuple(ids)))
+    summaries += reader.record_keys(copies) if not reader.machine else []
+    return (
+        parts + summaries + provenance.list_stored(reader, sessions) + corrections.list_waiting(reader, ids)
+    )
 
 
 def _list_derived(
@@ -305,6 +379,8 @@ def _list_derived(
                 changes[queue.jobs.name][id] = None
         if id in changes.get(jobs.DISTIL.jobs.name, ()):
             derived += reader.find(f"distilled:{id}", collection or None, prefix=False, earlier=True)
+    if mutes := muting.plan_purge(reader, {one.id for one in (*record_keys, *derived)}):
+        changes[muting.MUTES.name] = dict(mutes)
     return derived, dict(changes)
 
 
@@ -334,6 +410,23 @@ def _list_citing_chats(reader: Reader, ids: set[str]) -> list[RecordKey]:
 def undo(storage: Storage, name: lookup.Path, collection: str | None, *, origin: Origin) -> int:
     """Bring back a record's last version, or read forgotten files again."""
     name = real_path(name) if isinstance(name, os.PathLike) else unqualify(storage.machine, name)
+    if not storage.machine:
+        return _undo(storage, storage, name, collection, origin)
+    own, theirs = _split_names(
+        storage, [pathlib.Path(name) if os.path.isabs(name) else name], collection, earlier=True
+    )
+    with halves.private(storage).read() as reader:  # An event's id starts with a path, but is none.
+        is_own_record = placement.is_private_id(reader, name, collection, earlier=True) and "#" in name
+    count = 0
+    if theirs and not is_own_record:
+        count += sum(
+            _undo(storage, halves.team(storage), os.fspath(one), collection, origin) for one in theirs
+        )
+    return count + (_undo(storage, halves.private(storage), name, collection, origin) if own else 0)
+
+
+def _undo(whole: Storage, storage: Storage, name: str, collection: str | None, origin: Origin) -> int:
+    """`storage` is one half of the `whole`."""
     path = name
     with storage.read() as reader:
         record_key = lookup.find_exact(reader, name, collection, earlier=True)
@@ -361,10 +454,11 @@ def undo(storage: Storage, name: lookup.Path, collection: str | None, *, origin:
         raise NotFound(
             f"{min(files)} is gone or unreadable, and the store keeps no copy of a forgotten file."
         )
-    return restored + (_restore_files(storage, path, files, hashes) if files or hashes else 0)
+    return restored + (_restore_files(whole, storage, path, files, hashes) if files or hashes else 0)
 
 
 def redo(storage: Storage, id: str, collection: str | None, origin: Origin) -> int:
+    storage = placement.find_half(storage, id, collection)
     with storage.read() as reader:
         record_key = lookup.find_exact(reader, id, collection)
     return _restore_version(storage, record_key, origin, undone=True) if record_key else 0
@@ -372,7 +466,8 @@ def redo(storage: Storage, id: str, collection: str | None, origin: Origin) -> i
 
 def _restore_version(storage: Storage, record_key: RecordKey, origin: Origin, *, undone: bool = False) -> int:
     """Bring back the last version, or with `undone` the one that an undo replaced."""
-    with storage.write() as writer:
+
+    def restore(writer: Writer) -> int:
         version = writer.last_version(record_key, undone=undone)
         if version is None:
             return 0
@@ -392,8 +487,10 @@ def _restore_version(storage: Storage, record_key: RecordKey, origin: Origin, *,
         tombstones.remove(
             writer, [tombstones.hash_record_id(version, writer.machine), *tombstones.hash_text(version)]
         )
-        writes.save(writer, [writes.prepare(version)], keep_version=False)
+        writes.save(writer, [writes.prepare(replace(version, private=False))], keep_version=False)
         return 1
+
+    return storage.transact(restore)
 
 
 def _keep_trust(version: Record, current: Record) -> Record:
@@ -468,19 +565,22 @@ def _list_forgotten_files(reader: Reader, under: str, collection: str | None) ->
     }
 
 
-def _restore_files(storage: Storage, path: str, files: dict[str, str], hashes: list[str]) -> int:
+def _restore_files(
+    whole: Storage, storage: Storage, path: str, files: dict[str, str], hashes: list[str]
+) -> int:
     """Return how many files are in the store again. One that only a search had read is not read now."""
     from perdure._core.indexer import Scan
 
     present = {file: old_collection for file, old_collection in files.items() if os.path.exists(file)}
+    with whole.read() as reader:
+        before = reader.count(Filter(paths=(path,)))
     with storage.write() as writer:
-        before = writer.count(Filter(paths=(path,)))
         state.FORGOTTEN_IDS.set(writer, dict.fromkeys(present))
         tombstones.remove(writer, hashes)
         # The file may have been renamed since it was forgotten.
         if not present and search_cache.is_shared(writer, path):
             present = {path: DEFAULT_COLLECTION}
     for collection in set(present.values()):
-        Scan(storage, collection, restoring=True).run([one for one in present if present[one] == collection])
-    with storage.read() as reader:
+        Scan(whole, collection, restoring=True).run([one for one in present if present[one] == collection])
+    with whole.read() as reader:
         return reader.count(Filter(paths=(path,))) - before

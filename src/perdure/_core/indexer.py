@@ -17,17 +17,32 @@ from perdure._base.errors import InvalidInput, NotAllowed, NotFound
 from perdure._base.git import find_worktree, project_of
 from perdure._base.paths import is_id_in_file, is_whole_file, is_within, qualify
 from perdure._base.records import DEFAULT_COLLECTION, Record, date_of, is_session_summary
-from perdure._core import agent_view, lookup, projects, roots, state, tombstones, writes
+from perdure._core import (
+    agent_view,
+    corrections,
+    lookup,
+    placement,
+    privacy,
+    projects,
+    roots,
+    state,
+    team,
+    tombstones,
+    writes,
+)
 from perdure._core.admission import IS_COPY, WAS_FORGOTTEN, WAS_PURGED, Admission
 from perdure._core.agent_view import AgentAccess
+from perdure._core.placement import Placement
 from perdure._core.reports import IndexReport, Progress, SkippedFile
+from perdure._core.roots import find_root
+from perdure._core.search_cache import COPY_OF, Reach
 from perdure._core.state import FileState, RootState
-from perdure._core.worktrees import find_root
 from perdure._ingest import discover, exclusions, mailboxes
 from perdure._ingest.discover import FoundFile, is_excluded, read_stamp, shortlist, sort_by_relevance, walk
 from perdure._ingest.readers import registry
+from perdure._storage import halves
 from perdure._storage.derived import FOLDER_KEY
-from perdure._storage.protocol import Reader, RecordKey, SplitRecord, Storage, Writer
+from perdure._storage.protocol import Reader, RecordKey, SplitRecord, Storage, Unreachable, Writer
 
 
 class _FileRecordRules:
@@ -66,6 +81,10 @@ class _FileRecordRules:
         """Drop the entries whose id is taken. Also return whether another file took one."""
         allowed, shadowed = [], False
         for record, passages in entries:
+            if record.kind == "memory":
+                if (chosen := corrections.choose_record(reader, record)) is None:
+                    continue
+                record = chosen
             conflicts = _find_conflicts(reader, record, path)
             if not conflicts:
                 allowed.append(SplitRecord(record, passages))
@@ -79,11 +98,10 @@ class _FileRecordRules:
 
 
 def _find_conflicts(reader: Reader, record: Record, path: str) -> list[Record]:
-    if is_whole_file(record) and record.kind != "memory":
+    if is_whole_file(record):
         return []
     others = [lookup.load(reader, one) for one in reader.find(record.id, None, prefix=False, earlier=False)]
-    if is_whole_file(record):  # An approval stays valid while the text is the same.
-        return [other for other in others if other.origin != "file" and other.text == record.text]
+    others = [one for one in others if not corrections.is_choice_for(record, one)]
     return [one for one in others if one.origin != "file" or (one.source != path and not _has_moved(one))]
 
 
@@ -110,6 +128,17 @@ class _FileResult(NamedTuple):
     """Whether new data from it was already stored while it was read, such as conversations."""
     saved: frozenset[RecordKey] = frozenset()
     """The records that were too many for one commit, and were stored before the file's state."""
+    is_private: bool = True
+
+
+class _Half:
+    """What a scan keeps for one half of a team's store. A folder store is all private."""
+
+    def __init__(self, storage: Storage, reader: Reader) -> None:
+        self.storage = storage
+        self.admission = Admission(storage, reader)
+        self.rules = _FileRecordRules(storage.machine)
+        self.known: dict[str, FileState] = {}
 
 
 class Scan:
@@ -123,12 +152,13 @@ class Scan:
         rebuild: bool = False,
         progress: Progress | None = None,
         restoring: bool = False,
-        team: Storage | None = None,
     ) -> None:
-        """`restoring` reads files that `undo` names. With `team`, the storage is that team's local cache."""
-        self._reach = agent_view.get_access(team or storage)
+        """`restoring` reads files that `undo` names."""
+        self._reach = agent_view.get_access(storage)
         self._storage = agent_view.unwrap(storage)
-        self._team = team and agent_view.unwrap(team)
+        self._refusal: Exception | None = None
+        """Why the team's files cannot be stored. The private ones are stored all the same."""
+        self._is_team_refused = False
         self._restoring = restoring
         self._collection = collection
         self._rebuild = rebuild
@@ -136,7 +166,6 @@ class Scan:
         self._roots: dict[str, RootState] = {}
         self._named_paths: Sequence[str] = ()
         self._known: dict[str, FileState] = {}
-        self._record_rules = _FileRecordRules(storage.machine)
         self._registered: set[str] = set()
         self._counts: Counter[str] = Counter()
         self._skipped: dict[str, str] = {}
@@ -158,14 +187,18 @@ class Scan:
 
     def run(self, paths: Sequence[str], *, as_roots: bool = False) -> IndexReport:
         """Scan the paths, or every root. The report's `pending` counts files that there was no time for."""
-        with self._storage.read() as reader:
+        self._placement = Placement(self._storage)
+        with halves.private(self._storage).read() as reader:
             self._roots = roots.read_roots(reader)
+            self._own = self._team = _Half(halves.private(self._storage), reader)
             for path in paths or ["/"]:
-                self._known |= roots.read_files(reader, path)
+                self._own.known |= roots.read_files(reader, path)
+        with self._storage.read() as reader:
+            if self._storage.machine:
+                self._load_team(reader, paths, as_roots)
+            self._known = self._team.known | self._own.known
             if self._collection is not None:
                 writes.require_not_chroma(reader.collection(self._collection))
-        with (self._team or self._storage).read() as reader:
-            self._admission = Admission(self._team or self._storage, reader)
             for path in paths:
                 require_access(reader, self._reach, path)
                 if (
@@ -182,12 +215,15 @@ class Scan:
         self._require_present(paths)
         self._named_paths = paths
         if self._rebuild:
-            with self._storage.write() as writer:
-                writer.reset_derived()
+            for half in reversed(halves.list_all(self._storage)):
+                with half.write() as writer:
+                    team.require_admin(writer, "rebuild the indexes")
+                    writer.reset_derived()
         moved: dict[str, FileState] = {}
         if as_roots:
             self._add_roots(paths)
             moved = self._drop_moved_roots(paths)
+        self._covered = Reach(self._roots)
         nested = [root for root in self._roots if not paths or roots.find_deepest(paths, root)]
         start_paths = sorted({*paths, *nested})
         found, unavailable = self._walk(start_paths)
@@ -198,9 +234,7 @@ class Scan:
                 path for path in self._known if path not in found and not find_root(start_paths, path)
             ]
             ignored = {
-                path
-                for path in outside_roots
-                if self._known[path].stamp != roots.IMPORTED and is_excluded(path)
+                path for path in outside_roots if not self._known[path].is_imported and is_excluded(path)
             }
             edited = [
                 path
@@ -212,8 +246,10 @@ class Scan:
         changed = []
         for file in found.values():
             known = self._known.get(file.path)
-            if reason := self._check(file.path, known):
+            if reason := self._check(self._team, file.path, known):
                 self._skipped[file.path] = reason
+            elif self._refusal and self._wait is not None and not self._may_be_private(file.path):
+                self._is_team_refused |= not known or known.stamp != file.stamp
             elif (
                 self._rebuild
                 or not known
@@ -236,28 +272,88 @@ class Scan:
                 and _is_gone(path, known, start_paths)
             )
         }
-        self._counts["removed"] += roots.drop_files(self._storage, gone | moved, self._wait)
+        for half in {self._own: None, self._team: None}:
+            lost = {path: half.known[path] for path in gone | moved if path in half.known}
+            if lost and self._may_write(half):
+                self._counts["removed"] += roots.drop_files(half.storage, dict(lost), self._wait)
         if self._removed_records or self._counts["removed"]:
             self._read_shadowed()
+        if self._refusal and self._is_team_refused:
+            raise self._refusal
         skipped = [SkippedFile(*item) for item in sorted(self._skipped.items())]
         counts = {name: self._counts[name] for name in ("added", "updated", "removed", "unchanged")}
         return IndexReport(**counts, skipped=skipped, warnings=self._warnings, pending=unread)
 
+    def _load_team(self, reader: Reader, paths: Sequence[str], as_roots: bool) -> None:
+        """The server is asked about no path that may be private."""
+        self._team = _Half(halves.team(self._storage), reader)
+        try:
+            halves.require_whole(reader)
+            with self._team.storage.read() as team_half:
+                for start in self._list_team_starts(paths, as_roots):
+                    files = roots.read_files(team_half, start).items()
+                    self._team.known |= {
+                        path: one for path, one in files if not paths or roots.find_deepest(paths, path)
+                    }
+                if team.role(team_half) == "reader":
+                    raise NotAllowed(
+                        "This login only reads the team's store, so only private files were read. "
+                        "Search a folder with its path instead, or ask an admin to make you a member."
+                    )
+        except (NotAllowed, Unreachable) as error:
+            self._refusal = error
+
+    def _list_team_starts(self, paths: Sequence[str], as_roots: bool) -> list[str]:
+        is_search = self._wait is not None
+        if (
+            not paths
+            or as_roots
+            or self._restoring
+            or not (is_search or self._roots.keys().isdisjoint(paths))
+        ):
+            return ["/"]
+        reach = Reach(self._roots)
+        starts = [path for path in paths if reach.covers(path) and path not in self._own.known]
+        starts += [root for root in self._roots if root not in paths and roots.find_deepest(paths, root)]
+        return ["/"] if any(map(placement.has_private_name, starts)) else starts
+
+    def _may_be_private(self, path: str) -> bool:
+        return path in self._own.known or placement.has_private_name(path) or not self._covered.covers(path)
+
+    def _may_write(self, half: _Half) -> bool:
+        is_refused = half is not self._own and self._refusal is not None
+        self._is_team_refused |= is_refused
+        return not is_refused
+
+    def _was_only_searched(self, path: str) -> bool:
+        """It matters only in a team's store."""
+        return self._team is not self._own and not self._covered.covers(path)
+
+    def _choose_half(self, path: str, records: list[Record]) -> _Half:
+        """A file's records and its state go to one half."""
+        if self._team is self._own or self._was_only_searched(path):
+            return self._own
+        if not records:
+            return self._team if path in self._team.known and path not in self._own.known else self._own
+        rules = self._placement
+        places = (rules.is_private(one) if is_whole_file(one) else rules.is_withheld(one) for one in records)
+        return self._own if any(places) else self._team
+
     def _update_tombstones(self) -> None:
         """An editor replaces a file when it saves. Add the new file's identity, to know it after a rename."""
         refused = [path for path, reason in self._skipped.items() if reason in (WAS_FORGOTTEN, WAS_PURGED)]
-        if found := self._admission.list_new_tombstones(refused):
-            with (self._team or self._storage).write(self._wait) as writer:
+        if found := self._team.admission.list_new_tombstones(refused):
+            with self._own.storage.write(self._wait) as writer:
                 tombstones.write(writer, found)
 
-    def _check(self, path: str, known: FileState | None) -> str | None:
+    def _check(self, half: _Half, path: str, known: FileState | None) -> str | None:
         """Return the reason not to open the file, if there is one."""
         root = roots.find_deepest(self._roots, path)
         if root and self._roots[root].skips_hidden and exclusions.is_hidden(path, below=root):
             return _HIDDEN
         if not root and self._reach and self._reach.is_hidden(path):
             return _HIDDEN
-        refusal = None if known or self._restoring else self._admission.check_path(path)
+        refusal = None if known or self._restoring else half.admission.check_path(path)
         return refusal.reason if refusal else None
 
     def _read_shadowed(self) -> None:
@@ -311,12 +407,25 @@ class Scan:
             == known.identity.partition(":")[0]
         ]
         self._set_roots(dict.fromkeys(moved))
-        with self._storage.read() as reader:
-            return {path: known for root in moved for path, known in roots.read_files(reader, root).items()}
+        found = {}
+        for half in {self._own: None, self._team: None} if moved else ():
+            with half.storage.read() as reader:
+                files = roots.read_files(reader, "/").items()
+            below = {path: known for path, known in files if roots.find_deepest(moved, path)}
+            half.known |= below
+            found |= below
+        return found
 
     def _set_roots(self, changes: dict[str, RootState] | dict[str, None]) -> None:
         if changes:
-            with self._storage.write(self._wait) as writer:
+            with self._own.storage.write(self._wait) as writer:
+                if self._storage.machine:  # What was only searched there is the team's from now on.
+                    new = [path for path, one in changes.items() if one and path not in self._roots]
+                    roots.mark_unread(writer, [one for path in new for one in roots.read_files(writer, path)])
+                    self._own.known |= {
+                        one: file for path in new for one, file in roots.read_files(writer, path).items()
+                    }
+                    self._known |= self._own.known
                 state.ROOTS.set(writer, changes)
                 self._roots = roots.read_roots(writer)
 
@@ -403,24 +512,30 @@ class Scan:
             if mailboxes.is_mbox(file.path):
                 yield from self._read_mailbox(file.path, FileState(collection, stamp, None))
                 return
-            entries, captured, warnings = self._read_contents(file.path, collection)
+            half, entries, captured, warnings = self._read_contents(file.path, collection)
         except (registry.Unreadable, InvalidInput, OSError) as problem:
             self._skipped[file.path] = str(problem)
             is_temporary = isinstance(problem, OSError) or getattr(problem, "temporary", False)
             if not is_temporary:  # After a temporary problem, the earlier records are kept.
-                yield _FileResult(file.path, FileState(collection, stamp, str(problem)), [])
+                is_private = self._choose_half(file.path, []) is self._own
+                failed = FileState(collection, stamp, str(problem))
+                yield _FileResult(file.path, failed, [], is_private=is_private)
         else:
             self._warnings += [f"{file.path}: {warning}" for warning in warnings]
-            read = _FileResult(file.path, FileState(collection, stamp, None), entries, captured)
-            yield self._save_in_batches(read) if len(entries) > _RECORDS_PER_COMMIT else read
+            read = _FileResult(
+                file.path, FileState(collection, stamp, None), entries, captured, is_private=half is self._own
+            )
+            if self._may_write(half):
+                yield self._save_in_batches(half, read) if len(entries) > _RECORDS_PER_COMMIT else read
 
     def _read_mailbox(self, path: str, final: FileState) -> Iterator[_FileResult]:
         """Store the messages in batches. While it only adds, each batch also saves how far it has got."""
         from perdure._core import mail
 
-        if self._team:
-            raise registry.Unreadable("a mailbox; `perdure index` reads it")
-        known = self._known.get(path)
+        half = self._choose_half(path, [Record(kind="mail")])
+        if not self._may_write(half):
+            return
+        known = half.known.get(path)
         can_continue = known and known.collection == final.collection and not self._rebuild
         cursor = known.cursor if known and can_continue and _is_current(known) else ""
         saved: set[RecordKey] = set()
@@ -434,17 +549,16 @@ class Scan:
                 warnings + batch.warnings[: _MAILBOX_WARNINGS + 1 - len(warnings)],
             )
             entries = [
-                writes.prepare(self._record_rules.locate(one, path, final.collection))
-                for one in batch.records
+                writes.prepare(half.rules.locate(one, path, final.collection)) for one in batch.records
             ]
-            with self._storage.write(wait) as writer:
-                self._refresh(writer)
-                if refusal := self._admission.check_sharing(Record(kind="mail")):
-                    raise registry.Unreadable(refusal.reason, temporary=True)
+            with half.storage.write(wait) as writer:
+                half.admission.refresh(writer)
+                if "mail" in privacy.list_withheld(writer):
+                    raise registry.Unreadable("sharing of mail was stopped meanwhile", temporary=True)
                 stored = roots.read_file(writer, path)
-                if ((number or known) and not stored and only_adds) or self._check(path, stored):
+                if ((number or known) and not stored and only_adds) or self._check(half, path, stored):
                     return  # It was forgotten or dropped meanwhile.
-                entries = self._admit(writer, path, entries)
+                entries = self._admit(half, writer, path, entries)
                 differing = [entry for entry in entries if not _is_stored(writer, entry.record)]
                 self._store(writer, differing)
                 changed |= bool(differing)
@@ -458,68 +572,74 @@ class Scan:
         self._warnings += [f"{path}: {warning}" for warning in warnings]
         final = final._replace(cursor=cursor)
         if not only_adds:  # Saving it removes the messages that are gone.
-            yield _FileResult(path, final, [], changed, frozenset(saved))
+            yield _FileResult(path, final, [], changed, frozenset(saved), half is self._own)
             return
-        with self._storage.write(self._wait) as writer:
+        with half.storage.write(self._wait) as writer:
             if (stored := roots.read_file(writer, path)) and stored.cursor == cursor:
                 state.FILES.set(writer, {path: final})
+        self._drop_private_copies([path] if half is not self._own else [])
         self._count(path, final, "added" if not known else "updated" if changed else "unchanged")
 
-    def _save_in_batches(self, read: _FileResult) -> _FileResult:
+    def _save_in_batches(self, half: _Half, read: _FileResult) -> _FileResult:
         saved: set[RecordKey] = set()
         changed = False
         for start in range(0, len(read.entries), _RECORDS_PER_COMMIT):
-            with self._storage.write(self._wait) as writer:
-                self._refresh(writer)
-                entries = self._admit(writer, read.path, read.entries[start : start + _RECORDS_PER_COMMIT])
-                entries, _ = self._record_rules.drop_conflicts(writer, entries, read.path)
+            with half.storage.write(self._wait) as writer:
+                half.admission.refresh(writer)
+                entries = self._admit(
+                    half, writer, read.path, read.entries[start : start + _RECORDS_PER_COMMIT]
+                )
+                entries, _ = half.rules.drop_conflicts(writer, entries, read.path)
                 saved.update(RecordKey(record.collection, record.id) for record, _ in entries)
                 differing = [entry for entry in entries if not _is_stored(writer, entry.record)]
                 self._store(writer, differing)
                 changed |= bool(differing)
         return read._replace(entries=[], captured=changed, saved=frozenset(saved))
 
-    def _read_contents(self, path: str, collection: str) -> tuple[list[SplitRecord], bool, list[str]]:
+    def _read_contents(self, path: str, collection: str) -> tuple[_Half, list[SplitRecord], bool, list[str]]:
         if exclusions.is_conversation_file_name(os.path.basename(path)):
             from perdure._core import sessions
 
-            if self._team and sessions.has_conversations(path):
+            is_shared = "conversations" not in self._placement.withheld
+            if is_shared and self._was_only_searched(path) and sessions.has_conversations(path):
                 raise registry.Unreadable("a conversation; `perdure index` reads it")
             if stored := sessions.read_file(self._storage, path, collection, self._pace):
-                return [], *stored
+                return self._own, [], *stored
         if exclusions.is_raw_client_state(path):
             raise registry.Unreadable(exclusions.CLIENT_STATE_REASON)
         records, warnings = registry.read(path)
         for record in records:
-            if not self._team and (refusal := self._admission.check_sharing(record)):
-                raise registry.Unreadable(refusal.reason, temporary=True)
             is_summary = (
                 record.kind == "session" or "client" in record.metadata or exclusions.is_client_memory(path)
             )
             if (
                 is_summary
                 and path not in self._known
-                and not self._admission.capture.admits_summary(record, path)
+                and not self._own.admission.capture.admits_summary(record, path)
             ):
                 raise registry.Unreadable("capture is off for its project", temporary=True)
         root = roots.find_deepest(self._roots, path) or roots.find_deepest(self._named_paths, path)
-        records = [self._record_rules.add_folders(one, path, root) for one in records]
-        located = [self._record_rules.locate(one, path, collection) for one in records]
-        return [writes.prepare(one) for one in located], False, warnings
+        records = [self._own.rules.add_folders(one, path, root) for one in records]
+        located = [self._own.rules.locate(one, path, collection) for one in records]
+        if (half := self._choose_half(path, located)) is not self._own:
+            located = [half.rules.locate(one, path, collection) for one in records]
+        elif self._was_only_searched(path):
+            located = [_file_below(one, path) for one in located]
+        return half, [writes.prepare(one) for one in located], False, warnings
 
-    def _refresh(self, writer: Writer) -> None:
-        if not self._team:
-            self._admission.refresh(writer)
-
-    def _admit(self, writer: Writer, path: str, entries: list[SplitRecord]) -> list[SplitRecord]:
-        """Leave out the records that were forgotten."""
+    def _admit(self, half: _Half, writer: Writer, path: str, entries: list[SplitRecord]) -> list[SplitRecord]:
+        """Leave out the records that were forgotten, and those that a person moved to the other half."""
+        if self._team is not self._own:
+            moved = half is not self._own
+            choose = self._placement.find_choice
+            entries = [one for one in entries if is_whole_file(one.record) or choose(one.record) != moved]
         if self._restoring:
             tombstones.remove(writer, (key for record, _ in entries for key in tombstones.hash_text(record)))
         is_new = path not in self._known and not self._restoring
         return [
             entry
             for entry in entries
-            if not self._admission.check_forgotten(
+            if not half.admission.check_forgotten(
                 entry.record, by_text=is_new or not is_whole_file(entry.record)
             )
             or writer.find(entry.record.id, None, prefix=False, earlier=False)
@@ -532,17 +652,32 @@ class Scan:
         return self._wait
 
     def _save(self, batch: list[_FileResult]) -> None:
+        self._save_in(self._own, [one for one in batch if one.is_private])
+        if (shared := [one for one in batch if not one.is_private]) and self._may_write(self._team):
+            self._save_in(self._team, shared)
+            self._drop_private_copies([one.path for one in shared])
+
+    def _drop_private_copies(self, paths: list[str]) -> None:
+        """The team has these files now. A record of them that a person took back stays."""
+        if paths := [path for path in paths if path in self._own.known]:
+            with self._own.storage.write(self._wait) as writer:
+                keys = [key for path in paths for key in roots.list_file_records(writer, path)]
+                chosen = {key for key in keys if state.PLACES.get(writer, key.id) == placement.PRIVATE}
+                writer.remove([key for key in keys if key not in chosen], keep_version=False)
+                state.FILES.set(writer, dict.fromkeys(paths))
+
+    def _save_in(self, half: _Half, batch: list[_FileResult]) -> None:
         if not batch:
             return
-        with self._storage.write(self._wait) as writer:
-            self._refresh(writer)
+        with half.storage.write(self._wait) as writer:
+            half.admission.refresh(writer)
             entries: list[SplitRecord] = []
             for read in batch:
                 old = roots.read_file(writer, read.path)
-                if self._was_saved_meanwhile(read, old):
+                if old != half.known.get(read.path) and self._was_saved_meanwhile(read, old):
                     self._count(read.path, read.state, "unchanged")
-                elif not self._check(read.path, old):  # It may have been forgotten meanwhile.
-                    entries += self._replace(writer, read, old)
+                elif not self._check(half, read.path, old):  # It may have been forgotten meanwhile.
+                    entries += self._replace(half, writer, read, old)
                 if entries and not is_whole_file(entries[-1].record):
                     self._store(writer, entries)  # The next file may claim the same id, and must see it.
                     entries = []
@@ -560,16 +695,18 @@ class Scan:
 
         writes.save(writer, entries, keep_version=False, reject=reject)
 
-    def _replace(self, writer: Writer, read: _FileResult, old: FileState | None) -> list[SplitRecord]:
+    def _replace(
+        self, half: _Half, writer: Writer, read: _FileResult, old: FileState | None
+    ) -> list[SplitRecord]:
         """Save the file's state, remove the records that it no longer has, and return those to save."""
-        entries = self._admit(writer, read.path, read.entries)
+        entries = self._admit(half, writer, read.path, read.entries)
         if old is None and not entries and read.entries and is_whole_file(read.entries[0].record):
             self._skipped[read.path] = IS_COPY
             return []
         if entries and entries[0].record.project not in self._registered and entries[0].record.project:
             self._registered.add(entries[0].record.project)
             projects.register(writer, os.path.dirname(read.path))
-        entries, shadowed = self._record_rules.drop_conflicts(writer, entries, read.path)
+        entries, shadowed = half.rules.drop_conflicts(writer, entries, read.path)
         state.FILES.set(writer, {read.path: read.state._replace(shadowed=shadowed)})
         if old is None or old.problem:
             self._count(read.path, read.state, "added")
@@ -597,6 +734,14 @@ def require_access(reader: Reader, reach: AgentAccess | None, path: str) -> None
         reach.require(path, roots.find_deepest(roots.read_roots(reader), path))
 
 
+def _file_below(record: Record, path: str) -> Record:
+    """A private record hides the team's with the same id, so a file that was only searched claims no id."""
+    if is_id_in_file(record.id, path):
+        return record
+    metadata = record.metadata | {COPY_OF: record.id}
+    return dataclasses.replace(record, id=f"{path}#{record.id}", metadata=metadata)
+
+
 def _is_raw_client_state(path: str) -> bool:
     if not exclusions.is_client_state(path):
         return False
@@ -607,7 +752,7 @@ def _is_raw_client_state(path: str) -> bool:
 
 def _is_gone(path: str, known: FileState, start_paths: list[str]) -> bool:
     """Whether a known file that the scan did not find is gone. A searched file may be outside the scan."""
-    return bool(find_root(start_paths, path)) or (known.stamp != roots.IMPORTED and not os.path.lexists(path))
+    return bool(find_root(start_paths, path)) or (not known.is_imported and not os.path.lexists(path))
 
 
 def _is_current(known: FileState) -> bool:

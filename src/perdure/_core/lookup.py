@@ -11,6 +11,7 @@ from perdure._base.paths import qualify, real_path
 from perdure._base.records import DEFAULT_COLLECTION, Record
 from perdure._base.times import When, parse_time
 from perdure._base.validation import KINDS, abbreviate, validate_name, validate_tags
+from perdure._storage import halves
 from perdure._storage.protocol import Reader, RecordKey, Storage
 
 Path = str | os.PathLike[str]
@@ -88,6 +89,8 @@ def find_exact(reader: Reader, id: str, collection: str | None, *, earlier: bool
     found = reader.find(validate_name(id, "The id"), collection, prefix=False, earlier=earlier)
     if not found and (as_file := qualify(reader.machine, id)) != id:
         found = reader.find(as_file, collection, prefix=False, earlier=earlier)
+    if not found:
+        halves.require_whole(reader)
     if len(found) > 1:
         names = ", ".join(abbreviate(key.collection) for key in found)
         raise InvalidInput(

@@ -1,7 +1,7 @@
 """Privacy settings: when and for which projects capture is off, and what this machine shares with a team.
 
-A team's store gets conversations, mail, events and people only once they are shared. A local store accepts
-everything.
+A team's store gets conversations, mail, events and people only once they are shared. Until then they are in
+its private half.
 """
 
 import os
@@ -9,13 +9,13 @@ import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from perdure._base.errors import InvalidInput, NotAllowed
+from perdure._base.errors import InvalidInput
 from perdure._base.records import Record
 from perdure._base.validation import abbreviate
 from perdure._core import provenance, state
 from perdure._core.state import Gap
 from perdure._ingest import exclusions
-from perdure._storage.protocol import Reader, Storage, Writer
+from perdure._storage.protocol import Reader, Writer
 
 EVERY_PROJECT = ""
 
@@ -92,16 +92,6 @@ def list_withheld(reader: Reader) -> list[str]:
     return [one for one in SUBJECTS.values() if one not in shared]
 
 
-def explain_withheld(what: str) -> str:
-    verb, pronoun = ("is", "it") if what == "mail" else ("are", "them")
-    return f"{what} {verb} not shared with the team; `perdure share {what}` lets {pronoun} in"
-
-
-def require_shared(reader: Reader, what: str | None) -> None:
-    if what and what in list_withheld(reader):
-        raise NotAllowed(f"Your {explain_withheld(what)}.")
-
-
 def validate_subjects(subjects: Iterable[str]) -> list[str]:
     given = [subjects] if isinstance(subjects, str) else list(subjects)
     for one in given:
@@ -112,29 +102,13 @@ def validate_subjects(subjects: Iterable[str]) -> list[str]:
     return given
 
 
-def set_shared(storage: Storage, subjects: Iterable[str], on: bool) -> list[str]:
-    """Start or stop sharing, and return what is shared. What has reached the team stays there."""
-    given = validate_subjects(subjects)
-    if storage.machine is None:
-        raise InvalidInput(
-            f"The store in {storage.folder} is this machine's own, so there is no team to share with. "
-            "`perdure migrate postgresql://…` moves it to one."
-        )
-    if given:
-        with storage.write() as writer:
-            if "conversations" in given:
-                _record_sharing_gap(writer, on)
-            state.SHARED.set(writer, dict.fromkeys(given, on or None))
-    with storage.read() as reader:
-        return [one for one in SUBJECTS.values() if one not in list_withheld(reader)]
-
-
-def _record_sharing_gap(writer: Writer, on: bool) -> None:
-    """Record the period without sharing, so that its turns are not captured when sharing starts again."""
-    since = state.UNSHARED.list(writer).get("conversations")
-    if on and since:
-        gap = Gap(EVERY_PROJECT, since, time.time())
-        add_gap(writer, gap)
-        state.UNSHARED.set(writer, {"conversations": None})
-    elif not on and "conversations" not in list_withheld(writer):
-        state.UNSHARED.set(writer, {"conversations": time.time()})
+def set_shared(writer: Writer, subjects: list[str], on: bool) -> None:
+    """The writer is the private half's. A period without sharing becomes a gap, so the team never gets it."""
+    if "conversations" in subjects:
+        since = state.UNSHARED.get(writer, "conversations")
+        if on and since:
+            add_gap(writer, Gap(EVERY_PROJECT, since, time.time()))
+            state.UNSHARED.set(writer, {"conversations": None})
+        elif not on and state.SHARED.get(writer, "conversations"):
+            state.UNSHARED.set(writer, {"conversations": time.time()})
+    state.SHARED.set(writer, dict.fromkeys(subjects, on or None))

@@ -17,6 +17,7 @@ from perdure._base.platform import file_identity
 from perdure._base.validation import abbreviate, validate_name
 from perdure._core import state
 from perdure._core.state import Checkout
+from perdure._storage import halves
 from perdure._storage.protocol import Reader, Storage, Writer
 
 
@@ -40,15 +41,19 @@ def resolve(storage: Storage, project: str) -> tuple[str, ...]:
         short_names = _find_short_name(reader, names)
     if checkout or short_names:
         try:
-            with storage.write(wait=0) as writer:
+            with halves.private(storage).write(wait=0) as writer:
                 state.CHECKOUTS.set(writer, dict([checkout] if checkout else []))
-                state.SHORT_NAMES.set(writer, _find_short_name(writer, names))
-                return _list_names(writer, project)
+                known = state.SHORT_NAMES.list(writer)
+                state.SHORT_NAMES.set(
+                    writer, {one: full for one, full in short_names.items() if one not in known}
+                )
+            with storage.read() as reader:
+                return _list_names(reader, project)
         except Damaged:
             raise
         except (Busy, StorageFailed):  # The store is busy or read-only. A later call records the name.
             pass
-    return names
+    return tuple(dict.fromkeys([*names, *(short for short, full in short_names.items() if full in names)]))
 
 
 def register(writer: Writer, project: str) -> str:
@@ -149,7 +154,7 @@ class Projects:
     def link(self, alias: str, project: str) -> None:
         """Make the records under the name `alias` belong to `project`."""
         validate_name(alias, "The name")
-        with self._storage.write() as writer:
+        with halves.private(self._storage).write() as writer:
             name = register(writer, validate_name(project, "The project"))
             if "/" not in name or name == alias:
                 raise InvalidInput(
@@ -162,7 +167,7 @@ class Projects:
 
     def unlink(self, alias: str) -> None:
         """Make a former name a project of its own again."""
-        with self._storage.write() as writer:
+        with halves.private(self._storage).write() as writer:
             changes = {
                 key: one._replace(names=[name for name in one.names if name != alias])
                 if one.folders

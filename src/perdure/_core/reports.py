@@ -74,7 +74,7 @@ class MigrationReport:
     vectors: int
     """How many of those copied have a given vector."""
     withheld: dict[str, int]
-    """How many conversations, mails, events and people stayed behind, because they are not shared."""
+    """How many conversations, mails, events and people went to the private half, as they are not shared."""
     conflicts: list[Conflict]
     """The records that differ in the destination, which keeps its own."""
     warnings: list[str]
@@ -103,6 +103,9 @@ class RepairReport:
 class BackupReport:
     path: str
     records: int
+    private_path: str | None = None
+    """For a team's store, the snapshot of this machine's private half."""
+    private_records: int = 0
 
 
 @dataclass(frozen=True)
@@ -128,6 +131,8 @@ class Status:
     withheld: list[str]
     """Which of conversations, mail, events and people this machine does not share with its team."""
     records: int
+    private_records: int
+    """How many of them are in the private half of a team's store."""
     pending: int
     kinds: dict[str, int]
     collections: dict[str, int]

@@ -2,21 +2,23 @@
 
 import functools
 import os
-from contextlib import nullcontext, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from perdure._base import words
-from perdure._base.errors import Busy, Damaged, ModelUnavailable, StorageFailed
+from perdure._base.errors import Busy, Damaged, ModelUnavailable, NotAllowed, StorageFailed
 from perdure._base.filters import Filter
 from perdure._base.git import project_of
 from perdure._base.paths import is_within
 from perdure._base.records import DEFAULT_COLLECTION, Hit, Hits, Vector
 from perdure._base.validation import KINDS
-from perdure._core import agent_view, checkouts, lookup, roots, search_cache, worktrees, writes
+from perdure._core import agent_view, checkouts, lookup, muting, roots, search_cache, worktrees, writes
 from perdure._core.admission import IS_COPY
 from perdure._search import commit_hits, ranking
 from perdure._search import search as engine
-from perdure._storage.protocol import Storage
+from perdure._storage import halves
+from perdure._storage.protocol import Storage, Unreachable
 
 if TYPE_CHECKING:
     from perdure._embed.service import EmbeddingService
@@ -43,25 +45,7 @@ def search(
     engine.check_request(query, limit, mode)
     job = _Search(query, int(limit), mode, superseded)  # One of numpy's integers could overflow.
     own, notices = _find_unindexed_checkout(storage, selection)
-    to_read = selection.paths or own
-    local_paths: tuple[str, ...] = ()
-    if storage.machine and to_read:
-        with storage.read() as reader:
-            local_paths = tuple(path for path in to_read if not search_cache.is_shared(reader, path))
-    shared_paths = tuple(path for path in to_read if path not in local_paths)
-    hits = job.run(storage, embeddings, selection, shared_paths)
-    if local_paths:
-        with search_cache.open_local(storage) as local:
-            view = agent_view.wrap_like(storage, local)
-            within = selection._replace(paths=local_paths)
-            found = job.run(view, embeddings.share_with(local), within, local_paths, team=storage)
-        if own:
-            found.pending += hits.pending
-            found.notices = list(dict.fromkeys(found.notices + hits.notices))
-        read_here = {hit.source for hit in found}
-        merged = [*found, *(hit for hit in hits if hit.source not in read_here)]
-        found[:] = sorted(merged, key=lambda hit: -hit.score)[:limit]
-        hits = found
+    hits = job.run(storage, embeddings, selection, selection.paths or own)
     hits.notices += notices
     if not hits:
         with storage.read() as reader:
@@ -104,21 +88,19 @@ def refresh_own_file(storage: Storage, path: str) -> None:
     ):
         return
     with storage.read() as reader:
-        is_local = storage.machine and not search_cache.is_shared(reader, path)
-    with search_cache.open_local(storage) if is_local else nullcontext(storage) as target:
-        with target.read() as reader:
-            known = roots.read_file(reader, path)
-        is_current = known and known.stamp == discover.read_stamp(path)
-        if not (is_current or _refresh(target, {path}, (path,), storage if is_local else None)):
-            raise Busy(f"{path} has changed, and the store is too busy to read it. Try again.")
+        known = roots.read_file(reader, path)
+    if not ((known and known.stamp == discover.read_stamp(path)) or _refresh(storage, {path}, (path,))):
+        raise Busy(f"{path} has changed, and the store is too busy to read it. Try again.")
 
 
 def embed_query(storage: Storage, embeddings: "EmbeddingService", query: str) -> Vector | None:
     """Return None, without loading the model, if the store has no passages to compare the vector with."""
+    return embeddings.embedder_for_search().embed_query(query) if _uses_model(storage) else None
+
+
+def _uses_model(storage: Storage) -> bool:
     with storage.read() as reader:
-        if reader.model() is None and not reader.pending():
-            return None
-    return embeddings.embedder_for_search().embed_query(query)
+        return bool(reader.model() or reader.pending())
 
 
 def search_stored(
@@ -138,33 +120,49 @@ def search_stored(
     Pass the `vector` from `embed_query` to search several times with one query. The pending passages that
     match best are always embedded first, and more of them for up to `embed_seconds`.
     """
+    find = functools.partial(_find_hits, storage, embeddings, query, selection, limit, mode, superseded)
+    if not (embeddings and mode in ("hybrid", "semantic") and words.extract_terms(query)):
+        return find(None)
+    if vector is None and not _uses_model(storage):
+        return find(None)
+    try:
+        get_vector = embeddings.start_query(query) if vector is None else lambda: vector
+        _embed_pending(storage, embeddings, query, selection, embed_seconds)
+        return find(get_vector)
+    except ModelUnavailable as error:
+        if mode == "semantic":
+            raise
+        hits = find(None)
+        hits.notices.insert(0, f"Searched by keyword only. {error}")
+        return hits
+
+
+def _find_hits(
+    storage: Storage,
+    embeddings: "EmbeddingService | None",
+    query: str,
+    selection: Filter,
+    limit: int,
+    mode: engine.Mode,
+    superseded: bool,
+    get_vector: Callable[[], Vector] | None,
+) -> Hits:
     hits = Hits()
-    if embeddings and mode in ("hybrid", "semantic") and words.extract_terms(query):
-        try:
-            if vector is None:
-                vector = embed_query(storage, embeddings, query)
-            if vector is not None:
-                _embed_pending(storage, embeddings, query, selection, embed_seconds)
-        except ModelUnavailable as error:
-            if mode == "semantic":
-                raise
-            vector = None
-            hits.notices.append(f"Searched by keyword only. {error}")
-    else:
-        vector = None
     with storage.read() as reader:
         hits.pending = reader.pending()
-        if embeddings and vector is not None:
+        if embeddings and get_vector:
             hits.notices += embeddings.check_model(reader)
         access = agent_view.get_access(storage)
         checkout = access and access.checkout
+        mutes = muting.Mutes(reader) if access else None
+        unapproved: set[str] = set()
         search_engine = functools.partial(
             engine.find_hits,
             reader,
             query,
             mode=mode,
             superseded=superseded,
-            vector=vector,
+            get_vector=get_vector,
             plain=embeddings is None,
         )
 
@@ -173,10 +171,15 @@ def search_stored(
             count = limit
             while True:
                 found = search_engine(within, limit=count)
+                current = halves.keep_current(reader, found, superseded=superseded)
                 if checkout:
-                    kept = checkouts.keep_own_checkout(reader, found, checkout, selection.paths)
+                    kept = checkouts.keep_own_checkout(reader, current, checkout, selection.paths)
                 else:
-                    kept = found if len(selection.paths) > 1 else checkouts.drop_copies(found)
+                    kept = current if len(selection.paths) > 1 else checkouts.drop_copies(current)
+                if mutes:
+                    waiting = {hit.id for hit in kept if hit.memory and hit.memory.origin == "file"}
+                    unapproved.update(waiting.intersection(hit.id for hit in kept[:limit]))
+                    kept = mutes.keep_unmuted([hit for hit in kept if hit.id not in waiting])
                 if len(kept) >= limit or len(found) < count or count >= max(_MAX_FETCHED, 2 * limit):
                     return kept[:limit]
                 count *= 4
@@ -186,6 +189,9 @@ def search_stored(
         if other_kinds and (commits := [hit for hit in hits if hit.kind == "commit"]):
             others = find(selection._replace(kinds=other_kinds))
             hits[:] = commit_hits.merge(query, others, commits, limit, ranked=mode != "regex")
+        hits.notices += halves.describe_missing(reader)
+    if unapproved:
+        hits.notices.append(f"Memories that wait for the user's approval are left out: {len(unapproved):,}.")
     return hits
 
 
@@ -200,7 +206,7 @@ def _embed_pending(
             next(writes.derive_stale(agent_view.unwrap(storage), wait=0), None)
         except Damaged:
             raise
-        except (Busy, StorageFailed):  # They stay pending, and the search says so.
+        except (Busy, NotAllowed, StorageFailed):  # They stay pending, and the search says so.
             pass
     with storage.read() as reader:
         terms = ranking.select_rarest(reader, words.extract_terms(query))
@@ -218,15 +224,12 @@ class _Search:
         embeddings: "EmbeddingService",
         selection: Filter,
         paths: tuple[str, ...],
-        team: Storage | None = None,
     ) -> Hits:
         """Read the changes below `paths`, then search. No hit quotes a file there that has changed since."""
         if agent_view.get_access(storage):
-            with suppress(Busy):  # Their hits are left out anyway.
+            with suppress(Busy, NotAllowed, Unreachable):  # Their hits are left out anyway.
                 worktrees.drop_removed(storage, wait=0)
-        unread, notices = (
-            self._read_changes(storage, paths, team, bool(selection.paths)) if paths else (0, [])
-        )
+        unread, notices = self._read_changes(storage, paths, bool(selection.paths)) if paths else (0, [])
         seconds = _SMALL_BACKLOG_SECONDS if not paths else 0 if unread else _EMBED_SECONDS
         refreshed: set[str] = set()
         for attempt in range(1, _ATTEMPTS + 1):
@@ -242,7 +245,7 @@ class _Search:
             )
             with storage.read() as reader:
                 outdated = search_cache.find_outdated(reader, hits, paths) - refreshed
-            if not outdated or attempt == _ATTEMPTS or not _refresh(storage, outdated, paths, team):
+            if not outdated or attempt == _ATTEMPTS or not _refresh(storage, outdated, paths):
                 break
             refreshed |= outdated
         if outdated:
@@ -256,7 +259,7 @@ class _Search:
         return hits
 
     def _read_changes(
-        self, storage: Storage, paths: tuple[str, ...], team: Storage | None, are_named: bool
+        self, storage: Storage, paths: tuple[str, ...], are_named: bool
     ) -> tuple[int, list[str]]:
         """Index changed files. Return the number left unread for lack of time, and any notices.
 
@@ -264,7 +267,7 @@ class _Search:
         """
         from perdure._core.indexer import Scan
 
-        scan = Scan(storage, team=team)
+        scan = Scan(storage)
         try:
             terms = words.extract_terms(self._query)
             if access := agent_view.get_access(storage):
@@ -274,7 +277,9 @@ class _Search:
             report = scan.for_search(terms, _READ_SECONDS, ranked=self._mode != "regex").run(paths)
         except Damaged:
             raise
-        except (Busy, StorageFailed) as error:
+        except Unreachable:  # The search itself says what is missing.
+            return 0, []
+        except (Busy, NotAllowed, StorageFailed) as error:
             if isinstance(error, StorageFailed) and are_named:
                 raise
             return 0, [f"Changed files were not read. {error}"]
@@ -287,14 +292,14 @@ class _Search:
         if report.pending:
             step = (
                 "Each search reads more"
-                if team or not are_named
+                if storage.machine or not are_named
                 else "`perdure index` with the path reads them"
             )
             notices.append(f"{report.pending:,} files are not read yet. {step}.")
         return report.pending, notices
 
 
-def _refresh(storage: Storage, files: set[str], named: tuple[str, ...], team: Storage | None) -> bool:
+def _refresh(storage: Storage, files: set[str], named: tuple[str, ...]) -> bool:
     """Read the files again, and drop those that are gone or ignored. Return False if the store is busy."""
     from perdure._core.indexer import Scan
     from perdure._ingest import discover
@@ -303,12 +308,11 @@ def _refresh(storage: Storage, files: set[str], named: tuple[str, ...], team: St
     present = {path for path in files if discover.read_stamp(path)}
     wanted = [path for path in present if roots.find_deepest(named, path) or not discover.is_excluded(path)]
     try:
-        roots.drop_files(storage, dict.fromkeys(files.difference(wanted)), wait=0)
+        roots.drop_anywhere(storage, files.difference(wanted), wait=0)
         if wanted:
-            scan = Scan(storage, team=team and agent_view.unwrap(team))
-            scan.for_search((), _READ_SECONDS, ranked=False).run(wanted)
+            Scan(storage).for_search((), _READ_SECONDS, ranked=False).run(wanted)
     except Damaged:
         raise
-    except (Busy, StorageFailed):
+    except (Busy, NotAllowed, StorageFailed):
         return False
     return True

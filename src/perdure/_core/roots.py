@@ -5,13 +5,15 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from perdure._base import git
 from perdure._base.errors import NotFound
 from perdure._base.filters import Filter
 from perdure._base.paths import is_id_in_file, is_whole_file, is_within, qualify
 from perdure._base.records import Record
 from perdure._core.state import FILES, ROOTS, FileState, RootState
 from perdure._core.writes import split_into_batches
-from perdure._storage.protocol import Reader, RecordKey, Storage
+from perdure._storage import halves
+from perdure._storage.protocol import Reader, RecordKey, Storage, Writer
 
 if TYPE_CHECKING:
     from perdure._core.reports import Root
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
 
 IMPORTED = "imported"
 """The stamp of a file whose record came in an import. The file itself may be on another machine."""
+IMPORTED_SEARCHED = "imported, searched"
+"""The same, for a file that the exporting store had only searched."""
 
 
 def read_roots(reader: Reader) -> dict[str, RootState]:
@@ -36,7 +40,7 @@ def read_file(reader: Reader, path: str) -> FileState | None:
 def is_indexed_file(reader: Reader, record: Record) -> bool:
     """Whether the record is the content of a file that scans keep up to date."""
     known = is_whole_file(record) and read_file(reader, record.id)
-    return bool(known and known.collection == record.collection and known.stamp != IMPORTED)
+    return bool(known and known.collection == record.collection and not known.is_imported)
 
 
 def qualify_file_id(machine: str | None, record: Record) -> Record:
@@ -53,6 +57,20 @@ def find_deepest(roots: Iterable[str], path: str) -> str | None:
     return max((root for root in roots if is_within(path, root)), key=len, default=None)
 
 
+def find_root(root_paths: Iterable[str], path: str) -> str | None:
+    """The deepest root whose scans reach the path. They pass over a worktree inside another checkout."""
+    root = find_deepest(root_paths, path)
+    top = git.find_worktree(path) if root else None
+    is_below = root and top and not is_within(root, top)
+    return None if top and is_below and git.is_nested_worktree(top) else root
+
+
+def mark_unread(writer: Writer, paths: Iterable[str]) -> None:
+    """Have the next scan read these files again, and choose their half again."""
+    files = {path: read_file(writer, path) for path in paths}
+    FILES.set(writer, {path: one._replace(stamp="") for path, one in files.items() if one})
+
+
 def read_device_and_inode(path: str) -> str:
     try:
         status = os.stat(path)
@@ -64,9 +82,10 @@ def read_device_and_inode(path: str) -> str:
 def list_roots(reader: Reader) -> "list[Root]":
     from perdure._core.reports import Root
 
-    found = []
-    for path, known in read_roots(reader).items():
-        files = sum(file.problem is None for file in read_files(reader, path).values())
+    found, all_roots = [], read_roots(reader)
+    read = [path for path, file in read_files(reader, "/").items() if not file.problem] if all_roots else []
+    for path, known in all_roots.items():
+        files = sum(is_within(file, path) for file in read)
         found.append(Root(path, known.collection, files, _is_available(path, known, files)))
     return found
 
@@ -83,16 +102,28 @@ def _is_available(path: str, known: RootState, files: int) -> bool:
 
 def remove_root(storage: Storage, path: str) -> int:
     """Stop keeping a path up to date, and drop its files unless another root holds them too."""
-    with storage.write() as writer:
-        others = read_roots(writer)
-        was_root = others.pop(path, None)
-        files = [file for file in read_files(writer, path) if not find_deepest(others, file)]
-        if not was_root and not files:
-            outer = find_deepest(others, path)
-            step = f"It is part of the root {outer}; list it in a .perdureignore there" if outer else None
-            raise NotFound(f"{path} is not a root. {step or '`perdure roots` lists them'}.")
-        ROOTS.set(writer, {path: None})
-    return drop_files(storage, dict.fromkeys(files))
+    with storage.read() as reader:
+        others = read_roots(reader)
+    was_root, files = others.pop(path, None), []
+    for half in halves.list_all(storage):
+        with half.read() as reader:
+            below = (file for file in read_files(reader, "/") if is_within(file, path))
+            files.append((half, [file for file in below if not find_deepest(others, file)]))
+    if not was_root and not any(found for _, found in files):
+        outer = find_deepest(others, path)
+        step = f"It is part of the root {outer}; list it in a .perdureignore there" if outer else None
+        raise NotFound(f"{path} is not a root. {step or '`perdure roots` lists them'}.")
+    halves.private(storage).transact(lambda writer: ROOTS.set(writer, {path: None}))
+    return sum(drop_files(half, dict.fromkeys(found)) for half, found in files)
+
+
+def drop_anywhere(storage: Storage, paths: Iterable[str], wait: float | None = None) -> None:
+    """Like `drop_files`, for files that may be in either half of a team's store."""
+    paths = list(paths)
+    with halves.private(storage).read() as reader:
+        own = {path for path in paths if read_file(reader, path)}
+    drop_files(halves.private(storage), dict.fromkeys(own), wait)
+    drop_files(halves.team(storage), dict.fromkeys(path for path in paths if path not in own), wait)
 
 
 def drop_files(storage: Storage, files: dict[str, FileState | None], wait: float | None = None) -> int:

@@ -1,66 +1,73 @@
 """The search cache: files that the store holds only because a search named their path.
 
-They never reach a team. With a team's store they go into a separate local store, in the team's folder.
+They never reach a team, and an agent gets none that is hidden or ignored. `SearchedFiles` alone says which
+files these are.
 """
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from perdure._base import git
-from perdure._base.filters import Filter
 from perdure._base.paths import is_within
-from perdure._base.records import DEFAULT_COLLECTION, Hit, Record
-from perdure._core import agent_view, roots, state
-from perdure._core.worktrees import find_root
-from perdure._storage.backends import open_storage
-from perdure._storage.protocol import Reader, RecordKey, Storage
+from perdure._base.records import Hit
+from perdure._core import roots
+from perdure._core.state import FileState
+from perdure._storage.protocol import Reader, Storage
 
-_FOLDER = "searched"
+if TYPE_CHECKING:
+    from perdure._ingest.discover import ScanRules
 
-
-@contextmanager
-def open_local(storage: Storage) -> Iterator[Storage]:
-    with closing(open_storage(os.path.join(storage.folder, _FOLDER))) as local:
-        yield local
+COPY_OF = "copy_of"
+"""In a team's store, a searched file's memory or session gets an id below the file. This key has its own."""
 
 
-def find_local(storage: Storage, path: str) -> list[Record]:
-    """Return the records below a path that searches on a team's store have cached locally."""
-    if storage.machine is None or not os.path.isdir(os.path.join(storage.folder, _FOLDER)):
-        return []
-    with open_local(storage) as local, local.read() as reader:
-        return list(reader.records(Filter(paths=(path,))))
+class Reach:
+    """Which files the scans of some roots read."""
+
+    def __init__(self, root_paths: Iterable[str]) -> None:
+        self.roots = list(root_paths)
+
+    @cached_property
+    def rules(self) -> "ScanRules":
+        from perdure._ingest.discover import ScanRules
+
+        return ScanRules()
+
+    def covers(self, path: str) -> bool:
+        root = roots.find_root(self.roots, path)
+        return root is not None and (root == path or not self.rules.excludes(root, path))
 
 
-def find_copies(storage: Storage, ids: Iterable[str]) -> list[Record]:
-    """Return the locally cached records with these ids. A search may have read a record's export."""
-    if storage.machine is None or not os.path.isdir(os.path.join(storage.folder, _FOLDER)):
-        return []
-    with open_local(storage) as local, local.read() as reader:
-        return list(reader.get(DEFAULT_COLLECTION, list(ids)).values())
+class SearchedFiles:
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self.reach = Reach(roots.read_roots(reader))
+
+    def holds(self, path: str) -> bool:
+        """Whether the store has this file only because a search read it, here or before an export."""
+        file = roots.read_file(self._reader, path) if os.path.isabs(path) else None
+        return file is not None and self._was_only_searched(path, file)
+
+    def list(self) -> list[str]:
+        files = roots.read_files(self._reader, "/")
+        return [path for path, file in files.items() if self._was_only_searched(path, file)]
+
+    def _was_only_searched(self, path: str, file: FileState) -> bool:
+        return file.stamp != roots.IMPORTED and not self.reach.covers(path)
 
 
-def get_local(storage: Storage, id: str) -> Record | None:
-    if not os.path.isdir(os.path.join(storage.folder, _FOLDER)):
-        return None
-    with open_local(storage) as local, agent_view.wrap_like(storage, local).read() as reader:
-        return reader.get(DEFAULT_COLLECTION, [id]).get(id)
-
-
-def erase_local(storage: Storage, records: Sequence[Record]) -> None:
-    if records:
-        with open_local(storage) as local:
-            files = dict.fromkeys(record.source or "" for record in records)
-            local.purge([RecordKey(one.collection, one.id) for one in records], {state.FILES.name: files})
+def list_cached(reader: Reader) -> list[str]:
+    return SearchedFiles(reader).list()
 
 
 def is_shared(reader: Reader, path: str) -> bool:
-    """Whether a scan of this machine's roots reads the path."""
+    """Whether a scan of this machine's roots reads the file or folder."""
     from perdure._ingest import discover
 
-    root = find_root(roots.read_roots(reader), path)
+    root = roots.find_root(roots.read_roots(reader), path)
     return root is not None and not discover.is_excluded(path, below=root)
 
 
@@ -87,22 +94,6 @@ def find_reason_not_to_read(storage: Storage, top: str) -> str | None:
     return None
 
 
-def list_cached(reader: Reader) -> list[str]:
-    from perdure._ingest import discover
-
-    root_paths, rules = roots.read_roots(reader), discover.ScanRules()
-    paths = (path for path, file in roots.read_files(reader, "/").items() if file.stamp != roots.IMPORTED)
-    return [path for path in paths if not (root := find_root(root_paths, path)) or rules.excludes(root, path)]
-
-
-def is_cached(reader: Reader, path: str, root_paths: Iterable[str]) -> bool:
-    """Whether the store holds this file only because a search read it."""
-    if find_root(root_paths, path):
-        return False
-    file = roots.read_file(reader, path)
-    return file is not None and file.stamp != roots.IMPORTED
-
-
 def find_outdated(reader: Reader, hits: Iterable[Hit], paths: Sequence[str] = ()) -> set[str]:
     """The files behind these hits that have changed, are gone, or are now ignored.
 
@@ -117,12 +108,14 @@ def find_outdated(reader: Reader, hits: Iterable[Hit], paths: Sequence[str] = ()
         return set()
     from perdure._ingest import discover
 
-    root_paths, outdated = roots.read_roots(reader), set()
+    searched, outdated = SearchedFiles(reader), set()
     for source in sources:
         is_named = roots.find_deepest(paths, source) is not None
-        if not (is_named or is_cached(reader, source, root_paths)):
+        if not (is_named or (not searched.reach.covers(source) and searched.holds(source))):
             continue
         file, stamp = roots.read_file(reader, source), discover.read_stamp(source)
+        if not is_named and file and file.is_imported:
+            continue
         has_changed = file and stamp is not None and stamp != file.stamp
         if has_changed or not (is_named or (stamp and not discover.is_excluded(source))):
             outdated.add(source)

@@ -13,15 +13,16 @@ from perdure._base import failures, limits
 from perdure._base.errors import InvalidInput
 from perdure._base.git import project_or_folder
 from perdure._base.records import DEFAULT_COLLECTION, Record, is_session_summary
-from perdure._core import privacy, projects, state, writes
+from perdure._base.session_parts import find_main_session
+from perdure._core import placement, privacy, projects, state, writes
 from perdure._core.admission import Admission, CaptureRules, admits_session
 from perdure._core.privacy import EVERY_PROJECT, CaptureSettings
 from perdure._core.state import Bookmark, LiveSession
-from perdure._ingest.readers.document import Unreadable
 from perdure._ingest.transcripts import histories, transcript
 from perdure._ingest.transcripts.exchanges import EDIT_TOOLS, LISTED_FILES, list_edited_files
 from perdure._ingest.transcripts.turns import SessionInfo
-from perdure._storage.protocol import Reader, SplitRecord, Storage, Writer
+from perdure._storage import halves
+from perdure._storage.protocol import Reader, SplitRecord, Storage, Unreachable, Writer
 
 Pace = Callable[[], float | None]
 """Called before each commit. Returns how long to wait for the write lock, or raises to stop the work."""
@@ -82,7 +83,9 @@ class _CaptureRun:
     def run(self, path: str, facts: SessionInfo, folder: str, read: _Read | None = None) -> None:
         while True:
             with suppress(_Conflict):
-                return self._read(path, facts, folder, read or partial(transcript.read, path))
+                for half in _choose_halves(self._storage, facts):
+                    self._read(half, path, facts, folder, read or partial(transcript.read, path))
+                return
 
     def run_history(self, path: str, session: str) -> None:
         """A history can hold every session. A hook captures only its own, with its subagents."""
@@ -90,13 +93,16 @@ class _CaptureRun:
             if session in ("", one.facts.id.partition("/")[0]):
                 self.run(one.path, one.facts, "", partial(histories.read, one))
 
-    def _read(self, path: str, facts: SessionInfo, folder: str, read: _Read) -> None:
+    def _read(self, storage: Storage, path: str, facts: SessionInfo, folder: str, read: _Read) -> None:
         size = os.path.getsize(path)
-        with self._storage.read() as reader:
+        with storage.read() as reader:
             id = _choose_id(reader, facts)
-            if not read_capture_settings(reader).shared or not admits_session(reader, id):
+            if not admits_session(reader, id):
                 return
-            rules = CaptureRules(self._storage, reader, is_live=bool(folder))
+            place = state.PLACES.get(reader, find_main_session(id))
+            if not read_capture_settings(reader).shared:  # Sharing was stopped meanwhile.
+                raise _Conflict
+            rules = CaptureRules(storage, reader, is_live=bool(folder))
             bookmark = self._load_bookmark(reader, id)
             cursor = bookmark.cursor_of(facts.segment)
             # The record may come from an import, from another file of the thread, or back from `undo`.
@@ -107,10 +113,12 @@ class _CaptureRun:
             session = _assign_part(dataclasses.replace(chunk.session, id=id), bookmark)
             if stored and bookmark.characters:
                 session = _join(stored, session)
-            session = self._describe(session, bookmark) if session.text else session
+            session = self._describe(storage, session, bookmark) if session.text else session
             entry = writes.prepare(session)
-            with self._storage.write(self._pace()) as writer:
+            with storage.write(self._pace()) as writer:
                 if self._load_bookmark(writer, id) != bookmark or not rules.are_current(writer):
+                    raise _Conflict
+                if state.PLACES.get(writer, find_main_session(id)) != place:
                     raise _Conflict
                 if not (admits_session(writer, id) and admits_session(writer, session.id)):
                     return
@@ -131,9 +139,9 @@ class _CaptureRun:
                 rules.unknown_project_turns
             )
 
-    def _describe(self, session: Record, bookmark: Bookmark) -> Record:
+    def _describe(self, storage: Storage, session: Record, bookmark: Bookmark) -> Record:
         """Give the new turns the branch and the files of the whole record."""
-        with self._storage.read() as reader:
+        with storage.read() as reader:
             old = (
                 reader.get(session.collection, [session.id]).get(session.id) if bookmark.characters else None
             )
@@ -145,6 +153,34 @@ class _CaptureRun:
 
     def _load_bookmark(self, reader: Reader, id: str) -> Bookmark:
         return state.SESSIONS.get(reader, id) or Bookmark(self._collection or DEFAULT_COLLECTION)
+
+
+def _choose_halves(storage: Storage, facts: SessionInfo) -> list[Storage]:
+    """A session with turns from a time without sharing stays whole in private. The team gets the others."""
+    if not storage.machine:
+        return [storage]
+    id, own = facts.parent or facts.id, halves.private(storage)
+    with storage.read() as reader:
+        place = state.PLACES.get(reader, id)
+        if place == placement.PRIVATE or not read_capture_settings(reader).shared:
+            return [own]
+    with own.read() as reader:
+        if state.FORGOTTEN_IDS.get(reader, id):  # The server must not hear of it.
+            return [own]
+    if place == placement.PRIVATE_SO_FAR:
+        return [own, halves.team(storage)]
+    _publish(storage, id)
+    return [halves.team(storage)]
+
+
+def _publish(storage: Storage, id: str) -> None:
+    """Conversations are shared now, so what was captured of this one before goes to the team."""
+    with halves.private(storage).read() as reader:
+        is_private = state.SESSIONS.get(reader, id) or reader.find(id, None, prefix=False, earlier=False)
+    if is_private:
+        from perdure._core import sharing
+
+        sharing.publish_session(storage, id)
 
 
 def _choose_id(reader: Reader, facts: SessionInfo) -> str:
@@ -229,7 +265,7 @@ class Capture:
             if time.time() > live.seen + _LIVE_SECONDS:
                 ended.append(path)
         if ended:
-            with self._storage.write() as writer:
+            with halves.private(self._storage).write() as writer:
                 state.LIVE_SESSIONS.set(writer, dict.fromkeys(ended))
 
     def switch(self, on: bool, project: str | None) -> None:
@@ -238,9 +274,11 @@ class Capture:
         Earlier turns are first captured under the old setting.
         """
         moment = time.time()
-        self.catch_up()
-        names = projects.resolve(self._storage, project) if project else (EVERY_PROJECT,)
-        with self._storage.write() as writer:
+        with suppress(Unreachable):  # They are captured later, by their times.
+            self.catch_up()
+        own = halves.private(self._storage)
+        names = projects.resolve(own, project) if project else (EVERY_PROJECT,)
+        with own.write() as writer:
             if on:
                 for name in privacy.read_off(writer):
                     if name in names or (name and name.lower() in (*names, projects.short_name(names[0]))):
@@ -249,6 +287,9 @@ class Capture:
             else:
                 name = projects.register(writer, project) if project else EVERY_PROJECT
                 privacy.switch_off(writer, name, moment)
+        if on and self._storage.machine and self.read_settings().shared:
+            with suppress(Unreachable), halves.team(self._storage).write() as writer:
+                _record_read_time(writer, moment)
 
 
 def read_capture_settings(reader: Reader) -> CaptureSettings:
@@ -296,15 +337,13 @@ def read_file(storage: Storage, path: str, collection: str, pace: Pace) -> tuple
 
     if not has_conversations(path):
         return None
-    with storage.read() as reader:
-        if not read_capture_settings(reader).shared:
-            raise Unreadable(privacy.explain_withheld("conversations"), temporary=True)
-        admission = Admission(storage, reader)
     if _is_transcript_name(path) or histories.is_history(path):
         captured = capture(storage, path, collection=collection, pace=pace)
         left_out = ", ".join(f"{count:,} {reason}" for reason, count in captured.skipped.items())
         return bool(captured.characters), [f"some lines were skipped ({left_out})"] if left_out else []
-    changed, warnings = False, []
+    changed, warnings, choices = False, [], placement.Placement(storage)
+    with halves.private(storage).read() as reader:
+        rules = CaptureRules(halves.private(storage), reader)
     for batch in writes.split_into_batches(
         exports.read(path), lambda one: writes.estimate_size(one) if isinstance(one, Record) else 0
     ):
@@ -312,13 +351,16 @@ def read_file(storage: Storage, path: str, collection: str, pace: Pace) -> tuple
         sessions = [
             dataclasses.replace(one, collection=collection)
             for one in batch
-            if isinstance(one, Record) and admission.capture.admits_whole(one)
+            if isinstance(one, Record) and rules.admits_whole(one)
         ]
-        entries = list(map(writes.prepare, sessions))
-        with storage.write(pace()) as writer:
-            admission.refresh(writer)
-            wanted = [entry for entry in entries if _is_newer(writer, admission, entry.record)]
-            changed |= bool(writes.save(writer, wanted, keep_version=False))
+        for half, part in choices.split(sessions):
+            entries = list(map(writes.prepare, part))
+            for record in part if half.machine else ():
+                _publish(storage, record.id)
+            with half.write(pace()) as writer:
+                admission = Admission(half, writer)
+                wanted = [entry for entry in entries if _is_newer(writer, admission, entry.record)]
+                changed |= bool(writes.save(writer, wanted, keep_version=False))
     return changed, warnings
 
 

@@ -67,6 +67,10 @@ class FileState(NamedTuple):
     """How far a mailbox has been read."""
 
     @property
+    def is_imported(self) -> bool:
+        return self.stamp.startswith("imported")
+
+    @property
     def size(self) -> str:
         return self.stamp.partition(":")[0]
 
@@ -131,6 +135,8 @@ CAPTURE_GAPS = LocalNamespace(paths.CAPTURE_GAPS, Gap)
 SHARED = LocalNamespace(paths.SHARED, bool)
 UNSHARED = LocalNamespace("unshared", float)
 """When this machine stopped sharing a subject."""
+PLACES = Namespace("place", str)
+"""The half of a team's store that a person chose for a record, by its id. See `placement`."""
 UPGRADES = Namespace("upgrade", bool)
 RESCUE_RECEIPTS: Namespace[dict[str, Any]] = Namespace("rescued", dict)
 """What each rescue wrote: one value for each batch, under a key made of collection and source."""

@@ -18,7 +18,7 @@ from perdure._storage.protocol import Reader, Writer
 
 # From the weakest to the strongest, which is also their alphabetical order.
 BY_AGENT, FORGOTTEN, PURGED = "agent", "forgotten", "purged"
-_UNDONE = "lifted"  # Set by `undo`, so that an older export does not add the tombstone again.
+UNDONE = "lifted"  # Set by `undo`, so that an older export does not add the tombstone again.
 _VERSION = "version"
 _TEXT_PREFIX = "/t"
 
@@ -48,7 +48,7 @@ def read_all(reader: Reader) -> dict[str, str]:
     named = {hash_id(name): FORGOTTEN for name in state.FORGOTTEN_IDS.list(reader)}
     stored = state.TOMBSTONES.list(reader)
     merged = named | {key: reason for key, reason in stored.items() if key != _VERSION and ":" not in key}
-    return {key: reason for key, reason in merged.items() if reason != _UNDONE}
+    return {key: reason for key, reason in merged.items() if reason != UNDONE}
 
 
 def read_exportable(reader: Reader) -> dict[str, str]:
@@ -82,12 +82,12 @@ def merge(writer: Writer, reasons: Mapping[str, str]) -> None:
     known = state.TOMBSTONES.list(writer)
     write(
         writer,
-        {key: reason for key, reason in reasons.items() if known.get(key) not in (reason, PURGED, _UNDONE)},
+        {key: reason for key, reason in reasons.items() if known.get(key) not in (reason, PURGED, UNDONE)},
     )
 
 
 def remove(writer: Writer, keys: Iterable[str]) -> None:
-    write(writer, {key: _UNDONE for key in keys if state.TOMBSTONES.get(writer, key)})
+    write(writer, {key: UNDONE for key in keys if state.TOMBSTONES.get(writer, key)})
 
 
 def hash_id(id: str, scope: str = "") -> str:

@@ -7,6 +7,7 @@ import io
 import json
 import os
 import pathlib
+import warnings
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from contextlib import contextmanager, suppress
 from typing import IO, Any, NamedTuple, cast
 
 from perdure._base import decoding, limits
-from perdure._base.errors import Error, InvalidInput, NotFound, StorageFailed
+from perdure._base.errors import Error, InvalidInput, NotFound, Notice, StorageFailed
 from perdure._base.filters import Filter
 from perdure._base.git import project_of
 from perdure._base.paths import is_whole_file, is_within, real_path
@@ -22,15 +23,26 @@ from perdure._base.platform import atomic_write
 from perdure._base.records import Collection, Record
 from perdure._base.redaction import redact
 from perdure._base.serialization import json_text, record_from_json, to_json
-from perdure._core import privacy, projects, roots, search_cache, state, tombstones, writes
+from perdure._core import (
+    corrections,
+    placement,
+    privacy,
+    projects,
+    roots,
+    search_cache,
+    state,
+    tombstones,
+    writes,
+)
 from perdure._core.admission import Admission
 from perdure._core.lookup import Path, to_list
 from perdure._core.reports import ImportReport, RejectedLine
-from perdure._core.roots import IMPORTED
+from perdure._core.roots import IMPORTED, IMPORTED_SEARCHED
 from perdure._core.state import FileState, Gap
 from perdure._ingest import exclusions
 from perdure._ingest.split.passages import split_record
-from perdure._storage.protocol import Reader, RecordKey, SplitRecord, Storage
+from perdure._storage import halves
+from perdure._storage.protocol import Reader, RecordKey, SplitRecord, Storage, Writer
 
 FORMAT = "perdure"
 VERSION = 1
@@ -41,12 +53,16 @@ _MAX_LEADING_BAD_LINES = 1000
 
 def export(storage: Storage, target: Path | IO[bytes]) -> int:
     with _open_for_writing(storage, target) as file, storage.read() as reader:
-        count = reader.count(Filter())
+        keys = reader.record_keys(Filter()) if storage.machine else None  # A hidden twin does not count.
+        count = reader.count(Filter()) if keys is None else len(keys)
+        halves.require_whole(reader)
+        kept = placement.list_kept(reader)
         _refuse_to_overwrite(target, count, reader.collections())
         header = {"format": FORMAT, "version": VERSION, "records": count, "collections": reader.collections()}
         header |= _describe_exclusions(reader)
         _write_line(file, header)
         for record in reader.records(Filter()):
+            record.private |= record.id in kept
             _write_line(file, record)
     return count
 
@@ -92,12 +108,23 @@ def export_markdown(storage: Storage, folder: Path, project: str | None) -> int:
     names = () if project is None else projects.resolve(storage, project)
     count = 0
     with storage.read() as reader:
+        kept = placement.list_kept(reader)
         for record in reader.records(Filter(kinds=("memory", "session"), projects=names)):
+            halves.require_whole(reader)
+            if record.id in kept:  # The folder is often committed to a repository.
+                continue
             name, text = to_markdown(redact(record))
             path = pathlib.Path(top, name)
+            if corrections.get_target_id(record):
+                continue
             try:
                 path.parent.mkdir(parents=True, exist_ok=True)
-                if record.source != str(path) and not (path.is_file() and path.read_bytes() == text.encode()):
+                is_current = path.is_file() and path.read_bytes() == text.encode()
+                if not is_current and corrections.has_correction(reader, record, str(path)):
+                    notice = f"{path} has a correction, so it was kept. Index it, and approve or forget that."
+                    warnings.warn(notice, Notice, stacklevel=3)
+                    continue
+                if not (is_current or corrections.is_copy_of(record, str(path))):
                     with atomic_write(str(path)) as file:
                         file.write(text.encode())
             except OSError as error:
@@ -172,8 +199,9 @@ class Import:
         self._headers: list[dict[str, Any]] = []
         self._excluded = 0
         self._searched: set[str] = set()
-        with storage.read() as reader:
-            self._admission = Admission(storage, reader)
+        self._placement = placement.Placement(storage)
+        self._admissions: dict[Storage, Admission] = {}
+        self._collections: dict[str, Collection] = {}
         self._rejected: list[RejectedLine] = []
         self._warnings: list[str] = []
         self._expected = 0
@@ -186,8 +214,9 @@ class Import:
                 self._read_entries(text), lambda line: writes.estimate_size(line.entry.record)
             ):
                 before = len(self._rejected)
-                imported += self._save(batch)
+                imported += sum(self._save(half, part) for half, part in self._split(batch))
                 accepted += len(batch) - (len(self._rejected) - before)
+        self._create_collections()
         for header in self._headers:  # Last, so that they do not block the export's own records.
             self._import_exclusions(header)
         if self._excluded:
@@ -225,50 +254,92 @@ class Import:
         except (AttributeError, TypeError, ValueError):
             self._warnings.append("The header's list of what was kept out is damaged, and was not used.")
             return
-        with self._storage.write() as writer:
+        with halves.private(self._storage).write() as writer:
             tombstones.merge(writer, reasons)
             for name in privacy.adopt(writer, off, (Gap(*gap) for gap in gaps)):
                 self._warnings.append(
                     f"Capture is off for {name or 'every project'}, as it was in the export."
                 )
 
-    def _save(self, batch: list[_Line]) -> int:
+    def _split(self, batch: list[_Line]) -> Iterator[tuple[Storage, list[_Line]]]:
+        """An export's records are placed like gathered ones. Other lines are the team's, as with `put`."""
+        if not self._storage.machine:
+            yield self._storage, batch
+            return
+        parts: dict[bool, list[_Line]] = {True: [], False: []}
+        with halves.private(self._storage).read() as own:
+            for number, (record, passages) in batch:
+                record = roots.qualify_file_id(None, record)
+                is_private = record.private or bool(own.get(record.collection, [record.id]))
+                if self._headers and not is_private:
+                    is_private = self._placement.is_private(
+                        record, was_only_searched=self._was_searched(record)
+                    )
+                record = record if is_private else roots.qualify_file_id(self._storage.machine, record)
+                parts[is_private].append(_Line(number, SplitRecord(record, passages)))
+        yield from (
+            (halves.choose(self._storage, is_private), part) for is_private, part in parts.items() if part
+        )
+
+    def _ensure_collection(self, writer: Writer, name: str) -> None:
+        try:
+            if name in self._collections:
+                writes.ensure_collection(writer, self._collections[name])
+        except InvalidInput as error:
+            warning = f"The settings of a collection in the header were not used. {error}"
+            self._warnings += [] if warning in self._warnings else [warning]
+
+    def _create_collections(self) -> None:
+        """Create the empty ones. In a team's store, one with only private records has a private name."""
+        with halves.private(self._storage).read() as own:
+            names = [
+                name for name in self._collections if not (self._storage.machine and own.collection(name))
+            ]
+        if names:
+            with self._storage.write() as writer:
+                for name in names:
+                    self._ensure_collection(writer, name)
+
+    def _save(self, half: Storage, batch: list[_Line]) -> int:
         def reject(position: int, error: InvalidInput) -> None:
             self._rejected.append(RejectedLine(lines[position].number, str(error)))
 
-        with self._storage.write() as writer:
-            self._admission.refresh(writer)
+        with half.write() as writer:
+            admission = self._admissions.get(half) or self._admissions.setdefault(
+                half, Admission(half, writer)
+            )
+            admission.refresh(writer)
             wanted = defaultdict(list)
             for _, (record, _) in batch:
                 wanted[record.collection].append(record.id)
+            for name in wanted:
+                self._ensure_collection(writer, name)
             stored = {name: writer.get(name, ids) for name, ids in wanted.items()}
-            lines = [line for line in batch if self._may_replace(line, stored)]
+            lines = [line for line in batch if self._may_replace(admission, line, stored)]
             saved = writes.save(writer, [line.entry for line in lines], reject=reject)
             files = [
                 one
                 for one in saved
                 if one.origin == "file" and is_whole_file(one) and os.path.isabs(one.source or "")
             ]
-            states = {one.id: FileState(one.collection, self._choose_stamp(one), None) for one in files}
+            stamps = {one.id: IMPORTED_SEARCHED if self._was_searched(one) else IMPORTED for one in files}
+            states = {one.id: FileState(one.collection, stamps[one.id], None) for one in files}
             state.FILES.set(writer, states)
             return len(saved)
 
-    def _choose_stamp(self, record: Record) -> str:
-        """A hidden or ignored file that was only searched stays a cached one, so that no agent gets it."""
-        path = record.source or ""
-        if tombstones.hash_id(path) not in self._searched:
-            return IMPORTED
-        from perdure._ingest import discover
+    def _was_searched(self, record: Record) -> bool:
+        """The header says so. Format 1 also stored raw tool output, which no scan reads any more."""
+        if not (self._headers and record.origin == "file" and (path := record.source)):
+            return False
+        return tombstones.hash_id(path) in self._searched or exclusions.is_raw_client_state(path)
 
-        return "" if exclusions.is_hidden(path) or discover.is_ignored(path) else IMPORTED
-
-    def _may_replace(self, line: _Line, stored: dict[str, dict[str, Record]]) -> bool:
+    def _may_replace(self, admission: Admission, line: _Line, stored: dict[str, dict[str, Record]]) -> bool:
         """Whether to store the line. An older copy of a conversation would lose its newer turns for good."""
         record = line.entry.record
         old = stored[record.collection].get(record.id)
         # An export is matched by id too. In any other file, a forgotten id with new text is a new record.
         is_export = bool(self._headers)
-        if not (old or self._includes_forgotten) and self._admission.check_copy(record, by_id=is_export):
+        if not (old or self._includes_forgotten) and admission.check_copy(record, by_id=is_export):
             self._excluded += 1
             return False
         if old and old.golden and not record.golden:
@@ -299,12 +370,8 @@ class Import:
                 else:
                     record = roots.qualify_file_id(self._storage.machine, record_from_json(value))
                     has_valid_line = True
-                    if self._headers and (refusal := self._admission.check_sharing(record)):
-                        raise InvalidInput(f"Your {refusal.reason}.")
-                    if self._storage.machine and self._is_private_file(record):
-                        raise InvalidInput(
-                            "The file is private or was only searched. `perdure index` shares it."
-                        )
+                    if self._was_searched(record):  # That is no choice to keep it private for good.
+                        record.private = False
                     yield _Line(number, SplitRecord(record, split_record(record)))
             except InvalidInput as error:
                 self._rejected.append(RejectedLine(number, str(error)))
@@ -313,13 +380,6 @@ class Import:
                         f"None of the first {_MAX_LEADING_BAD_LINES:,} lines is a record, so nothing was "
                         f"imported. Line {self._rejected[0].line}: {self._rejected[0].reason}"
                     ) from None
-
-    def _is_private_file(self, record: Record) -> bool:
-        if not (self._headers and record.origin == "file" and record.source):
-            return False
-        return tombstones.hash_id(record.source) in self._searched or exclusions.is_raw_client_state(
-            record.source
-        )
 
     def _read_lines(self, text: IO[str]) -> Iterator[tuple[int, str]]:
         number = 0
@@ -374,14 +434,9 @@ class Import:
             ]
         except (TypeError, AttributeError):
             raise InvalidInput("The header's collections must be a list of objects with a name.") from None
-        for collection in collections:
-            with self._storage.write() as writer:
-                try:
-                    writes.ensure_collection(writer, collection)
-                except InvalidInput as error:
-                    self._warnings.append(
-                        f"The settings of a collection in the header were not used. {error}"
-                    )
+        self._collections |= {str(one.name): one for one in collections}
+        if not self._storage.machine:
+            self._create_collections()
 
 
 @contextmanager

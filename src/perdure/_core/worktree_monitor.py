@@ -18,8 +18,6 @@ class WorktreeMonitor:
     def catch_up(self, progress: Progress | None = None) -> None:
         """Read each worktree once, and only if its main checkout is indexed, so that it has its vectors."""
         self._seen.difference_update(worktrees.drop_removed(self._storage))
-        if self._storage.machine:  # What a search reads must not reach the team.
-            return
         with self._storage.read() as reader:
             new = [top for top in worktrees.WORKTREES.list(reader, "/") if top not in self._seen]
             begun = [top for top in new if os.path.isdir(top) and roots.read_files(reader, top)]

@@ -10,18 +10,11 @@ from contextlib import suppress
 from perdure._base import git
 from perdure._base.paths import is_within
 from perdure._core import agent_view, roots, state
+from perdure._storage import halves
 from perdure._storage.protocol import Storage
 
 WORKTREES = state.Namespace("worktree", str)
 """The folder in the repository that describes each worktree, by the worktree's path."""
-
-
-def find_root(root_paths: Iterable[str], path: str) -> str | None:
-    """The deepest root whose scans reach the path. They pass over a worktree inside another checkout."""
-    root = roots.find_deepest(root_paths, path)
-    top = git.find_worktree(path) if root else None
-    is_below = root and top and not is_within(root, top)
-    return None if top and is_below and git.is_nested_worktree(top) else root
 
 
 def register(storage: Storage, tops: Iterable[str], wait: float | None = None) -> None:
@@ -31,8 +24,7 @@ def register(storage: Storage, tops: Iterable[str], wait: float | None = None) -
     with storage.read() as reader:
         new = {top: folder for top, folder in linked.items() if WORKTREES.get(reader, top) != folder}
     if new:
-        with storage.write(wait) as writer:
-            WORKTREES.set(writer, new)
+        halves.private(storage).transact(lambda writer: WORKTREES.set(writer, new), wait)
 
 
 def drop_removed(storage: Storage, wait: float | None = None) -> list[str]:
@@ -44,8 +36,8 @@ def drop_removed(storage: Storage, wait: float | None = None) -> list[str]:
             path for top in removed for path in roots.read_files(reader, top) if not os.path.lexists(path)
         ]
     if removed:
-        roots.drop_files(storage, dict.fromkeys(files), wait)
-        with storage.write(wait) as writer:
+        roots.drop_anywhere(storage, files, wait)
+        with halves.private(storage).write(wait) as writer:
             inside = [
                 root for root in roots.read_roots(writer) if any(is_within(root, top) for top in removed)
             ]

@@ -29,6 +29,11 @@ def open_storage(folder: str) -> Storage:
     return SqliteStorage(folder)
 
 
+def load_team_backend() -> None:
+    if find_spec("psycopg"):
+        import_module(f"{_POSTGRES}.storage")
+
+
 def recovery_of(folder: str) -> Recovery:
     if _is_on_a_server(folder):
         return cast(Recovery, import_module(f"{_POSTGRES}.recovery"))

@@ -6,11 +6,12 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 
 from perdure._base import outlines
-from perdure._base.errors import Busy
+from perdure._base.errors import Busy, NotAllowed
 from perdure._base.filters import Filter
 from perdure._base.records import Hit
 from perdure._core import agent_view, checkouts, search_cache, worktrees, writes
-from perdure._storage.protocol import Reader, Storage
+from perdure._storage import halves
+from perdure._storage.protocol import Reader, Storage, Unreachable
 
 # How long a call spends on new files, and on stale records, before it answers from what it has.
 _READ_SECONDS = 20.0
@@ -64,45 +65,35 @@ def open_files(
             notices.append(f"The files of {path} were not read: {reason}.")
             yield []
             return
-    with _choose_storage(storage, path) as chosen:
-        if path:
-            notices += _read_changes(chosen, None if chosen is storage else storage, path, name)
-        notices += _derive_symbols(chosen)
-        with chosen.read() as reader:
-            hits = reader.outlines(Filter(paths=(path,) if path else ()), name)
-            if access and access.checkout:
-                hits = checkouts.keep_own_checkout(reader, hits, access.checkout, [path or ""])
-            else:
-                hits = checkouts.drop_copies(hits)
-            if outdated := search_cache.find_outdated(reader, hits, [path] if path else []):
-                notices.append(
-                    f"Changed or removed files were left out: {len(outdated):,}. Name a folder to read it."
-                )
-            yield [CodeFile(reader, hit) for hit in hits if hit.source not in outdated]
-
-
-@contextmanager
-def _choose_storage(storage: Storage, path: str | None) -> Iterator[Storage]:
-    """Files that are only looked at never reach a team."""
+    if path:
+        notices += _read_changes(storage, path, name)
+    notices += _derive_symbols(storage)
     with storage.read() as reader:
-        is_local = storage.machine and path and not search_cache.is_shared(reader, path)
-    if is_local:
-        with search_cache.open_local(storage) as local:
-            yield agent_view.wrap_like(storage, local)
-    else:
-        yield storage
+        hits = reader.outlines(Filter(paths=(path,) if path else ()), name)
+        if access and access.checkout:
+            hits = checkouts.keep_own_checkout(reader, hits, access.checkout, [path or ""])
+        else:
+            hits = checkouts.drop_copies(hits)
+        if outdated := search_cache.find_outdated(reader, hits, [path] if path else []):
+            notices.append(
+                f"Changed or removed files were left out: {len(outdated):,}. Name a folder to read it."
+            )
+        notices += halves.describe_missing(reader)
+        yield [CodeFile(reader, hit) for hit in hits if hit.source not in outdated]
 
 
-def _read_changes(storage: Storage, team: Storage | None, path: str, name: str | None) -> list[str]:
+def _read_changes(storage: Storage, path: str, name: str | None) -> list[str]:
     from perdure._core.indexer import Scan
 
     access = agent_view.get_access(storage)
     try:
         if access and path == access.checkout:
             worktrees.register(storage, [path], _WAIT_SECONDS)
-        scan = Scan(storage, team=team).for_search([name] if name else [], _READ_SECONDS, ranked=False)
+        scan = Scan(storage).for_search([name] if name else [], _READ_SECONDS, ranked=False)
         report = scan.run([path])
-    except Busy as error:
+    except Unreachable:  # The answer says what is missing.
+        return []
+    except (Busy, NotAllowed) as error:
         return [f"Changed files were not read. {error}"]
     notices = [f"{path} was skipped: {reason}." for skipped, reason in report.skipped if skipped == path]
     if report.pending:
@@ -113,7 +104,7 @@ def _read_changes(storage: Storage, team: Storage | None, path: str, name: str |
 def _derive_symbols(storage: Storage) -> list[str]:
     """After an upgrade, a restore or a crash, some records still have to be parsed."""
     deadline = time.monotonic() + _READ_SECONDS
-    with suppress(Busy):
+    with suppress(Busy, NotAllowed, Unreachable):
         batches = writes.derive_stale(agent_view.unwrap(storage), _WAIT_SECONDS)
         if all(time.monotonic() < deadline for _ in batches):
             return []

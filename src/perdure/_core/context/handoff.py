@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from perdure._base.filters import Field, Filter
 from perdure._base.records import Record
+from perdure._core.muting import Mutes
 from perdure._ingest.transcripts.exchanges import Exchange, parse_exchanges
 from perdure._search import subjects
 from perdure._search.excerpt import list_sentences
@@ -36,6 +37,7 @@ class Handoff(NamedTuple):
     """Those that say where the work stands, the oldest first."""
     files: list[str]
     branch: str
+    goal_line: int
 
 
 def find_last_work(
@@ -50,9 +52,10 @@ def find_last_work(
     if latest := max((one.updated for one in recent.values() if one.updated), default=None):
         resumed = reader.records(selection._replace(updated_since=latest), limit=_RECENT_SESSIONS)
         recent |= {session.id: session for session in filter(is_wanted, resumed)}
+    mutes = Mutes(reader)
     best: tuple[tuple[bool, int], Record, list[Exchange]] | None = None
     for session in sorted(recent.values(), key=lambda one: -one.updated.timestamp() if one.updated else 0):
-        exchanges = _parse_distinctive(session)
+        exchanges = _parse_distinctive(session, mutes)
         if weight := _weigh_work(exchanges):
             rank = (_find_branch(session, exchanges) in ("", branch) or not branch, weight)
             if best is None or rank > best[0]:
@@ -75,7 +78,7 @@ def find_own_work(reader: Reader, id: str, count: int) -> Handoff | None:
     if not keys:
         return None
     session = reader.get(keys[-1].collection, [keys[-1].id])[keys[-1].id]
-    exchanges = _parse_distinctive(session)
+    exchanges = _parse_distinctive(session, Mutes(reader))
     concluded = [one for one in exchanges if one.conclusion]
     distinctive = [
         one for one in concluded if len(subjects.extract_subject(one.conclusion[:500])) >= _DISTINCTIVE_WORDS
@@ -102,11 +105,12 @@ def _build(session: Record, exchanges: list[Exchange], shown: list[Exchange]) ->
     first = [one for one in requests[:1] if subjects.extract_subject(one[:500])]
     files = dict.fromkeys(path for one in reversed(exchanges) for path in one.edited_files)
     goal = first[0] if first else next(distinctive, requests[0] if requests else "")
-    return Handoff(session, goal, shown, list(files), _find_branch(session, exchanges))
+    line = next((one.first_line for one in exchanges if one.request == goal), 1)
+    return Handoff(session, goal, shown, list(files), _find_branch(session, exchanges), line)
 
 
-def _parse_distinctive(session: Record) -> list[Exchange]:
-    """The exchanges other than thanks. Of a long session, only the last ones."""
+def _parse_distinctive(session: Record, mutes: Mutes) -> list[Exchange]:
+    """The exchanges that are not thanks, and not muted. Of a long session, only the last ones."""
     text = session.text or ""
     start = max(0, text.rfind("\n## User", 0, max(0, len(text) - _PARSED_CHARACTERS)))
     skipped = text.count("\n", 0, start)
@@ -117,6 +121,7 @@ def _parse_distinctive(session: Record) -> list[Exchange]:
             last_line=one.last_line + skipped,
         )
         for one in parse_exchanges(text[start:])
+        if not mutes.find(session, (one.first_line + skipped, one.last_line + skipped))
         if one.actions or not (_COURTESY.fullmatch(one.request) or _is_empty_talk(one))
     ]
 

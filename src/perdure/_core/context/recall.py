@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,7 +16,16 @@ from perdure._base.records import Hit, Record
 from perdure._base.redaction import redact
 from perdure._base.session_parts import is_subagent
 from perdure._base.validation import validate_text
-from perdure._core import agent_view, checkouts, memories, projects, recall_log, search_cache
+from perdure._core import (
+    agent_view,
+    checkouts,
+    memories,
+    muting,
+    placement,
+    projects,
+    recall_log,
+    search_cache,
+)
 from perdure._core.browse import is_current
 from perdure._core.context import fixes, handoff
 from perdure._core.context.code_drift import list_paths
@@ -25,7 +35,8 @@ from perdure._core.retrieval import embed_query, search_stored
 from perdure._ingest.transcripts.exchanges import Exchange
 from perdure._search import changes, outdated, ranking, subjects
 from perdure._search.conversations import Found, Sessions
-from perdure._storage.protocol import Reader, RecordKey, Storage
+from perdure._storage import halves
+from perdure._storage.protocol import Reader, Storage, Unreachable
 
 if TYPE_CHECKING:
     from perdure._embed.service import EmbeddingService
@@ -61,12 +72,17 @@ class Recall:
         with self._storage.read() as reader:
             rules = [one for one in reader.records(trusted._replace(golden=True)) if is_current(reader, one)]
             wanted = trusted._replace(golden=False, types=("decision", "preference"))
-            decisions = reader.top_memories(wanted, _MAX_DECISIONS)
+            mutes = muting.Mutes(reader)
+            decisions = [one for one in reader.top_memories(wanted, _MAX_DECISIONS) if not mutes.find(one)]
             newer = {
                 one.id: found[0].id
                 for one in decisions
-                if (found := outdated.find_newer(reader, one, trusted))
+                if (
+                    found := [new for new in outdated.find_newer(reader, one, trusted) if not mutes.find(new)]
+                )
             }
+        if refresh_rules := getattr(self._storage, "refresh_rules", None):
+            refresh_rules()
         rules.reverse()
         rules.sort(key=lambda one: (one.project is None, -trust.importance(one) - trust.confidence(one)))
         return Orientation(rules, sorted(decisions, key=lambda one: one.id in newer), newer)
@@ -80,12 +96,23 @@ class Recall:
             )
 
         selection = Filter(kinds=("session",), projects=self._resolve(folder), trusted=True)
-        with agent_view.unwrap(self._storage).read() as reader:
-            return self._mask_work(handoff.find_last_work(reader, selection, _read_branch(folder), is_wanted))
+        storage = agent_view.unwrap(self._storage)
+        # One's own work comes first. The server hears the branch's name only if conversations are shared.
+        searches = [(storage, _read_branch(folder))]
+        if "conversations" in placement.Placement(storage).withheld:
+            searches = [(halves.private(storage), _read_branch(folder)), (storage, "")]
+        for half, branch in searches:
+            with half.read() as reader:
+                if work := handoff.find_last_work(reader, selection, branch, is_wanted):
+                    return self._mask_work(work)
+        return None
 
     def find_own_work(self, session: str) -> handoff.Handoff | None:
-        with agent_view.unwrap(self._storage).read() as reader:
-            return self._mask_work(handoff.find_own_work(reader, session, _OWN_CONCLUSIONS))
+        for half in placement.list_conversation_halves(agent_view.unwrap(self._storage)):
+            with suppress(Unreachable), half.read() as reader:
+                if work := handoff.find_own_work(reader, session, _OWN_CONCLUSIONS):
+                    return self._mask_work(work)
+        return None
 
     def find_relevant(
         self, embeddings: "EmbeddingService | None", prompt: str, folder: str, session: str, limit: int
@@ -137,8 +164,10 @@ class Recall:
             sessions = Sessions(reader)
             seen = [one for one in map(sessions.locate, _keep_usable(reader, hits, folder)) if one.exchange]
             seen.sort(key=lambda one: (one.time, one.hit.lines), reverse=True)
+            mutes = muting.Mutes(reader)
             for one in seen:
-                if fix := failure.find_fix(sessions.list_from(one, fixes.EXCHANGES)):
+                fix = failure.find_fix(sessions.list_from(one, fixes.EXCHANGES))
+                if fix and not _is_muted(mutes, Found(one.hit, fix.exchange)):
                     return self._mask([*known[: limit - 1], Found(one.hit, fix.exchange)]), redact(fix)
         told = [one for one in seen if one.part != "steps" and one.exchange and one.exchange.conclusion]
         told = [one for one in told if failure.is_named_in(one.hit.text or "")]
@@ -163,7 +192,8 @@ class Recall:
     ) -> None:
         """Note what a hook handed over. The `used` memories were asked for, so they do not decay."""
         recall_log.add(self._storage.folder, session, event, items)
-        memories.record_use(self._storage, [RecordKey(hit.collection, hit.id) for hit in used if hit.memory])
+        for half, keys in placement.group_by_half(self._storage, [hit for hit in used if hit.memory]):
+            memories.record_use(half, keys)
 
     def list_recalled(self, session: str | None = None) -> list[Recalled]:
         if session is not None:
@@ -190,6 +220,9 @@ class Recall:
 
     def _mask(self, found: list[Found]) -> list[Found]:
         """Mask the hits, and leave out those that an agent may not see."""
+        with self._storage.read() as reader:
+            mutes = muting.Mutes(reader)
+            found = [one for one in found if not _is_muted(mutes, one)]
         masked = []
         for hit, exchange in found:
             hits = [hit]
@@ -215,6 +248,11 @@ _MASKED_CHARACTERS = 20_000
 def _mask_exchange(exchange: Exchange) -> Exchange:
     request, conclusion = exchange.request[:_MASKED_CHARACTERS], exchange.conclusion[:_MASKED_CHARACTERS]
     return redact(exchange._replace(request=request, conclusion=conclusion, actions=exchange.actions[-1:]))
+
+
+def _is_muted(mutes: muting.Mutes, found: Found) -> bool:
+    hit, exchange = found
+    return bool(mutes.find(hit, (exchange.first_line, exchange.last_line) if exchange else hit.lines))
 
 
 def _by_score(found: Found) -> float:

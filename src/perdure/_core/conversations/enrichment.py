@@ -7,7 +7,7 @@ from dataclasses import replace
 from perdure._base import failures, limits
 from perdure._base.errors import InvalidInput
 from perdure._base.records import Record
-from perdure._core import sessions, state, writes
+from perdure._core import placement, sessions, state, team, writes
 from perdure._core.admission import CaptureRules
 from perdure._ingest.transcripts import transcript
 from perdure._ingest.transcripts.enriching import enrich
@@ -21,10 +21,9 @@ _CURRENT_HEADING = re.compile(r"(?:## Assistant\n.*?)??## (?:User|Task) \(", re.
 
 def enrich_sessions(storage: Storage, pace: sessions.Pace = lambda: None) -> None:
     """It may be interrupted at any point, because a session that is done is passed over."""
+    storage = placement.list_conversation_halves(storage)[-1]  # Format 1 had no private half.
     with storage.read() as reader:
         if not state.UPGRADES.get(reader, "due") or state.UPGRADES.get(reader, _DONE):
-            return
-        if not sessions.read_capture_settings(reader).shared:
             return
         bookmarks = {id: one for id, one in state.SESSIONS.list(reader).items() if one.cursor}
     finished = [_enrich_session(storage, id, one.collection, pace) for id, one in bookmarks.items()]
@@ -37,12 +36,8 @@ def _enrich_session(storage: Storage, id: str, collection: str, pace: sessions.P
     """Return False if the session or the rules changed meanwhile, so that it must be tried again."""
     with storage.read() as reader:
         old, rules = reader.get(collection, [id]).get(id), CaptureRules(storage, reader)
-    if (
-        not (old and old.text)
-        or storage.author not in (None, old.written_by)
-        or _CURRENT_HEADING.match(old.text)
-    ):
-        return True
+        if not (old and old.text and team.is_written_here(reader, old)) or _CURRENT_HEADING.match(old.text):
+            return True
     try:
         text = _read_again(old, rules)
     except (InvalidInput, OSError) as error:

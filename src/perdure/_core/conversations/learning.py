@@ -9,7 +9,7 @@ from perdure._base.filters import Filter
 from perdure._base.records import Record
 from perdure._base.session_parts import is_subagent, strip_part
 from perdure._base.validation import content_id
-from perdure._core import contradictions, jobs, memories, privacy, provenance, state, writes
+from perdure._core import contradictions, jobs, memories, placement, provenance, state, team, writes
 from perdure._ingest.transcripts.exchanges import parse_exchanges
 from perdure._storage.protocol import Reader, RecordKey, Storage, Writer
 
@@ -30,9 +30,20 @@ def learn_due(storage: Storage, transcript: str | None = None, wait: float | Non
     A hook names its `transcript`. Then no other session is looked at, and nothing is written without a rule.
     Reading a session again changes nothing, so the work needs no lease.
     """
+    return sum(_learn(half, transcript, wait) for half in _choose_halves(storage, transcript))
+
+
+def _choose_halves(storage: Storage, transcript: str | None) -> list[Storage]:
+    """The server is not asked about a transcript whose session is private."""
+    found = placement.list_conversation_halves(storage)
+    if transcript and len(found) > 1:
+        with found[0].read() as reader:
+            return found[:1] if reader.count(Filter(kinds=("session",), paths=(transcript,))) else found[1:]
+    return found
+
+
+def _learn(storage: Storage, transcript: str | None, wait: float | None) -> int:
     with storage.read() as reader:
-        if privacy.SUBJECTS["session"] in privacy.list_withheld(reader):
-            return 0
         due = list(_list_due(reader, transcript))
     count = 0
     for start in range(0, len(due), _SESSIONS_PER_WRITE):
@@ -52,7 +63,8 @@ def learn_due(storage: Storage, transcript: str | None = None, wait: float | Non
 
 def _list_due(reader: Reader, transcript: str | None) -> Iterator[tuple[RecordKey, list[int]]]:
     """A session that is read in one piece has no bookmark. It is due once, and when a hook names it."""
-    selection = Filter(kinds=("session",), paths=(transcript,) if transcript else ())
+    own = ("/",) if reader.machine else ()  # A colleague's session is for their machine to learn from.
+    selection = Filter(kinds=("session",), paths=(transcript,) if transcript else own)
     keys = [key for key in reader.record_keys(selection) if not is_subagent(key.id)]
     if transcript or not keys:
         yield from ((key, []) for key in keys[-_SESSIONS_PER_HOOK:])
@@ -67,11 +79,7 @@ def _list_due(reader: Reader, transcript: str | None) -> Iterator[tuple[RecordKe
 
 def is_own(reader: Reader, session: Record) -> bool:
     """Whether it was captured from this user's agent, as opposed to an import, a web chat or a subagent."""
-    if (
-        session.origin is not None
-        or is_subagent(session.id)
-        or reader.author not in (None, session.written_by)
-    ):
+    if session.origin is not None or is_subagent(session.id) or not team.is_written_here(reader, session):
         return False
     is_read_whole = session.metadata.get("cwd") and os.path.isfile(session.source or "")
     return bool(is_read_whole or state.SESSIONS.get(reader, strip_part(session.id)))
@@ -105,12 +113,14 @@ def make_id(project: str | None, text: str) -> str:
 
 def _should_save(reader: Reader, memory: Record) -> bool:
     """Whether the store lacks it, or has it unreviewed from an earlier time."""
+    if state.PLACES.get(reader, memory.id) == (placement.PRIVATE if reader.machine else placement.TEAM):
+        return False  # A person has moved it to the other half.
     stored = reader.get(memory.collection, [memory.id, content_id(memory.project, memory.text)])
     if not (old := stored.pop(memory.id, None)) or stored:
         return not stored
     is_untouched = old.origin == memory.origin == "agent" and make_id(old.project, old.text or "") == old.id
     is_later = bool(old.updated and memory.updated and old.updated < memory.updated)
-    return is_untouched and is_later and reader.author in (None, old.written_by)
+    return is_untouched and is_later and team.is_written_here(reader, old)
 
 
 def save(storage: Storage, writer: Writer, found: list[Record]) -> int:
@@ -125,11 +135,7 @@ def save(storage: Storage, writer: Writer, found: list[Record]) -> int:
         sessions = writer.get(memory.collection, ids).values()
         if len(sessions) < len(ids) or not all(admission.capture.admits_summary(one, "") for one in sessions):
             continue
-        if (
-            admission.check_sharing(memory)
-            or admission.check_forgotten(memory)
-            or not _should_save(writer, memory)
-        ):
+        if admission.check_forgotten(memory) or not _should_save(writer, memory):
             continue
         if old := writer.get(memory.collection, [memory.id]).get(memory.id):
             memory = dataclasses.replace(old, updated=memory.updated, metadata=old.metadata | memory.metadata)

@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -48,14 +48,18 @@ def list_sessions(
 ) -> list[Session]:
     selection = lookup.build_filter(storage, None, {"project": project, "since": since, "until": until})
     selection = selection._replace(projects=tuple(filter(None, selection.projects)))
-    sessions: dict[tuple[str, str], Session] = {}
     with storage.read() as reader:
-        for record in iterate_active(reader, selection):
-            session = _describe(record)
-            if other := sessions.get((record.collection, session.id)):  # A long session has several records.
-                files = list(dict.fromkeys([*session.files, *other.files]))
-                session = replace(other, start=min(session.start, other.start), files=files)
-            sessions[record.collection, session.id] = session
+        return describe_sessions(iterate_active(reader, selection))
+
+
+def describe_sessions(newest_first: Iterable[Record]) -> list[Session]:
+    sessions: dict[tuple[str, str], Session] = {}
+    for record in newest_first:
+        session = _describe(record)
+        if other := sessions.get((record.collection, session.id)):  # A long session has several records.
+            files = list(dict.fromkeys([*session.files, *other.files]))
+            session = replace(other, start=min(session.start, other.start), files=files)
+        sessions[record.collection, session.id] = session
     return list(sessions.values())
 
 

@@ -14,9 +14,10 @@ from perdure._base.records import DEFAULT_COLLECTION, Hit, Record
 from perdure._base.serialization import to_json
 from perdure._base.times import now, parse_time
 from perdure._base.validation import abbreviate, validate_name, validate_text
-from perdure._core import privacy, writes
+from perdure._core import writes
 from perdure._ext.personal.results import CHAT_ID_PREFIX, Answer
 from perdure._ingest.transcripts.turns import Turn, make_title, render
+from perdure._storage import halves
 from perdure._storage.protocol import Reader, RecordKey, Storage, Writer
 
 CHATS = Field("client", "in", ("perdure",))
@@ -55,7 +56,7 @@ class Chats:
     """The saved conversations of one store."""
 
     def __init__(self, storage: Storage) -> None:
-        self._storage = storage
+        self._storage = halves.private(storage)  # They quote private records.
 
     def create(self, title: str | None = None) -> Chat:
         """Without a title, the first question gives one."""
@@ -63,7 +64,6 @@ class Chats:
             os.urandom(6).hex(), make_title(validate_text(title or "", "The title", limits.NAME_CHARACTERS))
         )
         with self._storage.write() as writer:
-            privacy.require_shared(writer, "conversations")
             return _to_chat(writes.save(writer, [writes.prepare(record)])[0])
 
     def list_recent(self, limit: int = 50) -> list[Chat]:
@@ -84,7 +84,6 @@ class Chats:
     def read_history(self, id: str) -> list[Message]:
         """Return the messages so far. Raise if the conversation cannot take another question."""
         with self._storage.read() as reader:
-            privacy.require_shared(reader, "conversations")
             record = _find_record(reader, id)
         messages = _to_chat(record).messages if record else []
         if len(messages) >= 2 * MAX_EXCHANGES:

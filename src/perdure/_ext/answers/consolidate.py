@@ -101,7 +101,7 @@ def consolidate_due(storage: Storage, config: Config) -> int:
 def _list_due(storage: Storage, reader: Reader) -> Iterator[_Batch]:
     """A batch is leased under its first session's id. A lone new session waits for a second."""
     settings = sessions.read_capture_settings(reader)
-    if settings.paused or not settings.shared:
+    if settings.paused:
         return
     rules, moment = CaptureRules(storage, reader), now()
     waiting: defaultdict[tuple[str, str | None], list[tuple[Record, list[int]]]] = defaultdict(list)

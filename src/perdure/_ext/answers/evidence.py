@@ -17,6 +17,7 @@ from perdure._ext.answers.changes import keep_with_successors
 from perdure._ext.answers.quoting import Question, find_keywords
 from perdure._ext.personal import agenda
 from perdure._ext.personal.series import Event
+from perdure._storage import halves
 from perdure._storage.protocol import Reader, Storage
 
 _CONTINUES = re.compile(r"^(?:and|also|but|so|(?:what|how) about)\b", re.I)
@@ -193,6 +194,7 @@ def _find_occurrences(reader: Reader, subject: Subject, selection: Filter, notic
     until = subject.until or max(since, moment) + _OPEN_END
     within = selection.during(since, until)._replace(kinds=("event",))
     if topic:
+        halves.limit_words(reader, topic)
         terms = [*topic.split(), *agenda.find_card_emails(reader, topic)]
         scores = reader.keyword_scores(
             terms, agenda.narrow_to_range(within, in_progress=True), _DATED_CANDIDATES

@@ -28,6 +28,7 @@ from perdure._ext.personal.series import (
     get_start,
     load_series,
 )
+from perdure._storage import halves
 from perdure._storage.protocol import Reader, Storage
 
 _MAX_CHOICES = 8
@@ -81,6 +82,7 @@ def brief(storage: Storage, name: str) -> Briefing:
     emails = naming.find_emails(name)
     key = "" if emails else naming.make_key(name)
     with storage.read() as reader:
+        halves.limit_words(reader, name)
         matches = []
         if "#" in name or ":" in name:
             matches = [one for one in _load_directory(storage, reader) if one.id == name][:1]

@@ -8,12 +8,13 @@ from itertools import count
 
 import numpy as np
 
-from perdure._base.errors import InvalidInput, NotAllowed
+from perdure._base.errors import InvalidInput
 from perdure._base.filters import Filter
 from perdure._base.records import DEFAULT_COLLECTION, Collection, Record
 from perdure._base.validation import validate_record
-from perdure._core import state, writes
+from perdure._core import state, team, writes
 from perdure._core.admission import Admission
+from perdure._core.placement import Placement
 from perdure._ext.rescue.job import Job, Source
 from perdure._ingest.split.passages import split_record
 from perdure._storage.protocol import Reader, RecordKey, SplitRecord, Storage
@@ -21,6 +22,7 @@ from perdure._storage.protocol import Reader, RecordKey, SplitRecord, Storage
 _NEWER_IN_STORE = "not imported, because they are newer or forgotten in the store"
 _SOURCE_DAMAGED = "not updated, because the source is damaged"
 _DUPLICATE = "not imported, because the store has them from another source"
+_COLLEAGUES = "not updated, because a colleague rescued them"
 _RENAMED = "renamed to COLLECTION/ID, because their id was taken"
 _GONE = "kept although the source no longer has them"
 
@@ -44,9 +46,9 @@ class Merge:
     def __init__(self, storage: Storage, into: str | None, job: Job) -> None:
         self._storage, self._into, self._job = storage, into, job
         self._fresh: set[str] = set()
-        with storage.read() as reader:
-            self._admission = Admission(storage, reader)
-        self._states: dict[tuple[str, Source], _SourceState] = {}
+        self._placement = Placement(storage)
+        self._admissions: dict[Storage, Admission] = {}
+        self._states: dict[tuple[Storage, str, Source], _SourceState] = {}
         self._outcomes: Counter[tuple[str, str]] = Counter()
 
     def open(self, collection: Collection) -> str:
@@ -69,22 +71,25 @@ class Merge:
         return name
 
     def write(self, records: list[Record], source: Source) -> int:
-        with self._storage.read() as reader:
-            self._admission.refresh(reader)
-            for record in records:
-                if refusal := self._admission.check_sharing(record):
-                    raise NotAllowed(f"Your {refusal.reason}.")
-            source_state = self._load_state(reader, records[0].collection, source)
+        return sum(self._write(half, part, source) for half, part in self._placement.split(records))
+
+    def _write(self, half: Storage, records: list[Record], source: Source) -> int:
+        with half.read() as reader:
+            admission = self._admissions.get(half) or self._admissions.setdefault(
+                half, Admission(half, reader)
+            )
+            admission.refresh(reader)
+            source_state = self._load_state(half, reader, records[0].collection, source)
             batch, change = (
-                _Batch(reader, source_state, records, self._fresh, self._job, self._admission),
+                _Batch(reader, source_state, records, self._fresh, self._job, admission),
                 reader.change(),
             )
         saved = []
         if batch.entries:
-            with self._storage.write() as writer:
+            with half.write() as writer:
                 if writer.change() != change:  # Someone wrote while the texts were being split.
                     batch = _Batch(
-                        writer, source_state, records, self._fresh, self._job, self._admission.refresh(writer)
+                        writer, source_state, records, self._fresh, self._job, admission.refresh(writer)
                     )
                 if saved := writes.save(writer, batch.entries):
                     receipt = {_digest(record.id): _get_timestamp(record) for record in saved}
@@ -107,14 +112,17 @@ class Merge:
                 outcomes[source_state.collection, _GONE] += sum(_digest(id) in gone for _, id in stored)
         return [f"{name}: records {outcome}: {number:,}." for (name, outcome), number in (+outcomes).items()]
 
-    def _load_state(self, reader: Reader, name: str, source: Source) -> _SourceState:
-        if (name, source) not in self._states:
+    def _load_state(self, half: Storage, reader: Reader, name: str, source: Source) -> _SourceState:
+        if (half, name, source) not in self._states:
             collection = reader.collection(name)
-            prefix = f"{collection.id if collection else name} {source.key} "
+            is_private = (
+                half.machine != self._storage.machine
+            )  # That half makes its collections as it needs them.
+            prefix = f"{collection.id if collection and not is_private else name} {source.key} "
             receipts = sorted(state.RESCUE_RECEIPTS.list(reader, prefix).items())
             written = {digest: time for _, receipt in receipts for digest, time in receipt.items()}
-            self._states[name, source] = _SourceState(name, source, prefix, written)
-        return self._states[name, source]
+            self._states[half, name, source] = _SourceState(name, source, prefix, written)
+        return self._states[half, name, source]
 
     def _choose_name(self, reader: Reader, collection: Collection) -> str:
         """Return the collection's name, with a suffix if the name is taken. Every run gets the same name."""
@@ -206,6 +214,8 @@ class _Batch:
             return record
         elif written is None:
             outcome = _DUPLICATE
+        elif not team.may_change(self._reader, old):
+            outcome = _COLLEAGUES
         elif _get_timestamp(old) != written:
             outcome = _NEWER_IN_STORE
         elif self._job.is_damaged:
