@@ -74,7 +74,7 @@ def _prune(folder: str, store: str, newest: str) -> None:
 
 
 def backup(storage: PostgresDatabase, destination: str | None) -> Snapshot:
-    with storage.read() as reader:
+    with storage.read_primary() as reader:
         if destination in (None, os.path.join(storage.folder, "backups")):
             path = _make_path(storage.folder, reader, "manual")
         else:
@@ -333,7 +333,7 @@ def has_traces(folder: str, id: str) -> bool:
 
 def read_status(storage: PostgresDatabase) -> BackupStatus:
     """WAL and checkpoint figures are left out: the server manages them, and reading them needs privileges."""
-    with storage.read() as reader:
+    with storage.read_primary() as reader:
         last, risks = (
             reader.session.value("SELECT max(taken) FROM backups"),
             schema.list_risks(reader.session),

@@ -44,7 +44,8 @@ _GRAPH_WIDTH, _GRAPH_GROWTH = 220, 0.55
 _SHARE_OF_LISTS = 0.15
 _WIDENING = 1.4
 _TRIALS, _NEIGHBOURS = 50, 10
-_RECALL = 0.98
+# A few trials can flatter an index, so its search is widened to more than the recall that is required.
+_WANTED_RECALL, _LEAST_RECALL = 0.995, 0.98
 
 _INDEXES = r"""SELECT c.oid, c.relname, split_part(c.relname, '_', 1) AS method,
         split_part(c.relname, '_', 2)::bigint AS space, split_part(c.relname, '_', 3)::bigint AS lot,
@@ -189,11 +190,12 @@ def _measure(session: Session, space: Space) -> bool:
         return [distance for (distance,) in found]
 
     trials = [(query, search(query, None)) for query in _make_queries(session, space, index)]
+    total = sum(len(exact) for _, exact in trials)
     while True:
         # Among equally near vectors, any will do.
         found = sum(one <= max(exact) for query, exact in trials for one in search(query, index))
-        is_enough = found >= _RECALL * sum(len(exact) for _, exact in trials)
-        if is_enough or index.width >= index.widest:
+        is_enough = found >= _LEAST_RECALL * total
+        if found >= _WANTED_RECALL * total or index.width >= index.widest:
             break
         index = index._replace(width=min(index.widest, math.ceil(index.width * _WIDENING)))
     if is_enough or index.lists:

@@ -18,6 +18,7 @@ SQL = f"""
 CREATE INDEX IF NOT EXISTS words_sampled ON words USING gin (tokens(context, body))
     WITH (gin_pending_list_limit = 64) WHERE {IS_SAMPLED};
 ALTER INDEX words_sampled ALTER 1 SET STATISTICS 0;
+CREATE INDEX IF NOT EXISTS records_by_project ON records (short(project)) WHERE project IS NOT NULL;
 
 -- What a session starts with: every golden rule, and the latest decisions and preferences.
 CREATE INDEX IF NOT EXISTS records_golden ON records (key) WHERE {IS_GOLDEN};

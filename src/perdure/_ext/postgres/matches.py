@@ -3,6 +3,7 @@
 Among few passages, every one that holds a term is scored. Among many, `shortlist` names the records to score.
 """
 
+import functools
 from collections.abc import Sequence
 
 from perdure._ext.postgres import keyword, wire
@@ -10,6 +11,7 @@ from perdure._ext.postgres.connections import Session
 from perdure._ext.postgres.keyword import Restriction, Totals, gain_sql
 from perdure._ext.postgres.shortlist import Shortlist
 from perdure._storage import derived
+from perdure._storage.protocol import WordCounts
 
 MANY_PASSAGES = 50_000
 # Records with less than this share of the store's passages are read whole, and not through the word index.
@@ -28,7 +30,6 @@ _SCORES = f"""of_passages AS (
             * {gain_sql(derived.RECORD_SATURATION, derived.LENGTH_WEIGHT, "length * $3")}) AS score
         FROM in_records i, LATERAL (SELECT length::float8 FROM lengths WHERE record = i.record OFFSET 0) l
         GROUP BY record)"""
-_COUNTS = "SELECT n, count(*) AS holders FROM {} GROUP BY n"
 
 
 def _weights_sql(counts: str, total: str, if_missing: str) -> str:
@@ -47,7 +48,30 @@ class PostgresMatches:
         self._has_prefixes = any(term.endswith(derived.PREFIX_MARK) for term in terms)
         self._holders = keyword.holders_sql(prefixes=self._has_prefixes)
         self._weights: tuple[list[float], list[float]] | None = None
-        self._shortlist: Shortlist | None = None
+        self._counts: WordCounts | None = None
+
+    @functools.cached_property
+    def _shortlist(self) -> Shortlist | None:
+        if self._totals.passages < max(MANY_PASSAGES, self._count_few()) or self._has_prefixes:
+            return None
+        return Shortlist(self._session, self._terms, self._totals, self._restrict)
+
+    def counts(self) -> WordCounts:
+        totals, holders = self._totals, ([0] * len(self._terms), [0] * len(self._terms))
+        if self._terms and self._shortlist:
+            holders = self._shortlist.count_holders()
+        elif totals.passages and self._terms:
+            parameters = wire.Parameters(self._shared[:1])
+            postings = self._find_postings(0, parameters)
+            sql = f"WITH {postings} SELECT n, count(*), count(DISTINCT record) FROM found GROUP BY n"
+            for n, passages, records in self._session.rows(sql, *parameters):
+                holders[0][n - 1], holders[1][n - 1] = passages, records
+        return WordCounts(totals.passages, totals.records, totals.tokens, *holders)
+
+    def use(self, counts: WordCounts) -> None:
+        tokens = max(counts.tokens, 1)
+        self._shared = (self._shared[0], counts.passages / tokens, counts.records / tokens)
+        self._counts, self._weights = counts, None
 
     def _select_postings(self, records: str) -> str:
         """The postings in an array of records."""
@@ -63,31 +87,35 @@ class PostgresMatches:
         """Rounded to a power of two, so that the statement stays the same as the store grows."""
         return 1 << int(_SMALL_SHARE * self._totals.stored).bit_length() >> 1
 
-    def _find_postings(self, count: int, parameters: wire.Parameters) -> tuple[str, Sequence[str]]:
-        """SQL for the postings to score, and for how many passages and records hold each term."""
-        counts = [_COUNTS.format(rows) for rows in ("found", "in_records")]
+    def _find_postings(self, count: int, parameters: wire.Parameters) -> str:
+        """SQL for the postings that may be among the best `count`."""
+        if self._shortlist:
+            records = wire.integers(self._shortlist.find_records(count))
+            return self._select_postings(parameters.bind(records, "bigint[]"))
+        within = self._restrict(parameters)
         if self._totals.passages < self._count_few():
-            selected = f"ARRAY(SELECT record FROM lengths w WHERE {self._restrict(parameters)})"
-            return self._select_postings(selected), counts
-        if self._totals.passages < MANY_PASSAGES or self._has_prefixes:
-            return keyword.postings_sql(self._holders, self._restrict(parameters), "1"), counts
-        self._shortlist = self._shortlist or Shortlist(
-            self._session, self._terms, self._totals, self._restrict
+            return self._select_postings(f"ARRAY(SELECT record FROM lengths w WHERE {within})")
+        return keyword.postings_sql(self._holders, within, "1")
+
+    def _count_holders(self, parameters: wire.Parameters) -> list[str]:
+        """SQL for how many passages hold each term, and for how many records do."""
+        if not (self._counts or self._shortlist):
+            return [f"SELECT n, count(*) AS holders FROM {one} GROUP BY n" for one in ("found", "in_records")]
+        known = (
+            parameters.bind(wire.integers(one), "bigint[]") for one in (self._counts or self.counts())[3:]
         )
-        records = parameters.bind(wire.integers(self._shortlist.find_records(count)), "bigint[]")
-        known = (parameters.bind(wire.integers(one), "bigint[]") for one in self._shortlist.count_holders())
-        counts = [f"SELECT * FROM unnest({one}) WITH ORDINALITY c (holders, n)" for one in known]
-        return self._select_postings(records), counts
+        return [f"SELECT * FROM unnest({one}) WITH ORDINALITY c (holders, n)" for one in known]
 
     def best(self, count: int) -> list[int]:
         if not self._terms:
             return []
         parameters = wire.Parameters(self._shared)
-        postings, counts = self._find_postings(count, parameters)
+        postings, counts = self._find_postings(count, parameters), self._count_holders(parameters)
+        totals = self._counts or self._totals
         # A missing phrase carries no penalty.
         if_missing = [0.0 if " " in term else derived.MISSING_WEIGHT for term in self._terms]
         missing = parameters.bind(if_missing, "float8[]")
-        passages, records = (parameters.bind(float(n)) for n in (self._totals.passages, self._totals.records))
+        passages, records = (parameters.bind(float(n)) for n in (totals.passages, totals.records))
         # A full join can only be done by hashing or merging, however few rows the planner expects.
         sql = f"""WITH {postings}, {_IN_RECORDS},
             weights AS MATERIALIZED (SELECT ({_weights_sql(counts[0], passages, missing)}) AS passage,
@@ -121,7 +149,7 @@ class PostgresMatches:
         found = self._session.rows(sql, *self._shared, wire.integers(passages), *self._weights)
         scores = {passage: both for passage, *both in found}
         own, records = ([scores[passage][side] for passage in passages] for side in (0, 1))
-        return _scale(own), _scale(records)
+        return (own, records) if self._counts else (_scale(own), _scale(records))
 
 
 def _scale(scores: list[float]) -> list[float]:

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
@@ -30,6 +31,7 @@ RECORD = f"""r.id, {TEXT}, {NAME}, r.kind, r.title, r.tags, r.metadata, r.source
     r.memory"""
 KEY_OF_COLLECTION = "(SELECT key FROM collections WHERE short(name) = short($1))"
 _HIT = "r.id, {}, r.kind, r.title, r.source, r.tags, r.metadata, r.project, r.updated"
+_HIT_COLUMNS = _HIT.count(",") + 1
 # Each relation f is from the memory s to the memory r.
 _INCOMING = f"""ARRAY(SELECT ARRAY[f.type, s.id] FROM relations f JOIN records s ON s.key = f.record
     WHERE short(f.target) = short(r.id) AND s.collection + 0 = r.collection AND {shared.IS_TRUSTED_RELATION}
@@ -44,7 +46,7 @@ _SPARE_NEIGHBOURS = 2
 _INDEX_CACHE_SECONDS = 2.0
 # In a large selection the totals change little and are slow to compute, so they are cached for a while.
 _MANY_PASSAGES, _TOTALS_SECONDS = 10_000, 60.0
-_CACHE_ENTRIES = 500
+_CACHE_ENTRIES, _CACHED_TERMS = 500, 5000
 
 
 def by_key(table: str, key: str) -> str:
@@ -52,10 +54,22 @@ def by_key(table: str, key: str) -> str:
     return f"LATERAL (SELECT * FROM {table} WHERE key = {key} OFFSET 0)"
 
 
-def _memory_value(name: str) -> str:
+def _memory_value(name: str, type: str) -> str:
     """A number or a time in the column `memory`. PostgreSQL's JSON types would refuse a string with NUL."""
     after = f"""split_part(encode(r.memory, 'escape'), '"{name}":', 2)"""
-    return f"""nullif(rtrim(split_part({after}, ',', 1), '}}'), 'null')"""
+    return f"""CASE WHEN position('"{name}":null' IN r.memory) = 0
+        THEN nullif(btrim(split_part({after}, ',', 1), '"}}'), '')::{type} END"""
+
+
+@dataclass
+class _Facts:
+    """What searches have learnt about one edition of the store. The next write makes all of it void."""
+
+    edition: tuple[str, int]
+    pending: int | None = None
+    superseded: frozenset[int] = frozenset()
+    frequencies: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """For each term, how many passages hold it, and up to which number they were counted."""
 
 
 class Client:
@@ -82,12 +96,32 @@ class PostgresReader:
         self._rows, self._value = session.rows, session.value
         self.rights = Rights(session)
         self._matched: dict[str, list[int]] = {}
-        # A search looks up each memory among its hits. The first lookup fetches them all in one round trip.
-        self._hit_keys: dict[RecordKey, int] = {}
+        self._vectors: dict[int, bytes] = {}  # Those of a search's candidates, by digest.
+        # Callers look up each memory among hits and rules, so those come with their records and relations.
         self._memories: dict[RecordKey, tuple[Any, list[Relation]]] = {}
 
     def change(self) -> int:
         return self.state.change
+
+    def _get_facts(self) -> _Facts:
+        fresh = _Facts((self.state.store, self.state.edition))
+        if not self._is_read_only:  # A writer's view changes as it goes.
+            return fresh
+        known: _Facts | None = self._client.cache.get(("facts",))
+        if known is None or known.edition != fresh.edition or len(known.frequencies) > _CACHED_TERMS:
+            known = self._client.cache["facts",] = fresh
+        return known
+
+    def _read_facts(self) -> _Facts:
+        """Every search needs both of these, so they share a round trip."""
+        facts = self._get_facts()
+        if facts.pending is None:
+            sql = f"""SELECT (SELECT count(*) FROM backlog) + (SELECT count(*) FROM stale),
+                ARRAY(SELECT unnest(ARRAY(SELECT key FROM passages WHERE record = r.key))
+                    FROM {_SUPERSEDED})"""
+            [(pending, superseded)] = self._rows(sql)
+            facts.superseded, facts.pending = frozenset(superseded), pending
+        return facts
 
     def _where(self, selection: Filter, parameters: wire.Parameters) -> Where:
         return Where(
@@ -132,7 +166,7 @@ class PostgresReader:
         return hit
 
     def get(self, collection: str, ids: Sequence[str]) -> dict[str, Record]:
-        if len(ids) == 1 and (memory := self._get_prefetched(RecordKey(collection, ids[0]))):
+        if len(ids) == 1 and (memory := self._memories.get(RecordKey(collection, ids[0]))):
             return {ids[0]: self._record(memory[0])}
         sql = f"""SELECT {RECORD}
             FROM unnest($2::bytea[]) wanted, {by_id("records", "wanted", KEY_OF_COLLECTION)} r"""
@@ -143,22 +177,24 @@ class PostgresReader:
         self, selection: Filter, *, limit: int | None = None, offset: int = 0, newest_first: bool = False
     ) -> Iterator[Record]:
         keys = self._keys(selection, "r.dated DESC, r.key DESC" if newest_first else "r.key", limit, offset)
-        yield from map(self._record, self._pages(RECORD, keys))
+        yield from (
+            self._read_memories(keys) if selection.golden else map(self._record, self._pages(RECORD, keys))
+        )
 
     def top_memories(self, selection: Filter, limit: int) -> list[Record]:
         parameters = wire.Parameters()
-        used = f"""extract(epoch FROM btrim({_memory_value("used")}, '"')::timestamptz) * 1000000"""
+        used = f"(date_part('epoch', {_memory_value('used', 'timestamptz')}) * 1000000)::bigint"
         sql = f"""SELECT ARRAY(SELECT key FROM (SELECT r.key, r.project IS NULL AS is_global,
-                coalesce({_memory_value("importance")}::numeric, {trust.DEFAULT_IMPORTANCE}) AS importance,
-                coalesce({_memory_value("confidence")}::numeric, {trust.INITIAL_CONFIDENCE}) AS confidence,
-                greatest(r.updated, ({used})::bigint) AS active
+                coalesce({_memory_value("importance", "numeric")}, {trust.DEFAULT_IMPORTANCE}) AS importance,
+                coalesce({_memory_value("confidence", "numeric")}, {trust.INITIAL_CONFIDENCE}) AS confidence,
+                greatest(r.updated, {used}) AS active
                 FROM (SELECT r.key, r.project, r.updated, r.memory FROM records r
                 WHERE {self._where(selection, parameters).condition()}
                 AND r.key NOT IN (SELECT r.key FROM {_SUPERSEDED})
                 ORDER BY r.key DESC LIMIT {RANKED_MEMORIES}) r OFFSET 0) memories
             WHERE confidence > 0 ORDER BY is_global, {rows.weight_sql("greatest")} DESC, key DESC
             LIMIT {parameters.bind(limit)})"""
-        return [record for _, record in self.at_keys(self._value(sql, *parameters))]
+        return self._read_memories(self._value(sql, *parameters))
 
     def _keys(
         self, selection: Filter, order: str = "r.key", limit: int | None = None, offset: int = 0
@@ -208,7 +244,11 @@ class PostgresReader:
         return sorted({tag for (tags,) in lists for tag in json.loads(tags)})
 
     def projects(self) -> list[str]:
-        sql = "SELECT DISTINCT project FROM records WHERE project IS NOT NULL ORDER BY project"
+        """One index lookup for each project, however many records it has."""
+        first = "(SELECT project FROM records WHERE project IS NOT NULL {} ORDER BY short(project) LIMIT 1)"
+        sql = f"""WITH RECURSIVE p (name) AS (SELECT {first.format("")} UNION ALL
+                SELECT {first.format("AND short(project) > short(p.name)")} FROM p WHERE name IS NOT NULL)
+            SELECT name FROM p WHERE name IS NOT NULL ORDER BY name"""
         return [name for (name,) in self._rows(sql)]
 
     def last_version(self, record_key: RecordKey, *, undone: bool = False) -> Record | None:
@@ -230,22 +270,21 @@ class PostgresReader:
         return {RecordKey(name, id): from_microseconds(time) for name, id, time in found}
 
     def related_to(self, record_key: RecordKey) -> list[Relation]:
-        if memory := self._get_prefetched(record_key):
+        if memory := self._memories.get(record_key):
             return list(memory[1])
         sql = f"SELECT {_INCOMING} FROM {by_id('records', '$2', KEY_OF_COLLECTION)} r"
         return _relations(self._value(sql, *record_key) or [])
 
-    def _get_prefetched(self, record_key: RecordKey) -> tuple[Any, list[Relation]] | None:
-        if record_key in self._hit_keys:
-            shown, self._hit_keys = self._hit_keys, {}
-            for incoming, *row in self._pages(f"{_INCOMING}, {RECORD}", list(shown.values())):
-                self._memories[RecordKey(row[2], row[0])] = row, _relations(incoming)
-        return self._memories.get(record_key)
+    def _keep_memory(self, incoming: list[list[str]], *row: Any) -> Any:
+        if self._is_read_only:
+            self._memories[RecordKey(row[2], row[0])] = row, _relations(incoming)
+        return row
+
+    def _read_memories(self, keys: Sequence[int]) -> list[Record]:
+        return [self._record(self._keep_memory(*row)) for row in self._pages(f"{_INCOMING}, {RECORD}", keys)]
 
     def superseded_passages(self) -> set[int]:
-        sql = f"""SELECT ARRAY(SELECT unnest(ARRAY(SELECT key FROM passages WHERE record = r.key))
-            FROM {_SUPERSEDED})"""
-        return set(self._value(sql))
+        return set(self._read_facts().superseded)
 
     def list_state(self, namespace: str, prefix: str = "") -> dict[str, Any]:
         sql = f"SELECT name, value FROM marks WHERE short(topic) = short($1) AND {starts_with('name', '$2')}"
@@ -287,11 +326,17 @@ class PostgresReader:
         return self._totals(Filter()).passages
 
     def frequencies(self, terms: Sequence[str], most: int) -> dict[str, int]:
-        return dict(zip(terms, keyword.frequencies(self.session, terms, most), strict=True))
+        known = self._get_facts().frequencies
+        # A count is enough if it reaches `most`, or if it stopped short of its own limit.
+        counts = {term: one[0] for term in terms if (one := known.get(term)) and not most > one[0] >= one[1]}
+        asked = [term for term in dict.fromkeys(terms) if term not in counts]
+        for term, count in zip(asked, keyword.frequencies(self.session, asked, most), strict=True):
+            counts[term], known[term] = count, (count, most)
+        return {term: min(counts[term], most) for term in terms}
 
     def filter_indexed_terms(self, terms: Sequence[str]) -> list[str]:
-        counts = keyword.frequencies(self.session, terms, 1)
-        return [term for term, count in zip(terms, counts, strict=True) if count]
+        counts = self.frequencies(terms, 1)
+        return [term for term in terms if counts[term]]
 
     def keyword_scores(self, terms: Sequence[str], selection: Filter, limit: int) -> Scores:
         return keyword.keyword_scores(
@@ -302,14 +347,15 @@ class PostgresReader:
         return PostgresMatches(self.session, terms, self._totals(selection), self._restrict(selection))
 
     def hits(self, scores: Scores) -> list[Hit]:
-        sql = f"""SELECT p.key, r.key, p.text, p.first_line, p.last_line, p.heading, {_HIT.format(NAME)}
+        sql = f"""SELECT p.key, p.text, p.first_line, p.last_line, p.heading, {_HIT.format(NAME)}, m.*
             FROM unnest($1::bigint[]) wanted, {by_key("passages", "wanted")} p,
-            {by_key("records", "p.record")} r"""
+            {by_key("records", "p.record")} r
+            LEFT JOIN LATERAL (SELECT {_INCOMING}, {RECORD} WHERE r.kind = 'memory' OFFSET 0) m ON true"""
         found = {}
-        for key, record, text, first, last, heading, *row in self._rows(sql, wire.integers(scores)):
-            hit = found[key] = self._hit(row, text, scores[key], (first, last), heading)
-            if hit.kind == "memory" and self._is_read_only:
-                self._hit_keys[RecordKey(hit.collection, hit.id)] = record
+        for key, text, first, last, heading, *row in self._rows(sql, wire.integers(scores)):
+            found[key] = self._hit(row[:_HIT_COLUMNS], text, scores[key], (first, last), heading)
+            if found[key].kind == "memory":
+                self._keep_memory(*row[_HIT_COLUMNS:])
         return [found[key] for key in scores if key in found]
 
     def heading(self, record_key: RecordKey, line: int) -> str:
@@ -415,16 +461,20 @@ class PostgresReader:
     def vectors(self, passages: Sequence[int]) -> dict[int, Vector]:
         import numpy as np
 
-        sql = f"""SELECT p.key, v.vector FROM unnest($1::bigint[]) wanted, {by_key("passages", "wanted")} p,
-            {by_key("vectors", "p.digest")} v WHERE v.space = $2"""
-        found = self._rows(sql, wire.integers(passages), self.state.model_space)
-        return {key: np.frombuffer(vector, ">f4", offset=4).astype("f4") for key, vector in found}
+        sql = f"""SELECT p.key, v.key, v.vector FROM unnest($1::bigint[]) wanted,
+            {by_key("passages", "wanted")} p, {by_key("vectors", "p.digest")} v WHERE v.space = $2"""
+        found = self._rows(sql, wire.integers(passages), self.state.model_space) if passages else []
+        if self._is_read_only:
+            self._vectors.update(row[1:] for row in found)
+        return {key: np.frombuffer(vector, ">f4", offset=4).astype("f4") for key, _, vector in found}
 
     def embeddings(self, digests: Sequence[int]) -> dict[int, Vector]:
-        sql = f"""SELECT v.key, v.vector FROM unnest($1::bigint[]) wanted, {by_key("vectors", "wanted")} v
-            WHERE v.space = $2"""
-        found = self._rows(sql, wire.integers(digests), self.state.model_space)
-        return {digest: wire.floats(vector) for digest, vector in found}
+        found = {digest: self._vectors[digest] for digest in digests if digest in self._vectors}
+        if others := set(digests).difference(found):
+            sql = f"""SELECT v.key, v.vector FROM unnest($1::bigint[]) wanted, {by_key("vectors", "wanted")} v
+                WHERE v.space = $2"""
+            found.update(self._rows(sql, wire.integers(others), self.state.model_space))
+        return {digest: wire.floats(vector) for digest, vector in found.items()}
 
     # Pending work
 
@@ -432,7 +482,7 @@ class PostgresReader:
         return Model(*json.loads(self.state.model)) if self.state.model else None
 
     def pending(self) -> int:
-        return int(self._value("SELECT (SELECT count(*) FROM backlog) + (SELECT count(*) FROM stale)"))
+        return self._read_facts().pending or 0
 
     def backlog(self, selection: Filter, limit: int, among: Sequence[int] | None = None) -> list[Unembedded]:
         parameters = wire.Parameters()

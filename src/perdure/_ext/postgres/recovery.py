@@ -68,14 +68,14 @@ def examine(folder: str, split: Split, *, deep: bool) -> Checked:
     with closing(PostgresStorage(folder, create=False)) as storage:
         problems = [one.text for one in _find_problems(storage, split, deep or damage.is_known(folder))]
         damage.record(folder, problems)
-        with storage.read() as reader:
+        with storage.read_primary() as reader:
             return Checked(problems, schema.list_risks(reader.session))
 
 
 def _find_problems(storage: PostgresStorage, split: Split, deep: bool) -> list[_Finding]:
     findings: list[_Finding] = []
     try:
-        with storage.read() as reader:
+        with storage.read_primary() as reader:
             reader.session.script("SET LOCAL enable_seqscan = on; SET LOCAL statement_timeout = 0")
             findings += _check_tables(reader, split, deep)
     except Damaged as error:
