@@ -1,6 +1,7 @@
 """What each role can do through perdure."""
 
 import io
+import json
 import re
 from datetime import timedelta
 from pathlib import Path
@@ -14,6 +15,7 @@ from perdure._base.times import now
 from perdure._server.service import Service
 from tests.formats.make import MACHINE
 from tests.support.agents import Session, forbid_daemons, repository
+from tests.support.daemon import Agent, Daemon
 from tests.support.postgres import PASSWORD
 from tests.team.conftest import ROLES
 
@@ -97,6 +99,16 @@ def test_only_an_admin_makes_or_mutes_a_golden_rule(team):
     assert amy.forget(rule.id, force=True) == 1
 
 
+def test_a_relation_that_waits_for_a_golden_rule_does_not_hide_it_unseen(team):
+    eva, amy = team.open("eva"), team.open("amy")
+    early = eva.remember("Never push to main.")
+    eva.remember("Push where you like.", supersedes=early.id)
+    eva.forget(early.id)
+    with pytest.raises(perdure.InvalidInput, match="would stay hidden"):
+        amy.remember("Never push to main.", golden=True)
+    assert amy.get(early.id) is None
+
+
 def test_two_members_remember_and_forget_the_same_text(team):
     eva, bob = team.open("eva"), team.open("bob")
     first = eva.remember("Always use tabs.", tags=["style"])
@@ -119,7 +131,8 @@ def test_a_member_embeds_for_everybody_and_splits_only_their_own(team, notes):
     amy.remember("Pay the tax.", golden=True)
     assert (bob.embed(), bob.status().pending) == (2, 0)
     team.sql("amy", "INSERT INTO stale SELECT key FROM records")
-    for store, pending in ((bob, 2), (eva, 1), (amy, 0)):
+    for login, pending in (("bob", 2), ("eva", 1), ("amy", 0)):
+        store = team.open(login)
         store.embed()
         assert store.status().pending == pending
     (notes / "bees.md").unlink()
@@ -180,6 +193,21 @@ def test_every_read_works_for_a_reader(team, notes, tmp_path, monkeypatch):
     assert team.sql("rex", "SELECT * FROM records ORDER BY key") == before
     team.open("eva").record_use(hits)
     assert rex.get("old").used
+
+
+def test_a_readers_agent_searches_and_is_told_why_it_cannot_save(team):
+    memory = team.open("eva").remember("Pay the tax.")
+    daemon = Daemon(team.open("rex").folder)
+    agent = Agent("--store", daemon.folder)
+    try:
+        assert "Pay the tax." in agent.greet().use("search", query="tax")
+        assert "Pay the tax." in agent.use("get", id=memory.id)
+        assert "Ask an admin" in agent.use("remember", text="A bee.", fails=True)
+        team.open("amy").grant("rex", "member")
+        agent.use("remember", text="A bee.")
+    finally:
+        agent.leave()
+        daemon.clear_away()
 
 
 def test_logins_on_one_machine_keep_their_state_apart(team, notes):
@@ -322,5 +350,30 @@ def test_a_member_migrates_and_imports_what_they_may(team, store, notes):
     assert report.imported == 1
     reasons = " ".join(one.reason for one in report.rejected)
     assert re.search("bob@bob-laptop wrote 'ferns'.*Only an admin may make a rule golden", reasons)
-    with pytest.raises(NotAllowed, match="rex is a reader"):
-        store.migrate(team.url("rex"))
+    store.remember("A reader's stays private.")
+    count = eva.count()
+    assert store.migrate(team.url("rex")).copied and eva.count() == count
+
+
+def test_a_member_rescues_around_a_colleagues_records(team, tmp_path):
+    source, added = tmp_path / "graph.jsonl", []
+    for login, facts in (("eva", {"hive": "full"}), ("bob", {"hive": "empty", "shed": "locked"})):
+        rows = [
+            {"type": "entity", "name": n, "entityType": "place", "observations": [o]}
+            for n, o in facts.items()
+        ]
+        source.write_text("\n".join(map(json.dumps, rows)))
+        report = team.open(login).rescue(source, embed=False)
+        added.append(sum(one.added for one in report.collections))
+    assert all(added) and "a colleague rescued them" in " ".join(report.warnings)
+
+
+def test_privileges_that_were_given_by_hand_become_roles(make_team):
+    from perdure._ext.postgres.permissions import RULES
+
+    team = make_team(roles={})
+    grants = """GRANT USAGE ON SCHEMA perdure TO eva, rex; GRANT ALL ON records TO eva;
+        GRANT SELECT ON records TO rex;"""
+    team.sql("team", grants + RULES)
+    assert team.open("rex").members() == [("eva", "admin"), ("rex", "reader"), ("team", "admin")]
+    assert team.open("eva").remember("Never push to main.", golden=True)

@@ -86,7 +86,7 @@ REFUSED_TO_BOB = [
     "UPDATE collections SET name = 'other' WHERE name = 'papers'",
     f"UPDATE collections SET settings = {edit('settings', 'cosine', 'l2')}",
     # State
-    "DELETE FROM marks WHERE topic = 'root'",
+    "DELETE FROM marks WHERE topic = 'file'",
     "INSERT INTO marks VALUES ('root', 'eva-laptop:/home', '[]')",
     "INSERT INTO marks VALUES ('shared', 'eva-laptop:/mail', 'true')",
     "DELETE FROM marks WHERE topic = 'tombstone' AND length(name) = 32",

@@ -62,8 +62,6 @@ def remember(
             record = dataclasses.replace(record, tags=[])
         if old and version_of(record) != version_of(old) and not is_whole_file(old):
             record = dataclasses.replace(record, source=None)  # It is no longer a copy of a shared file.
-        if record.golden and not (old and old.golden):
-            rules.require_visible(writer, record)
         if old and supersedes:
             rules.protect(writer, old, memory.origin, "change")
         for name in supersedes:
@@ -71,6 +69,8 @@ def remember(
         if record is not old:
             record = contradictions.link(writer, record, old, memory.origin, suspects)
         writes.save(writer, [SplitRecord(record, passages)])
+        if record.golden and not (old and old.golden):  # A relation may be older than its target.
+            rules.require_visible(writer, record)
         return writer.get(record.collection, [record.id])[record.id]
 
     return storage.transact(save)
@@ -101,7 +101,8 @@ def _find_by_id(reader: Reader, record: Record, any_collection: bool) -> Record 
     old = reader.get(record.collection, [record.id]).get(record.id)
     if old or not any_collection:
         return old
-    others = [lookup.load(reader, key) for key in reader.find(record.id, None, prefix=False, earlier=False)]
+    keys = reader.find(record.id, None, prefix=False, earlier=False)
+    others = [one for key in keys for one in reader.get(key.collection, [key.id]).values()]
     memories = [other for other in others if other.kind == "memory"]
     if len(memories) > 1:
         raise InvalidInput(f"The id {abbreviate(record.id)} is in several collections. Name the collection.")
