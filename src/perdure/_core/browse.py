@@ -211,7 +211,9 @@ class Browser:
 
     def list_contradicted(self, memory: Record) -> list[Record]:
         """The current memories whose words say the opposite of this one's."""
-        with self._storage.read() as reader:
+        from perdure._core.placement import half_of
+
+        with half_of(self._storage, memory).read() as reader:
             return contradictions.find_contradicted(reader, memory)
 
     def list_memories(

@@ -13,7 +13,7 @@ from perdure._base.errors import Conflict, InvalidInput, NotFound
 from perdure._base.records import Hit, Origin, Record
 from perdure._base.times import now
 from perdure._base.validation import abbreviate, content_id
-from perdure._core import golden, lookup
+from perdure._core import golden, lookup, provenance
 from perdure._core.state import LocalNamespace
 from perdure._storage import halves
 from perdure._storage.protocol import Reader, Storage, Writer
@@ -32,6 +32,9 @@ class Mute(NamedTuple):
     """The checksum of the first line."""
     length: int
     digest: str
+    session: str = ""
+    line: int = 0
+    """Where the user said a learnt memory. That is muted with it, or agents would get the same words there."""
 
 
 MUTES = LocalNamespace("muted", Mute)
@@ -72,6 +75,9 @@ def mute(
     new = Mute(
         record.collection, record.id, reason, now().timestamp(), _checksum(chosen[0]), len(chosen), own
     )
+    session, line = record.metadata.get(provenance.LEARNT_FROM), record.metadata.get("line")
+    if record.kind == "memory" and isinstance(session, str) and isinstance(line, int):
+        new = new._replace(session=session, line=line)
     halves.private(storage).transact(lambda writer: MUTES.set(writer, {key: new}))
     return Muted(key, reason, span)
 
@@ -112,14 +118,21 @@ class Mutes:
         self._by_name: dict[str, dict[str, Mute]] = {}
         self._found: dict[tuple[str, str], list[Muted]] = {}
         for key, one in MUTES.list(reader).items():
-            self._by_name.setdefault(_to_name(one.id), {})[key] = one
+            for name in filter(None, (_to_name(one.id), one.session)):
+                self._by_name.setdefault(name, {})[key] = one
 
     def locate(self, collection: str, id: str) -> list[Muted]:
         if not (mutes := self._by_name.get(_to_name(id))):
             return []
         if (collection, id) not in self._found:
             record = self._reader.get(collection, [id]).get(id)
-            self._found[collection, id] = list(_locate(record, mutes)) if record else []
+            own = {key: one for key, one in mutes.items() if one.session != id}
+            self._found[collection, id] = found = list(_locate(record, own)) if record else []
+            found += [
+                Muted(key, one.reason, (one.line, one.line))
+                for key, one in mutes.items()
+                if key not in own and any(other.key == key for other in self.locate(one.collection, one.id))
+            ]
         return self._found[collection, id]
 
     def find(self, item: Hit | Record, lines: Lines | None = None) -> Muted | None:
@@ -130,7 +143,12 @@ class Mutes:
         return None
 
     def keep_unmuted(self, hits: list[Hit]) -> list[Hit]:
-        return [hit for hit in hits if not self.find(hit, hit.lines)]
+        """A muted memory no longer speaks against the hits that are kept."""
+        kept = [hit for hit in hits if not self.find(hit, hit.lines)]
+        for hit in kept:
+            for ids in (hit.memory.contradicts, hit.memory.outdated_by) if hit.memory else ():
+                ids[:] = [id for id in ids if not self.locate(hit.collection, id)]
+        return kept
 
 
 def _to_name(id: str) -> str:

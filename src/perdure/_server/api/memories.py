@@ -45,6 +45,7 @@ class NewMemory(Input):
     importance: float | None = Field(None, ge=0, le=1, description="How much it counts in a search.")
     project: str | None = Field(None, description="Without one it is global.")
     golden: bool = Field(False, description="A rule that every session gets and no agent can change.")
+    private: bool = Field(False, description="In a team's store, keep it on this machine.")
     supersedes: list[str] = Field([], max_length=100, description="The ids of the memories that it replaces.")
     version: Version = None
     synthesize: bool = Field(False, description="Accepted from LifeOS's clients. The text is kept as given.")
