@@ -106,7 +106,7 @@ def test_nothing_private_reaches_the_server(postgres, url, location, notes, home
         for word in [*(f"zq{one}" for one in words.split()), mine]
         if (at := leaks.find(word, server))
     } == {}
-    counts = "SELECT (SELECT count(*) FROM perdure.embeddings), array_agg(DISTINCT topic) FROM perdure.marks"
+    counts = "SELECT (SELECT count(*) FROM perdure.vectors), array_agg(DISTINCT topic) FROM perdure.marks"
     assert postgres.sql(counts, url) == [(2, [b"file"])]
 
 
@@ -132,6 +132,13 @@ def test_a_small_half_ranks_as_it_would_in_one_store(ana, store, most_are_privat
         scores.append({hit.id: hit.score for hit in hits})
     assert list(scores[1]) == list(scores[0])
     assert scores[1] == pytest.approx(scores[0], rel=0.15 if plain else 1e-4)
+
+
+def test_given_vectors_are_compared_across_the_halves(ana):
+    ana.create_collection("points", distance="l2")
+    ana.put([Record(str(n), None, "points", vector=[n, 0], private=n == 2) for n in (1, 2, 5)])
+    hits = ana.nearest([3, 0], collection="points")
+    assert [(hit.id, hit.distance, hit.private) for hit in hits[:1]] == [("2", 1.0, True)] and len(hits) == 3
 
 
 def test_lists_page_through_both_halves(ana):

@@ -105,9 +105,7 @@ def _split_names(
         for name in names:
             if isinstance(name, os.PathLike):
                 path = real_path(name)
-                sent = drop_private(reader, Filter(paths=(path,)))
-                is_forgotten = earlier and _list_forgotten_files(reader, path, None)
-                if sent and (not is_forgotten or search_cache.is_shared(reader, path)):
+                if sent := drop_private(reader, Filter(paths=(path,))):
                     theirs += map(pathlib.Path, sent.paths)
                 own.append(name)
                 found += islice(
@@ -182,6 +180,11 @@ def _forget(
 def purge(storage: Storage, names: Sequence[lookup.Path], collection: str | None) -> PurgeReport:
     """Erase records, whether they are stored or were forgotten before. Names are as in `forget`."""
     own, theirs = _split_names(storage, names, collection, earlier=True)
+    if storage.machine and os.path.isdir(
+        os.path.join(storage.folder, "backups")
+    ):  # It may have been taken back.
+        ids = [name for name in own if isinstance(name, str) and name not in theirs]
+        theirs += [id for id in ids if halves.team(storage).has_traces(id)]
     own += [name for name in theirs if name not in own]  # What was shared may have left traces here.
     purged: list[RecordKey] = []
     remaining: list[str] = []

@@ -9,7 +9,7 @@ from perdure._storage.protocol import Storage
 
 def open_store(folder: str) -> Storage:
     if is_team_folder(folder):
-        from perdure._core.split.opening import open_team_store
+        from perdure._core.joining import open_team_store
 
         storage = open_team_store(folder)
     else:

@@ -102,8 +102,20 @@ def split_given(
             for one in entries
             if (one.record.private or (one.record.collection, one.record.id) in own) == is_private
         ]
+        if is_private and (names := {record.collection for record, _ in part if record.vector is not None}):
+            _copy_collections(storage, names)
         if part:
             yield halves.choose(storage, is_private), part
+
+
+def _copy_collections(storage: Storage, names: set[str]) -> None:
+    """Vectors are comparable only if both halves of their collection have the same distance and dimension."""
+    with storage.read() as reader:
+        found = [one for one in reader.collections() if one.name in names]
+    with halves.private(storage).write() as writer:
+        for collection in found:
+            if not writer.collection(collection.name):
+                writer.save_collection(collection)
 
 
 def list_conversation_halves(storage: Storage) -> list[Storage]:

@@ -95,12 +95,10 @@ def refresh_own_file(storage: Storage, path: str) -> None:
 
 def embed_query(storage: Storage, embeddings: "EmbeddingService", query: str) -> Vector | None:
     """Return None, without loading the model, if the store has no passages to compare the vector with."""
-    return embeddings.embedder_for_search().embed_query(query) if _uses_model(storage) else None
-
-
-def _uses_model(storage: Storage) -> bool:
     with storage.read() as reader:
-        return bool(reader.model() or reader.pending())
+        if not (reader.model() or reader.pending()):
+            return None
+    return embeddings.embedder_for_search().embed_query(query)
 
 
 def search_stored(
@@ -123,11 +121,14 @@ def search_stored(
     find = functools.partial(_find_hits, storage, embeddings, query, selection, limit, mode, superseded)
     if not (embeddings and mode in ("hybrid", "semantic") and words.extract_terms(query)):
         return find(None)
-    if vector is None and not _uses_model(storage):
+    with storage.read() as reader:
+        model, pending = reader.model(), reader.pending()
+    if vector is None and not (model or pending):
         return find(None)
     try:
         get_vector = embeddings.start_query(query) if vector is None else lambda: vector
-        _embed_pending(storage, embeddings, query, selection, embed_seconds)
+        if pending:
+            _embed_pending(storage, embeddings, query, selection, pending, embed_seconds)
         return find(get_vector)
     except ModelUnavailable as error:
         if mode == "semantic":
@@ -196,11 +197,13 @@ def _find_hits(
 
 
 def _embed_pending(
-    storage: Storage, embeddings: "EmbeddingService", query: str, selection: Filter, seconds: float
+    storage: Storage,
+    embeddings: "EmbeddingService",
+    query: str,
+    selection: Filter,
+    pending: int,
+    seconds: float,
 ) -> None:
-    with storage.read() as reader:
-        if not (pending := reader.pending()):
-            return
     if seconds and pending <= _SMALL_BACKLOG:  # After an upgrade or a restore, with no daemon to do this.
         try:
             next(writes.derive_stale(agent_view.unwrap(storage), wait=0), None)

@@ -80,8 +80,7 @@ def share_records(
 ) -> list[Record]:
     """Share records, or take them back. Return them as they are now stored."""
     _require_team(storage)
-    with halves.team(storage).read():  # With the server away, nothing is begun.
-        finish_moves(storage)
+    finish_moves(storage)
     with storage.read() as reader:
         found = [lookup.require(reader, id, collection) for id in ids]
     for record in found:
@@ -251,7 +250,10 @@ def _remove_from_team(storage: Storage, group: list[Record]) -> bool:
     """Remove the records with their earlier versions. Return False if one has changed since it was read."""
 
     def remove(writer: Writer) -> bool:
-        if any(writer.get(one.collection, [one.id]).get(one.id, one) != one for one in group):
+        stored = (writer.get(one.collection, [one.id]).get(one.id, one) for one in group)
+        if any(
+            (now.text, now.updated) != (one.text, one.updated) for now, one in zip(stored, group, strict=True)
+        ):
             return False
         keys = [RecordKey(one.collection, one.id) for one in group]
         for key in keys:

@@ -23,6 +23,7 @@ from perdure._core.history.commit_records import CommitRecords
 from perdure._core.reports import Progress
 from perdure._ingest import discover, exclusions, git_log
 from perdure._ingest.git_process import Git, GitFailed, open_git
+from perdure._storage import halves
 from perdure._storage.protocol import Reader, RecordKey, Storage
 
 MAX_COMMITS = 100_000
@@ -67,7 +68,7 @@ def _sync(storage: Storage, paths: Sequence[str], progress: Progress | None) -> 
         if not admission.check_path(top)
     }
     worktrees.register(storage, found)
-    run = _Sync(storage, admission, progress)
+    run = _Sync(halves.team(storage), admission, progress)
     for top, checkout in found.items():
         if not paths or roots.find_deepest(around, top):
             run.update(top, checkout)

@@ -4,6 +4,7 @@ A private passage has a negative key. A private record hides one of the team's w
 """
 
 import heapq
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
@@ -220,9 +221,20 @@ class SplitReader:
             own = []  # Its private versions are from before it was shared.
         if own and (not prefix or len(id) >= SHORTEST_PRIVATE_PREFIX):
             return own
-        half = self._team_for(id)
-        theirs = half.find(id, collection, prefix=prefix, earlier=earlier) if half else []
-        return list(dict.fromkeys(own + theirs))
+        return list(dict.fromkeys(own + self._find_in_team(id, collection, prefix, earlier)))
+
+    def _find_in_team(self, id: str, collection: str | None, prefix: bool, earlier: bool) -> list[RecordKey]:
+        plain, is_both = unqualify(self.machine, id), self._half == "both"
+        if (is_both and selections.is_private_guess(self._settings, plain)) or not (
+            half := self._team_for(id)
+        ):
+            return []
+        if is_both and placement.is_private_id(self._settings, plain, None, earlier=True):
+            # It was forgotten here. A colleague may use the same id, so ask for all that start alike.
+            start = id[: SHORTEST_PRIVATE_PREFIX if re.fullmatch("[0-9a-f]{16}", id) else 2]
+            alike = half.find(start, None, prefix=True, earlier=earlier)
+            return [key for key in alike if key.id == id and collection in (None, key.collection)]
+        return half.find(id, collection, prefix=prefix, earlier=earlier)
 
     def count(self, selection: Filter) -> int:
         chosen = self._select_team(selection)

@@ -2,7 +2,7 @@
 
 import os
 
-from perdure._base.filters import Condition, Field, Filter, Junction
+from perdure._base.filters import Condition, Field, Filter, Junction, Not
 from perdure._base.paths import is_within
 from perdure._base.records import Record
 from perdure._core import placement, roots, search_cache, state
@@ -27,15 +27,32 @@ def drop_private(own: Reader, selection: Filter) -> Filter | None:
     return selection
 
 
-def _list_shared(own: Reader, path: str) -> list[str]:
-    """The path itself if the team may hear of it, or else the roots below it."""
-    is_known = (
+def is_known(own: Reader, path: str) -> bool:
+    """Whether the private half has anything at or below a path, or knows it as a project."""
+    return bool(
         own.count(Filter(paths=(path,)))
         or roots.read_files(own, path)
+        or any(is_within(one, path) for one in state.FORGOTTEN_IDS.list(own, path))
         or state.CAPTURE_OFF.get(own, path)
         or any(path in one.folders for one in state.CHECKOUTS.list(own).values())
     )
-    if not is_known or (
+
+
+def is_private_guess(own: Reader, id: str) -> bool:
+    """Whether the id is only a guess at what a name means, made from a folder or a name that is private."""
+    if not os.path.isabs(id) or roots.find_deepest(roots.read_roots(own), id):
+        return False
+    if os.path.lexists(id):
+        return os.path.isdir(id) and is_known(own, id)
+    folder, name = os.path.split(id)
+    return os.path.isdir(folder) and (
+        placement.is_private_id(own, name, None, earlier=True) or (folder != "/" and is_known(own, folder))
+    )
+
+
+def _list_shared(own: Reader, path: str) -> list[str]:
+    """The path itself if the team may hear of it, or else the roots below it."""
+    if not is_known(own, path) or (
         os.path.isdir(path) and search_cache.is_shared(own, path) and not placement.has_private_name(path)
     ):
         return [path]
@@ -57,7 +74,7 @@ def narrow_to_team(server: Server, own: Reader, team: Reader, selection: Filter)
             return None
         selection = selection._replace(projects=projects)
     conditions = list(shared.flatten_and([selection.where] if selection.where else []))
-    personal = [one for one in conditions if _is_personal(one) and own.count(Filter(where=one))]
+    personal = [one for one in conditions if _is_private(own, one)]
     if not personal:
         return selection
     others = tuple(one for one in conditions if one not in personal)
@@ -65,6 +82,12 @@ def narrow_to_team(server: Server, own: Reader, team: Reader, selection: Filter)
     candidates = team.records(selection._replace(kinds=selection.kinds or ("event", "person")))
     ids = tuple(record.id for record in candidates if all(_passes(record, one) for one in personal))
     return selection._replace(ids=ids) if ids else None
+
+
+def _is_private(own: Reader, condition: Condition) -> bool:
+    if isinstance(condition, Not):
+        return _is_private(own, condition.part)
+    return _is_personal(condition) and own.count(Filter(where=condition)) > 0
 
 
 def _is_personal(condition: Condition) -> bool:
@@ -77,6 +100,8 @@ def _is_personal(condition: Condition) -> bool:
 def _passes(record: Record, condition: Condition) -> bool:
     if isinstance(condition, Junction):
         return (all if condition.operator == "and" else any)(_passes(record, one) for one in condition.parts)
+    if isinstance(condition, Not):
+        return not _passes(record, condition.part)
     assert isinstance(condition, Field)
     value = record.metadata.get(condition.key)
     if condition.operator == "in":

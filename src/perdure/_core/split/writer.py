@@ -12,6 +12,8 @@ from perdure._core.split.server import Server
 from perdure._storage.halves import Half
 from perdure._storage.protocol import Model, Reader, RecordKey, SplitRecord, Writer
 
+_FEW_RECORDS = 50
+
 
 class PrivateWriter(SplitReader):
     """Whatever it does not define passes to the private half's own writer."""
@@ -69,15 +71,25 @@ class TeamWriter(SplitReader):
     def put(self, entries: Sequence[SplitRecord], *, keep_version: bool) -> None:
         self._entries += [one for one in entries if one.record.private]
         shared = [self._keep_links(one) for one in entries if not one.record.private]
+        if shared and self._settings.collections():
+            self._claim_ids([record for record, _ in shared])
         self._writer.put(shared, keep_version=keep_version)
+
+    def _claim_ids(self, records: list[Record]) -> None:
+        """An id that was forgotten in the private half is the team's from now on."""
+        own = self._settings
+        if len(records) > _FEW_RECORDS:
+            gone = {key.id for key in own.removed()} | state.FORGOTTEN_IDS.list(own).keys()
+            records = [one for one in records if one.id in gone]
+        ids = [one.id for one in records if placement.is_private_id(own, one.id, None, earlier=True)]
+        ids = [id for id in ids if not own.find(id, None, prefix=False, earlier=False)]
+        self.set_state(state.PLACES.name, dict.fromkeys(ids, placement.TEAM))
 
     def _keep_links(self, entry: SplitRecord) -> SplitRecord:
         record = entry.record
         if record.kind != "memory":
             return entry
         self.touched |= {"" if record.golden else record.id, *(one.target for one in record.relations)}
-        if placement.is_private_id(self._settings, record.id, record.collection, earlier=True):
-            self.set_state(state.PLACES.name, {record.id: placement.TEAM})
         key = (record.collection, record.id)
         links = [
             Link(*key, *one)

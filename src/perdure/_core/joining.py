@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from contextlib import ExitStack, suppress
 from glob import escape, glob
 from typing import cast
@@ -36,7 +37,7 @@ def open_team_store(folder: str) -> Storage:
         if not has_joined:
             _join(storage, own, split.server)
         if Server.patience is None:
-            _catch_up(split)
+            _catch_up(split, own)
         cleanup.pop_all()
         return storage
 
@@ -46,6 +47,7 @@ def _prepare_folder(folder: str, path: str) -> None:
         return
     with suppress(FileExistsError, FileNotFoundError):  # Another process was faster.
         if other := _find_other_spelling(folder):
+            shutil.rmtree(os.path.join(folder, _SEARCH_CACHE), ignore_errors=True)
             os.symlink(os.path.relpath(other, folder), path)
             return
         if os.path.isdir(cache := os.path.join(folder, _SEARCH_CACHE)):
@@ -80,23 +82,25 @@ def _join(storage: Storage, own: Storage, server: Storage) -> None:
         forgotten = tombstones.read_all(reader)
     inherit_privacy(storage)
     with own.write() as writer:
-        if JOINED.get(writer, "team"):
+        if JOINED.get(writer, f"as {server.machine}"):
             return
         for namespace, values in settings.items():
             writer.set_state(namespace, values)
         tombstones.merge(writer, forgotten)
-        JOINED.set(writer, {"team": True, "tidied": not any(settings.values())})
+        JOINED.set(writer, {"team": True, f"as {server.machine}": True, "tidied": not any(settings.values())})
 
 
-def _catch_up(split: SplitStorage) -> None:
+def _catch_up(split: SplitStorage, private: Storage) -> None:
     """Do what waited for the server."""
     storage = cast(Storage, split)
     with halves.private(storage).read() as own:
-        is_tidied = JOINED.get(own, "tidied")
+        joined = JOINED.list(own)
         is_moving = LEAVING.list(own) or SENDING.list(own)
     if not split.refresh_rules():
         return
     with suppress(Busy, NotAllowed, Unreachable):  # The next opening tries again.
+        if f"as {split.server.machine}" not in joined:  # An admin has handed this login another machine.
+            _join(storage, private, split.server)
         with split.server.read() as reader:
             is_upgrade_due = state.is_upgrade_due(reader)
         if is_upgrade_due:
@@ -107,7 +111,7 @@ def _catch_up(split: SplitStorage) -> None:
             from perdure._core import sharing
 
             sharing.finish_moves(storage)
-        if not is_tidied:
+        if not joined.get("tidied"):
             _tidy_server(storage, split.server)
 
 
