@@ -3,7 +3,7 @@
 import io
 import os
 import socket
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
@@ -18,6 +18,8 @@ from perdure._storage.backends import open_storage
 from perdure._store import Store
 from tests.support import leaks, life
 from tests.support.agents import Session, forbid_daemons, repository
+from tests.support.daemon import Daemon, eventually
+from tests.support.hub import tiny_model, write_model
 from tests.support.postgres import Relay
 
 
@@ -226,7 +228,7 @@ def test_no_private_record_of_an_agent_hides_a_golden_rule(ana, tmp_path):
 
 
 def test_with_the_server_away_private_work_goes_on(url, location, bo, notes, tmp_path, cli, monkeypatch):
-    bo.remember("Never push to main.", golden=True)
+    rule = bo.remember("Never push to main.", golden=True)
     theirs = bo.remember("The team keeps honey.").id
     with ExitStack() as stack:
         stack.callback((relay := Relay(url)).close)
@@ -244,6 +246,7 @@ def test_with_the_server_away_private_work_goes_on(url, location, bo, notes, tmp
         with pytest.warns(perdure.Notice, match="team's records are missing"):
             assert found(ana, "honey", limit=1) == [(mine, True)]
             assert ana.count() == 3
+        assert ana.get(rule.id).text == rule.text
         context = session.context()
         assert "Never push to main." in context and "server is away" in context
         assert "missing" in " ".join(ana.status().problems) and "missing" in ana.agenda().notices[-1]
@@ -255,6 +258,34 @@ def test_with_the_server_away_private_work_goes_on(url, location, bo, notes, tmp
 
         relay.refuses = False
         assert (ana.index().added, ana.count(), bo.count(), ana.describe_missing()) == (1, 6, 3, [])
+
+
+def test_the_daemon_serves_the_private_half_with_the_server_away(url, location, tmp_path, monkeypatch):
+    with closing(Relay(url)) as relay, Store(relay.url) as ana:
+        ana.remember("Never push to main.", golden=True)
+        ana.remember("I keep honey.", private=True)
+    monkeypatch.setenv("PERDURE_STORE", ana.folder)
+    daemon = Daemon(ana.folder)
+    try:
+        daemon.start()
+        assert "Never push to main." in daemon.call("context", folder=str(tmp_path), session="s")
+        with Store() as ana, pytest.warns(perdure.Notice):
+            eventually(lambda: not ana.search("honey", mode="keyword").pending)
+    finally:
+        daemon.clear_away()
+
+
+def test_the_private_half_follows_the_teams_model(ana, url, tmp_path_factory, monkeypatch):
+    mine = ana.remember("honey bee", private=True).id
+    ana.remember("tax key")
+    ana.embed()
+    monkeypatch.setenv("PERDURE_MODEL", write_model(tmp_path_factory.mktemp("model"), tiny_model(width=12)))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+        with Store(url) as admin:
+            admin.index(rebuild=True)
+    with Store(url) as again:
+        assert found(again, "honey bee", mode="semantic", limit=1) == [(mine, True)]
 
 
 def test_a_silent_server_is_waited_for_once(url, location, tmp_path, cli, monkeypatch):

@@ -121,6 +121,8 @@ def list_command(arguments: Namespace) -> None:
     with Store(arguments.store) as store:
         page = _list_memories if arguments.type or arguments.group else _list_records
         records, total = page(store, arguments, limit, filters)
+        for notice in store.describe_missing() if page is _list_memories else ():
+            output.note(notice)
         is_empty = not total and not store.count() and not store.describe_missing()
     if arguments.json:
         output.json({"records": records, "total": total})

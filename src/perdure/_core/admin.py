@@ -54,7 +54,8 @@ def _add_outcome(error: Error, folder: str, outcome: str) -> Error:
 def check(location: Path | None = None, *, deep: bool = False) -> CheckReport:
     """Look for damage, changing nothing. `deep` also walks every tree and reads every snapshot."""
     folder = store_folder(location)
-    found, warnings = [], []
+    found: list[str] = []
+    warnings: list[str] = []
     for half, label in _list_halves(folder):
         try:
             checked = recovery_of(half).examine(half, split_record, deep=deep)
@@ -72,7 +73,7 @@ def check(location: Path | None = None, *, deep: bool = False) -> CheckReport:
 def repair(location: Path | None = None) -> RepairReport:
     """Repair any damage, and keep the damaged files. Processes that have the store open keep working."""
     folder = store_folder(location)
-    found, steps, losses = [], [], []
+    found, steps, losses = list[str](), list[str](), list[str]()
     for half, label in _list_halves(folder):
         try:
             repaired = recovery_of(half).repair(half, split_record)

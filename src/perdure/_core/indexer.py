@@ -215,8 +215,8 @@ class Scan:
         self._require_present(paths)
         self._named_paths = paths
         if self._rebuild:
-            for half in reversed(halves.list_all(self._storage)):
-                with half.write() as writer:
+            for storage in reversed(halves.list_all(self._storage)):
+                with storage.write() as writer:
                     team.require_admin(writer, "rebuild the indexes")
                     writer.reset_derived()
         moved: dict[str, FileState] = {}
@@ -407,7 +407,7 @@ class Scan:
             == known.identity.partition(":")[0]
         ]
         self._set_roots(dict.fromkeys(moved))
-        found = {}
+        found: dict[str, FileState] = {}
         for half in {self._own: None, self._team: None} if moved else ():
             with half.storage.read() as reader:
                 files = roots.read_files(reader, "/").items()

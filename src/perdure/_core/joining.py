@@ -102,7 +102,9 @@ def _catch_up(split: SplitStorage, private: Storage) -> None:
         if f"as {split.server.machine}" not in joined:  # An admin has handed this login another machine.
             _join(storage, private, split.server)
         with split.server.read() as reader:
-            is_upgrade_due = state.is_upgrade_due(reader)
+            is_upgrade_due, model = state.is_upgrade_due(reader), reader.model()
+        if model and model.fingerprint != (own_model and own_model.fingerprint):
+            split.adopt_model(model)
         if is_upgrade_due:
             from perdure._core.upgrade import upgrade
 

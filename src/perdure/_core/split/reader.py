@@ -116,9 +116,9 @@ class SplitReader:
         return (self._team, sent) if sent is not None and self._team else None
 
     def _ask(self, selection: Filter, ask: Callable[[Reader, Filter], Iterable[R]]) -> list[R]:
-        chosen = self._select_team(selection)
-        own = map(_mark, ask(self._own, selection)) if self._own else ()
-        return [*(self._keep_unhidden(ask(*chosen)) if chosen else ()), *own]
+        chosen: tuple[Reader, Filter] | None = self._select_team(selection)
+        theirs = list(self._keep_unhidden(ask(*chosen))) if chosen else []
+        return theirs + (list(map(_mark, ask(self._own, selection))) if self._own else [])
 
     def _list_halves(self) -> list[Reader]:
         return [one for one in (self._team, self._own) if one]
@@ -166,6 +166,10 @@ class SplitReader:
         others = [id for id in others if self._half != "private" or id in self._also]
         if others and (half := self._team_for(others[0])):
             found |= {id: self._add_links(one) for id, one in half.get(collection, others).items()}
+        elif others and self.failure:
+            found |= {
+                one.id: one for one in rules.read(self._server.folder, Filter(collection, ids=tuple(others)))
+            }
         return found
 
     def records(
@@ -225,6 +229,9 @@ class SplitReader:
 
     def _find_in_team(self, id: str, collection: str | None, prefix: bool, earlier: bool) -> list[RecordKey]:
         plain, is_both = unqualify(self.machine, id), self._half == "both"
+        if is_both and id in self._rule_ids and not (earlier or self._team):
+            copies = rules.read(self._server.folder, Filter(collection, ids=(id,)))
+            return [RecordKey(one.collection, one.id) for one in copies]
         if (is_both and selections.is_private_guess(self._settings, plain)) or not (
             half := self._team_for(id)
         ):

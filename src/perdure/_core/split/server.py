@@ -44,8 +44,11 @@ class Server:
         return self._storage.author if self._storage else None
 
     @contextmanager
-    def reach(self, *, insist: bool) -> Iterator[Storage]:
-        """Give the server's storage. Unless it should `insist`, fail at once after a recent timeout."""
+    def reach(self, *, insist: bool, outcome: str = "") -> Iterator[Storage]:
+        """Give the server's storage. Unless it should `insist`, fail at once after a recent timeout.
+
+        `outcome` ends the error's message if the server was never reached.
+        """
         is_retry = self._check_away(insist and self.patience is None)
         started = time.monotonic()
         try:
@@ -53,6 +56,8 @@ class Server:
         except Unreachable as error:
             self.failure = str(error)
             self._note_away(time.monotonic() - started >= _SLOW_SECONDS)
+            if self._storage is None:
+                raise Unreachable(f"{error}{outcome}") from None
             raise
         self.failure = None
         if is_retry:

@@ -30,6 +30,8 @@ from perdure._storage.protocol import (
     Writer,
 )
 
+_NOT_WRITTEN = " Nothing was written."
+
 
 class SplitStorage:
     """With both halves, it reads both and writes to the team's."""
@@ -38,7 +40,7 @@ class SplitStorage:
         self._server, self._own = server, own
         self._half: Half = "both"
         self._also: tuple[str, ...] = ()
-        self._views = {self._half: self}
+        self._views: dict[Half, SplitStorage] = {self._half: self}
         self.folder, self.location = str(server.folder), server.location
 
     def select_half(self, half: Half, also: tuple[str, ...]) -> "SplitStorage":
@@ -92,9 +94,9 @@ class SplitStorage:
             )
             yield cast(Reader, reader)
         if reader.new_model:
-            self._adopt_model(reader.new_model)
+            self.adopt_model(reader.new_model)
 
-    def _adopt_model(self, model: Model) -> None:
+    def adopt_model(self, model: Model) -> None:
         """Both halves use the team's model. Until this succeeds, private records are found by word alone."""
         with suppress(Busy, StorageFailed), self._own.write(wait=0) as writer:
             writer.save_embeddings(model._replace(replaces=None), {})
@@ -108,7 +110,7 @@ class SplitStorage:
                 )
             return
         with ExitStack() as stack:
-            with self._server.reach(insist=wait is None) as storage:
+            with self._server.reach(insist=wait is None, outcome=_NOT_WRITTEN) as storage:
                 team = stack.enter_context(storage.write(wait))
             with ExitStack() as reads:
                 writer = TeamWriter(self._server, self._half, self._open_own(reads), team)
@@ -125,7 +127,7 @@ class SplitStorage:
                 writer = TeamWriter(self._server, self._half, self._open_own(reads), team)
                 return change(cast(Writer, writer)), writer
 
-        with self._server.reach(insist=wait is None) as storage:
+        with self._server.reach(insist=wait is None, outcome=_NOT_WRITTEN) as storage:
             result, writer = storage.transact(attempt, wait)
         self._finish(writer)
         return result
