@@ -6,7 +6,7 @@ import re
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from perdure._base.config import read_configured_model
@@ -16,6 +16,8 @@ from perdure._base.platform import atomic_write
 from perdure._base.records import Hit, Vector
 from perdure._base.redaction import redact
 from perdure._embed.model_files import DEFAULT_MODEL, is_local, parse_served
+from perdure._embed.order import BatchOrder
+from perdure._storage import halves
 from perdure._storage.protocol import Model, Reader, Storage, Unembedded
 
 if TYPE_CHECKING:
@@ -186,15 +188,33 @@ class EmbeddingService:
         self._require_same(stored)
         return embedder
 
+    def start_query(self, query: str) -> Callable[[], Vector]:
+        """Start to embed a query, so that a search can look up its words meanwhile.
+
+        Return a function that waits for the vector.
+        """
+        embedder = self.embedder_for_search()
+        if self.is_served:  # A search must not keep its read open while a server answers.
+            vector = embedder.embed_query(query)
+            return lambda: vector
+        from concurrent.futures import Future
+
+        future: Future[Vector] = Future()
+
+        def embed() -> None:
+            try:
+                future.set_result(embedder.embed_query(query))
+            except Exception as error:  # noqa: BLE001  The search raises it.
+                future.set_exception(error)
+
+        threading.Thread(target=embed, name="perdure-query").start()
+        return future.result
+
     def check_model(self, reader: Reader) -> list[str]:
         """Raise if another model made the store's vectors. Return a notice while the model is changing."""
         stored = reader.model()
         self._require_same(stored)
         return describe_model_change(stored, reader.pending()) if stored and stored.replaces else []
-
-    def share_with(self, cache: Storage) -> "EmbeddingService":
-        """Return a service for a team's local cache that uses this service's loaded model."""
-        return _SharedModel(cache, self)
 
     def _require_same(self, stored: Model | None) -> None:
         if stored and self._is_different(stored):
@@ -221,15 +241,17 @@ class EmbeddingService:
     def embed_all(self, *, retry_refused: bool = True) -> Iterator[int]:
         """Embed the backlog a batch at a time, each its own commit, yielding how many got a vector."""
         since = time.time() - (0 if retry_refused else _REFUSED_SECONDS)
+        order = BatchOrder(_BATCH_PASSAGES)
         while True:
             with self._storage.read() as reader:
                 refused = {one.passage for one in self.refusals.find_pending(reader, since)}
-                if len(reader.backlog(Filter(), len(refused) + 1)) <= len(refused):
+                if not (chosen := order.choose(reader, refused)):
                     return
             self.embedder(patient=True)  # A client that cannot embed must not claim what others could.
-            if batch := self._claim(Filter(), _BATCH_PASSAGES, refused):
+            batch = self._claim(Filter(), _BATCH_PASSAGES, refused, chosen)
+            if batch := batch or self._claim(Filter(), _BATCH_PASSAGES, refused):  # Others took the chosen.
                 model, vectors = self._embed_batch(batch, patient=True)
-                self._save(model, vectors, wait=None)
+                self._save(batch, model, vectors, wait=None)
                 yield sum(item.digest in vectors for item in batch)
             else:
                 time.sleep(_CLAIMED_SECONDS)
@@ -258,7 +280,7 @@ class EmbeddingService:
         while batch:
             model, vectors = self._embed_batch(batch, patient=False)
             try:
-                self._save(model, vectors, wait=_SEARCH_LOCK_SECONDS)
+                self._save(batch, model, vectors, wait=_SEARCH_LOCK_SECONDS)
             except Damaged:
                 raise
             except (Busy, StorageFailed):  # They stay pending, and the search says so.
@@ -290,29 +312,22 @@ class EmbeddingService:
                 for hit in reader.hits({item.passage: 0.0})
             }
 
-    def _save(self, model: Model, vectors: dict[int, Vector], wait: float | None) -> None:
-        with self._storage.write(wait) as writer:
+    def _save(
+        self, batch: list[Unembedded], model: Model, vectors: dict[int, Vector], wait: float | None
+    ) -> None:
+        for is_private in (True, False):
+            digests = {item.digest for item in batch if halves.is_private_passage(item.passage) == is_private}
+            if digests:
+                part = {digest: vector for digest, vector in vectors.items() if digest in digests}
+                self._save_in(halves.choose(self._storage, is_private), model, part, wait)
+
+    def _save_in(self, half: Storage, model: Model, vectors: dict[int, Vector], wait: float | None) -> None:
+        with half.write(wait) as writer:
             stored = writer.model()
             if stored and stored.fingerprint != model.fingerprint:
                 raise ModelUnavailable(describe_model_mismatch(stored.name, model.name))
             # A team keeps the first name, since another client's may be a path that only it has.
             writer.save_embeddings(stored if stored and self._is_shared else model, vectors)
-
-
-class _SharedModel(EmbeddingService):
-    """Embeds a team's local cache with the model that the team's store has loaded."""
-
-    def __init__(self, storage: Storage, owner: EmbeddingService) -> None:
-        super().__init__(storage, owner.model_name)
-        self._owner = owner
-        with storage.read() as reader:
-            stored = reader.model()
-        if stored and stored.name != owner.model_name:
-            with storage.write() as writer:
-                writer.reset_derived()
-
-    def _load(self, patient: bool) -> "Embedder":
-        return self._owner.embedder_for_search()
 
 
 def describe_model_mismatch(stored: str, configured: str) -> str:

@@ -4,7 +4,7 @@ import functools
 import os
 import re
 import string
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
@@ -203,13 +203,14 @@ _TWO_TURNS = re.compile(rf"{_SPEAKER}.*\n+{_SPEAKER}")
 class Query(NamedTuple):
     text: str
     terms: list[str]
-    vector: Vector | None
+    get_vector: Callable[[], Vector] | None
+    """It waits for the model, so call it as late as possible."""
 
 
 def find_semantic(reader: Reader, query: Query, selection: Filter, count: int, hidden: set[int]) -> list[Hit]:
-    if query.vector is None:
+    if not query.get_vector:
         return []
-    cosines = reader.semantic_scores(query.vector, selection, count)
+    cosines = reader.semantic_scores(query.get_vector(), selection, count)
     hits = ranking.load_hits(reader, sorted(cosines.keys() - hidden))
     unknown = _find_unknown_to_model(reader, query, hits)
     for key, hit in hits.items():
@@ -223,16 +224,18 @@ def find_hybrid(reader: Reader, query: Query, selection: Filter, count: int, hid
     terms, asked = _choose_terms(reader, query)
     matches, when, quoted = reader.matches(asked, selection), DateFeature(query.text), QuotedWords(query.text)
     candidates = set(matches.best(count))
-    if quoted and _weigh_quotes(terms):
+    if quote_weight := _weigh_quotes(terms) if quoted else 0:
         candidates.update(_find_quoted(reader, matches, quoted, count))
-    vectors: dict[int, Vector] = {}
-    if query.vector is not None:
-        candidates.update(reader.semantic_scores(query.vector, selection, count))
-        if period := when.narrow(selection):
-            candidates.update(reader.semantic_scores(query.vector, period, _DATED_CANDIDATES))
-        vectors = reader.vectors(sorted(candidates))
-
     hits = ranking.load_hits(reader, sorted(candidates - hidden))
+    vectors: dict[int, Vector] = {}
+    if query.get_vector:
+        vectors, period = reader.vectors(sorted(candidates)), when.narrow(selection)
+        close = set(reader.semantic_scores(query.get_vector(), selection, count))
+        if period:
+            close.update(reader.semantic_scores(query.get_vector(), period, _DATED_CANDIDATES))
+        vectors |= reader.vectors(sorted(close - candidates))
+        hits = dict(sorted((hits | ranking.load_hits(reader, sorted(close - candidates - hidden))).items()))
+
     unknown = _find_unknown_to_model(reader, query, hits) if vectors else set()
     vectors = {key: vector for key, vector in vectors.items() if key not in unknown}
     cosines = _compute_cosines(query, vectors)
@@ -242,14 +245,14 @@ def find_hybrid(reader: Reader, query: Query, selection: Filter, count: int, hid
             del hits[key]
             continue
         hit.cosine = cosines.get(key)
-        assumed = 0 if query.vector is None else ASSUMED_COSINE + ASSUMED_COSINE_PER_WORDS * bm25
+        assumed = ASSUMED_COSINE + ASSUMED_COSINE_PER_WORDS * bm25 if query.get_vector else 0
         if key in unknown:  # Such hits keep the order that a keyword search gives them.
             assumed = ASSUMED_COSINE + ASSUMED_COSINE_PER_WORDS * ranking.blend_keyword_scores(bm25, record)
         ranking.add_score(
             hit, meaning=cosines.get(key, assumed), words=bm25, record=record, date=when.score(hit)
         )
-        if quoted:
-            ranking.add_score(hit, quoted=quoted.measure(_format_hit(hit)) * _weigh_quotes(terms))
+        if quote_weight:
+            ranking.add_score(hit, quoted=quoted.measure(_format_hit(hit)) * quote_weight)
     _score_talk(list(hits.values()))
     _score_code([hit for hit in hits.values() if hit.kind == "code"], query.text, terms)
     _score_feedback([(hit, vectors[key]) for key, hit in hits.items() if key in vectors])
@@ -259,7 +262,7 @@ def find_hybrid(reader: Reader, query: Query, selection: Filter, count: int, hid
 def _choose_terms(reader: Reader, query: Query) -> tuple[list[str], list[str]]:
     """The query's own terms, and all that the index is asked for."""
     terms = query.terms
-    if query.vector is not None and not languages.is_foreign(query.text):
+    if query.get_vector and not languages.is_foreign(query.text):
         terms = correct_spelling(reader, terms)
     expanded = expand_terms(reader, query.text, ranking.select_rarest(reader, terms, _MAX_TERMS))
     return terms, repeat_terms(query.text, complete_terms(reader, query.text, terms, expanded))
@@ -317,9 +320,9 @@ def _stretch(scores: list[float], terms: list[str], asked: list[str]) -> list[fl
 
 
 def _compute_cosines(query: Query, vectors: dict[int, Vector]) -> Scores:
-    if not vectors:
+    if not (vectors and query.get_vector):
         return {}
-    products = np.vecdot(np.array(list(vectors.values())), np.asarray(query.vector))
+    products = np.vecdot(np.array(list(vectors.values())), np.asarray(query.get_vector()))
     return dict(zip(vectors, products.tolist(), strict=True))
 
 
@@ -355,6 +358,7 @@ def _score_feedback(embedded: list[tuple[Hit, Vector]]) -> None:
     matrix = np.array([vector for _, vector in embedded])
     scores = np.array([hit.score for hit, _ in embedded])
     weights = np.exp((scores - scores.max()) / FEEDBACK_TEMPERATURE)
-    similarity = np.vecdot(matrix, np.average(matrix, axis=0, weights=weights) - matrix.mean(axis=0))
+    shares = (weights / weights.sum() - 1 / len(weights)).astype(matrix.dtype)
+    similarity = np.vecdot(matrix, np.einsum("i,ij->j", shares, matrix))
     for (hit, _), amount in zip(embedded, similarity.tolist(), strict=True):
         ranking.add_score(hit, feedback=amount * (FEEDBACK_SHARE_OF_CODE if hit.kind == "code" else 1))

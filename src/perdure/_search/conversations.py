@@ -192,7 +192,8 @@ def _score_words(exchange: Exchange, weights: Mapping[str, float]) -> float:
 
 
 def _compute_bm25(text: str, weights: Mapping[str, float], usual_words: int) -> float:
-    counts = Counter(subjects.list_stems(text))
-    damping = _SATURATION * (1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT * counts.total() / usual_words)
-    found = ((weight, counts[stem]) for stem, weight in weights.items())
+    stems = subjects.list_stems(text)
+    damping = _SATURATION * (1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT * len(stems) / usual_words)
+    counts = Counter(filter(weights.__contains__, stems))
+    found = ((weight, counts[stem]) for stem, weight in weights.items() if stem in counts)
     return min(1.0, sum(weight * count * (_SATURATION + 1) / (count + damping) for weight, count in found))

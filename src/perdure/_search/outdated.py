@@ -42,7 +42,7 @@ def put_newer_first(
         if id(hit) in placed:
             continue
         if hit.memory and hit.memory.contradicts and not hit.memory.outdated_by:
-            memory = reader.get(hit.collection, [hit.id])[hit.id]
+            memory = getattr(reader, "for_ranking", reader).get(hit.collection, [hit.id])[hit.id]
             if newer := find_newer(reader, memory, selection):
                 hit.memory.outdated_by = [one.id for one in newer]
                 key = (hit.collection, newer[0].id)

@@ -1,8 +1,6 @@
 """Scores and the order of hits, and the plain BM25 ranker for callers that cannot wait for numpy."""
 
-import dataclasses
 import math
-from collections import Counter
 from collections.abc import Sequence
 
 from perdure._base import trust
@@ -56,28 +54,29 @@ def blend_keyword_scores(passage: float, record: float) -> float:
 def shortlist(hits: list[Hit], count: int) -> list[Hit]:
     """The hits that can still reach the top once trust is counted, best first."""
     ranked = sorted(hits, key=lambda hit: -hit.score)
-    seen: Counter[tuple[str, str]] = Counter()
+    seen: dict[tuple[str, str], int] = {}
     adjusted = [_compute_shift(hit.score, _count_repeat(hit, seen)) + hit.score for hit in ranked]
     kept = sorted(range(len(ranked)), key=lambda place: -adjusted[place])[:count]
     return [ranked[place] for place in sorted(kept)]
 
 
 def order_hits(hits: list[Hit], projects: tuple[str | None, ...]) -> list[Hit]:
-    """Scale the scores by trust and by repetition, and sort again. `hits` must be sorted best first."""
-    seen: Counter[tuple[str, str]] = Counter()
-    result = []
+    """Scale the hits' scores by trust and by repetition, and sort again. They must come best first."""
+    seen: dict[tuple[str, str], int] = {}
     for hit in hits:
         boost = _compute_shift(hit.score, 1 + _compute_boost(hit, projects))
         repeat = _compute_shift(hit.score + boost, _count_repeat(hit, seen))
-        if more := {name: shift for name, shift in (("standing", boost), ("repeat", repeat)) if shift}:
-            hit = dataclasses.replace(hit, score=hit.score + boost + repeat, reasons=hit.reasons | more)
-        result.append(hit)
-    return sorted(result, key=lambda hit: -hit.score)
+        for name, shift in (("standing", boost), ("repeat", repeat)):
+            if shift:
+                hit.reasons[name] = shift
+                hit.score += shift
+    return sorted(hits, key=lambda hit: -hit.score)
 
 
-def _count_repeat(hit: Hit, seen: Counter[tuple[str, str]]) -> float:
-    seen[hit.collection, hit.id] += 1
-    return REPEAT_SHARE ** min(seen[hit.collection, hit.id] - 1, 20)
+def _count_repeat(hit: Hit, seen: dict[tuple[str, str], int]) -> float:
+    earlier = seen.get((hit.collection, hit.id), 0)
+    seen[hit.collection, hit.id] = earlier + 1
+    return REPEAT_SHARE ** min(earlier, 20) if earlier else 1.0
 
 
 def _compute_shift(score: float, factor: float) -> float:

@@ -3,8 +3,7 @@
 Indexing and embedding come before it, in `_core.retrieval`.
 """
 
-import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any, Literal, get_args
 
@@ -45,10 +44,10 @@ def find_hits(
     limit: int,
     mode: Mode = "hybrid",
     superseded: bool = False,
-    vector: Vector | None = None,
+    get_vector: Callable[[], Vector] | None = None,
     plain: bool = False,
 ) -> list[Hit]:
-    """`vector` is the query's embedding. A `plain` search ranks by BM25 alone, and does not load numpy."""
+    """`get_vector` waits for the query's embedding. A `plain` search uses BM25 alone, and loads no numpy."""
     if mode == "regex":
         return _grep(reader, query, selection, limit, superseded=superseded)
     terms = words.extract_terms(query)
@@ -61,7 +60,7 @@ def find_hits(
         from perdure._search import candidates
 
         find = candidates.find_semantic if mode == "semantic" else candidates.find_hybrid
-        found = find(reader, candidates.Query(query, terms, vector), selection, count, hidden)
+        found = find(reader, candidates.Query(query, terms, get_vector), selection, count, hidden)
     if any(hit.kind in ("memory", "session") for hit in found):
         ordered = _order_statements(reader, found, query, selection, limit)
     else:
@@ -94,11 +93,9 @@ def _order_statements(
     located = [sessions.locate(hit) for hit in best if hit.kind == "session"]
     others = [hit for hit in hits if hit.kind != "session"] + [one.hit for one in located if not one.exchange]
     ranked = [conversations.Found(hit) for hit in _order_records(reader, others, selection, limit)]
-    # One at a time, because a further exchange of a session is no repeat.
-    ranked += [
-        one._replace(hit=ranking.order_hits([one.hit], selection.projects)[0])
-        for one in conversations.rank_exchanges([one for one in located if one.exchange], weights)
-    ]
+    for one in conversations.rank_exchanges([one for one in located if one.exchange], weights):
+        ranking.order_hits([one.hit], selection.projects)  # Alone, as a further exchange is no repeat.
+        ranked.append(one)
     ranked.sort(key=lambda one: -one.hit.score)
     return [sessions.widen(one) for one in changes.put_later_first(reader, ranked, query, weights)[:limit]]
 
@@ -106,10 +103,10 @@ def _order_statements(
 def _add_trust(reader: Reader, hit: Hit) -> Hit:
     if hit.kind != "memory":
         return hit
-    memory = reader.get(hit.collection, [hit.id])[hit.id]
+    memory = getattr(reader, "for_ranking", reader).get(hit.collection, [hit.id])[hit.id]
     incoming = reader.related_to(RecordKey(hit.collection, hit.id))
     opposed = [one.target for one in (*memory.relations, *incoming) if one.type == "contradicts"]
-    details = MemoryTrust(
+    hit.memory = MemoryTrust(
         type=memory.type,
         importance=trust.importance(memory),
         confidence=trust.confidence(memory),
@@ -119,7 +116,7 @@ def _add_trust(reader: Reader, hit: Hit) -> Hit:
         superseded_by=[one.target for one in incoming if one.type == "supersedes"],
         written_by=memory.written_by,
     )
-    return dataclasses.replace(hit, memory=details)
+    return hit
 
 
 def _grep(reader: Reader, pattern: str, selection: Filter, limit: int, *, superseded: bool) -> list[Hit]:

@@ -36,11 +36,12 @@ _WORKFLOW = """
 """.split()  # noqa: SIM905
 # "Staging" is a place, though its stem is that of "stage".
 _NEVER_COMMON = frozenset({"staging"})
-_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\ud7af]")
+_UNSPACED = "[\u0e00-\u109f\u1780-\u17ff\u3040-\ud7af]"
 _MAX_FREQUENCY = 2000
 _FILLER_SHARE = 0.2
 
-_PREFERENCE = re.compile(
+# The long patterns are compiled on first use, because most searches need neither.
+_PREFERENCE = (
     r"(?i)\b(?:I|we)(?:['’](?:m|d|ve)| am| are| have| would| do)?(?: \w+ly| also| much)? "
     r"(?:prefer|like|love|enjoy|hate|dislike|despise|detest|avoid|refuse|always|never|only|rather|value|"
     r"prioriti[sz]e|follow an?|adhere|insist|believe in|must|find \w+ [\w -]{0,60}(?:ing|ful|ive|able)\b|"
@@ -52,7 +53,7 @@ _PREFERENCE = re.compile(
 _FIRST_PERSON = re.compile(r"\b(?:I|[Mm]y|me|[Ww]e|[Oo]ur)\b")
 _MYSELF = re.compile(r"\b(?:I(?! (?:think|guess|mean|see|wonder)\b)|[Mm]y|me)\b")
 _TOLD_CHARACTERS = 1500
-_ONLY_ASKS = re.compile(
+_ONLY_ASKS = (
     r"(?i)\W*(?:(?:and|but|so|also),? )?(?:what|which|why|how|where|who|when|can|could|should|would|will|"
     r"do|does|did|is|are|any)\b[^,]*\?"
 )
@@ -61,7 +62,7 @@ _ONLY_ASKS = re.compile(
 def list_personal_sentences(text: str) -> list[str]:
     """The sentences in which the user tells something about themselves."""
     sentences = re.split(r"(?<=[.!?])(?<!\b[DM]r\.)(?<!\bMs\.)(?<!\bMrs\.)\s+|\n", text)
-    return [one for one in sentences if _FIRST_PERSON.search(one) and not _ONLY_ASKS.fullmatch(one)]
+    return [one for one in sentences if _FIRST_PERSON.search(one) and not re.fullmatch(_ONLY_ASKS, one)]
 
 
 def tells_of_self(text: str) -> bool:
@@ -73,7 +74,7 @@ def tells_of_self(text: str) -> bool:
 
 
 def states_preference(text: str) -> bool:
-    return _PREFERENCE.search(text) is not None
+    return re.search(_PREFERENCE, text) is not None
 
 
 def extract_stems(text: str) -> set[str]:
@@ -123,7 +124,7 @@ def discount_filler(weights: Mapping[str, float]) -> dict[str, float]:
 def list_stems(text: str) -> list[str]:
     """Every word of a stored text, as the index has it."""
     found = words.split(words.prepare_for_index(text))
-    if text.isascii() or not _UNSPACED.search(text):
+    if text.isascii() or not re.search(_UNSPACED, text):
         return list(map(words.stem, found))
     return [*map(words.stem, found), *(words.stem(one) for one in _extract_words(text) if " " in one)]
 
