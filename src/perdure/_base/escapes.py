@@ -20,7 +20,8 @@ def reveal_words(text: str) -> str:
 
     The written form stays, because `C:\new` has no escape.
     """
-    if not any(mark in text for mark in ("\\", "&", "%", DOUBTFUL_HYPHEN)) or not _ESCAPE.search(text):
+    has_mark = "\\" in text or "&" in text or "%" in text or DOUBTFUL_HYPHEN in text
+    if not has_mark or not _ESCAPE.search(text):
         return text
     words = text.split()
     escaped = {number for number, word in enumerate(words) if _ESCAPE.search(word)}

@@ -135,12 +135,12 @@ def detect_latin(text: str, evidence: float = 1) -> str | None:
     """
     sample = text[:_SAMPLE_CHARACTERS].lower()
     found = sample.split()
-    if len(found) <= _SHORT_TEXT_WORDS:
+    if len(found) <= _SHORT_TEXT_WORDS and not "".join(found).isalnum():
         found = [word.strip(_PUNCTUATION) for word in found]
+    if sample.isascii() and _FOREIGN_WORDS.isdisjoint(found):
+        return None if COMMON_WORDS[ENGLISH].isdisjoint(found) else ENGLISH
     common = _ANY_LATIN_WORD.intersection(found)
     english = len(common & COMMON_WORDS[ENGLISH])
-    if sample.isascii() and common.isdisjoint(_FOREIGN_WORDS):
-        return ENGLISH if english else None
     scores = _score_languages(common, text)
     best = max(scores, key=scores.__getitem__, default=None)
     # A long text that is really in a language has many of its words.

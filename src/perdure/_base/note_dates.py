@@ -55,12 +55,14 @@ _PERIODS = (
 
 def find_date_field(fields: Mapping[str, Any]) -> Any:
     """Return the value of the field that dates a note, or None."""
+    if "at" not in " ".join(fields).lower():
+        return None
     named = {
         re.sub(r"[-_ ]", "", name.lower()): value
         for name, value in fields.items()
         if "at" in name.lower() and value
     }
-    return next((named[name] for name in _FIELDS if name in named), None) if named else None
+    return next((named[name] for name in _FIELDS if name in named), None)
 
 
 def find_date_in_path(path: str, modified: datetime) -> datetime | None:

@@ -61,6 +61,9 @@ class Record:
     relations: list[Relation] = field(default_factory=list)
     used: datetime | None = None
 
+    private: bool = field(default=False, compare=False)
+    """Whether it is in the private half of a team's store. Set it to keep a record from the team."""
+
 
 _get_values = attrgetter(*(one.name for one in fields(Record)))
 
@@ -77,6 +80,14 @@ def date_of(record: Record) -> datetime:
     if isinstance(start, int | float) and -6e10 < start < 2.5e11:
         return datetime.fromtimestamp(start, UTC)
     return record.created if record.kind in ("session", "event") else written_at(record)
+
+
+def version_of(memory: Record) -> str:
+    """A name for what the memory says now. Feedback and use do not change it."""
+    import hashlib
+
+    said = (memory.text, memory.title, memory.type, memory.tags, memory.project)
+    return hashlib.sha256(ascii(said).encode()).hexdigest()[:16]
 
 
 def is_session_summary(record: Record) -> bool:
@@ -136,6 +147,8 @@ class Hit:
     """What each rule of a search added to the score. They sum to it."""
     later: str | None = None
     """The id of a later memory or session that may have changed what this one says."""
+    private: bool = False
+    """Whether it is in the private half of a team's store."""
 
 
 def make_hit(record: Record, text: str, lines: tuple[int, int] | None = None) -> Hit:
@@ -155,6 +168,7 @@ def make_hit(record: Record, text: str, lines: tuple[int, int] | None = None) ->
         heading="",
         project=record.project,
         updated=record.updated,
+        private=record.private,
     )
 
 

@@ -25,6 +25,8 @@ def record_to_json(record: Record) -> dict[str, Any]:
         del fields["vector"]
     elif isinstance(record.vector, array):
         fields["vector"] = record.vector.tolist()
+    if not record.private:
+        del fields["private"]
     if record.kind != "memory":
         for name in MEMORY_FIELDS:
             if fields[name] is None or fields[name] is False or fields[name] == []:

@@ -17,6 +17,8 @@ _DIGIT_GROUPS = re.compile(r"[0-9]+(?:(?:[ ./-]|\) ?| ?\(| - )[0-9]+)*")
 _DATE_OR_DECIMAL = re.compile(r"\d{4}-\d\d-\d\d\b.*|\d+\.\d+")
 _THOUSANDS = re.compile(r"[0-9]{1,3}(?:[,.' ][0-9]{3})+(?![0-9])")
 _VERSION = re.compile(r"[0-9]+(?:\.[0-9]+)*")
+# The patterns above find nothing in a text of only these bytes.
+_IRRELEVANT = bytes(range(256)).translate(None, b"+#.0123456789")
 _PHONE_DIGITS = range(7, 16)
 # The ends of a phone number stay the same with or without the codes for the country and the area.
 _PHONE_ENDS = (7, 9)
@@ -37,8 +39,10 @@ def list_spellings(text: str) -> list[str]:
         text = unicodedata.normalize("NFKC", text)
         for dash in _DASHES:
             text = text.replace(dash, "-")
+    if not text.encode(errors="replace").translate(None, _IRRELEVANT):
+        return found
     text = f" {text}"
-    for match in _SIGNS.finditer(text):
+    for match in _SIGNS.finditer(text) if "+" in text or "#" in text else ():
         found.append(_find_name_before(text, match.start()) + ("sharp" if match[0] == "#" else "plusplus"))
     found += [f"dot{name or net}".lower() for name, net in _DOT_NAME.findall(text)]
     for match in _NUMBER.finditer(text):

@@ -5,17 +5,18 @@ import json
 import math
 import re
 from array import array
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral
 from typing import Any, get_args
 
 from perdure._base import limits
 from perdure._base.errors import InvalidInput
-from perdure._base.records import Collection, Distance, Kind, Origin, Record, Relation
+from perdure._base.records import Collection, Distance, Kind, Origin, Record, Relation, copy_record
 from perdure._base.times import parse_time
 
 KINDS: tuple[Kind, ...] = get_args(Kind)
 _ORIGINS = (*get_args(Origin), None)
+_NUMBER_TYPES = (int, float, bool)
 _NON_VECTOR_TYPES = (str, bytes, bytearray, set, Mapping)
 
 
@@ -31,39 +32,27 @@ def validate_record(record: Record) -> Record:
         raise InvalidInput(f"There is no origin {abbreviate(record.origin)}. Use person, agent or file.")
     if not isinstance(record.golden, bool):
         raise InvalidInput(f"golden must be true or false, not {abbreviate(record.golden)}.")
-    text = None if record.text is None else validate_text(record.text, "The text", limits.TEXT_CHARACTERS)
-    title = _validate_optional(record.title, "The title")
-    project = _validate_optional(record.project, "The project")
-    metadata = validate_metadata(record.metadata)
-    vector = None if record.vector is None else validate_vector(record.vector)
+    if not isinstance(record.private, bool):
+        raise InvalidInput(f"private must be true or false, not {abbreviate(record.private)}.")
+    if record.text is not None:
+        validate_text(record.text, "The text", limits.TEXT_CHARACTERS)
+    checked = copy_record(record)
+    for name in _OPTIONAL_FIELDS:
+        if (value := getattr(record, name)) is not None:
+            setattr(checked, name, _OPTIONAL_FIELDS[name](value))
+    validate_metadata(record.metadata)
+    validate_name(record.collection, "The collection")
+    checked.tags = validate_tags(record.tags)
+    checked.relations = _validate_relations(record.relations)
+    checked.vector = vector = None if record.vector is None else validate_vector(record.vector)
     if record.id != "":
-        id = validate_name(record.id, "The id")
-    elif record.kind == "memory" and text is not None:
-        id = content_id(project, text)
+        validate_name(record.id, "The id")
+    elif record.kind == "memory" and record.text is not None:
+        checked.id = content_id(record.project, record.text)
     else:
-        id = content_id(project, text, title, metadata, vector and vector.tolist())
-    return Record(
-        id=id,
-        text=text,
-        collection=validate_name(record.collection, "The collection"),
-        kind=record.kind,
-        title=title,
-        tags=validate_tags(record.tags),
-        metadata=metadata,
-        source=_validate_optional(record.source, "The source"),
-        project=project,
-        created=None if record.created is None else parse_time(record.created, "created"),
-        updated=None if record.updated is None else parse_time(record.updated, "updated"),
-        vector=vector,
-        origin=record.origin,
-        written_by=None if record.written_by is None else validate_name(record.written_by, "written_by"),
-        type=_validate_optional(record.type, "The type"),
-        importance=_validate_fraction(record.importance, "importance"),
-        confidence=_validate_fraction(record.confidence, "confidence"),
-        golden=record.golden,
-        relations=_validate_relations(record.relations),
-        used=None if record.used is None else parse_time(record.used, "used"),
-    )
+        numbers = vector and vector.tolist()
+        checked.id = content_id(record.project, record.text, record.title, record.metadata, numbers)
+    return checked
 
 
 def validate_collection(collection: Collection) -> Collection:
@@ -104,7 +93,9 @@ def validate_name(name: object, what: str) -> str:
 
 def validate_count(count: object, what: str, most: int, least: int = 1) -> int:
     """Also takes numpy's integers, and returns a plain one."""
-    if not isinstance(count, int | Integral) or isinstance(count, bool) or not least <= int(count) <= most:
+    if type(count) is int and least <= count <= most:
+        return count
+    if not isinstance(count, Integral) or isinstance(count, bool) or not least <= int(count) <= most:
         raise InvalidInput(
             f"{what} must be a whole number from {least} to {most:,}, not {abbreviate(count)}."
         )
@@ -137,7 +128,7 @@ def validate_vector(vector: Any) -> "array[float]":
     except (TypeError, OverflowError):
         raise InvalidInput(f"A vector must be one flat list of numbers, not {abbreviate(vector)}.") from None
     # Only a float whose top byte is 7F or FF can be NaN or infinite. That test is much faster than the sum.
-    top_bytes = packed.tobytes()[3::4]
+    top_bytes = (vector if isinstance(vector, bytes) else packed.tobytes())[3::4]
     if (0x7F in top_bytes or 0xFF in top_bytes) and not math.isfinite(sum(packed)):
         raise InvalidInput("The vector holds NaN, an infinity or a number too large for a 32-bit float.")
     return packed
@@ -159,7 +150,7 @@ def _is_small_and_flat(metadata: dict[Any, Any]) -> bool:
         if type(value) is str:
             if not value.isascii() or len(value) > 5000:
                 return False
-        elif type(value) not in (int, float, bool) or not -1e18 < value < 1e18:
+        elif type(value) not in _NUMBER_TYPES or not -(10**18) < value < 10**18:
             return False
     return len(metadata) <= 100
 
@@ -195,16 +186,25 @@ def _validate_json(value: object, remaining: int, depth: int) -> int:
     return remaining
 
 
-def _validate_optional(text: object, what: str) -> str | None:
-    return None if text is None else validate_text(text, what, limits.NAME_CHARACTERS)
-
-
-def _validate_fraction(value: object, what: str) -> float | None:
-    if value is None:
-        return None
+def _validate_fraction(value: object, what: str) -> float:
     if not isinstance(value, int | float) or isinstance(value, bool) or not 0 <= value <= 1:
         raise InvalidInput(f"{what} must be a number from 0 to 1, not {abbreviate(value)}.")
     return round(float(value), 6)
+
+
+# For each field that may be None, the function that checks a value and returns its stored form.
+_OPTIONAL_FIELDS: dict[str, Callable[[Any], object]] = {
+    "title": lambda value: validate_text(value, "The title", limits.NAME_CHARACTERS),
+    "project": lambda value: validate_text(value, "The project", limits.NAME_CHARACTERS),
+    "source": lambda value: validate_text(value, "The source", limits.NAME_CHARACTERS),
+    "type": lambda value: validate_text(value, "The type", limits.NAME_CHARACTERS),
+    "written_by": lambda value: validate_name(value, "written_by"),
+    "created": lambda value: parse_time(value, "created"),
+    "updated": lambda value: parse_time(value, "updated"),
+    "used": lambda value: parse_time(value, "used"),
+    "importance": lambda value: _validate_fraction(value, "importance"),
+    "confidence": lambda value: _validate_fraction(value, "confidence"),
+}
 
 
 def _validate_relations(relations: object) -> list[Relation]:

@@ -88,19 +88,19 @@ def list_splits(word: str, language: str) -> list[tuple[str, str]]:
     return [(make_term(word[:end]), make_term(word[at:])) for end, at in starts]
 
 
-def _detect_languages(text: str) -> Iterator[tuple[str, str]]:
+def _detect_languages(text: str) -> list[tuple[str, str]]:
     """Each language of the text, with a pattern for its words."""
     latin = languages.detect_latin(text)
     if latin is None and len(text) < 200 and _LONE_COMPOUND.search(text):
         latin = "german"
-    if latin and latin != languages.ENGLISH:
-        yield latin, languages.LATIN_WORD
+    found = [(latin, languages.LATIN_WORD)] if latin and latin != languages.ENGLISH else []
     if not text.isascii():
         lower = text.lower()
         present = words.collect_non_ascii(lower)
         for script in languages.SCRIPTS if re.search(_ANY_SCRIPT, present) else ():
             if re.search(f"[{script}]", present) and re.search(f"[{script}]{{2}}", lower):
-                yield languages.detect_in_script(lower, script), f"[{script}]+"
+                found.append((languages.detect_in_script(lower, script), f"[{script}]+"))
+    return found
 
 
 def _find_words(text: str, language: str, pattern: str) -> list[str]:

@@ -37,6 +37,9 @@ _IDENTIFIER = re.compile(r"[A-Za-z0-9_]+")
 _ASCII = bytes(range(128))
 # For `bytes.translate`: all but the characters of identifiers become spaces.
 _IDENTIFIER_BYTES = bytes(code if _IDENTIFIER.match(chr(code)) else ord(" ") for code in range(256))
+_WORD_BYTES = _IDENTIFIER_BYTES.replace(b"_", b" ")
+# Those of identifiers, with "A" for each capital, and "a" for each small letter and digit.
+_SHAPES = re.sub(b"[A-Z]", b"A", re.sub(b"[a-z0-9]", b"a", _IDENTIFIER_BYTES))
 _PART = re.compile(r"[A-Z][a-z]+[0-9]*|[a-z]+[0-9]*|[A-Z](?:[A-Z](?![a-z]))*[0-9]*|[0-9]+")
 
 _STOP_WORDS = frozenset(
@@ -75,7 +78,11 @@ _SEPARATORS = _Separators()
 def prepare_for_index(text: str) -> str:
     """The text as the full-text index takes it, followed by the other spellings of its identifiers."""
     plain = _strip_accents(text)
-    names = plain.encode(errors="replace").translate(_IDENTIFIER_BYTES).decode().split()
+    encoded = plain.encode(errors="replace")
+    shape = encoded.translate(_SHAPES).decode()
+    if "_" not in shape and "aA" not in shape and "AAa" not in shape:  # As `_WORD_BOUNDARY`, but quicker.
+        return _fold_case(plain)
+    names = encoded.translate(_IDENTIFIER_BYTES).decode().split()
     return " ".join([_fold_case(plain), *filter(None, map(_spell_identifier, names))])
 
 
@@ -154,7 +161,7 @@ def stem_in(word: str, language: str) -> str:
 
 def split(folded: str) -> list[str]:
     if folded.isascii():
-        return re.findall("[A-Za-z0-9]+", folded)
+        return folded.encode().translate(_WORD_BYTES).decode().split()
     return re.findall(r"[^\x00-/:-@\[-`{-\x7f]+", folded.translate(_SEPARATORS))
 
 
@@ -166,7 +173,8 @@ def split_identifier(name: str) -> list[str]:
 def find_spans(text: str) -> list[tuple[tuple[int, int], str]]:
     """Each word of the text as it is written, with its place."""
     word = rf"{UNSPACED}|(?:(?!{UNSPACED})(?:{_LETTER}|{ACCENTS}|[\u00ad\u200c\u200d]))+"
-    return [(match.span(), match[0]) for match in re.finditer(word, text)]
+    # The long pattern takes 5 ms to compile.
+    return [(match.span(), match[0]) for match in re.finditer(r"\w+" if text.isascii() else word, text)]
 
 
 def format_context(title: str | None, heading: str) -> str:

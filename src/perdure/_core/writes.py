@@ -1,6 +1,7 @@
 """The one write path: validating records, and saving them with their passages."""
 
 import dataclasses
+import gc
 import json
 import os
 import warnings
@@ -10,12 +11,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from perdure._base import limits, trust
-from perdure._base.errors import InvalidInput, Notice
+from perdure._base.errors import InvalidInput, NotAllowed, Notice
 from perdure._base.records import DEFAULT_COLLECTION, Collection, Origin, Record, copy_record
 from perdure._base.serialization import record_to_json
 from perdure._base.times import now
 from perdure._base.validation import abbreviate, validate_collection, validate_record
-from perdure._core import golden, state
+from perdure._core import golden, placement, state, team
 from perdure._ingest.split.passages import split_record
 from perdure._storage.protocol import Reader, SplitRecord, Storage, Writer
 
@@ -23,6 +24,7 @@ T = TypeVar("T")
 
 MASKED_FOR_TEAM = "A secret was masked, because the team can read what you store."
 
+_BULK_RECORDS = 500
 _TEXT_FIELDS = ("text", "title", "tags", "metadata", "source")
 
 
@@ -96,9 +98,20 @@ def save(
         existing = writer.get(name, list(accepted))
         for id, position in accepted.items():
             old = existing.get(id)
+            if entries[position].record.private and not (old and old.private):
+                state.PLACES.set(writer, {id: placement.PRIVATE})  # A folder store notes it for `migrate`.
             entry = _keep_secrets(entries[position], old) if old else entries[position]
             if old is None or not is_same(entry.record, old):
                 record = copy_record(entry.record)
+                try:
+                    golden.check_role(writer, record, old)
+                except NotAllowed as error:
+                    if reject is None or team.role(writer) == "reader":
+                        raise
+                    reject(position, InvalidInput(str(error)))
+                    continue
+                if edits and old is None and writer.machine:
+                    record.written_by = None
                 if edits and old and record.updated == old.updated:
                     record.updated = None
                 record.created = record.created or (old and old.created) or record.updated or moment
@@ -117,6 +130,18 @@ def put(storage: Storage, records: Iterable[Record], caller: Origin | None) -> l
     """Store whole records. A `caller` limits their origin and trust to what that caller may set."""
     if not isinstance(records, Iterable):
         raise InvalidInput(f"put takes a list of records, not a {type(records).__name__}.")
+    # A bulk write makes many objects and no cycles, and the search for cycles would take a tenth of its time.
+    # A generator may make any garbage, so it runs with the collector on.
+    if not (isinstance(records, list) and len(records) >= _BULK_RECORDS and gc.isenabled()):
+        return _put(storage, records, caller)
+    try:
+        gc.disable()
+        return _put(storage, records, caller)
+    finally:
+        gc.enable()
+
+
+def _put(storage: Storage, records: Iterable[Record], caller: Origin | None) -> list[str]:
     entries = []
     for number, record in enumerate(records):
         try:
@@ -124,19 +149,17 @@ def put(storage: Storage, records: Iterable[Record], caller: Origin | None) -> l
         except InvalidInput as error:
             name = getattr(record, "id", "") or number
             raise InvalidInput(f"Nothing was stored, because of record {abbreviate(name)}. {error}") from None
-    if entries:
-        has_secrets = storage.machine and any(
-            redact_for(storage.machine, one) is not one for one, _ in entries
-        )
+    for half, part in placement.split_given(storage, entries) if entries else ():
+        has_secrets = half.machine and any(redact_for(half.machine, one) is not one for one, _ in part)
 
-        def apply(writer: Writer) -> None:
+        def apply(writer: Writer, part: list[SplitRecord] = part) -> None:
             if caller not in (None, "person"):
-                _protect_golden_rules(writer, entries, caller)
-            save(writer, entries, edits=True)
+                _protect_golden_rules(writer, part, caller)
+            save(writer, part, edits=True)
 
-        storage.transact(apply)
+        half.transact(apply)
         if has_secrets:
-            warnings.warn(MASKED_FOR_TEAM, Notice, stacklevel=3)
+            warnings.warn(MASKED_FOR_TEAM, Notice, stacklevel=4)
     return [record.id for record, _ in entries]
 
 
@@ -180,8 +203,9 @@ def _keep_secrets(entry: SplitRecord, old: Record) -> SplitRecord:
 def _choose_author(writer: Writer, record: Record, old: Record | None) -> str | None:
     """A new record may name its author. Feedback or a use does not change a stored record's author."""
     if old is None:
-        return record.written_by or writer.author
-    return old.written_by if record.updated == old.updated and record.text == old.text else writer.author
+        return team.choose_author(writer, record.written_by)
+    is_unchanged = record.updated == old.updated and record.text == old.text
+    return team.choose_author(writer, old.written_by) if is_unchanged else writer.author
 
 
 def is_same(record: Record, old: Record) -> bool:
@@ -193,6 +217,7 @@ def is_same(record: Record, old: Record) -> bool:
         created=record.created or old.created,
         updated=record.updated or old.updated,
         written_by=old.written_by,
+        private=old.private,
     )
     if _pack_vector(record) != _pack_vector(old):
         return False
@@ -298,7 +323,7 @@ def derive_stale(storage: Storage, wait: float | None = None) -> Iterator[int]:
         if not entries:
             return
         entries = [SplitRecord(record, split_record(record)) for record, _ in entries]
-        with storage.write(wait) as writer:
+        with placement.half_of(storage, entries[0].record).write(wait) as writer:
             writer.derive([one for one in entries if _is_still_stored(writer, one.record)])
         yield len(entries)
 

@@ -33,16 +33,25 @@ PassageRow = tuple[int | None, int, int, str, str]
 """The digest of the text to embed (or None), the first and last line, the heading and the text."""
 
 
-def fields(record: Record) -> Iterator[tuple[str, Scalar]]:
+def fields(record: Record) -> list[tuple[str, Scalar]]:
     """What filters look at: each metadata value, list member and tag."""
+    found: list[tuple[str, Scalar]] = []
     for name, value in record.metadata.items():
         if isinstance(value, _SCALARS):
-            yield VALUE + name, value
+            found.append((VALUE + name, value))
         elif isinstance(value, list):
-            yield from ((MEMBER + name, one) for one in value if isinstance(one, _SCALARS))
-    nested = (normalize_tag(tag).split("/", _TAG_DEPTH) for tag in record.tags)
+            found += _list_members(name, value)
+    return found + _list_tags(record.tags) if record.tags else found
+
+
+def _list_members(name: str, values: list[object]) -> list[tuple[str, Scalar]]:
+    return [(MEMBER + name, one) for one in values if isinstance(one, _SCALARS)]
+
+
+def _list_tags(tags: list[str]) -> list[tuple[str, Scalar]]:
+    nested = (normalize_tag(tag).split("/", _TAG_DEPTH) for tag in tags)
     with_parents = ("/".join(parts[: depth + 1]) for parts in nested for depth in range(len(parts)))
-    yield from ((TAG, tag) for tag in dict.fromkeys(with_parents))
+    return [(TAG, tag) for tag in dict.fromkeys(with_parents)]
 
 
 def normalize_tag(tag: str) -> str:
@@ -76,7 +85,7 @@ def _prepare(text: str, forms: list[str]) -> str:
 
 def _labels(record: Record) -> str:
     """The words besides its title that a record is found by: its tags, file name and folders."""
-    labels = "".join(f" {tag}" for tag in record.tags)
+    labels = " ".join(["", *record.tags])
     if is_whole_file(record) and (name := os.path.basename(record.id)) != record.title:
         labels += f" {name}"
     if isinstance(folders := record.metadata.get(FOLDER_KEY), str):

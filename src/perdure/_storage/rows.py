@@ -1,8 +1,10 @@
 """Conversion of records, hits and collections to and from rows."""
 
 import dataclasses
+import functools
 import json
 from array import array
+from datetime import datetime
 from typing import Any
 
 from perdure._base import limits, trust
@@ -10,8 +12,12 @@ from perdure._base.records import Collection, Hit, Record, Relation, Vector, dat
 from perdure._base.serialization import MEMORY_FIELDS, record_from_json, record_to_json, to_json
 from perdure._base.times import from_microseconds, now, parse_time, to_microseconds
 
-dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+# `json.dumps` builds this encoder anew for each value, which takes longer than encoding a small one.
+_encode = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
+    None, json.JSONEncoder().default, json.encoder.encode_basestring, None, ":", ",", False, False, True
+)
 _loads = json.JSONDecoder().raw_decode  # Half the time of json.loads, for text that `dumps` wrote.
+_decode_time = functools.lru_cache(maxsize=1024)(from_microseconds)
 
 DAY_MICROSECONDS = 86_400_000_000
 _NO_MEMORY: tuple[object, ...] = (None, None, None, False, [], None)
@@ -21,6 +27,11 @@ _SETTINGS = ("distance", "dimension", "metadata", "embed", "chroma", "tenant", "
 GOLDEN = '"golden":true'
 # The start of a version that `undo` replaced.
 UNDONE = '{"undone":true,'
+
+
+def dumps(value: object) -> str:
+    """Compact JSON in plain Unicode."""
+    return "".join(_encode(value, 0))
 
 
 def encode_type(type: str) -> str:
@@ -39,17 +50,21 @@ def weight_sql(greatest: str) -> str:
         THEN confidence ELSE {greatest}({floor}, confidence - {trust.DECAY} * ({periods})) END, 6)"""
 
 
+@functools.lru_cache(maxsize=16)
+def encode_time(when: datetime | None) -> int | None:
+    """The records of one write mostly share their times."""
+    return when and to_microseconds(when)
+
+
 def record_row(record: Record) -> tuple[Any, ...]:
     """The columns of `records` from `kind` on."""
     assert record.created and record.updated
     memory = (record.type, record.importance, record.confidence, record.golden, record.relations, record.used)
-    updated = to_microseconds(record.updated)
-    created = updated if record.created is record.updated else to_microseconds(record.created)
     return (
         record.kind,
-        created,
-        updated,
-        updated if (dated := date_of(record)) is record.updated else to_microseconds(dated),
+        encode_time(record.created),
+        encode_time(record.updated),
+        encode_time(date_of(record)),
         record.origin,
         record.written_by,
         record.project,
@@ -96,22 +111,14 @@ def hit_from(
     distance: float | None = None,
 ) -> Hit:
     id, collection, kind, title, source, tags, metadata, project, updated = row
+    tags = [] if tags == "[]" else _loads(tags)[0]
+    metadata = {} if metadata == "{}" else _loads(metadata)[0]
+    when = _decode_time(updated)
+    # By position, which takes half the time. A search builds about a hundred.
     return Hit(
-        id=id,
-        collection=collection,
-        kind=kind,
-        title=title,
-        text=text,
-        score=score,
-        source=source,
-        lines=lines,
-        tags=[] if tags == "[]" else _loads(tags)[0],
-        metadata=_loads(metadata)[0],
-        heading=heading,
-        project=project,
-        updated=from_microseconds(updated),
-        distance=distance,
-    )
+        id, collection, kind, title, text, score, source, lines, tags, metadata, heading, project, when,
+        distance,
+    )  # fmt: skip
 
 
 def version_row(record: Record, *, undone: bool = False) -> str:
@@ -138,6 +145,11 @@ def collection_row(collection: Collection) -> tuple[str, str, str]:
 def collection_from(row: Any) -> Collection:
     name, id, settings = row
     return Collection(name=name, id=id, **json.loads(settings))
+
+
+def to_floats(vector: Vector) -> "array[float]":
+    """A buffer with the bytes of `pack_vector`. A validated vector is not copied."""
+    return vector if isinstance(vector, array) else array("f", pack_vector(vector))
 
 
 def pack_vector(vector: Vector) -> bytes:

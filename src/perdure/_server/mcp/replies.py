@@ -82,6 +82,8 @@ def _describe_trust(type: str | None, golden: bool, confidence: float, origin: s
 
 
 def _format_heading(caller: Caller, item: Hit | Record, about: list[str]) -> str:
+    if item.private:
+        about.insert(1, "private")
     if item.collection != DEFAULT_COLLECTION:
         about.append(f"collection {item.collection}")
     if item.project != caller.project() and (item.project or item.kind == "memory"):
@@ -112,7 +114,7 @@ def format_record(caller: Caller, record: Record, first: int, last: int | None, 
     lines = (record.text or "").removesuffix("\n").split("\n")
     if first > len(lines):
         raise InvalidInput(f"{record.id} has {len(lines):,} lines. Ask for some of those.")
-    shown = [summarize(caller, record)]
+    shown = [summarize(caller, record), *map(flatten, caller.store.browser.list_cautions(record))]
     if record.kind == "memory" and caller.folder and record.project in (None, caller.project()):
         shown += Drift(caller.folder).describe(record)
     if record.metadata and first == 1:

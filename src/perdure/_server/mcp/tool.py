@@ -55,7 +55,7 @@ class Caller:
         return id.removeprefix(f"{self.folder}/") if self.folder else id
 
     def record(self, name: str, collection: str | None) -> Record:
-        for id in self.ids(name):
+        for id in sorted(self.ids(name), key=self.store.holds_privately, reverse=True):
             if record := self.store.get(id, collection):
                 return record
         return self.store.resolve(name, collection)

@@ -119,9 +119,10 @@ class Remember(Tool):
     id: str | None = Field(None, description="To revise that memory")
     title: str | None = Field(None, description="A few words")
     collection: str | None = Field(None, description="Where it goes")
+    private: bool = Field(False, description="Keep it from the team")
 
     def run(self, caller: Caller) -> str:
-        id = self.id and caller.store.expand_generated_id(self.id, self.collection)
+        id = self.id and caller.store.expand_generated_id(self.id, self.collection, private=self.private)
         notices: list[str] = []
         supersedes = [caller.store.expand_id(one, self.collection) for one in self.supersedes or ()]
         memory = caller.store.remember(
@@ -142,7 +143,8 @@ class Remember(Tool):
         """A memory that is revised stays where it is."""
         if self.project in (_GLOBAL, "all"):
             return None
-        is_revision = id and caller.store.get(id, self.collection)
+        may_ask = id and (caller.store.holds_privately(id) or not self.private)
+        is_revision = id and may_ask and caller.store.get(id, self.collection)
         return None if is_revision and self.project is None else caller.resolve_project(self.project)
 
 

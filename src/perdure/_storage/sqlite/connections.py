@@ -8,6 +8,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import apsw
 
@@ -122,6 +123,12 @@ def _regexp(*arguments: object) -> bool:
     return text is not None and _compile_regex(pattern).search(text) is not None
 
 
+class Lease(NamedTuple):
+    connection: apsw.Connection
+    identity: object
+    """Of the files that it has open."""
+
+
 class Pool:
     """Gives each thread its own connection, so that reads never wait for each other or for a write."""
 
@@ -129,33 +136,46 @@ class Pool:
         self._connect = connect
         self._identify = identify
         self._identity: object = None
-        self._idle: list[apsw.Connection] = []
+        self._idle: list[Lease] = []
         self._in_use = 0
         self._refusal: str | None = None
-        self._returned = threading.Condition()
+        self._lock = threading.RLock()  # Quicker to take directly than through the condition.
+        self._returned = threading.Condition(self._lock)
         _pools.add(self)
 
     @contextmanager
     def acquire(self) -> Iterator[apsw.Connection]:
-        with self._returned:
+        lease = self.take()
+        try:
+            yield lease.connection
+        finally:
+            self.give_back(lease)
+
+    def take(self) -> Lease:
+        with self._lock:
             if self._refusal:
                 raise StorageFailed(self._refusal)
             if (identity := self._identify()) != self._identity:
                 self._close_idle()
                 self._identity = identity
-            connection = self._idle.pop() if self._idle else None
             self._in_use += 1
+            if self._idle:
+                return self._idle.pop()
         try:
-            connection = connection or self._connect()
-            yield connection
-        finally:
-            with self._returned:
-                if connection and (self._refusal or connection.in_transaction or identity != self._identity):
-                    connection.close()
-                elif connection:
-                    self._idle.append(connection)
-                self._in_use -= 1
-                self._returned.notify_all()
+            return Lease(self._connect(), identity)
+        except BaseException:
+            self.give_back(None)
+            raise
+
+    def give_back(self, lease: Lease | None) -> None:
+        with self._lock:
+            if lease:
+                if self._refusal or lease.connection.in_transaction or lease.identity != self._identity:
+                    lease.connection.close()
+                else:
+                    self._idle.append(lease)
+            self._in_use -= 1
+            self._returned.notify_all()
 
     @property
     def closed(self) -> bool:
@@ -168,7 +188,7 @@ class Pool:
 
     def _close_idle(self) -> None:
         while self._idle:
-            self._idle.pop().close()
+            self._idle.pop().connection.close()
 
     # A child that inherits an open connection believes that it holds the parent's file locks, and its
     # commits can then vanish. So every connection is closed before a fork, and both sides open new ones.

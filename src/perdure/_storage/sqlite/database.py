@@ -4,7 +4,7 @@ import os
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 import apsw
@@ -18,6 +18,7 @@ from perdure._storage.sqlite.checksums import WalWatch
 from perdure._storage.sqlite.commit import Committer
 from perdure._storage.sqlite.connections import (
     WAL_BYTES,
+    Lease,
     Pool,
     busy_timeout,
     connect,
@@ -111,12 +112,13 @@ class SqliteDatabase:
 
     def _identity(self) -> object:
         """Identify the current database and WAL files. Connections to replaced files are dropped."""
-        with suppress(FileNotFoundError):
+        found = None
+        try:
             database = os.stat(self.files.database)
-            with suppress(FileNotFoundError):
-                return database.st_ino, database.st_size > 0, os.stat(self.files.wal).st_ino
-            return database.st_ino, database.st_size > 0
-        return None
+            found = database.st_ino, database.st_size > 0
+            return found, os.stat(self.files.wal).st_ino
+        except FileNotFoundError:
+            return found
 
     # Reading
 
@@ -128,26 +130,41 @@ class SqliteDatabase:
     @contextmanager
     def view(self) -> Iterator[tuple[apsw.Connection, Position]]:
         """A read transaction that holds every acknowledged change."""
-        with translate_errors(self.folder, note_damage=True), ExitStack() as stack:
+        with translate_errors(self.folder, note_damage=True):
             try:
-                view = stack.enter_context(self._view())
+                lease, at = self._begin_read()
             except (Damaged, apsw.Error):
                 if self.read_only:
                     raise
                 with swap.guard_open(self.files):  # A swap may have been in progress.
-                    view = stack.enter_context(self._view())
-            yield view
+                    lease, at = self._begin_read()
+            try:
+                yield lease.connection, at
+                if lease.connection.in_transaction:
+                    lease.connection.execute("COMMIT")  # It may have made a temporary table.
+            finally:
+                self._end_read(lease)
 
-    @contextmanager
-    def _view(self) -> Iterator[tuple[apsw.Connection, Position]]:
+    def _begin_read(self) -> tuple[Lease, Position]:
         head = self.journal.head()
-        with self._pool.acquire() as connection:
+        lease = self._pool.take()
+        try:
             if not self.read_only:  # A read-only store's WAL was verified by SQLite on opening.
-                self._wal.verify_if_changed(connection)
-            with connection:
-                at = schema.position(connection)
-                self._committer.require_up_to_date(head, at)
-                yield connection, at
+                self._wal.verify_if_changed(lease.connection)
+            lease.connection.execute("BEGIN")
+            at = schema.position(lease.connection)
+            self._committer.require_up_to_date(head, at)
+        except BaseException:
+            self._end_read(lease)
+            raise
+        return lease, at
+
+    def _end_read(self, lease: Lease) -> None:
+        try:
+            if lease.connection.in_transaction:
+                lease.connection.execute("ROLLBACK")
+        finally:
+            self._pool.give_back(lease)
 
     @contextmanager
     def acquire(self) -> Iterator[apsw.Connection]:

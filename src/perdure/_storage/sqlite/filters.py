@@ -33,11 +33,11 @@ RELATED = f"""fields f CROSS JOIN records s ON s.key = f.record
     AND {shared.IS_TRUSTED_RELATION}"""
 
 
-def field_rows(key: int, record: Record) -> Iterator[tuple[int, str, str | float]]:
-    for name, value in fields(record):
-        yield key, name, _to_comparable(value)
+def field_rows(key: int, record: Record) -> list[tuple[int, str, str | float]]:
+    found = [(key, name, _to_comparable(value)) for name, value in fields(record)]
     for relation in record.relations:
-        yield key, relation_field(relation.type), relation.target
+        found.append((key, relation_field(relation.type), relation.target))
+    return found
 
 
 def relation_field(type: str) -> str:
@@ -62,6 +62,12 @@ def _reads_text(condition: Condition) -> bool:
         case Not(part):
             return _reads_text(part)
     return isinstance(condition, Text)
+
+
+def _names_only_projects(selection: Filter) -> bool:
+    """Then the index of projects serves. Any other condition probably has a better one."""
+    names = selection.projects
+    return bool(names) and None not in names and selection == Filter(projects=names)
 
 
 def _join(operator: str, tests: list[str]) -> str:
@@ -113,6 +119,8 @@ class Where:
         if selection.types:
             tests = (f"instr(r.memory, {self._bind(encode_type(one))}) = 1" for one in selection.types)
             yield f"({' OR '.join(tests)})"
+        if _names_only_projects(selection) and not self._probing:
+            yield f"r.project COLLATE NOCASE IN ({', '.join(map(self._bind, selection.projects))})"
         if selection.projects:
             tests = (
                 f"r.project IS {self._bind(one)}{' COLLATE NOCASE' * (one is not None and '/' not in one)}"

@@ -4,6 +4,7 @@ An entry is synced before its change is committed, and the head moves only after
 is never behind the head, and at most one entry lies past the database, unless something is damaged.
 """
 
+import functools
 import os
 import struct
 import zlib
@@ -60,10 +61,8 @@ class Journal:
     def head(self) -> Head | None:
         """None if it is missing or damaged."""
         for _ in range(3):  # A read can overlap the write.
-            checksum, _space, text = read_note(self._files.head).rstrip().partition(b" ")
-            if checksum == b"%08x" % zlib.crc32(text) and text:
-                store, timeline, change, segment, offset = text.decode().split()
-                return Head(Position(store, int(timeline), int(change)), int(segment), int(offset))
+            if head := _parse_head(read_note(self._files.head)):
+                return head
         return None
 
     def set_head(self, head: Head) -> None:
@@ -119,6 +118,15 @@ class Journal:
             os.close(descriptor)
         if head.offset == 0:
             sync_folder(self._files.journal)
+
+
+@functools.lru_cache(maxsize=8)
+def _parse_head(note: bytes) -> Head | None:
+    checksum, _space, text = note.rstrip().partition(b" ")
+    if not text or checksum != b"%08x" % zlib.crc32(text):
+        return None
+    store, timeline, change, segment, offset = text.decode().split()
+    return Head(Position(store, int(timeline), int(change)), int(segment), int(offset))
 
 
 def scan_entries(path: str, offset: int = 0) -> Iterator[Entry]:

@@ -1,20 +1,20 @@
 """The contents of a journal entry: the writer's calls as JSON, followed by the vectors' bytes."""
 
 import dataclasses
-import functools
 import json
 import operator
 from array import array
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from perdure._base.errors import StorageFailed
 from perdure._base.records import Collection, Passage, Record, Relation
 from perdure._base.times import from_microseconds, to_microseconds
 from perdure._storage.protocol import RecordKey, SplitRecord, Writer
-from perdure._storage.rows import pack_vector
+from perdure._storage.rows import encode_time, to_floats
 
-_FIELDS = tuple(field.name for field in dataclasses.fields(Record) if field.name != "vector")
+_FIELDS = tuple(field.name for field in dataclasses.fields(Record) if field.name not in ("vector", "private"))
 _TIMES = ("created", "updated", "used")
 _values = operator.attrgetter(*_FIELDS)
 _DEFAULTS = _values(Record())
@@ -23,6 +23,7 @@ _dumps = json.JSONEncoder(
 ).encode
 # How far after the previous passage to search for the next. A passage that is not found is stored in full.
 _SEARCH_CHARACTERS = 4096
+_MANY_ROWS = 200
 
 
 class Steps:
@@ -30,7 +31,7 @@ class Steps:
 
     def __init__(self) -> None:
         self._steps: list[bytes] = []
-        self._vectors: list[bytes] = []
+        self._vectors: list[array[float]] = []
 
     def add(self, method: str, *arguments: object) -> None:
         self._steps.append(_dumps((method, *arguments)).encode())
@@ -41,16 +42,22 @@ class Steps:
         A field that every record leaves at its default is left out. The id never is, and comes first.
         """
         records = [record for record, _ in entries]
-        self._vectors += [pack_vector(record.vector) for record in records if record.vector is not None]
-        microseconds = functools.cache(lambda when: when and to_microseconds(when))
+        self._vectors += [to_floats(record.vector) for record in records if record.vector is not None]
+        every_column = zip(*map(_values, records), strict=True)
         columns = {
-            name: map(microseconds, column) if name in _TIMES else column
-            for name, default, *column in zip(_FIELDS, _DEFAULTS, *map(_values, records), strict=True)
+            name: map(encode_time, column) if name in _TIMES else column
+            for name, default, column in zip(_FIELDS, _DEFAULTS, every_column, strict=True)
             if column.count(default) < len(records)
         }
         dimensions = [None if record.vector is None else len(record.vector) for record in records]
         slices = [passages and _encode_passages(record.text or "", passages) for record, passages in entries]
         rows = list(zip(*columns.values(), dimensions, slices, strict=True))
+        if len(rows) >= _MANY_ROWS:
+            import orjson  # Five times as fast, but a short command would spend longer on importing it.
+
+            with suppress(orjson.JSONEncodeError):  # It refuses relations, and integers of over 64 bits.
+                self._steps.append(orjson.dumps((method, list(columns), rows, *arguments)))
+                return
         self.add(method, list(columns), rows, *arguments)
 
     def parts(self) -> tuple[bytes, bytes]:
@@ -61,11 +68,11 @@ def _encode_passages(text: str, passages: Sequence[Passage]) -> list[tuple[objec
     """Encode passages as offsets into the text, so that a replayed record is searchable at once."""
     slices: list[tuple[object, ...]] = []
     start = end = 0
-    for passage in passages:
-        found = text.find(passage.text, start, end + len(passage.text) + _SEARCH_CHARACTERS)
+    for piece, first_line, last_line, heading in passages:
+        found = text.find(piece, start, end + len(piece) + _SEARCH_CHARACTERS)
         if found >= 0:
-            start, end = found, found + len(passage.text)
-        slices.append(((start, end) if found >= 0 else passage.text, *passage[1:]))
+            start, end = found, found + len(piece)
+        slices.append(((start, end) if found >= 0 else piece, first_line, last_line, heading))
     return slices
 
 

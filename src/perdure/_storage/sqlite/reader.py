@@ -5,6 +5,7 @@ import threading
 from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from datetime import datetime
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,8 @@ import apsw
 
 from perdure._base import outlines, trust, words
 from perdure._base.filters import Filter
-from perdure._base.records import Collection, Distance, Hit, Record, Relation, Vector
+from perdure._base.records import Collection, Hit, Record, Relation, Vector
+from perdure._base.times import from_microseconds
 from perdure._storage import rows, shared
 from perdure._storage.derived import CONTEXT_WEIGHT
 from perdure._storage.protocol import RANKED_MEMORIES, Matches, Model, RecordKey, Scores, Unembedded
@@ -30,8 +32,10 @@ from perdure._storage.sqlite.filters import (
 )
 
 if TYPE_CHECKING:
-    from perdure._storage.sqlite.nearest import VectorIndex
-    from perdure._storage.sqlite.passage_cache import FilteredSet, PassageCache
+    from perdure._storage.sqlite.filtered_set import FilteredSet
+    from perdure._storage.sqlite.neighbours import Neighbours
+    from perdure._storage.sqlite.passage_cache import PassageCache
+    from perdure._storage.sqlite.vector_sets import VectorSet
 
 # Sorts after every string with the same start, so that a prefix is a range of an index.
 _LAST = "\U0010ffff"
@@ -134,6 +138,10 @@ class SqliteReader:
     def kinds(self) -> dict[str, int]:
         return dict(self._rows("SELECT kind, count(*) FROM records GROUP BY kind"))
 
+    def tags(self) -> list[str]:
+        lists = self._rows("SELECT DISTINCT tags FROM records WHERE tags != '[]'")
+        return sorted({tag for (tags,) in lists for tag in json.loads(tags)})
+
     def projects(self) -> list[str]:
         sql = "SELECT DISTINCT project FROM records WHERE project IS NOT NULL ORDER BY project"
         return [name for (name,) in self._rows(sql)]
@@ -142,6 +150,14 @@ class SqliteReader:
         sql = f"SELECT record, {VECTOR} FROM versions WHERE key = ? AND replaced >= ?"
         row = self._value(sql, self._last_version_key(record_key, undone), oldest_version_time())
         return rows.version_from(row[0], record_key.collection, row[1]) if row else None
+
+    def removed(self) -> dict[RecordKey, datetime]:
+        sql = f"""SELECT c.name, r.id, max(r.replaced) FROM versions r {WITH_COLLECTION}
+            WHERE r.replaced >= ? AND NOT {shared.IS_UNDONE}
+            AND NOT EXISTS (SELECT 1 FROM records WHERE collection = r.collection AND id = r.id)
+            GROUP BY c.name, r.id"""
+        found = self._rows(sql, oldest_version_time())
+        return {RecordKey(name, id): from_microseconds(time) for name, id, time in found}
 
     def _last_version_key(self, record_key: RecordKey, undone: bool) -> int | None:
         sql = f"""SELECT r.key FROM versions r {WITH_COLLECTION}
@@ -174,7 +190,7 @@ class SqliteReader:
     # Keyword search
 
     def passage_count(self) -> int:
-        return int(self._value("SELECT count(*) FROM passages"))
+        return int(self._own_cache.count if self._own_cache else self._value("SELECT count(*) FROM passages"))
 
     def frequencies(self, terms: Sequence[str], most: int) -> dict[str, int]:
         sql = "SELECT count(*) FROM (SELECT 1 FROM words WHERE words MATCH ? LIMIT ?)"
@@ -241,13 +257,10 @@ class SqliteReader:
     # Vector search. numpy is imported only here, to keep start-up fast.
 
     def nearest(self, vector: Vector, selection: Filter, limit: int) -> list[Hit]:
-        from perdure._storage.sqlite.nearest import VectorSource, batches
+        from perdure._storage.sqlite.neighbours import VectorFilter
+        from perdure._storage.sqlite.vector_sets import find_given
 
-        key, distance, change = self._value(
-            """SELECT key, settings ->> 'distance', (SELECT value FROM state WHERE name = 'change')
-            FROM collections WHERE name = ?""",
-            selection.collection,
-        )
+        vectors = find_given(self._connection, selection.collection)
         whole = Filter(selection.collection)
 
         def passing(among: Sequence[int] | None) -> list[int]:
@@ -260,17 +273,8 @@ class SqliteReader:
                 select = "SELECT r.key FROM (SELECT value AS key FROM json_each(?)) r"
             return self._keys(f"{select} WHERE {where.sql}", dumps(among), *where.parameters)
 
-        since = f"SELECT record, {VECTOR} FROM vectors WHERE collection = ? AND change > ?"
-        fetch = f"SELECT record, {VECTOR} FROM json_each(?) CROSS JOIN vectors ON record = value"
-        stored = VectorSource(
-            version=change,
-            since=lambda version: batches(self._rows(since, key, version)),
-            fetch=lambda keys: batches(self._rows(fetch, dumps(keys))),
-            keys=lambda: self._keys("SELECT record AS key FROM vectors WHERE collection = ?", key),
-            passing=None if selection == whole else passing,
-            filter="" if selection == whole else f"{change} {selection}",
-        )
-        distances = self._index(f"collection {key}", distance).nearest(stored, vector, limit)
+        only = None if selection == whole else VectorFilter(passing, f"{vectors.version} {selection}")
+        distances = self._index(vectors).nearest(vectors, only, vector, limit)
         sql = f"""SELECT r.key, {TEXT}, {HIT} FROM json_each(?) wanted
             CROSS JOIN records r ON r.key = wanted.value {WITH_COLLECTION}"""
         return [
@@ -281,12 +285,14 @@ class SqliteReader:
     def semantic_scores(self, vector: Vector, selection: Filter, limit: int) -> Scores:
         import numpy as np
 
-        from perdure._storage.sqlite.nearest import VectorSource, batches
+        from perdure._storage.sqlite.neighbours import VectorFilter
+        from perdure._storage.sqlite.vector_sets import find_embedded
 
         model = self.model()
         if model is None:
             return {}
-        version, filtered = self._last_key("embeddings"), self._filtered_set(selection)
+        vectors = find_embedded(self._connection, model.fingerprint)
+        version, filtered = vectors.version, self._filtered_set(selection)
 
         def passing(among: Sequence[int] | None) -> list[int]:
             allowed = self._passage_cache().allowed(self._connection, selection, version)
@@ -294,34 +300,25 @@ class SqliteReader:
             passed: list[int] = keys[allowed.take(keys, mode="clip")].tolist()
             return passed
 
-        fetch = "SELECT e.key, vector FROM json_each(?) CROSS JOIN embeddings e ON e.key = value"
-        stored = VectorSource(
-            version=version,
-            since=lambda key: batches(self._rows("SELECT key, vector FROM embeddings WHERE key > ?", key)),
-            fetch=lambda keys: batches(self._rows(fetch, dumps(keys))),
-            keys=lambda: self._keys("SELECT key FROM embeddings"),
-            passing=None if filtered.share == 1 else passing,
-            filter=f"{self._passage_cache().version} {version} {selection}",
-        )
-        index = self._index(f"model {model.fingerprint}", "ip")
-        if (
-            _BROAD <= filtered.share < 1
-        ):  # Fetching extra results is faster than filtering, and usually enough.
-            nearest = index.nearest(stored._replace(passing=None), vector, int(1.3 * limit / filtered.share))
+        only = VectorFilter(passing, f"{self._passage_cache().version} {version} {selection}")
+        index = self._index(vectors)
+        if _BROAD <= filtered.share < 1:  # Fetching extra results is faster than filtering, and often enough.
+            nearest = index.nearest(vectors, None, vector, int(1.3 * limit / filtered.share))
             if len(scores := self._holders(nearest, filtered, limit)) == limit:
                 return scores
-        return self._holders(index.nearest(stored, vector, limit), filtered, limit)
+        nearest = index.nearest(vectors, None if filtered.share == 1 else only, vector, limit)
+        return self._holders(nearest, filtered, limit)
 
     def _holders(self, distances: dict[int, float], filtered: "FilteredSet", limit: int) -> Scores:
         """Identical passages share one vector, so each vector maps to its passages in the filtered set."""
         uses = """SELECT p.key, e.key FROM json_each(?) wanted CROSS JOIN embeddings e ON e.key = wanted.value
             CROSS JOIN passages p ON p.digest = e.digest"""
         with closing(self._connection.execute(uses, [dumps(list(distances))])) as found:
-            passed = ((passage, 1 - distances[key]) for passage, key in found if filtered.slots[passage] >= 0)
+            passed = ((passage, 1 - distances[key]) for passage, key in found if filtered.passes[passage])
             return dict(islice(passed, limit))
 
     def vectors(self, passages: Sequence[int]) -> dict[int, Vector]:
-        from perdure._storage.sqlite.nearest import batches
+        from perdure._storage.sqlite.vector_sets import batches
 
         sql = """SELECT p.key, e.vector FROM json_each(?) wanted CROSS JOIN passages p ON p.key = wanted.value
             CROSS JOIN embeddings e ON e.digest = p.digest"""
@@ -332,10 +329,11 @@ class SqliteReader:
         sql = "SELECT digest, vector FROM json_each(?) CROSS JOIN embeddings ON digest = value"
         return {digest: array("f", vector) for digest, vector in self._rows(sql, dumps(digests))}
 
-    def _index(self, name: str, distance: Distance) -> "VectorIndex":
-        from perdure._storage.sqlite.nearest import VectorIndex
+    def _index(self, vectors: "VectorSet") -> "Neighbours":
+        from perdure._storage.sqlite.neighbours import Neighbours
 
-        index: VectorIndex = self._indexes.get(name) or self._indexes.setdefault(name, VectorIndex(distance))
+        name, indexes = vectors.name, self._indexes
+        index: Neighbours = indexes.get(name) or indexes.setdefault(name, Neighbours(vectors.distance))
         return index
 
     # Pending work

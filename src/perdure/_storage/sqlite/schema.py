@@ -141,6 +141,10 @@ CREATE TABLE IF NOT EXISTS symbols (
 ) STRICT;
 """
 
+# It only saves time, and SQLite keeps it up for any program that writes. So it needs no format of its own.
+PROJECT_INDEX = """CREATE INDEX IF NOT EXISTS records_by_project ON records (project COLLATE NOCASE)
+    WHERE project IS NOT NULL"""
+
 
 def _first_format(connection: apsw.Connection) -> None:
     connection.execute(_DATA + DERIVED)
@@ -197,11 +201,13 @@ def is_current(connection: apsw.Connection, folder: str) -> bool:
 
 
 def position(connection: apsw.Connection) -> Position:
-    sql = "SELECT name, value FROM state WHERE name IN ('store', 'timeline', 'change')"
-    state = dict(connection.execute(sql))
-    if "store" not in state or "change" not in state:
+    sql = f"""SELECT (SELECT value FROM state WHERE name = 'store'),
+        ifnull((SELECT value FROM state WHERE name = 'timeline'), {FIRST_TIMELINE}),
+        (SELECT value FROM state WHERE name = 'change')"""
+    at = Position(*connection.execute(sql).get)
+    if None in at:
         raise apsw.CorruptError("perdure.db has no change number")
-    return Position(state["store"], state.get("timeline", FIRST_TIMELINE), state["change"])
+    return at
 
 
 def set_position(connection: apsw.Connection, at: Position) -> None:

@@ -139,6 +139,7 @@ class SqliteWriter(SqliteReader):
         if not entries:
             return
         self._change()
+        self._run(schema.PROJECT_INDEX)
         known = self._record_keys((record.collection, record.id) for record, _ in entries)
         if keep_version:
             self._keep_versions(known.values())
@@ -163,7 +164,7 @@ class SqliteWriter(SqliteReader):
             if record.text is not None:
                 texts.append((key, 0, record.text.count("\n"), record.text))
             if record.vector is not None:
-                vectors.append((key, collection, change, rows.pack_vector(record.vector)))
+                vectors.append((key, collection, change, rows.to_floats(record.vector)))
         self._insert(f"INSERT OR FAIL INTO {_RECORDS}", records)
         self._insert("INSERT OR FAIL INTO texts (record, piece, line_ends, text)", texts)
         self._insert("INSERT OR FAIL INTO vectors (record, collection, change, vector)", vectors)

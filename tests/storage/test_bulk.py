@@ -1,0 +1,47 @@
+"""The shortcuts that large writes and large stores take."""
+
+import gc
+import os
+
+import pytest
+
+import perdure
+from perdure import Record, Relation
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        {"text": "a\0b\r\n\u2028 日本語", "metadata": {"small": 1e-7, "whole": 1.0, "deep": [{"no": None}]}},
+        {"metadata": {"large": 10**30}},
+        {"kind": "memory", "relations": [Relation("supersedes", "1")]},
+    ],
+)
+def test_the_journal_alone_brings_back_a_bulk_write(store, location, odd):
+    records = [Record(str(n), f"honey {n}", vector=[n, 0.5]) for n in range(500)]
+    store.put([Record(**{"id": "odd", "text": "x"} | odd), *records])
+    before = store.records()
+    os.unlink(f"{location}/perdure.db")
+    perdure.repair(location)
+    for new, old in zip(store.records(), before, strict=True):
+        assert repr(new) == repr(old)  # Unlike equality, this tells 1 from 1.0.
+
+
+@pytest.mark.parametrize("is_on", [True, False])
+def test_a_failed_bulk_write_leaves_the_garbage_collector_as_it_was(store, is_on):
+    (gc.enable if is_on else gc.disable)()
+    try:
+        with pytest.raises(perdure.InvalidInput):
+            store.put([Record(text="honey")] * 500 + [Record()])
+        assert gc.isenabled() == is_on
+    finally:
+        gc.enable()
+
+
+def test_to_resolve_a_project_reads_no_other_records(store):
+    store.put(Record(str(n), "honey", project="hive") for n in range(2000))
+    steps = []
+    with store._storage.view() as (connection, _):
+        connection.set_progress_handler(lambda: steps.append(1) or False, 100)
+    assert store.build_filter(None, project="example.com/team/shop").projects[0] == "example.com/team/shop"
+    assert len(steps) < 20
