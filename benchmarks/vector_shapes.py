@@ -1,6 +1,7 @@
 """Recall and time of `Store.nearest` on awkward vectors, under each distance. All are made from real ones."""
 
 import argparse
+import functools
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from benchmarks import data, harness
 DISTANCES = ("cosine", "l2", "ip")
 QUERIES = 100
 LIMIT = 10
+FILTERS = (({"tenth": 0}, 10), ({"third": 0}, 3), (None, 1))  # Each lets every so many vectors through.
 
 
 def shapes(count: int) -> dict[str, np.ndarray]:
@@ -39,16 +41,23 @@ def measure(distance: str, vectors: np.ndarray, queries: np.ndarray) -> str:
     """Among equally near vectors, any will do."""
     with harness.scratch() as folder, perdure.open(folder) as store:
         store.create_collection("c", distance=distance)
-        store.put([perdure.Record(str(n), collection="c", vector=one) for n, one in enumerate(vectors)])
+        store.put(
+            perdure.Record(str(n), collection="c", vector=one, metadata={"third": n % 3, "tenth": n % 10})
+            for n, one in enumerate(vectors)
+        )
         store.maintain()  # It writes the index.
-        for query in -queries[:20]:
+        for query in -queries[:30]:
             store.nearest(query, LIMIT, "c")
-        results = [harness.timed(store.nearest, query, LIMIT, "c") for query in queries]
-    found = 0
-    for (_, hits), truth in zip(results, exact(distance, vectors, queries), strict=True):
-        last = np.partition(truth, LIMIT - 1)[LIMIT - 1]
-        found += sum(truth[int(id)] <= last + 1e-9 for id in {hit.id for hit in hits})
-    return f"{found / (LIMIT * len(queries)):.3f}, {harness.spread([seconds for seconds, _ in results])}"
+        truths, recalls = exact(distance, vectors, queries), []
+        for where, step in FILTERS:
+            nearest = functools.partial(store.nearest, limit=LIMIT, collection="c", where=where)
+            results = [harness.timed(nearest, query) for query in queries]
+            found = 0
+            for (_, hits), truth in zip(results, truths, strict=True):
+                last = np.partition(truth[::step], LIMIT - 1)[LIMIT - 1]
+                found += sum(truth[int(id)] <= last + 1e-9 for id in {hit.id for hit in hits})
+            recalls.append(f"{found / (LIMIT * len(queries)):.3f}")
+    return f"{' / '.join(reversed(recalls))}, {harness.spread([seconds for seconds, _ in results])}"
 
 
 def main() -> None:
@@ -60,7 +69,10 @@ def main() -> None:
     for name, vectors in shapes(QUERIES + size).items():
         rows.append([name, *(measure(one, vectors[QUERIES:], vectors[:QUERIES]) for one in DISTANCES)])
         harness.progress(" | ".join(rows[-1]))
-    caption = f"Recall@{LIMIT} and time of {QUERIES} held-out queries among {size:,} vectors."
+    caption = (
+        f"{QUERIES} held-out queries among {size:,} vectors: recall@{LIMIT} with no filter, with one that a "
+        "third pass and with one that a tenth pass, and the time with none."
+    )
     harness.print_table(caption, ["", *DISTANCES], rows)
 
 

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -109,6 +110,15 @@ class Chroma:
         self.collection = self.client.get_or_create_collection(
             "bench", configuration={"hnsw": {"space": "cosine"}}, embedding_function=None
         )
+
+    def set_width(self, width: int) -> None:
+        from chromadb.errors import InternalError
+
+        for _ in range(5):  # Just after opening, Chroma sometimes finds its own database locked.
+            with suppress(InternalError):
+                return self.collection.modify(configuration={"hnsw": {"ef_search": width}})
+            time.sleep(1)
+        raise SystemExit("Chroma did not take the setting ef_search.")
 
     def add(self, batch: Batch) -> None:
         self.collection.add(batch.ids, batch.vectors, metadatas=batch.metadata, documents=batch.texts)
@@ -441,7 +451,7 @@ def main() -> None:
         phase, folder = options.worker
         engine, width = ENGINES[engines[0]](Path(folder)), options.width or DEFAULT_WIDTHS[engines[0]]
         if isinstance(engine, Chroma):
-            engine.collection.modify(configuration={"hnsw": {"ef_search": width}})
+            engine.set_width(width)
         elif isinstance(engine, Zvec):
             engine.width = width
         print(json.dumps(PHASES[phase](engine, options.size, options.clusters)))

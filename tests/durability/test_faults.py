@@ -1,5 +1,7 @@
 """A quick run of the fault harness, and proof that it detects missing syncs."""
 
+import itertools
+
 import pytest
 
 from perdure._storage.sqlite import commit, connections, files, index_file, journal, swap
@@ -40,8 +42,13 @@ def test_the_harness_catches_a_missing_sync(tmp_path, monkeypatch, module, name)
 
 def test_the_harness_catches_an_index_file_that_is_not_synced(tmp_path, monkeypatch):
     monkeypatch.setattr(index_file, "sync", lambda _: None)
+    writes = list(itertools.takewhile(lambda step: len(step.before) < 2, workload.plan(1)))
+    index = workload.plan(1)[-1]._replace(
+        before=writes[-1].after, after=writes[-1].after, formats=writes[-1].formats
+    )
+    monkeypatch.setattr(workload, "plan", lambda seed: [*writes, index, index, index])
     with pytest.raises(AssertionError, match=r"index file .* is damaged"):
-        runs.power(1, tmp_path, share=0.1)
+        runs.power(1, tmp_path, share=0.2)
 
 
 def test_the_harness_catches_a_failed_commit_that_comes_back(tmp_path, monkeypatch):

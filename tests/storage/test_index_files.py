@@ -13,7 +13,9 @@ import perdure
 from perdure import Record
 from perdure._base import failures
 from perdure._base.filters import Filter
+from perdure._core import writes
 from perdure._storage.sqlite import (
+    fast_scan,
     index_file,
     index_folder,
     maintenance,
@@ -39,7 +41,9 @@ def small_limits(monkeypatch):
 
 
 def put(store, numbers, vectors=VECTORS):
-    store.put(Record(str(n), f"honey {'tax ' * (n % 9)}", "c", vector=vectors[n]) for n in numbers)
+    store.put(
+        Record(str(n), f"honey {'tax ' * (n % 9 + (n < COUNT))}", "c", vector=vectors[n]) for n in numbers
+    )
 
 
 @pytest.fixture
@@ -75,8 +79,8 @@ def assert_right(store):
     for query in (*rows[:: len(rows) // 4], rows[-1]):
         expected = [records[n].id for n in np.argsort(-rows @ query)[:2]]
         assert [hit.id for hit in store.nearest(query, 10, "c")][:2] == expected
-    shortest = min(len(record.text) for record in records)
-    assert [len(hit.text.strip()) for hit in store.search("honey", 3, "keyword")] == [shortest - 1] * 3
+    shortest = sorted(record.text.count("tax") for record in records if record.text)[:3]
+    assert [hit.text.count("tax") for hit in store.search("honey", 3, "keyword")] == shortest
 
 
 def names(folder):
@@ -164,17 +168,43 @@ def test_files_of_another_history_are_not_believed(folder, theirs):
     other = folder.with_name("other")
     if theirs != "another store":
         shutil.copytree(folder, other)
+    numbers = range(COUNT, COUNT + 60) if other.exists() else range(COUNT)
     with perdure.open(other) as store:
-        store.put(
-            Record(str(n), "honey" * (n % 2) + " bee" * 9, "c", vector=-VECTORS[n]) for n in range(COUNT)
-        )
+        store.put(Record(str(n), "honey" + " bee" * 300, "c", vector=VECTORS[-n]) for n in numbers)
+        store.maintain()
     if theirs == "a copy that went elsewhere":
         with perdure.open(folder) as store:
-            put(store, range(COUNT))
+            put(store, numbers)
     shutil.rmtree(folder / "index")
     shutil.copytree(other / "index", folder / "index")
     with perdure.open(folder) as store:
         assert_right(store)
+
+
+def test_a_strangers_file_in_the_folder_is_left_alone(folder):
+    (folder / "index" / ".DS_Store").write_text("x")
+    with perdure.open(folder) as store:
+        store.purge("0")
+    assert perdure.check(folder).ok and ".DS_Store" in names(folder)
+
+
+def test_a_recurring_filter_gets_a_scan_of_its_own_that_follows_deletions(folder, monkeypatch):
+    made, select = [], fast_scan.FastScan.select
+    monkeypatch.setattr(fast_scan.FastScan, "select", lambda *given: made.append(1) or select(*given))
+    numbers = np.arange(0, 4 * COUNT, 6)
+    rows = VECTORS[numbers] / np.linalg.norm(VECTORS[numbers], axis=1, keepdims=True)
+    with perdure.open(folder) as store:
+        store.put(
+            Record(str(n), None, "d", metadata={"n": n % 6}, vector=one) for n, one in enumerate(VECTORS)
+        )
+        for query in VECTORS[1:6]:
+            hits = store.nearest(query, 1, "d", where={"n": 0})
+            assert [int(hit.id) for hit in hits] == [numbers[(rows @ query).argmax()]]
+        assert made
+        store.forget(hits[0].id, collection="d")
+        assert (
+            int(store.nearest(query, 1, "d", where={"n": 0})[0].id) == numbers[(rows @ query).argsort()[-2]]
+        )
 
 
 def test_a_restore_is_followed_by_an_open_store(folder):
@@ -214,8 +244,6 @@ def test_a_purge_reaches_the_files_even_while_another_process_writes_one(folder,
 
 
 def test_a_write_that_is_rolled_back_leaves_nothing_in_the_index(folder):
-    from perdure._core import writes
-
     with perdure.open(folder) as store:
         records = [Record(str(n), "", "c", vector=-VECTORS[n]) for n in range(COUNT, COUNT + 100)]
         with pytest.raises(ZeroDivisionError), store._storage.write() as writer:

@@ -10,10 +10,12 @@ from typing import NamedTuple
 from unittest import mock
 
 import perdure
+from perdure._base import failures
 from perdure._base.times import now
 from perdure._core import writes
 from perdure._storage.sqlite import maintenance as upkeep
 from perdure._storage.sqlite import schema
+from perdure._storage.sqlite.files import INDEX_FILE_DAMAGE, remove_indexes
 
 WRITES = ("remember", "put", "forget", "append")
 MAINTENANCE = ("checkpoint", "backup", "restore", "repair", "purge", "migration", "compact")
@@ -139,6 +141,8 @@ def _checkpoint(store):
 
 
 def _write_index_files(store):
+    with store._storage._record_failures("test"):
+        remove_indexes(store._storage.files)
     store._storage._update_indexes()
 
 
@@ -163,7 +167,7 @@ def prepare(step, folder):
 
 @contextmanager
 def program_of(step):
-    """The program as it is at a step: with its migrations, and with index files for even these few records."""
+    """The program as it is at a step: with its migrations, and with index files even for few records."""
 
     def migration(connection):
         connection.execute("CREATE TABLE added AS SELECT zeroblob(30000) AS x")  # It fails if it runs twice.
@@ -196,6 +200,8 @@ def verify(folder, step, allowed):
         if step.name != "repair" or len(allowed) == 1:
             raise
         return None
+    torn = [one.message for one in failures.list_recent(folder) if one.what == INDEX_FILE_DAMAGE]
+    assert not torn, torn
     report = perdure.check(folder)
     assert report.ok, report.problems
     if step.secret and (held == step.after != step.before or all(one is step.after for one in allowed)):

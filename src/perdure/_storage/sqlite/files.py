@@ -20,6 +20,7 @@ INDEX_FILE_DAMAGE = "reading an index"
 _TIME = "%Y%m%dT%H%M%SZ"
 _SEGMENT = r"t(\d+)-c(\d+)\.journal"
 _SNAPSHOT = r"(\d{8}T\d{6}Z)-t(\d+)-c(\d+)-(auto|manual)\.db"
+_INDEX = r"passages|partial|(embeddings|collection\d+)-\d+"
 _OWN_NAMES = ("run", "spool", "journal", "backups", "quarantine", "lost+found")
 
 
@@ -80,6 +81,9 @@ class Files:
             SnapshotFile(int(found[2]), int(found[3]), found[1], found[4] == "manual", path)
             for found, path in _match_names(self.backups, _SNAPSHOT)
         )
+
+    def index_names(self) -> list[str]:
+        return [found[0] for found, _ in _match_names(self.index, _INDEX)]
 
     def refuse_foreign_files(self, *allowed: str) -> None:
         """Refuse to create a store in a folder that holds unrelated files, which it might move or delete."""
@@ -146,7 +150,7 @@ def remove(*paths: str) -> None:
 
 
 def remove_indexes(files: Files) -> None:
-    if names := names_in(files.index):
+    if names := files.index_names():
         remove(*(os.path.join(files.index, name) for name in names))
         sync_folder(files.index)
 

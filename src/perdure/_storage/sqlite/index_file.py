@@ -33,7 +33,7 @@ if _copy_from_process:
     _copy_from_process.argtypes = [ctypes.c_int, *[ctypes.c_char_p, ctypes.c_ulong] * 2, ctypes.c_ulong]
 
 
-class BadIndexFile(Exception):
+class BadIndexFile(OSError):
     def __init__(self, path: str, cause: str) -> None:
         super().__init__(f"The index file {path} is damaged: {cause}.")
         self.path = path

@@ -13,13 +13,14 @@ import apsw
 
 from perdure._base import failures
 from perdure._storage.sqlite import schema
-from perdure._storage.sqlite.files import INDEX_FILE_DAMAGE, INDEX_JOB, Files, lock_file, names_in, remove
+from perdure._storage.sqlite.files import INDEX_FILE_DAMAGE, INDEX_JOB, Files, lock_file, remove
 from perdure._storage.sqlite.index_file import BadIndexFile, IndexFile, IndexWriter
 
 Fill = Callable[[IndexWriter], dict[str, Any]]
 """Writes a file's content, and returns the facts for its header."""
 
 _PARTIAL = "partial"
+_LAYOUT = 1  # Raise it when the meaning of any file's content changes.
 
 
 class IndexFolder:
@@ -30,7 +31,7 @@ class IndexFolder:
         at = schema.position(connection)
         self._change = at.change
         # Keys restart in another store, timeline or rebuilt table. A purge counts as a change of schema too.
-        self._origin = [at.store, at.timeline, connection.execute("PRAGMA schema_version").get]
+        self._origin = [_LAYOUT, at.store, at.timeline, connection.execute("PRAGMA schema_version").get]
 
     def open(self, name: str) -> IndexFile | None:
         """None if the file is missing or damaged, or is from another database."""
@@ -79,7 +80,7 @@ class IndexFolder:
 
     def prune(self, is_kept: Callable[[str], bool]) -> None:
         """The caller holds the lock."""
-        names = [name for name in names_in(self.files.index) if not is_kept(name)]
+        names = [name for name in self.files.index_names() if not is_kept(name)]
         remove(*(os.path.join(self.files.index, name) for name in names))
 
     def _write(self, descriptor: int, path: str, fill: Fill) -> IndexFile:
@@ -94,16 +95,17 @@ class IndexFolder:
 
 def open_file(path: str) -> IndexFile | None:
     try:
-        return IndexFile(os.open(path, os.O_RDONLY), path)
+        descriptor = os.open(path, os.O_RDONLY)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
         raise BadIndexFile(path, f"it cannot be opened ({error.strerror})") from error
+    return IndexFile(descriptor, path)
 
 
 def find_damage(files: Files) -> Iterator[BadIndexFile]:
     """Read every file whole. One that is only out of date is not damaged."""
-    for name in sorted(set(names_in(files.index)) - {_PARTIAL}):
+    for name in sorted(set(files.index_names()) - {_PARTIAL}):
         try:
             if file := open_file(os.path.join(files.index, name)):
                 file.verify()

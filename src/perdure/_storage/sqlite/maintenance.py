@@ -9,7 +9,7 @@ from perdure._base import failures, limits
 from perdure._storage.sqlite import journal
 from perdure._storage.sqlite.checksums import track_checkpoint
 from perdure._storage.sqlite.connections import busy_timeout
-from perdure._storage.sqlite.files import FIRST_TIMELINE, Files, names_in, size_of, timestamp
+from perdure._storage.sqlite.files import FIRST_TIMELINE, Files, size_of, timestamp
 from perdure._storage.sqlite.journal import Head
 
 # Readers hold a view for milliseconds. One that holds it longer only postpones the checkpoint.
@@ -57,7 +57,7 @@ def compact(connection: apsw.Connection) -> None:
 def may_need_index_files(connection: apsw.Connection, files: Files) -> bool:
     """This spares a small store the import of numpy."""
     sql = "SELECT max(seq) FROM sqlite_sequence WHERE name IN ('records', 'passages', 'embeddings')"
-    return (connection.execute(sql).get or 0) > UNINDEXED_ROWS or bool(names_in(files.index))
+    return (connection.execute(sql).get or 0) > UNINDEXED_ROWS or bool(files.index_names())
 
 
 def data_bytes(files: Files) -> int:

@@ -1,4 +1,4 @@
-"""An in-memory cache of passage data and postings, so that a search need not query SQLite for each passage.
+"""A cache of passage data and postings, so that a search need not query SQLite for each passage.
 
 A passage never changes and its key is never used again, so catching up means reading the keys past the last
 one seen. Arrays are replaced and never altered, so threads read them without a lock.

@@ -24,7 +24,7 @@ from perdure._storage.sqlite.writer import SqliteWriter
 _WAIT_SECONDS = 0.5
 _COMPACT_WAIT_SECONDS = 3.0
 # A process that has changed more rows than this updates the index files when it closes the store.
-_MANY_ROWS = 2000
+_MANY_ROWS = 10_000
 
 
 class SqliteStorage(SqliteDatabase):

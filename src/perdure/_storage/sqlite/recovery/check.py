@@ -15,7 +15,7 @@ from perdure._storage.protocol import Split
 from perdure._storage.sqlite import checksums, journal, schema, swap
 from perdure._storage.sqlite.commit import Committer
 from perdure._storage.sqlite.connections import connect, require_database, translate_errors
-from perdure._storage.sqlite.files import FIRST_TIMELINE, Files, names_in, size_of
+from perdure._storage.sqlite.files import FIRST_TIMELINE, Files, size_of
 from perdure._storage.sqlite.filters import RECORD, WITH_COLLECTION, field_rows
 from perdure._storage.sqlite.journal import Head, Journal, Position
 from perdure._storage.sqlite.recovery import backups, snapshots
@@ -126,7 +126,7 @@ def _examine(files: Files, split: Split, deep: bool) -> list[Finding]:
 
 
 def _check_index_files(files: Files) -> list[Finding]:
-    if not names_in(files.index):
+    if not files.index_names():
         return []
     from perdure._storage.sqlite.index_folder import find_damage
 
