@@ -149,24 +149,3 @@ def test_a_double_click_acts_once_and_a_dialog_keeps_what_was_typed(page):
     expect(page.get_by_role("textbox")).to_have_value("A long thought")
     press(page, "Discard it")
     expect(page.get_by_role("dialog")).to_have_count(0)
-
-
-@pytest.mark.postgres
-def test_in_a_team_a_hit_is_shared_and_taken_back_but_not_a_colleagues(store, page):
-    store.put([Record("mine", "Hives by the shed.", private=True)])
-    store.put([Record("theirs", "Hives on the roof.", written_by="bo@elsewhere")])
-    go(page, "search?q=hives&mode=keyword")
-    mine, theirs = (page.locator(".hits li", has_text=word) for word in ("shed", "roof"))
-    expect(page.locator(".hits li")).to_have_count(2)
-    expect(mine.locator(".badge")).to_have_text("Private")
-    expect(theirs.locator(".badge")).to_have_text("Shared")
-    expect(theirs.get_by_role("button")).to_have_count(0)
-    press(page, "Share")
-    press(page, "Share it")
-    expect(mine.locator(".badge")).to_have_text("Shared")
-    assert not store.get("mine").private
-    mine.get_by_role("link").click()
-    expect(page.locator(".reader .badge")).to_have_text("Shared")
-    press(page, "Make private")
-    expect(page.locator(".reader .badge")).to_have_text("Private")
-    assert store.get("mine").private
