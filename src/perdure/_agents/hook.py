@@ -29,7 +29,7 @@ _DAEMON_SECONDS = 0.45
 _BUSY_SECONDS = 2.0
 # For a start, which alone brings the rules, and for loading the model here because no daemon runs yet.
 _PATIENT_SECONDS = 4.0
-# How long a team's server may take to accept a connection. Then the private half answers alone.
+# A team's server gets half the time that is left, or this, to connect. Then the private half answers alone.
 _SERVER_SECONDS = 1.0
 # How long a client may stay silent before it has written the whole event.
 _INPUT_SECONDS = 3.0
@@ -150,7 +150,7 @@ class _Call:
         from perdure._store import Store
 
         if is_team_folder(self._folder):
-            hurry(_SERVER_SECONDS)
+            hurry(max(_SERVER_SECONDS, (self._deadline - time.monotonic()) / 2))
         return Store(self._folder)
 
     def _enforce_deadline(self) -> None:

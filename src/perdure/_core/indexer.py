@@ -131,6 +131,10 @@ class _FileResult(NamedTuple):
     is_private: bool = True
 
 
+class ReadOnlyLogin(NotAllowed):
+    """The files below a root are for the team, and this login cannot write to its store."""
+
+
 class _Half:
     """What a scan keeps for one half of a team's store. A folder store is all private."""
 
@@ -296,7 +300,7 @@ class Scan:
                         path: one for path, one in files if not paths or roots.find_deepest(paths, path)
                     }
                 if team.role(team_half) == "reader":
-                    raise NotAllowed(
+                    raise ReadOnlyLogin(
                         "This login only reads the team's store, so only private files were read. "
                         "Search a folder with its path instead, or ask an admin to make you a member."
                     )

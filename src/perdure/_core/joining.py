@@ -103,6 +103,8 @@ def _catch_up(split: SplitStorage, private: Storage) -> None:
             _join(storage, private, split.server)
         with split.server.read() as reader:
             is_upgrade_due, model = state.is_upgrade_due(reader), reader.model()
+        with halves.private(storage).read() as reader:
+            own_model = reader.model()
         if model and model.fingerprint != (own_model and own_model.fingerprint):
             split.adopt_model(model)
         if is_upgrade_due:

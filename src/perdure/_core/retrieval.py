@@ -268,7 +268,7 @@ class _Search:
 
         If the caller did not name the paths, a full disk must not keep it from what is stored.
         """
-        from perdure._core.indexer import Scan
+        from perdure._core.indexer import ReadOnlyLogin, Scan
 
         scan = Scan(storage)
         try:
@@ -282,7 +282,7 @@ class _Search:
             raise
         except Unreachable:  # The search itself says what is missing.
             return 0, []
-        except (Busy, NotAllowed, StorageFailed) as error:
+        except (Busy, ReadOnlyLogin, StorageFailed) as error:
             if isinstance(error, StorageFailed) and are_named:
                 raise
             return 0, [f"Changed files were not read. {error}"]

@@ -83,7 +83,7 @@ def open_files(
 
 
 def _read_changes(storage: Storage, path: str, name: str | None) -> list[str]:
-    from perdure._core.indexer import Scan
+    from perdure._core.indexer import ReadOnlyLogin, Scan
 
     access = agent_view.get_access(storage)
     try:
@@ -93,7 +93,7 @@ def _read_changes(storage: Storage, path: str, name: str | None) -> list[str]:
         report = scan.run([path])
     except Unreachable:  # The answer says what is missing.
         return []
-    except (Busy, NotAllowed) as error:
+    except (Busy, ReadOnlyLogin) as error:
         return [f"Changed files were not read. {error}"]
     notices = [f"{path} was skipped: {reason}." for skipped, reason in report.skipped if skipped == path]
     if report.pending:
