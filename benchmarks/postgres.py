@@ -1,6 +1,7 @@
 """Compares a team's store with plain pgvector SQL, on a PostgreSQL server that this script starts.
 
 `python -m benchmarks.postgres` loads and asks 100,000 vectors, and `--size 1000000` a million.
+`--writers` instead measures only writers that work at the same time, which takes a minute.
 `--quality DATA` instead asks the questions of `benchmarks.quality` of a folder store and of its copy here.
 """
 
@@ -32,12 +33,13 @@ from benchmarks.harness import duration, megabytes, spread, timed
 from benchmarks.vectors import LIMIT, SEARCHES
 from perdure._base.location import store_folder
 from perdure._ext.postgres.hnsw import BUILDING
-from tests.support.postgres import Postgres
+from tests.support.postgres import Postgres, Relay
 
 RECALL = 0.98
 WIDTHS = (40, 60, 80, *range(100, 300, 25), *range(300, 1001, 100))  # ef_search, from pgvector's default up.
 CLIENTS, CROWD_SECONDS = 32, 8
 WRITES = 100
+FAR_WRITERS, FAR_SECONDS = 8, 0.02
 _HOME = tempfile.TemporaryDirectory()
 _COMPARISONS = {"$gte": ">=", "$lt": "<", "$ne": "!="}
 
@@ -191,6 +193,43 @@ def _run_clients(kind: type, url: str, width: int) -> tuple[list[float], list[fl
     return [one for each in found for one in each[0]], [one for each in found for one in each[1]]
 
 
+def _run_far_writer(url: str, call: str, number: int, gate: Any, results: Any) -> None:
+    """Each has its own relay, so that the relay is not what they wait for."""
+    with contextlib.closing(Relay(url, FAR_SECONDS)) as relay:
+        engine = Perdure(relay.url)
+
+        def write(step: int) -> None:
+            if call == "remember":
+                engine.store.remember(f"Service {os.getpid()}x{step} is deployed from its own branch.")
+            else:
+                engine.add(_single(f"{number}-{step}", step))
+
+        write(0)
+        gate.wait()
+        start, count = time.monotonic(), 0
+        while time.monotonic() < start + CROWD_SECONDS:
+            write(count := count + 1)
+        results.put(count / (time.monotonic() - start))
+
+
+def _measure_far_writers(url: str, call: str, count: int) -> float:
+    """Writes a second, of all together."""
+    context = multiprocessing.get_context("fork")
+    gate, results = context.Barrier(count), context.Queue()
+    for number in range(count):
+        context.Process(target=_run_far_writer, args=(url, call, number, gate, results), daemon=True).start()
+    return float(sum(results.get(timeout=120) for _ in range(count)))
+
+
+def writers(server: Postgres) -> None:
+    url, rows = server.url("with_store"), []
+    for call in ("put", "remember"):
+        one, many = (_measure_far_writers(url, call, count) for count in (1, FAR_WRITERS))
+        rows.append([call, f"{one:.1f}", f"{many:.1f}", f"{many / one:.1f}×"])
+    caption = f"Writes a second, {FAR_SECONDS * 1000:g} ms from the server."
+    harness.print_table(caption, ["", "one writer", f"{FAR_WRITERS} writers", "ratio"], rows)
+
+
 def _row(name: str, ours: tuple[float, str], theirs: tuple[float, str] | None = None) -> list[str]:
     return [name, ours[1], *([theirs[1], f"{ours[0] / theirs[0]:.2f}×"] if theirs else [])]
 
@@ -315,12 +354,14 @@ def main() -> None:
         "--keep", action="store_true", help="keep the loaded server, or use one that was kept"
     )
     parser.add_argument("--alone", action="store_true", help="without the hand-written SQL and its own index")
+    parser.add_argument("--writers", action="store_true")
     parser.add_argument("--quality", type=Path, metavar="DATA")
     options = parser.parse_args()
-    with _server(
-        "quality" if options.quality else str(options.size), options.size, keep=options.keep
-    ) as server:
-        if options.quality:
+    name = "quality" if options.quality else "writers" if options.writers else str(options.size)
+    with _server(name, options.size, keep=options.keep) as server:
+        if options.writers:
+            writers(server)
+        elif options.quality:
             quality(server, options.quality)
         else:
             speed(server, options.size, alone=options.alone)

@@ -1,7 +1,6 @@
 """A server that dies, a network that fails, clients that freeze or crowd, and tables that lose rows."""
 
 import os
-import random
 import threading
 import time
 import zipfile
@@ -14,87 +13,129 @@ import pytest
 import perdure
 from perdure import Record
 from perdure._core import sessions
-from tests.support.postgres import PASSWORD, Postgres, Relay
+from tests.support.postgres import PASSWORD, Pooler, Postgres, Relay, pooler_program
+from tests.support.standby import Standby
 
 lock = pytest.importorskip("perdure._ext.postgres.lock")
 backups = pytest.importorskip("perdure._ext.postgres.backups")
 pytestmark = pytest.mark.postgres
 
-# Each write adds one to a counter, so one that is lost, doubled or misreported shows.
+# The server's reply to a write's COMMIT. Unlike a read's, it follows a message that says there are no rows.
+COMMITTED = b"n\0\0\0\4C\0\0\0\x0bCOMMIT\0"
+
+# Half of the writers add one to a counter, so a write that is lost, doubled or misreported shows. The others
+# share nothing, and so commit side by side.
 WRITER = """
     import select, sys, time, perdure
     from perdure._core import writes
+    from perdure._ext.postgres.storage import PostgresStorage
+    from perdure._base.location import store_folder
     url, name = sys.argv[1:]
-    store, number = perdure.open(url), 0
-    while not select.select([sys.stdin], [], [], 0)[0]:
+    storage, number = PostgresStorage(store_folder(url)), 0
+
+    def change(writer):
+        count = -1
+        if name in "abc":
+            count = writer.get_state("test", "count") or 0
+            writer.set_state("test", {"count": count + 1})
+        writes.save(writer, [writes.prepare(perdure.Record(f"{name}-{number}", "bee", vector=[count, 1]))])
+
+    while not select.select([sys.stdin], [], [], 0.01)[0]:
         number += 1
         try:
-            with store._storage.write() as writer:
-                count = writer.get_state("test", "count") or 0
-                record = perdure.Record(f"{name}-{number}", "bee", vector=[count, 1])
-                writes.save(writer, [writes.prepare(record)])
-                writer.set_state("test", {"count": count + 1})
+            if name == "a":
+                with storage.write() as writer:
+                    change(writer)
+            else:
+                storage.transact(change)
             print("stored", f"{name}-{number}")
         except perdure.StorageFailed as error:
             print("unknown" if "or not at all" in str(error) else "refused", f"{name}-{number}")
             time.sleep(0.05)
 """
+CHANGE = "SELECT change + (SELECT sum(change) FROM perdure.counters) FROM perdure.state"
 
 
-def test_no_acknowledged_write_is_lost_or_doubled_when_the_server_or_the_network_fails(postgres, spawn):
-    chance = random.Random(0)
-    with Postgres() as server, closing(Relay(server.url("with_store"))) as relay:
-        writers = [spawn(WRITER, relay.url, name) for name in "abcdefgh"]
-        reports = []
+class Ledger:
+    """Writers in processes of their own, and what each was told."""
 
-        def await_a_write_from(some):
-            for writer in some:
-                while (line := writer.stdout.readline().split())[0] != "stored":
-                    reports.append(line)
-                reports.append(line)
+    def __init__(self, spawn, url):
+        self._writers = [spawn(WRITER, url, name) for name in "abcdef"]
+        self._reports = [writer.stdout.readline().split() for writer in self._writers]
 
-        def await_progress():
-            count = "SELECT change FROM perdure.state"
-            goal = server.sql(count, "with_store")[0][0] + chance.randint(5, 15)
-            while server.sql(count, "with_store")[0][0] < goal:
-                time.sleep(0.005)
+    def await_a_write_from_each(self, server):
+        names = "SELECT count(DISTINCT substr(id, 1, 1)) FROM perdure.records WHERE change > {}"
+        [(change,)] = server.sql(CHANGE, "with_store")
+        while server.sql(names.format(change), "with_store") != [(len(self._writers),)]:
+            assert all(writer.poll() is None for writer in self._writers)
+            time.sleep(0.02)
 
-        await_a_write_from(writers)
-        for _ in range(2):
-            for cut in (relay.cut, lambda: setattr(relay, "cut_before", b"UPDATE 1\0")) * 3:
-                cut()
-                await_progress()
-            server.kill()
-            server.start()
-            await_progress()
+    def verify(self, server):
+        self.await_a_write_from_each(server)
+        for writer in self._writers:
+            writer.stdin.write("\n")
+            writer.stdin.flush()
+        reports = self._reports + [line.split() for writer in self._writers for line in writer.stdout]
         with perdure.open(server.url("with_store")) as store:
-            after = store.count()
-            while len({one.id[0] for one in store.records(offset=after)}) < 8:  # Each has reconnected.
-                time.sleep(0.05)
-            for writer in writers:
-                writer.stdin.write("\n")
-                writer.stdin.flush()
-            reports += [line.split() for writer in writers for line in writer.stdout]
             stored = list(store.records())
-        assert {outcome for outcome, _ in reports} == {"stored", "refused"}
+        assert {outcome for outcome, _ in reports} <= {"stored", "refused"}
         assert {one.id for one in stored} == {id for outcome, id in reports if outcome == "stored"}
-        assert [one.vector[0] for one in stored] == list(range(len(stored)))
-        changes = server.sql("SELECT change FROM perdure.records ORDER BY key", "with_store")
-        assert changes == [(number + 1,) for number in range(len(stored))]
+        counts = sorted(one.vector[0] for one in stored if one.vector[0] >= 0)
+        assert counts == list(range(len(counts)))
+        assert server.sql(CHANGE, "with_store") == [(len(stored),)]
         assert perdure.check(server.url("with_store"), deep=True).ok
 
 
-def test_a_commit_that_is_cut_off_is_reported_as_it_write_locked_out(postgres, url, location):
+def test_no_acknowledged_write_is_lost_or_doubled_when_the_server_or_the_network_fails(postgres, spawn):
+    with Postgres() as server, closing(Relay(server.url("with_store"))) as relay:
+        ledger = Ledger(spawn, relay.url)
+        for _ in range(2):
+            for cut in (relay.cut, lambda: setattr(relay, "cut_before", COMMITTED)) * 2:
+                cut()
+                ledger.await_a_write_from_each(server)
+            server.kill()
+            server.start()
+            ledger.await_a_write_from_each(server)
+        ledger.verify(server)
+
+
+def test_no_acknowledged_write_is_lost_in_a_failover_to_a_synchronous_replica(postgres, spawn):
+    with Postgres() as primary, Standby(primary) as replica:
+        primary.sql("ALTER SYSTEM SET synchronous_standby_names = '*'")
+        primary.sql("SELECT pg_reload_conf()")
+        while primary.sql("SELECT sync_state FROM pg_stat_replication") != [("sync",)]:
+            time.sleep(0.02)
+        both = replica.url("with_store").replace("/with_store", f",127.0.0.1:{primary.port}/with_store")
+        ledger = Ledger(spawn, both)
+        ledger.await_a_write_from_each(primary)
+        primary.kill()
+        replica.sql("SELECT pg_promote()")
+        ledger.verify(replica)
+
+
+@pytest.mark.skipif(not pooler_program(), reason="PgBouncer is not installed")
+def test_no_acknowledged_write_is_lost_when_the_pooler_restarts(postgres, spawn):
+    with Postgres() as server, Pooler(server) as pooler:
+        ledger = Ledger(spawn, pooler.route(server.url("with_store")))
+        for _ in range(4):
+            ledger.await_a_write_from_each(server)
+            pooler.kill()
+            pooler.start()
+        ledger.verify(server)
+
+
+def test_a_commit_that_is_cut_off_is_reported_as_it_turned_out(postgres, url, location):
     postgres.sql(f"CREATE ROLE ana LOGIN PASSWORD '{PASSWORD}' IN ROLE team; ALTER ROLE ana SET role = team")
     with closing(Relay(url.replace("team:", "ana:"))) as relay, perdure.open(relay.url) as store:
-        relay.cut_before = b"INSERT INTO receipts"
+        store.remember("first")
+        relay.cut_before = b"finish_write"
         with pytest.raises(perdure.StorageFailed, match="Nothing was written"):
             store.remember("lost on the way there")
-        relay.cut_before = b"UPDATE 1\0"
+        relay.cut_before = COMMITTED
         store.remember("lost on the way back")
         assert relay.cut_before is None
-        assert [record.text for record in store.records()] == ["lost on the way back"]
-        relay.cut_before, relay.refuses = b"UPDATE 1\0", True
+        assert [record.text for record in store.records()] == ["first", "lost on the way back"]
+        relay.cut_before, relay.refuses = COMMITTED, True
         with (
             pytest.raises(perdure.StorageFailed, match="whole or not at all"),
             store._storage.write(0) as writer,
@@ -153,7 +194,7 @@ def test_clients_that_start_together_make_one_store(postgres, location):
 
         with ThreadPoolExecutor(8) as threads:
             assert len(set(threads.map(start, range(8)))) == 1
-        assert postgres.sql("SELECT change FROM perdure.state", bare) == [(8,)]
+        assert postgres.sql(CHANGE, bare) == [(8,)]
         postgres.sql("DROP SCHEMA perdure CASCADE", bare)
         with pytest.warns(perdure.Notice, match="held a store before"):
             perdure.open(bare).close()

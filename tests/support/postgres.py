@@ -4,6 +4,7 @@ import functools
 import glob
 import itertools
 import os
+import queue
 import re
 import shutil
 import signal
@@ -208,10 +209,66 @@ class Postgres:
             self.sql(f"DROP DATABASE {name} WITH (FORCE)")
 
 
+class Pooler:
+    """PgBouncer in transaction mode. It takes its server connections in turn, so none stays with a client."""
+
+    def __init__(self, server, *logins):
+        self._server, self._process = server, None
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.port = probe.getsockname()[1]
+        self._files = server.folder / f"pooler-{self.port}"
+        self._files.with_suffix(".users").write_text(
+            "".join(f'"{n}" "{PASSWORD}"\n' for n in ("team", *logins))
+        )
+        self._files.with_suffix(".ini").write_text(f"""[databases]
+* = host=127.0.0.1 port={server.port}
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = {self.port}
+unix_socket_dir =
+auth_type = scram-sha-256
+auth_file = {self._files.with_suffix(".users")}
+pool_mode = transaction
+default_pool_size = 6
+min_pool_size = 3
+server_round_robin = 1
+""")
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+    def start(self):
+        with open(self._files.with_suffix(".log"), "ab") as log:
+            command = [pooler_program(), self._files.with_suffix(".ini")]
+            self._process = subprocess.Popen(command, stdout=log, stderr=log, **self._server._as_user)
+        while self._process.poll() is None:
+            with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
+                return
+            time.sleep(0.02)
+        raise RuntimeError(f"PgBouncer did not start: {self._files.with_suffix('.log').read_text()}")
+
+    def kill(self):
+        self._process.kill()
+        self._process.wait()
+
+    def route(self, url):
+        return url.replace(f":{self._server.port}/", f":{self.port}/")
+
+
+def pooler_program():
+    return shutil.which("pgbouncer", path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin"]))
+
+
 class Relay:
     """A loopback port that passes connections on to a server, and cuts them when told to."""
 
-    def __init__(self, url):
+    def __init__(self, url, delay=0.0):
+        """`delay` is the seconds that it adds to a round trip."""
+        self._delay = delay
         port = re.search(r":(\d+)/", url)[1]
         self._server = ("127.0.0.1", int(port))
         self._listener = socket.create_server(("127.0.0.1", 0))
@@ -241,13 +298,31 @@ class Relay:
 
     def _pass_on(self, source, target, is_reply):
         with suppress(OSError):
-            while data := source.recv(1 << 16):
+            for data in self._receive(source):
                 if self.cut_before and self.cut_before in data:
                     self.cut_before = None
                     break
                 self.answers += data.count(b"Z\0\0\0\5") if is_reply else 0
                 target.sendall(data)
         _cut(source, target)
+
+    def _receive(self, source):
+        chunks = iter(lambda: source.recv(1 << 16), b"")
+        if not self._delay:
+            yield from chunks
+            return
+        on_the_way = queue.SimpleQueue()
+
+        def read():
+            with suppress(OSError):
+                for data in chunks:
+                    on_the_way.put((time.monotonic() + self._delay / 2, data))
+            on_the_way.put(None)
+
+        threading.Thread(target=read, daemon=True).start()
+        for due, data in iter(on_the_way.get, None):
+            time.sleep(max(0, due - time.monotonic()))
+            yield data
 
     def cut(self):
         _cut(*self._ends)

@@ -11,7 +11,7 @@ from perdure._base.records import Collection, Hit, Record, Vector
 from perdure._base.validation import abbreviate, validate_name
 from perdure._core import writes
 from perdure._ext.chroma_api import catalogue
-from perdure._storage.protocol import SplitRecord, Storage
+from perdure._storage.protocol import SplitRecord, Storage, Writer
 
 BATCH_ITEMS = 5461  # The same limit as Chroma's.
 _RESULT_ITEMS = 1_000_000
@@ -34,9 +34,10 @@ class Item(NamedTuple):
 def write(storage: Storage, id: str, items: Sequence[Item], mode: Mode) -> None:
     """`add` skips the ids that exist, and `update` skips those that do not."""
     ids = [validate_name(item.id, "An ID") for item in items]
-    # Most items are new, so prepare them before taking the write lock.
+    # Most items are new, so prepare them before the transaction.
     prepared = [None if mode == "update" else _prepare(Record(item.id), item) for item in items]
-    with storage.write() as writer:
+
+    def save(writer: Writer) -> None:
         collection = catalogue.get_by_id(writer, id)
         _require_dimension(collection, (item.vector for item in items if item.vector is not None))
         stored = writer.get(collection.name, ids)
@@ -49,6 +50,8 @@ def write(storage: Storage, id: str, items: Sequence[Item], mode: Mode) -> None:
                 new_entry.record.collection = collection.name
                 entries[item.id] = new_entry
         writes.save(writer, list(entries.values()), verbatim=True)
+
+    storage.transact(save)
 
 
 def _prepare(old: Record, item: Item) -> SplitRecord:
@@ -80,12 +83,15 @@ def _require_dimension(collection: Collection, vectors: Iterable[Vector]) -> Non
 
 def delete(storage: Storage, id: str, where_filter: Filter, limit: int | None) -> int:
     """An empty filter deletes nothing. Old versions are kept only up to one batch, since that is slow."""
-    with storage.write() as writer:
+
+    def remove(writer: Writer) -> int:
         name = catalogue.get_by_id(writer, id).name
         if where_filter == Filter():
             return 0
         keys = writer.record_keys(where_filter._replace(collection=name))[:limit]
         return writer.remove(keys, keep_version=len(keys) <= BATCH_ITEMS)
+
+    return storage.transact(remove)
 
 
 def count(storage: Storage, id: str) -> int:

@@ -1,26 +1,24 @@
-"""Connecting to the server, pooling connections, and translating the driver's errors.
+"""One connection to the server, and translating the driver's errors.
 
-psycopg_pool does not fit. It connects in worker threads that log a refusal and retry, so a wrong password or
-an unreachable server only shows as a timeout. It also does not handle forks, spends a round trip on checking
-a connection, and closes one that is returned before its COMMIT is answered.
+Behind a pooler in transaction mode, each transaction may get another of the server's connections. So there a
+session sends its settings with every transaction, leaves none behind, and prepares no statement.
 """
 
-import itertools
 import os
-import re
 import select
-import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 import psycopg
 from psycopg import errors
+from psycopg.pq import ExecStatus, TransactionStatus
+from psycopg.pq.abc import PGresult
 
-from perdure._base.errors import Busy, Damaged, Error, InvalidInput, StorageFailed
-from perdure._base.location import Server, list_servers, save_accepted_url
-from perdure._ext.postgres import wire
+from perdure._base.errors import Busy, Damaged, Error, StorageFailed
+from perdure._base.location import Server
+from perdure._ext.postgres import roles, wire
 from perdure._storage import damage
 from perdure._storage.protocol import Unreachable
 
@@ -37,64 +35,82 @@ _DEFAULTS = {
 }
 # Plans are cached, because planning takes longer than most statements. Sequential scans are off, so that a
 # plan made for a small table is still fast when the table is large.
-_SETTINGS = """SET jit = off; SET enable_seqscan = off; SET random_page_cost = 1.1; SET work_mem = '32MB';
-    SET plan_cache_mode = force_generic_plan;
-    SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3;
-    SET client_min_messages = error;
-    SET hnsw.iterative_scan = relaxed_order; SET hnsw.scan_mem_multiplier = 2;
-    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
-    """
-_FIND_VECTOR = """SELECT t.oid, set_config('search_path', 'perdure, ' || t.typnamespace::regnamespace, false)
-    FROM pg_extension e JOIN pg_type t ON t.typnamespace = e.extnamespace AND t.typname = e.extname
-    WHERE e.extname = 'vector'"""
-
-_CONNECTIONS = 8
-# After this long a thread opens an extra connection, because it may be waiting for one that it holds itself.
-_CONNECTION_WAIT_SECONDS = 1.0
-_IDLE_SECONDS = 60.0
-_WRONG_PASSWORD = "password authentication failed|no password supplied"
-_ADVICE = {
-    _WRONG_PASSWORD: "Give the right password in the URL, in PGPASSWORD or in ~/.pgpass.",
-    r"database .* does not exist": "Correct its name, or create it with `createdb`.",
-    r"role .* does not exist|not permitted to log in|authentication failed": "Check the role in the URL.",
-    "permission denied": "Have its owner grant the role CONNECT on the database.",
-    "too many|connection slots": "Raise the server's max_connections.",
-    "pg_hba.conf": "Have the server's pg_hba.conf allow this role from this address.",
-    "certificate|does not support SSL": "Check sslmode and sslrootcert in the URL, and the server's TLS.",
-    "invalid .*(value|option|parameter)|definition of service|service file": "Correct the URL.",
+_SETTINGS = {
+    "jit": "off",
+    "enable_seqscan": "off",
+    "random_page_cost": "1.1",
+    "work_mem": "32MB",
+    "plan_cache_mode": "force_generic_plan",
+    "client_min_messages": "error",
 }
+_KEEPALIVES = {"tcp_keepalives_idle": "30", "tcp_keepalives_interval": "10", "tcp_keepalives_count": "3"}
+_INSPECT = """SELECT pg_backend_pid(), current_setting('synchronous_commit'), t.oid,
+    t.typnamespace::regnamespace::text FROM (SELECT) one LEFT JOIN (pg_extension e JOIN pg_type t
+        ON t.typnamespace = e.extnamespace AND t.typname = e.extname AND e.extname = 'vector') ON true"""
 _ADAPTERS = wire.adapters()
+
+
+class Connection(psycopg.Connection[Any]):
+    session: "Session"
 
 
 class Session:
     """One connection. Queued statements are sent together with the next one whose result is needed."""
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: Server, options: dict[str, str]) -> None:
         given = psycopg.conninfo.conninfo_to_dict(server.url)
-        defaults: dict[str, Any] = {name: value for name, value in _DEFAULTS.items() if name not in given}
+        defaults: dict[str, Any] = dict(_DEFAULTS)
+        if "," in str(given.get("host", os.environ.get("PGHOST"))):  # Of several hosts, find the primary.
+            defaults["target_session_attrs"] = os.environ.get("PGTARGETSESSIONATTRS", "primary")
         if "PGCONNECT_TIMEOUT" in os.environ:
-            defaults.pop("connect_timeout", None)
-        self.connection = psycopg.connect(
+            del defaults["connect_timeout"]
+        self.connection = Connection.connect(
             server.url,
             autocommit=True,
-            prepare_threshold=2,
+            prepare_threshold=None,
             context=_ADAPTERS,
             cursor_factory=psycopg.RawCursor,
             client_encoding="UTF8",
             fallback_application_name="perdure",
-            **defaults,
+            **({name: value for name, value in defaults.items() if name not in given} | options),
         )
+        self.connection.session = self
         self.vector_oid = 0
+        self.queries = 0
+        """How many times a result was asked for."""
+        self.last_used = time.time()
+        self._is_pooled = False
+        self._local: dict[str, str] = {}  # Behind a pooler, what each transaction sets.
         self._queued: list[tuple[str, tuple[Any, ...]]] = []
         self._is_ending = False
 
     def set_up(self) -> None:
         """`vector_oid` stays 0 if the database lacks pgvector."""
-        found = self.script(_SETTINGS + _FIND_VECTOR)
-        self.vector_oid = found[0][0] if found else 0
+        [(process, durability, vector_oid, extensions)] = self.script(_INSPECT)
+        self.vector_oid = vector_oid or 0
+        # A pooler makes up the process id that it tells a client.
+        self._is_pooled = process != self.connection.info.backend_pid
+        self.connection.prepare_threshold = None if self._is_pooled else 2
+        settings = _SETTINGS | ({"search_path": f"perdure, {extensions}"} if extensions else {})
+        if durability == "off":
+            settings["synchronous_commit"] = "on"
+        self.set(**settings, **({} if self._is_pooled else _KEEPALIVES))
+
+    def set(self, **settings: str) -> None:
+        """Change settings for as long as this session lasts."""
+        if self._is_pooled:
+            self._local |= settings
+        if not (self._is_pooled and self._is_idle()):
+            self.script(_format_settings(settings, "LOCAL" * self._is_pooled))
+
+    def _is_idle(self) -> bool:
+        return self.connection.pgconn.transaction_status == TransactionStatus.IDLE
 
     def script(self, sql: str) -> list[Any]:
         """Several statements without parameters, in one round trip. Return the rows of the last."""
+        self.queries += 1
+        if self._local and self._is_idle():
+            sql = _format_settings(self._local, "LOCAL") + sql
         cursor = self.connection.execute(sql, prepare=False)
         while cursor.nextset():
             pass
@@ -104,6 +120,10 @@ class Session:
         self._queued.append((sql, parameters))
 
     def run(self, sql: str, *parameters: Any) -> psycopg.Cursor[Any]:
+        self.queries += 1
+        if self._local and self._is_idle():  # A pipeline is one transaction.
+            calls = (f"set_config('{name}', {_quote(value)}, true)" for name, value in self._local.items())
+            self._queued.insert(0, (f"SELECT {', '.join(calls)}", ()))
         if not self._queued:
             return self.connection.execute(sql, parameters, binary=True)
         queued, self._queued = [*self._queued, (sql, parameters)], []
@@ -117,6 +137,43 @@ class Session:
         row = self.run(sql, *parameters).fetchone()
         return row[0] if row else None
 
+    def run_alone(self, sql: str, **settings: int) -> None:
+        """Run a statement that no transaction may hold, such as VACUUM, with settings that end with it.
+
+        They are set and reset within one pipeline, for which a pooler keeps one of the server's connections.
+        """
+        given = {"statement_timeout": 0, "lock_timeout": 0} | settings
+        wanted = self._local | {name: str(value) for name, value in given.items()}
+        setting = [_format_settings({name: value}) for name, value in wanted.items()]
+        resetting = [f"RESET {name}" for name in wanted]
+        link = self.connection.pgconn
+        link.enter_pipeline_mode()
+        # After an error the server skips the rest of the first part.
+        for part in (["BEGIN", *setting, "COMMIT", sql, *resetting], resetting):
+            for statement in part:
+                link.send_query_params(statement.encode(), None)
+            link.pipeline_sync()
+        results: list[PGresult] = []
+        while sum(one.status == ExecStatus.PIPELINE_SYNC for one in results) < 2:
+            if (result := self._await_result()) is not None:
+                results.append(result)
+            elif self.connection.closed:
+                raise psycopg.OperationalError("the server closed the connection")
+        link.exit_pipeline_mode()
+        for result in results:
+            if result.status == ExecStatus.FATAL_ERROR:
+                raise errors.error_from_result(result)
+
+    def _await_result(self) -> PGresult | None:
+        """Waiting inside libpq would block every thread."""
+        link = self.connection.pgconn
+        while link.is_busy():
+            poll = select.poll()
+            poll.register(link.socket, select.POLLIN)
+            poll.poll()
+            link.consume_input()
+        return link.get_result()
+
     def end(self) -> None:
         """End a read-only transaction without waiting for the server's reply."""
         self.connection.pgconn.send_query(b"COMMIT")
@@ -125,135 +182,34 @@ class Session:
     def abandon(self) -> None:
         self._queued = []
         try:
+            self.resume()
             self.connection.rollback()
         except psycopg.Error:
             self.close()
 
     def resume(self) -> None:
-        """Read the reply that `end` did not wait for. Waiting inside libpq would block every thread."""
-        link = self.connection.pgconn
+        """Read the reply that `end` did not wait for."""
         while self._is_ending:
-            if link.is_busy():
-                poll = select.poll()
-                poll.register(link.socket, select.POLLIN)
-                poll.poll()
-                link.consume_input()
-            else:
-                self._is_ending = link.get_result() is not None
+            self._is_ending = self._await_result() is not None
 
     def is_reusable(self) -> bool:
-        return (
-            self._is_ending or self.connection.pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE
-        )
+        return self._is_ending or self._is_idle()
 
     def close(self) -> None:
+        self._is_ending = False
         self.connection.close()
 
 
-class Pool:
-    def __init__(self, folder: str) -> None:
-        self._folder = folder
-        self.location = list_servers(folder)[0].location
-        self.closed = False
-        # By process: a forked child neither uses its parent's connections nor closes them.
-        self._idle: dict[int, list[tuple[float, Session]]] = {}
-        self._slots: dict[int, threading.Semaphore] = {}
+def _quote(value: str) -> str:
+    return "'" + value.replace("'", "''") + "'"
 
-    def connect(self) -> Session:
-        """Open a connection that the caller closes. The URL is reread, so a new password takes effect."""
-        if self.closed:
-            raise StorageFailed("The store is closed. Open it again.")
-        refusals = []
-        for server in list_servers(self._folder):
-            try:
-                session = Session(server)
-            except (psycopg.Error, UnicodeError) as error:
-                refusals.append(self._refusal(error))
-                if re.search(_WRONG_PASSWORD, str(error)):
-                    continue
-                break
-            save_accepted_url(self._folder, server)
-            self._folder = str(self._folder)  # Drop the attached URL, and read it from the file from now on.
-            try:
-                session.set_up()
-            except BaseException:
-                session.close()
-                raise
-            return session
-        raise refusals[0]
 
-    def _refusal(self, error: Exception) -> Error:
-        if isinstance(error, psycopg.ProgrammingError | UnicodeError):  # These would quote the URL.
-            return InvalidInput(
-                f"{self.location} has an option or a character that libpq does not accept. Correct it."
-            )
-        # The error has a line for each address that was tried. Its first line repeats the last attempt.
-        first, *others = str(error).split("\n")
-        lines = [first, *(line for line in others if "failed: " in line)]
-        causes = [_cause(line).rpartition("failed: ")[2].removeprefix("FATAL: ") for line in lines]
-        for cause, (pattern, advice) in itertools.product(causes, _ADVICE.items()):
-            if re.search(pattern, cause):
-                return StorageFailed(f"Cannot connect to {self.location}: {cause}. {advice}")
-        return Unreachable(
-            f"Cannot reach {self.location}: {causes[0]}. Check the host, the port and the network, and that "
-            "the server is running."
-        )
-
-    @contextmanager
-    def acquire(self, opening: str) -> Iterator[tuple[Session, list[Any]]]:
-        """Run `opening` on a pooled session, and yield both it and the rows. `opening` may be run twice."""
-        pid = os.getpid()
-        slots = self._slots.get(pid) or self._slots.setdefault(pid, threading.Semaphore(_CONNECTIONS))
-        has_slot = slots.acquire(timeout=_CONNECTION_WAIT_SECONDS)
-        try:
-            while True:
-                kept = self._take()
-                session = kept or self.connect()
-                try:
-                    try:
-                        session.resume()
-                        rows = session.script(opening)
-                    except psycopg.Error:
-                        if kept and session.connection.closed:
-                            continue  # The idle connection was lost. Try another.
-                        raise
-                    yield session, rows
-                    return
-                except Exception:
-                    session.abandon()
-                    raise
-                except BaseException:  # Ctrl-C may have come in the middle of a message.
-                    session.close()
-                    raise
-                finally:
-                    self._release(session)
-        finally:
-            if has_slot:
-                slots.release()
-
-    def _take(self) -> Session | None:
-        self.trim()
-        with suppress(IndexError):
-            return self._idle.setdefault(os.getpid(), []).pop()[1]
-        return None
-
-    def _release(self, session: Session) -> None:
-        idle = self._idle.setdefault(os.getpid(), [])
-        if session.is_reusable() and not self.closed and len(idle) < _CONNECTIONS:
-            idle.append((time.time(), session))  # The wall clock also counts a laptop's sleep.
-        else:
-            session.close()
-
-    def trim(self) -> None:
-        """Close the connections that have been idle for too long."""
-        idle = self._idle.get(os.getpid(), [])
-        with suppress(IndexError):
-            while self.closed or idle[0][0] < time.time() - _IDLE_SECONDS:
-                idle.pop(0)[1].close()
-
-    def close(self) -> None:
-        self.closed = True
-        self.trim()
+def _format_settings(settings: dict[str, str], scope: str = "") -> str:
+    """search_path is a list of names that are quoted already."""
+    return "".join(
+        f"SET {scope} {name} = {value if name == 'search_path' else _quote(value)};"
+        for name, value in settings.items()
+    )
 
 
 def is_disconnect(error: psycopg.Error) -> bool:
@@ -279,15 +235,12 @@ def translate_errors(location: str, outcome: str = "", folder: str | None = None
 
 
 def _translate(error: psycopg.Error, location: str, outcome: str) -> Error:
-    cause = f"{_cause(error)}.{outcome and ' '}{outcome}"
+    cause = f"{describe_cause(error)}.{outcome and ' '}{outcome}"
     if is_disconnect(error):
         return Unreachable(f"The connection to {location} was lost: {cause} Try again.")
     match error:
         case errors.InsufficientPrivilege():
-            return StorageFailed(
-                f"The role lacks rights in {location}: {cause} Make it the database's owner, or a member "
-                "of the role that is."
-            )
+            return roles.explain_refusal(error, location)
         case errors.ReadOnlySqlTransaction():
             return StorageFailed(f"The store in {location} is read-only: {cause} Name the primary server.")
         case errors.LockNotAvailable() | errors.DeadlockDetected():
@@ -302,5 +255,13 @@ def _translate(error: psycopg.Error, location: str, outcome: str) -> Error:
     return StorageFailed(f"The server at {location} failed: {cause} Its log may say more.")
 
 
-def _cause(error: Exception | str) -> str:
+def describe_cause(error: Exception | str) -> str:
     return " ".join(str(error).partition("\n")[0].split()).rstrip(".")
+
+
+def __getattr__(name: str) -> Any:
+    if name != "Pool":
+        raise AttributeError(name)
+    from perdure._ext.postgres.pool import Pool
+
+    return Pool

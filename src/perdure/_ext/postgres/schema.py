@@ -3,13 +3,14 @@
 Also checks for missing tables and unsafe server settings.
 """
 
+import os
 import re
 from typing import NamedTuple
 
 from psycopg import errors
 
 from perdure._base.errors import StorageFailed
-from perdure._ext.postgres import hnsw
+from perdure._ext.postgres import hnsw, indexes, permissions
 from perdure._ext.postgres.connections import Session
 
 # Advisory locks, which are separate for each database. The first number spells "PRDU".
@@ -31,13 +32,34 @@ class State(NamedTuple):
     """A random number that changes with the collections, so that clients can cache them."""
     last_record: int
     last_passage: int
+    """The highest keys that were handed out. Not all are used."""
     last_space: int
     model_space: int
     model: str | None
 
 
-# The model is converted to text, because `Session.script` does not use the binary format.
-STATE = f"SELECT {', '.join(State._fields[:-1])}, convert_from(model, 'UTF8') FROM perdure.state"
+# The model is converted to text, because `Session.script` does not use the binary format. Older clients read
+# the columns of `state` that are no longer kept up, and so learn that the format is too new for them.
+_STATE_COLUMNS = """format, store, s.change + c.change, s.edition + c.edition, catalogue,
+    (SELECT last_value FROM perdure.record_keys), (SELECT last_value FROM perdure.passage_keys),
+    last_space, model_space, convert_from(model, 'UTF8')"""
+_STATE_TABLES = """perdure.state s,
+    (SELECT sum(change)::bigint AS change, sum(edition)::bigint AS edition FROM perdure.counters) c"""
+STATE = f"SELECT {_STATE_COLUMNS} FROM {_STATE_TABLES}"
+
+# Most writes add one short record. Its keys and the role come with the state, which saves round trips.
+_NEXT_KEY = "nextval('perdure.{}_keys')"
+WRITERS_STATE = f"""SELECT {_STATE_COLUMNS}, ARRAY(SELECT edition FROM perdure.counters ORDER BY slot), role,
+    CASE WHEN role != 'reader' THEN {_NEXT_KEY.format("record")} END,
+    CASE WHEN role != 'reader' THEN {_NEXT_KEY.format("passage")} END
+    FROM {_STATE_TABLES}, coalesce(perdure.role_of(session_user), 'reader') role"""
+
+ADVANCE_KEYS = """SELECT
+    (SELECT setval('record_keys', max(key)) FROM records
+        HAVING max(key) >= (SELECT last_value FROM record_keys)),
+    (SELECT setval('passage_keys', max(key)) FROM passages
+        HAVING max(key) >= (SELECT last_value FROM passage_keys))"""
+"""For rows that came with their keys. The caller holds the write lock alone."""
 
 # Whatever users write is bytea that holds UTF-8; see `wire`. Times are microseconds since 1970, UTC.
 _FIRST_TABLES = f"""
@@ -195,21 +217,26 @@ _SYMBOLS = """
 CREATE TABLE IF NOT EXISTS symbols (record bigint PRIMARY KEY, names bytea NOT NULL, outline bytea NOT NULL);
 ALTER TABLE symbols ALTER names SET STATISTICS 0, ALTER outline SET STATISTICS 0;
 """
-TABLES = _FIRST_TABLES + _SYMBOLS
+with open(os.path.join(os.path.dirname(__file__), "commits.sql"), encoding="utf-8") as _file:
+    _COMMITS = _file.read().replace("{lock_class}", str(LOCK_CLASS))
+TABLES = _COMMITS + _FIRST_TABLES + _SYMBOLS + indexes.SQL
 
 DATA = ("collections", "records", "texts", "vectors", "versions", "marks")
 DERIVED = ("fields", "relations", "passages", "words", "lengths", "backlog", "stale", "symbols")
 CONTENT = DATA + DERIVED
 
 # The state holds values that format 1 cannot read. `_core.upgrade` finishes this step.
-_SECOND_FORMAT = f"""{_SYMBOLS}
+SECOND_FORMAT_ROWS = """
 INSERT INTO stale SELECT key FROM records WHERE kind = 'code' ON CONFLICT DO NOTHING;
 INSERT INTO marks SELECT 'upgrade', 'due', 'true'
     WHERE EXISTS (SELECT FROM marks) OR EXISTS (SELECT FROM records) ON CONFLICT DO NOTHING"""
 
 # Step n takes a store from format n to n + 1. Never change a released step; add one.
-# A restore runs the steps again on an older backup's rows, so each one must be safe to repeat.
-MIGRATIONS = [f"{_FIRST_TABLES} INSERT INTO state (format) VALUES (0);", _SECOND_FORMAT]
+MIGRATIONS = [
+    f"{_FIRST_TABLES} INSERT INTO state (format) VALUES (0);",
+    _SYMBOLS + SECOND_FORMAT_ROWS,
+    f"DROP TABLE IF EXISTS receipts; {_COMMITS} {ADVANCE_KEYS}; {indexes.SQL} {permissions.RULES}",
+]
 
 _FOUND = """SELECT EXISTS (SELECT FROM pg_tables WHERE schemaname = 'perdure' AND tablename = 'state'),
     (SELECT count(*) FROM pg_tables WHERE schemaname = 'perdure'),

@@ -3,19 +3,20 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 
 import psycopg
 
 from perdure._base import failures
 from perdure._base.errors import Error
 from perdure._base.filters import Filter
-from perdure._ext.postgres import backups, hnsw, schema
+from perdure._core.team import Member, Role
+from perdure._ext.postgres import backups, hnsw, roles, schema
 from perdure._ext.postgres.database import PostgresDatabase
 from perdure._ext.postgres.reader import PostgresReader
 from perdure._ext.postgres.writer import PostgresWriter, make_token
-from perdure._storage.protocol import BackupStatus, RecordKey, Snapshot, StateValues, T, Unembedded, Writer
+from perdure._storage.protocol import BackupStatus, RecordKey, Snapshot, StateValues, Unembedded
 
 # Long enough for a slow laptop to embed a batch. After that, the claims of a killed client expire.
 _CLAIM_SECONDS = 60
@@ -32,21 +33,19 @@ class PostgresStorage(PostgresDatabase):
         self._last_indexing = -_INDEXING_INTERVAL_SECONDS
         self._after_load: threading.Timer | None = None
 
-    @contextmanager
-    def write(self, wait: float | None = None) -> Iterator[PostgresWriter]:
-        with super().write(wait) as writer:
-            yield writer
-        if writer.has_loaded and writer.state.last_record + writer.state.last_passage >= hnsw.MIN_VECTORS:
+    def _follow_write(self, writer: PostgresWriter, wait: float | None) -> None:
+        super()._follow_write(writer, wait)
+        is_large = (
+            writer.state.last_record + writer.state.last_passage + writer.taken_keys >= hnsw.MIN_VECTORS
+        )
+        # A write with a short wait is a side effect of a search or a hook, and those start no build.
+        if writer.has_loaded and is_large and wait is None:
             # A program that runs without the daemon needs its index too. Each load restarts the timer.
             self._cancel_timer()
             timer = threading.Timer(_QUIET_SECONDS, self._maintain_indexes)
             timer.daemon = True
             timer.start()
             self._after_load = timer
-
-    def transact(self, change: Callable[[Writer], T], wait: float | None = None) -> T:
-        with self.write(wait) as writer:
-            return change(writer)
 
     def _cancel_timer(self) -> None:
         if self._after_load:
@@ -67,20 +66,32 @@ class PostgresStorage(PostgresDatabase):
     def claim(self, selection: Filter, limit: int, among: Sequence[int] | None = None) -> list[Unembedded]:
         with self.translate_errors(), self.pool.acquire(schema.STATE) as (session, found):
             reader = PostgresReader(session, self._state(found), self.client)
+            if reader.rights.role == "reader":
+                return []
             claimed = reader.claim(selection, limit, among, self._holder + os.getpid(), _CLAIM_SECONDS)
         self._has_claimed |= bool(claimed)
         return claimed
 
+    def list_members(self) -> list[Member]:
+        with self.read() as reader:
+            return roles.list_members(reader.session)
+
+    def set_role(self, login: str, role: Role | None, machine: str | None) -> None:
+        with self.translate_errors(), self.pool.acquire("BEGIN") as (session, _):
+            roles.set_role(session, login, role, machine)
+            session.run("COMMIT")
+
     def maintain(self) -> None:
         is_quiet = f"""SELECT loaded < now() - interval '{_QUIET_SECONDS} seconds'
-            AND NOT pg_is_in_recovery() AND last_record + last_passage >= {hnsw.MIN_VECTORS} FROM state"""
+            AND NOT pg_is_in_recovery() AND r.last_value + p.last_value >= {hnsw.MIN_VECTORS}
+            FROM state, record_keys r, passage_keys p"""
         with self.translate_errors(), self.pool.acquire(is_quiet) as (_, found):
             if found == [(True,)]:
                 self._start_indexing()
 
     def compact(self) -> None:
         with self.maintenance_session(wait=float("inf")) as session:
-            session.script(f"VACUUM (ANALYZE) {', '.join(schema.CONTENT)}")
+            session.run_alone(f"VACUUM (ANALYZE) {', '.join(schema.CONTENT)}")
             hnsw.maintain(session)
         self.client.cache = {}
 
@@ -98,6 +109,7 @@ class PostgresStorage(PostgresDatabase):
 
     def close(self) -> None:
         self._cancel_timer()
+        self.replicas.close()
         if self._has_claimed and not self.pool.closed:
             release = f"""UPDATE backlog SET until = NULL WHERE passage IN (SELECT passage FROM backlog
                 WHERE holder = {self._holder + os.getpid()} FOR UPDATE SKIP LOCKED)"""

@@ -1,6 +1,6 @@
 """All writes. The `Writer` protocol documents the methods.
 
-The writer holds the write lock, so it assigns keys itself and saves the state once, at the end.
+This writer holds the write lock alone. `conflicts` extends it to work beside others.
 """
 
 import dataclasses
@@ -19,8 +19,6 @@ from perdure._ext.postgres.reader import KEY_OF_COLLECTION, RECORD, Client, Post
 from perdure._ext.postgres.schema import State
 from perdure._storage import derived, rows, shared
 from perdure._storage.protocol import Model, RecordKey, SplitRecord
-
-KEPT_RECEIPTS = 50_000
 
 # The columns that are written to each table, and the type of each.
 _INTEGER, _STRING, _TEXT = ("bigint", wire.integers), ("bytea", wire.strings), ("text", wire.texts)
@@ -61,9 +59,26 @@ class PostgresWriter(PostgresReader):
         super().__init__(session, state._replace(edition=state.edition + 1), client)
         self.has_written = False
         self._before = state
-        self._versions = 0
+        self._versions = make_token() % 2**62  # Parallel writers may use the same change number.
         self.has_loaded = False
+        self.spare_keys: dict[str, list[int]] = {"record": [], "passage": []}
+        self.taken_keys = 0
         self._released: set[int] = set()  # The digests of deleted passages.
+        self._used: set[int] = set()  # The digests of added passages.
+        self._targets: set[str] = set()  # Of the relations that were added or deleted.
+
+    @property
+    def has_changed(self) -> bool:
+        """Whether the data changed, as opposed to only derived rows."""
+        return self.state.change != self._before.change
+
+    def _take_keys(self, kind: str, count: int) -> Iterator[int]:
+        keys, self.spare_keys[kind] = self.spare_keys[kind][:count], self.spare_keys[kind][count:]
+        if len(keys) < count:
+            sql = f"SELECT ARRAY(SELECT nextval('{kind}_keys') FROM generate_series(1, $1::bigint))"
+            keys += self._value(sql, count - len(keys))
+        self.taken_keys += count
+        return iter(keys)
 
     def run(self, sql: str, *parameters: Any) -> None:
         self.has_written = True
@@ -91,7 +106,7 @@ class PostgresWriter(PostgresReader):
 
     def _change(self) -> int:
         """This change's number. Only a change to the data takes one; derived rows do not."""
-        if self.state.change == self._before.change:
+        if not self.has_changed:
             self.state = self.state._replace(change=self.state.change + 1)
         return self.state.change
 
@@ -106,7 +121,7 @@ class PostgresWriter(PostgresReader):
         found = self._rows(sql, *map(wire.strings, zip(*wanted, strict=True))) if wanted else []
         return {row[:2]: row[2:] for row in found}
 
-    def finish(self, receipt: int) -> None:
+    def finish(self) -> None:
         """Clean up before the commit.
 
         Unused vectors are deleted last, so that moved text keeps its vector.
@@ -115,14 +130,20 @@ class PostgresWriter(PostgresReader):
             sql = f"""DELETE FROM vectors v WHERE key {_AMONG} AND space + 0 = $2
                 AND (SELECT true FROM passages WHERE digest = v.key LIMIT 1) IS NULL"""
             self.run(sql, wire.integers(self._released), self.state.model_space)
-        settings = ", ".join(f"{name} = ${number}" for number, name in enumerate(State._fields[2:], 1))
-        oldest = f"least($10, {_SERVER_TIME} - {limits.UNDO_DAYS * rows.DAY_MICROSECONDS})"
-        sql = f"""WITH receipt AS (INSERT INTO receipts VALUES ($2, $9)),
-            old_receipt AS (DELETE FROM receipts WHERE edition = $2 - {KEPT_RECEIPTS}),
-            old_versions AS (DELETE FROM versions WHERE ctid = ANY (ARRAY(
-                SELECT ctid FROM versions WHERE replaced < {oldest} ORDER BY replaced LIMIT 500)))
-            UPDATE state SET {settings}{", loaded = clock_timestamp()" * self.has_loaded}"""
-        self.run(sql, *self.state[2:], receipt, rows.oldest_version_time())
+        sql = f"""DELETE FROM versions WHERE ctid = ANY (ARRAY(SELECT ctid FROM versions
+            WHERE replaced < least($1, {_SERVER_TIME} - {limits.UNDO_DAYS * rows.DAY_MICROSECONDS})
+            ORDER BY replaced LIMIT 500 FOR UPDATE SKIP LOCKED))"""
+        self.run(sql, rows.oldest_version_time())
+        if self.has_loaded:
+            self.run("UPDATE state SET loaded = clock_timestamp()")
+        # The commit itself counts one edition, and one change. Only a restore counts more.
+        old, new = self._before, self.state
+        skipped = new.change - old.change - self.has_changed, new.edition - old.edition - 1
+        settings = [(one.catalogue, one.last_space, one.model_space, one.model) for one in (old, new)]
+        if any(skipped) or settings[0] != settings[1]:
+            sql = """UPDATE state SET change = change + $1, edition = edition + $2, catalogue = $3,
+                last_space = $4, model_space = $5, model = $6"""
+            self.run(sql, *skipped, *settings[1])
 
     # Data
 
@@ -149,10 +170,10 @@ class PostgresWriter(PostgresReader):
             )
             collections = self._collections_of(part)
             keyed, records, texts, vectors = [], [], [], []
-            last = self.state.last_record
+            new_keys = self._take_keys("record", len(part) - len(known))
             for entry in part:
                 record = entry.record
-                key = known.get((record.collection, record.id)) or (last := last + 1)
+                key = known.get((record.collection, record.id)) or next(new_keys)
                 collection = collections[record.collection][0]
                 keyed.append((key, entry))
                 records.append(self._row(key, collection, record))
@@ -160,7 +181,6 @@ class PostgresWriter(PostgresReader):
                     texts.append((key, 0, record.text.count("\n"), record.text))
                 if record.vector is not None:
                     vectors.append((collection, key, record.vector))
-            self.state = self.state._replace(last_record=last)
             self._insert("records", records)
             self._insert("texts", texts)
             self._insert_vectors(vectors, with_vectors)
@@ -177,11 +197,23 @@ class PostgresWriter(PostgresReader):
         )
         return key, collection, self._change(), lasts, record.id, *rows.record_row(record)
 
+    def rate(self, memory: Record) -> None:
+        [(key,)] = self._find_stored([(memory.collection, memory.id)]).values()
+        self.run(
+            "UPDATE records SET memory = $2, change = $3 WHERE key = $1",
+            key,
+            rows.record_row(memory)[-2],
+            self._change(),
+        )
+
     def append(self, entry: SplitRecord) -> None:
         record, passages = entry
         text = record.text or ""
         last = "(SELECT ARRAY[piece, line_ends] FROM texts WHERE record = r.key ORDER BY piece DESC LIMIT 1)"
-        [(key, end)] = self._find_stored([(record.collection, record.id)], last).values()
+        targets = "ARRAY(SELECT target FROM relations WHERE record = r.key)"
+        found = self._find_stored([(record.collection, record.id)], f"{last}, {targets}")
+        [(key, end, unlinked)] = found.values()
+        self._targets.update(unlinked)
         piece, lines = end or (-1, 0)
         collections = self._collections_of([entry])
         for table, column in (("records", "key"), ("fields", "record"), ("relations", "record")):
@@ -324,7 +356,7 @@ class PostgresWriter(PostgresReader):
         fields: list[Sequence[Any]] = []
         relations: list[Sequence[Any]] = []
         passages, tokens, lengths, stale = [], [], [], []
-        first = last = self.state.last_passage
+        new_keys = self._take_keys("passage", sum(len(split or ()) for _, (_, split) in keyed))
         for key, (record, split) in keyed:
             fields += ((key, term) for term in filters.terms(record))
             relations += ((key, *relation) for relation in record.relations)
@@ -333,7 +365,7 @@ class PostgresWriter(PostgresReader):
             if split:
                 embedded, total = record.vector is None or collections[record.collection][1], 0
                 for passage, context, text in derived.passages(record, split, embedded=embedded):
-                    last += 1
+                    last = next(new_keys)
                     above, within = keyword.tokens(context) if context else [], keyword.tokens(text)
                     total += len(above) + len(within)
                     passages.append((last, key, *passage))
@@ -347,7 +379,7 @@ class PostgresWriter(PostgresReader):
                         )
                     )
                 lengths.append((key, len(split), total))
-        self.state = self.state._replace(last_passage=last)
+        self._targets.update(target for *_, target in relations)
         self._insert("fields", fields)
         self._insert("relations", relations)
         self._insert("stale", stale, "ON CONFLICT DO NOTHING")
@@ -356,11 +388,12 @@ class PostgresWriter(PostgresReader):
         self._insert("symbols", outlines.list_rows(keyed))
         added = "passages = lengths.passages + excluded.passages, length = lengths.length + excluded.length"
         self._insert("lengths", lengths, f"ON CONFLICT (record) DO UPDATE SET {added}")
-        if any(passage[2] is not None for passage in passages):
-            sql = """INSERT INTO backlog (passage) SELECT key FROM passages p WHERE key > $1
-                AND digest + 0 IS NOT NULL
-                AND (SELECT true FROM vectors WHERE key = p.digest AND space + 0 = $2) IS NULL"""
-            self.run(sql, first, self.state.model_space)
+        if digests := {passage[0]: passage[2] for passage in passages if passage[2] is not None}:
+            self._used.update(digests.values())
+            sql = """INSERT INTO backlog (passage)
+                SELECT passage FROM unnest($1::bigint[], $2::bigint[]) p (passage, digest)
+                WHERE (SELECT true FROM vectors WHERE key = p.digest AND space + 0 = $3) IS NULL"""
+            self.run(sql, wire.integers(digests), wire.integers(digests.values()), self.state.model_space)
 
     def _delete_derived(self, keys: Sequence[int]) -> None:
         plain = [table for table in schema.DERIVED if table not in ("passages", "backlog")]
@@ -368,9 +401,12 @@ class PostgresWriter(PostgresReader):
         sql = f"""WITH {each},
             gone AS (DELETE FROM passages WHERE record {_AMONG} RETURNING key, digest),
             from_backlog AS (DELETE FROM backlog WHERE passage = ANY (ARRAY(SELECT key FROM gone)))
-            SELECT ARRAY(SELECT digest FROM gone WHERE digest IS NOT NULL)"""
+            SELECT ARRAY(SELECT digest FROM gone WHERE digest IS NOT NULL),
+                ARRAY(SELECT target FROM relations WHERE record {_AMONG})"""
         self.has_written = True
-        self._released.update(self._value(sql, wire.integers(keys)))
+        [(digests, targets)] = self._rows(sql, wire.integers(keys))
+        self._released.update(digests)
+        self._targets.update(targets)
 
 
 def _split_into_parts(entries: Sequence[SplitRecord]) -> Iterator[list[SplitRecord]]:
