@@ -1,12 +1,15 @@
 """The shortcuts that large writes and large stores take."""
 
 import gc
+import itertools
 import os
 
 import pytest
 
 import perdure
 from perdure import Record, Relation
+from perdure._base.filters import Filter
+from perdure._core import writes
 
 
 @pytest.mark.parametrize(
@@ -45,3 +48,27 @@ def test_to_resolve_a_project_reads_no_other_records(store):
         connection.set_progress_handler(lambda: steps.append(1) or False, 100)
     assert store.build_filter(None, project="example.com/team/shop").projects[0] == "example.com/team/shop"
     assert len(steps) < 20
+
+
+def test_many_words_are_found_in_the_index_exactly_as_single_ones_are(store):
+    words = [
+        "".join(letters) for letters in itertools.product("ach", "ae", "lpt", ["", "s", "ing", "y", "ies"])
+    ]
+    words += [word.upper() for word in words[::3]] + ["zzz"]
+    store.put(Record(str(n), word) for n, word in enumerate(words[::7]))
+    for gone in (None, "0", "3"):
+        if gone:
+            store.forget(gone)
+        with store._storage.read() as reader:
+            singly = [word for word in words if reader.keyword_scores([word], Filter(), 1)]
+            assert reader.filter_indexed_terms(words) == singly != []
+
+
+def test_words_of_a_write_that_was_rolled_back_are_not_remembered(store):
+    with pytest.raises(KeyboardInterrupt), store._storage.write() as writer:
+        writes.save(writer, [writes.prepare(Record("1", "honey"))])
+        assert writer.filter_indexed_terms(["honey", "tax"]) == ["honey"]
+        raise KeyboardInterrupt
+    with store._storage.write() as writer:
+        writes.save(writer, [writes.prepare(Record("1", "tax"))])
+        assert writer.filter_indexed_terms(["honey", "tax"]) == ["tax"]

@@ -30,6 +30,7 @@ from perdure._storage.sqlite.filters import (
     match_any,
     relation_field,
 )
+from perdure._storage.sqlite.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from perdure._storage.sqlite.filtered_set import FilteredSet
@@ -193,8 +194,14 @@ class SqliteReader:
         return int(self._own_cache.count if self._own_cache else self._value("SELECT count(*) FROM passages"))
 
     def frequencies(self, terms: Sequence[str], most: int) -> dict[str, int]:
-        sql = "SELECT count(*) FROM (SELECT 1 FROM words WHERE words MATCH ? LIMIT ?)"
-        return {term: int(self._value(sql, match_any([term]), most)) for term in terms}
+        return self._vocabulary().count(self._connection, terms, most)
+
+    def _vocabulary(self) -> Vocabulary:
+        version = (self.change(), self._last_key("passages"))
+        kept: tuple[object, Vocabulary] | None = self._indexes.get("vocabulary")
+        if kept is None or kept[0] != version:
+            kept = self._indexes["vocabulary"] = version, Vocabulary()
+        return kept[1]
 
     def keyword_scores(self, terms: Sequence[str], selection: Filter, limit: int) -> Scores:
         where = Where(selection, probing=True)
@@ -214,9 +221,7 @@ class SqliteReader:
         return self._passage_cache().filter(self._connection, selection)
 
     def filter_indexed_terms(self, terms: Sequence[str]) -> list[str]:
-        sql = """SELECT key FROM json_each(?) wanted
-            WHERE EXISTS (SELECT 1 FROM words WHERE words MATCH wanted.value)"""
-        return [terms[number] for number in self._keys(sql, dumps([match_any([term]) for term in terms]))]
+        return list(filter(self.frequencies(terms, 1).__getitem__, terms))
 
     def _passage_cache(self) -> "PassageCache":
         from perdure._storage.sqlite.passage_cache import PassageCache

@@ -19,6 +19,7 @@ from perdure._storage.sqlite import journal_codec, schema
 from perdure._storage.sqlite.filters import WITH_COLLECTION, field_rows
 from perdure._storage.sqlite.journal import Change, Position
 from perdure._storage.sqlite.reader import SqliteReader
+from perdure._storage.sqlite.vocabulary import Vocabulary
 
 _AMONG = "IN (SELECT value FROM json_each(?))"
 _RECORDS = """records (key, collection, id, change, kind, created, updated, dated, origin, author, project,
@@ -54,6 +55,10 @@ class SqliteWriter(SqliteReader):
         if self._number is None:
             return None
         return Change(after._replace(change=self._number), self._time, *self._steps.parts())
+
+    def _vocabulary(self) -> Vocabulary:
+        """Nothing is kept, because the transaction may write more, or be rolled back."""
+        return Vocabulary()
 
     def _run(self, sql: str, *parameters: Any) -> None:
         self._connection.execute(sql, parameters).fetchall()
