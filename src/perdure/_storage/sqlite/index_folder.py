@@ -20,7 +20,7 @@ Fill = Callable[[IndexWriter], dict[str, Any]]
 """Writes a file's content, and returns the facts for its header."""
 
 _PARTIAL = "partial"
-_LAYOUT = 1  # Raise it when the meaning of any file's content changes.
+_LAYOUT = 2  # Raise it when the meaning of any file's content changes.
 
 
 class IndexFolder:

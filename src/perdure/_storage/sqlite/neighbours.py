@@ -77,8 +77,7 @@ class Neighbours:
         while True:
             probed = only if allowed is None else None
             asked = int(1.3 * size / share) if probed else size
-            floors, keys = index.closest(query, asked, allowed)
-            beyond = floors[-1] if len(keys) == asked else math.inf  # No other vector is nearer than this.
+            floors, keys, beyond = index.closest(query, asked, allowed)
             if probed:
                 passed = set(probed.passing(keys.tolist()))
                 passes = np.array([key in passed for key in keys.tolist()], np.bool_)

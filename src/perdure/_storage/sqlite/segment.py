@@ -1,6 +1,6 @@
 """One file of a vector index. Sign bits rule out most vectors, and one byte per dimension ranks the rest.
 
-Vectors are centred on a sample's mean, because embeddings cluster around one direction and the bits should
+Vectors are centred on a sample's middle, because embeddings cluster around one direction and the bits should
 encode their differences. For every distance, a vector x then ranks by the score `q . x + weight * bias(x)`.
 Bits say nothing of a vector's length, so vectors of similar length form a band, which is scanned alone.
 """
@@ -29,6 +29,7 @@ _FEWEST_BITS, _MOST_BITS = 256, 1008  # Faiss sums a vector's codes in 16 bits.
 # A vector is ruled out only if its estimate misses the top results by this many standard errors.
 _BITS_MARGIN = 2.0
 _BYTES_MARGIN = 4.0
+_MOST_DOUBTFUL = 32  # For each result.
 _BAND_RATIO = 1.3
 _MOST_BANDS_EACH_WAY = 24
 _BLOCK = 256  # Rows whose floats fit the processor's cache.
@@ -56,6 +57,14 @@ class Query(NamedTuple):
     weight: float
     offset: float
     slope: float
+
+
+class Shortlist(NamedTuple):
+    floors: Floats
+    """The least distance that each candidate can have."""
+    keys: Keys
+    beyond: float
+    """No other vector is likely to be nearer than this."""
 
 
 class Members(NamedTuple):
@@ -94,17 +103,17 @@ def write_segment(
     writer: IndexWriter, distance: Distance, sample: Matrix, batches: Iterable[Batch]
 ) -> dict[str, Any]:
     """Rows are written as they come. A row is a vector's bytes, its step, its bias and a checksum."""
-    centre = prepare_rows(distance, sample).mean(axis=0)
+    centre = _find_centre(prepare_rows(distance, sample))
     directions = _make_directions(len(centre))
-    columns: tuple[list[Any], ...] = [], [], [], []
+    columns: tuple[list[Any], ...] = [], [], [], [], []
     for keys, matrix in batches:
         rows, rounded, lengths = _encode(distance, centre, matrix)
         signs = np.packbits(rounded @ directions > 0, axis=1, bitorder="little")
-        biases = rows.view(np.float64)[:, -2].copy()
-        for column, more in zip(columns, (keys, signs, lengths, biases), strict=True):
+        steps, biases = rows.view(np.float64)[:, -3:-1].T.copy()
+        for column, more in zip(columns, (keys, signs, lengths, biases, steps), strict=True):
             column.append(more)
         writer.add_rows(rows)
-    keys, signs, lengths, biases = (_drain(column) for column in columns)
+    keys, signs, lengths, biases, steps = (_drain(column) for column in columns)
     ratios = np.log((lengths + 1e-300) / (np.median(lengths) + 1e-300)) / math.log(_BAND_RATIO)
     numbers = np.rint(ratios.clip(-_MOST_BANDS_EACH_WAY, _MOST_BANDS_EACH_WAY)).astype(np.int8)
     order = numbers.argsort(kind="stable").astype(np.uint32)
@@ -118,7 +127,7 @@ def write_segment(
     arrays = {"centre": centre, "directions": directions, "keys": keys[order], "rows": order}
     for name, array in arrays.items():
         writer.add_array(name, array)
-    return {"count": len(keys), "bands": bands}
+    return {"count": len(keys), "bands": bands, "step": float(np.quantile(steps, 0.1))}
 
 
 class Segment:
@@ -137,7 +146,9 @@ class Segment:
         self._centre: Floats = file.array("centre")
         self._bands = [Band(*band) for band in file.facts["bands"]]
         self._scans: dict[int, fast_scan.FastScan] = {}
-        self._appetite = 10.0  # How many candidates recent queries needed for each result.
+        # By band: how many candidates recent queries needed for each result.
+        self._appetites = {band.start: 10.0 for band in self._bands}
+        self._doubt: float = 2 * _BYTES_MARGIN / math.sqrt(12) * file.facts["step"]
 
     def holds(self, keys: Keys, matrix: Matrix) -> bool:
         """Whether these very vectors are in the file."""
@@ -156,17 +167,15 @@ class Segment:
             self._living = np.ones(self.count, np.bool_) if self._living is None else self._living
             self._living[positions] = False
 
-    def closest(self, vector: Matrix, count: int, among: Subset | None, worst: float) -> tuple[Floats, Keys]:
-        """The least distance that each candidate can have, and its key, in no order.
-
-        The `count` nearest are likely among them, unless they are further than `worst`.
-        """
+    def closest(self, vector: Matrix, count: int, among: Subset | None, worst: float) -> Shortlist:
+        """The `count` nearest are likely in the shortlist, unless they are further than `worst`."""
         query = self._prepare_query(vector)
-        best = _Best(count, (query.offset - worst) / query.slope)
+        best = _Best(count, (query.offset - worst) / query.slope, self._doubt * query.length)
         for hope, band in sorted(((_bound_score(band, query), band) for band in self._bands), reverse=True):
             if hope >= best.needed:
                 self._scan(band, query, among, best)
-        return query.offset - query.slope * best.scores, self.keys[best.positions]
+        floors = query.offset - query.slope * best.scores
+        return Shortlist(floors, self.keys[best.positions], query.offset - query.slope * best.needed)
 
     def _scan(self, band: Band, query: Query, among: Subset | None, best: "_Best") -> None:
         members = self._find_members(band, among)
@@ -218,23 +227,26 @@ class Segment:
         )
 
         scan = members.own[0] if members.own else self._scan_of(band)
-        asked, first, read = int(100 + self._appetite * best.count), 20 + 3 * best.count, 0
-        while 4 * asked < members.size:
+        appetite, read = self._appetites[band.start], 0
+        asked = min(int(100 + appetite * best.count), max(members.size // 4, 10 * best.count))
+        while 2 * asked < members.size:
             values, places = scan.search(for_signs, for_level, asked, members.mask)
             positions = members.own[1][places] if members.own else places + band.start
+            estimates = values.astype(np.float64) * scale + base
+            first = min(20 + 3 * best.count, int(np.count_nonzero(estimates >= best.needed - 2 * margin)))
+            if not first:
+                return positions[:0]
             best.add(positions[:first], scores := self._score(positions[:first], query))
             # All of a tight cluster share one error, which the first scores reveal.
-            error = (float(scores.sum()) - scale * float(values[:first].sum())) / len(scores) - base
-            slack = base + margin + max(0.0, error)
-            end = max(first, int(np.count_nonzero(values >= max((best.needed - slack) / scale, -1e9))))
+            slack = margin + max(0.0, float((scores - estimates[:first]).sum()) / first)
+            end = max(first, int(np.count_nonzero(estimates >= best.needed - slack)))
             if len(more := positions[first:end]):
                 best.add(more, self._score(more, query))
             read += end
-            if scale * float(values[-1]) + slack < best.needed:
-                self._appetite += (2 * read / best.count - self._appetite) / 8
+            if estimates[-1] + slack < best.needed:
+                self._appetites[band.start] += (2 * read / best.count - appetite) / 8
                 return positions[:0]
-            members, asked = members.without(places[:end]), 5 * asked
-        self._appetite = min(self._appetite, members.size / 10 / best.count)
+            members, asked = members.without(places[:end]), 4 * asked
         return members.list_positions()
 
     def _score(self, positions: Keys, query: Query) -> Floats:
@@ -290,20 +302,28 @@ class Segment:
 
 
 class _Best:
-    """The highest scores so far, and the score that another vector needs to join them."""
+    """The highest scores so far, and the score that another vector needs to join them.
 
-    def __init__(self, count: int, needed: float) -> None:
-        self.count, self.needed = count, needed
+    Scores are upper bounds, so those within `doubt` of the highest `count` are kept too.
+    """
+
+    def __init__(self, count: int, needed: float, doubt: float) -> None:
+        self.count, self.needed, self._doubt = count, needed - doubt, doubt
         self.positions: Keys = np.empty(0, np.int64)
         self.scores: Floats = np.empty(0)
 
     def add(self, positions: Keys, scores: Floats) -> None:
-        positions, scores = np.concatenate([self.positions, positions]), np.concatenate([self.scores, scores])
-        if len(scores) >= self.count:
-            top = scores.argpartition(-self.count)[-self.count :]
-            positions, scores = positions[top], scores[top]
-            self.needed = max(self.needed, float(scores[0]))
-        self.positions, self.scores = positions, scores
+        if len(self.scores):
+            positions = np.concatenate([self.positions, positions])
+            scores = np.concatenate([self.scores, scores])
+        order = scores.argsort()[: -_MOST_DOUBTFUL * self.count - 1 : -1]
+        ranked = scores[order]
+        if len(ranked) >= self.count:
+            self.needed = max(self.needed, float(ranked[self.count - 1]) - self._doubt)
+        if len(ranked) < len(scores):
+            self.needed = max(self.needed, float(ranked[-1]))
+        kept = np.count_nonzero(ranked >= self.needed)
+        self.positions, self.scores = positions[order[:kept]], ranked[:kept]
 
 
 def prepare_rows(distance: Distance, matrix: Matrix) -> Floats:
@@ -323,6 +343,15 @@ def _mask_band(band: Band, *masks: Mask | None) -> Members:
 
 def _bound_score(band: Band, query: Query) -> float:
     return query.length * band.longest + max(query.weight * band.least_bias, query.weight * band.most_bias)
+
+
+def _find_centre(rows: Floats) -> Floats:
+    """Some steps from the mean towards the geometric median, which a few long vectors cannot pull away."""
+    centre: Floats = rows.mean(axis=0)
+    for _ in range(3):
+        apart = np.linalg.norm(rows - centre, axis=1)
+        centre = np.average(rows, axis=0, weights=1 / (apart + apart.mean() / 100 + 1e-100))
+    return centre
 
 
 def _encode(distance: Distance, centre: Floats, matrix: Matrix) -> tuple[Words, Matrix, Floats]:

@@ -17,7 +17,7 @@ from perdure._storage.sqlite import maintenance
 from perdure._storage.sqlite.files import INDEX_JOB
 from perdure._storage.sqlite.index_file import BadIndexFile
 from perdure._storage.sqlite.index_folder import IndexFolder
-from perdure._storage.sqlite.segment import Floats, Segment, Subset, prepare_rows
+from perdure._storage.sqlite.segment import Floats, Segment, Shortlist, Subset, prepare_rows
 from perdure._storage.sqlite.segment_chain import choose_kept, end_of, load_chain, name_file, plan_segment
 from perdure._storage.sqlite.vector_sets import Batch, Keys, Matrix, VectorSet
 
@@ -80,20 +80,19 @@ class VectorIndex:
         step = max(1, self.count() // count) | 1
         return [key for part in (self._tail, *self._chain) for key in part.keys[::step].tolist()]
 
-    def closest(self, query: Matrix, count: int, allowed: Subset | None) -> tuple[Floats, Keys]:
-        """The likely nearest vectors, in order: the least distance that each can have, and its key.
-
-        A vector that was replaced may come twice.
-        """
-        floors, keys = self._tail.closest(query, count, allowed.keys if allowed else None)
+    def closest(self, query: Matrix, count: int, allowed: Subset | None) -> Shortlist:
+        """At least the `count` likely nearest vectors, in order. One that was replaced may come twice."""
+        found = self._tail.closest(query, count, allowed.keys if allowed else None)
         for segment in self._chain:
-            worst = float(floors[-1]) if len(floors) == count else math.inf
-            more, theirs = segment.closest(query, count, allowed, worst)
-            if len(keys):
-                more, theirs = np.concatenate([floors, more]), np.concatenate([keys, theirs])
-            order = more.argsort()[:count]
-            floors, keys = more[order], theirs[order]
-        return floors, keys
+            worst = float(found.floors[count - 1]) if len(found.floors) >= count else math.inf
+            more = segment.closest(query, count, allowed, worst)
+            if len(found.keys):
+                floors = np.concatenate([found.floors, more.floors])
+                order = floors.argsort()
+                keys = np.concatenate([found.keys, more.keys])[order]
+                more = Shortlist(floors[order], keys, min(found.beyond, more.beyond))
+            found = more
+        return found
 
     def _read_folder_time(self) -> int | None:
         try:
@@ -157,9 +156,9 @@ class _Tail:
         if not (kept := ~np.isin(self.keys, keys)).all():
             self.keys, self._rows, self._squares = self.keys[kept], self._rows[kept], self._squares[kept]
 
-    def closest(self, query: Matrix, count: int, allowed: Keys | None) -> tuple[Floats, Keys]:
+    def closest(self, query: Matrix, count: int, allowed: Keys | None) -> Shortlist:
         if not len(self.keys):
-            return self._squares, self.keys
+            return Shortlist(self._squares, self.keys, math.inf)
         [vector] = prepare_rows(self._distance, query[None])
         products, sizes = np.vecdot(self._rows, vector), self._squares + vector @ vector
         floors = (sizes - 2 * products if self._distance == "l2" else 1 - products) - _ROUNDING * (sizes + 1)
@@ -169,4 +168,4 @@ class _Tail:
             floors, keys = floors[passes], keys[passes]
         best = floors.argpartition(count)[:count] if count < len(keys) else np.arange(len(keys))
         best = best[floors[best].argsort()]
-        return floors[best], keys[best]
+        return Shortlist(floors[best], keys[best], float(floors[best[-1]]) if count < len(keys) else math.inf)
