@@ -15,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -67,12 +68,12 @@ def load(part: str, url: str, size: int) -> None:
 
 
 def ask(part: str, url: str, _: int) -> None:
-    """Print the time and the ids of each answer."""
+    """Print the time and the entries of each answer. Texts repeat, and any copy of one will do."""
     with perdure.open(url) as store, tempfile.TemporaryDirectory() as folder:
 
         def answer(text: str) -> list[str]:
             if part == "words":
-                return [hit.id for hit in store.search(text, mode="keyword")]
+                return [hit.text or "" for hit in store.search(text, mode="keyword")]
             rules, decisions, _ = store.recall.orient(folder)
             return [one.id for one in rules + decisions]
 
@@ -114,7 +115,9 @@ def compare(server: Postgres, part: str, size: int, before: Path) -> None:
     medians = list(map(statistics.median, seconds))
     processor = [sum(took for took, _ in side) / ROUNDS for side in runs]
     pairs = [(one[1], other[1]) for one, other in zip(*answers, strict=True)][: len(answers[0]) // ROUNDS]
-    shared = sum(len(set(one) & set(other)) for one, other in pairs) / sum(len(one) for one, _ in pairs)
+    shared = statistics.fmean(
+        (Counter(one) & Counter(other)).total() / len(one) for one, other in pairs if one
+    )
     harness.print_table(
         f"{size:,} records, upgraded in {duration(upgrade)}. {sum(one == other for one, other in pairs)} of "
         f"{len(pairs)} lists are the same, and {shared:.1%} of their entries.",

@@ -9,6 +9,7 @@ import pytest
 import perdure
 from perdure import Record
 from perdure._base.filters import Field, Filter
+from tests.support.postgres import Pooler, pooler_program
 
 hnsw = pytest.importorskip("perdure._ext.postgres.hnsw")
 matches = pytest.importorskip("perdure._ext.postgres.matches")
@@ -79,6 +80,18 @@ def test_a_graph_that_misses_too_much_gives_way_to_lists(store, postgres, url, m
     assert measure_recall(store, "cosine", vectors[:600], vectors[600:]) >= 0.98
 
 
+@pytest.mark.skipif(not pooler_program(), reason="needs PgBouncer")
+def test_lists_are_built_and_searched_behind_a_pooler(postgres, url, monkeypatch):
+    monkeypatch.setattr(hnsw, "MIN_VECTORS", 100)
+    monkeypatch.setattr(hnsw, "MOST_IN_GRAPH", 100)
+    vectors = np.random.default_rng(0).normal(size=(620, 24)).astype("f4")
+    with Pooler(postgres) as pooler, perdure.open(pooler.route(url)) as store:
+        put_vectors(store, vectors[:600])
+        store.compact()
+        assert [method for method, _ in list_indexes(postgres, url)] == ["lists"]
+        assert measure_recall(store, "cosine", vectors[:600], vectors[600:]) >= 0.98
+
+
 def test_an_index_that_doubles_by_small_writes_is_built_and_measured_again(store, postgres, url, monkeypatch):
     monkeypatch.setattr(hnsw, "MIN_VECTORS", 40)
     vectors = np.random.default_rng(0).normal(size=(100, 8)).astype("f4")
@@ -117,14 +130,14 @@ def test_the_shortlist_finds_the_best_passages_and_scores_few(store, postgres, u
         cases = [(terms, selection) for selection in selections for terms in queries]
         with monkeypatch.context() as exactly:
             exactly.setattr(matches, "_SMALL_SHARE", 0)
-            judges = [reader.matches(*case) for case in cases]
-            expected = [judge.best(10) for judge in judges]
+            expected = [(one.counts(), one.best(10)) for one in (reader.matches(*case) for case in cases)]
         monkeypatch.setattr(matches, "MANY_PASSAGES", 1000)
         monkeypatch.setattr(shortlist, "COMMON_IN_SAMPLE", 40)
-        for case, judge, right in zip(cases, judges, expected, strict=True):
-            best = reader.matches(*case).best(10)
-            scores = judge.of(best + right)[0]  # Estimated rarities may swap passages that score alike.
-            assert sorted(scores[: len(best)]) == pytest.approx(sorted(scores[len(best) :]), rel=0.05)
+        for case, (counts, best) in zip(cases, expected, strict=True):
+            found = reader.matches(*case)
+            assert found.counts()[3] == pytest.approx(counts[3], rel=0.5)  # The sample is tiny here.
+            found.use(counts)
+            assert found.best(10) == best
     with store._storage.read() as reader:
         fetched = "SELECT pg_stat_get_xact_tuples_fetched('words'::regclass)"
         earlier = reader.session.value(fetched)

@@ -12,13 +12,8 @@ to batch 0 or builds a new index.
 
 import json
 import math
-import selectors
 from collections.abc import Iterator
 from typing import Any
-
-from psycopg import errors
-from psycopg.pq import ExecStatus
-from psycopg.pq.abc import PGresult
 
 from perdure._ext.postgres import roles, wire
 from perdure._ext.postgres.connections import Session
@@ -41,7 +36,7 @@ _UNINDEXABLE = 2**62
 _MOST_LISTS = 2000
 # The least widths, which suit sentence embeddings. For a graph, that among 100,000 vectors and its growth.
 _GRAPH_WIDTH, _GRAPH_GROWTH = 220, 0.55
-_SHARE_OF_LISTS = 0.15
+_SHARE_OF_LISTS = 0.2
 _WIDENING = 1.4
 _TRIALS, _NEIGHBOURS = 50, 10
 # A few trials can flatter an index, so its search is widened to more than the recall that is required.
@@ -131,7 +126,7 @@ def _count(session: Session, space: Space, after: int) -> int:
 
 def drop_all(session: Session) -> None:
     for _, name, *_ in session.rows(_INDEXES):
-        _run_alone(session, f"DROP INDEX CONCURRENTLY IF EXISTS {name}")
+        session.run_alone(f"DROP INDEX CONCURRENTLY IF EXISTS {name}")
 
 
 def _list_spaces(session: Session) -> list[Space]:
@@ -154,13 +149,13 @@ def _drop_obsolete(session: Session) -> None:
         OR EXISTS (SELECT FROM g newer WHERE newer.valid AND newer.space = g.space
             AND (newer.lot, newer.method) > (g.lot, g.method))"""
     for (name,) in session.rows(sql):
-        _run_alone(session, f"DROP INDEX CONCURRENTLY IF EXISTS {name}")
+        session.run_alone(f"DROP INDEX CONCURRENTLY IF EXISTS {name}")
 
 
 def _build(session: Session, space: Space, method: Method) -> None:
     """The server finishes the build even if this client disconnects."""
-    _run_alone(session, "ANALYZE vectors")
-    batch = session.value("SELECT edition FROM state")
+    session.run_alone("ANALYZE vectors")
+    batch = session.value("SELECT edition + (SELECT sum(edition) FROM counters)::bigint FROM state")
     expression, type, distance = space.express(method, "vector")
     sql = """SELECT pg_size_bytes(current_setting('maintenance_work_mem')),
         pg_size_bytes(current_setting('shared_buffers'))"""
@@ -175,7 +170,7 @@ def _build(session: Session, space: Space, method: Method) -> None:
     sql = f"""CREATE INDEX CONCURRENTLY {method}_{space.key}_{batch} ON vectors
         USING {using} ({expression} {type}_{distance}_ops) WITH ({options})
         WHERE space = {space.key} AND lot <= {batch}"""
-    _run_alone(session, sql, maintenance_work_mem=max(allowed, memory) // 1024)
+    session.run_alone(sql, maintenance_work_mem=max(allowed, memory) // 1024)
     _drop_obsolete(session)
 
 
@@ -221,31 +216,3 @@ def _move_tail(session: Session, space: Space, index: Index, tail: int) -> None:
         LIMIT {_MOVED_AT_ONCE} FOR UPDATE SKIP LOCKED))"""
     for _ in range(0, tail, _MOVED_AT_ONCE):
         session.run(sql, space.key, index.batch)
-
-
-def _run_alone(session: Session, sql: str, **settings: int) -> None:
-    """Run a statement that no transaction may hold, with settings that must not outlast it.
-
-    All is sent at once. A pooler keeps one server connection for a client until it has answered everything.
-    """
-    settings |= {"statement_timeout": 0, "lock_timeout": 0}
-    before = [f"SET {name} = {value}" for name, value in settings.items()]
-    statements = [*before, sql, *(f"RESET {name}" for name in settings)]
-    link = session.connection.pgconn
-    link.enter_pipeline_mode()
-    for statement in statements:
-        link.send_query_params(statement.encode(), None)
-        link.pipeline_sync()
-    results: list[PGresult] = []
-    while sum(one.status == ExecStatus.PIPELINE_SYNC for one in results) < len(statements):
-        if link.is_busy():  # Waiting inside libpq would block every thread.
-            with selectors.DefaultSelector() as selector:
-                selector.register(link.socket, selectors.EVENT_READ)
-                selector.select()
-            link.consume_input()
-        elif (result := link.get_result()) is not None:
-            results.append(result)
-    link.exit_pipeline_mode()
-    for result in results:
-        if result.status == ExecStatus.FATAL_ERROR:
-            raise errors.error_from_result(result)

@@ -16,11 +16,11 @@ MOST_SINGLE, MOST_HALF = 2000, 4000
 WIDEST_GRAPH = 1000
 _OPERATORS = {"cosine": "<=>", "l2": "<->", "ip": "<#>"}
 # The results of a selective filter are further from the query, so its search is this much wider.
-_FILTERED = {"graph": 1.5, "lists": 2.0}
+_FILTERED = 1.5
 # Visiting a vector in a graph costs about this many times as much as looking one up by its key.
 _GRAPH_COST = 8
 # A lookup by key costs as much as reading this many vectors of a list.
-_LOOKUP_COST = 8
+_LOOKUP_COST = 4
 # Half precision can swap vectors that are almost equally near, so lists propose this many times too many.
 _RESCORED = 3
 
@@ -120,7 +120,7 @@ class Search:
         width = index.width if index.lists else max(index.width, 4 * self._count)
         few, broad, exact = "", "true", ""
         if filter and filter.is_selective:
-            width = max(width, int(index.width * _FILTERED[index.method]))
+            width = max(width, int(index.width * _FILTERED))
             few = f"few AS MATERIALIZED ({filter.keys(parameters)} LIMIT {self._count_many(index, width)}),"
             broad = f"(SELECT count(*) = {self._count_many(index, width)} FROM few)"
             exact = "UNION ALL " + self._among("SELECT key FROM few", f"NOT {broad}")

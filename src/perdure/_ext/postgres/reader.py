@@ -107,9 +107,11 @@ class PostgresReader:
         fresh = _Facts((self.state.store, self.state.edition))
         if not self._is_read_only:  # A writer's view changes as it goes.
             return fresh
-        known: _Facts | None = self._client.cache.get(("facts",))
+        # A replica may show parallel commits in another order, so editions compare only on one server.
+        name = ("facts", self.session.connection.info.host, self.session.connection.info.port)
+        known: _Facts | None = self._client.cache.get(name)
         if known is None or known.edition != fresh.edition or len(known.frequencies) > _CACHED_TERMS:
-            known = self._client.cache["facts",] = fresh
+            known = self._client.cache[name] = fresh
         return known
 
     def _read_facts(self) -> _Facts:
