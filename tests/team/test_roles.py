@@ -3,6 +3,8 @@
 import io
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from datetime import timedelta
 from pathlib import Path
 
@@ -16,7 +18,7 @@ from perdure._server.service import Service
 from tests.formats.make import MACHINE
 from tests.support.agents import Session, forbid_daemons, repository
 from tests.support.daemon import Agent, Daemon
-from tests.support.postgres import PASSWORD
+from tests.support.postgres import PASSWORD, Pooler, pooler_program
 from tests.team.conftest import ROLES
 
 FORMATS = Path(__file__).parent.parent / "formats"
@@ -65,6 +67,8 @@ def test_a_member_changes_only_their_own(team, notes):
         bob.undo("evas")
     bob.put([Record(id="paper", vector=[1, 2], collection="papers")])
     bob.drop_collection("papers")
+    with pytest.warns(perdure.Notice, match="not compacted.*login of the role team"):
+        bob.compact()
     assert perdure.check(team.url("bob"), deep=True).problems == []
 
 
@@ -282,6 +286,28 @@ def test_a_login_of_the_owning_role_stays_an_admin_until_the_stated_sql_is_run(t
         assert ("old", "member") in amy.members()
     finally:
         postgres.sql("DROP OWNED BY old; DROP ROLE old", team.url("team"))
+
+
+@pytest.mark.skipif(not pooler_program(), reason="PgBouncer is not installed")
+def test_roles_hold_behind_a_pooler_while_members_race(team, postgres):
+    with Pooler(postgres, *ROLES) as pooler, ExitStack() as stack:
+        stores = {one: stack.enter_context(perdure.open(pooler.route(team.url(one)))) for one in ROLES}
+        amy, eva, bob = stores["amy"], stores["eva"], stores["bob"]
+        with ThreadPoolExecutor(2) as threads:
+            saved = threads.map(lambda one: ids(one.remember(f"Hive {n}.") for n in range(8)), (eva, bob))
+            assert next(saved) == next(saved) and amy.count() == 8
+        memory = eva.remember("Pay the tax.")
+        assert memory.written_by.startswith("eva@")
+        for login in ("bob", "rex"):
+            with pytest.raises(NotAllowed):
+                stores[login].forget(memory.id)
+        backup = amy.backup().path
+        amy.grant("bob", "admin")
+        assert bob.purge(memory.id).forgotten == 1
+        assert perdure.restore(amy.folder, backup).records == 8
+        amy.revoke("eva")
+        with pytest.raises(NotAllowed, match="no role"):
+            eva.remember("A bee.")
 
 
 def test_the_last_admin_stays(team, postgres):

@@ -78,6 +78,8 @@ REFUSED_TO_BOB = [
     "UPDATE state SET model = NULL",
     "UPDATE state SET format = 2",
     "DELETE FROM state",
+    "DELETE FROM receipts",
+    "UPDATE counters SET change = 0",
     # Versions and collections
     copy("versions", "id = 'evas'", place=99),
     copy("versions", "id = 'evas'", place=99, record=edit("record", "eva@eva", "bob@bob")),

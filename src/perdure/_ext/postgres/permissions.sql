@@ -465,7 +465,6 @@ BEGIN
         ('members', 'false', 'false'),
         ('machines', 'is_admin()', 'is_admin()'),
         ('purges', 'is_admin()', 'is_admin()'),
-        ('receipts', 'true', 'true'),
         ('backups', 'is_admin() OR is_own(''@'' || machine)', 'is_admin() OR is_own(''@'' || machine)'),
         ('backlog', 'true', 'until IS NULL OR until < now() + interval ''10 minutes'' OR is_admin()')
         ) policies (name, seen, written)
