@@ -39,7 +39,7 @@ def test_each_checkout_gets_its_own_code(store, app, place):
     assert [one.source for one in answer.sources if one.kind == "code"] == [str(own)]
     store.index()
     assert "limit=9" in store.get(str(own)).text
-    assert (store.count(paths=own) == 0) == (store.machine is not None)  # A team gets none of it.
+    assert [one.private for one in store.records(paths=own)] == [store.machine is not None]  # Not the team's.
 
 
 def test_many_checkouts_do_not_push_out_the_own_one(store, app, tmp_path):

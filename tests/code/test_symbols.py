@@ -78,7 +78,7 @@ def test_uses_are_told_apart_by_scope_and_imports(store, app):
     assert [(Path(one.source).stem, one.line) for one in found.imports] == [("main", 2), ("other", 1)]
     assert [one.line for one in store.symbol("Bucket.save", app.path).references] == [10, 9]
     assert "Bucket.save" in store.symbol("Pail.save", app.path).notices[0]
-    assert (store.count() == 0) == (store.machine is not None)  # A team gets none of it.
+    assert {one.private for one in store.records()} == {store.machine is not None}  # A team gets none of it.
 
 
 def test_a_name_may_be_qualified_as_its_language_writes_it(store, tmp_path):

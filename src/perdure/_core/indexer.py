@@ -28,6 +28,7 @@ from perdure._core import (
     state,
     team,
     tombstones,
+    vector_reuse,
     writes,
 )
 from perdure._core.admission import IS_COPY, WAS_FORGOTTEN, WAS_PURGED, Admission
@@ -656,7 +657,10 @@ class Scan:
         return self._wait
 
     def _save(self, batch: list[_FileResult]) -> None:
-        self._save_in(self._own, [one for one in batch if one.is_private])
+        self._save_in(self._own, own := [one for one in batch if one.is_private])
+        if self._team is not self._own and not isinstance(self._refusal, Unreachable):
+            entries = [entry for one in own for entry in one.entries if is_whole_file(entry.record)]
+            vector_reuse.copy_from_main_checkout(self._storage, self._covered, entries)
         if (shared := [one for one in batch if not one.is_private]) and self._may_write(self._team):
             self._save_in(self._team, shared)
             self._drop_private_copies([one.path for one in shared])

@@ -167,10 +167,10 @@ def test_a_team_gets_no_mail_until_it_is_shared(store, notes):
     store.share("mail", stop=True)
     add_to_mbox(notes / "a.mbox", "amber")
     (notes / "b.eml").write_bytes(bytes(make_message("birch", "Hello")))
-    assert (len(store.index(notes).skipped), store.count()) == (2, 0)
+    assert (store.index(notes).added, store.status().private_records) == (2, 2)
     store.share("mail")
     store.index()
-    assert list_subjects(store) == ["amber", "birch"]
+    assert (list_subjects(store), store.status().private_records) == (["amber", "birch"], 0)
 
 
 def test_a_briefing_masks_secrets_for_an_agent(store, notes):

@@ -186,6 +186,6 @@ def test_a_team_gets_it_only_with_conversations(store, talk, url):
     store.learn()
     store.migrate(url)
     with perdure.open(url) as team:
-        assert learnt(team) == []
+        assert learnt(team) == [RULE] and [one.private for one in team.records()] == [True, True]
         store.migrate(url, share=["conversations"])
-        assert learnt(team) == [RULE] and team.learn() == 0
+        assert learnt(team) == [RULE] and team.learn() == team.status().private_records == 0

@@ -52,9 +52,10 @@ def is_private_guess(own: Reader, id: str) -> bool:
 
 def _list_shared(own: Reader, path: str) -> list[str]:
     """The path itself if the team may hear of it, or else the roots below it."""
-    if not is_known(own, path) or (
-        os.path.isdir(path) and search_cache.is_shared(own, path) and not placement.has_private_name(path)
-    ):
+    if not is_known(own, path):
+        return [path]
+    is_folder = os.path.isdir(path) or (state.ROOTS.get(own, path) and not roots.read_file(own, path))
+    if is_folder and search_cache.is_shared(own, path) and not placement.has_private_name(path):
         return [path]
     return [root for root in roots.read_roots(own) if root != path and is_within(root, path)]
 
