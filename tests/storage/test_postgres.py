@@ -83,7 +83,7 @@ def test_every_connection_failure_gives_a_one_line_error(postgres, url, monkeypa
         with pytest.raises(perdure.NotFound, match="no store"):
             perdure.check(bare)
         for location, cause in {
-            url.replace("team:", "guest:"): "lacks rights",
+            url.replace("team:", "guest:"): "has no role",
             bare.replace("team:", "guest:"): "lacks rights",
             postgres.url("nowhere"): "does not exist. Correct its name",
             postgres.url("a", port=closed.getsockname()[1]): "Cannot reach",
@@ -153,6 +153,7 @@ def test_words_are_scored_as_in_a_folder(store, tmp_path):
             one.forget("7")
             answers.append([])
             with one._storage.read() as reader:
+                first = min(reader.keyword_scores(["bee"], Filter(), 500))  # Keys may start anywhere.
                 for terms in map(words.extract_terms, queries):
                     for selection in (Filter(), Filter(where=Field("n", "<", (9,)))):
                         matches, plain = (
@@ -161,7 +162,7 @@ def test_words_are_scored_as_in_a_folder(store, tmp_path):
                         )
                         best = sorted(matches.best(8))
                         own, whole = matches.of(sorted(plain))
-                        answers[-1] += [*best, *own, *whole, *sorted(plain)]
+                        answers[-1] += [*own, *whole, *(key - first for key in best + sorted(plain))]
                     answers[-1] += reader.frequencies(terms, 50).values()
     assert len(answers[0]) > 1000 and answers[1] == pytest.approx(answers[0], rel=1e-4)
 
@@ -265,7 +266,7 @@ def test_a_semantic_search_goes_through_the_hnsw_index_under_any_filter(store, p
     def scores():
         filters = (None, {"n": {"$lt": 20}}, {"n": {"$gte": 20}}, {"n": {"$ne": 1}})
         with store._storage.read() as reader:
-            vector = reader.vectors([1])[1]
+            [vector] = reader.vectors(list(reader.keyword_scores(["bee"], Filter(), 1))).values()
         found = [store.search(texts[0], 5, mode="semantic", where=where) for where in filters]
         return len(vector), *(hit.cosine for hits in found for hit in hits)
 
@@ -327,6 +328,7 @@ def test_the_usual_calls_wait_for_the_server_only_a_few_times(url, location):
             return min(counts)
 
         assert answers(lambda n: store.nearest([1, n], 10, "c")) <= 3
+        assert answers(lambda n: store.put([Record(str(n), "bee", "c", vector=[1, n])])) <= 3
         many = "honey bees gather nectar from clover, thyme, heather and lavender all summer"
-        assert answers(lambda n: store.remember(f"{many} {n}")) <= 17  # However many words it has.
-        assert answers(lambda _: store.search(many)) <= 25
+        assert answers(lambda n: store.remember(f"{many} {n}")) <= 12  # However many words it has.
+        assert answers(lambda _: store.search(many)) <= 12

@@ -202,7 +202,7 @@ def test_clients_that_start_together_make_one_store(postgres, location):
 
 def test_a_view_stays_as_it_was_and_a_forked_child_leaves_its_parents_connections(store):
     store.remember("bee")
-    with store._storage.read() as reader:
+    with store._storage.server.read() as reader:
         if (child := os.fork()) == 0:
             try:
                 store.remember("tax")
@@ -240,7 +240,7 @@ def test_a_backup_restores_whole_here_or_in_another_database(store, location, po
     before, backup = list(store.records()), store.backup(tmp_path)
     store.drop_collection("c")
     store.put([Record("later", None, "c", vector=[1, 2, 3])])
-    with store._storage.read() as old:
+    with store._storage.server.read() as old:
         report = perdure.restore(location, backup.path)
         assert old.get("c", ["later"])
     assert list(store.records()) == before and backup.records == report.records == 3
@@ -272,10 +272,11 @@ def test_a_restore_keeps_the_current_privacy_settings(store, location, postgres)
     with postgres.database() as empty:
         perdure.restore(empty, backup.path)
         with perdure.open(empty) as copy:
-            assert copy.share() == ["conversations", "events", "people"]
+            assert "conversations" not in copy.share()  # That choice is in the private half.
 
 
 def test_a_restore_that_is_checking_a_file_is_not_mismistaken_for_frozen(store, location, monkeypatch):
+    store.remember("bee")
     backup, verified = store.backup(), backups._verify_archive
 
     def slowly(file, path):
@@ -291,10 +292,10 @@ def test_a_restore_that_is_checking_a_file_is_not_mismistaken_for_frozen(store, 
 
 def test_an_outage_leaves_no_problem_behind(url, location):
     with closing(Relay(url)) as relay, perdure.open(relay.url) as store:
-        relay.refuses = True
+        server, relay.refuses = store._storage.server, True
         relay.cut()
         with pytest.raises(perdure.StorageFailed, match="Cannot reach"):
-            store._storage.maintain()
+            server.maintain()
         relay.refuses = False
         assert store.status().problems == []
 
@@ -364,7 +365,7 @@ def test_repair_restores_what_is_derived_and_reports_what_is_lost(store, locatio
         assert store.search("honey", mode="keyword", tags=["ops"])[0].id == "a"
     postgres.sql("DELETE FROM perdure.texts", url)
     assert "perdure restore" in perdure.repair(location).problems[-1]
-    postgres.sql("DROP TABLE perdure.records", url)
+    postgres.sql("DROP TABLE perdure.records CASCADE", url)
     with pytest.raises(perdure.Damaged, match="perdure restore"):
         perdure.repair(location)
     assert perdure.restore(location, backup.path).records == 3 and perdure.check(location).ok

@@ -203,7 +203,7 @@ def test_everything_works_behind_a_pooler_and_leaves_nothing_on_its_connections(
             assert not any("table files" in one for one in store.purge("m1").remaining)
             store.put(Record(str(n), None, "c", vector=[n, 1]) for n in range(150))
             store.compact()
-            assert postgres.sql("SELECT FROM pg_indexes WHERE indexdef ~ 'hnsw'", direct)
+            assert postgres.sql("SELECT FROM pg_indexes WHERE indexdef ~ 'hnsw|ivfflat'", direct)
             assert store.nearest([0, 1], 1, "c")[0].id == "0" and store.status().problems == []
             postgres.sql("DELETE FROM perdure.words", direct)
             assert perdure.repair(url).ok

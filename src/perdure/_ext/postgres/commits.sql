@@ -22,6 +22,32 @@ ALTER TABLE receipts ALTER written SET STATISTICS 0;
 CREATE SEQUENCE IF NOT EXISTS record_keys;
 CREATE SEQUENCE IF NOT EXISTS passage_keys;
 
+-- Every transaction starts with this. As a function it keeps its plan, even behind a pooler. The model is text,
+-- because a script does not use the binary format. The columns of `state` that are no longer kept up are
+-- there for older clients, which read them and so learn that the format is too new.
+CREATE OR REPLACE FUNCTION read_state() RETURNS TABLE (format integer, store text, change bigint, edition bigint,
+    catalogue bigint, last_record bigint, last_passage bigint, last_space bigint, model_space bigint, model text)
+    LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN QUERY SELECT s.format, s.store, s.change + c.changes, s.edition + c.editions, s.catalogue,
+        (SELECT last_value FROM record_keys), (SELECT last_value FROM passage_keys),
+        s.last_space, s.model_space, convert_from(s.model, 'UTF8') FROM state s,
+        (SELECT sum(n.change)::bigint AS changes, sum(n.edition)::bigint AS editions FROM counters n) c;
+END $$;
+
+-- Most writes add one short record. Its keys and the role come with the state, which saves round trips.
+-- STABLE makes it read the counters in the same snapshot as `read_state` does.
+CREATE OR REPLACE FUNCTION start_write(OUT seen bigint[], OUT role text, OUT record_key bigint,
+    OUT passage_key bigint) LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    seen := ARRAY(SELECT edition FROM counters ORDER BY slot);
+    role := coalesce(role_of(session_user), 'reader');
+    IF role != 'reader' THEN
+        record_key := nextval('record_keys');
+        passage_key := nextval('passage_keys');
+    END IF;
+END $$;
+
 -- The commits since the counters had these editions. One whose receipt is gone is all null.
 CREATE OR REPLACE FUNCTION list_commits(seen bigint[]) RETURNS TABLE (token bigint, written bigint[])
     LANGUAGE sql STABLE AS $$

@@ -58,6 +58,10 @@ class Footprint:
         self.read: set[int] = set()
         self.written: set[int] = {_EVERYTHING}
 
+    @property
+    def reads_everything(self) -> bool:
+        return _EVERYTHING in self.read
+
     def list_locks(self) -> list[int]:
         """A reader and a writer of a topic exclude each other. The common side shares its lock: the readers
         of a single thing, and the writers of a group."""
@@ -81,7 +85,7 @@ class ParallelWriter(PostgresWriter):
         self.needs_exclusive = False
         self._footprint = Footprint()
         self._described = session.queries
-        self._is_describing = False
+        self._is_describing = self._is_finished = False
         self._absent: set[tuple[str, str]] = set()
 
     @contextmanager
@@ -105,7 +109,7 @@ class ParallelWriter(PostgresWriter):
         raise NeedsExclusive
 
     def footprint(self) -> Footprint:
-        if self.session.queries != self._described:
+        if self.session.queries != self._described and not self._is_finished:
             self._footprint.read.add(_EVERYTHING)
         # A vector is deleted with its last passage, unless somebody adds or embeds another meanwhile.
         self._footprint.read |= _hash("released", self._used | self._released) | _hash("used", self._released)
@@ -113,14 +117,16 @@ class ParallelWriter(PostgresWriter):
         self._footprint.written |= _hash("target", self._targets)
         return self._footprint
 
-    def run(self, sql: str, *parameters: Any) -> None:
+    def run(self, sql: str, *parameters: Any, part: str | None = None) -> None:
         if not self._is_describing:
             self._require_exclusive()
-        super().run(sql, *parameters)
+        super().run(sql, *parameters, part=part)
 
     def finish(self) -> None:
         with self.describe():
             super().finish()
+        self.footprint()
+        self._is_finished = True  # The COMMIT is no read.
 
     # Reads
 

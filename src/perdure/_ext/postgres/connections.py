@@ -4,7 +4,9 @@ Behind a pooler in transaction mode, each transaction may get another of the ser
 session sends its settings with every transaction, leaves none behind, and prepares no statement.
 """
 
+import functools
 import os
+import re
 import select
 import time
 from collections.abc import Iterator
@@ -82,6 +84,7 @@ class Session:
         self._is_pooled = False
         self._local: dict[str, str] = {}  # Behind a pooler, what each transaction sets.
         self._queued: list[tuple[str, tuple[Any, ...]]] = []
+        self._parts: dict[str, tuple[str, tuple[Any, ...]]] = {}
         self._is_ending = False
 
     def set_up(self) -> None:
@@ -117,10 +120,24 @@ class Session:
         return cursor.fetchall() if cursor.rownumber is not None else []
 
     def queue(self, sql: str, *parameters: Any) -> None:
+        self._queue_parts()
         self._queued.append((sql, parameters))
+
+    def queue_part(self, table: str, sql: str, *parameters: Any) -> None:
+        """Queue a change that need not see the parts next to it. They go as one statement, to save time."""
+        if table in self._parts:
+            self._queue_parts()
+        self._parts[table] = sql, parameters
+
+    def _queue_parts(self) -> None:
+        if parts := list(self._parts.values()):
+            sql = _join_statements(tuple((sql, len(parameters)) for sql, parameters in parts))
+            self._queued.append((sql, tuple(one for _, parameters in parts for one in parameters)))
+            self._parts = {}
 
     def run(self, sql: str, *parameters: Any) -> psycopg.Cursor[Any]:
         self.queries += 1
+        self._queue_parts()
         if self._local and self._is_idle():  # A pipeline is one transaction.
             calls = (f"set_config('{name}', {_quote(value)}, true)" for name, value in self._local.items())
             self._queued.insert(0, (f"SELECT {', '.join(calls)}", ()))
@@ -180,7 +197,7 @@ class Session:
         self._is_ending = True
 
     def abandon(self) -> None:
-        self._queued = []
+        self._queued, self._parts = [], {}
         try:
             self.resume()
             self.connection.rollback()
@@ -198,6 +215,18 @@ class Session:
     def close(self) -> None:
         self._is_ending = False
         self.connection.close()
+
+
+@functools.lru_cache(maxsize=256)
+def _join_statements(statements: tuple[tuple[str, int], ...]) -> str:
+    """Each comes with the number of its parameters."""
+    parts, offset = [], 0
+    for sql, count in statements:
+        pieces = re.split(r"(?<=\$)(\d+)", sql)
+        pieces[1::2] = [str(offset + int(number)) for number in pieces[1::2]]
+        parts.append(f"part{len(parts)} AS ({''.join(pieces)})")
+        offset += count
+    return f"WITH {', '.join(parts)} SELECT"
 
 
 def _quote(value: str) -> str:
@@ -248,6 +277,7 @@ def _translate(error: psycopg.Error, location: str, outcome: str) -> Error:
         case (
             errors.UndefinedTable()
             | errors.UndefinedFunction()
+            | errors.InvalidSchemaName()
             | errors.DataCorrupted()
             | errors.IndexCorrupted()
         ):

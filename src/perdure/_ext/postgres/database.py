@@ -15,7 +15,7 @@ from psycopg import errors
 from perdure._base import failures, limits, location
 from perdure._base.errors import Busy, Error, NotFound, Notice
 from perdure._ext.postgres import lock, roles, schema
-from perdure._ext.postgres.conflicts import NeedsExclusive, ParallelWriter
+from perdure._ext.postgres.conflicts import Footprint, NeedsExclusive, ParallelWriter
 from perdure._ext.postgres.connections import Session, translate_errors
 from perdure._ext.postgres.pool import Pool
 from perdure._ext.postgres.reader import Client, PostgresReader
@@ -39,6 +39,9 @@ _VIEW = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {schema.STATE}"
 
 class _Conflict(Exception):
     """Another write changed what this one read."""
+
+    def __init__(self, footprint: Footprint) -> None:
+        self.footprint = footprint
 
 
 class PostgresDatabase:
@@ -67,7 +70,7 @@ class PostgresDatabase:
 
     def _open(self, create: bool) -> None:
         with (
-            suppress(errors.UndefinedTable, errors.UndefinedColumn),
+            suppress(errors.InvalidSchemaName, errors.UndefinedFunction, errors.UndefinedTable),
             self.pool.acquire(schema.STATE) as (_, found),
         ):
             if found and found[0][0] == len(schema.MIGRATIONS):
@@ -115,7 +118,9 @@ class PostgresDatabase:
                 try:
                     with self._write(wait, is_shared=True) as writer:
                         return change(writer)
-                except (_Conflict, errors.SerializationFailure):
+                except _Conflict as conflict:
+                    if conflict.footprint.reads_everything:  # It would lose to any write again.
+                        break
                     time.sleep(random.random() * _PAUSE_SECONDS * 2**attempt)
                 except (NeedsExclusive, errors.LockNotAvailable, errors.DeadlockDetected):
                     break
@@ -140,23 +145,24 @@ class PostgresDatabase:
                     raise NeedsExclusive
                 if writer.has_written:
                     writer.finish()
-                    footprint = parallel and parallel.footprint()
-                    lock.queue_receipt(session, token, seen, footprint, has_changed=writer.has_changed)
+                    noted = parallel.footprint() if parallel else None
+                    lock.queue_receipt(session, token, seen, noted, has_changed=writer.has_changed)
                     lock.commit(self.pool, session, token, seen, seconds)
-            except (NeedsExclusive, errors.SerializationFailure, errors.LockNotAvailable):
+            except (NeedsExclusive, errors.LockNotAvailable):
                 raise
-            except Exception:
+            except Exception as error:
                 # Any error may come from seeing another write halfway through this one, or racing with it.
                 if parallel:
                     footprint = parallel.footprint()
                     session.abandon()
                     with suppress(psycopg.Error):
-                        if lock.has_conflict(session, seen, footprint):
-                            raise _Conflict from None
+                        is_known = isinstance(error, errors.SerializationFailure)
+                        if is_known or lock.has_conflict(session, seen, footprint):
+                            raise _Conflict(footprint) from None
                 raise
             if not writer.has_written:
-                if parallel and lock.has_conflict(session, seen, parallel.footprint()):
-                    raise _Conflict
+                if parallel and lock.has_conflict(session, seen, footprint := parallel.footprint()):
+                    raise _Conflict(footprint)
                 session.end()
                 return
         self._follow_write(writer, wait)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from psycopg import errors
 
 from perdure._base.errors import StorageFailed
-from perdure._ext.postgres import hnsw, indexes, permissions
+from perdure._ext.postgres import hnsw, indexes, permissions, roles
 from perdure._ext.postgres.connections import Session
 
 # Advisory locks, which are separate for each database. The first number spells "PRDU".
@@ -38,21 +38,8 @@ class State(NamedTuple):
     model: str | None
 
 
-# The model is converted to text, because `Session.script` does not use the binary format. Older clients read
-# the columns of `state` that are no longer kept up, and so learn that the format is too new for them.
-_STATE_COLUMNS = """format, store, s.change + c.change, s.edition + c.edition, catalogue,
-    (SELECT last_value FROM perdure.record_keys), (SELECT last_value FROM perdure.passage_keys),
-    last_space, model_space, convert_from(model, 'UTF8')"""
-_STATE_TABLES = """perdure.state s,
-    (SELECT sum(change)::bigint AS change, sum(edition)::bigint AS edition FROM perdure.counters) c"""
-STATE = f"SELECT {_STATE_COLUMNS} FROM {_STATE_TABLES}"
-
-# Most writes add one short record. Its keys and the role come with the state, which saves round trips.
-_NEXT_KEY = "nextval('perdure.{}_keys')"
-WRITERS_STATE = f"""SELECT {_STATE_COLUMNS}, ARRAY(SELECT edition FROM perdure.counters ORDER BY slot), role,
-    CASE WHEN role != 'reader' THEN {_NEXT_KEY.format("record")} END,
-    CASE WHEN role != 'reader' THEN {_NEXT_KEY.format("passage")} END
-    FROM {_STATE_TABLES}, coalesce(perdure.role_of(session_user), 'reader') role"""
+STATE = "SELECT * FROM perdure.read_state()"
+WRITERS_STATE = "SELECT * FROM perdure.read_state(), perdure.start_write()"
 
 ADVANCE_KEYS = """SELECT
     (SELECT setval('record_keys', max(key)) FROM records
@@ -274,6 +261,8 @@ def migrate(session: Session, location: str) -> bool:
     if format is None:
         raise lost_state_error(location)
     require_known(format, location)
+    if 0 < format < len(MIGRATIONS):
+        roles.require_owner(session, f"upgrade the store to format {len(MIGRATIONS)}")
     _require_pgvector(session, location)
     if not has_schema:  # IF NOT EXISTS would need the CREATE privilege even if the schema exists.
         session.script("CREATE SCHEMA perdure")

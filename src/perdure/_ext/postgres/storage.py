@@ -3,13 +3,14 @@
 import os
 import threading
 import time
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 
 import psycopg
 
 from perdure._base import failures
-from perdure._base.errors import Error
+from perdure._base.errors import Error, NotAllowed, Notice
 from perdure._base.filters import Filter
 from perdure._core.team import Member, Role
 from perdure._ext.postgres import backups, hnsw, roles, schema
@@ -90,6 +91,12 @@ class PostgresStorage(PostgresDatabase):
                 self._start_indexing()
 
     def compact(self) -> None:
+        try:
+            with self.read_primary() as reader:
+                roles.require_owner(reader.session, "vacuum them and build their indexes")
+        except NotAllowed as error:  # This machine's private half was compacted all the same.
+            warnings.warn(f"The team's tables were not compacted. {error}", Notice, stacklevel=1)
+            return
         with self.maintenance_session(wait=float("inf")) as session:
             session.run_alone(f"VACUUM (ANALYZE) {', '.join(schema.CONTENT)}")
             hnsw.maintain(session)

@@ -80,10 +80,14 @@ class PostgresWriter(PostgresReader):
         self.taken_keys += count
         return iter(keys)
 
-    def run(self, sql: str, *parameters: Any) -> None:
+    def run(self, sql: str, *parameters: Any, part: str | None = None) -> None:
+        """`part` names the table of a statement that needs no row from those just before it."""
         self.has_written = True
         self._matched.clear()
-        self.session.queue(sql, *parameters)
+        if part:
+            self.session.queue_part(part, sql, *parameters)
+        else:
+            self.session.queue(sql, *parameters)
 
     def _insert(self, table: str, found: Sequence[Sequence[Any]], rest: str = "") -> None:
         if found:
@@ -93,6 +97,7 @@ class PostgresWriter(PostgresReader):
             self.run(
                 f"INSERT INTO {table} ({', '.join(_COLUMNS[table])}) SELECT * FROM unnest({arrays}) {rest}",
                 *packed,
+                part=None if table == "marks" else table,  # The rule for a mark looks at the records.
             )
 
     def _insert_vectors(self, found: Sequence[tuple[int, int, Vector]], among: int, rest: str = "") -> None:
@@ -101,7 +106,8 @@ class PostgresWriter(PostgresReader):
             sql = f"""INSERT INTO vectors SELECT space, key, {hnsw.batch_sql("vector", among, "$4")}, vector
                 FROM unnest($1::bigint[], $2::bigint[], $3::vector[]) new (space, key, vector) {rest}"""
             packed = wire.vectors(self.session.vector_oid, vectors)
-            self.run(sql, wire.integers(spaces), wire.integers(keys), packed, self.state.edition)
+            parameters = wire.integers(spaces), wire.integers(keys), packed, self.state.edition
+            self.run(sql, *parameters, part=None if rest else "vectors")
             self.has_loaded |= hnsw.is_bulk(among)
 
     def _change(self) -> int:
@@ -133,7 +139,7 @@ class PostgresWriter(PostgresReader):
         sql = f"""DELETE FROM versions WHERE ctid = ANY (ARRAY(SELECT ctid FROM versions
             WHERE replaced < least($1, {_SERVER_TIME} - {limits.UNDO_DAYS * rows.DAY_MICROSECONDS})
             ORDER BY replaced LIMIT 500 FOR UPDATE SKIP LOCKED))"""
-        self.run(sql, rows.oldest_version_time())
+        self.run(sql, rows.oldest_version_time(), part="versions")
         if self.has_loaded:
             self.run("UPDATE state SET loaded = clock_timestamp()")
         # The commit itself counts one edition, and one change. Only a restore counts more.
@@ -393,7 +399,8 @@ class PostgresWriter(PostgresReader):
             sql = """INSERT INTO backlog (passage)
                 SELECT passage FROM unnest($1::bigint[], $2::bigint[]) p (passage, digest)
                 WHERE (SELECT true FROM vectors WHERE key = p.digest AND space + 0 = $3) IS NULL"""
-            self.run(sql, wire.integers(digests), wire.integers(digests.values()), self.state.model_space)
+            pairs = wire.integers(digests), wire.integers(digests.values())
+            self.run(sql, *pairs, self.state.model_space, part="backlog")
 
     def _delete_derived(self, keys: Sequence[int]) -> None:
         plain = [table for table in schema.DERIVED if table not in ("passages", "backlog")]
