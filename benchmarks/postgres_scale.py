@@ -139,7 +139,8 @@ def compare(server: Postgres, part: str, size: int, before: Path) -> None:
 
 def measure_vectors(server: Postgres, size: int) -> None:
     with perdure.open(_create_database(server, "vectors")) as store:
-        for batch in itertools.islice(vectors.batches(size), store.count() // vectors.BATCH, None):
+        loaded = store.count()
+        for batch in itertools.islice(vectors.batches(size * (loaded < size)), loaded // vectors.BATCH, None):
             store.put(
                 perdure.Record(id, None, "bench", metadata=metadata, vector=vector)
                 for id, _, metadata, vector in zip(*batch, strict=True)
