@@ -234,3 +234,16 @@ def test_a_given_query_vector_is_not_computed_again(store, monkeypatch):
     monkeypatch.setattr(store.embeddings.embedder(), "embed_query", None)
     hits = retrieval.search_stored(store._storage, store.embeddings, "tax", Filter(), limit=1, vector=vector)
     assert (hits[0].id, hits[0].cosine) == ("b", pytest.approx(1))
+
+
+def test_a_model_that_fails_on_the_query_leaves_a_search_by_keyword(store, monkeypatch):
+    def fail(text):
+        raise perdure.ModelUnavailable("It ran out of memory.")
+
+    store.put([perdure.Record("bees", "honey")])
+    store.embed()
+    monkeypatch.setattr(store.embeddings.embedder(), "embed_query", fail)
+    with pytest.warns(perdure.Notice, match="Searched by keyword only. It ran out of memory."):
+        assert [(hit.id, hit.cosine) for hit in store.search("honey")] == [("bees", None)]
+    with pytest.raises(perdure.ModelUnavailable, match="out of memory"):
+        store.search("honey", mode="semantic")

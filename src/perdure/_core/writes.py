@@ -152,10 +152,10 @@ def _put(storage: Storage, records: Iterable[Record], caller: Origin | None) -> 
     for half, part in placement.split_given(storage, entries) if entries else ():
         has_secrets = half.machine and any(redact_for(half.machine, one) is not one for one, _ in part)
 
-        def apply(writer: Writer, part: list[SplitRecord] = part) -> None:
+        def apply(writer: Writer, part: list[SplitRecord] = part, verbatim: bool = not has_secrets) -> None:
             if caller not in (None, "person"):
                 _protect_golden_rules(writer, part, caller)
-            save(writer, part, edits=True)
+            save(writer, part, edits=True, verbatim=verbatim)
 
         half.transact(apply)
         if has_secrets:

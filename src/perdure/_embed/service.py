@@ -18,7 +18,7 @@ from perdure._base.redaction import redact
 from perdure._embed.model_files import DEFAULT_MODEL, is_local, parse_served
 from perdure._embed.order import BatchOrder
 from perdure._storage import halves
-from perdure._storage.protocol import Model, Reader, Storage, Unembedded
+from perdure._storage.protocol import Model, Reader, Storage, Unembedded, Writer
 
 if TYPE_CHECKING:
     from perdure._embed.embedder import Embedder
@@ -322,12 +322,14 @@ class EmbeddingService:
                 self._save_in(halves.choose(self._storage, is_private), model, part, wait)
 
     def _save_in(self, half: Storage, model: Model, vectors: dict[int, Vector], wait: float | None) -> None:
-        with half.write(wait) as writer:
+        def save(writer: Writer) -> None:
             stored = writer.model()
             if stored and stored.fingerprint != model.fingerprint:
                 raise ModelUnavailable(describe_model_mismatch(stored.name, model.name))
             # A team keeps the first name, since another client's may be a path that only it has.
             writer.save_embeddings(stored if stored and self._is_shared else model, vectors)
+
+        half.transact(save, wait)
 
 
 def describe_model_mismatch(stored: str, configured: str) -> str:

@@ -124,6 +124,7 @@ class Remember(Tool):
     def run(self, caller: Caller) -> str:
         id = self.id and caller.store.expand_generated_id(self.id, self.collection, private=self.private)
         notices: list[str] = []
+        opposed: list[Record] = []
         supersedes = [caller.store.expand_id(one, self.collection) for one in self.supersedes or ()]
         memory = caller.store.remember(
             self.text,
@@ -133,11 +134,11 @@ class Remember(Tool):
             supersedes=supersedes,
             origin="agent",
             notify=notices.extend,
+            on_contradiction=opposed.extend,
         )
         caller.service.embedding.wake()
-        return "\n".join(
-            [f"Saved {replies.summarize(caller, memory)}", *notices, *_describe_similar(caller, memory)]
-        )
+        similar = _describe_similar(caller, memory, {one.id: one for one in opposed})
+        return "\n".join([f"Saved {replies.summarize(caller, memory)}", *notices, *similar])
 
     def _project(self, caller: Caller, id: str | None) -> str | None:
         """A memory that is revised stays where it is."""
@@ -148,11 +149,10 @@ class Remember(Tool):
         return None if is_revision and self.project is None else caller.resolve_project(self.project)
 
 
-def _describe_similar(caller: Caller, memory: Record) -> list[str]:
+def _describe_similar(caller: Caller, memory: Record, opposed: dict[str, Record]) -> list[str]:
     def quote(id: str, text: str | None) -> str:
         return f"[{replies.flatten(id)}] > {replies.flatten(text or '')}"
 
-    opposed = {one.id: one for one in caller.store.browser.list_contradicted(memory)}
     rules = [quote(one.id, one.text) for one in opposed.values() if one.golden]
     lines = ["It contradicts a golden rule, which still holds. Tell the user:", *rules] if rules else []
     others = [quote(one.id, one.text) for one in opposed.values() if not one.golden]
