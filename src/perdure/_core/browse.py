@@ -12,7 +12,7 @@ from perdure._base import limits, trust, words
 from perdure._base.filters import Filter, Junction, Text
 from perdure._base.records import Hit, Record, date_of, make_hit
 from perdure._base.times import parse_time, written_at
-from perdure._core import agent_view, contradictions, corrections, provenance, roots, team
+from perdure._core import agent_view, corrections, provenance, roots, team
 from perdure._core.muting import Muted, Mutes
 from perdure._storage import halves
 from perdure._storage.protocol import Reader, RecordKey, Storage, Unreachable
@@ -62,10 +62,6 @@ class Link(NamedTuple):
     text: str | None
     """The start of the other memory. None if that was forgotten."""
     is_incoming: bool
-    golden: bool
-    """Whether the other memory is a golden rule."""
-    may_change: bool
-    """Whether this login may change the memory that holds the relation."""
 
 
 class Source(NamedTuple):
@@ -80,6 +76,8 @@ class MemoryView(NamedTuple):
     memory: Record
     can_undo: bool
     links: list[Link]
+    locked: list[str]
+    """The linked memories that this login may not change."""
     sources: list[Source]
     corrects: Record | None
     """The memory that this one would change, once it is approved."""
@@ -209,13 +207,6 @@ class Browser:
             f"SUPERSEDED by {id}, so it no longer holds." for type, id in incoming if type == "supersedes"
         ] + [f"The user marked lines {one.lines[0]}-{one.lines[1]} as {one.reason.upper()}." for one in muted]
 
-    def list_contradicted(self, memory: Record) -> list[Record]:
-        """The current memories whose words say the opposite of this one's."""
-        from perdure._core.placement import half_of
-
-        with half_of(self._storage, memory).read() as reader:
-            return contradictions.find_contradicted(reader, memory)
-
     def list_memories(
         self,
         selection: Filter,
@@ -304,11 +295,13 @@ def _describe_memories(reader: Reader, memories: list[Record]) -> list[MemoryVie
     views = []
     for memory in memories:
         target = corrections.find_target(reader, memory)
+        links, locked = _list_links(reader, memory)
         views.append(
             MemoryView(
                 memory,
                 can_undo=reader.last_version(RecordKey(memory.collection, memory.id)) is not None,
-                links=_list_links(reader, memory),
+                links=links,
+                locked=locked,
                 sources=_list_sources(reader, memory),
                 corrects=target,
                 muted=mutes.find(memory),
@@ -332,17 +325,17 @@ def may_change(reader: Reader, record: Record) -> bool:
     return record.private or (read_role(reader) != "reader" and team.may_change(reader, record))
 
 
-def _list_links(reader: Reader, memory: Record) -> list[Link]:
+def _list_links(reader: Reader, memory: Record) -> tuple[list[Link], list[str]]:
+    """Also return the ids of the linked memories that this login may not change."""
     incoming = reader.related_to(RecordKey(memory.collection, memory.id))
     others = reader.get(memory.collection, list({one.target for one in (*memory.relations, *incoming)}))
-    links = []
-    for is_incoming, relations in ((False, memory.relations), (True, incoming)):
-        for type, id in relations:
-            other = others.get(id)
-            text = (other.text or "")[:_LINK_CHARACTERS] if other else None
-            is_own = may_change(reader, other if other and is_incoming else memory)
-            links.append(Link(type, id, text, is_incoming, bool(other and other.golden), is_own))
-    return links
+    texts = {id: (other.text or "")[:_LINK_CHARACTERS] for id, other in others.items()}
+    links = [
+        Link(type, id, texts.get(id), is_incoming)
+        for is_incoming, relations in ((False, memory.relations), (True, incoming))
+        for type, id in relations
+    ]
+    return links, sorted(id for id, other in others.items() if not may_change(reader, other))
 
 
 def _list_sources(reader: Reader, memory: Record) -> list[Source]:

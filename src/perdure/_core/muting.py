@@ -34,7 +34,7 @@ class Mute(NamedTuple):
     digest: str
     session: str = ""
     line: int = 0
-    """Where the user said a learnt memory. That is muted with it, or agents would get the same words there."""
+    """Where the user said a learnt memory. That is muted too, or agents would get the same words there."""
 
 
 MUTES = LocalNamespace("muted", Mute)

@@ -176,7 +176,7 @@ def test_saving_a_superseded_text_says_that_it_stays_hidden(store, api, use):
     old = store.remember("We use npm.", golden=True)
     store.remember("We use bun.", supersedes=old.id)
     saved = api.post("/api/memories", json={"text": "We use npm."}, headers=PERSON).json()
-    assert not saved["is_new"] and "stays hidden" in saved["notices"][0]
+    assert saved["was_known"] and "stays hidden" in saved["notices"][0]
     assert "SUPERSEDED" in use("get", id=old.id)
 
 

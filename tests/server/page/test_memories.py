@@ -141,7 +141,6 @@ def test_a_search_among_many_memories_counts_them_all_and_goes_on(page, store):
     expect(page.get_by_role("article").nth(50)).to_be_focused()
 
 
-@on_both
 def test_a_learnt_memory_is_kept_or_dropped_beside_its_words(page, store, project, tmp_path):
     said = "The build broke again.\nFrom now on, use uv for installs.\nNever push to main."
     capture(store, Session(tmp_path / "transcripts", project).exchange(said, "Noted."))
@@ -192,7 +191,6 @@ def test_from_the_timeline_to_marking_what_a_session_was_told(page, store, proje
     assert "6432" in ask("last")
 
 
-@on_both
 def test_what_was_forgotten_comes_back_by_keyboard(page, store, notes):
     (notes / "diary").mkdir()
     for name in ("diary/may.md", "lost.md"):

@@ -20,7 +20,7 @@ from perdure._store import Store
 
 router = APIRouter(prefix="/api/memories", tags=["Memories"])
 
-_VIEW_FIELDS = ("links", "sources", "muted", "is_file", "may_change", "role")
+_VIEW_FIELDS = ("links", "locked", "sources", "muted", "is_file", "may_change", "role")
 
 Version = Annotated[
     str | None,
@@ -115,16 +115,14 @@ def remember(body: NewMemory, store: StoreDep, caller: Caller) -> dict[str, Any]
 
     A memory comes back as its record, with its `links` to others, whether it is `nominated` for a golden
     rule, `can_undo`, its `version`, the `sources` that it was learnt from, and LifeOS's names beside
-    perdure's. Here it also has `is_new`, and `notices`, such as that the text is superseded and stays hidden.
+    perdure's. Where they apply, it also has `was_known`, and `notices` such as that it stays superseded.
     """
     for id in body.supersedes:
         _require_memory(store, id, body.collection)
     start, notices = now(), list[str]()
     memory = store.remember(**body.model_dump(exclude={"synthesize"}), origin=caller, notify=notices.extend)
-    return _describe(store, memory) | {
-        "is_new": bool(memory.created and memory.created >= start),
-        "notices": notices,
-    }
+    more = {"was_known": not body.id and memory.created and memory.created < start, "notices": notices}
+    return _describe(store, memory) | {name: value for name, value in more.items() if value}
 
 
 @router.put("")

@@ -161,6 +161,7 @@ function mayShare({ role, golden, is_file }) {
 function relation(memory, link, changed) {
   const other = { id: link.id, collection: memory.collection };
   const [holder, target] = link.is_incoming ? [other, memory] : [memory, other];
+  const mayRemove = link.is_incoming ? !memory.locked.includes(link.id) : memory.may_change;
   const set = (remove) =>
     change("relate", holder, { type: link.type, target: target.id, remove }).then(() => changed(memory.id));
   const remove = () =>
@@ -171,6 +172,6 @@ function relation(memory, link, changed) {
     link.text === null
       ? h("span.quiet", "a forgotten memory")
       : h("a", { href: readerHref(other) }, link.text),
-    link.may_change && iconButton("close", "Remove this relation", remove),
+    mayRemove && iconButton("close", "Remove this relation", remove),
   );
 }

@@ -93,7 +93,7 @@ function report(saved, before, typed, changed) {
       saved.version !== before.version && (() => change("undo", saved).then(() => changed(saved.id)));
     toast(`Saved.${successors.length ? " It is still superseded." : ""}${masked}`, undo);
   } else if (successors.length) offerToRestore(saved, successors, changed);
-  else toast(saved.is_new ? `Saved.${masked}` : `You have this ${saved.type ?? "memory"} already.`);
+  else toast(saved.was_known ? `You have this ${saved.type ?? "memory"} already.` : `Saved.${masked}`);
 }
 
 function offerToRestore(memory, successors, changed) {
@@ -105,7 +105,7 @@ function offerToRestore(memory, successors, changed) {
     ),
   ];
   const title = "This memory is superseded";
-  if (!successors.every((link) => link.may_change)) return dialog(title, body, "Close");
+  if (successors.some(({ id }) => memory.locked.includes(id))) return dialog(title, body, "Close");
   dialog(title, body, "Use it again", async () => {
     const relation = { type: "supersedes", target: memory.id, remove: true };
     for (const { id } of successors) await change("relate", { id, collection: memory.collection }, relation);
