@@ -21,6 +21,7 @@ from perdure._ext.postgres.reader import Client
 from perdure._ext.postgres.roles import Rights
 from perdure._ext.postgres.schema import State
 from perdure._ext.postgres.writer import PostgresWriter
+from perdure._storage import rows
 from perdure._storage.protocol import Model, RecordKey, SplitRecord
 
 # A write that names more things than this would conflict often, and be slow to repeat.
@@ -86,7 +87,9 @@ class ParallelWriter(PostgresWriter):
         self._footprint = Footprint()
         self._described = session.queries
         self._is_describing = self._is_finished = False
+        # These save round trips: callers look a record up before they write it, and read it back afterwards.
         self._absent: set[tuple[str, str]] = set()
+        self._last_put: dict[tuple[str, ...], tuple[Any, ...]] = {}
 
     @contextmanager
     def describe(self, read: Iterable[int] = (), written: Iterable[int] = ()) -> Iterator[None]:
@@ -143,6 +146,8 @@ class ParallelWriter(PostgresWriter):
             return super().collections()
 
     def get(self, collection: str, ids: Sequence[str]) -> dict[str, Record]:
+        if row := self._last_put.get((collection, *ids)):
+            return {ids[0]: self._record(row)}
         with self.describe(_hash("id", ids)):
             found = super().get(collection, [id for id in ids if (collection, id) not in self._absent])
         self._absent.update((collection, id) for id in ids if id not in found)
@@ -154,6 +159,7 @@ class ParallelWriter(PostgresWriter):
         wanted = list(record_keys)
         unknown = [key for key in wanted if key not in self._absent]
         self._absent.difference_update(wanted)  # Every write of a record starts here.
+        self._last_put = {}
         found = super()._find_stored(unknown, ", ".join(filter(None, (columns, "r.kind, r.source"))))
         for *_, kind, source in found.values():
             self._note_groups(kind, source)
@@ -220,6 +226,22 @@ class ParallelWriter(PostgresWriter):
     def put(self, entries: Sequence[SplitRecord], *, keep_version: bool) -> None:
         with self._describe_change(record.id for record, _ in entries):
             super().put(entries, keep_version=keep_version)
+        if len(entries) == 1 and (record := entries[0].record).vector is None:
+            kind, created, updated, _, origin, author, project, _, title, tags, memory, metadata = (
+                rows.record_row(record)
+            )
+            row = (record.id, record.text, record.collection, kind, title, tags, metadata)
+            rest = (
+                stored_source(self.machine, record),
+                project,
+                created,
+                updated,
+                None,
+                origin,
+                author,
+                memory,
+            )
+            self._last_put = {(record.collection, record.id): row + rest}
 
     def rate(self, memory: Record) -> None:
         with self._describe_change([memory.id]):

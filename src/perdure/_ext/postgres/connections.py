@@ -20,7 +20,7 @@ from psycopg.pq.abc import PGresult
 
 from perdure._base.errors import Busy, Damaged, Error, StorageFailed
 from perdure._base.location import Server
-from perdure._ext.postgres import roles, wire
+from perdure._ext.postgres import refusals, wire
 from perdure._storage import damage
 from perdure._storage.protocol import Unreachable
 
@@ -80,7 +80,7 @@ class Session:
         self.vector_oid = 0
         self.queries = 0
         """How many times a result was asked for."""
-        self.last_used = time.time()
+        self.opened, self.last_used = time.monotonic(), time.time()
         self._is_pooled = False
         self._local: dict[str, str] = {}  # Behind a pooler, what each transaction sets.
         self._queued: list[tuple[str, tuple[Any, ...]]] = []
@@ -269,7 +269,7 @@ def _translate(error: psycopg.Error, location: str, outcome: str) -> Error:
         return Unreachable(f"The connection to {location} was lost: {cause} Try again.")
     match error:
         case errors.InsufficientPrivilege():
-            return roles.explain_refusal(error, location)
+            return refusals.explain_refusal(error, location)
         case errors.ReadOnlySqlTransaction():
             return StorageFailed(f"The store in {location} is read-only: {cause} Name the primary server.")
         case errors.LockNotAvailable() | errors.DeadlockDetected():

@@ -1,7 +1,5 @@
 """A connection to a team's database: opening it, and its read and write transactions."""
 
-import getpass
-import os
 import random
 import time
 import warnings
@@ -50,20 +48,17 @@ class PostgresDatabase:
         self.pool = Pool(folder)
         self.location = self.pool.location
         self.replicas = Replicas(self.folder, self.pool)
-        machine = location.read_machine_name(folder)
-        self.machine: str | None = machine
-        self.author: str | None = f"{_user()}@{machine}"
-        self.client = Client(machine, self.author)
         try:
             with self.translate_errors():
                 self._open(create)
                 with self.pool.acquire("SELECT") as (session, _):
-                    login, machine = roles.identify(session, machine)
-                self.machine, self.author = machine, f"{login}@{machine}"
-                self.client = Client(machine, self.author)
+                    login, machine = roles.identify(session, location.read_machine_name(folder))
         except BaseException:
             self.pool.close()
             raise
+        self.machine: str | None = machine
+        self.author: str | None = f"{login}@{machine}"
+        self.client = Client(machine, self.author)
 
     def translate_errors(self, outcome: str = "") -> AbstractContextManager[None]:
         return translate_errors(self.location, outcome, self.folder)
@@ -222,10 +217,3 @@ class PostgresDatabase:
             WHERE relnamespace = 'perdure'::regnamespace AND relkind = 'r'"""
         with self.translate_errors(), self.pool.acquire(sql) as (_, found):
             return int(found[0][0])
-
-
-def _user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # A container may run under a user id that has no name.
-        return str(os.getuid())

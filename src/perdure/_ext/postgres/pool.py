@@ -151,13 +151,14 @@ class Pool:
     @contextmanager
     def acquire(self, opening: str) -> Iterator[tuple[Session, list[Any]]]:
         """Run `opening` on a pooled session, and yield both it and the rows. `opening` may be run twice."""
-        for attempt in itertools.count():
+        asked = time.monotonic()
+        while True:
             with self._borrow() as session:
                 try:
                     session.resume()
                     rows = session.script(opening)
                 except psycopg.Error:
-                    if session.connection.closed and attempt < _CONNECTIONS:
+                    if session.connection.closed and session.opened < asked:
                         continue  # The idle connection was lost. Try another.
                     raise
                 yield session, rows
