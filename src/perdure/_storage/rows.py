@@ -53,7 +53,7 @@ def weight_sql(greatest: str) -> str:
 @functools.lru_cache(maxsize=16)
 def encode_time(when: datetime | None) -> int | None:
     """The records of one write mostly share their times."""
-    return when and to_microseconds(when)
+    return None if when is None else to_microseconds(when)
 
 
 def record_row(record: Record) -> tuple[Any, ...]:
