@@ -1,7 +1,7 @@
 """Memories: saving, revising, feedback, relations and approval."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -27,6 +27,7 @@ def remember(
     supersedes: Sequence[str],
     version: str | None = None,
     clear_tags: bool = False,
+    on_contradiction: Callable[[list[Record]], None] | None = None,
 ) -> Record:
     """Save the memory. With `any_collection`, its id may name a memory in another collection."""
     if not isinstance(memory.text, str) or not memory.text.strip():
@@ -73,7 +74,13 @@ def remember(
             rules.require_visible(writer, record)
         return writer.get(record.collection, [record.id])[record.id]
 
-    return storage.transact(save)
+    saved = storage.transact(save)
+    if suspects and on_contradiction:
+        with storage.read() as reader:
+            opposed = contradictions.confirm(reader, saved, suspects)
+        if opposed:
+            on_contradiction(opposed)
+    return saved
 
 
 def _require_version(memory: Record | None, version: str | None) -> None:

@@ -247,6 +247,7 @@ def restore(storage: PostgresDatabase, snapshot: str) -> Restored:
                 catalogue=make_token(),
                 last_space=max(ours.last_space, theirs.last_space),
             )
+            writer.run(schema.ADVANCE_KEYS)
             writer.run("UPDATE backlog SET until = NULL")
             _reapply_purges(writer, manifest["purges"], theirs.change)
             records = writer.count(Filter())
@@ -304,7 +305,7 @@ def _rewrite_backup(storage: PostgresDatabase, path: str, edit: Callable[[Postgr
         zipfile.ZipFile(path) as archive,
     ):
         session.script(f"BEGIN; {lock.NO_TIMEOUTS}")
-        for table in (*schema.CONTENT, "state", "receipts"):
+        for table in (*schema.CONTENT, "state"):
             indexes = "" if table == "vectors" else "INCLUDING INDEXES"  # No HNSW index is needed.
             session.script(f"CREATE TEMPORARY TABLE {table} (LIKE perdure.{table} {indexes})")
         session.script("ALTER TABLE pg_temp.vectors ADD PRIMARY KEY (key, space)")
@@ -312,7 +313,7 @@ def _rewrite_backup(storage: PostgresDatabase, path: str, edit: Callable[[Postgr
             _load(session, archive, table, manifest)
         writer = PostgresWriter(session, state, storage.client)
         edit(writer)
-        writer.finish(make_token())
+        writer.finish()
         writer.state = state
         _save(writer, path, manifest.get("team", {}))
         session.abandon()
@@ -425,8 +426,7 @@ def _rewrite_tables(storage: PostgresDatabase, transaction: int) -> bool:
         if session.value(f"SELECT {roles.IS_OWNER}") and not (
             hnsw.has_index(session) or session.value(_OLDER_VIEWS, transaction)
         ):
-            session.script("SET lock_timeout = 500")
-            session.script(f"VACUUM (FULL, ANALYZE) {', '.join(schema.CONTENT)}")
+            session.run_alone(f"VACUUM (FULL, ANALYZE) {', '.join(schema.CONTENT)}", lock_timeout=500)
             return True
     return False
 

@@ -138,7 +138,7 @@ def repair(folder: str, split: Split) -> Repaired:
             roles.require_owner(maintenance_session, "rebuild their indexes")
             backups.create_missing(maintenance_session)
             hnsw.drop_all(maintenance_session)
-            maintenance_session.script("REINDEX SCHEMA CONCURRENTLY perdure")
+            maintenance_session.run_alone("REINDEX SCHEMA CONCURRENTLY perdure")
             _rebuild_derived(storage, split)
             steps.append("Rebuilt the indexes from the records.")
         for path in filter(None, (one.path for one in findings)):

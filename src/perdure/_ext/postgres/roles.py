@@ -1,19 +1,13 @@
-"""A client's side of the roles that `permissions.sql` enforces: who it is, granting, and refusals."""
+"""A client's side of the roles that `permissions.sql` enforces: who it is, granting, and backups."""
 
 import functools
-import re
 import warnings
-from typing import TYPE_CHECKING, Any, cast
-from urllib.parse import unquote, urlsplit
-
-import psycopg
+from typing import Any, cast
 
 from perdure._base.errors import InvalidInput, NotAllowed, NotFound, Notice
 from perdure._base.validation import abbreviate
 from perdure._core.team import ROLES, Member, Role
-
-if TYPE_CHECKING:
-    from perdure._ext.postgres.connections import Session
+from perdure._ext.postgres.connections import Session
 
 IS_OWNER = "(SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = 'perdure.state'::regclass)"
 """Whether this session may change the schema, build an index or vacuum. A granted admin may not."""
@@ -38,7 +32,7 @@ Team = dict[str, dict[str, Any]]
 """In a backup: the role of each of the `members`, and the login of each of the `machines`."""
 
 
-def identify(session: "Session", machine: str) -> tuple[str, str]:
+def identify(session: Session, machine: str) -> tuple[str, str]:
     """Return the login and its machine's name, which gets a suffix if another login has that name."""
     sql = "SELECT session_user::text, perdure.choose_machine(convert_from($1, 'UTF8'))"
     login, chosen = session.rows(sql, machine)[0]
@@ -48,7 +42,7 @@ def identify(session: "Session", machine: str) -> tuple[str, str]:
 class Rights:
     """See `team.Rights`. The server is asked only when needed, and for each transaction: roles change."""
 
-    def __init__(self, session: "Session") -> None:
+    def __init__(self, session: Session) -> None:
         self._session = session
         self._authors: dict[str | None, bool] = {}
 
@@ -71,7 +65,7 @@ class Rights:
             )
 
 
-def require_owner(session: "Session", action: str) -> None:
+def require_owner(session: Session, action: str) -> None:
     if not session.value(f"SELECT {IS_OWNER}"):
         owner = session.value("SELECT relowner::regrole::text FROM pg_class WHERE oid = 'state'::regclass")
         raise NotAllowed(
@@ -80,11 +74,11 @@ def require_owner(session: "Session", action: str) -> None:
         )
 
 
-def list_members(session: "Session") -> list[Member]:
+def list_members(session: Session) -> list[Member]:
     return [Member(*row) for row in session.rows("SELECT login::text, role FROM list_members()")]
 
 
-def set_role(session: "Session", login: str, role: Role | None, machine: str | None) -> None:
+def set_role(session: Session, login: str, role: Role | None, machine: str | None) -> None:
     """Run it in a transaction: it raises after the change if the server would not enforce the role."""
     Rights(session).require("admin", "grant or revoke a role")
     sql = f"""SELECT quote_ident(rolname), rolcanlogin,
@@ -115,7 +109,7 @@ def set_role(session: "Session", login: str, role: Role | None, machine: str | N
             )
 
 
-def _require_no_power(session: "Session", login: str, quoted: str) -> None:
+def _require_no_power(session: Session, login: str, quoted: str) -> None:
     """perdure does not take a membership away itself: it holds for the whole server, and for pg_hba.conf."""
     found = session.rows(
         f"SELECT oid::regrole::text FROM ({_POWERFUL}) p (oid) WHERE can_act_as({_LOGIN}, oid)", login
@@ -154,7 +148,7 @@ def _require_no_power(session: "Session", login: str, quoted: str) -> None:
     )
 
 
-def _require_no_excess(session: "Session", login: str, privileges: str) -> None:
+def _require_no_excess(session: Session, login: str, privileges: str) -> None:
     """It calls none of the store's functions, because the caller may have just revoked their own role."""
     modes = "USAGE, SET" if session.connection.info.server_version >= 160000 else "MEMBER"
     sql = f"""SELECT r.oid::regrole::text, c.relname::text FROM pg_roles r, pg_class c
@@ -169,14 +163,14 @@ def _require_no_excess(session: "Session", login: str, privileges: str) -> None:
         )
 
 
-def read_team(session: "Session") -> Team:
+def read_team(session: Session) -> Team:
     return {
         "members": dict(session.rows("SELECT login::text, role FROM members")),
         "machines": dict(session.rows("SELECT name, login::text FROM machines")),
     }
 
 
-def restore_team(session: "Session", team: Team, *, is_empty: bool) -> None:
+def restore_team(session: Session, team: Team, *, is_empty: bool) -> None:
     """The present roles stay, so that no revoked login comes back. Only a new store takes the backup's."""
     sql = f"""INSERT INTO machines VALUES (convert_from($1, 'UTF8'), convert_from($2, 'UTF8'))
         ON CONFLICT (name) DO UPDATE SET login = excluded.login WHERE {is_empty}"""
@@ -192,23 +186,3 @@ def restore_team(session: "Session", team: Team, *, is_empty: bool) -> None:
         except (InvalidInput, NotAllowed, NotFound) as error:
             session.run("ROLLBACK TO granting")
             warnings.warn(f"The {role} {login} did not get that role here. {error}", Notice, stacklevel=1)
-
-
-def explain_refusal(error: psycopg.Error, location: str) -> NotAllowed:
-    cause = (error.diag.message_primary or "").rstrip(".")
-    if error.diag.constraint_name == "role":
-        return NotAllowed(f"{cause}. Nothing was changed. {error.diag.message_hint}")
-    login = unquote(urlsplit(location).username or "LOGIN")
-    if "for schema perdure" in cause:
-        return NotAllowed(
-            f"This login has no role in {location}. Ask an admin to run `perdure team grant {login} member`."
-        )
-    if re.search("for (table|sequence)", cause):
-        return NotAllowed(
-            f"This login may not write to {location} ({cause}). Ask an admin to run "
-            f"`perdure team grant {login} member`."
-        )
-    return NotAllowed(
-        f"This login lacks rights in {location}: {cause}. Run this with a login of the role that owns the "
-        "database."
-    )
