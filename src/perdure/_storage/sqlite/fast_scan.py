@@ -25,22 +25,26 @@ def is_loaded() -> bool:
     return "faiss" in sys.modules
 
 
-def pack(signs: Bytes, levels: Bytes) -> Bytes:
-    """Lay codes out as Faiss stores them. `signs` has a row of little-endian bits for each vector."""
-    spread = (levels[:, None] + np.arange(_LEVEL_CODES, dtype=np.uint8)) // _LEVEL_CODES
-    return _interleave(np.hstack([signs, spread[:, 0::2] | spread[:, 1::2] << 4]))
+def pack(signs: Bytes, members: NDArray[np.uint32], levels: Bytes) -> Bytes:
+    """The codes of some rows of `signs`, which are little-endian bits, with a level for each."""
+    width = signs.shape[1] + _LEVEL_CODES // 2
+    codes = np.empty(-(-len(members) // _BLOCK) * _BLOCK * width, np.uint8)
+    for start in range(0, len(members), _PACKED_ROWS):
+        part = slice(start, start + _PACKED_ROWS)
+        spread = ((levels[part, None] + np.arange(_LEVEL_CODES)) // _LEVEL_CODES).astype(np.uint8)
+        rows = np.hstack([signs[members[part]], spread[:, 0::2] | spread[:, 1::2] << 4])
+        codes[part.start * width : part.stop * width] = _interleave(rows)
+    return codes
 
 
 def _interleave(rows: Bytes) -> Bytes:
+    """Lay rows of codes out as Faiss stores them."""
     codes = np.zeros((-(-len(rows) // _BLOCK) * _BLOCK, rows.shape[1]), np.uint8)
     codes[: len(rows)] = rows
-    for start in range(0, len(codes), _PACKED_ROWS):
-        part = codes[start : start + _PACKED_ROWS]
-        halves = part.reshape(-1, 2, 16, codes.shape[1])[:, :, _INTERLEAVED]
-        low, high = halves[:, 0], halves[:, 1]
-        pairs = np.stack([low & 15 | high << 4, low >> 4 | high & 240], axis=1)
-        part[:] = pairs.transpose(0, 3, 1, 2).reshape(part.shape)
-    return codes.reshape(-1)
+    halves = codes.reshape(-1, 2, 16, codes.shape[1])[:, :, _INTERLEAVED]
+    low, high = halves[:, 0], halves[:, 1]
+    pairs: Bytes = np.stack([low & 15 | high << 4, low >> 4 | high & 240], axis=1)
+    return pairs.transpose(0, 3, 1, 2).reshape(-1)
 
 
 class FastScan:

@@ -123,7 +123,7 @@ def write_segment(
         figures = own.max(), own.mean(), own.std(), bias.min(), bias.max()
         bands.append(Band(start, start + len(members), *map(float, figures)))
         levels = np.rint((bias - bias.min()) / (np.ptp(bias) or 1) * fast_scan.TOP_LEVEL).astype(np.uint8)
-        writer.add_array(f"codes {start}", fast_scan.pack(signs[members], levels))
+        writer.add_array(f"codes {start}", fast_scan.pack(signs, members, levels))
     arrays = {"centre": centre, "directions": directions, "keys": keys[order], "rows": order}
     for name, array in arrays.items():
         writer.add_array(name, array)
@@ -159,8 +159,8 @@ class Segment:
         theirs = _encode(self._distance, self._centre, matrix[keys.argsort()])[0]
         # Another processor may round the other way.
         apart = ours[:, :-3].view(np.int8).astype(np.int16) - theirs[:, :-3].view(np.int8)
-        steps = (rows.view(np.float64)[:, -3] for rows in (ours, theirs))
-        return bool(np.abs(apart).max() <= 1 and np.allclose(*steps, atol=1e-15))
+        steps, their_steps = (rows.view(np.float64)[:, -3] for rows in (ours, theirs))
+        return bool(np.abs(apart).max() <= 1 and np.allclose(steps, their_steps, atol=1e-15))
 
     def remove(self, keys: Keys) -> None:
         if len(positions := self._positions_of(keys)):

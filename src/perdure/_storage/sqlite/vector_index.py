@@ -72,13 +72,15 @@ class VectorIndex:
         return np.concatenate([self._tail.keys, *(one.keys for one in self._chain)])
 
     def remove(self, keys: Keys) -> None:
-        for part in (self._tail, *self._chain):
-            part.remove(keys)
+        self._tail.remove(keys)
+        for segment in self._chain:
+            segment.remove(keys)
 
     def sample(self, count: int) -> list[int]:
         """About this many keys, from all over the index."""
         step = max(1, self.count() // count) | 1
-        return [key for part in (self._tail, *self._chain) for key in part.keys[::step].tolist()]
+        parts = [self._tail.keys, *(one.keys for one in self._chain)]
+        return [key for keys in parts for key in keys[::step].tolist()]
 
     def closest(self, query: Matrix, count: int, allowed: Subset | None) -> Shortlist:
         """At least the `count` likely nearest vectors, in order. One that was replaced may come twice."""
