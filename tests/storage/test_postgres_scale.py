@@ -92,6 +92,19 @@ def test_lists_are_built_and_searched_behind_a_pooler(postgres, url, monkeypatch
         assert measure_recall(store, "cosine", vectors[:600], vectors[600:]) >= 0.98
 
 
+def test_lists_that_cannot_reach_the_recall_are_kept_and_read_whole(store, postgres, url, monkeypatch):
+    for name, value in {
+        "MIN_VECTORS": 40,
+        "MOST_IN_GRAPH": 0,
+        "_WANTED_RECALL": 2,
+        "_LEAST_RECALL": 2,
+    }.items():
+        monkeypatch.setattr(hnsw, name, value)
+    put_vectors(store, np.random.default_rng(0).normal(size=(48, 8)).astype("f4"))
+    store.compact()
+    assert list_indexes(postgres, url) == [("lists", {"size": 48, "width": 4})]
+
+
 def test_an_index_that_doubles_by_small_writes_is_built_and_measured_again(store, postgres, url, monkeypatch):
     monkeypatch.setattr(hnsw, "MIN_VECTORS", 40)
     vectors = np.random.default_rng(0).normal(size=(100, 8)).astype("f4")

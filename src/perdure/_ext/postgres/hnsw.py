@@ -175,7 +175,10 @@ def _build(session: Session, space: Space, method: Method) -> None:
 
 
 def _measure(session: Session, space: Space) -> bool:
-    """Widen a new index's search until it finds enough of what an exact scan finds. False if it cannot."""
+    """Widen a new index's search until it finds enough of what an exact scan finds.
+
+    Return False for a graph that cannot. To read all lists is to read every vector.
+    """
     index, measured = _read_measured(session, space.key)
     if index is None or measured:
         return True
@@ -196,7 +199,8 @@ def _measure(session: Session, space: Space) -> bool:
     if is_enough or index.lists:
         comment = json.dumps({"size": max(1, index.size), "width": index.width})
         session.script(f"COMMENT ON INDEX {index.method}_{space.key}_{index.batch} IS '{comment}'")
-    return is_enough
+        return True
+    return False
 
 
 def _make_queries(session: Session, space: Space, index: Index) -> Iterator[Any]:
@@ -206,7 +210,8 @@ def _make_queries(session: Session, space: Space, index: Index) -> Iterator[Any]
     sql = f"""SELECT vector FROM vectors WHERE space + 0 = $1 AND key = ANY (ARRAY(SELECT key FROM vectors
         WHERE space = $1 AND lot <= $2 ORDER BY hashint8(key) LIMIT {2 * _TRIALS})) ORDER BY hashint8(key)"""
     stored = [np.asarray(wire.floats(one)) for (one,) in session.rows(sql, space.key, index.batch)]
-    return ((one + other) / 2 for one, other in zip(stored[::2], stored[1::2], strict=False))
+    # Exactly halfway, both would be equally near, and rounding would decide.
+    return (0.55 * one + 0.45 * other for one, other in zip(stored[::2], stored[1::2], strict=False))
 
 
 def _move_tail(session: Session, space: Space, index: Index, tail: int) -> None:
