@@ -176,7 +176,7 @@ def test_a_write_that_began_first_and_commits_last_still_changes_the_change_numb
 
 
 def test_racing_writers_keep_the_rules(store, location):
-    gate = threading.Barrier(6)
+    gate = threading.Barrier(6, timeout=30)
     for number in range(10):
         store.remember(f"fern {number}", id=f"m{number}")
 

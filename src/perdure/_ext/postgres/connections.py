@@ -66,6 +66,9 @@ class Session:
             defaults["target_session_attrs"] = os.environ.get("PGTARGETSESSIONATTRS", "primary")
         if "PGCONNECT_TIMEOUT" in os.environ:
             del defaults["connect_timeout"]
+        chosen: dict[str, Any] = {
+            name: value for name, value in defaults.items() if name not in given
+        } | options
         self.connection = Connection.connect(
             server.url,
             autocommit=True,
@@ -74,7 +77,7 @@ class Session:
             cursor_factory=psycopg.RawCursor,
             client_encoding="UTF8",
             fallback_application_name="perdure",
-            **({name: value for name, value in defaults.items() if name not in given} | options),
+            **chosen,
         )
         self.connection.session = self
         self.vector_oid = 0
@@ -220,7 +223,8 @@ class Session:
 @functools.lru_cache(maxsize=256)
 def _join_statements(statements: tuple[tuple[str, int], ...]) -> str:
     """Each comes with the number of its parameters."""
-    parts, offset = [], 0
+    parts: list[str] = []
+    offset = 0
     for sql, count in statements:
         pieces = re.split(r"(?<=\$)(\d+)", sql)
         pieces[1::2] = [str(offset + int(number)) for number in pieces[1::2]]
@@ -287,11 +291,3 @@ def _translate(error: psycopg.Error, location: str, outcome: str) -> Error:
 
 def describe_cause(error: Exception | str) -> str:
     return " ".join(str(error).partition("\n")[0].split()).rstrip(".")
-
-
-def __getattr__(name: str) -> Any:
-    if name != "Pool":
-        raise AttributeError(name)
-    from perdure._ext.postgres.pool import Pool
-
-    return Pool

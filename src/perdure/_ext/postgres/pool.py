@@ -46,7 +46,7 @@ class _Connector:
 
     def __init__(self, folder: str, options: dict[str, str]) -> None:
         self._folder, self._options = folder, options
-        self.location = list_servers(folder)[0].location
+        self.location: str = list_servers(folder)[0].location
         self.failure: tuple[float, Error] | None = None
 
     def connect(self, _: str = "") -> Connection:
