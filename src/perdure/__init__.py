@@ -9,6 +9,7 @@ The names here are the public interface. Everything in a package that starts wit
 
 from perdure._base.errors import (
     Busy,
+    Conflict,
     Damaged,
     Error,
     InvalidInput,
@@ -29,6 +30,7 @@ __all__ = [
     "CheckReport",
     "CodeMap",
     "Collection",
+    "Conflict",
     "Damaged",
     "Definition",
     "Error",
@@ -38,6 +40,7 @@ __all__ = [
     "ImportReport",
     "IndexReport",
     "InvalidInput",
+    "Member",
     "Mention",
     "MigrationReport",
     "ModelUnavailable",
@@ -91,6 +94,7 @@ _LAZY_NAMES = {
         "Root",
         "Status",
     ),
+    "perdure._core.team": ("Member",),
     "perdure._store": ("Store", "open"),
 }
 
@@ -116,6 +120,7 @@ if TYPE_CHECKING:
         Root,
         Status,
     )
+    from perdure._core.team import Member
     from perdure._ext.personal.results import Agenda, Answer, Briefing, Mention, Person
     from perdure._ext.personal.series import Event
     from perdure._store import Store, open

@@ -118,6 +118,7 @@ class Store:
         private: bool = False,
         origin: Origin = "person",
         notify: Callable[[list[str]], None] | None = None,
+        on_contradiction: Callable[[list[Record]], None] | None = None,
         version: str | None = None,
     ) -> Record:
         """Save a memory. The same text twice is one memory; an existing `id` is revised.
@@ -125,6 +126,7 @@ class Store:
         Without a `project` it is global. A program that acts for an agent passes `origin="agent"`.
         A `private` memory never goes to a team, unless it is shared later.
         Notices go to `notify`, or else are warnings. With a `version`, a changed memory raises Conflict.
+        `on_contradiction` is given the current memories that say otherwise, if there are any.
         """
         memory = Record(
             id="" if id is None else validate_name(id, "The id"),
@@ -150,6 +152,7 @@ class Store:
             supersedes=supersedes,
             version=version,
             clear_tags=tags is not None and not memory.tags and origin == "person",
+            on_contradiction=on_contradiction,
         )
         if private and not self.machine:  # For a later `migrate`.
             half.transact(lambda writer: state.PLACES.set(writer, {memory.id: placement.PRIVATE}))

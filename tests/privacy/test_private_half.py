@@ -5,6 +5,7 @@ import os
 import socket
 from contextlib import ExitStack, closing
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -14,6 +15,7 @@ from perdure._agents import capture
 from perdure._agents.context import build_context
 from perdure._base.location import locate_private_half, store_folder
 from perdure._core.retrieval import search_stored
+from perdure._ext.rescue.merge import Merge
 from perdure._storage.backends import open_storage
 from perdure._store import Store
 from tests.support import leaks, life
@@ -339,6 +341,14 @@ def test_what_was_private_stays_so_through_migrations_and_exports(store, ana, bo
     ana.export(export := io.BytesIO())
     assert bo.import_(io.BytesIO(export.getvalue())).imported == 2
     assert [store.status().private_records for store in (ana, bo)] == [2, 2] and ana.count() == 3
+
+
+def test_a_rescue_places_each_record_and_adds_nothing_twice(ana, bo):
+    records = [Record("talk", "hi", "old", kind="session"), Record("fact", "honey", "old", kind="memory")]
+    for added in (2, 0):
+        merge = Merge(ana._storage, None, mock.Mock(is_damaged=False))
+        assert merge.write(records, mock.Mock(key="key")) == added
+    assert ([one.id for one in bo.records()], ana.get("talk").private) == (["fact"], True)
 
 
 def test_backup_check_and_repair_cover_the_private_half(url, location, tmp_path):

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from perdure._server.page import sign_in
+from perdure._server import sign_in
 from tests.support import browser
 
 expect = pytest.importorskip("playwright.sync_api").expect

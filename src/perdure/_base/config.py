@@ -16,6 +16,8 @@ class Config(NamedTuple):
     llm_model: str | None = None
     distil: bool = False
     """Whether that server also summarises captured sessions."""
+    replicas: str | None = None
+    """The streaming replicas that a team's store is read from, as HOST:PORT with commas between them."""
 
 
 def read_config(folder: str) -> Config:
@@ -25,6 +27,8 @@ def read_config(folder: str) -> Config:
         settings["model"] = _resolve_model(model, os.getcwd())
     elif "model" in settings:
         settings["model"] = _resolve_model(settings["model"], folder)
+    if replicas := os.environ.get("PERDURE_REPLICAS"):
+        settings["replicas"] = replicas
     if "second_copy" in settings:
         settings["second_copy"] = _resolve_replica_folder(settings["second_copy"], folder)
     return Config(**settings)

@@ -9,12 +9,16 @@ class InvalidInput(Error, ValueError):
     """An argument is malformed or past a limit. Nothing was changed."""
 
 
+class Conflict(InvalidInput):
+    """The record has changed since the caller read it. Nothing was written."""
+
+
 class NotFound(Error, LookupError):
     """No record, collection or path has that name."""
 
 
 class NotAllowed(Error):
-    """Only a person may do this, such as changing a golden rule."""
+    """Only a person may do this, such as changing a golden rule, or only another role in a team."""
 
 
 class Busy(Error):

@@ -49,7 +49,8 @@ TASKS = {
         "import": ("transfer", "read records from JSON Lines"),
         "rescue": ("rescue", "get data out of Chroma, DuckDB or another tool, even if damaged"),
         "migrate": ("transfer", "copy the store to a team's PostgreSQL server, or back to a folder"),
-        "share": ("transfer", "share your conversations, events, people or mail with the team"),
+        "share": ("transfer", "share a record or a subject with the team, or take it back"),
+        "team": ("team", "list a team's members, or grant or revoke a role"),
     },
     "Keep it safe": {
         "status": ("maintenance", "show what the store holds, and any problems"),

@@ -58,7 +58,8 @@ def _describe_local_store(status: perdure.Status) -> list[tuple[str, str]]:
 
 def _describe_team_store(status: perdure.Status) -> list[tuple[str, str]]:
     withheld = f"{', '.join(status.withheld)}; see `perdure share --help`" if status.withheld else "nothing"
-    return [("machine", status.machine or ""), ("not shared", withheld)]
+    private = output.format_count(status.private_records, "record")
+    return [("machine", status.machine or ""), ("private", private), ("not shared", withheld)]
 
 
 def _format_time(moment: datetime | None) -> str:
@@ -160,6 +161,9 @@ def backup_command(arguments: Namespace) -> None:
         output.json(snapshot)
     else:
         output.say(f"Backed up {output.format_count(snapshot.records, 'record')} to {snapshot.path}")
+        if snapshot.private_records:
+            count = output.format_count(snapshot.private_records, "private record")
+            output.say(f"Backed up {count} to {snapshot.private_path}")
 
 
 def restore_arguments(parser: ArgumentParser) -> None:

@@ -35,6 +35,7 @@ examples:
 
 def remember_command(arguments: Namespace) -> None:
     text = _read_stdin() if arguments.text == "-" else arguments.text
+    opposed: dict[str, str | None] = {}
     with Store(arguments.store) as store:
         memory = store.remember(
             text,
@@ -48,11 +49,11 @@ def remember_command(arguments: Namespace) -> None:
             importance=arguments.importance,
             project=options.resolve_project(arguments.project),
             golden=arguments.golden,
+            on_contradiction=lambda others: opposed.update((one.id, one.text) for one in others),
             private=arguments.private,
             supersedes=[store.expand_id(one, arguments.collection) for one in arguments.supersedes or ()],
         )
         similar = store.similar(memory, by_meaning=False)  # A write never waits for a model.
-        opposed = {one.id: one.text for one in store.browser.list_contradicted(memory)}
     close = {hit.id: hit.text for hit in similar}
     if arguments.json:
         named = {"similar": close, "contradicts": opposed}

@@ -11,7 +11,7 @@ from perdure._base.platform import IS_MACOS
 from perdure._cli import output
 from perdure._daemon import lifecycle
 from perdure._daemon.client import Unreachable
-from perdure._server.page import sign_in
+from perdure._server import sign_in
 
 # If the browser was not running yet, its launcher may not exit until the browser does.
 _LAUNCH_SECONDS = 3.0

@@ -64,7 +64,7 @@ def _run_steps(storage: Storage, what: str, steps: Iterable[int], progress: Prog
 _FEW_PASSAGES = 16
 _FEW_PASSAGES_BELOW_PATHS = 200
 _LOADING_SECONDS = 10.0
-# A process answers its first query by an exact pass, and builds its index for the second.
+# If the index file is missing, a process's first query is an exact pass, and its second writes the file.
 _WARMING_QUERIES = 2
 
 

@@ -9,7 +9,7 @@ from itertools import accumulate
 from perdure._base import words
 from perdure._base.filters import Filter
 from perdure._base.records import Origin, Record, Relation
-from perdure._core import writes
+from perdure._core import team, writes
 from perdure._core.claims import Claims
 from perdure._storage.protocol import Reader, RecordKey, Writer
 
@@ -29,18 +29,13 @@ def link(
     if old and old.text != memory.text:
         memory = _drop_settled(writer, memory, old)
     relations = list(memory.relations)
-    for other in _confirm(writer, memory, suspects):
+    for other in confirm(writer, memory, suspects):
         is_linked = any(one.target == other.id for one in relations)
-        if not is_linked and (origin == "person" or not other.golden):
+        if not is_linked and (not other.golden or (origin == "person" and team.role(writer) == "admin")):
             relations.append(Relation("contradicts", other.id))
             if origin != "file":  # The user went back to this memory, so the link turns round.
                 _unlink(writer, other, memory.id)
     return dataclasses.replace(memory, relations=relations)
-
-
-def find_contradicted(reader: Reader, memory: Record) -> list[Record]:
-    """Find the current memories that apply where this one does, and that say otherwise."""
-    return _confirm(reader, memory, find_suspects(reader, memory))
 
 
 def find_suspects(reader: Reader, memory: Record) -> list[str]:
@@ -55,7 +50,8 @@ def find_suspects(reader: Reader, memory: Record) -> list[str]:
     return [hit.id for hit in hits if claims.contradict(Claims(hit.text or ""))]
 
 
-def _confirm(reader: Reader, memory: Record, suspects: list[str]) -> list[Record]:
+def confirm(reader: Reader, memory: Record, suspects: list[str]) -> list[Record]:
+    """The suspects that are current, and that say otherwise."""
     if not (ids := [id for id in suspects if id != memory.id]):
         return []
     claims = Claims(memory.text or "")
@@ -94,5 +90,5 @@ def _drop_settled(writer: Writer, memory: Record, old: Record) -> Record:
 
 def _unlink(writer: Writer, holder: Record, target: str) -> None:
     kept = [one for one in holder.relations if one != ("contradicts", target)]
-    if kept != holder.relations and not holder.golden:
+    if kept != holder.relations and not holder.golden and team.may_change(writer, holder):
         writes.save(writer, [writes.prepare(dataclasses.replace(holder, relations=kept))], keep_version=False)

@@ -677,7 +677,11 @@ class Scan:
     def _save_in(self, half: _Half, batch: list[_FileResult]) -> None:
         if not batch:
             return
-        with half.storage.write(self._wait) as writer:
+        counts, removed, registered = self._counts, self._removed_records, self._registered
+
+        def save(writer: Writer) -> None:
+            # An attempt that was rolled back counts for nothing.
+            self._counts, self._removed_records, self._registered = counts.copy(), removed, set(registered)
             half.admission.refresh(writer)
             entries: list[SplitRecord] = []
             for read in batch:
@@ -690,6 +694,8 @@ class Scan:
                     self._store(writer, entries)  # The next file may claim the same id, and must see it.
                     entries = []
             self._store(writer, entries)
+
+        half.storage.transact(save, self._wait)
 
     def _was_saved_meanwhile(self, read: _FileResult, stored: FileState | None) -> bool:
         """Whether another scan has meanwhile stored the same or a newer version of this file."""

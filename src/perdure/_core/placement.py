@@ -95,7 +95,7 @@ def split_given(
     with halves.private(storage).read() as reader:
         for name in {record.collection for record, _ in entries}:
             ids = [record.id for record, _ in entries if record.collection == name]
-            own |= {(name, id) for id in reader.get(name, ids)}
+            own |= {(name, id) for id in _unmask(reader).get(name, ids)}
     for is_private in (False, True):
         part = [
             one
@@ -106,6 +106,12 @@ def split_given(
             _copy_collections(storage, names)
         if part:
             yield halves.choose(storage, is_private), part
+
+
+def _unmask(reader: Reader) -> Reader:
+    """A record that an agent may not see is private all the same."""
+    unmasked: Reader = getattr(reader, "for_ranking", reader)
+    return unmasked
 
 
 def _copy_collections(storage: Storage, names: set[str]) -> None:
@@ -157,7 +163,8 @@ def find_half_for_memory(storage: Storage, memory: Record, supersedes: Sequence[
     own = halves.select(storage, "private", also=tuple(supersedes))
     if memory.private:
         return own
-    with own.read() as reader:
+    with own.read() as view:
+        reader = _unmask(view)
         if memory.id:
             keys = reader.find(memory.id, None, prefix=False, earlier=False)
             found = [

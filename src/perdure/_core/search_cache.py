@@ -7,7 +7,6 @@ files these are.
 import os
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from perdure._base import git
@@ -73,6 +72,8 @@ def is_shared(reader: Reader, path: str) -> bool:
 
 def is_scanned(path: str, top: str) -> bool:
     """Whether a scan of the checkout would reach the file. A scan of the file itself is less strict."""
+    from pathlib import Path
+
     from perdure._ingest import discover, exclusions
 
     folders = [folder for folder in map(str, Path(path).parents) if folder.startswith(f"{top}/")]

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from perdure._base import failures, limits
 from perdure._base.errors import InvalidInput
@@ -115,22 +115,33 @@ class _CaptureRun:
                 session = _join(stored, session)
             session = self._describe(storage, session, bookmark) if session.text else session
             entry = writes.prepare(session)
-            with storage.write(self._pace()) as writer:
+
+            def save(
+                writer: Writer,
+                bookmark: Bookmark = bookmark,
+                session: Record = session,
+                entry: SplitRecord = entry,
+                cursor: Any = chunk.cursor,
+            ) -> Bookmark | None:
                 if self._load_bookmark(writer, id) != bookmark or not rules.are_current(writer):
                     raise _Conflict
                 if state.PLACES.get(writer, find_main_session(id)) != place:
                     raise _Conflict
                 if not (admits_session(writer, id) and admits_session(writer, session.id)):
-                    return
+                    return None
                 if session.text:
                     bookmark = _add(writer, entry, id, bookmark)
-                    self.characters += len(session.text)
                     if working_folder := session.metadata.get("cwd"):
                         projects.register(writer, working_folder)
-                state.SESSIONS.set(writer, {id: bookmark.with_cursor(facts.segment, chunk.cursor)})
+                state.SESSIONS.set(writer, {id: bookmark.with_cursor(facts.segment, cursor)})
                 if folder:
                     state.LIVE_SESSIONS.set(writer, {path: LiveSession(folder, size, time.time())})
-                bookmark = self._load_bookmark(writer, id)
+                return self._load_bookmark(writer, id)
+
+            if (saved := storage.transact(save, self._pace())) is None:
+                return
+            bookmark = saved
+            self.characters += len(session.text or "")
             self.skipped.update(
                 {reason: n for reason, n in chunk.skipped.items() if reason in _REPORTED_SKIP_REASONS}
             )

@@ -1,7 +1,6 @@
 """The one write path: validating records, and saving them with their passages."""
 
 import dataclasses
-import gc
 import json
 import os
 import warnings
@@ -24,7 +23,6 @@ T = TypeVar("T")
 
 MASKED_FOR_TEAM = "A secret was masked, because the team can read what you store."
 
-_BULK_RECORDS = 500
 _TEXT_FIELDS = ("text", "title", "tags", "metadata", "source")
 
 
@@ -130,18 +128,6 @@ def put(storage: Storage, records: Iterable[Record], caller: Origin | None) -> l
     """Store whole records. A `caller` limits their origin and trust to what that caller may set."""
     if not isinstance(records, Iterable):
         raise InvalidInput(f"put takes a list of records, not a {type(records).__name__}.")
-    # A bulk write makes many objects and no cycles, and the search for cycles would take a tenth of its time.
-    # A generator may make any garbage, so it runs with the collector on.
-    if not (isinstance(records, list) and len(records) >= _BULK_RECORDS and gc.isenabled()):
-        return _put(storage, records, caller)
-    try:
-        gc.disable()
-        return _put(storage, records, caller)
-    finally:
-        gc.enable()
-
-
-def _put(storage: Storage, records: Iterable[Record], caller: Origin | None) -> list[str]:
     entries = []
     for number, record in enumerate(records):
         try:
@@ -159,7 +145,7 @@ def _put(storage: Storage, records: Iterable[Record], caller: Origin | None) -> 
 
         half.transact(apply)
         if has_secrets:
-            warnings.warn(MASKED_FOR_TEAM, Notice, stacklevel=4)
+            warnings.warn(MASKED_FOR_TEAM, Notice, stacklevel=3)
     return [record.id for record, _ in entries]
 
 

@@ -3,7 +3,7 @@
 from fastapi import FastAPI
 
 import perdure
-from perdure._server.api import admin, code, knowledge, lifeos, memories, records, sessions
+from perdure._server.api import admin, code, knowledge, lifeos, memories, records, sessions, team
 from perdure._server.api.routing import Failure, add_error_handlers
 from perdure._server.health import Checks
 from perdure._server.page import routes as page
@@ -32,6 +32,8 @@ def build_api(service: Service) -> FastAPI:
         knowledge.conversations_router,
         admin.router,
         admin.health_router,
+        team.router,
+        team.share_router,
         lifeos.router,
         page.router,
     ):

@@ -16,8 +16,8 @@ from perdure._base.platform import FileLock, atomic_write
 from perdure._daemon import paths
 from perdure._daemon.network import Options
 from perdure._server.page import files as page_files
-from perdure._server.page.sign_in import SignIn
 from perdure._server.service import Activity
+from perdure._server.sign_in import SignIn
 
 CHROMA_PATHS = ("/api/v2", "/api/v1")
 BODY_BYTES = 64 * limits.MB  # Chroma's largest batch fits, at 1,536 dimensions.

@@ -11,7 +11,7 @@ from typing import cast
 from perdure._core.backlog import BackgroundEmbedder
 from perdure._server.background.scheduler import Scheduler
 from perdure._server.background.workers import EmbeddingWorker, ScanQueue
-from perdure._server.page.sign_in import SignIn
+from perdure._server.sign_in import SignIn
 from perdure._store import Store
 
 

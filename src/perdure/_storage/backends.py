@@ -30,7 +30,7 @@ def open_storage(folder: str) -> Storage:
 
 
 def load_team_backend() -> None:
-    if find_spec("psycopg"):
+    if find_spec("psycopg") and find_spec("psycopg_pool"):
         import_module(f"{_POSTGRES}.storage")
 
 
@@ -45,6 +45,8 @@ def recovery_of(folder: str) -> Recovery:
 def _is_on_a_server(folder: str) -> bool:
     if not is_team_folder(folder):
         return False
-    if find_spec("psycopg") is None:
-        raise StorageFailed("A store in PostgreSQL needs psycopg. Install perdure with the extra `postgres`.")
+    if not (find_spec("psycopg") and find_spec("psycopg_pool")):
+        raise StorageFailed(
+            "A store in PostgreSQL needs psycopg and its pool. Install perdure with the extra `postgres`."
+        )
     return True

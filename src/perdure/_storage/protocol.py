@@ -92,6 +92,16 @@ class BackupStatus(NamedTuple):
     warnings: list[str]
 
 
+class WordCounts(NamedTuple):
+    """The size of a selection, and how many of its passages and records hold each term."""
+
+    passages: int
+    records: int
+    tokens: int
+    in_passages: list[int]
+    in_records: list[int]
+
+
 class Matches(Protocol):
     """BM25 scores of some terms within a selection, with the constants in `derived`.
 
@@ -104,6 +114,11 @@ class Matches(Protocol):
 
     def of(self, passages: Sequence[int]) -> tuple[list[float], list[float]]:
         """The scores of some passages and those of their records, scaled down if the best is over 1."""
+
+    def counts(self) -> WordCounts: ...
+
+    def use(self, counts: WordCounts) -> None:
+        """Score with these counts from now on, and scale nothing down. So two stores can rank as one."""
 
 
 class Reader(Protocol):
@@ -143,11 +158,17 @@ class Reader(Protocol):
 
     def kinds(self) -> dict[str, int]: ...
 
+    def tags(self) -> list[str]:
+        """The tags that records have, as they are spelled."""
+
     def projects(self) -> list[str]:
         """The project names that records have."""
 
     def last_version(self, record_key: RecordKey, *, undone: bool = False) -> Record | None:
         """The version that `undo` brings back. With `undone`, the one that it last replaced, for `redo`."""
+
+    def removed(self) -> dict[RecordKey, datetime]:
+        """The records that are gone and that `undo` can bring back, each with the time of its removal."""
 
     def related_to(self, record_key: RecordKey) -> list[Relation]:
         """The relations that point at a memory, each with the id of the memory that holds it.

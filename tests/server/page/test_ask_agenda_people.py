@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from perdure._base.config import Config
-from perdure._server.page import sign_in
+from perdure._server import sign_in
 from tests.support.in_browser import expect, go, press
 from tests.support.life import calendar, card, day, event, guest, index, local_zone
 from tests.support.llm import DONE, chunk, scripted

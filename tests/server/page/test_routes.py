@@ -12,8 +12,8 @@ import pytest
 
 from perdure import Record
 from perdure._core import browse
+from perdure._server import sign_in
 from perdure._server.page import files as page_files
-from perdure._server.page import sign_in
 from perdure._server.page import views as page_data
 from tests.support.daemon import eventually
 
@@ -113,12 +113,12 @@ def test_a_partial_word_is_completed_and_matches_are_marked(api, store, monkeypa
         [Record("a", "🐝 **Müller** handles the [hives](https://example.org)."), Record("b", "A hive.")]
     )
     found = search(api, "mül")
-    assert found["query"] == "müller"
+    assert found["completed"] == "müller"
     assert found["hits"][0]["excerpt"][0]["pieces"] == ["🐝 ", "Müller", " handles the hives."]
     for whole in ("hive", "mül ", "ndles", '"mül'):
-        assert search(api, whole)["query"] == whole
+        assert search(api, whole)["completed"] == ""
     monkeypatch.setattr(browse, "COMPLETION_PASSAGES", 1)
-    assert search(api, "mül")["query"] == "mül"
+    assert search(api, "mül")["completed"] == ""
 
 
 def test_without_a_query_the_newest_records_are_listed_but_not_superseded_ones(api, household):
@@ -138,6 +138,7 @@ def test_memories_to_review_are_the_disputed_the_proven_and_those_from_files(api
     for _ in range(6):
         store.feedback(proven.id, success=True)
     store.put([Record("found", "From a file.", kind="memory", origin="file")])
+    api.headers["X-Perdure-Origin"] = "person"
     found = api.get("/page/memories?group=review").json()
     assert {one["text"] for one in found["memories"]} == {"Tabs.", "Test first.", "From a file."}
     store.forget(spaces.id)

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 import httpx2
 
-from perdure._server.page import sign_in
+from perdure._server import sign_in
 from tests.support.in_browser import expect, go, press, settled
 
 _BACKGROUND = "getComputedStyle(document.body).backgroundColor"

@@ -4,6 +4,7 @@ import dataclasses
 import os
 import re
 from collections.abc import Iterator
+from functools import partial
 
 from perdure._base.filters import Filter
 from perdure._base.records import Record
@@ -53,11 +54,17 @@ def _learn(storage: Storage, transcript: str | None, wait: float | None) -> int:
             found = [memory for one in sessions if is_own(reader, one) for memory in _extract(one)]
             found = [memory for memory in found if _should_save(reader, memory)]
         if found or not transcript:
-            with storage.write(wait) as writer:
-                count += save(storage, writer, found)
-                for key, cursor in batch:
-                    if writer.find(key.id, key.collection, prefix=False, earlier=False):
-                        jobs.LEARN.complete(writer, key.id, cursor)
+            count += storage.transact(partial(_save_batch, storage, found, batch), wait)
+    return count
+
+
+def _save_batch(
+    storage: Storage, found: list[Record], batch: list[tuple[RecordKey, list[int]]], writer: Writer
+) -> int:
+    count = save(storage, writer, found)
+    for key, cursor in batch:
+        if writer.find(key.id, key.collection, prefix=False, earlier=False):
+            jobs.LEARN.complete(writer, key.id, cursor)
     return count
 
 

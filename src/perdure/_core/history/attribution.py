@@ -194,6 +194,13 @@ def _is_commit(action: Action) -> bool:
     return action.outcome != "refused" and bool(_COMMIT_COMMAND.search(action.subject))
 
 
+def list_commit_messages(exchange: Exchange) -> list[str]:
+    """The messages that the agent committed with. Each is on one line, and the rest of its command follows."""
+    commands = [one.subject for one in exchange.actions if _is_commit(one) and one.outcome != "failed"]
+    starts = ((one, _MESSAGE.search(one, one.index(" commit"))) for one in commands)
+    return [command[start.end() :] for command, start in starts if start]
+
+
 def find_max_delay(commit: Commit) -> int:
     """How many seconds before the commit a session may have ended that made it."""
     return _SQUASH_SECONDS if _list_squashed_subjects(commit) else EDIT_SECONDS

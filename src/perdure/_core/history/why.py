@@ -270,7 +270,9 @@ def _find_sessions(
     if not branch and _is_by_colleague(git, commit):
         # Somebody else wrote it. That the user's agent edited the same files says nothing.
         turns = [
-            one if one.record.written_by not in (None, storage.author) else one._replace(files=frozenset())
+            one._replace(files=frozenset())
+            if not storage.machine or (one.record.written_by or "").endswith(f"@{storage.machine}")
+            else one
             for one in turns
         ]
     period = (commit.authored - attribution.EDIT_SECONDS, commit.authored)

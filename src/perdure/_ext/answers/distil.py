@@ -12,7 +12,7 @@ from perdure._base.records import Record
 from perdure._base.redaction import redact
 from perdure._base.session_parts import is_subagent
 from perdure._base.times import now
-from perdure._core import jobs, sessions, state, writes
+from perdure._core import jobs, sessions, state, team, writes
 from perdure._core.admission import CaptureRules
 from perdure._ingest.transcripts.turns import sanitize
 from perdure._storage.protocol import Reader, Storage
@@ -86,7 +86,7 @@ def _list_due(storage: Storage, reader: Reader) -> Iterator[tuple[Record, list[i
         if not jobs.DISTIL.is_due(reader, id, cursor, moment.timestamp()):
             continue
         session = reader.get(collection, [id])[id]
-        if reader.author not in (None, session.written_by):  # Only its owner distils it.
+        if not team.is_written_here(reader, session):  # Only its owner distils it.
             continue
         is_idle = session.updated and session.updated < moment - _IDLE_TIME
         if is_idle and len(session.text or "") >= _MIN_CHARACTERS and rules.admits_summary(session, ""):

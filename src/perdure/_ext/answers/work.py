@@ -8,6 +8,7 @@ from perdure._base.filters import Filter
 from perdure._base.records import Hit, Record, make_hit
 from perdure._base.times import to_local, written_at
 from perdure._core.conversations import timeline
+from perdure._core.muting import Mutes
 from perdure._ingest.transcripts.exchanges import Exchange
 from perdure._ingest.transcripts.turns import sanitize, shorten
 from perdure._storage.protocol import Reader
@@ -45,10 +46,16 @@ def outline_sessions(reader: Reader, selection: Filter, notices: list[str]) -> l
         return []
     selection = selection._replace(projects=tuple(filter(None, selection.projects)))
     limit = _SESSIONS if selection.since else _RECENT_SESSIONS
+    mutes = Mutes(reader) if hasattr(reader, "for_ranking") else None  # Only an agent's view has that.
+
+    def list_exchanges(session: Record) -> list[Exchange]:
+        found = timeline.list_exchanges(session, selection.since, selection.until)
+        return [one for one in found if not (mutes and mutes.find(session, (one.first_line, one.last_line)))]
+
     outlines = (
         _outline(record, exchanges)
         for record in timeline.iterate_active(reader, selection)
-        if (exchanges := timeline.list_exchanges(record, selection.since, selection.until))
+        if (exchanges := list_exchanges(record))
     )
     found = list(islice(outlines, limit + 1))
     if len(found) > limit:

@@ -179,7 +179,7 @@ _MANY_RECORDS = 2000
 
 
 class Warmer:
-    """Queries collections before a client does, so that their indexes are already in memory."""
+    """Queries collections before a client does, so that their indexes are already built and open."""
 
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
@@ -198,7 +198,7 @@ class Warmer:
             with self._storage.read() as reader:
                 size = reader.count(every := Filter(collection.name))
                 if size - self._sizes.get(collection.id, 0) >= _MANY_RECORDS:
-                    # The index is built on a process's second query, so the first query can match nothing.
+                    # A process's first query builds no large index, so it can match nothing.
                     for where_filter in (every._replace(ids=("",)), every):
                         reader.nearest([1.0] * (collection.dimension or 0), where_filter, 1)
                     self._sizes[collection.id] = size

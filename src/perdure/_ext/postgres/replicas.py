@@ -18,7 +18,8 @@ from perdure._base import failures
 from perdure._base.config import read_config
 from perdure._base.errors import Error, InvalidInput, StorageFailed
 from perdure._base.validation import abbreviate
-from perdure._ext.postgres.connections import Pool, Session, is_disconnect, translate_errors
+from perdure._ext.postgres.connections import Session, is_disconnect, translate_errors
+from perdure._ext.postgres.pool import Pool
 from perdure._storage.protocol import Unreachable
 
 RETRY_SECONDS = 30.0

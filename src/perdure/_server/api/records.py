@@ -65,7 +65,8 @@ def list_records(query: Annotated[RecordQuery, Query()], store: StoreDep) -> dic
         newest_first=query.newest_first,
         text_limit=query.text_limit,
     )
-    return dict(to_json(page))
+    missing = store.describe_missing()
+    return dict(to_json(page)) | ({"notices": missing} if missing else {})
 
 
 @router.get("/one")

@@ -10,11 +10,12 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 from perdure._base import errors
 from perdure._base.records import Kind, Origin
 from perdure._core.lookup import Filters
-from perdure._server.page.messages import reword
+from perdure._server.api.page_messages import reword
 from perdure._server.service import Service
 from perdure._store import Store
 
 _STATUSES = {
+    errors.Conflict: 409,
     errors.InvalidInput: 400,
     errors.NotAllowed: 403,
     errors.NotFound: 404,

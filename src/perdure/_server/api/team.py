@@ -7,9 +7,20 @@ from pydantic import Field
 
 from perdure._base.serialization import to_json
 from perdure._core.team import Role
-from perdure._server.api.routing import Input, StoreDep
+from perdure._server.api.routing import Input, StoreDep, Target
 
 router = APIRouter(prefix="/api/team", tags=["Team"])
+share_router = APIRouter(prefix="/api/share", tags=["Team"])
+
+
+class Share(Target):
+    stop: bool = Field(False, description="Take your own record back from the team instead.")
+
+
+@share_router.post("")
+def share(body: Share, store: StoreDep) -> dict[str, Any]:
+    """Give a private record to the team, and list it in `records`. It needs `X-Perdure-Origin: person`."""
+    return {"records": to_json(store.share_records(body.id, stop=body.stop, collection=body.collection))}
 
 
 class Grant(Input):

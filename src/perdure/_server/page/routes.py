@@ -5,12 +5,13 @@ from typing import Annotated
 from fastapi import APIRouter, Body, HTTPException, Request, Response
 
 from perdure._server.api.routing import ServiceDep
-from perdure._server.page import calendar, views
+from perdure._server.page import calendar, symbols, views
 from perdure._server.page.files import FILES, TYPES
 
 router = APIRouter(include_in_schema=False)
 router.include_router(views.router)
 router.include_router(calendar.router)
+router.include_router(symbols.router)
 
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "

@@ -19,9 +19,9 @@ from perdure._search.excerpt import make_marker
 from perdure._search.search import Mode, check_request
 from perdure._server.api import admin
 from perdure._server.api.memories import memory_to_json, page_to_json
+from perdure._server.api.page_messages import reword
 from perdure._server.api.routing import ServiceDep, StoreDep
 from perdure._server.page.hits import choose_layout, format_hit
-from perdure._server.page.messages import reword
 from perdure._server.page.typed import Found, search_as_typed
 from perdure._store import Store
 

@@ -7,6 +7,8 @@ export const KINDS = {
   memory: ["Memory", "Memories"],
   session: ["Conversation", "Conversations"],
   code: ["Code", "Code"],
+  commit: ["Commit", "Commits"],
+  mail: ["Mail", "Mail"],
   event: ["Event", "Events"],
   person: ["Person", "People"],
 };

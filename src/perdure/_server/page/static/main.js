@@ -8,11 +8,14 @@ import { button, command, empty, iconButton, notice } from "./parts.js";
 import { agenda } from "./views/agenda.js";
 import { ask } from "./views/ask.js";
 import { occurrence } from "./views/event.js";
+import { forgotten } from "./views/forgotten.js";
 import { health } from "./views/health.js";
 import { memories } from "./views/memories.js";
 import { people } from "./views/people.js";
 import { reader } from "./views/reader.js";
+import { recalled } from "./views/recalled.js";
 import { search } from "./views/search.js";
+import { sessions } from "./views/sessions.js";
 
 // A view takes its parameters and a signal that ends with it. It returns its node and a function to load it.
 const VIEWS = {
@@ -21,8 +24,11 @@ const VIEWS = {
   ask: { title: "Ask", symbol: "ask", build: ask },
   agenda: { title: "Agenda", symbol: "event", build: agenda },
   people: { title: "People", symbol: "person", build: people },
+  sessions: { title: "Activity", symbol: "activity", build: sessions },
   health: { title: "Health", symbol: "health", build: health },
   event: { title: "Event", build: occurrence },
+  recalled: { title: "Told to agents", tab: "sessions", build: recalled },
+  forgotten: { title: "Forgotten", tab: "sessions", build: forgotten },
   read: { title: "Reader", build: reader },
 };
 const PULSE_MILLISECONDS = 2_000;
@@ -46,7 +52,7 @@ async function route() {
   const { signal } = leave("dialog:not([data-unsaved])");
   const { node, load } = VIEWS[name].build(Object.fromEntries(new URLSearchParams(parameters)), signal);
   document.title = `${VIEWS[name].title} · perdure`;
-  for (const tab of tabs) tab.ariaCurrent = tab.hash === href(name) ? "page" : null;
+  for (const tab of tabs) tab.ariaCurrent = tab.hash === href(VIEWS[name].tab ?? name) ? "page" : null;
   fill(main, node);
   scrollTo(0, 0);
   (main.querySelector("[data-first]") ?? main).focus({ preventScroll: true });
