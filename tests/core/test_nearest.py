@@ -145,6 +145,16 @@ def test_the_quantised_scan_finds_the_nearest_under_any_filter(store, quantised,
     assert store.nearest(queries[0], 10, "c", where={"n": -1}) == []
 
 
+def test_a_filter_works_with_a_faiss_that_takes_none(store, quantised, monkeypatch):
+    monkeypatch.setattr("faiss.__version__", "1.15.1")
+    monkeypatch.delattr("faiss.IDSelectorBitmap")
+    queries, vectors = np.split(sample("unnormalised", 10 + COUNT), [10])
+    load(store, vectors)
+    store.nearest(queries[0], 10, "c")
+    store.forget(*map(str, range(1500, COUNT)))
+    assert recall(store, "cosine", vectors[:1500], queries) >= 0.99
+
+
 @pytest.mark.parametrize("distance", DISTANCES)
 @pytest.mark.parametrize("spread", [0, 1e-7])
 def test_vectors_unlike_the_first_ones_are_found(store, quantised, distance, spread):

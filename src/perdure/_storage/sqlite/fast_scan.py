@@ -53,6 +53,7 @@ class FastScan:
         import faiss
 
         self._faiss: Any = faiss
+        self._can_filter = not faiss.__version__.startswith("1.15.")  # It is the last for macOS 14.
         codes = bits // 4 + _LEVEL_CODES
         codebook = np.zeros((codes, 16, 4), np.float32)
         codebook[:-_LEVEL_CODES] = (np.arange(16)[:, None] >> np.arange(4) & 1) * 2 - 1
@@ -78,6 +79,14 @@ class FastScan:
     ) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
         """The highest values of `for_signs . signs + for_level * level` in order, and whose they are."""
         faiss, query, options = self._faiss, self._query, None
+        if allowed is not None and not self._can_filter:
+            wider = count * len(allowed) // int(np.count_nonzero(allowed))
+            while True:
+                wider = min(2 * wider, len(allowed))
+                values, places = self.search(for_signs, for_level, wider, None)
+                [passed] = allowed[places].nonzero()
+                if len(passed) >= count or wider == len(allowed):
+                    return values[passed[:count]], places[passed[:count]]
         query[: len(for_signs)], query[len(for_signs) :] = for_signs, for_level
         if allowed is not None:
             bitmap = np.packbits(allowed, bitorder="little")
