@@ -66,9 +66,12 @@ class Ledger:
     def await_a_write_from_each(self, server):
         names = "SELECT count(DISTINCT substr(id, 1, 1)) FROM perdure.records WHERE change > {}"
         [(change,)] = server.sql(CHANGE, "with_store")
-        while server.sql(names.format(change), "with_store") != [(len(self._writers),)]:
+        for _ in range(2000):
+            if server.sql(names.format(change), "with_store") == [(len(self._writers),)]:
+                return
             assert all(writer.poll() is None for writer in self._writers)
             time.sleep(0.02)
+        pytest.fail("A writer makes no progress.")
 
     def verify(self, server):
         self.await_a_write_from_each(server)
