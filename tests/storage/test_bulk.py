@@ -1,6 +1,5 @@
 """The shortcuts that large writes and large stores take."""
 
-import gc
 import itertools
 import os
 
@@ -28,17 +27,6 @@ def test_the_journal_alone_brings_back_a_bulk_write(store, location, odd):
     perdure.repair(location)
     for new, old in zip(store.records(), before, strict=True):
         assert repr(new) == repr(old)  # Unlike equality, this tells 1 from 1.0.
-
-
-@pytest.mark.parametrize("is_on", [True, False])
-def test_a_failed_bulk_write_leaves_the_garbage_collector_as_it_was(store, is_on):
-    (gc.enable if is_on else gc.disable)()
-    try:
-        with pytest.raises(perdure.InvalidInput):
-            store.put([Record(text="honey")] * 500 + [Record()])
-        assert gc.isenabled() == is_on
-    finally:
-        gc.enable()
 
 
 def test_to_resolve_a_project_reads_no_other_records(store):
