@@ -2,6 +2,7 @@
 
 import io
 import os
+import select
 import socket
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -299,12 +300,19 @@ def test_a_silent_server_is_waited_for_once(url, location, tmp_path, cli, monkey
     relay.close()
     with socket.create_server(("127.0.0.1", int(relay.url.rpartition(":")[2].partition("/")[0]))) as silent:
         assert "Never push to main." in Session(tmp_path, tmp_path).context()
-        silent.accept()[0].close()
+        assert count_callers(silent)
         assert cli("remember", "I keep honey.", "--private").code == 0
         assert "missing" in cli("search", "honey").err
-        silent.setblocking(False)
-        with pytest.raises(BlockingIOError):
-            silent.accept()
+        assert count_callers(silent) == 0
+
+
+def count_callers(listener):
+    """How many have connected since the last call."""
+    count = 0
+    while select.select([listener], [], [], 0)[0]:
+        listener.accept()[0].close()
+        count += 1
+    return count
 
 
 def test_a_reader_has_a_private_half_too(postgres, url, bo, notes, tmp_path):

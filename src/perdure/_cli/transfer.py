@@ -157,7 +157,7 @@ def migrate_command(arguments: Namespace) -> int:
 
 def share_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "names", nargs="*", metavar="WHAT", help=f"a record's id or path, or any of {', '.join(_SUBJECTS)}"
+        "subjects", nargs="*", metavar="WHAT", help=f"a record's id or path, or any of {', '.join(_SUBJECTS)}"
     )
     parser.add_argument("--stop", action="store_true", help="take a record back, or stop sharing a subject")
     options.add_collection(parser)
@@ -172,10 +172,10 @@ examples:
 
 
 def share_command(arguments: Namespace) -> None:
-    if arguments.stop and not arguments.names:
+    if arguments.stop and not arguments.subjects:
         raise perdure.InvalidInput(f"Name what to stop sharing: a record, or {', '.join(_SUBJECTS)}.")
-    subjects = [one for one in arguments.names if one in _SUBJECTS]
-    names = [one for one in arguments.names if one not in _SUBJECTS]
+    subjects = [one for one in arguments.subjects if one in _SUBJECTS]
+    names = [one for one in arguments.subjects if one not in _SUBJECTS]
     with Store(arguments.store) as store:
         store.share()  # A folder store is refused before any name is looked up.
         ids = [_find_id(store, name, arguments.collection) for name in names]
