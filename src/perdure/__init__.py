@@ -20,7 +20,7 @@ from perdure._base.errors import (
     StorageFailed,
 )
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Agenda",
     "Answer",
