@@ -45,14 +45,14 @@ def test_an_index_that_repair_made_again_is_read_again(store, location, table):
 @pytest.fixture
 def keys_read(monkeypatch):
     """How many passages each of the passage cache's queries has listed with their records or vectors."""
-    counts, columns = [], passage_cache._read_columns
+    counts, columns = [], passage_cache.read_columns
 
     def counting(connection, names, *rest):
         found = columns(connection, names, *rest)
         counts.append(len(found[0]) if len(names) == 2 else 0)
         return found
 
-    monkeypatch.setattr(passage_cache, "_read_columns", counting)
+    monkeypatch.setattr(passage_cache, "read_columns", counting)
     return counts
 
 
@@ -97,5 +97,5 @@ def test_a_small_write_makes_no_process_read_a_common_word_again(store, monkeypa
     store.put(perdure.Record(str(n), f"honey {n}") for n in range(100))
     store.search("honey", mode="keyword")
     store.put([perdure.Record("new", "honey honey")])
-    monkeypatch.delattr(passage_cache, "_read_postings")
+    monkeypatch.delattr(passage_cache, "read_postings")
     assert store.search("honey", mode="keyword")[0].id == "new"

@@ -1,5 +1,6 @@
 """The files in index/ save time, and no state of theirs changes an answer."""
 
+import errno
 import os
 import random
 import shutil
@@ -14,6 +15,7 @@ from perdure import Record
 from perdure._base import failures
 from perdure._base.filters import Filter
 from perdure._core import writes
+from perdure._storage.protocol import RecordKey
 from perdure._storage.sqlite import (
     fast_scan,
     index_file,
@@ -25,6 +27,7 @@ from perdure._storage.sqlite import (
     storage,
     vector_sets,
 )
+from tests.support.agents import Session, forbid_daemons
 from tests.support.faults.harm import HARMS
 
 COUNT = 1200
@@ -73,7 +76,7 @@ def rows_read(monkeypatch):
 
 
 def assert_right(store):
-    records = list(store.records())
+    records = list(store.records(collection="c"))
     rows = np.array([record.vector for record in records])
     rows /= np.linalg.norm(rows, axis=1, keepdims=True)
     for query in (*rows[:: len(rows) // 4], rows[-1]):
@@ -317,3 +320,100 @@ with perdure.open({str(tmp_path / "own")!r}) as store:
     assert os.wait()[1] == 0
 """
     assert spawn(program).wait(60) == 0
+
+
+def put_back(copy, folder):
+    """As `cp -r copy/* folder` does: files that the copy lacks stay."""
+    shutil.copytree(copy, folder, dirs_exist_ok=True)
+
+
+def test_files_that_outlive_an_older_copy_put_back_are_never_believed(folder):
+    older = shutil.copytree(folder, f"{folder}-older", ignore=shutil.ignore_patterns("index"))
+    shutil.rmtree(folder / "index")
+    with perdure.open(folder) as store:
+        store.forget("0")
+        store.maintain()
+    put_back(older, folder)
+    with perdure.open(folder) as store:
+        store.put([Record("other", "The change numbers now meet again.")])
+    with perdure.open(folder) as store:
+        assert store.nearest(VECTORS[0], 1, "c")[0].id == "0"
+        assert_right(store)
+
+
+def test_an_open_store_follows_an_older_copy_that_takes_its_place(folder):
+    older = shutil.copytree(folder, f"{folder}-older")
+    with perdure.open(folder) as store:
+        put(store, [COUNT])
+        assert_right(store)
+        folder.rename(f"{folder}-newer")
+        os.rename(older, folder)
+        put(store, [COUNT + 1], -VECTORS)
+        assert store.nearest(-VECTORS[COUNT + 1], 1, "c")[0].id == str(COUNT + 1)
+        assert_right(store)
+
+
+def test_a_build_from_before_a_restore_does_not_bring_a_purged_vector_back(folder, monkeypatch):
+    update = passage_cache.update_file
+
+    def restore_and_purge(*arguments):
+        monkeypatch.setattr(passage_cache, "update_file", update)
+        perdure.restore(folder, snapshot)
+        with perdure.open(folder) as other:
+            assert other.purge("1").remaining == []
+        return update(*arguments)
+
+    with perdure.open(folder) as store:
+        snapshot = store.backup().path
+        monkeypatch.setattr(passage_cache, "update_file", restore_and_purge)
+        store.maintain()
+        assert 2 not in keys_in_files(folder)
+
+
+def test_what_a_rolled_back_write_searched_is_not_kept(folder):
+    with perdure.open(folder) as store:
+        with pytest.raises(ZeroDivisionError), store._storage.write() as writer:
+            writer.remove([RecordKey("c", "0")], keep_version=False)
+            assert writer.matches(["honey"], Filter()).counts().passages == COUNT - 1
+            raise ZeroDivisionError
+        store.forget("1")  # It takes the same change number.
+        assert "0" in [hit.id for hit in store.search("honey", COUNT, "keyword")]
+
+
+@pytest.fixture
+def full_disk(monkeypatch):
+    """Index files cannot be finished. It lists the attempts."""
+    attempts = []
+
+    def refuse(_):
+        attempts.append(1)
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(index_file, "sync", refuse)
+    return attempts
+
+
+def test_on_a_full_disk_not_every_command_tries_the_build_again(folder, monkeypatch, full_disk):
+    monkeypatch.setattr("perdure._storage.sqlite.vector_index._QUICK_VECTORS", 100)
+    shutil.rmtree(folder / "index")
+    for _ in range(3):
+        with perdure.open(folder) as store:
+            assert store.nearest(VECTORS[7], 1, "c")[0].id == "7"
+    assert len(full_disk) == 1 and names(folder) == []
+    assert "is full" in failures.list_recent(str(folder))[0].message
+
+
+def test_on_a_full_disk_files_that_serve_nothing_make_room(folder, full_disk):
+    with perdure.open(folder) as store:
+        store.compact()
+    assert full_disk and names(folder) == []
+
+
+def test_a_hook_leaves_the_build_to_the_daemon(location, tmp_path):
+    with perdure.open(location) as store:
+        store.put(Record(str(n), f"tax {n}", "c", vector=VECTORS[n]) for n in range(2100))
+        store.remember("A deploy to production waits for the nightly backup.")
+    shutil.rmtree(Path(location, "index"))
+    forbid_daemons(location)
+    assert "nightly" in Session(tmp_path / "transcripts", tmp_path).context("Can I deploy to production now?")
+    assert not Path(location, "index", "passages").exists()

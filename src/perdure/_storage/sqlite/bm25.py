@@ -16,7 +16,7 @@ from perdure._storage.derived import (
 )
 from perdure._storage.protocol import WordCounts
 from perdure._storage.sqlite.filtered_set import FilteredSet
-from perdure._storage.sqlite.passage_cache import Postings
+from perdure._storage.sqlite.postings import Postings
 
 Floats = NDArray[np.float32]
 Numbers = NDArray[np.int64]

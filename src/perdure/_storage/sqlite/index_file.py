@@ -5,7 +5,6 @@ opening a file costs the same at any size.
 """
 
 import ctypes
-import json
 import mmap
 import os
 import struct
@@ -17,11 +16,11 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest as checksum
 
 from perdure._base.platform import sync
+from perdure._storage.sqlite.index_header import BadIndexFile as BadIndexFile
+from perdure._storage.sqlite.index_header import pack_header, read_header, read_into
 
 Words = NDArray[np.uint64]
 
-_MAGIC = b"PRDUidx1"
-_END = struct.Struct("<QQ8s")  # The header's length and checksum, and the magic.
 _ROWS_PER_CALL = 1024  # The system's limit.
 _CHECKED_ROWS = 4096
 
@@ -31,12 +30,6 @@ _copy_from_process = getattr(ctypes.CDLL(None), "process_vm_readv", None)
 if _copy_from_process:
     _copy_from_process.restype = ctypes.c_ssize_t
     _copy_from_process.argtypes = [ctypes.c_int, *[ctypes.c_char_p, ctypes.c_ulong] * 2, ctypes.c_ulong]
-
-
-class BadIndexFile(OSError):
-    def __init__(self, path: str, cause: str) -> None:
-        super().__init__(f"The index file {path} is damaged: {cause}.")
-        self.path = path
 
 
 class IndexWriter:
@@ -64,8 +57,7 @@ class IndexWriter:
 
     def finish(self, facts: dict[str, Any]) -> None:
         layout = {"salt": self._salt, "rows": self._rows, "words": self._words, "arrays": self._arrays}
-        header = json.dumps({**layout, "facts": facts}).encode()
-        self._write(memoryview(header + _END.pack(len(header), checksum(header), _MAGIC)))
+        self._write(memoryview(pack_header({**layout, "facts": facts})))
         sync(self._descriptor)
 
     def _write(self, data: memoryview) -> None:
@@ -80,11 +72,7 @@ class IndexFile:
     def __init__(self, descriptor: int, path: str) -> None:
         weakref.finalize(self, os.close, descriptor)
         self._descriptor, self.path = descriptor, path
-        end = os.fstat(descriptor).st_size - _END.size
-        length, expected, magic = _END.unpack(self._read(_END.size, end))
-        if magic != _MAGIC or checksum(text := self._read(length, end - length)) != expected:
-            raise BadIndexFile(path, "its header is lost")
-        header = json.loads(text)
+        header = read_header(descriptor, path)
         self.facts: dict[str, Any] = header["facts"]
         self.salt: int = header["salt"]
         """Tells this file from every other."""
@@ -150,21 +138,8 @@ class IndexFile:
                 return False
         return True
 
-    def _read(self, size: int, offset: int) -> bytearray:
-        if offset < 0:
-            raise BadIndexFile(self.path, "its header is lost")
-        self._read_into(memoryview(data := bytearray(size)), offset)
-        return data
-
     def _read_into(self, data: memoryview, offset: int) -> None:
-        while data:
-            try:
-                count = os.preadv(self._descriptor, [data], offset)
-            except OSError as error:
-                raise BadIndexFile(self.path, f"it cannot be read ({error.strerror})") from error
-            if not count:
-                raise BadIndexFile(self.path, "it is cut short")
-            data, offset = data[count:], offset + count
+        read_into(data, self._descriptor, self.path, offset)
 
 
 def _as_bytes(array: NDArray[Any]) -> memoryview:

@@ -12,15 +12,16 @@ from typing import Any
 import apsw
 
 from perdure._base import failures
-from perdure._storage.sqlite import schema
+from perdure._storage.sqlite import maintenance, schema
 from perdure._storage.sqlite.files import INDEX_FILE_DAMAGE, INDEX_JOB, Files, lock_file, remove
 from perdure._storage.sqlite.index_file import BadIndexFile, IndexFile, IndexWriter
+from perdure._storage.sqlite.journal import Journal
 
 Fill = Callable[[IndexWriter], dict[str, Any]]
 """Writes a file's content, and returns the facts for its header."""
 
 _PARTIAL = "partial"
-_LAYOUT = 2  # Raise it when the meaning of any file's content changes.
+_LAYOUT = 3  # Raise it when the meaning of any file's content changes.
 
 
 class IndexFolder:
@@ -28,19 +29,25 @@ class IndexFolder:
 
     def __init__(self, connection: apsw.Connection) -> None:
         self.files = Files(os.path.dirname(connection.filename))
-        at = schema.position(connection)
-        self._change = at.change
+        self._at = at = schema.position(connection)
+        self.progress = maintenance.read_progress(connection)
         # Keys restart in another store, timeline or rebuilt table. A purge counts as a change of schema too.
         self._origin = [_LAYOUT, at.store, at.timeline, connection.execute("PRAGMA schema_version").get]
 
     def open(self, name: str) -> IndexFile | None:
-        """None if the file is missing or damaged, or is from another database."""
+        """None if the file is missing, damaged, from another database, or ahead of this transaction."""
         try:
             file = open_file(os.path.join(self.files.index, name))
         except BadIndexFile as error:
             self.discard(error)
             return None
-        return file if file and file.facts["origin"] == self._origin else None
+        if (
+            file
+            and file.facts["origin"] == self._origin
+            and self.progress.has_reached(file.facts["progress"])
+        ):
+            return file
+        return None
 
     def discard(self, error: BadIndexFile) -> None:
         failures.record(self.files.folder, INDEX_FILE_DAMAGE, f"{error} It is made again from the database.")
@@ -54,8 +61,12 @@ class IndexFolder:
             yield lock.acquire()
 
     def is_writable(self) -> bool:
-        """During a purge, this transaction may still see what is being erased."""
-        return os.access(self.files.folder, os.W_OK) and not os.path.exists(self.files.purging)
+        """Not if this transaction may still see what is erased: during a purge, or after a restore."""
+        head = Journal(self.files).head()
+        is_replaced = head and head.at[:2] != self._at[:2]
+        return os.access(self.files.folder, os.W_OK) and not (
+            is_replaced or os.path.exists(self.files.purging)
+        )
 
     def publish(self, name: str, fill: Fill) -> IndexFile:
         """Replace a file whole. The caller holds the lock, and is still in its transaction."""
@@ -63,9 +74,12 @@ class IndexFolder:
         with suppress(FileExistsError):
             os.mkdir(self.files.index, 0o700)
         remove(partial)
+        descriptor = os.open(partial, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
         try:
-            file = self._write(os.open(partial, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600), path, fill)
-            if not os.path.exists(self.files.purging):
+            if not self.is_writable():  # A purge that begins after this removes the file itself.
+                remove(partial)
+            file = self._write(descriptor, path, fill)
+            if self.is_writable():
                 with suppress(FileNotFoundError):  # A purge or a repair has emptied the folder.
                     os.replace(partial, path)
         finally:
@@ -80,13 +94,18 @@ class IndexFolder:
 
     def prune(self, is_kept: Callable[[str], bool]) -> None:
         """The caller holds the lock."""
-        names = [name for name in self.files.index_names() if not is_kept(name)]
-        remove(*(os.path.join(self.files.index, name) for name in names))
+        if self.is_writable():
+            names = [name for name in self.files.index_names() if not is_kept(name)]
+            remove(*(os.path.join(self.files.index, name) for name in names))
+
+    def prune_unusable(self) -> None:
+        """Their room may be needed for the files that replace them. The caller holds the lock."""
+        self.prune(lambda name: name != _PARTIAL and self.open(name) is not None)
 
     def _write(self, descriptor: int, path: str, fill: Fill) -> IndexFile:
         try:
             writer = IndexWriter(descriptor)
-            writer.finish({**fill(writer), "origin": self._origin, "change": self._change})
+            writer.finish({**fill(writer), "origin": self._origin, "progress": self.progress})
         except BaseException:
             os.close(descriptor)
             raise

@@ -2,6 +2,9 @@
 
 import os
 import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
 import apsw
 
@@ -9,7 +12,7 @@ from perdure._base import failures, limits
 from perdure._storage.sqlite import journal
 from perdure._storage.sqlite.checksums import track_checkpoint
 from perdure._storage.sqlite.connections import busy_timeout
-from perdure._storage.sqlite.files import FIRST_TIMELINE, Files, size_of, timestamp
+from perdure._storage.sqlite.files import FIRST_TIMELINE, INDEX_JOB, Files, size_of, timestamp
 from perdure._storage.sqlite.journal import Head
 
 # Readers hold a view for milliseconds. One that holds it longer only postpones the checkpoint.
@@ -18,6 +21,7 @@ _PAGES_RELEASED_AT_ONCE = 2000
 
 UNINDEXED_ROWS = 2000
 """Each process reads up to this many vectors or passages from the database, and not from an index file."""
+_INDEX_RETRY_SECONDS = 600
 
 _SMALLEST_DATA_BYTES = 1 * limits.MB
 # Up to this size a snapshot takes about as long as starting the command does.
@@ -58,6 +62,47 @@ def may_need_index_files(connection: apsw.Connection, files: Files) -> bool:
     """This spares a small store the import of numpy."""
     sql = "SELECT max(seq) FROM sqlite_sequence WHERE name IN ('records', 'passages', 'embeddings')"
     return (connection.execute(sql).get or 0) > UNINDEXED_ROWS or bool(files.index_names())
+
+
+def has_indexing_just_failed(files: Files) -> bool:
+    """Each attempt on a full disk wastes a build, and takes the last room from writes meanwhile."""
+    failed = (one.time for one in failures.list_recent(files.folder) if one.what == INDEX_JOB)
+    return any(abs(time.time() - moment) < _INDEX_RETRY_SECONDS for moment in failed)
+
+
+class Progress(NamedTuple):
+    """The counters that only rise within a timeline. Derived rows take no change number."""
+
+    change: int
+    passages: int
+    embeddings: int
+
+    def has_reached(self, other: Sequence[int]) -> bool:
+        return all(ours >= theirs for ours, theirs in zip(self, other, strict=True))
+
+
+def read_progress(connection: apsw.Connection) -> Progress:
+    sql = """SELECT value, ifnull((SELECT seq FROM sqlite_sequence WHERE name = 'passages'), 0),
+        ifnull((SELECT seq FROM sqlite_sequence WHERE name = 'embeddings'), 0)
+        FROM state WHERE name = 'change'"""
+    return Progress(*connection.execute(sql).get)
+
+
+def remove_indexes_ahead(connection: apsw.Connection, files: Files) -> None:
+    """Files outlive an older copy that is put over the store, and would fit again once it has caught up.
+
+    The caller holds the write lock, and has not written yet.
+    """
+    if names := files.index_names():
+        from perdure._storage.sqlite.index_header import read_header
+
+        progress = read_progress(connection)
+        for path in (os.path.join(files.index, name) for name in names):
+            with suppress(OSError), open(path, "rb") as file:  # A damaged file is left for `check` to report.
+                if not progress.has_reached(
+                    read_header(file.fileno(), path)["facts"].get("progress", progress)
+                ):
+                    os.unlink(path)
 
 
 def data_bytes(files: Files) -> int:

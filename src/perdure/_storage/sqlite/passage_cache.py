@@ -4,11 +4,8 @@ A passage never changes and its key is never used again, so catching up means re
 one seen. Arrays are replaced and never altered, so threads read them without a lock.
 
 A process starts from the file `index/passages` if there is one, and catches up from there.
-
-Integer columns are fetched as one string each, which is several times as fast as fetching rows.
 """
 
-import shlex
 import threading
 from typing import Any, NamedTuple
 
@@ -18,22 +15,13 @@ from numpy.typing import NDArray
 
 from perdure._base.errors import Damaged
 from perdure._base.filters import Filter
-from perdure._storage.derived import PREFIX_MARK, TOKENIZER
+from perdure._storage.derived import PREFIX_MARK
 from perdure._storage.sqlite import maintenance
 from perdure._storage.sqlite.filtered_set import FilteredSet, Passages, advance, build
-from perdure._storage.sqlite.filters import match_any
 from perdure._storage.sqlite.index_file import BadIndexFile, IndexWriter
 from perdure._storage.sqlite.index_folder import IndexFolder
+from perdure._storage.sqlite.postings import Postings, read_columns, read_postings, read_postings_after
 from perdure._storage.sqlite.vector_sets import Keys, parse_integers
-
-
-class Postings(NamedTuple):
-    """The passages that hold a term, and how often. It may name passages that are gone."""
-
-    passages: NDArray[np.int64]
-    in_context: NDArray[np.float32]
-    in_text: NDArray[np.float32]
-
 
 _KEPT_SELECTIONS = 6
 _FOLLOWED_PASSAGES = 5000  # After a larger write, a filter is evaluated again when it is used.
@@ -63,7 +51,7 @@ class _VectorKeys:
                 pairs = "FROM passages p JOIN embeddings e ON e.digest = p.digest"
                 newer = (f"e.key > {self._vectors}", f"p.key > {self._passages}")
                 for condition in newer if self._passages else ("true",):
-                    keys, theirs = _read_columns(connection, ("p.key", "e.key"), f"{pairs} WHERE {condition}")
+                    keys, theirs = read_columns(connection, ("p.key", "e.key"), f"{pairs} WHERE {condition}")
                     known[keys] = theirs
                 self._passages, self._vectors, self._known = passages, vectors, known
             return self._known
@@ -86,11 +74,7 @@ class PassageCache:
     ) -> None:
         self.version = version
         self.count = count = connection.execute("SELECT count(*) FROM passages").get
-        start = (
-            _Saved(old.version, old._records, old._lengths, old._vectors)
-            if old
-            else _load(connection, version)
-        )
+        start = _Saved(old.version, old._records, old._lengths, old._vectors) if old else _load(connection)
         known, size = _find_last_known(connection, start, version, count) if start else 0, version[1] + 2
         self._records: Keys = _grow(start.records[: known + 1] if start else None, size)
         self._lengths: Keys = _grow(start.lengths[: known + 1] if start else None, size)
@@ -102,7 +86,7 @@ class PassageCache:
 
         # The index holds both columns, and is far smaller than the table.
         newer = "WHERE key > ?" if known else "INDEXED BY passages_by_record WHERE ? = 0"
-        keys, records = _read_columns(connection, ("key", "record"), f"FROM passages {newer}", known)
+        keys, records = read_columns(connection, ("key", "record"), f"FROM passages {newer}", known)
         self._records[keys] = records
         self._drop_deleted(connection, count)
         self.is_behind: bool = old.is_behind if old else len(keys) > _count_tolerated(count)
@@ -136,7 +120,7 @@ class PassageCache:
         for start in (size - size // 256, size - size // 16, 0):
             if np.count_nonzero(self._records) != count:
                 among = f"WHERE key >= {start}" if start else ""  # With no condition, a narrow index serves.
-                [living] = _read_columns(connection, ("key",), f"FROM passages {among}")
+                [living] = read_columns(connection, ("key",), f"FROM passages {among}")
                 self._records[start:] *= _make_mask(living - start, size - start)
 
     def filter(self, connection: apsw.Connection, selection: Filter) -> FilteredSet:
@@ -164,9 +148,9 @@ class PassageCache:
         if kept and seen >= last:
             return kept
         if kept and (last - seen) * _NEWER_COST < last and not term.endswith(PREFIX_MARK):
-            found = self._extend(kept, self._require_existing(_read_postings_after(connection, term, seen)))
+            found = self._extend(kept, self._require_existing(read_postings_after(connection, term, seen)))
         else:
-            found = self._require_existing(_read_postings(connection, term))
+            found = self._require_existing(read_postings(connection, term))
         if len(found.passages) < _RARE_PASSAGES:
             return found
         self._kept += len(found.passages) + _TERM_OVERHEAD - (len(kept.passages) if kept else 0)
@@ -189,21 +173,16 @@ class PassageCache:
 
 def update_file(connection: apsw.Connection, folder: IndexFolder) -> list[str]:
     """Write the file if it lacks much. Return its name if it is needed. The caller holds the lock."""
-    count, change = connection.execute(
-        "SELECT (SELECT count(*) FROM passages), value FROM state WHERE name = 'change'"
-    ).get
+    count = connection.execute("SELECT count(*) FROM passages").get
     if count <= maintenance.UNINDEXED_ROWS:
         return []
-    version, embedded = (
-        (change, _read_last_key(connection, "passages")),
-        _read_last_key(connection, "embeddings"),
-    )
-    if (file := folder.open(_FILE)) and _load(connection, version):
-        added = version[1] - file.facts["version"][1]
+    change, last, embedded = folder.progress
+    if (file := folder.open(_FILE)) and _load(connection):
+        added = last - file.facts["version"][1]
         deleted = file.facts["count"] + added - count
         if max(added, deleted, embedded - file.facts["embedded"]) <= _count_tolerated(count):
             return [_FILE]
-    cache = PassageCache(connection, version, None)
+    cache = PassageCache(connection, (change, last), None)
     folder.publish(_FILE, lambda writer: cache.save(connection, writer, embedded))
     return [_FILE]
 
@@ -212,13 +191,11 @@ def _count_tolerated(count: int) -> int:
     return max(maintenance.UNINDEXED_ROWS, count // 100)
 
 
-def _load(connection: apsw.Connection, version: tuple[int, int]) -> _Saved | None:
+def _load(connection: apsw.Connection) -> _Saved | None:
     folder = IndexFolder(connection)
     if not (file := folder.open(_FILE)):
         return None
     (change, last), embedded = file.facts["version"], file.facts["embedded"]
-    if change > version[0] or last > version[1] or embedded > _read_last_key(connection, "embeddings"):
-        return None
     try:
         records, lengths, vectors = map(file.array, ("records", "lengths", "vectors"))
     except BadIndexFile as error:
@@ -228,7 +205,7 @@ def _load(connection: apsw.Connection, version: tuple[int, int]) -> _Saved | Non
     newest = f"""FROM (SELECT p.key, p.record, ifnull(e.key, 0) AS vector FROM passages p
         LEFT JOIN embeddings e ON e.digest = p.digest AND e.key <= ?
         WHERE p.key <= ? ORDER BY p.key DESC LIMIT {_COMPARED_PASSAGES})"""
-    keys, theirs, embeddings = _read_columns(connection, ("key", "record", "vector"), newest, embedded, last)
+    keys, theirs, embeddings = read_columns(connection, ("key", "record", "vector"), newest, embedded, last)
     sized, sizes = _read_lengths(connection, int(keys.min(initial=last)) - 1, last)
     is_other_vector = (embeddings > 0) & (vectors[keys] != embeddings)
     if (records[keys] != theirs).any() or (lengths[sized] != sizes).any() or is_other_vector.any():
@@ -241,12 +218,8 @@ def _find_last_known(connection: apsw.Connection, start: _Saved, version: tuple[
     last = min(start.version[1], version[1])
     if version >= start.version or np.count_nonzero(start.records[: last + 1]) == count:
         return last
-    [living] = _read_columns(connection, ("key",), "FROM passages")
+    [living] = read_columns(connection, ("key",), "FROM passages")
     return int(living[start.records[living] == 0].min(initial=last + 1)) - 1
-
-
-def _read_last_key(connection: apsw.Connection, table: str) -> int:
-    return connection.execute("SELECT seq FROM sqlite_sequence WHERE name = ?", (table,)).get or 0
 
 
 def _read_lengths(connection: apsw.Connection, after: int, last: int) -> tuple[Keys, Keys]:
@@ -278,63 +251,3 @@ def _make_mask(keys: Keys, size: int) -> NDArray[np.bool_]:
 
 def _add_to_cache(kept: dict[str, Any], name: str, value: object) -> dict[str, Any]:
     return dict([*kept.items(), (name, value)][-_KEPT_SELECTIONS:])
-
-
-_STEMMER, *_STEMMER_ARGUMENTS = shlex.split(TOKENIZER)
-# The first statement makes a lost index fail as a missing table does, which is reported as damage.
-_CREATE_VOCABULARY = """SELECT 1 FROM words WHERE rowid = 0;
-    CREATE VIRTUAL TABLE IF NOT EXISTS temp.places USING fts5vocab(main, words, instance)"""
-
-
-def _read_postings(connection: apsw.Connection, term: str) -> Postings:
-    """Read a term's postings. This takes a fifth of the time that FTS5 takes to score them."""
-    if term.endswith(PREFIX_MARK):  # MATCH would stem the prefix.
-        start = term.removesuffix(PREFIX_MARK)
-        condition, tokens = "term >= ? AND term < ?", [start, f"{start}\U0010ffff"]
-    elif (token := _get_single_token(connection, term)) is not None:
-        condition, tokens = "term = ?", [token]
-    else:
-        return _read_phrase_postings(connection, term, 0)
-    connection.execute(_CREATE_VOCABULARY).fetchall()
-    [places] = _read_columns(
-        connection, ("2 * doc + (col = 'text')",), f"FROM temp.places WHERE {condition}", *tokens
-    )
-    return _count_postings(places)
-
-
-def _read_postings_after(connection: apsw.Connection, term: str, seen: int) -> Postings:
-    """Read the postings after the key `seen`. MATCH can start at a key, but the vocabulary table cannot."""
-    if _get_single_token(connection, term) is None:
-        return _read_phrase_postings(connection, term, seen)
-    sql = "SELECT rowid, hits_by_column(words) FROM words WHERE words MATCH ? AND rowid > ?"
-    rows = connection.execute(sql, (match_any([term]), seen))
-    return _count_postings(np.array([2 * key + column for key, found in rows for column in found], np.int64))
-
-
-def _read_phrase_postings(connection: apsw.Connection, term: str, seen: int) -> Postings:
-    """A phrase counts once."""
-    matching = "FROM words WHERE words MATCH ? AND rowid > ?"
-    [above] = _read_columns(connection, ("2 * rowid",), matching, f"context: {match_any([term])}", seen)
-    [within] = _read_columns(connection, ("2 * rowid + 1",), matching, f"text: {match_any([term])}", seen)
-    return _count_postings(np.concatenate([above, within]))
-
-
-def _get_single_token(connection: apsw.Connection, term: str) -> str | None:
-    split = connection.fts5_tokenizer(_STEMMER, _STEMMER_ARGUMENTS)
-    tokens = list(split(term.encode(), apsw.FTS5_TOKENIZE_QUERY, None, include_offsets=False))
-    return str(tokens[0][0]) if len(tokens) == 1 else None
-
-
-def _count_postings(places: Keys) -> Postings:
-    """Each occurrence is twice the passage's key, plus one if it is in the text and not in the context."""
-    passages, numbers = np.unique(places >> 1, return_inverse=True)
-    counts = np.bincount(2 * numbers + (places & 1), minlength=2 * len(passages)).astype(np.float32)
-    return Postings(passages, counts[0::2].copy(), counts[1::2].copy())
-
-
-def _read_columns(
-    connection: apsw.Connection, names: tuple[str, ...], rest: str, *parameters: Any
-) -> list[Keys]:
-    select = ", ".join(f"group_concat({name})" for name in names)
-    [row] = connection.execute(f"SELECT {select} {rest}", parameters)
-    return [parse_integers(column) for column in row]

@@ -20,7 +20,14 @@ from perdure._storage.protocol import Checked, Repaired, Restored, Split, StateV
 from perdure._storage.sqlite import checksums, files, journal, schema, swap
 from perdure._storage.sqlite.connections import connect, require_database, translate_errors
 from perdure._storage.sqlite.database import read_only_error
-from perdure._storage.sqlite.files import FIRST_TIMELINE, INDEX_FILE_DAMAGE, Files, remove_indexes, size_of
+from perdure._storage.sqlite.files import (
+    FIRST_TIMELINE,
+    INDEX_FILE_DAMAGE,
+    INDEX_JOB,
+    Files,
+    remove_indexes,
+    size_of,
+)
 from perdure._storage.sqlite.journal import Entry, Journal, Position
 from perdure._storage.sqlite.lock import WriteLock
 from perdure._storage.sqlite.reader import SqliteReader
@@ -77,7 +84,7 @@ def _repair(folder: str, split: Split) -> Repaired:
                 remove_indexes(files)  # Maintenance writes them again.
             if any(finding.part == "index file" for finding in findings):
                 done.steps.append("Made the index files again from the database.")
-        for what in ("journal", "checkpoint", "snapshot", INDEX_FILE_DAMAGE):
+        for what in ("journal", "checkpoint", "snapshot", INDEX_JOB, INDEX_FILE_DAMAGE):
             failures.clear(folder, what)
         purging = os.path.exists(files.purging)
         _run_maintenance(folder)

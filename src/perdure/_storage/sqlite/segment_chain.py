@@ -45,8 +45,6 @@ def _load_segment(
     file = folder.open(name_file(vectors, since))
     if not file or (file.facts["name"], file.facts["since"]) != (vectors.name, since):
         return None
-    if file.facts["version"] > vectors.version:
-        return None
     if kept and (kept.file.salt == file.salt or kept.version > file.facts["version"]):
         return None
     try:

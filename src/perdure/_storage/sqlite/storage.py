@@ -30,16 +30,21 @@ _MANY_ROWS = 10_000
 class SqliteStorage(SqliteDatabase):
     machine: str | None = None
     author: str | None = None
+    updates_indexes_on_close = True
 
     def __init__(self, folder: str) -> None:
         super().__init__(folder)
         self.location = folder
         self._changed_rows = 0
+        self._checked_indexes: object = None
         self._run_job("purge", self._resume_purge)
 
     @contextmanager
     def write(self, wait: float | None = None) -> Iterator[SqliteWriter]:
         with self.exclusive(wait) as (connection, head), self.transaction(connection, head, wait) as writer:
+            if self._checked_indexes is not (indexes := self._indexes[1]):  # Once for each database.
+                maintenance.remove_indexes_ahead(connection, self.files)
+                self._checked_indexes = indexes
             before = connection.total_changes()
             yield writer
             self._changed_rows += connection.total_changes() - before
@@ -127,7 +132,7 @@ class SqliteStorage(SqliteDatabase):
                 if self._written:
                     self._snapshot_if_due()
                 is_behind = any(getattr(one, "is_behind", False) for one in list(self._indexes[1].values()))
-                if is_behind or self._changed_rows > _MANY_ROWS:
+                if self.updates_indexes_on_close and (is_behind or self._changed_rows > _MANY_ROWS):
                     self._update_indexes()
         self._indexes = (None, {})
 
@@ -157,10 +162,11 @@ class SqliteStorage(SqliteDatabase):
     def _update_indexes(self) -> None:
         def update() -> None:
             with self.view() as (connection, _):
-                if maintenance.may_need_index_files(connection, self.files):
-                    from perdure._storage.sqlite.index_upkeep import update_indexes
+                is_needed = maintenance.may_need_index_files(connection, self.files)
+            if is_needed and not maintenance.has_indexing_just_failed(self.files):
+                from perdure._storage.sqlite.index_upkeep import update_indexes
 
-                    update_indexes(connection)
+                update_indexes(self)
 
         self._changed_rows = 0
         self._run_job(INDEX_JOB, update)

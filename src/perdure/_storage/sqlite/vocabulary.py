@@ -35,6 +35,13 @@ class Vocabulary:
         return {term: counts[term, most] for term in terms}
 
 
+def create_places(connection: apsw.Connection) -> None:
+    """Make `temp.places`, which has a row for each occurrence of each token."""
+    # The first statement makes a lost index fail as a missing table does, which is reported as damage.
+    connection.execute("""SELECT 1 FROM words WHERE rowid = 0;
+        CREATE VIRTUAL TABLE IF NOT EXISTS temp.places USING fts5vocab(main, words, instance)""").fetchall()
+
+
 def _drop_absent_words(connection: apsw.Connection, terms: list[str]) -> list[str]:
     """Thin out a long list of plain words, such as the misspellings of one.
 
@@ -46,9 +53,7 @@ def _drop_absent_words(connection: apsw.Connection, terms: list[str]) -> list[st
     split = connection.fts5_tokenizer("porter", ["ascii"])  # For such words, it equals the index's.
     text = " ".join(terms).encode()
     stems = split(text, apsw.FTS5_TOKENIZE_QUERY, None, include_offsets=False, include_colocated=False)
-    # The first statement makes a lost index fail as a missing table does, which is reported as damage.
-    connection.execute("""SELECT 1 FROM words WHERE rowid = 0;
-        CREATE VIRTUAL TABLE IF NOT EXISTS temp.places USING fts5vocab(main, words, instance)""").fetchall()
+    create_places(connection)
     wanted, present, at = sorted(set(map(str, stems))), set(), 0
     seek = "SELECT term FROM temp.places WHERE term >= ? LIMIT 1"
     while at < len(wanted) and (token := connection.execute(seek, (wanted[at],)).get):
