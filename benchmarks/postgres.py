@@ -32,7 +32,7 @@ from benchmarks import data, harness, vectors
 from benchmarks.harness import duration, megabytes, spread, timed
 from benchmarks.vectors import LIMIT, SEARCHES
 from perdure._base.location import store_folder
-from perdure._ext.postgres.hnsw import BUILDING
+from perdure._ext.postgres.vector_indexes import BUILDING
 from tests.support.postgres import Postgres, Relay
 
 RECALL = 0.98

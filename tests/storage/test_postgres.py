@@ -20,7 +20,7 @@ from perdure._storage import backends
 from tests.support.hub import tiny_model, write_model
 from tests.support.postgres import PASSWORD, Relay
 
-hnsw = pytest.importorskip("perdure._ext.postgres.hnsw")
+vector_indexes = pytest.importorskip("perdure._ext.postgres.vector_indexes")
 pytestmark = pytest.mark.postgres
 
 
@@ -53,11 +53,14 @@ def test_a_mistyped_password_is_refused_and_the_good_one_stays(url, location):
     assert not Path(location, "perdure.db").exists()
 
 
-def test_a_new_password_reaches_a_store_that_is_open_and_libpq_may_supply_it(
-    postgres, url, monkeypatch, home
-):
-    postgres.sql("CREATE ROLE ada LOGIN PASSWORD 'one' IN ROLE team")
-    ada = url.replace(f"team:{PASSWORD}", "ada{}")
+@pytest.fixture
+def ada(postgres, url):
+    """Her URL, with a place for the password."""
+    with postgres.login("ada", "IN ROLE team", "one"):
+        yield url.replace(f"team:{PASSWORD}", "ada{}")
+
+
+def test_a_new_password_reaches_a_store_that_is_open_and_libpq_may_supply_it(postgres, ada, home):
     with perdure.open(str(store_folder(ada.format(":one")))) as daemon:
         postgres.sql("ALTER ROLE ada PASSWORD 't@o'")
         postgres.sql("SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE usename = 'ada'")
@@ -71,8 +74,8 @@ def test_a_new_password_reaches_a_store_that_is_open_and_libpq_may_supply_it(
 
 
 def test_every_connection_failure_gives_a_one_line_error(postgres, url, monkeypatch):
-    postgres.sql(f"CREATE ROLE guest LOGIN PASSWORD '{PASSWORD}'")
     with (
+        postgres.login("guest"),
         socket.create_server(("127.0.0.1", 0)) as silent,
         socket.socket() as closed,
         postgres.database("template1") as bare,
@@ -193,7 +196,7 @@ def index_names(postgres, url):
 def test_an_hnsw_index_is_built_after_a_load_and_no_vector_is_missed_meanwhile(
     store, postgres, url, monkeypatch, distance, width, count
 ):
-    monkeypatch.setattr(hnsw, "MIN_VECTORS", 100)
+    monkeypatch.setattr(vector_indexes, "MIN_VECTORS", 100)
     vectors = np.random.default_rng(0).normal(size=(count + 30, width)).astype("f4")
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
 
@@ -242,7 +245,7 @@ def test_an_hnsw_index_is_built_after_a_load_and_no_vector_is_missed_meanwhile(
 
 
 def test_a_bulk_load_gets_its_index_without_a_daemon(store, postgres, url, monkeypatch):
-    monkeypatch.setattr(hnsw, "MIN_VECTORS", 20)
+    monkeypatch.setattr(vector_indexes, "MIN_VECTORS", 20)
     monkeypatch.setattr("perdure._ext.postgres.storage._QUIET_SECONDS", 0)
     store.put(Record(str(n), None, "c", vector=[1, n]) for n in range(30))
     store._storage._after_load.join()
@@ -250,14 +253,14 @@ def test_a_bulk_load_gets_its_index_without_a_daemon(store, postgres, url, monke
 
 
 def test_a_purge_locks_nobody_out_to_build_an_hnsw_index_again(store, monkeypatch):
-    monkeypatch.setattr(hnsw, "MIN_VECTORS", 20)
+    monkeypatch.setattr(vector_indexes, "MIN_VECTORS", 20)
     store.put(Record(str(n), None, "c", vector=[1, n]) for n in range(30))
     store.compact()
     assert "vacuumdb" in store.purge("1").remaining[1]
 
 
 def test_a_semantic_search_goes_through_the_hnsw_index_under_any_filter(store, postgres, url, monkeypatch):
-    monkeypatch.setattr(hnsw, "MIN_VECTORS", 100)
+    monkeypatch.setattr(vector_indexes, "MIN_VECTORS", 100)
     chance = random.Random(0)
     texts = [" ".join(chance.choices(["bee", "honey", "tax", "fern", "key"], k=12)) for _ in range(400)]
     store.put(Record(str(n), text, metadata={"n": n}) for n, text in enumerate(texts + texts[:9]))
@@ -271,7 +274,7 @@ def test_a_semantic_search_goes_through_the_hnsw_index_under_any_filter(store, p
         return len(vector), *(hit.cosine for hits in found for hit in hits)
 
     with monkeypatch.context() as exactly:
-        exactly.setattr(hnsw, "MIN_VECTORS", 10**6)
+        exactly.setattr(vector_indexes, "MIN_VECTORS", 10**6)
         expected = scores()
     store._storage.maintain()
     assert store._storage._indexing is None  # More may be on their way.

@@ -1,5 +1,6 @@
 """A server that dies, a network that fails, clients that freeze or crowd, and tables that lose rows."""
 
+import itertools
 import os
 import threading
 import time
@@ -12,124 +13,141 @@ import pytest
 
 import perdure
 from perdure import Record
-from perdure._core import sessions
-from tests.support.postgres import PASSWORD, Pooler, Postgres, Relay, pooler_program
+from perdure._base.location import store_folder
+from perdure._core import sessions, writes
+from tests.support.postgres import Pooler, Postgres, Relay, pooler_program
 from tests.support.standby import Standby
 
 lock = pytest.importorskip("perdure._ext.postgres.lock")
 backups = pytest.importorskip("perdure._ext.postgres.backups")
+PostgresStorage = pytest.importorskip("perdure._ext.postgres.storage").PostgresStorage
 pytestmark = pytest.mark.postgres
 
 # The server's reply to a write's COMMIT. Unlike a read's, it follows a message that says there are no rows.
 COMMITTED = b"n\0\0\0\4C\0\0\0\x0bCOMMIT\0"
 
-# Half of the writers add one to a counter, so a write that is lost, doubled or misreported shows. The others
-# share nothing, and so commit side by side.
-WRITER = """
-    import select, sys, time, perdure
-    from perdure._core import writes
-    from perdure._ext.postgres.storage import PostgresStorage
-    from perdure._base.location import store_folder
-    url, name = sys.argv[1:]
-    storage, number = PostgresStorage(store_folder(url)), 0
-
-    def change(writer):
-        count = -1
-        if name in "abc":
-            count = writer.get_state("test", "count") or 0
-            writer.set_state("test", {"count": count + 1})
-        writes.save(writer, [writes.prepare(perdure.Record(f"{name}-{number}", "bee", vector=[count, 1]))])
-
-    while not select.select([sys.stdin], [], [], 0.01)[0]:
-        number += 1
-        try:
-            if name == "a":
-                with storage.write() as writer:
-                    change(writer)
-            else:
-                storage.transact(change)
-            print("stored", f"{name}-{number}")
-        except perdure.StorageFailed as error:
-            print("unknown" if "or not at all" in str(error) else "refused", f"{name}-{number}")
-            time.sleep(0.05)
-"""
 CHANGE = "SELECT change + (SELECT sum(change) FROM perdure.counters) FROM perdure.state"
 
 
 class Ledger:
-    """Writers in processes of their own, and what each was told."""
+    """Writers with connections of their own, and what each was told.
 
-    def __init__(self, spawn, url):
-        self._writers = [spawn(WRITER, url, name) for name in "abcdef"]
-        self._reports = [writer.stdout.readline().split() for writer in self._writers]
+    Half of them add one to a counter, so a write that is lost, doubled or misreported shows. The others share
+    nothing, and so commit side by side.
+    """
 
-    def await_a_write_from_each(self, server):
-        names = "SELECT count(DISTINCT substr(id, 1, 1)) FROM perdure.records WHERE change > {}"
-        [(change,)] = server.sql(CHANGE, "with_store")
-        for _ in range(2000):
-            if server.sql(names.format(change), "with_store") == [(len(self._writers),)]:
+    def __init__(self, url):
+        self._storages = {name: PostgresStorage(store_folder(url)) for name in "abcdef"}
+        self._outcomes = {}
+        self._written = set()
+        self._stop = threading.Event()
+        self._threads = ThreadPoolExecutor(len(self._storages))
+        self._writers = [self._threads.submit(self._keep_writing, name) for name in self._storages]
+
+    def _keep_writing(self, name):
+        for number in itertools.count():
+            if self._stop.wait(0.01):
                 return
-            assert all(writer.poll() is None for writer in self._writers)
-            time.sleep(0.02)
+            id, written = f"{name}-{number}", self._written
+            try:
+                self._write(name, id)
+                self._outcomes[id] = "stored"
+                written.add(name)
+            except perdure.StorageFailed as error:
+                self._outcomes[id] = "unknown" if "or not at all" in str(error) else "refused"
+                time.sleep(0.05)
+
+    def _write(self, name, id):
+        def change(writer):
+            count = -1
+            if name in "abc":
+                count = writer.get_state("test", "count") or 0
+                writer.set_state("test", {"count": count + 1})
+            writes.save(writer, [writes.prepare(Record(id, "bee", vector=[count, 1]))])
+
+        if name == "a":
+            with self._storages[name].write() as writer:
+                change(writer)
+        else:
+            self._storages[name].transact(change)
+
+    def await_a_write_from_each(self):
+        """Only a write that starts from now on counts."""
+        self._written = set()
+        for _ in range(8000):
+            if self._written == self._storages.keys():
+                return
+            assert not [writer.result() for writer in self._writers if writer.done()]
+            time.sleep(0.005)
         pytest.fail("A writer makes no progress.")
 
-    def verify(self, server):
-        self.await_a_write_from_each(server)
+    def close(self):
+        self._stop.set()
+        self._threads.shutdown()
+        for storage in self._storages.values():
+            storage.close()
+
+    def verify(self, server, url):
+        self.await_a_write_from_each()
+        self.close()
         for writer in self._writers:
-            writer.stdin.write("\n")
-            writer.stdin.flush()
-        reports = self._reports + [line.split() for writer in self._writers for line in writer.stdout]
-        with perdure.open(server.url("with_store")) as store:
+            writer.result()
+        with perdure.open(url) as store:
             stored = list(store.records())
-        assert {outcome for outcome, _ in reports} <= {"stored", "refused"}
-        assert {one.id for one in stored} == {id for outcome, id in reports if outcome == "stored"}
+        assert set(self._outcomes.values()) <= {"stored", "refused"}
+        assert {one.id for one in stored} == {id for id, told in self._outcomes.items() if told == "stored"}
         counts = sorted(one.vector[0] for one in stored if one.vector[0] >= 0)
         assert counts == list(range(len(counts)))
-        assert server.sql(CHANGE, "with_store") == [(len(stored),)]
-        assert perdure.check(server.url("with_store"), deep=True).ok
+        assert server.sql(CHANGE, url) == [(len(stored),)]
+        assert perdure.check(url, deep=True).ok
 
 
-def test_no_acknowledged_write_is_lost_or_doubled_when_the_server_or_the_network_fails(postgres, spawn):
-    with Postgres() as server, closing(Relay(server.url("with_store"))) as relay:
-        ledger = Ledger(spawn, relay.url)
+def test_no_acknowledged_write_is_lost_or_doubled_when_the_server_or_the_network_fails(postgres):
+    with (
+        Postgres() as server,
+        closing(Relay(server.url("with_store"))) as relay,
+        closing(Ledger(relay.url)) as ledger,
+    ):
         for _ in range(2):
             for cut in (relay.cut, lambda: setattr(relay, "cut_before", COMMITTED)) * 2:
                 cut()
-                ledger.await_a_write_from_each(server)
+                ledger.await_a_write_from_each()
             server.kill()
             server.start()
-            ledger.await_a_write_from_each(server)
-        ledger.verify(server)
+            ledger.await_a_write_from_each()
+        ledger.verify(server, server.url("with_store"))
 
 
-def test_no_acknowledged_write_is_lost_in_a_failover_to_a_synchronous_replica(postgres, spawn):
+def test_no_acknowledged_write_is_lost_in_a_failover_to_a_synchronous_replica(postgres):
     with Postgres() as primary, Standby(primary) as replica:
         primary.sql("ALTER SYSTEM SET synchronous_standby_names = '*'")
         primary.sql("SELECT pg_reload_conf()")
         while primary.sql("SELECT sync_state FROM pg_stat_replication") != [("sync",)]:
             time.sleep(0.02)
         both = replica.url("with_store").replace("/with_store", f",127.0.0.1:{primary.port}/with_store")
-        ledger = Ledger(spawn, both)
-        ledger.await_a_write_from_each(primary)
-        primary.kill()
-        replica.sql("SELECT pg_promote()")
-        ledger.verify(replica)
+        with closing(Ledger(both)) as ledger:
+            ledger.await_a_write_from_each()
+            primary.kill()
+            replica.sql("SELECT pg_promote()")
+            ledger.verify(replica, replica.url("with_store"))
 
 
 @pytest.mark.skipif(not pooler_program(), reason="PgBouncer is not installed")
-def test_no_acknowledged_write_is_lost_when_the_pooler_restarts(postgres, spawn):
-    with Postgres() as server, Pooler(server) as pooler:
-        ledger = Ledger(spawn, pooler.route(server.url("with_store")))
+def test_no_acknowledged_write_is_lost_when_the_pooler_restarts(postgres, url):
+    with Pooler(postgres) as pooler, closing(Ledger(pooler.route(url))) as ledger:
         for _ in range(4):
-            ledger.await_a_write_from_each(server)
+            ledger.await_a_write_from_each()
             pooler.kill()
             pooler.start()
-        ledger.verify(server)
+        ledger.verify(postgres, url)
 
 
 def test_a_commit_that_is_cut_off_is_reported_as_it_turned_out(postgres, url, location):
-    postgres.sql(f"CREATE ROLE ana LOGIN PASSWORD '{PASSWORD}' IN ROLE team; ALTER ROLE ana SET role = team")
-    with closing(Relay(url.replace("team:", "ana:"))) as relay, perdure.open(relay.url) as store:
+    with (
+        postgres.login("ana", "IN ROLE team; ALTER ROLE ana SET role = team"),
+        closing(Relay(url.replace("team:", "ana:"))) as relay,
+        perdure.open(relay.url) as store,
+    ):
         store.remember("first")
         relay.cut_before = b"finish_write"
         with pytest.raises(perdure.StorageFailed, match="Nothing was written"):

@@ -76,9 +76,18 @@ def test_the_primary_answers_while_a_replica_is_away(team, standby, monkeypatch)
         storage = open_storage(store)
         store.remember("Bees like clover.")
         standby.catch_up()
-        with pytest.raises(Unreachable, match="Try again"), storage.read() as reader:
-            standby.kill()
-            reader.count(Filter())
+        has_moved = False
+        with pytest.raises(Unreachable, match="Try again"), storage.read() as outdated:
+            store.put([perdure.Record("wasp", "Wasps like plums.")])
+            standby.catch_up()
+            with storage.read() as reader, storage.read() as finished:
+                assert reader.session.value("SELECT pg_is_in_recovery()") and finished.count(Filter()) == 2
+                standby.kill()
+                assert reader.count(Filter()) == 2 and reader.kinds()["memory"] == 1
+            has_moved = True
+            outdated.count(Filter())  # The primary no longer has the state that this one began with.
+        assert has_moved
+        store.forget("wasp")
         assert read_from_replica(storage) == (False, 1)
     monkeypatch.setattr(replicas, "RETRY_SECONDS", 0)
     with perdure.open(team) as store:

@@ -11,7 +11,7 @@ from perdure import Record
 from perdure._base.filters import Field, Filter
 from tests.support.postgres import Pooler, pooler_program
 
-hnsw = pytest.importorskip("perdure._ext.postgres.hnsw")
+vector_indexes = pytest.importorskip("perdure._ext.postgres.vector_indexes")
 matches = pytest.importorskip("perdure._ext.postgres.matches")
 shortlist = pytest.importorskip("perdure._ext.postgres.shortlist")
 pytestmark = pytest.mark.postgres
@@ -47,8 +47,8 @@ def measure_recall(store, distance, stored, queries, where=None):
 def test_a_space_that_outgrows_its_graph_gets_lists_as_wide_as_its_vectors_need(
     store, postgres, url, monkeypatch, distance
 ):
-    monkeypatch.setattr(hnsw, "MIN_VECTORS", 100)
-    monkeypatch.setattr(hnsw, "MOST_IN_GRAPH", 500)
+    monkeypatch.setattr(vector_indexes, "MIN_VECTORS", 100)
+    monkeypatch.setattr(vector_indexes, "MOST_IN_GRAPH", 500)
     # Without clusters, the usual share of the lists is far too little. No number fits in half precision.
     vectors = 1e6 * np.random.default_rng(0).normal(size=(1220, 24)).astype("f4")
     stored, queries = vectors[:1200], vectors[1200:]
@@ -70,9 +70,19 @@ def test_a_space_that_outgrows_its_graph_gets_lists_as_wide_as_its_vectors_need(
         assert reader.session.value(scans) == earlier + 1
 
 
+def test_a_small_graph_is_searched_no_wider_than_it_needs(store, postgres, url, monkeypatch):
+    monkeypatch.setattr(vector_indexes, "MIN_VECTORS", 100)
+    vectors = np.random.default_rng(0).normal(size=(620, 8)).astype("f4")
+    put_vectors(store, vectors[:600])
+    store.compact()
+    [(method, measured)] = list_indexes(postgres, url)
+    assert method == "graph" and measured["width"] < 100
+    assert measure_recall(store, "cosine", vectors[:600], vectors[600:]) >= 0.98
+
+
 def test_a_graph_that_misses_too_much_gives_way_to_lists(store, postgres, url, monkeypatch):
-    monkeypatch.setattr(hnsw, "MIN_VECTORS", 100)
-    monkeypatch.setattr(hnsw, "BUILDING", "m = 2, ef_construction = 4")
+    monkeypatch.setattr(vector_indexes, "MIN_VECTORS", 100)
+    monkeypatch.setattr(vector_indexes, "BUILDING", "m = 2, ef_construction = 4")
     vectors = np.random.default_rng(0).normal(size=(620, 24)).astype("f4")
     put_vectors(store, vectors[:600])
     store.compact()
@@ -82,8 +92,8 @@ def test_a_graph_that_misses_too_much_gives_way_to_lists(store, postgres, url, m
 
 @pytest.mark.skipif(not pooler_program(), reason="needs PgBouncer")
 def test_lists_are_built_and_searched_behind_a_pooler(postgres, url, monkeypatch):
-    monkeypatch.setattr(hnsw, "MIN_VECTORS", 100)
-    monkeypatch.setattr(hnsw, "MOST_IN_GRAPH", 100)
+    monkeypatch.setattr(vector_indexes, "MIN_VECTORS", 100)
+    monkeypatch.setattr(vector_indexes, "MOST_IN_GRAPH", 100)
     vectors = np.random.default_rng(0).normal(size=(620, 24)).astype("f4")
     with Pooler(postgres) as pooler, perdure.open(pooler.route(url)) as store:
         put_vectors(store, vectors[:600])
@@ -99,14 +109,14 @@ def test_lists_that_cannot_reach_the_recall_are_kept_and_read_whole(store, postg
         "_WANTED_RECALL": 2,
         "_LEAST_RECALL": 2,
     }.items():
-        monkeypatch.setattr(hnsw, name, value)
+        monkeypatch.setattr(vector_indexes, name, value)
     put_vectors(store, np.random.default_rng(0).normal(size=(48, 8)).astype("f4"))
     store.compact()
     assert list_indexes(postgres, url) == [("lists", {"size": 48, "width": 4})]
 
 
 def test_an_index_that_doubles_by_small_writes_is_built_and_measured_again(store, postgres, url, monkeypatch):
-    monkeypatch.setattr(hnsw, "MIN_VECTORS", 40)
+    monkeypatch.setattr(vector_indexes, "MIN_VECTORS", 40)
     vectors = np.random.default_rng(0).normal(size=(100, 8)).astype("f4")
     put_vectors(store, vectors[:40])
     store.compact()
@@ -117,7 +127,7 @@ def test_an_index_that_doubles_by_small_writes_is_built_and_measured_again(store
 
 
 def test_a_search_that_embeds_passages_starts_no_index_build(store, monkeypatch):
-    monkeypatch.setattr(hnsw, "MIN_VECTORS", 20)
+    monkeypatch.setattr(vector_indexes, "MIN_VECTORS", 20)
     store.put(Record(str(n), f"bee number {n}") for n in range(60))
     assert store.search("bee")[0].cosine
     assert store._storage._after_load is None and store._storage._indexing is None

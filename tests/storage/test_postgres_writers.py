@@ -18,7 +18,8 @@ from perdure._storage.protocol import Model, RecordKey
 from tests.support.postgres import PASSWORD, Pooler, pooler_program
 
 psycopg = pytest.importorskip("psycopg")
-hnsw = pytest.importorskip("perdure._ext.postgres.hnsw")
+vector_indexes = pytest.importorskip("perdure._ext.postgres.vector_indexes")
+pool = pytest.importorskip("perdure._ext.postgres.pool")
 schema = pytest.importorskip("perdure._ext.postgres.schema")
 PostgresStorage = pytest.importorskip("perdure._ext.postgres.storage").PostgresStorage
 pytestmark = pytest.mark.postgres
@@ -94,6 +95,34 @@ def test_a_write_is_repeated_only_if_another_changed_what_it_read(storage):
     ):
         write = save(f"own{number}", f"own {number}", kind="commit")
         assert count_attempts(storage, read, meanwhile, write) == attempts, number
+
+
+def test_a_mark_that_is_set_meanwhile_does_not_outlive_its_removal(storage):
+    def note_the_file(writer):
+        if writer.get("default", ["old"]):
+            writer.set_state("n", {"old": 1})
+
+    def forget(writer):
+        remove("old")(writer)
+        writer.set_state("n", {"old": None})
+        writer.get_state("n", "other")  # This sends the removal.
+
+    count_attempts(storage, forget, note_the_file, id)
+    with storage.read() as reader:
+        assert reader.list_state("n") == {}
+
+
+@pytest.mark.parametrize("is_overridden", [True, False])
+def test_a_connection_is_kept_after_a_read(storage, monkeypatch, is_overridden):
+    """`Pool` overrides a private method of psycopg's pool for this, which any release may drop."""
+    if not is_overridden:
+        monkeypatch.delattr(pool._Connections, "_reset_connection")
+        monkeypatch.setattr(pool, "_KEEPS_ENDING", False)
+    processes = set()
+    for _ in range(10):
+        with storage.read() as reader:
+            processes.add(reader.session.value("SELECT pg_backend_pid()"))
+    assert len(processes) == 1
 
 
 def test_an_error_or_a_result_from_a_view_that_changed_is_not_returned(storage):
@@ -201,9 +230,8 @@ def test_racing_writers_keep_the_rules(store, location):
 def test_everything_works_behind_a_pooler_and_leaves_nothing_on_its_connections(
     postgres, location, monkeypatch
 ):
-    monkeypatch.setattr(hnsw, "MIN_VECTORS", 100)
-    postgres.sql(f"CREATE ROLE pia LOGIN PASSWORD '{PASSWORD}'")
-    with postgres.database("template1") as direct, Pooler(postgres, "pia") as pooler:
+    monkeypatch.setattr(vector_indexes, "MIN_VECTORS", 100)
+    with postgres.login("pia"), postgres.database("template1") as direct, Pooler(postgres, "pia") as pooler:
         postgres.sql("CREATE EXTENSION vector", direct)
         url = pooler.route(direct)
         with pytest.raises(perdure.StorageFailed, match="Give the right password"):

@@ -200,6 +200,15 @@ class Postgres:
             return cursor.fetchall() if cursor.rownumber is not None else None
 
     @contextmanager
+    def login(self, name, options="", password=PASSWORD):
+        """A role belongs to the whole server, so later tests would meet one that was left."""
+        self.sql(f"CREATE ROLE {name} LOGIN PASSWORD '{password}' {options}")
+        try:
+            yield
+        finally:
+            self.sql(f"DROP ROLE {name}")
+
+    @contextmanager
     def database(self, template="with_store"):
         name = next(self._names)
         self.sql(f"CREATE DATABASE {name} OWNER team TEMPLATE {template}")

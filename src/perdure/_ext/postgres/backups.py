@@ -23,7 +23,7 @@ from perdure._base.errors import Busy, Damaged, NotAllowed, NotFound, Notice, St
 from perdure._base.filters import Filter
 from perdure._base.paths import PRIVACY_NAMESPACES, SHARED, qualify
 from perdure._base.platform import sync, sync_folder
-from perdure._ext.postgres import hnsw, lock, permissions, roles, schema, wire
+from perdure._ext.postgres import lock, permissions, roles, schema, vector_indexes, wire
 from perdure._ext.postgres.connections import Session
 from perdure._ext.postgres.database import PostgresDatabase
 from perdure._ext.postgres.filters import by_id
@@ -221,7 +221,7 @@ def restore(storage: PostgresDatabase, snapshot: str) -> Restored:
         roles.Rights(maintenance_session).require("admin", "restore a backup")
         # The indexes cover the old vector spaces. Maintenance builds new ones.
         if maintenance_session.value(f"SELECT {roles.IS_OWNER}"):
-            hnsw.drop_all(maintenance_session)
+            vector_indexes.drop_all(maintenance_session)
         else:
             maintenance_session.run("SELECT drop_vector_indexes()")
         with storage.write() as writer, zipfile.ZipFile(path) as archive:
@@ -424,7 +424,7 @@ def _rewrite_tables(storage: PostgresDatabase, transaction: int) -> bool:
         suppress(errors.LockNotAvailable, errors.DeadlockDetected),
     ):
         if session.value(f"SELECT {roles.IS_OWNER}") and not (
-            hnsw.has_index(session) or session.value(_OLDER_VIEWS, transaction)
+            vector_indexes.has_index(session) or session.value(_OLDER_VIEWS, transaction)
         ):
             session.run_alone(f"VACUUM (FULL, ANALYZE) {', '.join(schema.CONTENT)}", lock_timeout=500)
             return True

@@ -269,7 +269,9 @@ class ParallelWriter(PostgresWriter):
 
     def set_state(self, namespace: str, values: Mapping[str, Any]) -> None:
         group = _hash_groups("namespace", [namespace]) if values else set()
-        with self.describe(written=self._hash_marks(namespace, values) | group):
+        # A DELETE misses a row that is added after it, so it is a read too. An upsert locks its row.
+        removed = self._hash_marks(namespace, (name for name, value in values.items() if value is None))
+        with self.describe(removed, self._hash_marks(namespace, values) | group):
             super().set_state(namespace, values)
 
     def save_embeddings(self, model: Model, vectors: Mapping[int, Vector]) -> None:

@@ -24,6 +24,8 @@ _CONNECTIONS = 8
 _CONNECTION_WAIT_SECONDS = 1.0
 _IDLE_SECONDS = 60.0
 _CLOSING_SECONDS = 0.2
+# `_Connections` overrides this private method. In a release without it, a read waits for its COMMIT.
+_KEEPS_ENDING = hasattr(psycopg_pool.ConnectionPool, "_reset_connection")
 _WRONG_PASSWORD = "(password|SASL) authentication failed|no password supplied"
 _ADVICE = {
     _WRONG_PASSWORD: "Give the right password in the URL, in PGPASSWORD or in ~/.pgpass.",
@@ -178,6 +180,8 @@ class Pool:
         finally:
             if not (lender and session.is_reusable()):
                 session.close()
+            elif not _KEEPS_ENDING:
+                session.abandon()
             if lender:
                 session.last_used = time.time()
                 lender.putconn(session.connection)

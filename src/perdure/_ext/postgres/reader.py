@@ -13,7 +13,7 @@ from perdure._base.paths import qualify, unqualify
 from perdure._base.records import Collection, Hit, Record, Relation, Vector
 from perdure._base.times import from_microseconds
 from perdure._base.words import format_for_model
-from perdure._ext.postgres import hnsw, keyword, wire
+from perdure._ext.postgres import keyword, vector_indexes, wire
 from perdure._ext.postgres.connections import Session
 from perdure._ext.postgres.filters import TEXT, Where, by_id, starts_with
 from perdure._ext.postgres.matches import PostgresMatches
@@ -452,11 +452,11 @@ class PostgresReader:
 
     def _get_index(self, space: int) -> Index | None:
         """The result is cached. An outdated entry only slows a search down."""
-        name = ("hnsw", self.state.store, self.state.catalogue, space)
+        name = ("index", self.state.store, self.state.catalogue, space)
         index: Index | None
         until, index = self._client.cache.get(name, (0.0, None))
         if time.monotonic() >= until:
-            index = hnsw.read_index(self.session, space)
+            index = vector_indexes.read_index(self.session, space)
             self._client.keep(name, (time.monotonic() + _INDEX_CACHE_SECONDS, index))
         return index
 

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from perdure._base import limits
 from perdure._base.errors import Damaged
 from perdure._base.filters import Filter
-from perdure._ext.postgres import backups, filters, hnsw, roles, schema
+from perdure._ext.postgres import backups, filters, roles, schema, vector_indexes
 from perdure._ext.postgres.reader import PostgresReader
 from perdure._ext.postgres.storage import PostgresStorage
 from perdure._storage import damage, shared
@@ -137,7 +137,7 @@ def repair(folder: str, split: Split) -> Repaired:
         if not lost and any(one.part == "index" for one in findings):
             roles.require_owner(maintenance_session, "rebuild their indexes")
             backups.create_missing(maintenance_session)
-            hnsw.drop_all(maintenance_session)
+            vector_indexes.drop_all(maintenance_session)
             maintenance_session.run_alone("REINDEX SCHEMA CONCURRENTLY perdure")
             _rebuild_derived(storage, split)
             steps.append("Rebuilt the indexes from the records.")

@@ -4,12 +4,13 @@ A read must see every write that was acknowledged before it began, to whichever 
 primary how far its log reaches, and uses a replica only if that one has replayed as much.
 """
 
+import functools
 import random
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, cast
 
 import psycopg
 from psycopg import errors
@@ -20,6 +21,7 @@ from perdure._base.errors import Error, InvalidInput, StorageFailed
 from perdure._base.validation import abbreviate
 from perdure._ext.postgres.connections import Session, is_disconnect, translate_errors
 from perdure._ext.postgres.pool import Pool
+from perdure._ext.postgres.schema import State
 from perdure._storage.protocol import Unreachable
 
 RETRY_SECONDS = 30.0
@@ -36,6 +38,8 @@ _WRITTEN = f"""SELECT {_CLUSTER}, ('x' || left(pg_walfile_name(lsn), 8))::bit(32
 _REPLAYED = f"""SELECT pg_is_in_recovery(), {_CLUSTER},
     greatest((pg_control_checkpoint()).timeline_id, (pg_control_recovery()).min_recovery_end_timeline),
     pg_last_wal_replay_lsn() - '0/0'"""
+
+_View = tuple[Session, list[Any]]
 
 
 def parse_addresses(setting: str) -> dict[str, dict[str, str]]:
@@ -68,7 +72,7 @@ class _Replica:
         self._has_failed = bool(failed)
         self._behind_since: float | None = None
 
-    def open(self, stack: ExitStack, written: Any, opening: str) -> tuple[Session, list[Any]] | None:
+    def open(self, stack: ExitStack, written: Any, opening: str) -> _View | None:
         """Run `opening` once the replica has replayed what was written. Return None if it is behind."""
         session, found = stack.enter_context(self.pool.acquire(_REPLAYED))
         for pause in _PAUSES:
@@ -105,8 +109,11 @@ class Replicas:
         self._replicas = [_Replica(folder, *one) for one in addresses.items()]
 
     @contextmanager
-    def acquire(self, opening: str) -> Iterator[tuple[Session, list[Any]]]:
-        """As `Pool.acquire`, on a replica that is up to date, or else on the primary."""
+    def acquire(self, opening: str) -> Iterator[_View]:
+        """As `Pool.acquire`, on a replica that is up to date, or else on the primary.
+
+        `opening` starts a read, and selects the state.
+        """
         ready = [one for one in self._replicas if one.skipped_until <= time.time()]
         written = None
         if ready:
@@ -121,8 +128,10 @@ class Replicas:
                     replica.give_up(error)
                     continue
                 if view:
-                    stack.enter_context(_explain_interruption(replica))
-                    yield view
+                    session = _MovableSession(
+                        replica, view, lambda: stack.enter_context(self._primary.acquire(opening))
+                    )
+                    yield cast(Session, session), view[1]
                     return
         with self._primary.acquire(opening) as view:
             yield view
@@ -132,18 +141,42 @@ class Replicas:
             replica.pool.close()
 
 
-@contextmanager
-def _explain_interruption(replica: _Replica) -> Iterator[None]:
-    """A read cannot move to another server halfway, because it would see another state of the store."""
-    try:
-        yield
-    except psycopg.Error as error:
-        if isinstance(error, errors.SerializationFailure | errors.DeadlockDetected):
-            replica.give_up("It cancelled a read to replay changes. Turn on its hot_standby_feedback.")
-        elif is_disconnect(error):
-            replica.give_up("The connection was lost during a read. Check that it is running.")
-        else:
-            raise
-        raise Unreachable(
-            f"The {replica.name} broke off a read. Try again: another server will answer."
-        ) from None
+class _MovableSession:
+    """A replica's session. If the replica breaks the read off, it goes on at the primary.
+
+    That is possible only while the primary has the edition that the read began with.
+    """
+
+    def __init__(self, replica: _Replica, view: _View, open_primary: Callable[[], _View]) -> None:
+        self._replica: _Replica | None = replica
+        self._session, self._opened = view
+        self._open_primary = open_primary
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._session, name)
+        return functools.partial(self._call, name) if callable(found) else found
+
+    def _call(self, name: str, *arguments: Any) -> Any:
+        try:
+            return getattr(self._session, name)(*arguments)
+        except psycopg.Error as error:
+            if not (replica := self._replica):
+                raise
+            if isinstance(error, errors.SerializationFailure | errors.DeadlockDetected):
+                replica.give_up("It cancelled a read to replay changes. Turn on its hot_standby_feedback.")
+            elif is_disconnect(error):
+                replica.give_up("The connection was lost during a read. Check that it is running.")
+            else:
+                raise
+        self._session.close()
+        if name == "end":  # The read has all its answers.
+            return None
+        session, opened = self._open_primary()
+        if _list_editions(opened) != _list_editions(self._opened):
+            raise Unreachable(f"The {replica.name} broke off a read. Try again: another server will answer.")
+        self._session, self._replica = session, None
+        return self._call(name, *arguments)
+
+
+def _list_editions(opened: list[Any]) -> list[int]:
+    return [State(*row).edition for row in opened]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from psycopg import errors
 
 from perdure._base.errors import StorageFailed
-from perdure._ext.postgres import hnsw, indexes, permissions, roles
+from perdure._ext.postgres import indexes, permissions, roles, vector_indexes
 from perdure._ext.postgres.connections import Session
 
 # Advisory locks, which are separate for each database. The first number spells "PRDU".
@@ -118,7 +118,7 @@ CREATE TABLE IF NOT EXISTS texts (
     PRIMARY KEY (record, piece)
 );
 
--- A space is a collection, with records' keys, or a model, with digests. `hnsw.py` explains `lot`.
+-- A space is a collection, with records' keys, or a model, with digests. `vector_indexes.py` explains `lot`.
 CREATE TABLE IF NOT EXISTS vectors (
     space bigint NOT NULL,
     key bigint NOT NULL,
@@ -318,7 +318,7 @@ def list_risks(session: Session) -> list[str]:
         if setting == "off"
     ]
     for (version,) in session.script(PGVECTOR):
-        if version < _SAFE_PGVECTOR and hnsw.has_index(session):
+        if version < _SAFE_PGVECTOR and vector_indexes.has_index(session):
             found.append(
                 f"The server has pgvector {'.'.join(map(str, version))}, in which a vacuum can damage a "
                 "vector index. No record is at risk. Upgrade it to 0.8.4 or later."

@@ -13,7 +13,7 @@ from perdure._base import failures
 from perdure._base.errors import Error, NotAllowed, Notice
 from perdure._base.filters import Filter
 from perdure._core.team import Member, Role
-from perdure._ext.postgres import backups, hnsw, roles, schema
+from perdure._ext.postgres import backups, roles, schema, vector_indexes
 from perdure._ext.postgres.database import PostgresDatabase
 from perdure._ext.postgres.reader import PostgresReader
 from perdure._ext.postgres.writer import PostgresWriter, make_token
@@ -21,7 +21,7 @@ from perdure._storage.protocol import BackupStatus, RecordKey, Snapshot, StateVa
 
 # Long enough for a slow laptop to embed a batch. After that, the claims of a killed client expire.
 _CLAIM_SECONDS = 60
-# HNSW indexes are built only after this long without a bulk load, because more vectors may follow.
+# Vector indexes are built only after this long without a bulk load, because more vectors may follow.
 _QUIET_SECONDS = 30
 _INDEXING_INTERVAL_SECONDS = 30.0
 
@@ -36,11 +36,9 @@ class PostgresStorage(PostgresDatabase):
 
     def _follow_write(self, writer: PostgresWriter, wait: float | None) -> None:
         super()._follow_write(writer, wait)
-        is_large = (
-            writer.state.last_record + writer.state.last_passage + writer.taken_keys >= hnsw.MIN_VECTORS
-        )
+        keys = writer.state.last_record + writer.state.last_passage + writer.taken_keys
         # A write with a short wait is a side effect of a search or a hook, and those start no build.
-        if writer.has_loaded and is_large and wait is None:
+        if writer.has_loaded and keys >= vector_indexes.MIN_VECTORS and wait is None:
             # A program that runs without the daemon needs its index too. Each load restarts the timer.
             self._cancel_timer()
             timer = threading.Timer(_QUIET_SECONDS, self._maintain_indexes)
@@ -84,7 +82,7 @@ class PostgresStorage(PostgresDatabase):
 
     def maintain(self) -> None:
         is_quiet = f"""SELECT loaded < now() - interval '{_QUIET_SECONDS} seconds'
-            AND NOT pg_is_in_recovery() AND r.last_value + p.last_value >= {hnsw.MIN_VECTORS}
+            AND NOT pg_is_in_recovery() AND r.last_value + p.last_value >= {vector_indexes.MIN_VECTORS}
             FROM state, record_keys r, passage_keys p"""
         with self.translate_errors(), self.pool.acquire(is_quiet) as (_, found):
             if found == [(True,)]:
@@ -99,19 +97,19 @@ class PostgresStorage(PostgresDatabase):
             return
         with self.maintenance_session(wait=float("inf")) as session:
             session.run_alone(f"VACUUM (ANALYZE) {', '.join(schema.CONTENT)}")
-            hnsw.maintain(session)
+            vector_indexes.maintain(session)
         self.client.cache = {}
 
     def _start_indexing(self) -> None:
         is_running = self._indexing and self._indexing.is_alive()
         if not is_running and time.monotonic() > self._last_indexing + _INDEXING_INTERVAL_SECONDS:
             self._last_indexing = time.monotonic()
-            self._indexing = threading.Thread(target=self._maintain_indexes, name="hnsw", daemon=True)
+            self._indexing = threading.Thread(target=self._maintain_indexes, name="indexing", daemon=True)
             self._indexing.start()
 
     def _maintain_indexes(self) -> None:
         with self._record_failures("vector index"), self.maintenance_session(wait=0) as session:
-            hnsw.maintain(session)
+            vector_indexes.maintain(session)
             failures.clear(self.folder, "vector index")
 
     def close(self) -> None:

@@ -12,7 +12,7 @@ from perdure._base import limits, outlines
 from perdure._base.paths import qualify, stored_source
 from perdure._base.records import Collection, Record, Vector
 from perdure._base.times import now, to_microseconds
-from perdure._ext.postgres import filters, hnsw, keyword, schema, wire
+from perdure._ext.postgres import filters, keyword, schema, vector_indexes, wire
 from perdure._ext.postgres.connections import Session
 from perdure._ext.postgres.filters import by_id
 from perdure._ext.postgres.reader import KEY_OF_COLLECTION, RECORD, Client, PostgresReader
@@ -103,12 +103,13 @@ class PostgresWriter(PostgresReader):
     def _insert_vectors(self, found: Sequence[tuple[int, int, Vector]], among: int, rest: str = "") -> None:
         if found:
             spaces, keys, vectors = zip(*found, strict=True)
-            sql = f"""INSERT INTO vectors SELECT space, key, {hnsw.batch_sql("vector", among, "$4")}, vector
+            batch = vector_indexes.batch_sql("vector", among, "$4")
+            sql = f"""INSERT INTO vectors SELECT space, key, {batch}, vector
                 FROM unnest($1::bigint[], $2::bigint[], $3::vector[]) new (space, key, vector) {rest}"""
             packed = wire.vectors(self.session.vector_oid, vectors)
             parameters = wire.integers(spaces), wire.integers(keys), packed, self.state.edition
             self.run(sql, *parameters, part=None if rest else "vectors")
-            self.has_loaded |= hnsw.is_bulk(among)
+            self.has_loaded |= vector_indexes.is_bulk(among)
 
     def _change(self) -> int:
         """This change's number. Only a change to the data takes one; derived rows do not."""
@@ -342,7 +343,7 @@ class PostgresWriter(PostgresReader):
         self.state = self.state._replace(model=rows.dumps(model))
 
     def _drop_model_vectors(self) -> None:
-        """New vectors get a new space, because an HNSW index has a fixed dimension."""
+        """New vectors get a new space, because an index has a fixed dimension."""
         self.run("DELETE FROM vectors WHERE space = $1", self.state.model_space)
         space = self.state.last_space + 1
         self.state = self.state._replace(last_space=space, model_space=space)

@@ -36,11 +36,14 @@ _UNINDEXABLE = 2**62
 _MOST_LISTS = 2000
 # The least widths, which suit sentence embeddings. For a graph, that among 100,000 vectors and its growth.
 _GRAPH_WIDTH, _GRAPH_GROWTH = 220, 0.55
+_NARROWEST_GRAPH = 64
 _SHARE_OF_LISTS = 0.2
 _WIDENING = 1.4
 _TRIALS, _NEIGHBOURS = 50, 10
 # A few trials can flatter an index, so its search is widened to more than the recall that is required.
 _WANTED_RECALL, _LEAST_RECALL = 0.995, 0.98
+# A graph has a few vectors that are hard to reach. From this recall on, it is widened only while that helps.
+_GOOD_RECALL = 0.99
 
 _INDEXES = r"""SELECT c.oid, c.relname, split_part(c.relname, '_', 1) AS method,
         split_part(c.relname, '_', 2)::bigint AS space, split_part(c.relname, '_', 3)::bigint AS lot,
@@ -77,7 +80,7 @@ def _read_measured(session: Session, space: int) -> tuple[Index | None, int]:
         if lists:
             least = math.ceil(_SHARE_OF_LISTS * lists)
         else:
-            least = int(_GRAPH_WIDTH * max(1, size / 100_000) ** _GRAPH_GROWTH)
+            least = max(_NARROWEST_GRAPH, int(_GRAPH_WIDTH * (size / 100_000) ** _GRAPH_GROWTH))
         return Index(method, batch, size, lists, max(least, measured["width"])), measured["size"]
     return None, 0
 
@@ -189,14 +192,19 @@ def _measure(session: Session, space: Space) -> bool:
 
     trials = [(query, search(query, None)) for query in _make_queries(session, space, index)]
     total = sum(len(exact) for _, exact in trials)
-    while True:
-        # Among equally near vectors, any will do.
-        found = sum(one <= max(exact) for query, exact in trials for one in search(query, index))
-        is_enough = found >= _LEAST_RECALL * total
-        if found >= _WANTED_RECALL * total or index.width >= index.widest:
+
+    def count_found(through: Index) -> int:
+        """Among equally near vectors, any will do."""
+        return sum(one <= max(exact) for query, exact in trials for one in search(query, through))
+
+    found = count_found(index)
+    while found < _WANTED_RECALL * total and index.width < index.widest:
+        wider = index._replace(width=min(index.widest, math.ceil(index.width * _WIDENING)))
+        more = count_found(wider)
+        if not index.lists and found >= max(more, _GOOD_RECALL * total):
             break
-        index = index._replace(width=min(index.widest, math.ceil(index.width * _WIDENING)))
-    if is_enough or index.lists:
+        index, found = wider, more
+    if found >= _LEAST_RECALL * total or index.lists:
         comment = json.dumps({"size": max(1, index.size), "width": index.width})
         session.script(f"COMMENT ON INDEX {index.method}_{space.key}_{index.batch} IS '{comment}'")
         return True
