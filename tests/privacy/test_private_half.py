@@ -15,6 +15,7 @@ from perdure import Record
 from perdure._agents import capture
 from perdure._agents.context import build_context
 from perdure._base.location import locate_private_half, store_folder
+from perdure._core import recalls
 from perdure._core.retrieval import search_stored
 from perdure._ext.rescue.merge import Merge
 from perdure._storage.backends import open_storage
@@ -47,6 +48,11 @@ def bo(url, location, tmp_path_factory):
 def talk(store, session):
     capture.spool.add(store.folder, str(session.path), session.cwd)
     capture.drain(store)
+
+
+def put_by_half(store, records):
+    for is_private in (False, True):
+        store.put([one for one in records if one.private == is_private])
 
 
 def found(store, query, **options):
@@ -125,7 +131,7 @@ def test_a_small_half_ranks_as_it_would_in_one_store(ana, store, most_are_privat
     records = [Record(text, text, private=(text in many) == most_are_private) for text in many + few]
     scores = []
     for one in (store, ana):
-        one.put(records)
+        put_by_half(one, records)
         hits = search_stored(
             one._storage,
             None if plain else one.embeddings,
@@ -141,13 +147,15 @@ def test_a_small_half_ranks_as_it_would_in_one_store(ana, store, most_are_privat
 
 def test_given_vectors_are_compared_across_the_halves(ana):
     ana.create_collection("points", distance="l2")
-    ana.put([Record(str(n), None, "points", vector=[n, 0], private=n == 2) for n in (1, 2, 5)])
+    put_by_half(ana, [Record(str(n), None, "points", vector=[n, 0], private=n == 2) for n in (1, 2, 5)])
     hits = ana.nearest([3, 0], collection="points")
     assert [(hit.id, hit.distance, hit.private) for hit in hits[:1]] == [("2", 1.0, True)] and len(hits) == 3
 
 
 def test_lists_page_through_both_halves(ana):
-    ana.put([Record(str(n), "bee", created=f"2026-01-{n:02}", private=n % 3 == 0) for n in range(1, 11)])
+    put_by_half(
+        ana, [Record(str(n), "bee", created=f"2026-01-{n:02}", private=n % 3 == 0) for n in range(1, 11)]
+    )
     for newest_first, wanted in ((True, range(10, 0, -1)), (False, [1, 2, 4, 5, 7, 8, 10, 3, 6, 9])):
         pages = (ana.records(limit=2, offset=n, newest_first=newest_first) for n in range(0, 12, 2))
         assert [int(record.id) for page in pages for record in page] == list(wanted)
@@ -406,3 +414,49 @@ def test_http_and_mcp_keep_a_memory_private(api, agent, bo):
     assert api.post("/api/share", json={"id": memory["id"]}).status_code == 403
     api.post("/api/share", json={"id": memory["id"]}, headers={"X-Perdure-Origin": "person"})
     assert [one.id for one in bo.records()] == [memory["id"]]
+
+
+def test_a_write_to_both_halves_is_refused_whole(ana, bo, notes):
+    with pytest.raises(perdure.InvalidInput, match="Nothing was stored.*two calls"):
+        ana.put([Record("ours", "honey"), Record("mine", "tax", private=True)])
+    assert ana.count() == 0
+    ana.remember("honey", id="ours")
+    ana.remember("tax", id="mine", private=True)
+    with pytest.raises(perdure.InvalidInput, match="Nothing was forgotten"):
+        ana.forget("ours", "mine")
+    assert (ana.count(), ana.forget("mine", "nobody's")) == (2, 1)
+
+    (notes / "a.md").write_text("honey")
+    ana.index(notes)
+    ana.put([Record("rule", "tax", kind="memory", source=str(notes / "b"), golden=True, private=True)])
+    with pytest.raises(perdure.NotAllowed, match="golden"):
+        ana.forget(notes)
+    assert (bo.count(), ana.forget(notes, force=True)) == (2, 2)
+
+
+def test_no_part_of_a_forgotten_or_linked_id_reaches_the_server(postgres, url, location, bo):
+    leaks.log_statements(postgres, url)
+    with Store(url) as ana:
+        ana.remember("The team keeps honey.", id="ours")
+        ana.remember("I keep honey.", id="q~old", private=True, supersedes="ours")
+        ana.remember("I keep tax.", id="q~linked", private=True)
+        ana.relate("ours", "supersedes", "q~linked")
+        ana.mute("q~old", "wrong")
+        assert (ana.forget("q~old"), ana.forget("q~old"), ana.get("q~old")) == (1, 0, None)
+        assert found(ana, "honey", mode="keyword") == [("ours", False)]
+        assert recalls.list_muted(ana._storage) == []
+        assert (ana.forget("ours", origin="agent"), ana.undo("ours")) == (1, 1)
+        log = leaks.read_server(postgres, url)["log"]
+        assert b"ours" in log and b"q~" not in log
+
+        bo.put([Record(f"q~{name}", "fern", kind="memory") for name in (*"abcdefg", "old")])
+        assert (ana.get("q~old").text, ana.forget("q~old"), bo.get("q~old")) == ("fern", 1, None)
+
+
+def test_a_record_in_both_halves_counts_once_and_fills_no_page(ana, bo):
+    ana.put([Record(str(n), "mine", created=f"2026-01-{n:02}", private=True) for n in (2, 3)])
+    bo.put([Record(str(n), "theirs", created=f"2026-01-{n:02}") for n in range(1, 7)])
+    assert (ana.count(), ana.count(since="2026-01-03"), ana.status().records) == (6, 4, 6)
+    for newest_first, wanted in ((True, "65 43 21"), (False, "14 56 23")):
+        pages = (ana.records(limit=2, offset=n, newest_first=newest_first) for n in (0, 2, 4))
+        assert " ".join("".join(one.id for one in page) for page in pages) == wanted

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
+from perdure._base import git
 from perdure._base.filters import Field, Filter
 from perdure._base.paths import is_whole_file
 from perdure._base.records import FIRST_LINE, Record
@@ -36,7 +37,17 @@ def choose_record(reader: Reader, in_file: Record) -> Record | None:
     is_copy = stored.source == in_file.source and not _is_older(in_file, stored)
     if is_copy and not (stored.golden or hides_others):
         return in_file
-    return find_correction(reader, stored, in_file)
+    return find_correction(reader, stored, in_file) if _may_correct(reader, stored, in_file) else None
+
+
+def _may_correct(reader: Reader, stored: Record, in_file: Record) -> bool:
+    """A repository's file speaks only for that project's memories, and for one that came from it."""
+    from perdure._core import projects
+
+    folder = os.path.dirname(in_file.source or "")
+    if stored.source == in_file.source or not git.find_repository(folder):
+        return True
+    return stored.project in {in_file.project, *projects.list_enclosing(reader, folder)}
 
 
 def is_choice_for(chosen: Record, stored: Record) -> bool:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from perdure._base import trust
 from perdure._base.errors import InvalidInput, NotAllowed, NotFound
@@ -19,6 +19,7 @@ from perdure._base.filters import Field, Filter
 from perdure._base.paths import is_within, qualify, real_path, unqualify
 from perdure._base.records import DEFAULT_COLLECTION, Origin, Record
 from perdure._base.session_parts import SUBAGENT_SEPARATOR
+from perdure._base.times import now
 from perdure._base.validation import validate_name
 from perdure._core import (
     agent_view,
@@ -79,14 +80,30 @@ def forget(
     origin: Origin = "person",
     force: bool = False,
 ) -> int:
-    """Forget records, in one change to each half. A path object stands for every file below it."""
+    """Forget records. A path object stands for every file below it.
+
+    One name may cover both halves of a team's store. Then both are checked before either changes.
+    """
     own, theirs = _split_names(storage, names, collection, earlier=False)
-    removed: list[RecordKey] = []
-    for half, part in ((halves.team(storage), theirs), (halves.private(storage), own)):
-        if part or (removed and _has_dependents(half, removed)):
-            change = partial(_forget, names=part, collection=collection, origin=origin, force=force)
-            removed += half.transact(partial(change, others=removed))
-    return _count(storage, removed)
+    private = halves.private(storage)
+    plan = partial(_plan_forgetting, collection=collection, origin=origin, force=force)
+
+    def forget_shared(writer: Writer) -> tuple[list[RecordKey], bool]:
+        shared = plan(writer, theirs, [])
+        with private.read() as reader:
+            rest = plan(reader, own, shared.keys if reader.collections() else [])
+        if shared.named and rest.named and len(names) > 1:
+            raise InvalidInput(
+                "Nothing was forgotten, because some of these are private and some are the team's. "
+                "Forget each sort by itself."
+            )
+        return _forget(writer, shared, origin, folders=collection is None), bool(rest.keys)
+
+    def forget_own(writer: Writer) -> list[RecordKey]:
+        return _forget(writer, plan(writer, own, removed), origin, folders=collection is None)
+
+    removed, has_rest = halves.team(storage).transact(forget_shared) if theirs else ([], bool(own))
+    return _count(storage, removed + (private.transact(forget_own) if has_rest else []))
 
 
 def _split_names(
@@ -96,7 +113,7 @@ def _split_names(
     if not storage.machine:
         return list(names), []
     from perdure._core import sharing
-    from perdure._core.split.selections import drop_private
+    from perdure._core.split.selections import drop_private, list_forgotten
 
     own: list[lookup.Path] = []
     theirs: list[lookup.Path] = []
@@ -117,7 +134,7 @@ def _split_names(
                 found += (
                     one for key in keys if (one := lookup.load(reader, key)).kind in SUBJECTS or earlier
                 )
-            else:
+            elif not list_forgotten(reader, [name]) or _is_stored(storage, name, collection):
                 theirs.append(name)
     if found:  # The team may have an earlier state of these, from when their subject was shared.
         with storage.read() as both:
@@ -129,9 +146,9 @@ def _split_names(
     return own, theirs
 
 
-def _has_dependents(half: Storage, record_keys: list[RecordKey]) -> bool:
-    with half.read() as reader:
-        return bool(_list_dependents(reader, record_keys))
+def _is_stored(storage: Storage, id: str, collection: str | None) -> bool:
+    with storage.read() as reader:
+        return lookup.find_exact(reader, id, collection) is not None
 
 
 def _count(storage: Storage, record_keys: list[RecordKey]) -> int:
@@ -139,29 +156,46 @@ def _count(storage: Storage, record_keys: list[RecordKey]) -> int:
     return len({(key.collection, unqualify(storage.machine, key.id)) for key in record_keys})
 
 
-def _forget(
-    writer: Writer,
+class _Plan(NamedTuple):
+    """What one half is to forget."""
+
+    keys: list[RecordKey]
+    records: list[Record]
+    named: set[RecordKey]
+    """The others depend on these, or on a record of the other half."""
+    paths: list[str]
+    sessions: set[str]
+
+
+def _plan_forgetting(
+    reader: Reader,
     names: Sequence[lookup.Path],
+    others: list[RecordKey],
+    *,
     collection: str | None,
     origin: Origin,
     force: bool,
-    others: list[RecordKey],
-) -> list[RecordKey]:
-    """`others` were forgotten in the other half. What depends on them goes too."""
+) -> _Plan:
+    """Raise if a record may not go. `others` go in the other half, and what depends on them goes too."""
     record_keys: dict[RecordKey, None] = {}
     paths = []
     for name in names:
-        found, path = _resolve(writer, name, collection)
+        found, path = _resolve(reader, name, collection)
         record_keys |= dict.fromkeys(found)
         paths += [path] if path and found else []
     named = set(record_keys)
-    record_keys |= dict.fromkeys(_list_dependents(writer, [*record_keys, *others]))
-    records = [lookup.load(writer, record_key) for record_key in record_keys]
+    record_keys |= dict.fromkeys(_list_dependents(reader, [*record_keys, *others]))
+    records = [lookup.load(reader, record_key) for record_key in record_keys]
     for record in records:
-        golden.protect(writer, record, origin, "forget")
+        golden.protect(reader, record, origin, "forget")
         if record.golden and not force:
             raise NotAllowed(f"{record.id} is a golden rule. Use --force (force=True) to forget it.")
     sessions = {one.id for one in records if one.kind == "session"} | {one.id for one in others}
+    return _Plan(list(record_keys), records, named, paths, sessions)
+
+
+def _forget(writer: Writer, plan: _Plan, origin: Origin, *, folders: bool) -> list[RecordKey]:
+    record_keys, records, named, paths, sessions = plan
     for record in records:
         if cited := provenance.list_sessions(record):
             is_dependent = RecordKey(record.collection, record.id) not in named
@@ -169,12 +203,12 @@ def _forget(
             provenance.record(writer, record, went_with, forgotten=is_dependent)
     files = [RecordKey(one.collection, one.id) for one in records if roots.is_indexed_file(writer, one)]
     reason = tombstones.FORGOTTEN if origin == "person" else tombstones.BY_AGENT
-    changes = _plan_state_changes(writer, records, paths, reason, folders=collection is None)
+    changes = _plan_state_changes(writer, records, paths, reason, folders=folders)
     for namespace, values in changes.items():
         writer.set_state(namespace, values)
     writer.remove(files, keep_version=False)
-    writer.remove(sorted(record_keys.keys() - set(files)), keep_version=True)
-    return list(record_keys)
+    writer.remove(sorted(set(record_keys) - set(files)), keep_version=True)
+    return record_keys
 
 
 def purge(storage: Storage, names: Sequence[lookup.Path], collection: str | None) -> PurgeReport:
@@ -191,10 +225,7 @@ def purge(storage: Storage, names: Sequence[lookup.Path], collection: str | None
     for half, part in ((halves.team(storage), theirs), (halves.private(storage), own)):
         if part:
             purged += _purge(half, part, collection, purged, remaining)
-    return PurgeReport(
-        len({unqualify(storage.machine, key.id) for key in purged}) if storage.machine else len(purged),
-        list(dict.fromkeys(remaining)),
-    )
+    return PurgeReport(_count(storage, purged), list(dict.fromkeys(remaining)))
 
 
 def _purge(
@@ -236,6 +267,9 @@ def _purge(
     changes[state.FORGOTTEN_IDS.name] = changes.get(state.FORGOTTEN_IDS.name, {}) | forgotten
     changes[state.SESSIONS.name] = changes.get(state.SESSIONS.name, {}) | {
         id: None for id in gone if id[:1] != "/"
+    }
+    changes[state.FORGOTTEN_TIMES.name] = changes.get(state.FORGOTTEN_TIMES.name, {}) | {
+        tombstones.hash_id(id): None for id in gone if os.path.isabs(id)
     }
     changes |= derived_state
     changes[state.TOMBSTONES.name] |= tombstones.to_state(
@@ -302,6 +336,9 @@ def _plan_state_changes(
     for file, old_collection in files.items():
         changes[state.FORGOTTEN_IDS.name][file], changes[state.FILES.name][file] = old_collection, None
         hashes += tombstones.hash_path(file)
+    time = None if reason == tombstones.PURGED else now().timestamp()
+    for path in list(changes[state.FORGOTTEN_IDS.name]):
+        changes[state.FORGOTTEN_TIMES.name][tombstones.hash_id(path)] = time
     duplicated = _find_duplicated(reader, records, set(files))
     for record in records:
         hashes.append(tombstones.hash_record_id(record, reader.machine))
@@ -579,6 +616,7 @@ def _restore_files(
         before = reader.count(Filter(paths=(path,)))
     with storage.write() as writer:
         state.FORGOTTEN_IDS.set(writer, dict.fromkeys(present))
+        state.FORGOTTEN_TIMES.set(writer, dict.fromkeys(map(tombstones.hash_id, present)))
         tombstones.remove(writer, hashes)
         # The file may have been renamed since it was forgotten.
         if not present and search_cache.is_shared(writer, path):

@@ -41,6 +41,7 @@ def remember(
         named = dataclasses.replace(memory, project=record.project and projects.current_name(record.project))
         record, passages = writes.prepare(writes.redact_for(storage.machine, named))
     record.type = record.type and record.type.strip().casefold()
+    given_tags = record.tags
     with storage.read() as reader:
         known = (_find_by_id(reader, record, any_collection) if memory.id else None) or record
         placed = dataclasses.replace(
@@ -60,7 +61,7 @@ def remember(
                 return old
         record = _revise(writer, old, record) if old else add_defaults(record)
         if clear_tags and memory.id:
-            record = dataclasses.replace(record, tags=[])
+            record = dataclasses.replace(record, tags=given_tags)
         if old and version_of(record) != version_of(old) and not is_whole_file(old):
             record = dataclasses.replace(record, source=None)  # It is no longer a copy of a shared file.
         if old and supersedes:

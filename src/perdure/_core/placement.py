@@ -5,11 +5,12 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
+from perdure._base.errors import InvalidInput
 from perdure._base.filters import Filter
 from perdure._base.paths import is_within, real_path, unqualify
 from perdure._base.records import Hit, Record
 from perdure._base.session_parts import find_main_session
-from perdure._base.validation import content_id
+from perdure._base.validation import abbreviate, content_id
 from perdure._core import privacy, provenance, state
 from perdure._ingest import exclusions
 from perdure._storage import halves
@@ -81,31 +82,25 @@ def list_sources(record: Record) -> list[str]:
     return [summarised] if isinstance(summarised, str) else provenance.list_sessions(record)
 
 
-def split_given(
-    storage: Storage, entries: Sequence[SplitRecord]
-) -> Iterator[tuple[Storage, list[SplitRecord]]]:
-    """Place records that a caller chose. They are the team's unless they say otherwise or are private now.
-
-    The team's come first, so that nothing is stored if the server refuses them.
-    """
+def find_half_for_records(storage: Storage, entries: Sequence[SplitRecord]) -> Storage:
+    """Place records that a caller chose. They are the team's unless they say otherwise or are private now."""
     if not storage.machine:
-        yield storage, list(entries)
-        return
+        return storage
     own = set()
     with halves.private(storage).read() as reader:
         for name in {record.collection for record, _ in entries}:
             ids = [record.id for record, _ in entries if record.collection == name]
             own |= {(name, id) for id in _unmask(reader).get(name, ids)}
-    for is_private in (False, True):
-        part = [
-            one
-            for one in entries
-            if (one.record.private or (one.record.collection, one.record.id) in own) == is_private
-        ]
-        if is_private and (names := {record.collection for record, _ in part if record.vector is not None}):
-            _copy_collections(storage, names)
-        if part:
-            yield halves.choose(storage, is_private), part
+    ids_by_half = {bool(one.private) or (one.collection, one.id) in own: one.id for one, _ in entries}
+    if len(ids_by_half) > 1:
+        raise InvalidInput(
+            f"Nothing was stored, because {abbreviate(ids_by_half[True])} is private and "
+            f"{abbreviate(ids_by_half[False])} is for the team. Store the two sorts in two calls."
+        )
+    is_private = True in ids_by_half
+    if is_private and (names := {record.collection for record, _ in entries if record.vector is not None}):
+        _copy_collections(storage, names)
+    return halves.choose(storage, is_private)
 
 
 def _unmask(reader: Reader) -> Reader:

@@ -32,7 +32,7 @@ class Namespace(Generic[V]):
         writer.set_state(self.name, values)
 
     def _parse(self, value: Any) -> V:
-        return self._value_type(*value) if isinstance(value, list) else self._value_type(value)
+        return self._value_type(*value) if isinstance(value, list | tuple) else self._value_type(value)
 
 
 class LocalNamespace(Namespace[V]):
@@ -124,6 +124,8 @@ LIVE_SESSIONS = Namespace("live session", LiveSession)
 """By the transcript's path."""
 FORGOTTEN_IDS = Namespace(paths.FORGOTTEN, str)
 """The collection of each forgotten file, folder or session, by its id. `undo` finds them here."""
+FORGOTTEN_TIMES = Namespace("forgotten time", float)
+"""When a file or folder was forgotten, by the hash of its path."""
 TOMBSTONES = Namespace(paths.TOMBSTONES, str)
 CHECKOUTS = LocalNamespace(paths.CHECKOUTS, Checkout)
 """By the checkout's identity on disk."""

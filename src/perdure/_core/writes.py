@@ -135,17 +135,19 @@ def put(storage: Storage, records: Iterable[Record], caller: Origin | None) -> l
         except InvalidInput as error:
             name = getattr(record, "id", "") or number
             raise InvalidInput(f"Nothing was stored, because of record {abbreviate(name)}. {error}") from None
-    for half, part in placement.split_given(storage, entries) if entries else ():
-        has_secrets = half.machine and any(redact_for(half.machine, one) is not one for one, _ in part)
+    if not entries:
+        return []
+    half = placement.find_half_for_records(storage, entries)
+    has_secrets = half.machine and any(redact_for(half.machine, one) is not one for one, _ in entries)
 
-        def apply(writer: Writer, part: list[SplitRecord] = part, verbatim: bool = not has_secrets) -> None:
-            if caller not in (None, "person"):
-                _protect_golden_rules(writer, part, caller)
-            save(writer, part, edits=True, verbatim=verbatim)
+    def apply(writer: Writer) -> None:
+        if caller not in (None, "person"):
+            _protect_golden_rules(writer, entries, caller)
+        save(writer, entries, edits=True, verbatim=not has_secrets)
 
-        half.transact(apply)
-        if has_secrets:
-            warnings.warn(MASKED_FOR_TEAM, Notice, stacklevel=3)
+    half.transact(apply)
+    if has_secrets:
+        warnings.warn(MASKED_FOR_TEAM, Notice, stacklevel=3)
     return [record.id for record, _ in entries]
 
 

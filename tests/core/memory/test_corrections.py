@@ -54,8 +54,9 @@ def test_a_change_from_an_outdated_view_is_refused(store):
     with pytest.raises(perdure.Conflict, match="has changed"):
         store.approve("port", golden=True, version=seen)
     assert (store.get("port").text, store.get("port").golden) == ("Port 81.", False)
-    assert store.remember("Port 81.", id="port", tags=[], origin="agent").tags == ["net"]
-    assert store.remember("Port 81.", id="port", tags=[]).tags == []
+    assert store.remember("Port 81.", id="port", clear_tags=True, origin="agent").tags == ["net"]
+    assert store.remember("Port 81.", id="port", tags=[]).tags == ["net"]
+    assert store.remember("Port 81.", id="port", clear_tags=True).tags == []
     store.forget("port")
     with pytest.raises(perdure.Conflict, match="forgotten"):
         store.remember("Port 82.", id="port", version=newer)

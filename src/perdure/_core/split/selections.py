@@ -1,6 +1,7 @@
 """Rewrites a filter for the server, so that it names nothing that only this machine knows."""
 
 import os
+from collections.abc import Sequence
 
 from perdure._base.filters import Condition, Field, Filter, Junction, Not
 from perdure._base.paths import is_within
@@ -12,6 +13,7 @@ from perdure._storage.protocol import Reader
 
 # Calendars and people are joined by these keys, so the values may come from a private record.
 _PERSONAL_KEYS = ("uid", "emails", "names")
+_FEW_IDS = 50
 
 
 def drop_private(own: Reader, selection: Filter) -> Filter | None:
@@ -36,6 +38,14 @@ def is_known(own: Reader, path: str) -> bool:
         or state.CAPTURE_OFF.get(own, path)
         or any(path in one.folders for one in state.CHECKOUTS.list(own).values())
     )
+
+
+def list_forgotten(own: Reader, ids: Sequence[str]) -> set[str]:
+    """Those of the ids that the private half had, and that were not shared."""
+    if len(ids) > _FEW_IDS:
+        ids = list(({key.id for key in own.removed()} | state.FORGOTTEN_IDS.list(own).keys()) & set(ids))
+    known = [id for id in ids if placement.is_private_id(own, id, None, earlier=True)]
+    return {id for id in known if not own.find(id, None, prefix=False, earlier=False)}
 
 
 def is_private_guess(own: Reader, id: str) -> bool:

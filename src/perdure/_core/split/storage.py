@@ -10,8 +10,10 @@ from perdure._base.errors import Busy, StorageFailed
 from perdure._base.filters import Filter
 from perdure._core import state
 from perdure._core.split import rules
+from perdure._core.split.base import describe_away
 from perdure._core.split.namespaces import SETTINGS
-from perdure._core.split.reader import SplitReader, describe_away, split_keys
+from perdure._core.split.passages import split_keys
+from perdure._core.split.reader import SplitReader
 from perdure._core.split.server import Server
 from perdure._core.split.writer import PrivateWriter, TeamWriter
 from perdure._storage import halves

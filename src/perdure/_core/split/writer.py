@@ -6,13 +6,12 @@ from typing import Any
 
 from perdure._base.records import Collection, Record
 from perdure._core import placement, state, team, tombstones
+from perdure._core.split import selections
 from perdure._core.split.namespaces import LINKS, SETTINGS, Link
 from perdure._core.split.reader import SplitReader
 from perdure._core.split.server import Server
 from perdure._storage.halves import Half
 from perdure._storage.protocol import Model, Reader, RecordKey, SplitRecord, Writer
-
-_FEW_RECORDS = 50
 
 
 class PrivateWriter(SplitReader):
@@ -71,19 +70,14 @@ class TeamWriter(SplitReader):
     def put(self, entries: Sequence[SplitRecord], *, keep_version: bool) -> None:
         self._entries += [one for one in entries if one.record.private]
         shared = [self._keep_links(one) for one in entries if not one.record.private]
-        if shared and self._settings.collections():
-            self._claim_ids([record for record, _ in shared])
+        if shared and self._settings.collections():  # An id that was forgotten here becomes the team's.
+            ids = selections.list_forgotten(self._settings, [record.id for record, _ in shared])
+            self.set_state(state.PLACES.name, dict.fromkeys(ids, placement.TEAM))
         self._writer.put(shared, keep_version=keep_version)
 
-    def _claim_ids(self, records: list[Record]) -> None:
-        """An id that was forgotten in the private half is the team's from now on."""
-        own = self._settings
-        if len(records) > _FEW_RECORDS:
-            gone = {key.id for key in own.removed()} | state.FORGOTTEN_IDS.list(own).keys()
-            records = [one for one in records if one.id in gone]
-        ids = [one.id for one in records if placement.is_private_id(own, one.id, None, earlier=True)]
-        ids = [id for id in ids if not own.find(id, None, prefix=False, earlier=False)]
-        self.set_state(state.PLACES.name, dict.fromkeys(ids, placement.TEAM))
+    def _list_secret(self, ids: Sequence[str]) -> set[str]:
+        """Whoever stores a record under a forgotten id gives that id to the team."""
+        return self._list_linked_private(ids)
 
     def _keep_links(self, entry: SplitRecord) -> SplitRecord:
         record = entry.record

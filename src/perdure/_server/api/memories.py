@@ -40,7 +40,7 @@ class NewMemory(Input):
     id: str | None = Field(None, description="An existing memory is revised.")
     collection: str | None = Field(None, description="The collection to store it in.")
     title: str | None = Field(None, description="A few words that name it.")
-    tags: list[str] | None = Field(None, description="Words to filter by. With [], a person clears them.")
+    tags: list[str] | None = Field(None, description="Words to filter by. With a `version`, [] clears them.")
     metadata: dict[str, Any] = Field({}, description="Anything else, to filter by with `where`.")
     importance: float | None = Field(None, ge=0, le=1, description="How much it counts in a search.")
     project: str | None = Field(None, description="Without one it is global.")
@@ -120,7 +120,12 @@ def remember(body: NewMemory, store: StoreDep, caller: Caller) -> dict[str, Any]
     for id in body.supersedes:
         _require_memory(store, id, body.collection)
     start, notices = now(), list[str]()
-    memory = store.remember(**body.model_dump(exclude={"synthesize"}), origin=caller, notify=notices.extend)
+    memory = store.remember(
+        **body.model_dump(exclude={"synthesize"}),
+        clear_tags=body.version is not None and body.tags == [],
+        origin=caller,
+        notify=notices.extend,
+    )
     more = {"was_known": not body.id and memory.created and memory.created < start, "notices": notices}
     return _describe(store, memory) | {name: value for name, value in more.items() if value}
 
