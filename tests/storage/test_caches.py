@@ -99,3 +99,12 @@ def test_a_small_write_makes_no_process_read_a_common_word_again(store, monkeypa
     store.put([perdure.Record("new", "honey honey")])
     monkeypatch.delattr(passage_cache, "read_postings")
     assert store.search("honey", mode="keyword")[0].id == "new"
+
+
+def test_a_search_finds_a_record_that_is_revised_and_searched_for_meanwhile(store):
+    store.put(perdure.Record(str(n), f"honey {n}") for n in range(20))
+    with store._storage.read() as reader:
+        reader.matches(["tax"], Filter())
+        store.put([perdure.Record("0", "honey again")])
+        store.search("honey", mode="keyword")
+        assert reader.matches(["honey"], Filter()).counts().in_records == [20]

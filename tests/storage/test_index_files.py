@@ -417,3 +417,15 @@ def test_a_hook_leaves_the_build_to_the_daemon(location, tmp_path):
     forbid_daemons(location)
     assert "nightly" in Session(tmp_path / "transcripts", tmp_path).context("Can I deploy to production now?")
     assert not Path(location, "index", "passages").exists()
+
+
+def test_a_lack_of_descriptors_is_not_taken_for_damage(folder, monkeypatch):
+    def refuse(path, *rest, open=os.open):
+        if str(path).endswith(SEGMENT):
+            raise OSError(errno.EMFILE, "Too many open files")
+        return open(path, *rest)
+
+    monkeypatch.setattr(os, "open", refuse)
+    with perdure.open(folder) as store, pytest.raises(perdure.StorageFailed, match="Too many open files"):
+        store.nearest(VECTORS[0], 1, "c")
+    assert SEGMENT in names(folder) and not failures.list_recent(str(folder))

@@ -3,6 +3,7 @@
 A file is written from a read transaction, under no lock but `index.lock`, so no write waits for it.
 """
 
+import errno
 import os
 import tempfile
 from collections.abc import Callable, Iterator
@@ -118,6 +119,8 @@ def open_file(path: str) -> IndexFile | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
+        if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):  # The file is not at fault.
+            raise
         raise BadIndexFile(path, f"it cannot be opened ({error.strerror})") from error
     return IndexFile(descriptor, path)
 

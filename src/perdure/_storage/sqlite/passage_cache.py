@@ -145,7 +145,9 @@ class PassageCache:
     def occurrences(self, connection: apsw.Connection, term: str) -> Postings:
         last = self.version[1]
         seen, kept = self._terms.get(term, (0, None))
-        if kept and seen >= last:
+        if seen > last:  # A later search kept these, so they lack the passages that were replaced since.
+            return self._require_existing(read_postings(connection, term))
+        if kept and seen == last:
             return kept
         if kept and (last - seen) * _NEWER_COST < last and not term.endswith(PREFIX_MARK):
             found = self._extend(kept, self._require_existing(read_postings_after(connection, term, seen)))

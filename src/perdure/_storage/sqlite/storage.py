@@ -30,7 +30,8 @@ _MANY_ROWS = 10_000
 class SqliteStorage(SqliteDatabase):
     machine: str | None = None
     author: str | None = None
-    updates_indexes_on_close = True
+    builds_indexes = True
+    """False in a process that cannot wait for the index files to be written."""
 
     def __init__(self, folder: str) -> None:
         super().__init__(folder)
@@ -132,7 +133,7 @@ class SqliteStorage(SqliteDatabase):
                 if self._written:
                     self._snapshot_if_due()
                 is_behind = any(getattr(one, "is_behind", False) for one in list(self._indexes[1].values()))
-                if self.updates_indexes_on_close and (is_behind or self._changed_rows > _MANY_ROWS):
+                if is_behind or self._changed_rows > _MANY_ROWS:
                     self._update_indexes()
         self._indexes = (None, {})
 
@@ -169,7 +170,8 @@ class SqliteStorage(SqliteDatabase):
                 update_indexes(self)
 
         self._changed_rows = 0
-        self._run_job(INDEX_JOB, update)
+        if self.builds_indexes:
+            self._run_job(INDEX_JOB, update)
 
     def _checkpoint(self) -> None:
         more = True
