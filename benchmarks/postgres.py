@@ -168,12 +168,13 @@ def _run_client(kind: type, url: str, width: int, number: int, gate: Any, result
         if step % 10:
             seconds[0].append(timed(engine.nearest, query, None)[0])
         else:
-            seconds[1].append(timed(engine.add, _single(f"{number}-{step}", step))[0])
+            seconds[1].append(timed(engine.add, _single(f"{number}-{step}"))[0])
     results.put(seconds)
 
 
-def _single(name: str, seed: int) -> vectors.Batch:
-    vector = np.random.default_rng(seed).standard_normal((1, 384), np.float32)
+def _single(name: str) -> vectors.Batch:
+    """Each has a vector of its own: an HNSW index takes a repeated one in half the time."""
+    vector = np.random.default_rng().standard_normal((1, 384), np.float32)
     metadata = {"topic": "new", "author": -1, "day": -1}
     return vectors.Batch([f"new-{time.time_ns()}-{name}"], ["a new record"], [metadata], vector)
 
@@ -202,7 +203,7 @@ def _run_far_writer(url: str, call: str, number: int, gate: Any, results: Any) -
             if call == "remember":
                 engine.store.remember(f"Service {os.getpid()}x{step} is deployed from its own branch.")
             else:
-                engine.add(_single(f"{number}-{step}", step))
+                engine.add(_single(f"{number}-{step}"))
 
         write(0)
         gate.wait()
@@ -274,7 +275,7 @@ def speed(server: Postgres, size: int, *, alone: bool) -> None:
         rows.append(
             _row(name, own, *((time, f"{shown}, ef_search {widths[name]}") for time, shown in theirs))
         )
-    writes = [[timed(one.add, _single("alone", n))[0] for n in range(WRITES)] for one in engines]
+    writes = [[timed(one.add, _single("alone"))[0] for _ in range(WRITES)] for one in engines]
     rows.append(_row("one durable write", *map(_times, writes)))
     crowds = [_run_clients(type(one), url, widths.get("nearest 10", 0)) for one in engines]
     rates = [sum(map(len, crowd)) / CROWD_SECONDS for crowd in crowds]
@@ -295,7 +296,8 @@ def speed(server: Postgres, size: int, *, alone: bool) -> None:
     caption = (
         f"{size:,} vectors as in benchmarks.vectors, on PostgreSQL {versions[0]} with pgvector "
         f"{versions[1]}, over loopback. The hand-written SQL has the same HNSW settings, and for each "
-        f"filter the least ef_search with a recall of {RECALL}."
+        f"filter the least ef_search with a recall of {RECALL}. Its write is one INSERT, and does not index "
+        "the text's words."
     )
     harness.print_table(caption, ["", "perdure", *([] if alone else ["by hand", "perdure ÷ by hand"])], rows)
 

@@ -17,6 +17,8 @@ WIDEST_GRAPH = 1000
 _OPERATORS = {"cosine": "<=>", "l2": "<->", "ip": "<#>"}
 # The results of a selective filter are further from the query, so its search is this much wider.
 _FILTERED = 1.5
+# Recall is measured without a filter. With one, even a small graph needs this width.
+_NARROWEST_FILTERED = 330
 # Visiting a vector in a graph costs about this many times as much as looking one up by its key.
 _GRAPH_COST = 8
 # A lookup by key costs as much as reading this many vectors of a list.
@@ -120,7 +122,7 @@ class Search:
         width = index.width if index.lists else max(index.width, 4 * self._count)
         few, broad, exact = "", "true", ""
         if filter and filter.is_selective:
-            width = max(width, int(index.width * _FILTERED))
+            width = max(width, int(index.width * _FILTERED), 0 if index.lists else _NARROWEST_FILTERED)
             few = f"few AS MATERIALIZED ({filter.keys(parameters)} LIMIT {self._count_many(index, width)}),"
             broad = f"(SELECT count(*) = {self._count_many(index, width)} FROM few)"
             exact = "UNION ALL " + self._among("SELECT key FROM few", f"NOT {broad}")

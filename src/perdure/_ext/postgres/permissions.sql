@@ -39,7 +39,7 @@ DECLARE
 BEGIN
     IF person = session_user THEN RETURN true; END IF;
     RETURN EXISTS (SELECT FROM machines WHERE name = machine AND login = session_user)
-        AND NOT EXISTS (SELECT FROM pg_roles WHERE rolname = person);
+        AND NOT EXISTS (SELECT FROM pg_roles WHERE rolname = person AND NOT rolsuper);
 END $$;
 
 CREATE OR REPLACE FUNCTION is_golden(memory bytea) RETURNS boolean LANGUAGE sql IMMUTABLE
