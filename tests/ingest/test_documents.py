@@ -287,6 +287,13 @@ def test_a_placeholder_is_no_title(read_file, stated, title):
     assert read_file("a.html", f"<title>{stated}</title><p>Text")[0].title == title
 
 
+@pytest.mark.parametrize(
+    ("name", "title"), [("Apache-2.0", "Apache-2.0"), ("v1.2.txt", "v1.2"), ("2026.03.14", "2026.03.14")]
+)
+def test_a_number_that_ends_a_name_stays_in_the_title(read_file, name, title):
+    assert read_file(name, "Some text")[0].title == title
+
+
 def test_logseq_and_org_give_their_structure(read_file):
     record, _ = read_file(
         "a.md", "title:: Roof\ntags:: [[old house]], diy\nowner:: Bo\n\n- ## Tiles\n- #🌱 #[[a b]]"

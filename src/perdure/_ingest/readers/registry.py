@@ -171,6 +171,8 @@ def _choose_title(path: str, document: Document, language: str) -> str:
         and not _UNTITLED.fullmatch(first.title)
     ):
         return first.title
-    name = os.path.splitext(os.path.basename(path))[0]
+    name = os.path.basename(path)
+    if not get_suffix(name).isdigit():  # As in Apache-2.0, a number is part of the name.
+        name = os.path.splitext(name)[0]
     # Logseq writes the page a/b? as a___b%3F.
     return unquote(name.replace("___", "/")).replace("\0", " ") if "/pages/" in path else name
