@@ -52,6 +52,12 @@ def clear(folder: str, what: str) -> None:
         os.unlink(_build_path(folder, what))
 
 
+def clear_all(folder: str) -> None:
+    """For when the database was replaced, since its damage made every task fail."""
+    for failure in list_recent(folder):
+        clear(folder, failure.what)
+
+
 def list_recent(folder: str) -> list[Failure]:
     """The last day's failures that were not cleared, newest first."""
     failures_folder = os.path.dirname(_build_path(folder, ""))
