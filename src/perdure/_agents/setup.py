@@ -4,6 +4,7 @@ Each edit raises ValueError for settings that it cannot parse.
 """
 
 import json
+import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from importlib import resources
@@ -13,6 +14,7 @@ from typing import Any, Literal, NamedTuple
 from perdure._agents.clients import Client, Hook, Launcher, is_own_hook, list_clients, make_launcher
 from perdure._agents.settings import JsonPath, JsonText, SettingsFile, edit_toml_server, read_toml_servers
 from perdure._base.errors import InvalidInput, NotFound, Notice
+from perdure._base.location import is_team_folder
 
 Part = Literal["server", "hooks"]
 Action = Literal["added", "updated", "removed", "unchanged", "refused"]
@@ -38,6 +40,7 @@ def setup(clients: Sequence[str], *, store: str, dry_run: bool = False, remove: 
     launcher = None if remove else make_launcher(store)
     if launcher:
         _warn_if_temporary(launcher)
+        _warn_of_variables(store)
     return [change for client in chosen for change in _set_up(client, launcher, dry_run)]
 
 
@@ -81,6 +84,16 @@ def _warn_if_temporary(launcher: Launcher) -> None:
             "that is cleared. Install it with `uv tool install` or `pipx install`, and run setup again."
         )
         warnings.warn(message, Notice, stacklevel=3)
+
+
+def _warn_of_variables(store: str) -> None:
+    steps = {
+        "PERDURE_REPLICAS": f'Write `replicas = "..."` in {store}/config.toml instead.',
+        "PERDURE_MACHINE": "They would then use another private half. Unset it, or set it in their settings.",
+    }
+    for name, step in steps.items():
+        if os.environ.get(name) and is_team_folder(store):
+            warnings.warn(f"Agents may start perdure without {name}. {step}", Notice, stacklevel=3)
 
 
 def _attempt(change: Change, client: Client, launcher: Launcher | None, dry_run: bool) -> Change:

@@ -9,7 +9,7 @@ from typing import cast
 
 from perdure._base.errors import Busy, Error, NotAllowed
 from perdure._base.location import TEAMS, TeamFolder, list_servers, locate_private_half
-from perdure._core import state, tombstones
+from perdure._core import placement, privacy, state, tombstones
 from perdure._core.split.namespaces import JOINED, LEAVING, SENDING, SETTINGS
 from perdure._core.split.server import Server
 from perdure._core.split.storage import SplitStorage
@@ -18,6 +18,7 @@ from perdure._storage.backends import open_storage
 from perdure._storage.protocol import Storage, Unreachable
 
 _SEARCH_CACHE = "searched"  # Where perdure 0.2 kept the files that were only searched.
+_SAVED = "saved "  # In `JOINED`, it starts each subject that the server lists as shared.
 
 
 def open_team_store(folder: str) -> Storage:
@@ -37,7 +38,12 @@ def open_team_store(folder: str) -> Storage:
         if not has_joined:
             _join(storage, own, split.server)
         if Server.patience is None:
-            _catch_up(split, own)
+            try:
+                _catch_up(split, own)
+            except NotAllowed as error:
+                raise NotAllowed(
+                    f"{error} Your private records need no login: use `--store {path}`."
+                ) from None
         cleanup.pop_all()
         return storage
 
@@ -84,8 +90,11 @@ def _join(storage: Storage, own: Storage, server: Storage) -> None:
     with own.write() as writer:
         if JOINED.get(writer, f"as {server.machine}"):
             return
+        if JOINED.get(writer, "team"):  # What this home shares is already its own choice.
+            settings.pop(state.SHARED.name, None)
         for namespace, values in settings.items():
             writer.set_state(namespace, values)
+        JOINED.set(writer, {_SAVED + one[1:]: True for one in settings.get(state.SHARED.name, ())})
         tombstones.merge(writer, forgotten)
         JOINED.set(writer, {"team": True, f"as {server.machine}": True, "tidied": not any(settings.values())})
 
@@ -96,6 +105,7 @@ def _catch_up(split: SplitStorage, private: Storage) -> None:
     with halves.private(storage).read() as own:
         joined = JOINED.list(own)
         is_moving = LEAVING.list(own) or SENDING.list(own)
+        is_forgetting = state.FORGETTING.list(own)
     if not split.refresh_rules():
         return
     with suppress(Busy, NotAllowed, Unreachable):  # The next opening tries again.
@@ -115,8 +125,32 @@ def _catch_up(split: SplitStorage, private: Storage) -> None:
             from perdure._core import sharing
 
             sharing.finish_moves(storage)
+        if is_forgetting:
+            from perdure._core import forget
+
+            forget.finish_forgetting(storage)
+        save_shared_subjects(storage)
         if not joined.get("tidied"):
             _tidy_server(storage, split.server)
+
+
+def save_shared_subjects(storage: Storage) -> None:
+    """List on the server what a named machine shares, so that a job with a new home goes on sharing it.
+
+    A new home would not know of a pause or a record that was kept private. With either, nothing is listed.
+    """
+    if not storage.machine:
+        return
+    own = halves.private(storage)
+    with own.read() as reader:
+        saved = {one.removeprefix(_SAVED) for one in JOINED.list(reader, _SAVED)}
+        wanted = set(state.SHARED.list(reader)) if os.environ.get("PERDURE_MACHINE") else set()
+        if wanted and (privacy.read_off(reader) or privacy.read_gaps(reader) or placement.list_kept(reader)):
+            wanted = set()
+    if changes := {one: one in wanted or None for one in saved ^ wanted}:
+        with suppress(Busy, NotAllowed, Unreachable):  # The next opening tries again.
+            cast(SplitStorage, storage).server.transact(lambda writer: state.SHARED.set(writer, changes))
+            own.transact(lambda writer: JOINED.set(writer, {_SAVED + one: on for one, on in changes.items()}))
 
 
 def _tidy_server(storage: Storage, server: Storage) -> None:
@@ -124,7 +158,7 @@ def _tidy_server(storage: Storage, server: Storage) -> None:
     from perdure._core import sharing
 
     with server.write(wait=0) as writer:
-        for namespace in SETTINGS.intersection(writer.namespaces()):
+        for namespace in SETTINGS.intersection(writer.namespaces()) - {state.SHARED.name}:
             writer.set_state(namespace, dict.fromkeys(writer.list_state(namespace, "/")))
     sharing.take_back_chats(storage)
     halves.private(storage).transact(lambda writer: JOINED.set(writer, {"tidied": True}))

@@ -18,6 +18,7 @@ from perdure._base.session_parts import find_main_session
 from perdure._base.validation import abbreviate
 from perdure._core import (
     jobs,
+    joining,
     lookup,
     placement,
     privacy,
@@ -54,6 +55,7 @@ def share_subjects(storage: Storage, subjects: Iterable[str], on: bool) -> list[
             if new:
                 files = roots.read_files(writer, "/")
                 roots.mark_unread(writer, filter(search_cache.SearchedFiles(writer).reach.covers, files))
+        joining.save_shared_subjects(storage)
     with storage.read() as reader:
         return [one for one in privacy.SUBJECTS.values() if one not in privacy.list_withheld(reader)]
 
@@ -90,6 +92,7 @@ def share_records(
             publish(storage, record, is_chosen=True)
         elif stop:
             _keep_private(storage, record)
+    joining.save_shared_subjects(storage)
     with storage.read() as reader:
         return [lookup.require(reader, unqualify(storage.machine, one.id), one.collection) for one in found]
 
@@ -228,7 +231,7 @@ def _take_back(storage: Storage, record: Record) -> None:
     while True:
         with halves.team(storage).read() as reader:
             record = lookup.require(reader, record.id, record.collection)
-            team.require_own(reader, record, "take back")
+            team.require_own(reader, record, "withdraw")
             if not _is_own(reader, record):
                 raise NotAllowed(f"{record.written_by} wrote {name}. Only its author can take it back.")
             group = [one for one in _list_group(reader, record, with_learnt=True) if _is_own(reader, one)]

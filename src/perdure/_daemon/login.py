@@ -15,7 +15,13 @@ from perdure._base.platform import IS_MACOS, atomic_write
 from perdure._daemon import lifecycle, network, paths
 from perdure._daemon.network import Options
 
-_KEPT_VARIABLES = ("PERDURE_MODEL", "PERDURE_MODEL_CACHE", "PERDURE_MACHINE", "HF_HUB_OFFLINE")
+_KEPT_VARIABLES = (
+    "PERDURE_MODEL",
+    "PERDURE_MODEL_CACHE",
+    "PERDURE_MACHINE",
+    "PERDURE_REPLICAS",
+    "HF_HUB_OFFLINE",
+)
 _TIMEOUT_SECONDS = 30
 _STOP_SECONDS = 20
 
