@@ -78,6 +78,11 @@ REFUSED_TO_BOB = [
     "UPDATE state SET model = NULL",
     "UPDATE state SET format = 2",
     "DELETE FROM state",
+    # Numbers that would overflow for everybody, stop the indexing, or outlast a purge
+    *(f"UPDATE state SET {column} = {2**63 - 1}" for column in ("change", "edition", "last_space")),
+    "UPDATE state SET loaded = 'infinity'",
+    "UPDATE records SET change = change + 1000 WHERE id = 'evas'",
+    copy_own(change=1000),
     "DELETE FROM receipts",
     "UPDATE counters SET change = 0",
     # Versions and collections

@@ -173,6 +173,10 @@ END $$;
 
 CREATE OR REPLACE FUNCTION guard_records() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
+    -- A restore leaves out a purged record only if its change is older than the purge.
+    IF NEW.change > 1 + (SELECT change + (SELECT sum(change) FROM counters) FROM state) THEN
+        PERFORM refuse('A record''s change cannot be ahead of the store''s.');
+    END IF;
     IF TG_OP = 'UPDATE' THEN
         IF is_feedback(OLD, NEW) THEN RETURN NULL; END IF;
         IF (NEW.key, NEW.collection) != (OLD.key, OLD.collection) THEN
@@ -354,6 +358,9 @@ BEGIN
     ELSIF (NEW.format, NEW.store) != (OLD.format, OLD.store) OR EXISTS (SELECT FROM jsonb_each(to_jsonb(NEW))
         WHERE jsonb_typeof(value) = 'number' AND key != 'catalogue' AND value < to_jsonb(OLD) -> key) THEN
         PERFORM refuse('Only an admin may take the store back.');
+    ELSIF (NEW.change, NEW.edition) != (OLD.change, OLD.edition) OR NEW.last_space - OLD.last_space > 1000000
+        OR NEW.loaded > greatest(OLD.loaded, clock_timestamp()) THEN
+        PERFORM refuse('Only an admin may move the store''s numbers ahead.');
     ELSIF NEW.model_space != OLD.model_space OR OLD.model IS NOT NULL AND NEW.model IS DISTINCT FROM OLD.model
         AND parse(NEW.model) IS DISTINCT FROM jsonb_set(parse(OLD.model), '{2}', 'null') THEN
         PERFORM refuse('Only an admin may change the team''s model.');

@@ -20,7 +20,7 @@ def explain_refusal(error: psycopg.Error, location: str) -> NotAllowed:
     if re.search("for (table|sequence)", cause):
         return NotAllowed(
             f"This login may not write to {location} ({cause}). Ask an admin to run "
-            f"`perdure team grant {login} member`."
+            f"`perdure team grant {login} member`. A reader can still save a memory as private."
         )
     return NotAllowed(
         f"This login lacks rights in {location}: {cause}. Run this with a login of the role that owns the "
