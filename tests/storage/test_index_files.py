@@ -184,6 +184,45 @@ def test_files_of_another_history_are_not_believed(folder, theirs):
         assert_right(store)
 
 
+def test_files_under_each_others_names_are_not_believed(folder):
+    one, other = (folder / "index" / name for name in names(folder))
+    first = one.read_bytes()
+    other.replace(one)
+    other.write_bytes(first)
+    with perdure.open(folder) as store:
+        assert_right(store)
+
+
+def test_status_does_not_ask_to_repair_a_file_that_a_search_has_replaced(folder):
+    (folder / "index" / SEGMENT).write_bytes(b"")
+    assert not perdure.check(folder).ok
+    with perdure.open(folder) as store:
+        assert_right(store)
+        assert not [problem for problem in store.status().problems if "perdure repair" in problem]
+
+
+@pytest.mark.parametrize("is_restored", [False, True])
+def test_the_failures_that_a_lost_database_caused_end_when_it_is_back(folder, tmp_path, is_restored):
+    with perdure.open(folder) as store:
+        store.backup(tmp_path / "backup.db")
+    (folder / "perdure.db").unlink()
+    with pytest.raises(perdure.Damaged) as raised:
+        perdure.open(folder)
+    failures.record(str(folder), "hook", str(raised.value))
+    perdure.restore(folder, tmp_path / "backup.db") if is_restored else perdure.repair(folder)
+    with perdure.open(folder) as store:
+        assert store.status().problems == []
+
+
+def test_a_repair_names_the_file_that_holds_up_a_purge(folder):
+    (folder / "index" / SEGMENT).unlink()
+    (folder / "index" / SEGMENT).mkdir()
+    with perdure.open(folder) as store, pytest.raises(perdure.StorageFailed):
+        store.purge("0")
+    (folder / "index" / SEGMENT).rename(folder / "index" / "partial")  # Which a check does not read.
+    assert "index/partial" in str(perdure.repair(folder))
+
+
 def test_a_strangers_file_in_the_folder_is_left_alone(folder):
     (folder / "index" / ".DS_Store").write_text("x")
     with perdure.open(folder) as store:

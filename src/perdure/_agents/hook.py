@@ -146,11 +146,12 @@ class _Call:
             capture.drain(store, first=event, wait=_CAPTURE_SECONDS / 4)
 
     def _open_store(self) -> "Store":
-        from perdure._core.opening import hurry
+        from perdure._core.opening import hurry, skip_index_builds
         from perdure._store import Store
 
         if is_team_folder(self._folder):
             hurry(max(_SERVER_SECONDS, (self._deadline - time.monotonic()) / 2))
+        skip_index_builds()
         return Store(self._folder)
 
     def _enforce_deadline(self) -> None:

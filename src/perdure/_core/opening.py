@@ -4,6 +4,7 @@ from perdure._base.location import is_team_folder
 from perdure._core import state
 from perdure._storage import halves
 from perdure._storage.backends import open_storage
+from perdure._storage.backends import skip_index_builds as skip_index_builds  # Front ends import no storage.
 from perdure._storage.protocol import Storage
 
 

@@ -21,6 +21,13 @@ class Recovery(Protocol):
     def restore(self, folder: str, snapshot: str, split: Split) -> Restored: ...
 
 
+def skip_index_builds() -> None:
+    """For a process with a deadline: leave the upkeep of a store's index files to the daemon."""
+    from perdure._storage.sqlite.storage import SqliteStorage
+
+    SqliteStorage.builds_indexes = False
+
+
 def open_storage(folder: str) -> Storage:
     if _is_on_a_server(folder):
         return cast(Storage, import_module(f"{_POSTGRES}.storage").PostgresStorage(folder))

@@ -48,6 +48,7 @@ class SqliteDatabase:
         self._wal = WalWatch(self.files)
         self._pool = Pool(self._connect, self._identity)
         self._indexes: tuple[object, dict[str, Any]] = (None, {})  # (version of the tables, indexes)
+        self._inode = 0  # The database's, as of the last connection taken.
         self._written = 0
         self._backoff_until = 0.0
         self.read_only = not all(
@@ -115,7 +116,7 @@ class SqliteDatabase:
         found = None
         try:
             database = os.stat(self.files.database)
-            found = database.st_ino, database.st_size > 0
+            self._inode, found = database.st_ino, (database.st_ino, database.st_size > 0)
             return found, os.stat(self.files.wal).st_ino
         except FileNotFoundError:
             return found
@@ -177,9 +178,9 @@ class SqliteDatabase:
     def _indexes_of(self, connection: apsw.Connection, at: Position) -> dict[str, Any]:
         """The in-memory indexes.
 
-        They are dropped when keys restart: in another store, timeline or rebuilt table.
+        They are dropped when keys restart: in another file, store, timeline or rebuilt table.
         """
-        tables = (at.store, at.timeline, connection.execute("PRAGMA schema_version").get)
+        tables = (self._inode, at.store, at.timeline, connection.execute("PRAGMA schema_version").get)
         known, indexes = self._indexes
         if known != tables:
             self._indexes = _, indexes = tables, {}

@@ -36,7 +36,7 @@ class IndexFolder:
         self._origin = [_LAYOUT, at.store, at.timeline, connection.execute("PRAGMA schema_version").get]
 
     def open(self, name: str) -> IndexFile | None:
-        """None if the file is missing, damaged, from another database, or ahead of this transaction."""
+        """None if the file is missing, damaged, renamed, another database's, or ahead of this transaction."""
         try:
             file = open_file(os.path.join(self.files.index, name))
         except BadIndexFile as error:
@@ -44,7 +44,7 @@ class IndexFolder:
             return None
         if (
             file
-            and file.facts["origin"] == self._origin
+            and file.facts["origin"] == [*self._origin, name]
             and self.progress.has_reached(file.facts["progress"])
         ):
             return file
@@ -106,7 +106,8 @@ class IndexFolder:
     def _write(self, descriptor: int, path: str, fill: Fill) -> IndexFile:
         try:
             writer = IndexWriter(descriptor)
-            writer.finish({**fill(writer), "origin": self._origin, "progress": self.progress})
+            origin = [*self._origin, os.path.basename(path)]
+            writer.finish({**fill(writer), "origin": origin, "progress": self.progress})
         except BaseException:
             os.close(descriptor)
             raise

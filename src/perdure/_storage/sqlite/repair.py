@@ -39,8 +39,8 @@ from perdure._storage.sqlite.storage import SqliteStorage
 
 def examine(folder: str, split: Split, *, deep: bool) -> Checked:
     findings = check.find_problems(folder, split, deep=deep or damage.is_known(folder))
-    # An unfinished job is not damage, because the next process finishes it.
-    damage.record(folder, [one.text for one in findings if one.part != "unfinished"])
+    # These need no note: the next process finishes a job, and a search replaces an index file.
+    damage.record(folder, [one.text for one in findings if one.part not in ("unfinished", "index file")])
     problems = [one.text for one in findings]
     return Checked(problems, [risk] if (risk := files.describe_location_risk(folder)) else [])
 
@@ -54,6 +54,7 @@ def repair(folder: str, split: Split) -> Repaired:
 
 def restore(folder: str, snapshot: str, split: Split) -> Restored:
     path, rebuilt = _restore(folder, snapshot, split)
+    failures.clear_all(folder)
     if damage.is_known(folder):
         examine(folder, split, deep=True)
     return Restored(path, rebuilt.records, rebuilt.kept if os.path.exists(rebuilt.kept) else None)
@@ -84,12 +85,16 @@ def _repair(folder: str, split: Split) -> Repaired:
                 remove_indexes(files)  # Maintenance writes them again.
             if any(finding.part == "index file" for finding in findings):
                 done.steps.append("Made the index files again from the database.")
+        if any(finding.part == "database" for finding in findings):
+            failures.clear_all(folder)
         for what in ("journal", "checkpoint", "snapshot", INDEX_JOB, INDEX_FILE_DAMAGE):
             failures.clear(folder, what)
         purging = os.path.exists(files.purging)
         _run_maintenance(folder)
         if purging and not os.path.exists(files.purging):
             done.steps.append("Finished the purge.")
+        elif purging:
+            done.steps.extend(one.message for one in failures.list_recent(folder) if one.what == "purge")
     return done
 
 

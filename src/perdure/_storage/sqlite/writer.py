@@ -35,7 +35,8 @@ _Words = list[tuple[int, str, str]]
 
 class SqliteWriter(SqliteReader):
     def __init__(self, connection: apsw.Connection, indexes: dict[str, Any]) -> None:
-        super().__init__(connection, indexes)
+        super().__init__(connection, {})  # What it searches may be rolled back, so no reader may keep it.
+        self._shared_indexes = indexes
         self._time = to_microseconds(now())
         self._number: int | None = None
         self._steps = journal_codec.Steps()
@@ -137,7 +138,7 @@ class SqliteWriter(SqliteReader):
         key = self._value("DELETE FROM collections WHERE name = ? RETURNING key", name)
         self._delete(self._keys("SELECT key FROM records WHERE collection = ?", key))
         self._run("DELETE FROM versions WHERE collection = ?", key)
-        self._indexes.pop(f"collection {key}", None)
+        self._shared_indexes.pop(f"collection {key}", None)
         self._steps.add("drop_collection", name)
 
     def put(self, entries: Sequence[SplitRecord], *, keep_version: bool) -> None:
@@ -266,7 +267,7 @@ class SqliteWriter(SqliteReader):
         if (old := self.model()) and old.fingerprint != model.fingerprint:
             every = "SELECT key FROM passages WHERE digest IS NOT NULL"
             self._run(f"DELETE FROM embeddings; INSERT OR IGNORE INTO backlog {every}")
-            self._indexes.pop(f"model {old.fingerprint}", None)
+            self._shared_indexes.pop(f"model {old.fingerprint}", None)
         elif old:
             model = model._replace(replaces=old.replaces)
         sql = """INSERT OR IGNORE INTO embeddings (digest, vector)
