@@ -416,22 +416,20 @@ def test_http_and_mcp_keep_a_memory_private(api, agent, bo):
     assert [one.id for one in bo.records()] == [memory["id"]]
 
 
-def test_a_write_to_both_halves_is_refused_whole(ana, bo, notes):
-    with pytest.raises(perdure.InvalidInput, match="Nothing was stored.*two calls"):
+def test_a_write_to_both_halves_is_whole_or_refused(ana, bo, notes):
+    with pytest.raises(perdure.InvalidInput, match=r"Nothing was stored.*two calls"):
         ana.put([Record("ours", "honey"), Record("mine", "tax", private=True)])
     assert ana.count() == 0
     ana.remember("honey", id="ours")
     ana.remember("tax", id="mine", private=True)
-    with pytest.raises(perdure.InvalidInput, match="Nothing was forgotten"):
-        ana.forget("ours", "mine")
-    assert (ana.count(), ana.forget("mine", "nobody's")) == (2, 1)
+    assert ana.forget("ours", "mine", "nobody's") == 2
 
-    (notes / "a.md").write_text("honey")
+    (notes / "a.md").write_text("fern")
     ana.index(notes)
     ana.put([Record("rule", "tax", kind="memory", source=str(notes / "b"), golden=True, private=True)])
     with pytest.raises(perdure.NotAllowed, match="golden"):
         ana.forget(notes)
-    assert (bo.count(), ana.forget(notes, force=True)) == (2, 2)
+    assert (bo.count(), ana.forget(notes, force=True)) == (1, 2)
 
 
 def test_no_part_of_a_forgotten_or_linked_id_reaches_the_server(postgres, url, location, bo):
@@ -446,6 +444,8 @@ def test_no_part_of_a_forgotten_or_linked_id_reaches_the_server(postgres, url, l
         assert found(ana, "honey", mode="keyword") == [("ours", False)]
         assert recalls.list_muted(ana._storage) == []
         assert (ana.forget("ours", origin="agent"), ana.undo("ours")) == (1, 1)
+        with pytest.raises(perdure.NotFound):
+            ana.relate("q~linked", "relates_to", "q~old")
         log = leaks.read_server(postgres, url)["log"]
         assert b"ours" in log and b"q~" not in log
 
@@ -460,3 +460,23 @@ def test_a_record_in_both_halves_counts_once_and_fills_no_page(ana, bo):
     for newest_first, wanted in ((True, "65 43 21"), (False, "14 56 23")):
         pages = (ana.records(limit=2, offset=n, newest_first=newest_first) for n in (0, 2, 4))
         assert " ".join("".join(one.id for one in page) for page in pages) == wanted
+
+
+@pytest.mark.parametrize("has_committed", [False, True])
+def test_a_killed_forget_of_both_halves_is_whole_or_none(url, ana, bo, notes, spawn, has_committed):
+    life.index(ana, notes, {"a.md": "honey", "work.ics": life.calendar(life.event("Dentist", life.day(0)))})
+    program = f"""
+        import os, pathlib, perdure
+        from perdure._core.split.storage import SplitStorage
+        transact = SplitStorage.transact
+        def die_after(half, *rest):
+            result = transact(half, *rest)  # The note's transaction ends before the team's.
+            if half.machine or not {has_committed}:
+                os.kill(os.getpid(), 9)
+            return result
+        SplitStorage.transact = die_after
+        perdure.open().forget(pathlib.Path({str(notes)!r}))
+    """
+    assert spawn(program).wait() == -9
+    Store(url).close()
+    assert (ana.count(), bo.count()) == ((0, 0) if has_committed else (2, 1))

@@ -9,7 +9,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -82,28 +81,52 @@ def forget(
 ) -> int:
     """Forget records. A path object stands for every file below it.
 
-    One name may cover both halves of a team's store. Then both are checked before either changes.
+    In a team's store both halves are checked first. The team's commit then decides for both, because a note
+    lets `finish_forgetting` do the private part after a kill.
     """
     own, theirs = _split_names(storage, names, collection, earlier=False)
-    private = halves.private(storage)
-    plan = partial(_plan_forgetting, collection=collection, origin=origin, force=force)
+    private, folders = halves.private(storage), collection is None
+    note_key = os.urandom(8).hex()
 
-    def forget_shared(writer: Writer) -> tuple[list[RecordKey], bool]:
+    def plan(reader: Reader, part: list[lookup.Path], others: list[RecordKey]) -> _Plan:
+        return _plan_forgetting(reader, *_resolve(reader, part, collection), others, origin, force=force)
+
+    def forget_shared(writer: Writer) -> tuple[list[RecordKey], list[RecordKey]]:
         shared = plan(writer, theirs, [])
         with private.read() as reader:
             rest = plan(reader, own, shared.keys if reader.collections() else [])
-        if shared.named and rest.named and len(names) > 1:
-            raise InvalidInput(
-                "Nothing was forgotten, because some of these are private and some are the team's. "
-                "Forget each sort by itself."
-            )
-        return _forget(writer, shared, origin, folders=collection is None), bool(rest.keys)
+        _forget(writer, shared, origin, folders=folders)
+        if shared.keys and rest.keys:
+            note = state.Forgetting(shared.keys, list(rest.named), rest.paths, origin, folders)
+            private.transact(lambda own_writer: state.FORGETTING.set(own_writer, {note_key: note}))
+        return shared.keys, rest.keys
 
     def forget_own(writer: Writer) -> list[RecordKey]:
-        return _forget(writer, plan(writer, own, removed), origin, folders=collection is None)
+        if removed:
+            state.FORGETTING.set(writer, {note_key: None})
+        return _forget(writer, plan(writer, own, removed), origin, folders=folders)
 
-    removed, has_rest = halves.team(storage).transact(forget_shared) if theirs else ([], bool(own))
-    return _count(storage, removed + (private.transact(forget_own) if has_rest else []))
+    removed, rest = halves.team(storage).transact(forget_shared) if theirs else ([], [])
+    if rest or (own and not theirs):
+        rest = rest + private.transact(forget_own)
+    return _count(storage, removed + rest)
+
+
+def finish_forgetting(storage: Storage) -> None:
+    """Do the private part of each forget that was cut off, if the team's part was committed."""
+    private = halves.private(storage)
+    with private.read() as reader:
+        notes = state.FORGETTING.list(reader)
+    for note_key, note in notes.items():
+        shared = [RecordKey(*key) for key in note.shared]
+        with halves.team(storage).read() as reader:
+            was_committed = not any(reader.get(name, [id]) for name, id in shared)
+        with private.write() as writer:
+            if was_committed and state.FORGETTING.get(writer, note_key):
+                keys = [RecordKey(name, id) for name, id in note.private if writer.get(name, [id])]
+                plan = _plan_forgetting(writer, keys, note.paths, shared, "person", force=True)
+                _forget(writer, plan, note.origin, folders=note.folders)
+            state.FORGETTING.set(writer, {note_key: None})
 
 
 def _split_names(
@@ -169,20 +192,15 @@ class _Plan(NamedTuple):
 
 def _plan_forgetting(
     reader: Reader,
-    names: Sequence[lookup.Path],
+    keys: list[RecordKey],
+    paths: list[str],
     others: list[RecordKey],
-    *,
-    collection: str | None,
     origin: Origin,
+    *,
     force: bool,
 ) -> _Plan:
     """Raise if a record may not go. `others` go in the other half, and what depends on them goes too."""
-    record_keys: dict[RecordKey, None] = {}
-    paths = []
-    for name in names:
-        found, path = _resolve(reader, name, collection)
-        record_keys |= dict.fromkeys(found)
-        paths += [path] if path and found else []
+    record_keys = dict.fromkeys(keys)
     named = set(record_keys)
     record_keys |= dict.fromkeys(_list_dependents(reader, [*record_keys, *others]))
     records = [lookup.load(reader, record_key) for record_key in record_keys]
@@ -304,12 +322,18 @@ def _find_with_traces(
     return found or ([RecordKey(collection or "", id)] if storage.has_traces(id) else [])
 
 
-def _resolve(reader: Reader, name: lookup.Path, collection: str | None) -> tuple[list[RecordKey], str | None]:
-    """Return the keys of the records with that name, and the path if the name is one."""
-    if isinstance(name, os.PathLike):
-        return reader.record_keys(Filter(collection, paths=(real_path(name),))), real_path(name)
-    key = lookup.find_exact(reader, name, collection)
-    return ([key] if key else []), None
+def _resolve(
+    reader: Reader, names: Sequence[lookup.Path], collection: str | None
+) -> tuple[list[RecordKey], list[str]]:
+    """Return the keys of the records with these names, and the names that are paths with records."""
+    keys, paths = [], []
+    for name in names:
+        if not isinstance(name, os.PathLike):
+            keys += [key] if (key := lookup.find_exact(reader, name, collection)) else []
+        elif found := reader.record_keys(Filter(collection, paths=(real_path(name),))):
+            keys += found
+            paths.append(real_path(name))
+    return keys, paths
 
 
 def _plan_state_changes(

@@ -4,10 +4,11 @@ A key that starts with a slash, as a path does, belongs to the machine that set 
 A NamedTuple is stored as a JSON array, so add a new field at the end and give it a default.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from perdure._base import paths
+from perdure._base.records import Origin
 from perdure._storage.protocol import Reader, Writer
 
 V = TypeVar("V")
@@ -54,6 +55,16 @@ class RootState(NamedTuple):
     """The folder's device and inode when it last had files. It tells an empty folder from a mount point."""
     skips_hidden: bool = False
     """Set if an agent added it from outside its project."""
+
+
+class Forgetting(NamedTuple):
+    """A forget that covers both halves of a team's store, until its private part is done."""
+
+    shared: Sequence[tuple[str, str]]
+    private: Sequence[tuple[str, str]]
+    paths: list[str]
+    origin: Origin
+    folders: bool
 
 
 class FileState(NamedTuple):
@@ -122,6 +133,7 @@ FILES = Namespace("file", FileState)
 SESSIONS = Namespace("session", Bookmark)
 LIVE_SESSIONS = Namespace("live session", LiveSession)
 """By the transcript's path."""
+FORGETTING = Namespace("forgetting", Forgetting)
 FORGOTTEN_IDS = Namespace(paths.FORGOTTEN, str)
 """The collection of each forgotten file, folder or session, by its id. `undo` finds them here."""
 FORGOTTEN_TIMES = Namespace("forgotten time", float)

@@ -89,10 +89,11 @@ class FrontEnds(Reading):
         """Do the checkpoints and snapshots that are due."""
         self._storage.maintain()
         if self.machine:
-            from perdure._core import sharing
+            from perdure._core import forget, sharing
 
             with suppress(Unreachable):  # `status` says so.
                 sharing.finish_moves(self._storage)
+                forget.finish_forgetting(self._storage)
 
     def distil(self) -> None:
         from perdure._ext.answers.consolidate import consolidate_due

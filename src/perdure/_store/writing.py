@@ -67,7 +67,7 @@ class Writing(BaseStore):
         )
         supersedes = lookup.to_list(supersedes)
         half = placement.find_half_for_memory(self._storage, memory, supersedes)
-        memory = memories.remember(
+        memory, found = memories.remember(
             half,
             memory,
             any_collection=collection is None,
@@ -78,10 +78,8 @@ class Writing(BaseStore):
         )
         if private and not self.machine:  # For a later `migrate`.
             half.transact(lambda writer: state.PLACES.set(writer, {memory.id: placement.PRIVATE}))
-        with half.read() as reader:
-            found = memories.describe_superseded(reader, memory) + [writes.MASKED_FOR_TEAM] * (
-                memory.text != text
-            )
+        if memory.text != text:
+            found.append(writes.MASKED_FOR_TEAM)
         if memory.private and not private and id is None:
             found.append(f"{memory.id} is private, and stays so. `perdure share {memory.id}` shares it.")
         (notify or warn)(found)

@@ -41,6 +41,7 @@ SETTINGS = frozenset(
         state.UNSHARED,
         state.LIVE_SESSIONS,
         state.PLACES,
+        state.FORGETTING,
         WORKTREES,
         MUTES,
         LINKS,

@@ -178,7 +178,9 @@ class RecordReader(BaseReader):
             half := self._team_for(id)
         ):
             return []
-        if is_both and placement.is_private_id(self._settings, plain, None, earlier=True):
+        if self._half != "team" and placement.is_private_id(self._settings, plain, None, earlier=True):
+            if os.path.isabs(plain) and state.FORGOTTEN_IDS.get(self._settings, plain):
+                return []  # Its tombstone keeps it from the team too.
             found = self._find_unnamed(half, {id}, earlier=earlier)  # It was forgotten here.
             return [key for key in found if collection in (None, key.collection)]
         return half.find(id, collection, prefix=prefix, earlier=earlier)
