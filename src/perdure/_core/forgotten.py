@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Literal
 
 from perdure._base import limits
@@ -120,16 +120,19 @@ def _went_with_session(reader: Reader, record: Record, removed: dict[RecordKey, 
 
 def _list_paths(reader: Reader, paths: dict[str, str], reasons: dict[str, str]) -> list[Forgotten]:
     found: dict[str, Forgotten] = {}
+    times = state.FORGOTTEN_TIMES.list(reader)
     for path in sorted(paths):
         if (top := _list_above(path, paths)[-1]) != path:
             found[top] = replace(
                 found[top], kind="folder", files=found[top].files + (not os.path.isdir(path))
             )
             continue
+        seconds = times.get(tombstones.hash_id(path))
         found[path] = Forgotten(
             id=path,
             collection=paths[path],
             kind="folder" if os.path.isdir(path) else "file",
+            time=None if seconds is None else datetime.fromtimestamp(seconds, UTC),
             by_agent=reasons.get(tombstones.hash_id(path)) == tombstones.BY_AGENT,
             obstacle=None if os.path.exists(path) else "missing",
         )

@@ -164,6 +164,7 @@ class Scan:
         self._refusal: Exception | None = None
         """Why the team's files cannot be stored. The private ones are stored all the same."""
         self._is_team_refused = False
+        self._is_all_private = False
         self._restoring = restoring
         self._collection = collection
         self._rebuild = rebuild
@@ -300,11 +301,15 @@ class Scan:
                     self._team.known |= {
                         path: one for path, one in files if not paths or roots.find_deepest(paths, path)
                     }
-                if team.role(team_half) == "reader":
-                    raise ReadOnlyLogin(
-                        "This login only reads the team's store, so only private files were read. "
-                        "Search a folder with its path instead, or ask an admin to make you a member."
-                    )
+                self._is_all_private = team.role(team_half) == "reader"
+            if self._is_all_private and self._team.known:  # They are from its time as a member.
+                self._is_all_private = False
+                raise ReadOnlyLogin(
+                    "This login only reads the team's store, so only private files were read. "
+                    "Search a folder with its path instead, or ask an admin to make you a member."
+                )
+            if self._is_all_private and paths and as_roots:
+                self._warnings.append("While this login only reads the team's store, your files are private.")
         except (NotAllowed, Unreachable) as error:
             self._refusal = error
 
@@ -336,7 +341,7 @@ class Scan:
 
     def _choose_half(self, path: str, records: list[Record]) -> _Half:
         """A file's records and its state go to one half."""
-        if self._team is self._own or self._was_only_searched(path):
+        if self._team is self._own or self._is_all_private or self._was_only_searched(path):
             return self._own
         if not records:
             return self._team if path in self._team.known and path not in self._own.known else self._own

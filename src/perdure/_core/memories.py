@@ -28,8 +28,11 @@ def remember(
     version: str | None = None,
     clear_tags: bool = False,
     on_contradiction: Callable[[list[Record]], None] | None = None,
-) -> Record:
-    """Save the memory. With `any_collection`, its id may name a memory in another collection."""
+) -> tuple[Record, list[str]]:
+    """Save the memory, and return it with notices.
+
+    With `any_collection`, its id may name a memory in another collection.
+    """
     if not isinstance(memory.text, str) or not memory.text.strip():
         raise InvalidInput("There is nothing to remember. Give some text.")
     if memory.golden:
@@ -75,13 +78,13 @@ def remember(
             rules.require_visible(writer, record)
         return writer.get(record.collection, [record.id])[record.id]
 
-    saved = storage.transact(save)
+    saved, notices = storage.transact(lambda writer: (one := save(writer), _describe_superseded(writer, one)))
     if suspects and on_contradiction:
         with storage.read() as reader:
             opposed = contradictions.confirm(reader, saved, suspects)
         if opposed:
             on_contradiction(opposed)
-    return saved
+    return saved, notices
 
 
 def _require_version(memory: Record | None, version: str | None) -> None:
@@ -117,7 +120,7 @@ def _find_by_id(reader: Reader, record: Record, any_collection: bool) -> Record 
     return memories[0] if memories else None
 
 
-def describe_superseded(reader: Reader, memory: Record) -> list[str]:
+def _describe_superseded(reader: Reader, memory: Record) -> list[str]:
     """Return a notice for each memory that supersedes this one."""
     return [
         f"{memory.id} stays hidden, because {successor} supersedes it. To go back to it, forget {successor} "
