@@ -10,6 +10,12 @@ from tests.support import browser
 expect = pytest.importorskip("playwright.sync_api").expect
 expect.set_options(timeout=20_000)
 
+# The page asks for changes every two seconds, and a test would spend that time waiting.
+_FASTER_PULSE = """
+    const wait = setTimeout;
+    window.setTimeout = (run, delay, ...rest) => wait(run, run.name === "keepPulse" ? 400 : delay, ...rest);
+"""
+
 
 @pytest.fixture(scope="module")
 def chromium():
@@ -23,6 +29,7 @@ def chromium():
 def tab(chromium):
     faults = []
     with chromium.new_context(locale="en-GB") as context:
+        context.add_init_script(_FASTER_PULSE)
         tab = context.new_page()
         tab.on("pageerror", faults.append)
         tab.on(
@@ -54,7 +61,7 @@ def go(page, address):
 
 
 def settled(page):
-    expect(page.locator("[aria-busy]")).to_have_count(0)
+    page.wait_for_function("() => !document.querySelector('[aria-busy]')")  # `expect` polls ever more slowly.
 
 
 def press(page, name):

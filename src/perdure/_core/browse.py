@@ -1,5 +1,6 @@
 """Queries for browsing a store: pages of records and memories, word completion and recent activity."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -85,6 +86,7 @@ class MemoryView(NamedTuple):
     is_file: bool
     """Whether it is an indexed file, which only an editor can change."""
     may_change: bool
+    may_share: bool
     role: team.Role | None
     """None unless the store is a team's."""
 
@@ -118,9 +120,9 @@ class Browser:
         with self._storage.read() as reader:
             return may_change(reader, record)
 
-    def is_own(self, record: Record) -> bool:
+    def may_share(self, one: Hit | Record) -> bool:
         with self._storage.read() as reader:
-            return may_change(reader, record) and team.is_written_here(reader, record)
+            return _may_share(reader, read_role(reader), one)
 
     def find_memory(self, id: str) -> Record | None:
         with self._storage.read() as reader:
@@ -307,6 +309,7 @@ def _describe_memories(reader: Reader, memories: list[Record]) -> list[MemoryVie
                 muted=mutes.find(memory),
                 is_file=roots.is_indexed_file(reader, memory),
                 may_change=may_change(reader, memory) and may_change(reader, target or memory),
+                may_share=_may_share(reader, role, memory),
                 role=role,
             )
         )
@@ -323,6 +326,21 @@ def read_role(reader: Reader) -> team.Role | None:
 
 def may_change(reader: Reader, record: Record) -> bool:
     return record.private or (read_role(reader) != "reader" and team.may_change(reader, record))
+
+
+def _may_share(reader: Reader, role: team.Role | None, one: Hit | Record) -> bool:
+    """Whether this login can share it or, if it is shared, take it back."""
+    if role in (None, "reader"):
+        return False
+    if one.kind != "memory":
+        if one.private or one.kind == "commit":
+            return one.private
+        if one.source:
+            return os.path.isabs(one.source)  # Another machine's paths start with its name.
+    stored = one if isinstance(one, Record) else reader.get(one.collection, [one.id]).get(one.id)
+    if stored is None or (stored.golden and role != "admin"):
+        return False
+    return stored.private or (may_change(reader, stored) and team.is_written_here(reader, stored))
 
 
 def _list_links(reader: Reader, memory: Record) -> tuple[list[Link], list[str]]:

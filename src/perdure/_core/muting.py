@@ -1,4 +1,4 @@
-"""Memories and passages that a person has marked as wrong or stale. Hooks and agents' searches skip them.
+"""Memories and passages that a person has marked as wrong or stale. Agents are not given them.
 
 A mute knows its lines by their hashes. So it follows them when they move, and ends when they are rewritten.
 It belongs to this machine, and does not change what a colleague's agents get.
@@ -135,6 +135,10 @@ class Mutes:
             ]
         return self._found[collection, id]
 
+    def has_any(self, id: str) -> bool:
+        """Whether a record with this id has a mute, in any collection."""
+        return any(self.locate(one.collection, id) for one in self._by_name.get(_to_name(id), {}).values())
+
     def find(self, item: Hit | Record, lines: Lines | None = None) -> Muted | None:
         """The mute that covers any of these lines."""
         for one in self.locate(item.collection, item.id):
@@ -149,6 +153,18 @@ class Mutes:
             for ids in (hit.memory.contradicts, hit.memory.outdated_by) if hit.memory else ():
                 ids[:] = [id for id in ids if not self.locate(hit.collection, id)]
         return kept
+
+
+def read_for_agent(reader: Reader) -> Mutes | None:
+    """None unless the reader is an agent's view, because a person still sees what they marked."""
+    return Mutes(reader) if hasattr(reader, "for_ranking") else None
+
+
+def keep_allowed(reader: Reader, hits: list[Hit]) -> list[Hit]:
+    """All the hits for a person. An agent gets none that is muted, and no memory that waits for approval."""
+    if (mutes := read_for_agent(reader)) is None:
+        return hits
+    return mutes.keep_unmuted([hit for hit in hits if not (hit.memory and hit.memory.origin == "file")])
 
 
 def _to_name(id: str) -> str:

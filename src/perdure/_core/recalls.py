@@ -9,6 +9,7 @@ from perdure._core.browse import is_current
 from perdure._core.muting import Lines, Muted, Mutes
 from perdure._ingest.split.passages import split_record
 from perdure._ingest.transcripts.exchanges import Exchange, parse_exchanges
+from perdure._ingest.transcripts.turns import unescape_headings
 from perdure._storage.protocol import Reader, Storage
 
 _TEXT_CHARACTERS, _REQUEST_CHARACTERS = 3000, 400
@@ -122,7 +123,7 @@ class _Quoter:
         request, text = "", "\n".join(chosen)
         for exchange in self._parse(record) if record.kind == "session" else ():
             if exchange.first_line == first and (exchange.request or exchange.conclusion):
-                request, text = exchange.request, exchange.conclusion
+                request, text = unescape_headings(exchange.request), exchange.conclusion
         return Quotation(
             id=record.id,
             collection=record.collection,

@@ -7,6 +7,7 @@ import pytest
 
 from perdure._base.config import Config
 from perdure._server import sign_in
+from perdure._storage import halves
 from tests.support.in_browser import expect, go, press
 from tests.support.life import calendar, card, day, event, guest, index, local_zone
 from tests.support.llm import DONE, chunk, scripted
@@ -100,3 +101,27 @@ def test_everybody_who_is_listed_can_be_opened(page, store, notes):
         page.get_by_role("link", name=second).click()
         expect(page.locator(".facts")).to_be_visible()
         expect(page.locator("article")).to_contain_text(second)
+
+
+def test_a_memory_keeps_every_character_wherever_it_is_quoted(page, store):
+    text = r"Ana Silva set __tr0ub4dor__ on \\nas\photos\_2024 &amp; `a[1]` [b](c) for https://x.org/a_b_"
+    store.remember(text)
+    for view in ("memories", "search?q=photos&mode=keyword", "people?name=Ana+Silva"):
+        go(page, view)
+        expect(page.locator("main")).to_contain_text(text)
+    go(page, "ask")
+    page.keyboard.type("# Ana Silva photos\n")
+    for _ in ("asked", "reopened"):
+        expect(page.locator(".sources")).to_be_visible()
+        expect(page.locator(".question")).to_have_text("# Ana Silva photos")
+        expect(page.locator(".answer .prose")).to_contain_text(text.replace("[1]", "(1)"))
+        expect(page.locator(".answer .prose .citation")).to_have_count(1)
+        page.reload()
+
+
+def test_a_view_that_lacks_the_teams_records_says_so(page, store, monkeypatch):
+    store.remember("Ana Silva keeps bees.")
+    monkeypatch.setattr(halves, "describe_missing", lambda _: ["The team's records are missing."])
+    for view in ("agenda", "people", "people?name=Ana+Silva"):
+        go(page, view)
+        assert page.locator("main .notice").all_inner_texts() == ["The team's records are missing."]

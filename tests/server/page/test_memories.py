@@ -209,3 +209,11 @@ def test_what_was_forgotten_comes_back_by_keyboard(page, store, notes):
         expect(rows).to_have_count(left)
     expect(page.get_by_role("button", name="Bring back")).to_have_count(0)
     assert store.count() == 2
+
+
+def test_typing_in_an_edit_adds_to_the_end(page, store):
+    store.remember("Bees swarm.")
+    go(page, "memories")
+    press(page, "Edit")
+    page.keyboard.type(" In May.")
+    assert page.get_by_label("Text").input_value() == "Bees swarm. In May."

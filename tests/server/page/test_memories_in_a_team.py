@@ -64,3 +64,15 @@ def test_a_member_shares_a_memory_and_takes_it_back(page, service):
     press(page, "Cancel")
     press(page, "Make private")
     expect(page.get_by_role("article", name="bees")).to_contain_text("Private")
+
+
+@pytest.mark.parametrize("login", ["eva", "amy"])
+def test_sharing_is_offered_only_where_the_server_allows_it(api, service, login):
+    service.store.remember("Never sell the bees.", golden=True, private=True)
+    for word, is_allowed in (("bees", login == "amy"), ("tabs", False)):
+        [hit] = api.get("/page/search", params={"q": word, "mode": "keyword"}).json()["hits"]
+        assert hit["may_share"] == is_allowed
+        assert api.get("/page/record", params={"id": hit["id"]}).json()["memory"]["may_share"] == is_allowed
+        asked = {"id": hit["id"], "stop": not hit["private"]}
+        answer = api.post("/api/share", json=asked, headers={"X-Perdure-Origin": "person"})
+        assert answer.is_success == is_allowed

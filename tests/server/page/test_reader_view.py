@@ -168,3 +168,10 @@ def test_a_fenced_block_is_coloured_by_its_language(page, store):
     store.put([Record("note", "```sql\nSELECT 'a'\n```\n\n```nonsense\nSELECT\n```")])
     go(page, "read?id=note")
     expect(page.locator("pre .keyword")).to_have_text(["SELECT"])
+
+
+def test_code_that_is_too_long_to_colour_says_so(page, store):
+    store.put([Record("note", f"```sql\nSELECT 1\n{'1 + ' * 600}\n```")])
+    go(page, "read?id=note")
+    expect(page.locator("pre .keyword")).to_have_text(["SELECT"])
+    expect(page.get_by_text("Some of this code is too long to colour.")).to_be_visible()

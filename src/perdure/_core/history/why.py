@@ -18,7 +18,7 @@ from perdure._base.paths import real_path
 from perdure._base.records import Record
 from perdure._base.redaction import redact
 from perdure._base.validation import abbreviate, validate_name
-from perdure._core import agent_view, lookup, projects, roots
+from perdure._core import agent_view, lookup, muting, projects, roots
 from perdure._core.admission import Admission
 from perdure._core.history import attribution
 from perdure._core.history.attribution import Match, SessionExchange, Surroundings
@@ -26,6 +26,7 @@ from perdure._core.history.commit_records import CommitRecords
 from perdure._ingest import exclusions, git_log
 from perdure._ingest.git_log import Commit
 from perdure._ingest.git_process import Git, GitFailed, open_git
+from perdure._ingest.transcripts.turns import unescape_headings
 from perdure._storage.protocol import RecordKey, Storage
 
 MAX_COMMITS = 5
@@ -96,11 +97,13 @@ def explain(storage: Storage, target: lookup.Path, project: str | None = None) -
                 "`git fetch --unshallow` gets the rest."
             )
         turns = list(_list_turns(storage, found.top, project, commits))
-        changes = [
-            _describe(one, [] if one.id in cut else _find_sessions(storage, git, one, turns, names[one.id]))
+        matched = [
+            (one, [] if one.id in cut else _find_sessions(storage, git, one, turns, names[one.id]))
             for one in commits
         ]
-    why = Why(changes, notices)
+    if agent_view.get_access(storage):
+        matched = _drop_muted(storage, matched, notices)
+    why = Why([_describe(*one) for one in matched], notices)
     return redact(why) if agent_view.get_access(storage) else why
 
 
@@ -293,6 +296,29 @@ def _is_by_colleague(git: Git, commit: Commit) -> bool:
     return not user.isdisjoint(git_log.list_recent_authors(git))
 
 
+def _drop_muted(
+    storage: Storage, matched: list[tuple[Commit, list[Match]]], notices: list[str]
+) -> list[tuple[Commit, list[Match]]]:
+    """A commit still changed the line, so it keeps its subject, and loses only the rest of its message."""
+    with storage.read() as reader:
+        mutes = muting.Mutes(reader)
+
+        def is_muted(turn: SessionExchange) -> bool:
+            quoted = (turn.opening, turn.exchange)
+            return any(mutes.find(turn.record, (one.first_line, one.last_line)) for one in quoted)
+
+        kept = [
+            (
+                commit._replace(message=commit.subject) if mutes.has_any(commit.id) else commit,
+                [one for one in matches if not is_muted(one.turn)],
+            )
+            for commit, matches in matched
+        ]
+    if kept != matched:
+        notices.append("What the user marked as wrong or stale is left out.")
+    return kept
+
+
 def _describe(commit: Commit, matches: list[Match]) -> Change:
     quotes = list(map(_quote, matches))
     date = datetime.fromtimestamp(commit.authored, UTC)
@@ -318,4 +344,5 @@ def _find_last_words(turn: SessionExchange) -> str:
 
 
 def _shorten(text: str) -> str:
+    text = unescape_headings(text)
     return text if len(text) <= _QUOTE_CHARACTERS else f"{text[: _QUOTE_CHARACTERS - 1]}…"

@@ -16,7 +16,7 @@ from perdure._base.times import now, parse_time
 from perdure._base.validation import abbreviate, validate_name, validate_text
 from perdure._core import writes
 from perdure._ext.personal.results import CHAT_ID_PREFIX, Answer
-from perdure._ingest.transcripts.turns import Turn, make_title, render
+from perdure._ingest.transcripts.turns import Turn, make_title, render, unescape_headings
 from perdure._storage import halves
 from perdure._storage.protocol import Reader, RecordKey, Storage, Writer
 
@@ -151,7 +151,8 @@ def _require_record(reader: Reader, id: str) -> Record:
 def _to_chat(record: Record) -> Chat:
     assert record.created and record.updated
     id = record.id.removeprefix(PREFIX)
-    texts = [turn.partition("\n")[2].strip() for turn in _TURN_START.split(record.text or "")[1:]]
+    turns = _TURN_START.split(record.text or "")[1:]
+    texts = [unescape_headings(turn.partition("\n")[2].strip()) for turn in turns]
     messages: list[Message] = []
     for question, answer, exchange in zip(
         texts[::2], texts[1::2], record.metadata.get("exchanges", ()), strict=False

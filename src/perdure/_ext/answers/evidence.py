@@ -10,7 +10,7 @@ from perdure._base.filters import Field, Filter, Not
 from perdure._base.records import Hit, make_hit
 from perdure._base.times import now
 from perdure._base.validation import KINDS
-from perdure._core import browse, retrieval
+from perdure._core import browse, muting, retrieval
 from perdure._embed.service import EmbeddingService
 from perdure._ext.answers import chats, work
 from perdure._ext.answers.changes import keep_with_successors
@@ -173,11 +173,10 @@ def _find_written_during(storage: Storage, subject: Subject, selection: Filter) 
     if not kinds or not _CALENDAR_WORDS.isdisjoint(find_keywords(subject.words)):
         return []
     with storage.read() as reader:
-        records = list(
-            browse.iterate_newest(reader, selection.during(subject.since, subject.until), _CANDIDATES)
-        )
-    openings = [(record, (record.text or "")[:1000].rstrip()) for record in records]
-    return [make_hit(record, text, (1, text.count("\n") + 1)) for record, text in openings if text]
+        records = browse.iterate_newest(reader, selection.during(subject.since, subject.until), _CANDIDATES)
+        openings = [(record, (record.text or "")[:1000].rstrip()) for record in records]
+        hits = [make_hit(record, text, (1, text.count("\n") + 1)) for record, text in openings if text]
+        return muting.keep_allowed(reader, hits)
 
 
 def _find_occurrences(reader: Reader, subject: Subject, selection: Filter, notices: list[str]) -> list[Hit]:

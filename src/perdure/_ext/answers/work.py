@@ -7,8 +7,8 @@ from itertools import islice
 from perdure._base.filters import Filter
 from perdure._base.records import Hit, Record, make_hit
 from perdure._base.times import to_local, written_at
+from perdure._core import muting
 from perdure._core.conversations import timeline
-from perdure._core.muting import Mutes
 from perdure._ingest.transcripts.exchanges import Exchange
 from perdure._ingest.transcripts.turns import sanitize, shorten
 from perdure._storage.protocol import Reader
@@ -46,7 +46,7 @@ def outline_sessions(reader: Reader, selection: Filter, notices: list[str]) -> l
         return []
     selection = selection._replace(projects=tuple(filter(None, selection.projects)))
     limit = _SESSIONS if selection.since else _RECENT_SESSIONS
-    mutes = Mutes(reader) if hasattr(reader, "for_ranking") else None  # Only an agent's view has that.
+    mutes = muting.read_for_agent(reader)
 
     def list_exchanges(session: Record) -> list[Exchange]:
         found = timeline.list_exchanges(session, selection.since, selection.until)

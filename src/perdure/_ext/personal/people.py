@@ -14,6 +14,7 @@ from perdure._base.filters import Field, Filter, Not
 from perdure._base.records import Hit, Record
 from perdure._base.times import now, written_at
 from perdure._base.validation import abbreviate, validate_count, validate_text
+from perdure._core import muting
 from perdure._core.agent_view import redact_hits
 from perdure._ext.personal import identities, naming
 from perdure._ext.personal.identities import Identity
@@ -105,9 +106,8 @@ def brief(storage: Storage, name: str) -> Briefing:
             storage, reader, matches[0] if matches else identities.make_unknown(name, emails), now()
         )
     if not matches and not briefing.has_history:
-        raise NotFound(
-            f"No card, event or note names {abbreviate(name)}. Check the spelling, or index an address book."
-        )
+        advice = " ".join(briefing.notices) or "Check the spelling, or index an address book."
+        raise NotFound(f"No card, event or note names {abbreviate(name)}. {advice}")
     return briefing
 
 
@@ -198,7 +198,8 @@ class _MentionFinder:
     def _search(self, reader: Reader, selection: Filter) -> list[Hit]:
         scores = reader.keyword_scores(self._terms, selection, reader.passage_count()) if self._terms else {}
         hidden = reader.superseded_passages() if scores else set()
-        return reader.hits({passage: score for passage, score in scores.items() if passage not in hidden})
+        hits = reader.hits({passage: score for passage, score in scores.items() if passage not in hidden})
+        return muting.keep_allowed(reader, hits) if hits else []
 
     def find_passages(self, reader: Reader) -> list[Hit]:
         """Return the passages that mention the person, newest first. The index matches stems, so recheck."""
@@ -357,6 +358,7 @@ def _make_briefing(storage: Storage, reader: Reader, person: Identity, moment: d
         notes=[mentions.make_mention(hit) for hit in select(notes.values(), _MAX_NOTES)],
         tasks=list(islice(tasks, _MAX_TASKS)),
         mail=[mentions.describe_mail(reader, hit) for hit in select(mail.values(), _MAX_NOTES)],
+        notices=halves.describe_missing(reader),
     )
 
 

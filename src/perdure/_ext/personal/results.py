@@ -1,6 +1,6 @@
 """What `ask`, `agenda`, `people` and `brief` return."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from perdure._base.records import Hit, Kind
@@ -97,6 +97,8 @@ class Briefing:
     tasks: list[Mention]
     mail: list[Mention]
     """Messages from, to or about them, newest first."""
+    notices: list[str] = field(default_factory=list)
+    """What was left out, and why."""
 
     @property
     def has_history(self) -> bool:

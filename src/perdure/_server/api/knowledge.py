@@ -77,7 +77,8 @@ def agenda(span: Annotated[AgendaQuery, Query()], store: StoreDep) -> dict[str, 
 @router.get("/people")
 def people(looking: Annotated[PeopleQuery, Query()], store: StoreDep) -> dict[str, Any]:
     """The `people` in the address books, calendars and notes."""
-    return {"people": to_json(store.people(looking.query, looking.limit))}
+    found = store.people(looking.query, looking.limit)
+    return {"people": to_json(found), "notices": store.describe_missing()}
 
 
 @router.get("/brief")

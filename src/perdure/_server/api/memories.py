@@ -20,7 +20,7 @@ from perdure._store import Store
 
 router = APIRouter(prefix="/api/memories", tags=["Memories"])
 
-_VIEW_FIELDS = ("links", "locked", "sources", "muted", "is_file", "may_change", "role")
+_VIEW_FIELDS = ("links", "locked", "sources", "muted", "is_file", "may_change", "may_share", "role")
 
 Version = Annotated[
     str | None,

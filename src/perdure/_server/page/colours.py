@@ -2,6 +2,7 @@
 
 import functools
 import time
+from typing import NamedTuple
 
 from pygments import lexers
 from pygments.lexer import Lexer
@@ -31,20 +32,27 @@ _CLASSES = (
 _LONGEST_LINE, _SECONDS = 2000, 2.0
 
 
-def find_colours(text: str, name: str) -> list[tuple[int, int, str]]:
-    """`name` is a file's or a language's. Offsets count as JavaScript does, an emoji as two."""
+class Colours(NamedTuple):
+    ranges: list[tuple[int, int, str]]
+    """Offsets count as JavaScript does, an emoji as two."""
+    is_whole: bool
+
+
+def find_colours(text: str, name: str) -> Colours:
+    """`name` is a file's or a language's."""
     if (lexer := _find_lexer(name, text)) is None:
-        return []
-    lines = (one if len(one) <= _LONGEST_LINE else " " * _measure(one) for one in text.split("\n"))
-    ranges, start, deadline = [], 0, time.thread_time() + _SECONDS
-    for _, token, piece in lexer.get_tokens_unprocessed("\n".join(lines) + "\n"):
+        return Colours([], True)
+    kept = "\n".join(one if len(one) <= _LONGEST_LINE else " " * _measure(one) for one in text.split("\n"))
+    ranges: list[tuple[int, int, str]] = []
+    start, deadline = 0, time.thread_time() + _SECONDS
+    for _, token, piece in lexer.get_tokens_unprocessed(kept + "\n"):
         if time.thread_time() > deadline:
-            break
+            return Colours(ranges, False)
         end = start + _measure(piece)
         if (colour := _classify(token)) and piece.strip():
             ranges.append((start, end, colour))
         start = end
-    return ranges
+    return Colours(ranges, kept == text)
 
 
 def _find_lexer(name: str, text: str) -> Lexer | None:

@@ -39,7 +39,7 @@ def choose_layout(one: Hit | Record) -> Layout:
         return "code"
     if one.kind == "note" and one.source:
         return _LAYOUTS.get(detect_language(one.source), "monospace")
-    return "markdown" if one.kind in ("note", "memory", "session") else "plain"
+    return "markdown" if one.kind in ("note", "session") else "plain"
 
 
 def format_hit(hit: Hit, mark: Marker, *, is_verbatim: bool) -> dict[str, Any]:

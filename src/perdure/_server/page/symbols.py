@@ -22,7 +22,7 @@ def colours(
 ) -> dict[str, Any]:
     from perdure._server.page.colours import find_colours
 
-    return {"ranges": find_colours(text, name)}
+    return find_colours(text, name)._asdict()
 
 
 @router.get("/symbol")

@@ -11,10 +11,10 @@ from fastapi import APIRouter, Query
 from perdure._base.errors import NotFound
 from perdure._base.filters import Filter
 from perdure._base.git import find_worktree
-from perdure._base.records import Hit, Hits, Kind, Record, date_of
+from perdure._base.records import Hit, Hits, Kind, date_of
 from perdure._base.serialization import record_to_json
 from perdure._base.times import now, to_local
-from perdure._core import browse, team
+from perdure._core import browse
 from perdure._search.excerpt import make_marker
 from perdure._search.search import Mode, check_request
 from perdure._server.api import admin
@@ -57,7 +57,7 @@ def search(
     )
     selection = selection._replace(projects=tuple(filter(None, selection.projects)))
     found, starts = _find_in_period(store, q, selection, limit + 1, mode)
-    role = store.browser.read_role()
+    is_team = store.machine is not None
     marks = {one: functools.cache(make_marker(one, regex=mode == "regex")) for one in (q, found.completed)}
 
     def describe(hit: Hit) -> dict[str, Any]:
@@ -65,7 +65,7 @@ def search(
         shown = format_hit(hit, marks[query], is_verbatim=mode == "regex") | {"query": query}
         if start := starts.get((hit.collection, hit.id)):
             shown["date"] = shown["start"] = start.isoformat()
-        return shown | _describe_trust(store, hit) | {"may_share": _may_share(store, role, hit)}
+        return shown | _describe_trust(store, hit) | {"may_share": is_team and store.browser.may_share(hit)}
 
     return {
         "completed": found.completed,
@@ -74,7 +74,7 @@ def search(
         "notices": [reword(store, text) for text in found.hits.notices],
         "pending": found.hits.pending if mode in ("hybrid", "semantic") else 0,
         "is_empty": not found.hits and not store.count(),
-        "is_team": store.machine is not None,
+        "is_team": is_team,
     }
 
 
@@ -122,18 +122,6 @@ def _describe_trust(store: Store, hit: Hit) -> dict[str, Any]:
     }
 
 
-def _may_share(store: Store, role: team.Role | None, one: Hit | Record) -> bool:
-    """Whether this login can share it or, if it is shared, take it back."""
-    if role in (None, "reader"):
-        return False
-    if one.private or one.kind == "commit":
-        return one.private
-    if one.source and one.kind != "memory":
-        return os.path.isabs(one.source)  # Another machine's paths start with its name.
-    stored = store.get(one.id, one.collection)
-    return stored is not None and store.browser.is_own(stored)
-
-
 @router.get("/filters")
 def filters(store: StoreDep) -> dict[str, Any]:
     """What a search can be narrowed to."""
@@ -166,7 +154,7 @@ def record(
         "record": record_to_json(found),
         "memory": memory_to_json(store.browser.describe_memory(found)) if found.kind == "memory" else None,
         "may_change": store.browser.may_change(found),
-        "may_share": _may_share(store, store.browser.read_role(), found),
+        "may_share": store.browser.may_share(found),
     }
     if (version := hashlib.sha256(ascii(shown).encode()).hexdigest()) == known:
         return {"version": version}

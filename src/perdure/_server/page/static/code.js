@@ -25,13 +25,15 @@ async function paint(node, name, before) {
     .map((line) => `${line}\n`)
     .join("")
     .slice(-COLOURED_CHARACTERS / 2);
-  const text = (lead + node.textContent).slice(0, COLOURED_CHARACTERS).toWellFormed();
+  const whole = lead + node.textContent;
+  const text = whole.slice(0, COLOURED_CHARACTERS).toWellFormed();
   try {
-    const { ranges } = await send("POST", "/page/colours", { text, name });
+    const { ranges, is_whole } = await send("POST", "/page/colours", { text, name });
     wrap(
       node,
       ranges.map(([start, end, kind]) => [start - lead.length, end - lead.length, `span.${kind}`]),
     );
+    if (!is_whole || text.length < whole.length) toast("Some of this code is too long to colour.");
   } catch (error) {
     toast(`The code is not coloured. ${error.message}`);
   }

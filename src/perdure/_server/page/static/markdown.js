@@ -23,6 +23,19 @@ export function markdown(text, cite) {
   return h(".prose", render(parse(text), { cite }));
 }
 
+// Code, a web address, or a citation.
+const LITERAL_PIECES = /(`[^`\n]+`|https?:\/\/[^\s<>"“”]*[^\s<>"“”.,;:!?')\]]|\[\d{1,3}\])/;
+
+/** Text that nobody wrote as Markdown, or a quote. Every character stays, and web addresses can be clicked. */
+export function literal(text, cite) {
+  const draw = (piece, index) => {
+    if (index % 2 === 0 || piece.startsWith("`")) return piece;
+    return piece.startsWith("[") ? cite?.(Number(piece.slice(1, -1))) || piece : link(piece, piece);
+  };
+  const paragraph = (one) => h("p", { dir: "auto" }, one.split(LITERAL_PIECES).map(draw));
+  return h(".prose.verbatim", text.split("\n\n").map(paragraph));
+}
+
 /** A tree of blocks. Each has its first and last line number, so that a hit can be located. */
 export function parse(text) {
   const lines = text.split(/\r?\n/);
@@ -157,7 +170,7 @@ export function isWrapped(line) {
 }
 
 /** Emphasis, code and links. `cite` turns a number in brackets into a node, if it refers to a source. */
-export function inline(text, cite) {
+function inline(text, cite) {
   if (text.length > MAX_CHARACTERS) return [text];
   const lines = text.split("\n").values();
 

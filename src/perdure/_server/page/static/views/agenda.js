@@ -29,19 +29,17 @@ export function agenda(parameters, signal) {
     // The daemon's days may begin at other times than this browser's.
     const [since, until] = [midnight(first, -2), midnight(end, 2)].map(isoDay);
     const { events: near, notices, has_calendar } = await get("/page/agenda", { since, until, q }, signal);
+    const warnings = notices.map((text) => notice(text));
     if (!has_calendar) {
       const text = "Export one from Google, Outlook, Apple or Thunderbird as an .ics file, and index it.";
-      return empty("event", "No calendar yet", text, command("perdure index ~/calendar.ics"));
+      return [warnings, empty("event", "No calendar yet", text, command("perdure index ~/calendar.ics"))];
     }
     const events = near
       .filter((event) => spanOf(event)[0] < end && lastMoment(event) >= first)
       .sort((one, other) => spanOf(one)[0] - spanOf(other)[0]);
     const byDay = Map.groupBy(events, (event) => Math.max(first, midnight(spanOf(event)[0])));
     const none = q ? "No event in these days has those words." : "There is no event in these days.";
-    return [
-      notices.map((text) => notice(text)),
-      events.length ? [...byDay].map(oneDay) : empty("event", "All clear", none),
-    ];
+    return [warnings, events.length ? [...byDay].map(oneDay) : empty("event", "All clear", none)];
   });
 
   const goTo = (day) => {

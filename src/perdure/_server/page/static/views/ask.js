@@ -2,7 +2,7 @@ import { events, get, send } from "../api.js";
 import { fill, h, href, keepInAddress, readerHref } from "../dom.js";
 import { KINDS, day, dotted, place, titleOf } from "../format.js";
 import { icon } from "../icons.js";
-import { markdown } from "../markdown.js";
+import { literal, markdown } from "../markdown.js";
 import { empty, follow, heading, iconButton, keepDraft, loader, notice, pager, toast } from "../parts.js";
 
 const CHATS = "/api/conversations";
@@ -119,12 +119,12 @@ function answer({ content, sources, notices, generated }) {
         { href: readerHref(source) },
         h("span.citation", `${index + 1}`),
         h("span.name", titleOf(source)),
-        h("span.meta", dotted(KINDS[source.kind][0], place(source.source, 1))),
+        (source.title || source.source) && h("span.meta", dotted(KINDS[source.kind][0], place(source.source, 1))),
       ),
     );
   return [
     notices.map((one) => notice(one)),
-    markdown(content, cite),
+    (generated === false ? literal : markdown)(content, cite), // It is undefined until the answer is done.
     sources.length > 0 && h("ol.sources", { "aria-label": "Sources" }, sources.map(listed)),
     generated && h("p.meta", "Written by your language model. Check it against the sources."),
   ];

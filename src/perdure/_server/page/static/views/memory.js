@@ -4,7 +4,7 @@ import { send } from "../api.js";
 import { h, readerHref } from "../dom.js";
 import { author, capital, day, dotted, place } from "../format.js";
 import { icon } from "../icons.js";
-import { markdown } from "../markdown.js";
+import { literal } from "../markdown.js";
 import { button, dialog, iconButton, toast } from "../parts.js";
 import { change, editMemory, listSuccessors, relate, RELATIONS } from "./memory_forms.js";
 import { sharingBadge, sharingButton } from "./sharing.js";
@@ -22,8 +22,6 @@ export function memoryCard(memory, changed) {
     }
   };
   const isSuperseded = listSuccessors(memory).length > 0;
-  // Markdown can hide words, such as a link's title, and a person must see all that they approve.
-  const text = memory.origin === "file" ? h(".prose.verbatim", memory.text) : markdown(memory.text);
   const about = dotted(describeOrigin(memory), place(memory.project), day(memory.updated), author(memory));
   return h(
     `article.card.memory${isSuperseded ? ".superseded" : ""}`,
@@ -37,7 +35,7 @@ export function memoryCard(memory, changed) {
       confidence(memory.confidence),
     ),
     memory.title && h("h2", memory.title),
-    h(".beside", text, evidence(memory)),
+    h(".beside", literal(memory.text), evidence(memory)),
     memory.links.length > 0 &&
       h(
         "ul.links",
@@ -149,13 +147,9 @@ function listActions(memory, isSuperseded, act, changed) {
     mayRank && !golden && !isSuperseded && rank("Make golden", "Now a golden rule. No agent can change it."),
     may_change && wasApproved && bare("Review again", act("withdraw", {}, "It waits for review again.")),
     may_change && memory.can_undo && bare("Undo edit", undo),
-    may_change && mayShare(memory) && sharingButton(memory, changed),
+    memory.may_share && !memory.is_file && sharingButton(memory, changed),
     may_change && button("Forget", golden ? confirm : forget, ".bare.danger"),
   ];
-}
-
-function mayShare({ role, golden, is_file }) {
-  return !is_file && (role === "admin" || (role === "member" && !golden));
 }
 
 function relation(memory, link, changed) {

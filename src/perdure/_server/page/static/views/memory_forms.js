@@ -47,6 +47,7 @@ export function editMemory(memory, changed, role) {
     event.key === "Enter" && (event.ctrlKey || event.metaKey) && text.form.requestSubmit();
   const placeholder = "One fact, decision or preference, worded to make sense by itself.";
   const text = h("textarea", { rows: "5", required: true, placeholder, onkeydown }, memory?.text);
+  text.selectionStart = text.value.length;
   const types = [...new Set([...TYPES, memory?.type ?? "fact"])].map((type) => [type, capital(type)]);
   const type = select("Type", Object.fromEntries(types), memory?.type ?? "fact");
   const tags = h("input", { value: memory?.tags.join(", "), placeholder: "home, money" });

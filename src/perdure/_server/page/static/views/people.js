@@ -2,8 +2,8 @@ import { get } from "../api.js";
 import { h, href, keepInAddress, readerHref } from "../dom.js";
 import { clock, counted, date, day, dotted, place, spanOf, titleOf } from "../format.js";
 import { icon } from "../icons.js";
-import { inline, link } from "../markdown.js";
-import { command, empty, finder, follow, heading, loader, pager } from "../parts.js";
+import { link } from "../markdown.js";
+import { command, empty, finder, follow, heading, loader, notice, pager } from "../parts.js";
 
 // A briefing has at most this many of each.
 const [MEETINGS, NOTES, TASKS] = [5, 10, 50];
@@ -17,7 +17,10 @@ function directory(q, signal) {
   const pages = pager(list, () => load(), { most: 999 });
   const load = loader(list, async () => {
     if (!signal.aborted) keepInAddress("people", { q });
-    const { people } = await get("/api/people", { query: q, limit: pages.limit + 1 }, signal);
+    const { people, notices } = await get("/api/people", { query: q, limit: pages.limit + 1 }, signal);
+    return [notices.map((text) => notice(text)), draw(people)];
+  });
+  function draw(people) {
     const shown = people.slice(0, pages.limit);
     const end = pages.end(shown.length, people.length > shown.length);
     if (people.length) return [h("ul.list.people", shown.map(row)), end];
@@ -25,7 +28,7 @@ function directory(q, signal) {
       return empty("search", "Nobody by that name", "Try part of a name, a nickname or an email.");
     const text = "Index an address book (.vcf, or a CSV from Google or Outlook), or a calendar with guests.";
     return empty("person", "Nobody here yet", text, command("perdure index ~/contacts.vcf"));
-  });
+  }
   const find = (value) => {
     q = value;
     pages.reset();
@@ -61,7 +64,7 @@ function briefing(name, signal) {
       if (error.cause !== 400) throw error;
     });
     if (!found) return choices(name, signal);
-    const { person, next_meetings, last_meetings, tasks, notes, mail } = found;
+    const { person, next_meetings, last_meetings, tasks, notes, mail, notices } = found;
     const [inAgenda, inSearch] = ["agenda", "search"].map((view) => href(view, { q: person.name }));
     const counts = [counted(person.meeting_count, "meeting"), counted(person.mention_count, "mention")];
     const sections = [
@@ -73,6 +76,7 @@ function briefing(name, signal) {
     ];
     return [
       h("header.portrait", avatar(person.name), heading(person.name, dotted(role(person), ...counts))),
+      notices.map((text) => notice(text)),
       facts(person),
       sections.some(Boolean) ? sections : h("p.quiet", "No meeting or note names them yet."),
     ];
@@ -132,7 +136,7 @@ function meeting(event) {
 }
 
 function mention(one) {
-  return line(one, inline(one.text.replace(/^[-*+] (\[.\] )?/, ""), null, true), titleOf(one), day(one.date));
+  return line(one, one.text.replace(/^[-*+] (\[.\] )?/, ""), titleOf(one), day(one.date));
 }
 
 function line(record, text, about, when) {
