@@ -9,16 +9,16 @@ from typing import cast
 
 from perdure._base.errors import Busy, Error, NotAllowed
 from perdure._base.location import TEAMS, TeamFolder, list_servers, locate_private_half
-from perdure._core import placement, privacy, state, tombstones
+from perdure._core import state, tombstones
 from perdure._core.split.namespaces import JOINED, LEAVING, SENDING, SETTINGS
 from perdure._core.split.server import Server
 from perdure._core.split.storage import SplitStorage
+from perdure._core.split.subjects import SAVED, save_shared_subjects
 from perdure._storage import halves
 from perdure._storage.backends import open_storage
 from perdure._storage.protocol import Storage, Unreachable
 
 _SEARCH_CACHE = "searched"  # Where perdure 0.2 kept the files that were only searched.
-_SAVED = "saved "  # In `JOINED`, it starts each subject that the server lists as shared.
 
 
 def open_team_store(folder: str) -> Storage:
@@ -94,7 +94,7 @@ def _join(storage: Storage, own: Storage, server: Storage) -> None:
             settings.pop(state.SHARED.name, None)
         for namespace, values in settings.items():
             writer.set_state(namespace, values)
-        JOINED.set(writer, {_SAVED + one[1:]: True for one in settings.get(state.SHARED.name, ())})
+        JOINED.set(writer, {SAVED + one[1:]: True for one in settings.get(state.SHARED.name, ())})
         tombstones.merge(writer, forgotten)
         JOINED.set(writer, {"team": True, f"as {server.machine}": True, "tidied": not any(settings.values())})
 
@@ -132,25 +132,6 @@ def _catch_up(split: SplitStorage, private: Storage) -> None:
         save_shared_subjects(storage)
         if not joined.get("tidied"):
             _tidy_server(storage, split.server)
-
-
-def save_shared_subjects(storage: Storage) -> None:
-    """List on the server what a named machine shares, so that a job with a new home goes on sharing it.
-
-    A new home would not know of a pause or a record that was kept private. With either, nothing is listed.
-    """
-    if not storage.machine:
-        return
-    own = halves.private(storage)
-    with own.read() as reader:
-        saved = {one.removeprefix(_SAVED) for one in JOINED.list(reader, _SAVED)}
-        wanted = set(state.SHARED.list(reader)) if os.environ.get("PERDURE_MACHINE") else set()
-        if wanted and (privacy.read_off(reader) or privacy.read_gaps(reader) or placement.list_kept(reader)):
-            wanted = set()
-    if changes := {one: one in wanted or None for one in saved ^ wanted}:
-        with suppress(Busy, NotAllowed, Unreachable):  # The next opening tries again.
-            cast(SplitStorage, storage).server.transact(lambda writer: state.SHARED.set(writer, changes))
-            own.transact(lambda writer: JOINED.set(writer, {_SAVED + one: on for one, on in changes.items()}))
 
 
 def _tidy_server(storage: Storage, server: Storage) -> None:

@@ -284,7 +284,7 @@ class Capture:
 
         Earlier turns are first captured under the old setting.
         """
-        from perdure._core import joining
+        from perdure._core.split.subjects import save_shared_subjects
 
         moment = time.time()
         with suppress(Unreachable):  # They are captured later, by their times.
@@ -300,7 +300,7 @@ class Capture:
             else:
                 name = projects.register(writer, project) if project else EVERY_PROJECT
                 privacy.switch_off(writer, name, moment)
-        joining.save_shared_subjects(self._storage)
+        save_shared_subjects(self._storage)
         if on and self._storage.machine and self.read_settings().shared:
             with suppress(Unreachable), halves.team(self._storage).write() as writer:
                 _record_read_time(writer, moment)

@@ -18,7 +18,6 @@ from perdure._base.session_parts import find_main_session
 from perdure._base.validation import abbreviate
 from perdure._core import (
     jobs,
-    joining,
     lookup,
     placement,
     privacy,
@@ -30,6 +29,7 @@ from perdure._core import (
     writes,
 )
 from perdure._core.split.namespaces import LEAVING, LINKS, SENDING, Link
+from perdure._core.split.subjects import save_shared_subjects
 from perdure._storage import halves
 from perdure._storage.protocol import Reader, RecordKey, SplitRecord, Storage, Writer
 
@@ -55,7 +55,7 @@ def share_subjects(storage: Storage, subjects: Iterable[str], on: bool) -> list[
             if new:
                 files = roots.read_files(writer, "/")
                 roots.mark_unread(writer, filter(search_cache.SearchedFiles(writer).reach.covers, files))
-        joining.save_shared_subjects(storage)
+        save_shared_subjects(storage)
     with storage.read() as reader:
         return [one for one in privacy.SUBJECTS.values() if one not in privacy.list_withheld(reader)]
 
@@ -92,7 +92,7 @@ def share_records(
             publish(storage, record, is_chosen=True)
         elif stop:
             _keep_private(storage, record)
-    joining.save_shared_subjects(storage)
+    save_shared_subjects(storage)
     with storage.read() as reader:
         return [lookup.require(reader, unqualify(storage.machine, one.id), one.collection) for one in found]
 
