@@ -53,7 +53,9 @@ def manager(tmp_path, monkeypatch, daemon):
         daemon.kill()
 
 
-def test_an_installed_service_keeps_its_port_and_flags_until_it_is_removed(manager, cli):
+def test_an_installed_service_keeps_its_port_and_flags_until_it_is_removed(manager, cli, monkeypatch):
+    monkeypatch.setenv("PERDURE_REPLICAS", "127.0.0.1:1")
+
     def act(*words):
         result = cli.process("daemon", "--json", *words)
         assert result.code == 0, result.err
@@ -63,6 +65,7 @@ def test_an_installed_service_keeps_its_port_and_flags_until_it_is_removed(manag
     first = act("install", "--port", port, "--no-auth")
     assert (first["url"], first["health"]) == (f"http://127.0.0.1:{port}", "healthy")
     assert "--no-auth" in Path(first["service"]).read_text() and "serves" in Path(first["log"]).read_text()
+    assert "PERDURE_REPLICAS" in Path(first["service"]).read_text()
     second = act("restart")
     assert second["url"] == first["url"] and second["pid"] != first["pid"]
     act("install", "--port", port)

@@ -1,13 +1,16 @@
 """Joining a team and leaving it: a reader's own files, a job's new home, and a revoked login."""
 
+import io
 import itertools
-from contextlib import ExitStack
+import json
+from contextlib import ExitStack, closing
 
 import pytest
 
 import perdure
 from perdure._base.location import locate_private_half
 from perdure._store import Store
+from tests.support.postgres import Relay
 from tests.support.repositories import Repository
 
 
@@ -94,3 +97,19 @@ def test_setup_names_the_variables_that_agents_will_not_have(admin, cli, monkeyp
     monkeypatch.setenv("PERDURE_MACHINE", "ci")
     notes = cli(*command).err
     assert f"{admin.folder}/config.toml" in notes and "PERDURE_MACHINE" in notes
+
+
+def test_an_older_record_is_its_machines_even_if_the_superuser_has_its_users_name(admin):
+    admin.remember("This claims the machine's name.")
+    author = f"postgres@{admin.machine}"
+    admin.import_(io.BytesIO(json.dumps({"id": "old", "text": "honey", "written_by": author}).encode()))
+    assert admin.get("old").written_by == author
+    assert admin.share_records("old", stop=True)[0].private
+
+
+def test_a_command_says_once_that_the_server_is_away(url, location, cli):
+    with closing(Relay(url)) as relay, Store(relay.url) as store:
+        store.remember("I keep honey.", private=True)
+        relay.refuses = True
+        for words in (["list", "--limit", "1"], ["collections"], ["agenda"], ["people"], ["sessions"]):
+            assert cli("--store", store.folder, *words).err.count("records are missing") == 1, words

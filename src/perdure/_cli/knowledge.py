@@ -1,6 +1,7 @@
 """`perdure ask`, `agenda`, `people` and `brief`."""
 
 import sys
+import warnings
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable
 from datetime import timedelta
@@ -8,6 +9,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 import perdure
+from perdure._base.errors import Notice
 from perdure._cli import options, output
 from perdure._ext.personal.series import Event
 from perdure._store import Store
@@ -240,4 +242,4 @@ def _format_location(id: str, kind: str, source: str | None, line: int) -> str:
 def _warn(notices: Iterable[str]) -> None:
     sys.stdout.flush()
     for notice in notices:
-        output.note(notice)
+        warnings.warn(notice, Notice, stacklevel=2)

@@ -1,5 +1,6 @@
 """Runs a command, and turns errors into messages and exit codes."""
 
+import functools
 import io
 import os
 import signal
@@ -21,7 +22,8 @@ def run(argv: Sequence[str]) -> int:
             stream.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, _on_sigterm)
     warnings.simplefilter("always", perdure.Notice)
-    warnings.showwarning = lambda message, *_, **__: output.note(str(message))
+    note_once = functools.lru_cache(maxsize=1)(output.note)  # Several calls may give the same notice.
+    warnings.showwarning = lambda message, *_, **__: note_once(str(message))
     wants_json = "--json" in argv[: argv.index("--") if "--" in argv else None]
     try:
         command, arguments = parsing.parse(argv)

@@ -17,7 +17,7 @@ from perdure._base import limits
 from perdure._base.errors import Error, InvalidInput
 from perdure._base.filters import Filter
 from perdure._base.paths import is_within
-from perdure._core import agent_view, projects, roots, state, worktrees, writes
+from perdure._core import agent_view, projects, roots, state, team, worktrees, writes
 from perdure._core.admission import Admission
 from perdure._core.history.commit_records import CommitRecords
 from perdure._core.reports import Progress
@@ -69,6 +69,10 @@ def _sync(storage: Storage, paths: Sequence[str], progress: Progress | None) -> 
     }
     worktrees.register(storage, found)
     run = _Sync(halves.team(storage), admission, progress)
+    if found or known:
+        with halves.team(storage).read() as reader:
+            if team.role(reader) == "reader":
+                return run
     for top, checkout in found.items():
         if not paths or roots.find_deepest(around, top):
             run.update(top, checkout)
