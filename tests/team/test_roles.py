@@ -206,7 +206,8 @@ def test_a_readers_agent_searches_and_is_told_why_it_cannot_save(team):
     try:
         assert "Pay the tax." in agent.greet().use("search", query="tax")
         assert "Pay the tax." in agent.use("get", id=memory.id)
-        assert "Ask an admin" in agent.use("remember", text="A bee.", fails=True)
+        refusal = agent.use("remember", text="A bee.", fails=True)
+        assert "Ask an admin" in refusal and "as private" in refusal
         team.open("amy").grant("rex", "member")
         agent.use("remember", text="A bee.")
     finally:
