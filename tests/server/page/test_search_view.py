@@ -104,6 +104,9 @@ def test_keys_pressed_while_the_results_load_wait_for_them(store, page):
         page.keyboard.type("bees")
         for key in keys:
             page.keyboard.press(key)
+        for _ in range(1000):  # The route may hear of the request only after the last key.
+            if not held:
+                page.wait_for_timeout(20)
         held.pop().continue_()
         expect(page.locator(".reader .text")).to_contain_text(text)
 
