@@ -67,8 +67,10 @@ class SignIn:
         return True
 
     def revoke(self) -> None:
-        for file in Path(paths.run(self._folder)).glob("page-*.secret"):
-            file.unlink(missing_ok=True)
+        with FileLock(f"{paths.token(self._folder)}.lock") as lock:  # Or `redeem` may write a secret back.
+            lock.acquire(wait=5)
+            for file in Path(paths.run(self._folder)).glob("page-*.secret"):
+                file.unlink(missing_ok=True)
 
     def _read_secret(self, port: int) -> str | None:
         file = self._get_secret_path(port)

@@ -221,6 +221,11 @@ def read_branch(value: object, *keys: str) -> str:
     return "" if name in ("", "HEAD") else make_title(name)
 
 
+def unescape_headings(text: str) -> str:
+    """For showing one turn's text by itself, as it was written."""
+    return re.sub(r"(?m)^\\(?=#|[-=]+[ \t]*$)", "", text)
+
+
 def _escape_structure(text: str) -> str:
     """Escape a turn's headings and close its open code fence, so that it cannot affect the next turn."""
     lines: list[str] = []
