@@ -28,7 +28,7 @@ FOREIGN = {
     *("HF_ENDPOINT", "HF_HUB_DOWNLOAD_TIMEOUT", "HF_TOKEN"),
     *("listen_addresses", "ssl", "ssl_cert_file", "ssl_key_file", "fsync", "full_page_writes"),
     *("pg_amcheck", "pg_signal_backend", "pg_read_all_stats", "recency_score"),
-    *("hot_standby_feedback", "query_wait_timeout"),
+    "hot_standby_feedback",
     *("load_user_prefs", "loadUserPrefs", "widgets", "Ana", "Mueller", "Müller"),
 }
 # Routes that the OpenAPI description leaves out.

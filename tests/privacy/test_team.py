@@ -113,3 +113,23 @@ def test_a_command_says_once_that_the_server_is_away(url, location, cli):
         relay.refuses = True
         for words in (["list", "--limit", "1"], ["collections"], ["agenda"], ["people"], ["sessions"]):
             assert cli("--store", store.folder, *words).err.count("records are missing") == 1, words
+
+
+def test_the_same_passage_in_colleagues_clones_is_one_hit_from_ones_own(url, location, tmp_path, monkeypatch):
+    files = {"bees.md": "Bees make honey.", "copy/bees.md": "Bees make honey."}
+    for machine in ("first", "mine", "last"):
+        (home := tmp_path / machine).mkdir()
+        monkeypatch.setenv("HOME", str(home))
+        monkeypatch.setenv("PERDURE_MACHINE", machine)
+        clone = Repository.create(home / "app")
+        clone.commit("Start", files | {"own.md": f"Honey from {machine}."})
+        with Store(url) as store:
+            store.index(home / "app")
+    monkeypatch.setenv("HOME", str(tmp_path / "mine"))
+    monkeypatch.setenv("PERDURE_MACHINE", "mine")
+    with Store(url) as store:
+        hits = store.search("honey", kind="note", mode="keyword")
+    assert {hit.source for hit in hits if "Bees" in hit.text} == {
+        f"{tmp_path}/mine/app/{one}" for one in files
+    }
+    assert len(hits) == 5

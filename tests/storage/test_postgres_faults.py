@@ -15,6 +15,7 @@ import perdure
 from perdure import Record
 from perdure._base.location import store_folder
 from perdure._core import sessions, writes
+from perdure._ext.postgres import connections
 from tests.support.postgres import Pooler, Postgres, Relay, pooler_program
 from tests.support.standby import Standby
 
@@ -390,3 +391,16 @@ def test_repair_restores_what_is_derived_and_reports_what_is_lost(store, locatio
     with pytest.raises(perdure.Damaged, match="perdure restore"):
         perdure.repair(location)
     assert perdure.restore(location, backup.path).records == 3 and perdure.check(location).ok
+
+
+@pytest.mark.skipif(not pooler_program(), reason="PgBouncer is not installed")
+def test_a_pooler_that_waits_for_a_dead_server_counts_as_unreachable(location, monkeypatch):
+    monkeypatch.setattr(connections, "POOLER_SECONDS", 0.5)
+    with Postgres() as server, Pooler(server) as pooler:
+        with perdure.open(pooler.route(server.url("with_store"))) as store:
+            store.remember("The team's honey.")
+            store.remember("My own honey.", private=True)
+            server.kill()
+            with pytest.warns(perdure.Notice, match="no answer"):
+                assert [hit.text for hit in store.search("honey", mode="keyword")] == ["My own honey."]
+        server.start()

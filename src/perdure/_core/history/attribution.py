@@ -195,7 +195,7 @@ def _is_commit(action: Action) -> bool:
 
 
 def list_commit_messages(exchange: Exchange) -> list[str]:
-    """The messages that the agent committed with. Each is on one line, and the rest of its command follows."""
+    """The messages that the agent committed with. Each is on one line, with the rest of its command."""
     commands = [one.subject for one in exchange.actions if _is_commit(one) and one.outcome != "failed"]
     starts = ((one, _MESSAGE.search(one, one.index(" commit"))) for one in commands)
     return [command[start.end() :] for command, start in starts if start]

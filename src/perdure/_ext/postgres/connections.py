@@ -11,10 +11,11 @@ import select
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import psycopg
 from psycopg import errors
+from psycopg.abc import PQGen
 from psycopg.pq import ExecStatus, TransactionStatus
 from psycopg.pq.abc import PGresult
 
@@ -22,10 +23,13 @@ from perdure._base.errors import Busy, Damaged, Error, StorageFailed
 from perdure._base.location import Server
 from perdure._ext.postgres import refusals, wire
 from perdure._storage import damage
-from perdure._storage.protocol import Unreachable
+from perdure._storage.protocol import T, Unreachable
 
 FROZEN_SECONDS = 20
 """A writer that is idle for this long is disconnected, before the waiting writers time out."""
+
+POOLER_SECONDS = 10.0
+"""While its server is down, PgBouncer takes statements and holds them for two minutes."""
 
 # These apply unless the URL says otherwise. A server that has vanished is given up after 15 seconds.
 _DEFAULTS = {
@@ -52,8 +56,26 @@ _INSPECT = """SELECT pg_backend_pid(), current_setting('synchronous_commit'), t.
 _ADAPTERS = wire.adapters()
 
 
+class NoAnswer(psycopg.OperationalError):
+    """A statement's deadline has passed."""
+
+
 class Connection(psycopg.Connection[Any]):
     session: "Session"
+    deadline: float | None = None
+
+    def wait(self, gen: PQGen[T], *arguments: Any, **options: Any) -> T:
+        return super().wait(self._limit(gen, self.deadline) if self.deadline else gen, *arguments, **options)
+
+    def _limit(self, gen: PQGen[T], deadline: float) -> PQGen[T]:
+        """psycopg resumes a waiting generator ten times a second."""
+        try:
+            state = next(gen)
+            while time.monotonic() < deadline:
+                state = gen.send((yield state))
+        except StopIteration as end:
+            return cast(T, end.value)
+        raise NoAnswer("there was no answer in time")
 
 
 class Session:
@@ -92,7 +114,7 @@ class Session:
 
     def set_up(self) -> None:
         """`vector_oid` stays 0 if the database lacks pgvector."""
-        [(process, durability, vector_oid, extensions)] = self.script(_INSPECT)
+        [(process, durability, vector_oid, extensions)] = self._script_within(_INSPECT, POOLER_SECONDS)
         self.vector_oid = vector_oid or 0
         # A pooler makes up the process id that it tells a client.
         self._is_pooled = process != self.connection.info.backend_pid
@@ -121,6 +143,20 @@ class Session:
         while cursor.nextset():
             pass
         return cursor.fetchall() if cursor.rownumber is not None else []
+
+    def begin(self, sql: str, wait: float) -> list[Any]:
+        """Like `script`, for a transaction's first statements, which may wait for that long."""
+        return self._script_within(sql, wait + POOLER_SECONDS) if self._is_pooled else self.script(sql)
+
+    def _script_within(self, sql: str, seconds: float) -> list[Any]:
+        self.connection.deadline = time.monotonic() + seconds
+        try:
+            return self.script(sql)
+        except NoAnswer:
+            self.close()
+            raise
+        finally:
+            self.connection.deadline = None
 
     def queue(self, sql: str, *parameters: Any) -> None:
         self._queue_parts()

@@ -1,5 +1,6 @@
 """A connection to a team's database: opening it, and its read and write transactions."""
 
+import math
 import random
 import time
 import warnings
@@ -169,7 +170,10 @@ class PostgresDatabase:
         ]
         if sizes[0] < sizes[1]:  # The store has grown fourfold, and autovacuum may not notice for a minute.
             tables = ", ".join(schema.CONTENT)
-            with self._record_failures("statistics"), self.pool.acquire(f"ANALYZE (SKIP_LOCKED) {tables}"):
+            with (
+                self._record_failures("statistics"),
+                self.pool.acquire(f"ANALYZE (SKIP_LOCKED) {tables}", math.inf),
+            ):
                 pass
 
     def blocker(self) -> str | None:

@@ -54,7 +54,7 @@ def acquire(
     opening = _lock_sql(wait, token, is_shared) + first
     with ExitStack() as stack:
         try:
-            acquired = stack.enter_context(pool.acquire(opening))
+            acquired = stack.enter_context(pool.acquire(opening, wait))
         except errors.LockNotAvailable:
             if not (wait and _evict_frozen(pool)):
                 holder = (wait and _describe_holder(pool, 0)) or "another client"
@@ -62,7 +62,7 @@ def acquire(
                     f"The store is busy: {holder} held the write lock for longer than {wait:g} s, so nothing "
                     "was written. Try again."
                 ) from None
-            acquired = stack.enter_context(pool.acquire(opening))
+            acquired = stack.enter_context(pool.acquire(opening, wait))
         yield acquired
 
 

@@ -16,7 +16,7 @@ import psycopg_pool
 
 from perdure._base.errors import Error, InvalidInput, StorageFailed
 from perdure._base.location import list_servers, save_accepted_url
-from perdure._ext.postgres.connections import Connection, Session, describe_cause, translate_errors
+from perdure._ext.postgres.connections import Connection, NoAnswer, Session, describe_cause, translate_errors
 from perdure._storage.protocol import Unreachable
 
 _CONNECTIONS = 8
@@ -151,14 +151,19 @@ class Pool:
             raise StorageFailed("The store is closed. Open it again.")
 
     @contextmanager
-    def acquire(self, opening: str) -> Iterator[tuple[Session, list[Any]]]:
-        """Run `opening` on a pooled session, and yield both it and the rows. `opening` may be run twice."""
+    def acquire(self, opening: str, wait: float = 0) -> Iterator[tuple[Session, list[Any]]]:
+        """Run `opening` on a pooled session, and yield both it and the rows.
+
+        `opening` may be run twice. If it can take long, `wait` says how long.
+        """
         asked = time.monotonic()
         while True:
             with self._borrow() as session:
                 try:
                     session.resume()
-                    rows = session.script(opening)
+                    rows = session.begin(opening, wait)
+                except NoAnswer:
+                    raise
                 except psycopg.Error:
                     if session.connection.closed and session.opened < asked:
                         continue  # The idle connection was lost. Try another.
