@@ -82,6 +82,9 @@ def of_a_team(target, files):
         store.purge(store.remember("A memory that was purged.", id="purged").id)
         store.export(target / "team-export.jsonl")
         store.backup(target / "team-backup.zip")
+    private = target / "team-backup.private.db"
+    (target / f"{private.name}.gz").write_bytes(gzip.compress(private.read_bytes(), mtime=0))
+    private.unlink()
 
 
 def make(target):

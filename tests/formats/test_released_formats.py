@@ -91,11 +91,14 @@ def test_a_backup_restores(sample, location, tmp_path):
     assert_holds_the_history(location)
 
 
-def test_a_teams_backup_restores_into_an_empty_database(sample, postgres, location, monkeypatch):
+def test_a_teams_backup_restores_into_an_empty_database(sample, postgres, location, tmp_path, monkeypatch):
     monkeypatch.setenv("PERDURE_MACHINE", MACHINE)
     with postgres.database("template1") as empty:
         postgres.sql("CREATE EXTENSION vector", empty)
         perdure.restore(empty, sample / "team-backup.zip")
+        for packed in sample.glob("team-backup.private.db.gz"):  # From 0.3 on, it has the machine's roots.
+            (private := tmp_path / packed.stem).write_bytes(gzip.decompress(packed.read_bytes()))
+            perdure.restore(empty, private)
         assert_holds_the_records(empty, sample / "team-export.jsonl")
         assert_holds_the_history(empty)
 

@@ -116,9 +116,7 @@ def backup(storage: Storage, destination: Path | None) -> BackupReport:
     except (NotAllowed, Unreachable) as error:
         own = _back_up_private(storage, path)
         raise type(error)(f"{error} Only your private half was saved, in {own.path}.") from None
-    with halves.private(storage).read() as reader:
-        is_empty = not reader.collections()
-    own = _back_up_private(storage, None if is_empty else path and theirs.path)
+    own = _back_up_private(storage, path and theirs.path)  # Even with no records it has roots and pauses.
     return BackupReport(*theirs, own.path, own.records)
 
 
