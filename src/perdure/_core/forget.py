@@ -1,19 +1,14 @@
-"""Removing records (forget and purge) and restoring earlier versions (undo and redo).
-
-Undo and redo each keep the version that they replace, so each can reverse the other.
-"""
+"""Removing records: forget and purge."""
 
 import os
 import pathlib
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
-from perdure._base import trust
-from perdure._base.errors import InvalidInput, NotAllowed, NotFound
+from perdure._base.errors import InvalidInput, NotAllowed
 from perdure._base.filters import Field, Filter
 from perdure._base.paths import is_within, qualify, real_path, unqualify
 from perdure._base.records import DEFAULT_COLLECTION, Origin, Record
@@ -35,7 +30,6 @@ from perdure._core import (
     state,
     team,
     tombstones,
-    writes,
 )
 from perdure._core.privacy import SUBJECTS
 from perdure._core.reports import PurgeReport
@@ -43,7 +37,6 @@ from perdure._storage import halves
 from perdure._storage.protocol import Reader, RecordKey, Storage, Writer
 
 _BULK_RECORDS = 1000
-_CONTENT = ("text", "title", "tags", "metadata", "project", "type", "importance")
 
 
 def resolve_target(storage: Storage, name: str, collection: str | None, *, forgotten: bool) -> lookup.Path:
@@ -57,9 +50,9 @@ def resolve_target(storage: Storage, name: str, collection: str | None, *, forgo
         if reader.count(Filter(collection, paths=(path,))):
             return pathlib.Path(path)
         if forgotten and (
-            _list_forgotten_files(reader, path, collection)
-            or _list_forgotten_below(reader, path, collection)
-            or _list_tombstones(reader, path, {}, "person")
+            list_forgotten_files(reader, path, collection)
+            or list_forgotten_below(reader, path, collection)
+            or list_tombstones(reader, path, {}, "person")
         ):
             return pathlib.Path(path)
         if id := lookup.expand_id(reader, name, collection, forgotten=forgotten):
@@ -84,7 +77,7 @@ def forget(
     In a team's store both halves are checked first. The team's commit then decides for both, because a note
     lets `finish_forgetting` do the private part after a kill.
     """
-    own, theirs = _split_names(storage, names, collection, earlier=False)
+    own, theirs = split_names(storage, names, collection, earlier=False)
     private, folders = halves.private(storage), collection is None
     note_key = os.urandom(8).hex()
 
@@ -129,7 +122,7 @@ def finish_forgetting(storage: Storage) -> None:
             state.FORGETTING.set(writer, {note_key: None})
 
 
-def _split_names(
+def split_names(
     storage: Storage, names: Sequence[lookup.Path], collection: str | None, *, earlier: bool
 ) -> tuple[list[lookup.Path], list[lookup.Path]]:
     """The names for the private half, and those for the team's. A folder store is all private."""
@@ -231,7 +224,7 @@ def _forget(writer: Writer, plan: _Plan, origin: Origin, *, folders: bool) -> li
 
 def purge(storage: Storage, names: Sequence[lookup.Path], collection: str | None) -> PurgeReport:
     """Erase records, whether they are stored or were forgotten before. Names are as in `forget`."""
-    own, theirs = _split_names(storage, names, collection, earlier=True)
+    own, theirs = split_names(storage, names, collection, earlier=True)
     if storage.machine and os.path.isdir(
         os.path.join(storage.folder, "backups")
     ):  # It may have been taken back.
@@ -261,7 +254,7 @@ def _purge(
             found = _find_with_traces(storage, reader, name, collection)
             record_keys += found
             paths += [real_path(name)] if found and isinstance(name, os.PathLike) else []
-        record_keys += [part for one in record_keys for part in _list_forgotten_parts(reader, one)]
+        record_keys += [part for one in record_keys for part in list_forgotten_parts(reader, one)]
         record_keys += _list_dependents(reader, record_keys + others)
         derived, derived_state = _list_derived(reader, record_keys + others)
         record_keys += derived
@@ -308,9 +301,9 @@ def _find_with_traces(
         id = real_path(name)
         found = [
             RecordKey(old_collection, path)
-            for path, old_collection in _list_forgotten_files(reader, id, collection).items()
+            for path, old_collection in list_forgotten_files(reader, id, collection).items()
         ]
-        found += _list_forgotten_below(reader, id, collection) + reader.record_keys(
+        found += list_forgotten_below(reader, id, collection) + reader.record_keys(
             Filter(collection, paths=(id,))
         )
     else:
@@ -471,104 +464,7 @@ def _list_citing_chats(reader: Reader, ids: set[str]) -> list[RecordKey]:
     ]
 
 
-def undo(storage: Storage, name: lookup.Path, collection: str | None, *, origin: Origin) -> int:
-    """Bring back a record's last version, or read forgotten files again."""
-    name = real_path(name) if isinstance(name, os.PathLike) else unqualify(storage.machine, name)
-    if not storage.machine:
-        return _undo(storage, storage, name, collection, origin)
-    own, theirs = _split_names(
-        storage, [pathlib.Path(name) if os.path.isabs(name) else name], collection, earlier=True
-    )
-    with halves.private(storage).read() as reader:  # An event's id starts with a path, but is none.
-        is_own_record = placement.is_private_id(reader, name, collection, earlier=True) and "#" in name
-    count = 0
-    if theirs and not is_own_record:
-        count += sum(
-            _undo(storage, halves.team(storage), os.fspath(one), collection, origin) for one in theirs
-        )
-    return count + (_undo(storage, halves.private(storage), name, collection, origin) if own else 0)
-
-
-def _undo(whole: Storage, storage: Storage, name: str, collection: str | None, origin: Origin) -> int:
-    """`storage` is one half of the `whole`."""
-    path = name
-    with storage.read() as reader:
-        record_key = lookup.find_exact(reader, name, collection, earlier=True)
-        files = {} if record_key else _list_forgotten_files(reader, path, collection)
-        hashes = [] if record_key else _list_tombstones(reader, path, files, origin)
-        record_keys = [record_key] if record_key else _list_forgotten_below(reader, path, collection)
-        if not (record_keys or files or hashes):
-            return 0
-        if (reach := agent_view.get_access(storage)) and not record_key:
-            reach.require(path, roots.find_deepest(roots.read_roots(reader), path))
-        record_keys += [
-            part
-            for one in record_keys
-            for part in _list_forgotten_parts(reader, one)
-            if part not in record_keys
-        ]
-        record_keys += {
-            memory: None
-            for one in record_keys
-            for memory, went_with_session in provenance.list_recorded(reader, one.id).values()
-            if went_with_session and not reader.get(memory.collection, [memory.id])
-        }
-    restored = sum(_restore_version(storage, record_key, origin) for record_key in record_keys)
-    if files and not restored and not any(map(os.path.exists, files)):
-        raise NotFound(
-            f"{min(files)} is gone or unreadable, and the store keeps no copy of a forgotten file."
-        )
-    return restored + (_restore_files(whole, storage, path, files, hashes) if files or hashes else 0)
-
-
-def redo(storage: Storage, id: str, collection: str | None, origin: Origin) -> int:
-    storage = placement.find_half(storage, id, collection)
-    with storage.read() as reader:
-        record_key = lookup.find_exact(reader, id, collection)
-    return _restore_version(storage, record_key, origin, undone=True) if record_key else 0
-
-
-def _restore_version(storage: Storage, record_key: RecordKey, origin: Origin, *, undone: bool = False) -> int:
-    """Bring back the last version, or with `undone` the one that an undo replaced."""
-
-    def restore(writer: Writer) -> int:
-        version = writer.last_version(record_key, undone=undone)
-        if version is None:
-            return 0
-        current = writer.get(record_key.collection, [record_key.id]).get(record_key.id)
-        for record in filter(None, (version, current)):
-            golden.protect(writer, record, origin, "undo a change to")
-        if not current:
-            reason = state.TOMBSTONES.get(writer, tombstones.hash_record_id(version, writer.machine))
-            _require_may_restore(reason, record_key.id, origin)
-        gained = [one for one in version.relations if not current or one not in current.relations]
-        golden.protect_targets(writer, record_key.collection, gained, origin)
-        if current and current.kind == version.kind == "memory":
-            version = _keep_trust(version, current)
-        writer.swap_version(record_key, undone=undone)
-        if state.FORGOTTEN_IDS.get(writer, record_key.id):
-            state.FORGOTTEN_IDS.set(writer, {record_key.id: None})
-        tombstones.remove(
-            writer, [tombstones.hash_record_id(version, writer.machine), *tombstones.hash_text(version)]
-        )
-        writes.save(writer, [writes.prepare(replace(version, private=False))], keep_version=False)
-        return 1
-
-    return storage.transact(restore)
-
-
-def _keep_trust(version: Record, current: Record) -> Record:
-    """Return the version with the golden status, confidence and relations that the memory has now."""
-    if all(getattr(version, name) == getattr(current, name) for name in _CONTENT):
-        return version  # The edit changed only the trust, so that is what undo reverses.
-    if trust.confidence(current) > trust.confidence(version):
-        version = replace(version, confidence=current.confidence, used=current.used)
-    if current.golden:
-        version = replace(version, golden=True, origin=current.origin)
-    return replace(version, relations=list(dict.fromkeys([*version.relations, *current.relations])))
-
-
-def _list_forgotten_parts(reader: Reader, session: RecordKey) -> list[RecordKey]:
+def list_forgotten_parts(reader: Reader, session: RecordKey) -> list[RecordKey]:
     """The later parts and the subagents of a forgotten session."""
     if not state.FORGOTTEN_IDS.get(reader, session.id):
         return []
@@ -577,7 +473,7 @@ def _list_forgotten_parts(reader: Reader, session: RecordKey) -> list[RecordKey]
     return [session._replace(id=id) for id in ids]
 
 
-def _list_tombstones(reader: Reader, under: str, files: dict[str, str], origin: Origin) -> list[str]:
+def list_tombstones(reader: Reader, under: str, files: dict[str, str], origin: Origin) -> list[str]:
     """List the tombstone keys that block a path or anything below it, under its current or an old name."""
     from perdure._ingest import discover
 
@@ -588,7 +484,7 @@ def _list_tombstones(reader: Reader, under: str, files: dict[str, str], origin: 
     hashes = [key for path in paths for key in tombstones.hash_path(path)]
     unread = {path for path in paths if os.path.isfile(path) and not roots.read_file(reader, path)}
     hashes = [key for key in (*hashes, *_hash_texts(unread)) if known.find([key])]
-    _require_may_restore(known.find(hashes), under, origin)
+    require_may_restore(known.find(hashes), under, origin)
     return hashes
 
 
@@ -602,12 +498,7 @@ def _hash_texts(paths: set[str]) -> list[str]:
     return hashes
 
 
-def _require_may_restore(reason: str | None, name: str, origin: Origin) -> None:
-    if origin != "person" and reason in (tombstones.FORGOTTEN, tombstones.PURGED):
-        raise NotAllowed(f"The user removed {name}, so only they can bring it back, with `perdure undo`.")
-
-
-def _list_forgotten_below(reader: Reader, under: str, collection: str | None) -> list[RecordKey]:
+def list_forgotten_below(reader: Reader, under: str, collection: str | None) -> list[RecordKey]:
     """List the forgotten sessions and events that came from files below a path."""
     forgotten = [
         RecordKey(old_collection, id)
@@ -621,7 +512,7 @@ def _list_forgotten_below(reader: Reader, under: str, collection: str | None) ->
     return [one for one, version in versions.items() if version and is_within(version.source or "", under)]
 
 
-def _list_forgotten_files(reader: Reader, under: str, collection: str | None) -> dict[str, str]:
+def list_forgotten_files(reader: Reader, under: str, collection: str | None) -> dict[str, str]:
     return {
         path: old_collection
         for path, old_collection in state.FORGOTTEN_IDS.list(reader, under).items()
@@ -629,23 +520,6 @@ def _list_forgotten_files(reader: Reader, under: str, collection: str | None) ->
     }
 
 
-def _restore_files(
-    whole: Storage, storage: Storage, path: str, files: dict[str, str], hashes: list[str]
-) -> int:
-    """Return how many files are in the store again. One that only a search had read is not read now."""
-    from perdure._core.indexer import Scan
-
-    present = {file: old_collection for file, old_collection in files.items() if os.path.exists(file)}
-    with whole.read() as reader:
-        before = reader.count(Filter(paths=(path,)))
-    with storage.write() as writer:
-        state.FORGOTTEN_IDS.set(writer, dict.fromkeys(present))
-        state.FORGOTTEN_TIMES.set(writer, dict.fromkeys(map(tombstones.hash_id, present)))
-        tombstones.remove(writer, hashes)
-        # The file may have been renamed since it was forgotten.
-        if not present and search_cache.is_shared(writer, path):
-            present = {path: DEFAULT_COLLECTION}
-    for collection in set(present.values()):
-        Scan(whole, collection, restoring=True).run([one for one in present if present[one] == collection])
-    with whole.read() as reader:
-        return reader.count(Filter(paths=(path,))) - before
+def require_may_restore(reason: str | None, name: str, origin: Origin) -> None:
+    if origin != "person" and reason in (tombstones.FORGOTTEN, tombstones.PURGED):
+        raise NotAllowed(f"The user removed {name}, so only they can bring it back, with `perdure undo`.")

@@ -1,26 +1,19 @@
-"""Indexing files: a scan makes the index match the files below some paths.
+"""Indexing files: a scan makes the index match the files below some paths."""
 
-`Scan` does one run, and `RootMonitor` tells a file watcher what to scan.
-"""
-
-import dataclasses
-import functools
 import math
 import os
 import time
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from perdure._base import limits
 from perdure._base.errors import InvalidInput, NotAllowed, NotFound
-from perdure._base.git import find_worktree, project_of
-from perdure._base.paths import is_id_in_file, is_whole_file, is_within, qualify
-from perdure._base.records import DEFAULT_COLLECTION, Record, date_of, is_session_summary
+from perdure._base.paths import is_whole_file, is_within
+from perdure._base.records import DEFAULT_COLLECTION, Record
 from perdure._core import (
     agent_view,
-    corrections,
-    lookup,
+    file_records,
     placement,
     privacy,
     projects,
@@ -36,80 +29,13 @@ from perdure._core.agent_view import AgentAccess
 from perdure._core.placement import Placement
 from perdure._core.reports import IndexReport, Progress, SkippedFile
 from perdure._core.roots import find_root
-from perdure._core.search_cache import COPY_OF, Reach
+from perdure._core.search_cache import Reach
 from perdure._core.state import FileState, RootState
 from perdure._ingest import discover, exclusions, mailboxes
 from perdure._ingest.discover import FoundFile, is_excluded, read_stamp, shortlist, sort_by_relevance, walk
 from perdure._ingest.readers import registry
 from perdure._storage import halves
-from perdure._storage.derived import FOLDER_KEY
 from perdure._storage.protocol import Reader, RecordKey, SplitRecord, Storage, Unreachable, Writer
-
-
-class _FileRecordRules:
-    """Limits what the records in a file may claim, because anybody may have written the file."""
-
-    def __init__(self, machine: str | None) -> None:
-        self._machine = machine
-        self._project_of = functools.cache(project_of)
-        self._find_worktree = functools.cache(find_worktree)
-
-    def add_folders(self, record: Record, path: str, root: str | None) -> Record:
-        """Note the folders between a file and its project or root. It is found by their names."""
-        folder = os.path.dirname(path)
-        tops = [top for top in (root, self._find_worktree(folder)) if top and is_within(folder, top)]
-        below = folder[len(min(tops, key=len, default=folder)) :].strip("/")
-        if not below or record.id != path or record.kind not in ("note", "code"):
-            return record
-        return dataclasses.replace(record, metadata=record.metadata | {FOLDER_KEY: below})
-
-    def locate(self, record: Record, path: str, collection: str) -> Record:
-        """Give a record its file, collection and project. A memory from a file is never global."""
-        folder = os.path.dirname(path)
-        here = self._project_of(folder)
-        project = (record.project or here) if record.id == path else (here or record.project)
-        return dataclasses.replace(
-            record,
-            id=qualify(self._machine, record.id) if is_id_in_file(record.id, path) else record.id,
-            source=path,
-            collection=record.collection if collection == DEFAULT_COLLECTION else collection,
-            project=project or (folder if record.kind == "memory" else None),
-        )
-
-    def drop_conflicts(
-        self, reader: Reader, entries: list[SplitRecord], path: str
-    ) -> tuple[list[SplitRecord], bool]:
-        """Drop the entries whose id is taken. Also return whether another file took one."""
-        allowed, shadowed = [], False
-        for record, passages in entries:
-            if record.kind == "memory":
-                if (chosen := corrections.choose_record(reader, record)) is None:
-                    continue
-                record = chosen
-            conflicts = _find_conflicts(reader, record, path)
-            if not conflicts:
-                allowed.append(SplitRecord(record, passages))
-            elif is_session_summary(record):  # Keep it beside the transcript, under its file's id.
-                allowed.append(
-                    SplitRecord(dataclasses.replace(record, id=qualify(self._machine, path)), passages)
-                )
-            else:
-                shadowed |= any(other.origin == "file" for other in conflicts)
-        return allowed, shadowed
-
-
-def _find_conflicts(reader: Reader, record: Record, path: str) -> list[Record]:
-    if is_whole_file(record):
-        return []
-    others = [lookup.load(reader, one) for one in reader.find(record.id, None, prefix=False, earlier=False)]
-    others = [one for one in others if not corrections.is_choice_for(record, one)]
-    return [one for one in others if one.origin != "file" or (one.source != path and not _has_moved(one))]
-
-
-def _has_moved(record: Record) -> bool:
-    """A record whose file is gone has probably moved. Another machine's file cannot be checked."""
-    return not record.source or (os.path.isabs(record.source) and not os.path.exists(record.source))
-
 
 # Some file systems round times to two seconds, so a newer file can change without a change of its stamp.
 _COARSE_CLOCK_SECONDS = 2.0
@@ -142,7 +68,7 @@ class _Half:
     def __init__(self, storage: Storage, reader: Reader) -> None:
         self.storage = storage
         self.admission = Admission(storage, reader)
-        self.rules = _FileRecordRules(storage.machine)
+        self.rules = file_records.FileRecordRules(storage.machine)
         self.known: dict[str, FileState] = {}
 
 
@@ -569,7 +495,7 @@ class Scan:
                 if ((number or known) and not stored and only_adds) or self._check(half, path, stored):
                     return  # It was forgotten or dropped meanwhile.
                 entries = self._admit(half, writer, path, entries)
-                differing = [entry for entry in entries if not _is_stored(writer, entry.record)]
+                differing = [entry for entry in entries if not file_records.is_stored(writer, entry.record)]
                 self._store(writer, differing)
                 changed |= bool(differing)
                 if only_adds:
@@ -601,7 +527,7 @@ class Scan:
                 )
                 entries, _ = half.rules.drop_conflicts(writer, entries, read.path)
                 saved.update(RecordKey(record.collection, record.id) for record, _ in entries)
-                differing = [entry for entry in entries if not _is_stored(writer, entry.record)]
+                differing = [entry for entry in entries if not file_records.is_stored(writer, entry.record)]
                 self._store(writer, differing)
                 changed |= bool(differing)
         return read._replace(entries=[], captured=changed, saved=frozenset(saved))
@@ -634,7 +560,7 @@ class Scan:
         if (half := self._choose_half(path, located)) is not self._own:
             located = [half.rules.locate(one, path, collection) for one in records]
         elif self._was_only_searched(path):
-            located = [_file_below(one, path) for one in located]
+            located = [file_records.file_below(one, path) for one in located]
         return half, [writes.prepare(one) for one in located], False, warnings
 
     def _admit(self, half: _Half, writer: Writer, path: str, entries: list[SplitRecord]) -> list[SplitRecord]:
@@ -733,9 +659,9 @@ class Scan:
         kept = {RecordKey(record.collection, record.id) for record, _ in entries} | read.saved
         lost = [key for key in roots.list_file_records(writer, read.path) if key not in kept]
         self._removed_records += writer.remove(lost, keep_version=False)
-        differing = [entry for entry in entries if not _is_stored(writer, entry.record)]
+        differing = [entry for entry in entries if not file_records.is_stored(writer, entry.record)]
         if not (differing or _is_current(old)):
-            _refresh_dates(writer, entries)
+            file_records.refresh_dates(writer, entries)
         self._counts["removed"] += bool(read.state.problem)
         self._count(read.path, read.state, "updated" if differing or lost or read.captured else "unchanged")
         return differing
@@ -751,14 +677,6 @@ def require_access(reader: Reader, reach: AgentAccess | None, path: str) -> None
     """Refuse a path that perdure must not read for this agent."""
     if reach:
         reach.require(path, roots.find_deepest(roots.read_roots(reader), path))
-
-
-def _file_below(record: Record, path: str) -> Record:
-    """A private record hides the team's with the same id, so a file that was only searched claims no id."""
-    if is_id_in_file(record.id, path):
-        return record
-    metadata = record.metadata | {COPY_OF: record.id}
-    return dataclasses.replace(record, id=f"{path}#{record.id}", metadata=metadata)
 
 
 def _is_raw_client_state(path: str) -> bool:
@@ -777,81 +695,3 @@ def _is_gone(path: str, known: FileState, start_paths: list[str]) -> bool:
 def _is_current(known: FileState) -> bool:
     """Whether this version's readers read the file."""
     return known.stamp.endswith(discover.READER_VERSION)
-
-
-def _refresh_dates(writer: Writer, entries: list[SplitRecord]) -> None:
-    """Store again the unchanged notes that have their own date. Earlier versions filed them by their time."""
-    for record, _ in entries:
-        if record.kind == "note" and date_of(record) != record.updated:
-            stored = writer.get(record.collection, [record.id])[record.id]
-            writer.put([writes.prepare(stored)], keep_version=False)
-
-
-def _is_stored(writer: Writer, record: Record) -> bool:
-    """Whether only the file's times differ from the stored record: it was touched, not edited."""
-    old = writer.get(record.collection, [record.id]).get(record.id)
-    return old is not None and old == dataclasses.replace(
-        writes.redact_for(writer.machine, record),
-        created=old.created,
-        updated=old.updated,
-        written_by=old.written_by,
-    )
-
-
-# Above this number of edited files, one scan of the root is faster than reading them one by one.
-_MAX_SINGLE_FILES = 200
-
-
-class RootMonitor:
-    """Tells a file watcher which folders to watch, and what to scan after a change."""
-
-    def __init__(self, storage: Storage) -> None:
-        self._storage = storage
-
-    def list_present_roots(self) -> list[str]:
-        with self._storage.read() as reader:
-            return [path for path in roots.read_roots(reader) if os.path.exists(path)]
-
-    def list_folders(self, root: str) -> set[str]:
-        """The folders that a scan of the root enters."""
-        return set(discover.walk_folders(root, [self._storage.folder]))
-
-    def classify_changes(self, paths: set[str], watched: Collection[str]) -> tuple[set[str], set[str]]:
-        """Return the known files that were edited, and the roots that need a full scan."""
-        edited: set[str] = set()
-        due: set[str] = set()
-        with self._storage.read() as reader:
-            for path in paths:
-                root = roots.find_deepest(watched, path)
-                if (
-                    root is None
-                    or root in due
-                    or is_within(path, self._storage.folder)
-                    or not _may_matter(path, root)
-                ):
-                    continue
-                if os.path.isfile(path) and roots.read_file(reader, path) and len(edited) < _MAX_SINGLE_FILES:
-                    edited.add(path)
-                elif os.path.lexists(path) or _is_ignore_file(path) or roots.read_files(reader, path):
-                    due.add(root)
-        return edited, due
-
-    def rescan(self, paths: Collection[str], progress: Progress | None = None) -> IndexReport:
-        """Scan those of the paths that are still roots or known files. Any other was removed meanwhile."""
-        with self._storage.read() as reader:
-            current = roots.read_roots(reader)
-            known = sorted(path for path in paths if path in current or roots.read_file(reader, path))
-        return (
-            Scan(self._storage, progress=progress).run(known) if known else IndexReport(0, 0, 0, 0, [], [], 0)
-        )
-
-
-def _may_matter(path: str, root: str) -> bool:
-    if not exclusions.CLUTTER_FOLDERS.isdisjoint(path.removeprefix(root).lower().split("/")):
-        return False
-    is_text = path.encode(errors="replace").decode() == path
-    return is_text and (_is_ignore_file(path) or not exclusions.is_clutter(os.path.basename(path) or "/"))
-
-
-def _is_ignore_file(path: str) -> bool:
-    return os.path.basename(path) in (".gitignore", ".perdureignore")

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from perdure._core.activity import Activity
     from perdure._core.browse import Browser
     from perdure._core.history.commits import CommitMonitor
-    from perdure._core.indexer import RootMonitor
     from perdure._core.projects import Projects
+    from perdure._core.root_monitor import RootMonitor
     from perdure._core.sessions import Capture
     from perdure._core.worktree_monitor import WorktreeMonitor
     from perdure._ext.answers.chats import Chats
@@ -153,6 +153,6 @@ class FrontEnds(Reading):
 
     @property
     def root_monitor(self) -> RootMonitor:
-        from perdure._core.indexer import RootMonitor
+        from perdure._core.root_monitor import RootMonitor
 
         return RootMonitor(self._storage)

@@ -109,15 +109,15 @@ class Writing(BaseStore):
 
     def undo(self, id: Path, *, collection: str | None = None, origin: Origin = "person") -> int:
         """Restore what was last revised or forgotten under an id. Return the number of records restored."""
-        from perdure._core import forget
+        from perdure._core import undo
 
-        return forget.undo(self._storage, id, collection, origin=origin)
+        return undo.undo(self._storage, id, collection, origin=origin)
 
     def redo(self, id: str, *, collection: str | None = None, origin: Origin = "person") -> int:
         """Bring back the version that `undo` last replaced under an id. Return 1, or 0 if there is none."""
-        from perdure._core import forget
+        from perdure._core import undo
 
-        return forget.redo(self._storage, id, collection, origin)
+        return undo.redo(self._storage, id, collection, origin)
 
     def purge(self, *ids: Path, collection: str | None = None) -> PurgeReport:
         """Forget records and erase their bytes from every file of the store. This cannot be undone."""
