@@ -145,7 +145,8 @@ def kills(seed, scratch, tries=5):
         for _ in range(tries):
             if finished:
                 _copy(f"{folder}-before", folder)
-            point = chance.randint(1, events) if chance.random() < 0.75 else chance.uniform(0, seconds)
+            at_a_call = chance.random() < 0.75 and events  # With no vectors, the index step writes nothing.
+            point = chance.randint(1, events) if at_a_call else chance.uniform(0, seconds)
             watching = chance.random() < 0.5 and step.name not in ("repair", "migration") and step.before
             with _replayable("kills", seed, step, point):
                 killed, allowed = _run_and_kill(step, folder, point, watching)
