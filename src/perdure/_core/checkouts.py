@@ -51,6 +51,18 @@ def drop_copies(hits: list[Hit]) -> list[Hit]:
     return [hits[place] for place in sorted(chosen.values())]
 
 
+def drop_colleagues_copies(hits: list[Hit]) -> list[Hit]:
+    """Colleagues index their own clones. Keep a passage from one machine: this one, if it has the passage."""
+    kept_machines: dict[tuple[str | None, ...], str] = {}
+    copies = set()
+    for hit in sorted(hits, key=lambda hit: not _is_local_file(hit)):
+        if hit.project and _is_file(hit):
+            machine, _, path = (hit.source or "").partition("/")
+            if kept_machines.setdefault((hit.project, os.path.basename(path), hit.text), machine) != machine:
+                copies.add(id(hit))
+    return [hit for hit in hits if id(hit) not in copies]
+
+
 def _is_file(one: Hit | Record) -> bool:
     return one.kind in ("code", "note") and is_whole_file(one)
 

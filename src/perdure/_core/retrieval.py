@@ -177,6 +177,8 @@ def _find_hits(
                     kept = checkouts.keep_own_checkout(reader, current, checkout, selection.paths)
                 else:
                     kept = current if len(selection.paths) > 1 else checkouts.drop_copies(current)
+                if reader.machine and len(selection.paths) <= 1:
+                    kept = checkouts.drop_colleagues_copies(kept)
                 if mutes:
                     waiting = {hit.id for hit in kept if hit.memory and hit.memory.origin == "file"}
                     unapproved.update(waiting.intersection(hit.id for hit in kept[:limit]))

@@ -1,13 +1,11 @@
 """Scores and the order of hits, and the plain BM25 ranker for callers that cannot wait for numpy."""
 
 import math
-import os
 from collections.abc import Sequence
 
 from perdure._base import trust
 from perdure._base.errors import Damaged
 from perdure._base.filters import Filter
-from perdure._base.paths import is_whole_file
 from perdure._base.records import Hit
 from perdure._storage.protocol import Reader, Scores
 
@@ -51,23 +49,6 @@ def add_score(hit: Hit, **features: float) -> None:
 
 def blend_keyword_scores(passage: float, record: float) -> float:
     return (WEIGHTS["words"] * passage + WEIGHTS["record"] * record) / (WEIGHTS["words"] + WEIGHTS["record"])
-
-
-def drop_copies(hits: list[Hit]) -> list[Hit]:
-    """Colleagues index their own clones. Keep a passage from one machine: this one, if it has the passage."""
-    kept_machines: dict[tuple[str | None, ...], str] = {}
-    copies = set()
-    files = [hit for hit in hits if hit.project and is_whole_file(hit)]
-    for hit in sorted(files, key=lambda hit: (_get_machine(hit) != "", -hit.score)):
-        passage = hit.project, os.path.basename(hit.source or ""), hit.text
-        if kept_machines.setdefault(passage, _get_machine(hit)) != _get_machine(hit):
-            copies.add(id(hit))
-    return [hit for hit in hits if id(hit) not in copies]
-
-
-def _get_machine(hit: Hit) -> str:
-    """Empty for this machine's files."""
-    return (hit.source or "").partition("/")[0]
 
 
 def shortlist(hits: list[Hit], count: int) -> list[Hit]:

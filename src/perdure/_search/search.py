@@ -77,7 +77,6 @@ def find_by_words(reader: Reader, text: str, selection: Filter, limit: int) -> l
 
 
 def _order_records(reader: Reader, hits: list[Hit], selection: Filter, limit: int) -> list[Hit]:
-    hits = ranking.drop_copies(hits) if reader.machine else hits
     trusted = [_add_trust(reader, hit) for hit in ranking.shortlist(hits, 2 * limit + 10)]
     return ranking.order_hits(trusted, selection.projects)
 
