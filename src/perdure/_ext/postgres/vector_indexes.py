@@ -41,9 +41,8 @@ _SHARE_OF_LISTS = 0.2
 _WIDENING = 1.4
 _TRIALS, _NEIGHBOURS = 50, 10
 # A few trials can flatter an index, so its search is widened to more than the recall that is required.
-_WANTED_RECALL, _LEAST_RECALL = 0.995, 0.98
-# A graph has a few vectors that are hard to reach. From this recall on, it is widened only while that helps.
-_GOOD_RECALL = 0.99
+# A graph has a few vectors that are hard to reach, and finding those takes four times as long.
+_WANTED_RECALL, _LEAST_RECALL = {"graph": 0.985, "lists": 0.995}, 0.98
 
 _INDEXES = r"""SELECT c.oid, c.relname, split_part(c.relname, '_', 1) AS method,
         split_part(c.relname, '_', 2)::bigint AS space, split_part(c.relname, '_', 3)::bigint AS lot,
@@ -198,12 +197,9 @@ def _measure(session: Session, space: Space) -> bool:
         return sum(one <= max(exact) for query, exact in trials for one in search(query, through))
 
     found = count_found(index)
-    while found < _WANTED_RECALL * total and index.width < index.widest:
-        wider = index._replace(width=min(index.widest, math.ceil(index.width * _WIDENING)))
-        more = count_found(wider)
-        if not index.lists and found >= max(more, _GOOD_RECALL * total):
-            break
-        index, found = wider, more
+    while found < _WANTED_RECALL[index.method] * total and index.width < index.widest:
+        index = index._replace(width=min(index.widest, math.ceil(index.width * _WIDENING)))
+        found = count_found(index)
     if found >= _LEAST_RECALL * total or index.lists:
         comment = json.dumps({"size": max(1, index.size), "width": index.width})
         session.script(f"COMMENT ON INDEX {index.method}_{space.key}_{index.batch} IS '{comment}'")
