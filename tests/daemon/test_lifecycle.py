@@ -1,9 +1,12 @@
+import fcntl
+import json
 import os
 import shutil
 import signal
 import stat
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -57,6 +60,32 @@ def test_one_process_is_started_however_many_ask(daemon, spawn, at_startup, home
         asker.stdin.close()
     assert {int(asker.stdout.read()) for asker in askers} == {daemon.pid}
     assert (home / "starts").read_text() == "x"
+
+
+def hold_briefly(path, mode, content=""):
+    with open(path, "w") as file:
+        file.write(content)
+    descriptor = os.open(path, os.O_RDONLY)
+    fcntl.flock(descriptor, mode)
+    threading.Timer(0.3, os.close, [descriptor]).start()
+
+
+def test_another_clients_look_at_the_start_lock_is_no_failed_start(daemon):
+    perdure.open(daemon.folder).close()
+    hold_briefly(paths.start_lock(daemon.folder), fcntl.LOCK_SH)
+    lifecycle.start(daemon.folder, wait=True)
+    assert daemon.answers()
+
+
+def test_a_killed_daemon_that_still_holds_its_lock_is_not_called_frozen(daemon):
+    """The system closes its socket first, and may take a while to free its memory."""
+    lifecycle.start(daemon.folder, wait=True)
+    signature = lifecycle.find_daemon(daemon.folder)
+    daemon.signal(signal.SIGKILL)
+    eventually(lambda: daemon.pid is None)
+    hold_briefly(paths.lock(daemon.folder), fcntl.LOCK_EX, json.dumps(signature))
+    lifecycle.start(daemon.folder, wait=True)
+    assert daemon.answers() and daemon.pid != signature["pid"]
 
 
 def test_it_inherits_no_descriptors_and_exits_when_its_store_is_deleted(daemon, tmp_path):

@@ -74,19 +74,21 @@ def _parse_version(version: str) -> tuple[list[int], bool, str]:
     return [int(part) for part in version.removesuffix(preview).split(".") if part], not preview, preview
 
 
-def _spawn_once(folder: str, force: bool) -> None:
+def _spawn_once(folder: str, force: bool) -> bool:
+    """Return False if it is not tried because a start has just failed."""
     if is_acceptable(find_daemon(folder)):
-        return
+        return True
     paths.make_run(folder)
     lock = os.open(paths.start_lock(folder), os.O_RDWR | os.O_CREAT, 0o600)
     try:
         if not try_lock(lock) or is_acceptable(find_daemon(folder)):
-            return
+            return True
         last = os.fstat(lock)
         if last.st_size and abs(time.time() - last.st_mtime) < _RETRY_SECONDS and not force:
-            return
+            return False
         os.pwrite(lock, b"starting\n", 0)
         _spawn(folder, lock)
+        return True
     finally:
         os.close(lock)
 
@@ -131,20 +133,23 @@ def _is_starting(folder: str) -> bool:
 
 
 def _await_answer(folder: str) -> None:
+    """A killed daemon refuses connections at once, but holds its lock until its memory is freed."""
     deadline = time.monotonic() + _START_SECONDS
-    while time.monotonic() < deadline:
+    first_asked: dict[int, float] = {}  # By process id.
+    while (now := time.monotonic()) < deadline:
         if not _is_starting(folder):
             daemon = find_daemon(folder)
             if daemon is None:  # The old daemon has exited, or the new one has failed.
-                _spawn_once(folder, force=False)
-                if not _is_starting(folder) and find_daemon(folder) is None:
+                if not _spawn_once(folder, force=False):
                     break
             elif is_responding(folder, _ANSWER_SECONDS):
                 return
             elif os.path.exists(paths.socket(folder)) and find_daemon(folder) == daemon:
-                raise Unreachable(
-                    f"The daemon, process {daemon['pid']}, does not answer. Run `perdure daemon restart`."
-                )
+                pid = daemon["pid"]
+                if time.monotonic() - first_asked.setdefault(pid, now) >= _ANSWER_SECONDS:
+                    raise Unreachable(
+                        f"The daemon, process {pid}, does not answer. Run `perdure daemon restart`."
+                    )
         time.sleep(_POLL_SECONDS)
     raise Unreachable(f"The daemon did not start. {paths.log(folder)} says why.")
 
