@@ -41,8 +41,9 @@ _SHARE_OF_LISTS = 0.2
 _WIDENING = 1.4
 _TRIALS, _NEIGHBOURS = 50, 10
 # A few trials can flatter an index, so its search is widened to more than the recall that is required.
-# A graph has a few vectors that are hard to reach, and finding those takes four times as long.
-_WANTED_RECALL, _LEAST_RECALL = {"graph": 0.985, "lists": 0.995}, 0.98
+_WANTED_RECALL, _LEAST_RECALL = 0.995, 0.98
+# A large graph has a few vectors that are hard to reach. Finding those would make a search four times slower.
+_LARGE_GRAPH, _LARGE_GRAPH_RECALL = 50_000, 0.985
 
 _INDEXES = r"""SELECT c.oid, c.relname, split_part(c.relname, '_', 1) AS method,
         split_part(c.relname, '_', 2)::bigint AS space, split_part(c.relname, '_', 3)::bigint AS lot,
@@ -197,7 +198,7 @@ def _measure(session: Session, space: Space) -> bool:
         return sum(one <= max(exact) for query, exact in trials for one in search(query, through))
 
     found = count_found(index)
-    while found < _WANTED_RECALL[index.method] * total and index.width < index.widest:
+    while found < _choose_recall(index) * total and index.width < index.widest:
         index = index._replace(width=min(index.widest, math.ceil(index.width * _WIDENING)))
         found = count_found(index)
     if found >= _LEAST_RECALL * total or index.lists:
@@ -205,6 +206,10 @@ def _measure(session: Session, space: Space) -> bool:
         session.script(f"COMMENT ON INDEX {index.method}_{space.key}_{index.batch} IS '{comment}'")
         return True
     return False
+
+
+def _choose_recall(index: Index) -> float:
+    return _LARGE_GRAPH_RECALL if index.method == "graph" and index.size > _LARGE_GRAPH else _WANTED_RECALL
 
 
 def _make_queries(session: Session, space: Space, index: Index) -> Iterator[Any]:
