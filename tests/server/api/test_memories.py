@@ -49,6 +49,16 @@ def test_the_librarys_names_work_where_lifeos_has_others(api):
     assert api.post("/api/memories", json={"text": "One.", "content": "Another."}).status_code == 400
 
 
+def test_only_a_person_clears_tags_and_only_those_of_the_version_that_was_read(api):
+    made = api.post("/api/memories", json={"text": "Use tabs.", "tags": ["style"]}, headers=PERSON).json()
+    edit = {"id": made["id"], "text": "Use tabs.", "tags": []}
+    assert api.put("/api/memories", json=edit, headers=PERSON).json()["tags"] == ["style"]
+    edit["version"] = made["version"]
+    assert api.put("/api/memories", json=edit).json()["tags"] == ["style"]
+    assert api.put("/api/memories", json=edit, headers=PERSON).json()["tags"] == []
+    assert api.put("/api/memories", json=edit, headers=PERSON).status_code == 409
+
+
 def test_a_program_names_a_memory_by_its_whole_id(api, store):
     store.remember("Ten.", id="rule-10")
     store.remember("Other.", id="other")

@@ -1,6 +1,7 @@
 """Signing in and out, and a page that outlives the daemon."""
 
 import socket
+import threading
 from urllib.parse import urlsplit
 
 import httpx2
@@ -76,6 +77,22 @@ def test_signing_out_ends_every_key_and_clears_every_tab(page, chromium, served,
             expect(tab.get_by_text("You are signed out")).to_be_visible()
             assert "behind the clock" not in tab.content()
     assert not any(works(served.url, key) for key in keys)
+
+
+def test_a_sign_in_that_is_under_way_does_not_bring_back_a_revoked_key(service, monkeypatch):
+    door = sign_in.SignIn(service.folder)
+    key = door.make_key(door.redeem(sign_in.new_code(service.folder), 1))
+    signing_out, write = threading.Thread(target=door.revoke), sign_in.atomic_write
+
+    def write_late(path):
+        signing_out.start()
+        signing_out.join(0.3)
+        return write(path)
+
+    monkeypatch.setattr(sign_in, "atomic_write", write_late)
+    assert door.redeem(sign_in.new_code(service.folder), 1)
+    signing_out.join()
+    assert not door.is_key(key, 1)
 
 
 def test_a_view_that_failed_loads_again_when_the_daemon_is_back(page):

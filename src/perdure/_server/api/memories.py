@@ -40,7 +40,9 @@ class NewMemory(Input):
     id: str | None = Field(None, description="An existing memory is revised.")
     collection: str | None = Field(None, description="The collection to store it in.")
     title: str | None = Field(None, description="A few words that name it.")
-    tags: list[str] | None = Field(None, description="Words to filter by. With a `version`, [] clears them.")
+    tags: list[str] | None = Field(
+        None, description="Words to filter by. From a person, [] with a `version` clears them."
+    )
     metadata: dict[str, Any] = Field({}, description="Anything else, to filter by with `where`.")
     importance: float | None = Field(None, ge=0, le=1, description="How much it counts in a search.")
     project: str | None = Field(None, description="Without one it is global.")
