@@ -82,7 +82,7 @@ def _export_collections(
         location = HOME / "stores" / corpus.name
         for collection in dict.fromkeys(question.collection for question in corpus.questions):
             with perdure.open(location) as store, store._storage.read() as reader:
-                keys = reader._filtered_set(Filter(collection)).passages.tolist()
+                keys = np.flatnonzero(reader._filtered_set(Filter(collection)).passes).tolist()
                 hits, vectors = ranking.load_hits(reader, keys).values(), reader.vectors(keys)
             questions = [question for question in corpus.questions if question.collection == collection]
             texts = [question.text for question in questions]
