@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from perdure._base import failures, limits
 from perdure._base.errors import InvalidInput
 from perdure._base.git import project_or_folder
+from perdure._base.paths import real_path
 from perdure._base.records import DEFAULT_COLLECTION, Record, is_session_summary
 from perdure._base.session_parts import find_main_session
 from perdure._core import placement, privacy, projects, state, writes
@@ -256,7 +257,7 @@ class Capture:
 
     def read(self, path: str, folder: str, wait: float | None, session: str = "") -> Captured:
         """Capture a transcript that a hook reported from its working `folder`."""
-        return capture(self._storage, path, folder=folder, session=session, pace=lambda: wait)
+        return capture(self._storage, real_path(path), folder=folder, session=session, pace=lambda: wait)
 
     def read_settings(self) -> CaptureSettings:
         with self._storage.read() as reader:

@@ -58,6 +58,18 @@ def test_a_hook_learns_a_rule_and_the_next_session_starts_with_it(store, locatio
     assert store.learn() == 0 and to_review(store) == []
 
 
+def test_a_transcript_behind_a_link_is_learnt_from_and_forgotten_by_its_folder(store, location, tmp_path):
+    forbid_daemons(location)
+    session = Session(tmp_path / "dotfiles", repository(tmp_path / "widgets")).exchange(RULE, "Noted.")
+    (link := tmp_path / "linked").symlink_to(session.path.parent)
+    session.path = link / session.path.name
+    session.fire("Stop")
+    assert learnt(store) == [RULE]
+    assert store.count(kind="session", paths=link) == 1
+    store.forget(link)
+    assert store.count(kind="session") == 0
+
+
 def test_a_session_is_read_again_only_when_it_grows(store, talk):
     session = talk(RULE)
     assert [store.learn(), store.learn()] == [1, 0]
