@@ -111,6 +111,27 @@ def test_keys_pressed_while_the_results_load_wait_for_them(store, page):
         expect(page.locator(".reader .text")).to_contain_text(text)
 
 
+_REFRESH = "document.getElementById('query').dispatchEvent(new Event('input'))"
+
+
+def test_a_refresh_does_not_undo_a_move_to_another_view(page):
+    settled(page)
+    page.evaluate(f"location.hash = '#/health'; {_REFRESH}")
+    expect(page.get_by_text("Store and backups")).to_be_visible()
+
+
+def test_a_refresh_during_a_press_does_not_lose_the_click(store, page):
+    store.put([Record("log", "".join(f"error {n}\n" for n in range(40)))])
+    go(page, "search?q=error&mode=regex")
+    page.get_by_role("button", name="Show more").hover()
+    page.mouse.down()
+    with page.expect_request_finished(lambda request: "/page/search" in request.url):
+        page.evaluate(_REFRESH)
+    page.wait_for_timeout(200)
+    page.mouse.up()
+    expect(page.locator(".summary")).to_have_text("40 matching lines")
+
+
 def test_a_list_says_where_it_stops_and_matching_lines_are_not_the_best(store, page):
     store.put([Record("log", "".join(f"error {n}\n" for n in range(40)))])
     go(page, "search?q=error&mode=regex")

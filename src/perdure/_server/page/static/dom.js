@@ -31,11 +31,20 @@ export function query(parameters) {
 
 /** Keep a view's state in the address, so that a reload or Back finds it again. */
 export function keepInAddress(view, parameters) {
+  if (location.hash !== shownAddress) return; // The user has moved on, and `hashchange` has yet to fire.
   try {
     history.replaceState(history.state, "", href(view, parameters));
+    readAddress();
   } catch (error) {
     if (error.name !== "SecurityError") throw error; // Safari refuses more than ten a second.
   }
+}
+
+let shownAddress;
+
+/** Return the address, which from now on counts as that of the view on screen. */
+export function readAddress() {
+  return (shownAddress = location.hash);
 }
 
 /** The reader, for anything that points at a record: a hit, a source, a mention or an event. */

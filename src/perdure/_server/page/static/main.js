@@ -1,7 +1,7 @@
 // The frame around the views: signing in, the address, and the state of the connection.
 
 import { connection, hasKey, pulse, signIn, signOut } from "./api.js";
-import { fill, h, href } from "./dom.js";
+import { fill, h, href, readAddress } from "./dom.js";
 import { icon } from "./icons.js";
 import { listenForKeys, showKeys } from "./keyboard.js";
 import { button, command, empty, iconButton, notice } from "./parts.js";
@@ -47,7 +47,7 @@ let leaving = new AbortController();
 async function route() {
   if (location.hash.startsWith("#code=")) return start();
   if (side.hidden) return;
-  const [, asked, parameters] = location.hash.match(/^#\/(\w+)\??(.*)/) ?? [];
+  const [, asked, parameters] = readAddress().match(/^#\/(\w+)\??(.*)/) ?? [];
   const name = Object.hasOwn(VIEWS, asked) ? asked : "search";
   const { signal } = leave("dialog:not([data-unsaved])");
   const { node, load } = VIEWS[name].build(Object.fromEntries(new URLSearchParams(parameters)), signal);

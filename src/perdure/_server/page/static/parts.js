@@ -6,6 +6,7 @@ import { icon } from "./icons.js";
 
 const TOAST_MILLISECONDS = 12_000;
 const POSTPONE_MILLISECONDS = 300;
+const PRESS_MILLISECONDS = 30;
 const CONTROLS = "a, button, summary, label, [tabindex]";
 
 export function heading(title, subtitle, ...actions) {
@@ -115,7 +116,10 @@ export function loader(box, render) {
     box.ariaBusy = "true";
     while (wanted) {
       wanted = false;
-      redraw(box, await render().catch((error) => failure(error, load)));
+      const content = await render().catch((error) => failure(error, load));
+      // A button that is replaced during a press gets no click.
+      while (box.matches(":active")) await new Promise((resolve) => setTimeout(resolve, PRESS_MILLISECONDS));
+      redraw(box, content);
     }
     box.ariaBusy = running = null;
   }
