@@ -1,4 +1,3 @@
-import fcntl
 import json
 import os
 import shutil
@@ -12,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import perdure
+from perdure._base.platform import FileLock
 from perdure._daemon import client, lifecycle, paths
 from tests.support.daemon import Daemon, eventually
 
@@ -62,17 +62,16 @@ def test_one_process_is_started_however_many_ask(daemon, spawn, at_startup, home
     assert (home / "starts").read_text() == "x"
 
 
-def hold_briefly(path, mode, content=""):
-    with open(path, "w") as file:
-        file.write(content)
-    descriptor = os.open(path, os.O_RDONLY)
-    fcntl.flock(descriptor, mode)
-    threading.Timer(0.3, os.close, [descriptor]).start()
+def hold_briefly(path, content="", *, shared=False):
+    Path(path).write_text(content)
+    lock = FileLock(path)
+    assert lock.acquire(wait=5, shared=shared)
+    threading.Timer(0.3, lock.close).start()
 
 
 def test_another_clients_look_at_the_start_lock_is_no_failed_start(daemon):
     perdure.open(daemon.folder).close()
-    hold_briefly(paths.start_lock(daemon.folder), fcntl.LOCK_SH)
+    hold_briefly(paths.start_lock(daemon.folder), shared=True)
     lifecycle.start(daemon.folder, wait=True)
     assert daemon.answers()
 
@@ -83,7 +82,7 @@ def test_a_killed_daemon_that_still_holds_its_lock_is_not_called_frozen(daemon):
     signature = lifecycle.find_daemon(daemon.folder)
     daemon.signal(signal.SIGKILL)
     eventually(lambda: daemon.pid is None)
-    hold_briefly(paths.lock(daemon.folder), fcntl.LOCK_EX, json.dumps(signature))
+    hold_briefly(paths.lock(daemon.folder), json.dumps(signature))
     lifecycle.start(daemon.folder, wait=True)
     assert daemon.answers() and daemon.pid != signature["pid"]
 
