@@ -8,16 +8,17 @@ from tests.support.daemon import eventually
 from tests.support.server import perdure_server
 
 COLLECTIONS = "/api/v2/tenants/default_tenant/databases/default_database/collections"
+# Each vector index that the server opens leaves a file, whose name is its number of vectors.
 NOTE_INDEXES = """
+import pathlib
 from perdure._server.background import warming
 warming._LOOK_SECONDS = 0.05
-from perdure._storage.sqlite.segment import Segment
-build = Segment.__init__
-def noting(*arguments):
-    build(*arguments)
-    with open({path!r}, "a") as file:
-        file.write("x")
-Segment.__init__ = noting
+from perdure._storage.sqlite.vector_index import VectorIndex
+refresh = VectorIndex.refresh
+def noting(index, vectors):
+    refresh(index, vectors)
+    pathlib.Path({folder!r}, str(index.count())).touch()
+VectorIndex.refresh = noting
 """
 
 
@@ -104,17 +105,15 @@ def test_a_record_without_a_vector_is_sent_with_zeros_so_that_the_client_can_rea
 
 
 def test_a_server_indexes_collections_before_they_are_queried(location, store, at_startup, tmp_path):
-    def load(name):
-        store.put(perdure.Record(str(n), collection=name, vector=[n, 1]) for n in range(3000))
+    def load(name, size):
+        store.put(perdure.Record(str(n), collection=name, vector=[n, 1]) for n in range(size))
 
-    built = tmp_path / "built"
-    built.touch()
-    at_startup(NOTE_INDEXES.format(path=str(built)))
-    load("earlier")
+    at_startup(NOTE_INDEXES.format(folder=str(tmp_path)))
+    load("earlier", 3000)
     with perdure_server(location):
-        eventually(lambda: built.read_text() == "x")
-        load("later")
-        eventually(lambda: built.read_text() == "xx")
+        eventually((tmp_path / "3000").exists)
+        load("later", 2500)
+        eventually((tmp_path / "2500").exists)
 
 
 def test_bad_requests_are_rejected_atomically_with_chromas_error_names(served):
