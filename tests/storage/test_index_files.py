@@ -124,6 +124,34 @@ def test_a_growing_store_keeps_few_files_and_seldom_writes_the_large_one(folder,
     assert sum(rows_read) < 50
 
 
+@pytest.fixture
+def pieces(folder, monkeypatch):
+    """A store whose searches could each afford only a small segment."""
+    monkeypatch.setattr("perdure._storage.sqlite.vector_index._QUICK_VECTORS", 0)
+    monkeypatch.setattr("perdure._storage.sqlite.vector_index._MERGE_FACTOR", 1)
+    with perdure.open(folder) as store:
+        assert_right(store)
+        for start in (COUNT, COUNT + 100):
+            put(store, range(start, start + 100))
+            assert_right(store)
+        assert len(names(folder)) == 4
+        yield store
+
+
+def test_maintenance_merges_the_segments_that_searches_left_and_spares_the_large_one(folder, pieces):
+    large = (folder / "index" / SEGMENT).read_bytes()
+    pieces.maintain()
+    assert len(names(folder)) == 3 and (folder / "index" / SEGMENT).read_bytes() == large
+    assert_right(pieces)
+
+
+def test_segments_whose_vectors_are_all_deleted_are_removed_and_not_merged(folder, pieces):
+    pieces.forget(*map(str, range(COUNT, COUNT + 200)))
+    pieces.maintain()
+    assert names(folder) == [SEGMENT, "passages"] and failures.list_recent(str(folder)) == []
+    assert_right(pieces)
+
+
 def test_maintenance_drops_what_was_deleted(folder):
     size = (folder / "index" / SEGMENT).stat().st_size
     with perdure.open(folder) as store:
@@ -154,6 +182,7 @@ def test_a_harmed_file_is_reported_and_repaired_and_never_believed(folder, name,
 @pytest.mark.parametrize("is_mapped", [True, False])
 @pytest.mark.parametrize("harm", ["cut", "zeros", "shifted"])
 def test_a_file_that_is_harmed_while_in_use_is_made_again(folder, monkeypatch, harm, is_mapped):
+    monkeypatch.setattr(index_file, "_CACHED_BYTES", 0)
     if not is_mapped:
         monkeypatch.setattr(index_file, "_copy_from_process", None)
     path = folder / "index" / SEGMENT
@@ -164,6 +193,24 @@ def test_a_file_that_is_harmed_while_in_use_is_made_again(folder, monkeypatch, h
         assert_right(store)
         assert str(path) in failures.list_recent(str(folder))[0].message
     assert SEGMENT in names(folder) and perdure.check(folder).ok
+
+
+def test_a_small_file_that_was_read_often_is_not_read_again(folder):
+    with perdure.open(folder) as store:
+        for _ in range(3):
+            assert_right(store)
+        (folder / "index" / SEGMENT).write_bytes(b"")
+        assert_right(store)
+        assert failures.list_recent(str(folder)) == []
+
+
+def test_a_damaged_row_is_not_cached(folder):
+    with open(folder / "index" / SEGMENT, "r+b") as file:
+        file.write(b"damage")
+    opened = index_folder.open_file(str(folder / "index" / SEGMENT))
+    assert len(opened.rows(np.arange(1, 10))) == 9
+    with pytest.raises(index_file.BadIndexFile, match="checksum"):
+        opened.rows(np.arange(1, COUNT))
 
 
 @pytest.mark.parametrize("theirs", ["another store", "a copy that went on", "a copy that went elsewhere"])

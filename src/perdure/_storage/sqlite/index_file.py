@@ -1,6 +1,6 @@
 """The format of a derived file: rows of one size, then arrays, then a header that describes both.
 
-Nothing is believed unchecked. An array is checked when it is read, and a row each time that it is read, so
+Nothing is believed unchecked. An array or a row is checked each time that it is read from the file, so
 opening a file costs the same at any size.
 """
 
@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest as checksum
 
+from perdure._base import limits
 from perdure._base.platform import sync
 from perdure._storage.sqlite.index_header import BadIndexFile as BadIndexFile
 from perdure._storage.sqlite.index_header import pack_header, read_header, read_into
@@ -23,6 +24,10 @@ Words = NDArray[np.uint64]
 
 _ROWS_PER_CALL = 1024  # The system's limit.
 _CHECKED_ROWS = 4096
+# Reading all rows at once takes as long as reading this share of them one by one. A process that has read so
+# many from a small file then caches them all.
+_CACHE_COST = 1 / 5
+_CACHED_BYTES = 64 * limits.MB
 
 # Touching a mapped page that was cut off, or that the disk cannot read, kills the process. If the kernel
 # copies from the mapping instead, the call only fails. Where there is no such call, each row is read.
@@ -79,6 +84,8 @@ class IndexFile:
         self._rows, self._words, self._arrays = header["rows"], header["words"], header["arrays"]
         self._factors = _make_factors(self._words)
         self._mapping = self._map()
+        self._cache: Words | None = None
+        self._rows_read = 0
 
     def array(self, name: str, into: NDArray[Any] | None = None) -> NDArray[Any]:
         offset, kind, shape, expected = self._arrays[name]
@@ -89,13 +96,13 @@ class IndexFile:
         return array
 
     def rows(self, numbers: NDArray[np.integer]) -> Words:
-        rows, size = np.empty((len(numbers), self._words), np.uint64), 8 * self._words
-        places = numbers.astype(np.int64)
-        if not self._copy_mapped(rows, places * size):
-            data = _as_bytes(rows)
-            for at, offset in enumerate((places * size).tolist()):
-                self._read_into(data[at * size : (at + 1) * size], offset)
-        return self._require_intact(rows, places)
+        if self._cache is None:
+            self._rows_read += len(numbers)
+            if self._rows_read < _CACHE_COST * self._rows or 8 * self._words * self._rows > _CACHED_BYTES:
+                return self._read_rows(numbers.astype(np.int64))
+            self._mapping = None
+            self._cache = self.row_range(0, self._rows)
+        return self._cache.take(numbers, axis=0)
 
     def row_range(self, start: int, stop: int) -> Words:
         rows = np.empty((stop - start, self._words), np.uint64)
@@ -107,6 +114,14 @@ class IndexFile:
             self.array(name)
         for start in range(0, self._rows, _CHECKED_ROWS):
             self.row_range(start, min(start + _CHECKED_ROWS, self._rows))
+
+    def _read_rows(self, places: NDArray[np.int64]) -> Words:
+        rows, size = np.empty((len(places), self._words), np.uint64), 8 * self._words
+        if not self._copy_mapped(rows, places * size):
+            data = _as_bytes(rows)
+            for at, offset in enumerate((places * size).tolist()):
+                self._read_into(data[at * size : (at + 1) * size], offset)
+        return self._require_intact(rows, places)
 
     def _require_intact(self, rows: Words, places: NDArray[np.int64]) -> Words:
         """A row sums to its own place, so neither zeros nor a row from elsewhere can pass."""

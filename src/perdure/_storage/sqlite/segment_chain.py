@@ -16,7 +16,7 @@ from perdure._storage.sqlite.index_folder import Fill, IndexFolder
 from perdure._storage.sqlite.segment import Segment, write_segment
 from perdure._storage.sqlite.vector_sets import VectorSet
 
-_GROWTH = 4  # A segment stays if it is this many times as large as the next.
+_GROWTH = 4  # A segment stays if it is this many times as large as all that follow it.
 _LONGEST_CHAIN = 8
 _SAMPLE = 1000
 
@@ -59,9 +59,11 @@ def _load_segment(
 
 def choose_kept(chain: Sequence[Segment], new: int, most: float = math.inf) -> list[Segment]:
     """The segments that stay when `new` vectors are added, if at most `most` should be written."""
-    kept = list(chain)
-    while len(kept) >= _LONGEST_CHAIN or (kept and kept[-1].count < min(_GROWTH * new, most - new)):
-        new += kept.pop().count
+    kept = list(chain[: _LONGEST_CHAIN - 1])
+    for place, segment in enumerate(kept):
+        later = new + sum(one.count for one in chain[place + 1 :])
+        if segment.count < min(_GROWTH * later, most - later):
+            return kept[:place]
     return kept
 
 
@@ -79,17 +81,16 @@ def plan_segment(vectors: VectorSet, since: int) -> Fill:
 
 
 def update_chain(folder: IndexFolder, vectors: VectorSet) -> list[str]:
-    """Index new vectors, and drop deleted ones if there are many. Return the names of the chain's files.
+    """Index new vectors, merge what searches left in pieces, and drop deleted vectors if there are many.
 
-    The caller holds the folder's lock.
+    Return the names of the chain's files. The caller holds the folder's lock.
     """
     chain = load_chain(folder, vectors)
     new = vectors.count(end_of(chain))
-    if chain and 4 * (vectors.count() - new) < 3 * sum(one.count for one in chain):
-        chain, new = [], vectors.count()
-    starts = [one.since for one in chain]
-    if new > maintenance.UNINDEXED_ROWS:
-        chain = choose_kept(chain, new)
-        starts = [*(one.since for one in chain), end_of(chain)]
-        folder.publish(name_file(vectors, starts[-1]), plan_segment(vectors, starts[-1]))
-    return [name_file(vectors, since) for since in starts]
+    has_many_deleted = 4 * (vectors.count() - new) < 3 * sum(one.count for one in chain)
+    kept = [] if has_many_deleted else choose_kept(chain, new)
+    names = [name_file(vectors, one.since) for one in kept]
+    if vectors.count(since := end_of(kept)) > maintenance.UNINDEXED_ROWS:
+        names.append(name_file(vectors, since))
+        folder.publish(names[-1], plan_segment(vectors, since))
+    return names
