@@ -8,7 +8,7 @@ import pytest
 from perdure._base.config import Config
 from perdure._server import sign_in
 from perdure._storage import halves
-from tests.support.in_browser import expect, go, press
+from tests.support.in_browser import expect, go, press, settled
 from tests.support.life import calendar, card, day, event, guest, index, local_zone
 from tests.support.llm import DONE, chunk, scripted
 
@@ -76,6 +76,7 @@ def test_a_moved_occurrence_opens_as_itself(page, store, notes):
         go(page, view)
         if view == "ask":
             page.keyboard.type("When is the next choir?\n")
+            settled(page)
         page.locator(".entry a, .sources a").first.press("Enter")
         expect(page.get_by_role("heading", name="Choir, outdoors")).to_be_visible()
         expect(page.locator(".facts")).to_contain_text(re.compile("19:30.*Park"))

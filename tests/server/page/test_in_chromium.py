@@ -69,9 +69,12 @@ def test_an_answer_streams_cites_survives_a_reload_and_falls_back(household, pag
         ]
         page.keyboard.type("What did I agree with my landlord?\n")
         expect(page.locator(".answer .prose")).to_have_text("The rent is")
+        page.locator(".sources a").first.focus()
         rest.set()
         expect(page.get_by_text("Written by your language model")).to_be_visible()
         settled(page)
+        expect(page.locator(".sources a").first).to_be_focused()
+        page.get_by_label("Your question").focus()
         page.keyboard.type("And the boiler?\n")
         expect(page.locator(".answer").last).to_contain_text(
             re.compile("quoted instead.*Quoting the sources")
@@ -90,7 +93,7 @@ def test_the_agenda_leads_to_a_briefing_and_health_checks_and_backs_up(household
     expect(page.locator(".entry .name")).to_have_text(["Choir"])
     press(page, "Today")
     page.get_by_role("searchbox").fill("boil")
-    expect(page.locator(".entry")).to_have_count(1)
+    expect(page.locator(".entry .name")).to_have_text(["Boiler visit with the landlord"])
     page.get_by_role("link", name="Ines Moreau").click()
     page.get_by_role("link", name="spare key").click()
     expect(page.locator(".found")).to_contain_text(["spare key"])

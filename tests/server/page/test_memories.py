@@ -8,6 +8,7 @@ from perdure import Record
 from perdure._agents.context import build_context
 from tests.support.activity import ANSWER, QUESTION, call, capture
 from tests.support.agents import Session, repository
+from tests.support.daemon import eventually
 from tests.support.in_browser import expect, go, press, settled
 
 pytestmark = pytest.mark.filterwarnings("ignore::perdure.Notice")
@@ -178,7 +179,7 @@ def test_from_the_timeline_to_marking_what_a_session_was_told(page, store, proje
     for tab in page.locator("nav a").all():
         expect(tab).to_be_in_viewport(ratio=1)
     page.get_by_role("link", name="What it was told").first.click()
-    expect(page.get_by_role("article")).to_contain_text(re.compile("Which port.*port 6432"))
+    expect(page.get_by_role("article")).to_have_text([re.compile("Which port.*port 6432", re.S)])
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
     page.get_by_role("button", name="Stale").press("Enter")
@@ -208,7 +209,7 @@ def test_what_was_forgotten_comes_back_by_keyboard(page, store, notes):
         page.keyboard.press("Enter")
         expect(rows).to_have_count(left)
     expect(page.get_by_role("button", name="Bring back")).to_have_count(0)
-    assert store.count() == 2
+    eventually(lambda: store.count() == 2)  # The list can follow before the folder has been read again.
 
 
 def test_typing_in_an_edit_adds_to_the_end(page, store):

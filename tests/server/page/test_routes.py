@@ -83,7 +83,7 @@ def test_ui_opens_a_browser_or_prints_the_link_and_polling_keeps_the_daemon_runn
         "import signal, sys\nif 'perdure._server' in sys.orig_argv:\n"
         "    from perdure._server import process\n"
         "    process._TICK_SECONDS = 0.05\n"
-        "    signal.signal(signal.SIGUSR1, lambda *_: setattr(process, 'IDLE_SECONDS', 1))\n"
+        "    signal.signal(signal.SIGUSR1, lambda *_: setattr(process, 'IDLE_SECONDS', 4))\n"
     )
     for name in ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY"):
         monkeypatch.delenv(name, raising=False)
@@ -91,6 +91,7 @@ def test_ui_opens_a_browser_or_prints_the_link_and_polling_keeps_the_daemon_runn
     browser = tmp_path / "browser"
     browser.write_text(f'#!/bin/sh\necho "$1" > {tmp_path}/opened\n')
     browser.chmod(0o700)
+    (tmp_path / "opened").touch()
     monkeypatch.setenv("BROWSER", str(browser))
     said = cli("ui").out
     assert said.startswith("Opened") and "code" not in said
@@ -102,7 +103,7 @@ def test_ui_opens_a_browser_or_prints_the_link_and_polling_keeps_the_daemon_runn
             key = client.post(f"{url}/page/sign-in", json={"code": code}).json()["key"]
             assert code not in daemon.log and key not in daemon.log
         daemon.signal(signal.SIGUSR1)
-        for _ in range(20):
+        for _ in range(50):
             assert client.get(f"{url}/page/pulse", headers={"Authorization": f"Bearer {key}"}).is_success
             time.sleep(0.1)
     eventually(lambda: "Stopping: idle" in daemon.log)

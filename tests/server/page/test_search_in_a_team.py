@@ -45,4 +45,4 @@ def test_a_hit_is_shared_and_taken_back_but_not_a_colleagues(page, service):
     expect(page.locator("article").get_by_role("button")).to_have_text(["Definitions and callers"])
     page.keyboard.press("d")
     page.get_by_role("link", name="count.py:5").click()
-    expect(page.locator(".found")).to_have_text("count()")
+    expect(page.locator(".found")).to_have_text(["count()"])

@@ -123,6 +123,7 @@ def test_a_refresh_does_not_undo_a_move_to_another_view(page):
 def test_a_refresh_during_a_press_does_not_lose_the_click(store, page):
     store.put([Record("log", "".join(f"error {n}\n" for n in range(40)))])
     go(page, "search?q=error&mode=regex")
+    page.reload()  # So that the write above causes no refresh of its own.
     page.get_by_role("button", name="Show more").hover()
     page.mouse.down()
     with page.expect_request_finished(lambda request: "/page/search" in request.url):
@@ -130,6 +131,37 @@ def test_a_refresh_during_a_press_does_not_lose_the_click(store, page):
     page.wait_for_timeout(200)
     page.mouse.up()
     expect(page.locator(".summary")).to_have_text("40 matching lines")
+
+
+def test_a_refresh_during_a_press_does_not_undo_what_the_click_did(page):
+    page.evaluate(
+        """async () => {
+            const { loader } = await import("/static/parts.js");
+            const { h } = await import("/static/dom.js");
+            const box = document.querySelector("main").appendChild(h(""));
+            let checked = false;
+            const onchange = () => (checked = true);
+            window.load = loader(box, async () => h("input", { type: "checkbox", checked, onchange }));
+            await load();
+        }"""
+    )
+    page.get_by_role("checkbox").hover()
+    page.mouse.down()
+    page.evaluate("void load()")
+    page.mouse.up()
+    settled(page)
+    expect(page.get_by_role("checkbox")).to_be_checked()
+
+
+def test_show_more_leaves_the_focus_where_the_user_has_moved_it(store, page):
+    store.put([Record("log", "".join(f"error {n}\n" for n in range(40)))])
+    go(page, "search?q=error&mode=regex")
+    page.get_by_role("button", name="Show more").evaluate(
+        "(more) => { more.focus(); more.click(); document.getElementById('query').focus(); }"
+    )
+    expect(page.locator(".summary")).to_have_text("40 matching lines")
+    settled(page)
+    expect(page.get_by_role("searchbox")).to_be_focused()
 
 
 def test_a_list_says_where_it_stops_and_matching_lines_are_not_the_best(store, page):

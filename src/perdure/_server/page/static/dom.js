@@ -29,22 +29,19 @@ export function query(parameters) {
   return given.length ? `?${new URLSearchParams(given)}` : "";
 }
 
-/** Keep a view's state in the address, so that a reload or Back finds it again. */
-export function keepInAddress(view, parameters) {
-  if (location.hash !== shownAddress) return; // The user has moved on, and `hashchange` has yet to fire.
-  try {
-    history.replaceState(history.state, "", href(view, parameters));
-    readAddress();
-  } catch (error) {
-    if (error.name !== "SecurityError") throw error; // Safari refuses more than ten a second.
-  }
-}
-
-let shownAddress;
-
-/** Return the address, which from now on counts as that of the view on screen. */
-export function readAddress() {
-  return (shownAddress = location.hash);
+/** Return a function that keeps the state of the view on screen in the address, for a reload or Back to find. */
+export function makeAddressKeeper(view, signal) {
+  let kept = location.hash;
+  return (parameters) => {
+    // When the user moves on, the address changes a moment before the signal ends.
+    if (signal.aborted || location.hash !== kept) return;
+    try {
+      history.replaceState(history.state, "", href(view, parameters));
+      kept = location.hash;
+    } catch (error) {
+      if (error.name !== "SecurityError") throw error; // Safari refuses more than ten a second.
+    }
+  };
 }
 
 /** The reader, for anything that points at a record: a hit, a source, a mention or an event. */

@@ -1,7 +1,7 @@
 // The frame around the views: signing in, the address, and the state of the connection.
 
 import { connection, hasKey, pulse, signIn, signOut } from "./api.js";
-import { fill, h, href, readAddress } from "./dom.js";
+import { fill, h, href, makeAddressKeeper } from "./dom.js";
 import { icon } from "./icons.js";
 import { listenForKeys, showKeys } from "./keyboard.js";
 import { button, command, empty, iconButton, notice } from "./parts.js";
@@ -17,7 +17,8 @@ import { recalled } from "./views/recalled.js";
 import { search } from "./views/search.js";
 import { sessions } from "./views/sessions.js";
 
-// A view takes its parameters and a signal that ends with it. It returns its node and a function to load it.
+// A view takes its parameters, a signal that ends with it, and a function that keeps its state in the address.
+// It returns its node and a function to load it.
 const VIEWS = {
   search: { title: "Search", symbol: "search", build: search },
   memories: { title: "Memories", symbol: "memory", build: memories },
@@ -47,10 +48,11 @@ let leaving = new AbortController();
 async function route() {
   if (location.hash.startsWith("#code=")) return start();
   if (side.hidden) return;
-  const [, asked, parameters] = readAddress().match(/^#\/(\w+)\??(.*)/) ?? [];
+  const [, asked, parameters] = location.hash.match(/^#\/(\w+)\??(.*)/) ?? [];
   const name = Object.hasOwn(VIEWS, asked) ? asked : "search";
   const { signal } = leave("dialog:not([data-unsaved])");
-  const { node, load } = VIEWS[name].build(Object.fromEntries(new URLSearchParams(parameters)), signal);
+  const given = Object.fromEntries(new URLSearchParams(parameters));
+  const { node, load } = VIEWS[name].build(given, signal, makeAddressKeeper(name, signal));
   document.title = `${VIEWS[name].title} · perdure`;
   for (const tab of tabs) tab.ariaCurrent = tab.hash === href(VIEWS[name].tab ?? name) ? "page" : null;
   fill(main, node);

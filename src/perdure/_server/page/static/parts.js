@@ -117,9 +117,10 @@ export function loader(box, render) {
     while (wanted) {
       wanted = false;
       const content = await render().catch((error) => failure(error, load));
-      // A button that is replaced during a press gets no click.
+      // A button that is replaced during a press gets no click, and the click may change what should be drawn.
+      if (box.matches(":active")) wanted = true;
+      else redraw(box, content);
       while (box.matches(":active")) await new Promise((resolve) => setTimeout(resolve, PRESS_MILLISECONDS));
-      redraw(box, content);
     }
     box.ariaBusy = running = null;
   }
@@ -167,8 +168,10 @@ export function pager(box, load, { size = 50, most = 10_000, limit = size } = {}
 
   async function more(shown) {
     pages.limit = Math.min(pages.limit + size, most);
+    const pressed = document.activeElement;
     await load();
-    box.querySelectorAll("[data-stop]")[shown]?.focus();
+    const hasMoved = ![pressed, document.body].includes(document.activeElement);
+    if (!hasMoved) box.querySelectorAll("[data-stop]")[shown]?.focus();
   }
 
   /** `total` is the length of the whole list or, if that is not known, whether it goes on. */

@@ -1,5 +1,5 @@
 import { get } from "../api.js";
-import { fill, h, href, keepInAddress, readerHref } from "../dom.js";
+import { fill, h, href, readerHref } from "../dom.js";
 import { clock, date, dotted, isoDay, midnight, spanOf } from "../format.js";
 import { button, chips, command, empty, finder, follow, heading, iconButton, loader, notice } from "../parts.js";
 import { guest, lastMoment } from "./event.js";
@@ -7,7 +7,7 @@ import { guest, lastMoment } from "./event.js";
 const SPANS = { 7: "Week", 30: "Month" };
 const GUESTS = 6;
 
-export function agenda(parameters, signal) {
+export function agenda(parameters, signal, keepInAddress) {
   const asked = new Date(`${parameters.from}T00:00`);
   let from = Number.isNaN(asked.getTime()) ? midnight() : asked;
   let days = Object.hasOwn(SPANS, parameters.days) ? parameters.days : "7";
@@ -23,7 +23,7 @@ export function agenda(parameters, signal) {
 
   const load = loader(list, async () => {
     const [first, end] = [from, midnight(from, Number(days))];
-    if (!signal.aborted) keepInAddress("agenda", { from: +first !== +midnight() && isoDay(first), days, q });
+    keepInAddress({ from: +first !== +midnight() && isoDay(first), days, q });
     if (document.activeElement !== picker) picker.value = isoDay(first);
     fill(span, `${date(from, { month: "long" })} to ${date(midnight(from, days - 1), { month: "long" })}`);
     // The daemon's days may begin at other times than this browser's.

@@ -1,5 +1,5 @@
 import { events, get, send } from "../api.js";
-import { fill, h, href, keepInAddress, readerHref } from "../dom.js";
+import { fill, h, href, readerHref } from "../dom.js";
 import { KINDS, day, dotted, place, titleOf } from "../format.js";
 import { icon } from "../icons.js";
 import { literal, markdown } from "../markdown.js";
@@ -8,7 +8,7 @@ import { empty, follow, heading, iconButton, keepDraft, loader, notice, pager, t
 const CHATS = "/api/conversations";
 const CUT_SHORT = "The connection ended before the answer did. Open the conversation again to see what was kept.";
 
-export function ask({ id }, signal) {
+export function ask({ id }, signal, keepInAddress) {
   const path = () => `${CHATS}/${encodeURIComponent(id)}`;
   const thread = h(".thread", { role: "log" });
   const earlier = h("section");
@@ -44,7 +44,7 @@ export function ask({ id }, signal) {
     reply.scrollIntoView({ block: "center" });
     try {
       id ??= (await send("POST", CHATS, {})).id;
-      if (!signal.aborted) keepInAddress("ask", { id });
+      keepInAddress({ id });
       await stream(events(`${path()}/ask`, { question }), reply); // It goes on if the view is left.
     } catch (error) {
       fill(reply, notice(error instanceof TypeError ? CUT_SHORT : error.message, "bad"));
@@ -89,15 +89,16 @@ export function ask({ id }, signal) {
 }
 
 async function stream(steps, reply) {
-  let [text, sources, notices] = ["", [], []];
+  let [content, sources, notices, generated] = ["", [], []];
+  const draw = loader(reply, async () => answer({ content, sources, notices, generated }));
   for await (const step of steps) {
     if (step.type === "error") throw new Error(step.message);
     if (step.type === "sources") sources = step.sources;
-    if (step.failure) [text, notices] = ["", [step.failure]];
-    else if (step.type === "content") text += step.content;
+    if (step.failure) [content, notices] = ["", [step.failure]];
+    else if (step.type === "content") content += step.content;
     if (step.type === "done") notices = step.notices;
-    const { generated } = step;
-    if (text || notices.length) fill(reply, answer({ content: text, sources, notices, generated }));
+    generated = step.generated;
+    if (content || notices.length) await draw();
     if (step.type === "done") return;
   }
   throw new Error(CUT_SHORT);

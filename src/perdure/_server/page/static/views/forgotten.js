@@ -1,7 +1,7 @@
 // Everything that was forgotten, with a way back for as long as there is one.
 
 import { send } from "../api.js";
-import { h, keepInAddress } from "../dom.js";
+import { h } from "../dom.js";
 import { counted, date, day, dotted, KINDS, place } from "../format.js";
 import { button, chips, empty, follow, loader, toast } from "../parts.js";
 import { frame, getList, pagerOf } from "./activity.js";
@@ -21,12 +21,12 @@ const OBSTACLES = {
   "not allowed": "Only its author or an admin can bring it back",
 };
 
-export function forgotten({ group = "" }, signal) {
+export function forgotten({ group = "" }, signal, keepInAddress) {
   const list = h("");
   const pages = pagerOf(list, () => load(), PAGE);
 
   const load = loader(list, async () => {
-    if (!signal.aborted) keepInAddress("forgotten", { group });
+    keepInAddress({ group });
     const { forgotten, total } = await getList("/api/forgotten", { group, limit: pages.limit }, signal);
     if (!total) {
       const text = "A record can come back for 30 days, and a file for as long as it is on the disk.";

@@ -1,5 +1,5 @@
 import { get } from "../api.js";
-import { h, keepInAddress } from "../dom.js";
+import { h } from "../dom.js";
 import { counted } from "../format.js";
 import { icon } from "../icons.js";
 import { button, chips, command, empty, finder, follow, heading, loader, notice, pager } from "../parts.js";
@@ -14,14 +14,14 @@ const GROUPS = {
   review: "To review",
 };
 
-export function memories({ q = "", group = "" }, signal) {
+export function memories({ q = "", group = "" }, signal, keepInAddress) {
   const state = { q, group };
   const list = h("");
   const pages = pager(list, () => load());
   let role = null;
 
   const load = loader(list, async () => {
-    if (!signal.aborted) keepInAddress("memories", state);
+    keepInAddress(state);
     const page = await get("/page/memories", { ...state, limit: pages.limit }, signal);
     role = page.role;
     const notices = page.notices.map((text) => notice(text));

@@ -1,5 +1,5 @@
 import { get } from "../api.js";
-import { h, href, keepInAddress, readerHref } from "../dom.js";
+import { h, href, readerHref } from "../dom.js";
 import { clock, counted, date, day, dotted, place, spanOf, titleOf } from "../format.js";
 import { icon } from "../icons.js";
 import { link } from "../markdown.js";
@@ -8,15 +8,15 @@ import { command, empty, finder, follow, heading, loader, notice, pager } from "
 // A briefing has at most this many of each.
 const [MEETINGS, NOTES, TASKS] = [5, 10, 50];
 
-export function people({ q = "", name }, signal) {
-  return name ? briefing(name, signal) : directory(q, signal);
+export function people({ q = "", name }, signal, keepInAddress) {
+  return name ? briefing(name, signal) : directory(q, signal, keepInAddress);
 }
 
-function directory(q, signal) {
+function directory(q, signal, keepInAddress) {
   const list = h("");
   const pages = pager(list, () => load(), { most: 999 });
   const load = loader(list, async () => {
-    if (!signal.aborted) keepInAddress("people", { q });
+    keepInAddress({ q });
     const { people, notices } = await get("/api/people", { query: q, limit: pages.limit + 1 }, signal);
     return [notices.map((text) => notice(text)), draw(people)];
   });

@@ -1,7 +1,7 @@
 // What hooks handed to agents. A person marks what is wrong or stale, and agents no longer get it.
 
 import { send } from "../api.js";
-import { h, href, keepInAddress, readerHref } from "../dom.js";
+import { h, href, readerHref } from "../dom.js";
 import { clock, counted, day, dotted, KINDS, place } from "../format.js";
 import { button, chips, empty, follow, loader, toast } from "../parts.js";
 import { fold, frame, getList, pagerOf, said } from "./activity.js";
@@ -18,13 +18,13 @@ const EVENTS = {
   edit: "After a file was edited",
 };
 
-export function recalled({ session = "", group = "" }, signal) {
+export function recalled({ session = "", group = "" }, signal, keepInAddress) {
   const list = h("");
   const pages = pagerOf(list, () => load(), PAGE);
   const opened = new Set();
 
   const load = loader(list, () => {
-    if (!signal.aborted) keepInAddress("recalled", { session, group });
+    keepInAddress({ session, group });
     return group ? listMarked() : listRecalls();
   });
   follow(load, signal);

@@ -1,5 +1,5 @@
 import { get } from "../api.js";
-import { fill, h, keepInAddress, readerHref } from "../dom.js";
+import { fill, h, readerHref } from "../dom.js";
 import { KINDS, counted, day, dotted, place, titleOf } from "../format.js";
 import { icon } from "../icons.js";
 import { isWrapped } from "../markdown.js";
@@ -28,7 +28,7 @@ const MODES = {
   regex: "Regular expression",
 };
 
-export function search(parameters, signal) {
+export function search(parameters, signal, keepInAddress) {
   const { q = "", kind = "", since = "", mode = "", tag = "", project = "", collection = "" } = parameters;
   const state = { q, kind, since, mode, tag, project, collection };
   const [results, narrowing, choices] = [h(""), h(".row"), h("span.row")];
@@ -41,7 +41,7 @@ export function search(parameters, signal) {
 
   const load = loader(results, async () => {
     const [asked, { limit }] = [{ ...state }, pages];
-    if (!signal.aborted) keepInAddress("search", { ...asked, limit: limit > PAGE && limit });
+    keepInAddress({ ...asked, limit: limit > PAGE && limit });
     fill(narrowing, asked.collection && removable(asked.collection));
     const found = await get("/page/search", { ...asked, limit }, signal).catch((error) => {
       fill(summary);

@@ -1,6 +1,6 @@
 // The timeline: each session with what came of it, and the command that resumes it.
 
-import { fill, h, href, keepInAddress, readerHref } from "../dom.js";
+import { fill, h, href, readerHref } from "../dom.js";
 import { author, capital, clock, counted, date, dotted, isoDay, place } from "../format.js";
 import { button, command, empty, follow, loader, select, toast } from "../parts.js";
 import { fold, frame, getList, pagerOf, said } from "./activity.js";
@@ -8,14 +8,14 @@ import { sharingBadge } from "./sharing.js";
 
 const PAGE = 20;
 
-export function sessions({ project = "" }, signal) {
+export function sessions({ project = "" }, signal, keepInAddress) {
   const [list, filters] = [h(""), h(".filters")];
   const pages = pagerOf(list, () => load(), PAGE);
   const opened = new Set();
   let offered = "";
 
   const load = loader(list, async () => {
-    if (!signal.aborted) keepInAddress("sessions", { project });
+    keepInAddress({ project });
     const { outcomes, total, projects, role } = await getList(
       "/api/timeline",
       { project, limit: pages.limit },
