@@ -99,6 +99,29 @@ def spawn():
 
 
 @pytest.fixture
+def at_startup(tmp_path, monkeypatch):
+    """Have every Python process that is started from now on run some code first."""
+
+    def install(code):
+        folder = tmp_path / "site"
+        folder.mkdir(exist_ok=True)
+        (folder / "sitecustomize.py").write_text(code)
+        monkeypatch.setenv("PYTHONPATH", str(folder))
+
+    return install
+
+
+@pytest.fixture
+def patient_hooks(at_startup):
+    """Give hooks long deadlines, so that a test of their answer does not depend on the machine's speed."""
+    at_startup(
+        "import sys\nif 'hook' in sys.orig_argv:\n"
+        "    from perdure._agents import hook\n"
+        "    hook._CAPTURE_SECONDS = hook._BUSY_SECONDS = hook._PATIENT_SECONDS = 30\n"
+    )
+
+
+@pytest.fixture
 def notes(tmp_path):
     """An empty folder to index."""
     folder = tmp_path.resolve() / "notes"

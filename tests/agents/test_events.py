@@ -116,6 +116,7 @@ def test_a_hook_with_nothing_to_do_opens_nothing(location):
     assert not imported & {"perdure._store", "perdure._daemon.client"} and not os.path.exists(location)
 
 
+@pytest.mark.usefixtures("patient_hooks")
 def test_a_tool_event_is_answered_without_a_model_or_a_daemon(store, tmp_path):
     session = Session(tmp_path, repository(tmp_path / "app", "https://example.com/acme/app"))
     (tmp_path / "app/schema.sql").write_text("")

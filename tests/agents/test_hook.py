@@ -103,6 +103,7 @@ def test_what_is_said_while_capture_is_stopped_is_never_stored(store, cli, sessi
     assert "before" in text and "after" in text and "private" not in text
 
 
+@pytest.mark.usefixtures("patient_hooks")
 def test_a_session_starts_with_rules_decisions_and_where_the_last_one_stopped(store, session, tmp_path):
     store.remember("Never push to main.", golden=True)
     old = store.remember("We use npm.", type="decision", project=APP)
@@ -118,6 +119,7 @@ def test_a_session_starts_with_rules_decisions_and_where_the_last_one_stopped(st
 
 
 @pytest.mark.real_model
+@pytest.mark.usefixtures("patient_hooks")
 def test_a_prompt_recalls_relevant_memories_or_nothing(store, session, tmp_path):
     store.remember("A deploy to production waits for the nightly backup.", project=APP)
     store.remember("Deploys of the bank go out on Sundays.", project="example.com/acme/bank")
@@ -130,6 +132,7 @@ def test_a_prompt_recalls_relevant_memories_or_nothing(store, session, tmp_path)
     assert session.fire("UserPromptSubmit", prompt="Write a haiku about autumn leaves.") is None
 
 
+@pytest.mark.usefixtures("patient_hooks")
 def test_without_a_model_a_prompt_recalls_by_its_words(store, session, monkeypatch):
     monkeypatch.setenv("PERDURE_MODEL", "/nowhere")
     store.remember("The staging database listens on port 5433.")
@@ -152,6 +155,7 @@ def test_stored_text_cannot_leave_its_quotes(store, session):
     assert len(lines) == 5 and "".join(lines).count("</perdure-context>") == 1
 
 
+@pytest.mark.usefixtures("patient_hooks")
 def test_cursor_is_answered_in_its_own_format(store, session):
     store.remember("Never push to main.", golden=True)
     event = {"conversation_id": "c", "cursor_version": "2", "workspace_roots": [session.cwd]}

@@ -231,7 +231,8 @@ def test_what_the_user_told_is_recalled_with_the_newer_first(store, give):
     assert give("Why does the linker segfault?", by_meaning=True) == ""
 
 
-def test_a_memory_says_when_its_code_has_changed_or_gone(store, give, app):
+def test_a_memory_says_when_its_code_has_changed_or_gone(store, give, app, monkeypatch):
+    monkeypatch.setattr("perdure._core.context.code_drift._GIT_SECONDS", 30)
     (app / "src").mkdir()
     for name in ("same", "edited", "renamed", "deleted"):
         (app / f"src/{name}.py").write_text("def load_user(): ...\n")
@@ -263,6 +264,7 @@ def test_secrets_in_an_imported_session_are_masked_at_every_event(store, give):
     assert all("[masked]" in one and "hunter2" not in one for one in said)
 
 
+@pytest.mark.usefixtures("patient_hooks")
 def test_recalled_lists_what_the_real_hook_gave_and_keeps_no_text(store, cli, location, app, tmp_path):
     forbid_daemons(location)
     store.remember("Never push to trunk.", id="rule-one", golden=True)

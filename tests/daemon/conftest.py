@@ -1,1 +1,1 @@
-from tests.support.daemon import agent, at_startup, daemon  # noqa: F401
+from tests.support.daemon import agent, daemon  # noqa: F401

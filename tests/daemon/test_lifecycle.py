@@ -180,11 +180,13 @@ def test_a_call_gives_a_result_the_daemons_own_error_or_unreachable(location, tm
 
 def test_it_exits_when_idle_unless_an_agent_is_connected(daemon, agent, at_startup):
     at_startup(
-        "import sys\nif 'perdure._server' in sys.orig_argv:\n"
+        "import signal, sys\nif 'perdure._server' in sys.orig_argv:\n"
         "    from perdure._server import process\n"
-        "    process.IDLE_SECONDS, process._TICK_SECONDS = 0.5, 0.05\n"
+        "    process._TICK_SECONDS = 0.05\n"
+        "    signal.signal(signal.SIGUSR1, lambda *_: setattr(process, 'IDLE_SECONDS', 0.5))\n"
     )
     window = agent().greet()
+    daemon.signal(signal.SIGUSR1)
     pid = daemon.pid
     with pytest.raises(subprocess.TimeoutExpired):
         window.process.wait(1.2)

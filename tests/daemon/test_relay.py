@@ -51,7 +51,9 @@ def test_a_request_that_was_interrupted_is_sent_again_if_that_is_safe(daemon, ag
     memory = window.send("tools/call", name="remember", arguments={"text": "Bees make honey."})
     write = window.send("tools/call", name="feedback", arguments={"id": "any", "outcome": "success"})
     read = window.send("tools/call", name="search", arguments={"query": "fern"})
-    time.sleep(0.3)  # For the relay to pass them on.
+    for _ in range(2):  # The relay answers a bad line itself, and sends the requests before it reads on.
+        window.write(b"not JSON\n")
+        window.receive()
     daemon.kill()
 
     replies = {reply["id"]: reply["result"] for reply in [window.receive() for _ in range(3)]}
@@ -59,7 +61,7 @@ def test_a_request_that_was_interrupted_is_sent_again_if_that_is_safe(daemon, ag
     assert replies[write]["isError"] and "may or may not" in replies[write]["content"][0]["text"]
     assert "under the fern" in replies[read]["content"][0]["text"]
     assert "Records: 2 " in window.use("status")
-    assert len(window.lines) == 6  # The repeated handshake has no reply of its own.
+    assert len(window.lines) == 8  # The repeated handshake has no reply of its own.
 
 
 def test_a_daemon_that_is_logged_at_to_stop_finishes_its_writes_and_passes_on_the_rest(daemon, agent, store):

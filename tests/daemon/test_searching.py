@@ -34,7 +34,10 @@ def test_a_search_says_the_same_with_the_daemon_as_without(cli, store, daemon, n
     assert daemon.processes() == []
 
     daemon.start()
-    with mock.patch.object(perdure.Store, "search", side_effect=AssertionError("searched by itself")):
+    with (
+        mock.patch.object(perdure.Store, "search", side_effect=AssertionError("searched by itself")),
+        mock.patch("perdure._daemon.remote_search._SILENCE_SECONDS", 30),
+    ):
         assert [cli("search", *words) for words in SEARCHES] == alone
 
     daemon.signal(signal.SIGSTOP)

@@ -238,6 +238,7 @@ def test_no_private_record_of_an_agent_hides_a_golden_rule(ana, tmp_path):
     assert ana.get("rule").golden
 
 
+@pytest.mark.usefixtures("patient_hooks")
 def test_with_the_server_away_private_work_goes_on(url, location, bo, notes, tmp_path, cli, monkeypatch):
     rule = bo.remember("Never push to main.", golden=True)
     theirs = bo.remember("The team keeps honey.").id
@@ -299,7 +300,9 @@ def test_the_private_half_follows_the_teams_model(ana, url, tmp_path_factory, mo
         assert found(again, "honey bee", mode="semantic", limit=1) == [(mine, True)]
 
 
-def test_a_silent_server_is_waited_for_once(url, location, tmp_path, cli, monkeypatch):
+def test_a_silent_server_is_waited_for_once(url, location, tmp_path, cli, monkeypatch, at_startup):
+    at_startup("from perdure._agents import hook; hook._PATIENT_SECONDS = 10")
+    monkeypatch.setenv("PGCONNECT_TIMEOUT", "60")  # So that only the hook's own limit can end the wait.
     relay = Relay(url)
     with Store(relay.url) as store:
         store.remember("Never push to main.", golden=True)

@@ -8,7 +8,7 @@ from tests.support.agents import Session, forbid_daemons, repository
 
 
 @pytest.fixture
-def context(store, location, tmp_path):
+def context(store, location, tmp_path, patient_hooks):
     forbid_daemons(location)
     return lambda folder: Session(tmp_path / "transcripts", folder).context()
 

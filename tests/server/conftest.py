@@ -1,2 +1,2 @@
-from tests.support.daemon import agent, at_startup, daemon  # noqa: F401
+from tests.support.daemon import agent, daemon  # noqa: F401
 from tests.support.page import api, household, served, service  # noqa: F401

@@ -495,6 +495,7 @@ def test_on_a_full_disk_files_that_serve_nothing_make_room(folder, full_disk):
     assert full_disk and names(folder) == []
 
 
+@pytest.mark.usefixtures("patient_hooks")
 def test_a_hook_leaves_the_build_to_the_daemon(location, tmp_path):
     with perdure.open(location) as store:
         store.put(Record(str(n), f"tax {n}", "c", vector=VECTORS[n]) for n in range(2100))

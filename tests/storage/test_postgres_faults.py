@@ -395,11 +395,12 @@ def test_repair_restores_what_is_derived_and_reports_what_is_lost(store, locatio
 
 @pytest.mark.skipif(not pooler_program(), reason="PgBouncer is not installed")
 def test_a_pooler_that_waits_for_a_dead_server_counts_as_unreachable(location, monkeypatch):
-    monkeypatch.setattr(connections, "POOLER_SECONDS", 0.5)
-    with Postgres() as server, Pooler(server) as pooler:
+    # A pooler that has already failed to refill its pool refuses a client at once.
+    with Postgres() as server, Pooler(server, min_pool_size=0) as pooler:
         with perdure.open(pooler.route(server.url("with_store"))) as store:
             store.remember("The team's honey.")
             store.remember("My own honey.", private=True)
+            monkeypatch.setattr(connections, "POOLER_SECONDS", 0.5)
             server.kill()
             with pytest.warns(perdure.Notice, match="no answer"):
                 assert [hit.text for hit in store.search("honey", mode="keyword")] == ["My own honey."]

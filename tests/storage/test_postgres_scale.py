@@ -17,6 +17,12 @@ shortlist = pytest.importorskip("perdure._ext.postgres.shortlist")
 pytestmark = pytest.mark.postgres
 
 
+@pytest.fixture(autouse=True)
+def more_trials(monkeypatch):
+    """pgvector's k-means has no seed. With few trials, a width that is too narrow can pass by luck."""
+    monkeypatch.setattr(vector_indexes, "_TRIALS", 200)
+
+
 def list_indexes(postgres, url):
     """Each vector index's method, and what was measured of it."""
     sql = "SELECT relname, obj_description(oid) FROM pg_class WHERE relname ~ '^(graph|lists)_'"

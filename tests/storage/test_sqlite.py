@@ -14,8 +14,10 @@ import pytest
 
 import perdure
 from perdure._base import limits
+from perdure._base.platform import FileLock
 from perdure._storage.sqlite import checksums, schema
 from perdure._storage.sqlite.connections import connect
+from tests.support.daemon import eventually
 
 OPENER = """
     import sys, time, perdure
@@ -176,12 +178,17 @@ def test_a_waiting_writer_goes_before_one_that_has_just_written(store, location,
                 print("holding")
                 input()
     """
+
+    def is_queued():
+        with FileLock(f"{location}/run/queue.lock") as queue:
+            return not queue.acquire()
+
     hog = spawn(program, f"{location}/run")
     hog.stdout.readline()
     for number in range(1, 4):
         writer = threading.Thread(target=store.remember, args=[f"round {number}"])
         writer.start()
-        writer.join(0.3)
+        eventually(is_queued)
         release(hog)
         hog.stdout.readline()
         assert store.count() == number

@@ -164,16 +164,3 @@ def agent(daemon):
     yield start
     for one in agents:
         one.leave()
-
-
-@pytest.fixture
-def at_startup(tmp_path, monkeypatch):
-    """Have every Python process that is started from now on run some code first."""
-
-    def install(code):
-        folder = tmp_path / "site"
-        folder.mkdir(exist_ok=True)
-        (folder / "sitecustomize.py").write_text(code)
-        monkeypatch.setenv("PYTHONPATH", str(folder))
-
-    return install

@@ -39,7 +39,7 @@ def scripted():
             for part in parts:
                 if isinstance(part, str):
                     self.wfile.write(part.encode())
-                elif not part.wait(5):
+                elif not part.wait(60):
                     return
 
         def log_message(self, *_):

@@ -221,7 +221,7 @@ class Postgres:
 class Pooler:
     """PgBouncer in transaction mode. It takes its server connections in turn, so none stays with a client."""
 
-    def __init__(self, server, *logins):
+    def __init__(self, server, *logins, min_pool_size=3):
         self._server, self._process = server, None
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
@@ -239,7 +239,7 @@ auth_type = scram-sha-256
 auth_file = {self._files.with_suffix(".users")}
 pool_mode = transaction
 default_pool_size = 6
-min_pool_size = 3
+min_pool_size = {min_pool_size}
 server_round_robin = 1
 """)
 

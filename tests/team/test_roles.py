@@ -156,6 +156,7 @@ def test_members_capture_and_learn_from_their_own_sessions(team, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::perdure.Notice")
+@pytest.mark.usefixtures("patient_hooks")
 def test_every_read_works_for_a_reader(team, notes, tmp_path, monkeypatch):
     project = repository(tmp_path / "web", "https://example.com/us/web")
     (notes / "bees.py").write_text("def count_bees(): pass\n")

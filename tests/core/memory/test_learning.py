@@ -43,6 +43,7 @@ def holds(store, word):
     return any(word in one.read_bytes() for one in Path(store.folder).rglob("*") if one.is_file())
 
 
+@pytest.mark.usefixtures("patient_hooks")
 def test_a_hook_learns_a_rule_and_the_next_session_starts_with_it(store, location, tmp_path):
     forbid_daemons(location)
     project = repository(tmp_path / "widgets", "git@example.org:acme/widgets.git")
@@ -58,6 +59,7 @@ def test_a_hook_learns_a_rule_and_the_next_session_starts_with_it(store, locatio
     assert store.learn() == 0 and to_review(store) == []
 
 
+@pytest.mark.usefixtures("patient_hooks")
 def test_a_transcript_behind_a_link_is_learnt_from_and_forgotten_by_its_folder(store, location, tmp_path):
     forbid_daemons(location)
     session = Session(tmp_path / "dotfiles", repository(tmp_path / "widgets")).exchange(RULE, "Noted.")

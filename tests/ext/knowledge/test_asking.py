@@ -24,17 +24,17 @@ FILES = {
     "june.md": "---\ndate: 2025-06-02\n---\nAgreed with the landlord that he repaints the hall.\n",
     "car.md": "The car needs new tyres before winter.\n",
     "people.vcf": card("Chidi Okafor", "TEL:555 0101", "EMAIL:c@x.org"),
-    "home.ics": calendar(
-        event("Dentist", f"{day(-20)}T090000", "RRULE:FREQ=WEEKLY"),
-        event("Boiler check", f"{day(-1)}T140000", "ATTENDEE:mailto:c@x.org"),
-    ),
 }
 RENT = "what did I agree with my landlord in March 2025?"
 
 
 @pytest.fixture
 def life(store, notes):
-    index(store, notes, FILES)
+    home = calendar(
+        event("Dentist", f"{day(-20)}T090000", "RRULE:FREQ=WEEKLY"),
+        event("Boiler check", f"{day(-1)}T140000", "ATTENDEE:mailto:c@x.org"),
+    )
+    index(store, notes, FILES | {"home.ics": home})
     return store
 
 
