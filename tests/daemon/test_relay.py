@@ -64,7 +64,7 @@ def test_a_request_that_was_interrupted_is_sent_again_if_that_is_safe(daemon, ag
     assert len(window.lines) == 8  # The repeated handshake has no reply of its own.
 
 
-def test_a_daemon_that_is_logged_at_to_stop_finishes_its_writes_and_passes_on_the_rest(daemon, agent, store):
+def test_a_daemon_that_is_told_to_stop_finishes_its_writes_and_passes_on_the_rest(daemon, agent, store):
     window = agent(modern=True).greet()
     pid = daemon.pid
     with store._storage.write():
