@@ -97,6 +97,12 @@ def test_a_new_process_answers_from_the_files_that_a_load_left(folder, rows_read
     assert sum(rows_read) < 50
 
 
+def test_status_shows_the_size_of_the_files(folder, cli):
+    size = sum(path.stat().st_size for path in (folder / "index").iterdir())
+    assert cli.json("status", "--store", folder)["index_bytes"] == size
+    assert "indexes" in cli("status", "--store", folder).out
+
+
 def test_small_writes_touch_no_file_and_are_caught_up(folder, rows_read):
     before = {path: path.read_bytes() for path in (folder / "index").iterdir()}
     with perdure.open(folder) as reader:

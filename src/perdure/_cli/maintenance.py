@@ -33,6 +33,7 @@ def status_command(arguments: Namespace) -> None:
         ("pending", output.format_count(status.pending, "passage")),
         ("model", status.model),
         *(_describe_team_store(status) if status.machine else _describe_local_store(status)),
+        *([("indexes", output.format_size(status.index_bytes))] if status.index_bytes else []),
         (
             "backups",
             f"{output.format_size(status.backup_bytes)}, last snapshot {_format_time(status.last_snapshot)}",

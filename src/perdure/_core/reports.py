@@ -140,6 +140,7 @@ class Status:
     bytes: int
     wal_bytes: int
     journal_bytes: int
+    index_bytes: int
     backup_bytes: int
     quarantine_bytes: int
     last_checkpoint: datetime | None

@@ -80,10 +80,11 @@ class Restored(NamedTuple):
 
 
 class BackupStatus(NamedTuple):
-    """Sizes and ages of the WAL, the journal and the backups."""
+    """Sizes and ages of the WAL, the journal, the index files and the backups."""
 
     wal_bytes: int
     journal_bytes: int
+    index_bytes: int
     backup_bytes: int
     quarantine_bytes: int
     last_checkpoint: datetime | None

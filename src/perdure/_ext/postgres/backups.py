@@ -342,6 +342,7 @@ def read_status(storage: PostgresDatabase) -> BackupStatus:
     return BackupStatus(
         wal_bytes=0,
         journal_bytes=0,
+        index_bytes=0,
         backup_bytes=sum(map(os.path.getsize, list_backups(storage.folder))),
         quarantine_bytes=0,
         last_checkpoint=None,

@@ -130,6 +130,7 @@ function safety(state) {
     "Last backup": last ? `${day(last)} at ${clock(last)}, ${size(state.backup_bytes)} in all` : "none yet",
     "Second copy": state.second_copy ?? sentence("none; `second_copy` in config.toml names another disk"),
     Database: `${size(state.bytes)}, with a journal of ${size(state.journal_bytes)}`,
+    Indexes: state.index_bytes > 0 && size(state.index_bytes),
     Quarantine: state.quarantine_bytes > 0 && size(state.quarantine_bytes),
     Folder: h("span.path", state.store),
     "Search model": state.model,
