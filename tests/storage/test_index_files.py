@@ -41,6 +41,7 @@ def small_limits(monkeypatch):
     monkeypatch.setattr(storage, "_MANY_ROWS", 200)
     monkeypatch.setattr(segment, "_FULL_SCAN_VECTORS", 100)
     monkeypatch.setattr(segment, "_IMPORT_COST", 0)
+    monkeypatch.setattr(index_file, "_cache_sizes", {})  # Other tests may have left files open.
 
 
 def put(store, numbers, vectors=VECTORS):
@@ -148,6 +149,9 @@ def test_maintenance_merges_the_segments_that_searches_left_and_spares_the_large
     large = (folder / "index" / SEGMENT).read_bytes()
     pieces.maintain()
     assert len(names(folder)) == 3 and (folder / "index" / SEGMENT).read_bytes() == large
+    merged = {path: path.read_bytes() for path in (folder / "index").iterdir()}
+    pieces.maintain()
+    assert merged == {path: path.read_bytes() for path in (folder / "index").iterdir()}
     assert_right(pieces)
 
 
@@ -208,6 +212,19 @@ def test_a_small_file_that_was_read_often_is_not_read_again(folder):
         (folder / "index" / SEGMENT).write_bytes(b"")
         assert_right(store)
         assert failures.list_recent(str(folder)) == []
+
+
+def test_files_share_one_cache_limit_and_a_closed_file_makes_room(folder, monkeypatch):
+    path, every = folder / "index" / SEGMENT, np.arange(COUNT)
+    first, second, third = (index_folder.open_file(str(path)) for _ in range(3))
+    monkeypatch.setattr(index_file, "_CACHED_BYTES", 1.5 * first.rows(every).nbytes)
+    second.rows(every)
+    del first
+    expected = third.rows(every)
+    path.write_bytes(b"")
+    assert np.array_equal(third.rows(every), expected)
+    with pytest.raises(index_file.BadIndexFile):
+        second.rows(every)
 
 
 def test_a_damaged_row_is_not_cached(folder):

@@ -25,9 +25,10 @@ Words = NDArray[np.uint64]
 _ROWS_PER_CALL = 1024  # The system's limit.
 _CHECKED_ROWS = 4096
 # Reading all rows at once takes as long as reading this share of them one by one. A process that has read so
-# many from a small file then caches them all.
+# many then caches them all, if they fit.
 _CACHE_COST = 1 / 5
-_CACHED_BYTES = 64 * limits.MB
+_CACHED_BYTES = 64 * limits.MB  # For all of a process's files together.
+_cache_sizes: dict[int, int] = {}  # By the file's descriptor.
 
 # Touching a mapped page that was cut off, or that the disk cannot read, kills the process. If the kernel
 # copies from the mapping instead, the call only fails. Where there is no such call, each row is read.
@@ -75,7 +76,7 @@ class IndexFile:
     """Owns its descriptor. Every method raises `BadIndexFile` rather than return a wrong byte."""
 
     def __init__(self, descriptor: int, path: str) -> None:
-        weakref.finalize(self, os.close, descriptor)
+        weakref.finalize(self, _close, descriptor)
         self._descriptor, self.path = descriptor, path
         header = read_header(descriptor, path)
         self.facts: dict[str, Any] = header["facts"]
@@ -96,12 +97,11 @@ class IndexFile:
         return array
 
     def rows(self, numbers: NDArray[np.integer]) -> Words:
+        self._rows_read += len(numbers)
+        if self._cache is None and self._rows_read >= _CACHE_COST * self._rows:
+            self._fill_cache()
         if self._cache is None:
-            self._rows_read += len(numbers)
-            if self._rows_read < _CACHE_COST * self._rows or 8 * self._words * self._rows > _CACHED_BYTES:
-                return self._read_rows(numbers.astype(np.int64))
-            self._mapping = None
-            self._cache = self.row_range(0, self._rows)
+            return self._read_rows(numbers.astype(np.int64))
         return self._cache.take(numbers, axis=0)
 
     def row_range(self, start: int, stop: int) -> Words:
@@ -114,6 +114,12 @@ class IndexFile:
             self.array(name)
         for start in range(0, self._rows, _CHECKED_ROWS):
             self.row_range(start, min(start + _CHECKED_ROWS, self._rows))
+
+    def _fill_cache(self) -> None:
+        if sum(_cache_sizes.values()) + 8 * self._words * self._rows <= _CACHED_BYTES:
+            self._mapping = None  # This releases the mapped pages.
+            self._cache = self.row_range(0, self._rows)
+            _cache_sizes[self._descriptor] = self._cache.nbytes
 
     def _read_rows(self, places: NDArray[np.int64]) -> Words:
         rows, size = np.empty((len(places), self._words), np.uint64), 8 * self._words
@@ -155,6 +161,11 @@ class IndexFile:
 
     def _read_into(self, data: memoryview, offset: int) -> None:
         read_into(data, self._descriptor, self.path, offset)
+
+
+def _close(descriptor: int) -> None:
+    _cache_sizes.pop(descriptor, None)
+    os.close(descriptor)
 
 
 def _as_bytes(array: NDArray[Any]) -> memoryview:

@@ -1,7 +1,8 @@
 """A vector index on disk: a chain of segments, each of which starts at the version where the last one ends.
 
 New vectors make a new segment, which absorbs those before it that are not much larger. So the chain stays
-short, and a vector is written only a few times however the store grows.
+short, and a vector is written only a few times however the store grows. A search merges only what it can
+afford, and maintenance merges the rest.
 """
 
 import math
@@ -59,7 +60,7 @@ def _load_segment(
 
 def choose_kept(chain: Sequence[Segment], new: int, most: float = math.inf) -> list[Segment]:
     """The segments that stay when `new` vectors are added, if at most `most` should be written."""
-    kept = list(chain[: _LONGEST_CHAIN - 1])
+    kept = list(chain[: _LONGEST_CHAIN - 1] if new else chain)
     for place, segment in enumerate(kept):
         later = new + sum(one.count for one in chain[place + 1 :])
         if segment.count < min(_GROWTH * later, most - later):

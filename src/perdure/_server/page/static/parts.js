@@ -170,6 +170,7 @@ export function pager(box, load, { size = 50, most = 10_000, limit = size } = {}
     pages.limit = Math.min(pages.limit + size, most);
     const pressed = document.activeElement;
     await load();
+    // The redraw removes the pressed button, which leaves the focus on the body.
     const hasMoved = ![pressed, document.body].includes(document.activeElement);
     if (!hasMoved) box.querySelectorAll("[data-stop]")[shown]?.focus();
   }

@@ -89,7 +89,8 @@ export function ask({ id }, signal, keepInAddress) {
 }
 
 async function stream(steps, reply) {
-  let [content, sources, notices, generated] = ["", [], []];
+  let [content, sources, notices] = ["", [], []];
+  let generated;
   const draw = loader(reply, async () => answer({ content, sources, notices, generated }));
   for await (const step of steps) {
     if (step.type === "error") throw new Error(step.message);
