@@ -319,6 +319,22 @@ def test_a_recurring_filter_gets_a_scan_of_its_own_that_follows_deletions(folder
         )
 
 
+def test_codes_that_are_selected_in_parts_score_as_they_did_among_all(monkeypatch):
+    monkeypatch.setattr(fast_scan, "_PACKED_ROWS", 64)
+    random = np.random.default_rng(0)
+    signs, levels = (
+        random.integers(256, size=(1000, 32), dtype=np.uint8),
+        np.arange(1000, dtype=np.uint8) % 61,
+    )
+    codes = fast_scan.pack(signs, np.arange(1000, dtype=np.uint32), levels)
+    whole = fast_scan.FastScan(1000, 256, lambda into: np.copyto(into, codes))
+    query, chosen = random.standard_normal(256, np.float32), np.arange(0, 1000, 7)
+
+    values, places = whole.search(query, 0.1, 1000, None)
+    some_values, some_places = whole.select(chosen).search(query, 0.1, len(chosen), None)
+    assert np.array_equal(some_values[some_places.argsort()], values[places.argsort()][chosen])
+
+
 def test_a_restore_is_followed_by_an_open_store(folder):
     with perdure.open(folder) as store:
         snapshot = store.backup().path

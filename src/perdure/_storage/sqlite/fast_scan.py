@@ -17,7 +17,7 @@ Bytes = NDArray[np.uint8]
 _LEVEL_CODES = 4  # A level is spread over several codes, because Faiss rounds all codes' terms to one scale.
 TOP_LEVEL = 15 * _LEVEL_CODES
 _BLOCK = 32
-_PACKED_ROWS = 512 * _BLOCK
+_PACKED_ROWS = 256 * _BLOCK  # Packing a row takes about eight times its size in memory.
 _INTERLEAVED = np.arange(16).reshape(2, 8).T.ravel()
 
 
@@ -69,10 +69,17 @@ class FastScan:
     def select(self, places: NDArray[np.int64]) -> "FastScan":
         """A scan of the vectors at some places."""
         blocks = self._codes.reshape(self._index.ntotal2 // _BLOCK, -1, 16)
-        codes = blocks[places // _BLOCK, :, _INTERLEAVED.argsort()[places % 16]]
-        codes >>= (places // 16 % 2 * 4).astype(np.uint8)[:, None]
-        packed = _interleave(codes[:, 0::2] & 15 | codes[:, 1::2] << 4)
-        return FastScan(len(places), self._bits, lambda into: np.copyto(into, packed))
+        width = blocks.shape[1] // 2
+
+        def copy(into: Bytes) -> None:
+            for start in range(0, len(places), _PACKED_ROWS):
+                part = places[start : start + _PACKED_ROWS]
+                codes = blocks[part // _BLOCK, :, _INTERLEAVED.argsort()[part % 16]]
+                codes >>= (part // 16 % 2 * 4).astype(np.uint8)[:, None]
+                rows = codes[:, 0::2] & 15 | codes[:, 1::2] << 4
+                into[start * width : (start + _PACKED_ROWS) * width] = _interleave(rows)
+
+        return FastScan(len(places), self._bits, copy)
 
     def search(
         self, for_signs: NDArray[np.float32], for_level: float, count: int, allowed: NDArray[np.bool_] | None
