@@ -27,14 +27,23 @@ def is_loaded() -> bool:
 
 def pack(signs: Bytes, members: NDArray[np.uint32], levels: Bytes) -> Bytes:
     """The codes of some rows of `signs`, which are little-endian bits, with a level for each."""
+
+    def make_rows(part: slice) -> Bytes:
+        spread = ((levels[part, None] + np.arange(_LEVEL_CODES)) // _LEVEL_CODES).astype(np.uint8)
+        return np.hstack([signs[members[part]], spread[:, 0::2] | spread[:, 1::2] << 4])
+
     width = signs.shape[1] + _LEVEL_CODES // 2
     codes = np.empty(-(-len(members) // _BLOCK) * _BLOCK * width, np.uint8)
-    for start in range(0, len(members), _PACKED_ROWS):
-        part = slice(start, start + _PACKED_ROWS)
-        spread = ((levels[part, None] + np.arange(_LEVEL_CODES)) // _LEVEL_CODES).astype(np.uint8)
-        rows = np.hstack([signs[members[part]], spread[:, 0::2] | spread[:, 1::2] << 4])
-        codes[part.start * width : part.stop * width] = _interleave(rows)
+    _fill_codes(codes, len(members), make_rows)
     return codes
+
+
+def _fill_codes(codes: Bytes, count: int, make_rows: Callable[[slice], Bytes]) -> None:
+    """Pack `count` rows into `codes`, a part at a time."""
+    for start in range(0, count, _PACKED_ROWS):
+        rows = make_rows(part := slice(start, start + _PACKED_ROWS))
+        width = rows.shape[1]
+        codes[part.start * width : part.stop * width] = _interleave(rows)
 
 
 def _interleave(rows: Bytes) -> Bytes:
@@ -69,17 +78,15 @@ class FastScan:
     def select(self, places: NDArray[np.int64]) -> "FastScan":
         """A scan of the vectors at some places."""
         blocks = self._codes.reshape(self._index.ntotal2 // _BLOCK, -1, 16)
-        width = blocks.shape[1] // 2
 
-        def copy(into: Bytes) -> None:
-            for start in range(0, len(places), _PACKED_ROWS):
-                part = places[start : start + _PACKED_ROWS]
-                codes = blocks[part // _BLOCK, :, _INTERLEAVED.argsort()[part % 16]]
-                codes >>= (part // 16 % 2 * 4).astype(np.uint8)[:, None]
-                rows = codes[:, 0::2] & 15 | codes[:, 1::2] << 4
-                into[start * width : (start + _PACKED_ROWS) * width] = _interleave(rows)
+        def make_rows(part: slice) -> Bytes:
+            some = places[part]
+            codes = blocks[some // _BLOCK, :, _INTERLEAVED.argsort()[some % 16]]
+            codes >>= (some // 16 % 2 * 4).astype(np.uint8)[:, None]
+            rows: Bytes = codes[:, 0::2] & 15 | codes[:, 1::2] << 4
+            return rows
 
-        return FastScan(len(places), self._bits, copy)
+        return FastScan(len(places), self._bits, lambda into: _fill_codes(into, len(places), make_rows))
 
     def search(
         self, for_signs: NDArray[np.float32], for_level: float, count: int, allowed: NDArray[np.bool_] | None
