@@ -85,6 +85,9 @@ class Files:
     def index_names(self) -> list[str]:
         return [found[0] for found, _ in _match_names(self.index, _INDEX)]
 
+    def index_paths(self) -> list[str]:
+        return [path for _, path in _match_names(self.index, _INDEX)]
+
     def refuse_foreign_files(self, *allowed: str) -> None:
         """Refuse to create a store in a folder that holds unrelated files, which it might move or delete."""
         own = {*_OWN_NAMES, *map(os.path.basename, allowed)}
@@ -150,8 +153,8 @@ def remove(*paths: str) -> None:
 
 
 def remove_indexes(files: Files) -> None:
-    if names := files.index_names():
-        remove(*(os.path.join(files.index, name) for name in names))
+    if paths := files.index_paths():
+        remove(*paths)
         sync_folder(files.index)
 
 

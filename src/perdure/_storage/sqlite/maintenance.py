@@ -93,11 +93,11 @@ def remove_indexes_ahead(connection: apsw.Connection, files: Files) -> None:
 
     The caller holds the write lock, and has not written yet.
     """
-    if names := files.index_names():
+    if paths := files.index_paths():
         from perdure._storage.sqlite.index_header import read_header
 
         progress = read_progress(connection)
-        for path in (os.path.join(files.index, name) for name in names):
+        for path in paths:
             with suppress(OSError), open(path, "rb") as file:  # A damaged file is left for `check` to report.
                 if not progress.has_reached(
                     read_header(file.fileno(), path)["facts"].get("progress", progress)

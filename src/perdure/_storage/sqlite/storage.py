@@ -95,7 +95,7 @@ class SqliteStorage(SqliteDatabase):
             return BackupStatus(
                 wal_bytes=size_of(files.wal),
                 journal_bytes=sum(size_of(one.path) for one in files.segments()),
-                index_bytes=sum(size_of(os.path.join(files.index, name)) for name in files.index_names()),
+                index_bytes=sum(map(size_of, files.index_paths())),
                 backup_bytes=sum(size_of(one.path) for one in kept),
                 quarantine_bytes=sum(map(size_of, quarantined)),
                 # Nothing but a checkpoint writes to the main file.
