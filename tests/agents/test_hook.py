@@ -177,13 +177,12 @@ def test_a_store_that_cannot_be_opened_does_not_fail_a_prompt(session, tmp_path)
     assert hook(session.event("UserPromptSubmit", prompt="hello there"), "--store", tmp_path / "file") is None
 
 
-def test_a_capture_is_spooled_even_if_the_deadline_passes_first(store, session, tmp_path, monkeypatch):
+def test_a_capture_is_spooled_even_if_the_deadline_passes_first(store, session, at_startup):
     slow = "import os, time\nmake = os.makedirs\n"
     slow += (
         "os.makedirs = lambda path, *a, **k: time.sleep(1.5 * path.endswith('spool')) or make(path, *a, **k)"
     )
-    (tmp_path / "sitecustomize.py").write_text(slow)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    at_startup(slow)
     stop(store, session.exchange("Which port?", "5433."))
     assert "5433" in store.get(session.id).text
 

@@ -13,7 +13,7 @@ import pytest
 import perdure
 from perdure._base.platform import FileLock
 from perdure._daemon import client, lifecycle, paths
-from tests.support.daemon import Daemon, eventually
+from tests.support.daemon import SHORTEN_IDLE_TIME, Daemon, eventually
 
 ASKER = """
     import sys
@@ -179,12 +179,7 @@ def test_a_call_gives_a_result_the_daemons_own_error_or_unreachable(location, tm
 
 
 def test_it_exits_when_idle_unless_an_agent_is_connected(daemon, agent, at_startup):
-    at_startup(
-        "import signal, sys\nif 'perdure._server' in sys.orig_argv:\n"
-        "    from perdure._server import process\n"
-        "    process._TICK_SECONDS = 0.05\n"
-        "    signal.signal(signal.SIGUSR1, lambda *_: setattr(process, 'IDLE_SECONDS', 0.5))\n"
-    )
+    at_startup(SHORTEN_IDLE_TIME.format(seconds=0.5))
     window = agent().greet()
     daemon.signal(signal.SIGUSR1)
     pid = daemon.pid

@@ -25,6 +25,14 @@ ENVELOPE = {
     "io.modelcontextprotocol/protocolVersion": "2026-07-28",
     "io.modelcontextprotocol/clientCapabilities": {},
 }
+# For `at_startup`. It waits for SIGUSR1, so that the daemon cannot exit before a test is ready.
+SHORTEN_IDLE_TIME = """
+import signal, sys
+if "perdure._server" in sys.orig_argv:
+    from perdure._server import process
+    process._TICK_SECONDS = 0.05
+    signal.signal(signal.SIGUSR1, lambda *_: setattr(process, "IDLE_SECONDS", {seconds}))
+"""
 
 
 def eventually(condition):

@@ -15,7 +15,7 @@ from perdure._core import browse
 from perdure._server import sign_in
 from perdure._server.page import files as page_files
 from perdure._server.page import views as page_data
-from tests.support.daemon import eventually
+from tests.support.daemon import SHORTEN_IDLE_TIME, eventually
 
 
 @pytest.fixture
@@ -79,12 +79,7 @@ def test_an_old_code_is_refused_and_cleared_away(stranger, service):
 def test_ui_opens_a_browser_or_prints_the_link_and_polling_keeps_the_daemon_running(
     cli, daemon, at_startup, tmp_path, monkeypatch
 ):
-    at_startup(
-        "import signal, sys\nif 'perdure._server' in sys.orig_argv:\n"
-        "    from perdure._server import process\n"
-        "    process._TICK_SECONDS = 0.05\n"
-        "    signal.signal(signal.SIGUSR1, lambda *_: setattr(process, 'IDLE_SECONDS', 4))\n"
-    )
+    at_startup(SHORTEN_IDLE_TIME.format(seconds=4))
     for name in ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY"):
         monkeypatch.delenv(name, raising=False)
     printed = cli("ui").out.strip()
